@@ -1,0 +1,181 @@
+//! Turns a document into plain passages that remember their lines and the headings above them.
+
+mod inline;
+mod markdown;
+mod rst;
+mod table;
+
+/// The longest code block that is kept whole. Longer ones are listings, not answers.
+const MAX_CODE_LINES: usize = 10;
+/// A paragraph is cut at the first sentence end after this many lines, so that a citation stays checkable.
+const MAX_PARAGRAPH_LINES: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    Markdown,
+    Rst,
+    Plain,
+}
+
+impl Format {
+    /// The format that a file's name announces, or `None` if it is not a document.
+    pub fn of(name: &str) -> Option<Self> {
+        let name = name.to_lowercase();
+        let known = [
+            (".md", Self::Markdown),
+            (".markdown", Self::Markdown),
+            (".md.txt", Self::Markdown),
+            (".rst", Self::Rst),
+            (".rst.txt", Self::Rst),
+            (".txt", Self::Plain),
+        ];
+        known.into_iter().find(|(ending, _)| name.ends_with(ending)).map(|(_, format)| format)
+    }
+}
+
+/// What stands under a heading, a signature or a defined term.
+#[derive(Debug)]
+pub struct Section {
+    pub title: String,
+    pub parent: Option<usize>,
+}
+
+/// A paragraph, list item, table row or code block.
+#[derive(Debug)]
+pub struct Passage {
+    /// Prose on one line, then any code on lines indented by four spaces. Either part may be absent.
+    pub text: String,
+    pub line: usize,
+    pub end_line: usize,
+    pub section: Option<usize>,
+}
+
+#[derive(Debug, Default)]
+pub struct Document {
+    pub sections: Vec<Section>,
+    pub passages: Vec<Passage>,
+}
+
+impl Document {
+    pub fn parse(text: &str, format: Format) -> Self {
+        let lines: Vec<&str> = text.lines().map(str::trim_end).collect();
+        let mut builder = Builder { format, document: Self::default(), open: Vec::new() };
+        match format {
+            Format::Markdown => markdown::parse(&lines, &mut builder),
+            // Plain text that has any structure borrows it from the same habits: underlines, bullets, indents.
+            Format::Rst | Format::Plain => rst::parse(&lines, &mut builder),
+        }
+        builder.document
+    }
+
+    /// The sections around a passage, innermost first.
+    pub fn enclosing(&self, passage: &Passage) -> impl Iterator<Item = usize> {
+        std::iter::successors(passage.section, |&section| self.sections[section].parent)
+    }
+}
+
+/// What ends a section. Any heading ends a definition, hence the order.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Depth {
+    Heading { level: usize },
+    Definition { indent: usize },
+}
+
+struct Builder {
+    format: Format,
+    document: Document,
+    open: Vec<(Depth, usize)>,
+}
+
+impl Builder {
+    fn close(&mut self, depth: Depth) {
+        while self.open.pop_if(|(open, _)| *open >= depth).is_some() {}
+    }
+
+    fn open(&mut self, depth: Depth, title: String) {
+        self.close(depth);
+        let parent = self.section();
+        self.open.push((depth, self.document.sections.len()));
+        self.document.sections.push(Section { title, parent });
+    }
+
+    fn section(&self) -> Option<usize> {
+        self.open.last().map(|&(_, section)| section)
+    }
+
+    fn plain(&self, text: &str) -> String {
+        inline::strip(text, self.format)
+    }
+
+    /// Adds a passage that covers `lines`, counted from 0.
+    fn push(&mut self, text: String, lines: std::ops::Range<usize>) {
+        if text.contains(char::is_alphanumeric) {
+            let section = self.section();
+            self.document.passages.push(Passage { text, line: lines.start + 1, end_line: lines.end, section });
+        }
+    }
+
+    fn paragraph(&mut self, lines: &[&str], mut start: usize) {
+        let mut rest = lines;
+        while !rest.is_empty() {
+            let cut = (MAX_PARAGRAPH_LINES..rest.len()).find(|&n| rest[n - 1].ends_with(['.', '!', '?']));
+            let (part, after) = rest.split_at(cut.unwrap_or(rest.len()).min(2 * MAX_PARAGRAPH_LINES));
+            self.push(self.plain(&part.join(" ")), start..start + part.len());
+            (rest, start) = (after, start + part.len());
+        }
+    }
+
+    /// Adds code, as part of the paragraph above if that introduces it.
+    fn code(&mut self, lines: &[&str], start: usize) {
+        let filled: Vec<_> = (start..).zip(lines).filter(|(_, line)| !line.is_empty()).collect();
+        let margin = filled.iter().map(|(_, line)| indent(line)).min().unwrap_or(0);
+        let whole = filled.len() <= MAX_CODE_LINES;
+        // Markdown often documents options in one long commented listing, so its stanzas are searched too.
+        if !whole && self.format != Format::Markdown {
+            return;
+        }
+        let stanzas = filled.chunk_by(|a, b| whole || a.0 + 1 == b.0);
+        for stanza in stanzas.flat_map(|stanza| stanza.chunks(MAX_CODE_LINES)) {
+            let text: Vec<_> = stanza.iter().map(|(_, line)| format!("    {}", &line[margin..])).collect();
+            let (text, first, end) = (text.join("\n"), stanza[0].0, stanza[stanza.len() - 1].0 + 1);
+            let section = self.section();
+            match self.document.passages.last_mut() {
+                Some(above) if whole && above.section == section && introduces(above, first) => {
+                    above.text = format!("{}\n{text}", above.text);
+                    above.end_line = end;
+                }
+                _ => self.push(text, first..end),
+            }
+        }
+    }
+}
+
+fn introduces(passage: &Passage, code_start: usize) -> bool {
+    passage.text.ends_with(':') && code_start <= passage.end_line + 4
+}
+
+fn indent(line: &str) -> usize {
+    line.len() - line.trim_start_matches([' ', '\t']).len()
+}
+
+/// The text of a list item, without its bullet or number.
+fn list_item(line: &str) -> Option<&str> {
+    let (marker, rest) = line.trim_start().split_once(' ')?;
+    let number = marker.strip_suffix(['.', ')']).map(|number| number.trim_start_matches('('));
+    let numbered = number.is_some_and(|n| n == "#" || (n.len() <= 2 && n.parse::<u8>().is_ok()));
+    (numbered || matches!(marker, "-" | "*" | "+" | "•")).then(|| rest.trim_start())
+}
+
+/// The character that a line repeats, if it is an underline or a rule.
+fn rule(line: &str) -> Option<char> {
+    let first = line.chars().next().filter(char::is_ascii_punctuation)?;
+    (line.len() >= 3 && line.chars().all(|c| c == first)).then_some(first)
+}
+
+/// The index of the first line from `start` on that is not `inside`.
+fn end_of(lines: &[&str], start: usize, inside: impl Fn(&str) -> bool) -> usize {
+    (start..lines.len()).find(|&n| !inside(lines[n])).unwrap_or(lines.len())
+}
+
+#[cfg(test)]
+mod tests;

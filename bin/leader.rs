@@ -1,0 +1,5 @@
+//! `muster-leader`
+
+fn main() -> std::process::ExitCode {
+    muster::programs::leader()
+}

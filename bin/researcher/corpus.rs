@@ -1,0 +1,84 @@
+//! Reads every document of a folder. Nothing is cached, so an edit shows in the next answer.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use muster::Failure;
+use walkdir::{DirEntry, WalkDir};
+
+use crate::folder::{self, REMEDY};
+use crate::markup::{Document, Format};
+
+const MAX_NOTES: usize = 10;
+
+pub struct File {
+    /// The path from the folder, with `/` between its parts.
+    pub name: String,
+    pub document: Document,
+}
+
+pub struct Corpus {
+    pub files: Vec<File>,
+    /// What was skipped, and why.
+    pub notes: Vec<String>,
+}
+
+impl Corpus {
+    /// `root` must have its links resolved.
+    pub fn load(root: &Path) -> Result<Self, Failure> {
+        let (mut files, mut notes, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        let mut skip = |path: &Path, why: &str| {
+            notes.push(format!("skipped {}: {why}", path.strip_prefix(root).unwrap_or(path).display()));
+        };
+        let mut walk = WalkDir::new(root).min_depth(1).follow_links(true).sort_by_file_name().into_iter();
+        while let Some(entry) = walk.next() {
+            match entry {
+                Ok(entry) if entry.file_type().is_dir() => {
+                    let entered = if is_ignored(&entry) { Ok(false) } else { first_visit(&entry, root, &mut seen) };
+                    if !entered.inspect_err(|why| skip(entry.path(), why)).unwrap_or(false) {
+                        walk.skip_current_dir();
+                    }
+                }
+                Ok(entry) => match read(&entry, root, &mut seen) {
+                    Ok(file) => files.extend(file),
+                    Err(why) => skip(entry.path(), &why),
+                },
+                // A link to a folder above leads only to files that are read anyway.
+                Err(error) if error.loop_ancestor().is_some() => {}
+                Err(error) => {
+                    let why = error.io_error().map_or_else(|| error.to_string(), ToString::to_string);
+                    skip(error.path().unwrap_or(root), &why);
+                }
+            }
+        }
+        if notes.len() > MAX_NOTES {
+            let more = notes.split_off(MAX_NOTES).len();
+            notes.push(format!("skipped {more} more"));
+        }
+        if files.iter().all(|file: &File| file.document.passages.is_empty()) {
+            let skipped = if notes.is_empty() { String::new() } else { format!(" ({})", notes.join("; ")) };
+            return Err(Failure::permanent(format!("no document with text in {}{skipped}; {REMEDY}", root.display())));
+        }
+        Ok(Self { files, notes })
+    }
+}
+
+fn is_ignored(entry: &DirEntry) -> bool {
+    entry.is_hidden() || entry.file_name() == "target" || entry.file_name() == "node_modules"
+}
+
+/// False if another link has already led here. The reviewer accepts no citation outside the folder.
+fn first_visit(entry: &DirEntry, root: &Path, seen: &mut HashSet<PathBuf>) -> Result<bool, String> {
+    let real = entry.path().canonicalize().map_err(|error| error.to_string())?;
+    if real.starts_with(root) { Ok(seen.insert(real)) } else { Err("a link that leaves the folder".to_owned()) }
+}
+
+fn read(entry: &DirEntry, root: &Path, seen: &mut HashSet<PathBuf>) -> Result<Option<File>, String> {
+    let Some(format) = Format::of(&entry.file_name().to_string_lossy()) else { return Ok(None) };
+    if entry.is_hidden() || !first_visit(entry, root, seen)? {
+        return Ok(None);
+    }
+    let name = entry.relative_path().to_str().ok_or("its name is not UTF-8, so it cannot be cited")?;
+    let document = Document::parse(&folder::read(entry.path())?, format);
+    Ok(Some(File { name: name.replace(std::path::MAIN_SEPARATOR, "/"), document }))
+}

@@ -1,0 +1,53 @@
+//! `muster-writer`: composes a cited brief from the researcher's findings.
+
+#[path = "../brief/citation.rs"]
+mod citation;
+#[cfg(test)]
+#[path = "../brief/contract_file.rs"]
+mod contract_file;
+#[path = "../brief/draft.rs"]
+mod draft;
+#[path = "../brief/findings.rs"]
+mod findings;
+#[path = "../brief/review.rs"]
+mod review;
+
+mod compose;
+#[cfg(test)]
+mod tests;
+
+use muster::{Failure, Reply, Task};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use draft::Draft;
+use findings::Findings;
+use review::Review;
+
+/// What to write a brief from.
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct Assignment {
+    findings: Findings,
+    /// The review of the previous draft; null in the first round.
+    #[serde(default)]
+    feedback: Option<Review>,
+}
+
+#[tokio::main]
+async fn main() -> Result<(), muster::Error> {
+    muster::agent("writer").serve(write).await
+}
+
+async fn write(task: Task<Assignment>) -> Result<Reply<Draft>, Failure> {
+    let Assignment { findings, feedback } = &task.input;
+    task.progress(0.5, if feedback.is_some() { "revising the brief" } else { "composing the brief" });
+    let draft = compose::compose(findings, feedback.as_ref());
+
+    let sources: Vec<_> = draft.statements.iter().map(|statement| statement.citation.source()).collect();
+    let (answered, confidence, withdrawn) = (draft.answered, draft.confidence, draft.withdrawn.clone());
+    let mut reply = Reply::new(draft).confidence(confidence).sources(sources);
+    for citation in withdrawn {
+        reply = reply.caveat(format!("left out {citation}, which the review could not confirm"));
+    }
+    Ok(if answered { reply } else { reply.partial().caveat("no answer was found in the documents") })
+}

@@ -1,0 +1,321 @@
+//! One task from delivery to stored result, whatever kind of handler does the work.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use opentelemetry::KeyValue;
+use opentelemetry::trace::SpanKind;
+use tokio::sync::{RwLock, mpsc};
+use tokio::time::{sleep, sleep_until, timeout};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
+
+use super::job::{Handler, Job, Setting};
+use crate::bus::{Bus, Delivery, Monitor, News, persist};
+use crate::contract::{Catalog, Lane};
+use crate::error::Result;
+use crate::manifest::{Project, env};
+use crate::protocol::{
+    Ack, Address, Body, Cause, Fault, Frame, Heartbeat, Mismatch, Outcome, Refusal, Side, Status, TaskBody, Timestamp,
+    Violation, code, new_id,
+};
+use crate::replica::{Disposal, Hold, Replica, Slot};
+use crate::spec::{self, Ports};
+use crate::telemetry::{Span, TraceParent};
+
+struct Host {
+    replica: Arc<Replica>,
+    bus: Bus,
+    peers: Monitor,
+    ports: Ports,
+    catalog: Catalog,
+    setting: Arc<Setting>,
+    default_timeout: Duration,
+    handler: Handler,
+    /// Shared by ordinary tasks, and taken whole by one that may be killing the process.
+    company: RwLock<()>,
+}
+
+pub(super) async fn serve(project: Project, name: &str, handler: Handler) -> Result<()> {
+    let (agent, ports) = (project.system.agent(name)?, project.system.target(name)?);
+    let setting = Arc::new(Setting { config: env::expand_value(&agent.config)?, dir: project.root.clone() });
+    let profile = Heartbeat {
+        slots: agent.concurrency as u32,
+        accepts: ports.accepts.versions().iter().map(|contract| contract.offer()).collect(),
+        produces: ports.produces.as_ref().map(|contract| contract.offer()),
+        ..Heartbeat::default()
+    };
+    let lanes = Lane::served_with(ports.accepts.versions().iter().map(|contract| &contract.id));
+    let catalog = project.system.catalog.clone();
+    Replica::host(&project, name, profile, async |replica| {
+        let bus = replica.bus.clone();
+        let ready = persist("join the system", || async {
+            bus.await_provisioned(Duration::from_secs(2)).await?;
+            Ok((bus.monitor(name).await?, bus.listen_for_cancels().await?))
+        });
+        let Some((peers, mut cancels)) = replica.stopping.run_until_cancelled(ready).await.transpose()? else {
+            return Ok(());
+        };
+        let canceller = replica.clone();
+        tokio::spawn(async move {
+            while let News::Frame(frame) = cancels.next().await {
+                canceller.cancel(&frame.address.key());
+            }
+        });
+        let (ports, default_timeout, company) = (ports.clone(), agent.timeout.0, RwLock::new(()));
+        let host = Arc::new(Host {
+            replica: replica.clone(),
+            bus,
+            peers,
+            ports,
+            catalog,
+            setting,
+            default_timeout,
+            handler,
+            company,
+        });
+        replica.announce().await;
+        replica.serve(lanes, agent.concurrency, |delivery, slot| host.clone().take(delivery, slot)).await;
+        Ok(())
+    })
+    .await
+}
+
+impl Host {
+    async fn take(self: Arc<Self>, delivery: Delivery, slot: Slot) -> Disposal {
+        let (frame, task) = match self
+            .bus
+            .open_task(&delivery.raw)
+            .and_then(|opened| self.bus.check_fresh(&opened.0, &delivery.raw).map(|()| opened))
+        {
+            Ok(opened) => opened,
+            Err(refusal) => {
+                self.bus.dead_letter(&delivery.raw, &refusal).await;
+                return Disposal::Ack;
+            }
+        };
+        let span = tracing::info_span!("task", run = ?frame.address.run, id = ?frame.address.key());
+        self.work(&delivery, slot, &frame, &task).instrument(span).await.unwrap_or_else(|error| {
+            tracing::error!("cannot work on a task: {error}");
+            Disposal::HandBack(self.bus.limits.lease.0)
+        })
+    }
+
+    async fn work(&self, delivery: &Delivery, mut slot: Slot, frame: &Frame, task: &TaskBody) -> Result<Disposal> {
+        let Some(turn) =
+            self.replica.stopping.run_until_cancelled(self.await_turn(delivery, &mut slot, &frame.address)).await
+        else {
+            return Ok(Disposal::HandBack(Duration::ZERO));
+        };
+        let Some(hold) = turn? else { return Ok(Disposal::Ack) };
+        let parent = delivery.trace.as_deref().and_then(TraceParent::parse);
+        let (trace, taken_at) = (TraceParent::derive(parent, &new_id()), Timestamp::now());
+
+        let ran = match persist("load a task's input", || self.bus.unpack(frame)).await? {
+            Ok(()) => self.run_guarded(delivery, &hold, frame, task, trace).await?,
+            Err(refusal) => Some(self.refuse(delivery, code::REFUSED, refusal).await),
+        };
+        let fault = ran.as_ref().map_or_else(|| Some(Fault::permanent(code::CANCELLED, "")), Outcome::fault);
+        Span::emit(|| {
+            let attributes = vec![
+                KeyValue::new("messaging.system", "nats"),
+                KeyValue::new("messaging.operation.type", "process"),
+                KeyValue::new("messaging.destination.name", delivery.raw.subject.clone()),
+                KeyValue::new("messaging.message.id", frame.message_id.clone()),
+                KeyValue::new("muster.run.id", frame.address.run.clone()),
+                KeyValue::new("muster.attempt", i64::from(frame.address.attempt)),
+                KeyValue::new("muster.replica", self.replica.id.clone()),
+            ];
+            let name = format!("process {}", frame.to);
+            Some(Span {
+                id: trace,
+                parent,
+                name,
+                kind: SpanKind::Consumer,
+                start: taken_at,
+                end: Timestamp::now(),
+                attributes,
+                fault,
+            })
+        });
+        // Whoever gets a task that was cut short finds out from its slot whether it is still wanted.
+        let Some(mut outcome) = ran else { return Ok(Disposal::HandBack(Duration::ZERO)) };
+        outcome.metadata.replica = Some(self.replica.id.clone());
+        if let Some(fault) = &outcome.error {
+            tracing::warn!("failed: {}", crate::text::printable(&fault.message));
+        }
+        let result = Body::Result(Box::new(outcome));
+        persist("store a result", || self.bus.fill_slot(self.bus.identity(), &frame.address, result.clone())).await?;
+        Ok(Disposal::Ack)
+    }
+
+    /// Waits until nobody else is working on the attempt. `None` if it has its result by then.
+    ///
+    /// The broker delivers running tasks again after an outage. To hand one back would use up its deliveries, and to
+    /// acknowledge it would take away its holder's safety net, so this replica keeps the lease and stands by.
+    async fn await_turn(&self, delivery: &Delivery, slot: &mut Slot, address: &Address) -> Result<Option<Hold>> {
+        let (name, key) = (self.bus.identity(), address.key());
+        let is_held = || self.peers.any(name, |peer| peer.replica != self.replica.id && peer.held.contains(&key));
+        let is_done =
+            || async { Ok(persist("look for a result", || self.bus.read_slot(name, address)).await?.is_some()) };
+        loop {
+            let link = self.bus.link();
+            if link.restored_at.is_some_and(|restored| delivery.raw.time < restored) {
+                sleep_until(link.since + self.peers.grace()).await;
+            }
+            if !is_held() {
+                slot.occupy().await;
+                if let Some(hold) = self.replica.hold(&key).filter(|_| !is_held()) {
+                    return Ok((!is_done().await?).then_some(hold));
+                }
+            }
+            slot.release();
+            if is_done().await? {
+                return Ok(None);
+            }
+            sleep(self.bus.limits.renewal() / 5).await;
+        }
+    }
+
+    /// Deliveries alone cannot tell a task that kills its process from the tasks that die with it. So one that keeps
+    /// coming back runs alone, and only those starts count against it.
+    async fn run_guarded(
+        &self,
+        delivery: &Delivery,
+        hold: &Hold,
+        frame: &Frame,
+        task: &TaskBody,
+        trace: TraceParent,
+    ) -> Result<Option<Outcome>> {
+        let limit = self.bus.limits.deliveries.get();
+        let in_company = (limit - 1).min(2);
+        if delivery.count <= u64::from(in_company) {
+            let _shared = self.company.read().await;
+            return Ok(self.run(hold, frame, task, trace).await);
+        }
+        let _alone = self.company.write().await;
+        if self.replica.stopping.is_cancelled() {
+            return Ok(None);
+        }
+        let starts = persist("count a task's starts", || self.bus.starts(&frame.address)).await?;
+        if in_company + starts >= limit {
+            let detail =
+                format!("the task was delivered {limit} times (`limits.deliveries`), and its process died each time");
+            return Ok(Some(self.refuse(delivery, code::CRASH_LOOP, Refusal::new(Cause::CrashLoop, detail)).await));
+        }
+        persist("count a task's starts", || self.bus.set_starts(&frame.address, starts + 1)).await?;
+        let ran = self.run(hold, frame, task, trace).await;
+        if ran.is_none() {
+            // The process lives, so this start was no crash.
+            persist("count a task's starts", || self.bus.set_starts(&frame.address, starts)).await?;
+        }
+        Ok(ran)
+    }
+
+    async fn refuse(&self, delivery: &Delivery, code: &str, refusal: Refusal) -> Outcome {
+        self.bus.dead_letter(&delivery.raw, &refusal).await;
+        Outcome::failed(Fault::permanent(code, refusal.detail))
+    }
+
+    /// `None` if the task was cancelled, or the drain ran out.
+    async fn run(&self, hold: &Hold, frame: &Frame, task: &TaskBody, trace: TraceParent) -> Option<Outcome> {
+        if hold.cancelled.is_cancelled() || self.replica.stopping.is_cancelled() {
+            return None;
+        }
+        let admitted = match self.ports.accepts.admit(&self.catalog, task.contract.as_ref(), &task.input) {
+            Ok(admitted) => admitted,
+            Err(rejection) => return Some(Outcome::failed(rejection.into())),
+        };
+        self.bus.tell_leader(&frame.address, Body::Ack(Ack { replica: self.replica.id.clone() })).await;
+        let (progress, reports) = mpsc::channel(256);
+        let job = Job {
+            address: frame.address.clone(),
+            step: task.step.clone(),
+            input: admitted.payload.clone(),
+            contract: admitted.contract.clone(),
+            context: task.context.clone().unwrap_or_default(),
+            trace,
+            setting: self.setting.clone(),
+            progress,
+            cancelled: hold.cancelled.child_token(),
+        };
+        let started_at = Timestamp::now();
+        let allowed = task.timeout_ms.map_or(self.default_timeout, Duration::from_millis);
+        let mut outcome = self.check_output(self.watch(job, reports, allowed).await?);
+        outcome.metadata.started_at = Some(started_at);
+        outcome.metadata.duration_ms = Some(Timestamp::now().since(started_at).as_millis() as u64);
+        outcome.metadata.received = admitted.received(task.producer.as_deref());
+        Some(outcome)
+    }
+
+    /// Runs the handler under its timeout, and passes its progress on.
+    async fn watch(
+        &self,
+        job: Job,
+        mut reports: mpsc::Receiver<crate::protocol::Progress>,
+        allowed: Duration,
+    ) -> Option<Outcome> {
+        let (address, cancelled) = (job.address.clone(), job.cancelled.clone());
+        let mut work = AbortOnDropHandle::new(tokio::spawn((self.handler)(job)));
+        let relay = async |progress| self.bus.tell_leader(&address, Body::Progress(progress)).await;
+        let relay_all = async {
+            while let Some(progress) = reports.recv().await {
+                relay(progress).await;
+            }
+            std::future::pending().await
+        };
+        // The CANCEL that is sent to replicas may be lost; the one in the slot is not.
+        let slot_taken = async {
+            loop {
+                sleep(self.bus.limits.lease.0).await;
+                if let Ok(Some(_)) = self.bus.read_slot(self.bus.identity(), &address).await {
+                    return;
+                }
+            }
+        };
+        let (finished, cut_short) = tokio::select! {
+            biased;
+            () = cancelled.cancelled() => (None, None),
+            joined = &mut work => (Some(joined.unwrap_or_else(|error| Outcome::failed(super::typed::panicked(error)))), None),
+            () = self.replica.abandoning.cancelled() => (None, None),
+            () = sleep(allowed) => (None, Some(Fault::retryable(code::TIMEOUT, format!("timed out after {}", spec::Span(allowed))))),
+            () = slot_taken => (None, None),
+            () = relay_all => (None, None),
+        };
+        if finished.is_some() {
+            reports.close();
+            while let Ok(progress) = reports.try_recv() {
+                relay(progress).await;
+            }
+            return finished;
+        }
+        cancelled.cancel();
+        let _ = timeout(super::exec::GRACE + Duration::from_millis(250), work).await;
+        cut_short.map(Outcome::failed)
+    }
+
+    fn check_output(&self, mut outcome: Outcome) -> Outcome {
+        if outcome.status == Status::Failed {
+            return outcome;
+        }
+        let within_limits = self.bus.limits.admit(&outcome.output).map_err(|why| format!("the output {why}"));
+        if let Err(why) =
+            within_limits.and_then(|()| outcome.check_size().map_err(|why| format!("the result is too large: {why}")))
+        {
+            return Outcome::failed(Fault::permanent(code::LIMIT, why));
+        }
+        let contract = self.ports.produces.as_ref();
+        outcome.contract = contract.map(|contract| contract.id.clone());
+        let mut checked = contract.map_or(Ok(()), |contract| contract.check(Side::Output, outcome.output.value()));
+        if checked.is_ok() && !(0.0..=1.0).contains(&outcome.confidence) {
+            let mismatch = Mismatch::new("$.confidence", "a number from 0 to 1", outcome.confidence.to_string());
+            checked = Err(Violation::new(Side::Output, None, vec![mismatch]));
+        }
+        match checked {
+            Ok(()) => outcome,
+            Err(violation) => {
+                Outcome { output: outcome.output, sources: outcome.sources, ..Outcome::failed(violation.into()) }
+            }
+        }
+    }
+}

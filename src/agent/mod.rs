@@ -1,0 +1,31 @@
+//! The API for agents' authors, and the host that runs their handlers.
+
+mod builder;
+mod exec;
+mod host;
+mod job;
+mod reply;
+mod task;
+pub mod testing;
+mod typed;
+
+pub use builder::{Agent, agent};
+pub use reply::{Failure, Reply};
+pub use task::{Context, Revision, Task, Upstream};
+
+use crate::error::{Error, Result};
+use crate::manifest::Project;
+use crate::spec::Kind;
+
+/// Serves an agent that the manifest defines in full, until SIGTERM.
+pub(crate) async fn serve_hosted(project: Project, name: &str) -> Result<()> {
+    let agent = project.system.agent(name)?;
+    let handler = match &agent.kind {
+        Kind::Exec { command, text_output } => exec::handler(&project, agent, command, *text_output)?,
+        Kind::Binary(binary) => {
+            return Err(Error::usage(format!("agent `{name}` is a program of its own"))
+                .help(format!("start `{binary}` instead")));
+        }
+    };
+    host::serve(project, name, handler).await
+}

@@ -1,0 +1,108 @@
+//! A task, as a Rust handler sees it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::Failure;
+use super::job::Job;
+
+/// One piece of work. Its input has passed its contract.
+pub struct Task<I> {
+    /// The input, lifted to the newest version that the agent accepts.
+    pub input: I,
+    pub(super) job: Job,
+}
+
+impl<I> Task<I> {
+    /// Tells whoever watches the run how far the task is, from 0 to 1. Never waits, and is not stored.
+    pub fn progress(&self, fraction: f64, note: impl AsRef<str>) {
+        self.job.report(Some(fraction), note.as_ref());
+    }
+
+    /// The agent's `config` table in the manifest.
+    pub fn config<C: DeserializeOwned>(&self) -> Result<C, Failure> {
+        C::deserialize(&self.job.setting.config)
+            .map_err(|error| Failure::permanent(format!("the agent's `config` in the manifest is wrong: {error}")))
+    }
+
+    /// The folder of the manifest, which its paths are relative to.
+    pub fn dir(&self) -> &Path {
+        &self.job.setting.dir
+    }
+
+    /// The run that the task belongs to.
+    pub fn run_id(&self) -> &str {
+        &self.job.address.run
+    }
+
+    /// The same on every attempt, so it can be the idempotency key of a side effect.
+    pub fn id(&self) -> &str {
+        &self.job.address.task
+    }
+
+    /// Counts from 1.
+    pub fn attempt(&self) -> u32 {
+        self.job.address.attempt
+    }
+
+    /// The contract version that the input has, as `name@x.y.z`.
+    pub fn contract(&self) -> Option<String> {
+        self.job.contract.as_ref().map(ToString::to_string)
+    }
+
+    /// A read-only view of the run so far.
+    pub fn context(&self) -> Context<'_> {
+        let context = &self.job.context;
+        Context {
+            request: context.request.value(),
+            steps: context.steps.parse().unwrap_or_default(),
+            revision: context.revision.as_ref().and_then(|revision| revision.parse().ok()),
+        }
+    }
+
+    /// Whether the task was cancelled or has timed out. An async handler is simply dropped at its next `await`; one
+    /// that computes for long should look here now and then.
+    pub fn is_cancelled(&self) -> bool {
+        self.job.cancelled.is_cancelled()
+    }
+}
+
+/// What a task may know about its run.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Context<'a> {
+    /// The input of the run.
+    pub request: &'a Value,
+    /// By step id: the steps that this one needs, directly or not.
+    pub steps: BTreeMap<String, Upstream>,
+    /// Set when a revise loop has sent the work back.
+    pub revision: Option<Revision>,
+}
+
+/// An earlier step that a task builds on.
+#[derive(Debug, Deserialize)]
+#[non_exhaustive]
+pub struct Upstream {
+    /// `complete`, `partial`, `failed` or `skipped`.
+    pub status: String,
+    /// None if it was skipped.
+    pub confidence: Option<f64>,
+    /// What its result rests on.
+    pub sources: Vec<String>,
+}
+
+/// Why a step runs again.
+#[derive(Debug, Deserialize)]
+#[non_exhaustive]
+pub struct Revision {
+    /// Counts from 1.
+    pub round: u32,
+    /// The reviewer's output, or the reason that a person gave.
+    pub feedback: Value,
+    /// What this step gave last time.
+    pub previous: Value,
+}

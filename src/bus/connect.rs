@@ -1,0 +1,164 @@
+//! The connection: its options from the environment, and its ups and downs.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use async_nats::{ConnectErrorKind, ConnectOptions, Event, ServerAddr};
+use percent_encoding::percent_decode_str;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::names::Names;
+use super::{Bus, Inner, persist};
+use crate::error::{Error, Result};
+use crate::manifest::{Project, env};
+use crate::protocol::Timestamp;
+
+/// The state of the connection, and since when it has been so.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Link {
+    pub up: bool,
+    pub since: Instant,
+    /// When the connection last came back after it was lost.
+    pub restored_at: Option<Timestamp>,
+}
+
+/// What to do when the broker is not there at first. Once connected, everybody reconnects without end.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Patience {
+    GiveUp,
+    Wait,
+}
+
+impl Bus {
+    /// Connects as `identity`, to `url`, else `NATS_URL`, else the local broker of the project.
+    pub async fn connect(project: &Project, identity: &str, url: Option<&str>, patience: Patience) -> Result<Self> {
+        let credentials = project.credentials(identity)?;
+        let servers = servers(&url.map_or_else(|| project.broker_url(), |url| Ok(url.to_owned()))?)?;
+        let names = Names { system: project.system.name.clone() };
+        let (changes, link) = watch::channel(Link { up: true, since: Instant::now(), restored_at: None });
+        let closing = Arc::new(AtomicBool::new(false));
+        let dial = || async {
+            let (changes, closing) = (changes.clone(), closing.clone());
+            let options = options(&servers[0])
+                .await?
+                .name(format!("muster.{}.{identity}", names.system))
+                .custom_inbox_prefix(format!("_INBOX.{}.{identity}", names.system))
+                .event_callback(move |event| {
+                    if !closing.load(Ordering::Relaxed) {
+                        note(&changes, event);
+                    }
+                    async {}
+                });
+            options.connect(&servers[..]).await.map_err(|error| unreachable(&servers, &error))
+        };
+        let client = if patience == Patience::Wait { persist("connect", dial).await? } else { dial().await? };
+        let mut jetstream = async_nats::jetstream::new(client.clone());
+        // A request that an outage swallowed holds up its work for this long.
+        jetstream.set_timeout(Duration::from_secs(if patience == Patience::Wait { 3 } else { 10 }));
+        let (limits, lanes, recent) = (project.system.limits.clone(), Default::default(), Default::default());
+        Ok(Self(Arc::new(Inner { client, jetstream, names, credentials, limits, link, closing, lanes, recent })))
+    }
+
+    pub fn link(&self) -> Link {
+        *self.link.borrow()
+    }
+
+    /// Resolves when the connection next comes back. Notifications sent in between are lost.
+    pub fn restored(&self) -> impl Future<Output = ()> + use<> {
+        let (mut link, before) = (self.link.clone(), self.link().restored_at);
+        async move {
+            if link.wait_for(|link| link.restored_at != before).await.is_err() {
+                std::future::pending().await
+            }
+        }
+    }
+
+    /// Gives what has been published a moment to reach the broker. Losing the broker is no news after this.
+    pub async fn close(&self) {
+        self.closing.store(true, Ordering::Relaxed);
+        if self.link().up {
+            let _ = tokio::time::timeout(Duration::from_secs(1), self.client.flush()).await;
+        }
+    }
+}
+
+fn note(link: &watch::Sender<Link>, event: Event) {
+    let known = *link.borrow();
+    match event {
+        Event::Disconnected if known.up => {
+            tracing::warn!("lost the broker; reconnecting");
+            link.send_replace(Link { up: false, since: Instant::now(), ..known });
+        }
+        Event::Connected if !known.up => {
+            tracing::info!("the broker is back");
+            link.send_replace(Link { up: true, since: Instant::now(), restored_at: Some(Timestamp::now()) });
+        }
+        Event::ServerError(error) => tracing::warn!("the broker says: {error}"),
+        other => tracing::debug!("connection: {other}"),
+    }
+}
+
+/// The URLs may hold passwords, so no error quotes them.
+fn servers(urls: &str) -> Result<Vec<ServerAddr>> {
+    let parsed: Result<Vec<ServerAddr>, _> = urls.split(',').map(|url| url.trim().parse()).collect();
+    parsed.map_err(|_| {
+        Error::usage("NATS_URL is not a NATS URL").help("write it as nats://host:4222, with commas between several")
+    })
+}
+
+async fn options(server: &ServerAddr) -> Result<ConnectOptions> {
+    // With the default pings, a dead link goes unnoticed for minutes.
+    let mut options = ConnectOptions::new()
+        .ping_interval(Duration::from_secs(2))
+        .max_reconnects(None)
+        .reconnect_delay_callback(|attempts| Duration::from_millis((attempts.saturating_sub(1) as u64 * 50).min(500)));
+    let from_url = |part: Option<&str>| part.map(|text| percent_decode_str(text).decode_utf8_lossy().into_owned());
+    let user = env::var("NATS_USER").or_else(|| from_url(server.username()));
+    options = match (user, env::var("NATS_PASSWORD").or_else(|| from_url(server.password())), env::var("NATS_TOKEN")) {
+        (Some(user), Some(password), _) => options.user_and_password(user, password),
+        (_, _, Some(token)) | (Some(token), None, None) => options.token(token),
+        (None, _, None) => options,
+    };
+    if let Some(creds) = file("NATS_CREDS")? {
+        let invalid =
+            |_| Error::usage("NATS_CREDS is not a credentials file").help("it needs a user's JWT and nkey seed");
+        options = options.credentials(&creds.1).map_err(invalid)?;
+    }
+    if let Some((_, seed)) = file("NATS_NKEY")? {
+        options = options.nkey(seed.trim().to_owned());
+    }
+    if let Some((authority, _)) = file("NATS_CA")? {
+        options = options.add_root_certificates(authority.into()).require_tls(true);
+    }
+    match (file("NATS_CERT")?, file("NATS_KEY")?) {
+        (Some((cert, _)), Some((key, _))) => {
+            Ok(options.add_client_certificate(cert.into(), key.into()).require_tls(true))
+        }
+        (None, None) => Ok(options),
+        _ => Err(Error::usage("only one of NATS_CERT and NATS_KEY is set").help("a client certificate needs both")),
+    }
+}
+
+/// The path that a variable names, and the text of that file.
+fn file(variable: &str) -> Result<Option<(String, String)>> {
+    let Some(path) = env::var(variable) else { return Ok(None) };
+    match std::fs::read_to_string(&path) {
+        Ok(text) => Ok(Some((path, text))),
+        Err(error) => {
+            Err(Error::usage(format!("cannot read the file that {variable} names: {error}")).help("set it to a path"))
+        }
+    }
+}
+
+fn unreachable(servers: &[ServerAddr], error: &async_nats::ConnectError) -> Error {
+    let hosts: Vec<String> = servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect();
+    Error::broker(format!("cannot reach the broker at {}: {error}", hosts.join(", "))).help(match error.kind() {
+        ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
+            "set NATS_CREDS, NATS_NKEY, NATS_TOKEN, or NATS_USER and NATS_PASSWORD"
+        }
+        ConnectErrorKind::Tls => "check NATS_CA, and NATS_CERT and NATS_KEY if the broker asks for a certificate",
+        _ => "check NATS_URL and the TLS options, or unset NATS_URL to let `muster` start a local broker",
+    })
+}

@@ -1,0 +1,73 @@
+//! Dead letters: a record of whatever was refused, with its cause.
+
+use serde::{Deserialize, Serialize};
+
+use super::names::Store;
+use super::store::Raw;
+use super::{Bus, persist};
+use crate::error::Result;
+use crate::protocol::{OPERATOR, Refusal, Timestamp, digest};
+use crate::text::clip;
+
+/// Enough to see what a message was, and little enough that a flood of junk stays small.
+const EXCERPT: usize = 2048;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct DeadLetter {
+    pub id: String,
+    pub timestamp: Timestamp,
+    /// The identity that refused it.
+    pub by: String,
+    pub subject: String,
+    pub cause: String,
+    pub detail: String,
+    pub size: u64,
+    /// Its first bytes, in hexadecimal.
+    pub excerpt: String,
+}
+
+impl Bus {
+    /// Records a refusal. The same message gives the same record, however often it is met.
+    pub async fn dead_letter(&self, raw: &Raw, refusal: &Refusal) {
+        let letter = self.letter(raw, refusal);
+        if let Err(error) = persist("record a dead letter", || self.file(&letter)).await {
+            tracing::error!("a dead letter was not recorded: {error}");
+        }
+    }
+
+    /// Records junk that a reader steps over. It tries once, since the reader has its own work to get on with.
+    pub(super) async fn note_junk(&self, raw: &Raw, refusal: &Refusal) {
+        if self.identity() != OPERATOR {
+            let _ = self.file(&self.letter(raw, refusal)).await;
+        }
+    }
+
+    fn letter(&self, raw: &Raw, refusal: &Refusal) -> DeadLetter {
+        tracing::warn!(subject = ?clip(&raw.subject, 200), "refused a message: {}", crate::text::printable(&refusal.to_string()));
+        let identity = [raw.subject.as_bytes(), &raw.sequence.to_be_bytes(), &raw.payload].concat();
+        DeadLetter {
+            id: format!("dead-{}", &digest(&identity)[..12]),
+            timestamp: Timestamp::now(),
+            by: self.identity().to_owned(),
+            subject: clip(&raw.subject, 2000),
+            cause: refusal.cause.to_string(),
+            detail: refusal.detail.clone(),
+            size: raw.payload.len() as u64,
+            excerpt: hex::encode(&raw.payload[..raw.payload.len().min(EXCERPT)]),
+        }
+    }
+
+    async fn file(&self, letter: &DeadLetter) -> Result<()> {
+        self.put_record(&self.names.subject(format!("dead.{}.{}", letter.by, letter.id)), letter).await
+    }
+
+    /// Oldest first.
+    pub async fn dead_letters(&self) -> Result<Vec<DeadLetter>> {
+        let stored = self.scan(Store::Dead, &self.names.subject("dead.>"), 0, usize::MAX).await?;
+        let open = |raw: &Raw| {
+            let writer = raw.subject.split('.').nth(3)?;
+            self.open_record::<DeadLetter>(raw, &[writer]).ok().filter(|letter| letter.by == writer)
+        };
+        Ok(stored.iter().filter_map(open).collect())
+    }
+}

@@ -1,0 +1,110 @@
+//! Between frames and signed NATS payloads.
+
+use async_nats::HeaderMap;
+
+use super::Bus;
+use super::store::Raw;
+use crate::error::{ErrorKind, Result};
+use crate::protocol::{Address, Body, Cause, Domain, Frame, Payload, Refusal, Sealed, TaskBody, Timestamp, new_id};
+
+impl Bus {
+    /// A frame from this identity, dated now. A sender that had to wait makes a new one.
+    pub(super) fn frame(&self, to: &str, address: &Address, body: Body) -> Frame {
+        let (from, to) = (self.identity().to_owned(), to.to_owned());
+        Frame { message_id: new_id(), from, to, address: address.clone(), timestamp: Timestamp::now(), body }
+    }
+
+    pub(super) fn seal(&self, subject: &str, frame: &Frame) -> Vec<u8> {
+        Sealed::seal(&self.credentials.signer, Domain::Frame, subject, frame.encode())
+    }
+
+    /// Checks the signature, the form, and that the signer may say this. Large payloads are not loaded yet.
+    pub fn open(&self, raw: &Raw) -> Result<Frame, Refusal> {
+        let sealed = Sealed::open(&self.credentials.keyring, Domain::Frame, &raw.subject, &raw.payload, raw.time)?;
+        let frame = Frame::decode(&sealed.bytes)?;
+        frame.check_authority(&sealed.signer)?;
+        Ok(frame)
+    }
+
+    /// Opens a frame in this identity's inbox.
+    pub fn open_mine(&self, raw: &Raw) -> Result<Frame, Refusal> {
+        match self.open(raw)? {
+            frame if frame.to == self.identity() => Ok(frame),
+            frame => Err(Refusal::new(Cause::NotAllowed, format!("it is addressed to `{}`", frame.to))),
+        }
+    }
+
+    /// Opens a frame in a lane of this identity's inbox that is for tasks.
+    pub fn open_task(&self, raw: &Raw) -> Result<(Frame, TaskBody), Refusal> {
+        let frame = self.open_mine(raw)?;
+        match &frame.body {
+            Body::Task(task) => Ok((frame.clone(), (**task).clone())),
+            other => Err(Refusal::new(Cause::NotAllowed, format!("a {} does not belong in this lane", other.method()))),
+        }
+    }
+
+    /// A copy of a frame verifies as well as the original. What gives it away is the time since it was signed.
+    pub fn check_fresh(&self, frame: &Frame, raw: &Raw) -> Result<(), Refusal> {
+        let apart = raw.time.since(frame.timestamp).max(frame.timestamp.since(raw.time));
+        if apart <= self.limits.clock_skew.0 {
+            return Ok(());
+        }
+        let (signed, came, limit) = (frame.timestamp, raw.time, self.limits.clock_skew);
+        Err(Refusal::new(
+            Cause::Stale,
+            format!("signed at {signed} but came at {came}, and `limits.clock_skew` is {limit}"),
+        ))
+    }
+
+    /// Loads a frame's large payloads, and holds what users supply to the limits. The inner error is final.
+    pub async fn unpack(&self, frame: &Frame) -> Result<Result<(), Refusal>> {
+        let limited: Option<&Payload> = match &frame.body {
+            Body::Task(task) => Some(&task.input),
+            Body::Result(outcome) => Some(&outcome.output),
+            Body::Answer(answer) => answer.payload.as_ref(),
+            _ => None,
+        };
+        let past = |cause, why| Refusal::new(cause, format!("the payload {why}"));
+        if let Some(Err(why)) = limited.map(|payload| self.limits.admit_size(payload.size())) {
+            return Ok(Err(past(Cause::TooLarge, why)));
+        }
+        match self.load(&frame.address.root, frame.body.payloads()).await {
+            Err(error) if error.kind() == ErrorKind::Unreadable => {
+                Ok(Err(Refusal::new(Cause::Unreadable, error.message())))
+            }
+            Err(error) => Err(error),
+            Ok(()) => Ok(limited
+                .map_or(Ok(()), |payload| self.limits.admit(payload))
+                .map_err(|why| past(Cause::TooDeep, why))),
+        }
+    }
+
+    /// Sends a frame that is not stored, unless the broker is away: such frames are only of use at once.
+    pub(super) async fn announce(&self, subject: String, to: &str, address: &Address, body: Body) {
+        if self.link().up {
+            let payload = self.seal(&subject, &self.frame(to, address, body));
+            if let Err(error) = self.client.publish(subject, payload.into()).await {
+                tracing::debug!("a live frame was not sent: {error}");
+            }
+        }
+    }
+}
+
+pub(super) fn trace_headers(trace: Option<&str>) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    if let Some(trace) = trace {
+        headers.insert("traceparent", trace);
+    }
+    headers
+}
+
+impl From<&async_nats::Message> for Raw {
+    fn from(message: &async_nats::Message) -> Self {
+        Self {
+            subject: message.subject.to_string(),
+            sequence: 0,
+            payload: message.payload.clone(),
+            time: Timestamp::now(),
+        }
+    }
+}

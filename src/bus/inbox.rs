@@ -1,0 +1,82 @@
+//! Putting frames into inboxes, and looking into them without taking anything.
+
+use std::collections::BTreeMap;
+
+use futures_util::TryStreamExt;
+
+use super::Bus;
+use super::frames::trace_headers;
+use super::names::Store;
+use super::store::{Query, Raw, refused};
+use crate::contract::Lane;
+use crate::error::Result;
+use crate::protocol::{Address, Body, Frame, Refusal};
+
+/// A message that is in an inbox: waiting, or held by a replica.
+pub(crate) struct Queued {
+    pub lane: Lane,
+    pub raw: Raw,
+    pub frame: Result<Frame, Refusal>,
+}
+
+impl Bus {
+    /// Stores a frame in an inbox and returns its sequence, or refuses at once if the inbox is full.
+    ///
+    /// The broker drops a second frame with the same `once` within two minutes, and returns the sequence of the
+    /// first. That saves work and guarantees nothing: anybody can use up an id.
+    pub async fn send(
+        &self,
+        to: &str,
+        lane: &Lane,
+        address: &Address,
+        body: Body,
+        trace: Option<&str>,
+        once: Option<&str>,
+    ) -> Result<u64> {
+        self.spill(&address.root, body.payloads()).await?;
+        let (subject, mut headers) = (self.names.inbox(to, lane), trace_headers(trace));
+        if let Some(id) = once {
+            headers.insert("Nats-Msg-Id", id);
+        }
+        let payload = self.seal(&subject, &self.frame(to, address, body));
+        self.put(&subject, payload, None, headers)
+            .await?
+            .ok_or_else(|| refused("the same frame is being stored already"))
+    }
+
+    /// The message at a sequence, if nobody has acknowledged it yet.
+    pub async fn queued(&self, sequence: u64) -> Result<Option<Queued>> {
+        Ok(self.get(Store::Inbox, Query::At(sequence)).await?.map(|raw| self.describe(raw)))
+    }
+
+    /// Takes a message out of its inbox. If that fails, a replica finds the task's result and does it instead.
+    pub async fn withdraw(&self, sequence: u64) {
+        let request = serde_json::json!({"seq": sequence, "no_erase": true});
+        let subject = format!("STREAM.MSG.DELETE.{}", self.names.stream(Store::Inbox));
+        let _: Result<serde::de::IgnoredAny, _> = self.jetstream.request(subject, &request).await;
+    }
+
+    /// The oldest messages of an inbox. It reads the stream, so no consumer notices.
+    pub async fn peek(&self, agent: &str, limit: usize) -> Result<Vec<Queued>> {
+        let found = self.scan(Store::Inbox, &self.names.inbox(agent, "*"), 0, limit).await?;
+        Ok(found.into_iter().map(|raw| self.describe(raw)).collect())
+    }
+
+    /// By agent and lane: how many messages there are, held ones included.
+    pub async fn inbox_depths(&self) -> Result<BTreeMap<(String, Lane), usize>> {
+        let stream = self.stream(Store::Inbox).await?;
+        let mut subjects = stream.info_with_subjects(self.names.inbox("*", "*")).await.map_err(refused)?;
+        let mut depths = BTreeMap::new();
+        while let Some((subject, count)) = subjects.try_next().await.map_err(refused)? {
+            if let [_, _, _, agent, lane] = subject.split('.').collect::<Vec<_>>()[..] {
+                depths.insert((agent.to_owned(), Lane::from_token(lane)), count);
+            }
+        }
+        Ok(depths)
+    }
+
+    fn describe(&self, raw: Raw) -> Queued {
+        let lane = Lane::from_token(raw.subject.rsplit('.').next().unwrap_or_default());
+        Queued { lane, frame: self.open(&raw), raw }
+    }
+}

@@ -1,0 +1,74 @@
+//! Inboxes, logs, results, blobs and presence on NATS JetStream. The only user of `async-nats`.
+//!
+//! Anybody may be able to put bytes on any subject, so every reader here checks signatures and steps over junk.
+
+mod blobs;
+mod connect;
+mod dead;
+mod frames;
+mod inbox;
+mod index;
+mod live;
+mod log;
+mod names;
+mod presence;
+mod provision;
+mod pull;
+mod results;
+mod retry;
+mod store;
+
+use std::collections::{HashSet, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub(crate) use connect::Patience;
+pub(crate) use dead::DeadLetter;
+pub(crate) use index::{Alarm, Listing};
+pub(crate) use live::{Listener, News};
+pub(crate) use log::{Appended, Log};
+pub(crate) use presence::{Monitor, Sighting};
+pub(crate) use pull::{Delivery, Puller};
+pub(crate) use retry::persist;
+pub(crate) use store::Raw;
+
+use crate::manifest::identities::Credentials;
+use crate::protocol::Payload;
+use crate::spec::Limits;
+
+/// A cheap handle on one identity's connection.
+#[derive(Clone)]
+pub(crate) struct Bus(Arc<Inner>);
+
+pub(crate) struct Inner {
+    client: async_nats::Client,
+    jetstream: async_nats::jetstream::Context,
+    names: names::Names,
+    credentials: Credentials,
+    pub limits: Limits,
+    link: tokio::sync::watch::Receiver<connect::Link>,
+    closing: Arc<std::sync::atomic::AtomicBool>,
+    /// The consumers that this process has made sure of.
+    lanes: Mutex<HashSet<String>>,
+    /// The blobs loaded last, by digest.
+    recent: Mutex<VecDeque<(String, Payload)>>,
+}
+
+impl std::ops::Deref for Bus {
+    type Target = Inner;
+
+    fn deref(&self) -> &Inner {
+        &self.0
+    }
+}
+
+impl Bus {
+    /// The identity that this process speaks as.
+    pub fn identity(&self) -> &str {
+        self.credentials.signer.name()
+    }
+}
+
+/// Nothing guarded by these locks is ever half updated, so a panic elsewhere need not spread.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

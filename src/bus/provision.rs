@@ -1,0 +1,117 @@
+//! Streams and consumers, which the leader creates.
+
+use std::time::Duration;
+
+use async_nats::jetstream::ErrorCode;
+use async_nats::jetstream::consumer::{AckPolicy, pull};
+use async_nats::jetstream::context::GetStreamErrorKind;
+use async_nats::jetstream::stream::{Config, DiscardPolicy, Republish, RetentionPolicy};
+
+use super::names::{Names, Store};
+use super::store::refused;
+use super::{Bus, lock};
+use crate::contract::Lane;
+use crate::error::{Error, Result};
+
+impl Bus {
+    /// Creates the streams, or brings their limits up to date. Safe to repeat, and for several leaders at once.
+    pub async fn provision(&self, replicas: usize) -> Result<()> {
+        let server = self.client.server_info().version;
+        // Older clusters store both of two writes that expect the same sequence, or lose a stream on a crash.
+        let (least, role) = if replicas > 1 { ("2.10.27", "replicated streams") } else { ("2.9.10", "Muster") };
+        let version =
+            |text: &str| text.split(['.', '-']).take(3).map(|part| part.parse().unwrap_or(0)).collect::<Vec<u32>>();
+        if version(&server) < version(least) {
+            return Err(Error::usage(format!("nats-server {server} is not safe for {role}"))
+                .help(format!("upgrade it to {least} or later")));
+        }
+        lock(&self.lanes).clear();
+        for store in Store::ALL {
+            let wanted = Config { num_replicas: replicas, ..self.config(store) };
+            let stream = self.jetstream.get_or_create_stream(wanted.clone()).await.map_err(refused)?;
+            // The rest is the operator's to tune: a size limit, say.
+            let mut config = stream.cached_info().config.clone();
+            if (config.max_messages_per_subject.max(0), config.num_replicas)
+                != (wanted.max_messages_per_subject, replicas)
+            {
+                (config.max_messages_per_subject, config.num_replicas) = (wanted.max_messages_per_subject, replicas);
+                self.jetstream.update_stream(config).await.map_err(refused)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a leader has ever run on this broker.
+    pub async fn is_provisioned(&self) -> Result<bool> {
+        match self.jetstream.get_stream(self.names.stream(Store::Inbox)).await.map_err(|error| (error.kind(), error)) {
+            Ok(_) => Ok(true),
+            Err((GetStreamErrorKind::JetStream(cause), _)) if cause.error_code() == ErrorCode::STREAM_NOT_FOUND => {
+                Ok(false)
+            }
+            Err((_, error)) => Err(refused(error).help("check that the broker runs with JetStream")),
+        }
+    }
+
+    /// Waits a while for a leader that is just starting.
+    pub async fn await_provisioned(&self, patience: Duration) -> Result<()> {
+        let deadline = tokio::time::Instant::now() + patience;
+        while !self.is_provisioned().await? {
+            if tokio::time::Instant::now() > deadline {
+                return Err(self.unprovisioned());
+            }
+            tokio::time::sleep(Duration::from_millis(25)).await;
+        }
+        Ok(())
+    }
+
+    fn config(&self, store: Store) -> Config {
+        let subject = |kind: &str| self.names.subject(format!("{kind}.>"));
+        let announce =
+            |source, to| Some(Republish { source: subject(source), destination: subject(to), headers_only: false });
+        // No `max_age` where work is kept: it would eat the start of a long run, or one chunk of a blob.
+        let kept = Config {
+            name: self.names.stream(store),
+            subjects: store.kinds().iter().map(|kind| subject(kind)).collect(),
+            discard: DiscardPolicy::New,
+            ..Config::default()
+        };
+        let latest = Config { discard: DiscardPolicy::Old, max_messages_per_subject: 1, ..kept.clone() };
+        match store {
+            Store::Inbox => Config {
+                retention: RetentionPolicy::WorkQueue,
+                discard_new_per_subject: true,
+                max_messages_per_subject: self.limits.inbox.get().into(),
+                ..kept
+            },
+            Store::Results => Config { republish: announce("result", "live"), ..kept },
+            Store::Log => Config { republish: announce("log", "watch"), ..kept },
+            Store::Blobs => kept,
+            Store::Index => latest,
+            Store::Presence => Config { max_age: super::presence::MEMORY, max_bytes: 64 << 20, ..latest },
+            Store::Dead => Config { max_messages: 10_000, max_bytes: 64 << 20, ..latest },
+        }
+    }
+
+    /// Creates the consumer of a lane, once in each process.
+    pub async fn open_lane(&self, agent: &str, lane: &Lane) -> Result<()> {
+        let name = Names::consumer(agent, lane);
+        if lock(&self.lanes).contains(&name) {
+            return Ok(());
+        }
+        // Past a delivery limit the broker would hide a message; replicas count deliveries themselves instead.
+        // Replicas' slots bound the work in hand, so the broker need not.
+        let config = pull::Config {
+            durable_name: Some(name.clone()),
+            filter_subject: self.names.inbox(agent, lane),
+            ack_policy: AckPolicy::Explicit,
+            ack_wait: self.limits.lease.0,
+            max_deliver: -1,
+            max_ack_pending: -1,
+            max_waiting: 8192,
+            ..pull::Config::default()
+        };
+        self.jetstream.create_consumer_on_stream(config, self.names.stream(Store::Inbox)).await.map_err(refused)?;
+        lock(&self.lanes).insert(name);
+        Ok(())
+    }
+}

@@ -1,0 +1,97 @@
+//! The create-only slot of each attempt. The first valid RESULT or CANCEL in it is how the attempt ended.
+
+use async_nats::HeaderMap;
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::Bus;
+use super::names::Store;
+use super::store::{Query, Raw, refused};
+use crate::error::Result;
+use crate::protocol::{Address, Body, Cause, Fault, Frame, LEADER, Outcome, Refusal, Timestamp, code};
+
+impl Bus {
+    /// What the slot holds. `agent` is who was asked.
+    pub async fn read_slot(&self, agent: &str, address: &Address) -> Result<Option<Frame>> {
+        self.first_in_slot(&self.names.result(agent, address)).await
+    }
+
+    pub(super) async fn first_in_slot(&self, subject: &str) -> Result<Option<Frame>> {
+        Ok(self.first_valid(Store::Results, subject, |raw| self.open_slot(raw)).await?.0)
+    }
+
+    /// Stores a RESULT or a CANCEL unless the slot has one, and returns the frame that holds the slot.
+    pub async fn fill_slot(&self, agent: &str, address: &Address, body: Body) -> Result<Frame> {
+        self.spill(&address.root, body.payloads()).await?;
+        let subject = self.names.result(agent, address);
+        let frame = self.frame(if matches!(body, Body::Cancel(_)) { agent } else { LEADER }, address, body);
+        let mut after = 0;
+        while self.put(&subject, self.seal(&subject, &frame), Some(after), HeaderMap::new()).await?.is_none() {
+            match self.first_valid(Store::Results, &subject, |raw| self.open_slot(raw)).await? {
+                (Some(winner), _) => return Ok(winner),
+                (None, last) if last == after => return Err(refused("another write to the slot is under way")),
+                (None, last) => after = last,
+            }
+        }
+        Ok(frame)
+    }
+
+    /// Only the agent that was asked answers, and only the leader cancels.
+    pub(super) fn open_slot(&self, raw: &Raw) -> Result<Frame, Refusal> {
+        let frame = self.open(raw)?;
+        let agent = match &frame.body {
+            Body::Result(_) => &frame.from,
+            Body::Cancel(_) if frame.from == LEADER => &frame.to,
+            other => {
+                return Err(Refusal::new(Cause::NotAllowed, format!("a {} does not end an attempt", other.method())));
+            }
+        };
+        if self.names.result(agent, &frame.address) != raw.subject {
+            return Err(Refusal::new(Cause::NotAllowed, format!("`{}` may not fill this slot", frame.from)));
+        }
+        Ok(frame)
+    }
+
+    /// How the frame in a slot ends its attempt. A result that cannot be taken in fails it, with the reason.
+    pub async fn outcome(&self, frame: &Frame) -> Result<Outcome> {
+        let refusal =
+            |why: String| Outcome::failed(Fault::permanent(code::REFUSED, format!("the result was refused: {why}")));
+        Ok(match (&frame.body, self.unpack(frame).await?) {
+            (Body::Result(_), Err(why)) => refusal(why.to_string()),
+            (Body::Result(outcome), Ok(())) => outcome.check_size().map_or_else(refusal, |()| (**outcome).clone()),
+            (Body::Cancel(cancel), _) if cancel.timed_out => {
+                Outcome::failed(Fault::retryable(code::TIMEOUT, &cancel.reason))
+            }
+            (Body::Cancel(cancel), _) => Outcome::failed(Fault::permanent(code::CANCELLED, &cancel.reason)),
+            (other, _) => refusal(format!("it is a {}", other.method())),
+        })
+    }
+
+    /// How often an attempt that is suspected of killing its process has been started alone.
+    pub async fn starts(&self, address: &Address) -> Result<u32> {
+        let stored = self.scan(Store::Results, &self.starts_subject(address), 0, usize::MAX).await?;
+        Ok(stored.iter().rev().find_map(|raw| self.open_record(raw, &[self.identity()]).ok()).unwrap_or(0))
+    }
+
+    pub async fn set_starts(&self, address: &Address, starts: u32) -> Result<()> {
+        self.put_record(&self.starts_subject(address), &starts).await
+    }
+
+    fn starts_subject(&self, address: &Address) -> String {
+        self.names.note(self.identity(), address, &format!("starts-{}", address.attempt))
+    }
+
+    /// Shows each RESULT stored since a time to `see`, newest first. Large payloads are not loaded.
+    pub async fn results_since(&self, since: Timestamp, mut see: impl FnMut(&Frame, Timestamp)) -> Result<()> {
+        let state = self.stream(Store::Results).await?.get_info().await.map_err(refused)?.state;
+        let sequences = stream::iter((state.first_sequence.max(1)..=state.last_sequence).rev());
+        let mut stored = sequences.map(|sequence| self.get(Store::Results, Query::At(sequence))).buffered(64);
+        while let Some(found) = stored.try_next().await? {
+            match found {
+                Some(raw) if raw.time < since => break,
+                Some(raw) => self.open_slot(&raw).iter().for_each(|frame| see(frame, raw.time)),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,32 @@
+//! Retrying a broker call without end. The only module that names the `backoff` crate, which is unmaintained.
+
+use std::time::Duration;
+
+use backoff::ExponentialBackoffBuilder;
+use backoff::backoff::Backoff;
+
+use crate::error::Result;
+
+/// Repeats `call` until it succeeds, or fails in a way that repeating cannot mend.
+pub(crate) async fn persist<T, F: Future<Output = Result<T>>>(what: &str, mut call: impl FnMut() -> F) -> Result<T> {
+    const LONGEST: Duration = Duration::from_secs(1);
+    let mut pauses = ExponentialBackoffBuilder::new()
+        .with_initial_interval(Duration::from_millis(20))
+        .with_multiplier(2.0)
+        .with_max_interval(LONGEST)
+        .with_max_elapsed_time(None)
+        .build();
+    let mut failures = 0_u64;
+    loop {
+        match call().await {
+            Err(error) if error.is_retryable() => {
+                failures += 1;
+                if failures % 30 == 3 {
+                    tracing::warn!("cannot {what} yet, and will keep trying: {}", error.message());
+                }
+                tokio::time::sleep(pauses.next_backoff().unwrap_or(LONGEST)).await;
+            }
+            settled => return settled,
+        }
+    }
+}

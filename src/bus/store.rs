@@ -1,0 +1,173 @@
+//! Reads and writes on a stream. Reads go to the stream's leader, since a follower may be behind.
+
+use async_nats::HeaderMap;
+use async_nats::jetstream::ErrorCode;
+use async_nats::jetstream::context::PublishErrorKind;
+use async_nats::jetstream::message::PublishMessage;
+use async_nats::jetstream::stream::{RawMessageErrorKind, Stream};
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::Bus;
+use super::names::Store;
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::{Cause, Domain, Refusal, Sealed, Timestamp, codec};
+
+/// The format of every record that is neither a frame nor a log entry.
+const RECORD_FORMAT: u32 = 1;
+
+/// A message as it came, not yet believed.
+#[derive(Debug, Clone)]
+pub(crate) struct Raw {
+    pub subject: String,
+    /// Its place in its stream; 0 if it was not stored.
+    pub sequence: u64,
+    pub payload: Bytes,
+    pub time: Timestamp,
+}
+
+pub(super) enum Query<'a> {
+    At(u64),
+    Last(&'a str),
+    /// The first message that matches, at or after a sequence.
+    Next(&'a str, u64),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Record<T> {
+    format: u32,
+    record: T,
+}
+
+impl Bus {
+    pub(super) async fn stream(&self, store: Store) -> Result<Stream<()>> {
+        self.jetstream.get_stream_no_info(self.names.stream(store)).await.map_err(refused)
+    }
+
+    pub(super) async fn get(&self, store: Store, query: Query<'_>) -> Result<Option<Raw>> {
+        let stream = self.stream(store).await?;
+        let request = match query {
+            Query::At(sequence) => stream.raw_message_builder().sequence(sequence),
+            Query::Last(subject) => stream.raw_message_builder().last_by_subject(subject),
+            Query::Next(subject, from) => stream.raw_message_builder().next_by_subject(subject).sequence(from.max(1)),
+        };
+        match request.send().await {
+            Ok(message) => Ok(Some(Raw {
+                subject: message.subject.to_string(),
+                sequence: message.sequence,
+                payload: message.payload,
+                time: std::time::SystemTime::from(message.time).into(),
+            })),
+            Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
+            Err(error) => Err(refused(error)),
+        }
+    }
+
+    /// The messages that match, from a sequence on and at most `limit` of them.
+    pub(super) async fn scan(&self, store: Store, filter: &str, mut from: u64, limit: usize) -> Result<Vec<Raw>> {
+        let mut found = Vec::new();
+        while found.len() < limit
+            && let Some(raw) = self.get(store, Query::Next(filter, from)).await?
+        {
+            from = raw.sequence + 1;
+            found.push(raw);
+        }
+        Ok(found)
+    }
+
+    /// The first message on a subject that `open` accepts, and the sequence that a write must follow if there is none.
+    pub(super) async fn first_valid<T>(
+        &self,
+        store: Store,
+        subject: &str,
+        open: impl Fn(&Raw) -> Result<T, Refusal>,
+    ) -> Result<(Option<T>, u64)> {
+        // An empty subject is the usual case, and asking for the last message is the cheap way to see it.
+        let Some(last) = self.get(store, Query::Last(subject)).await? else { return Ok((None, 0)) };
+        let mut from = 0;
+        while from <= last.sequence
+            && let Some(raw) = self.get(store, Query::Next(subject, from)).await?
+        {
+            from = raw.sequence + 1;
+            match open(&raw) {
+                Ok(valid) => return Ok((Some(valid), last.sequence)),
+                Err(refusal) => self.note_junk(&raw, &refusal).await,
+            }
+        }
+        Ok((None, last.sequence))
+    }
+
+    /// Stores a message and returns its sequence. With `after`, only if that is the subject's last sequence: `None`
+    /// then means that the caller must read the subject and decide from what is there. So must one that gets an
+    /// error, since the write may have landed.
+    pub(super) async fn put(
+        &self,
+        subject: &str,
+        payload: Vec<u8>,
+        after: Option<u64>,
+        headers: HeaderMap,
+    ) -> Result<Option<u64>> {
+        let mut message = PublishMessage::build().payload(payload.into());
+        if !headers.is_empty() {
+            message = message.headers(headers);
+        }
+        if let Some(sequence) = after {
+            message = message.expected_last_subject_sequence(sequence);
+        }
+        let sent = async { self.jetstream.send_publish(subject.to_owned(), message).await?.await };
+        let error = match sent.await {
+            Ok(ack) => return Ok(Some(ack.sequence)),
+            Err(error) => error,
+        };
+        let cause =
+            std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<async_nats::jetstream::Error>());
+        match (error.kind(), cause.map(async_nats::jetstream::Error::error_code)) {
+            (_, Some(ErrorCode(10071 | 10158 | 10164))) => Ok(None),
+            (_, Some(ErrorCode(10077))) if error.to_string().contains("per subject") => {
+                let cause = format!("the inbox {subject} is full: `limits.inbox` is {}", self.limits.inbox);
+                Err(Error::new(ErrorKind::InboxFull, cause).help("try again later, add replicas, or raise the limit"))
+            }
+            (PublishErrorKind::StreamNotFound, _) => Err(self.unprovisioned()),
+            (PublishErrorKind::MaxPayloadExceeded, _) => {
+                Err(refused(error).help("give the broker a max_payload of 1 MiB or more"))
+            }
+            _ => Err(refused(error)),
+        }
+    }
+
+    pub(super) async fn purge(&self, store: Store, filter: String) -> Result<()> {
+        self.stream(store).await?.purge().filter(filter).await.map(drop).map_err(refused)
+    }
+
+    pub(super) fn unprovisioned(&self) -> Error {
+        Error::broker(format!("the broker has no streams for system `{}`", self.names.system))
+            .help("start a `muster-leader`, which creates them, and check that the broker runs with JetStream")
+    }
+
+    pub(super) fn seal_record(&self, subject: &str, record: &impl Serialize) -> Vec<u8> {
+        let bytes = codec::encode(&Record { format: RECORD_FORMAT, record });
+        Sealed::seal(&self.credentials.signer, Domain::Record, subject, bytes)
+    }
+
+    /// Stores a record with no regard for what the subject holds.
+    pub(super) async fn put_record(&self, subject: &str, record: &impl Serialize) -> Result<()> {
+        self.put(subject, self.seal_record(subject, record), None, HeaderMap::new()).await.map(drop)
+    }
+
+    /// Opens a record that one of `writers` signed; anybody's, if there are none.
+    pub(super) fn open_record<T: DeserializeOwned>(&self, raw: &Raw, writers: &[&str]) -> Result<T, Refusal> {
+        let sealed = Sealed::open(&self.credentials.keyring, Domain::Record, &raw.subject, &raw.payload, raw.time)?;
+        if !writers.is_empty() && !writers.contains(&sealed.signer.as_str()) {
+            return Err(Refusal::new(Cause::NotAllowed, format!("`{}` may not write this record", sealed.signer)));
+        }
+        match codec::decode::<Record<serde::de::IgnoredAny>>(&sealed.bytes)?.format {
+            ..=RECORD_FORMAT => Ok(codec::decode_checked::<Record<T>>(&sealed.bytes)?.record),
+            newer => Err(Refusal::new(Cause::UnknownVersion, format!("record format {newer} is from a later release"))),
+        }
+    }
+}
+
+pub(super) fn refused(error: impl std::fmt::Display) -> Error {
+    Error::broker(format!("the broker did not do as asked: {error}"))
+}

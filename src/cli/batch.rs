@@ -1,0 +1,206 @@
+//! `muster batch`. Each line's run has an id made from the batch's, so starting over joins the runs that exist.
+
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use futures_util::{StreamExt, stream};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::{Value, json};
+use tokio::sync::{Semaphore, mpsc};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::output::{Exit, note, one_line, out, quoted};
+use super::session::Session;
+use super::{Globals, args, show};
+use crate::client::{Client, Request};
+use crate::error::{Error, Result};
+use crate::protocol::new_id;
+use crate::run::{Report, RunStatus};
+
+/// For each run at once: how many finished lines may wait behind a slow one. This bounds the memory.
+const LOOKAHEAD: usize = 16;
+
+/// A line's number, from 1, and its input or what is wrong with it.
+type Line = (usize, Result<Value, String>);
+
+pub(super) async fn batch(globals: &Globals, args: args::Batch) -> Result<Exit> {
+    let project = globals.project()?;
+    project.system.target(&args.target)?;
+    let id = args.id.unwrap_or_else(new_id);
+    crate::client::check_id("a batch's runs", &format!("{id}-{}", u32::MAX))?;
+    let longest = project.system.limits.payload.0;
+    let total = args.file.is_file().then(|| open(&args.file).map(|file| lines(file, longest).count())).transpose()?;
+    let (sender, mut inputs) = mpsc::channel(1);
+    let source = open(&args.file)?;
+    std::thread::spawn(move || lines(source, longest).try_for_each(|line| sender.blocking_send(parse(line))));
+
+    Session::with(project, async |session| {
+        session.start_programs(&args.target).await?;
+        if !globals.quiet {
+            note(format_args!("If this is interrupted, the same command with --id {} goes on with it.", quoted(&id)));
+        }
+        let (client, slots) = (session.client.clone(), Arc::new(Semaphore::new(args.parallel.get())));
+        let start = |(line, input): Line| {
+            let run_id = format!("{id}-{line}");
+            let request = input.map(|input| Request::new(&args.target, input).id(&run_id));
+            let (client, slots) = (client.clone(), slots.clone());
+            async move {
+                let slot = slots.acquire_owned().await;
+                let ran = AbortOnDropHandle::new(tokio::spawn(async move {
+                    (run_line(&client, line, &run_id, request).await, slot).0
+                }));
+                ran.await.unwrap_or_else(|error| Err(Error::system(error.to_string())))
+            }
+        };
+        let mut rows = stream::poll_fn(|context| inputs.poll_recv(context))
+            .map(start)
+            .buffered(args.parallel.get().saturating_mul(LOOKAHEAD));
+        let mut tally = Tally::new(total, globals.quiet);
+        loop {
+            tokio::select! {
+                row = rows.next() => match row {
+                    Some(row) if tally.print(row.as_ref().map_err(Error::clone)?) => {}
+                    Some(_) => return Ok(Exit::Interrupted),
+                    None => return Ok(tally.conclude()),
+                },
+                error = session.broken() => return Err(error),
+            }
+        }
+    })
+    .await
+}
+
+/// The row of one line. An error is one that every later line would meet too.
+async fn run_line(client: &Client, line: usize, run_id: &str, request: Result<Request, String>) -> Result<Value> {
+    let invalid = |why: &str| json!({"line": line, "run_id": null, "status": "invalid", "output": null, "confidence": null, "caveats": [], "error": why});
+    let request = match request {
+        Ok(request) => request,
+        Err(why) => return Ok(invalid(&why)),
+    };
+    let report = loop {
+        match async { client.submit(request.clone()).await?.finish().await }.await {
+            Ok(report) => break report,
+            Err(error) if error.kind() == crate::ErrorKind::InboxFull => {
+                tokio::time::sleep(Duration::from_millis(250)).await
+            }
+            Err(error) if error.is_retryable() => return Err(error),
+            Err(error) => return Ok(invalid(error.message())),
+        }
+    };
+    let Report { status, output, confidence, caveats, errors, waiting, .. } = report;
+    let error = errors
+        .last()
+        .map(show::error)
+        .or(waiting.first().map(|wait| format!("{} {}: {}", wait.kind, wait.id, wait.reason)));
+    Ok(
+        json!({"line": line, "run_id": run_id, "status": status, "output": output, "confidence": confidence, "caveats": caveats, "error": error}),
+    )
+}
+
+struct Tally {
+    bar: ProgressBar,
+    quiet: bool,
+    counts: indexmap::IndexMap<String, usize>,
+}
+
+impl Tally {
+    fn new(total: Option<usize>, quiet: bool) -> Self {
+        let (bar, template) = match total {
+            _ if quiet => (ProgressBar::hidden(), ""),
+            Some(total) => (ProgressBar::new(total as u64), "{wide_bar} {pos}/{len} lines, {eta} left"),
+            None => (ProgressBar::new_spinner(), "{spinner} {pos} lines"),
+        };
+        Self {
+            bar: bar
+                .with_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar())),
+            quiet,
+            counts: Default::default(),
+        }
+    }
+
+    /// Returns false if nobody reads the results any more.
+    fn print(&mut self, row: &Value) -> bool {
+        let status = row["status"].as_str().unwrap_or_default();
+        *self.counts.entry(status.to_owned()).or_default() += 1;
+        self.bar.inc(1);
+        if let Some(error) = row["error"].as_str() {
+            self.bar.suspend(|| note(format_args!("line {}: {status}: {}", row["line"], one_line(error, 300))));
+        }
+        if console::Term::stdout().is_term() { self.bar.suspend(|| out(row)) } else { out(row) }
+    }
+
+    fn conclude(self) -> Exit {
+        self.bar.finish_and_clear();
+        if !self.quiet {
+            let counts: String = self.counts.iter().map(|(status, count)| format!(", {count} {status}")).collect();
+            note(format_args!("{} lines{counts}", self.counts.values().sum::<usize>()));
+        }
+        let exit =
+            |status: &String| serde_json::from_value::<RunStatus>(json!(status)).map_or(Exit::Failed, Exit::from);
+        let seen = |worst: &Exit| self.counts.keys().any(|status| exit(status) == *worst);
+        [Exit::Failed, Exit::Unfinished, Exit::Partial].into_iter().find(seen).unwrap_or(Exit::Success)
+    }
+}
+
+/// Gives UTF-8 for a file in UTF-16, and any other file as it is.
+fn open(file: &Path) -> Result<impl BufRead + Send + use<>> {
+    let unreadable = |error: std::io::Error| {
+        Error::usage(format!("cannot read {}: {error}", file.display())).help("name a JSON Lines file")
+    };
+    let source: Box<dyn Read + Send> = if file == Path::new("-") {
+        Box::new(std::io::stdin())
+    } else {
+        Box::new(std::fs::File::open(file).map_err(unreadable)?)
+    };
+    let mut source = BufReader::new(source);
+    let head = source.fill_buf().map_err(unreadable)?;
+    let utf16 = crate::text::unmarked_utf16(&head[..head.len() & !1]).map(|(encoding, _)| encoding);
+    Ok(BufReader::new(
+        DecodeReaderBytesBuilder::new()
+            .encoding(utf16)
+            .bom_override(true)
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(source),
+    ))
+}
+
+/// The lines that are not blank. One that is longer than any payload may be is skipped, not held.
+fn lines(mut source: impl BufRead, longest: u64) -> impl Iterator<Item = (usize, Result<Vec<u8>, String>)> {
+    let mut broken = false;
+    let read = move || {
+        let mut line = Vec::new();
+        match (&mut source).take(longest + 2).read_until(b'\n', &mut line) {
+            _ if broken => None,
+            Ok(0) => None,
+            Ok(read) if read as u64 > longest + 1 && !line.ends_with(b"\n") => {
+                broken = source.skip_until(b'\n').is_err();
+                Some(Err("the line is longer than `limits.payload`".to_owned()))
+            }
+            Ok(_) => Some(Ok(line)),
+            Err(error) => {
+                broken = true;
+                Some(Err(format!("cannot read on: {error}")))
+            }
+        }
+    };
+    (1..)
+        .zip(std::iter::from_fn(read))
+        .filter(|(_, line)| !line.as_ref().is_ok_and(|line| line.trim_ascii().is_empty()))
+}
+
+fn parse((number, line): (usize, Result<Vec<u8>, String>)) -> Line {
+    let text = line.and_then(|line| crate::decode_text(&line).ok_or_else(|| "the line is not text".to_owned()));
+    let explain = |error: serde_json::Error| {
+        let what = error.to_string();
+        format!(
+            "not valid JSON at column {}: {}; each line must hold one JSON value",
+            error.column(),
+            what.split(" at line").next().unwrap_or_default()
+        )
+    };
+    (number, text.and_then(|text| serde_json::from_str(text.trim_end()).map_err(explain)))
+}

@@ -1,0 +1,117 @@
+//! `muster init` and `muster keys init`.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use super::Globals;
+use super::args::{Init, Template};
+use super::output::{Exit, out, out_json, quoted};
+use crate::error::{Error, Result};
+use crate::manifest::{Project, shown};
+
+/// Files of this repository, by their path below a folder of it.
+macro_rules! embed {
+    ($folder:literal: $($file:literal),+ $(,)?) => {
+        &[$(($file, include_str!(concat!("../../", $folder, $file)))),+]
+    };
+}
+
+pub(super) type Files = &'static [(&'static str, &'static str)];
+
+pub(super) const BRIEF: Files = embed!("examples/brief/":
+    "muster.toml",
+    "contracts/question/1.0.0.json",
+    "contracts/findings/1.0.0.json",
+    "contracts/assignment/1.0.0.json",
+    "contracts/draft/1.0.0.json",
+    "contracts/review/1.0.0.json",
+);
+
+/// Something for the brief pipeline to read.
+pub(super) const MANUAL: Files = embed!("":
+    "docs/agents.md",
+    "docs/architecture.md",
+    "docs/cli.md",
+    "docs/contracts.md",
+    "docs/local.md",
+    "docs/manifest.md",
+    "docs/protocol.md",
+    "docs/workflows.md",
+);
+
+const EXEC: Files = embed!("examples/exec/": "muster.toml", "count.py", "report.py", "contracts/counts/1.0.0.json");
+
+pub(super) fn init(globals: &Globals, args: &Init) -> Result<Exit> {
+    let (files, try_it) = match args.template {
+        Template::Brief => ([BRIEF, MANUAL].concat(), format!("muster run brief \"{}\"", super::demo::QUESTION)),
+        Template::Exec => {
+            (EXEC.to_vec(), "muster run words \"the quick brown fox jumps over the lazy dog\"".to_owned())
+        }
+    };
+    let root =
+        std::path::absolute(&args.dir).map_err(|error| Error::usage(format!("cannot use that folder: {error}")))?;
+    if let Some((taken, _)) = files.iter().find(|(file, _)| root.join(file).symlink_metadata().is_ok()) {
+        return Err(Error::usage(format!("{} exists already", shown(&root.join(taken))))
+            .help("name a new folder: `muster init DIR`"));
+    }
+    let project = Project::load(&write(&root, &files, &system_name(&root))?)?;
+    project.init_keys()?;
+    project.reconcile_ledger(true, false)?;
+    if globals.json {
+        out_json(
+            &json!({"manifest": project.manifest, "files": files.iter().map(|(file, _)| file).collect::<Vec<_>>()}),
+        );
+    } else {
+        let enter = if args.dir == Path::new(".") {
+            String::new()
+        } else {
+            format!("  cd {}\n", quoted(&args.dir.to_string_lossy()))
+        };
+        out(format_args!("Made {}. Try it:\n\n{enter}  {try_it}", shown(&project.manifest)));
+    }
+    Ok(Exit::Success)
+}
+
+/// Writes a template under a name of its own, and returns its manifest.
+pub(super) fn write(root: &Path, files: &[(&str, &str)], name: &str) -> Result<PathBuf> {
+    for (file, text) in files {
+        let rename =
+            |line: &str| if line.starts_with("name = ") { format!("name = \"{name}\"\n") } else { format!("{line}\n") };
+        let text = if *file == "muster.toml" { text.lines().map(rename).collect() } else { (*text).to_owned() };
+        let path = root.join(file);
+        let written = std::fs::create_dir_all(path.parent().unwrap_or(root)).and_then(|()| std::fs::write(&path, text));
+        written.map_err(|error| {
+            Error::system(format!("cannot write {}: {error}", shown(&path)))
+                .help("choose a folder that you can write to")
+        })?;
+    }
+    Ok(root.join("muster.toml"))
+}
+
+fn system_name(root: &Path) -> String {
+    let folder = root.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let words: Vec<&str> = folder.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    Some(words.join("-").chars().take(48).collect::<String>())
+        .filter(|name| !name.is_empty())
+        .unwrap_or_else(|| "project".to_owned())
+}
+
+pub(super) fn keys(globals: &Globals) -> Result<Exit> {
+    let project = globals.project()?;
+    let added = project.init_keys()?;
+    let (public, private) = (project.identities_file(), project.root.join(".muster/keys"));
+    if globals.json {
+        out_json(&json!({"added": added, "identities": public, "keys": private}));
+    } else if added.is_empty() {
+        out("Every identity has its key.");
+    } else {
+        out(format_args!(
+            "New keys for {}.\nCommit {}. Keep {} secret.",
+            added.join(", "),
+            shown(&public),
+            shown(&private)
+        ));
+    }
+    Ok(Exit::Success)
+}

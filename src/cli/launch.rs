@@ -1,0 +1,93 @@
+//! The programs of a local system.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::Globals;
+use super::output::{Exit, note};
+use crate::error::{Error, Result};
+use crate::local::{self, Fleet, Mode, Program, find_program};
+use crate::manifest::command::UserCommand;
+use crate::manifest::{Project, env, read_text};
+use crate::protocol::{LEADER, digest};
+use crate::spec::Kind;
+
+pub(super) async fn dev(globals: &Globals) -> Result<Exit> {
+    if env::var("NATS_URL").is_some() {
+        return Err(Error::usage("`muster dev` runs a broker of its own, and NATS_URL names another")
+            .help("unset NATS_URL, or start `muster-leader` and the agents against it yourself"));
+    }
+    let Project { manifest, root, system, .. } = globals.project()?;
+    let targets: Vec<&str> = system.workflows.keys().chain(system.agents.keys()).map(String::as_str).collect();
+    note(format_args!("Starting `{}`. In another terminal, `muster run` takes: {}", system.name, targets.join(", ")));
+    local::supervise(&root, Mode::Dev, move || fleet(&manifest)).await.map(|()| Exit::Success)
+}
+
+/// What the manifest asks for now. The fingerprint changes with anything that a program reads when it starts.
+pub(super) fn fleet(manifest: &Path) -> Result<Fleet> {
+    let project = Project::load(manifest)?;
+    project.init_keys()?;
+    project.reconcile_ledger(true, false)?;
+    let system = &project.system;
+    let roles = [(LEADER, system.leader_replicas)]
+        .into_iter()
+        .chain(system.agents.iter().map(|(name, agent)| (name.as_str(), agent.replicas)));
+    let mut programs = Vec::new();
+    for (name, replicas) in roles {
+        let label = |number: u32| if replicas == 1 { name.to_owned() } else { format!("{name}.{number}") };
+        // An agent that cannot start must not stop the others. It fails to spawn, and the supervisor says so.
+        let unstartable = || Program {
+            label: String::new(),
+            command: binary(&project, name).into(),
+            args: Vec::new(),
+            env: Vec::new(),
+        };
+        let program = program(&project, name).unwrap_or_else(|_| unstartable());
+        programs.extend((1..=replicas).map(|number| Program { label: label(number), ..program.clone() }));
+    }
+    let contracts = walkdir::WalkDir::new(project.root.join("contracts")).sort_by_file_name().into_iter().flatten();
+    let files =
+        [manifest.to_owned(), project.identities_file()].into_iter().chain(contracts.map(|entry| entry.into_path()));
+    let texts: String =
+        files.map(|file| format!("{}\0{}\0", file.display(), read_text(&file).unwrap_or_default())).collect();
+    let built: Vec<_> =
+        programs.iter().map(|program| program.command.metadata().and_then(|file| file.modified()).ok()).collect();
+    Ok(Fleet { fingerprint: digest(format!("{texts}{programs:?}{built:?}").as_bytes()), programs })
+}
+
+fn binary<'a>(project: &'a Project, name: &str) -> &'a str {
+    match project.system.agents.get(name).map(|agent| &agent.kind) {
+        None => "muster-leader",
+        Some(Kind::Binary(binary)) => binary,
+        Some(_) => "muster-agent",
+    }
+}
+
+/// How to start one replica of the leader or of an agent.
+pub(super) fn program(project: &Project, name: &str) -> Result<Program> {
+    let (mut variables, args) = match project.system.agents.get(name) {
+        Some(agent) if matches!(agent.kind, Kind::Binary(_)) => (env::expand_all(&agent.env)?, Vec::new()),
+        Some(_) => (BTreeMap::new(), vec![name.to_owned()]),
+        None => (BTreeMap::new(), Vec::new()),
+    };
+    variables.insert("MUSTER_MANIFEST".to_owned(), project.manifest.display().to_string());
+    variables.insert("MUSTER_KEY_FILE".to_owned(), project.key_file(name).display().to_string());
+    let command = find_program(&env::expand(binary(project, name))?, &project.root)?;
+    Ok(Program { label: name.to_owned(), command, args, env: variables.into_iter().collect() })
+}
+
+/// Finds what would stop these agents from starting, while nothing is queued yet.
+pub(super) fn check_programs<'a>(project: &Project, agents: impl Iterator<Item = &'a String>) -> Result<()> {
+    program(project, LEADER)?;
+    for (name, agent) in
+        agents.filter_map(|name| Some((name, project.system.agents.get(name)?))).filter(|(_, agent)| agent.replicas > 0)
+    {
+        let checked =
+            program(project, name).and_then(|_| env::expand_value(&agent.config)).and_then(|_| match &agent.kind {
+                Kind::Exec { command, .. } => UserCommand::new(project, command, &agent.env).map(drop),
+                Kind::Binary(_) => Ok(()),
+            });
+        checked.map_err(|error| error.within(format_args!("agent `{name}` cannot start")))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,69 @@
+//! The commands and their output.
+
+mod agents;
+mod args;
+mod batch;
+mod check;
+mod contracts;
+mod demo;
+mod escalations;
+mod follow;
+mod init;
+mod launch;
+mod output;
+pub mod programs;
+mod progress;
+mod run;
+mod runs;
+mod session;
+mod show;
+
+use std::path::PathBuf;
+
+use args::{Cli, Command, Contracts, Inbox, Keys};
+use output::Exit;
+
+use crate::error::Result;
+use crate::local::{self, Mode};
+use crate::manifest::Project;
+
+/// The options that every command has.
+struct Globals {
+    manifest: Option<PathBuf>,
+    json: bool,
+    quiet: bool,
+}
+
+impl Globals {
+    fn project(&self) -> Result<Project> {
+        Project::find(self.manifest.as_deref())
+    }
+}
+
+async fn execute(Cli { manifest, json, quiet, command }: Cli) -> Result<Exit> {
+    let globals = &Globals { manifest, json, quiet };
+    match command {
+        Command::Demo(args) => demo::demo(globals, args).await,
+        Command::Init(args) => init::init(globals, &args),
+        Command::Check(args) => check::check(globals, &args).await,
+        Command::Dev => launch::dev(globals).await,
+        Command::Run(args) => run::run(globals, args).await,
+        Command::Batch(args) => batch::batch(globals, args).await,
+        Command::Runs(command) => runs::runs(globals, command).await,
+        Command::Agents => agents::agents(globals).await,
+        Command::Inbox(Inbox::Peek { agent, limit }) => agents::peek(globals, &agent, limit).await,
+        Command::Contracts(Contracts::Diff { old, new }) => contracts::diff(globals, &old, &new),
+        Command::Contracts(Contracts::Usage { since }) => contracts::usage(globals, since).await,
+        Command::Escalations(command) => escalations::escalations(globals, command).await,
+        Command::Keys(Keys::Init) => init::keys(globals),
+        Command::NatsServer => {
+            output::out(local::nats_server().await?.display());
+            Ok(Exit::Success)
+        }
+        Command::Supervise => {
+            let manifest = globals.manifest.clone().unwrap_or_default();
+            let root = manifest.parent().map(PathBuf::from).unwrap_or_default();
+            local::supervise(&root, Mode::OnDemand, move || launch::fleet(&manifest)).await.map(|()| Exit::Success)
+        }
+    }
+}

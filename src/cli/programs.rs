@@ -1,0 +1,76 @@
+//! The `main` of each of Muster's own programs. Not part of the public API.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use super::output::{Exit, report};
+use crate::error::{Error, Result};
+use crate::manifest::Project;
+use crate::telemetry::Telemetry;
+
+const ENVIRONMENT: &str = "\
+Environment:
+  NATS_URL          the broker; without it, that of this project's `muster dev`
+  NATS_CREDS        a credentials file; or NATS_NKEY, NATS_TOKEN, or NATS_USER and NATS_PASSWORD
+  NATS_CA           the broker's certificate authority; NATS_CERT and NATS_KEY for a client certificate
+  MUSTER_KEY_FILE   this process's private key; without it, the one in .muster/keys/
+  OTEL_EXPORTER_OTLP_ENDPOINT   where traces go
+  RUST_LOG          what to log, such as `debug`";
+
+/// Drives runs until SIGTERM. Start as many as you like.
+#[derive(Parser)]
+#[command(name = "muster-leader", version, after_help = ENVIRONMENT)]
+struct Leader {
+    /// The manifest [default: MUSTER_MANIFEST, else muster.toml here or above]
+    #[arg(long, value_name = "FILE")]
+    manifest: Option<PathBuf>,
+}
+
+/// Serves one agent that the manifest defines, until SIGTERM. Start as many as you like.
+#[derive(Parser)]
+#[command(name = "muster-agent", version, after_help = ENVIRONMENT)]
+struct Agent {
+    /// The agent's name in the manifest
+    name: String,
+    /// The manifest [default: MUSTER_MANIFEST, else muster.toml here or above]
+    #[arg(long, value_name = "FILE")]
+    manifest: Option<PathBuf>,
+}
+
+/// `muster`
+pub fn muster() -> ExitCode {
+    let cli = super::Cli::parse();
+    Telemetry::for_command();
+    block_on(super::execute(cli))
+}
+
+/// `muster-leader`
+pub fn leader() -> ExitCode {
+    let Leader { manifest } = Leader::parse();
+    block_on(async { crate::leader::serve(Project::find(manifest.as_deref())?).await.map(|()| Exit::Success) })
+}
+
+/// `muster-agent`
+pub fn agent() -> ExitCode {
+    let Agent { name, manifest } = Agent::parse();
+    block_on(async {
+        crate::agent::serve_hosted(Project::find(manifest.as_deref())?, &name).await.map(|()| Exit::Success)
+    })
+}
+
+fn block_on(program: impl Future<Output = Result<Exit>>) -> ExitCode {
+    // Two threads even on one core, so that a long computation does not stop the renewal of leases.
+    let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2));
+    let ended = match tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build() {
+        Ok(runtime) => {
+            let ended = runtime.block_on(program);
+            // A read of standard input may still be blocked.
+            runtime.shutdown_timeout(std::time::Duration::from_millis(100));
+            ended
+        }
+        Err(error) => Err(Error::system(format!("cannot start threads: {error}"))),
+    };
+    ExitCode::from(ended.unwrap_or_else(|error| report(&error)) as u8)
+}

@@ -1,0 +1,82 @@
+//! `muster run`.
+
+use std::io::Read;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::follow::follow;
+use super::output::{Exit, out, out_json};
+use super::session::{Session, is_transient};
+use super::{Globals, args};
+use crate::client::{Request, Watch};
+use crate::error::{Error, Result};
+use crate::manifest::{Project, env, read_json};
+
+pub(super) async fn run(globals: &Globals, args: args::Run) -> Result<Exit> {
+    let project = globals.project()?;
+    project.system.target(&args.target)?;
+    let input = match (args.text, &args.input) {
+        (Some(text), _) => Value::String(text),
+        (None, Some(source)) => read_input("--input", source)?,
+        (None, None) => json!({}),
+    };
+    let mut request = Request::new(&args.target, input).traceparent(&env::var("TRACEPARENT").unwrap_or_default());
+    request = args.id.into_iter().fold(request, Request::id);
+    request = args.session.into_iter().fold(request, Request::session);
+    request.check(&project.system)?;
+    check_detach(&project, &args.start).await?;
+    Session::with(project, async |session| {
+        session.start_programs(&args.target).await?;
+        let client = session.client.clone();
+        let watch = tokio::select! {
+            submitted = client.submit(request) => submitted?,
+            error = session.broken() => return Err(error),
+        };
+        attend(globals, session, watch, &args.start).await
+    })
+    .await
+}
+
+pub(super) async fn check_detach(project: &Project, start: &args::Start) -> Result<()> {
+    if start.detach && is_transient(project).await {
+        return Err(Error::usage("--detach needs a system that keeps running")
+            .help("start `muster dev` in another terminal, or set NATS_URL"));
+    }
+    Ok(())
+}
+
+/// Stays with a run that was just submitted, or prints its id and leaves.
+pub(super) async fn attend(
+    globals: &Globals,
+    session: &mut Session,
+    watch: Watch,
+    start: &args::Start,
+) -> Result<Exit> {
+    if !start.detach {
+        return follow(globals, session, watch, &start.follow).await;
+    }
+    if globals.json {
+        out_json(&session.client.report(watch.run_id()).await?);
+    } else {
+        out(watch.run_id());
+    }
+    Ok(Exit::Success)
+}
+
+/// JSON that is given in place, as `@FILE`, or as `-` for standard input.
+pub(super) fn read_input(option: &str, source: &str) -> Result<Value> {
+    if let Some(file) = source.strip_prefix('@') {
+        return read_json(Path::new(file));
+    }
+    let mut bytes = Vec::new();
+    let text = match source {
+        "-" => std::io::stdin().read_to_end(&mut bytes).ok().and_then(|_| crate::decode_text(&bytes)),
+        inline => Some(inline.to_owned()),
+    };
+    let text = text.ok_or_else(|| Error::usage("standard input is not text").help("send JSON, in UTF-8"))?;
+    serde_json::from_str(&text).map_err(|error| {
+        Error::usage(format!("{option} is not valid JSON: {error}"))
+            .help("give JSON such as '{\"key\": \"value\"}', or @FILE, or - for standard input")
+    })
+}

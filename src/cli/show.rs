@@ -1,0 +1,77 @@
+//! Runs and waits, in words.
+
+use super::output::{indented, out, quoted, readable, table};
+use crate::run::{Report, RunError, RunStatus, Waiting};
+use crate::text::clip;
+
+pub(super) fn report(report: &Report) {
+    let facts = [
+        ("run", Some(&report.run_id)),
+        ("target", Some(&report.target)),
+        ("status", Some(&report.summary)),
+        ("created", Some(&report.created_at)),
+        ("finished", report.finished_at.as_ref()),
+        ("parent", report.parent_run_id.as_ref()),
+        ("session", report.session_id.as_ref()),
+        ("trace", report.trace_id.as_ref()),
+        ("input", Some(&clip(&report.input.to_string(), 300))),
+    ];
+    for (name, value) in facts.iter().filter_map(|(name, value)| Some((name, (*value)?))) {
+        out(format_args!("{name:9}{value}"));
+    }
+    if !report.steps.is_empty() {
+        out("");
+        let results = |id: &str| report.results.iter().filter(|result| result.step == id).count().to_string();
+        let rows = report
+            .steps
+            .iter()
+            .map(|step| [step.id.clone(), step.agent.clone(), results(&step.id), super::progress::state(step)]);
+        table(["STEP", "AGENT", "RESULTS", "STATUS"], rows);
+    }
+    let section = |title: &str, lines: Vec<String>| {
+        lines.is_empty() || out(format_args!("\n{title}\n{}", indented(&lines.join("\n"), 2)))
+    };
+    let decisions =
+        report.decisions.iter().map(|d| format!("{} {}{}", d.timestamp, place(d.step.as_deref(), d.item), d.text));
+    section("Decisions", decisions.collect());
+    section("Errors", report.errors.iter().map(error).collect());
+    section("Caveats", report.caveats.clone());
+    section("Waiting", report.waiting.iter().map(|waiting| wait(waiting, Some(2000))).collect());
+    if matches!(report.status, RunStatus::Complete | RunStatus::Partial) {
+        section(
+            &format!("Output (confidence {:.2})", report.confidence.unwrap_or_default()),
+            vec![readable(&report.output)],
+        );
+    }
+}
+
+/// `step[item]: `, or nothing for the run as a whole.
+pub(super) fn place(step: Option<&str>, item: Option<usize>) -> String {
+    step.map(|step| format!("{step}{}: ", item.map(|item| format!("[{item}]")).unwrap_or_default())).unwrap_or_default()
+}
+
+pub(super) fn error(error: &RunError) -> String {
+    format!("{}{}", place(error.step.as_deref(), error.item), error.message)
+}
+
+/// What waits, its payload, and the commands that settle it.
+pub(super) fn wait(wait: &Waiting, limit: Option<usize>) -> String {
+    let (id, payload) = (quoted(&wait.id), readable(&wait.payload));
+    let shown = clip(&payload, limit.unwrap_or(usize::MAX));
+    let rest = if shown == payload { String::new() } else { format!("\nSee all of it:  muster escalations show {id}") };
+    let commands = match wait.wait_kind {
+        kind if kind.is_approval() => {
+            format!("muster runs approve {id}\n            or  muster runs reject {id} --reason \"…\"")
+        }
+        kind if kind.is_violation() => format!("muster escalations resolve {id} --retry | --payload JSON | --fail"),
+        _ => format!("muster escalations resolve {id} --retry | --accept | --payload JSON | --fail"),
+    };
+    let place = place(wait.step.as_deref(), wait.item);
+    format!(
+        "{} {}\n{place}{}\n{}{rest}\nSettle it with  {commands}",
+        wait.kind,
+        wait.id,
+        wait.reason,
+        indented(&shown, 4)
+    )
+}

@@ -1,0 +1,109 @@
+//! Settling an approval or an escalation.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::Client;
+use crate::contract::Lane;
+use crate::error::{Error, Result};
+use crate::manifest::env;
+use crate::protocol::{self, Address, Body, Payload, Ruling, Side};
+use crate::run::{WaitKind, Waiting};
+
+/// What a person says to a wait.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Answer(protocol::Answer);
+
+impl Answer {
+    fn new(ruling: Ruling) -> Self {
+        let by = env::var("USER").or_else(|| env::var("LOGNAME")).unwrap_or_else(|| protocol::OPERATOR.to_owned());
+        Self(protocol::Answer { wait: 0, ruling, by, reason: None, payload: None })
+    }
+
+    /// Approves a payload, or accepts one that a gate or a revise loop has escalated.
+    pub fn approve() -> Self {
+        Self::new(Ruling::Approve)
+    }
+
+    /// Refuses an approval. The reason feeds the step's revise loop; without a loop, the step fails.
+    pub fn reject(reason: impl Into<String>) -> Self {
+        Self::new(Ruling::Reject).reason(reason)
+    }
+
+    /// Settles an escalation by trying again, as after a deploy that fixes its cause.
+    pub fn retry() -> Self {
+        Self::new(Ruling::Retry)
+    }
+
+    /// Settles an escalation with a corrected payload.
+    pub fn supply(payload: impl Into<Value>) -> Self {
+        Self(protocol::Answer { payload: Some(Payload::new(payload.into())), ..Self::new(Ruling::Supply).0 })
+    }
+
+    /// Settles an escalation by failing the run.
+    pub fn fail() -> Self {
+        Self::new(Ruling::Fail)
+    }
+
+    /// Adds a reason, for the log.
+    pub fn reason(mut self, reason: impl Into<String>) -> Self {
+        self.0.reason = Some(crate::text::clip(&reason.into(), 3999));
+        self
+    }
+
+    /// Names the person for the log, in place of the user's login name.
+    pub fn by(mut self, person: impl Into<String>) -> Self {
+        self.0.by = crate::text::clip(&person.into(), 200);
+        self
+    }
+}
+
+impl Client {
+    /// Settles a wait. Returns true once the answer is in the log, or false if no leader has taken it within ten
+    /// seconds; it is then stored, and takes effect when one does. An error means that it has no effect.
+    pub async fn answer(&self, wait: &Waiting, answer: Answer) -> Result<bool> {
+        self.check_answer(wait, &answer)?;
+        let answer = protocol::Answer { wait: wait.number, ..answer.0 };
+        let (log, found) = self.find(&wait.run_id).await?;
+        let address = Address::of_run(log.root(), &wait.run_id);
+        let mut watch = super::Watch::new(self, &wait.run_id, log, found.started(), None).await?;
+        self.send(&Lane::control(), &address, Body::Answer(answer.clone()), None).await?;
+        let settled = watch.until(|run| run.waiting(wait.number as usize).is_none());
+        let Ok(run) = tokio::time::timeout(Duration::from_secs(10), settled).await else { return Ok(false) };
+        let cause = match run?.answer_to(wait.number) {
+            Some(logged) if *logged == answer => return Ok(true),
+            Some(logged) => format!("{} settled {} first", logged.by, wait.id),
+            None => format!("run `{}` ended before the answer came", wait.run_id),
+        };
+        Err(Error::usage(cause).help("`muster runs show` says where the run stands"))
+    }
+
+    pub(crate) fn check_answer(&self, wait: &Waiting, Answer(answer): &Answer) -> Result<()> {
+        if !wait.wait_kind.allows(answer) {
+            return Err(Error::usage(format!("that does not settle {}, which is an {}", wait.id, wait.kind)).help(
+                match wait.wait_kind {
+                    kind if kind.is_approval() => "use `muster runs approve` or `muster runs reject`",
+                    _ => "use `muster escalations resolve` with --retry, --payload or --fail",
+                },
+            ));
+        }
+        let (Some(payload), system) = (&answer.payload, &self.project.system) else { return Ok(()) };
+        let wrong = |why: String| {
+            Error::usage(format!("the payload does not settle {}: {why}", wait.id))
+                .help("correct it; the run still waits")
+        };
+        system.limits.admit(payload).map_err(|why| wrong(format!("it {why}")))?;
+        let ports = |name: &Option<String>| system.ports.get(name.as_deref()?);
+        let checked = match wait.wait_kind {
+            WaitKind::BadInput => {
+                ports(&wait.consumer).map(|ports| ports.accepts.identify(payload, |_| false).map(drop))
+            }
+            _ => ports(&wait.producer)
+                .and_then(|ports| ports.produces.as_ref())
+                .map(|contract| contract.check(Side::Output, payload.value())),
+        };
+        checked.unwrap_or(Ok(())).map_err(|violation| wrong(violation.to_string()))
+    }
+}

@@ -1,0 +1,152 @@
+//! Asking for a run.
+
+use serde_json::Value;
+
+use super::{Client, Found, PATIENCE, Watch};
+use crate::bus::{Listing, Log};
+use crate::contract::Lane;
+use crate::error::{Error, Result};
+use crate::protocol::{Address, Body, ContractId, Frame, Payload, Retry, TaskBody, Timestamp, new_id};
+use crate::run::{RunStatus, rehearse, request_digest};
+use crate::spec::System;
+use crate::telemetry::TraceParent;
+
+/// What to run, and on what.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Request {
+    target: String,
+    input: Payload,
+    id: Option<String>,
+    session: Option<String>,
+    trace: Option<TraceParent>,
+    retry: Option<Retry>,
+}
+
+impl Request {
+    /// A run of an agent, a workflow or a team.
+    pub fn new(target: impl Into<String>, input: impl Into<Value>) -> Self {
+        Self {
+            target: target.into(),
+            input: Payload::new(input.into()),
+            id: None,
+            session: None,
+            trace: None,
+            retry: None,
+        }
+    }
+
+    /// Names the run, which makes the request safe to repeat: a second one joins the first.
+    pub fn id(self, id: impl Into<String>) -> Self {
+        Self { id: Some(id.into()), ..self }
+    }
+
+    /// Makes the run part of a conversation that spans runs.
+    pub fn session(self, session: impl Into<String>) -> Self {
+        Self { session: Some(session.into()), ..self }
+    }
+
+    /// Puts the run's trace under a W3C `traceparent`. As that standard asks, an invalid one is ignored.
+    pub fn traceparent(self, traceparent: &str) -> Self {
+        Self { trace: TraceParent::parse(traceparent), ..self }
+    }
+
+    /// Everything that can be known to be wrong without a broker. Returns the contract version of the input.
+    pub(crate) fn check(&self, system: &System) -> Result<Option<ContractId>> {
+        system.target(&self.target)?;
+        self.id.as_deref().map_or(Ok(()), |id| check_id("a run", id))?;
+        self.session.as_deref().map_or(Ok(()), |id| check_id("a session", id))?;
+        rehearse(system, &self.target, &self.input).map_err(|fault| {
+            let hint = if self.input.value().is_string() {
+                "; text is sent as one JSON string, and --input takes an object"
+            } else {
+                ""
+            };
+            Error::usage(format!("cannot run `{}`: {}", self.target, fault.message))
+                .help(format!("correct the input{hint}"))
+        })
+    }
+}
+
+pub(crate) fn check_id(what: &str, id: &str) -> Result<()> {
+    if (1..=Frame::MAX_ID).contains(&id.len()) && !id.contains(char::is_control) {
+        return Ok(());
+    }
+    Err(Error::usage(format!("{id:?} cannot be the id of {what}"))
+        .help(format!("use 1 to {} bytes of printable text", Frame::MAX_ID)))
+}
+
+pub(super) fn conflict(run_id: &str) -> Error {
+    Error::usage(format!("run `{run_id}` exists already, with another target or input"))
+        .help("give the new run another id")
+}
+
+impl Client {
+    /// Checks a request and queues it. Once this returns, the run ends or waits for a person, whatever crashes.
+    ///
+    /// The [`Watch`] may be dropped; the run goes on.
+    pub async fn submit(&self, request: Request) -> Result<Watch> {
+        let contract = request.check(&self.project.system)?;
+        let Request { target, input, id, session, trace, retry } = request;
+        let (run_id, mut digest) = (id.clone().unwrap_or_else(new_id), None);
+        if id.is_some() {
+            self.bus.await_provisioned(PATIENCE).await?;
+            let asked = digest.insert(request_digest(&target, &input));
+            match self.try_find(&run_id).await? {
+                Some((_, Found::Pending(known)))
+                    if request_digest(&known.target, &Payload::new(known.input.clone())) != *asked =>
+                {
+                    return Err(conflict(&run_id));
+                }
+                Some((log, found)) => return Watch::new(self, &run_id, log, found.started(), digest).await,
+                None => {}
+            }
+        }
+
+        let watch = Watch::new(self, &run_id, Log::new(&self.bus, &run_id, &run_id, 0), None, digest).await?;
+        let task = TaskBody { input, contract, target: Some(target.clone()), retry, ..TaskBody::default() };
+        let address = Address { session, ..Address::of_run(&run_id, &run_id) };
+        let trace = trace.map(|trace| trace.to_string());
+        let message = Some(self.send(&Lane::runs(0), &address, Body::Task(Box::new(task)), trace.as_deref()).await?);
+        let (root_id, status, now) = (run_id.clone(), RunStatus::Pending, Timestamp::now());
+        let listing = Listing {
+            run_id,
+            root_id,
+            target,
+            status,
+            created_at: now,
+            updated_at: now,
+            first_sequence: 0,
+            last_sequence: 0,
+            message,
+            received: None,
+        };
+        // The run is accepted either way. Without this record it is only unseen until a leader takes it.
+        if let Err(error) = self.bus.list(&listing).await {
+            tracing::warn!("the run is queued, but is not listed yet: {}", error.message());
+        }
+        Ok(watch)
+    }
+
+    /// Makes a new run of a finished one that reuses its finished steps and items. With `from`, that step and all
+    /// that follow from it run again.
+    pub async fn retry(&self, run_id: &str, from: Option<&str>) -> Result<Watch> {
+        let Some(run) = self.find(run_id).await?.1.started().filter(|run| run.finished.is_some()) else {
+            return Err(Error::usage(format!("run `{run_id}` has not ended"))
+                .help("settle what it waits for, or cancel it first"));
+        };
+        let start = &run.start;
+        let steps = self.project.system.plan(&start.target)?.workflow(&start.target).steps;
+        if let Some(from) = from.filter(|from| steps.iter().all(|step| step.id != *from)) {
+            let remedy = crate::text::suggest(from, steps.iter().map(|step| &step.id));
+            return Err(Error::usage(format!("`{}` has no step `{from}`", start.target)).help(remedy));
+        }
+        let retry = Some(Retry { run_id: run_id.to_owned(), from: from.map(str::to_owned) });
+        self.submit(Request {
+            session: start.session.clone(),
+            retry,
+            ..Request::new(&start.target, start.input.value().clone())
+        })
+        .await
+    }
+}

@@ -1,0 +1,110 @@
+//! Every contract version and migration that a process knows.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{Reference, Schema};
+use crate::protocol::{ContractId, Offer, Side, Violation, digest};
+use crate::text::suggest;
+
+pub(crate) struct Contract {
+    pub id: ContractId,
+    pub schema: Schema,
+    /// Of what the schema means: key order, white space and descriptions do not count.
+    pub digest: String,
+}
+
+impl Contract {
+    pub fn new(id: ContractId, schema: Schema) -> Self {
+        let digest = digest(meaning(schema.json(), true).to_string().as_bytes())[..32].to_owned();
+        Self { id, schema, digest }
+    }
+
+    pub fn check(&self, side: Side, payload: &Value) -> Result<(), Violation> {
+        self.schema.check(payload).map_err(|mismatches| Violation::new(side, Some(&self.id), mismatches))
+    }
+
+    pub fn offer(&self) -> Offer {
+        Offer { contract: self.id.clone(), digest: self.digest.clone() }
+    }
+}
+
+/// Sorts keys and drops annotations. `keywords` is false in a map of names, where `title` is a field like any other.
+fn meaning(value: &Value, keywords: bool) -> Value {
+    const ANNOTATIONS: [&str; 5] = ["title", "description", "examples", "$comment", "deprecated"];
+    const DATA: [&str; 3] = ["const", "enum", "default"];
+    const NAMES: [&str; 5] = ["properties", "patternProperties", "$defs", "definitions", "dependentSchemas"];
+    match value {
+        Value::Array(items) => items.iter().map(|item| meaning(item, true)).collect(),
+        Value::Object(fields) => {
+            let sorted: BTreeMap<&str, &Value> = fields.iter().map(|(key, value)| (key.as_str(), value)).collect();
+            let kept = sorted.into_iter().filter(|(key, _)| !(keywords && ANNOTATIONS.contains(key)));
+            let child = |key: &str, value: &Value| match keywords {
+                true if DATA.contains(&key) => value.clone(),
+                _ => meaning(value, !(keywords && NAMES.contains(&key))),
+            };
+            Value::Object(kept.map(|(key, value)| (key.to_owned(), child(key, value))).collect())
+        }
+        other => other.clone(),
+    }
+}
+
+/// Lifts a payload from one major version to a later one.
+#[derive(Clone)]
+pub(crate) struct Lift {
+    pub to: u64,
+    pub apply: Arc<dyn Fn(Value) -> Result<Value, String> + Send + Sync>,
+}
+
+#[derive(Default, Clone)]
+pub(crate) struct Catalog {
+    contracts: BTreeMap<ContractId, Arc<Contract>>,
+    /// By contract name and the major version that they start from.
+    lifts: BTreeMap<(String, u64), Lift>,
+}
+
+impl Catalog {
+    pub fn add(&mut self, contract: Contract) {
+        self.contracts.insert(contract.id.clone(), Arc::new(contract));
+    }
+
+    /// Returns the migration that this one replaces.
+    pub fn add_lift(&mut self, name: &str, from: u64, lift: Lift) -> Option<Lift> {
+        self.lifts.insert((name.to_owned(), from), lift)
+    }
+
+    pub fn lift(&self, id: &ContractId) -> Option<&Lift> {
+        self.lifts.get(&(id.name.clone(), id.version.major))
+    }
+
+    /// By name, oldest first.
+    pub fn all(&self) -> impl DoubleEndedIterator<Item = &Arc<Contract>> {
+        self.contracts.values()
+    }
+
+    pub fn get(&self, id: &ContractId) -> Option<&Arc<Contract>> {
+        self.contracts.get(id)
+    }
+
+    pub fn newest_of(&self, name: &str, major: u64) -> Option<&Arc<Contract>> {
+        self.all().rfind(|contract| contract.id.name == name && contract.id.version.major == major)
+    }
+
+    /// The newest version that a reference matches, or the cause and the remedy.
+    pub fn resolve(&self, reference: &Reference) -> Result<&Arc<Contract>, (String, String)> {
+        self.all().rfind(|contract| reference.matches(&contract.id)).ok_or_else(|| {
+            let name = &reference.name;
+            let versions: Vec<String> =
+                self.all().filter(|c| c.id.name == *name).map(|c| c.id.version.to_string()).collect();
+            let names: BTreeSet<&str> = self.all().map(|contract| contract.id.name.as_str()).collect();
+            let others = match (versions.is_empty(), names.is_empty()) {
+                (false, _) => format!(", or use a version that exists: {}", versions.join(", ")),
+                (true, false) => format!("; or {}", suggest(name, names)),
+                (true, true) => String::new(),
+            };
+            (format!("no contract matches `{reference}`"), format!("add contracts/{name}/<x.y.z>.json{others}"))
+        })
+    }
+}

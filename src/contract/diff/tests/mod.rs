@@ -1,0 +1,5 @@
+mod changes;
+mod generate;
+mod rust_types;
+mod soundness;
+mod versions;

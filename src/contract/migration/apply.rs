@@ -1,0 +1,139 @@
+//! Runs the steps of a migration on a payload.
+
+use serde_json::{Map, Value};
+
+use super::path::Segment;
+use super::{Action, Migration, Step};
+use crate::contract::schema::words::{brief, field_path};
+
+impl Migration {
+    /// Only `set` and `drop` discard anything. The caller validates the result.
+    pub(crate) fn apply(&self, mut value: Value) -> Result<Value, String> {
+        for step in &self.steps {
+            let (scope, names) = step.path.split();
+            each(&mut value, scope, "$", &mut |item, at| step.run(item, &names, at))
+                .map_err(|cause| format!("{step}: {cause}"))?;
+        }
+        Ok(value)
+    }
+}
+
+impl Step {
+    fn run(&self, item: &mut Value, names: &[&str], at: &str) -> Result<(), String> {
+        match &self.action {
+            Action::MoveTo(to) => relocate(item, names, &to.split().1, at)?,
+            Action::Set(value) => {
+                if let Some((fields, name)) = parent(item, names, at, Missing::Create)? {
+                    fields.insert(name.to_owned(), value.clone());
+                }
+            }
+            Action::Default(value) => {
+                if let Some((fields, name)) = parent(item, names, at, Missing::Skip)? {
+                    fields.entry(name).or_insert_with(|| value.clone());
+                }
+            }
+            Action::Drop => {
+                if let Some((fields, name)) = parent(item, names, at, Missing::Skip)? {
+                    fields.shift_remove(name);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Calls `run` on everything that `scope` reaches. Null counts as absent, as generators write optional parts so.
+fn each(
+    value: &mut Value,
+    scope: &[Segment],
+    at: &str,
+    run: &mut dyn FnMut(&mut Value, &str) -> Result<(), String>,
+) -> Result<(), String> {
+    match (scope, value) {
+        (_, Value::Null) => Ok(()),
+        ([], value) => run(value, at),
+        ([Segment::Each, rest @ ..], Value::Array(items)) => items
+            .iter_mut()
+            .enumerate()
+            .try_for_each(|(position, item)| each(item, rest, &format!("{at}[{position}]"), run)),
+        ([Segment::Field(name), rest @ ..], Value::Object(fields)) => {
+            fields.get_mut(name).map_or(Ok(()), |field| each(field, rest, &field_path(at, name), run))
+        }
+        ([Segment::Each, ..], other) => Err(wrong_type(at, "an array", other)),
+        (_, other) => Err(wrong_type(at, "an object", other)),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Missing {
+    Create,
+    Skip,
+}
+
+type Slot<'v, 'n> = (&'v mut Map<String, Value>, &'n str);
+
+/// The object that holds the last of `names`, and that name.
+fn parent<'v, 'n>(
+    mut value: &'v mut Value,
+    names: &[&'n str],
+    at: &str,
+    missing: Missing,
+) -> Result<Option<Slot<'v, 'n>>, String> {
+    for (depth, name) in names.iter().enumerate() {
+        let fields = match value {
+            Value::Object(fields) => fields,
+            Value::Null if missing == Missing::Skip => break,
+            other => return Err(wrong_type(&below(at, &names[..depth]), "an object", other)),
+        };
+        if depth + 1 == names.len() {
+            return Ok(Some((fields, name)));
+        }
+        if missing == Missing::Skip && !fields.contains_key(*name) {
+            break;
+        }
+        value = fields.entry(*name).or_insert_with(|| Map::new().into());
+    }
+    Ok(None)
+}
+
+fn relocate(item: &mut Value, from: &[&str], to: &[&str], at: &str) -> Result<(), String> {
+    let taken = match from {
+        [] => Some(std::mem::replace(item, Map::new().into())),
+        _ => parent(item, from, at, Missing::Skip)?.and_then(|(fields, name)| fields.shift_remove(name)),
+    };
+    let Some(taken) = taken else { return Ok(()) };
+    let target = match parent(item, to, at, Missing::Create)? {
+        Some((fields, name)) if !fields.contains_key(name) => {
+            fields.insert(name.to_owned(), taken);
+            return Ok(());
+        }
+        Some((fields, name)) => &mut fields[name],
+        None => item,
+    };
+    // A value may take the place of its own wrapper once nothing else is in there.
+    let emptied = from.strip_prefix(to).is_some_and(|inner| is_bare(target, inner));
+    if !emptied && *target != taken {
+        return Err(format!(
+            "{} already holds {}, which {} would overwrite; move or drop that in an earlier step",
+            below(at, to),
+            brief(target),
+            brief(&taken)
+        ));
+    }
+    *target = taken;
+    Ok(())
+}
+
+/// Whether `value` holds nothing but the objects that led to the field `names`, which has been taken out.
+fn is_bare(value: &Value, names: &[&str]) -> bool {
+    let (Value::Object(fields), [next, rest @ ..]) = (value, names) else { return false };
+    fields.iter().all(|(name, field)| name == next && is_bare(field, rest))
+}
+
+fn below(at: &str, names: &[&str]) -> String {
+    names.iter().fold(at.to_owned(), |path, name| field_path(&path, name))
+}
+
+fn wrong_type(at: &str, needed: &str, found: &Value) -> String {
+    format!("the path needs {at} to be {needed}, but it is {}; correct the path or the payload", brief(found))
+}

@@ -1,0 +1,15 @@
+//! Schemas, their versions, migrations between them, and compatibility. No I/O.
+
+mod catalog;
+mod defaults;
+pub(crate) mod diff;
+mod intake;
+mod migration;
+mod reference;
+mod schema;
+
+pub(crate) use catalog::{Catalog, Contract, Lift};
+pub(crate) use intake::Intake;
+pub(crate) use migration::Migration;
+pub(crate) use reference::{Lane, Reference};
+pub(crate) use schema::Schema;

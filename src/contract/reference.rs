@@ -1,0 +1,93 @@
+//! Names for sets of contract versions: references in the manifest, and lanes in an inbox.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::ContractId;
+
+/// `findings@2`, `findings@2.1` or `findings@2.1.0`: every version that starts so.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Reference {
+    pub name: String,
+    prefix: Vec<u64>,
+}
+
+impl Reference {
+    pub fn matches(&self, id: &ContractId) -> bool {
+        id.name == self.name && [id.version.major, id.version.minor, id.version.patch].starts_with(&self.prefix)
+    }
+}
+
+impl FromStr for Reference {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parsed = text.split_once('@').and_then(|(name, version)| {
+            let prefix = version.split('.').map(|part| part.parse().ok()).collect::<Option<Vec<u64>>>()?;
+            (!name.is_empty() && prefix.len() <= 3).then(|| Self { name: name.to_owned(), prefix })
+        });
+        parsed.ok_or_else(|| format!("`{text}` is not a contract reference such as `findings@2` or `findings@2.1.0`"))
+    }
+}
+
+impl fmt::Display for Reference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let version: Vec<String> = self.prefix.iter().map(u64::to_string).collect();
+        write!(f, "{}@{}", self.name, version.join("."))
+    }
+}
+
+/// A part of an inbox with a consumer of its own. A replica pulls only the lanes that it can serve.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct Lane(String);
+
+impl Lane {
+    /// For tasks to an agent that, as far as the leader knows, has no contract. Every replica pulls it.
+    pub fn any() -> Self {
+        Self("any".to_owned())
+    }
+
+    pub fn major(id: &ContractId) -> Self {
+        Self(format!("{}@{}", id.name, id.version.major))
+    }
+
+    /// For a payload that replicas with only older versions of the same major cannot read.
+    pub fn exact(id: &ContractId) -> Self {
+        Self(format!("{}@{}-{}-{}", id.name, id.version.major, id.version.minor, id.version.patch))
+    }
+
+    /// The leader's lane for runs inside `depth` others. Each has its own slots, so parents cannot starve children.
+    pub fn runs(depth: u32) -> Self {
+        Self(format!("runs-{depth}"))
+    }
+
+    /// The leader's lane for cancels, answers and wake-ups, which need no run slot.
+    pub fn control() -> Self {
+        Self("control".to_owned())
+    }
+
+    /// The lanes of a replica that knows these versions.
+    pub fn served_with<'a>(versions: impl IntoIterator<Item = &'a ContractId>) -> Vec<Self> {
+        let mut lanes = vec![Self::any()];
+        for id in versions {
+            lanes.push(Self::major(id));
+            // No replica knows a version older than x.0.0, so nothing is ever sent to that lane.
+            lanes.extend((id.version.minor > 0 || id.version.patch > 0).then(|| Self::exact(id)));
+        }
+        lanes.sort();
+        lanes.dedup();
+        lanes
+    }
+
+    pub fn from_token(token: &str) -> Self {
+        Self(token.to_owned())
+    }
+}
+
+impl fmt::Display for Lane {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

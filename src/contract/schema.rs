@@ -1,0 +1,126 @@
+//! A compiled JSON Schema, and the view of it that checking, defaults, migrations and diffs share.
+
+mod explain;
+mod index;
+mod node;
+mod number;
+mod shape;
+pub(super) mod words;
+
+#[cfg(test)]
+pub(super) mod fixtures;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::sync::{Arc, LazyLock};
+
+use jsonschema::error::ValidationErrorKind;
+use jsonschema::{Draft, ValidationError, ValidationOptions, Validator};
+use serde_json::{Value, json};
+
+use self::index::Index;
+pub(super) use self::node::Node;
+pub(super) use self::number::{Bound, End, equal};
+pub(super) use self::shape::{Kinds, Shape};
+use crate::protocol::Mismatch;
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub(crate) struct Schema(Arc<Compiled>);
+
+struct Compiled {
+    /// Boxed and never changed, because the index knows each subschema by its address.
+    json: Box<Value>,
+    validator: Validator,
+    index: Index,
+}
+
+impl Schema {
+    /// The draft is the one that `$schema` names, else 2020-12. No reference leaves the document.
+    pub(crate) fn compile(json: Value) -> Result<Schema, String> {
+        if !json.is_object() && !json.is_boolean() {
+            return Err(format!(
+                "a JSON Schema is an object such as {{\"type\": \"object\"}}, but this is {}",
+                words::brief(&json)
+            ));
+        }
+        let draft = Draft::default().detect(&json);
+        if draft == Draft::Unknown {
+            return Err(format!(
+                "`$schema` names the unknown draft {}; use \"https://json-schema.org/draft/2020-12/schema\"",
+                words::brief(&json["$schema"])
+            ));
+        }
+        let json = Box::new(json);
+        let index = Index::build(&json, draft)?;
+        let validator = options(draft).build(&json).map_err(|error| refusal(&error))?;
+        Ok(Schema(Arc::new(Compiled { json, validator, index })))
+    }
+
+    pub(crate) fn json(&self) -> &Value {
+        &self.0.json
+    }
+
+    /// Fails with between one and ten mismatches.
+    pub(crate) fn check(&self, value: &Value) -> Result<(), Vec<Mismatch>> {
+        if self.accepts(value) { Ok(()) } else { Err(explain::mismatches(self.root(), value)) }
+    }
+
+    /// When false, `fill_defaults` changes nothing.
+    pub(crate) fn has_defaults(&self) -> bool {
+        self.0.index.has_defaults
+    }
+
+    pub(super) fn accepts(&self, value: &Value) -> bool {
+        self.0.validator.is_valid(value)
+    }
+
+    pub(super) fn root(&self) -> Node<'_> {
+        Node::new(&self.0, &self.0.json)
+    }
+
+    /// What the schema uses that the validator understands and [`Shape`] does not.
+    pub(super) fn obstacle(&self) -> Option<&str> {
+        self.0.index.obstacle.as_deref()
+    }
+}
+
+impl fmt::Debug for Schema {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Schema({})", words::brief(self.json()))
+    }
+}
+
+fn options<'a>(draft: Draft) -> ValidationOptions<'a> {
+    static UUID: LazyLock<Option<Validator>> = LazyLock::new(|| format_validator("uuid"));
+    static DURATION: LazyLock<Option<Validator>> = LazyLock::new(|| format_validator("duration"));
+
+    let options = jsonschema::options().with_draft(draft).offline();
+    let options = options.should_validate_formats(true).should_ignore_unknown_formats(true);
+    if draft >= Draft::Draft201909 {
+        return options;
+    }
+    // Zod writes these two into draft-07 schemas, although that draft predates them.
+    options
+        .with_format("uuid", |text: &str| UUID.as_ref().is_some_and(|v| v.is_valid(&text.into())))
+        .with_format("duration", |text: &str| DURATION.as_ref().is_some_and(|v| v.is_valid(&text.into())))
+}
+
+fn format_validator(format: &str) -> Option<Validator> {
+    options(Draft::Draft202012).build(&json!({ "format": format })).ok()
+}
+
+fn refusal(error: &ValidationError<'_>) -> String {
+    if let ValidationErrorKind::Referencing(cause) = error.kind() {
+        return format!(
+            "a `$ref` cannot be followed ({cause}); other files and URLs are never read, \
+             so put the definition under `$defs` and refer to it as \"#/$defs/Name\""
+        );
+    }
+    format!(
+        "not a valid JSON Schema at #{}: {}; correct it, or name the draft that it is written for in `$schema`",
+        error.instance_path(),
+        words::clip(&error.to_string(), 200)
+    )
+}

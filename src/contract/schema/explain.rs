@@ -1,0 +1,204 @@
+//! Why a value was refused.
+//!
+//! The validator's own report collects every error and copies the value for each branch of a union, which is too
+//! much for a large payload. This walk asks it only yes or no, enters the parts that fail, and stops at ten.
+
+use jsonschema::ValidationError;
+use jsonschema::error::ValidationErrorKind;
+use serde_json::{Map, Value};
+
+use super::words::{self, brief, describe, field_path};
+use super::{Kinds, Node, Shape, equal};
+use crate::protocol::Mismatch;
+
+const MAX_MISMATCHES: usize = 10;
+
+/// Trying every branch of nested unions is exponential. After this many tries, the first likely branch is taken.
+const MAX_TRIES: usize = 64;
+
+pub(super) fn mismatches(root: Node<'_>, value: &Value) -> Vec<Mismatch> {
+    let mut report = Report { found: Vec::new(), tries: 0 };
+    report.value(&[root], value, "$");
+    report.found
+}
+
+struct Report {
+    found: Vec<Mismatch>,
+    tries: usize,
+}
+
+impl Report {
+    fn is_full(&self) -> bool {
+        self.found.len() >= MAX_MISMATCHES
+    }
+
+    fn add(&mut self, path: &str, expected: String, actual: String) {
+        let mismatch = Mismatch { path: path.to_owned(), expected, actual };
+        if !self.is_full() && !self.found.contains(&mismatch) {
+            self.found.push(mismatch);
+        }
+    }
+
+    /// Reports at least one mismatch for a value that `nodes` refuse.
+    fn value(&mut self, nodes: &[Node<'_>], value: &Value, path: &str) {
+        let kind = Kinds::of(value);
+        let Some(all) = Shape::all(nodes) else { return self.ask_validator(nodes, value, path) };
+        let mut likely: Vec<_> = all.iter().filter(|shape| shape.kinds.meets(kind)).collect();
+        if likely.is_empty() {
+            return self.add(path, words::shapes(&all, Kinds::ALL), brief(value));
+        }
+        if likely.iter().any(|shape| matches_twice(shape, value)) {
+            let expected = "a value that matches exactly one `oneOf` alternative, not several";
+            return self.add(path, expected.to_owned(), brief(value));
+        }
+        if !kind.meets(Kinds::OBJECT | Kinds::ARRAY) || likely.iter().all(|shape| shape.values.is_some()) {
+            if all
+                .iter()
+                .flat_map(|shape| &shape.parts)
+                .any(|part| part.get("$ref").is_some() && part.target().is_none())
+            {
+                return self.ask_validator(nodes, value, path);
+            }
+            return self.add(path, words::shapes(&all, kind), brief(value));
+        }
+        if let (Value::Object(fields), true) = (value, likely.len() > 1) {
+            self.keep_tagged(&mut likely, fields, path);
+            let foreign = |shape: &Shape<'_>| {
+                fields.len() - shape.names().iter().filter(|name| fields.contains_key(**name)).count()
+            };
+            let fewest = likely.iter().map(|shape| foreign(shape)).min();
+            likely.retain(|shape| Some(foreign(shape)) == fewest);
+        }
+        self.closest(&likely, value, path);
+    }
+
+    /// Narrows a union by any field whose values tell its branches apart, such as `schema_version`.
+    fn keep_tagged(&mut self, likely: &mut Vec<&Shape<'_>>, fields: &Map<String, Value>, path: &str) {
+        for name in likely[0].names() {
+            let Some(sent) = fields.get(name) else { continue };
+            let tags: Option<Vec<_>> = likely.iter().map(|shape| Shape::listed(&shape.field(name))).collect();
+            let Some(tags) = tags.filter(|tags| tags.iter().any(|tag| *tag != tags[0])) else { continue };
+            let mut matches = tags.iter().map(|tag| tag.iter().any(|value| equal(value, sent)));
+            likely.retain(|_| matches.next() == Some(true));
+            if likely.is_empty() {
+                let expected = words::either(tags.concat().into_iter().map(brief));
+                return self.add(&field_path(path, name), expected, brief(sent));
+            }
+        }
+    }
+
+    fn closest(&mut self, likely: &[&Shape<'_>], value: &Value, path: &str) {
+        let mut reports = Vec::new();
+        for shape in likely {
+            let mut trial = Report { found: Vec::new(), tries: self.tries + usize::from(likely.len() > 1) };
+            trial.container(shape, value, path);
+            self.tries = trial.tries;
+            reports.push(trial.found);
+            if self.tries > MAX_TRIES {
+                break;
+            }
+        }
+        for mismatch in reports.into_iter().min_by_key(Vec::len).unwrap_or_default() {
+            self.add(&mismatch.path, mismatch.expected, mismatch.actual);
+        }
+    }
+
+    fn container(&mut self, shape: &Shape<'_>, value: &Value, path: &str) {
+        let (size, (min, max)) = match value {
+            Value::Object(fields) => (fields.len(), shape.span("minProperties", "maxProperties")),
+            _ => (value.as_array().map_or(0, Vec::len), shape.span("minItems", "maxItems")),
+        };
+        if (size as u64) < min || max.is_some_and(|max| size as u64 > max) {
+            self.add(path, words::shapes(std::slice::from_ref(shape), Kinds::of(value)), brief(value));
+        }
+        if let Value::Object(fields) = value {
+            self.fields(shape, fields, path);
+        }
+        for (position, item) in value.as_array().into_iter().flatten().enumerate() {
+            if self.is_full() {
+                return;
+            }
+            let nodes = shape.item(position);
+            if nodes.iter().any(|node| node.refuses(item)) {
+                self.value(&nodes, item, &format!("{path}[{position}]"));
+            }
+        }
+        for part in &shape.parts {
+            let outcome =
+                part.child("if").and_then(|test| part.child(if test.accepts(value) { "then" } else { "else" }));
+            if let Some(outcome) = outcome.filter(|outcome| outcome.refuses(value)) {
+                self.value(&[outcome], value, path);
+            }
+        }
+        if self.found.is_empty() {
+            self.ask_validator(&shape.parts, value, path);
+        }
+    }
+
+    fn fields(&mut self, shape: &Shape<'_>, fields: &Map<String, Value>, path: &str) {
+        for name in shape.required().into_iter().filter(|name| !fields.contains_key(*name)) {
+            self.add(&field_path(path, name), format!("{} (required)", describe(&shape.field(name))), "nothing".into());
+        }
+        for (name, field) in fields {
+            if self.is_full() {
+                return;
+            }
+            let nodes = shape.field(name);
+            if !nodes.iter().any(|node| node.refuses(field)) {
+                continue;
+            }
+            if Shape::is_never(&nodes) {
+                let meant = words::nearest(name, shape.names().into_iter().filter(|name| !fields.contains_key(*name)));
+                let hint = meant.map(|meant| format!(" (did you mean `{meant}`?)")).unwrap_or_default();
+                self.add(&field_path(path, name), format!("no such field{hint}"), brief(field));
+            } else {
+                self.value(&nodes, field, &field_path(path, name));
+            }
+        }
+    }
+
+    /// For the keywords that the walk does not know. The innermost part that fails gives the most specific error.
+    fn ask_validator(&mut self, nodes: &[Node<'_>], value: &Value, path: &str) {
+        match nodes.iter().rev().find_map(|node| node.validator()?.validate(value).err()) {
+            Some(error) => self.translate(&error, value, path),
+            None => self.add(path, describe(nodes), brief(value)),
+        }
+    }
+
+    fn translate(&mut self, error: &ValidationError<'_>, mut value: &Value, path: &str) {
+        let mut path = path.to_owned();
+        for token in error.instance_path().as_str().split('/').skip(1) {
+            let token = token.replace("~1", "/").replace("~0", "~");
+            (path, value) = match token.parse::<usize>() {
+                Ok(position) if value.is_array() => (format!("{path}[{position}]"), &value[position]),
+                _ => (field_path(&path, &token), &value[&token]),
+            };
+        }
+        let expected = match error.kind() {
+            ValidationErrorKind::Required { property } => {
+                let path = field_path(&path, property.as_str().unwrap_or_default());
+                return self.add(&path, "a value (required)".into(), "nothing".into());
+            }
+            ValidationErrorKind::AdditionalProperties { unexpected }
+            | ValidationErrorKind::UnevaluatedProperties { unexpected } => {
+                for name in unexpected.iter().take(MAX_MISMATCHES) {
+                    self.add(&field_path(&path, name), "no such field".into(), brief(&value[name]));
+                }
+                return;
+            }
+            ValidationErrorKind::PropertyNames { error } => {
+                let path = field_path(&path, error.instance().as_str().unwrap_or_default());
+                return self.add(&path, "a field name that `propertyNames` allows".into(), brief(error.instance()));
+            }
+            ValidationErrorKind::UniqueItems => "an array without duplicates".to_owned(),
+            ValidationErrorKind::Contains => "an array with an item that matches `contains`".to_owned(),
+            ValidationErrorKind::Not { schema } => format!("a value that does not match {}", brief(schema)),
+            other => format!("a value that meets `{}` at #{}", other.keyword(), error.schema_path()),
+        };
+        self.add(&path, expected, brief(value));
+    }
+}
+
+fn matches_twice(shape: &Shape<'_>, value: &Value) -> bool {
+    shape.parts.iter().any(|part| part.list("oneOf").filter(|branch| branch.accepts(value)).nth(1).is_some())
+}

@@ -1,0 +1,182 @@
+//! What is worked out once for a schema: where each subschema is, and where each `$ref` leads.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt::Write;
+use std::sync::OnceLock;
+
+use jsonschema::{Draft, Registry, Validator};
+use serde_json::{Value, json};
+
+const BASE: &str = "https://contract.invalid/schema";
+
+pub(super) struct Index {
+    pub(super) draft: Draft,
+    pub(super) has_defaults: bool,
+    pub(super) obstacle: Option<String>,
+    places: HashMap<usize, Place>,
+    /// From the text of a `$ref` to a JSON pointer.
+    targets: HashMap<String, String>,
+    /// The keys of every `patternProperties`.
+    patterns: HashMap<String, OnceLock<Option<Validator>>>,
+    registry: OnceLock<Option<Registry<'static>>>,
+}
+
+struct Place {
+    pointer: String,
+    /// Compiled on first use: most subschemas are never asked about on their own.
+    validator: OnceLock<Option<Validator>>,
+}
+
+pub(super) fn address(value: &Value) -> usize {
+    std::ptr::from_ref(value).addr()
+}
+
+impl Index {
+    pub(super) fn build(root: &Value, draft: Draft) -> Result<Index, String> {
+        let mut index = Index {
+            draft,
+            has_defaults: false,
+            obstacle: (draft < Draft::Draft7).then(|| "a draft older than 07".to_owned()),
+            places: HashMap::new(),
+            targets: HashMap::new(),
+            patterns: HashMap::new(),
+            registry: OnceLock::new(),
+        };
+        let mut all = Vec::new();
+        index.scan(root, String::new(), &mut all);
+        index.resolve(root, &all);
+        let mut finished = HashSet::new();
+        for value in all {
+            index.refuse_loop(root, value, &mut Vec::new(), &mut finished)?;
+        }
+        Ok(index)
+    }
+
+    /// Takes every object for a subschema, since a `$ref` may point anywhere in the document.
+    fn scan<'a>(&mut self, value: &'a Value, pointer: String, all: &mut Vec<&'a Value>) {
+        match value {
+            Value::Object(map) => {
+                all.push(value);
+                self.has_defaults |= map.contains_key("default");
+                if let Some(Value::Object(patterns)) = map.get("patternProperties") {
+                    self.patterns.extend(patterns.keys().map(|pattern| (pattern.clone(), OnceLock::new())));
+                }
+                for (key, child) in map {
+                    self.scan(child, format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1")), all);
+                }
+                self.places.insert(address(value), Place { pointer, validator: OnceLock::new() });
+            }
+            Value::Array(items) => {
+                for (position, child) in items.iter().enumerate() {
+                    self.scan(child, format!("{pointer}/{position}"), all);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn resolve(&mut self, root: &Value, all: &[&Value]) {
+        let id = if self.draft == Draft::Draft4 { "id" } else { "$id" };
+        for value in all {
+            if value["$dynamicRef"].is_string() || value["$recursiveRef"].is_string() {
+                self.obstacle = Some("a dynamic `$ref`".to_owned());
+            }
+            if value["$schema"].is_string() && Draft::default().detect(value) != self.draft {
+                self.obstacle = Some("more than one draft".to_owned());
+            }
+        }
+        let references = || all.iter().filter_map(|value| value["$ref"].as_str());
+        // Below a nested id, the same `$ref` text leads somewhere else.
+        if all.iter().skip(1).any(|value| value[id].is_string()) && references().next().is_some() {
+            self.obstacle = Some(format!("`$ref` together with a nested `{id}`"));
+            return;
+        }
+        for reference in references() {
+            let (document, fragment) = reference.split_once('#').unwrap_or((reference, ""));
+            let local = document.is_empty() || root[id].as_str().is_some_and(|id| id.trim_end_matches('#') == document);
+            let pointer = if fragment.is_empty() || fragment.starts_with('/') {
+                percent_decode(fragment)
+            } else {
+                let anchor = all.iter().find(|value| value["$anchor"] == fragment);
+                anchor.map(|value| self.places[&address(value)].pointer.clone())
+            };
+            match pointer.filter(|pointer| local && root.pointer(pointer).is_some()) {
+                Some(pointer) => drop(self.targets.insert(reference.to_owned(), pointer)),
+                None => self.obstacle = Some(format!("the `$ref` \"{reference}\"")),
+            }
+        }
+    }
+
+    /// Every walk over a schema relies on this to end: a cycle must pass through a field or an item.
+    fn refuse_loop(
+        &self,
+        root: &Value,
+        value: &Value,
+        trail: &mut Vec<usize>,
+        finished: &mut HashSet<usize>,
+    ) -> Result<(), String> {
+        let id = address(value);
+        if !value.is_object() || finished.contains(&id) {
+            return Ok(());
+        }
+        if trail.contains(&id) {
+            return Err(format!(
+                "the schema at #{} is defined as itself; let the `$ref` recur inside `properties` or `items`",
+                self.places[&id].pointer
+            ));
+        }
+        trail.push(id);
+        let branches = ["allOf", "anyOf", "oneOf"].iter().filter_map(|key| value[key].as_array()).flatten();
+        let conditions = ["not", "if", "then", "else"].iter().filter_map(|key| value.get(key));
+        for next in branches.chain(conditions).chain(self.target(root, value)) {
+            self.refuse_loop(root, next, trail, finished)?;
+        }
+        trail.pop();
+        finished.insert(id);
+        Ok(())
+    }
+
+    pub(super) fn target<'a>(&self, root: &'a Value, value: &Value) -> Option<&'a Value> {
+        root.pointer(self.targets.get(value.get("$ref")?.as_str()?)?)
+    }
+
+    pub(super) fn validator(&self, root: &Value, value: &Value) -> Option<&Validator> {
+        let place = self.places.get(&address(value))?;
+        let compile = || {
+            let prepare = || Registry::new().draft(self.draft).add(BASE, root.clone()).ok()?.prepare().ok();
+            let registry = self.registry.get_or_init(prepare).as_ref()?;
+            let entry = json!({ "$ref": format!("{BASE}#{}", percent_encode(&place.pointer)) });
+            super::options(self.draft).with_registry(registry).build(&entry).ok()
+        };
+        place.validator.get_or_init(compile).as_ref()
+    }
+
+    pub(super) fn matches(&self, pattern: &str, name: &str) -> bool {
+        let compile = || super::options(self.draft).build(&json!({ "pattern": pattern })).ok();
+        let validator = self.patterns.get(pattern).and_then(|cell| cell.get_or_init(compile).as_ref());
+        validator.is_some_and(|validator| validator.is_valid(&name.into()))
+    }
+}
+
+fn percent_encode(pointer: &str) -> String {
+    let mut encoded = String::new();
+    for byte in pointer.bytes() {
+        if byte.is_ascii_alphanumeric() || b"/~$_-.".contains(&byte) {
+            encoded.push(char::from(byte));
+        } else {
+            let _ = write!(encoded, "%{byte:02X}");
+        }
+    }
+    encoded
+}
+
+fn percent_decode(fragment: &str) -> Option<String> {
+    let mut pieces = fragment.split('%');
+    let mut bytes = pieces.next()?.as_bytes().to_vec();
+    for piece in pieces {
+        let (code, rest) = piece.split_at_checked(2)?;
+        bytes.push(u8::from_str_radix(code, 16).ok()?);
+        bytes.extend(rest.bytes());
+    }
+    String::from_utf8(bytes).ok()
+}

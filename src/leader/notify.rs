@@ -1,0 +1,111 @@
+//! Telling a person that a run waits for them. It happens at least once for each wait.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::io::AsyncWriteExt;
+
+use super::Leader;
+use crate::bus::{Raw, persist};
+use crate::error::{Error, Result};
+use crate::manifest::command::UserCommand;
+use crate::manifest::{Project, env};
+use crate::process::Tethered;
+use crate::protocol::{Cause, Refusal, Timestamp};
+use crate::run::Waiting;
+
+const TRIES: u32 = 3;
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(super) struct Notifier {
+    command: Option<UserCommand>,
+    webhook: Option<(reqwest::Client, reqwest::Url)>,
+}
+
+impl Notifier {
+    pub fn new(project: &Project) -> Result<Self> {
+        let notify = &project.system.notify;
+        let command =
+            (!notify.command.is_empty()).then(|| UserCommand::new(project, &notify.command, &Default::default()));
+        // An empty URL turns the webhook off, so that `${HOOK:-}` works where there is none.
+        let url = notify.webhook.as_deref().map(env::expand).transpose()?.filter(|url| !url.is_empty());
+        let webhook = url.map(|url| {
+            let url = reqwest::Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+            let url = url.ok_or_else(|| {
+                Error::usage("`notify.webhook` is not a URL").help("start it with https:// or http://")
+            })?;
+            let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build();
+            Ok((client.map_err(|error| Error::system(format!("cannot set up HTTP: {error}")))?, url))
+        });
+        Ok(Self { command: command.transpose()?, webhook: webhook.transpose()? })
+    }
+
+    async fn run_command(&self, notice: &str) -> Result<(), String> {
+        let Some(command) = &self.command else { return Ok(()) };
+        let failed = |error: std::io::Error| format!("cannot run `{}`: {error}", command.program());
+        let mut process =
+            Tethered::spawn(command.build().stdin(Stdio::piped()).stdout(Stdio::null())).map_err(failed)?;
+        if let Some(mut stdin) = process.child.stdin.take() {
+            let _ = stdin.write_all(notice.as_bytes()).await;
+        }
+        let status = process.child.wait().await.map_err(failed)?;
+        if status.success() { Ok(()) } else { Err(format!("`{}` ended with {status}", command.program())) }
+    }
+
+    async fn call_webhook(&self, notice: &str) -> Result<(), String> {
+        let Some((client, url)) = &self.webhook else { return Ok(()) };
+        let sent =
+            client.post(url.clone()).header("content-type", "application/json").body(notice.to_owned()).send().await;
+        // The URL of a webhook is often its only secret.
+        match sent.map_err(|error| format!("the webhook failed: {}", error.without_url()))?.status() {
+            status if status.is_success() => Ok(()),
+            status => Err(format!("the webhook answered {status}")),
+        }
+    }
+}
+
+impl Leader {
+    pub(super) async fn notify(&self, root: &str, waiting: Option<Waiting>) {
+        let _ = persist("write the index", || self.bus.mark_attention(root, true)).await;
+        let Some(waiting) = waiting.filter(|_| self.project.system.notify.is_set()) else { return };
+        let mut notice = json!(waiting);
+        notice["system"] = json!(self.project.system.name);
+        notice["root_run_id"] = json!(root);
+        notice["text"] = json!(format!(
+            "An {} waits in run {root}. See it with: muster escalations show {}",
+            waiting.kind, waiting.id
+        ));
+        let notice = format!("{notice}\n");
+        let sent =
+            tokio::join!(insist(|| self.notifier.run_command(&notice)), insist(|| self.notifier.call_webhook(&notice)));
+        for why in [sent.0, sent.1].into_iter().filter_map(Result::err) {
+            let raw = Raw {
+                subject: format!("notify {}", waiting.id),
+                sequence: 0,
+                payload: why.clone().into(),
+                time: Timestamp::now(),
+            };
+            self.bus
+                .dead_letter(
+                    &raw,
+                    &Refusal::new(Cause::Undelivered, format!("nobody was told of {}: {why}", waiting.id)),
+                )
+                .await;
+        }
+    }
+}
+
+async fn insist<F: Future<Output = Result<(), String>>>(send: impl Fn() -> F) -> Result<(), String> {
+    let mut sent = Ok(());
+    for earlier in 0..TRIES {
+        tokio::time::sleep(Duration::from_millis(250) * earlier).await;
+        sent = tokio::time::timeout(PATIENCE, send())
+            .await
+            .unwrap_or_else(|_| Err(format!("no answer within {PATIENCE:?}")));
+        if sent.is_ok() {
+            break;
+        }
+    }
+    sent
+}

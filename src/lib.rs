@@ -1,0 +1,74 @@
+//! Muster runs teams of agents as separate processes over NATS JetStream. Any process may be killed or redeployed at
+//! any time, and no accepted work is lost.
+//!
+//! This library is for two things: writing an agent, starting from [`agent()`], and starting runs from a program,
+//! starting from [`Client`].
+//!
+//! ```no_run
+//! use muster::{Failure, Reply, Task};
+//!
+//! #[derive(serde::Deserialize, schemars::JsonSchema)]
+//! struct Article {
+//!     body: String,
+//! }
+//!
+//! #[derive(serde::Serialize, schemars::JsonSchema)]
+//! struct Summary {
+//!     text: String,
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), muster::Error> {
+//!     muster::agent("summarizer").serve(summarize).await
+//! }
+//!
+//! async fn summarize(task: Task<Article>) -> Result<Reply<Summary>, Failure> {
+//!     task.progress(0.5, "reading");
+//!     let first = task.input.body.lines().next().ok_or(Failure::permanent("the article is empty"))?;
+//!     Ok(Reply::new(Summary { text: first.to_owned() }).confidence(0.9))
+//! }
+//! ```
+
+// Parts of the lower modules serve only the commands.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+
+// A module uses only those that are listed after it.
+#[cfg(feature = "cli")]
+mod cli;
+
+#[cfg(feature = "cli")]
+mod local;
+
+mod client;
+mod leader;
+
+mod agent;
+
+mod replica;
+
+mod bus;
+
+mod manifest;
+
+mod run;
+
+mod spec;
+
+mod contract;
+
+mod telemetry;
+
+mod protocol;
+
+mod error;
+mod process;
+mod text;
+
+pub use agent::{Agent, Context, Failure, Reply, Revision, Task, Upstream, agent, testing};
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use cli::programs;
+pub use client::{Answer, Client, Request, Update, Watch};
+pub use error::{Error, ErrorKind};
+pub use run::{Decision, Report, RunError, RunStatus, StepReport, StepResult, Waiting};
+pub use text::decode_text;

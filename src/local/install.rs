@@ -1,0 +1,158 @@
+//! Finding a usable nats-server, and getting one where there is none.
+
+use std::path::{self, Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+use std::{env, fs};
+
+use tokio::process::Command;
+
+use super::find::{executable, in_path};
+use super::log::tell;
+use super::{apt, state_dir};
+use crate::Error;
+
+pub(super) const OVERRIDE: &str = "NATS_SERVER_BIN";
+const NAME: &str = "nats-server";
+const OLDEST: [u32; 3] = [2, 9, 10];
+/// Where packages put it, and `PATH` often does not look.
+const FOLDERS: [&str; 5] =
+    ["/usr/sbin", "/usr/local/sbin", "/usr/local/bin", "/opt/homebrew/bin", "/home/linuxbrew/.linuxbrew/bin"];
+
+/// The nats-server to run: `NATS_SERVER_BIN`, else an installed one, else one unpacked into the user's cache.
+pub(crate) async fn nats_server() -> Result<PathBuf, Error> {
+    if let Some(chosen) = env::var_os(OVERRIDE).filter(|value| !value.is_empty()) {
+        return chosen_server(Path::new(&chosen)).await.map_err(|cause| {
+            Error::usage(format!("{OVERRIDE} is wrong: {cause}"))
+                .help("set it to the path of nats-server 2.9.10 or later, or unset it")
+        });
+    }
+    let mut refused = None;
+    for path in in_path(NAME).chain(FOLDERS.iter().filter_map(|folder| executable(&Path::new(folder).join(NAME)))) {
+        match check(&path).await {
+            Ok(()) => return Ok(path),
+            Err(cause) => refused = refused.or(Some(cause)),
+        }
+    }
+    let lack = refused.unwrap_or_else(|| format!("{NAME} is not installed"));
+    cached(&lack).await.map_err(|cause| {
+        let release = fs::read_to_string("/etc/os-release").unwrap_or_default();
+        let install = match install_command(env::consts::OS, &release) {
+            Some(command) => format!("run `{command}`"),
+            None => format!("put a release of {NAME} in PATH"),
+        };
+        Error::system(format!("{lack}, and the system's package cannot be unpacked: {cause}"))
+            .help(format!("{install}, or set {OVERRIDE} to the path of version 2.9.10 or later"))
+    })
+}
+
+async fn chosen_server(chosen: &Path) -> Result<PathBuf, String> {
+    let by_name = chosen.to_str().filter(|name| !name.contains('/')).and_then(|name| in_path(name).next());
+    let path = by_name
+        .or_else(|| executable(chosen))
+        .ok_or_else(|| format!("{} is not an executable file", chosen.display()))?;
+    check(&path).await.map(|()| path)
+}
+
+async fn cached(lack: &str) -> Result<PathBuf, String> {
+    let cache = cache_folder().ok_or("there is no home folder; set XDG_CACHE_HOME")?;
+    let server = cache.join(NAME);
+    if check(&server).await.is_ok() {
+        return Ok(server);
+    }
+    if in_path("apt-get").next().is_none() {
+        return Err("that needs apt".into());
+    }
+    let unwritable = |error| format!("cannot write to {}: {error}; set XDG_CACHE_HOME", cache.display());
+    fs::create_dir_all(&cache).map_err(unwritable)?;
+    tell(&format!("{lack}; unpacking the system's package into {}", cache.display()));
+    let _turn = state_dir::wait_for_lock(&cache.join("unpack.lock")).await.map_err(unwritable)?;
+    if check(&server).await.is_ok() {
+        return Ok(server);
+    }
+    // The name is fixed, so that what an interrupted attempt left behind goes with the next one.
+    let work = cache.join("unpack");
+    let _ = fs::remove_dir_all(&work);
+    let outcome = async {
+        let files = apt::unpack(NAME, &work).await?;
+        let unpacked = ["usr/sbin", "usr/bin"].iter().find_map(|folder| executable(&files.join(folder).join(NAME)));
+        let unpacked = unpacked.ok_or("the package does not hold the program")?;
+        check(&unpacked).await?;
+        fs::rename(unpacked, &server).map_err(unwritable)
+    }
+    .await;
+    let _ = fs::remove_dir_all(&work);
+    outcome.map(|()| server)
+}
+
+fn cache_folder() -> Option<PathBuf> {
+    let chosen = env::var_os("XDG_CACHE_HOME").filter(|value| !value.is_empty()).map(PathBuf::from);
+    let base = chosen.or_else(|| Some(env::home_dir()?.join(".cache")))?;
+    path::absolute(base.join("muster")).ok()
+}
+
+/// Says why the program will not do, if it will not.
+async fn check(path: &Path) -> Result<(), String> {
+    let shown = path.display();
+    let asking = Command::new(path).arg("--version").stdin(Stdio::null()).kill_on_drop(true).output();
+    let output = tokio::time::timeout(Duration::from_secs(10), asking)
+        .await
+        .map_err(|_| format!("{shown} does not answer `--version`"))?
+        .map_err(|error| format!("{shown} does not run: {error}"))?;
+    match version(&String::from_utf8_lossy(&output.stdout)) {
+        Some(found) if found >= OLDEST => Ok(()),
+        Some([major, minor, patch]) => Err(format!("{shown} is version {major}.{minor}.{patch}, which is too old")),
+        None => Err(format!("{shown} is not {NAME}")),
+    }
+}
+
+/// Reads `nats-server: v2.11.0-RC.1`.
+fn version(output: &str) -> Option<[u32; 3]> {
+    let mut numbers = output.split_once("nats-server: v")?.1.split(|c: char| !c.is_ascii_digit());
+    let mut next = || numbers.next()?.parse().ok();
+    Some([next()?, next()?, next()?])
+}
+
+fn install_command(os: &str, os_release: &str) -> Option<&'static str> {
+    if os == "macos" {
+        return Some("brew install nats-server");
+    }
+    os_release
+        .lines()
+        .filter_map(|line| line.strip_prefix("ID=").or_else(|| line.strip_prefix("ID_LIKE=")))
+        .flat_map(|names| names.split(['"', '\'', ' ']))
+        .find_map(|name| match name {
+            "debian" | "ubuntu" => Some("sudo apt-get install nats-server"),
+            "fedora" => Some("sudo dnf install nats-server"),
+            "alpine" => Some("sudo apk add nats-server"),
+            "arch" => Some("sudo pacman -S nats-server"),
+            _ => None,
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_compare_as_numbers() {
+        assert_eq!(version("nats-server: v2.9.10\n"), Some(OLDEST));
+        assert!(version("nats-server: v2.9.9\n").unwrap() < OLDEST);
+        assert!(version("nats-server: v2.11.0-RC.1\n").unwrap() > OLDEST);
+        assert_eq!(version("GNU bash, version 5.2.15"), None);
+    }
+
+    #[test]
+    fn a_derived_distribution_gets_the_command_of_its_parent() {
+        let mint = "NAME=\"Linux Mint\"\nID=linuxmint\nID_LIKE=\"ubuntu debian\"\n";
+        assert_eq!(install_command("linux", mint), Some("sudo apt-get install nats-server"));
+        assert_eq!(install_command("macos", ""), Some("brew install nats-server"));
+        assert_eq!(install_command("linux", "ID=nixos\n"), None);
+    }
+
+    #[tokio::test]
+    async fn a_wrong_choice_is_refused_with_the_cause() {
+        assert!(chosen_server(Path::new("/no/such/file")).await.unwrap_err().contains("not an executable"));
+        assert!(chosen_server(Path::new("true")).await.unwrap_err().contains("is not nats-server"));
+    }
+}

@@ -1,0 +1,139 @@
+//! The files in a project's `.muster/`.
+
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{self, Path, PathBuf};
+use std::time::Duration;
+
+use tempfile::TempDir;
+use tokio::net::{UnixListener, UnixStream};
+
+use crate::Error;
+
+/// How often to look again at a lock or socket, neither of which announces a change.
+pub(super) const POLL: Duration = Duration::from_millis(3);
+
+const SOCKET: &str = "supervisor.sock";
+/// macOS allows 104 bytes and Linux 108.
+const LONGEST_SOCKET_PATH: usize = 100;
+
+#[derive(Clone, Debug)]
+pub(super) struct StateDir {
+    pub root: PathBuf,
+    pub path: PathBuf,
+}
+
+impl StateDir {
+    /// Touches nothing on disk.
+    pub(super) fn of(root: &Path) -> Result<Self, Error> {
+        // The parent of a bare file name is the empty path, which `absolute` refuses.
+        let root = path::absolute(Path::new(".").join(root)).map_err(|error| {
+            Error::system(format!("cannot read the current folder: {error}")).help("change to a folder that exists")
+        })?;
+        Ok(Self { path: root.join(".muster"), root })
+    }
+
+    pub(super) fn create(root: &Path) -> Result<Self, Error> {
+        let state = Self::of(root)?;
+        fs::create_dir_all(&state.path).map_err(|error| state.unusable(error))?;
+        let ignore = state.path.join(".gitignore");
+        if !ignore.exists() {
+            fs::write(ignore, "*\n").map_err(|error| state.unusable(error))?;
+        }
+        Ok(state)
+    }
+
+    pub(super) fn unusable(&self, error: io::Error) -> Error {
+        Error::system(format!("cannot use {}: {error}", self.path.display()))
+            .help("keep the project in a writable folder on a local disk, or set NATS_URL to use another broker")
+    }
+
+    /// The lock that makes its holder the project's supervisor, if it is free.
+    pub(super) fn try_lock(&self) -> Result<Option<File>, Error> {
+        try_lock(&self.path.join("supervisor.lock")).map_err(|error| self.unusable(error))
+    }
+
+    /// The lock that a client holds while it starts a supervisor, so that clients do not start one each.
+    pub(super) fn try_start_lock(&self) -> Result<Option<File>, Error> {
+        try_lock(&self.path.join("start.lock")).map_err(|error| self.unusable(error))
+    }
+
+    pub(super) fn log_path(&self) -> PathBuf {
+        self.path.join("local.log")
+    }
+
+    pub(super) fn open_log(&self) -> Result<File, Error> {
+        File::options().create(true).append(true).open(self.log_path()).map_err(|error| self.unusable(error))
+    }
+
+    pub(super) fn last_port(&self) -> Option<u16> {
+        fs::read_to_string(self.path.join("broker.port")).ok()?.trim().parse().ok().filter(|port| *port != 0)
+    }
+
+    pub(super) fn publish_broker(&self, url: &str, port: u16) -> io::Result<()> {
+        fs::write(self.path.join("broker.port"), format!("{port}\n"))?;
+        // Renamed into place, so that a reader never sees half of it.
+        let draft = self.path.join("broker.url.new");
+        fs::write(&draft, format!("{url}\n"))?;
+        fs::rename(draft, self.path.join("broker.url"))
+    }
+
+    pub(super) fn withdraw_broker(&self) {
+        let _ = fs::remove_file(self.path.join("broker.url"));
+    }
+
+    /// Only for the holder of the lock, since it replaces the socket that a killed supervisor left.
+    pub(super) fn listen(&self) -> io::Result<UnixListener> {
+        self.remove_socket();
+        let (path, _link) = self.socket_address()?;
+        let listener = UnixListener::bind(&path)?;
+        fs::set_permissions(path, Permissions::from_mode(0o600))?;
+        Ok(listener)
+    }
+
+    pub(super) async fn connect(&self) -> io::Result<UnixStream> {
+        fs::symlink_metadata(self.path.join(SOCKET))?;
+        let (path, _link) = self.socket_address()?;
+        UnixStream::connect(path).await
+    }
+
+    pub(super) fn remove_socket(&self) {
+        let _ = fs::remove_file(self.path.join(SOCKET));
+    }
+
+    /// A deep project is reached through a short link, which is needed only for the moment of binding or connecting.
+    fn socket_address(&self) -> io::Result<(PathBuf, Option<TempDir>)> {
+        let direct = self.path.join(SOCKET);
+        if direct.as_os_str().len() <= LONGEST_SOCKET_PATH {
+            return Ok((direct, None));
+        }
+        let folder = match tempfile::tempdir() {
+            Ok(folder) if folder.path().join("m").join(SOCKET).as_os_str().len() <= LONGEST_SOCKET_PATH => folder,
+            _ => tempfile::tempdir_in("/tmp")?,
+        };
+        let link = folder.path().join("m");
+        symlink(&self.path, &link)?;
+        Ok((link.join(SOCKET), Some(folder)))
+    }
+}
+
+/// Polls, because a blocked thread could not be cancelled by Ctrl-C.
+pub(super) async fn wait_for_lock(path: &Path) -> io::Result<File> {
+    loop {
+        match try_lock(path)? {
+            Some(lock) => return Ok(lock),
+            None => tokio::time::sleep(POLL * 10).await,
+        }
+    }
+}
+
+/// Lock files are never removed: two processes could then each lock a different file of the same name.
+fn try_lock(path: &Path) -> io::Result<Option<File>> {
+    let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}

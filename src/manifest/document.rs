@@ -1,0 +1,96 @@
+//! A TOML file that can say on which line something is wrong.
+
+use std::ops::Range;
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::{env, read_text, shown};
+use crate::error::{Error, Excerpt, Result};
+use crate::spec::Problem;
+use crate::text::suggest;
+
+pub(super) struct Document {
+    file: String,
+    text: String,
+}
+
+impl Document {
+    pub fn new(file: &str, text: String) -> Self {
+        Self { file: file.to_owned(), text }
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        Ok(Self::new(&shown(path), read_text(path)?))
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        let mut table = DeTable::parse(&self.text).map_err(|error| self.explain(&error))?;
+        for (key, value) in table.get_mut().iter_mut() {
+            self.prepare(&mut vec![key.get_ref().to_string()], value)?;
+        }
+        T::deserialize(toml::de::Deserializer::from(table)).map_err(|error| self.explain(&error))
+    }
+
+    /// Turns dates into text, which JSON can carry, and expands `${VAR}` in the settings that every process uses.
+    fn prepare(&self, path: &mut Vec<String>, value: &mut Spanned<DeValue<'_>>) -> Result<()> {
+        let span = value.span();
+        let keys: Vec<&str> = path.iter().map(String::as_str).collect();
+        let shared = matches!(keys[..], ["name"] | ["limits", _] | ["agents", _, "timeout"] | [_, _, "deadline"]);
+        match value.get_mut() {
+            DeValue::String(text) if shared => *text = env::expand(text).map_err(|error| self.at(error, span))?.into(),
+            DeValue::Datetime(date) => *value.get_mut() = DeValue::String(date.to_string().into()),
+            DeValue::Array(items) => items.iter_mut().try_for_each(|item| self.prepare(path, item))?,
+            DeValue::Table(fields) => {
+                for (key, field) in fields.iter_mut() {
+                    path.push(key.get_ref().to_string());
+                    self.prepare(path, field)?;
+                    path.pop();
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn explain(&self, error: &toml::de::Error) -> Error {
+        let message = error.message().trim();
+        // Serde words it so: unknown field `wrong`, expected one of `a`, `b`.
+        let names: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
+        let explained = match names[..] {
+            [wrong, ref valid @ ..] if message.starts_with("unknown field") => {
+                Error::usage(format!("unknown key `{wrong}`")).help(suggest(wrong, valid))
+            }
+            [wrong, ref valid @ ..] if message.starts_with("unknown variant") => {
+                Error::usage(format!("unknown value `{wrong}`")).help(suggest(wrong, valid))
+            }
+            [key] if message.starts_with("missing field") => Error::usage(format!("`{key}` is missing")).help("add it"),
+            _ => Error::usage(message.replace("nonzero u32", "whole number from 1").replace("u32", "a whole number")),
+        };
+        self.at(explained, error.span().unwrap_or_default())
+    }
+
+    /// Points at the last key of the problem's path that the file has.
+    pub fn locate(&self, problem: Problem) -> Error {
+        let mut span = 0..0;
+        if let Ok(table) = DeTable::parse(&self.text) {
+            let root = DeValue::Table(table.into_inner());
+            let mut value = &root;
+            for key in &problem.path {
+                let child = match value {
+                    DeValue::Array(items) => key.parse().ok().and_then(|index: usize| items.get(index)),
+                    other => other.get(key.as_str()),
+                };
+                let Some(child) = child else { break };
+                (span, value) = (child.span(), child.get_ref());
+            }
+        }
+        self.at(problem.error, span)
+    }
+
+    fn at(&self, error: Error, span: Range<usize>) -> Error {
+        error.at(Excerpt { file: self.file.clone(), text: self.text.clone(), span })
+    }
+}

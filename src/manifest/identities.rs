@@ -1,0 +1,139 @@
+//! Key files: the public keys in `identities.toml`, and each identity's private key.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::document::Document;
+use super::{Project, env, read_text, shown};
+use crate::error::{Error, Result};
+use crate::protocol::{Keyring, Signer, Timestamp};
+
+const FORMAT: u32 = 1;
+const HEADER: &str =
+    "# Public keys, written by `muster keys init`. Commit this file, and deploy it with every process.\n";
+
+#[derive(Serialize, Deserialize)]
+struct Identities {
+    format: u32,
+    #[serde(default)]
+    identities: BTreeMap<String, Identity>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Identity {
+    keys: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    retired: Vec<Retired>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Retired {
+    key: String,
+    at: Timestamp,
+}
+
+/// What a process needs to speak as one identity and to check everyone else.
+pub(crate) struct Credentials {
+    pub signer: Signer,
+    pub keyring: Keyring,
+}
+
+impl Project {
+    pub fn key_file(&self, name: &str) -> PathBuf {
+        self.root.join(".muster/keys").join(format!("{name}.key"))
+    }
+
+    pub fn identities_file(&self) -> PathBuf {
+        self.root.join("identities.toml")
+    }
+
+    /// Loads the private key at `MUSTER_KEY_FILE`, else the project's own key for `name`.
+    pub fn credentials(&self, name: &str) -> Result<Credentials> {
+        let file = env::var("MUSTER_KEY_FILE").map_or_else(|| self.key_file(name), PathBuf::from);
+        let signer = read_signer(name, &file)?;
+        let mut keyring = Keyring::default();
+        for (owner, identity) in read_identities(&self.identities_file())?.identities {
+            let retired = identity.retired.iter().map(|retired| (&retired.key, Some(retired.at)));
+            for (key, at) in identity.keys.iter().map(|key| (key, None)).chain(retired) {
+                keyring.trust(&owner, key, at).map_err(|cause| Error::usage(format!("identities.toml: {cause}")))?;
+            }
+        }
+        if !keyring.accepts(&signer) {
+            return Err(Error::usage(format!("identities.toml does not list {} as a key of `{name}`", shown(&file)))
+                .help("give this process its own key through MUSTER_KEY_FILE, or run `muster keys init`"));
+        }
+        Ok(Credentials { signer, keyring })
+    }
+
+    /// Makes the missing private keys, and adds their public halves to `identities.toml`. No key is ever removed
+    /// or replaced. Returns the names that got a key.
+    pub fn init_keys(&self) -> Result<Vec<String>> {
+        let folder = self.root.join(".muster");
+        let refused = |error: io::Error| {
+            Error::system(format!("cannot write keys in {}: {error}", shown(&self.root)))
+                .help("make the folder writable")
+        };
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder.join("keys")).map_err(refused)?;
+        let lock = File::create(folder.join("keys.lock")).map_err(refused)?;
+        lock.lock().map_err(refused)?;
+        if !folder.join(".gitignore").exists() {
+            fs::write(folder.join(".gitignore"), "*\n").map_err(refused)?;
+        }
+
+        let mut public = read_identities(&self.identities_file())?;
+        let mut added = Vec::new();
+        for name in self.system.identities() {
+            let file = self.key_file(name);
+            if !file.exists() {
+                replace(&file, &format!("{}\n", Signer::new_seed()), 0o600).map_err(refused)?;
+            }
+            let key = read_signer(name, &file)?.public_key().to_owned();
+            let identity = public.identities.entry(name.to_owned()).or_default();
+            if !identity.keys.contains(&key) && identity.retired.iter().all(|retired| retired.key != key) {
+                identity.keys.push(key);
+                added.push(name.to_owned());
+            }
+        }
+        if !added.is_empty() {
+            let text = toml::to_string(&public).map_err(|error| Error::system(error.to_string()))?;
+            replace(&self.identities_file(), &format!("{HEADER}{text}"), 0o644).map_err(refused)?;
+        }
+        Ok(added)
+    }
+}
+
+fn read_identities(file: &Path) -> Result<Identities> {
+    if !file.exists() {
+        return Ok(Identities { format: FORMAT, identities: BTreeMap::new() });
+    }
+    let identities: Identities = Document::read(file)?.parse()?;
+    if identities.format > FORMAT {
+        let cause = format!("{} has format {}, and this release reads {FORMAT}", shown(file), identities.format);
+        return Err(Error::usage(cause).help("upgrade Muster"));
+    }
+    Ok(identities)
+}
+
+fn read_signer(name: &str, file: &Path) -> Result<Signer> {
+    let remedy = "run `muster keys init`; a deployed process gets its key through MUSTER_KEY_FILE";
+    let seed = read_text(file)
+        .map_err(|error| Error::usage(format!("no key for `{name}`: {}", error.message())).help(remedy))?;
+    Signer::from_seed(name, seed.trim())
+        .ok_or_else(|| Error::usage(format!("{} does not hold an nkey seed", shown(file))).help(remedy))
+}
+
+/// Writes a file so that a reader, or a crash, finds either all of it or none.
+pub(crate) fn replace(file: &Path, text: &str, mode: u32) -> io::Result<()> {
+    let draft = file.with_extension(format!("{}.tmp", std::process::id()));
+    let mut out = File::options().write(true).create(true).truncate(true).mode(mode).open(&draft)?;
+    out.write_all(text.as_bytes())?;
+    out.sync_all()?;
+    fs::rename(draft, file)
+}

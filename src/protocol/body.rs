@@ -1,0 +1,144 @@
+//! The bodies of every method but RESULT. A new field is optional and has a default.
+
+use serde::{Deserialize, Serialize};
+
+use super::{ContractId, Payload};
+
+/// TASK: do this, within this time.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TaskBody {
+    pub input: Payload,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub contract: Option<ContractId>,
+    /// Who made the input: an agent, or the workflow whose template shaped it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub producer: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout_ms: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context: Option<TaskContext>,
+    /// To the leader: the agent, workflow or team to run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+    /// From the leader to itself: the definitions that the root run pinned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan: Option<Payload>,
+    /// From the leader to itself: how many runs enclose the new one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub depth: Option<u32>,
+    /// To the leader: the run whose finished work the new one reuses.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry: Option<Retry>,
+}
+
+/// A read-only view of the run that a task belongs to.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct TaskContext {
+    pub request: Payload,
+    /// By step id: the status, confidence and sources of the steps that this one needs.
+    pub steps: Payload,
+    /// In a revise loop: the round, the feedback and this step's previous output.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Payload>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Retry {
+    pub run_id: String,
+    /// This step and all that follow from it run again, though they finished.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+}
+
+/// ACK: this replica checked the task and has started.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Ack {
+    pub replica: String,
+}
+
+/// PROGRESS: a note, a fraction, or a piece of output.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Progress {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fraction: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chunk: Option<String>,
+    /// Set by the leader when it passes the frame on to clients.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
+}
+
+/// HEARTBEAT: alive, with these tasks and these contract versions.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Heartbeat {
+    pub replica: String,
+    pub state: ReplicaState,
+    pub slots: u32,
+    pub running: u32,
+    /// The attempts in hand, each as `<task_id>.<attempt>`.
+    pub held: Vec<String>,
+    pub accepts: Vec<Offer>,
+    pub produces: Option<Offer>,
+    pub host: String,
+    pub pid: u32,
+    pub version: String,
+}
+
+/// A contract version as one replica knows it. The digest shows up a file that was edited in place.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Offer {
+    pub contract: ContractId,
+    #[serde(default)]
+    pub digest: String,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ReplicaState {
+    #[default]
+    Serving,
+    Draining,
+    Stopped,
+}
+
+/// CANCEL: stop.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Cancel {
+    pub reason: String,
+    /// The attempt ran out of time, and may be made again.
+    pub timed_out: bool,
+}
+
+/// ANSWER: a person settles one approval or escalation.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Answer {
+    /// The number of the approval or escalation within its run.
+    pub wait: u32,
+    pub ruling: Ruling,
+    /// The person, as the client names them.
+    #[serde(default)]
+    pub by: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// With `supply`: the corrected payload.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub payload: Option<Payload>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Ruling {
+    Approve,
+    Reject,
+    Retry,
+    Supply,
+    Fail,
+}

@@ -1,0 +1,233 @@
+//! The envelope that every method shares.
+
+use semver::Version;
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::{
+    Ack, Answer, Cancel, Cause, Heartbeat, LEADER, OPERATOR, Outcome, Payload, Progress, Refusal, TaskBody, Timestamp,
+    codec,
+};
+
+/// The version of the protocol that this build speaks.
+pub(crate) const SCHEMA_VERSION: Version = Version::new(1, 0, 0);
+
+/// A new UUIDv7. Those of one process sort in the order in which they were made.
+pub(crate) fn new_id() -> String {
+    uuid::Uuid::now_v7().to_string()
+}
+
+/// One attempt at one task of one run.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Address {
+    /// The outermost run. Everything stored is keyed by it, and expires with it.
+    pub root: String,
+    pub run: String,
+    pub task: String,
+    pub attempt: u32,
+    pub session: Option<String>,
+}
+
+impl Address {
+    /// The address of a run as a whole, as in a submit or a cancel.
+    pub fn of_run(root: &str, run: &str) -> Self {
+        Self { root: root.to_owned(), run: run.to_owned(), task: run.to_owned(), attempt: 1, session: None }
+    }
+
+    /// How heartbeats name the attempt.
+    pub fn key(&self) -> String {
+        format!("{}.{}", self.task, self.attempt)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Body {
+    Task(Box<TaskBody>),
+    Ack(Ack),
+    Progress(Progress),
+    Result(Box<Outcome>),
+    Heartbeat(Box<Heartbeat>),
+    Cancel(Cancel),
+    Answer(Answer),
+}
+
+impl Body {
+    pub fn method(&self) -> &'static str {
+        match self {
+            Self::Task(_) => "TASK",
+            Self::Ack(_) => "ACK",
+            Self::Progress(_) => "PROGRESS",
+            Self::Result(_) => "RESULT",
+            Self::Heartbeat(_) => "HEARTBEAT",
+            Self::Cancel(_) => "CANCEL",
+            Self::Answer(_) => "ANSWER",
+        }
+    }
+
+    fn decode(method: &str, bytes: &[u8]) -> Result<Self, Refusal> {
+        #[derive(Deserialize)]
+        struct Only<T> {
+            body: T,
+        }
+        fn body<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, Refusal> {
+            codec::decode_checked::<Only<T>>(bytes).map(|only| only.body)
+        }
+        match method {
+            "TASK" => body(bytes).map(Self::Task),
+            "ACK" => body(bytes).map(Self::Ack),
+            "PROGRESS" => body(bytes).map(Self::Progress),
+            "RESULT" => body(bytes).map(Self::Result),
+            "HEARTBEAT" => body(bytes).map(Self::Heartbeat),
+            "CANCEL" => body(bytes).map(Self::Cancel),
+            "ANSWER" => body(bytes).map(Self::Answer),
+            other => Err(Refusal::new(Cause::UnknownMethod, format!("method `{other}` is unknown to this release"))),
+        }
+    }
+
+    pub fn payloads(&self) -> Vec<&Payload> {
+        match self {
+            Self::Task(task) => {
+                let context = task.context.iter().flat_map(|c| [&c.request, &c.steps].into_iter().chain(&c.revision));
+                [&task.input].into_iter().chain(&task.plan).chain(context).collect()
+            }
+            Self::Result(outcome) => vec![&outcome.output],
+            Self::Answer(answer) => answer.payload.iter().collect(),
+            Self::Ack(_) | Self::Progress(_) | Self::Heartbeat(_) | Self::Cancel(_) => Vec::new(),
+        }
+    }
+}
+
+impl Serialize for Body {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Task(body) => body.serialize(serializer),
+            Self::Ack(body) => body.serialize(serializer),
+            Self::Progress(body) => body.serialize(serializer),
+            Self::Result(body) => body.serialize(serializer),
+            Self::Heartbeat(body) => body.serialize(serializer),
+            Self::Cancel(body) => body.serialize(serializer),
+            Self::Answer(body) => body.serialize(serializer),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Frame {
+    pub message_id: String,
+    pub from: String,
+    pub to: String,
+    pub address: Address,
+    pub timestamp: Timestamp,
+    pub body: Body,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<S, B> {
+    message_id: S,
+    schema_version: Version,
+    method: S,
+    from: S,
+    to: S,
+    root_id: Option<S>,
+    run_id: Option<S>,
+    task_id: Option<S>,
+    attempt: Option<u32>,
+    session_id: Option<S>,
+    timestamp: Timestamp,
+    body: B,
+}
+
+impl Frame {
+    pub fn encode(&self) -> Vec<u8> {
+        let Address { root, run, task, attempt, session } = &self.address;
+        let [root_id, run_id, task_id] = [root, run, task].map(|id| Some(id.as_str()).filter(|id| !id.is_empty()));
+        codec::encode(&Envelope {
+            message_id: self.message_id.as_str(),
+            schema_version: SCHEMA_VERSION,
+            method: self.body.method(),
+            from: &self.from,
+            to: &self.to,
+            root_id,
+            run_id,
+            task_id,
+            attempt: Some(*attempt).filter(|attempt| *attempt > 0),
+            session_id: session.as_deref(),
+            timestamp: self.timestamp,
+            body: &self.body,
+        })
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, Refusal> {
+        // The version is read alone first: another major version may have another envelope.
+        #[derive(Deserialize)]
+        struct Versioned {
+            schema_version: Version,
+        }
+        let Versioned { schema_version } = codec::decode(bytes)?;
+        if schema_version.major != SCHEMA_VERSION.major {
+            let detail = format!("schema_version {schema_version} is not {}.x", SCHEMA_VERSION.major);
+            return Err(Refusal::new(Cause::UnknownVersion, detail));
+        }
+        let envelope: Envelope<String, serde::de::IgnoredAny> = codec::decode_checked(bytes)?;
+        let run = envelope.run_id.unwrap_or_default();
+        let frame = Self {
+            body: Body::decode(&envelope.method, bytes)?,
+            message_id: envelope.message_id,
+            from: envelope.from,
+            to: envelope.to,
+            address: Address {
+                root: envelope.root_id.unwrap_or_else(|| run.clone()),
+                run,
+                task: envelope.task_id.unwrap_or_default(),
+                attempt: envelope.attempt.unwrap_or_default(),
+                session: envelope.session_id,
+            },
+            timestamp: envelope.timestamp,
+        };
+        frame.check_values().map_err(|detail| Refusal::new(Cause::Malformed, detail))?;
+        Ok(frame)
+    }
+
+    fn check_values(&self) -> Result<(), String> {
+        let Address { root, run, task, session, .. } = &self.address;
+        let in_a_run = !matches!(self.body, Body::Heartbeat(_));
+        let required = [("root_id", root), ("run_id", run), ("task_id", task)].into_iter().filter(|_| in_a_run);
+        for (name, id) in
+            required.chain([("message_id", &self.message_id)]).chain(session.iter().map(|s| ("session_id", s)))
+        {
+            if !(1..=Self::MAX_ID).contains(&id.len()) {
+                return Err(format!("{name} must have 1 to {} bytes, and has {}", Self::MAX_ID, id.len()));
+            }
+        }
+        match &self.body {
+            Body::Result(outcome) if !(0.0..=1.0).contains(&outcome.confidence) => {
+                Err(format!("confidence {} is not between 0 and 1", outcome.confidence))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The longest id, in bytes. Ids become tokens of NATS subjects, whose length is limited.
+    pub const MAX_ID: usize = 128;
+
+    /// Checks that the sender is the one who signed, and may say this to this recipient.
+    pub fn check_authority(&self, signer: &str) -> Result<(), Refusal> {
+        if self.from != signer {
+            return Err(Refusal::new(
+                Cause::Forged,
+                format!("signed by `{signer}` but claims to be from `{}`", self.from),
+            ));
+        }
+        let (from, to) = (self.from.as_str(), self.to.as_str());
+        let allowed = match &self.body {
+            Body::Task(_) | Body::Cancel(_) => from == LEADER || (from == OPERATOR && to == LEADER),
+            Body::Answer(_) => from == OPERATOR && to == LEADER,
+            Body::Ack(_) | Body::Result(_) => from != OPERATOR && to == LEADER,
+            Body::Progress(_) => from == LEADER || (from != OPERATOR && to == LEADER),
+            Body::Heartbeat(_) => from != OPERATOR,
+        };
+        if allowed {
+            return Ok(());
+        }
+        Err(Refusal::new(Cause::NotAllowed, format!("`{from}` may not send {} to `{to}`", self.body.method())))
+    }
+}

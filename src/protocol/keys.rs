@@ -1,0 +1,75 @@
+//! Ed25519 keys, written as NATS nkeys.
+
+use std::collections::HashMap;
+
+use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, ParsedPublicKey};
+
+use super::Timestamp;
+
+/// One identity's private key.
+pub(crate) struct Signer {
+    name: String,
+    public: String,
+    pair: Ed25519KeyPair,
+}
+
+impl Signer {
+    /// A new private key, as an nkey seed.
+    pub fn new_seed() -> String {
+        nkeys::KeyPair::new_user().seed().expect("a new pair has its seed")
+    }
+
+    /// `None` if the text is not an nkey seed. The reason is withheld, since it could quote the secret.
+    pub fn from_seed(name: &str, seed: &str) -> Option<Self> {
+        let (_, raw) = nkeys::decode_seed(seed).ok()?;
+        let public = nkeys::KeyPair::from_seed(seed).ok()?.public_key();
+        Some(Self { name: name.to_owned(), public, pair: Ed25519KeyPair::from_seed_unchecked(&raw).ok()? })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn public_key(&self) -> &str {
+        &self.public
+    }
+
+    pub(super) fn sign(&self, message: &[u8]) -> Vec<u8> {
+        self.pair.sign(message).as_ref().to_vec()
+    }
+}
+
+/// The public keys that a process was deployed with.
+#[derive(Default)]
+pub(crate) struct Keyring {
+    keys: HashMap<String, TrustedKey>,
+}
+
+pub(super) struct TrustedKey {
+    pub name: String,
+    /// A retired key is good for what was stored before this time.
+    pub retired: Option<Timestamp>,
+    pub verifier: ParsedPublicKey,
+}
+
+impl Keyring {
+    pub fn trust(&mut self, name: &str, key: &str, retired: Option<Timestamp>) -> Result<(), String> {
+        let verifier = nkeys::from_public_key(key)
+            .ok()
+            .and_then(|(_, raw)| ParsedPublicKey::new(&ED25519, raw).ok())
+            .ok_or_else(|| format!("a key of `{name}` is not a public nkey"))?;
+        match self.keys.insert(key.to_owned(), TrustedKey { name: name.to_owned(), retired, verifier }) {
+            Some(other) => Err(format!("key {key} is listed twice, for `{}` and for `{name}`", other.name)),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether others who hold this keyring will believe what `signer` signs from now on.
+    pub fn accepts(&self, signer: &Signer) -> bool {
+        self.get(signer.public_key()).is_some_and(|key| key.name == signer.name && key.retired.is_none())
+    }
+
+    pub(super) fn get(&self, key: &str) -> Option<&TrustedKey> {
+        self.keys.get(key)
+    }
+}

@@ -1,0 +1,27 @@
+//! Frames, ids, the codec and signatures, as `docs/protocol.md` specifies them. No I/O.
+
+mod body;
+pub(crate) mod codec;
+mod frame;
+mod keys;
+mod outcome;
+mod payload;
+mod seal;
+#[cfg(test)]
+mod tests;
+mod time;
+
+pub(crate) use body::{
+    Ack, Answer, Cancel, Heartbeat, Offer, Progress, ReplicaState, Retry, Ruling, TaskBody, TaskContext,
+};
+pub(crate) use frame::{Address, Body, Frame, new_id};
+pub(crate) use keys::{Keyring, Signer};
+pub(crate) use outcome::{ContractId, ErrorClass, Fault, Mismatch, Outcome, Received, Side, Status, Violation, code};
+pub(crate) use payload::{Blob, Payload, digest};
+pub(crate) use seal::{Cause, Domain, Refusal, Sealed};
+pub(crate) use time::Timestamp;
+
+/// The identity that drives runs.
+pub(crate) const LEADER: &str = "leader";
+/// The identity of clients: the command line, and programs that submit runs.
+pub(crate) const OPERATOR: &str = "operator";

@@ -1,0 +1,234 @@
+//! The body of a RESULT: how a task ended.
+
+use std::fmt;
+
+use semver::Version;
+use serde::{Deserialize, Serialize};
+
+use super::{Payload, Timestamp};
+use crate::text::clip;
+
+/// The values of [`Fault::code`] that the runtime gives or acts on.
+pub(crate) mod code {
+    pub const AGENT: &str = "agent_error";
+    pub const CANCELLED: &str = "cancelled";
+    pub const CONTRACT: &str = "contract_violation";
+    pub const CRASH_LOOP: &str = "crash_loop";
+    pub const DEADLINE: &str = "deadline";
+    pub const EXHAUSTED: &str = "revisions_exhausted";
+    pub const LIMIT: &str = "limit";
+    pub const LOW_CONFIDENCE: &str = "low_confidence";
+    /// The input is of a newer minor version than the replica knows, and does not fit the one that it knows.
+    pub const NEWER_CONTRACT: &str = "newer_contract";
+    pub const PANIC: &str = "panic";
+    pub const REFUSED: &str = "refused";
+    pub const REJECTED: &str = "rejected";
+    pub const TEMPLATE: &str = "template";
+    pub const TIMEOUT: &str = "timeout";
+}
+
+/// One exact version of a contract.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct ContractId {
+    pub name: String,
+    pub version: Version,
+}
+
+impl fmt::Display for ContractId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}", self.name, self.version)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Status {
+    Complete,
+    Partial,
+    Failed,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Outcome {
+    pub status: Status,
+    #[serde(default = "certain")]
+    pub confidence: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub contract: Option<ContractId>,
+    /// After an output violation, the output that was refused.
+    #[serde(default)]
+    pub output: Payload,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub caveats: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<Fault>,
+    #[serde(default)]
+    pub metadata: Metadata,
+}
+
+fn certain() -> f64 {
+    1.0
+}
+
+impl Outcome {
+    /// The most bytes that the sources of a result may take, and likewise its caveats. With it, a result always
+    /// fits one NATS message.
+    pub const NOTES_LIMIT: usize = 64 * 1024;
+
+    pub fn complete(output: Payload) -> Self {
+        Self {
+            status: Status::Complete,
+            confidence: certain(),
+            contract: None,
+            output,
+            sources: Vec::new(),
+            caveats: Vec::new(),
+            error: None,
+            metadata: Metadata::default(),
+        }
+    }
+
+    pub fn failed(fault: Fault) -> Self {
+        Self { status: Status::Failed, confidence: 0.0, error: Some(fault), ..Self::complete(Payload::default()) }
+    }
+
+    /// Checks that all but the output is small enough to be logged whole.
+    pub fn check_size(&self) -> Result<(), String> {
+        for (name, notes) in [("sources", &self.sources), ("caveats", &self.caveats)] {
+            let size: usize = notes.iter().map(|note| note.len() + 1).sum();
+            if size > Self::NOTES_LIMIT {
+                return Err(format!("its {name} take {size} bytes, and the limit is {}", Self::NOTES_LIMIT));
+            }
+        }
+        match super::codec::encode(&(&self.contract, &self.error, &self.metadata)).len() {
+            size if size > 2 * Self::NOTES_LIMIT => Err(format!("its error and metadata take {size} bytes")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Why the task failed, if it did. A peer may say `failed` and give no reason.
+    pub fn fault(&self) -> Option<Fault> {
+        let unexplained = || Fault::permanent(code::AGENT, "the agent failed and gave no reason");
+        (self.status == Status::Failed).then(|| self.error.clone().unwrap_or_else(unexplained))
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Metadata {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replica: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub duration_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub received: Option<Received>,
+}
+
+/// The version of its input that an agent accepted, and how it was lifted.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Received {
+    pub contract: ContractId,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub producer: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub migrations: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ErrorClass {
+    Retryable,
+    Permanent,
+    ContractViolation,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Fault {
+    pub class: ErrorClass,
+    #[serde(default)]
+    pub code: String,
+    pub message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub violation: Option<Box<Violation>>,
+}
+
+impl Fault {
+    pub fn new(class: ErrorClass, code: &str, message: impl AsRef<str>) -> Self {
+        Self { class, code: code.to_owned(), message: clip(message.as_ref(), 4000), violation: None }
+    }
+
+    pub fn retryable(code: &str, message: impl AsRef<str>) -> Self {
+        Self::new(ErrorClass::Retryable, code, message)
+    }
+
+    pub fn permanent(code: &str, message: impl AsRef<str>) -> Self {
+        Self::new(ErrorClass::Permanent, code, message)
+    }
+}
+
+/// Which of a task's two payloads is meant.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Side {
+    Input,
+    Output,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Violation {
+    pub side: Side,
+    /// The contract that was broken; absent where a Rust type or the protocol itself was.
+    #[serde(default)]
+    pub contract: Option<ContractId>,
+    pub mismatches: Vec<Mismatch>,
+}
+
+impl Violation {
+    pub fn new(side: Side, contract: Option<&ContractId>, mut mismatches: Vec<Mismatch>) -> Self {
+        for mismatch in &mut mismatches {
+            for text in [&mut mismatch.path, &mut mismatch.expected, &mut mismatch.actual] {
+                *text = clip(text, 500);
+            }
+        }
+        Self { side, contract: contract.cloned(), mismatches }
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let side = if self.side == Side::Input { "input" } else { "output" };
+        match &self.contract {
+            Some(contract) => write!(f, "the {side} breaks {contract}")?,
+            None => write!(f, "the {side} has the wrong shape")?,
+        }
+        for (index, Mismatch { path, expected, actual }) in self.mismatches.iter().enumerate() {
+            write!(f, "{} at {path}, expected {expected}, got {actual}", if index == 0 { ":" } else { ";" })?;
+        }
+        Ok(())
+    }
+}
+
+impl From<Violation> for Fault {
+    fn from(violation: Violation) -> Self {
+        let fault = Self::new(ErrorClass::ContractViolation, code::CONTRACT, violation.to_string());
+        Self { violation: Some(Box::new(violation)), ..fault }
+    }
+}
+
+/// One place where a payload differs from its contract.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Mismatch {
+    pub path: String,
+    pub expected: String,
+    pub actual: String,
+}
+
+impl Mismatch {
+    pub fn new(path: impl Into<String>, expected: impl Into<String>, actual: impl Into<String>) -> Self {
+        Self { path: path.into(), expected: expected.into(), actual: actual.into() }
+    }
+}

@@ -1,0 +1,124 @@
+//! The signed wrapper around every frame and every stored record.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Keyring, Signer, Timestamp, codec};
+use crate::text::clip;
+
+/// What a signature is for. One made for one domain never verifies in another.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Domain {
+    Frame,
+    Log,
+    Record,
+}
+
+impl Domain {
+    fn message(self, subject: &str, bytes: &[u8]) -> Vec<u8> {
+        let tag = match self {
+            Self::Frame => "muster/frame/1",
+            Self::Log => "muster/log/1",
+            Self::Record => "muster/record/1",
+        };
+        [tag.as_bytes(), b"\0", subject.as_bytes(), b"\0", bytes].concat()
+    }
+}
+
+/// The signed bytes stay as they were written, since map order in MessagePack is not canonical.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Sealed {
+    pub signer: String,
+    pub key: String,
+    #[serde(with = "serde_bytes")]
+    signature: Vec<u8>,
+    #[serde(with = "serde_bytes")]
+    pub bytes: Vec<u8>,
+}
+
+impl Sealed {
+    /// Signs `bytes` for one subject, and returns the NATS payload.
+    pub fn seal(signer: &Signer, domain: Domain, subject: &str, bytes: Vec<u8>) -> Vec<u8> {
+        let signature = signer.sign(&domain.message(subject, &bytes));
+        codec::encode(&Self { signer: signer.name().to_owned(), key: signer.public_key().to_owned(), signature, bytes })
+    }
+
+    /// Unwraps a NATS payload without believing it.
+    pub fn unverified(payload: &[u8]) -> Result<Self, Refusal> {
+        codec::decode(payload).map_err(|refusal| match refusal.cause {
+            Cause::Malformed => Refusal::new(Cause::Unsigned, format!("not a signed message: {}", refusal.detail)),
+            _ => refusal,
+        })
+    }
+
+    /// Unwraps a NATS payload that the broker stored, or that arrived, at `stored`.
+    pub fn open(
+        keyring: &Keyring,
+        domain: Domain,
+        subject: &str,
+        payload: &[u8],
+        stored: Timestamp,
+    ) -> Result<Self, Refusal> {
+        let sealed = Self::unverified(payload)?;
+        let Self { signer, key, .. } = &sealed;
+        let Some(trusted) = keyring.get(key) else {
+            let detail = format!("key {key}, said to be of `{signer}`, is not in identities.toml");
+            return Err(Refusal::new(Cause::UnknownKey, detail));
+        };
+        if trusted.name != *signer {
+            return Err(Refusal::new(Cause::Forged, format!("the key is of `{}`, not of `{signer}`", trusted.name)));
+        }
+        if trusted.verifier.verify_sig(&domain.message(subject, &sealed.bytes), &sealed.signature).is_err() {
+            let detail = format!("the signature of `{signer}` does not match these bytes on this subject");
+            return Err(Refusal::new(Cause::Forged, detail));
+        }
+        match trusted.retired {
+            Some(retired) if stored >= retired => {
+                Err(Refusal::new(Cause::RetiredKey, format!("key {key} of `{signer}` was retired at {retired}")))
+            }
+            _ => Ok(sealed),
+        }
+    }
+}
+
+/// Why a message was not acted on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Cause {
+    Unsigned,
+    UnknownKey,
+    RetiredKey,
+    Forged,
+    NotAllowed,
+    Stale,
+    Malformed,
+    TooDeep,
+    TooLarge,
+    UnknownVersion,
+    UnknownMethod,
+    Unreadable,
+    Conflict,
+    CrashLoop,
+    Undelivered,
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[error("{cause}: {detail}")]
+pub(crate) struct Refusal {
+    pub cause: Cause,
+    pub detail: String,
+}
+
+impl Refusal {
+    /// The detail may quote a stranger's bytes, so it is kept short.
+    pub fn new(cause: Cause, detail: impl AsRef<str>) -> Self {
+        Self { cause, detail: clip(detail.as_ref(), 600) }
+    }
+}

@@ -1,0 +1,139 @@
+//! The lease loop: pull for free slots only, renew while working, and let go only as the handler says.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::{LAST_WORD, Replica};
+use crate::bus::{Delivery, Puller, lock};
+use crate::contract::Lane;
+
+/// What becomes of a message when its handler is done.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Disposal {
+    /// Whatever it asked for is stored.
+    Ack,
+    /// Another replica should have it, after this delay.
+    HandBack(Duration),
+    /// Another replica has it already, so even a word to the broker would disturb its lease.
+    Leave,
+}
+
+/// One of a replica's places for work. A handler that only waits gives it up.
+pub(crate) struct Slot {
+    slots: Arc<Semaphore>,
+    permit: Option<OwnedSemaphorePermit>,
+}
+
+impl Slot {
+    pub fn release(&mut self) {
+        self.permit = None;
+    }
+
+    pub async fn occupy(&mut self) {
+        if self.permit.is_none() {
+            self.permit = self.slots.clone().acquire_owned().await.ok();
+        }
+    }
+}
+
+/// Lists an attempt in the replica's heartbeats for as long as it lives.
+pub(crate) struct Hold {
+    replica: Arc<Replica>,
+    key: String,
+    pub cancelled: CancellationToken,
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.cancelled.cancel();
+        lock(&self.replica.held).remove(&self.key);
+    }
+}
+
+/// Keeps a message's lease renewed for as long as it lives, which a panic ends too.
+struct Lease(Arc<Replica>, u64);
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        lock(&self.0.leases).remove(&self.1);
+    }
+}
+
+impl Replica {
+    /// Serves some lanes of this identity's inbox with `slots` messages at once, until the replica stops.
+    pub async fn serve<F>(self: &Arc<Self>, lanes: Vec<Lane>, slots: usize, handle: impl Fn(Delivery, Slot) -> F)
+    where
+        F: Future<Output = Disposal> + Send + 'static,
+    {
+        let (slots, mut puller) = (Arc::new(Semaphore::new(slots)), Puller::new(&self.bus, lanes));
+        while !self.stopping.is_cancelled()
+            && self.stopping.run_until_cancelled(slots.acquire()).await.map(drop).is_some()
+        {
+            // A small batch lets other replicas have their share of a backlog.
+            let free = slots.available_permits().clamp(1, 256);
+            let take = |delivery: Delivery| {
+                let slot = Slot { permit: slots.clone().try_acquire_owned().ok(), slots: slots.clone() };
+                self.supervise(delivery.clone(), handle(delivery, slot));
+            };
+            puller.pull(free, &self.stopping, take).await;
+        }
+    }
+
+    fn supervise(self: &Arc<Self>, delivery: Delivery, work: impl Future<Output = Disposal> + Send + 'static) {
+        let lease = Lease(self.clone(), self.next_lease.fetch_add(1, Ordering::Relaxed));
+        lock(&self.leases).insert(lease.1, delivery.clone());
+        self.handlers.spawn(async move {
+            let replica = &lease.0;
+            let cut_off = async {
+                replica.abandoning.cancelled().await;
+                sleep(LAST_WORD).await;
+            };
+            let disposal = tokio::select! {
+                disposal = work, if !replica.stopping.is_cancelled() => disposal,
+                () = async {}, if replica.stopping.is_cancelled() => Disposal::HandBack(Duration::ZERO),
+                () = cut_off => Disposal::HandBack(Duration::ZERO),
+            };
+            drop(lease);
+            match disposal {
+                Disposal::Ack => delivery.ack().await,
+                Disposal::HandBack(delay) => delivery.hand_back(delay).await,
+                Disposal::Leave => {}
+            }
+        });
+    }
+
+    /// A task of its own, so that it does not depend on any handler yielding.
+    pub(super) async fn keep_leases(self: Arc<Self>) {
+        loop {
+            tokio::select! {
+                () = sleep(self.bus.limits.renewal()) => {}
+                () = self.bus.restored() => {}
+            }
+            let leases: Vec<Delivery> = lock(&self.leases).values().cloned().collect();
+            for delivery in leases {
+                delivery.renew().await;
+            }
+        }
+    }
+
+    /// `None` if this replica holds the attempt already.
+    pub fn hold(self: &Arc<Self>, key: &str) -> Option<Hold> {
+        let mut held = lock(&self.held);
+        if held.contains_key(key) {
+            return None;
+        }
+        let cancelled = CancellationToken::new();
+        held.insert(key.to_owned(), cancelled.clone());
+        Some(Hold { replica: self.clone(), key: key.to_owned(), cancelled })
+    }
+
+    /// Stops the handler of an attempt, if this replica holds it.
+    pub fn cancel(&self, key: &str) {
+        lock(&self.held).get(key).inspect(|token| token.cancel());
+    }
+}

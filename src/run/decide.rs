@@ -1,0 +1,218 @@
+//! From inputs to events.
+
+use super::event::{At, Event, Wait};
+use super::step::Phase;
+use super::task::TaskState;
+use super::{Run, RunStatus};
+use crate::protocol::{Answer, ContractId, Fault, Outcome, Timestamp, code};
+use crate::spec::{Step, System};
+
+/// What happened outside. Late, repeated and reordered inputs are harmless.
+#[derive(Debug, Clone)]
+pub(crate) enum Input {
+    Claim {
+        replica: String,
+        message: u64,
+    },
+    Queued {
+        task: usize,
+        attempt: u32,
+        message: u64,
+    },
+    Acked {
+        task: usize,
+        attempt: u32,
+        replica: String,
+    },
+    Stalled {
+        task: usize,
+        attempt: u32,
+        reason: Option<String>,
+    },
+    Blocked {
+        task: usize,
+        attempt: u32,
+    },
+    Returned {
+        task: usize,
+        attempt: u32,
+        outcome: Box<Outcome>,
+        message_id: String,
+    },
+    Notified {
+        wait: usize,
+    },
+    Answer(Box<Answer>),
+    Cancel {
+        reason: String,
+    },
+    /// The run cannot go on, for a reason outside its steps.
+    Fail(Fault),
+}
+
+/// What a decision may depend on besides the run. Its outcome is logged, so a replay needs none of this.
+pub(crate) struct Env<'a> {
+    pub now: Timestamp,
+    /// The leader's manifest of today, for contracts and limits.
+    pub system: &'a System,
+    /// Whether a live replica of an agent takes the major version of a contract.
+    pub served: &'a dyn Fn(&str, &ContractId) -> bool,
+}
+
+pub(super) struct Decider<'a> {
+    pub run: &'a mut Run,
+    pub env: &'a Env<'a>,
+    events: Vec<Event>,
+}
+
+impl Run {
+    /// Takes in what happened, and goes as far as it can. The events are applied already; the caller must log
+    /// them before it acts on the new state.
+    pub fn decide(&mut self, env: &Env<'_>, inputs: impl IntoIterator<Item = Input>) -> Vec<Event> {
+        let mut decider = Decider { run: self, env, events: Vec::new() };
+        if decider.run.finished.is_none() {
+            inputs.into_iter().for_each(|input| decider.take(input));
+            decider.watch_clock();
+            decider.advance();
+        }
+        decider.events
+    }
+}
+
+impl Decider<'_> {
+    pub fn emit(&mut self, event: Event) {
+        self.run.apply(self.env.now, &event).expect("the run's own events follow from its state");
+        self.events.push(event);
+    }
+
+    pub fn say(&mut self, at: impl Into<Option<At>>, text: impl Into<String>) {
+        self.emit(Event::Decided { at: at.into(), text: crate::text::clip(&text.into(), 5000) });
+    }
+
+    pub fn step(&self, at: At) -> &Step {
+        &self.run.workflow.steps[at.step]
+    }
+
+    pub fn settle(&mut self, at: At, outcome: Option<Outcome>) {
+        self.emit(Event::Settled { at, outcome: outcome.map(Box::new) });
+    }
+
+    pub fn fail(&mut self, at: At, fault: Fault) {
+        self.settle(at, Some(Outcome::failed(fault)));
+    }
+
+    pub fn ask(&mut self, wait: Wait) {
+        self.say(wait.at, format!("waiting for a person: {}", wait.reason));
+        self.emit(Event::Asked(Box::new(wait)));
+    }
+
+    pub fn end(&mut self, status: RunStatus, fault: Fault) {
+        if self.run.ending.is_none() {
+            self.emit(Event::Ending { status, fault });
+        }
+    }
+
+    fn take(&mut self, input: Input) {
+        if let Input::Queued { task, attempt, .. }
+        | Input::Acked { task, attempt, .. }
+        | Input::Stalled { task, attempt, .. }
+        | Input::Blocked { task, attempt }
+        | Input::Returned { task, attempt, .. } = &input
+            && !self.run.is_flying(*task, *attempt)
+        {
+            return;
+        }
+        match input {
+            Input::Claim { replica, message } => self.emit(Event::Claimed { replica, message }),
+            Input::Queued { task, message, .. } => self.emit(Event::Queued { task, message }),
+            Input::Acked { task, replica, .. } => self.emit(Event::Acked { task, replica }),
+            Input::Stalled { task, reason, .. } => {
+                if self.run.tasks[task].flight().is_some_and(|flight| flight.stalled != reason) {
+                    self.emit(Event::Stalled { task, reason });
+                }
+            }
+            Input::Blocked { task, .. } => self.emit(Event::Blocked { task }),
+            Input::Returned { task, outcome, message_id, .. } => {
+                self.emit(Event::Returned { task, outcome, message_id })
+            }
+            Input::Notified { wait } if self.run.unannounced.contains(&wait) => self.emit(Event::Notified { wait }),
+            Input::Notified { .. } => {}
+            Input::Answer(answer) => self.hear(answer),
+            Input::Cancel { reason } => self.end(RunStatus::Cancelled, Fault::permanent(code::CANCELLED, reason)),
+            Input::Fail(fault) => self.end(RunStatus::Failed, fault),
+        }
+    }
+
+    fn watch_clock(&mut self) {
+        let now = self.env.now;
+        if let Some(deadline) = self.run.workflow.deadline.filter(|_| self.run.deadline().is_some_and(|at| at <= now)) {
+            self.end(
+                RunStatus::Failed,
+                Fault::permanent(code::DEADLINE, format!("the deadline of {deadline} has passed")),
+            );
+        }
+        if self.run.ending.is_some() {
+            return;
+        }
+        let grace = self.env.system.limits.lease.0;
+        let is_due = |task: &usize| self.run.alarm(*task, grace).is_some_and(|alarm| alarm <= now);
+        for task in self.run.open_tasks.iter().copied().filter(is_due).collect::<Vec<_>>() {
+            let resting = matches!(self.run.tasks[task].state, TaskState::Resting { .. });
+            self.emit(if resting { Event::Attempted { task } } else { Event::Overdue { task } });
+        }
+    }
+
+    fn advance(&mut self) {
+        while self.run.ending.is_none() {
+            if let Some((at, fault)) = self.run.fatal.clone() {
+                self.end(RunStatus::Failed, self.blame(at, fault));
+            } else if let Some(at) = self.next_unit() {
+                match self.run.unit(at).phase.clone() {
+                    Phase::Returned(outcome) => self.judge(at, *outcome),
+                    Phase::Answered(wait) => self.obey(at, wait),
+                    _ => self.begin(at),
+                }
+            } else {
+                if self.run.steps.iter().all(|step| step.result.is_some()) {
+                    self.finish();
+                }
+                break;
+            }
+        }
+        if let Some((status, fault)) = self.run.ending.clone().filter(|_| self.run.open_tasks.is_empty()) {
+            self.emit(Event::Finished { status, outcome: Box::new(Outcome::failed(fault)) });
+        }
+        if self.run.status() == RunStatus::Running && self.is_idle() {
+            self.emit(Event::Parked {});
+        }
+    }
+
+    /// Results and answers come before new work, so that a failure stops a step before it starts more.
+    fn next_unit(&self) -> Option<At> {
+        let (run, steps) = (&*self.run, &self.run.steps);
+        let due = steps.iter().enumerate().find_map(|(index, step)| Some((index, *step.due.first()?)));
+        let fresh = || {
+            steps.iter().enumerate().find_map(|(index, step)| {
+                let unit = *step.fresh.first().filter(|_| step.working < run.workflow.steps[index].max_parallel())?;
+                run.graph.waits_for[index]
+                    .iter()
+                    .all(|earlier| steps[*earlier].result.is_some())
+                    .then_some((index, unit))
+            })
+        };
+        due.or_else(fresh).map(|(step, unit)| run.at(step, unit))
+    }
+
+    fn is_idle(&self) -> bool {
+        let blocked = |task: &usize| self.run.tasks[*task].flight().is_some_and(|flight| flight.blocked);
+        self.run.ending.is_none() && self.run.unannounced.is_empty() && self.run.open_tasks.iter().all(blocked)
+    }
+
+    /// A step's fault as the run's. It is permanent there: the step has had its retries, and its escalation.
+    fn blame(&self, at: At, fault: Fault) -> Fault {
+        let step = self.step(at);
+        let item = at.item.map(|item| format!(", item {item},")).unwrap_or_default();
+        let bound = step.max_failures.map(|most| format!(" (`max_failures` is {most})")).unwrap_or_default();
+        Fault::permanent(&fault.code, format!("step `{}`{item} failed{bound}: {}", step.id, fault.message))
+    }
+}

@@ -1,0 +1,27 @@
+//! The logic of a run: no I/O, no clock, no randomness.
+//!
+//! [`Run::apply`] folds one event into the state, live and in replay alike. [`Run::decide`] turns inputs into
+//! events. [`Run::effects`] says what should be happening outside, given the state. Every prefix of a log is a
+//! state that `decide` can go on from, so there is no separate recovery path.
+
+mod begin;
+mod context;
+mod decide;
+mod event;
+mod finish;
+mod judge;
+mod report;
+mod request;
+mod reuse;
+mod state;
+mod step;
+mod task;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use decide::{Env, Input};
+pub(crate) use event::{Event, Parent, Start, WaitKind};
+pub use report::{Decision, Report, RunError, RunStatus, StepReport, StepResult, Waiting};
+pub(crate) use request::{rehearse, request_digest};
+pub(crate) use state::{Attempt, Run};
+pub(crate) use task::{Dispatch, Effect};

@@ -1,0 +1,87 @@
+//! The `[limits]` table.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::Problem;
+use super::units::{Size, Span};
+use crate::protocol::Payload;
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Limits {
+    pub payload: Size,
+    pub depth: usize,
+    pub inbox: NonZeroU32,
+    pub items: usize,
+    pub nesting: u32,
+    pub heartbeat: Span,
+    pub dead_after: Span,
+    pub lease: Span,
+    pub deliveries: NonZeroU32,
+    pub drain: Span,
+    pub clock_skew: Span,
+    pub retention: Span,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            payload: Size(32 << 20),
+            depth: 64,
+            inbox: const { NonZeroU32::new(100_000).unwrap() },
+            items: 10_000,
+            nesting: 8,
+            heartbeat: Span::secs(1),
+            dead_after: Span::secs(5),
+            lease: Span::secs(5),
+            deliveries: const { NonZeroU32::new(5).unwrap() },
+            drain: Span::secs(30),
+            clock_skew: Span::secs(120),
+            retention: Span::secs(30 * 86_400),
+        }
+    }
+}
+
+impl Limits {
+    pub fn check(&self) -> Result<(), Problem> {
+        let rules = [
+            ("depth", (1..=100).contains(&self.depth), "between 1 and 100"),
+            ("nesting", self.nesting <= 32, "at most 32"),
+            ("heartbeat", self.heartbeat.0 >= Duration::from_millis(20), "at least 20ms"),
+            ("dead_after", self.dead_after.0 >= self.heartbeat.0 * 2, "at least twice `heartbeat`"),
+            ("lease", self.lease.0 >= Duration::from_millis(250), "at least 250ms"),
+            ("clock_skew", self.clock_skew.0 >= Duration::from_secs(1), "at least 1s"),
+        ];
+        match rules.into_iter().find(|(_, holds, _)| !holds) {
+            Some((key, _, rule)) => {
+                Err(Problem::new(&[key], format!("`limits.{key}` is out of range"), format!("make it {rule}")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// How often a lease is renewed, and how long one pull waits. A dead replica's last pull must expire well
+    /// before its leases do, or the broker delivers into the void.
+    pub fn renewal(&self) -> Duration {
+        (self.lease.0 / 5).min(Duration::from_secs(1))
+    }
+
+    /// Says which limit a payload is past, in words that follow "the input" or "the output".
+    pub fn admit(&self, payload: &Payload) -> Result<(), String> {
+        self.admit_size(payload.size())?;
+        match payload.depth() {
+            depth if depth > self.depth => Err(format!("is nested {depth} deep, and `limits.depth` is {}", self.depth)),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn admit_size(&self, size: u64) -> Result<(), String> {
+        if size > self.payload.0 {
+            return Err(format!("has {size} bytes, and `limits.payload` is {}", self.payload));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,48 @@
+//! Checked definitions: what a manifest means. No I/O.
+
+#[cfg(feature = "cli")]
+pub(crate) mod audit;
+mod graph;
+mod limits;
+mod plan;
+mod system;
+pub(crate) mod template;
+mod units;
+mod workflow;
+
+pub(crate) use graph::Graph;
+pub(crate) use limits::Limits;
+pub(crate) use plan::Plan;
+pub(crate) use system::{Agent, Kind, Notify, Ports, System};
+pub(crate) use units::Span;
+pub(crate) use workflow::{Approve, Exhausted, OnError, Step, Workflow};
+
+use crate::Error;
+
+/// A fault in a definition, and the keys that lead to it in the manifest.
+#[derive(Debug)]
+pub(crate) struct Problem {
+    pub path: Vec<String>,
+    pub error: Error,
+}
+
+impl Problem {
+    pub fn new(path: &[&str], cause: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { path: path.iter().map(|key| (*key).to_owned()).collect(), error: Error::usage(cause).help(remedy) }
+    }
+
+    pub fn within(mut self, outer: &[&str]) -> Self {
+        self.path.splice(0..0, outer.iter().map(|key| (*key).to_owned()));
+        self
+    }
+}
+
+/// Names become tokens of subjects, names of streams and names of key files, so they keep to a safe alphabet.
+pub(crate) fn check_name(what: &str, name: &str) -> Result<(), Problem> {
+    let safe = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    if safe && (1..=48).contains(&name.len()) && !name.starts_with('-') {
+        return Ok(());
+    }
+    let remedy = "use 1 to 48 letters, digits, `_` and `-`, starting with anything but `-`";
+    Err(Problem::new(&[], format!("`{name}` cannot be the name of {what}"), remedy))
+}

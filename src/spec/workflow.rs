@@ -1,0 +1,139 @@
+//! A workflow, as the manifest writes it and as a run pins it.
+//!
+//! Unknown keys are refused in both places, and defaults are left out when pinning. So a leader halts on a run
+//! that uses a key from a later release, and only on such a run.
+
+use std::num::NonZeroU32;
+
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+use super::Span;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Workflow {
+    pub steps: Vec<Step>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Span>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Step {
+    pub id: String,
+    pub agent: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub needs: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub when: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub for_each: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_parallel: Option<NonZeroU32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_error: Option<OnError>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_failures: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gate: Option<Gate>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revise: Option<Revise>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approve: Option<Approve>,
+}
+
+impl Step {
+    pub fn max_parallel(&self) -> usize {
+        self.max_parallel.map_or(16, |limit| limit.get() as usize)
+    }
+
+    pub fn fallback(&self) -> Option<&Fallback> {
+        self.gate.as_ref()?.fallback.as_ref()
+    }
+
+    /// Everyone whom this step may call.
+    pub fn callees(&self) -> impl Iterator<Item = &String> {
+        [&self.agent].into_iter().chain(self.fallback().and_then(|fallback| fallback.agent.as_ref()))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum OnError {
+    Fail,
+    Continue,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Approve {
+    Before,
+    After,
+}
+
+/// What happens when a gate's retries or a loop's revisions are used up.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Exhausted {
+    #[default]
+    Fail,
+    Escalate,
+    Continue,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Gate {
+    pub retry_below: f64,
+    pub caveat_below: f64,
+    pub retries: u32,
+    #[serde(deserialize_with = "name_or_table", skip_serializing_if = "Option::is_none")]
+    pub fallback: Option<Fallback>,
+    pub exhausted: Exhausted,
+}
+
+impl Default for Gate {
+    fn default() -> Self {
+        Self { retry_below: 0.0, caveat_below: 0.0, retries: 1, fallback: None, exhausted: Exhausted::Fail }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Fallback {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input: Option<Value>,
+}
+
+fn name_or_table<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Fallback>, D::Error> {
+    match Value::deserialize(deserializer)? {
+        Value::String(agent) => Ok(Some(Fallback { agent: Some(agent), input: None })),
+        table => Fallback::deserialize(table).map(Some).map_err(serde::de::Error::custom),
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Revise {
+    /// The step to go back to; this one if absent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+    /// Without it, only a person's rejection goes round the loop.
+    #[serde(rename = "while", skip_serializing_if = "Option::is_none")]
+    pub condition: Option<String>,
+    #[serde(default = "three")]
+    pub max: u32,
+    #[serde(default)]
+    pub exhausted: Exhausted,
+}
+
+fn three() -> u32 {
+    3
+}
