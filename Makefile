@@ -1,0 +1,27 @@
+# `make demo` and `make test` need only Rust and the usual build tools; `muster` finds or unpacks a nats-server.
+
+CARGO ?= cargo
+TOOLS := target/tools
+
+.PHONY: demo test lint
+
+demo: ## Three agents answer a question from this project's own docs
+	$(CARGO) build --locked --bins
+	$(CARGO) run --locked --quiet --bin muster -- demo --docs docs
+
+# Most tests wait on other processes, so more of them than there are cores can run at once.
+test: ## Every test that needs no more than a nats-server
+	$(CARGO) test --locked -- --test-threads=6
+
+lint: $(TOOLS)/ready ## rustfmt, clippy, ruff and mypy
+	$(CARGO) fmt --check
+	$(CARGO) clippy --locked --all-targets -- -D warnings
+	$(CARGO) clippy --locked --lib --no-default-features -- -D warnings
+	$(TOOLS)/bin/ruff check .
+	$(TOOLS)/bin/ruff format --check .
+	$(TOOLS)/bin/mypy
+
+$(TOOLS)/ready: tools/requirements.txt
+	python3 -m venv $(TOOLS)
+	$(TOOLS)/bin/pip install --quiet --requirement $<
+	touch $@

@@ -1,0 +1,54 @@
+//! A Rust agent that does whatever its input says, and keeps its own record of what it ran in `ran.log`.
+
+use std::io::Write;
+use std::time::Duration;
+
+use muster::{Failure, Reply, Task};
+use serde_json::{Value, json};
+
+#[tokio::main]
+async fn main() -> Result<(), muster::Error> {
+    muster::agent(std::env::var("AGENT").expect("AGENT names the agent")).serve(obey).await
+}
+
+/// Orders are the fields of the agent's `config`, and over those the fields of its input.
+async fn obey(task: Task<Value>) -> Result<Reply<Value>, Failure> {
+    let config: Value = task.config()?;
+    let order = |name: &str| task.input.get(name).or(config.get(name));
+    let millis = |name: &str| Duration::from_millis(order(name).and_then(Value::as_u64).unwrap_or(0));
+    record(&task, "start");
+    task.progress(0.5, "working");
+    if order("panic").is_some() {
+        panic!("asked to panic");
+    }
+    if order("die").is_some() {
+        rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL)?;
+    }
+    if order("fail_until").and_then(Value::as_u64).is_some_and(|attempt| u64::from(task.attempt()) < attempt) {
+        return Err(Failure::retryable("asked to fail for now"));
+    }
+    if order("fail").is_some() {
+        return Err(Failure::permanent("asked to fail"));
+    }
+    std::thread::sleep(millis("block_ms"));
+    if order("sleep_ms").is_some() {
+        tokio::time::sleep(millis("sleep_ms")).await;
+    }
+    while order("wait_for").and_then(Value::as_str).is_some_and(|file| !task.dir().join(file).exists()) {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    record(&task, "end");
+    let confidence = order("confidence").and_then(Value::as_f64).unwrap_or(1.0);
+    Ok(Reply::new(order("output").unwrap_or(&task.input).clone()).confidence(confidence))
+}
+
+fn record(task: &Task<Value>, event: &str) {
+    let (agent, pid) = (std::env::var("AGENT").unwrap_or_default(), std::process::id());
+    let line = json!({"agent": agent, "event": event, "pid": pid, "run": task.run_id(), "task": task.id(), "attempt": task.attempt()});
+    let mut log = std::fs::File::options()
+        .create(true)
+        .append(true)
+        .open(task.dir().join("ran.log"))
+        .expect("the project is writable");
+    log.write_all(format!("{line}\n").as_bytes()).expect("the project is writable");
+}
