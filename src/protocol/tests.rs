@@ -1,1 +1,199 @@
+//! Golden vectors, the rules of evolution, and seeded properties of the codec and the signatures.
 
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
+
+use super::*;
+
+const SUBJECT: &str = "muster.demo.inbox.writer.findings@2";
+
+fn signer(name: &str, byte: u8) -> Signer {
+    let seed = nkeys::KeyPair::new_from_raw(nkeys::KeyPairType::User, [byte; 32]).unwrap().seed().unwrap();
+    Signer::from_seed(name, &seed).unwrap()
+}
+
+fn keyring(retired: Option<Timestamp>) -> Keyring {
+    let mut keyring = Keyring::default();
+    keyring.trust(LEADER, signer(LEADER, 1).public_key(), retired).unwrap();
+    keyring.trust("writer", signer("writer", 2).public_key(), None).unwrap();
+    keyring
+}
+
+fn frame(from: &str, to: &str, body: Body) -> Frame {
+    let address = match body {
+        Body::Heartbeat(_) => Address::default(),
+        _ => Address { task: "task-1".to_owned(), ..Address::of_run("run-1", "run-1") },
+    };
+    let (message_id, timestamp) = ("01a2ab75-512e-7092-9d7d-a401e8373b14".to_owned(), Timestamp::from_micros(1_798_189_200_000_000));
+    Frame { message_id, from: from.to_owned(), to: to.to_owned(), address, timestamp, body }
+}
+
+fn task(input: Value) -> Frame {
+    let contract = Some(ContractId { name: "findings".to_owned(), version: semver::Version::new(2, 0, 0) });
+    let body = TaskBody { input: Payload::new(input), contract, timeout_ms: Some(300_000), ..TaskBody::default() };
+    frame(LEADER, "writer", Body::Task(Box::new(body)))
+}
+
+fn samples() -> Vec<Frame> {
+    let result = Outcome { confidence: 0.75, sources: vec!["a.md:3".to_owned()], ..Outcome::complete(Payload::new(json!("text"))) };
+    let heartbeat = Heartbeat { replica: "writer-1".to_owned(), slots: 8, held: vec!["task-1.1".to_owned()], ..Heartbeat::default() };
+    let answer = Answer { wait: 0, ruling: Ruling::Reject, by: "editor".to_owned(), reason: Some("too long".to_owned()), payload: None };
+    vec![
+        task(json!({"claims": ["é", 1, null]})),
+        frame("writer", LEADER, Body::Ack(Ack { replica: "writer-1".to_owned() })),
+        frame("writer", LEADER, Body::Progress(Progress { fraction: Some(0.5), ..Progress::default() })),
+        frame("writer", LEADER, Body::Result(Box::new(result))),
+        frame("writer", LEADER, Body::Heartbeat(Box::new(heartbeat))),
+        frame(LEADER, "writer", Body::Cancel(Cancel { reason: "no longer needed".to_owned(), timed_out: false })),
+        frame(OPERATOR, LEADER, Body::Answer(answer)),
+    ]
+}
+
+/// Other implementations test against this file, so a line in it never changes.
+#[test]
+fn frames_and_signatures_match_the_golden_vectors() {
+    let sealed = Sealed::seal(&signer(LEADER, 1), Domain::Frame, SUBJECT, samples()[0].encode());
+    let vectors = include_str!("../../docs/vectors.txt");
+    let vector = |name: &str| {
+        let line = vectors.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+        hex::decode(line.unwrap_or_else(|| panic!("no vector for {name}"))).unwrap()
+    };
+    for frame in samples() {
+        let bytes = vector(frame.body.method());
+        assert_eq!(hex::encode(frame.encode()), hex::encode(&bytes), "{}", frame.body.method());
+        assert_eq!(Frame::decode(&bytes).unwrap(), frame);
+    }
+    assert_eq!(hex::encode(sealed), hex::encode(vector("SEALED")));
+}
+
+/// A frame as a peer of another version might write it.
+fn edited(frame: &Frame, edit: impl FnOnce(&mut Value)) -> Result<Frame, Refusal> {
+    let mut value: Value = codec::decode(&frame.encode()).unwrap();
+    edit(&mut value);
+    Frame::decode(&codec::encode(&value))
+}
+
+#[test]
+fn a_later_minor_version_with_more_fields_reads_the_same() {
+    for frame in samples() {
+        let newer = edited(&frame, |value| {
+            (value["schema_version"], value["novel"], value["body"]["novel"]) = (json!("1.9.0"), json!([1]), json!({"a": 1}));
+        });
+        assert_eq!(newer.unwrap(), frame);
+    }
+}
+
+#[test]
+fn a_result_needs_only_its_status() {
+    let bare = edited(&samples()[3], |value| value["body"] = json!({"status": "complete"})).unwrap();
+    assert_eq!(bare.body, Body::Result(Box::new(Outcome::complete(Payload::default()))));
+}
+
+#[test]
+fn what_cannot_be_understood_is_refused_by_name() {
+    let deep = (0..200).fold(json!(1), |inner, _| json!([inner]));
+    let cases = [
+        ("/schema_version", json!("2.0.0"), Cause::UnknownVersion, "2.0.0"),
+        ("/method", json!("SHOUT"), Cause::UnknownMethod, "SHOUT"),
+        ("/body/confidence", json!(20), Cause::Malformed, "confidence 20"),
+        ("/task_id", json!("x".repeat(129)), Cause::Malformed, "task_id"),
+        ("/body/output/value", deep, Cause::TooDeep, "120"),
+    ];
+    for (pointer, value, cause, named) in cases {
+        let refusal = edited(&samples()[3], |frame| *frame.pointer_mut(pointer).unwrap() = value).unwrap_err();
+        assert!(refusal.cause == cause && refusal.detail.contains(named), "{refusal}");
+    }
+    let trailing = Frame::decode(&[samples()[0].encode(), vec![0]].concat()).unwrap_err();
+    assert_eq!(trailing.to_string(), "malformed: 1 bytes follow the MessagePack value");
+}
+
+#[test]
+fn a_signature_holds_for_one_signer_subject_domain_and_time() {
+    let (before, retired) = (Timestamp::from_micros(1), Timestamp::from_micros(2));
+    let open = |signer: Signer, domain, subject, stored| {
+        let sealed = Sealed::seal(&signer, Domain::Frame, SUBJECT, b"bytes".to_vec());
+        Sealed::open(&keyring(Some(retired)), domain, subject, &sealed, stored).map(|sealed| sealed.bytes).map_err(|refusal| refusal.cause)
+    };
+    assert_eq!(open(signer(LEADER, 1), Domain::Frame, SUBJECT, before), Ok(b"bytes".to_vec()));
+    assert_eq!(open(signer(LEADER, 1), Domain::Frame, SUBJECT, retired), Err(Cause::RetiredKey));
+    assert_eq!(open(signer(LEADER, 1), Domain::Log, SUBJECT, before), Err(Cause::Forged));
+    assert_eq!(open(signer(LEADER, 1), Domain::Frame, "muster.other", before), Err(Cause::Forged));
+    assert_eq!(open(signer(LEADER, 2), Domain::Frame, SUBJECT, before), Err(Cause::Forged));
+    assert_eq!(open(signer(LEADER, 3), Domain::Frame, SUBJECT, before), Err(Cause::UnknownKey));
+}
+
+#[test]
+fn each_identity_may_say_only_its_own_part() {
+    for sample in samples() {
+        assert_eq!(sample.check_authority(&sample.from), Ok(()));
+        assert_eq!(sample.check_authority("somebody").unwrap_err().cause, Cause::Forged);
+    }
+    let [task, _, _, result, _, cancel, answer] = <[Frame; 7]>::try_from(samples()).unwrap().map(|sample| sample.body);
+    let overreach = [
+        ("reviewer", "writer", task.clone()),
+        ("writer", LEADER, task.clone()),
+        (OPERATOR, "writer", task),
+        (OPERATOR, LEADER, result),
+        ("writer", LEADER, cancel),
+        ("writer", LEADER, answer),
+    ];
+    for (from, to, body) in overreach {
+        assert_eq!(frame(from, to, body).check_authority(from).unwrap_err().cause, Cause::NotAllowed);
+    }
+}
+
+#[test]
+fn ids_sort_in_the_order_in_which_they_were_made() {
+    let ids: Vec<String> = (0..1000).map(|_| new_id()).collect();
+    assert!(ids.is_sorted_by(|a, b| a < b));
+    assert_eq!(uuid::Uuid::parse_str(&ids[0]).unwrap().get_version_num(), 7);
+}
+
+fn any_json() -> impl Strategy<Value = Value> {
+    let leaf = prop_oneof![
+        Just(Value::Null),
+        any::<bool>().prop_map(Value::from),
+        any::<i64>().prop_map(Value::from),
+        any::<u64>().prop_map(Value::from),
+        any::<f64>().prop_map(Value::from),
+        any::<String>().prop_map(Value::from),
+    ];
+    leaf.prop_recursive(4, 32, 5, |inner| {
+        let object = prop::collection::vec((any::<String>(), inner.clone()), 0..5).prop_map(Value::from_iter);
+        prop_oneof![prop::collection::vec(inner, 0..5).prop_map(Value::from), object]
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn any_payload_survives_the_wire(input in any_json()) {
+        let sealed = Sealed::seal(&signer(LEADER, 1), Domain::Frame, SUBJECT, task(input.clone()).encode());
+        let opened = Sealed::open(&keyring(None), Domain::Frame, SUBJECT, &sealed, Timestamp::default()).unwrap();
+        prop_assert_eq!(Frame::decode(&opened.bytes).unwrap(), task(input));
+    }
+
+    #[test]
+    fn no_changed_bit_passes_as_something_else(place: prop::sample::Index, bit in 0..8u8) {
+        let bytes = samples()[0].encode();
+        let mut sealed = Sealed::seal(&signer(LEADER, 1), Domain::Frame, SUBJECT, bytes.clone());
+        let place = place.index(sealed.len());
+        sealed[place] ^= 1 << bit;
+        let opened = Sealed::open(&keyring(None), Domain::Frame, SUBJECT, &sealed, Timestamp::default());
+        prop_assert!(opened.map_or(true, |opened| opened.bytes == bytes && opened.signer == LEADER));
+    }
+
+    #[test]
+    fn a_frame_that_is_cut_short_is_refused(sample in 0..7usize, length: prop::sample::Index) {
+        let bytes = samples()[sample].encode();
+        prop_assert_eq!(Frame::decode(&bytes[..length.index(bytes.len())]).unwrap_err().cause, Cause::Malformed);
+    }
+
+    #[test]
+    fn noise_is_refused(noise: Vec<u8>) {
+        prop_assert!(Frame::decode(&noise).is_err());
+        prop_assert!(Sealed::open(&keyring(None), Domain::Frame, SUBJECT, &noise, Timestamp::default()).is_err());
+    }
+}

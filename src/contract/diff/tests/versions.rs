@@ -1,7 +1,8 @@
 use semver::Version;
 use serde_json::{Value, json};
 
-use crate::contract::diff::{Bump, Judgement, Order, diff};
+use crate::contract::diff::diff;
+use crate::contract::diff::judge::{Bump, Judgement, Order};
 use crate::contract::schema::fixtures::{closed, object, schema, with};
 
 fn base() -> Value {

@@ -1,0 +1,170 @@
+//! The run logic against scripted agents. Every scenario is also cut at each point of its log, and resumed.
+
+mod loops;
+mod people;
+mod reuse;
+mod steps;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::*;
+use crate::contract::{Catalog, Contract, Schema};
+use crate::protocol::{Answer, ContractId, Fault, Outcome, Payload, Ruling, TaskBody, Timestamp, codec};
+use crate::spec::System;
+
+type Agents = dyn Fn(&str, &TaskBody, u32) -> Outcome;
+type Log = Vec<(Timestamp, Event)>;
+
+struct Sim {
+    system: System,
+    agents: Box<Agents>,
+    /// The answer to each wait, by its number.
+    answers: Vec<Answer>,
+    /// Results outlive a leader, as they do on the broker.
+    slots: HashMap<String, Outcome>,
+    /// Every attempt that an agent was really given.
+    calls: Vec<(String, Value)>,
+    reused: Option<Payload>,
+}
+
+fn ok(output: Value) -> Outcome {
+    Outcome::complete(Payload::new(output))
+}
+
+fn sure(confidence: f64, output: Value) -> Outcome {
+    Outcome { confidence, ..ok(output) }
+}
+
+fn broken(why: &str) -> Outcome {
+    Outcome::failed(Fault::permanent("agent_error", why))
+}
+
+fn answer(ruling: Ruling, reason: &str, payload: Option<Value>) -> Answer {
+    Answer { wait: 0, ruling, by: "editor".to_owned(), reason: Some(reason.to_owned()), payload: payload.map(Payload::new) }
+}
+
+impl Sim {
+    /// Agents `a`, `b` and `c` take anything, and `strict` only an article. The workflow is called `w`.
+    fn new(workflow: &str, agents: impl Fn(&str, &TaskBody, u32) -> Outcome + 'static) -> Self {
+        let mut catalog = Catalog::default();
+        let article = json!({"type": "object", "required": ["body"], "properties": {"body": {"type": "string"}}});
+        let id = ContractId { name: "article".to_owned(), version: semver::Version::new(1, 0, 0) };
+        catalog.add(Contract::new(id, Schema::compile(article).unwrap()));
+        let plain = ["a", "b", "c"].map(|name| format!("agents.{name}.binary = 'x'\n")).concat();
+        let manifest = format!("name = 't'\n{plain}agents.strict = {{ binary = 'x', accepts = 'article@1' }}\n[workflows.w]\n{workflow}");
+        let system = crate::manifest::from_text(&manifest, catalog).unwrap();
+        Self { system, agents: Box::new(agents), answers: Vec::new(), slots: HashMap::new(), calls: Vec::new(), reused: None }
+    }
+
+    fn echoing(workflow: &str) -> Self {
+        Self::new(workflow, |_, task, _| Outcome::complete(task.input.clone()))
+    }
+
+    fn answering(self, answers: impl IntoIterator<Item = Answer>) -> Self {
+        Self { answers: answers.into_iter().collect(), ..self }
+    }
+
+    fn inputs_of(&self, agent: &str) -> Vec<Value> {
+        self.calls.iter().filter(|(name, _)| name == agent).map(|(_, input)| input.clone()).collect()
+    }
+
+    fn first_event(&self, input: Value) -> Log {
+        let start = Start {
+            run_id: "run".to_owned(),
+            root_id: "run".to_owned(),
+            target: "w".to_owned(),
+            plan: Payload::of(&self.system.plan("w").unwrap()),
+            input: Payload::new(input),
+            producer: "operator".to_owned(),
+            seed: format!("seed-{}", self.reused.is_some()),
+            reused: self.reused.clone(),
+            ..Start::default()
+        };
+        vec![(Timestamp::default(), Event::Started(Box::new(start)))]
+    }
+
+    /// Plays a run, then shows that a crash after any of its events ends the same and repeats no work.
+    fn play(&mut self, input: Value) -> Report {
+        self.play_run(input).report()
+    }
+
+    fn play_run(&mut self, input: Value) -> Run {
+        let (run, log) = self.resume(self.first_event(input));
+        let essence = |report: Report| json!([report.status, report.output, report.confidence, report.caveats, report.errors.len()]);
+        let calls = self.calls.len();
+        for cut in 1..=log.len() {
+            assert_eq!(essence(self.resume(log[..cut].to_vec()).0.report()), essence(run.report()), "cut after event {cut} of {log:#?}");
+            assert_eq!(self.calls.len(), calls, "work was repeated after a cut at event {cut}");
+        }
+        run
+    }
+
+    /// Does what a new owner does, until the run ends or nobody has an answer for it.
+    fn resume(&mut self, mut log: Log) -> (Run, Log) {
+        let mut run = replay(&codec::encode(&log));
+        let mut now = log.last().unwrap().0;
+        let mut inputs = vec![claim()];
+        loop {
+            let env = Env { now, system: &self.system, served: &|_, _| false };
+            log.extend(run.decide(&env, inputs).into_iter().map(|event| (now, event)));
+            inputs = match (run.status(), run.effects().first()) {
+                // Every input comes twice, as it may from the broker.
+                (RunStatus::Running, Some(effect)) => vec![self.perform(&run, *effect); 2],
+                (RunStatus::Running, None) => {
+                    now = run.next_alarm(Duration::ZERO).expect("a running run has something to wait for");
+                    Vec::new()
+                }
+                (RunStatus::Waiting, _) => match run.open_waits().first().and_then(|wait| Some((wait.number, self.answers.get(wait.number as usize)?))) {
+                    Some((wait, answer)) => vec![claim(), Input::Answer(Box::new(Answer { wait, ..answer.clone() }))],
+                    None => return (run, log),
+                },
+                _ => return (run, log),
+            };
+        }
+    }
+
+    fn perform(&mut self, run: &Run, effect: Effect) -> Input {
+        let (task, attempt, cancel) = match effect {
+            Effect::Notify { wait } => return Input::Notified { wait },
+            Effect::Dispatch { task, attempt } => (task, attempt, false),
+            Effect::Abort { task, attempt } => (task, attempt, true),
+        };
+        let Dispatch { to, address, body, .. } = run.dispatch(task);
+        let outcome = self.slots.entry(address.key()).or_insert_with(|| match cancel {
+            true => broken("cancelled"),
+            false => {
+                self.calls.push((to.clone(), body.input.value().clone()));
+                (self.agents)(&to, &body, attempt)
+            }
+        });
+        Input::Returned { task, attempt, outcome: Box::new(outcome.clone()), message_id: address.key() }
+    }
+
+    /// One decision by hand, at a time in seconds.
+    fn step(&self, run: &mut Run, secs: u64, inputs: Vec<Input>) -> Vec<Event> {
+        run.decide(&Env { now: Timestamp::default() + Duration::from_secs(secs), system: &self.system, served: &|_, _| false }, inputs)
+    }
+
+    fn begin(&self, input: Value) -> Run {
+        let mut run = replay(&codec::encode(&self.first_event(input)));
+        self.step(&mut run, 0, vec![claim()]);
+        run
+    }
+}
+
+fn claim() -> Input {
+    Input::Claim { replica: "leader-1".to_owned(), message: 1 }
+}
+
+fn replay(bytes: &[u8]) -> Run {
+    let mut run = None;
+    codec::decode::<Log>(bytes).unwrap().iter().for_each(|(time, event)| Run::fold(&mut run, *time, event).unwrap());
+    run.unwrap()
+}
+
+fn decisions(report: &Report) -> Vec<&str> {
+    report.decisions.iter().map(|decision| decision.text.as_str()).collect()
+}
