@@ -1,8 +1,10 @@
 //! Processes die, pause and lose the broker, and no work is lost or repeated.
 
+use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::System;
+use crate::support::peer::Peer;
+use crate::support::{LEASE, Process, System, completed, each, eventually};
 
 const PIPELINE: &str = r#"
 agents.first.binary = "test-agent"
@@ -25,4 +27,171 @@ fn a_killed_leader_is_replaced_and_no_step_runs_again() {
     let report = system.watch(&run);
     assert_eq!((&report["status"], &report["output"]), (&json!("complete"), &json!({"n": 1})));
     assert_eq!((system.ran("first", "start").len(), system.ran("second", "start").len()), (2, 1));
+}
+
+/// How often each of the two agents has started a task.
+fn starts(system: &System) -> (usize, usize) {
+    (system.ran("first", "start").len(), system.ran("second", "start").len())
+}
+
+#[test]
+fn a_killed_agent_is_replaced_within_the_same_attempt() {
+    let system = System::new(PIPELINE);
+    let (_leader, _first, second) = (system.leader(), system.agent("first"), system.agent("second"));
+    let run = system.submit("flow", json!({"n": 1}));
+    system.await_starts("second", 1);
+
+    drop(second);
+    system.write("go", "");
+    let _second = system.agent("second");
+
+    let report = system.watch(&run);
+    assert_eq!(each(&report["results"], "/attempt"), json!([1, 1, 1]));
+    assert_eq!((completed(report), starts(&system)), (json!({"n": 1}), (2, 2)));
+}
+
+#[test]
+fn a_paused_agent_loses_its_task_and_its_late_result_does_not_count() {
+    let system = System::new(PIPELINE);
+    let (_leader, _first, paused) = (system.leader(), system.agent("first"), system.agent("second"));
+    let run = system.submit("flow", json!({}));
+    system.await_starts("second", 1);
+
+    paused.signal(Signal::STOP);
+    let other = system.agent("second");
+    assert_eq!(system.await_starts("second", 2)[1]["pid"], other.pid());
+    system.write("go", "");
+    let report = system.watch(&run);
+    paused.signal(Signal::CONT);
+    other.stop().expect(0);
+
+    completed(system.run("second", json!({})));
+    paused.stop().expect(0);
+    assert_eq!(Peer::new(&system).stored(&format!("result.{run}.{run}.second.>")).len(), 1);
+    assert_eq!(system.show(&run), report);
+    completed(report);
+}
+
+#[test]
+fn a_paused_leader_that_comes_back_does_not_disturb_its_successor() {
+    let system = System::new(PIPELINE);
+    let (paused, _first, _second) = (system.leader(), system.agent("first"), system.agent("second"));
+    let (peer, run) = (Peer::new(&system), system.submit("flow", json!({})));
+    system.await_starts("second", 1);
+
+    paused.signal(Signal::STOP);
+    let _successor = system.leader();
+    peer.await_events(&run, "claimed", 2);
+    paused.signal(Signal::CONT);
+    system.write("go", "");
+
+    completed(system.watch(&run));
+    peer.await_stored("inbox.>", 0);
+    assert_eq!((starts(&system), peer.events(&run, "finished").len()), ((2, 1), 1));
+}
+
+#[test]
+fn running_tasks_run_once_through_an_outage_longer_than_their_lease() {
+    let mut system = System::new(PIPELINE);
+    let _leaders = [system.leader(), system.leader()];
+    let _agents = [system.agent("first"), system.agent("second"), system.agent("second")];
+    let runs: Vec<String> = (0..4).map(|n| system.submit("flow", json!({"n": n}))).collect();
+    system.await_starts("second", 4);
+
+    system.kill_broker();
+    std::thread::sleep(LEASE + LEASE / 2);
+    system.start_broker(&[]);
+    // Time for the broker to deliver everything again, and for a replica to start what it should not.
+    std::thread::sleep(LEASE + LEASE / 2);
+    system.write("go", "");
+
+    for (n, run) in runs.iter().enumerate() {
+        assert_eq!(completed(system.watch(run)), json!({"n": n}));
+    }
+    Peer::new(&system).await_stored("inbox.>", 0);
+    assert_eq!(starts(&system), (8, 4));
+}
+
+#[test]
+fn a_result_that_is_ready_during_an_outage_is_stored_after_it() {
+    let mut system = System::new(PIPELINE);
+    let _all = [system.leader(), system.agent("first"), system.agent("second")];
+    let run = system.submit("flow", json!({}));
+    system.await_starts("second", 1);
+
+    system.kill_broker();
+    system.write("go", "");
+    eventually("the task has ended", || system.ran("second", "end").pop());
+    system.start_broker(&[]);
+
+    completed(system.watch(&run));
+    assert_eq!(starts(&system), (2, 1));
+}
+
+#[test]
+fn processes_start_in_any_order_and_before_the_broker() {
+    let mut system = System::new(PIPELINE);
+    system.write("go", "");
+    system.kill_broker();
+    let early = system.spawn_agent("first");
+    early.await_log("cannot connect yet");
+    system.start_broker(&[]);
+    let _unled = system.spawn_agent("second");
+    let client = system.spawn(&["run", "flow", "--json"]);
+    let _leader = system.leader();
+    completed(client.finish().expect(0).json());
+}
+
+#[test]
+fn running_processes_take_up_a_broker_that_has_lost_its_data() {
+    let mut system = System::new(PIPELINE);
+    let _all = [system.leader(), system.agent("first")];
+    completed(system.run("first", json!({})));
+    system.kill_broker();
+    std::fs::remove_dir_all(system.path("broker")).unwrap();
+    let late = Process::spawn("leader", &mut system.command("muster-leader"));
+    late.await_log("cannot connect yet");
+    late.stop().expect(0);
+    system.start_broker(&[]);
+    completed(system.run("first", json!({})));
+}
+
+#[test]
+fn a_run_outlives_more_leaders_than_the_delivery_limit() {
+    let system = System::new(&format!("limits.deliveries = 2\n{PIPELINE}"));
+    let (mut leader, _first, _second) = (system.leader(), system.agent("first"), system.agent("second"));
+    let (peer, run) = (Peer::new(&system), system.submit("flow", json!({})));
+    system.await_starts("second", 1);
+    for claims in 2..=4 {
+        drop(leader);
+        leader = system.leader();
+        peer.await_events(&run, "claimed", claims);
+    }
+    assert_eq!(peer.stored("inbox.second.*").len(), 1, "a running task was dispatched again");
+    system.write("go", "");
+    completed(system.watch(&run));
+    assert_eq!(starts(&system), (2, 1));
+}
+
+#[test]
+fn a_new_leader_publishes_again_only_the_task_whose_message_is_gone() {
+    let system = System::new(PIPELINE);
+    let (leader, peer) = (system.leader(), Peer::new(&system));
+    let runs = [1, 2].map(|n| {
+        let run = system.submit("first", json!({"n": n}));
+        peer.await_events(&run, "queued", 1);
+        run
+    });
+    leader.stop().expect(0);
+    let before = peer.stored("inbox.first.*");
+    peer.delete(&before[0]);
+
+    let _leader = system.leader();
+    peer.await_events(&runs[0], "queued", 2);
+    peer.await_events(&runs[1], "claimed", 2);
+    let _agent = system.agent("first");
+    for run in &runs {
+        completed(system.watch(run));
+    }
+    assert_eq!((peer.events(&runs[1], "queued").len(), starts(&system).0), (1, 2));
 }

@@ -1,5 +1,6 @@
 //! A project in a temporary folder, with a real broker and real processes. All of it is gone when the test ends.
 
+pub mod peer;
 mod process;
 
 use std::path::{Path, PathBuf};
@@ -186,4 +187,16 @@ impl System {
             Some(self.ran(agent, "start")).filter(|starts| starts.len() >= count)
         })
     }
+}
+
+/// Asserts that a run is complete, and returns its output.
+#[track_caller]
+pub fn completed(report: Value) -> Value {
+    assert_eq!(report["status"], "complete", "{report:#}");
+    report["output"].clone()
+}
+
+/// One field of each item of a list, as a list.
+pub fn each(items: &Value, pointer: &str) -> Value {
+    items.as_array().unwrap().iter().map(|item| item.pointer(pointer).cloned().unwrap_or_default()).collect()
 }

@@ -1,0 +1,148 @@
+//! The wire format, written a second time with none of the library's code, to read what is stored and to forge it.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use nkeys::KeyPair;
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+use serde_json::{Value, json};
+
+use super::{System, eventually};
+
+/// A name and a key to sign with. The two need not belong together.
+pub struct Identity {
+    pub name: String,
+    pub key: KeyPair,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Sealed {
+    signer: String,
+    key: String,
+    signature: ByteBuf,
+    bytes: ByteBuf,
+}
+
+impl Identity {
+    pub fn of(system: &System, name: &str) -> Self {
+        let key = KeyPair::from_seed(system.read(&format!(".muster/keys/{name}.key")).trim()).unwrap();
+        Self { name: name.to_owned(), key }
+    }
+
+    /// Claims the name, with a key that nobody trusts.
+    pub fn posing_as(name: &str) -> Self {
+        Self { name: name.to_owned(), key: KeyPair::new_user() }
+    }
+
+    /// `domain` is `frame`, `log` or `record`.
+    pub fn seal(&self, domain: &str, subject: &str, content: &impl Serialize) -> Vec<u8> {
+        let bytes = encode(content);
+        let signed = [format!("muster/{domain}/1\0muster.test.{subject}\0").as_bytes(), &bytes].concat();
+        let signature = self.key.sign(&signed).unwrap().into();
+        encode(&Sealed { signer: self.name.clone(), key: self.key.public_key(), signature, bytes: bytes.into() })
+    }
+}
+
+pub fn encode(content: &impl Serialize) -> Vec<u8> {
+    rmp_serde::to_vec_named(content).unwrap()
+}
+
+/// A frame dated now. A run's own frames have its id as their `task`.
+pub fn frame(method: &str, from: &str, to: &str, (run, task): (&str, &str), body: Value) -> Value {
+    json!({
+        "message_id": uuid::Uuid::now_v7().to_string(), "schema_version": "1.0.0", "method": method, "from": from, "to": to,
+        "run_id": run, "task_id": task, "attempt": 1, "body": body,
+        "timestamp": SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_micros() as u64,
+    })
+}
+
+#[derive(Debug, Clone)]
+pub struct Stored {
+    pub subject: String,
+    pub sequence: u64,
+    pub payload: Vec<u8>,
+}
+
+impl Stored {
+    /// The frame, log entry or record inside. The signature is not checked.
+    pub fn content(&self) -> Value {
+        rmp_serde::from_slice(&rmp_serde::from_slice::<Sealed>(&self.payload).unwrap().bytes).unwrap()
+    }
+}
+
+/// A connection to a test's broker. Subjects are given without `muster.test.`.
+pub struct Peer {
+    jetstream: async_nats::jetstream::Context,
+    runtime: tokio::runtime::Runtime,
+}
+
+impl Peer {
+    pub fn new(system: &System) -> Self {
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let connect = async { async_nats::connect(system.url.as_ref().unwrap()).await.map(async_nats::jetstream::new) };
+        let mut jetstream = runtime.block_on(connect).unwrap();
+        jetstream.set_timeout(std::time::Duration::from_secs(30));
+        Self { jetstream, runtime }
+    }
+
+    /// Stores bytes, and returns their sequence.
+    pub fn put(&self, subject: &str, payload: impl Into<Vec<u8>>) -> u64 {
+        let sent = self.jetstream.publish(format!("muster.test.{subject}"), payload.into().into());
+        self.runtime.block_on(async { sent.await.unwrap().await.unwrap().sequence })
+    }
+
+    /// Signs a frame and stores it.
+    pub fn send(&self, signer: &Identity, subject: &str, frame: &Value) -> u64 {
+        self.put(subject, signer.seal("frame", subject, frame))
+    }
+
+    /// The messages that match a filter, oldest first.
+    pub fn stored(&self, filter: &str) -> Vec<Stored> {
+        let (mut found, subject) = (Vec::<Stored>::new(), format!("muster.test.{filter}"));
+        let stream = self.runtime.block_on(self.jetstream.get_stream_no_info(stream_of(filter))).unwrap();
+        loop {
+            let from = found.last().map_or(1, |last| last.sequence + 1);
+            match self.runtime.block_on(stream.raw_message_builder().next_by_subject(&subject).sequence(from).send()) {
+                Ok(message) => found.push(Stored {
+                    subject: message.subject["muster.test.".len()..].to_owned(),
+                    sequence: message.sequence,
+                    payload: message.payload.into(),
+                }),
+                Err(error) if error.kind() == async_nats::jetstream::stream::RawMessageErrorKind::NoMessageFound => {
+                    return found;
+                }
+                Err(error) => panic!("cannot read {filter}: {error}"),
+            }
+        }
+    }
+
+    /// Waits until exactly this many messages match.
+    #[track_caller]
+    pub fn await_stored(&self, filter: &str, count: usize) -> Vec<Stored> {
+        eventually(&format!("{filter} has {count} messages"), || Some(self.stored(filter)).filter(|m| m.len() == count))
+    }
+
+    pub fn delete(&self, message: &Stored) {
+        let stream = self.runtime.block_on(self.jetstream.get_stream(stream_of(&message.subject))).unwrap();
+        assert!(self.runtime.block_on(stream.delete_message(message.sequence)).unwrap());
+    }
+
+    /// The bodies of the events of one kind in a root run's log.
+    pub fn events(&self, run: &str, kind: &str) -> Vec<Value> {
+        let entries = self.stored(&format!("log.{run}.{run}"));
+        let events = entries.iter().flat_map(|entry| entry.content()["events"].as_array().unwrap().clone());
+        events.filter_map(|timed| timed[1].get(kind).cloned()).collect()
+    }
+
+    /// Waits until a root run's log has at least this many events of one kind.
+    #[track_caller]
+    pub fn await_events(&self, run: &str, kind: &str, count: usize) -> Vec<Value> {
+        eventually(&format!("{count} `{kind}` are logged"), || {
+            Some(self.events(run, kind)).filter(|e| e.len() >= count)
+        })
+    }
+}
+
+fn stream_of(subject: &str) -> String {
+    format!("muster_test_{}", subject.split('.').next().unwrap())
+}
