@@ -13,9 +13,10 @@ import re
 import subprocess
 import sys
 import time
+from typing import Any
 
 
-def ask(muster, question, docs):
+def ask(muster: str, question: str, docs: str) -> dict[str, Any]:
     """The last output of each agent."""
     run = subprocess.run([muster, "demo", question, "--docs", docs, "--json"], capture_output=True, text=True)
     if not run.stdout:
@@ -23,7 +24,7 @@ def ask(muster, question, docs):
     return {result["agent"]: result["output"] for result in json.loads(run.stdout)["results"]}
 
 
-def judge(draft, pattern):
+def judge(draft: dict[str, Any], pattern: str) -> str:
     if pattern == "-":
         return "off-topic, ANSWERED" if draft["answered"] else "off-topic, declined"
     if not draft["answered"]:
@@ -32,8 +33,8 @@ def judge(draft, pattern):
     return "on-topic, right" if re.search(pattern, brief) else "on-topic, WRONG"
 
 
-def main(muster, questions, docs, only=None):
-    totals = collections.Counter()
+def main(muster: str, questions: str, docs: str, only: str | None = None) -> None:
+    totals: collections.Counter[tuple[str, str]] = collections.Counter()
     with open(questions, encoding="utf-8") as lines:
         cases = [line.rstrip("\n").split("\t") for line in lines]
     for name, question, pattern in cases:
@@ -49,4 +50,6 @@ def main(muster, questions, docs, only=None):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:]) if len(sys.argv) in (4, 5) else sys.exit(__doc__)
+    if len(sys.argv) not in (4, 5):
+        sys.exit(__doc__)
+    main(*sys.argv[1:])

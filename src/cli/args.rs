@@ -60,7 +60,7 @@ pub(super) enum Command {
     Run(Run),
     /// Make one run for each line of a JSON Lines file, and print one result a line, in order
     #[command(after_help = "Example:\n  muster batch triage tickets.jsonl --id march > results.jsonl\n\n\
-        Exit codes: 1 if a line is bad or a run failed, else 3 if one waits, else 4 if one is partial, else 0")]
+        Exit codes: 1 if a line is bad or failed, else 3 if one waits, else 4 if one is partial, else 0")]
     Batch(Batch),
     /// List, inspect and steer runs
     #[command(
@@ -307,6 +307,9 @@ pub(super) enum Escalations {
         id: String,
     },
     /// Settle an escalation
+    #[command(
+        after_help = "Examples:\n  muster escalations resolve RUN --retry\n  muster escalations resolve RUN:0 --payload @fixed.json"
+    )]
     Resolve {
         #[command(flatten)]
         which: Which,

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::output::{Exit, note, one_line, out, quoted};
+use super::output::{Exit, counted, note, one_line, out, quoted};
 use super::session::Session;
 use super::{Globals, args, show};
 use crate::client::{Client, Request};
@@ -34,8 +34,13 @@ pub(super) async fn batch(globals: &Globals, args: args::Batch) -> Result<Exit> 
     let longest = project.system.limits.payload.0;
     let total = args.file.is_file().then(|| open(&args.file).map(|file| lines(file, longest).count())).transpose()?;
     let (sender, mut inputs) = mpsc::channel(1);
-    let source = open(&args.file)?;
-    std::thread::spawn(move || lines(source, longest).try_for_each(|line| sender.blocking_send(parse(line))));
+    let mut source = lines(open(&args.file)?, longest).peekable();
+    // Some inner lines of an indented file are valid JSON, and would each start a run.
+    if matches!(source.peek(), Some((_, Ok(first))) if matches!(first.trim_ascii(), b"[" | b"{")) {
+        return Err(Error::usage(format!("{} is indented JSON, not JSON Lines", args.file.display()))
+            .help("write one input a line; `jq -c '.[]'` does that for an array, and `jq -c .` for objects"));
+    }
+    std::thread::spawn(move || source.try_for_each(|line| sender.blocking_send(parse(line))));
 
     Session::with(project, async |session| {
         session.start_programs(&args.target).await?;
@@ -136,7 +141,7 @@ impl Tally {
         self.bar.finish_and_clear();
         if !self.quiet {
             let counts: String = self.counts.iter().map(|(status, count)| format!(", {count} {status}")).collect();
-            note(format_args!("{} lines{counts}", self.counts.values().sum::<usize>()));
+            note(format_args!("{}{counts}", counted(self.counts.values().sum(), "line")));
         }
         let exit =
             |status: &String| serde_json::from_value::<RunStatus>(json!(status)).map_or(Exit::Failed, Exit::from);

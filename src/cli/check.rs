@@ -2,42 +2,51 @@
 
 use serde_json::json;
 
-use super::output::{Exit, out, out_json};
+use super::output::{Exit, counted, out, out_json};
 use super::session::Session;
 use super::{Globals, args};
 use crate::error::Result;
+use crate::manifest::Project;
 use crate::spec::audit::{Finding, Level, audit};
 
 pub(super) async fn check(globals: &Globals, args: &args::Check) -> Result<Exit> {
     let project = globals.project()?;
     let system = &project.system;
     let mut findings = [audit(system), project.lint_migrations()].concat();
-    // A version that fails the check is still being written, and will be edited again.
-    findings.extend(project.reconcile_ledger(args.accept_edits || passes(&findings), args.accept_edits)?);
+    findings.extend(project.reconcile_ledger(false, args.accept_edits)?);
     let counts = [
         (system.agents.len(), "agent"),
         (system.workflows.len(), "workflow"),
         (system.catalog.all().count(), "contract version"),
     ];
-    let checked = counts.map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" })).join(", ");
+    let checked = counts.map(|(count, what)| counted(count, what)).join(", ");
     if !args.live {
-        return Ok(conclude(globals, &findings, &checked));
+        return conclude(globals, args, &project, &findings, &checked);
     }
     Session::with(project, async |session| {
         findings.extend(session.client.audit_live().await?);
         let replicas =
             session.client.sightings().await?.iter().filter(|seen| seen.is_alive(&session.client.bus)).count();
-        Ok(conclude(globals, &findings, &format!("{checked}, against {replicas} running")))
+        if replicas == 0 {
+            let remedy = "if a system is deployed, set NATS_URL to its broker and check the manifest's `name`";
+            findings.push(Finding::warning("--live", "no replica is running, so none was checked", remedy));
+        }
+        let checked = format!("{checked}, against {}", counted(replicas, "running replica"));
+        conclude(globals, args, &session.client.project, &findings, &checked)
     })
     .await
 }
 
-fn passes(findings: &[Finding]) -> bool {
-    findings.iter().all(|finding| finding.level != Level::Error)
-}
-
-fn conclude(globals: &Globals, findings: &[Finding], checked: &str) -> Exit {
-    let ok = passes(findings);
+fn conclude(
+    globals: &Globals,
+    args: &args::Check,
+    project: &Project,
+    findings: &[Finding],
+    checked: &str,
+) -> Result<Exit> {
+    let ok = findings.iter().all(|finding| finding.level != Level::Error);
+    // A version that fails the check is still being written, and will be edited again.
+    project.reconcile_ledger(ok || args.accept_edits, args.accept_edits)?;
     if globals.json {
         out_json(&json!({"ok": ok, "findings": findings}));
     } else {
@@ -49,5 +58,5 @@ fn conclude(globals: &Globals, findings: &[Finding], checked: &str) -> Exit {
         }
         out(format_args!("{}: {checked}", if ok { "ok" } else { "not ok" }));
     }
-    if ok { Exit::Success } else { Exit::Failed }
+    Ok(if ok { Exit::Success } else { Exit::Failed })
 }

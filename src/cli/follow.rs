@@ -89,7 +89,11 @@ pub(super) fn epilogue(globals: &Globals, report: &Report) {
     if !globals.quiet {
         let confidence =
             report.confidence.map(|confidence| format!(", confidence {confidence:.2}")).unwrap_or_default();
-        let state = if report.status.is_finished() { report.status.to_string() } else { report.summary.clone() };
-        note(format_args!("run {} is {state}{confidence}", report.run_id));
+        let state = match report.status {
+            RunStatus::Failed => "has failed".to_owned(),
+            status if status.is_finished() => format!("is {status}"),
+            _ => format!("is {}", report.summary),
+        };
+        note(format_args!("run {} {state}{confidence}", report.run_id));
     }
 }

@@ -62,6 +62,10 @@ pub(super) fn one_line(text: &str, width: usize) -> String {
     printable(&clip(text, width).replace(['\n', '\t'], " "))
 }
 
+pub(super) fn counted(count: usize, what: &str) -> String {
+    format!("{count} {what}{}", if count == 1 { "" } else { "s" })
+}
+
 pub(super) fn indented(text: &str, by: usize) -> String {
     text.lines().map(|line| format!("{:by$}{line}", "")).collect::<Vec<_>>().join("\n")
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::follow::follow;
-use super::output::{Exit, out, out_json};
+use super::output::{Exit, note, out, out_json, quoted};
 use super::session::{Session, is_transient};
 use super::{Globals, args};
 use crate::client::{Request, Watch};
@@ -16,6 +16,10 @@ use crate::manifest::{Project, env, read_json};
 pub(super) async fn run(globals: &Globals, args: args::Run) -> Result<Exit> {
     let project = globals.project()?;
     project.system.target(&args.target)?;
+    let looks_like_json = |text: &str| text.parse::<Value>().is_ok_and(|value| value.is_object() || value.is_array());
+    if !globals.quiet && args.text.as_deref().is_some_and(looks_like_json) {
+        note("This input is sent as one string. To send it as JSON, put --input before it.");
+    }
     let input = match (args.text, &args.input) {
         (Some(text), _) => Value::String(text),
         (None, Some(source)) => read_input("--input", source)?,
@@ -76,7 +80,14 @@ pub(super) fn read_input(option: &str, source: &str) -> Result<Value> {
     };
     let text = text.ok_or_else(|| Error::usage("standard input is not text").help("send JSON, in UTF-8"))?;
     serde_json::from_str(&text).map_err(|error| {
-        Error::usage(format!("{option} is not valid JSON: {error}"))
-            .help("give JSON such as '{\"key\": \"value\"}', or @FILE, or - for standard input")
+        let cause = match source {
+            "-" if text.trim().is_empty() => "standard input is empty".to_owned(),
+            "-" => format!("standard input is not valid JSON: {error}"),
+            _ => format!("{option} is not valid JSON: {error}"),
+        };
+        Error::usage(cause).help(match Path::new(source).is_file() {
+            true => format!("to read that file, write {option} {}", quoted(&format!("@{source}"))),
+            false => "give JSON such as '{\"key\": \"value\"}', or @FILE, or - for standard input".to_owned(),
+        })
     })
 }

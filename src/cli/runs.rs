@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::args::{Runs, Which};
 use super::follow::follow;
-use super::output::{Exit, note, out_json, table};
+use super::output::{Exit, note, out_json, quoted, table};
 use super::run::{attend, check_detach};
 use super::session::Session;
 use super::{Globals, args, launch, show};
@@ -52,7 +52,13 @@ pub(super) async fn runs(globals: &Globals, command: Runs) -> Result<Exit> {
             }
             Runs::Reject { which, reason } => settle(globals, session, &which, Answer::reject(reason)).await,
             Runs::Retry { run, from, start } => {
-                session.start_programs(&client.report(&run).await?.target).await?;
+                let earlier = client.report(&run).await?;
+                if earlier.status == RunStatus::Complete && from.is_none() && !globals.quiet {
+                    note(format_args!(
+                        "Run {run} is complete, so only a changed step runs again; --from names another."
+                    ));
+                }
+                session.start_programs(&earlier.target).await?;
                 attend(globals, session, client.retry(&run, from.as_deref()).await?, &start).await
             }
         }
@@ -157,7 +163,10 @@ pub(super) async fn waits_named(client: &Client, name: &str) -> Result<Vec<Waiti
     let waits: Vec<Waiting> = report.waiting.into_iter().filter(|wait| !only || wait.id == name).collect();
     if waits.is_empty() {
         let cause = format!("nothing waits for a person under `{name}`: the run is {}", report.status);
-        return Err(Error::usage(cause).help("`muster escalations list` shows what is open"));
+        return Err(Error::usage(cause).help(format!(
+            "`muster escalations list` shows what is open, and `muster runs watch {}` what becomes of this run",
+            quoted(&report.run_id)
+        )));
     }
     Ok(waits)
 }

@@ -23,7 +23,7 @@ use crate::bus::{Bus, Log, Patience};
 use crate::contract::Lane;
 use crate::error::{Error, Result};
 use crate::manifest::Project;
-use crate::protocol::{Address, Body, Cancel, LEADER, OPERATOR};
+use crate::protocol::{Address, Body, Cancel, LEADER, OPERATOR, Timestamp};
 use crate::run::{Report, Run, RunStatus, Waiting};
 
 /// Starts runs and looks at them, as the identity `operator`. Clones share one connection.
@@ -116,7 +116,7 @@ impl Client {
     pub(crate) async fn report_of(&self, run: &Run) -> Result<Report> {
         let mut report = run.report();
         report.waiting = self.waits_of(run).await?;
-        // The nested run that it waited for has had its answer, and will wake it.
+        // A leader is about to wake it: a nested run has had its answer, or a deadline has passed.
         if report.status == RunStatus::Waiting && report.waiting.is_empty() {
             report.summary = report.summary.replacen("waiting", "running", 1);
             report.status = RunStatus::Running;
@@ -124,12 +124,19 @@ impl Client {
         Ok(report)
     }
 
+    /// Past its deadline a run waits for nobody, even if no leader has been there to end it.
     pub(crate) async fn waits_of(&self, run: &Run) -> Result<Vec<Waiting>> {
+        let in_time = |run: &Run| run.deadline().is_none_or(|deadline| Timestamp::now() < deadline);
+        if !in_time(run) {
+            return Ok(Vec::new());
+        }
         let mut waits = run.open_waits();
         let mut nested = run.nested_runs();
         nested.reverse();
         while let Some((step, item, run_id)) = nested.pop() {
-            let Some(inner) = Log::read(&self.bus, &run.start.root_id, &run_id).await?.1 else { continue };
+            let Some(inner) = Log::read(&self.bus, &run.start.root_id, &run_id).await?.1.filter(in_time) else {
+                continue;
+            };
             let path = |inner: Option<String>| inner.map_or_else(|| step.clone(), |inner| format!("{step}/{inner}"));
             let adopt =
                 |wait: Waiting| Waiting { step: Some(path(wait.step.clone())), item: item.or(wait.item), ..wait };

@@ -67,7 +67,7 @@ impl Document {
                 Error::usage(format!("unknown value `{wrong}`")).help(suggest(wrong, valid))
             }
             [key] if message.starts_with("missing field") => Error::usage(format!("`{key}` is missing")).help("add it"),
-            _ => Error::usage(message.replace("nonzero u32", "whole number from 1").replace("u32", "a whole number")),
+            _ => Error::usage(in_plain_words(message)),
         };
         self.at(explained, error.span().unwrap_or_default())
     }
@@ -93,4 +93,23 @@ impl Document {
     fn at(&self, error: Error, span: Range<usize>) -> Error {
         error.at(Excerpt { file: self.file.clone(), text: self.text.clone(), span })
     }
+}
+
+/// Serde says what it expected in Rust's terms, as in: invalid type: string "x", expected a sequence.
+fn in_plain_words(message: &str) -> String {
+    let Some((came, expected)) = message.rsplit_once(", expected ") else { return message.to_owned() };
+    let expected = match expected {
+        "a nonzero u32" => "a whole number from 1",
+        "u32" | "u64" | "usize" => "a whole number",
+        "f64" => "a number",
+        "a sequence" => "a list",
+        table if table == "a map" || table.starts_with("struct ") => "a table",
+        other => other,
+    };
+    let came = match came.split_once(": ").map_or(came, |(_, came)| came) {
+        "map" => "a table",
+        "sequence" => "a list",
+        other => other,
+    };
+    format!("expected {expected}, not {came}")
 }

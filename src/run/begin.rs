@@ -146,7 +146,8 @@ impl Decider<'_> {
             (.., []) => Handoff {
                 payload: run.start.input.clone(),
                 contract: run.start.contract.clone(),
-                producer: run.start.producer.clone(),
+                // A workflow that has checked and lifted its input is the sender of what it passes on.
+                producer: if run.start.received.is_some() { &run.start.target } else { &run.start.producer }.clone(),
             },
             (.., [needed]) => {
                 let task = run.steps[*needed].units().first().and_then(|unit| unit.task);

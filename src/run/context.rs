@@ -164,10 +164,20 @@ fn result(attempt: &Attempt) -> StepResult {
         confidence: outcome.confidence,
         output: outcome.output.value().clone(),
         sources: outcome.sources.clone(),
-        error: json!(outcome.fault()),
-        metadata: json!(outcome.metadata),
+        error: spell_contract(json!(outcome.fault()), "/violation/contract"),
+        metadata: spell_contract(json!(outcome.metadata), "/received/contract"),
         task_id: attempt.task_id.clone(),
         message_id: attempt.message_id.clone(),
         timestamp: attempt.ended_at.to_string(),
     }
+}
+
+/// Frames hold a contract's name and version apart. A report writes `name@x.y.z` everywhere.
+fn spell_contract(mut within: serde_json::Value, pointer: &str) -> serde_json::Value {
+    if let Some(contract) = within.pointer_mut(pointer)
+        && let Some((name, version)) = contract["name"].as_str().zip(contract["version"].as_str())
+    {
+        *contract = json!(format!("{name}@{version}"));
+    }
+    within
 }

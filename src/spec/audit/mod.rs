@@ -59,7 +59,7 @@ fn versions(system: &System) -> Vec<Finding> {
             findings.push(Finding::warning(
                 new.id.to_string(),
                 warning,
-                "mark a field `deprecated` one version before it goes",
+                "make sure that nobody reads it, or add a migration that renames or drops it",
             ));
         }
     }
