@@ -25,7 +25,8 @@ fn frame(from: &str, to: &str, body: Body) -> Frame {
         Body::Heartbeat(_) => Address::default(),
         _ => Address { task: "task-1".to_owned(), ..Address::of_run("run-1", "run-1") },
     };
-    let (message_id, timestamp) = ("01a2ab75-512e-7092-9d7d-a401e8373b14".to_owned(), Timestamp::from_micros(1_798_189_200_000_000));
+    let (message_id, timestamp) =
+        ("01a2ab75-512e-7092-9d7d-a401e8373b14".to_owned(), Timestamp::from_micros(1_798_189_200_000_000));
     Frame { message_id, from: from.to_owned(), to: to.to_owned(), address, timestamp, body }
 }
 
@@ -36,9 +37,24 @@ fn task(input: Value) -> Frame {
 }
 
 fn samples() -> Vec<Frame> {
-    let result = Outcome { confidence: 0.75, sources: vec!["a.md:3".to_owned()], ..Outcome::complete(Payload::new(json!("text"))) };
-    let heartbeat = Heartbeat { replica: "writer-1".to_owned(), slots: 8, held: vec!["task-1.1".to_owned()], ..Heartbeat::default() };
-    let answer = Answer { wait: 0, ruling: Ruling::Reject, by: "editor".to_owned(), reason: Some("too long".to_owned()), payload: None };
+    let result = Outcome {
+        confidence: 0.75,
+        sources: vec!["a.md:3".to_owned()],
+        ..Outcome::complete(Payload::new(json!("text")))
+    };
+    let heartbeat = Heartbeat {
+        replica: "writer-1".to_owned(),
+        slots: 8,
+        held: vec!["task-1.1".to_owned()],
+        ..Heartbeat::default()
+    };
+    let answer = Answer {
+        wait: 0,
+        ruling: Ruling::Reject,
+        by: "editor".to_owned(),
+        reason: Some("too long".to_owned()),
+        payload: None,
+    };
     vec![
         task(json!({"claims": ["é", 1, null]})),
         frame("writer", LEADER, Body::Ack(Ack { replica: "writer-1".to_owned() })),
@@ -78,7 +94,8 @@ fn edited(frame: &Frame, edit: impl FnOnce(&mut Value)) -> Result<Frame, Refusal
 fn a_later_minor_version_with_more_fields_reads_the_same() {
     for frame in samples() {
         let newer = edited(&frame, |value| {
-            (value["schema_version"], value["novel"], value["body"]["novel"]) = (json!("1.9.0"), json!([1]), json!({"a": 1}));
+            (value["schema_version"], value["novel"], value["body"]["novel"]) =
+                (json!("1.9.0"), json!([1]), json!({"a": 1}));
         });
         assert_eq!(newer.unwrap(), frame);
     }
@@ -113,7 +130,9 @@ fn a_signature_holds_for_one_signer_subject_domain_and_time() {
     let (before, retired) = (Timestamp::from_micros(1), Timestamp::from_micros(2));
     let open = |signer: Signer, domain, subject, stored| {
         let sealed = Sealed::seal(&signer, Domain::Frame, SUBJECT, b"bytes".to_vec());
-        Sealed::open(&keyring(Some(retired)), domain, subject, &sealed, stored).map(|sealed| sealed.bytes).map_err(|refusal| refusal.cause)
+        Sealed::open(&keyring(Some(retired)), domain, subject, &sealed, stored)
+            .map(|sealed| sealed.bytes)
+            .map_err(|refusal| refusal.cause)
     };
     assert_eq!(open(signer(LEADER, 1), Domain::Frame, SUBJECT, before), Ok(b"bytes".to_vec()));
     assert_eq!(open(signer(LEADER, 1), Domain::Frame, SUBJECT, retired), Err(Cause::RetiredKey));

@@ -3,7 +3,8 @@
 use super::*;
 
 fn gated(gate: &str, of_a: f64, of_b: f64) -> (Report, Sim) {
-    let steps = format!("steps = [{{ id = 'one', agent = 'a', gate = {{ retry_below = 0.6, caveat_below = 0.8{gate} }} }}]");
+    let steps =
+        format!("steps = [{{ id = 'one', agent = 'a', gate = {{ retry_below = 0.6, caveat_below = 0.8{gate} }} }}]");
     let mut sim = Sim::new(&steps, move |agent, _, _| sure(if agent == "a" { of_a } else { of_b }, json!(agent)));
     (sim.play(json!("q")), sim)
 }
@@ -13,9 +14,15 @@ fn a_gate_passes_warns_or_halts() {
     let (report, _) = gated("", 0.8, 0.0);
     assert_eq!((decisions(&report), report.caveats.len()), (vec!["confidence 0.8 passes the gate"], 0));
     let (report, _) = gated("", 0.6, 0.0);
-    assert_eq!((report.status, report.caveats), (RunStatus::Complete, vec!["one: confidence 0.6 is below 0.8".to_owned()]));
+    assert_eq!(
+        (report.status, report.caveats),
+        (RunStatus::Complete, vec!["one: confidence 0.6 is below 0.8".to_owned()])
+    );
     let (report, _) = gated("", 0.59, 0.0);
-    assert_eq!((report.status, report.errors[0].message.as_str()), (RunStatus::Failed, "confidence 0.59 is below 0.6 after 2 tries"));
+    assert_eq!(
+        (report.status, report.errors[0].message.as_str()),
+        (RunStatus::Failed, "confidence 0.59 is below 0.6 after 2 tries")
+    );
     assert_ne!(report.results[0].task_id, report.results[1].task_id);
 }
 
@@ -57,7 +64,9 @@ fn a_revision_goes_back_with_the_reasons_and_nothing_outside_sees_a_draft() {
 
 #[test]
 fn an_exhausted_loop_fails_escalates_or_continues() {
-    for (exhausted, status) in [("fail", RunStatus::Failed), ("escalate", RunStatus::Waiting), ("continue", RunStatus::Partial)] {
+    for (exhausted, status) in
+        [("fail", RunStatus::Failed), ("escalate", RunStatus::Waiting), ("continue", RunStatus::Partial)]
+    {
         let mut sim = revised(9, exhausted);
         assert_eq!((sim.play(json!(null)).status, sim.inputs_of("a").len()), (status, 3));
     }
@@ -78,25 +87,4 @@ fn each_item_has_a_loop_of_its_own() {
 fn a_log_of_format_1_replays() {
     let bytes = hex::decode(include_str!("log-1.hex").split_whitespace().collect::<String>()).unwrap();
     insta::assert_snapshot!(format!("{:#}", json!(replay(&bytes).report())));
-}
-
-#[test]
-fn golden() {
-    let steps = "deadline = '1h'\noutput = '{{ steps.review.output }}'\nsteps = [
-        { id = 'each', agent = 'a', for_each = 'input', when = 'item != 3', on_error = 'continue', gate = { retry_below = 0.5, fallback = 'c' } },
-        { id = 'write', agent = 'strict', input = { title = 'no body' } },
-        { id = 'review', agent = 'b', approve = 'after', revise = { from = 'write', max = 1 } }]";
-    let mut sim = Sim::new(steps, |agent, task, attempt| match (agent, task.input.value().as_u64()) {
-        ("a", Some(1)) if attempt == 1 => Outcome::failed(Fault::retryable("busy", "later")),
-        ("a", Some(1)) => sure(0.1, json!("unsure")),
-        ("a", _) => broken("no"),
-        _ => sure(0.9, task.input.value().clone()),
-    }).answering([answer(Ruling::Supply, "added", Some(json!({"body": "one"}))), answer(Ruling::Reject, "dull", None), answer(Ruling::Supply, "added", Some(json!({"body": "two"}))), answer(Ruling::Approve, "fine", None)]);
-    let mut log = sim.first_event(json!([1, 2, 3]));
-    let mut run = replay(&codec::encode(&log));
-    let mut events = sim.step(&mut run, 0, vec![claim()]);
-    events.extend(sim.step(&mut run, 0, vec![Input::Queued{task:0,attempt:1,message:2}, Input::Stalled{task:0,attempt:1,reason:Some("no replica".into())}, Input::Acked{task:0,attempt:1,replica:"a-1".into()}]));
-    log.extend(events.into_iter().map(|e| (Timestamp::default(), e)));
-    let text = hex::encode(codec::encode(&sim.resume(log).1));
-    std::fs::write("src/run/tests/log-1.hex", text.as_bytes().chunks(120).map(|l| String::from_utf8_lossy(l) + "\n").collect::<String>()).unwrap();
 }

@@ -43,7 +43,13 @@ fn broken(why: &str) -> Outcome {
 }
 
 fn answer(ruling: Ruling, reason: &str, payload: Option<Value>) -> Answer {
-    Answer { wait: 0, ruling, by: "editor".to_owned(), reason: Some(reason.to_owned()), payload: payload.map(Payload::new) }
+    Answer {
+        wait: 0,
+        ruling,
+        by: "editor".to_owned(),
+        reason: Some(reason.to_owned()),
+        payload: payload.map(Payload::new),
+    }
 }
 
 impl Sim {
@@ -54,9 +60,18 @@ impl Sim {
         let id = ContractId { name: "article".to_owned(), version: semver::Version::new(1, 0, 0) };
         catalog.add(Contract::new(id, Schema::compile(article).unwrap()));
         let plain = ["a", "b", "c"].map(|name| format!("agents.{name}.binary = 'x'\n")).concat();
-        let manifest = format!("name = 't'\n{plain}agents.strict = {{ binary = 'x', accepts = 'article@1' }}\n[workflows.w]\n{workflow}");
+        let manifest = format!(
+            "name = 't'\n{plain}agents.strict = {{ binary = 'x', accepts = 'article@1' }}\n[workflows.w]\n{workflow}"
+        );
         let system = crate::manifest::from_text(&manifest, catalog).unwrap();
-        Self { system, agents: Box::new(agents), answers: Vec::new(), slots: HashMap::new(), calls: Vec::new(), reused: None }
+        Self {
+            system,
+            agents: Box::new(agents),
+            answers: Vec::new(),
+            slots: HashMap::new(),
+            calls: Vec::new(),
+            reused: None,
+        }
     }
 
     fn echoing(workflow: &str) -> Self {
@@ -93,10 +108,16 @@ impl Sim {
 
     fn play_run(&mut self, input: Value) -> Run {
         let (run, log) = self.resume(self.first_event(input));
-        let essence = |report: Report| json!([report.status, report.output, report.confidence, report.caveats, report.errors.len()]);
+        let essence = |report: Report| {
+            json!([report.status, report.output, report.confidence, report.caveats, report.errors.len()])
+        };
         let calls = self.calls.len();
         for cut in 1..=log.len() {
-            assert_eq!(essence(self.resume(log[..cut].to_vec()).0.report()), essence(run.report()), "cut after event {cut} of {log:#?}");
+            assert_eq!(
+                essence(self.resume(log[..cut].to_vec()).0.report()),
+                essence(run.report()),
+                "cut after event {cut} of {log:#?}"
+            );
             assert_eq!(self.calls.len(), calls, "work was repeated after a cut at event {cut}");
         }
         run
@@ -117,7 +138,11 @@ impl Sim {
                     now = run.next_alarm(Duration::ZERO).expect("a running run has something to wait for");
                     Vec::new()
                 }
-                (RunStatus::Waiting, _) => match run.open_waits().first().and_then(|wait| Some((wait.number, self.answers.get(wait.number as usize)?))) {
+                (RunStatus::Waiting, _) => match run
+                    .open_waits()
+                    .first()
+                    .and_then(|wait| Some((wait.number, self.answers.get(wait.number as usize)?)))
+                {
                     Some((wait, answer)) => vec![claim(), Input::Answer(Box::new(Answer { wait, ..answer.clone() }))],
                     None => return (run, log),
                 },
@@ -145,7 +170,10 @@ impl Sim {
 
     /// One decision by hand, at a time in seconds.
     fn step(&self, run: &mut Run, secs: u64, inputs: Vec<Input>) -> Vec<Event> {
-        run.decide(&Env { now: Timestamp::default() + Duration::from_secs(secs), system: &self.system, served: &|_, _| false }, inputs)
+        run.decide(
+            &Env { now: Timestamp::default() + Duration::from_secs(secs), system: &self.system, served: &|_, _| false },
+            inputs,
+        )
     }
 
     fn begin(&self, input: Value) -> Run {

@@ -18,16 +18,25 @@ fn a_join_fires_once_with_an_object_of_its_needs() {
 fn a_task_sees_the_request_and_what_it_builds_on() {
     let mut sim = Sim::new("steps = [{ id = 'one', agent = 'a' }, { id = 'two', agent = 'b' }]", |_, task, _| {
         let context = task.context.as_ref().unwrap();
-        Outcome { sources: vec!["a.md:1".to_owned()], ..sure(0.5, json!([context.request.value(), context.steps.value()])) }
+        Outcome {
+            sources: vec!["a.md:1".to_owned()],
+            ..sure(0.5, json!([context.request.value(), context.steps.value()]))
+        }
     });
-    assert_eq!(sim.play(json!("q")).output, json!(["q", {"one": {"status": "complete", "confidence": 0.5, "sources": ["a.md:1"]}}]));
+    assert_eq!(
+        sim.play(json!("q")).output,
+        json!(["q", {"one": {"status": "complete", "confidence": 0.5, "sources": ["a.md:1"]}}])
+    );
 }
 
 #[test]
 fn a_skipped_step_is_done_and_the_output_is_of_the_last_that_ran() {
     let steps = "steps = [{ id = 'one', agent = 'a' }, { id = 'each', agent = 'b', when = 'input.list is defined', for_each = 'input.list' }]";
     let report = Sim::echoing(steps).play(json!({"n": 1}));
-    assert_eq!((report.status, report.output, report.steps[1].status), (RunStatus::Complete, json!({"n": 1}), "skipped"));
+    assert_eq!(
+        (report.status, report.output, report.steps[1].status),
+        (RunStatus::Complete, json!({"n": 1}), "skipped")
+    );
 }
 
 #[test]
@@ -41,9 +50,15 @@ fn items_keep_their_order_and_tolerated_failures_are_null() {
     });
     let report = sim.play(json!([1, 2, 3, 4]));
     assert_eq!((report.status, &report.output), (RunStatus::Partial, &json!({"all": [1, null, null, 4], "failed": 1})));
-    assert_eq!((report.errors.len(), report.errors[0].item, report.errors[0].message.as_str()), (1, Some(1), "no twos"));
+    assert_eq!(
+        (report.errors.len(), report.errors[0].item, report.errors[0].message.as_str()),
+        (1, Some(1), "no twos")
+    );
     assert_eq!(sim.begin(json!([1, 2, 4, 5])).effects().len(), 2);
-    assert_eq!(Sim::echoing("steps = [{ id = 'each', agent = 'a', for_each = 'input' }]").play(json!([])).output, json!([]));
+    assert_eq!(
+        Sim::echoing("steps = [{ id = 'each', agent = 'a', for_each = 'input' }]").play(json!([])).output,
+        json!([])
+    );
 }
 
 #[test]
@@ -70,7 +85,10 @@ fn what_cannot_be_worked_out_fails_the_run_by_name() {
 fn only_a_retryable_error_gets_more_attempts_under_one_task_id() {
     let steps = "steps = [{ id = 'one', agent = 'a' }]";
     let report = Sim::new(steps, |_, _, _| Outcome::failed(Fault::retryable("busy", "later"))).play(json!(1));
-    assert_eq!((report.status, report.results.iter().map(|result| result.attempt).collect()), (RunStatus::Failed, vec![1, 2, 3]));
+    assert_eq!(
+        (report.status, report.results.iter().map(|result| result.attempt).collect()),
+        (RunStatus::Failed, vec![1, 2, 3])
+    );
     assert!(report.results.iter().all(|result| result.task_id == report.results[0].task_id));
     assert!(report.results.is_sorted_by(|a, b| a.timestamp < b.timestamp), "there was no pause");
     assert_eq!(Sim::new(steps, |_, _, _| broken("no")).play(json!(1)).results.len(), 1);
@@ -90,7 +108,10 @@ fn the_timeout_runs_from_the_start_of_a_task_not_from_its_queueing() {
 #[test]
 fn a_cancel_or_a_deadline_ends_the_run_once_its_attempts_have_stopped() {
     let mut sim = Sim::echoing("deadline = '1m'\nsteps = [{ id = 'one', agent = 'a' }, { id = 'two', agent = 'b' }]");
-    for (secs, inputs, status) in [(1, vec![Input::Cancel { reason: "stop".to_owned() }], RunStatus::Cancelled), (60, Vec::new(), RunStatus::Failed)] {
+    for (secs, inputs, status) in [
+        (1, vec![Input::Cancel { reason: "stop".to_owned() }], RunStatus::Cancelled),
+        (60, Vec::new(), RunStatus::Failed),
+    ] {
         let mut run = sim.begin(json!(1));
         sim.step(&mut run, secs, inputs);
         assert_eq!((run.status(), run.effects()), (RunStatus::Running, vec![Effect::Abort { task: 0, attempt: 1 }]));
@@ -104,7 +125,12 @@ fn a_cancel_or_a_deadline_ends_the_run_once_its_attempts_have_stopped() {
 #[test]
 fn an_event_that_cannot_follow_is_refused() {
     let at = event::At { step: 0, item: None };
-    for event in [Event::Accepted { at }, Event::Attempted { task: 0 }, Event::Overdue { task: 7 }, Event::Expanded { step: 9, items: Payload::default() }] {
+    for event in [
+        Event::Accepted { at },
+        Event::Attempted { task: 0 },
+        Event::Overdue { task: 7 },
+        Event::Expanded { step: 9, items: Payload::default() },
+    ] {
         let mut run = Some(Sim::echoing("steps = [{ id = 'one', agent = 'a' }]").begin(json!(1)));
         assert!(Run::fold(&mut run, Timestamp::default(), &event).is_err(), "{event:?}");
     }
