@@ -13,6 +13,8 @@ pub enum ErrorKind {
     Usage,
     /// The broker could not be reached, or refused. Trying again may help.
     Broker,
+    /// The broker did not accept the credentials, or a TLS certificate was not accepted. Trying again will not help.
+    Denied,
     /// The inbox holds as many waiting tasks as it may. Nothing was dropped; try again later.
     InboxFull,
     /// Something stored cannot be read: a broken log, a missing chunk, a newer format.

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::names::Names;
 use super::{Bus, Inner, persist};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::manifest::{Project, env};
 use crate::protocol::Timestamp;
 
@@ -154,11 +154,21 @@ fn file(variable: &str) -> Result<Option<(String, String)>> {
 
 fn unreachable(servers: &[ServerAddr], error: &async_nats::ConnectError) -> Error {
     let hosts: Vec<String> = servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect();
-    Error::broker(format!("cannot reach the broker at {}: {error}", hosts.join(", "))).help(match error.kind() {
+    // A certificate that either side refuses comes as an I/O error, which is how rustls reports it.
+    let io = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<std::io::Error>());
+    let bad_certificate = io.is_some_and(|io| io.to_string().to_lowercase().contains("certificate"));
+    let (kind, remedy) = match error.kind() {
         ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
-            "set NATS_CREDS, NATS_NKEY, NATS_TOKEN, or NATS_USER and NATS_PASSWORD"
+            (ErrorKind::Denied, "set NATS_CREDS, NATS_NKEY, NATS_TOKEN, or NATS_USER and NATS_PASSWORD")
         }
-        ConnectErrorKind::Tls => "check NATS_CA, and NATS_CERT and NATS_KEY if the broker asks for a certificate",
-        _ => "check NATS_URL and the TLS options, or unset NATS_URL to let `muster` start a local broker",
-    })
+        kind if kind == ConnectErrorKind::Tls || bad_certificate => {
+            (ErrorKind::Denied, "check NATS_CA, and NATS_CERT and NATS_KEY if the broker asks for a certificate")
+        }
+        _ => (
+            ErrorKind::Broker,
+            "check NATS_URL (for TLS also NATS_CA, NATS_CERT and NATS_KEY), or unset NATS_URL to let `muster` start a \
+             local broker",
+        ),
+    };
+    Error::new(kind, format!("cannot reach the broker at {}: {error}", hosts.join(", "))).help(remedy)
 }
