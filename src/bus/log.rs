@@ -69,9 +69,14 @@ impl Log {
     }
 
     async fn replay(bus: &Bus, root: &str, run: &str, listing: Option<Listing>) -> Result<(Self, Option<Run>)> {
-        let (mut log, mut state) =
-            (Self::new(bus, root, run, listing.map_or(0, |listing| listing.first_sequence)), None);
+        let first = listing.as_ref().map_or(0, |listing| listing.first_sequence);
+        let (mut log, mut state) = (Self::new(bus, root, run, first), None);
         log.catch_up(&mut state).await?;
+        // Retention removes a finished run's whole log before its record.
+        let expired = |listing: &Listing| state.is_none() && listing.status.is_finished();
+        if listing.is_some_and(|listing| log.last < listing.last_sequence && !expired(&listing)) {
+            return Err(log.cut_short());
+        }
         Ok((log, state))
     }
 
@@ -97,7 +102,17 @@ impl Log {
     }
 
     async fn end(&self) -> Result<u64> {
-        Ok(self.bus.get(Store::Log, Query::Last(&self.subject)).await?.map_or(0, |raw| raw.sequence))
+        if let Some(last) = self.bus.get(Store::Log, Query::Last(&self.subject)).await? {
+            return Ok(last.sequence);
+        }
+        // Once a subject's last message is deleted, nats-server 2.9 may say that it has none.
+        let mut end = 0;
+        while self.first > 0
+            && let Some(raw) = self.bus.get(Store::Log, Query::Next(&self.subject, self.first.max(end + 1))).await?
+        {
+            end = raw.sequence;
+        }
+        Ok(end)
     }
 
     /// Moves up to the next link of the chain, and returns it without passing it.
@@ -159,6 +174,10 @@ impl Log {
         Error::unreadable(format!("cannot replay the log of run {}: {why}", self.run)).help(remedy)
     }
 
+    fn cut_short(&self) -> Error {
+        self.halt("it has lost its last entries", "restore the broker's data")
+    }
+
     /// Appends events after everything read so far, waiting out any outage.
     pub async fn append(&mut self, mut events: &[(Timestamp, Event)]) -> Result<Appended> {
         let payloads = || events.iter().flat_map(|(_, event)| event.payloads()).collect();
@@ -204,9 +223,7 @@ impl Log {
                     return Ok(Appended::Stored);
                 }
                 Some(_) => return Ok(Appended::Superseded),
-                None if end < self.last => {
-                    return Err(self.halt("it has lost its last entries", "restore the broker's data"));
-                }
+                None if end < self.last => return Err(self.cut_short()),
                 // Junk that this log had stepped over has been deleted since.
                 None if end < before => self.tail = end,
                 None if self.tail == before => return Err(refused("another write to the log is under way")),

@@ -17,6 +17,7 @@ mod pull;
 mod results;
 mod retry;
 mod store;
+mod tidy;
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

@@ -14,6 +14,7 @@ use super::names::{Names, Store};
 use super::store::{Raw, refused};
 use crate::contract::Lane;
 use crate::error::Result;
+use crate::protocol::Timestamp;
 
 /// A message in hand. The broker gives it to somebody else unless it is renewed or acknowledged in time.
 #[derive(Clone)]
@@ -66,12 +67,22 @@ pub(crate) struct Puller {
     unopened: Vec<Lane>,
     next_probe: Instant,
     doorbell: Option<Subscriber>,
+    /// The last return of the connection that was looked into.
+    restored_at: Option<Timestamp>,
 }
 
 impl Puller {
     pub fn new(bus: &Bus, lanes: Vec<Lane>) -> Self {
         let agent = bus.identity().to_owned();
-        Self { bus: bus.clone(), agent, open: Vec::new(), unopened: lanes, next_probe: Instant::now(), doorbell: None }
+        Self {
+            bus: bus.clone(),
+            agent,
+            open: Vec::new(),
+            unopened: lanes,
+            next_probe: Instant::now(),
+            doorbell: None,
+            restored_at: None,
+        }
     }
 
     /// Hands up to `most` messages to `take` as they come. Returns within about one renewal period.
@@ -91,6 +102,12 @@ impl Puller {
         }
         if self.next_probe <= Instant::now() {
             stop.run_until_cancelled(self.probe()).await.transpose()?;
+        }
+        let restored_at = self.bus.link().restored_at;
+        if std::mem::replace(&mut self.restored_at, restored_at) != restored_at {
+            for lane in &self.open {
+                stop.run_until_cancelled(self.bus.remove_undeliverable(&self.agent, lane)).await.transpose()?;
+            }
         }
         let period = self.bus.limits.renewal();
         match &self.open[..] {
@@ -182,7 +199,8 @@ impl Puller {
                 () = &mut restored => break,
                 () = &mut silence => return Err(refused("a pull got no answer")),
             };
-            match message.map(|message| (message.status, message)) {
+            // Anybody can store a message with a status line, but only a delivery has a subject to acknowledge on.
+            match message.map(|message| (message.status.filter(|_| message.reply.is_none()), message)) {
                 Some((None, message)) => {
                     taken += 1;
                     delivery(bus, message).into_iter().for_each(&mut *take);

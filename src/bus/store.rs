@@ -3,11 +3,13 @@
 use async_nats::HeaderMap;
 use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::context::PublishErrorKind;
-use async_nats::jetstream::message::PublishMessage;
-use async_nats::jetstream::stream::{RawMessageErrorKind, Stream};
+use async_nats::jetstream::message::{PublishMessage, StreamMessage};
+use async_nats::jetstream::response::Response;
+use async_nats::jetstream::stream::{RawMessage, Stream};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::Bus;
 use super::names::Store;
@@ -25,6 +27,20 @@ pub(crate) struct Raw {
     pub sequence: u64,
     pub payload: Bytes,
     pub time: Timestamp,
+}
+
+impl TryFrom<RawMessage> for Raw {
+    type Error = Error;
+
+    fn try_from(encoded: RawMessage) -> Result<Self> {
+        let message = StreamMessage::try_from(RawMessage { headers: None, ..encoded }).map_err(refused)?;
+        Ok(Self {
+            subject: message.subject.to_string(),
+            sequence: message.sequence,
+            payload: message.payload,
+            time: std::time::SystemTime::from(message.time).into(),
+        })
+    }
 }
 
 pub(super) enum Query<'a> {
@@ -46,21 +62,25 @@ impl Bus {
     }
 
     pub(super) async fn get(&self, store: Store, query: Query<'_>) -> Result<Option<Raw>> {
-        let stream = self.stream(store).await?;
+        self.get_encoded(store, query).await?.map(Raw::try_from).transpose()
+    }
+
+    /// The client library's own read fails on a header that it cannot parse, and anybody can store one.
+    pub(super) async fn get_encoded(&self, store: Store, query: Query<'_>) -> Result<Option<RawMessage>> {
+        #[derive(Deserialize)]
+        struct Found {
+            message: RawMessage,
+        }
         let request = match query {
-            Query::At(sequence) => stream.raw_message_builder().sequence(sequence),
-            Query::Last(subject) => stream.raw_message_builder().last_by_subject(subject),
-            Query::Next(subject, from) => stream.raw_message_builder().next_by_subject(subject).sequence(from.max(1)),
+            Query::At(sequence) => json!({"seq": sequence}),
+            Query::Last(subject) => json!({"last_by_subj": subject}),
+            Query::Next(subject, from) => json!({"next_by_subj": subject, "seq": from.max(1)}),
         };
-        match request.send().await {
-            Ok(message) => Ok(Some(Raw {
-                subject: message.subject.to_string(),
-                sequence: message.sequence,
-                payload: message.payload,
-                time: std::time::SystemTime::from(message.time).into(),
-            })),
-            Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
-            Err(error) => Err(refused(error)),
+        let subject = format!("STREAM.MSG.GET.{}", self.names.stream(store));
+        match self.jetstream.request(subject, &request).await.map_err(refused)? {
+            Response::Ok(Found { message }) => Ok(Some(message)),
+            Response::Err { error } if error.error_code() == ErrorCode::NO_MESSAGE_FOUND => Ok(None),
+            Response::Err { error } => Err(refused(error)),
         }
     }
 
@@ -155,14 +175,20 @@ impl Bus {
         self.put(subject, self.seal_record(subject, record), None, HeaderMap::new()).await.map(drop)
     }
 
-    /// Opens a record that one of `writers` signed; anybody's, if there are none.
+    /// Opens a record that one of `writers` signed.
     pub(super) fn open_record<T: DeserializeOwned>(&self, raw: &Raw, writers: &[&str]) -> Result<T, Refusal> {
-        let sealed = Sealed::open(&self.credentials.keyring, Domain::Record, &raw.subject, &raw.payload, raw.time)?;
-        if !writers.is_empty() && !writers.contains(&sealed.signer.as_str()) {
-            return Err(Refusal::new(Cause::NotAllowed, format!("`{}` may not write this record", sealed.signer)));
+        let (writer, record) = self.open_signed_record(raw)?;
+        if !writers.contains(&writer.as_str()) {
+            return Err(Refusal::new(Cause::NotAllowed, format!("`{writer}` may not write this record")));
         }
+        Ok(record)
+    }
+
+    /// Opens anybody's record, and says whose it is.
+    pub(super) fn open_signed_record<T: DeserializeOwned>(&self, raw: &Raw) -> Result<(String, T), Refusal> {
+        let sealed = Sealed::open(&self.credentials.keyring, Domain::Record, &raw.subject, &raw.payload, raw.time)?;
         match codec::decode::<Record<serde::de::IgnoredAny>>(&sealed.bytes)?.format {
-            ..=RECORD_FORMAT => Ok(codec::decode_checked::<Record<T>>(&sealed.bytes)?.record),
+            ..=RECORD_FORMAT => Ok((sealed.signer, codec::decode_checked::<Record<T>>(&sealed.bytes)?.record)),
             newer => Err(Refusal::new(Cause::UnknownVersion, format!("record format {newer} is from a later release"))),
         }
     }

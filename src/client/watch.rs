@@ -181,6 +181,8 @@ impl Watch {
     /// Of two requests that race for one id, the leader takes the first.
     fn check_request(&self) -> Result<()> {
         match (&self.run, &self.expected) {
+            // The leader could not read the request, so it has no digest. The run fails and says why.
+            (Some(run), _) if run.start.request.is_empty() => Ok(()),
             (Some(run), Some(expected)) if run.start.request != *expected => Err(conflict(&self.run_id)),
             _ => Ok(()),
         }

@@ -56,10 +56,23 @@ impl Leader {
         Ok(())
     }
 
+    /// Never returns. It is done anew for each connection, since the broker may have been killed in between.
+    async fn tidy_inboxes(&self) {
+        let connected_at = Timestamp::now();
+        while !self.bus.remove_acknowledged(connected_at).await.unwrap_or(false) {
+            sleep(self.bus.limits.lease.0).await;
+        }
+        std::future::pending().await
+    }
+
     /// The broker that comes back may be a new and empty one.
     async fn provision_again(&self) {
         loop {
-            self.bus.restored().await;
+            let restored = self.bus.restored();
+            tokio::select! {
+                () = restored => {}
+                () = self.tidy_inboxes() => {}
+            }
             if let Err(error) = persist("set up the broker", || super::provision(&self.bus, &self.project.system)).await
             {
                 tracing::error!("{error}");

@@ -176,6 +176,20 @@ fn stored_junk_with_broken_headers_is_stepped_over() {
 }
 
 #[test]
+fn junk_with_broken_headers_in_an_inbox_is_a_dead_letter() {
+    let system = System::new(AGENTS);
+    let (_all, peer) = (system.start(&["worker"]), Peer::new(&system));
+    for subject in ["inbox.worker.any", "inbox.leader.runs-0"] {
+        put_with_headers(&system, subject, b"NATS/1.0\r\nno colon \xff\r\n\r\n");
+    }
+    completed(system.run("worker", json!({})));
+    peer.await_stored("dead.>", 2);
+    assert_eq!(each(&system.dead_letters().into(), "/cause"), json!(["malformed", "malformed"]));
+    let waiting = || system.muster(&["inbox", "peek", "worker", "--json"]).expect(0).json()["tasks"].clone();
+    eventually("the inbox is empty", || (waiting() == json!([])).then_some(()));
+}
+
+#[test]
 fn a_nested_run_whose_task_an_outage_made_stale_is_started_again() {
     let system = System::new(&format!("leader.concurrency = 1\n{AGENTS}"));
     let (leader, peer) = (system.leader(), Peer::new(&system));
