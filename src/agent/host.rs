@@ -226,7 +226,7 @@ impl Host {
             Ok(admitted) => admitted,
             Err(rejection) => return Some(Outcome::failed(rejection.into())),
         };
-        self.bus.tell_leader(&frame.address, Body::Ack(Ack { replica: self.replica.id.clone() })).await;
+        self.acknowledge(&frame.address).await;
         let (progress, reports) = mpsc::channel(256);
         let job = Job {
             address: frame.address.clone(),
@@ -246,6 +246,10 @@ impl Host {
         outcome.metadata.duration_ms = Some(Timestamp::now().since(started_at).as_millis() as u64);
         outcome.metadata.received = admitted.received(task.producer.as_deref());
         Some(outcome)
+    }
+
+    async fn acknowledge(&self, address: &Address) {
+        self.bus.tell_leader(address, Body::Ack(Ack { replica: self.replica.id.clone() })).await;
     }
 
     /// Runs the handler under its timeout, and passes its progress on.
@@ -271,6 +275,8 @@ impl Host {
                 if let Ok(Some(_)) = self.bus.read_slot(self.bus.identity(), &address).await {
                     return;
                 }
+                // An ACK is not stored, and a leader that has missed it keeps no timeout of its own.
+                self.acknowledge(&address).await;
             }
         };
         let (finished, cut_short) = tokio::select! {

@@ -44,7 +44,11 @@ impl Leader {
         };
         loop {
             let claimed = match known {
-                (log, None) => self.begin(delivery, submission, log, None).await?,
+                (log, None) => match self.bus.check_fresh(&submission.frame, &delivery.raw) {
+                    // A parent that finds its task gone signs a new one, so a nested run need not fail of this.
+                    Err(refusal) if submission.frame.from == LEADER => return Ok(self.refuse(delivery, refusal).await),
+                    _ => self.begin(delivery, submission, log, None).await?,
+                },
                 (log, Some(run)) if run.owner().is_some_and(|(_, message)| message == delivery.raw.sequence) => {
                     Owner::claim(self, delivery, log, run, Vec::new(), Vec::new()).await?
                 }

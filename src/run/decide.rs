@@ -125,7 +125,12 @@ impl Decider<'_> {
         match input {
             Input::Claim { replica, message } => self.emit(Event::Claimed { replica, message }),
             Input::Queued { task, message, .. } => self.emit(Event::Queued { task, message }),
-            Input::Acked { task, replica, .. } => self.emit(Event::Acked { task, replica }),
+            Input::Acked { task, replica, .. } => {
+                // A replica repeats its ACK, and that must not start the timeout anew.
+                if self.run.tasks[task].flight().is_some_and(|flight| flight.replica.as_ref() != Some(&replica)) {
+                    self.emit(Event::Acked { task, replica });
+                }
+            }
             Input::Stalled { task, reason, .. } => {
                 if self.run.tasks[task].flight().is_some_and(|flight| flight.stalled != reason) {
                     self.emit(Event::Stalled { task, reason });

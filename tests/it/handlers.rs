@@ -78,7 +78,7 @@ fn the_leader_times_out_an_attempt_whose_replica_is_frozen() {
 
 #[test]
 fn the_leader_times_out_a_frozen_replica_whose_ack_it_missed() {
-    let system = System::new(&AGENTS.replace("\"1s\"", "\"3s\""));
+    let system = System::new(&AGENTS.replace("\"1s\"", "\"6s\""));
     let (leader, peer) = (system.leader(), Peer::new(&system));
     let run = system.submit("hasty", json!({"wait_for": "go"}));
     peer.await_events(&run, "queued", 1);
