@@ -31,7 +31,18 @@ impl Document {
         for (key, value) in table.get_mut().iter_mut() {
             self.prepare(&mut vec![key.get_ref().to_string()], value)?;
         }
-        T::deserialize(toml::de::Deserializer::from(table)).map_err(|error| self.explain(&error))
+        T::deserialize(toml::de::Deserializer::from(table))
+            .map_err(|error| self.explain_choice::<T>(&error).unwrap_or_else(|| self.explain(&error)))
+    }
+
+    /// The parser names the choices of a key only when it is given a wrong string, so this gives it one.
+    fn explain_choice<T: DeserializeOwned>(&self, error: &toml::de::Error) -> Option<Error> {
+        let span = error.span().filter(|_| error.message().starts_with("wanted string or table"))?;
+        let mut text = self.text.clone();
+        text.replace_range(span.clone(), "''");
+        let choices = Self::new(&self.file, text).parse::<T>().err()?;
+        let unknown = Error::usage(format!("unknown value `{}`", &self.text[span.clone()]));
+        Some(self.at(unknown.help(choices.remedy()?), span))
     }
 
     /// Turns dates into text, which JSON can carry, and expands `${VAR}` in the settings that every process uses.
