@@ -70,8 +70,10 @@ impl Agent {
         let arguments: Vec<String> =
             std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
         match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-            ["--contract", "accepts"] => return Ok(println!("{input:#}")),
-            ["--contract", "produces"] => return Ok(println!("{output:#}")),
+            ["--contract", side @ ("accepts" | "produces")] => {
+                println!("{:#}", if side == "accepts" { input } else { output });
+                return Ok(());
+            }
             ["--contract", ..] => {
                 return Err(Error::usage("--contract takes one word").help("add `accepts` or `produces`"));
             }

@@ -1,5 +1,7 @@
 //! Golden vectors, the rules of evolution, and seeded properties of the codec and the signatures.
 
+use std::sync::LazyLock;
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
@@ -184,23 +186,26 @@ fn any_json() -> impl Strategy<Value = Value> {
     })
 }
 
+/// Deriving a key takes far longer than a case does.
+static KEYS: LazyLock<(Signer, Keyring)> = LazyLock::new(|| (signer(LEADER, 1), keyring(None)));
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn any_payload_survives_the_wire(input in any_json()) {
-        let sealed = Sealed::seal(&signer(LEADER, 1), Domain::Frame, SUBJECT, task(input.clone()).encode());
-        let opened = Sealed::open(&keyring(None), Domain::Frame, SUBJECT, &sealed, Timestamp::default()).unwrap();
+        let sealed = Sealed::seal(&KEYS.0, Domain::Frame, SUBJECT, task(input.clone()).encode());
+        let opened = Sealed::open(&KEYS.1, Domain::Frame, SUBJECT, &sealed, Timestamp::default()).unwrap();
         prop_assert_eq!(Frame::decode(&opened.bytes).unwrap(), task(input));
     }
 
     #[test]
     fn no_changed_bit_passes_as_something_else(place: prop::sample::Index, bit in 0..8u8) {
         let bytes = samples()[0].encode();
-        let mut sealed = Sealed::seal(&signer(LEADER, 1), Domain::Frame, SUBJECT, bytes.clone());
+        let mut sealed = Sealed::seal(&KEYS.0, Domain::Frame, SUBJECT, bytes.clone());
         let place = place.index(sealed.len());
         sealed[place] ^= 1 << bit;
-        let opened = Sealed::open(&keyring(None), Domain::Frame, SUBJECT, &sealed, Timestamp::default());
+        let opened = Sealed::open(&KEYS.1, Domain::Frame, SUBJECT, &sealed, Timestamp::default());
         prop_assert!(opened.map_or(true, |opened| opened.bytes == bytes && opened.signer == LEADER));
     }
 
@@ -213,6 +218,6 @@ proptest! {
     #[test]
     fn noise_is_refused(noise: Vec<u8>) {
         prop_assert!(Frame::decode(&noise).is_err());
-        prop_assert!(Sealed::open(&keyring(None), Domain::Frame, SUBJECT, &noise, Timestamp::default()).is_err());
+        prop_assert!(Sealed::open(&KEYS.1, Domain::Frame, SUBJECT, &noise, Timestamp::default()).is_err());
     }
 }

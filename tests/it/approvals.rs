@@ -5,7 +5,7 @@ use std::net::TcpListener;
 
 use serde_json::{Value, json};
 
-use crate::support::{System, assert_has, column, eventually};
+use crate::support::{System, assert_has, each, eventually};
 
 const DESK: &str = r#"
 agents.echo.binary = "test-agent"
@@ -36,7 +36,7 @@ fn before_holds_the_agent_back_and_the_log_says_who_answered() {
     system.env.push(("USER".into(), "on-call".into()));
     let _processes = system.start(&["echo"]);
     let [yes, no] = ["yes", "no"].map(|text| park(&system, "before", json!(text)));
-    assert_eq!(column(&open(&system), "payload"), json!(["yes", "no"]));
+    assert_eq!(each(&open(&system), "/payload"), json!(["yes", "no"]));
     assert_has(&system.muster(&["escalations", "resolve", &yes, "--retry"]).expect(2).stderr, &["runs approve"]);
     assert_eq!(system.ran("echo", "start").len(), 0);
 
@@ -73,10 +73,7 @@ fn each_item_waits_on_its_own() {
     assert_has(&system.muster(&["runs", "approve", &run]).expect(2).stderr, &["send[0]", "send[2]", "--item"]);
     system.muster(&["runs", "approve", &run, "--step", "send", "--item", "2"]).expect(0);
     let report = system.watch(&run);
-    assert_eq!(
-        (column(&report["results"], "output"), column(&report["waiting"], "item")),
-        (json!(["c"]), json!([0, 1]))
-    );
+    assert_eq!((each(&report["results"], "/output"), each(&report["waiting"], "/item")), (json!(["c"]), json!([0, 1])));
 
     system.muster(&["runs", "reject", &run, "--item", "1", "--reason", "no"]).expect(0);
     system.muster(&["runs", "approve", &run]).expect(0);
@@ -90,12 +87,12 @@ fn a_wait_deep_in_nested_runs_is_answered_from_the_top() {
     let _processes = system.start(&["echo"]);
     let run = park(&system, "top", json!(["a", "b"]));
     let waits = open(&system);
-    assert_eq!(column(&waits, "step"), json!(["go/all/draft", "go/all/draft"]));
-    assert_eq!(column(&system.muster(&["runs", "list", "--json"]).json()["runs"], "run_id"), json!([run]));
+    assert_eq!(each(&waits, "/step"), json!(["go/all/draft", "go/all/draft"]));
+    assert_eq!(each(&system.muster(&["runs", "list", "--json"]).json()["runs"], "/run_id"), json!([run]));
 
     system.muster(&["runs", "approve", &run, "--step", "draft", "--item", "1"]).expect(0);
     let waits = system.watch(&run)["waiting"].take();
-    assert_eq!(column(&waits, "payload"), json!(["a"]));
+    assert_eq!(each(&waits, "/payload"), json!(["a"]));
     system.muster(&["runs", "approve", waits[0]["id"].as_str().unwrap()]).expect(0);
     assert_eq!(system.watch(&run)["output"], json!(["a", "b"]));
     assert_eq!(system.ran("echo", "start").len(), 4);
@@ -110,7 +107,7 @@ fn a_parked_run_survives_a_restart_of_every_process() {
     system.kill_broker();
     system.start_broker(&[]);
 
-    assert_eq!(column(&open(&system), "payload"), json!(["kept"]));
+    assert_eq!(each(&open(&system), "/payload"), json!(["kept"]));
     let _processes = system.start(&["echo"]);
     system.muster(&["runs", "approve", &run]).expect(0);
     assert_eq!(system.watch(&run)["output"], json!(["kept"]));
@@ -128,7 +125,7 @@ fn a_parked_run_hears_its_deadline_and_a_cancel() {
     assert_has(&cancelled["errors"].to_string(), &["not needed"]);
 
     let report = eventually("the deadline", || Some(system.show(&late)).filter(|run| run["status"] == "failed"));
-    assert_has(&column(&report["errors"], "code").to_string(), &["deadline"]);
+    assert_has(&each(&report["errors"], "/code").to_string(), &["deadline"]);
     assert_eq!(open(&system), json!([]));
 }
 

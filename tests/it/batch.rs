@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{System, assert_has, column, eventually};
+use crate::support::{System, assert_has, each, eventually};
 
 fn system() -> System {
     let manifest = r#"agents.echo = { binary = "test-agent", accepts = "order@1" }"#;
@@ -23,9 +23,9 @@ fn bad_lines_and_failed_runs_stop_no_other_and_the_order_holds() {
 
     let ended = batch.finish().expect(1);
     let rows = ended.json_lines();
-    assert_eq!(column(&rows, "line"), json!([1, 2, 4, 5, 6]));
-    assert_eq!(column(&rows, "status"), json!(["complete", "invalid", "failed", "invalid", "complete"]));
-    assert_eq!(column(&rows, "output"), json!([1, null, null, null, 6]));
+    assert_eq!(each(&rows, "/line"), json!([1, 2, 4, 5, 6]));
+    assert_eq!(each(&rows, "/status"), json!(["complete", "invalid", "failed", "invalid", "complete"]));
+    assert_eq!(each(&rows, "/output"), json!([1, null, null, null, 6]));
     assert_has(&ended.stderr, &["line 2: invalid: not valid JSON", "line 4: failed", "$.output", "2 complete"]);
 }
 
@@ -43,11 +43,11 @@ fn the_same_id_goes_on_where_it_was_interrupted() {
     assert_eq!(system.ran("echo", "start").len(), 6);
 
     system.write("go", "");
-    assert_eq!(column(&system.muster(&args).expect(0).json_lines(), "output"), json!((0..12).collect::<Vec<_>>()));
+    assert_eq!(each(&system.muster(&args).expect(0).json_lines(), "/output"), json!((0..12).collect::<Vec<_>>()));
     assert_eq!(system.ran("echo", "start").len(), 12);
 
     system.write("in.jsonl", line(0) + &line(99));
     let edited = system.muster(&args).expect(1).json_lines();
-    assert_eq!(column(&edited, "status"), json!(["complete", "invalid"]));
+    assert_eq!(each(&edited, "/status"), json!(["complete", "invalid"]));
     assert_has(&edited[1]["error"].to_string(), &["exists already"]);
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{System, assert_has, column};
+use crate::support::{System, assert_has, each};
 
 fn article() -> Value {
     json!({"type": "object", "required": ["title"], "$defs": {"tag": {"enum": ["news", "sport"]}}, "properties": {
@@ -47,7 +47,7 @@ fn diff_names_each_change_by_its_path() {
     for (schema, path, code, first) in cases {
         system.write("new.json", schema);
         let diff = system.muster(&["contracts", "diff", "article@1", "new.json", "--json"]).expect(code).json();
-        assert_eq!((column(&diff["changes"], "path"), &diff["deploy_first"]), (json!([path]), &json!(first)));
+        assert_eq!((each(&diff["changes"], "/path"), &diff["deploy_first"]), (json!([path]), &json!(first)));
     }
     let diff = |old: &str, new: &str, code| {
         system.write("old.json", old);

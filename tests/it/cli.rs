@@ -4,7 +4,7 @@ use std::fs::File;
 
 use serde_json::{Value, json};
 
-use crate::support::{Process, System, assert_has, column};
+use crate::support::{Process, System, assert_has, each};
 
 const ECHO: &str = r#"
 agents.echo.binary = "test-agent"
@@ -83,11 +83,11 @@ fn the_exit_code_says_how_the_run_ended() {
         assert_eq!(system.muster(&["runs", "watch", run, "--json"]).expect(code).json(), report);
         assert_eq!(system.show(run), report);
         let listed = system.muster(&["runs", "list", "--status", status, "--json"]).json();
-        assert_eq!(column(&listed["runs"], "run_id"), json!([run]));
+        assert_eq!(each(&listed["runs"], "/run_id"), json!([run]));
     }
     let first = system.muster(&["runs", "list", "--limit", "3", "--json"]).json();
     let rest = system.muster(&["runs", "list", "--before", &first["next"].to_string(), "--json"]).json();
-    assert_eq!((column(&rest["runs"], "status"), &rest["next"]), (json!(["complete"]), &Value::Null));
+    assert_eq!((each(&rest["runs"], "/status"), &rest["next"]), (json!(["complete"]), &Value::Null));
 
     system.kill_broker();
     assert_has(&system.muster(&["run", "flow"]).expect(1).stderr, &["127.0.0.1"]);

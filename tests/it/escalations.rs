@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Process, System, assert_has, column};
+use crate::support::{Process, System, assert_has, each};
 
 const ARTICLE: &str = r#"{"type": "object", "required": ["title", "body"],
     "properties": {"title": {"type": "string"}, "body": {"type": "string"}}}"#;
@@ -28,7 +28,7 @@ fn escalated(writer: &str) -> (System, Vec<Process>, Value) {
     assert_has(&stopped.stderr, &["$.body", "muster escalations resolve r:0"]);
     let wait = system.muster(&["escalations", "show", "r:0", "--json"]).expect(0).json()["waiting"][0].take();
     assert_eq!((&wait["producer"], &wait["consumer"]), (&json!("writer"), &json!("publisher")));
-    assert_eq!((column(&wait["mismatches"], "path"), &wait["payload"]), (json!(["$.body"]), &json!({"title": "T"})));
+    assert_eq!((each(&wait["mismatches"], "/path"), &wait["payload"]), (json!(["$.body"]), &json!({"title": "T"})));
     assert!(wait["mismatches"][0]["expected"].is_string() && wait["mismatches"][0]["actual"].is_string());
     assert_eq!(starts(&system), [1, 1, 0]);
     (system, processes, wait)
@@ -57,7 +57,7 @@ fn a_corrected_payload_goes_on_and_repeats_no_step() {
 fn a_retry_waits_again_until_a_deploy_fixes_the_producer() {
     let (system, mut processes, _) = escalated(r#"produces = "article@1""#);
     system.muster(&["escalations", "resolve", "r", "--retry"]).expect(0);
-    assert_eq!(column(&system.watch("r")["waiting"], "id"), json!(["r:1"]));
+    assert_eq!(each(&system.watch("r")["waiting"], "/id"), json!(["r:1"]));
 
     processes.pop().unwrap().stop();
     let fixed = r#"produces = "article@1", config.output = { title = "T", body = "B" }"#;

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::{Process, System, assert_has, column, program};
+use crate::support::{Process, System, assert_has, each, program};
 
 /// A copy of an example, which passes `muster check` with the lock file that it has.
 fn example(name: &str) -> System {
@@ -48,7 +48,7 @@ fn release_notes_fit_each_store_and_are_signed_off() {
     }
 
     let drafts = system.muster(&["run", "notes", "--id", "v2", "--json"]).expect(3).json();
-    assert_eq!(column(&drafts["waiting"], "item"), json!([0, 1]));
+    assert_eq!(each(&drafts["waiting"], "/item"), json!([0, 1]));
     system.muster(&["runs", "approve", "v2", "--item", "0"]).expect(3);
     system.muster(&["runs", "reject", "v2", "--item", "1", "--reason", "leave out \"dark mode\""]).expect(3);
     let notes = system.muster(&["runs", "approve", "v2"]).expect(0).json();

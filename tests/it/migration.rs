@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use serde_json::{Value, json};
 
-use crate::support::{System, assert_has, column, eventually};
+use crate::support::{System, assert_has, each, eventually};
 
 const V1: &str = r#"{"type": "object", "required": ["text"], "properties": {"text": {"type": "string"}}}"#;
 const V2: &str = r#"{"type": "object", "required": ["body"], "properties": {"body": {"type": "string"}}}"#;
@@ -98,7 +98,7 @@ fn a_whole_migration_under_traffic_fails_no_run() {
 
     let mut ways: Vec<Value> = Vec::new();
     for report in &reports {
-        assert_eq!(column(&report["results"], "status"), json!(["complete", "complete"]), "{report:#}");
+        assert_eq!(each(&report["results"], "/status"), json!(["complete", "complete"]), "{report:#}");
         let received = &report["results"][1]["metadata"]["received"];
         let way = json!([received["contract"], received["migrations"].get(0), report["output"]]);
         ways.extend(Some(way).filter(|way| !ways.contains(way)));
@@ -144,9 +144,9 @@ fn a_major_version_that_only_a_new_replica_takes_reaches_one() {
     system.write_manifest(&manifest(2, "['note@1', 'note@2']"));
     let (new, _producer) = (system.agent("consumer"), system.agent("producer"));
     for _ in 0..6 {
-        assert_eq!(column(&system.run("flow", json!({}))["results"], "status"), json!(["complete", "complete"]));
+        assert_eq!(each(&system.run("flow", json!({}))["results"], "/status"), json!(["complete", "complete"]));
     }
-    assert_eq!(column(&json!(system.ran("consumer", "start")), "pid"), json!(vec![new.pid(); 6]));
+    assert_eq!(each(&json!(system.ran("consumer", "start")), "/pid"), json!(vec![new.pid(); 6]));
 }
 
 #[test]
@@ -169,7 +169,7 @@ fn an_old_replica_reads_a_newer_minor_if_it_can_and_else_passes_it_on() {
     assert_has(&stalled, &["consumer", "1.1"]);
     let new = system.agent("consumer");
     let report = system.watch(&run);
-    assert_eq!(column(&report["results"], "status"), json!(["complete", "failed", "complete"]));
+    assert_eq!(each(&report["results"], "/status"), json!(["complete", "failed", "complete"]));
     assert_eq!((&report["status"], &report["errors"]), (&json!("complete"), &json!([])));
     assert_eq!(system.ran("consumer", "start")[1]["pid"], new.pid());
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{System, assert_has, column};
+use crate::support::{System, assert_has, each};
 
 #[test]
 fn branches_items_and_a_nested_workflow_join_once() {
@@ -61,9 +61,9 @@ fn an_exhausted_loop_escalates_and_a_person_may_ask_for_more_or_accept() {
     );
     let _processes = system.start(&["echo"]);
     let report = system.muster(&["run", "flow", "--id", "r", "--json"]).expect(3).json();
-    assert_eq!(column(&report["waiting"], "payload"), json!([2]));
+    assert_eq!(each(&report["waiting"], "/payload"), json!([2]));
     system.muster(&["escalations", "resolve", "r", "--retry"]).expect(0);
-    assert_eq!(column(&system.watch("r")["waiting"], "payload"), json!([3]));
+    assert_eq!(each(&system.watch("r")["waiting"], "/payload"), json!([3]));
     system.muster(&["escalations", "resolve", "r", "--accept"]).expect(0);
     assert_eq!(system.watch("r")["output"], 3);
 }

@@ -137,6 +137,13 @@ impl System {
         }
     }
 
+    /// A leader, then one replica of each of these agents.
+    pub fn start(&self, agents: &[&str]) -> Vec<Process> {
+        let leader = self.leader();
+        let starting: Vec<Process> = agents.iter().map(|name| self.spawn_agent(name)).collect();
+        [leader].into_iter().chain(starting.into_iter().map(Process::ready)).collect()
+    }
+
     /// Starts a `muster` command and leaves it running.
     pub fn spawn(&self, args: &[&str]) -> Process {
         Process::spawn("muster", self.command("muster").args(args))
@@ -197,24 +204,9 @@ pub fn completed(report: Value) -> Value {
 }
 
 /// One field of each item of a list, as a list.
+#[track_caller]
 pub fn each(items: &Value, pointer: &str) -> Value {
     items.as_array().unwrap().iter().map(|item| item.pointer(pointer).cloned().unwrap_or_default()).collect()
-}
-
-impl System {
-    /// A leader, then one replica of each of these agents.
-    pub fn start(&self, agents: &[&str]) -> Vec<Process> {
-        let leader = self.leader();
-        let starting: Vec<Process> = agents.iter().map(|name| self.spawn_agent(name)).collect();
-        [leader].into_iter().chain(starting.into_iter().map(Process::ready)).collect()
-    }
-}
-
-impl Output {
-    #[track_caller]
-    pub fn json_lines(&self) -> Value {
-        self.stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()).collect()
-    }
 }
 
 #[track_caller]
@@ -222,10 +214,4 @@ pub fn assert_has(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "{part:?} is not in:\n{text}");
     }
-}
-
-/// One field of each object in a list.
-#[track_caller]
-pub fn column(list: &Value, field: &str) -> Value {
-    list.as_array().unwrap().iter().map(|row| row[field].clone()).collect()
 }

@@ -100,4 +100,9 @@ impl Output {
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error} in {self:?}"))
     }
+
+    #[track_caller]
+    pub fn json_lines(&self) -> Value {
+        self.stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()).collect()
+    }
 }
