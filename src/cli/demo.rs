@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::manifest::Project;
 use crate::run::Report;
 
-pub(super) const QUESTION: &str = "What happens to a task when its replica is killed?";
+pub(super) const QUESTION: &str = "Who owns a run when the leader is killed?";
 
 pub(super) async fn demo(globals: &Globals, args: args::Demo) -> Result<Exit> {
     let scratch = tempfile::Builder::new().prefix("muster-demo-").tempdir();

@@ -43,3 +43,12 @@ fn a_missing_folder_or_an_empty_question_is_bad_usage() {
     );
     assert_has(&demo("").expect(2).stderr, &["question"]);
 }
+
+#[test]
+fn the_manual_answers_the_questions_that_the_help_suggests() {
+    for (args, answer) in [(&["demo"][..], "another leader replica"), (&["demo", "What is a lease?"], "A lease is the")]
+    {
+        let output = System::empty().muster(args).expect(0);
+        assert_has(output.stdout.trim().lines().next().unwrap(), &[answer]);
+    }
+}
