@@ -40,11 +40,15 @@ mod cli;
 mod local;
 
 mod client;
+#[cfg(feature = "cli")]
 mod leader;
 
 mod agent;
 
 mod replica;
+
+#[cfg(feature = "model")]
+mod model;
 
 mod bus;
 
@@ -52,6 +56,7 @@ mod manifest;
 
 mod run;
 
+mod chat;
 mod spec;
 
 mod contract;
@@ -64,11 +69,14 @@ mod error;
 mod process;
 mod text;
 
+#[cfg(feature = "model")]
+pub use agent::Model;
 pub use agent::{Agent, Context, Failure, Reply, Revision, Task, Upstream, agent, testing};
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::programs;
 pub use client::{Answer, Client, Request, Update, Watch};
 pub use error::{Error, ErrorKind};
+pub use protocol::{Exchange, State, TeamContext, Usage};
 pub use run::{Decision, Report, RunError, RunStatus, StepReport, StepResult, Waiting};
 pub use text::decode_text;

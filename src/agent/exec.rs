@@ -1,14 +1,16 @@
 //! `exec` agents: one process for each task, with JSON on its standard input and output.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::io::Write;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use serde_json::{Value, json};
-use tempfile::NamedTempFile;
+use serde_json::Value;
+use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 
 use super::job::{Handler, Job};
@@ -16,7 +18,7 @@ use crate::error::Result;
 use crate::manifest::Project;
 use crate::manifest::command::UserCommand;
 use crate::process::Tethered;
-use crate::protocol::{Fault, Mismatch, Outcome, Payload, Side, Violation, code};
+use crate::protocol::{Changes, Fault, Mismatch, Outcome, Payload, Side, Violation, code};
 use crate::spec::{self, Limits};
 use crate::text::clip;
 
@@ -24,6 +26,8 @@ use crate::text::clip;
 pub(super) const GRACE: Duration = Duration::from_secs(1);
 /// `EX_DATAERR` of sysexits.h: the input is at fault, so trying again is no use.
 const EXIT_PERMANENT: i32 = 65;
+
+const CONTEXT: &str = "context.json";
 
 struct Exec {
     command: UserCommand,
@@ -49,9 +53,13 @@ impl Exec {
     async fn run(&self, job: &Job) -> Result<Outcome, Fault> {
         let program = self.command.program();
         let broken = |error: std::io::Error| Fault::retryable(code::AGENT, format!("cannot run `{program}`: {error}"));
-        let context = context_file(job).map_err(broken)?;
+        let folder = task_folder(job).map_err(broken)?;
+        let state_file = folder.path().join("state.json");
         let mut command = self.command.build();
-        command.envs(variables(job)).env("MUSTER_CONTEXT_FILE", context.path());
+        command
+            .envs(variables(job))
+            .env("MUSTER_CONTEXT_FILE", folder.path().join(CONTEXT))
+            .env("MUSTER_STATE_FILE", &state_file);
         let mut process = Tethered::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()))
             .map_err(broken)?;
         let (Some(mut stdin), Some(stdout), Some(stderr)) =
@@ -87,7 +95,7 @@ impl Exec {
         if !status.success() {
             return Err(failure(program, status, &last_lines));
         }
-        Ok(self.parse(&output))
+        Ok(Outcome { changes: changes(&state_file)?, ..self.parse(&output) })
     }
 
     fn parse(&self, output: &[u8]) -> Outcome {
@@ -126,20 +134,25 @@ fn variables(job: &Job) -> BTreeMap<&'static str, String> {
     ])
 }
 
-fn context_file(job: &Job) -> std::io::Result<NamedTempFile> {
-    let rest = json!({
-        "run_id": job.address.run,
-        "session_id": job.address.session,
-        "step": job.step,
-        "contract": job.contract.as_ref().map(ToString::to_string),
-        "config": job.setting.config,
-        "revision": job.context.revision.as_ref().map(Payload::value),
-    });
+/// A folder that only this user can enter, with the context file in it.
+fn task_folder(job: &Job) -> std::io::Result<TempDir> {
     // The two large parts are the same for every item of a `for_each`, so their text is made once and spliced in.
-    let (request, steps, rest) = (job.context.request.text(), job.context.steps.text(), rest.to_string());
-    let mut file = tempfile::Builder::new().prefix("muster-context-").suffix(".json").tempfile()?;
-    file.write_all(format!("{{\"request\":{request},\"steps\":{steps},{}", &rest[1..]).as_bytes())?;
-    Ok(file)
+    let (request, steps, rest) = (job.context.request.text(), job.context.steps.text(), job.describe().to_string());
+    let folder =
+        tempfile::Builder::new().prefix("muster-task-").permissions(Permissions::from_mode(0o700)).tempdir()?;
+    std::fs::write(folder.path().join(CONTEXT), format!("{{\"request\":{request},\"steps\":{steps},{}", &rest[1..]))?;
+    Ok(folder)
+}
+
+/// The changes that the command has written, if any.
+fn changes(file: &Path) -> Result<Option<Payload>, Fault> {
+    let text =
+        std::fs::read(file).ok().and_then(|bytes| crate::decode_text(&bytes)).filter(|text| !text.trim().is_empty());
+    let states = text.map(|text| serde_json::from_str(&text)).transpose().map_err(|error| {
+        let remedy = r#"write JSON such as {"session_state": {"key": "value"}}"#;
+        Fault::permanent(code::AGENT, format!("MUSTER_STATE_FILE cannot be read: {error}; {remedy}"))
+    })?;
+    Ok(states.and_then(Changes::of))
 }
 
 /// Passes each line on as PROGRESS, and returns the last few.

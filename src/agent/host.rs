@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use opentelemetry::KeyValue;
 use opentelemetry::trace::SpanKind;
-use tokio::sync::{RwLock, mpsc};
-use tokio::time::{sleep, sleep_until, timeout};
+use tokio::sync::{RwLock, mpsc, watch};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use super::job::{Handler, Job, Setting};
-use crate::bus::{Bus, Delivery, Monitor, News, persist};
+use crate::bus::{Bus, Delivery, Monitor, News, lock, persist};
 use crate::contract::{Catalog, Lane};
 use crate::error::Result;
 use crate::manifest::{Project, env};
@@ -38,7 +38,16 @@ struct Host {
 
 pub(super) async fn serve(project: Project, name: &str, handler: Handler) -> Result<()> {
     let (agent, ports) = (project.system.agent(name)?, project.system.target(name)?);
-    let setting = Arc::new(Setting { config: env::expand_value(&agent.config)?, dir: project.root.clone() });
+    let setting = Setting {
+        config: env::expand_value(&agent.config)?,
+        dir: project.root.clone(),
+        bus: None,
+        #[cfg(feature = "model")]
+        model: match (&agent.kind, &agent.model) {
+            (spec::Kind::Binary(_), Some(model)) => crate::model::Metered::new(&project.system, model)?,
+            _ => None,
+        },
+    };
     let profile = Heartbeat {
         slots: agent.concurrency as u32,
         accepts: ports.accepts.versions().iter().map(|contract| contract.offer()).collect(),
@@ -63,6 +72,7 @@ pub(super) async fn serve(project: Project, name: &str, handler: Handler) -> Res
             }
         });
         let (ports, default_timeout, company) = (ports.clone(), agent.timeout.0, RwLock::new(()));
+        let setting = Arc::new(Setting { bus: Some(bus.clone()), ..setting });
         let host = Arc::new(Host {
             replica: replica.clone(),
             bus,
@@ -234,14 +244,18 @@ impl Host {
             input: admitted.payload.clone(),
             contract: admitted.contract.clone(),
             context: task.context.clone().unwrap_or_default(),
+            shared: task.shared.clone(),
+            tokens_left: task.tokens_left,
             trace,
             setting: self.setting.clone(),
+            tally: Arc::default(),
             progress,
             cancelled: hold.cancelled.child_token(),
         };
-        let started_at = Timestamp::now();
+        let (started_at, tally) = (Timestamp::now(), job.tally.clone());
         let allowed = task.timeout_ms.map_or(self.default_timeout, Duration::from_millis);
         let mut outcome = self.check_output(self.watch(job, reports, allowed).await?);
+        outcome.metadata.usage = lock(&tally.usage).if_any();
         outcome.metadata.started_at = Some(started_at);
         outcome.metadata.duration_ms = Some(Timestamp::now().since(started_at).as_millis() as u64);
         outcome.metadata.received = admitted.received(task.producer.as_deref());
@@ -259,7 +273,7 @@ impl Host {
         mut reports: mpsc::Receiver<crate::protocol::Progress>,
         allowed: Duration,
     ) -> Option<Outcome> {
-        let (address, cancelled) = (job.address.clone(), job.cancelled.clone());
+        let (address, cancelled, waiting) = (job.address.clone(), job.cancelled.clone(), job.tally.waiting.subscribe());
         let mut work = AbortOnDropHandle::new(tokio::spawn((self.handler)(job)));
         let relay = async |progress| self.bus.tell_leader(&address, Body::Progress(progress)).await;
         let relay_all = async {
@@ -284,7 +298,7 @@ impl Host {
             () = cancelled.cancelled() => (None, None),
             joined = &mut work => (Some(joined.unwrap_or_else(|error| Outcome::failed(super::typed::panicked(error)))), None),
             () = self.replica.abandoning.cancelled() => (None, None),
-            () = sleep(allowed) => (None, Some(Fault::retryable(code::TIMEOUT, format!("timed out after {}", spec::Span(allowed))))),
+            () = self.run_out(&address, allowed, waiting) => (None, Some(Fault::retryable(code::TIMEOUT, format!("timed out after {}", spec::Span(allowed))))),
             () = slot_taken => (None, None),
             () = relay_all => (None, None),
         };
@@ -300,11 +314,39 @@ impl Host {
         cut_short.map(Outcome::failed)
     }
 
+    /// Resolves once the task has had its time. The clock stands still while it waits for its turn with a model, and
+    /// further ACKs start the leader's clock anew.
+    async fn run_out(&self, address: &Address, allowed: Duration, mut waiting: watch::Receiver<u32>) {
+        let mut left = allowed;
+        loop {
+            let since = Instant::now();
+            if !timeout(left, async { waiting.wait_for(|count| *count > 0).await.is_ok() }).await.unwrap_or(false) {
+                return sleep_until(since + left).await;
+            }
+            left = left.saturating_sub(since.elapsed());
+            let mut resumed = false;
+            self.acknowledge(address).await;
+            while !resumed {
+                resumed =
+                    timeout(allowed / 2, async { waiting.wait_for(|count| *count == 0).await.is_ok() }).await.is_ok();
+                self.acknowledge(address).await;
+            }
+        }
+    }
+
+    async fn acknowledge(&self, address: &Address) {
+        self.bus.tell_leader(address, Body::Ack(Ack { replica: self.replica.id.clone() })).await;
+    }
+
     fn check_output(&self, mut outcome: Outcome) -> Outcome {
         if outcome.status == Status::Failed {
             return outcome;
         }
-        let within_limits = self.bus.limits.admit(&outcome.output).map_err(|why| format!("the output {why}"));
+        let within_limits = outcome
+            .payloads()
+            .into_iter()
+            .try_for_each(|payload| self.bus.limits.admit(payload))
+            .map_err(|why| format!("the output {why}"));
         if let Err(why) =
             within_limits.and_then(|()| outcome.check_size().map_err(|why| format!("the result is too large: {why}")))
         {

@@ -1,15 +1,25 @@
 //! The API for agents' authors, and the host that runs their handlers.
 
 mod builder;
+#[cfg(feature = "model")]
+mod converse;
 mod exec;
 mod host;
 mod job;
+#[cfg(feature = "model")]
+mod model;
+#[cfg(feature = "model")]
+mod prompted;
 mod reply;
 mod task;
 pub mod testing;
 mod typed;
 
 pub use builder::{Agent, agent};
+#[cfg(feature = "model")]
+pub use model::Model;
+#[cfg(feature = "cli")]
+pub(crate) use prompted::ModelAgent;
 pub use reply::{Failure, Reply};
 pub use task::{Context, Revision, Task, Upstream};
 
@@ -18,10 +28,12 @@ use crate::manifest::Project;
 use crate::spec::Kind;
 
 /// Serves an agent that the manifest defines in full, until SIGTERM.
+#[cfg(feature = "cli")]
 pub(crate) async fn serve_hosted(project: Project, name: &str) -> Result<()> {
     let agent = project.system.agent(name)?;
     let handler = match &agent.kind {
         Kind::Exec { command, text_output } => exec::handler(&project, agent, command, *text_output)?,
+        Kind::Model(spec) => ModelAgent::new(&project, name, spec)?.into_handler(),
         Kind::Binary(binary) => {
             return Err(Error::usage(format!("agent `{name}` is a program of its own"))
                 .help(format!("start `{binary}` instead")));

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use crate::protocol::{ErrorClass, Fault, code};
+use serde_json::Value;
+
+use crate::protocol::{ErrorClass, Fault, State, States, code};
 
 /// A task's output, and how far it can be trusted.
 #[derive(Debug, Clone, PartialEq)]
@@ -18,12 +20,20 @@ pub struct Reply<O> {
     pub caveats: Vec<String>,
     /// Whether it is less than what was asked for.
     pub partial: bool,
+    pub(super) changes: States,
 }
 
 impl<O> Reply<O> {
     /// A complete reply, with a confidence of 1.
     pub fn new(output: O) -> Self {
-        Self { output, confidence: 1.0, sources: Vec::new(), caveats: Vec::new(), partial: false }
+        Self {
+            output,
+            confidence: 1.0,
+            sources: Vec::new(),
+            caveats: Vec::new(),
+            partial: false,
+            changes: States::default(),
+        }
     }
 
     /// Sets the confidence. One outside 0 to 1 is a contract violation.
@@ -44,6 +54,18 @@ impl<O> Reply<O> {
     pub fn caveat(mut self, caveat: impl Into<String>) -> Self {
         self.caveats.push(caveat.into());
         self
+    }
+
+    /// Sets one key of a state, once the leader accepts the reply. Null removes the key.
+    #[must_use]
+    pub fn set_state(mut self, state: State, key: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.changes.of(state).insert(key.into(), value.into());
+        self
+    }
+
+    /// What [`Self::set_state`] has set a key to, for a test to look at.
+    pub fn state_change(&self, state: State, key: &str) -> Option<&Value> {
+        self.changes.0.get(&state)?.get(key)
     }
 
     /// Marks the reply, and so the run, as `partial`.

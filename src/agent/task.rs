@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Failure;
 use super::job::Job;
+use crate::protocol::{State, TeamContext};
 
 /// One piece of work. Its input has passed its contract.
 pub struct Task<I> {
@@ -61,7 +62,31 @@ impl<I> Task<I> {
             request: context.request.value(),
             steps: context.steps.parse().unwrap_or_default(),
             revision: context.revision.as_ref().and_then(|revision| revision.parse().ok()),
+            team: self.job.shared().team.as_ref(),
         }
+    }
+
+    /// One key of a state, as it was when the task was sent. [`Reply::set_state`](super::Reply::set_state) changes it.
+    pub fn state(&self, state: State, key: &str) -> Option<&Value> {
+        self.job.shared().states.0.get(&state)?.get(key)
+    }
+
+    /// Does `work` and stores its value, unless this task has stored one under `name` already: in an earlier attempt,
+    /// or in a replica that died. A failure is not stored, and work that is interrupted is done again.
+    ///
+    /// ```no_run
+    /// # async fn fetch(url: &str) -> Result<String, muster::Failure> { Ok(url.to_owned()) }
+    /// # async fn handle(task: muster::Task<String>) -> Result<(), muster::Failure> {
+    /// let page = task.once("page", fetch(&task.input)).await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn once<T: Serialize + DeserializeOwned>(
+        &self,
+        name: &str,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        let kept = self.job.once(&format!("own/{name}"), async { work.await.map_err(|failure| failure.0) }).await;
+        kept.map(|(value, _)| value).map_err(Failure)
     }
 
     /// Whether the task was cancelled or has timed out. An async handler is simply dropped at its next `await`; one
@@ -81,6 +106,8 @@ pub struct Context<'a> {
     pub steps: BTreeMap<String, Upstream>,
     /// Set when a revise loop has sent the work back.
     pub revision: Option<Revision>,
+    /// Set when the task is done for a team.
+    pub team: Option<&'a TeamContext>,
 }
 
 /// An earlier step that a task builds on.

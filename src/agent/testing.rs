@@ -23,7 +23,7 @@ use serde_json::{Value, json};
 
 use super::job::{Job, Setting};
 use super::{Failure, Reply, Task};
-use crate::protocol::{Address, Payload, TaskContext, new_id};
+use crate::protocol::{Address, Payload, Shared, State, TaskContext, new_id};
 use crate::telemetry::TraceParent;
 
 /// One task for a handler under test.
@@ -31,6 +31,7 @@ pub struct Trial<I> {
     input: I,
     setting: Setting,
     context: TaskContext,
+    shared: Shared,
     attempt: u32,
 }
 
@@ -49,8 +50,9 @@ impl<I> Trial<I> {
     pub fn new(input: I) -> Self {
         Self {
             input,
-            setting: Setting { config: json!({}), dir: PathBuf::from(".") },
+            setting: Setting { config: json!({}), dir: PathBuf::from("."), ..Setting::default() },
             context: TaskContext::default(),
+            shared: Shared::default(),
             attempt: 1,
         }
     }
@@ -75,6 +77,13 @@ impl<I> Trial<I> {
         self
     }
 
+    /// Sets what [`Task::state`] reads.
+    #[must_use]
+    pub fn state(mut self, state: State, key: &str, value: Value) -> Self {
+        self.shared.states.of(state).insert(key.to_owned(), value);
+        self
+    }
+
     /// Makes the task the first revision of `previous`.
     #[must_use]
     pub fn revision(mut self, feedback: Value, previous: Value) -> Self {
@@ -95,6 +104,9 @@ impl<I> Trial<I> {
             input: Payload::default(),
             contract: None,
             context: self.context,
+            shared: Some(Payload::of(&self.shared)),
+            tokens_left: None,
+            tally: Arc::default(),
             trace: TraceParent::derive(None, &run),
             setting: Arc::new(self.setting),
             progress,

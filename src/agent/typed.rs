@@ -12,7 +12,7 @@ use tracing::Instrument;
 use super::job::{Handler, Job};
 use super::{Failure, Reply, Task};
 use crate::error::{Error, Result};
-use crate::protocol::{Fault, Mismatch, Outcome, Payload, Side, Status, Violation, code};
+use crate::protocol::{Changes, Fault, Mismatch, Outcome, Payload, Side, Status, Violation, code};
 
 /// Handlers get a runtime apart from the one that renews leases, and each task a thread of its own in it.
 struct Workshop(Option<Runtime>);
@@ -41,10 +41,8 @@ where
         let _kept_alive = &workshop;
         let (handle, runtime, span) = (handle.clone(), threads.clone(), tracing::Span::current());
         let thread = threads.spawn_blocking(move || {
-            let (cancelled, trace) = (job.cancelled.clone(), job.trace.context());
-            let work = async { encode(handle(decode(job)?).await.map_err(|failure| failure.0)?) };
-            let finished = runtime.block_on(cancelled.run_until_cancelled(work.instrument(span).with_context(trace)));
-            finished.unwrap_or_else(|| Err(Fault::permanent(code::CANCELLED, "the task was cancelled")))
+            let work = async { encode(handle(decode(job.clone())?).await.map_err(|failure| failure.0)?) };
+            runtime.block_on(job.unless_cancelled(work.instrument(span).with_context(job.trace.context())))
         });
         thread.map(|joined| joined.unwrap_or_else(|error| Err(panicked(error))).unwrap_or_else(Outcome::failed)).boxed()
     }))
@@ -75,9 +73,16 @@ fn encode<O: Serialize>(reply: Reply<O>) -> Result<Outcome, Fault> {
     let output = serde_json::to_value(&reply.output);
     let output = output
         .map_err(|error| Fault::permanent(code::AGENT, format!("the output cannot be written as JSON: {error}")))?;
-    let Reply { confidence, sources, caveats, partial, .. } = reply;
+    let Reply { confidence, sources, caveats, partial, changes, .. } = reply;
     let status = if partial { Status::Partial } else { Status::Complete };
-    Ok(Outcome { status, confidence, sources, caveats, ..Outcome::complete(Payload::new(output)) })
+    Ok(Outcome {
+        status,
+        confidence,
+        sources,
+        caveats,
+        changes: Changes::of(changes),
+        ..Outcome::complete(Payload::new(output))
+    })
 }
 
 /// A panic is a bug, and the same input would most likely meet it again.

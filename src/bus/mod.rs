@@ -3,6 +3,7 @@
 //! Anybody may be able to put bytes on any subject, so every reader here checks signatures and steps over junk.
 
 mod blobs;
+mod checkpoints;
 mod connect;
 mod dead;
 mod frames;
@@ -11,17 +12,20 @@ mod index;
 mod live;
 mod log;
 mod names;
+mod pace;
 mod presence;
 mod provision;
 mod pull;
 mod results;
 mod retry;
+mod sessions;
 mod store;
 mod tidy;
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub(crate) use checkpoints::Checkpoint;
 pub(crate) use connect::Patience;
 pub(crate) use dead::DeadLetter;
 pub(crate) use index::{Alarm, Listing};

@@ -14,12 +14,23 @@ pub(super) enum Store {
     Index,
     Presence,
     Dead,
+    Sessions,
+    Pace,
 }
 
 impl Store {
     /// The inbox is last: once it is there, so are the others.
-    pub const ALL: [Self; 7] =
-        [Self::Results, Self::Log, Self::Blobs, Self::Index, Self::Presence, Self::Dead, Self::Inbox];
+    pub const ALL: [Self; 9] = [
+        Self::Results,
+        Self::Log,
+        Self::Blobs,
+        Self::Index,
+        Self::Presence,
+        Self::Dead,
+        Self::Sessions,
+        Self::Pace,
+        Self::Inbox,
+    ];
 
     /// The first tokens of the subjects that it holds. The first one names the stream.
     pub fn kinds(self) -> &'static [&'static str] {
@@ -31,6 +42,8 @@ impl Store {
             Self::Index => &["index"],
             Self::Presence => &["presence"],
             Self::Dead => &["dead"],
+            Self::Sessions => &["session"],
+            Self::Pace => &["pace"],
         }
     }
 }

@@ -85,8 +85,8 @@ impl Bus {
             },
             Store::Results => Config { republish: announce("result", "live"), ..kept },
             Store::Log => Config { republish: announce("log", "watch"), ..kept },
-            Store::Blobs => kept,
-            Store::Index => latest,
+            Store::Blobs | Store::Sessions => kept,
+            Store::Index | Store::Pace => latest,
             Store::Presence => Config { max_age: super::presence::MEMORY, max_bytes: 64 << 20, ..latest },
             Store::Dead => Config { max_messages: 10_000, max_bytes: 64 << 20, ..latest },
         }

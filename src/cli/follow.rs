@@ -22,6 +22,9 @@ pub(super) async fn follow(
     } else if globals.json {
         out_json(&report);
     } else if matches!(report.status, RunStatus::Complete | RunStatus::Partial) {
+        for result in report.results.iter().filter(|result| result.shown == Some(true) && result.error.is_null()) {
+            out(format_args!("[{}]\n{}\n", result.step, readable(&result.output)));
+        }
         out(readable(&report.output));
     }
     epilogue(globals, &report);
@@ -57,7 +60,7 @@ pub(super) async fn until_done(
         let update = tokio::select! {
             update = watch.next() => update.inspect_err(|_| bookmark.0 = None)?,
             error = session.broken() => return Err(error),
-            () = &mut patience, if args.wait.is_some() => Update::Done(Box::new(session.client.report(watch.run_id()).await?)),
+            () = &mut patience, if args.wait.is_some() => Update::Done(Box::new(session.client.report(watch.run_id()).await?.concealed())),
             () = &mut slow_start, if pending => {
                 progress.say("the run is queued, and waits for a leader to take it");
                 pending = false;
@@ -94,6 +97,7 @@ pub(super) fn epilogue(globals: &Globals, report: &Report) {
             status if status.is_finished() => format!("is {status}"),
             _ => format!("is {}", report.summary),
         };
-        note(format_args!("run {} {state}{confidence}", report.run_id));
+        let usage = report.usage.map(|usage| format!("; {}", show::usage(&usage))).unwrap_or_default();
+        note(format_args!("run {} {state}{confidence}{usage}", report.run_id));
     }
 }

@@ -5,12 +5,14 @@ use std::path::Path;
 
 use super::Globals;
 use super::output::{Exit, note};
+use crate::agent::ModelAgent;
 use crate::error::{Error, Result};
 use crate::local::{self, Fleet, Mode, Program, find_program};
 use crate::manifest::command::UserCommand;
 use crate::manifest::{Project, env, read_text};
+use crate::model::Metered;
 use crate::protocol::{LEADER, digest};
-use crate::spec::Kind;
+use crate::spec::{Kind, Plan};
 
 pub(super) async fn dev(globals: &Globals) -> Result<Exit> {
     if env::var("NATS_URL").is_some() {
@@ -18,7 +20,8 @@ pub(super) async fn dev(globals: &Globals) -> Result<Exit> {
             .help("unset NATS_URL, or start `muster-leader` and the agents against it yourself"));
     }
     let Project { manifest, root, system, .. } = globals.project()?;
-    let targets: Vec<&str> = system.workflows.keys().chain(system.agents.keys()).map(String::as_str).collect();
+    let targets: Vec<&str> =
+        system.teams.keys().chain(system.workflows.keys()).chain(system.agents.keys()).map(String::as_str).collect();
     note(format_args!("Starting `{}`. In another terminal, `muster run` takes: {}", system.name, targets.join(", ")));
     local::supervise(&root, Mode::Dev, move || fleet(&manifest)).await.map(|()| Exit::Success)
 }
@@ -76,17 +79,26 @@ pub(super) fn program(project: &Project, name: &str) -> Result<Program> {
     Ok(Program { label: name.to_owned(), command, args, env: variables.into_iter().collect() })
 }
 
-/// Finds what would stop these agents from starting, while nothing is queued yet.
-pub(super) fn check_programs<'a>(project: &Project, agents: impl Iterator<Item = &'a String>) -> Result<()> {
+/// Finds what would stop the agents and teams of a run from starting, while nothing is queued yet.
+pub(super) fn check_programs(project: &Project, plan: &Plan) -> Result<()> {
     program(project, LEADER)?;
-    for (name, agent) in
-        agents.filter_map(|name| Some((name, project.system.agents.get(name)?))).filter(|(_, agent)| agent.replicas > 0)
+    for (name, team) in &plan.teams {
+        let ready = Metered::require(&project.system, &team.model).and_then(|_| env::expand(&team.instructions));
+        ready.map_err(|error| error.within(format_args!("team `{name}` cannot run")))?;
+    }
+    for (name, agent) in plan
+        .agents
+        .keys()
+        .filter_map(|name| Some((name, project.system.agents.get(name)?)))
+        .filter(|(_, agent)| agent.replicas > 0)
     {
-        let checked =
-            program(project, name).and_then(|_| env::expand_value(&agent.config)).and_then(|_| match &agent.kind {
-                Kind::Exec { command, .. } => UserCommand::new(project, command, &agent.env).map(drop),
-                Kind::Binary(_) => Ok(()),
-            });
+        let checked = program(project, name).and_then(|_| env::expand_value(&agent.config)).and_then(|_| match &agent
+            .kind
+        {
+            Kind::Exec { command, .. } => UserCommand::new(project, command, &agent.env).map(drop),
+            Kind::Model(spec) => ModelAgent::new(project, name, spec).map(drop),
+            Kind::Binary(_) => agent.model.iter().try_for_each(|model| Metered::new(&project.system, model).map(drop)),
+        });
         checked.map_err(|error| error.within(format_args!("agent `{name}` cannot start")))?;
     }
     Ok(())

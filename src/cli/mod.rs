@@ -36,7 +36,9 @@ struct Globals {
 
 impl Globals {
     fn project(&self) -> Result<Project> {
-        Project::find(self.manifest.as_deref())
+        let project = Project::find(self.manifest.as_deref())?;
+        project.system.warnings.iter().for_each(|warning| output::note(format_args!("warning: {warning}")));
+        Ok(project)
     }
 }
 

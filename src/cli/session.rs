@@ -86,11 +86,12 @@ impl Session {
         if self.attachments.is_empty() {
             return Ok(());
         }
-        let agents = project.system.plan(target).map(|plan| plan.agents).unwrap_or_default();
+        let plan = project.system.plan(target).unwrap_or_default();
         if self.is_transient() {
-            super::launch::check_programs(&project, agents.keys())?;
+            super::launch::check_programs(&project, &plan)?;
         }
-        self.needed = agents.into_keys().chain([crate::protocol::LEADER.to_owned()]).map(|name| (name, 0)).collect();
+        self.needed =
+            plan.agents.into_keys().chain([crate::protocol::LEADER.to_owned()]).map(|name| (name, 0)).collect();
         self.attachments.push(local::attach(&project.root, &project.manifest, Need::Everything).await?);
         Ok(())
     }

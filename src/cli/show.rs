@@ -1,10 +1,12 @@
 //! Runs and waits, in words.
 
 use super::output::{indented, out, quoted, readable, table};
+use crate::protocol::Usage;
 use crate::run::{Report, RunError, RunStatus, Waiting};
 use crate::text::clip;
 
 pub(super) fn report(report: &Report) {
+    let usage = report.usage.as_ref().map(usage);
     let facts = [
         ("run", Some(&report.run_id)),
         ("target", Some(&report.target)),
@@ -14,6 +16,7 @@ pub(super) fn report(report: &Report) {
         ("parent", report.parent_run_id.as_ref()),
         ("session", report.session_id.as_ref()),
         ("trace", report.trace_id.as_ref()),
+        ("models", usage.as_ref()),
         ("input", Some(&clip(&report.input.to_string(), 300))),
     ];
     for (name, value) in facts.iter().filter_map(|(name, value)| Some((name, (*value)?))) {
@@ -43,6 +46,12 @@ pub(super) fn report(report: &Report) {
             vec![readable(&report.output)],
         );
     }
+}
+
+pub(super) fn usage(usage: &Usage) -> String {
+    let about = if usage.estimated { "about " } else { "" };
+    let cost = usage.cost.map(|cost| format!(", cost {cost:.4}")).unwrap_or_default();
+    format!("{about}{} tokens in, {} out{cost}", usage.input_tokens, usage.output_tokens)
 }
 
 /// `step[item]: `, or nothing for the run as a whole.

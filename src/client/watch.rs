@@ -9,7 +9,7 @@ use super::Client;
 use super::request::conflict;
 use crate::bus::{Listener, Log, News};
 use crate::error::Result;
-use crate::protocol::{Address, Body};
+use crate::protocol::{Address, Body, Progress};
 use crate::run::{Decision, Report, Run, RunStatus, StepReport, StepResult};
 
 /// Something that happened in a run. As JSON, `type` names the variant.
@@ -110,6 +110,12 @@ impl Watch {
             if let Some(update) = self.queue.pop_front() {
                 return Ok(update);
             }
+            // Progress that has come already was sent before whatever the log has to say.
+            while let Some(news) = self.listener.ready().await {
+                if let Some(update) = self.hear(news) {
+                    return Ok(update);
+                }
+            }
             self.refresh().await?;
             self.note_changes();
             if self.queue.is_empty()
@@ -145,7 +151,9 @@ impl Watch {
         let at_rest = |run: &&Run| run.finished.is_some() || (self.stop_at_wait && run.status() == RunStatus::Waiting);
         if let Some(run) = self.run.as_ref().filter(at_rest) {
             match self.client.report_of(run).await {
-                Ok(report) if report.status != RunStatus::Running => return Ok(Some(Update::Done(Box::new(report)))),
+                Ok(report) if report.status != RunStatus::Running => {
+                    return Ok(Some(Update::Done(Box::new(report.concealed()))));
+                }
                 Err(error) if !error.is_retryable() => return Err(error),
                 _ => {}
             }
@@ -155,17 +163,23 @@ impl Watch {
 
     async fn listen(&mut self) -> Option<Update> {
         tokio::select! {
-            news = self.listener.next() => match news {
-                News::Logged(own) => self.stale |= own,
-                News::Frame(frame) => if let Body::Progress(progress) = frame.body {
-                    let crate::protocol::Progress { fraction, note, chunk, step } = progress;
-                    return Some(Update::Progress { run_id: frame.address.run, step: step.unwrap_or_default(), fraction, note, chunk });
-                },
-            },
+            news = self.listener.next() => return self.hear(news),
             () = self.client.bus.restored() => self.stale = true,
             () = tokio::time::sleep(Duration::from_secs(1)) => self.stale = true,
         }
         None
+    }
+
+    fn hear(&mut self, news: News) -> Option<Update> {
+        let frame = match news {
+            News::Logged(own) => {
+                self.stale |= own;
+                return None;
+            }
+            News::Frame(frame) => frame,
+        };
+        let Body::Progress(Progress { fraction, note, chunk, step }) = frame.body else { return None };
+        Some(Update::Progress { run_id: frame.address.run, step: step.unwrap_or_default(), fraction, note, chunk })
     }
 
     async fn refresh(&mut self) -> Result<()> {
@@ -190,9 +204,10 @@ impl Watch {
 
     fn note_changes(&mut self) {
         let Some(run) = &self.run else { return };
-        let (results, decisions, steps) =
+        let (mut results, decisions, steps) =
             (run.results_from(self.results), run.decisions_from(self.decisions), run.step_reports());
         (self.results, self.decisions) = (self.results + results.len(), self.decisions + decisions.len());
+        results.iter_mut().for_each(StepResult::conceal);
         let mut logged: Vec<(String, Update)> = Vec::new();
         logged.extend(results.into_iter().map(|result| (result.timestamp.clone(), Update::Result(Box::new(result)))));
         logged.extend(decisions.into_iter().map(|decision| (decision.timestamp.clone(), Update::Decision(decision))));

@@ -35,15 +35,15 @@ impl Attempt {
 
     /// Ends the attempt by winning its slot, so that a cancel cannot race a success.
     pub async fn abort(self, cancel: Cancel) {
-        let (leader, Dispatch { task, to, address, .. }) = (&self.leader, &self.dispatch);
+        let (leader, Dispatch { task, to, address, body, .. }) = (&self.leader, &self.dispatch);
         let aborted = async {
             let winner =
                 persist("cancel a task", || leader.bus.fill_slot(to, address, Body::Cancel(cancel.clone()))).await?;
             match &winner.body {
-                Body::Cancel(_) if to == LEADER => {
+                Body::Cancel(_) if body.target.is_some() => {
                     leader.control(&address.root, &address.task, winner.body.clone()).await?
                 }
-                Body::Cancel(_) => {
+                Body::Cancel(_) if to != LEADER => {
                     leader.bus.tell_agent(to, address, winner.body.clone()).await;
                     if let Some(message) = self.message_in_inbox().await? {
                         leader.bus.withdraw(message).await;
@@ -56,7 +56,7 @@ impl Attempt {
         self.conclude(aborted.await);
     }
 
-    fn conclude(&self, returned: Result<Input>) {
+    pub fn conclude(&self, returned: Result<Input>) {
         self.tell(returned.unwrap_or_else(|error| Input::Fail(Fault::permanent(code::REFUSED, error.to_string()))));
     }
 
@@ -160,7 +160,7 @@ impl Attempt {
     }
 
     /// The owner may have let the run go; the next one finds everything in the store.
-    fn tell(&self, input: Input) {
+    pub fn tell(&self, input: Input) {
         let _ = self.inputs.send(input);
     }
 }

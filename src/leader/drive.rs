@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::attempt::Attempt;
+use super::think::Question;
 use super::{Leader, spans};
 use crate::bus::{Alarm, Appended, Delivery, Listener, Listing, Log, News, persist};
 use crate::error::Result;
@@ -149,7 +150,24 @@ impl Owner {
         AbortOnDropHandle::new(match effect {
             Effect::Dispatch { task, .. } => {
                 let trace = spans::of_attempt(&run.start, &run.address(task).key());
-                tokio::spawn(attempt(task).see_through(trace, task < self.first_own_task))
+                tokio::spawn(attempt(task).see_through(Some(trace.to_string()), task < self.first_own_task))
+            }
+            Effect::Think { task, .. } => {
+                let question = Question::of(&leader, run).expect("only a team thinks");
+                tokio::spawn(attempt(task).think(question, spans::of_attempt(&run.start, &run.address(task).key())))
+            }
+            Effect::Remember => {
+                let (session, seed) = (run.start.session.clone().unwrap_or_default(), run.start.seed.clone());
+                let changes = run.for_session().cloned().unwrap_or_default();
+                tokio::spawn(async move {
+                    while let Err(error) =
+                        persist("add to a session", || leader.bus.add_to_session(&session, &seed, &changes)).await
+                    {
+                        tracing::error!("{error}");
+                        sleep(leader.bus.limits.lease.0).await;
+                    }
+                    let _ = inputs.send(Input::Remembered);
+                })
             }
             Effect::Abort { task, .. } => tokio::spawn(attempt(task).abort(run.cancellation(task))),
             Effect::Notify { wait } => {
@@ -164,14 +182,15 @@ impl Owner {
 
     async fn hear(&self, news: News) -> Result<Option<Input>> {
         let News::Frame(frame) = news else { return Ok(None) };
-        let Some(task) = self.run.in_flight(&frame.address).filter(|task| self.run.answerer(*task) == frame.from)
-        else {
+        let asked = if matches!(frame.body, Body::Cancel(_)) { &frame.to } else { &frame.from };
+        let Some(task) = self.run.in_flight(&frame.address).filter(|task| self.run.answerer(*task) == asked) else {
             return Ok(None);
         };
         let (bus, attempt) = (&self.leader.bus, frame.address.attempt);
         Ok(match &frame.body {
             Body::Ack(ack) => Some(Input::Acked { task, attempt, replica: crate::text::clip(&ack.replica, 200) }),
             Body::Result(_) => Some(self.leader.returned(task, &frame).await?),
+            Body::Progress(progress) if progress.chunk.is_some() && self.run.keeps_agents_quiet() => None,
             Body::Progress(progress) => {
                 bus.tell_watchers(
                     &frame.address,
@@ -180,7 +199,11 @@ impl Owner {
                 .await;
                 None
             }
-            // A CANCEL in a slot is this run's own, and the effect that put it there has more to do first.
+            // Another owner has put it there. This one finds that out when it tries to log it, and stops.
+            Body::Cancel(_) if !self.effects.contains_key(&Effect::Abort { task, attempt }) => {
+                Some(self.leader.returned(task, &frame).await?)
+            }
+            // The effect that put a CANCEL in the slot has more to do first.
             _ => None,
         })
     }

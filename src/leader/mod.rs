@@ -11,6 +11,7 @@ mod notify;
 mod opening;
 mod spans;
 mod sweep;
+mod think;
 
 use std::sync::Arc;
 
@@ -33,6 +34,7 @@ struct Leader {
     project: Arc<Project>,
     fleet: Monitor,
     notifier: notify::Notifier,
+    models: think::Models,
 }
 
 /// Drives runs until SIGTERM.
@@ -47,7 +49,15 @@ pub(crate) async fn serve(project: Project) -> Result<()> {
             bus.monitor("*").await
         });
         let Some(fleet) = replica.stopping.run_until_cancelled(ready).await.transpose()? else { return Ok(()) };
-        let leader = Arc::new(Leader { replica: replica.clone(), bus, project: project.clone(), fleet, notifier });
+        let leader = Arc::new(Leader {
+            replica: replica.clone(),
+            bus,
+            project: project.clone(),
+            fleet,
+            notifier,
+            models: think::models(system),
+        });
+        system.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         replica.announce().await;
         let runs = (0..=system.limits.nesting).map(|depth| {
             let leader = &leader;

@@ -4,7 +4,7 @@ use super::Leader;
 use crate::bus::{Log, Raw, persist};
 use crate::error::{Error, Result};
 use crate::manifest::env;
-use crate::protocol::{Cause, Fault, Frame, LEADER, Payload, Refusal, Retry, TaskBody, code};
+use crate::protocol::{Cause, Changes, Fault, Frame, LEADER, Payload, Refusal, Retry, Shared, TaskBody, code};
 use crate::run::{Parent, Start, request_digest};
 use crate::spec::Plan;
 use crate::telemetry::TraceParent;
@@ -25,7 +25,7 @@ impl Leader {
         if task.target.is_none() {
             return Err(Refusal::new(Cause::Malformed, "a TASK for the leader needs a `target`"));
         }
-        if frame.from != LEADER && !(is_root && task.plan.is_none() && task.depth.is_none()) {
+        if frame.from != LEADER && !(is_root && task.plan.is_none() && task.depth.is_none() && task.shared.is_none()) {
             return Err(Refusal::new(
                 Cause::NotAllowed,
                 "only the leader starts a nested run, or brings its own definitions",
@@ -76,6 +76,12 @@ impl Leader {
             None => Payload::of(&self.pin(&start.target).map_err(refused)?),
         };
         start.admit(&self.project.system)?;
+        (start.shared, start.tokens_left) = (task.shared.clone(), task.tokens_left);
+        if let Some(session) = start.session.as_ref().filter(|_| start.parent.is_none()) {
+            let plan = start.plan.parse().unwrap_or_default();
+            let read = persist("read a session", || self.recall(session, &plan)).await;
+            start.shared = Some(read.map_err(|error| Fault::permanent(code::REFUSED, error.to_string()))?);
+        }
         if let Some(retry) = &task.retry {
             match self.reusable(start, retry).await {
                 Ok(reused) => start.reused = Some(reused),
@@ -85,6 +91,24 @@ impl Leader {
             }
         }
         Ok(())
+    }
+
+    /// A session's state, and as much of its history as the run's teams look at.
+    async fn recall(&self, session: &str, plan: &Plan) -> Result<Payload> {
+        let mut shared = Shared::default();
+        let see = |Changes { states, history }| {
+            states.0.iter().for_each(|(state, changes)| shared.states.apply(*state, changes));
+            for exchange in history {
+                let (name, history) = (exchange.name.clone(), &mut shared.history);
+                history.push(exchange);
+                let own: Vec<usize> = (0..history.len()).filter(|index| history[*index].name == name).collect();
+                if own.len() > plan.teams.get(&name).map_or(0, |team| team.history_runs) {
+                    history.remove(own[0]);
+                }
+            }
+        };
+        self.bus.read_session(session, see).await?;
+        Ok(Payload::of(&shared))
     }
 
     fn pin(&self, target: &str) -> Result<Plan> {

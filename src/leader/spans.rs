@@ -10,8 +10,8 @@ use crate::run::{Attempt, Run, RunStatus, Start};
 use crate::telemetry::{Span, TraceParent};
 
 /// The `traceparent` that an attempt's TASK carries.
-pub(super) fn of_attempt(start: &Start, key: &str) -> Option<String> {
-    TraceParent::parse(&start.trace).map(|run| TraceParent::derive(Some(run), key).to_string())
+pub(super) fn of_attempt(start: &Start, key: &str) -> TraceParent {
+    TraceParent::derive(TraceParent::parse(&start.trace), key)
 }
 
 /// How many of a run's attempts a new owner can leave alone. An owner that was killed took its last batch of spans
@@ -75,4 +75,5 @@ fn describe(start: &Start, outcome: &Outcome) -> impl Iterator<Item = KeyValue> 
     [KeyValue::new("muster.run.id", start.run_id.clone()), KeyValue::new("muster.confidence", outcome.confidence)]
         .into_iter()
         .chain(contract)
+        .chain(outcome.metadata.usage.iter().flat_map(crate::telemetry::tokens).collect::<Vec<_>>())
 }

@@ -49,7 +49,10 @@ impl Document {
     fn prepare(&self, path: &mut Vec<String>, value: &mut Spanned<DeValue<'_>>) -> Result<()> {
         let span = value.span();
         let keys: Vec<&str> = path.iter().map(String::as_str).collect();
-        let shared = matches!(keys[..], ["name"] | ["limits", _] | ["agents", _, "timeout"] | [_, _, "deadline"]);
+        let shared = matches!(
+            keys[..],
+            ["name"] | ["limits", _] | ["agents" | "teams", _, "timeout"] | ["workflows" | "teams", _, "deadline"]
+        );
         match value.get_mut() {
             DeValue::String(text) if shared => *text = env::expand(text).map_err(|error| self.at(error, span))?.into(),
             DeValue::Datetime(date) => *value.get_mut() = DeValue::String(date.to_string().into()),
@@ -110,7 +113,7 @@ impl Document {
 fn in_plain_words(message: &str) -> String {
     let Some((came, expected)) = message.rsplit_once(", expected ") else { return message.to_owned() };
     let expected = match expected {
-        "a nonzero u32" => "a whole number from 1",
+        "a nonzero u32" | "a nonzero u64" => "a whole number from 1",
         "u32" | "u64" | "usize" => "a whole number",
         "f64" => "a number",
         "a sequence" => "a list",

@@ -1,5 +1,6 @@
 //! Loads `muster.toml`, its contracts and its keys into checked definitions.
 
+mod agents;
 pub(crate) mod command;
 mod contracts;
 mod document;
@@ -8,6 +9,7 @@ pub(crate) mod identities;
 #[cfg(feature = "cli")]
 mod ledger;
 mod tables;
+mod teams;
 #[cfg(test)]
 mod tests;
 

@@ -1,14 +1,15 @@
 //! The tables of `muster.toml`, and their defaults.
 
-use std::collections::BTreeMap;
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroU64};
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
+use super::agents::Agent;
+use super::teams::Team;
 use crate::contract::{Catalog, Intake, Reference};
-use crate::spec::{self, Kind, Limits, Notify, Ports, Problem, Span, Step, System};
+use crate::spec::{self, Limits, McpServer, Model, Notify, Policy, Ports, Problem, Span, Step, System};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -18,6 +19,12 @@ pub(super) struct Manifest {
     agents: IndexMap<String, Agent>,
     #[serde(default)]
     workflows: IndexMap<String, Workflow>,
+    #[serde(default)]
+    teams: IndexMap<String, Team>,
+    #[serde(default)]
+    models: IndexMap<String, Model>,
+    #[serde(default)]
+    mcp: IndexMap<String, McpServer>,
     #[serde(default)]
     limits: Limits,
     #[serde(default)]
@@ -43,32 +50,6 @@ struct Broker {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Agent {
-    description: String,
-    binary: Option<String>,
-    exec: Option<Vec<String>>,
-    stdout: Option<Stdout>,
-    #[serde(deserialize_with = "one_or_many")]
-    accepts: Vec<String>,
-    produces: Option<String>,
-    config: Map<String, Value>,
-    env: BTreeMap<String, String>,
-    secrets: Vec<String>,
-    replicas: Option<u32>,
-    concurrency: Option<NonZeroU32>,
-    timeout: Option<Span>,
-    max_attempts: Option<NonZeroU32>,
-}
-
-#[derive(PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Stdout {
-    Json,
-    Text,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
 struct Workflow {
     description: String,
     steps: Vec<Step>,
@@ -77,9 +58,12 @@ struct Workflow {
     produces: Option<String>,
     output: Option<Value>,
     deadline: Option<Span>,
+    token_budget: Option<NonZeroU64>,
+    session_state: Map<String, Value>,
+    workflow_session_state: Map<String, Value>,
 }
 
-fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+pub(super) fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     match Value::deserialize(deserializer)? {
         Value::String(one) => Ok(vec![one]),
         many => Vec::deserialize(many).map_err(|_| serde::de::Error::custom("expected a string, or a list of strings")),
@@ -95,65 +79,49 @@ impl Manifest {
             leader_concurrency: self.leader.concurrency.map_or(1024, NonZeroU32::get) as usize,
             stream_replicas: self.broker.replicas.map_or(1, NonZeroU32::get) as usize,
             notify: self.notify,
+            models: self.models,
+            mcp: self.mcp,
             ..System::default()
         };
         for (name, agent) in self.agents {
             let within = |problem: Problem| problem.within(&["agents", &name]);
             let ports =
                 ports(&catalog, &agent.description, &agent.accepts, agent.produces.as_deref()).map_err(within)?;
-            system.ports.insert(name.clone(), ports);
+            system.ports.insert(name.clone(), Ports { session_state: agent.session_state.clone(), ..ports });
             system.agents.insert(name.clone(), agent.into_spec(&name).map_err(within)?);
         }
-        for (name, Workflow { description, steps, accepts, produces, output, deadline }) in self.workflows {
-            let ports = ports(&catalog, &description, &accepts, produces.as_deref());
-            system.ports.insert(name.clone(), ports.map_err(|problem| problem.within(&["workflows", &name]))?);
-            system.workflows.insert(name, spec::Workflow { steps, output, deadline });
+        for (name, workflow) in self.workflows {
+            let Workflow { steps, output, deadline, token_budget, session_state, workflow_session_state, .. } =
+                workflow;
+            let ports = ports(&catalog, &workflow.description, &workflow.accepts, workflow.produces.as_deref());
+            let ports = ports.map_err(|problem| problem.within(&["workflows", &name]))?;
+            system.ports.insert(name.clone(), Ports { session_state, ..ports });
+            let token_budget = token_budget.map(NonZeroU64::get);
+            system
+                .workflows
+                .insert(name, spec::Workflow { steps, output, deadline, token_budget, workflow_session_state });
+        }
+        for (name, team) in self.teams {
+            let within = |problem: Problem| problem.within(&["teams", &name]);
+            if team.enable_team_history.is_some() {
+                system.warnings.push(format!(
+                    "team `{name}`: `enable_team_history` is deprecated; write `add_history_to_messages`"
+                ));
+            }
+            let ports = ports(&catalog, &team.description, &team.accepts, team.produces.as_deref()).map_err(within)?;
+            system.ports.insert(name.clone(), Ports { session_state: team.session_state.clone(), ..ports });
+            system.teams.insert(name.clone(), team.into_spec().map_err(within)?);
         }
         Ok(System { catalog, ..system })
     }
 }
 
-impl Agent {
-    fn into_spec(self, name: &str) -> Result<spec::Agent, Problem> {
-        let kind = match (self.binary, self.exec) {
-            (Some(_), None) if self.stdout.is_some() => {
-                return Err(Problem::new(&["stdout"], "`stdout` is a key of `exec` agents", "remove it"));
-            }
-            (Some(binary), None) => Kind::Binary(binary),
-            (None, Some(command)) if command.is_empty() => {
-                return Err(Problem::new(&["exec"], "`exec` is empty", "list the program and its arguments"));
-            }
-            (None, Some(command)) => Kind::Exec { command, text_output: self.stdout == Some(Stdout::Text) },
-            _ => {
-                let remedy = "give it either `exec = [\"program\", \"argument\"]` or `binary = \"program\"`";
-                return Err(Problem::new(&[], format!("agent `{name}` must be of exactly one kind"), remedy));
-            }
-        };
-        let variables =
-            self.env.keys().map(|name| ("env", name)).chain(self.secrets.iter().map(|name| ("secrets", name)));
-        for (key, variable) in variables {
-            if variable.is_empty() || !variable.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
-                let remedy = "use only letters, digits and `_`; the value of a secret does not belong in the manifest";
-                return Err(Problem::new(
-                    &[key],
-                    format!("`{key}` has an entry that is not a variable's name"),
-                    remedy,
-                ));
-            }
+pub(super) fn policy(timeout: Option<Span>, max_attempts: Option<NonZeroU32>) -> Result<Policy, Problem> {
+    match timeout.unwrap_or(Span::secs(300)) {
+        none if none.0.is_zero() => {
+            Err(Problem::new(&["timeout"], "no task can finish in no time", "set a `timeout` such as \"5m\""))
         }
-        let timeout = self.timeout.unwrap_or(Span::secs(300));
-        if timeout.0.is_zero() {
-            return Err(Problem::new(&["timeout"], "no task can finish in no time", "set a `timeout` such as \"5m\""));
-        }
-        Ok(spec::Agent {
-            kind,
-            config: self.config.into(),
-            env: self.env,
-            replicas: self.replicas.unwrap_or(1),
-            concurrency: self.concurrency.map_or(8, NonZeroU32::get) as usize,
-            timeout,
-            max_attempts: self.max_attempts.map_or(3, NonZeroU32::get),
-        })
+        timeout => Ok(Policy { timeout, max_attempts: max_attempts.map_or(3, NonZeroU32::get) }),
     }
 }
 
@@ -168,5 +136,6 @@ fn ports(catalog: &Catalog, description: &str, accepts: &[String], produces: Opt
         description: description.to_owned(),
         accepts: Intake::new(catalog, &accepted),
         produces: produces.map(|text| resolve("produces", text)).transpose()?,
+        session_state: Map::new(),
     })
 }

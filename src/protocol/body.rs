@@ -19,6 +19,12 @@ pub(crate) struct TaskBody {
     pub step: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context: Option<TaskContext>,
+    /// The states and the team, as [`Shared`](super::Shared).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared: Option<Payload>,
+    /// What is left of the run's token budget.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tokens_left: Option<u64>,
     /// To the leader: the agent, workflow or team to run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,

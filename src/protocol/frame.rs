@@ -87,9 +87,9 @@ impl Body {
         match self {
             Self::Task(task) => {
                 let context = task.context.iter().flat_map(|c| [&c.request, &c.steps].into_iter().chain(&c.revision));
-                [&task.input].into_iter().chain(&task.plan).chain(context).collect()
+                [&task.input].into_iter().chain(&task.plan).chain(&task.shared).chain(context).collect()
             }
-            Self::Result(outcome) => vec![&outcome.output],
+            Self::Result(outcome) => outcome.payloads(),
             Self::Answer(answer) => answer.payload.iter().collect(),
             Self::Ack(_) | Self::Progress(_) | Self::Heartbeat(_) | Self::Cancel(_) => Vec::new(),
         }

@@ -7,9 +7,11 @@ mod keys;
 mod outcome;
 mod payload;
 mod seal;
+mod shared;
 #[cfg(test)]
 mod tests;
 mod time;
+mod usage;
 
 pub(crate) use body::{
     Ack, Answer, Cancel, Heartbeat, Offer, Progress, ReplicaState, Retry, Ruling, TaskBody, TaskContext,
@@ -19,7 +21,10 @@ pub(crate) use keys::{Keyring, Signer};
 pub(crate) use outcome::{ContractId, ErrorClass, Fault, Mismatch, Outcome, Received, Side, Status, Violation, code};
 pub(crate) use payload::{Blob, Payload, digest};
 pub(crate) use seal::{Cause, Domain, Refusal, Sealed};
+pub(crate) use shared::{Changes, Shared, States};
+pub use shared::{Exchange, State, TeamContext};
 pub(crate) use time::Timestamp;
+pub use usage::Usage;
 
 /// The identity that drives runs.
 pub(crate) const LEADER: &str = "leader";

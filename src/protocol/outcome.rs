@@ -10,6 +10,7 @@ use crate::text::clip;
 
 /// The values of [`Fault::code`] that the runtime gives or acts on.
 pub(crate) mod code {
+    pub const BUDGET: &str = "token_budget";
     pub const AGENT: &str = "agent_error";
     pub const CANCELLED: &str = "cancelled";
     pub const CONTRACT: &str = "contract_violation";
@@ -18,6 +19,7 @@ pub(crate) mod code {
     pub const EXHAUSTED: &str = "revisions_exhausted";
     pub const LIMIT: &str = "limit";
     pub const LOW_CONFIDENCE: &str = "low_confidence";
+    pub const MODEL: &str = "model_error";
     /// The input is of a newer minor version than the replica knows, and does not fit the one that it knows.
     pub const NEWER_CONTRACT: &str = "newer_contract";
     pub const PANIC: &str = "panic";
@@ -25,6 +27,7 @@ pub(crate) mod code {
     pub const REJECTED: &str = "rejected";
     pub const TEMPLATE: &str = "template";
     pub const TIMEOUT: &str = "timeout";
+    pub const TOOL: &str = "tool_error";
 }
 
 /// One exact version of a contract.
@@ -64,6 +67,9 @@ pub(crate) struct Outcome {
     pub caveats: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<Fault>,
+    /// [`Changes`](super::Changes) to the states, which hold once the result is accepted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Payload>,
     #[serde(default)]
     pub metadata: Metadata,
 }
@@ -86,12 +92,17 @@ impl Outcome {
             sources: Vec::new(),
             caveats: Vec::new(),
             error: None,
+            changes: None,
             metadata: Metadata::default(),
         }
     }
 
     pub fn failed(fault: Fault) -> Self {
         Self { status: Status::Failed, confidence: 0.0, error: Some(fault), ..Self::complete(Payload::default()) }
+    }
+
+    pub fn payloads(&self) -> Vec<&Payload> {
+        [&self.output].into_iter().chain(&self.changes).collect()
     }
 
     /// Checks that all but the output is small enough to be logged whole.
@@ -126,6 +137,8 @@ pub(crate) struct Metadata {
     pub duration_ms: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub received: Option<Received>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<super::Usage>,
 }
 
 /// The version of its input that an agent accepted, and how it was lifted.

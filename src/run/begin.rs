@@ -19,7 +19,8 @@ impl Run {
     /// The variables of a template that sees these steps.
     pub(super) fn scope_of(&self, steps: impl Iterator<Item = usize>) -> Scope {
         let views = steps.map(|step| (self.workflow.steps[step].id.clone(), self.steps[step].view()));
-        Scope::default().with("input", self.start.input.value()).with("steps", &Value::Object(views.collect()))
+        let scope = Scope::default().with("input", self.start.input.value());
+        self.with_states(scope.with("steps", &Value::Object(views.collect())))
     }
 
     pub(super) fn scope(&self, at: At) -> Scope {
@@ -135,6 +136,9 @@ impl Decider<'_> {
         let own =
             |value: Value| Handoff { payload: Payload::new(value), contract: None, producer: run.start.target.clone() };
         let template = fallback.and_then(|fallback| fallback.input.as_ref()).or(step.input.as_ref());
+        if let Some(given) = unit.given.as_ref().filter(|_| unit.supplied.is_none()) {
+            return Ok((agent, Handoff { payload: given.clone(), contract: None, producer: run.start.target.clone() }));
+        }
         let handoff = match (&unit.supplied, template, run.item(at), &run.graph.needs[at.step][..]) {
             (Some(supplied), ..) => {
                 Handoff { payload: supplied.clone(), contract: None, producer: crate::protocol::OPERATOR.to_owned() }

@@ -30,7 +30,9 @@ impl Run {
             caveats: outcome.map(|outcome| outcome.caveats.clone()).unwrap_or_default(),
             summary: self.summary(),
             steps: self.step_reports(),
-            results: self.attempts.iter().map(result).collect(),
+            results: self.results_from(0),
+            usage: self.usage.if_any(),
+            state: json!(self.shared.states),
             decisions: self.decisions_from(0),
             errors: errors.collect(),
             waiting: self.open_waits(),
@@ -42,7 +44,7 @@ impl Run {
     }
 
     pub fn results_from(&self, first: usize) -> Vec<StepResult> {
-        self.attempts.iter().skip(first).map(result).collect()
+        self.attempts.iter().skip(first).map(|attempt| result(attempt, self.shows_member(attempt.at.step))).collect()
     }
 
     pub fn decisions_from(&self, first: usize) -> Vec<Decision> {
@@ -152,7 +154,7 @@ impl Run {
     }
 }
 
-fn result(attempt: &Attempt) -> StepResult {
+fn result(attempt: &Attempt, shown: Option<bool>) -> StepResult {
     let outcome = &attempt.outcome;
     StepResult {
         step: attempt.step.clone(),
@@ -166,6 +168,8 @@ fn result(attempt: &Attempt) -> StepResult {
         sources: outcome.sources.clone(),
         error: spell_contract(json!(outcome.fault()), "/violation/contract"),
         metadata: spell_contract(json!(outcome.metadata), "/received/contract"),
+        changes: outcome.changes.as_ref().map_or(Value::Null, |changes| changes.value()["states"].clone()),
+        shown,
         task_id: attempt.task_id.clone(),
         message_id: attempt.message_id.clone(),
         timestamp: attempt.ended_at.to_string(),

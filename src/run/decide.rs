@@ -42,6 +42,8 @@ pub(crate) enum Input {
     Notified {
         wait: usize,
     },
+    /// The session has the run's changes.
+    Remembered,
     Answer(Box<Answer>),
     Cancel {
         reason: String,
@@ -107,12 +109,16 @@ impl Decider<'_> {
     }
 
     pub fn end(&mut self, status: RunStatus, fault: Fault) {
-        if self.run.ending.is_none() {
+        // A run whose changes may be in its session already is past cancelling.
+        if self.run.ending.is_none() && self.run.concluded.is_none() {
             self.emit(Event::Ending { status, fault });
         }
     }
 
     fn take(&mut self, input: Input) {
+        if self.run.finished.is_some() {
+            return;
+        }
         if let Input::Queued { task, attempt, .. }
         | Input::Acked { task, attempt, .. }
         | Input::Stalled { task, attempt, .. }
@@ -142,6 +148,7 @@ impl Decider<'_> {
             }
             Input::Notified { wait } if self.run.unannounced.contains(&wait) => self.emit(Event::Notified { wait }),
             Input::Notified { .. } => {}
+            Input::Remembered => self.run.concluded.clone().into_iter().for_each(|outcome| self.close(outcome)),
             Input::Answer(answer) => self.hear(answer),
             Input::Cancel { reason } => self.end(RunStatus::Cancelled, Fault::permanent(code::CANCELLED, reason)),
             Input::Fail(fault) => self.end(RunStatus::Failed, fault),
@@ -168,7 +175,7 @@ impl Decider<'_> {
     }
 
     fn advance(&mut self) {
-        while self.run.ending.is_none() {
+        while self.run.ending.is_none() && self.run.concluded.is_none() {
             if let Some((at, fault)) = self.run.fatal.clone() {
                 self.end(RunStatus::Failed, self.blame(at, fault));
             } else if let Some(at) = self.next_unit() {
@@ -177,15 +184,17 @@ impl Decider<'_> {
                     Phase::Answered(wait) => self.obey(at, wait),
                     _ => self.begin(at),
                 }
-            } else {
-                if self.run.steps.iter().all(|step| step.result.is_some()) {
-                    self.finish();
-                }
+            } else if self.run.steps.iter().any(|step| step.result.is_none()) {
+                break;
+            } else if !self.lead_on() {
+                self.finish();
                 break;
             }
         }
         if let Some((status, fault)) = self.run.ending.clone().filter(|_| self.run.open_tasks.is_empty()) {
-            self.emit(Event::Finished { status, outcome: Box::new(Outcome::failed(fault)) });
+            let mut outcome = Outcome::failed(fault);
+            outcome.metadata.usage = self.run.usage.if_any();
+            self.emit(Event::Finished { status, outcome: Box::new(outcome) });
         }
         if self.run.status() == RunStatus::Running && self.is_idle() {
             self.emit(Event::Parked {});
@@ -210,7 +219,8 @@ impl Decider<'_> {
 
     fn is_idle(&self) -> bool {
         let blocked = |task: &usize| self.run.tasks[*task].flight().is_some_and(|flight| flight.blocked);
-        self.run.ending.is_none() && self.run.unannounced.is_empty() && self.run.open_tasks.iter().all(blocked)
+        let going_on = self.run.ending.is_none() && self.run.concluded.is_none();
+        going_on && self.run.unannounced.is_empty() && self.run.open_tasks.iter().all(blocked)
     }
 
     /// A step's fault as the run's. It is permanent there: the step has had its retries, and its escalation.

@@ -101,6 +101,18 @@ pub(crate) enum Event {
         outcome: Option<Box<Outcome>>,
     },
 
+    /// A team turns to its model: a new step.
+    Consulting {},
+    /// What the model said at that step is carried out: each delegation is a new step.
+    Directed {
+        at: At,
+        turn: Payload,
+    },
+
+    /// The run will end with this outcome, once its session has its changes.
+    Concluded {
+        outcome: Box<Outcome>,
+    },
     /// The run will end so, once its attempts in flight are stopped.
     Ending {
         status: RunStatus,
@@ -137,6 +149,12 @@ pub(crate) struct Start {
     pub parent: Option<Parent>,
     /// Copies of what an earlier run finished.
     pub reused: Option<Payload>,
+    /// What it read of its session, or was given by its parent: a [`Shared`](crate::protocol::Shared).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared: Option<Payload>,
+    /// What was left of its parent's token budget.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tokens_left: Option<u64>,
 }
 
 /// The run that this one is a step of.
@@ -201,16 +219,23 @@ impl WaitKind {
 impl Event {
     pub fn payloads(&self) -> Vec<&Payload> {
         match self {
-            Self::Started(start) => [&start.plan, &start.input].into_iter().chain(&start.reused).collect(),
-            Self::Expanded { items: payload, .. } | Self::Revised { feedback: payload, .. } => vec![payload],
+            Self::Started(start) => {
+                [&start.plan, &start.input].into_iter().chain(&start.reused).chain(&start.shared).collect()
+            }
+            Self::Expanded { items: payload, .. }
+            | Self::Revised { feedback: payload, .. }
+            | Self::Directed { turn: payload, .. } => vec![payload],
             Self::Assigned(assignment) => vec![&assignment.handoff.payload],
-            Self::Returned { outcome, .. } | Self::Finished { outcome, .. } => vec![&outcome.output],
-            Self::Settled { outcome, .. } => outcome.iter().map(|outcome| &outcome.output).collect(),
-            Self::Asked(wait) => vec![&wait.subject.output],
+            Self::Returned { outcome, .. } | Self::Concluded { outcome } | Self::Finished { outcome, .. } => {
+                outcome.payloads()
+            }
+            Self::Settled { outcome, .. } => outcome.iter().flat_map(|outcome| outcome.payloads()).collect(),
+            Self::Asked(wait) => wait.subject.payloads(),
             Self::Answered(answer) => answer.payload.iter().collect(),
             Self::Reopened { input, .. } => input.iter().collect(),
             Self::Claimed { .. }
             | Self::Parked {}
+            | Self::Consulting {}
             | Self::Decided { .. }
             | Self::Queued { .. }
             | Self::Acked { .. }

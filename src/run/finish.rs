@@ -11,13 +11,22 @@ use crate::protocol::{Fault, Outcome, Payload, Ruling, Side, Status, code};
 impl Decider<'_> {
     pub fn finish(&mut self) {
         match self.outcome() {
-            Ok(Some(outcome)) => {
-                let status = if outcome.status == Status::Complete { RunStatus::Complete } else { RunStatus::Partial };
-                self.emit(Event::Finished { status, outcome: Box::new(outcome) });
+            Ok(Some(mut outcome)) => {
+                let (run, start) = (&*self.run, &self.run.start);
+                (outcome.changes, outcome.metadata.usage) = (run.final_changes(&outcome.output), run.usage.if_any());
+                // The session is written first, so that whoever sees the run end can build on it.
+                match outcome.changes.is_some() && start.parent.is_none() && start.session.is_some() {
+                    true => self.emit(Event::Concluded { outcome: Box::new(outcome) }),
+                    false => self.close(outcome),
+                }
             }
             Ok(None) => {}
             Err(fault) => self.end(RunStatus::Failed, fault),
         }
+    }
+
+    pub fn close(&mut self, outcome: Outcome) {
+        self.emit(Event::Finished { status: outcome.status.into(), outcome: Box::new(outcome) });
     }
 
     /// `None` while the output waits for a person.
@@ -45,7 +54,15 @@ impl Decider<'_> {
             .limits
             .admit(&output)
             .map_err(|why| Fault::permanent(code::LIMIT, format!("the output {why}")))?;
-        let mut outcome = Outcome { contract, ..combine(output, run.steps.iter().filter_map(StepState::outcome)) };
+        // A team's leader has made up for the members that failed, so they leave a caveat and no gap.
+        let parts =
+            run.workflow.steps.iter().zip(&run.steps).filter_map(|(step, state)| Some((step, state.outcome()?)));
+        let (failed, parts): (Vec<_>, Vec<_>) =
+            parts.partition(|(_, part)| run.lead.is_some() && part.status == Status::Failed);
+        let mut outcome = Outcome { contract, ..combine(output, parts.into_iter().map(|(_, part)| part)) };
+        outcome.caveats.extend(
+            failed.iter().filter_map(|(step, part)| Some(format!("{} failed: {}", step.id, part.fault()?.message))),
+        );
         let left_out = fit(&mut outcome.sources) + fit(&mut outcome.caveats);
         if left_out > 0 {
             outcome.caveats.push(format!("{left_out} more sources and caveats are only in the results of the steps"));

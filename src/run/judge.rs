@@ -6,13 +6,14 @@ use super::begin::template_fault;
 use super::decide::Decider;
 use super::event::{At, Event, Wait, WaitKind};
 use crate::contract::Lane;
-use crate::protocol::{Answer, ErrorClass, Fault, Outcome, Payload, Ruling, Side, Status, code};
+use crate::protocol::{Answer, ErrorClass, Fault, LEADER, Outcome, Payload, Ruling, Side, Status, code};
 use crate::spec::{Approve, Exhausted};
 
 impl Decider<'_> {
     pub fn judge(&mut self, at: At, outcome: Outcome) {
         match (outcome.fault(), self.run.unit(at).task) {
             (Some(fault), Some(task)) => self.recover(at, task, fault, outcome),
+            _ if self.step(at).agent == LEADER => self.deliberate(at, &outcome.output),
             _ => self.gate(at, outcome),
         }
     }
@@ -21,7 +22,9 @@ impl Decider<'_> {
         let task = &self.run.tasks[number];
         let (assignment, counted) = (task.assignment.clone(), task.attempt - task.excused);
         let agent = &assignment.agent;
-        let most = self.run.plan.agents.get(agent).map_or(1, |policy| policy.max_attempts);
+        let policy =
+            self.run.plan.agents.get(agent).or(self.run.team().filter(|_| agent == LEADER).map(|team| &team.policy));
+        let most = policy.map_or(1, |policy| policy.max_attempts);
         let newer = assignment.handoff.contract.as_ref().filter(|label| {
             fault.code == code::NEWER_CONTRACT
                 && assignment.lane != Lane::exact(label)
@@ -50,7 +53,7 @@ impl Decider<'_> {
         }
     }
 
-    fn escalate_output(&mut self, at: At, subject: Outcome) {
+    pub fn escalate_output(&mut self, at: At, subject: Outcome) {
         let why = subject.error.as_ref().map_or("", |fault| &fault.message);
         let reason = format!("from `{}`, {why}", self.producer(at));
         self.ask_about(at, WaitKind::BadOutput, reason, subject);
@@ -65,7 +68,8 @@ impl Decider<'_> {
     }
 
     fn producer(&self, at: At) -> &str {
-        self.run.unit(at).task.map_or(&self.step(at).agent, |task| &self.run.tasks[task].assignment.agent)
+        let agent = self.run.unit(at).task.map_or(&self.step(at).agent, |task| &self.run.tasks[task].assignment.agent);
+        if agent == LEADER { &self.run.start.target } else { agent }
     }
 
     fn gate(&mut self, at: At, mut outcome: Outcome) {

@@ -13,9 +13,11 @@ mod judge;
 mod report;
 mod request;
 mod reuse;
+mod sharing;
 mod state;
 mod step;
 mod task;
+mod team;
 #[cfg(test)]
 mod tests;
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::event::WaitKind;
-use crate::protocol::{Status, Timestamp};
+use crate::protocol::{Status, Timestamp, Usage};
 
 /// Where a run stands.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,6 +79,10 @@ pub struct Report {
     pub errors: Vec<RunError>,
     /// The approvals and escalations that are open, those of nested runs too.
     pub waiting: Vec<Waiting>,
+    /// What all its calls to models have used, those of nested runs too.
+    pub usage: Option<Usage>,
+    /// The states as they are now, by name.
+    pub state: Value,
     /// The run that this one is a step of.
     pub parent_run_id: Option<String>,
     /// The session that it belongs to.
@@ -133,7 +137,9 @@ pub struct StepResult {
     pub sources: Vec<String>,
     /// For a failure: `class`, `code`, `message` and perhaps `violation`.
     pub error: Value,
-    /// The replica, the timing, and the version of the input that it received.
+    /// The keys that it changes, by state; null if none.
+    pub changes: Value,
+    /// The replica, the timing, the `usage` of models, and the version of the input that it received.
     pub metadata: Value,
     /// The task; for a nested run, that run's id.
     pub task_id: String,
@@ -141,6 +147,18 @@ pub struct StepResult {
     pub message_id: String,
     /// When it was logged.
     pub timestamp: String,
+    /// For a team's member: whether the team shows its answer.
+    #[serde(skip)]
+    pub(crate) shown: Option<bool>,
+}
+
+impl StepResult {
+    /// Leaves out an answer that its team does not show.
+    pub(crate) fn conceal(&mut self) {
+        if self.shown == Some(false) {
+            self.output = Value::Null;
+        }
+    }
 }
 
 /// A choice, and why.
@@ -210,6 +228,11 @@ pub struct Waiting {
 }
 
 impl Report {
+    pub(crate) fn concealed(mut self) -> Self {
+        self.results.iter_mut().for_each(StepResult::conceal);
+        self
+    }
+
     pub(crate) fn pending(run_id: &str, target: &str, input: Value, created_at: Timestamp) -> Self {
         Self {
             schema_version: "1.0.0",

@@ -1,6 +1,7 @@
 //! A run as the fold of its log.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::RunStatus;
@@ -8,7 +9,8 @@ use super::event::{At, Event, Start, Wait};
 use super::reuse::Reuse;
 use super::step::{Phase, Revision, StepState, Unit};
 use super::task::{Flight, Task, TaskState};
-use crate::protocol::{Answer, Fault, Outcome, Payload, Ruling, Timestamp};
+use super::team::Lead;
+use crate::protocol::{Answer, Changes, Fault, Outcome, Payload, Ruling, Shared, Timestamp, Usage};
 use crate::spec::{Graph, OnError, Plan, Workflow};
 
 #[derive(Debug)]
@@ -19,6 +21,14 @@ pub(crate) struct Run {
     pub(super) graph: Graph,
     pub(super) steps: Vec<StepState>,
     pub(super) reuse: Reuse,
+    pub(super) lead: Option<Lead>,
+
+    pub(super) shared: Shared,
+    /// All that accepted results have changed.
+    pub(super) changes: Changes,
+    /// `shared` for agents and for nested runs, made once for all the tasks between two changes.
+    pub(super) snapshots: [OnceLock<Option<Payload>>; 2],
+    pub usage: Usage,
 
     pub(super) tasks: Vec<Task>,
     pub(super) task_numbers: HashMap<String, usize>,
@@ -39,6 +49,7 @@ pub(crate) struct Run {
     /// A failure that is not tolerated, until the run is ending because of it.
     pub(super) fatal: Option<(At, Fault)>,
     pub(super) ending: Option<(RunStatus, Fault)>,
+    pub(super) concluded: Option<Outcome>,
     pub finished: Option<Finished>,
 }
 
@@ -79,6 +90,11 @@ impl Run {
         Ok(Self {
             steps: workflow.steps.iter().map(|_| StepState::of(vec![Unit::default()], None)).collect(),
             reuse: Reuse::read(start.reused.as_ref())?,
+            lead: plan.teams.get(&start.target).cloned().map(Lead::new),
+            shared: super::sharing::begin(&start, &plan)?,
+            changes: Changes::default(),
+            snapshots: Default::default(),
+            usage: Usage::default(),
             start,
             plan,
             workflow,
@@ -96,6 +112,7 @@ impl Run {
             ever_parked: false,
             fatal: None,
             ending: None,
+            concluded: None,
             finished: None,
         })
     }
@@ -179,6 +196,9 @@ impl Run {
             Event::Revised { at, feedback } => self.revise(*at, feedback)?,
             Event::Accepted { at } => self.settle(now, *at, Some(self.returned(*at).ok_or("no result to accept")?))?,
             Event::Settled { at, outcome } => self.settle(now, *at, outcome.as_deref().cloned())?,
+            Event::Consulting {} => self.consult()?,
+            Event::Directed { at, turn } => self.direct(*at, turn)?,
+            Event::Concluded { outcome } => self.concluded = Some((**outcome).clone()),
             Event::Ending { status, fault } => {
                 // A step's failure is among the errors already.
                 if self.fatal.take().is_none() {
@@ -231,6 +251,7 @@ impl Run {
             message_id: message_id.to_owned(),
             outcome: outcome.clone(),
         });
+        self.usage.add(&outcome.metadata.usage.unwrap_or_default());
         self.open_tasks.remove(&number);
         self.set(at, Phase::Returned(Box::new(outcome.clone()))).map(drop)
     }
@@ -271,8 +292,14 @@ impl Run {
     fn settle(&mut self, now: Timestamp, at: At, outcome: Option<Outcome>) -> Result<(), String> {
         let fault = outcome.as_ref().and_then(Outcome::fault);
         let ran = self.set(at, Phase::Done(outcome.clone().map(Box::new)))?.task.is_some();
+        if let Some(changes) = outcome.as_ref().and_then(|outcome| outcome.changes.as_ref()).filter(|_| fault.is_none())
+        {
+            self.take_changes(now, at, changes);
+        }
         let step = &self.workflow.steps[at.step];
-        if let Some((outcome, copy)) = outcome.zip(self.reuse.take(at)).filter(|_| !ran && fault.is_none()) {
+        if let Some((mut outcome, copy)) = outcome.zip(self.reuse.take(at)).filter(|_| !ran && fault.is_none()) {
+            // The earlier run paid for it.
+            outcome.metadata.usage = None;
             let (step, agent, task_id, message_id) = (step.id.clone(), copy.agent, String::new(), String::new());
             self.attempts.push(Attempt {
                 at,
@@ -300,7 +327,7 @@ impl Run {
         self.steps.get_mut(step).ok_or_else(|| format!("there is no step {step}"))
     }
 
-    fn set(&mut self, at: At, phase: Phase) -> Result<&mut Unit, String> {
+    pub(super) fn set(&mut self, at: At, phase: Phase) -> Result<&mut Unit, String> {
         self.step(at.step)?.set(at.item.unwrap_or(0), phase).map_err(|why| format!("step {}: {why}", at.step))
     }
 
@@ -349,7 +376,7 @@ impl Run {
 
     /// Whether it, or a run inside it, may have asked a person for something.
     pub fn needed_a_person(&self) -> bool {
-        !self.waits.is_empty() || self.plan.workflows.len() > 1
+        !self.waits.is_empty() || self.plan.workflows.len() + self.plan.teams.len() > 1
     }
 
     pub fn task_count(&self) -> usize {
@@ -366,7 +393,7 @@ impl Run {
     }
 
     pub fn deadline(&self) -> Option<Timestamp> {
-        self.workflow.deadline.map(|deadline| self.start.created_at + deadline.0)
+        self.workflow.deadline.filter(|_| self.concluded.is_none()).map(|deadline| self.start.created_at + deadline.0)
     }
 
     /// When [`Run::decide`] must next be called, even with no input.

@@ -18,6 +18,8 @@ pub(super) struct Unit {
     /// Results that the gate sent back.
     pub doubted: Vec<Outcome>,
     pub approved: bool,
+    /// The input that a team chose.
+    pub given: Option<Payload>,
     /// An input that a person corrected.
     pub supplied: Option<Payload>,
     /// How often the loop that ends here has gone round.

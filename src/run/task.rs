@@ -69,6 +69,10 @@ pub(crate) enum Effect {
     Dispatch { task: usize, attempt: u32 },
     /// Win the attempt's result slot, or report the result that did.
     Abort { task: usize, attempt: u32 },
+    /// Ask the team's model, unless the attempt has a result, and report that.
+    Think { task: usize, attempt: u32 },
+    /// Add the run's changes to its session.
+    Remember,
     /// Tell a person about a wait.
     Notify { wait: usize },
 }
@@ -90,9 +94,14 @@ impl Run {
         let flying = self.open_tasks.iter().filter_map(|&task| {
             let (attempt, flight) = (self.tasks[task].attempt, self.tasks[task].flight()?);
             let abort = flight.overdue || self.ending.is_some();
-            Some(if abort { Effect::Abort { task, attempt } } else { Effect::Dispatch { task, attempt } })
+            Some(match self.tasks[task].assignment.agent.as_str() {
+                _ if abort => Effect::Abort { task, attempt },
+                LEADER => Effect::Think { task, attempt },
+                _ => Effect::Dispatch { task, attempt },
+            })
         });
-        flying.chain(self.unannounced.iter().map(|&wait| Effect::Notify { wait })).collect()
+        let notices = self.unannounced.iter().map(|&wait| Effect::Notify { wait });
+        flying.chain(notices).chain(self.concluded.as_ref().map(|_| Effect::Remember)).collect()
     }
 
     pub fn address(&self, task: usize) -> Address {
@@ -112,6 +121,7 @@ impl Run {
             contract: handoff.contract.clone(),
             producer: Some(handoff.producer.clone()),
             step: Some(self.workflow.steps[at.step].id.clone()),
+            tokens_left: self.tokens_left(),
             ..TaskBody::default()
         };
         if let Some(policy) = self.plan.agents.get(agent) {
@@ -119,12 +129,14 @@ impl Run {
             let summary = |&step: &usize| (self.workflow.steps[step].id.clone(), self.steps[step].summary());
             let upstream = || Payload::new(Value::Object(self.graph.ancestors[at.step].iter().map(summary).collect()));
             body.timeout_ms = Some(policy.timeout.0.as_millis().try_into().unwrap_or(u64::MAX));
+            body.shared = self.shared_with(false);
             body.context = Some(TaskContext {
                 request: self.start.input.clone(),
                 steps: self.steps[at.step].upstream.get_or_init(upstream).clone(),
                 revision: unit.revision.as_ref().map(|_| Payload::new(unit.revision_view())),
             });
-        } else {
+        } else if agent != LEADER {
+            body.shared = self.shared_with(true);
             body.target = Some(agent.clone());
             body.plan = Some(self.start.plan.clone());
             body.depth = Some(self.depth() + 1);

@@ -22,6 +22,12 @@ pub(crate) struct Graph {
 }
 
 impl Graph {
+    /// Adds a step that needs no other.
+    pub fn add_free_step(&mut self) {
+        self.needs.push(Vec::new());
+        [&mut self.ancestors, &mut self.loops, &mut self.waits_for].into_iter().for_each(|all| all.push(Steps::new()));
+    }
+
     pub fn of(workflow: &Workflow) -> Result<Self, Problem> {
         let steps = &workflow.steps;
         let find = |index: usize, key: &str, id: &str| {
@@ -98,7 +104,7 @@ impl Graph {
             checked.map_err(|problem| at_step(index, problem))?;
         }
         match &workflow.output {
-            Some(output) => check_names("output", names_in_value(output), &["input", "steps"], steps.iter().collect()),
+            Some(output) => check_names("output", names_in_value(output), &everywhere(), steps.iter().collect()),
             None => Ok(()),
         }
     }
@@ -128,7 +134,7 @@ impl Graph {
     fn check_templates(&self, steps: &[Step], index: usize) -> Result<(), Problem> {
         let step = &steps[index];
         let visible = || self.ancestors[index].iter().map(|ancestor| &steps[*ancestor]).collect();
-        let mut roots = vec!["input", "steps"];
+        let mut roots = everywhere();
         roots.extend(self.loops.iter().any(|body| body.contains(&index)).then_some("revision"));
         if let Some(list) = &step.for_each {
             check_names("for_each", names_in_expression(list), &roots, visible())?;
@@ -146,6 +152,11 @@ impl Graph {
             None => Ok(()),
         }
     }
+}
+
+/// What every template sees.
+fn everywhere() -> Vec<&'static str> {
+    ["input", "steps"].into_iter().chain(super::template::Scope::STATES.map(|(name, _)| name)).collect()
 }
 
 fn check_names(

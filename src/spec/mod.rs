@@ -4,16 +4,20 @@
 pub(crate) mod audit;
 mod graph;
 mod limits;
+mod model;
 mod plan;
 mod system;
+mod team;
 pub(crate) mod template;
 mod units;
 mod workflow;
 
 pub(crate) use graph::Graph;
 pub(crate) use limits::Limits;
-pub(crate) use plan::Plan;
+pub(crate) use model::{McpServer, Model, Prompted, Provider, UPDATE_STATE};
+pub(crate) use plan::{Plan, Policy};
 pub(crate) use system::{Agent, Kind, Notify, Ports, System};
+pub(crate) use team::{Mode, SET_CONTEXT, Team};
 pub(crate) use units::Span;
 pub(crate) use workflow::{Approve, Exhausted, OnError, Step, Workflow};
 
@@ -45,4 +49,13 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<(), Problem> {
     }
     let remedy = "use 1 to 48 letters, digits, `_` and `-`, starting with anything but `-`";
     Err(Problem::new(&[], format!("`{name}` cannot be the name of {what}"), remedy))
+}
+
+/// The value is not shown, since it may be a secret that was written in the wrong place.
+pub(crate) fn check_variable(key: &str, name: &str) -> Result<(), Problem> {
+    if !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+        return Ok(());
+    }
+    let remedy = "use only letters, digits and `_`; the value of a secret does not belong in the manifest";
+    Err(Problem::new(&[key], format!("`{key}` has an entry that is not a variable's name"), remedy))
 }

@@ -1,14 +1,15 @@
 //! A whole system: its agents, workflows, contracts and limits.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use super::plan::Policy;
-use super::{Graph, Limits, Plan, Problem, Span, Workflow, check_name, graph};
+use super::{
+    Graph, Limits, McpServer, Model, Plan, Policy, Problem, Prompted, Span, Team, Workflow, check_name, graph,
+};
 use crate::contract::{Catalog, Contract, Intake};
 use crate::error::{Error, Result};
 use crate::protocol::{LEADER, OPERATOR};
@@ -25,24 +26,32 @@ pub(crate) struct System {
     pub stream_replicas: usize,
     pub agents: IndexMap<String, Agent>,
     pub workflows: IndexMap<String, Workflow>,
-    /// The contracts of each agent and workflow.
+    pub teams: IndexMap<String, Team>,
+    pub models: IndexMap<String, Model>,
+    pub mcp: IndexMap<String, McpServer>,
+    /// The contracts of each agent, workflow and team.
     pub ports: BTreeMap<String, Ports>,
     pub catalog: Catalog,
     pub notify: Notify,
+    /// About keys that still work, and should go.
+    pub warnings: Vec<String>,
 }
 
-/// What a caller knows of an agent or a workflow.
+/// What a caller knows of an agent, a workflow or a team.
 #[derive(Clone, Default)]
 pub(crate) struct Ports {
     pub description: String,
     pub accepts: Intake,
     pub produces: Option<Arc<Contract>>,
+    pub session_state: Map<String, Value>,
 }
 
 /// Its strings still hold `${VAR}`: only the process that uses one may read it.
 #[derive(Debug, Clone)]
 pub(crate) struct Agent {
     pub kind: Kind,
+    /// The name of a table in `[models]`.
+    pub model: Option<String>,
     pub config: Value,
     pub env: BTreeMap<String, String>,
     pub replicas: u32,
@@ -57,6 +66,8 @@ pub(crate) enum Kind {
     Binary(String),
     /// A command that `muster-agent` runs once for each task.
     Exec { command: Vec<String>, text_output: bool },
+    /// Instructions that `muster-agent` gives to a model.
+    Model(Prompted),
 }
 
 /// How to tell a person that a run waits for them.
@@ -80,11 +91,10 @@ impl System {
         let agents = self.agents.keys().map(|name| ("agents", name));
         // Key files are named after agents, and some file systems ignore case.
         let mut taken = vec![LEADER.to_owned(), OPERATOR.to_owned()];
-        for (table, name) in agents.chain(self.workflows.keys().map(|name| ("workflows", name))) {
-            check_name("an agent or a workflow", name).map_err(|problem| problem.within(&[table, name]))?;
+        for (table, name) in agents.chain(self.composites().map(|(table, name, _)| (table, name))) {
+            check_name("an agent, a workflow or a team", name).map_err(|problem| problem.within(&[table, name]))?;
             if taken.contains(&name.to_lowercase()) {
-                let remedy =
-                    "agents and workflows share one set of names, in which `leader` and `operator` are Muster's own";
+                let remedy = "agents, workflows and teams share one set of names, in which `leader` and `operator` are Muster's own";
                 return Err(Problem::new(&[table, name], format!("the name `{name}` is taken"), remedy));
             }
             taken.push(name.to_lowercase());
@@ -93,14 +103,63 @@ impl System {
             let checked = Graph::check(workflow).and_then(|()| self.check_callees(workflow));
             checked.map_err(|problem| problem.within(&["workflows", name]))?;
         }
+        for (name, team) in &self.teams {
+            self.check_team(team).map_err(|problem| problem.within(&["teams", name]))?;
+        }
+        self.check_models()?;
         self.check_nesting()
+    }
+
+    /// Each workflow and team: its table, its name, and everyone whom it may call.
+    fn composites(&self) -> impl Iterator<Item = (&'static str, &String, Vec<&String>)> {
+        let workflows = self.workflows.iter().map(|(name, workflow)| ("workflows", name, workflow.callees().collect()));
+        workflows.chain(self.teams.iter().map(|(name, team)| ("teams", name, team.members.iter().collect())))
+    }
+
+    fn check_team(&self, team: &Team) -> Result<(), Problem> {
+        team.check()?;
+        if let Some(name) = team.members.iter().find(|name| !self.ports.contains_key(*name)) {
+            let cause = format!("the member `{name}` is not an agent, a workflow or a team");
+            return Err(Problem::new(&["members"], cause, suggest(name, self.ports.keys())));
+        }
+        self.check_model_name(&team.model)
+    }
+
+    fn check_models(&self) -> Result<(), Problem> {
+        for (name, model) in &self.models {
+            check_name("a model", name)
+                .and_then(|()| model.check())
+                .map_err(|problem| problem.within(&["models", name]))?;
+        }
+        for (name, server) in &self.mcp {
+            check_name("an MCP server", name)
+                .and_then(|()| server.check())
+                .map_err(|problem| problem.within(&["mcp", name]))?;
+        }
+        for (name, agent) in &self.agents {
+            let within = |problem: Problem| problem.within(&["agents", name]);
+            agent.model.iter().try_for_each(|model| self.check_model_name(model)).map_err(within)?;
+            if let Kind::Model(prompted) = &agent.kind {
+                prompted.check(self.mcp.keys()).map_err(within)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn check_model_name(&self, name: &str) -> Result<(), Problem> {
+        let remedy = match self.models.len() {
+            _ if self.models.contains_key(name) => return Ok(()),
+            0 => format!("add a table [models.{name}] with `provider`, `base_url` and `model`"),
+            _ => suggest(name, self.models.keys()),
+        };
+        Err(Problem::new(&["model"], format!("the manifest has no model `{name}`"), remedy))
     }
 
     fn check_callees(&self, workflow: &Workflow) -> Result<(), Problem> {
         for (index, step) in workflow.steps.iter().enumerate() {
             if let Some(name) = step.callees().find(|name| !self.ports.contains_key(*name)) {
                 let key = if *name == step.agent { "agent" } else { "gate" };
-                let cause = format!("step `{}` calls `{name}`, which is neither an agent nor a workflow", step.id);
+                let cause = format!("step `{}` calls `{name}`, which is not an agent, a workflow or a team", step.id);
                 return Err(Problem::new(&["steps", &index.to_string(), key], cause, suggest(name, self.ports.keys())));
             }
         }
@@ -108,21 +167,17 @@ impl System {
     }
 
     fn check_nesting(&self) -> Result<(), Problem> {
-        let calls = |workflow: &Workflow| {
-            workflow
-                .steps
-                .iter()
-                .flat_map(|step| step.callees())
-                .filter_map(|name| self.workflows.get_index_of(name))
-                .collect()
-        };
-        let edges: Vec<Vec<usize>> = self.workflows.values().map(calls).collect();
+        let composites: Vec<_> = self.composites().collect();
+        let position = |callee: &&String| composites.iter().position(|(_, name, _)| name == callee);
+        let edges: Vec<Vec<usize>> =
+            composites.iter().map(|(.., callees)| callees.iter().filter_map(position).collect()).collect();
         let problem = |index: usize, cause: &str, remedy: &str| {
-            let name = self.workflows.keys().nth(index).map_or("", String::as_str);
-            Problem::new(&["workflows", name], format!("workflow `{name}` {cause}"), remedy)
+            let (table, name, _) = composites[index];
+            Problem::new(&[table, name], format!("`{name}` {cause}"), remedy)
         };
-        graph::closure(&edges)
-            .map_err(|index| problem(index, "runs itself as a step", "to repeat steps, use `revise`"))?;
+        graph::closure(&edges).map_err(|index| {
+            problem(index, "runs itself, as a step or a member", "break the cycle; to repeat steps, use `revise`")
+        })?;
         let mut depths = vec![0; edges.len()];
         for _ in 0..=self.limits.nesting {
             depths = edges
@@ -147,7 +202,7 @@ impl System {
     /// The contracts of something that can be run.
     pub fn target(&self, name: &str) -> Result<&Ports> {
         self.ports.get(name).ok_or_else(|| {
-            Error::usage(format!("the manifest has no agent or workflow `{name}`"))
+            Error::usage(format!("the manifest has no agent, workflow or team `{name}`"))
                 .help(suggest(name, self.ports.keys()))
         })
     }
@@ -155,14 +210,20 @@ impl System {
     /// The definitions that a run of `target` depends on.
     pub fn plan(&self, target: &str) -> Result<Plan> {
         self.target(target)?;
-        let (mut plan, mut names) = (Plan::default(), vec![target]);
-        while let Some(name) = names.pop() {
+        let (mut plan, mut names) = (Plan::default(), VecDeque::from([target]));
+        while let Some(name) = names.pop_front() {
+            for (key, value) in self.ports.get(name).iter().flat_map(|ports| &ports.session_state) {
+                plan.session_state.entry(key).or_insert_with(|| value.clone());
+            }
             if let Some(agent) = self.agents.get(name) {
                 plan.agents
                     .insert(name.to_owned(), Policy { timeout: agent.timeout, max_attempts: agent.max_attempts });
             } else if let Some(workflow) = self.workflows.get(name).filter(|_| !plan.workflows.contains_key(name)) {
-                names.extend(workflow.steps.iter().flat_map(|step| step.callees()).map(String::as_str));
+                names.extend(workflow.callees().map(String::as_str));
                 plan.workflows.insert(name.to_owned(), workflow.clone());
+            } else if let Some(team) = self.teams.get(name).filter(|_| !plan.teams.contains_key(name)) {
+                names.extend(team.members.iter().map(String::as_str));
+                plan.teams.insert(name.to_owned(), team.clone());
             }
         }
         Ok(plan)

@@ -8,6 +8,8 @@ use minijinja::value::{Serde, ValueKind};
 use minijinja::{AutoEscape, Environment, UndefinedBehavior};
 use serde_json::Value;
 
+use crate::protocol::State;
+
 static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
@@ -32,6 +34,12 @@ static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
 pub(crate) struct Scope(Vec<(&'static str, minijinja::Value)>);
 
 impl Scope {
+    pub const STATES: [(&str, State); 3] = [
+        ("session_state", State::Session),
+        ("team_session_state", State::Team),
+        ("workflow_session_state", State::Workflow),
+    ];
+
     pub fn with(mut self, name: &'static str, value: &Value) -> Self {
         self.0.push((name, minijinja::Value::from(Serde(value))));
         self

@@ -6,7 +6,7 @@
 use std::num::NonZeroU32;
 
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::Span;
 
@@ -18,6 +18,16 @@ pub(crate) struct Workflow {
     pub output: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deadline: Option<Span>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_budget: Option<u64>,
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub workflow_session_state: Map<String, Value>,
+}
+
+impl Workflow {
+    pub fn callees(&self) -> impl Iterator<Item = &String> {
+        self.steps.iter().flat_map(Step::callees)
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -17,7 +17,7 @@ use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{Config, IdGenerator, RandomIdGenerator, SamplingDecision, ShouldSample};
 
 use super::setup::TRACER;
-use crate::protocol::{Fault, Timestamp, digest};
+use crate::protocol::{Fault, Timestamp, Usage, digest};
 
 /// One span's place in a trace; as text, a W3C `traceparent`.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -87,6 +87,11 @@ impl Span {
         }
         span.end_with_timestamp(end.into());
     }
+}
+
+pub(crate) fn tokens(usage: &Usage) -> [KeyValue; 2] {
+    [("gen_ai.usage.input_tokens", usage.input_tokens), ("gen_ai.usage.output_tokens", usage.output_tokens)]
+        .map(|(key, count)| KeyValue::new(key, i64::try_from(count).unwrap_or(i64::MAX)))
 }
 
 thread_local! {

@@ -154,7 +154,8 @@ impl Sim {
     fn perform(&mut self, run: &Run, effect: Effect) -> Input {
         let (task, attempt, cancel) = match effect {
             Effect::Notify { wait } => return Input::Notified { wait },
-            Effect::Dispatch { task, attempt } => (task, attempt, false),
+            Effect::Remember => return Input::Remembered,
+            Effect::Dispatch { task, attempt } | Effect::Think { task, attempt } => (task, attempt, false),
             Effect::Abort { task, attempt } => (task, attempt, true),
         };
         let Dispatch { to, address, body, .. } = run.dispatch(task);

@@ -1,0 +1,102 @@
+//! Holds a model's final answer to its contract.
+
+use serde_json::Value;
+
+use super::{Completion, extract_json};
+use crate::contract::{Contract, Schema};
+use crate::protocol::{ContractId, Fault, Mismatch, Outcome, Payload, Side, Status, Violation};
+use crate::text::clip;
+
+/// What an answer must be. Without a schema, it is text.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Shape<'a> {
+    pub schema: Option<&'a Schema>,
+    pub contract: Option<&'a ContractId>,
+}
+
+impl<'a> Shape<'a> {
+    pub fn of(contract: Option<&'a Contract>) -> Self {
+        Self { schema: contract.map(|contract| &contract.schema), contract: contract.map(|contract| &contract.id) }
+    }
+
+    pub fn json(self) -> Option<Value> {
+        self.schema.map(|schema| schema.json().clone())
+    }
+
+    /// The outcome that the answer stands for. If it is a failure, it has the violation and the refused output.
+    ///
+    /// Where tools were on offer, text that was cut off may only have led up to a call, so it is no answer.
+    pub fn judge(self, completion: &Completion, had_tools: bool) -> Outcome {
+        let text = completion.text.trim();
+        let refuse = |output: Value, mismatches| Outcome {
+            output: Payload::new(output),
+            ..Outcome::failed(Violation::new(Side::Output, self.contract, mismatches).into())
+        };
+        let whole =
+            |expected: &str, came: &str| refuse(clip(text, 100_000).into(), vec![Mismatch::new("$", expected, came)]);
+        if completion.cut_off && (had_tools || self.schema.is_some() || text.is_empty()) {
+            return whole("a shorter answer", "one that was cut off at `max_tokens`");
+        }
+        if !completion.calls.is_empty() {
+            return whole("the final answer", "a tool call");
+        }
+        let Some(schema) = self.schema else {
+            let mut outcome = Outcome::complete(Payload::new(text.into()));
+            if completion.cut_off {
+                outcome.status = Status::Partial;
+                outcome.caveats.push("the model's answer was cut off at `max_tokens`".to_owned());
+            }
+            return if text.is_empty() { whole("an answer", "nothing") } else { outcome };
+        };
+        let output = match extract_json(text) {
+            Ok(output) => output,
+            Err(why) => return whole("JSON", &format!("{:?} ({why})", clip(text, 80))),
+        };
+        let mut mismatches = schema.check(&output).err().unwrap_or_default();
+        let confidence = output["confidence"].as_f64().unwrap_or(1.0);
+        if !(0.0..=1.0).contains(&confidence) && mismatches.iter().all(|known| known.path != "$.confidence") {
+            mismatches.push(Mismatch::new("$.confidence", "a number from 0 to 1", confidence.to_string()));
+        }
+        match mismatches.is_empty() {
+            true => Outcome { confidence, contract: self.contract.cloned(), ..Outcome::complete(Payload::new(output)) },
+            false => refuse(output, mismatches),
+        }
+    }
+}
+
+/// Sends a refused answer back to the model.
+pub(crate) fn complaint(fault: &Fault) -> String {
+    let mismatches = fault.violation.iter().flat_map(|violation| &violation.mismatches);
+    let listed: String =
+        mismatches.map(|m| format!("\n- at {}, expected {}, got {}", m.path, m.expected, m.actual)).collect();
+    format!("That answer cannot be used:{listed}\nGive the whole answer again, corrected.")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn said(text: &str, cut_off: bool) -> Completion {
+        Completion { text: text.to_owned(), cut_off, ..Completion::default() }
+    }
+
+    #[test]
+    fn json_is_held_to_its_schema_and_its_confidence_to_the_range() {
+        let schema = Schema::compile(json!({"type": "object", "required": ["a"]})).unwrap();
+        let judge = |text| Shape { schema: Some(&schema), contract: None }.judge(&said(text, false), false);
+        let good = judge("Sure:\n```json\n{\"a\": 1, \"confidence\": 0.4}\n```");
+        assert_eq!((good.status, good.confidence), (Status::Complete, 0.4));
+        let told = complaint(&judge(r#"{"confidence": 20}"#).error.unwrap());
+        assert!(told.contains("$.a") && told.contains("a number from 0 to 1, got 20"), "{told}");
+        assert_eq!(judge("no").output.value(), "no");
+    }
+
+    #[test]
+    fn text_that_was_cut_off_is_partial_unless_it_may_have_led_to_a_call() {
+        assert_eq!(Shape::default().judge(&said("Once upon", true), false).status, Status::Partial);
+        assert_eq!(Shape::default().judge(&said("Let me look", true), true).status, Status::Failed);
+        assert_eq!(Shape::default().judge(&said(" ", false), false).status, Status::Failed);
+    }
+}

@@ -1,0 +1,12 @@
+//! Conversations with a model, in the same terms for every provider: what it is told, and whether its answer holds.
+//! No I/O.
+
+mod answer;
+mod json;
+mod prompt;
+mod turns;
+
+pub(crate) use answer::{Shape, complaint};
+pub(crate) use json::extract_json;
+pub(crate) use prompt::{Opening, as_text, quoted};
+pub(crate) use turns::{Chat, Completion, Message, Tool, ToolCall, or_placeholder};

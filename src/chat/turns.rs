@@ -1,0 +1,69 @@
+//! What is asked of a model and what it answers, in the same terms for every provider.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub(crate) struct Chat {
+    pub system: String,
+    pub messages: Vec<Message>,
+    pub tools: Vec<Tool>,
+    /// Some servers ignore this, so the answer may still hold no call.
+    pub require_tool: bool,
+    /// Is shown to the model and enforced as far as the server can. The answer still has to be validated.
+    pub schema: Option<Value>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Message {
+    User(String),
+    Assistant { text: String, calls: Vec<ToolCall> },
+    ToolResult { call_id: String, content: String, is_error: bool },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub(crate) struct Tool {
+    pub name: String,
+    pub description: String,
+    pub parameters: Value,
+}
+
+/// A stored format, as part of [`Completion`].
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ToolCall {
+    /// Unique within the conversation.
+    pub id: String,
+    pub name: String,
+    /// The error is worded for the model.
+    pub arguments: Result<Value, String>,
+    /// The reasoning that led to the call, in the provider's own form. Reasoning models need it back with the result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reasoning: Option<Value>,
+}
+
+impl ToolCall {
+    /// Servers refuse a history whose arguments are not an object, so anything else goes back as an empty one.
+    pub(crate) fn sendable_arguments(&self) -> Value {
+        self.arguments.clone().ok().filter(Value::is_object).unwrap_or_else(|| json!({}))
+    }
+}
+
+/// A stored format: checkpoints hold it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Completion {
+    /// Without the model's reasoning.
+    pub text: String,
+    /// Never holds a call that was cut off.
+    pub calls: Vec<ToolCall>,
+    /// The answer hit the token limit.
+    pub cut_off: bool,
+    pub input_tokens: Option<u64>,
+    pub output_tokens: Option<u64>,
+}
+
+/// Stands in for a message with no text, which servers refuse.
+pub(crate) fn or_placeholder(text: &str) -> &str {
+    if text.trim().is_empty() { "(empty)" } else { text }
+}

@@ -1,0 +1,106 @@
+//! The `[agents]` tables, and their defaults.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::tables::{one_or_many, policy};
+use crate::spec::{self, Kind, Problem, Prompted, Span, check_variable};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Agent {
+    pub description: String,
+    binary: Option<String>,
+    exec: Option<Vec<String>>,
+    stdout: Option<Stdout>,
+    model: Option<String>,
+    instructions: Option<String>,
+    tools: Option<Vec<String>>,
+    max_turns: Option<NonZeroU32>,
+    max_repairs: Option<u32>,
+    add_state_in_messages: Option<bool>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub accepts: Vec<String>,
+    pub produces: Option<String>,
+    config: Map<String, Value>,
+    pub session_state: Map<String, Value>,
+    env: BTreeMap<String, String>,
+    secrets: Vec<String>,
+    replicas: Option<u32>,
+    concurrency: Option<NonZeroU32>,
+    timeout: Option<Span>,
+    max_attempts: Option<NonZeroU32>,
+}
+
+#[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Stdout {
+    Json,
+    Text,
+}
+
+impl Agent {
+    pub fn into_spec(self, name: &str) -> Result<spec::Agent, Problem> {
+        let kind = self.kind(name)?;
+        self.check_keys(&kind)?;
+        self.env.keys().try_for_each(|name| check_variable("env", name))?;
+        self.secrets.iter().try_for_each(|name| check_variable("secrets", name))?;
+        let spec::Policy { timeout, max_attempts } = policy(self.timeout, self.max_attempts)?;
+        Ok(spec::Agent {
+            kind,
+            model: self.model,
+            config: self.config.into(),
+            env: self.env,
+            replicas: self.replicas.unwrap_or(1),
+            concurrency: self.concurrency.map_or(8, NonZeroU32::get) as usize,
+            timeout,
+            max_attempts,
+        })
+    }
+
+    fn kind(&self, name: &str) -> Result<Kind, Problem> {
+        match (&self.binary, &self.exec, &self.model) {
+            (Some(binary), None, _) => Ok(Kind::Binary(binary.clone())),
+            (None, Some(command), None) if command.is_empty() => {
+                Err(Problem::new(&["exec"], "`exec` is empty", "list the program and its arguments"))
+            }
+            (None, Some(command), None) => {
+                Ok(Kind::Exec { command: command.clone(), text_output: self.stdout == Some(Stdout::Text) })
+            }
+            (None, None, Some(_)) => Ok(Kind::Model(Prompted {
+                instructions: self.instructions.clone().unwrap_or_default(),
+                tools: self.tools.clone().unwrap_or_default(),
+                max_turns: self.max_turns.map_or(10, NonZeroU32::get),
+                max_repairs: self.max_repairs.unwrap_or(2),
+                add_state_in_messages: self.add_state_in_messages.unwrap_or(false),
+            })),
+            _ => {
+                let remedy =
+                    "give it either `exec = [\"program\", \"argument\"]`, `binary = \"program\"` or `model = \"name\"`";
+                Err(Problem::new(&[], format!("agent `{name}` must be of exactly one kind"), remedy))
+            }
+        }
+    }
+
+    /// A key that would have no effect is a mistake.
+    fn check_keys(&self, kind: &Kind) -> Result<(), Problem> {
+        let (exec, model) = (matches!(kind, Kind::Exec { .. }), matches!(kind, Kind::Model(_)));
+        let misplaced = [
+            ("stdout", "exec", self.stdout.is_some() && !exec),
+            ("instructions", "model", self.instructions.is_some() && !model),
+            ("tools", "model", self.tools.is_some() && !model),
+            ("max_turns", "model", self.max_turns.is_some() && !model),
+            ("max_repairs", "model", self.max_repairs.is_some() && !model),
+            ("add_state_in_messages", "model", self.add_state_in_messages.is_some() && !model),
+        ];
+        match misplaced.into_iter().find(|(.., misplaced)| *misplaced) {
+            Some((key, kind, _)) => {
+                Err(Problem::new(&[key], format!("`{key}` is a key of `{kind}` agents"), "remove it"))
+            }
+            None => Ok(()),
+        }
+    }
+}

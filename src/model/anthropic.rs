@@ -1,0 +1,147 @@
+//! Anthropic's Messages protocol.
+
+use serde_json::{Value, json};
+
+use super::draft::{Draft, PartialCall, Stop, append, items_of, text_of};
+use super::{Chat, Endpoint, Message, Provider, Tool, strict};
+use crate::chat::or_placeholder;
+
+pub(super) const VERSION: &str = "2023-06-01";
+/// The protocol requires a limit. Reasoning counts against it.
+const DEFAULT_MAX_TOKENS: u32 = 8192;
+
+pub(super) fn body(endpoint: &Endpoint, chat: &Chat) -> Value {
+    let limit = endpoint.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS);
+    let mut body =
+        json!({"model": endpoint.model, "max_tokens": limit, "messages": turns(&chat.messages), "stream": true});
+    if !chat.system.trim().is_empty() {
+        body["system"] = chat.system.as_str().into();
+    }
+    if let Some(temperature) = endpoint.temperature {
+        body["temperature"] = temperature.into();
+    }
+    if !chat.tools.is_empty() {
+        body["tools"] = chat.tools.iter().map(tool).collect();
+        if chat.require_tool {
+            body["tool_choice"] = json!({"type": "any"});
+        }
+    }
+    // There is no lenient mode, so a schema that cannot be narrowed reaches the model only in the system message.
+    if let Some(schema) = chat.schema.as_ref().and_then(|schema| strict::narrow(schema, Provider::Anthropic)) {
+        body["output_config"] = json!({"format": {"type": "json_schema", "schema": schema}});
+    }
+    body
+}
+
+fn tool(tool: &Tool) -> Value {
+    json!({"name": tool.name, "description": tool.description, "input_schema": tool.parameters})
+}
+
+/// Roles must alternate, and the results of tools must come first in their turn.
+fn turns(messages: &[Message]) -> Vec<Value> {
+    let from_model = |message: &Message| matches!(message, Message::Assistant { .. });
+    let turn = |neighbours: &[Message]| {
+        let mut content: Vec<Value> = neighbours.iter().flat_map(blocks).collect();
+        content.sort_by_key(|block| block["type"] != "tool_result");
+        if content.is_empty() {
+            content.push(json!({"type": "text", "text": or_placeholder("")}));
+        }
+        json!({"role": if from_model(&neighbours[0]) { "assistant" } else { "user" }, "content": content})
+    };
+    messages.chunk_by(|a, b| from_model(a) == from_model(b)).map(turn).collect()
+}
+
+fn blocks(message: &Message) -> Vec<Value> {
+    let text_block = |text: &str| (!text.trim().is_empty()).then(|| json!({"type": "text", "text": text}));
+    match message {
+        Message::User(text) => text_block(text).into_iter().collect(),
+        Message::Assistant { text, calls } => {
+            let reasoning = calls.iter().flat_map(|call| &call.reasoning).flat_map(items_of);
+            // Only Anthropic signs its reasoning, and it refuses any that is unsigned.
+            let signed =
+                reasoning.filter(|block| block["type"] != "thinking" || !text_of(&block["signature"]).is_empty());
+            let uses = calls.iter().map(
+                |call| json!({"type": "tool_use", "id": call.id, "name": call.name, "input": call.sendable_arguments()}),
+            );
+            signed.cloned().chain(text_block(text)).chain(uses).collect()
+        }
+        Message::ToolResult { call_id, content, is_error } => {
+            let content = or_placeholder(content);
+            vec![json!({"type": "tool_result", "tool_use_id": call_id, "content": content, "is_error": is_error})]
+        }
+    }
+}
+
+/// Takes one event of a stream, or a whole reply. The protocol may add events, so unknown ones are ignored.
+pub(super) fn read(event: &Value, draft: &mut Draft) {
+    match text_of(&event["type"]) {
+        "message_start" => count(&event["message"]["usage"], draft),
+        "content_block_start" => start_block(&event["content_block"], event["index"].as_u64(), draft),
+        "content_block_delta" => extend_block(&event["delta"], event["index"].as_u64(), draft),
+        "message_delta" => {
+            count(&event["usage"], draft);
+            stop(&event["delta"], draft);
+        }
+        "message_stop" => draft.closed = true,
+        "message" | "" if event["content"].is_array() => {
+            items_of(&event["content"]).iter().for_each(|block| start_block(block, None, draft));
+            count(&event["usage"], draft);
+            stop(event, draft);
+            draft.closed = true;
+        }
+        _ => {}
+    }
+}
+
+fn start_block(block: &Value, index: Option<u64>, draft: &mut Draft) {
+    match text_of(&block["type"]) {
+        "text" => draft.text.push(text_of(&block["text"])),
+        "tool_use" => {
+            let (id, name) = (text_of(&block["id"]).to_owned(), text_of(&block["name"]).to_owned());
+            let mut call = PartialCall { index, id, name, arguments: String::new() };
+            call.extend(&block["input"]);
+            draft.calls.push(call);
+        }
+        "thinking" | "redacted_thinking" => {
+            if let Value::Array(blocks) = draft.reasoning.get_or_insert_with(|| json!([])) {
+                blocks.push(block.clone());
+            }
+        }
+        _ => {}
+    }
+}
+
+fn extend_block(delta: &Value, index: Option<u64>, draft: &mut Draft) {
+    match text_of(&delta["type"]) {
+        "text_delta" => draft.text.push(text_of(&delta["text"])),
+        "input_json_delta" => {
+            if let Some(call) = draft.calls.iter_mut().rfind(|call| call.index == index) {
+                call.extend(&delta["partial_json"]);
+            }
+        }
+        kind @ ("thinking_delta" | "signature_delta") => {
+            let field = kind.trim_end_matches("_delta");
+            if let Some(block) = draft.reasoning.as_mut().and_then(|blocks| blocks.as_array_mut()?.last_mut()) {
+                append(&mut block[field], text_of(&delta[field]));
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Counts are running totals, and cached input is counted apart from the rest.
+fn count(usage: &Value, draft: &mut Draft) {
+    let input = ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"];
+    let input = input.iter().filter_map(|field| usage[field].as_u64()).reduce(u64::saturating_add);
+    draft.input_tokens = input.filter(|count| *count > 0).or(draft.input_tokens).or(input);
+    draft.output_tokens = usage["output_tokens"].as_u64().or(draft.output_tokens);
+}
+
+fn stop(message: &Value, draft: &mut Draft) {
+    draft.stop = match text_of(&message["stop_reason"]) {
+        "" => draft.stop,
+        "max_tokens" | "model_context_window_exceeded" => Some(Stop::CutOff),
+        "refusal" => Some(Stop::Refused),
+        _ => Some(Stop::Finished),
+    };
+}

@@ -1,0 +1,157 @@
+//! Tool calls for a server that has none: the tools become a schema, and the answer is read back as calls.
+
+use serde_json::{Map, Value, json};
+
+use super::schema::{DEFINITIONS, visit_references};
+use super::{Chat, Completion, Message, ToolCall, extract_json};
+use crate::chat::as_text;
+
+const FINAL: &str = "final_answer";
+/// A small model that is free to go on with a list often does so until it runs out of tokens.
+const MOST_ACTIONS: usize = 8;
+
+/// The chat with its tools in words and in its schema.
+pub(super) fn prepare(chat: &Chat) -> Chat {
+    let mut definitions = Map::new();
+    let answer = chat.schema.clone().unwrap_or_else(|| json!({"type": "string"}));
+    let tools = chat.tools.iter().map(|tool| (tool.name.as_str(), "arguments", &tool.parameters));
+    let choices = tools.chain((!chat.require_tool).then_some((FINAL, "answer", &answer)));
+    let action = |(number, (name, key, schema)): (usize, (&str, &str, &Value))| {
+        let mut fields = vec![("tool", json!({"type": "string", "enum": [name]}))];
+        if key == "answer" || *schema != json!({"type": "object", "properties": {}}) {
+            fields.push((key, embed(schema, &format!("t{number}"), &mut definitions)));
+        }
+        object(fields)
+    };
+    let action = json!({"anyOf": choices.enumerate().map(action).collect::<Vec<_>>()});
+    let mut schema = match chat.require_tool {
+        true => object(vec![("action", action)]),
+        false => object(vec![(
+            "actions",
+            json!({"type": "array", "items": action, "minItems": 1, "maxItems": MOST_ACTIONS}),
+        )]),
+    };
+    if !definitions.is_empty() {
+        schema["$defs"] = definitions.into();
+    }
+    let mut system = format!("{}\n\nYou act by naming tools in JSON. The tools:", chat.system);
+    system.extend(chat.tools.iter().map(|tool| format!("\n- {}: {}", tool.name, tool.description)));
+    if !chat.require_tool {
+        system += &format!("\n- {FINAL}: Ends the work. Use it alone, once you need no other tool.");
+    }
+    Chat { system: system.trim_start().to_owned(), messages: flatten(chat), schema: Some(schema), ..Chat::default() }
+}
+
+/// The conversation with its calls and their results as plain text, for a request that offers no tools.
+pub(super) fn flatten(chat: &Chat) -> Vec<Message> {
+    let mut asked: &[ToolCall] = &[];
+    let mut messages = Vec::new();
+    for message in &chat.messages {
+        messages.push(match message {
+            Message::Assistant { calls, .. } if !calls.is_empty() => {
+                asked = calls;
+                let actions =
+                    calls.iter().map(|call| json!({"tool": call.name, "arguments": call.sendable_arguments()}));
+                Message::Assistant {
+                    text: json!({"actions": actions.collect::<Vec<_>>()}).to_string(),
+                    calls: Vec::new(),
+                }
+            }
+            Message::ToolResult { call_id, content, is_error } => {
+                let name = asked.iter().find(|call| call.id == *call_id).map_or("the tool", |call| &call.name);
+                Message::User(format!("{} of {name}:\n{content}", if *is_error { "Error" } else { "Result" }))
+            }
+            other => other.clone(),
+        });
+    }
+    messages
+}
+
+/// The completion as a server with tools would have given it. What names no tool is left as text.
+pub(super) fn restore(chat: &Chat, completion: Completion) -> Completion {
+    let Some(said) = extract_json(&completion.text).ok().filter(|_| !completion.cut_off) else { return completion };
+    let actions = match said.get("actions").or(said.get("action")).unwrap_or(&said) {
+        Value::Array(actions) => actions.clone(),
+        action => vec![action.clone()],
+    };
+    let call = |(number, action): (usize, &Value)| {
+        let name = action["tool"].as_str().filter(|name| *name != FINAL)?.to_owned();
+        let arguments = Ok(action.get("arguments").cloned().unwrap_or_else(|| json!({})));
+        Some(ToolCall { id: format!("call_{}_{number}", chat.messages.len()), name, arguments, reasoning: None })
+    };
+    let calls: Vec<ToolCall> = actions.iter().enumerate().filter_map(call).collect();
+    let text = match actions.iter().find(|action| action["tool"] == FINAL).map(|action| &action["answer"]) {
+        _ if !calls.is_empty() => String::new(),
+        Some(answer) if chat.schema.is_some() => answer.to_string(),
+        Some(answer) if !answer.is_null() => as_text(answer),
+        _ => completion.text,
+    };
+    Completion { text, calls, ..completion }
+}
+
+fn object(fields: Vec<(&str, Value)>) -> Value {
+    let required: Vec<&str> = fields.iter().map(|(name, _)| *name).collect();
+    let properties: Map<_, _> = fields.into_iter().map(|(name, schema)| (name.to_owned(), schema)).collect();
+    json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
+}
+
+/// A schema as part of another. Its definitions move to the other's root, under names of their own.
+fn embed(schema: &Value, prefix: &str, definitions: &mut Map<String, Value>) -> Value {
+    let (mut schema, mut refers_to_itself) = (schema.clone(), false);
+    visit_references(&mut schema, &mut |target| {
+        let defined = DEFINITIONS.iter().find_map(|keyword| target.strip_prefix(&format!("#/{keyword}/")));
+        refers_to_itself |= defined.is_none();
+        *target = match defined {
+            Some(name) => format!("#/$defs/{prefix}_{name}"),
+            None => format!("#/$defs/{prefix}{}", target.trim_start_matches('#')),
+        };
+    });
+    if let Some(fields) = schema.as_object_mut() {
+        fields.retain(|keyword, _| keyword != "$schema" && keyword != "$id");
+        for keyword in DEFINITIONS {
+            if let Some(Value::Object(own)) = fields.shift_remove(keyword) {
+                definitions.extend(own.into_iter().map(|(name, schema)| (format!("{prefix}_{name}"), schema)));
+            }
+        }
+    }
+    if refers_to_itself {
+        definitions.insert(prefix.to_owned(), schema.clone());
+    }
+    schema
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::chat::Tool;
+    use crate::contract::Schema;
+
+    fn chat() -> Chat {
+        let tool = |name: &str, kind: &str| Tool {
+            name: name.to_owned(),
+            description: String::new(),
+            parameters: json!({"type": "object", "properties": {"x": {"$ref": "#/$defs/X"}}, "$defs": {"X": {"type": kind}}}),
+        };
+        Chat { tools: vec![tool("a", "string"), tool("b", "integer")], ..Chat::default() }
+    }
+
+    #[test]
+    fn tools_whose_definitions_share_a_name_keep_their_own() {
+        let schema = Schema::compile(prepare(&chat()).schema.unwrap()).unwrap();
+        let fits =
+            |tool: &str, x: Value| schema.check(&json!({"actions": [{"tool": tool, "arguments": {"x": x}}]})).is_ok();
+        assert_eq!(
+            [fits("a", json!("s")), fits("b", json!(1)), fits("a", json!(1)), fits("c", json!(1))],
+            [true, true, false, false]
+        );
+    }
+
+    #[test]
+    fn an_answer_beside_calls_waits_for_their_results() {
+        let read = |said: Value| restore(&chat(), Completion { text: said.to_string(), ..Completion::default() });
+        let answer = json!({"tool": FINAL, "answer": "done"});
+        let both = read(json!({"actions": [{"tool": "a", "arguments": {"x": "s"}}, answer]}));
+        assert_eq!((both.text.as_str(), &both.calls[0].arguments), ("", &Ok(json!({"x": "s"}))));
+        assert_eq!(read(json!({"actions": [answer]})).text, "done");
+    }
+}

@@ -1,0 +1,131 @@
+//! The Chat Completions protocol, as OpenAI and the servers that follow it speak it.
+
+use serde_json::{Value, json};
+
+use super::draft::{Draft, PartialCall, Stop, append, items_of, text_of};
+use super::{Chat, Endpoint, Message, Provider, Tool, ToolCall, strict};
+use crate::chat::or_placeholder;
+
+pub(super) fn body(endpoint: &Endpoint, chat: &Chat) -> Value {
+    let system = (!chat.system.trim().is_empty()).then(|| json!({"role": "system", "content": chat.system}));
+    let mut messages: Vec<Value> = system.into_iter().collect();
+    for next in chat.messages.iter().map(message) {
+        match messages.last_mut() {
+            // Some chat templates refuse two user messages in a row.
+            Some(last) if last["role"] == "user" && next["role"] == "user" => {
+                append(&mut last["content"], &format!("\n\n{}", text_of(&next["content"])));
+            }
+            _ => messages.push(next),
+        }
+    }
+    let mut body = json!({"model": endpoint.model, "messages": messages, "stream": true, "stream_options": {"include_usage": true}});
+    // The older name comes first: a server that does not know the newer one ignores it, whereas OpenAI objects.
+    if let Some(limit) = endpoint.max_tokens {
+        body["max_tokens"] = limit.into();
+    }
+    if let Some(temperature) = endpoint.temperature {
+        body["temperature"] = temperature.into();
+    }
+    if !chat.tools.is_empty() {
+        body["tools"] = chat.tools.iter().map(tool).collect();
+        if chat.require_tool {
+            body["tool_choice"] = "required".into();
+        }
+    }
+    if let Some(schema) = &chat.schema {
+        let strict = strict::narrow(schema, Provider::OpenAi);
+        let format = json!({"name": "answer", "strict": strict.is_some(), "schema": strict.as_ref().unwrap_or(schema)});
+        body["response_format"] = json!({"type": "json_schema", "json_schema": format});
+    }
+    body
+}
+
+fn tool(tool: &Tool) -> Value {
+    let function = json!({"name": tool.name, "description": tool.description, "parameters": tool.parameters});
+    json!({"type": "function", "function": function})
+}
+
+fn message(message: &Message) -> Value {
+    match message {
+        Message::User(text) => json!({"role": "user", "content": or_placeholder(text)}),
+        Message::Assistant { text, calls } if calls.is_empty() => {
+            json!({"role": "assistant", "content": or_placeholder(text)})
+        }
+        Message::Assistant { text, calls } => {
+            let content = Some(text).filter(|text| !text.trim().is_empty());
+            let mut message = json!({"role": "assistant", "content": content, "tool_calls": calls.iter().map(call).collect::<Value>()});
+            if let Some(reasoning) = calls.iter().find_map(|call| call.reasoning.as_ref()?.as_str()) {
+                message["reasoning_content"] = reasoning.into();
+            }
+            message
+        }
+        Message::ToolResult { call_id, content, is_error } => {
+            let content = format!("{}{}", if *is_error { "Error: " } else { "" }, or_placeholder(content));
+            json!({"role": "tool", "tool_call_id": call_id, "content": content})
+        }
+    }
+}
+
+fn call(call: &ToolCall) -> Value {
+    let function = json!({"name": call.name, "arguments": call.sendable_arguments().to_string()});
+    json!({"id": call.id, "type": "function", "function": function})
+}
+
+/// Takes one chunk of a stream, or a whole reply.
+pub(super) fn read(event: &Value, draft: &mut Draft) {
+    draft.input_tokens = event["usage"]["prompt_tokens"].as_u64().or(draft.input_tokens);
+    draft.output_tokens = event["usage"]["completion_tokens"].as_u64().or(draft.output_tokens);
+    let choice = &event["choices"][0];
+    let whole = choice["message"].is_object() && !choice["delta"].is_object();
+    let delta = &choice[if whole { "message" } else { "delta" }];
+    draft.closed |= whole;
+    draft.text.push(text_of(&delta["content"]));
+    for part in items_of(&delta["content"]).iter().filter(|part| part["type"] == "text") {
+        draft.text.push(text_of(&part["text"]));
+    }
+    draft.refusal.push_str(text_of(&delta["refusal"]));
+    if let Some(piece) = delta["reasoning_content"].as_str() {
+        append(draft.reasoning.get_or_insert_default(), piece);
+    }
+    for piece in items_of(&delta["tool_calls"]) {
+        add_to_calls(piece, whole, &mut draft.calls);
+    }
+    draft.stop = match text_of(&choice["finish_reason"]) {
+        "" => draft.stop,
+        _ if draft.stop == Some(Stop::CutOff) => draft.stop,
+        "length" | "model_length" | "max_tokens" => Some(Stop::CutOff),
+        "content_filter" => Some(Stop::Refused),
+        "error" | "abort" | "insufficient_system_resource" => Some(Stop::Failed),
+        _ => Some(Stop::Finished),
+    };
+}
+
+/// No one field tells calls apart on every server: indexes and ids may be shared or absent, and names repeated.
+fn add_to_calls(piece: &Value, whole: bool, calls: &mut Vec<PartialCall>) {
+    let (index, id) = (piece["index"].as_u64(), text_of(&piece["id"]));
+    let (name, arguments) = (text_of(&piece["function"]["name"]), &piece["function"]["arguments"]);
+    let in_slot = |call: &PartialCall| index.is_none() || call.index == index;
+    let by_id = calls.iter().rposition(|call| in_slot(call) && !id.is_empty() && call.id == id);
+    let continues = |call: &PartialCall| {
+        if name.is_empty() || call.name.is_empty() {
+            return true;
+        }
+        let opens = arguments.is_object() || text_of(arguments).trim_start().starts_with('{');
+        // A call that has no id of its own is also new if it opens with its name alone.
+        let opens = opens || (id.is_empty() && text_of(arguments).is_empty());
+        let full = || serde_json::from_str::<Value>(&call.arguments).is_ok();
+        name == call.name && (id.is_empty() || id == call.id) && !(opens && full())
+    };
+    let open = by_id.or_else(|| calls.iter().rposition(in_slot)).filter(|at| !whole && continues(&calls[*at]));
+    let at = open.unwrap_or_else(|| {
+        calls.push(PartialCall { index, ..PartialCall::default() });
+        calls.len() - 1
+    });
+    let call = &mut calls[at];
+    for (field, value) in [(&mut call.id, id), (&mut call.name, name)] {
+        if field.is_empty() {
+            field.push_str(value);
+        }
+    }
+    call.extend(arguments);
+}

@@ -1,0 +1,94 @@
+//! Turns the bytes of a successful reply into a completion.
+
+use serde_json::Value;
+
+use super::draft::Draft;
+use super::error::Complaint;
+use super::sse::Events;
+use super::{Chat, Completion, ModelError, Provider, anthropic, openai};
+
+/// Each token comes in an envelope of some 300 bytes, so this allows for the longest answers that models give.
+const MAX_REPLY_BYTES: usize = 64 << 20;
+
+pub(super) struct Reader<'a> {
+    provider: Provider,
+    sent: &'a Value,
+    events: Events,
+    /// The reply so far, until an event shows that it is a stream. Content types are too often wrong to tell by.
+    plain: Option<Vec<u8>>,
+    size: usize,
+    draft: Draft,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(provider: Provider, sent: &'a Value) -> Self {
+        Self { provider, sent, events: Events::default(), plain: Some(Vec::new()), size: 0, draft: Draft::default() }
+    }
+
+    pub fn push(&mut self, bytes: &[u8], on_text: &mut dyn FnMut(&str)) -> Result<(), ModelError> {
+        self.size += bytes.len();
+        if self.size > MAX_REPLY_BYTES {
+            let limit = MAX_REPLY_BYTES >> 20;
+            return Err(ModelError::Permanent(format!("the reply is larger than {limit} MiB; set `max_tokens`")));
+        }
+        if let Some(plain) = &mut self.plain {
+            plain.extend_from_slice(bytes);
+        }
+        self.events.push(bytes).iter().try_for_each(|data| self.event(data, on_text))
+    }
+
+    /// Nothing more is to come.
+    pub fn is_closed(&self) -> bool {
+        self.draft.closed
+    }
+
+    /// The answer is whole, though the count of its tokens may still follow.
+    pub fn has_answer(&self) -> bool {
+        self.draft.stop.is_some()
+    }
+
+    pub fn finish(mut self, chat: &Chat, on_text: &mut dyn FnMut(&str)) -> Result<Completion, ModelError> {
+        let whole = |data: &String| data == "[DONE]" || serde_json::from_str::<Value>(data).is_ok();
+        if let Some(data) = self.events.finish().filter(whole) {
+            self.event(&data, on_text)?;
+        }
+        if let Some(plain) = self.plain.take() {
+            let plain = String::from_utf8_lossy(&plain);
+            let plain = plain.trim_start_matches('\u{feff}').trim();
+            let reply = serde_json::from_str::<Value>(plain);
+            if let Ok(reply) = &reply {
+                self.apply(reply, on_text)?;
+            }
+            if !self.draft.closed && (reply.is_ok() || plain.starts_with('<')) {
+                return Err(ModelError::Permanent(format!("the reply is no completion; check `base_url`: {plain}")));
+            }
+        }
+        self.draft.finish(chat)
+    }
+
+    fn event(&mut self, data: &str, on_text: &mut dyn FnMut(&str)) -> Result<(), ModelError> {
+        self.plain = None;
+        if self.draft.closed || data == "[DONE]" {
+            self.draft.closed = true;
+            return Ok(());
+        }
+        // Skipping the event could silently drop a part of the answer.
+        let garbled = |_| ModelError::Retryable(format!("the stream holds an event that is not JSON: {data}"));
+        self.apply(&serde_json::from_str(data).map_err(garbled)?, on_text)
+    }
+
+    fn apply(&mut self, event: &Value, on_text: &mut dyn FnMut(&str)) -> Result<(), ModelError> {
+        if !event["error"].is_null() || event["type"] == "error" || event["object"] == "error" {
+            return Err(Complaint::from_event(event).judge(self.sent, None));
+        }
+        match self.provider {
+            Provider::OpenAi => openai::read(event, &mut self.draft),
+            Provider::Anthropic => anthropic::read(event, &mut self.draft),
+        }
+        match self.draft.text.fresh() {
+            "" => {}
+            fresh => on_text(fresh),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! Reaching a server over HTTP without giving away its credentials.
+
+use std::error::Error;
+use std::net::IpAddr;
+
+use percent_encoding::percent_decode_str;
+use reqwest::{Client, Url, redirect};
+
+use crate::text::{clip, printable};
+
+const MAX_MESSAGE_CHARS: usize = 1500;
+/// Shorter settings, such as `v=1`, are no secrets, and hiding them would garble the message.
+const MIN_SECRET_BYTES: usize = 8;
+
+pub(super) fn parse_url(text: &str) -> Option<Url> {
+    Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
+}
+
+/// Follows no redirect, since that would hand the key to another host.
+pub(super) fn client(url: &Url) -> reqwest::Result<Client> {
+    let builder = Client::builder().redirect(redirect::Policy::none());
+    let builder = builder.user_agent(concat!("muster/", env!("CARGO_PKG_VERSION")));
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    // A proxy would look for the server on its own machine.
+    let local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+    if local { builder.no_proxy() } else { builder }.build()
+}
+
+/// An error followed by its causes, as the outermost one seldom says what happened.
+pub(super) fn causes(error: &(dyn Error + 'static)) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}
+
+/// What must not appear in a message, even when a server echoes it.
+#[derive(Default)]
+pub(super) struct Secrets(Vec<String>);
+
+impl Secrets {
+    pub fn add(&mut self, secret: &str) {
+        if !secret.is_empty() {
+            self.0.extend([secret.to_owned(), percent_decode_str(secret).decode_utf8_lossy().into_owned()]);
+            // One secret may contain another.
+            self.0.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        }
+    }
+
+    /// Adds a value that may or may not be secret. A server may echo `Bearer KEY` without its first word.
+    pub fn add_setting(&mut self, value: &str) {
+        for part in [value, value.rsplit(' ').next().unwrap_or_default()] {
+            if part.len() >= MIN_SECRET_BYTES {
+                self.add(part);
+            }
+        }
+    }
+
+    pub fn add_url(&mut self, client: &Client, url: &Url) {
+        self.add(url.password().unwrap_or(url.username()));
+        for (_, value) in url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('=')) {
+            self.add_setting(value);
+        }
+        // The user and password travel as an encoded header.
+        if let Ok(request) = client.get(url.clone()).build() {
+            request.headers().values().flat_map(|value| value.to_str()).for_each(|value| self.add_setting(value));
+        }
+    }
+
+    /// Makes a server's words fit for a log. Clipping comes last, so that it cannot leave half a secret.
+    pub fn scrub(&self, text: &str) -> String {
+        let text = self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"));
+        printable(&clip(&text, MAX_MESSAGE_CHARS))
+    }
+}

@@ -1,0 +1,129 @@
+//! What the tasks of a run share: three states, a team's notes, and a session's history. All of it travels as JSON.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+/// One of the three states that a task can read and change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum State {
+    /// `team_session_state`: a team's leader and its members, for one run.
+    #[serde(rename = "team_session_state")]
+    Team,
+    /// `workflow_session_state`: a workflow and everything inside it, for one run.
+    #[serde(rename = "workflow_session_state")]
+    Workflow,
+    /// `session_state`: every run of a session.
+    #[serde(rename = "session_state")]
+    Session,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// The states that exist at some place in a run, the narrowest first. Or changes to them, where null removes a key.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct States(pub std::collections::BTreeMap<State, Map<String, Value>>);
+
+impl States {
+    pub fn is_empty(&self) -> bool {
+        self.0.values().all(Map::is_empty)
+    }
+
+    pub fn of(&mut self, state: State) -> &mut Map<String, Value> {
+        self.0.entry(state).or_default()
+    }
+
+    /// The value of `key` in the narrowest state that has it, or of `<state>.<key>`.
+    pub fn find(&self, name: &str) -> Option<&Value> {
+        self.0.iter().find_map(|(state, values)| {
+            values.get(name).or_else(|| values.get(name.strip_prefix(&format!("{state}."))?))
+        })
+    }
+
+    /// Makes a state exist, with these values for the keys that it lacks.
+    pub fn begin(&mut self, state: State, initial: &Map<String, Value>) {
+        let values = self.of(state);
+        for (key, value) in initial {
+            values.entry(key).or_insert_with(|| value.clone());
+        }
+    }
+
+    pub fn apply(&mut self, state: State, changes: &Map<String, Value>) {
+        let values = self.of(state);
+        for (key, value) in changes {
+            match value {
+                Value::Null => values.shift_remove(key),
+                _ => values.insert(key.clone(), value.clone()),
+            };
+        }
+    }
+}
+
+/// What a TASK carries of all this.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Shared {
+    pub states: States,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub team: Option<TeamContext>,
+    /// For runs alone: what the session's teams were asked before, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Exchange>,
+}
+
+/// The team that a task is done for.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct TeamContext {
+    /// Its name in the manifest.
+    pub name: String,
+    /// With `enable_agentic_context`: what its leader has noted.
+    pub context: Option<String>,
+    /// With `share_member_interactions`: the members' earlier tasks and answers.
+    pub interactions: Vec<Exchange>,
+    /// Every agent that works for this team, or for one around it.
+    pub(crate) members: Vec<String>,
+    pub(crate) state_in_messages: bool,
+    /// Whether the members' words are kept from watchers.
+    pub(crate) quiet: bool,
+}
+
+/// What an agent or a team was asked, and what it answered.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Exchange {
+    /// Who was asked.
+    pub name: String,
+    /// The input.
+    pub task: Value,
+    /// The output.
+    pub answer: Value,
+}
+
+/// What a RESULT asks the leader to change.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Changes {
+    pub states: States,
+    /// From runs alone: what their teams add to the session's history.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Exchange>,
+}
+
+impl Changes {
+    pub fn of(states: States) -> Option<super::Payload> {
+        Self { states, history: Vec::new() }.pack()
+    }
+
+    pub fn pack(&self) -> Option<super::Payload> {
+        (!self.states.is_empty() || !self.history.is_empty()).then(|| super::Payload::of(self))
+    }
+}

@@ -1,0 +1,128 @@
+//! Models, MCP servers, and what an agent may do with them. Strings still hold `${VAR}`.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+
+use serde::Deserialize;
+
+use super::{Problem, Span};
+use crate::text::suggest;
+
+/// The tool with which a model agent changes a state.
+pub(crate) const UPDATE_STATE: &str = "update_state";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Provider {
+    /// Any server that speaks Chat Completions.
+    OpenAi,
+    Anthropic,
+}
+
+impl Provider {
+    pub fn parse(name: &str) -> Result<Self, Problem> {
+        match name {
+            "openai" => Ok(Self::OpenAi),
+            "anthropic" => Ok(Self::Anthropic),
+            _ => Err(Problem::new(
+                &["provider"],
+                format!("unknown provider `{name}`"),
+                "write `anthropic`, or `openai` for any OpenAI-compatible server, such as Ollama",
+            )),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Model {
+    pub provider: String,
+    pub base_url: Option<String>,
+    /// Empty, once it is expanded, if no model is set.
+    pub model: String,
+    pub api_key_env: Option<String>,
+    pub requests_per_minute: Option<NonZeroU32>,
+    pub max_tokens: Option<NonZeroU32>,
+    pub temperature: Option<f64>,
+    pub stall_timeout: Option<Span>,
+    pub tool_calling: Option<bool>,
+    /// For a million tokens.
+    pub input_price: Option<f64>,
+    pub output_price: Option<f64>,
+}
+
+impl Model {
+    pub fn check(&self) -> Result<(), Problem> {
+        if !self.provider.contains("${") {
+            Provider::parse(&self.provider)?;
+        }
+        if let Some(name) = &self.api_key_env {
+            super::check_variable("api_key_env", name)?;
+        }
+        let numbers =
+            [("temperature", self.temperature), ("input_price", self.input_price), ("output_price", self.output_price)];
+        match numbers
+            .into_iter()
+            .find(|(_, number)| number.is_some_and(|number| !(0.0..f64::INFINITY).contains(&number)))
+        {
+            Some((key, _)) => Err(Problem::new(&[key], format!("`{key}` is out of range"), "make it 0 or more")),
+            None => Ok(()),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct McpServer {
+    pub command: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub url: Option<String>,
+    pub headers: BTreeMap<String, String>,
+    pub secrets: Vec<String>,
+}
+
+impl McpServer {
+    pub fn check(&self) -> Result<(), Problem> {
+        let (local, remote) = (!self.command.is_empty(), self.url.is_some());
+        if local == remote || (local && !self.headers.is_empty()) || (remote && !self.env.is_empty()) {
+            let remedy = "give it either `command`, with `env`, or `url`, with `headers`";
+            return Err(Problem::new(&[], "an MCP server must be of exactly one kind", remedy));
+        }
+        self.env.keys().try_for_each(|name| super::check_variable("env", name))?;
+        self.secrets.iter().try_for_each(|name| super::check_variable("secrets", name))
+    }
+}
+
+/// A `model` agent.
+#[derive(Debug, Clone)]
+pub(crate) struct Prompted {
+    pub instructions: String,
+    /// Each is `<server>.<tool>`, `<server>.*` or one of Muster's own.
+    pub tools: Vec<String>,
+    pub max_turns: u32,
+    pub max_repairs: u32,
+    pub add_state_in_messages: bool,
+}
+
+impl Prompted {
+    /// The names of the tools that it may use on a server.
+    pub fn allowed(&self, server: &str) -> Vec<String> {
+        self.tools.iter().filter_map(|tool| Some(tool.strip_prefix(server)?.strip_prefix('.')?.to_owned())).collect()
+    }
+
+    pub fn check<'a>(&self, servers: impl Iterator<Item = &'a String> + Clone) -> Result<(), Problem> {
+        for tool in self.tools.iter().filter(|tool| *tool != UPDATE_STATE) {
+            let remedy = match tool.split_once('.').filter(|(_, name)| !name.is_empty()) {
+                Some((server, _)) if servers.clone().any(|known| known == server) => continue,
+                Some((server, _)) if servers.clone().next().is_none() => format!("add a table [mcp.{server}]"),
+                Some((server, _)) => suggest(server, servers.clone()),
+                None => format!("write `<server>.<tool>`, `<server>.*` or `{UPDATE_STATE}`"),
+            };
+            return Err(Problem::new(
+                &["tools"],
+                format!("`{tool}` names no tool of an MCP server in the manifest"),
+                remedy,
+            ));
+        }
+        Ok(())
+    }
+}
