@@ -5,18 +5,18 @@ use std::time::Duration;
 
 use opentelemetry::KeyValue;
 use opentelemetry::trace::SpanKind;
-use tokio::sync::{RwLock, mpsc, watch};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::sync::{RwLock, mpsc};
+use tokio::time::{sleep, sleep_until};
 use tracing::Instrument;
 
 use super::job::{Handler, Job, Setting};
+use super::oversee::oversee;
 use crate::bus::{Bus, Delivery, Monitor, News, lock, persist};
 use crate::contract::{Catalog, Lane};
 use crate::error::Result;
 use crate::manifest::{Project, env};
 use crate::protocol::{
-    Ack, Address, Body, Cause, Fault, Frame, Heartbeat, Mismatch, Outcome, Refusal, Side, Status, TaskBody, Timestamp,
+    Address, Body, Cause, Fault, Frame, Heartbeat, Mismatch, Outcome, Refusal, Side, Status, TaskBody, Timestamp,
     Violation, code, new_id,
 };
 use crate::replica::{Disposal, Hold, Replica, Slot};
@@ -236,7 +236,6 @@ impl Host {
             Ok(admitted) => admitted,
             Err(rejection) => return Some(Outcome::failed(rejection.into())),
         };
-        self.acknowledge(&frame.address).await;
         let (progress, reports) = mpsc::channel(256);
         let job = Job {
             address: frame.address.clone(),
@@ -254,88 +253,12 @@ impl Host {
         };
         let (started_at, tally) = (Timestamp::now(), job.tally.clone());
         let allowed = task.timeout_ms.map_or(self.default_timeout, Duration::from_millis);
-        let mut outcome = self.check_output(self.watch(job, reports, allowed).await?);
+        let mut outcome = self.check_output(oversee(&self.replica, &self.handler, job, reports, allowed).await?);
         outcome.metadata.usage = lock(&tally.usage).if_any();
         outcome.metadata.started_at = Some(started_at);
         outcome.metadata.duration_ms = Some(Timestamp::now().since(started_at).as_millis() as u64);
         outcome.metadata.received = admitted.received(task.producer.as_deref());
         Some(outcome)
-    }
-
-    async fn acknowledge(&self, address: &Address) {
-        self.bus.tell_leader(address, Body::Ack(Ack { replica: self.replica.id.clone() })).await;
-    }
-
-    /// Runs the handler under its timeout, and passes its progress on.
-    async fn watch(
-        &self,
-        job: Job,
-        mut reports: mpsc::Receiver<crate::protocol::Progress>,
-        allowed: Duration,
-    ) -> Option<Outcome> {
-        let (address, cancelled, waiting) = (job.address.clone(), job.cancelled.clone(), job.tally.waiting.subscribe());
-        let mut work = AbortOnDropHandle::new(tokio::spawn((self.handler)(job)));
-        let relay = async |progress| self.bus.tell_leader(&address, Body::Progress(progress)).await;
-        let relay_all = async {
-            while let Some(progress) = reports.recv().await {
-                relay(progress).await;
-            }
-            std::future::pending().await
-        };
-        // The CANCEL that is sent to replicas may be lost; the one in the slot is not.
-        let slot_taken = async {
-            loop {
-                sleep(self.bus.limits.lease.0).await;
-                if let Ok(Some(_)) = self.bus.read_slot(self.bus.identity(), &address).await {
-                    return;
-                }
-                // An ACK is not stored, and a leader that has missed it keeps no timeout of its own.
-                self.acknowledge(&address).await;
-            }
-        };
-        let (finished, cut_short) = tokio::select! {
-            biased;
-            () = cancelled.cancelled() => (None, None),
-            joined = &mut work => (Some(joined.unwrap_or_else(|error| Outcome::failed(super::typed::panicked(error)))), None),
-            () = self.replica.abandoning.cancelled() => (None, None),
-            () = self.run_out(&address, allowed, waiting) => (None, Some(Fault::retryable(code::TIMEOUT, format!("timed out after {}", spec::Span(allowed))))),
-            () = slot_taken => (None, None),
-            () = relay_all => (None, None),
-        };
-        if finished.is_some() {
-            reports.close();
-            while let Ok(progress) = reports.try_recv() {
-                relay(progress).await;
-            }
-            return finished;
-        }
-        cancelled.cancel();
-        let _ = timeout(super::exec::GRACE + Duration::from_millis(250), work).await;
-        cut_short.map(Outcome::failed)
-    }
-
-    /// Resolves once the task has had its time. The clock stands still while it waits for its turn with a model, and
-    /// further ACKs start the leader's clock anew.
-    async fn run_out(&self, address: &Address, allowed: Duration, mut waiting: watch::Receiver<u32>) {
-        let mut left = allowed;
-        loop {
-            let since = Instant::now();
-            if !timeout(left, async { waiting.wait_for(|count| *count > 0).await.is_ok() }).await.unwrap_or(false) {
-                return sleep_until(since + left).await;
-            }
-            left = left.saturating_sub(since.elapsed());
-            let mut resumed = false;
-            self.acknowledge(address).await;
-            while !resumed {
-                resumed =
-                    timeout(allowed / 2, async { waiting.wait_for(|count| *count == 0).await.is_ok() }).await.is_ok();
-                self.acknowledge(address).await;
-            }
-        }
-    }
-
-    async fn acknowledge(&self, address: &Address) {
-        self.bus.tell_leader(address, Body::Ack(Ack { replica: self.replica.id.clone() })).await;
     }
 
     fn check_output(&self, mut outcome: Outcome) -> Outcome {

@@ -8,6 +8,7 @@ mod host;
 mod job;
 #[cfg(feature = "model")]
 mod model;
+mod oversee;
 #[cfg(feature = "model")]
 mod prompted;
 mod reply;

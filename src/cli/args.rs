@@ -121,6 +121,8 @@ pub(super) enum Template {
     Brief,
     /// Two short Python scripts, and a contract between them
     Exec,
+    /// Two model agents, and teams that route and coordinate them
+    Team,
 }
 
 #[derive(Args)]

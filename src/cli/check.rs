@@ -19,7 +19,9 @@ pub(super) async fn check(globals: &Globals, args: &args::Check) -> Result<Exit>
         (system.workflows.len(), "workflow"),
         (system.catalog.all().count(), "contract version"),
     ];
-    let checked = counts.map(|(count, what)| counted(count, what)).join(", ");
+    let teams = (!system.teams.is_empty()).then_some((system.teams.len(), "team"));
+    let counts = counts[..2].iter().chain(&teams).chain(&counts[2..]);
+    let checked = counts.map(|(count, what)| counted(*count, what)).collect::<Vec<_>>().join(", ");
     if !args.live {
         return conclude(globals, args, &project, &findings, &checked);
     }

@@ -37,10 +37,13 @@ pub(super) const MANUAL: Files = embed!("":
     "docs/local.md",
     "docs/manifest.md",
     "docs/protocol.md",
+    "docs/teams.md",
     "docs/workflows.md",
 );
 
 const EXEC: Files = embed!("examples/exec/": "muster.toml", "count.py", "report.py", "contracts/counts/1.0.0.json");
+
+const TEAM: Files = embed!("examples/team/": "muster.toml");
 
 pub(super) fn init(globals: &Globals, args: &Init) -> Result<Exit> {
     let (files, try_it) = match args.template {
@@ -48,6 +51,10 @@ pub(super) fn init(globals: &Globals, args: &Init) -> Result<Exit> {
         Template::Exec => {
             (EXEC.to_vec(), "muster run words \"the quick brown fox jumps over the lazy dog\"".to_owned())
         }
+        Template::Team => (
+            TEAM.to_vec(),
+            "MUSTER_MODEL=qwen3 muster run panel \"We rewrite our billing system over the summer.\"".to_owned(),
+        ),
     };
     let root =
         std::path::absolute(&args.dir).map_err(|error| Error::usage(format!("cannot use that folder: {error}")))?;

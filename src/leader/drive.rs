@@ -188,7 +188,12 @@ impl Owner {
         };
         let (bus, attempt) = (&self.leader.bus, frame.address.attempt);
         Ok(match &frame.body {
-            Body::Ack(ack) => Some(Input::Acked { task, attempt, replica: crate::text::clip(&ack.replica, 200) }),
+            Body::Ack(ack) => Some(Input::Acked {
+                task,
+                attempt,
+                replica: crate::text::clip(&ack.replica, 200),
+                extensions: ack.extensions,
+            }),
             Body::Result(_) => Some(self.leader.returned(task, &frame).await?),
             Body::Progress(progress) if progress.chunk.is_some() && self.run.keeps_agents_quiet() => None,
             Body::Progress(progress) => {

@@ -59,7 +59,12 @@ impl Attempt {
     async fn consult(&self, question: &Question, trace: TraceParent) -> Outcome {
         let (leader, dispatch, started_at) = (&self.leader, &self.dispatch, Timestamp::now());
         let (bus, address, replica) = (&leader.bus, &dispatch.address, leader.replica.id.clone());
-        self.tell(Input::Acked { task: dispatch.task, attempt: address.attempt, replica: replica.clone() });
+        self.tell(Input::Acked {
+            task: dispatch.task,
+            attempt: address.attempt,
+            replica: replica.clone(),
+            extensions: 0,
+        });
         let (progress, mut reports) = mpsc::channel(256);
         let ask = async move {
             let unusable = |error: &Error| Fault::permanent(code::MODEL, error.to_string());

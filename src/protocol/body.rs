@@ -63,6 +63,13 @@ pub(crate) struct Retry {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Ack {
     pub replica: String,
+    /// Goes up when the attempt's time starts anew, because it has waited for its turn with a model.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub extensions: u32,
+}
+
+pub(crate) fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 /// PROGRESS: a note, a fraction, or a piece of output.

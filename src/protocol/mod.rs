@@ -14,7 +14,7 @@ mod time;
 mod usage;
 
 pub(crate) use body::{
-    Ack, Answer, Cancel, Heartbeat, Offer, Progress, ReplicaState, Retry, Ruling, TaskBody, TaskContext,
+    Ack, Answer, Cancel, Heartbeat, Offer, Progress, ReplicaState, Retry, Ruling, TaskBody, TaskContext, is_zero,
 };
 pub(crate) use frame::{Address, Body, Frame, new_id};
 pub(crate) use keys::{Keyring, Signer};

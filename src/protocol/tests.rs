@@ -59,7 +59,7 @@ fn samples() -> Vec<Frame> {
     };
     vec![
         task(json!({"claims": ["é", 1, null]})),
-        frame("writer", LEADER, Body::Ack(Ack { replica: "writer-1".to_owned() })),
+        frame("writer", LEADER, Body::Ack(Ack { replica: "writer-1".to_owned(), extensions: 0 })),
         frame("writer", LEADER, Body::Progress(Progress { fraction: Some(0.5), ..Progress::default() })),
         frame("writer", LEADER, Body::Result(Box::new(result))),
         frame("writer", LEADER, Body::Heartbeat(Box::new(heartbeat))),

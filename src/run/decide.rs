@@ -23,6 +23,7 @@ pub(crate) enum Input {
         task: usize,
         attempt: u32,
         replica: String,
+        extensions: u32,
     },
     Stalled {
         task: usize,
@@ -131,10 +132,11 @@ impl Decider<'_> {
         match input {
             Input::Claim { replica, message } => self.emit(Event::Claimed { replica, message }),
             Input::Queued { task, message, .. } => self.emit(Event::Queued { task, message }),
-            Input::Acked { task, replica, .. } => {
+            Input::Acked { task, replica, extensions, .. } => {
+                let ack = Some((replica.clone(), extensions));
                 // A replica repeats its ACK, and that must not start the timeout anew.
-                if self.run.tasks[task].flight().is_some_and(|flight| flight.replica.as_ref() != Some(&replica)) {
-                    self.emit(Event::Acked { task, replica });
+                if self.run.tasks[task].flight().is_some_and(|flight| flight.ack != ack) {
+                    self.emit(Event::Acked { task, replica, extensions });
                 }
             }
             Input::Stalled { task, reason, .. } => {

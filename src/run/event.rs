@@ -46,6 +46,8 @@ pub(crate) enum Event {
     Acked {
         task: usize,
         replica: String,
+        #[serde(default, skip_serializing_if = "crate::protocol::is_zero")]
+        extensions: u32,
     },
     /// Why nobody takes the task, or that somebody now can.
     Stalled {

@@ -154,9 +154,9 @@ impl Run {
                 self.tasks.push(task);
             }
             Event::Queued { task, message } => self.flight(*task)?.message = Some(*message),
-            Event::Acked { task, replica } => {
+            Event::Acked { task, replica, extensions } => {
                 let flight = self.flight(*task)?;
-                flight.replica = Some(replica.clone());
+                flight.ack = Some((replica.clone(), *extensions));
                 (flight.started_at, flight.stalled) = (Some(now), None);
             }
             Event::Stalled { task, reason } => self.flight(*task)?.stalled.clone_from(reason),

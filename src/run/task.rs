@@ -33,8 +33,8 @@ pub(super) struct Flight {
     /// Where the TASK is in the inbox stream.
     pub message: Option<u64>,
     pub started_at: Option<Timestamp>,
-    /// The replica that started it last.
-    pub replica: Option<String>,
+    /// The replica that started it last, and how often it has extended its time.
+    pub ack: Option<(String, u32)>,
     pub stalled: Option<String>,
     pub blocked: bool,
     pub overdue: bool,

@@ -16,6 +16,8 @@ mod leases;
 mod local;
 mod log;
 mod migration;
+mod sessions;
 mod support;
+mod teams;
 mod traces;
 mod workflows;

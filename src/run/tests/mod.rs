@@ -4,6 +4,7 @@ mod loops;
 mod people;
 mod reuse;
 mod steps;
+mod teams;
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -20,6 +21,7 @@ type Log = Vec<(Timestamp, Event)>;
 
 struct Sim {
     system: System,
+    target: &'static str,
     agents: Box<Agents>,
     /// The answer to each wait, by its number.
     answers: Vec<Answer>,
@@ -66,6 +68,7 @@ impl Sim {
         let system = crate::manifest::from_text(&manifest, catalog).unwrap();
         Self {
             system,
+            target: "w",
             agents: Box::new(agents),
             answers: Vec::new(),
             slots: HashMap::new(),
@@ -90,10 +93,11 @@ impl Sim {
         let start = Start {
             run_id: "run".to_owned(),
             root_id: "run".to_owned(),
-            target: "w".to_owned(),
-            plan: Payload::of(&self.system.plan("w").unwrap()),
+            target: self.target.to_owned(),
+            plan: Payload::of(&self.system.plan(self.target).unwrap()),
             input: Payload::new(input),
             producer: "operator".to_owned(),
+            session: Some("s".to_owned()),
             seed: format!("seed-{}", self.reused.is_some()),
             reused: self.reused.clone(),
             ..Start::default()

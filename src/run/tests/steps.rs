@@ -99,7 +99,7 @@ fn the_timeout_runs_from_the_start_of_a_task_not_from_its_queueing() {
     let sim = Sim::echoing("steps = [{ id = 'one', agent = 'a' }]");
     let mut run = sim.begin(json!(1));
     assert_eq!(sim.step(&mut run, 10_000, Vec::new()), []);
-    sim.step(&mut run, 10_000, vec![Input::Acked { task: 0, attempt: 1, replica: "a-1".to_owned() }]);
+    sim.step(&mut run, 10_000, vec![Input::Acked { task: 0, attempt: 1, replica: "a-1".to_owned(), extensions: 0 }]);
     assert_eq!(sim.step(&mut run, 10_304, Vec::new()), []);
     sim.step(&mut run, 10_305, Vec::new());
     assert_eq!((run.effects(), run.cancellation(0).timed_out), (vec![Effect::Abort { task: 0, attempt: 1 }], true));
