@@ -20,7 +20,8 @@ impl Bus {
             if before.replace(after) == Some(after) {
                 return Err(refused("another write is under way"));
             }
-            let free: Option<Timestamp> = last.and_then(|raw| self.open_record(&raw, &[]).ok());
+            // The leader and any agent may call the model, so any of them may have written this.
+            let free = last.and_then(|raw| self.open_signed_record::<Timestamp>(&raw).ok()).map(|(_, free)| free);
             let turn = free.unwrap_or_default().max(Timestamp::now());
             let record = self.seal_record(&subject, &(turn + interval));
             if self.put(&subject, record, Some(after), HeaderMap::new()).await?.is_some() {
