@@ -1,6 +1,6 @@
 //! Tool calls for a server that has none: the tools become a schema, and the answer is read back as calls.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Deserializer, Map, Value, json};
 
 use super::schema::{DEFINITIONS, visit_references};
 use super::{Chat, Completion, Message, ToolCall, extract_json};
@@ -9,6 +9,7 @@ use crate::chat::as_text;
 const FINAL: &str = "final_answer";
 /// A small model that is free to go on with a list often does so until it runs out of tokens.
 const MOST_ACTIONS: usize = 8;
+const ACTION_OPENING: &str = r#"{"tool":""#;
 
 /// The chat with its tools in words and in its schema.
 pub(super) fn prepare(chat: &Chat) -> Chat {
@@ -89,6 +90,18 @@ pub(super) fn restore(chat: &Chat, completion: Completion) -> Completion {
     Completion { text, calls, ..completion }
 }
 
+/// An answer up to the name of its tool, for the model to go on with.
+pub(super) fn begun() -> Message {
+    Message::Assistant { text: format!(r#"{{"action":{ACTION_OPENING}"#), calls: Vec::new() }
+}
+
+/// The call that `rest` makes of [`begun`], if the model has closed it. What it writes after that does not matter.
+pub(super) fn restore_begun(chat: &Chat, rest: &str) -> Option<Completion> {
+    let action = Deserializer::from_str(&format!("{ACTION_OPENING}{rest}")).into_iter::<Value>().next()?.ok()?;
+    let completion = Completion { text: json!({"action": action}).to_string(), ..Completion::default() };
+    Some(restore(chat, completion)).filter(|completion| !completion.calls.is_empty())
+}
+
 fn object(fields: Vec<(&str, Value)>) -> Value {
     let required: Vec<&str> = fields.iter().map(|(name, _)| *name).collect();
     let properties: Map<_, _> = fields.into_iter().map(|(name, schema)| (name.to_owned(), schema)).collect();
@@ -144,6 +157,13 @@ mod tests {
             [fits("a", json!("s")), fits("b", json!(1)), fits("a", json!(1)), fits("c", json!(1))],
             [true, true, false, false]
         );
+    }
+
+    #[test]
+    fn a_begun_call_counts_only_once_it_is_closed() {
+        let name = |rest| restore_begun(&chat(), rest).map(|completion| completion.calls[0].name.clone());
+        assert_eq!(name(r#"a"},"required":["#).as_deref(), Some("a"));
+        assert_eq!(name(r#"a","arguments":{"x":"ha"#), None);
     }
 
     #[test]

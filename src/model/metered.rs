@@ -59,7 +59,8 @@ impl Metered {
             let variable = written.strip_prefix("${").and_then(|rest| rest.split([':', '}']).next());
             let place = variable.map_or(format!("`model` under [models.{name}]"), str::to_owned);
             Error::usage(format!("no model is named in [models.{name}]")).help(format!(
-                "set {place} to a model that your server has; with Ollama, `ollama pull qwen3` gets one called qwen3"
+                "set {place} to a model that your server has; with Ollama, `ollama pull qwen3` gets one called qwen3, \
+                 and `base_url` is http://127.0.0.1:11434/v1"
             ))
         })
     }
@@ -100,9 +101,12 @@ impl Metered {
             let sent = adapt(chat, emulated, constrained);
             match self.exchange(&sent, caller, !emulated).await {
                 Ok(Answered { completion, usage }) if emulated => {
-                    let completion = emulate::restore(chat, completion);
-                    caller.stream(completion.text.clone()).await;
-                    return Ok(Answered { completion, usage });
+                    let mut answered = Answered { completion: emulate::restore(chat, completion), usage };
+                    if chat.require_tool && answered.completion.calls.is_empty() {
+                        self.insist(chat, caller, &mut answered).await?;
+                    }
+                    caller.stream(answered.completion.text.clone()).await;
+                    return Ok(answered);
                 }
                 Ok(answered) => return Ok(answered),
                 Err(ModelError::NoTools(_)) if !sent.tools.is_empty() && self.spec.tool_calling.is_none() => {
@@ -117,6 +121,24 @@ impl Metered {
                 Err(error) => return Err(self.fault(error)),
             }
         }
+    }
+
+    /// Asks once more for a call, with the start of it written. Ollama ignores a schema under Anthropic's protocol,
+    /// which alone lets a request begin the answer. If this fails too, the first answer stands.
+    async fn insist(&self, chat: &Chat, caller: &Caller<'_>, first: &mut Answered) -> Result<(), Fault> {
+        if self.provider != Provider::Anthropic || caller.tokens_left.is_some_and(|left| left <= first.usage.tokens()) {
+            return Ok(());
+        }
+        self.await_turn(caller).await?;
+        let mut sent = adapt(chat, true, false);
+        sent.messages.push(emulate::begun());
+        if let Ok(Answered { completion, usage }) = self.exchange(&sent, caller, false).await {
+            first.usage.add(&usage);
+            if let Some(call) = emulate::restore_begun(chat, &completion.text) {
+                first.completion = call;
+            }
+        }
+        Ok(())
     }
 
     /// The slot is read last, so that no request follows a cancel, whether or not word of it has come.
