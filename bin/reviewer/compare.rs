@@ -37,6 +37,16 @@ pub fn compare(statement: &str, passages: &[&str]) -> Result<f64, Objection> {
     Ok(total / claimed.len() as f64)
 }
 
+/// The share of a reworded statement's words that its source has. Every number must be among them.
+pub fn loosely(statement: &str, source: &str) -> Result<f64, Objection> {
+    let (said, written) = (words(statement), words(source));
+    let added: Vec<_> = said.iter().filter(|word| !written.contains(word)).collect();
+    match added.iter().find(|word| word.contains(|c: char| c.is_ascii_digit())) {
+        Some(number) => Err((Fault::ChangedNumber, format!("it has {number} where the source does not"))),
+        None => Ok(1.0 - added.len() as f64 / said.len().max(1) as f64),
+    }
+}
+
 fn objection(said: &[String], written: &[String]) -> Option<Objection> {
     if said == written {
         return None;

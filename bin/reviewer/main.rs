@@ -17,6 +17,7 @@ mod review;
 mod sentences;
 
 mod compare;
+mod judge;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -34,25 +35,25 @@ async fn main() -> Result<(), muster::Error> {
 
 async fn review(task: Task<Draft>) -> Result<Reply<Review>, Failure> {
     let (root, draft) = (folder::locate(&task)?, &task.input);
-    let total = draft.statements.len();
-    let (mut reasons, mut confirmed, mut agreement) = (Vec::new(), Vec::new(), 0.0);
+    let (total, model) = (draft.statements.len(), task.model());
+    let (mut reasons, mut sound) = (Vec::new(), Vec::new());
     for (index, statement) in draft.statements.iter().enumerate() {
         let citation = &statement.citation;
         task.progress(index as f64 / total as f64, format!("checking {citation}"));
-        match source::check(&root, statement) {
-            Ok(share) => {
-                agreement += share;
-                confirmed.push(citation.source());
-            }
-            Err((fault, why)) => {
-                let detail = format!("statement {} ({citation}): {why}", index + 1);
-                reasons.push(Reason { fault, detail, citation: Some(citation.clone()) });
-            }
+        match source::check(&root, statement, model.is_some()) {
+            Ok(source) => sound.push((index, source)),
+            Err((fault, why)) => reasons.push(against(draft, index, fault, &why)),
         }
     }
     if let Err(detail) = text::check(draft) {
         reasons.push(Reason { fault: Fault::TextMismatch, detail, citation: None });
     }
+    // The model can add to the faults that code has found, and cannot take one away.
+    if let Some(model) = model.filter(|_| !sound.is_empty()) {
+        reasons.extend(judge::judge(&model, draft, &mut sound).await?);
+    }
+    let agreement: f64 = sound.iter().fold(0.0, |sum, (_, source)| sum + source.agreement);
+    let confirmed: Vec<_> = sound.iter().map(|(index, _)| draft.statements[*index].citation.source()).collect();
 
     let verdict = if reasons.is_empty() { Verdict::Approved } else { Verdict::NeedsRevision };
     let (summary, confidence) = match total {
@@ -66,4 +67,9 @@ async fn review(task: Task<Draft>) -> Result<Reply<Review>, Failure> {
     };
     let review = Review { verdict, summary, reasons, withdrawn: draft.withdrawn.clone() };
     Ok(Reply::new(review).confidence(confidence).sources(confirmed))
+}
+
+fn against(draft: &Draft, index: usize, fault: Fault, why: &str) -> Reason {
+    let citation = &draft.statements[index].citation;
+    Reason { fault, detail: format!("statement {} ({citation}): {why}", index + 1), citation: Some(citation.clone()) }
 }

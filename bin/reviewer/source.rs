@@ -9,8 +9,15 @@ use crate::folder;
 use crate::markup::{Document, Format};
 use crate::review::Fault;
 
-/// How closely the statement follows its source, from 0 to 1, or what is wrong with it.
-pub fn check(root: &Path, statement: &Statement) -> Result<f64, Objection> {
+/// A statement's source, in which code finds no fault.
+pub struct Source {
+    pub text: String,
+    /// How closely the statement follows it, from 0 to 1.
+    pub agreement: f64,
+}
+
+/// With `reworded`, other words than the source's are no fault, since a model goes on to judge their meaning.
+pub fn check(root: &Path, statement: &Statement, reworded: bool) -> Result<Source, Objection> {
     let &Citation { ref file, line, end_line } = &statement.citation;
     let path = resolve(root, file)?;
     let format = Format::of(file).ok_or_else(|| unreadable("not a .md, .rst or .txt file"))?;
@@ -23,14 +30,21 @@ pub fn check(root: &Path, statement: &Statement) -> Result<f64, Objection> {
     // The whole file is parsed, since a table row or a line of code means little without what is above it.
     let document = Document::parse(&text, format);
     let cited: Vec<_> = document.passages.iter().filter(|p| p.line <= end_line && line <= p.end_line).collect();
-    let agreement = compare::compare(&statement.text, &cited.iter().map(|p| p.text.as_str()).collect::<Vec<_>>())?;
+    let passages: Vec<_> = cited.iter().map(|passage| passage.text.as_str()).collect();
+    let text = passages.join("\n\n");
+    let agreement = match compare::compare(&statement.text, &passages) {
+        Err((Fault::Unsupported, _)) if reworded && !passages.is_empty() => {
+            compare::loosely(&statement.text, &format!("{} {text}", statement.topic))?
+        }
+        compared => compared?,
+    };
 
     let sections = cited.iter().flat_map(|passage| document.enclosing(passage));
     let titles: Vec<_> = sections.flat_map(|section| words(&document.sections[section].title)).collect();
     if words(&statement.topic).iter().any(|word| !titles.contains(word)) {
         return Err((Fault::WrongTopic, format!("the lines do not stand under \"{}\"", statement.topic)));
     }
-    Ok(agreement)
+    Ok(Source { text, agreement })
 }
 
 fn resolve(root: &Path, file: &str) -> Result<PathBuf, Objection> {

@@ -3,7 +3,7 @@
 use crate::citation::Citation;
 use crate::draft::{Draft, SOURCES, Statement};
 use crate::findings::{ANSWERED, Claim, Findings};
-use crate::review::Review;
+use crate::review::{Fault, Review};
 
 /// A brief stops growing at the first length, and no further claim may take it past the second.
 const ENOUGH_WORDS: usize = 135;
@@ -12,34 +12,60 @@ const MAX_WORDS: usize = 175;
 const NEAR_MISS: f64 = 0.4;
 
 pub fn compose(findings: &Findings, feedback: Option<&Review>) -> Draft {
-    let withdrawn = feedback.map(faulted).unwrap_or_default();
-    let usable: Vec<_> = findings.claims.iter().filter(|claim| !withdrawn.contains(&claim.citation)).collect();
-    let confidence = usable.iter().map(|claim| claim.confidence).fold(0.0, f64::max).min(findings.confidence);
-    let answered = confidence >= ANSWERED;
-    let statements = if answered { choose(&usable) } else { Vec::new() };
-    let text = if answered {
-        lay_out(&statements)
-    } else if findings.confidence >= ANSWERED && !withdrawn.is_empty() {
-        "The documents do not confirm an answer to this question: the passages found did not pass review.".to_owned()
-    } else {
-        no_answer(&findings.unknown_words, usable.first().copied())
-    };
-    Draft { question: findings.question.clone(), answered, text, statements, confidence, withdrawn }
+    let evidence = Evidence::new(findings, feedback, |_| true);
+    let statements = choose(&evidence.answers());
+    evidence.into_draft(statements)
 }
 
-fn faulted(review: &Review) -> Vec<Citation> {
-    let mut all = review.withdrawn.clone();
-    for citation in review.reasons.iter().filter_map(|reason| reason.citation.as_ref()) {
-        if !all.contains(citation) {
-            all.push(citation.clone());
+/// The findings, less the passages that reviews have ruled out.
+pub struct Evidence<'a> {
+    findings: &'a Findings,
+    withdrawn: Vec<Citation>,
+}
+
+impl<'a> Evidence<'a> {
+    pub fn new(findings: &'a Findings, feedback: Option<&Review>, rules_out: impl Fn(Fault) -> bool) -> Self {
+        let mut withdrawn = feedback.map(|review| review.withdrawn.clone()).unwrap_or_default();
+        let reasons = feedback.iter().flat_map(|review| &review.reasons).filter(|reason| rules_out(reason.fault));
+        for citation in reasons.filter_map(|reason| reason.citation.as_ref()) {
+            if !withdrawn.contains(citation) {
+                withdrawn.push(citation.clone());
+            }
         }
+        Self { findings, withdrawn }
     }
-    all
+
+    fn usable(&self) -> impl Iterator<Item = &'a Claim> {
+        self.findings.claims.iter().filter(|claim| !self.withdrawn.contains(&claim.citation))
+    }
+
+    /// The claims that match the question well enough to be stated.
+    pub fn answers(&self) -> Vec<&'a Claim> {
+        self.usable().filter(|claim| claim.confidence.min(self.findings.confidence) >= ANSWERED).collect()
+    }
+
+    /// Without statements, the draft says that there is no answer.
+    pub fn into_draft(self, statements: Vec<Statement>) -> Draft {
+        let (findings, answered) = (self.findings, !statements.is_empty());
+        let best = self.usable().map(|claim| claim.confidence).fold(0.0, f64::max).min(findings.confidence);
+        let (text, confidence) = if answered {
+            (lay_out(&statements), best)
+        } else if best >= ANSWERED {
+            ("The documents do not answer this question: the passages found only share its words.".to_owned(), 0.0)
+        } else if findings.confidence >= ANSWERED && !self.withdrawn.is_empty() {
+            let text =
+                "The documents do not confirm an answer to this question: the passages found did not pass review.";
+            (text.to_owned(), best)
+        } else {
+            (no_answer(&findings.unknown_words, self.usable().next()), best)
+        };
+        Draft { question: findings.question.clone(), answered, text, statements, confidence, withdrawn: self.withdrawn }
+    }
 }
 
 fn choose(claims: &[&Claim]) -> Vec<Statement> {
     let (mut chosen, mut words) = (Vec::<Statement>::new(), 0);
-    for claim in claims.iter().filter(|claim| claim.confidence >= ANSWERED) {
+    for claim in claims {
         let same_topic = |s: &Statement| s.topic == claim.topic && s.citation.file == claim.citation.file;
         let label = if chosen.iter().any(same_topic) { "" } else { &claim.topic };
         let length = claim.text.split_whitespace().chain(label.split_whitespace()).count();

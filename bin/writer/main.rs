@@ -15,6 +15,7 @@ mod review;
 mod compose;
 #[cfg(test)]
 mod tests;
+mod wording;
 
 use muster::{Failure, Reply, Task};
 use schemars::JsonSchema;
@@ -41,7 +42,10 @@ async fn main() -> Result<(), muster::Error> {
 async fn write(task: Task<Assignment>) -> Result<Reply<Draft>, Failure> {
     let Assignment { findings, feedback } = &task.input;
     task.progress(0.5, if feedback.is_some() { "revising the brief" } else { "composing the brief" });
-    let draft = compose::compose(findings, feedback.as_ref());
+    let draft = match task.model() {
+        Some(model) => wording::compose(&model, findings, feedback.as_ref()).await?,
+        None => compose::compose(findings, feedback.as_ref()),
+    };
 
     let sources: Vec<_> = draft.statements.iter().map(|statement| statement.citation.source()).collect();
     let (answered, confidence, withdrawn) = (draft.answered, draft.confidence, draft.withdrawn.clone());
