@@ -18,6 +18,14 @@ async fn obey(task: Task<Value>) -> Result<Reply<Value>, Failure> {
     let millis = |name: &str| Duration::from_millis(order(name).and_then(Value::as_u64).unwrap_or(0));
     record(&task, "start");
     task.progress(0.5, "working");
+    if let Some(name) = order("once").and_then(Value::as_str) {
+        let work = async {
+            record(&task, "once");
+            Ok(std::process::id())
+        };
+        let first_pid = task.once(name, work).await?;
+        record(&task, &format!("kept {first_pid}"));
+    }
     if order("panic").is_some() {
         panic!("asked to panic");
     }

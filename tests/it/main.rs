@@ -16,6 +16,7 @@ mod leases;
 mod local;
 mod log;
 mod migration;
+mod models;
 mod sessions;
 mod support;
 mod teams;

@@ -23,6 +23,8 @@ pub enum Say {
     Raw(u16, &'static str, String),
     /// Keeps the connection open, and sends nothing.
     Nothing,
+    /// Starts a stream in the OpenAI style, and never goes on.
+    Stall,
 }
 
 pub fn text(text: impl ToString) -> Say {
@@ -81,10 +83,9 @@ impl ScriptedModel {
                     let number = record.len();
                     record.push(asked.clone());
                     drop(record);
-                    match respond(&asked, number, script(&asked, number)) {
-                        Some(response) => stream.write_all(response.as_bytes()).ok(),
-                        None => stream.read(&mut [0]).map(drop).ok(),
-                    }
+                    stream.write_all(respond(&asked, number, script(&asked, number)).as_bytes()).ok()?;
+                    // The connection stays open until the client closes it.
+                    stream.read(&mut [0]).ok()
                 });
             }
         });
@@ -123,7 +124,7 @@ fn read(stream: &TcpStream) -> Option<Asked> {
     Some(Asked { head, body: serde_json::from_slice(&body).ok()?, at: Instant::now() })
 }
 
-fn respond(asked: &Asked, number: usize, say: Say) -> Option<String> {
+fn respond(asked: &Asked, number: usize, say: Say) -> String {
     let stream = |text: &str, calls: Vec<(&str, Value)>| {
         let calls: Vec<Value> = (0..)
             .zip(calls)
@@ -136,9 +137,12 @@ fn respond(asked: &Asked, number: usize, say: Say) -> Option<String> {
         Say::Text(text) => stream(&text, Vec::new()),
         Say::Calls(calls) => stream("", calls),
         Say::Raw(status, headers, body) => (status, headers, body),
-        Say::Nothing => return None,
+        Say::Nothing => return String::new(),
+        Say::Stall => {
+            return format!("HTTP/1.1 200 X\r\n\r\ndata: {}\n\n", json!({"choices": [{"delta": {"content": "Well"}}]}));
+        }
     };
-    Some(format!("HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n{headers}\r\n{body}", body.len()))
+    format!("HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n{headers}\r\n{body}", body.len())
 }
 
 fn openai(text: &str, calls: &[Value]) -> String {

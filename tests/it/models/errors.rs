@@ -1,0 +1,79 @@
+//! What a server's refusal costs: an attempt, the step, or only a wait.
+
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use super::{PROVIDERS, project, refusal};
+use crate::support::model::{Say, ScriptedModel, text};
+use crate::support::{assert_has, completed, each, eventually};
+
+#[test]
+fn an_overloaded_server_and_a_stalled_stream_are_tried_again() {
+    let server = ScriptedModel::new(|_, number| match number {
+        0 => refusal(503, "", "Overloaded"),
+        1 => Say::Stall,
+        _ => text("ok"),
+    });
+    let system = project(&server, "openai", "models.m.stall_timeout = '2s'");
+    let _processes = system.start(&["bot"]);
+    let report = system.run("bot", json!("Go"));
+    assert_eq!(each(&report["results"], "/attempt"), json!([1, 2, 3]));
+    assert_has(&each(&report["results"], "/error/message").to_string(), &["HTTP 503: Overloaded", "stalled"]);
+    assert_eq!(completed(report), "ok");
+}
+
+#[test]
+fn a_bad_key_is_permanent_and_is_neither_logged_nor_stored() {
+    const KEY: &str = "sk-test-5f0c1d2e9a";
+    for provider in PROVIDERS {
+        let server = ScriptedModel::new(|_, _| refusal(401, "", &format!("Incorrect API key provided: {KEY}")));
+        let mut system = project(&server, provider, "models.m.api_key_env = 'TEST_KEY'");
+        system.env.extend([("TEST_KEY".into(), KEY.into()), ("RUST_LOG".into(), "debug".into())]);
+        let processes = system.start(&["bot"]);
+        let failed = system.muster(&["run", "bot", "Go", "--json"]).expect(1);
+        assert_has(&failed.stdout, &["HTTP 401: Incorrect API key provided: [redacted]"]);
+        assert_eq!(server.asked("m").iter().map(|asked| asked.head.contains(KEY)).collect::<Vec<_>>(), [true]);
+
+        let stored = eventually("the broker has written the error", || {
+            let files = walkdir::WalkDir::new(system.path("broker")).into_iter().flatten();
+            let bytes: Vec<u8> = files.flat_map(|file| std::fs::read(file.path()).unwrap_or_default()).collect();
+            Some(String::from_utf8_lossy(&bytes).into_owned()).filter(|text| text.contains("Incorrect API key"))
+        });
+        let logs = processes.iter().map(|process| process.log());
+        assert!(logs.chain([stored, failed.stdout, failed.stderr]).all(|text| !text.contains(KEY)));
+    }
+}
+
+#[test]
+fn a_retry_after_longer_than_the_timeout_uses_no_attempt() {
+    let server = ScriptedModel::new(|_, number| match number {
+        0 => refusal(429, "retry-after: 9\r\n", "Slow down"),
+        _ => text("ok"),
+    });
+    let system = project(&server, "openai", "agents.bot.timeout = '3s'\nagents.bot.max_attempts = 1");
+    let _processes = system.start(&["bot"]);
+    assert_eq!(completed(system.run("bot", json!("Go"))), "ok");
+    let asked = server.asked("m");
+    assert!(asked.len() == 2 && asked[1].at - asked[0].at >= Duration::from_secs(9));
+}
+
+#[test]
+fn requests_per_minute_holds_for_two_replicas_together() {
+    let server = ScriptedModel::new(|_, _| text("ok"));
+    let more = "models.m.requests_per_minute = 60
+        agents.bot.concurrency = 1
+        workflows.all.steps = [{ id = 'each', agent = 'bot', for_each = 'input', input = '{{ item }}' }]";
+    let system = project(&server, "openai", more);
+    let _processes = system.start(&["bot", "bot"]);
+    let began = Instant::now();
+    let report = system.run("all", json!(["a", "b", "c", "d", "e", "f"]));
+    let replicas = each(&report["results"], "/metadata/replica");
+    assert!(replicas.as_array().unwrap().iter().any(|replica| *replica != replicas[0]), "{replicas}");
+    // A request may be late on a busy machine, but never earlier than its turn.
+    let asked = server.asked("m");
+    assert_eq!(asked.len(), 6);
+    for (turn, asked) in (0..).zip(asked) {
+        assert!(asked.at - began >= Duration::from_millis(990) * turn, "request {turn} came early");
+    }
+}
