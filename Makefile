@@ -3,7 +3,7 @@
 CARGO ?= cargo
 TOOLS := target/tools
 
-.PHONY: demo test lint
+.PHONY: demo test test-models lint
 
 demo: ## Three agents answer a question from this project's own docs
 	$(CARGO) build --locked --bins
@@ -13,9 +13,14 @@ demo: ## Three agents answer a question from this project's own docs
 test: ## Every test that needs no more than a nats-server
 	$(CARGO) test --locked -- --test-threads=6
 
+# The first run downloads Ollama and a model of 270 MB; see tools/local-model.
+test-models: $(TOOLS)/ready ## Agents and teams against a real model server and a real MCP server
+	MCP_PYTHON=$(abspath $(TOOLS))/bin/python $(CARGO) test --locked --test live
+
 lint: $(TOOLS)/ready ## rustfmt, clippy, ruff and mypy
 	$(CARGO) fmt --check
 	$(CARGO) clippy --locked --all-targets -- -D warnings
+	$(CARGO) clippy --locked --test live -- -D warnings
 	$(CARGO) clippy --locked --lib --no-default-features -- -D warnings
 	$(TOOLS)/bin/ruff check .
 	$(TOOLS)/bin/ruff format --check .

@@ -1,7 +1,6 @@
 """An MCP server for the tests, on the official SDK (`mcp` 2.x). It speaks stdio, or HTTP at /mcp with `--http PORT`."""
 
 import argparse
-import os
 
 from mcp.server import MCPServer
 
@@ -12,14 +11,6 @@ server = MCPServer("muster-test", log_level="WARNING")
 def add(a: int, b: int) -> int:
     """Adds two whole numbers."""
     return a + b
-
-
-@server.tool()
-def note(text: str) -> str:
-    """Appends a line to the notes."""
-    with open(os.environ["NOTES"], "a", encoding="utf-8") as notes:
-        notes.write(text + "\n")
-    return "noted"
 
 
 @server.tool()
