@@ -63,7 +63,9 @@ fn two_runs_of_a_session_do_not_overwrite_each_other() {
     let peer = Peer::new(&system);
     let earlier = peer.stored("session.s");
     run_in(&system, "s", "set", json!({"session_state": {"left": false}}));
-    earlier.into_iter().for_each(|entry| drop(peer.put(&entry.subject, entry.payload)));
+    for entry in earlier {
+        peer.put(&entry.subject, entry.payload);
+    }
     assert_eq!(state_of(&system, "s")["left"], false);
 }
 
