@@ -47,6 +47,8 @@ mod agent;
 
 mod replica;
 
+mod mail;
+
 #[cfg(feature = "model")]
 mod model;
 
@@ -66,6 +68,7 @@ mod telemetry;
 mod protocol;
 
 mod error;
+mod pause;
 mod process;
 mod text;
 
@@ -75,8 +78,9 @@ pub use agent::{Agent, Context, Failure, Reply, Revision, Task, Upstream, agent,
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::programs;
-pub use client::{Answer, Client, Request, Update, Watch};
+pub use client::{Answer, Client, MessageReport, Request, Update, Watch};
 pub use error::{Error, ErrorKind};
-pub use protocol::{Exchange, State, TeamContext, Usage};
+pub use mail::{Memory, MessageEvent, Occasion, Standing, Talk};
+pub use protocol::{Exchange, Message, MessageKind, State, TeamContext, Usage};
 pub use run::{Decision, Report, RunError, RunStatus, StepReport, StepResult, Waiting};
 pub use text::decode_text;

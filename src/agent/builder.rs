@@ -8,15 +8,18 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::job::{Handler, Handlers};
 use super::{Failure, Reply, Task, host, typed};
 use crate::contract::{Lift, Schema, diff};
 use crate::error::{Error, Result};
 use crate::manifest::Project;
+use crate::protocol::Message;
 use crate::spec::System;
+use futures_util::TryFutureExt;
 
 /// Starts describing the agent that the manifest calls `name`.
 pub fn agent(name: impl Into<String>) -> Agent {
-    Agent { name: name.into(), lifts: Vec::new() }
+    Agent { name: name.into(), lifts: Vec::new(), on_message: None }
 }
 
 /// An agent that has yet to be given its handler.
@@ -24,6 +27,7 @@ pub fn agent(name: impl Into<String>) -> Agent {
 pub struct Agent {
     name: String,
     lifts: Vec<(String, u64, Lift)>,
+    on_message: Option<Result<Handler>>,
 }
 
 impl Agent {
@@ -51,6 +55,24 @@ impl Agent {
         };
         self.lifts.push((contract.to_owned(), from, Lift { to, apply: Arc::new(apply) }));
         self
+    }
+
+    /// Handles each message that another agent sends. One that the handler does not [`remember`](Task::remember) is
+    /// ignored, unless the manifest's `remember` keeps it. Timeouts and retries are as for a task.
+    ///
+    /// ```no_run
+    /// let agent = muster::agent("eve").on_message(|task| async move {
+    ///     if task.input.sender == "adam" {
+    ///         task.remember().await?;
+    ///     }
+    ///     Ok(())
+    /// });
+    /// ```
+    pub fn on_message<F>(self, handler: impl Fn(Task<Message>) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), Failure>>,
+    {
+        Self { on_message: Some(typed::handler(move |task| handler(task).map_ok(Reply::new))), ..self }
     }
 
     /// Takes tasks until SIGTERM or Ctrl-C, then finishes those in hand.
@@ -92,12 +114,13 @@ impl Agent {
             project.system.catalog.add_lift(&contract, from, lift);
         }
         check_types(&project.system, &self.name, input, output)?;
-        host::serve(project, &self.name, typed::handler(handler)?).await
+        let handlers = Handlers { task: typed::handler(handler)?, message: self.on_message.transpose()? };
+        host::serve(project, &self.name, handlers).await
     }
 }
 
 /// Serde fills a field that a payload lacks with a default, and drops one that the type lacks, both in silence.
-fn check_types(system: &System, name: &str, input: Value, output: Value) -> Result<()> {
+pub(super) fn check_types(system: &System, name: &str, input: Value, output: Value) -> Result<()> {
     let ports = system.target(name)?;
     let inputs = ports.accepts.shapes(&system.catalog).map(|contract| (diff::Side::Input, &input, contract));
     for (side, schema, contract) in

@@ -4,14 +4,12 @@
 use futures_util::future::join_all;
 use opentelemetry::KeyValue;
 use opentelemetry::trace::SpanKind;
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
 
 use super::job::Job;
-use crate::chat::{Chat, Completion, Message, Shape, Tool, ToolCall, complaint};
-use crate::model::{Answered, Caller, Metered, ToolOutput, Toolbox};
-use crate::protocol::{Changes, Fault, Outcome, State, States, Timestamp, code, new_id};
-use crate::spec::UPDATE_STATE;
+use super::kit::Kit;
+use crate::chat::{Chat, Completion, Message, Shape, ToolCall, complaint};
+use crate::model::{Answered, Caller, Metered, ToolOutput};
+use crate::protocol::{Changes, Fault, Outcome, States, Timestamp, code, new_id};
 use crate::telemetry::{Span, TraceParent};
 
 pub(super) struct Conversation<'a> {
@@ -26,28 +24,17 @@ pub(super) struct Conversation<'a> {
     pub max_repairs: u32,
 }
 
-/// The tools that the model may call.
-pub(super) struct Kit<'a> {
-    pub toolbox: &'a Toolbox,
-    pub updates_state: bool,
-}
-
-/// The arguments of `update_state`.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Update {
-    state: State,
-    changes: Map<String, Value>,
-}
-
 impl Conversation<'_> {
     /// An answer that does not hold, after every repair, comes back as a failed outcome with its violation.
     pub async fn hold(&self, mut chat: Chat) -> Result<Outcome, Fault> {
         let (mut turns, mut repairs, mut changes, mut caveat) = (0, 0, States::default(), None);
-        (chat.tools, chat.schema) = (self.tools().await?, self.shape.json());
+        chat.schema = self.shape.json();
+        if let Some(kit) = &self.kit {
+            chat.tools = kit.tools().await?;
+        }
         loop {
             let completion = self.ask(&chat, turns + repairs).await?;
-            if completion.calls.is_empty() || chat.tools.is_empty() {
+            let Some(kit) = self.kit.as_ref().filter(|_| !completion.calls.is_empty() && !chat.tools.is_empty()) else {
                 let mut outcome = self.shape.judge(&completion, !chat.tools.is_empty());
                 let Some(fault) = outcome.fault().filter(|_| repairs < self.max_repairs) else {
                     outcome.caveats.extend(caveat);
@@ -60,14 +47,14 @@ impl Conversation<'_> {
                 chat.messages.push(Message::Assistant { text: completion.text, calls: Vec::new() });
                 chat.messages.push(Message::User(complaint(&fault)));
                 continue;
-            }
+            };
             // Every call gets to its checkpoint before the error of one ends the attempt.
             let calls =
-                completion.calls.iter().enumerate().map(|(index, call)| self.call(call, turns + repairs, index));
+                completion.calls.iter().enumerate().map(|(index, call)| self.call(kit, call, turns + repairs, index));
             let outputs = join_all(calls).await.into_iter().collect::<Result<Vec<_>, _>>()?;
             chat.messages.push(Message::Assistant { text: completion.text, calls: completion.calls.clone() });
             for (call, ToolOutput { content, is_error }) in completion.calls.into_iter().zip(outputs) {
-                if let Some(Ok(update)) = self.update(&call).filter(|_| !is_error) {
+                if let Some(update) = kit.update(&call) {
                     changes.of(update.state).extend(update.changes);
                 }
                 chat.messages.push(Message::ToolResult { call_id: call.id, content, is_error });
@@ -79,22 +66,6 @@ impl Conversation<'_> {
                 caveat = Some(format!("the model could call no more tools: `max_turns` is {}", self.max_turns));
             }
         }
-    }
-
-    async fn tools(&self) -> Result<Vec<Tool>, Fault> {
-        let Some(kit) = &self.kit else { return Ok(Vec::new()) };
-        let mut tools = kit.toolbox.tools().await.map_err(|error| error.into_fault(code::TOOL))?;
-        if kit.updates_state {
-            tools.retain(|tool| tool.name != UPDATE_STATE);
-            let changes = json!({"type": "object", "description": "The keys to set; null removes one"});
-            let state = json!({"type": "string", "enum": [State::Session, State::Team, State::Workflow]});
-            tools.push(Tool {
-                name: UPDATE_STATE.to_owned(),
-                description: "Changes keys of a shared state, once your task is done.".to_owned(),
-                parameters: json!({"type": "object", "properties": {"state": state, "changes": changes}, "required": ["state", "changes"]}),
-            });
-        }
-        Ok(tools)
     }
 
     async fn ask(&self, chat: &Chat, turn: u32) -> Result<Completion, Fault> {
@@ -116,29 +87,12 @@ impl Conversation<'_> {
         Ok(completion)
     }
 
-    fn update(&self, call: &ToolCall) -> Option<Result<Update, String>> {
-        self.kit.as_ref().filter(|kit| kit.updates_state && call.name == UPDATE_STATE)?;
-        Some(
-            call.arguments
-                .clone()
-                .and_then(|arguments| serde_json::from_value(arguments).map_err(|error| error.to_string())),
-        )
-    }
-
-    async fn call(&self, call: &ToolCall, turn: u32, index: usize) -> Result<ToolOutput, Fault> {
+    async fn call(&self, kit: &Kit<'_>, call: &ToolCall, turn: u32, index: usize) -> Result<ToolOutput, Fault> {
         let job = self.job;
         let run = async {
             job.report(None, &format!("calling {}", call.name));
             let start = Timestamp::now();
-            let output = match (self.update(call), &call.arguments, &self.kit) {
-                (Some(Ok(_)), ..) => Ok(ToolOutput { content: "Noted.".to_owned(), is_error: false }),
-                (Some(Err(why)), ..) => Ok(ToolOutput::error(&why)),
-                (_, Err(why), _) => Ok(ToolOutput::error(why)),
-                (_, _, None) => Ok(ToolOutput::error("there are no tools")),
-                (_, Ok(arguments), Some(kit)) => {
-                    kit.toolbox.call(&call.name, arguments.clone()).await.map_err(|error| error.into_fault(code::TOOL))
-                }
-            };
+            let output = kit.call(job, call).await;
             trace(job, call, start, output.as_ref().map_or(true, |output| output.is_error));
             output
         };

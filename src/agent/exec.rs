@@ -15,6 +15,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufRead
 
 use super::job::{Handler, Job};
 use crate::error::Result;
+use crate::mail::Memory;
 use crate::manifest::Project;
 use crate::manifest::command::UserCommand;
 use crate::process::Tethered;
@@ -53,7 +54,7 @@ impl Exec {
     async fn run(&self, job: &Job) -> Result<Outcome, Fault> {
         let program = self.command.program();
         let broken = |error: std::io::Error| Fault::retryable(code::AGENT, format!("cannot run `{program}`: {error}"));
-        let folder = task_folder(job).map_err(broken)?;
+        let folder = task_folder(job, job.recall().await?).map_err(broken)?;
         let state_file = folder.path().join("state.json");
         let mut command = self.command.build();
         command
@@ -135,9 +136,11 @@ fn variables(job: &Job) -> BTreeMap<&'static str, String> {
 }
 
 /// A folder that only this user can enter, with the context file in it.
-fn task_folder(job: &Job) -> std::io::Result<TempDir> {
+fn task_folder(job: &Job, memories: Option<Vec<Memory>>) -> std::io::Result<TempDir> {
+    let mut rest = job.describe();
+    rest["memories"] = serde_json::json!(memories.unwrap_or_default());
     // The two large parts are the same for every item of a `for_each`, so their text is made once and spliced in.
-    let (request, steps, rest) = (job.context.request.text(), job.context.steps.text(), job.describe().to_string());
+    let (request, steps, rest) = (job.context.request.text(), job.context.steps.text(), rest.to_string());
     let folder =
         tempfile::Builder::new().prefix("muster-task-").permissions(Permissions::from_mode(0o700)).tempdir()?;
     std::fs::write(folder.path().join(CONTEXT), format!("{{\"request\":{request},\"steps\":{steps},{}", &rest[1..]))?;

@@ -9,11 +9,12 @@ use tokio::sync::{RwLock, mpsc};
 use tokio::time::{sleep, sleep_until};
 use tracing::Instrument;
 
-use super::job::{Handler, Job, Setting};
+use super::job::{Handlers, Job, Setting};
 use super::oversee::oversee;
 use crate::bus::{Bus, Delivery, Monitor, News, lock, persist};
 use crate::contract::{Catalog, Lane};
 use crate::error::Result;
+use crate::mail::Post;
 use crate::manifest::{Project, env};
 use crate::protocol::{
     Address, Body, Cause, Fault, Frame, Heartbeat, Mismatch, Outcome, Refusal, Side, Status, TaskBody, Timestamp,
@@ -23,25 +24,27 @@ use crate::replica::{Disposal, Hold, Replica, Slot};
 use crate::spec::{self, Ports};
 use crate::telemetry::{Span, TraceParent};
 
-struct Host {
-    replica: Arc<Replica>,
-    bus: Bus,
+pub(super) struct Host {
+    pub replica: Arc<Replica>,
+    pub bus: Bus,
     peers: Monitor,
+    pub agent: spec::Agent,
     ports: Ports,
     catalog: Catalog,
-    setting: Arc<Setting>,
-    default_timeout: Duration,
-    handler: Handler,
+    pub setting: Arc<Setting>,
+    pub handlers: Handlers,
     /// Shared by ordinary tasks, and taken whole by one that may be killing the process.
     company: RwLock<()>,
 }
 
-pub(super) async fn serve(project: Project, name: &str, handler: Handler) -> Result<()> {
+pub(super) async fn serve(project: Project, name: &str, handlers: Handlers) -> Result<()> {
+    let project = Arc::new(project);
     let (agent, ports) = (project.system.agent(name)?, project.system.target(name)?);
     let setting = Setting {
         config: env::expand_value(&agent.config)?,
         dir: project.root.clone(),
-        bus: None,
+        post: None,
+        listens: project.system.is_listener(name),
         #[cfg(feature = "model")]
         model: match (&agent.kind, &agent.model) {
             (spec::Kind::Binary(_), Some(model)) => crate::model::Metered::new(&project.system, model)?,
@@ -55,7 +58,6 @@ pub(super) async fn serve(project: Project, name: &str, handler: Handler) -> Res
         ..Heartbeat::default()
     };
     let lanes = Lane::served_with(ports.accepts.versions().iter().map(|contract| &contract.id));
-    let catalog = project.system.catalog.clone();
     Replica::host(&project, name, profile, async |replica| {
         let bus = replica.bus.clone();
         let ready = persist("join the system", || async {
@@ -71,21 +73,31 @@ pub(super) async fn serve(project: Project, name: &str, handler: Handler) -> Res
                 canceller.cancel(&frame.address.key());
             }
         });
-        let (ports, default_timeout, company) = (ports.clone(), agent.timeout.0, RwLock::new(()));
-        let setting = Arc::new(Setting { bus: Some(bus.clone()), ..setting });
+        let post = Arc::new(Post::new(bus.clone(), project.clone()));
         let host = Arc::new(Host {
             replica: replica.clone(),
             bus,
             peers,
-            ports,
-            catalog,
-            setting,
-            default_timeout,
-            handler,
-            company,
+            agent: agent.clone(),
+            ports: ports.clone(),
+            catalog: project.system.catalog.clone(),
+            setting: Arc::new(Setting { post: Some(post.clone()), ..setting }),
+            handlers,
+            company: RwLock::new(()),
         });
         replica.announce().await;
-        replica.serve(lanes, agent.concurrency, |delivery, slot| host.clone().take(delivery, slot)).await;
+        let tasks = replica.serve(lanes, agent.concurrency, |delivery, slot| host.clone().take(delivery, slot));
+        // Messages have slots of their own, since a task may be waiting for one.
+        let mail = async {
+            if host.setting.listens {
+                let take = |delivery, slot| host.clone().take_message(post.clone(), delivery, slot);
+                tokio::select! {
+                    () = replica.serve(vec![Lane::mail()], agent.concurrency, take) => {}
+                    () = post.follow_clock() => {}
+                }
+            }
+        };
+        tokio::join!(tasks, mail);
         Ok(())
     })
     .await
@@ -127,15 +139,12 @@ impl Host {
         };
         let fault = ran.as_ref().map_or_else(|| Some(Fault::permanent(code::CANCELLED, "")), Outcome::fault);
         Span::emit(|| {
-            let attributes = vec![
-                KeyValue::new("messaging.system", "nats"),
-                KeyValue::new("messaging.operation.type", "process"),
-                KeyValue::new("messaging.destination.name", delivery.raw.subject.clone()),
-                KeyValue::new("messaging.message.id", frame.message_id.clone()),
+            let mut attributes = crate::telemetry::messaging("process", &frame.to, &frame.message_id);
+            attributes.extend([
                 KeyValue::new("muster.run.id", frame.address.run.clone()),
                 KeyValue::new("muster.attempt", i64::from(frame.address.attempt)),
                 KeyValue::new("muster.replica", self.replica.id.clone()),
-            ];
+            ]);
             let name = format!("process {}", frame.to);
             Some(Span {
                 id: trace,
@@ -159,13 +168,19 @@ impl Host {
         Ok(Disposal::Ack)
     }
 
+    pub fn is_held_elsewhere(&self, key: &str) -> bool {
+        self.peers.any(self.bus.identity(), |peer| {
+            peer.replica != self.replica.id && peer.held.iter().any(|held| held == key)
+        })
+    }
+
     /// Waits until nobody else is working on the attempt. `None` if it has its result by then.
     ///
     /// The broker delivers running tasks again after an outage. To hand one back would use up its deliveries, and to
     /// acknowledge it would take away its holder's safety net, so this replica keeps the lease and stands by.
     async fn await_turn(&self, delivery: &Delivery, slot: &mut Slot, address: &Address) -> Result<Option<Hold>> {
         let (name, key) = (self.bus.identity(), address.key());
-        let is_held = || self.peers.any(name, |peer| peer.replica != self.replica.id && peer.held.contains(&key));
+        let is_held = || self.is_held_elsewhere(&key);
         let is_done =
             || async { Ok(persist("look for a result", || self.bus.read_slot(name, address)).await?.is_some()) };
         loop {
@@ -245,6 +260,7 @@ impl Host {
             context: task.context.clone().unwrap_or_default(),
             shared: task.shared.clone(),
             tokens_left: task.tokens_left,
+            origin: task.origin.clone(),
             trace,
             setting: self.setting.clone(),
             tally: Arc::default(),
@@ -252,8 +268,8 @@ impl Host {
             cancelled: hold.cancelled.child_token(),
         };
         let (started_at, tally) = (Timestamp::now(), job.tally.clone());
-        let allowed = task.timeout_ms.map_or(self.default_timeout, Duration::from_millis);
-        let mut outcome = self.check_output(oversee(&self.replica, &self.handler, job, reports, allowed).await?);
+        let allowed = task.timeout_ms.map_or(self.agent.timeout.0, Duration::from_millis);
+        let mut outcome = self.check_output(oversee(&self.replica, &self.handlers.task, job, reports, allowed).await?);
         outcome.metadata.usage = lock(&tally.usage).if_any();
         outcome.metadata.started_at = Some(started_at);
         outcome.metadata.duration_ms = Some(Timestamp::now().since(started_at).as_millis() as u64);

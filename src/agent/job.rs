@@ -13,14 +13,21 @@ use tokio_util::sync::CancellationToken;
 
 use crate::bus::{Bus, Checkpoint, lock, persist};
 use crate::error::Error;
+use crate::mail::Post;
 use crate::protocol::{
-    Address, ContractId, Fault, Outcome, Payload, Progress, Shared, State, TaskContext, Usage, code,
+    Address, ContractId, Fault, Origin, Outcome, Payload, Progress, Shared, State, TaskContext, Usage, code,
 };
 use crate::telemetry::TraceParent;
 use crate::text::clip;
 
 /// Must return soon after the job is cancelled; one that does not is left behind.
 pub(super) type Handler = Box<dyn Fn(Job) -> BoxFuture<'static, Outcome> + Send + Sync>;
+
+pub(super) struct Handlers {
+    pub task: Handler,
+    /// Its job has a message as its input, and its output is dropped.
+    pub message: Option<Handler>,
+}
 
 /// One attempt, with its input checked and lifted.
 #[derive(Clone)]
@@ -32,6 +39,7 @@ pub(super) struct Job {
     pub context: TaskContext,
     pub shared: Option<Payload>,
     pub tokens_left: Option<u64>,
+    pub origin: Option<Origin>,
     pub trace: TraceParent,
     pub setting: Arc<Setting>,
     pub tally: Arc<Tally>,
@@ -45,7 +53,9 @@ pub(super) struct Setting {
     pub config: Value,
     pub dir: PathBuf,
     /// Absent in a unit test.
-    pub bus: Option<Bus>,
+    pub post: Option<Arc<Post>>,
+    /// Whether anybody may talk to the agent.
+    pub listens: bool,
     #[cfg(feature = "model")]
     pub model: Option<crate::model::Metered>,
 }
@@ -53,9 +63,11 @@ pub(super) struct Setting {
 /// What an attempt gathers as it goes.
 #[derive(Default)]
 pub(super) struct Tally {
-    /// How many of its calls to a model wait for their turn.
+    /// How many waits hold its timeout still.
     pub waiting: watch::Sender<u32>,
     pub usage: Mutex<Usage>,
+    /// What it has tried to say: the part that makes the id, and the whole.
+    pub said: Mutex<Vec<(Value, Value)>>,
     #[cfg(feature = "model")]
     counted: Mutex<std::collections::HashSet<String>>,
     shared: OnceLock<Shared>,
@@ -71,7 +83,7 @@ impl Job {
     }
 
     pub fn bus(&self) -> Option<&Bus> {
-        self.setting.bus.as_ref()
+        self.setting.post.as_ref().map(|post| &post.bus)
     }
 
     pub fn shared(&self) -> &Shared {
@@ -113,7 +125,7 @@ impl Job {
         work: impl Future<Output = Result<T, Fault>>,
     ) -> Result<(T, u32), Fault> {
         let unfit = |why: String| Fault::permanent(code::AGENT, format!("the value of checkpoint `{name}` {why}"));
-        let broken = |error: Error| unfit(format!("is unreadable: {}", error.message()));
+        let broken = |error: Error| unfit(format!("cannot be kept: {}", error.message()));
         let find_or_make = || async {
             if let Some(bus) = self.bus()
                 && let Some(known) =

@@ -7,11 +7,16 @@ mod exec;
 mod host;
 mod job;
 #[cfg(feature = "model")]
+mod kit;
+mod mailroom;
+#[cfg(feature = "model")]
 mod model;
 mod oversee;
 #[cfg(feature = "model")]
 mod prompted;
 mod reply;
+mod social;
+mod talking;
 mod task;
 pub mod testing;
 mod typed;
@@ -32,13 +37,15 @@ use crate::spec::Kind;
 #[cfg(feature = "cli")]
 pub(crate) async fn serve_hosted(project: Project, name: &str) -> Result<()> {
     let agent = project.system.agent(name)?;
-    let handler = match &agent.kind {
-        Kind::Exec { command, text_output } => exec::handler(&project, agent, command, *text_output)?,
-        Kind::Model(spec) => ModelAgent::new(&project, name, spec)?.into_handler(),
+    let handlers = match &agent.kind {
+        Kind::Exec { command, text_output } => {
+            job::Handlers { task: exec::handler(&project, agent, command, *text_output)?, message: None }
+        }
+        Kind::Model(spec) => ModelAgent::new(&project, name, spec)?.into_handlers(),
         Kind::Binary(binary) => {
             return Err(Error::usage(format!("agent `{name}` is a program of its own"))
                 .help(format!("start `{binary}` instead")));
         }
     };
-    host::serve(project, name, handler).await
+    host::serve(project, name, handlers).await
 }

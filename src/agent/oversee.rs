@@ -73,7 +73,7 @@ impl Overseer<'_> {
         }
     }
 
-    /// Resolves once the task has had its time. The clock stands still while it waits for its turn with a model.
+    /// Resolves once the task has had its time. The clock stands still while it waits for a model's turn or a reply.
     async fn run_out(&self, allowed: Duration, mut waiting: watch::Receiver<u32>) {
         let mut left = allowed;
         loop {

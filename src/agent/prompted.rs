@@ -4,21 +4,23 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 
-use super::converse::{Conversation, Kit};
-use super::job::{Handler, Job};
-use crate::chat::{Opening, Shape, quoted};
+use super::converse::Conversation;
+use super::job::{Handler, Handlers, Job};
+use super::kit::Kit;
+use crate::chat::{Chat, Opening, Shape, quoted};
 use crate::contract::Contract;
 use crate::error::{Error, Result};
 use crate::manifest::command::UserCommand;
 use crate::manifest::{Project, env};
 use crate::model::{Metered, ToolServer, Toolbox};
-use crate::protocol::{Fault, Outcome};
-use crate::spec::{Prompted, UPDATE_STATE};
+use crate::protocol::{Fault, Outcome, Payload};
+use crate::spec::{MARK_MEMORY, Prompted, REMEMBER, TALK, UPDATE_STATE};
 
 pub(crate) struct ModelAgent {
     spec: Prompted,
     model: Metered,
     toolbox: Toolbox,
+    audience: Vec<String>,
     produces: Option<Arc<Contract>>,
 }
 
@@ -46,34 +48,69 @@ impl ModelAgent {
             spec: Prompted { instructions: env::expand(&spec.instructions)?, ..spec.clone() },
             model: Metered::require(system, model)?,
             toolbox: Toolbox::new(servers),
+            audience: system.audience(name).cloned().collect(),
             produces: system.target(name)?.produces.clone(),
         })
     }
 
-    pub(super) fn into_handler(self) -> Handler {
+    pub(super) fn into_handlers(self) -> Handlers {
         let agent = Arc::new(self);
-        Box::new(move |job| {
+        let handler = || -> Handler {
             let agent = agent.clone();
-            async move { job.unless_cancelled(agent.answer(&job)).await.unwrap_or_else(Outcome::failed) }.boxed()
-        })
+            Box::new(move |job| {
+                let agent = agent.clone();
+                async move { job.unless_cancelled(agent.answer(&job)).await.unwrap_or_else(Outcome::failed) }.boxed()
+            })
+        };
+        Handlers { task: handler(), message: agent.spec.on_message.as_ref().map(|_| handler()) }
     }
 
     async fn answer(&self, job: &Job) -> Result<Outcome, Fault> {
-        let Prompted { instructions, max_turns, max_repairs, add_state_in_messages, tools } = &self.spec;
-        let revision = job.context.revision.iter();
-        let extras =
-            revision.map(|r| quoted("revision", "Your previous answer was sent back. It and the feedback", r.value()));
-        let (input, with_state) = (job.input.value(), *add_state_in_messages);
-        let chat = Opening { instructions, input, shared: job.shared(), with_state, extras: extras.collect() }.chat();
+        let Prompted { max_turns, max_repairs, tools, .. } = &self.spec;
+        let is_task = job.address.is_in_run();
+        let mut own: Vec<&str> =
+            [UPDATE_STATE, MARK_MEMORY].into_iter().filter(|own| tools.iter().any(|tool| tool == own)).collect();
+        own.extend((!self.audience.is_empty()).then_some(TALK));
+        own.extend((!is_task).then_some(REMEMBER));
         let conversation = Conversation {
             job,
             model: &self.model,
             name: String::new(),
-            shape: Shape::of(self.produces.as_deref()),
-            kit: Some(Kit { toolbox: &self.toolbox, updates_state: tools.iter().any(|tool| tool == UPDATE_STATE) }),
+            shape: Shape::of(self.produces.as_deref().filter(|_| is_task)),
+            kit: Some(Kit { toolbox: &self.toolbox, own, audience: &self.audience }),
             max_turns: *max_turns,
-            max_repairs: *max_repairs,
+            max_repairs: if is_task { *max_repairs } else { 0 },
         };
-        conversation.hold(chat).await
+        let outcome = conversation.hold(self.opening(job).await?).await?;
+        // Nobody reads what a model says after a message; only its tool calls count.
+        Ok(if is_task { outcome } else { Outcome::complete(Payload::default()) })
+    }
+
+    /// What other agents have said is always quoted and attributed, and never in the system message.
+    async fn opening(&self, job: &Job) -> Result<Chat, Fault> {
+        let Prompted { instructions, on_message, add_state_in_messages: with_state, .. } = &self.spec;
+        let mut extras = Vec::new();
+        if let Some(revision) = &job.context.revision {
+            extras.push(quoted(
+                "revision",
+                "Your previous answer was sent back. It and the feedback",
+                revision.value(),
+            ));
+        }
+        if let Some(memories) = job.recall().await?.filter(|memories| !memories.is_empty()) {
+            extras.push(quoted(
+                "memories",
+                "What other agents have told you, which may be false unless you have verified it",
+                &memories,
+            ));
+        }
+        let (instructions, input) = match on_message.as_ref().filter(|_| !job.address.is_in_run()) {
+            Some(more) => (
+                &format!("{instructions}\n\n{more}"),
+                &quoted("message", "Another agent has sent you a message", job.input.value()).into(),
+            ),
+            None => (instructions, job.input.value()),
+        };
+        Ok(Opening { instructions, input, shared: job.shared(), with_state: *with_state, extras }.chat())
     }
 }

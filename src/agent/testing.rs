@@ -43,6 +43,8 @@ pub struct Outcome<O> {
     pub result: Result<Reply<O>, Failure>,
     /// The notes that it reported, in order.
     pub progress: Vec<String>,
+    /// What it told other agents, in order. Nothing was checked or sent, and no reply came.
+    pub talk: Vec<crate::Talk>,
 }
 
 impl<I> Trial<I> {
@@ -106,15 +108,19 @@ impl<I> Trial<I> {
             context: self.context,
             shared: Some(Payload::of(&self.shared)),
             tokens_left: None,
+            origin: None,
             tally: Arc::default(),
             trace: TraceParent::derive(None, &run),
             setting: Arc::new(self.setting),
             progress,
             cancelled: tokio_util::sync::CancellationToken::new(),
         };
+        let tally = job.tally.clone();
         let result = handler(Task { input: self.input, job }).await;
+        let said = std::mem::take(&mut *crate::bus::lock(&tally.said));
         Outcome {
             result,
+            talk: said.into_iter().filter_map(|(_, talk)| serde_json::from_value(talk).ok()).collect(),
             progress: std::iter::from_fn(|| reported.try_recv().ok()).filter_map(|sent| sent.note).collect(),
         }
     }

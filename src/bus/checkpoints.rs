@@ -1,12 +1,10 @@
 //! Create-only records of the parts of a task that are finished. They hold for every attempt, and expire with the run.
 
-use async_nats::HeaderMap;
 use serde::{Deserialize, Serialize};
 
-use super::Bus;
 use super::names::Store;
-use super::store::refused;
-use crate::error::Result;
+use super::{Bus, Shelf};
+use crate::error::{Error, Result};
 use crate::protocol::{Address, Payload, digest};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -16,35 +14,39 @@ pub(crate) struct Checkpoint {
     pub value: Payload,
 }
 
+/// The handler of a message has no run to keep chunks under, so its checkpoints must each fit one NATS message.
+const LARGEST_OF_A_MESSAGE: u64 = 256 * 1024;
+
 impl Bus {
     pub async fn checkpoint(&self, address: &Address, name: &str) -> Result<Option<Checkpoint>> {
-        Ok(self.first_checkpoint(address, &self.checkpoint_subject(address, name)).await?.0)
+        let ((store, subject), open) =
+            (self.place(address, name), |raw: &_| self.open_record::<Checkpoint>(raw, &[self.identity()]));
+        let (found, _) = self.first_valid(store, &subject, open).await?;
+        self.load(&address.root, found.iter().map(|found| &found.value).collect()).await?;
+        Ok(found)
     }
 
     /// Stores a value unless the name has one, and returns the one that holds.
     pub async fn keep(&self, address: &Address, name: &str, value: &Payload) -> Result<Checkpoint> {
-        self.spill(&address.root, vec![value]).await?;
-        let (subject, mut after) = (self.checkpoint_subject(address, name), 0);
-        let own = Checkpoint { attempt: address.attempt, value: value.clone() };
-        while self.put(&subject, self.seal_record(&subject, &own), Some(after), HeaderMap::new()).await?.is_none() {
-            match self.first_checkpoint(address, &subject).await? {
-                (Some(winner), _) => return Ok(winner),
-                (None, last) if last == after => return Err(refused("another write to the checkpoint is under way")),
-                (None, last) => after = last,
+        match value.size() {
+            _ if address.is_in_run() => self.spill(&address.root, vec![value]).await?,
+            ..=LARGEST_OF_A_MESSAGE => {}
+            size => {
+                return Err(Error::usage(format!("it has {size} bytes, and the handler of a message may keep 256 KiB")));
             }
         }
-        Ok(own)
-    }
-
-    async fn first_checkpoint(&self, address: &Address, subject: &str) -> Result<(Option<Checkpoint>, u64)> {
-        let open = |raw: &_| self.open_record::<Checkpoint>(raw, &[self.identity()]);
-        let (found, last) = self.first_valid(Store::Results, subject, open).await?;
-        self.load(&address.root, found.iter().map(|found| &found.value).collect()).await?;
-        Ok((found, last))
+        let (store, subject) = self.place(address, name);
+        let kept =
+            self.create_record(store, &subject, Checkpoint { attempt: address.attempt, value: value.clone() }).await?;
+        self.load(&address.root, vec![&kept.value]).await.map(|()| kept)
     }
 
     /// The name is a user's text, of any length.
-    fn checkpoint_subject(&self, address: &Address, name: &str) -> String {
-        self.names.note(self.identity(), address, &format!("once-{}", &digest(name.as_bytes())[..32]))
+    fn place(&self, address: &Address, name: &str) -> (Store, String) {
+        let name = format!("once-{}", &digest(name.as_bytes())[..32]);
+        match address.is_in_run() {
+            true => (Store::Results, self.names.note(self.identity(), address, &name)),
+            false => (Store::Mail, self.shelf(Shelf::Notes, self.identity(), &address.task, name)),
+        }
     }
 }

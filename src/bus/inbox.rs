@@ -62,6 +62,11 @@ impl Bus {
         Ok(found.into_iter().map(|raw| self.describe(raw)).collect())
     }
 
+    /// The sequence of the last message that any inbox has had.
+    pub async fn inbox_position(&self) -> Result<u64> {
+        Ok(self.stream(Store::Inbox).await?.get_info().await.map_err(refused)?.state.last_sequence)
+    }
+
     /// By agent and lane: how many messages there are, held ones included.
     pub async fn inbox_depths(&self) -> Result<BTreeMap<(String, Lane), usize>> {
         let stream = self.stream(Store::Inbox).await?;

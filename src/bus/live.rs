@@ -24,7 +24,9 @@ pub(crate) struct Listener {
 impl Bus {
     /// Sends ACK or PROGRESS to the owner of a run.
     pub async fn tell_leader(&self, address: &Address, body: Body) {
-        self.announce(self.names.live(self.identity(), address), LEADER, address, body).await;
+        if address.is_in_run() {
+            self.announce(self.names.live(self.identity(), address), LEADER, address, body).await;
+        }
     }
 
     pub async fn tell_watchers(&self, address: &Address, progress: Progress) {

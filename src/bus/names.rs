@@ -16,11 +16,13 @@ pub(super) enum Store {
     Dead,
     Sessions,
     Pace,
+    Mail,
+    Memory,
 }
 
 impl Store {
     /// The inbox is last: once it is there, so are the others.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 11] = [
         Self::Results,
         Self::Log,
         Self::Blobs,
@@ -29,6 +31,8 @@ impl Store {
         Self::Dead,
         Self::Sessions,
         Self::Pace,
+        Self::Mail,
+        Self::Memory,
         Self::Inbox,
     ];
 
@@ -43,7 +47,9 @@ impl Store {
             Self::Presence => &["presence"],
             Self::Dead => &["dead"],
             Self::Sessions => &["session"],
-            Self::Pace => &["pace"],
+            Self::Pace => &["pace", "rate"],
+            Self::Mail => &["mail", "mailnote"],
+            Self::Memory => &["memory", "clock"],
         }
     }
 }

@@ -13,6 +13,8 @@ use super::{Bus, lock};
 use crate::contract::Lane;
 use crate::error::{Error, Result};
 
+const SHORTEST_AGE: Duration = Duration::from_secs(1);
+
 impl Bus {
     /// Creates the streams, or brings their limits up to date. Safe to repeat, and for several leaders at once.
     pub async fn provision(&self, replicas: usize) -> Result<()> {
@@ -31,10 +33,10 @@ impl Bus {
             let stream = self.jetstream.get_or_create_stream(wanted.clone()).await.map_err(refused)?;
             // The rest is the operator's to tune: a size limit, say.
             let mut config = stream.cached_info().config.clone();
-            if (config.max_messages_per_subject.max(0), config.num_replicas)
-                != (wanted.max_messages_per_subject, replicas)
-            {
-                (config.max_messages_per_subject, config.num_replicas) = (wanted.max_messages_per_subject, replicas);
+            let max_age = if store == Store::Mail { wanted.max_age } else { config.max_age };
+            let ours = (wanted.max_messages_per_subject, replicas, max_age);
+            if (config.max_messages_per_subject.max(0), config.num_replicas, config.max_age) != ours {
+                (config.max_messages_per_subject, config.num_replicas, config.max_age) = ours;
                 self.jetstream.update_stream(config).await.map_err(refused)?;
             }
         }
@@ -85,7 +87,11 @@ impl Bus {
             },
             Store::Results => Config { republish: announce("result", "live"), ..kept },
             Store::Log => Config { republish: announce("log", "watch"), ..kept },
-            Store::Blobs | Store::Sessions => kept,
+            Store::Blobs | Store::Sessions | Store::Memory => kept,
+            // The broker wants ids remembered for no longer than messages are, and nothing here has an id.
+            Store::Mail => {
+                Config { max_age: self.limits.retention.0.max(SHORTEST_AGE), duplicate_window: SHORTEST_AGE, ..kept }
+            }
             Store::Index | Store::Pace => latest,
             Store::Presence => Config { max_age: super::presence::MEMORY, max_bytes: 64 << 20, ..latest },
             Store::Dead => Config { max_messages: 10_000, max_bytes: 64 << 20, ..latest },

@@ -12,6 +12,9 @@ use crate::protocol::{Address, Body, Cause, Fault, Frame, LEADER, Outcome, Refus
 impl Bus {
     /// What the slot holds. `agent` is who was asked.
     pub async fn read_slot(&self, agent: &str, address: &Address) -> Result<Option<Frame>> {
+        if !address.is_in_run() {
+            return Ok(None);
+        }
         self.first_in_slot(&self.names.result(agent, address)).await
     }
 

@@ -175,6 +175,24 @@ impl Bus {
         self.put(subject, self.seal_record(subject, record), None, HeaderMap::new()).await.map(drop)
     }
 
+    /// Stores a record unless the subject has one by this identity, and returns the one that holds.
+    pub(super) async fn create_record<T: Serialize + DeserializeOwned>(
+        &self,
+        store: Store,
+        subject: &str,
+        record: T,
+    ) -> Result<T> {
+        let (payload, mut after) = (self.seal_record(subject, &record), 0);
+        while self.put(subject, payload.clone(), Some(after), HeaderMap::new()).await?.is_none() {
+            match self.first_valid(store, subject, |raw| self.open_record(raw, &[self.identity()])).await? {
+                (Some(winner), _) => return Ok(winner),
+                (None, last) if last == after => return Err(refused("another write to the record is under way")),
+                (None, last) => after = last,
+            }
+        }
+        Ok(record)
+    }
+
     /// Opens a record that one of `writers` signed.
     pub(super) fn open_record<T: DeserializeOwned>(&self, raw: &Raw, writers: &[&str]) -> Result<T, Refusal> {
         let (writer, record) = self.open_signed_record(raw)?;

@@ -86,6 +86,24 @@ pub(super) enum Command {
         after_help = "Examples:\n  muster escalations list\n  muster escalations resolve RUN:0 --payload @fixed.json"
     )]
     Escalations(Escalations),
+    /// Send a message as an agent whose key you hold
+    #[command(
+        after_help = "Examples:\n  muster send --from adam eve \"There is water at (7, 2).\" --after-ticks 1\n  \
+        muster send --from adam eve \"Are you there?\" --kind question --wait 30s"
+    )]
+    Send(super::mail::Send),
+    /// Show messages between agents, and what has become of each
+    #[command(after_help = "Examples:\n  muster messages --agent eve\n  muster messages ID --json")]
+    Messages(super::mail::Messages),
+    /// List what an agent has kept of its messages
+    #[command(after_help = "Example:\n  muster memory eve")]
+    Memory {
+        /// The agent
+        agent: String,
+    },
+    /// Move the system's logical clock on, which delivers the messages that wait for it
+    #[command(after_help = "Examples:\n  muster tick\n  muster tick 10 --wait 1m")]
+    Tick(super::mail::Tick),
     /// Manage the keys that sign frames
     #[command(subcommand, after_help = "Example:\n  muster keys init")]
     Keys(Keys),

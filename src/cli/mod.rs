@@ -10,6 +10,7 @@ mod escalations;
 mod follow;
 mod init;
 mod launch;
+mod mail;
 mod output;
 pub mod programs;
 mod progress;
@@ -57,6 +58,10 @@ async fn execute(Cli { manifest, json, quiet, command }: Cli) -> Result<Exit> {
         Command::Contracts(Contracts::Diff { old, new }) => contracts::diff(globals, &old, &new),
         Command::Contracts(Contracts::Usage { since }) => contracts::usage(globals, since).await,
         Command::Escalations(command) => escalations::escalations(globals, command).await,
+        Command::Send(args) => mail::send(globals, args).await,
+        Command::Messages(args) => mail::messages(globals, args).await,
+        Command::Memory { agent } => mail::memory(globals, &agent).await,
+        Command::Tick(args) => mail::tick(globals, args).await,
         Command::Keys(Keys::Init) => init::keys(globals),
         Command::NatsServer => {
             output::out(local::nats_server().await?.display());

@@ -37,7 +37,11 @@ pub(super) async fn run(globals: &Globals, args: args::Run) -> Result<Exit> {
             submitted = client.submit(request) => submitted?,
             error = session.broken() => return Err(error),
         };
-        attend(globals, session, watch, &args.start).await
+        let exit = attend(globals, session, watch, &args.start).await?;
+        if exit != Exit::Unfinished {
+            super::mail::linger(session).await?;
+        }
+        Ok(exit)
     })
     .await
 }

@@ -8,6 +8,7 @@ use crate::client::Client;
 use crate::error::{Error, Result};
 use crate::local::{self, Attachment, Need, Trouble};
 use crate::manifest::{Project, env};
+use crate::protocol::OPERATOR;
 use crate::replica::Signals;
 
 pub(super) struct Session {
@@ -28,22 +29,32 @@ pub(super) async fn is_transient(project: &Project) -> bool {
 impl Session {
     /// Runs a command against the system. Whatever was started for it is gone when this returns, also after Ctrl-C.
     pub async fn with(project: Project, command: impl AsyncFnOnce(&mut Self) -> Result<Exit>) -> Result<Exit> {
-        Self::run(project, false, command).await
+        Self::run(project, OPERATOR, false, command).await
+    }
+
+    /// Like [`Self::with`], under an agent's name and key.
+    pub async fn with_identity(
+        project: Project,
+        identity: &str,
+        command: impl AsyncFnOnce(&mut Self) -> Result<Exit>,
+    ) -> Result<Exit> {
+        Self::run(project, identity, false, command).await
     }
 
     /// Like [`Self::with`], on a broker of its own whatever `NATS_URL` says.
     pub async fn disposable(project: Project, command: impl AsyncFnOnce(&mut Self) -> Result<Exit>) -> Result<Exit> {
-        Self::run(project, true, command).await
+        Self::run(project, OPERATOR, true, command).await
     }
 
     async fn run(
         project: Project,
+        identity: &str,
         is_disposable: bool,
         command: impl AsyncFnOnce(&mut Self) -> Result<Exit>,
     ) -> Result<Exit> {
         let mut signals = Signals::listen()?;
         let mut session = tokio::select! {
-            opened = Self::open(project, is_disposable) => opened?,
+            opened = Self::open(project, identity, is_disposable) => opened?,
             () = signals.next() => return Ok(Exit::Interrupted),
         };
         let ended = tokio::select! {
@@ -57,13 +68,13 @@ impl Session {
         ended
     }
 
-    async fn open(project: Project, is_disposable: bool) -> Result<Self> {
+    async fn open(project: Project, identity: &str, is_disposable: bool) -> Result<Self> {
         let mut attachments = Vec::new();
         if is_disposable || env::var("NATS_URL").is_none() {
             project.init_keys()?;
             attachments.push(local::attach(&project.root, &project.manifest, Need::Broker).await?);
         }
-        match Client::open(Arc::new(project), attachments.first().map(|local| local.url.as_str())).await {
+        match Client::open(Arc::new(project), identity, attachments.first().map(|local| local.url.as_str())).await {
             Ok(client) => Ok(Self { client, is_disposable, attachments, needed: HashMap::new() }),
             Err(error) => {
                 futures_util::future::join_all(attachments.into_iter().map(Attachment::leave)).await;

@@ -136,7 +136,7 @@ impl Client {
                 Ok(frame) => self.bus.unpack(&frame).await?.map(|()| frame),
                 refused => refused,
             };
-            let address = frame.as_ref().ok().map(|frame| &frame.address);
+            let address = frame.as_ref().ok().map(|frame| &frame.address).filter(|address| address.is_in_run());
             let task = frame
                 .as_ref()
                 .ok()
@@ -152,7 +152,10 @@ impl Client {
                 attempt: address.map(|address| address.attempt),
                 step: task.and_then(|task| task.step.clone()),
                 contract: task.and_then(|task| task.contract.as_ref()).map(ToString::to_string),
-                input: task.map_or(Value::Null, |task| task.input.value().clone()),
+                input: match frame.as_ref().map(|frame| &frame.body) {
+                    Ok(Body::Message(message)) => serde_json::json!(message),
+                    _ => task.map_or(Value::Null, |task| task.input.value().clone()),
+                },
                 refusal: frame.as_ref().err().map(ToString::to_string),
             });
         }

@@ -105,7 +105,8 @@ impl Client {
         {
             let versions =
                 system.ports.get(&agent).map(|ports| ports.accepts.versions().iter().map(|contract| &contract.id));
-            if !versions.is_some_and(|versions| Lane::served_with(versions).contains(&lane)) {
+            let is_heard = lane == Lane::mail() && system.is_listener(&agent);
+            if !is_heard && !versions.is_some_and(|versions| Lane::served_with(versions).contains(&lane)) {
                 let message = format!("{count} queued in lane {lane}, which the manifest would leave with no replica");
                 findings.push(Finding::error(agent, message, "let them finish first, or keep accepting that version"));
             }

@@ -5,6 +5,7 @@ mod answer;
 pub(crate) mod fleet;
 #[cfg(feature = "cli")]
 mod gate;
+mod mail;
 mod request;
 #[cfg(feature = "cli")]
 pub(crate) mod usage;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use answer::Answer;
+pub use mail::MessageReport;
 pub use request::Request;
 pub(crate) use request::check_id;
 pub use watch::{Update, Watch};
@@ -45,16 +47,16 @@ impl Client {
     /// Finds the manifest and the broker as an agent does: through `MUSTER_MANIFEST` and `NATS_URL`, else the
     /// project around the current folder and its `muster dev`.
     pub async fn connect() -> Result<Self> {
-        Self::open(Arc::new(Project::find(None)?), None).await
+        Self::open(Arc::new(Project::find(None)?), OPERATOR, None).await
     }
 
     /// Connects to the system of one manifest on one broker.
     pub async fn connect_to(manifest: impl AsRef<Path>, url: &str) -> Result<Self> {
-        Self::open(Arc::new(Project::find(Some(manifest.as_ref()))?), Some(url)).await
+        Self::open(Arc::new(Project::find(Some(manifest.as_ref()))?), OPERATOR, Some(url)).await
     }
 
-    pub(crate) async fn open(project: Arc<Project>, url: Option<&str>) -> Result<Self> {
-        Ok(Self { bus: Bus::connect(&project, OPERATOR, url, Patience::GiveUp).await?, project })
+    pub(crate) async fn open(project: Arc<Project>, identity: &str, url: Option<&str>) -> Result<Self> {
+        Ok(Self { bus: Bus::connect(&project, identity, url, Patience::GiveUp).await?, project })
     }
 
     /// Everything that is known about a run now.

@@ -68,6 +68,11 @@ impl Lane {
         Self("control".to_owned())
     }
 
+    /// For messages from other agents.
+    pub fn mail() -> Self {
+        Self("mail".to_owned())
+    }
+
     /// The lanes of a replica that knows these versions.
     pub fn served_with<'a>(versions: impl IntoIterator<Item = &'a ContractId>) -> Vec<Self> {
         let mut lanes = vec![Self::any()];

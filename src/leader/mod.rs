@@ -79,7 +79,7 @@ async fn provision(bus: &Bus, system: &System) -> Result<()> {
     let of_agents = system.agents.keys().flat_map(|name| {
         let majors: Vec<Lane> = system.ports[name].accepts.majors().map(|contract| Lane::major(&contract.id)).collect();
         let lanes = if majors.is_empty() { vec![Lane::any()] } else { majors };
-        lanes.into_iter().map(|lane| (name.as_str(), lane))
+        lanes.into_iter().chain(system.is_listener(name).then(Lane::mail)).map(|lane| (name.as_str(), lane))
     });
     for (agent, lane) in of_agents.chain(own).collect::<Vec<_>>() {
         bus.open_lane(agent, &lane).await?;

@@ -4,7 +4,9 @@ use super::Leader;
 use crate::bus::{Log, Raw, persist};
 use crate::error::{Error, Result};
 use crate::manifest::env;
-use crate::protocol::{Cause, Changes, Fault, Frame, LEADER, Payload, Refusal, Retry, Shared, TaskBody, code};
+use crate::protocol::{
+    Cause, Changes, Fault, Frame, LEADER, OPERATOR, Payload, Refusal, Retry, Shared, TaskBody, code, owner_of,
+};
 use crate::run::{Parent, Start, request_digest};
 use crate::spec::Plan;
 use crate::telemetry::TraceParent;
@@ -31,6 +33,16 @@ impl Leader {
                 "only the leader starts a nested run, or brings its own definitions",
             ));
         }
+        if frame.from != LEADER && frame.from != OPERATOR {
+            let allowed = self.project.system.agents.get(&frame.from).map_or(&[][..], |agent| &agent.manners.may_start);
+            let plain =
+                owner_of(&address.task) == Some(&frame.from) && address.session.is_none() && task.retry.is_none();
+            if !plain || task.target.as_ref().is_none_or(|target| !allowed.contains(target)) {
+                let why =
+                    format!("`{}` may start only its `may_start`, under ids of its own and in no session", frame.from);
+                return Err(Refusal::new(Cause::NotAllowed, why));
+            }
+        }
         Ok(Submission { frame, task, raw: raw.clone(), trace: trace.and_then(TraceParent::parse) })
     }
 
@@ -51,6 +63,7 @@ impl Leader {
             contract: task.contract.clone(),
             producer: task.producer.clone().filter(|_| frame.from == LEADER).unwrap_or_else(|| frame.from.clone()),
             session: frame.address.session.clone(),
+            origin: task.origin.clone(),
             seed: frame.message_id.clone(),
             created_at: raw.time,
             trace: TraceParent::derive(*trace, &frame.message_id).to_string(),

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::tables::{one_or_many, policy};
-use crate::spec::{self, Kind, Problem, Prompted, Span, check_variable};
+use crate::spec::{self, Kind, Manners, Problem, Prompted, Span, check_variable};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -18,6 +18,7 @@ pub(super) struct Agent {
     stdout: Option<Stdout>,
     model: Option<String>,
     instructions: Option<String>,
+    on_message: Option<String>,
     tools: Option<Vec<String>>,
     max_turns: Option<NonZeroU32>,
     max_repairs: Option<u32>,
@@ -25,6 +26,9 @@ pub(super) struct Agent {
     #[serde(deserialize_with = "one_or_many")]
     pub accepts: Vec<String>,
     pub produces: Option<String>,
+    talks_to: Vec<String>,
+    may_start: Vec<String>,
+    remember: Option<Value>,
     config: Map<String, Value>,
     pub session_state: Map<String, Value>,
     env: BTreeMap<String, String>,
@@ -52,6 +56,11 @@ impl Agent {
         Ok(spec::Agent {
             kind,
             model: self.model,
+            manners: Manners {
+                talks_to: self.talks_to,
+                may_start: self.may_start,
+                remember: self.remember.as_ref().map(crate::chat::as_text),
+            },
             config: self.config.into(),
             env: self.env,
             replicas: self.replicas.unwrap_or(1),
@@ -72,6 +81,7 @@ impl Agent {
             }
             (None, None, Some(_)) => Ok(Kind::Model(Prompted {
                 instructions: self.instructions.clone().unwrap_or_default(),
+                on_message: self.on_message.clone(),
                 tools: self.tools.clone().unwrap_or_default(),
                 max_turns: self.max_turns.map_or(10, NonZeroU32::get),
                 max_repairs: self.max_repairs.unwrap_or(2),
@@ -91,6 +101,7 @@ impl Agent {
         let misplaced = [
             ("stdout", "exec", self.stdout.is_some() && !exec),
             ("instructions", "model", self.instructions.is_some() && !model),
+            ("on_message", "model", self.on_message.is_some() && !model),
             ("tools", "model", self.tools.is_some() && !model),
             ("max_turns", "model", self.max_turns.is_some() && !model),
             ("max_repairs", "model", self.max_repairs.is_some() && !model),

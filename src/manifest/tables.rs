@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use super::agents::Agent;
 use super::teams::Team;
 use crate::contract::{Catalog, Intake, Reference};
-use crate::spec::{self, Limits, McpServer, Model, Notify, Policy, Ports, Problem, Span, Step, System};
+use crate::spec::{self, Limits, McpServer, MessageLimits, Model, Notify, Policy, Ports, Problem, Span, Step, System};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -27,6 +27,8 @@ pub(super) struct Manifest {
     mcp: IndexMap<String, McpServer>,
     #[serde(default)]
     limits: Limits,
+    #[serde(default)]
+    messages: MessageLimits,
     #[serde(default)]
     leader: Leader,
     #[serde(default)]
@@ -75,6 +77,7 @@ impl Manifest {
         let mut system = System {
             name: self.name,
             limits: self.limits,
+            messages: self.messages,
             leader_replicas: self.leader.replicas.unwrap_or(1),
             leader_concurrency: self.leader.concurrency.map_or(1024, NonZeroU32::get) as usize,
             stream_replicas: self.broker.replicas.map_or(1, NonZeroU32::get) as usize,

@@ -13,6 +13,7 @@ use super::{Chat, Completion, Endpoint, Model, ModelError, Provider, emulate, sc
 use crate::bus::{Bus, persist};
 use crate::error::{Error, Result};
 use crate::manifest::env;
+use crate::pause::Pause;
 use crate::protocol::{Address, Fault, Progress, Timestamp, Usage, code, new_id};
 use crate::spec::{self, System};
 use crate::telemetry::{Span, TraceParent};
@@ -259,12 +260,6 @@ impl Caller<'_> {
     }
 
     async fn wait(&self, time: Duration, reason: &str) {
-        struct Waiting<'a>(&'a watch::Sender<u32>);
-        impl Drop for Waiting<'_> {
-            fn drop(&mut self) {
-                self.0.send_modify(|count| *count -= 1);
-            }
-        }
         if time.is_zero() {
             return;
         }
@@ -272,8 +267,7 @@ impl Caller<'_> {
             let note = Some(format!("waiting {:.0} s for {reason}", time.as_secs_f64()));
             let _ = self.progress.try_send(Progress { note, ..Progress::default() });
         }
-        self.waiting.send_modify(|count| *count += 1);
-        let _waiting = Waiting(self.waiting);
+        let _pause = Pause::new(self.waiting);
         sleep(time).await;
     }
 }

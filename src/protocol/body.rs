@@ -25,6 +25,9 @@ pub(crate) struct TaskBody {
     /// What is left of the run's token budget.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tokens_left: Option<u64>,
+    /// The message because of which the run was started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<super::Origin>,
     /// To the leader: the agent, workflow or team to run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,

@@ -4,8 +4,8 @@ use semver::Version;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::{
-    Ack, Answer, Cancel, Cause, Heartbeat, LEADER, OPERATOR, Outcome, Payload, Progress, Refusal, TaskBody, Timestamp,
-    codec,
+    Ack, Answer, Cancel, Cause, Heartbeat, LEADER, Message, OPERATOR, Outcome, Payload, Progress, Refusal, TaskBody,
+    Timestamp, codec,
 };
 
 /// The version of the protocol that this build speaks.
@@ -33,6 +33,11 @@ impl Address {
         Self { root: root.to_owned(), run: run.to_owned(), task: run.to_owned(), attempt: 1, session: None }
     }
 
+    /// The handling of a message is a task in no run. It has no slot, and no leader to tell.
+    pub fn is_in_run(&self) -> bool {
+        !self.root.is_empty()
+    }
+
     /// How heartbeats name the attempt.
     pub fn key(&self) -> String {
         format!("{}.{}", self.task, self.attempt)
@@ -48,6 +53,7 @@ pub(crate) enum Body {
     Heartbeat(Box<Heartbeat>),
     Cancel(Cancel),
     Answer(Answer),
+    Message(Box<Message>),
 }
 
 impl Body {
@@ -60,6 +66,7 @@ impl Body {
             Self::Heartbeat(_) => "HEARTBEAT",
             Self::Cancel(_) => "CANCEL",
             Self::Answer(_) => "ANSWER",
+            Self::Message(_) => "MESSAGE",
         }
     }
 
@@ -79,6 +86,7 @@ impl Body {
             "HEARTBEAT" => body(bytes).map(Self::Heartbeat),
             "CANCEL" => body(bytes).map(Self::Cancel),
             "ANSWER" => body(bytes).map(Self::Answer),
+            "MESSAGE" => body(bytes).map(Self::Message),
             other => Err(Refusal::new(Cause::UnknownMethod, format!("method `{other}` is unknown to this release"))),
         }
     }
@@ -91,7 +99,7 @@ impl Body {
             }
             Self::Result(outcome) => outcome.payloads(),
             Self::Answer(answer) => answer.payload.iter().collect(),
-            Self::Ack(_) | Self::Progress(_) | Self::Heartbeat(_) | Self::Cancel(_) => Vec::new(),
+            Self::Ack(_) | Self::Progress(_) | Self::Heartbeat(_) | Self::Cancel(_) | Self::Message(_) => Vec::new(),
         }
     }
 }
@@ -106,6 +114,7 @@ impl Serialize for Body {
             Self::Heartbeat(body) => body.serialize(serializer),
             Self::Cancel(body) => body.serialize(serializer),
             Self::Answer(body) => body.serialize(serializer),
+            Self::Message(body) => body.serialize(serializer),
         }
     }
 }
@@ -189,7 +198,7 @@ impl Frame {
 
     fn check_values(&self) -> Result<(), String> {
         let Address { root, run, task, session, .. } = &self.address;
-        let in_a_run = !matches!(self.body, Body::Heartbeat(_));
+        let in_a_run = !matches!(self.body, Body::Heartbeat(_) | Body::Message(_));
         let required = [("root_id", root), ("run_id", run), ("task_id", task)].into_iter().filter(|_| in_a_run);
         for (name, id) in
             required.chain([("message_id", &self.message_id)]).chain(session.iter().map(|s| ("session_id", s)))
@@ -219,7 +228,16 @@ impl Frame {
         }
         let (from, to) = (self.from.as_str(), self.to.as_str());
         let allowed = match &self.body {
-            Body::Task(_) | Body::Cancel(_) => from == LEADER || (from == OPERATOR && to == LEADER),
+            // The leader holds a run that an agent asks for to that agent's `may_start`.
+            Body::Task(_) => from == LEADER || to == LEADER,
+            Body::Message(message) if message.sender != from => {
+                return Err(Refusal::new(
+                    Cause::Forged,
+                    format!("signed by `{from}` but claims to be from `{}`", message.sender),
+                ));
+            }
+            Body::Message(message) => message.recipient == to && ![LEADER, OPERATOR].contains(&from),
+            Body::Cancel(_) => from == LEADER || (from == OPERATOR && to == LEADER),
             Body::Answer(_) => from == OPERATOR && to == LEADER,
             Body::Ack(_) | Body::Result(_) => from != OPERATOR && to == LEADER,
             Body::Progress(_) => from == LEADER || (from != OPERATOR && to == LEADER),

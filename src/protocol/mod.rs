@@ -4,6 +4,7 @@ mod body;
 pub(crate) mod codec;
 mod frame;
 mod keys;
+mod message;
 mod outcome;
 mod payload;
 mod seal;
@@ -18,6 +19,8 @@ pub(crate) use body::{
 };
 pub(crate) use frame::{Address, Body, Frame, new_id};
 pub(crate) use keys::{Keyring, Signer};
+pub use message::{Message, MessageKind};
+pub(crate) use message::{Origin, id_of, owner_of};
 pub(crate) use outcome::{ContractId, ErrorClass, Fault, Mismatch, Outcome, Received, Side, Status, Violation, code};
 pub(crate) use payload::{Blob, Payload, digest};
 pub(crate) use seal::{Cause, Domain, Refusal, Sealed};

@@ -157,6 +157,9 @@ pub(crate) struct Start {
     /// What was left of its parent's token budget.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tokens_left: Option<u64>,
+    /// The message because of which it, or a run around it, was started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<crate::protocol::Origin>,
 }
 
 /// The run that this one is a step of.

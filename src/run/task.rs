@@ -122,6 +122,7 @@ impl Run {
             producer: Some(handoff.producer.clone()),
             step: Some(self.workflow.steps[at.step].id.clone()),
             tokens_left: self.tokens_left(),
+            origin: self.start.origin.clone(),
             ..TaskBody::default()
         };
         if let Some(policy) = self.plan.agents.get(agent) {

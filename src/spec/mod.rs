@@ -4,6 +4,7 @@
 pub(crate) mod audit;
 mod graph;
 mod limits;
+mod mail;
 mod model;
 mod plan;
 mod system;
@@ -14,7 +15,8 @@ mod workflow;
 
 pub(crate) use graph::Graph;
 pub(crate) use limits::Limits;
-pub(crate) use model::{McpServer, Model, Prompted, Provider, UPDATE_STATE};
+pub(crate) use mail::{Manners, MessageLimits, Objection};
+pub(crate) use model::{MARK_MEMORY, McpServer, Model, Prompted, Provider, REMEMBER, TALK, UPDATE_STATE};
 pub(crate) use plan::{Plan, Policy};
 pub(crate) use system::{Agent, Kind, Notify, Ports, System};
 pub(crate) use team::{Mode, SET_CONTEXT, Team};

@@ -8,8 +8,12 @@ use serde::Deserialize;
 use super::{Problem, Span};
 use crate::text::suggest;
 
-/// The tool with which a model agent changes a state.
+// Muster's own tools. An agent has the first two if it lists them, `talk` if it may talk to anybody, and `remember`
+// while it handles a message.
 pub(crate) const UPDATE_STATE: &str = "update_state";
+pub(crate) const MARK_MEMORY: &str = "mark_memory";
+pub(crate) const TALK: &str = "talk";
+pub(crate) const REMEMBER: &str = "remember";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Provider {
@@ -96,6 +100,8 @@ impl McpServer {
 #[derive(Debug, Clone)]
 pub(crate) struct Prompted {
     pub instructions: String,
+    /// What to do about a message. Without this, a message gives the model no turn.
+    pub on_message: Option<String>,
     /// Each is `<server>.<tool>`, `<server>.*` or one of Muster's own.
     pub tools: Vec<String>,
     pub max_turns: u32,
@@ -110,12 +116,13 @@ impl Prompted {
     }
 
     pub fn check<'a>(&self, servers: impl Iterator<Item = &'a String> + Clone) -> Result<(), Problem> {
-        for tool in self.tools.iter().filter(|tool| *tool != UPDATE_STATE) {
+        for tool in self.tools.iter().filter(|tool| *tool != UPDATE_STATE && *tool != MARK_MEMORY) {
             let remedy = match tool.split_once('.').filter(|(_, name)| !name.is_empty()) {
                 Some((server, _)) if servers.clone().any(|known| known == server) => continue,
                 Some((server, _)) if servers.clone().next().is_none() => format!("add a table [mcp.{server}]"),
                 Some((server, _)) => suggest(server, servers.clone()),
-                None => format!("write `<server>.<tool>`, `<server>.*` or `{UPDATE_STATE}`"),
+                None if tool == TALK => "list whom it may talk to in `talks_to`, which gives it that tool".to_owned(),
+                None => format!("write `<server>.<tool>`, `<server>.*`, `{UPDATE_STATE}` or `{MARK_MEMORY}`"),
             };
             return Err(Problem::new(
                 &["tools"],

@@ -8,7 +8,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{
-    Graph, Limits, McpServer, Model, Plan, Policy, Problem, Prompted, Span, Team, Workflow, check_name, graph,
+    Graph, Limits, Manners, McpServer, MessageLimits, Model, Plan, Policy, Problem, Prompted, Span, Team, Workflow,
+    check_name, graph,
 };
 use crate::contract::{Catalog, Contract, Intake};
 use crate::error::{Error, Result};
@@ -19,6 +20,7 @@ use crate::text::suggest;
 pub(crate) struct System {
     pub name: String,
     pub limits: Limits,
+    pub messages: MessageLimits,
     pub leader_replicas: u32,
     /// Runs at once in one leader replica, at each depth of nesting.
     pub leader_concurrency: usize,
@@ -52,6 +54,7 @@ pub(crate) struct Agent {
     pub kind: Kind,
     /// The name of a table in `[models]`.
     pub model: Option<String>,
+    pub manners: Manners,
     pub config: Value,
     pub env: BTreeMap<String, String>,
     pub replicas: u32,
@@ -107,6 +110,7 @@ impl System {
             self.check_team(team).map_err(|problem| problem.within(&["teams", name]))?;
         }
         self.check_models()?;
+        self.check_manners()?;
         self.check_nesting()
     }
 

@@ -4,4 +4,4 @@ mod setup;
 mod span;
 
 pub(crate) use setup::Telemetry;
-pub(crate) use span::{Span, TraceParent, tokens};
+pub(crate) use span::{Span, TraceParent, messaging, tokens};

@@ -47,6 +47,10 @@ impl TraceParent {
         })
     }
 
+    pub fn trace_id(self) -> String {
+        self.trace.to_string()
+    }
+
     /// A context in which new spans are children of this one.
     pub fn context(self) -> Context {
         let flags = TraceFlags::default().with_sampled(self.sampled);
@@ -87,6 +91,17 @@ impl Span {
         }
         span.end_with_timestamp(end.into());
     }
+}
+
+/// `operation` is `send` or `process`, and `inbox` the agent whose it is.
+pub(crate) fn messaging(operation: &'static str, inbox: &str, message_id: &str) -> Vec<KeyValue> {
+    vec![
+        KeyValue::new("messaging.system", "nats"),
+        KeyValue::new("messaging.operation.name", operation),
+        KeyValue::new("messaging.operation.type", operation),
+        KeyValue::new("messaging.destination.name", inbox.to_owned()),
+        KeyValue::new("messaging.message.id", message_id.to_owned()),
+    ]
 }
 
 pub(crate) fn tokens(usage: &Usage) -> [KeyValue; 2] {

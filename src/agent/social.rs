@@ -1,0 +1,137 @@
+//! What any kind of handler can do with messages and memory.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::job::Job;
+use crate::bus::{lock, persist};
+use crate::contract::Lane;
+use crate::error::Error;
+use crate::mail::{Memory, Occasion, Post, Speaker, Standing, Talk};
+use crate::pause::Pause;
+use crate::protocol::{Address, Body, Fault, LEADER, Message, Payload, TaskBody, code, id_of, owner_of};
+
+fn fault(error: Error) -> Fault {
+    Fault::permanent(code::AGENT, error.to_string())
+}
+
+impl Job {
+    pub fn speaker(&self, tool_call: Option<&str>) -> Speaker<'_> {
+        let cause = Occasion {
+            run_id: self.address.is_in_run().then(|| self.address.run.clone()),
+            task_id: Some(self.address.task.clone()),
+            tool_call_id: tool_call.map(|id| crate::text::clip(id, 200)),
+            message_id: self.origin.as_ref().map(|origin| origin.message_id.clone()),
+            trace_id: Some(self.trace.trace_id()),
+        };
+        let fellows = self.shared().team.as_ref().map_or(&[][..], |team| &team.members);
+        Speaker { cause, origin: self.origin.as_ref(), trace: Some(self.trace), fellows }
+    }
+
+    fn post(&self) -> Result<&Post, Fault> {
+        self.setting
+            .post
+            .as_deref()
+            .ok_or_else(|| Fault::permanent(code::AGENT, "this needs a broker, and a unit test has none"))
+    }
+
+    /// The id of a message follows from the task and from what is said, so another attempt says nothing twice.
+    pub async fn talk(&self, talk: &Value, tool_call: Option<&str>) -> Result<Message, Fault> {
+        let words = json!([
+            talk["to"],
+            talk["kind"].as_str().unwrap_or("inform"),
+            talk["content"],
+            talk["reply_to"],
+            tool_call
+        ]);
+        let repeat = {
+            let mut said = lock(&self.tally.said);
+            said.push((words.clone(), talk.clone()));
+            said.iter().filter(|(earlier, _)| *earlier == words).count()
+        };
+        let Some(post) = &self.setting.post else {
+            let talk = Talk::deserialize(talk).map_err(|error| Fault::permanent(code::AGENT, error.to_string()))?;
+            return Ok(talk.draft(&id_of("test", &(words, repeat)), "test", 0));
+        };
+        let id = id_of(post.bus.identity(), &(&self.address.task, words, repeat));
+        post.talk(&id, talk, &self.speaker(tool_call)).await.map_err(fault)?.map_err(|(code, why)| {
+            let refusal = if matches!(code, "rate_limit" | "inbox_full") { Fault::retryable } else { Fault::permanent };
+            refusal(code, format!("the message was refused: {why}"))
+        })
+    }
+
+    /// The task's own timeout stands still meanwhile.
+    pub async fn await_reply(&self, question: &str, patience: Duration) -> Result<Option<Message>, Fault> {
+        let Some(post) = &self.setting.post else { return Ok(None) };
+        if owner_of(question) != Some(post.bus.identity()) {
+            return Err(Fault::permanent(
+                code::AGENT,
+                "a reply can be awaited only to one of the agent's own messages",
+            ));
+        }
+        let _pause = Pause::new(&self.tally.waiting);
+        tokio::time::timeout(patience, post.await_reply(question)).await.ok().transpose().map_err(fault)
+    }
+
+    pub async fn memories(&self, most: usize) -> Result<Vec<Memory>, Fault> {
+        let Some(post) = &self.setting.post else { return Ok(Vec::new()) };
+        post.memories(most).await.map_err(fault)
+    }
+
+    /// As many memories as an agent that cannot ask for them is shown. `None` if nobody may talk to it.
+    pub async fn recall(&self) -> Result<Option<Vec<Memory>>, Fault> {
+        match self.setting.post.as_ref().filter(|_| self.setting.listens) {
+            Some(post) => self.memories(post.project.system.messages.recall).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    pub async fn mark(&self, id: &str, status: Standing, tool_call: Option<&str>) -> Result<Memory, Fault> {
+        self.post()?.mark(id, status, &self.speaker(tool_call).cause).await.map_err(fault)
+    }
+
+    pub async fn tick(&self) -> Result<u64, Fault> {
+        let Some(post) = &self.setting.post else { return Ok(0) };
+        post.tick().await.map_err(fault)
+    }
+
+    /// The message that this job is the handling of.
+    fn message(&self, action: &str) -> Result<Message, Fault> {
+        let message = self.input.parse().ok().filter(|_| !self.address.is_in_run());
+        message.ok_or_else(|| Fault::permanent(code::AGENT, format!("`{action}` is for the handler of a message")))
+    }
+
+    pub async fn remember(&self, tool_call: Option<&str>) -> Result<Memory, Fault> {
+        self.post()?.remember(&self.message("remember")?, &self.speaker(tool_call).cause).await.map_err(fault)
+    }
+
+    /// Starts a run because of a message. The same target and input give the same run.
+    pub async fn start(&self, target: &str, input: Value) -> Result<String, Fault> {
+        let (post, message, input) = (self.post()?, self.message("start")?, Payload::new(input));
+        let (system, name) = (&post.project.system, post.bus.identity());
+        if !system.agent(name).map_err(fault)?.manners.may_start.iter().any(|allowed| allowed == target) {
+            return Err(Fault::permanent(
+                code::REFUSED,
+                format!("`{name}` may not start `{target}`; that takes an entry in its `may_start`"),
+            ));
+        }
+        let contract = crate::run::rehearse(system, target, &input)
+            .map_err(|fault| Fault::permanent(&fault.code, format!("cannot start `{target}`: {}", fault.message)))?;
+        let run = id_of(name, &(&message.id, crate::run::request_digest(target, &input)));
+        let task = TaskBody {
+            input,
+            contract,
+            target: Some(target.to_owned()),
+            origin: self.origin.clone(),
+            ..TaskBody::default()
+        };
+        let (lane, address, trace) = (Lane::runs(0), Address::of_run(&run, &run), self.trace.to_string());
+        let send =
+            || post.bus.send(LEADER, &lane, &address, Body::Task(Box::new(task.clone())), Some(&trace), Some(&run));
+        persist("start a run", send).await.map_err(fault)?;
+        post.record_consequence("started", &run, &self.speaker(None)).await.map_err(fault)?;
+        Ok(run)
+    }
+}

@@ -1,0 +1,130 @@
+//! Messages, memories and the logical clock, from outside.
+
+use indexmap::IndexSet;
+use serde::Serialize;
+
+use super::{Client, PATIENCE};
+use crate::error::{Error, Result};
+use crate::mail::{Memory, MessageEvent, Recollection};
+use crate::protocol::{Message, owner_of};
+
+/// A message, and what has become of it.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct MessageReport {
+    /// The message. Of one that was rejected, only the start is kept.
+    #[serde(flatten)]
+    pub message: Message,
+    /// The furthest that it has come: `rejected`, `queued`, `delivered` or `consumed`.
+    pub status: String,
+    /// In the order in which they happened.
+    pub events: Vec<MessageEvent>,
+}
+
+impl Client {
+    /// Moves the system's logical clock on, and returns where it then stands. By 0, it only reads the clock.
+    pub async fn tick(&self, by: u64) -> Result<u64> {
+        self.bus.await_provisioned(PATIENCE).await?;
+        if by == 0 { self.bus.tick().await } else { self.bus.advance_clock(by).await }
+    }
+
+    /// What an agent has kept of its messages, oldest first.
+    pub async fn memories(&self, agent: &str) -> Result<Vec<Memory>> {
+        self.project.system.agent(agent)?;
+        let mut recollection = Recollection::default();
+        if self.bus.is_provisioned().await? {
+            recollection.catch_up(&self.bus, agent).await?;
+        }
+        Ok(recollection.memories.into_values().collect())
+    }
+
+    /// The `limit` messages to which something happened last, oldest first. With `agent`, those from or to it.
+    pub async fn messages(&self, agent: Option<&str>, limit: usize) -> Result<Vec<MessageReport>> {
+        agent.map(|agent| self.project.system.agent(agent)).transpose()?;
+        let mut ids = IndexSet::new();
+        let see = |event: MessageEvent| {
+            let parties =
+                [owner_of(&event.message_id), event.message.as_ref().map(|message| message.recipient.as_str())];
+            if ids.len() < limit && (agent.is_none() || parties.contains(&agent)) {
+                ids.insert(event.message_id);
+            }
+            ids.len() < limit
+        };
+        if self.bus.is_provisioned().await? {
+            self.bus.recent_events(see).await?;
+        }
+        let mut reports = Vec::new();
+        for id in &ids {
+            reports.extend(self.find_message(id).await?);
+        }
+        reports.sort_by(|a, b| a.events[0].timestamp.cmp(&b.events[0].timestamp));
+        Ok(reports)
+    }
+
+    /// One message, with what has become of it.
+    pub async fn message(&self, id: &str) -> Result<MessageReport> {
+        let possible = owner_of(id).is_some() && self.bus.is_provisioned().await?;
+        let found = if possible { self.find_message(id).await? } else { None };
+        found.ok_or_else(|| {
+            Error::usage(format!("there is no message `{id}`")).help("`muster messages` shows those that are kept")
+        })
+    }
+
+    async fn find_message(&self, id: &str) -> Result<Option<MessageReport>> {
+        let stored = self.bus.events_of::<MessageEvent>(id).await?.into_iter();
+        let mut events: Vec<_> = stored
+            .filter(|(writer, event)| *writer == event.by && event.message_id == id)
+            .map(|(_, event)| event)
+            .collect();
+        // The sender's word on what it said comes first. It records that after the recipient may have acted.
+        let sender = owner_of(id).unwrap_or_default();
+        events.sort_by_key(|event| !(event.by == sender && matches!(event.event.as_str(), "queued" | "rejected")));
+        let queued = events.iter().find(|event| event.by == sender && event.event == "queued");
+        let Some(message) = queued.into_iter().chain(&events).find_map(|event| event.message.clone()) else {
+            return Ok(None);
+        };
+        // Others can only add what a run that the message started has led to.
+        events.retain(|event| match event.event.as_str() {
+            "sent" => true,
+            "queued" => event.by == sender,
+            "rejected" => event.by == sender || event.by == message.recipient,
+            _ => event.by == message.recipient,
+        });
+        let has = |name: &str, by: &str| events.iter().any(|event| event.event == name && event.by == by);
+        let stages = [
+            ("consumed", &*message.recipient),
+            ("delivered", &message.recipient),
+            ("rejected", &message.recipient),
+            ("queued", sender),
+            ("rejected", sender),
+        ];
+        let Some((status, _)) = stages.into_iter().find(|(name, by)| has(name, by)) else { return Ok(None) };
+        events.iter_mut().for_each(|event| event.message = None);
+        Ok(Some(MessageReport { status: status.to_owned(), message, events }))
+    }
+
+    /// Whether no message is due and unconsumed, and no run is pending or running.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn is_settled(&self) -> Result<bool> {
+        use crate::contract::Lane;
+        use crate::protocol::{Body, LEADER, Timestamp};
+
+        // Work is stored before what caused it is acknowledged, so an inbox that nothing was added to shows it all.
+        let (before, tick) = (self.bus.inbox_position().await?, self.bus.tick().await?);
+        for (agent, lane) in self.bus.inbox_depths().await?.into_keys() {
+            if agent == LEADER {
+                return Ok(false);
+            }
+            let is_due = |queued: &crate::bus::Queued| match queued.frame.as_ref().map(|frame| &frame.body) {
+                Ok(Body::Message(message)) => {
+                    message.deliver_tick <= tick && message.deliver_at.is_none_or(|at| at <= Timestamp::now())
+                }
+                _ => false,
+            };
+            if lane == Lane::mail() && self.bus.peek(&agent, usize::MAX).await?.iter().any(is_due) {
+                return Ok(false);
+            }
+        }
+        Ok(before == self.bus.inbox_position().await?)
+    }
+}

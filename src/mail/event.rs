@@ -1,0 +1,84 @@
+//! What has happened to a message.
+
+use serde::{Deserialize, Serialize};
+
+use super::Post;
+use crate::bus::{Shelf, persist};
+use crate::error::Result;
+use crate::protocol::{Message, Timestamp};
+
+/// One thing that happened to a message. Times are RFC 3339.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct MessageEvent {
+    /// `queued`, `rejected`, `delivered`, `remembered`, `ignored`, `consumed`, `verified` or `refuted`. Or what the
+    /// recipient did because of the message: `sent` another, or `started` a run.
+    pub event: String,
+    /// The message that it is about.
+    pub message_id: String,
+    /// The agent that did it.
+    pub by: String,
+    /// When.
+    pub timestamp: String,
+    /// The work in which it happened.
+    pub cause: Occasion,
+    /// For `rejected`, and for a `consumed` whose handler failed: a word to match on.
+    pub code: Option<String>,
+    /// The reason in words. For `sent` and `started`, the id of the message or the run.
+    pub detail: Option<String>,
+    /// With `queued`, `rejected` and `delivered`: the message itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) message: Option<Message>,
+}
+
+/// The work in which something happened to a message.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Occasion {
+    /// The run, if it was in one.
+    pub run_id: Option<String>,
+    /// The task. The handling of a message is a task with that message's id.
+    pub task_id: Option<String>,
+    /// The model's tool call.
+    pub tool_call_id: Option<String>,
+    /// The message that led to this work.
+    pub message_id: Option<String>,
+    /// The OpenTelemetry trace.
+    pub trace_id: Option<String>,
+}
+
+impl MessageEvent {
+    pub(crate) fn new(event: &str, message_id: &str, cause: &Occasion) -> Self {
+        Self { event: event.to_owned(), message_id: message_id.to_owned(), cause: cause.clone(), ..Self::default() }
+    }
+
+    pub(crate) fn of(event: &str, message: &Message, cause: &Occasion) -> Self {
+        Self { message: Some(message.clone()), ..Self::new(event, &message.id, cause) }
+    }
+
+    pub(crate) fn because(self, code: &str, detail: &str) -> Self {
+        Self { code: Some(code.to_owned()), detail: Some(crate::text::clip(detail, 2000)), ..self }
+    }
+}
+
+impl Post {
+    /// Stores an event, unless this agent has stored one of its kind about the message.
+    pub async fn record(&self, event: MessageEvent) -> Result<()> {
+        self.record_nth(event, "").await
+    }
+
+    /// For a kind of event that a message may have several of. `which` tells them apart.
+    pub async fn record_nth(&self, event: MessageEvent, which: &str) -> Result<()> {
+        let event = MessageEvent { by: self.name().to_owned(), timestamp: Timestamp::now().to_string(), ..event };
+        let name = if which.is_empty() { event.event.clone() } else { crate::protocol::id_of(&event.event, &which) };
+        persist("record an event", || self.bus.file_once(Shelf::Events, &event.message_id, &name, event.clone()))
+            .await
+            .map(drop)
+    }
+
+    pub async fn recorded(&self, id: &str, event: &str) -> Result<Option<MessageEvent>> {
+        persist("read an event", || self.bus.filed(Shelf::Events, id, event)).await
+    }
+}

@@ -1,0 +1,124 @@
+//! What an agent has kept of its messages. Only it can sign for its memory, and all its replicas read the same one.
+
+use std::fmt;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::{MessageEvent, Occasion, Post};
+use crate::bus::{Bus, persist};
+use crate::error::{Error, Result};
+use crate::protocol::{Message, MessageKind, Timestamp};
+
+/// Something that an agent was told, and by whom.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Memory {
+    /// The id of the message, and so of the memory.
+    pub message_id: String,
+    /// `agent_message`.
+    pub source: String,
+    /// Who said it.
+    pub sender: String,
+    /// What kind of message it was.
+    pub kind: MessageKind,
+    /// What was said.
+    pub content: String,
+    /// The logical clock when it was said.
+    pub sent_tick: u64,
+    /// The logical clock when it was kept.
+    pub tick: u64,
+    /// When it was kept, in RFC 3339.
+    pub timestamp: String,
+    /// Whether its owner has checked it.
+    pub status: Standing,
+    /// How often its status has changed.
+    pub revision: u32,
+}
+
+/// What the owner of a memory has found it to be.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Standing {
+    /// Only the sender's word.
+    #[default]
+    Unverified,
+    /// True.
+    Verified,
+    /// False.
+    Refuted,
+}
+
+impl fmt::Display for Standing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// An agent's memories, as far as they have been read.
+#[derive(Default)]
+pub(crate) struct Recollection {
+    cursor: u64,
+    pub memories: IndexMap<String, Memory>,
+}
+
+impl Recollection {
+    pub async fn catch_up(&mut self, bus: &Bus, owner: &str) -> Result<()> {
+        for memory in bus.new_memories::<Memory>(owner, &mut self.cursor).await? {
+            // By revision and not by order, since a copy of an old version verifies too.
+            if self.memories.get(&memory.message_id).is_none_or(|known| known.revision <= memory.revision) {
+                self.memories.insert(memory.message_id.clone(), memory);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Post {
+    /// The newest `most` memories, oldest first.
+    pub async fn memories(&self, most: usize) -> Result<Vec<Memory>> {
+        self.recall(|all| all.values().skip(all.len().saturating_sub(most)).cloned().collect()).await
+    }
+
+    async fn recall<T>(&self, look: impl Fn(&IndexMap<String, Memory>) -> T) -> Result<T> {
+        persist("read the memory", || async {
+            let mut recollection = self.recollection.lock().await;
+            recollection.catch_up(&self.bus, self.name()).await?;
+            Ok(look(&recollection.memories))
+        })
+        .await
+    }
+
+    pub async fn remember(&self, message: &Message, cause: &Occasion) -> Result<Memory> {
+        let memory = Memory {
+            message_id: message.id.clone(),
+            source: "agent_message".to_owned(),
+            sender: message.sender.clone(),
+            kind: message.kind,
+            content: message.content.clone(),
+            sent_tick: message.sent_tick,
+            tick: self.tick().await?,
+            timestamp: Timestamp::now().to_string(),
+            ..Memory::default()
+        };
+        let first = persist("store a memory", || self.bus.create_memory(&message.id, memory.clone())).await?;
+        self.record(MessageEvent::new("remembered", &message.id, cause)).await?;
+        Ok(self.recall(|all| all.get(&message.id).cloned()).await?.unwrap_or(first))
+    }
+
+    pub async fn mark(&self, id: &str, status: Standing, cause: &Occasion) -> Result<Memory> {
+        if status == Standing::Unverified {
+            return Err(Error::usage("a memory can be marked `verified` or `refuted`"));
+        }
+        let unknown = || Error::usage(format!("`{}` has no memory `{}`", self.name(), crate::text::clip(id, 200)));
+        let mut memory = self.recall(|all| all.get(id).cloned()).await?.ok_or_else(unknown)?;
+        if memory.status != status {
+            (memory.status, memory.revision) = (status, memory.revision + 1);
+            persist("store a memory", || self.bus.revise_memory(id, &memory)).await?;
+        }
+        self.record_nth(MessageEvent::new(&status.to_string(), id, cause), &memory.revision.to_string()).await?;
+        Ok(memory)
+    }
+}
