@@ -111,9 +111,9 @@ pub(super) async fn tick(globals: &Globals, args: Tick) -> Result<Exit> {
         session.start_programs("").await?;
         let tick = session.client.tick(args.by).await?;
         if globals.json {
-            out_json(&json!({"tick": tick}))
+            out_json(&json!({"tick": tick}));
         } else {
-            drop(out(tick))
+            out(tick);
         }
         match args.wait {
             Some(wait) => Ok(if settle(session, wait.0).await? { Exit::Success } else { Exit::Unfinished }),
