@@ -32,7 +32,9 @@ impl Bus {
             _ if address.is_in_run() => self.spill(&address.root, vec![value]).await?,
             ..=LARGEST_OF_A_MESSAGE => {}
             size => {
-                return Err(Error::usage(format!("it has {size} bytes, and the handler of a message may keep 256 KiB")));
+                return Err(Error::usage(format!(
+                    "it has {size} bytes, and the handler of a message may keep 256 KiB"
+                )));
             }
         }
         let (store, subject) = self.place(address, name);

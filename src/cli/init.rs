@@ -36,6 +36,7 @@ pub(super) const MANUAL: Files = embed!("":
     "docs/contracts.md",
     "docs/local.md",
     "docs/manifest.md",
+    "docs/messages.md",
     "docs/protocol.md",
     "docs/teams.md",
     "docs/workflows.md",
