@@ -19,7 +19,7 @@ pub(super) fn prepare(chat: &Chat) -> Chat {
     let choices = tools.chain((!chat.require_tool).then_some((FINAL, "answer", &answer)));
     let action = |(number, (name, key, schema)): (usize, (&str, &str, &Value))| {
         let mut fields = vec![("tool", json!({"type": "string", "enum": [name]}))];
-        if key == "answer" || *schema != json!({"type": "object", "properties": {}}) {
+        if key == "answer" || takes_arguments(schema) {
             fields.push((key, embed(schema, &format!("t{number}"), &mut definitions)));
         }
         object(fields)
@@ -95,11 +95,20 @@ pub(super) fn begun() -> Message {
     Message::Assistant { text: format!(r#"{{"action":{ACTION_OPENING}"#), calls: Vec::new() }
 }
 
-/// The call that `rest` makes of [`begun`], if the model has closed it. What it writes after that does not matter.
+/// The call that `rest` makes of [`begun`], if it is whole: a closed object, or the closed name of a tool that takes
+/// no arguments. What the model writes after that does not matter.
 pub(super) fn restore_begun(chat: &Chat, rest: &str) -> Option<Completion> {
-    let action = Deserializer::from_str(&format!("{ACTION_OPENING}{rest}")).into_iter::<Value>().next()?.ok()?;
+    let name = rest.split_once('"')?.0;
+    let action = match chat.tools.iter().any(|tool| tool.name == name && !takes_arguments(&tool.parameters)) {
+        true => json!({"tool": name}),
+        false => Deserializer::from_str(&format!("{ACTION_OPENING}{rest}")).into_iter::<Value>().next()?.ok()?,
+    };
     let completion = Completion { text: json!({"action": action}).to_string(), ..Completion::default() };
     Some(restore(chat, completion)).filter(|completion| !completion.calls.is_empty())
+}
+
+fn takes_arguments(parameters: &Value) -> bool {
+    *parameters != json!({"type": "object", "properties": {}})
 }
 
 fn object(fields: Vec<(&str, Value)>) -> Value {

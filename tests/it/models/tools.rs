@@ -48,7 +48,7 @@ fn a_server_without_tools_gets_them_as_a_schema() {
 
 #[test]
 fn a_routing_model_whose_server_ignores_the_schema_gets_its_answer_begun() {
-    let server = ScriptedModel::new(|_, number| text(["I would say hello.", r#"bot"}} and so on"#, "Hello"][number]));
+    let server = ScriptedModel::new(|_, number| text(["I would say hello.", r#"bot", and so on"#, "Hello"][number]));
     let more = "models.m.tool_calling = false\nteams.desk = { mode = 'route', model = 'm', members = ['bot'] }";
     let system = project(&server, "anthropic", more);
     let _processes = system.start(&["bot"]);
