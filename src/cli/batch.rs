@@ -207,5 +207,10 @@ fn parse((number, line): (usize, Result<Vec<u8>, String>)) -> Line {
             what.split(" at line").next().unwrap_or_default()
         )
     };
-    (number, text.and_then(|text| serde_json::from_str(text.trim_end()).map_err(explain)))
+    let read = |text: &str| match serde_json::from_str(text) {
+        // Decoding has made a line feed of each carriage return.
+        Err(_) if text.contains('\n') => Err("lines end in CR alone; save the file with LF or CRLF".to_owned()),
+        parsed => parsed.map_err(explain),
+    };
+    (number, text.and_then(|text| read(text.trim_end())))
 }

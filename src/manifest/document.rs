@@ -27,12 +27,22 @@ impl Document {
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        let mut table = DeTable::parse(&self.text).map_err(|error| self.explain(&error))?;
+        let mut table = DeTable::parse(&self.text).map_err(|error| self.explain_syntax(&error))?;
         for (key, value) in table.get_mut().iter_mut() {
             self.prepare(&mut vec![key.get_ref().to_string()], value)?;
         }
         T::deserialize(toml::de::Deserializer::from(table))
             .map_err(|error| self.explain_choice::<T>(&error).unwrap_or_else(|| self.explain(&error)))
+    }
+
+    fn explain_syntax(&self, error: &toml::de::Error) -> Error {
+        let (span, mut explained) = (error.span().unwrap_or_default(), Error::usage(error.message().trim()));
+        let line = self.text.bytes().take(span.start).filter(|byte| *byte == b'\n').count();
+        let is_odd_space = |c: &char| c.is_whitespace() && !c.is_ascii();
+        if let Some(space) = self.text.lines().nth(line).and_then(|line| line.chars().find(is_odd_space)) {
+            explained = explained.help(format!("this line has U+{:04X}, which only looks like a space", space as u32));
+        }
+        self.at(explained, span)
     }
 
     /// The parser names the choices of a key only when it is given a wrong string, so this gives it one.

@@ -30,6 +30,8 @@ fn a_bad_key_of_an_agent() {
         ("secrets = ['KEY=value']", "not a variable's name"),
         ("exec = ['cat']", "duplicate"),
         ("description = unquoted", "quote"),
+        ("description", "key with no value, expected `=`"),
+        ("description =\u{a0}'x'", "U+00A0"),
         ("[agents.other]", "exactly one kind"),
         ("[agent.other]", "did you mean `agents`"),
     ] {

@@ -27,6 +27,9 @@ fn bad_lines_and_failed_runs_stop_no_other_and_the_order_holds() {
     assert_eq!(each(&rows, "/status"), json!(["complete", "invalid", "failed", "invalid", "complete"]));
     assert_eq!(each(&rows, "/output"), json!([1, null, null, null, 6]));
     assert_has(&ended.stderr, &["line 2: invalid: not valid JSON", "line 4: failed", "$.output", "2 complete"]);
+
+    system.write("cr.jsonl", lines.join("\r"));
+    assert_has(&system.muster(&["batch", "echo", "cr.jsonl"]).expect(1).stderr, &["CR alone"]);
 }
 
 #[test]
