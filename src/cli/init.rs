@@ -37,6 +37,7 @@ pub(super) const MANUAL: Files = embed!("":
     "docs/local.md",
     "docs/manifest.md",
     "docs/messages.md",
+    "docs/models.md",
     "docs/protocol.md",
     "docs/teams.md",
     "docs/workflows.md",
