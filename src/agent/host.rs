@@ -3,12 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use opentelemetry::KeyValue;
-use opentelemetry::trace::SpanKind;
 use tokio::sync::{RwLock, mpsc};
 use tokio::time::{sleep, sleep_until};
 use tracing::Instrument;
 
+use super::account::Processed;
 use super::job::{Handlers, Job, Setting};
 use super::oversee::oversee;
 use crate::bus::{Bus, Delivery, Monitor, News, lock, persist};
@@ -22,7 +21,7 @@ use crate::protocol::{
 };
 use crate::replica::{Disposal, Hold, Replica, Slot};
 use crate::spec::{self, Ports};
-use crate::telemetry::{Span, TraceParent};
+use crate::telemetry::TraceParent;
 
 pub(super) struct Host {
     pub replica: Arc<Replica>,
@@ -116,7 +115,13 @@ impl Host {
                 return Disposal::Ack;
             }
         };
-        let span = tracing::info_span!("task", run = ?frame.address.run, id = ?frame.address.key());
+        let span = tracing::info_span!(
+            "task",
+            run_id = frame.address.run.as_str(),
+            task_id = frame.address.task.as_str(),
+            attempt = frame.address.attempt,
+            trace_id = delivery.trace.as_deref().and_then(|trace| trace.split('-').nth(1))
+        );
         self.work(&delivery, slot, &frame, &task).instrument(span).await.unwrap_or_else(|error| {
             tracing::error!("cannot work on a task: {error}");
             Disposal::HandBack(self.bus.limits.lease.0)
@@ -131,32 +136,16 @@ impl Host {
         };
         let Some(hold) = turn? else { return Ok(Disposal::Ack) };
         let parent = delivery.trace.as_deref().and_then(TraceParent::parse);
-        let (trace, taken_at) = (TraceParent::derive(parent, &new_id()), Timestamp::now());
+        // The leader can work this id out, and stands in for the span if this replica dies.
+        let trace =
+            parent.map_or_else(|| TraceParent::derive(None, &new_id()), |parent| parent.child(&self.replica.id));
+        let taken_at = Timestamp::now();
 
         let ran = match persist("load a task's input", || self.bus.unpack(frame)).await? {
             Ok(()) => self.run_guarded(delivery, &hold, frame, task, trace).await?,
             Err(refusal) => Some(self.refuse(delivery, code::REFUSED, refusal).await),
         };
-        let fault = ran.as_ref().map_or_else(|| Some(Fault::permanent(code::CANCELLED, "")), Outcome::fault);
-        Span::emit(|| {
-            let mut attributes = crate::telemetry::messaging("process", &frame.to, &frame.message_id);
-            attributes.extend([
-                KeyValue::new("muster.run.id", frame.address.run.clone()),
-                KeyValue::new("muster.attempt", i64::from(frame.address.attempt)),
-                KeyValue::new("muster.replica", self.replica.id.clone()),
-            ]);
-            let name = format!("process {}", frame.to);
-            Some(Span {
-                id: trace,
-                parent,
-                name,
-                kind: SpanKind::Consumer,
-                start: taken_at,
-                end: Timestamp::now(),
-                attributes,
-                fault,
-            })
-        });
+        self.account(Processed { frame, task, queued_at: delivery.raw.time, taken_at, parent, trace }, ran.as_ref());
         // Whoever gets a task that was cut short finds out from its slot whether it is still wanted.
         let Some(mut outcome) = ran else { return Ok(Disposal::HandBack(Duration::ZERO)) };
         outcome.metadata.replica = Some(self.replica.id.clone());

@@ -1,5 +1,6 @@
 //! The API for agents' authors, and the host that runs their handlers.
 
+mod account;
 mod builder;
 #[cfg(feature = "model")]
 mod converse;

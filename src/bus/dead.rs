@@ -44,6 +44,7 @@ impl Bus {
 
     fn letter(&self, raw: &Raw, refusal: &Refusal) -> DeadLetter {
         tracing::warn!(subject = ?clip(&raw.subject, 200), "refused a message: {}", crate::text::printable(&refusal.to_string()));
+        crate::telemetry::METRICS.dead_letters.add(&[("cause", &refusal.cause.to_string())], 1);
         let identity = [raw.subject.as_bytes(), &raw.sequence.to_be_bytes(), &raw.payload].concat();
         DeadLetter {
             id: format!("dead-{}", &digest(&identity)[..12]),

@@ -98,6 +98,15 @@ impl Bus {
         }
     }
 
+    /// The lanes whose consumers this process has made sure of, each with its agent.
+    pub fn opened_lanes(&self) -> Vec<(String, Lane)> {
+        lock(&self.lanes)
+            .iter()
+            .filter_map(|name| name.split_once('~'))
+            .map(|(agent, lane)| (agent.to_owned(), Lane::from_token(lane)))
+            .collect()
+    }
+
     /// Creates the consumer of a lane, once in each process.
     pub async fn open_lane(&self, agent: &str, lane: &Lane) -> Result<()> {
         let name = Names::consumer(agent, lane);

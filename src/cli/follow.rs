@@ -99,5 +99,6 @@ pub(super) fn epilogue(globals: &Globals, report: &Report) {
         };
         let usage = report.usage.map(|usage| format!("; {}", show::usage(&usage))).unwrap_or_default();
         note(format_args!("run {} {state}{confidence}{usage}", report.run_id));
+        show::trace_link(report).into_iter().for_each(|link| note(format_args!("trace {link}")));
     }
 }

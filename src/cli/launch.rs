@@ -73,6 +73,8 @@ pub(super) fn program(project: &Project, name: &str) -> Result<Program> {
         Some(_) => (BTreeMap::new(), vec![name.to_owned()]),
         None => (BTreeMap::new(), Vec::new()),
     };
+    // They cannot all listen on the one address of whoever starts them.
+    variables.entry("MUSTER_HTTP_ADDR".to_owned()).or_default();
     variables.insert("MUSTER_MANIFEST".to_owned(), project.manifest.display().to_string());
     variables.insert("MUSTER_KEY_FILE".to_owned(), project.key_file(name).display().to_string());
     let command = find_program(&env::expand(binary(project, name))?, &project.root)?;

@@ -17,7 +17,8 @@ Environment:
   NATS_CA           the broker's certificate authority; NATS_CERT and NATS_KEY for a client certificate
   MUSTER_KEY_FILE   this process's private key; without it, the one in .muster/keys/
   OTEL_EXPORTER_OTLP_ENDPOINT   where traces go
-  RUST_LOG          what to log, such as `debug`";
+  MUSTER_HTTP_ADDR  where to serve /healthz, /readyz and /metrics, such as 0.0.0.0:9090
+  RUST_LOG          what to log, such as `debug`; MUSTER_LOG_FORMAT=json for JSON lines";
 
 /// Drives runs until SIGTERM. Start as many as you like.
 #[derive(Parser)]

@@ -6,7 +6,7 @@ use crate::run::{Report, RunError, RunStatus, Waiting};
 use crate::text::clip;
 
 pub(super) fn report(report: &Report) {
-    let usage = report.usage.as_ref().map(usage);
+    let (usage, link) = (report.usage.as_ref().map(usage), trace_link(report));
     let facts = [
         ("run", Some(&report.run_id)),
         ("target", Some(&report.target)),
@@ -15,7 +15,7 @@ pub(super) fn report(report: &Report) {
         ("finished", report.finished_at.as_ref()),
         ("parent", report.parent_run_id.as_ref()),
         ("session", report.session_id.as_ref()),
-        ("trace", report.trace_id.as_ref()),
+        ("trace", link.as_ref().or(report.trace_id.as_ref())),
         ("models", usage.as_ref()),
         ("input", Some(&clip(&report.input.to_string(), 300))),
     ];
@@ -46,6 +46,10 @@ pub(super) fn report(report: &Report) {
             vec![readable(&report.output)],
         );
     }
+}
+
+pub(super) fn trace_link(report: &Report) -> Option<String> {
+    crate::telemetry::trace_link(report.trace_id.as_ref()?)
 }
 
 pub(super) fn usage(usage: &Usage) -> String {

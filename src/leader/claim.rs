@@ -13,12 +13,12 @@ use crate::run::{Event, Input, Run};
 
 impl Leader {
     /// A TASK: a new run, the same run asked for again, or one whose owner has gone.
-    pub(super) async fn take_run(self: Arc<Self>, delivery: Delivery, _slot: Slot) -> Disposal {
+    pub(super) async fn take_run(self: Arc<Self>, delivery: Delivery, slot: Slot) -> Disposal {
         let handled = match self.open_submission(&delivery.raw, delivery.trace.as_deref()) {
             Ok(submission) => self.claim_by_submission(&delivery, &submission).await,
             Err(refusal) => Ok(self.refuse(&delivery, refusal).await),
         };
-        self.conclude(&delivery, handled).await
+        self.conclude(&delivery, slot, handled).await
     }
 
     /// A CANCEL, an ANSWER or a wake-up. The receiver claims the run, since a parked run has no owner to tell.
@@ -31,7 +31,7 @@ impl Leader {
             Ok(frame) => self.claim_by_control(&delivery, &frame, &mut slot).await,
             Err(refusal) => Ok(self.refuse(&delivery, refusal).await),
         };
-        self.conclude(&delivery, handled).await
+        self.conclude(&delivery, slot, handled).await
     }
 
     async fn claim_by_submission(self: &Arc<Self>, delivery: &Delivery, submission: &Submission) -> Result<Disposal> {
@@ -155,7 +155,12 @@ impl Leader {
     }
 
     /// A log that this replica cannot read halts its run and loses nothing: a later deployment may be able to.
-    async fn conclude(&self, delivery: &Delivery, handled: Result<Disposal>) -> Disposal {
+    async fn conclude(&self, delivery: &Delivery, slot: Slot, handled: Result<Disposal>) -> Disposal {
+        drop(slot);
+        // If this replica dies with the run's last spans unsent, the message comes back and another emits them.
+        if let (Ok(Disposal::Ack), Some(lag)) = (&handled, crate::telemetry::export_lag()) {
+            self.replica.stopping.run_until_cancelled(tokio::time::sleep(lag)).await;
+        }
         match handled {
             Ok(disposal) => disposal,
             Err(error) => {

@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::account::account;
 use super::attempt::Attempt;
 use super::think::Question;
 use super::{Leader, spans};
@@ -50,7 +51,7 @@ impl Owner {
             leader: leader.clone(),
             message: delivery.raw.sequence,
             first_own_task: run.task_count(),
-            traced: spans::surely_exported(&run, &leader.replica.id),
+            traced: spans::surely_exported(&run, &leader.replica.id, delivery.raw.sequence),
             log,
             run,
             unlogged,
@@ -127,8 +128,10 @@ impl Owner {
     }
 
     async fn commit(&mut self) -> Result<Appended> {
-        let appended = self.log.append(&std::mem::take(&mut self.unlogged)).await?;
+        let events = std::mem::take(&mut self.unlogged);
+        let appended = self.log.append(&events).await?;
         if appended == Appended::Stored {
+            events.iter().for_each(|(time, event)| account(&self.leader.project.system, &self.run, *time, event));
             self.run.attempts[self.traced..].iter().for_each(|attempt| spans::attempt(&self.run.start, attempt));
             self.traced = self.run.attempts.len();
         }
@@ -149,7 +152,7 @@ impl Owner {
         let attempt = |task| Attempt { leader: leader.clone(), dispatch: run.dispatch(task), inputs: inputs.clone() };
         AbortOnDropHandle::new(match effect {
             Effect::Dispatch { task, .. } => {
-                let trace = spans::of_attempt(&run.start, &run.address(task).key());
+                let trace = spans::of_send(spans::of_attempt(&run.start, &run.address(task).key()));
                 tokio::spawn(attempt(task).see_through(Some(trace.to_string()), task < self.first_own_task))
             }
             Effect::Think { task, .. } => {
@@ -286,7 +289,8 @@ impl Owner {
                     persist("clear an alarm", || bus.clear_alarm(&start.root_id, &start.run_id)).await?;
                 }
                 spans::run(run);
-                tracing::info!(run = ?start.run_id, "{} is {}", crate::text::printable(&start.target), finished.status);
+                let (run_id, trace_id) = (start.run_id.as_str(), start.trace.split('-').nth(1));
+                tracing::info!(run_id, trace_id, "{} is {}", crate::text::printable(&start.target), finished.status);
             }
             (None, Some(at)) => {
                 let alarm = Alarm { at, root_id: start.root_id.clone(), run_id: start.run_id.clone() };

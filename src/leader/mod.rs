@@ -4,6 +4,7 @@
 //! appends a claim, which makes every earlier owner's next append fail. A message is acknowledged only once the log
 //! shows that the run is finished, parked, or claimed under another message.
 
+mod account;
 mod attempt;
 mod claim;
 mod drive;

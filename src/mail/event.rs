@@ -72,6 +72,7 @@ impl Post {
     /// For a kind of event that a message may have several of. `which` tells them apart.
     pub async fn record_nth(&self, event: MessageEvent, which: &str) -> Result<()> {
         let event = MessageEvent { by: self.name().to_owned(), timestamp: Timestamp::now().to_string(), ..event };
+        crate::telemetry::METRICS.messages.add(&[("event", &event.event)], 1);
         let name = if which.is_empty() { event.event.clone() } else { crate::protocol::id_of(&event.event, &which) };
         persist("record an event", || self.bus.file_once(Shelf::Events, &event.message_id, &name, event.clone()))
             .await

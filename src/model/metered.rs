@@ -16,7 +16,7 @@ use crate::manifest::env;
 use crate::pause::Pause;
 use crate::protocol::{Address, Fault, Progress, Timestamp, Usage, code, new_id};
 use crate::spec::{self, System};
-use crate::telemetry::{Span, TraceParent};
+use crate::telemetry::{METRICS, Span, TraceParent, content, tokens};
 
 /// How long one call waits out rate limits before it costs an attempt after all.
 const PATIENCE: Duration = Duration::from_secs(3600);
@@ -175,7 +175,12 @@ impl Metered {
         });
         caller.stream(unsent).await;
         let said = said.map(|completion| Answered { usage: self.usage(chat, &completion, start), completion });
-        self.trace(caller, start, &said);
+        self.trace(caller, start, chat, &said);
+        for (kind, count) in
+            said.iter().flat_map(|said| [("input", said.usage.input_tokens), ("output", said.usage.output_tokens)])
+        {
+            METRICS.tokens.add(&[("model", &self.name), ("type", kind)], count);
+        }
         said
     }
 
@@ -199,7 +204,7 @@ impl Metered {
         }
     }
 
-    fn trace(&self, caller: &Caller<'_>, start: Timestamp, said: &Result<Answered, ModelError>) {
+    fn trace(&self, caller: &Caller<'_>, start: Timestamp, chat: &Chat, said: &Result<Answered, ModelError>) {
         Span::emit(|| {
             let mut attributes = vec![
                 KeyValue::new("gen_ai.operation.name", "chat"),
@@ -209,7 +214,9 @@ impl Metered {
                 ),
                 KeyValue::new("gen_ai.request.model", self.spec.model.clone()),
             ];
-            attributes.extend(said.iter().flat_map(|said| crate::telemetry::tokens(&said.usage)));
+            attributes.extend(said.iter().flat_map(|said| tokens(&said.usage)));
+            attributes.extend(content("muster.input", chat));
+            attributes.extend(said.iter().filter_map(|said| content("muster.output", &said.completion)));
             Some(Span {
                 id: TraceParent::derive(Some(caller.trace), &new_id()),
                 parent: Some(caller.trace),

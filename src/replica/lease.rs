@@ -70,6 +70,7 @@ impl Replica {
     where
         F: Future<Output = Disposal> + Send + 'static,
     {
+        lock(&self.lanes).extend(lanes.iter().cloned());
         let (slots, mut puller) = (Arc::new(Semaphore::new(slots)), Puller::new(&self.bus, lanes));
         while !self.stopping.is_cancelled()
             && self.stopping.run_until_cancelled(slots.acquire()).await.map(drop).is_some()

@@ -1,6 +1,7 @@
 //! What a leader and an agent share: heartbeats, the lease loop, and the drain on SIGTERM.
 
 mod lease;
+pub(crate) mod probes;
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicU64;
@@ -32,6 +33,7 @@ pub(crate) struct Replica {
     handlers: TaskTracker,
     leases: Mutex<HashMap<u64, Delivery>>,
     next_lease: AtomicU64,
+    lanes: Mutex<Vec<crate::contract::Lane>>,
     /// The attempts that heartbeats list, each with the token that stops its handler.
     held: Mutex<HashMap<String, CancellationToken>>,
 }
@@ -46,6 +48,7 @@ impl Replica {
     ) -> Result<()> {
         let _telemetry = Telemetry::for_service(&project.system.name, identity);
         let mut signals = Signals::listen()?;
+        probes::listen().await?;
         let drain = env::var("MUSTER_DRAIN").map_or(Ok(project.system.limits.drain), |text| Span::parse(&text));
         let drain = drain.map_err(|cause| Error::usage(format!("MUSTER_DRAIN: {cause}")))?;
         let bus = tokio::select! {
@@ -90,6 +93,7 @@ impl Replica {
             handlers: TaskTracker::new(),
             leases: Mutex::default(),
             next_lease: AtomicU64::new(0),
+            lanes: Mutex::default(),
             held: Mutex::default(),
         }
     }
@@ -107,7 +111,8 @@ impl Replica {
     }
 
     /// Says at once that the replica is there. The broker keeps heartbeats only once the streams exist.
-    pub async fn announce(&self) {
+    pub async fn announce(self: &Arc<Self>) {
+        probes::ready(self);
         self.bus.beat(self.heartbeat(ReplicaState::Serving)).await;
         tracing::info!("{READY}, as {}", self.id);
     }

@@ -69,6 +69,8 @@ pub(crate) struct Attempt {
     pub task_id: String,
     pub number: u32,
     pub sent_at: Timestamp,
+    pub queued_at: Option<Timestamp>,
+    pub starts: Vec<(String, Timestamp)>,
     pub ended_at: Timestamp,
     pub message_id: String,
     pub outcome: Outcome,
@@ -153,9 +155,16 @@ impl Run {
                 self.open_tasks.insert(number);
                 self.tasks.push(task);
             }
-            Event::Queued { task, message } => self.flight(*task)?.message = Some(*message),
+            Event::Queued { task, message } => {
+                let flight = self.flight(*task)?;
+                flight.message = Some(*message);
+                flight.queued_at.get_or_insert(now);
+            }
             Event::Acked { task, replica, extensions } => {
                 let flight = self.flight(*task)?;
+                if flight.starts.iter().all(|(known, _)| known != replica) {
+                    flight.starts.push((replica.clone(), now));
+                }
                 flight.ack = Some((replica.clone(), *extensions));
                 (flight.started_at, flight.stalled) = (Some(now), None);
             }
@@ -236,7 +245,7 @@ impl Run {
         outcome: &Outcome,
         message_id: &str,
     ) -> Result<(), String> {
-        let sent_at = self.flight(number)?.sent_at;
+        let Flight { sent_at, queued_at, starts, .. } = std::mem::take(self.flight(number)?);
         let task = &mut self.tasks[number];
         task.state = TaskState::Closed;
         let at = task.assignment.at;
@@ -247,6 +256,8 @@ impl Run {
             task_id: task.assignment.task_id.clone(),
             number: task.attempt,
             sent_at,
+            queued_at,
+            starts,
             ended_at: now,
             message_id: message_id.to_owned(),
             outcome: outcome.clone(),
@@ -308,6 +319,8 @@ impl Run {
                 task_id,
                 number: 0,
                 sent_at: now,
+                queued_at: None,
+                starts: Vec::new(),
                 ended_at: now,
                 message_id,
                 outcome,
@@ -368,6 +381,11 @@ impl Run {
             None if self.parked => RunStatus::Waiting,
             None => RunStatus::Running,
         }
+    }
+
+    /// What kind of wait it is, and since when it has been open.
+    pub fn wait_began(&self, wait: u32) -> Option<(super::WaitKind, Timestamp)> {
+        self.waits.get(wait as usize).map(|question| (question.wait.kind, question.asked_at))
     }
 
     pub fn was_ever_parked(&self) -> bool {

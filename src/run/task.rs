@@ -32,6 +32,9 @@ pub(super) struct Flight {
     pub sent_at: Timestamp,
     /// Where the TASK is in the inbox stream.
     pub message: Option<u64>,
+    pub queued_at: Option<Timestamp>,
+    /// Each replica that has started it, and when.
+    pub starts: Vec<(String, Timestamp)>,
     pub started_at: Option<Timestamp>,
     /// The replica that started it last, and how often it has extended its time.
     pub ack: Option<(String, u32)>,
@@ -167,6 +170,10 @@ impl Run {
 
     pub(super) fn is_flying(&self, task: usize, attempt: u32) -> bool {
         self.tasks.get(task).is_some_and(|task| task.attempt == attempt && task.flight().is_some())
+    }
+
+    pub fn agent_of(&self, task: usize) -> &str {
+        &self.tasks[task].assignment.agent
     }
 
     pub fn step_of(&self, task: usize) -> &str {

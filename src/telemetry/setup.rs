@@ -1,6 +1,5 @@
 //! Installs the log subscriber and, where the environment names a collector, the OTLP exporter.
 
-use std::io::IsTerminal;
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -12,7 +11,8 @@ use opentelemetry_sdk::trace::{BatchConfigBuilder, BatchSpanProcessor, SdkTracer
 use tracing::Level;
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
-use tracing_subscriber::{EnvFilter, fmt};
+
+use super::{logs, var};
 
 pub(super) static TRACER: OnceLock<SdkTracer> = OnceLock::new();
 
@@ -30,7 +30,7 @@ impl Telemetry {
         let spans =
             tracer.clone().map(|tracer| tracing_opentelemetry::layer().with_tracer(tracer).with_filter(exported));
         // A program that has installed a subscriber of its own keeps it.
-        let _ = tracing_subscriber::registry().with(logs("info")).with(spans).try_init();
+        let _ = tracing_subscriber::registry().with(logs::layer("info", service)).with(spans).try_init();
         if let Some(tracer) = tracer {
             TRACER.get_or_init(|| tracer);
         }
@@ -43,7 +43,7 @@ impl Telemetry {
     /// For a command: warnings only.
     #[cfg(feature = "cli")]
     pub fn for_command() {
-        let _ = tracing_subscriber::registry().with(logs("warn")).try_init();
+        let _ = tracing_subscriber::registry().with(logs::layer("warn", "muster")).try_init();
     }
 }
 
@@ -55,26 +55,31 @@ impl Drop for Telemetry {
     }
 }
 
-fn logs(level: &str) -> impl tracing_subscriber::Layer<tracing_subscriber::Registry> {
-    let default = || EnvFilter::new(format!("{level},async_nats=error,opentelemetry=off,opentelemetry_sdk=off"));
-    let format =
-        fmt::layer().with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).with_target(false);
-    format.with_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| default()))
+/// The standard five seconds is that much more to lose to `kill -9`.
+const BATCH_EVERY: Duration = Duration::from_millis(500);
+
+/// How long a span may still be only in this process. `None` if none is exported.
+pub(crate) fn export_lag() -> Option<Duration> {
+    TRACER.get().map(|_| BATCH_EVERY * 2)
+}
+
+pub(super) fn collector() -> Option<String> {
+    var("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT").or_else(|| var("OTEL_EXPORTER_OTLP_ENDPOINT"))
 }
 
 fn provider(system: &str, service: &str) -> Result<Option<SdkTracerProvider>, String> {
-    let var = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let has_collector =
-        var("OTEL_EXPORTER_OTLP_ENDPOINT").or_else(|| var("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")).is_some();
     let disabled = var("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"));
-    if !has_collector || disabled || var("OTEL_TRACES_EXPORTER").is_some_and(|exporter| exporter == "none") {
+    if collector().is_none() || disabled || var("OTEL_TRACES_EXPORTER").is_some_and(|exporter| exporter == "none") {
         return Ok(None);
     }
     let exporter = SpanExporter::builder().with_http().build().map_err(|error| error.to_string())?;
     let mut batches = BatchConfigBuilder::default();
     if var("OTEL_BSP_SCHEDULE_DELAY").is_none() {
-        // The standard five seconds is that much more to lose to `kill -9`.
-        batches = batches.with_scheduled_delay(Duration::from_millis(500));
+        batches = batches.with_scheduled_delay(BATCH_EVERY);
+    }
+    if var("OTEL_BSP_MAX_QUEUE_SIZE").is_none() {
+        // A span that finds the queue full is dropped, and one `for_each` can end thousands at once.
+        batches = batches.with_max_queue_size(16_384);
     }
     let resource = Resource::builder()
         .with_service_name(var("OTEL_SERVICE_NAME").unwrap_or_else(|| service.to_owned()))

@@ -51,6 +51,15 @@ impl TraceParent {
         self.trace.to_string()
     }
 
+    /// A span below this one, whose id anybody can work out from the same name.
+    pub fn child(self, name: &str) -> Self {
+        Self::derive(Some(self), &format!("{}/{name}", self.span))
+    }
+
+    pub fn is_sampled(self) -> bool {
+        self.sampled
+    }
+
     /// A context in which new spans are children of this one.
     pub fn context(self) -> Context {
         let flags = TraceFlags::default().with_sampled(self.sampled);
@@ -85,12 +94,22 @@ impl Span {
         let mut span = tracer.build_with_context(builder, &parent.map(TraceParent::context).unwrap_or_default());
         CHOSEN.set(None);
         if let Some(fault) = fault {
-            // The message may quote a payload, and payloads stay out of traces.
             span.set_attribute(KeyValue::new("error.type", fault.code.clone()));
-            span.set_status(Status::error(fault.code));
+            // The message may quote a payload.
+            span.set_status(Status::error(if *CAPTURES { fault.message } else { fault.code }));
         }
         span.end_with_timestamp(end.into());
     }
+}
+
+static CAPTURES: LazyLock<bool> = LazyLock::new(|| {
+    let asked = super::var("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT").unwrap_or_default();
+    ["true", "span_only", "span_and_event"].contains(&asked.to_lowercase().as_str())
+});
+
+/// A payload as an attribute, only if the operator has asked for that.
+pub(crate) fn content(key: &'static str, payload: &impl serde::Serialize) -> Option<KeyValue> {
+    CAPTURES.then(|| KeyValue::new(key, crate::text::clip(&serde_json::to_string(payload).unwrap_or_default(), 16_000)))
 }
 
 /// `operation` is `send` or `process`, and `inbox` the agent whose it is.

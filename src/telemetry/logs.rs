@@ -1,0 +1,57 @@
+//! Log lines on standard error: text, or with `MUSTER_LOG_FORMAT=json` one flat object each.
+
+use std::io::IsTerminal;
+
+use serde_json::{Map, Value};
+use tracing::{Event, Subscriber};
+use tracing_subscriber::field::RecordFields;
+use tracing_subscriber::fmt::format::{JsonFields, Writer};
+use tracing_subscriber::fmt::{self, FmtContext, FormatEvent, FormatFields, FormattedFields};
+use tracing_subscriber::registry::LookupSpan;
+use tracing_subscriber::{EnvFilter, Layer, Registry};
+
+use super::var;
+use crate::protocol::Timestamp;
+
+pub(super) fn layer(level: &str, service: &str) -> Box<dyn Layer<Registry> + Send + Sync> {
+    let default = || EnvFilter::new(format!("{level},async_nats=error,opentelemetry=off,opentelemetry_sdk=off"));
+    let (filter, lines) =
+        (EnvFilter::try_from_default_env().unwrap_or_else(|_| default()), fmt::layer().with_writer(std::io::stderr));
+    match var("MUSTER_LOG_FORMAT").is_some_and(|format| format.eq_ignore_ascii_case("json")) {
+        true => lines.fmt_fields(JsonFields::new()).event_format(Flat(service.to_owned())).with_filter(filter).boxed(),
+        false => lines.with_ansi(std::io::stderr().is_terminal()).with_target(false).with_filter(filter).boxed(),
+    }
+}
+
+/// Log stores look for `trace_id` at the top, and the usual JSON format nests it in a list of spans.
+struct Flat(String);
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>> FormatEvent<S, JsonFields> for Flat {
+    fn format_event(
+        &self,
+        context: &FmtContext<'_, S, JsonFields>,
+        mut out: Writer<'_>,
+        event: &Event<'_>,
+    ) -> std::fmt::Result {
+        let parse = |json: &str| serde_json::from_str::<Map<String, Value>>(json).unwrap_or_default();
+        let head = [
+            ("timestamp", Timestamp::now().to_string()),
+            ("level", event.metadata().level().to_string()),
+            ("service", self.0.clone()),
+        ];
+        let mut line: Map<String, Value> =
+            head.into_iter().map(|(key, value)| (key.to_owned(), value.into())).collect();
+        for span in context.event_scope().into_iter().flat_map(|scope| scope.from_root()) {
+            line.extend(
+                span.extensions().get::<FormattedFields<JsonFields>>().into_iter().flat_map(|fields| parse(fields)),
+            );
+        }
+        line.extend(parse(&json_of(event)?));
+        writeln!(out, "{}", Value::Object(line))
+    }
+}
+
+fn json_of(fields: impl RecordFields) -> Result<String, std::fmt::Error> {
+    let mut json = String::new();
+    JsonFields::new().format_fields(Writer::new(&mut json), fields).map(|()| json)
+}
