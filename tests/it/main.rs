@@ -19,6 +19,7 @@ mod log;
 mod messages;
 mod migration;
 mod models;
+mod probes;
 mod sessions;
 mod support;
 mod teams;
