@@ -41,9 +41,20 @@ pub fn select(ranking: &Ranking, query: &mut Query) -> Vec<Claim> {
                 claims.push(claim(found, passage, text));
             }
         }
+        if let Some(entry) = referred_to(found).filter(|_| place == 0 && answered) {
+            claims.extend(quote(&entry.text, true, &ranking.weights, query).map(|text| claim(found, entry, text)));
+        }
     }
     claims.truncate(MAX_CLAIMS);
     claims
+}
+
+/// For a passage that says only "See X.", as in a glossary: the start of the section X in the same document.
+fn referred_to<'a>(found: &Match<'a>) -> Option<&'a Passage> {
+    let document = &found.file.document;
+    let title = document.passages[found.index].text.strip_prefix("See ")?.trim_end_matches('.');
+    let section = document.sections.iter().position(|section| section.title.eq_ignore_ascii_case(title))?;
+    document.passages.iter().find(|passage| passage.section == Some(section))
 }
 
 /// How many of the next passages complete this one: the list that it opens, or more of a section on the subject.

@@ -111,3 +111,11 @@ async fn a_missing_or_empty_folder_names_cause_and_remedy() {
         assert!(failure.contains(cause) && failure.contains("config.docs"), "{failure}");
     }
 }
+
+#[tokio::test]
+async fn a_bare_cross_reference_is_followed() {
+    let glossary = "# TTL\n\nSee time to live.\n\n# Time to live\n\nHow long a cached record stays valid.\n";
+    let findings = ask(&folder(&[("glossary.md", glossary.as_bytes())]), "What is the TTL?").await;
+    let quoted: Vec<_> = findings.claims.iter().map(|claim| (claim.text.as_str(), claim.citation.line)).collect();
+    assert_eq!(quoted, [("See time to live.", 3), ("How long a cached record stays valid.", 7)]);
+}
