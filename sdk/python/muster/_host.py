@@ -1,0 +1,97 @@
+"""The worker's end of the protocol in docs/workers.md."""
+
+import asyncio
+import contextlib
+import io
+import json
+import os
+import sys
+import threading
+from typing import BinaryIO, NamedTuple
+
+from ._handler import Handler, failure
+from ._job import Job
+from ._shapes import encode
+from ._values import Json
+
+PROTOCOL = 1
+
+
+class Pipes(NamedTuple):
+    reader: BinaryIO
+    writer: BinaryIO
+
+
+def claim_pipes() -> Pipes:
+    """Moves standard input and output to descriptors that no other code knows and no subprocess inherits."""
+    pipes = Pipes(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
+    return pipes
+
+
+# On import, since loading a model prints too. The variable goes, so that no subprocess takes itself for a worker.
+IS_HOSTED = os.environ.pop("MUSTER_WORKER", None) is not None
+PIPES = claim_pipes() if IS_HOSTED or sys.argv[1:2] == ["--contract"] else None
+
+
+class Worker:
+    def __init__(self, pipes: Pipes, handlers: dict[str, Handler]) -> None:
+        self.pipes, self.handlers = pipes, handlers
+        self.jobs: dict[int, Job] = {}
+        self.writing = threading.Lock()
+
+    def write(self, line: str) -> None:
+        # If the host is gone, the end of the input follows.
+        with self.writing, contextlib.suppress(BrokenPipeError):
+            self.pipes.writer.write(line.encode() + b"\n")
+            self.pipes.writer.flush()
+
+    async def serve(self, ready: Json) -> None:
+        """Returns when the host closes the input."""
+        loop, closed = asyncio.get_running_loop(), asyncio.Event()
+
+        # On a thread, so that a coroutine that blocks keeps no answer or cancel from the other handlers.
+        def listen() -> None:
+            try:
+                for line in self.pipes.reader:
+                    self.dispatch(json.loads(line), loop)
+            finally:
+                for job in list(self.jobs.values()):
+                    job.cancel()
+                loop.call_soon_threadsafe(closed.set)
+
+        # The line feed ends whatever was printed before the pipes were claimed.
+        self.write("\n" + encode({"type": "ready", "protocol": PROTOCOL, **ready}))
+        threading.Thread(target=listen, name="muster", daemon=True).start()
+        await closed.wait()
+
+    def dispatch(self, line: Json, loop: asyncio.AbstractEventLoop) -> None:
+        if handler := self.handlers.get(line["type"]):
+            self.begin(handler, Job(line, self.write), loop)
+        elif job := self.jobs.get(line.get("id", 0)):
+            if line["type"] == "answer":
+                job.answer(line)
+            elif line["type"] == "cancel":
+                job.cancel()
+
+    def begin(self, handler: Handler, job: Job, loop: asyncio.AbstractEventLoop) -> None:
+        async def run_async() -> None:
+            self.end(job, await handler.run_async(job))
+
+        self.jobs[job.start["id"]] = job
+        if handler.is_async:
+            asyncio.run_coroutine_threadsafe(run_async(), loop)
+            return
+        try:
+            threading.Thread(target=lambda: self.end(job, handler.run(job)), daemon=True).start()
+        except RuntimeError as error:
+            self.end(job, failure(job, error))
+
+    def end(self, job: Job, line: str) -> None:
+        del self.jobs[job.start["id"]]
+        job.close()
+        self.write(line)

@@ -1,0 +1,68 @@
+"""One task's line to its host. Any thread may use it."""
+
+import itertools
+import threading
+from asyncio import CancelledError
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from ._shapes import encode
+from ._values import Failure, Json, Permanent, Retryable
+
+
+def failure_of(fault: Json) -> Failure:
+    return (Retryable if fault["class"] == "retryable" else Permanent)(fault["message"], code=fault["code"])
+
+
+class Job:
+    def __init__(self, start: Json, write: Callable[[str], None]) -> None:
+        self.start, self.write = start, write
+        self.is_cancelled = False
+        self.interrupt: Callable[[], object] = lambda: None
+        self.lock = threading.Lock()
+        self.numbers = itertools.count(1)
+        self.waiting: dict[int, Future[Any]] = {}
+
+    def line(self, kind: str, body: Json) -> str:
+        # With these two keys first, the host knows whose line it is even if the rest is too long to read.
+        return encode({"type": kind, "id": self.start["id"], **body})
+
+    def call(self, method: str, **params: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        # From here on, a caller that stops waiting cannot cancel it under the answer.
+        future.set_running_or_notify_cancel()
+        with self.lock:
+            if self.is_cancelled:
+                raise CancelledError
+            number = next(self.numbers)
+            try:
+                line = self.line("call", {"call": number, "method": method, "params": params})
+            except (TypeError, ValueError) as error:
+                raise Permanent(f"cannot send this to the host: {error}") from error
+            self.waiting[number] = future
+        self.write(line)
+        return future
+
+    def answer(self, line: Json) -> None:
+        with self.lock:
+            future = self.waiting.pop(line["call"], None)
+        if future is None:
+            return
+        if "error" in line:
+            future.set_exception(failure_of(line["error"]))
+        else:
+            future.set_result(line["value"])
+
+    def cancel(self) -> None:
+        self.is_cancelled = True
+        self.interrupt()
+        self.close()
+
+    def close(self) -> None:
+        """The host answers no more calls, so whoever still waits is woken."""
+        with self.lock:
+            self.is_cancelled = True
+            waiting, self.waiting = self.waiting, {}
+        for future in waiting.values():
+            future.set_exception(CancelledError())

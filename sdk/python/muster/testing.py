@@ -1,0 +1,145 @@
+"""Runs an agent's handlers with no broker and no host."""
+
+import asyncio
+import json
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any
+
+from ._agent import Agent
+from ._job import Job, failure_of
+from ._shapes import encode
+from ._values import STATES, Json, Kind, Memory, Message, Permanent, Reply, Team
+
+__all__ = ["Trial"]
+
+
+@dataclass
+class Trial:
+    """An agent's surroundings. Set the fields that matter, call `run` or `tell`, and look at them again.
+
+    The manifest is not read, so contract files, `talks_to` and `may_start` are not checked.
+    """
+
+    agent: Agent
+    _: KW_ONLY
+    config: Any = field(default_factory=dict)
+    steps: Json = field(default_factory=dict)
+    revision: Json | None = None
+    team: Team | None = None
+    session_state: Json = field(default_factory=dict)
+    team_session_state: Json = field(default_factory=dict)
+    workflow_session_state: Json = field(default_factory=dict)
+    memories: list[Memory] = field(default_factory=list)
+    tick: int = 0
+    replies: dict[str, str] = field(default_factory=dict)
+    """By agent: what it replies to any question. One that is not here never replies."""
+    progress: list[tuple[float | None, str]] = field(default_factory=list, init=False)
+    said: list[Message] = field(default_factory=list, init=False)
+    started: list[tuple[str, Any]] = field(default_factory=list, init=False)
+    _checkpoints: Json = field(default_factory=dict, init=False, repr=False)
+    _tasks: int = field(default=0, init=False, repr=False)
+
+    def run(self, input: object, *, attempt: int = 1) -> Reply[Any]:
+        """Returns the reply with its output as JSON, or raises the `Failure` that the host would see.
+
+        An `attempt` above 1 goes on with the last task, and so has its checkpoints.
+        """
+        line = self._handle("task", input, attempt)
+        for state, changes in line["changes"].items():
+            merged = getattr(self, state) | changes
+            setattr(self, state, {k: v for k, v in merged.items() if v is not None or k not in changes})
+        return Reply(line["output"], **{key: line[key] for key in ("confidence", "sources", "caveats", "partial")})
+
+    def tell(self, sender: str, content: str, *, kind: Kind = "inform") -> Message:
+        """Gives a message to the agent's handler of messages, and returns it once that is done."""
+        if "message" not in self.agent._handlers:
+            raise TypeError("the agent has no `on_message` handler")
+        message = self._message(f"{sender}-{self._tasks + 1}", sender, "test", content, kind)
+        self._handle("message", message, 1)
+        return message
+
+    def _message(self, id: str, sender: str, recipient: str, content: str, kind: Kind) -> Message:
+        message = Message(id=id, sender=sender, recipient=recipient, content=content, kind=kind)
+        return replace(message, sent_tick=self.tick, deliver_tick=self.tick)
+
+    def _handle(self, kind: str, input: object, attempt: int) -> Json:
+        def hear(text: str) -> None:
+            line = json.loads(text)
+            if line["type"] == "progress":
+                self.progress.append((line["fraction"], line["note"]))
+                return
+            try:
+                answer = {"value": self._perform(job.start, line["method"], line["params"])}
+            except Permanent as error:
+                answer = {"error": {"class": "permanent", "code": error.code, "message": str(error)}}
+            job.answer(json.loads(encode({"call": line["call"], **answer})))
+
+        if attempt == 1:
+            self._tasks, self._checkpoints = self._tasks + 1, {}
+        start = {key: getattr(self, key) for key in ("config", "steps", "revision", "team", *STATES)}
+        start |= {"type": kind, "id": 1, "input": input, "request": input, "attempt": attempt, "session_id": None}
+        start |= {"task_id": f"task-{self._tasks}", "run_id": "test", "traceparent": f"00-{'1' * 32}-{'1' * 16}-00"}
+        job, handler = Job(json.loads(encode(start)), hear), self.agent._handlers[kind]
+        if handler.is_async:
+            # The test may have an event loop of its own.
+            with ThreadPoolExecutor(1) as pool:
+                text = pool.submit(asyncio.run, handler.run_async(job)).result()
+        else:
+            text = handler.run(job)
+        line: Json = json.loads(text)
+        if line["type"] == "failure":
+            raise failure_of(line)
+        return line
+
+    def _perform(self, start: Json, method: str, params: Json) -> object:
+        if method in ("remember", "start") and start["type"] != "message":
+            raise Permanent(f"`{method}` is for the handler of a message")
+        match method:
+            case "checkpoint":
+                return self._checkpoints.get(params["name"])
+            case "keep":
+                return self._checkpoints.setdefault(params["name"], {"value": params["value"]})
+            case "talk":
+                said = self._message(
+                    f"test-{len(self.said) + 1}", "test", params["to"], params["content"], params["kind"]
+                )
+                due = params["at_tick"] or self.tick + (params["after_ticks"] or 0)
+                self.said.append(replace(said, reply_to=params["reply_to"], deliver_tick=due))
+                return self.said[-1]
+            case "await_reply":
+                return self._reply(params["question"])
+            case "memories":
+                return self.memories
+            case "mark":
+                return self._mark(params)
+            case "remember":
+                return self._remember(start["input"])
+            case "start":
+                self.started.append((params["target"], params["input"]))
+                return f"run-{len(self.started)}"
+            case "tick":
+                return self.tick
+        raise Permanent(f"cannot call `{method}`")
+
+    def _reply(self, question: str) -> Message | None:
+        asked = next((message.recipient for message in self.said if message.id == question), None)
+        if asked is None or asked not in self.replies:
+            return None
+        return replace(
+            self._message(f"{asked}-{question}", asked, "test", self.replies[asked], "reply"), reply_to=question
+        )
+
+    def _mark(self, params: Json) -> Memory:
+        for index, memory in enumerate(self.memories):
+            if memory.message_id == params["message_id"]:
+                self.memories[index] = replace(memory, status=params["status"])
+                return self.memories[index]
+        raise Permanent(f"there is no memory `{params['message_id']}`")
+
+    def _remember(self, message: Json) -> Memory:
+        told = {key: message[key] for key in ("sender", "content", "kind", "sent_tick")}
+        memory = Memory(message_id=message["id"], tick=self.tick, **told)
+        if memory not in self.memories:
+            self.memories.append(memory)
+        return memory

@@ -1,0 +1,108 @@
+"""An agent as a real process, with the test as its host."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+AGENT = """
+import asyncio, ctypes, sys
+print("early", end="", flush="--contract" not in sys.argv)
+import muster
+print("loading")
+assert sys.stdin.read() == ""
+
+def plain(task: muster.Task[int]) -> list[int]:
+    ctypes.CDLL(None).write(1, b"from C", 6)
+    return [task.tick()]
+
+async def awaiting(task: muster.AsyncTask[int]) -> list[int]:
+    return [await task.tick()]
+
+muster.agent(awaiting if "async" in sys.argv else plain).serve()
+"""
+UNUSED = "task_id attempt run_id session_id traceparent config request steps revision team"
+START: dict[str, Any] = dict.fromkeys(UNUSED.split())
+START |= {"session_state": {}, "team_session_state": {}, "workflow_session_state": {}}
+
+
+class Host:
+    def __init__(self, process: subprocess.Popen[str]) -> None:
+        assert process.stdin and process.stdout
+        self.process, self.stdin, self.stdout = process, process.stdin, process.stdout
+
+    def send(self, **line: Any) -> None:
+        print(json.dumps(line), file=self.stdin, flush=True)
+
+    def read(self) -> Any:
+        return json.loads(self.stdout.readline())
+
+    def begin(self, id: int) -> int:
+        """Returns the number of the call that the task waits on."""
+        self.send(type="task", id=id, input=1, **START)
+        call = self.read()
+        assert (call["id"], call["method"]) == (id, "tick")
+        return int(call["call"])
+
+
+@pytest.fixture
+def command(tmp_path: Path) -> list[str]:
+    (tmp_path / "agent.py").write_text(AGENT)
+    return [sys.executable, str(tmp_path / "agent.py")]
+
+
+@pytest.fixture(params=["sync", "async"])
+def host(request: pytest.FixtureRequest, command: list[str]) -> Iterator[Host]:
+    env, pipe = os.environ | {"MUSTER_WORKER": "1"}, subprocess.PIPE
+    with subprocess.Popen([*command, request.param], env=env, stdin=pipe, stdout=pipe, text=True) as process:
+        try:
+            host = Host(process)
+            assert host.stdout.readline() == "early\n"
+            assert host.read()["accepts"] == {"type": "integer"}
+            yield host
+        finally:
+            process.kill()
+
+
+def test_tasks_overlap_and_end_in_any_order(host: Host) -> None:
+    first, second = host.begin(1), host.begin(2)
+    host.send(type="from_a_later_version", id=2)
+    host.send(type="answer", id=2, call=second, value=20)
+    assert host.read()["output"] == [20]
+    host.send(type="answer", id=1, call=first, error={"class": "permanent", "code": "limit", "message": "no"})
+    assert host.read() == {"type": "failure", "id": 1, "class": "permanent", "code": "limit", "message": "no"}
+
+
+def test_a_cancel_wakes_a_handler_that_waits_for_an_answer(host: Host) -> None:
+    call = host.begin(1)
+    host.send(type="cancel", id=1)
+    assert host.read()["code"] == "cancelled"
+    host.send(type="answer", id=1, call=call, value=0)
+    host.begin(2)
+
+
+def test_the_end_of_the_input_ends_a_busy_worker(host: Host) -> None:
+    host.begin(1)
+    host.stdin.close()
+    assert host.process.wait(60) == 0
+
+
+def test_a_contract_is_printed_without_the_noise(command: list[str]) -> None:
+    env = os.environ | {"PYTHONUNBUFFERED": ""}
+    printed = subprocess.run([*command, "--contract", "produces"], env=env, capture_output=True, check=True).stdout
+    assert json.loads(printed) == {"type": "array", "items": {"type": "integer"}}
+
+
+def test_started_by_hand_it_says_what_it_is(command: list[str]) -> None:
+    ended = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert (ended.returncode, "muster.toml" in ended.stderr) == (1, True)
+
+
+def test_the_package_is_marked_as_typed() -> None:
+    assert resources.files("muster").joinpath("py.typed").is_file()
