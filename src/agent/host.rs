@@ -37,8 +37,8 @@ pub(super) struct Host {
     company: RwLock<()>,
 }
 
-pub(super) async fn serve(project: Project, name: &str, handlers: Handlers) -> Result<()> {
-    let project = Arc::new(project);
+pub(super) async fn serve(project: impl Into<Arc<Project>>, name: &str, handlers: Handlers) -> Result<()> {
+    let project: Arc<Project> = project.into();
     let (agent, ports) = (project.system.agent(name)?, project.system.target(name)?);
     let setting = Setting {
         config: env::expand_value(&agent.config)?,

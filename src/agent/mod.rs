@@ -20,6 +20,8 @@ mod talking;
 mod task;
 pub mod testing;
 mod typed;
+#[cfg(feature = "cli")]
+mod worker;
 
 pub use builder::{Agent, agent};
 #[cfg(feature = "model")]
@@ -40,6 +42,10 @@ pub(crate) async fn serve_hosted(project: Project, name: &str) -> Result<()> {
     let handlers = match &agent.kind {
         Kind::Exec { command, text_output } => {
             job::Handlers { task: exec::handler(&project, agent, command, *text_output)?, message: None }
+        }
+        Kind::Worker(command) => {
+            let command = crate::manifest::command::UserCommand::new(&project, command, &agent.env)?;
+            return worker::serve(project, name, command).await;
         }
         Kind::Model(spec) => ModelAgent::new(&project, name, spec)?.into_handlers(),
         Kind::Binary(binary) => {

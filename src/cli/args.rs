@@ -141,6 +141,10 @@ pub(super) enum Template {
     Exec,
     /// Two model agents, and teams that route and coordinate them
     Team,
+    /// A long-lived Python agent, with the SDK beside it
+    Python,
+    /// Adam tells Eve where water is, and Eve checks; in Python, with no model
+    Garden,
 }
 
 #[derive(Args)]

@@ -39,13 +39,39 @@ pub(super) const MANUAL: Files = embed!("":
     "docs/messages.md",
     "docs/models.md",
     "docs/protocol.md",
+    "docs/python.md",
     "docs/teams.md",
+    "docs/workers.md",
     "docs/workflows.md",
 );
 
 const EXEC: Files = embed!("examples/exec/": "muster.toml", "count.py", "report.py", "contracts/counts/1.0.0.json");
 
 const TEAM: Files = embed!("examples/team/": "muster.toml");
+
+/// Written into a project, so that it runs with a bare `python3`.
+const SDK: Files = embed!("sdk/python/":
+    "muster/__init__.py",
+    "muster/_agent.py",
+    "muster/_handler.py",
+    "muster/_host.py",
+    "muster/_job.py",
+    "muster/_shapes.py",
+    "muster/_task.py",
+    "muster/_values.py",
+    "muster/testing.py",
+    "muster/py.typed",
+);
+
+const PYTHON: Files = embed!("examples/python/":
+    "muster.toml",
+    "agent.py",
+    "test_agent.py",
+    "contracts/article/1.0.0.json",
+    "contracts/summary/1.0.0.json",
+);
+
+const GARDEN: Files = embed!("examples/garden/": "muster.toml", "adam.py", "eve.py", "world.py", "world.txt");
 
 pub(super) fn init(globals: &Globals, args: &Init) -> Result<Exit> {
     let (files, try_it) = match args.template {
@@ -56,6 +82,16 @@ pub(super) fn init(globals: &Globals, args: &Init) -> Result<Exit> {
         Template::Team => (
             TEAM.to_vec(),
             "MUSTER_MODEL=qwen3 muster run panel \"We rewrite our billing system over the summer.\"".to_owned(),
+        ),
+        Template::Python => (
+            [PYTHON, SDK].concat(),
+            r#"muster run summarize --input '{"body": "Bees dance. The dance tells other bees where to fly."}'"#
+                .to_owned(),
+        ),
+        Template::Garden => (
+            [GARDEN, SDK].concat(),
+            ["muster run adam water", "muster memory eve", "muster tick", "muster memory eve", "muster messages"]
+                .join("\n  "),
         ),
     };
     let root =

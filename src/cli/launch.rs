@@ -95,7 +95,9 @@ pub(super) fn check_programs(project: &Project, plan: &Plan) -> Result<()> {
         let checked = program(project, name).and_then(|_| env::expand_value(&agent.config)).and_then(|_| match &agent
             .kind
         {
-            Kind::Exec { command, .. } => UserCommand::new(project, command, &agent.env).map(drop),
+            Kind::Exec { command, .. } | Kind::Worker(command) => {
+                UserCommand::new(project, command, &agent.env).map(drop)
+            }
             Kind::Model(spec) => ModelAgent::new(project, name, spec).map(drop),
             Kind::Binary(_) => agent.model.iter().try_for_each(|model| Metered::new(&project.system, model).map(drop)),
         });

@@ -15,6 +15,7 @@ pub(super) struct Agent {
     pub description: String,
     binary: Option<String>,
     exec: Option<Vec<String>>,
+    worker: Option<Vec<String>>,
     stdout: Option<Stdout>,
     model: Option<String>,
     instructions: Option<String>,
@@ -71,15 +72,19 @@ impl Agent {
     }
 
     fn kind(&self, name: &str) -> Result<Kind, Problem> {
-        match (&self.binary, &self.exec, &self.model) {
-            (Some(binary), None, _) => Ok(Kind::Binary(binary.clone())),
-            (None, Some(command), None) if command.is_empty() => {
+        match (&self.binary, &self.exec, &self.worker, &self.model) {
+            (Some(binary), None, None, _) => Ok(Kind::Binary(binary.clone())),
+            (None, Some(command), None, None) if command.is_empty() => {
                 Err(Problem::new(&["exec"], "`exec` is empty", "list the program and its arguments"))
             }
-            (None, Some(command), None) => {
+            (None, Some(command), None, None) => {
                 Ok(Kind::Exec { command: command.clone(), text_output: self.stdout == Some(Stdout::Text) })
             }
-            (None, None, Some(_)) => Ok(Kind::Model(Prompted {
+            (None, None, Some(command), None) if command.is_empty() => {
+                Err(Problem::new(&["worker"], "`worker` is empty", "list the program and its arguments"))
+            }
+            (None, None, Some(command), None) => Ok(Kind::Worker(command.clone())),
+            (None, None, None, Some(_)) => Ok(Kind::Model(Prompted {
                 instructions: self.instructions.clone().unwrap_or_default(),
                 on_message: self.on_message.clone(),
                 tools: self.tools.clone().unwrap_or_default(),
@@ -88,8 +93,7 @@ impl Agent {
                 add_state_in_messages: self.add_state_in_messages.unwrap_or(false),
             })),
             _ => {
-                let remedy =
-                    "give it either `exec = [\"program\", \"argument\"]`, `binary = \"program\"` or `model = \"name\"`";
+                let remedy = "give it one of `exec = [\"program\", \"argument\"]`, `worker = [\"program\", \"argument\"]`, `binary = \"program\"` or `model = \"name\"`";
                 Err(Problem::new(&[], format!("agent `{name}` must be of exactly one kind"), remedy))
             }
         }

@@ -69,6 +69,8 @@ pub(crate) enum Kind {
     Binary(String),
     /// A command that `muster-agent` runs once for each task.
     Exec { command: Vec<String>, text_output: bool },
+    /// A command that `muster-agent` keeps running, and gives many tasks.
+    Worker(Vec<String>),
     /// Instructions that `muster-agent` gives to a model.
     Model(Prompted),
 }

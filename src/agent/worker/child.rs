@@ -1,0 +1,168 @@
+//! One life of a worker: its process and its three pipes.
+
+use std::collections::VecDeque;
+use std::io::Write;
+use std::process::Stdio;
+use std::sync::{Arc, Mutex};
+
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::link::Link;
+use super::wire::{self, Line, Ready};
+use crate::agent::exec::GRACE;
+use crate::bus::lock;
+use crate::error::{Error, Result};
+use crate::manifest::command::UserCommand;
+use crate::process::Tethered;
+use crate::spec::Limits;
+use crate::text::{clip, printable};
+
+pub(super) struct Child {
+    pub link: Arc<Link>,
+    program: String,
+    process: Tethered,
+    log: Arc<Log>,
+    feeder: AbortOnDropHandle<()>,
+    /// Those of standard output and of standard error.
+    readers: [AbortOnDropHandle<()>; 2],
+}
+
+impl Child {
+    /// Returns once the worker has said `ready`, however long that takes.
+    pub async fn start(command: &UserCommand, limits: &Limits) -> Result<(Self, Ready)> {
+        let program = command.program().to_owned();
+        let mut command = command.build();
+        command.env("MUSTER_WORKER", wire::VERSION.to_string());
+        let mut process = Tethered::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()))
+            .map_err(|error| Error::system(format!("cannot run `{program}`: {error}")))?;
+        let (Some(stdin), Some(stdout), Some(stderr)) =
+            (process.child.stdin.take(), process.child.stdout.take(), process.child.stderr.take())
+        else {
+            unreachable!("all three were piped");
+        };
+        let ((outbox, lines), (greet, greeting)) = (mpsc::unbounded_channel(), oneshot::channel());
+        let (link, log) = (Arc::new(Link::new(outbox)), Arc::new(Log::default()));
+        // A result has an output and changes, each a payload, and its sources and caveats.
+        let longest = limits.payload.0.saturating_mul(2).saturating_add(1 << 20);
+        let readers = [
+            tokio::spawn(listen(stdout, longest, greet, link.clone(), log.clone())),
+            tokio::spawn(relay(stderr, log.clone())),
+        ]
+        .map(AbortOnDropHandle::new);
+        let feeder = AbortOnDropHandle::new(tokio::spawn(feed(stdin, lines)));
+        let mut child = Self { link, program, process, log, feeder, readers };
+
+        let ready = tokio::select! {
+            ready = greeting => ready.ok(),
+            _ = child.process.child.wait() => None,
+        };
+        match ready {
+            Some(Ok(ready)) if ready.protocol == wire::VERSION => Ok((child, ready)),
+            Some(Ok(Ready { protocol, .. })) => {
+                let cause = format!("the worker speaks protocol {protocol}, and this host speaks {}", wire::VERSION);
+                Err(Error::usage(cause).help("use an SDK and a `muster-agent` of the same release"))
+            }
+            Some(Err(why)) => Err(Error::usage(why).help("see `ready` in docs/workers.md")),
+            None => Err(Error::system(format!("the worker never got ready: {}", child.end().await))
+                .help("mend what it reports; a Python agent must end by calling `serve()`")),
+        }
+    }
+
+    /// Resolves once the worker is of no more use.
+    pub async fn failing(&mut self) {
+        tokio::select! {
+            _ = self.process.child.wait() => {}
+            _ = &mut self.readers[0] => {}
+            () = self.link.stuck.cancelled() => {}
+        }
+    }
+
+    /// Closes its input, then insists. Returns how it ended, with its last lines.
+    pub async fn end(mut self) -> String {
+        drop(self.feeder);
+        let _ = timeout(GRACE, self.process.child.wait()).await;
+        self.process.stop(GRACE).await;
+        // Results that it wrote before it died still count. A daemon that it started may keep the pipes open.
+        for reader in self.readers.into_iter().filter(|reader| !reader.is_finished()) {
+            let _ = timeout(GRACE, reader).await;
+        }
+        let ended = match self.process.child.wait().await {
+            _ if self.link.stuck.is_cancelled() => "did not answer a cancel within `limits.drain`".to_owned(),
+            Ok(status) => {
+                status.code().map_or_else(|| format!("was ended by {status}"), |c| format!("exited with {c}"))
+            }
+            Err(error) => format!("was lost ({error})"),
+        };
+        let said: String = lock(&self.log.0).iter().map(|line| format!("\n{line}")).collect();
+        format!("`{}` {ended}{said}", self.program)
+    }
+}
+
+/// The last lines that a worker wrote for people. They belong to no one task, so all go to the host's standard error.
+#[derive(Default)]
+struct Log(Mutex<VecDeque<String>>);
+
+impl Log {
+    fn add(&self, line: &[u8]) {
+        let text = printable(String::from_utf8_lossy(&line[..line.len().min(LONGEST_LOGGED)]).trim_end());
+        if text.is_empty() {
+            return;
+        }
+        let _ = writeln!(std::io::stderr(), "{text}");
+        let mut last = lock(&self.0);
+        last.push_back(clip(&text, 400));
+        if last.len() > 8 {
+            last.pop_front();
+        }
+    }
+}
+
+const LONGEST_LOGGED: usize = 16 * 1024;
+
+async fn feed(mut stdin: ChildStdin, mut lines: mpsc::UnboundedReceiver<String>) {
+    while let Some(line) = lines.recv().await
+        && stdin.write_all((line + "\n").as_bytes()).await.is_ok()
+    {}
+}
+
+async fn relay(stderr: ChildStderr, log: Arc<Log>) {
+    let mut stderr = BufReader::new(stderr);
+    while let Some(line) = read_line(&mut stderr, LONGEST_LOGGED as u64).await {
+        log.add(&line);
+    }
+}
+
+async fn listen(
+    stdout: ChildStdout,
+    longest: u64,
+    greet: oneshot::Sender<Result<Ready, String>>,
+    link: Arc<Link>,
+    log: Arc<Log>,
+) {
+    let (mut stdout, mut greet) = (BufReader::with_capacity(1 << 16, stdout), Some(greet));
+    while let Some(line) = read_line(&mut stdout, longest).await {
+        let is_whole = line.ends_with(b"\n");
+        if !is_whole && (line.len() as u64) < longest {
+            // It died in mid-line, which is for its death to explain.
+            return log.add(&line);
+        }
+        match wire::parse(&line, !is_whole) {
+            Line::About(id, event) => link.dispatch(id, event),
+            Line::Ready(ready) if greet.is_some() => _ = greet.take().map(|greet| greet.send(ready)),
+            Line::Ready(_) | Line::Stray => log.add(&line),
+        }
+        if !is_whole {
+            while read_line(&mut stdout, 1 << 16).await.is_some_and(|rest| !rest.ends_with(b"\n")) {}
+        }
+    }
+}
+
+/// With its line feed, if that is among its first `most` bytes.
+async fn read_line(from: &mut (impl AsyncBufRead + Unpin), most: u64) -> Option<Vec<u8>> {
+    let mut line = Vec::new();
+    from.take(most).read_until(b'\n', &mut line).await.is_ok_and(|read| read > 0).then_some(line)
+}

@@ -1,0 +1,111 @@
+//! `worker` agents: one long-lived process for many tasks, with JSON lines on its standard input and output.
+
+mod calls;
+mod child;
+mod company;
+mod link;
+mod wire;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use self::child::Child;
+use self::company::Company;
+use self::link::Link;
+use super::builder::check_types;
+use super::exec::GRACE;
+use super::host;
+use super::job::Handlers;
+use crate::error::Result;
+use crate::manifest::Project;
+use crate::manifest::command::UserCommand;
+use crate::replica::Signals;
+use crate::text::printable;
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// Tasks wait for a restart with their timeouts held, so a worker that cannot start must not be tried for ever.
+const MOST_FAILED_STARTS: u32 = 5;
+
+struct Keeper {
+    project: Arc<Project>,
+    name: String,
+    command: UserCommand,
+}
+
+pub(super) async fn serve(project: Project, name: &str, command: UserCommand) -> Result<()> {
+    let project = Arc::new(project);
+    let keeper = Keeper { project: project.clone(), name: name.to_owned(), command };
+    let mut signals = Signals::listen()?;
+    let (child, takes_messages) = tokio::select! {
+        started = keeper.start() => started?,
+        () = signals.next() => return Ok(()),
+    };
+    let (current, link) = watch::channel(Some(child.link.clone()));
+    let company = Company::new(link, project.system.limits.drain.0.max(GRACE));
+    let handlers =
+        Handlers { task: company.handler("task"), message: takes_messages.then(|| company.handler("message")) };
+    let done = CancellationToken::new();
+    let serving = async {
+        let _done = done.drop_guard_ref();
+        host::serve(project, name, handlers).await
+    };
+    tokio::try_join!(serving, keeper.keep(child, &current, &done)).map(drop)
+}
+
+impl Keeper {
+    /// Also says whether the worker handles messages.
+    async fn start(&self) -> Result<(Child, bool)> {
+        let system = &self.project.system;
+        let (child, ready) = Child::start(&self.command, &system.limits).await?;
+        let [accepts, produces] = [ready.accepts, ready.produces].map(|schema| schema.unwrap_or_else(|| json!({})));
+        check_types(system, &self.name, accepts, produces)?;
+        Ok((child, ready.messages))
+    }
+
+    /// Starts the worker again whenever it dies, until the host is `done`.
+    async fn keep(
+        &self,
+        mut child: Child,
+        current: &watch::Sender<Option<Arc<Link>>>,
+        done: &CancellationToken,
+    ) -> Result<()> {
+        let mut pause = SHORTEST_PAUSE;
+        loop {
+            let (link, born) = (child.link.clone(), Instant::now());
+            done.run_until_cancelled(child.failing()).await;
+            current.send_replace(None);
+            let epitaph = child.end().await;
+            link.close(epitaph.clone());
+            if done.is_cancelled() {
+                return Ok(());
+            }
+            tracing::warn!("starting the worker again: {}", printable(epitaph.lines().next().unwrap_or_default()));
+            if link.has_worked.get().is_some() || born.elapsed() > LONGEST_PAUSE {
+                pause = SHORTEST_PAUSE;
+            }
+            let Some(restarted) = done.run_until_cancelled(self.restart(&mut pause)).await else { return Ok(()) };
+            child = restarted?;
+            current.send_replace(Some(child.link.clone()));
+        }
+    }
+
+    async fn restart(&self, pause: &mut Duration) -> Result<Child> {
+        let mut failures = 0;
+        loop {
+            sleep(*pause).await;
+            *pause = (*pause * 2).min(LONGEST_PAUSE);
+            failures += 1;
+            match self.start().await {
+                Ok((child, _)) => return Ok(child),
+                Err(error) if failures == MOST_FAILED_STARTS => return Err(error),
+                Err(error) => tracing::warn!("{}", printable(error.message().lines().next().unwrap_or_default())),
+            }
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! The lines that a worker and its host exchange. No I/O.
+
+use serde::de::{IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::{Value, json};
+
+use crate::agent::job::Job;
+use crate::protocol::{
+    Changes, ContractId, ErrorClass, Fault, Mismatch, Outcome, Payload, Side, States, Status, Violation, code,
+};
+
+pub(super) const VERSION: u32 = 1;
+
+/// One line of a worker's standard output.
+#[derive(Debug, PartialEq)]
+pub(super) enum Line {
+    Ready(Result<Ready, String>),
+    /// About the job with this id.
+    About(u64, Event),
+    /// Not of the protocol.
+    Stray,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+pub(super) struct Ready {
+    pub protocol: u32,
+    #[serde(default)]
+    pub messages: bool,
+    pub accepts: Option<Value>,
+    pub produces: Option<Value>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Event {
+    Progress(Progress),
+    Call(Call),
+    /// The worker has done with the job.
+    Ended(Ending),
+    /// A call that cannot be read, and so cannot be answered.
+    Garbled(Fault),
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+pub(super) struct Progress {
+    pub fraction: Option<f64>,
+    #[serde(default)]
+    pub note: String,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+pub(super) struct Call {
+    pub call: u64,
+    pub method: String,
+    pub params: Option<Value>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Ending {
+    Result(Finished),
+    Failure(Failed),
+    Garbled(Fault),
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(super) struct Finished {
+    output: Value,
+    confidence: Option<f64>,
+    sources: Vec<String>,
+    caveats: Vec<String>,
+    partial: bool,
+    changes: States,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(super) struct Failed {
+    class: Option<ErrorClass>,
+    code: Option<String>,
+    message: String,
+    mismatches: Vec<Mismatch>,
+}
+
+impl Ending {
+    /// `contract` is that of the job's input.
+    pub fn into_outcome(self, contract: Option<&ContractId>) -> Outcome {
+        match self {
+            Self::Result(Finished { output, confidence, sources, caveats, partial, changes }) => Outcome {
+                status: if partial { Status::Partial } else { Status::Complete },
+                confidence: confidence.unwrap_or(1.0),
+                sources,
+                caveats,
+                changes: Changes::of(changes),
+                ..Outcome::complete(Payload::new(output))
+            },
+            Self::Failure(Failed { class: Some(ErrorClass::ContractViolation), message, mut mismatches, .. }) => {
+                mismatches.truncate(20);
+                if mismatches.is_empty() {
+                    mismatches.push(Mismatch::new("$", "an input that the worker can read", message));
+                }
+                Outcome::failed(Violation::new(Side::Input, contract, mismatches).into())
+            }
+            Self::Failure(Failed { class, code, message, .. }) => {
+                // The leader does not count an attempt that ends with this code, so only the host may give it.
+                let code = code.filter(|code| (1..=64).contains(&code.len()) && code != code::NEWER_CONTRACT);
+                let class = class.unwrap_or(ErrorClass::Retryable);
+                Outcome::failed(Fault::new(class, code.as_deref().unwrap_or(code::AGENT), message))
+            }
+            Self::Garbled(fault) => Outcome::failed(fault),
+        }
+    }
+}
+
+/// What a line says of itself, as far as it can be read.
+#[derive(Default)]
+struct Head {
+    kind: Option<String>,
+    id: Option<u64>,
+}
+
+impl<'de> Visitor<'de> for &mut Head {
+    type Value = ();
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
+        while (self.kind.is_none() || self.id.is_none())
+            && let Some(key) = fields.next_key::<String>()?
+        {
+            match key.as_str() {
+                "type" => self.kind = fields.next_value()?,
+                "id" => self.id = fields.next_value()?,
+                _ => _ = fields.next_value::<IgnoredAny>()?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A line that starts well and then cannot be read fails its job, which would else wait for its timeout.
+/// `is_cut` says that this is only the start of a line that was too long.
+pub(super) fn parse(line: &[u8], is_cut: bool) -> Line {
+    fn body<'a, T: Deserialize<'a>>(line: &'a [u8], is_cut: bool) -> Result<T, Fault> {
+        if is_cut {
+            return Err(Fault::permanent(code::LIMIT, "the worker wrote more than `limits.payload` allows"));
+        }
+        serde_json::from_slice(line)
+            .map_err(|error| Fault::permanent(code::AGENT, format!("the worker wrote an unreadable line: {error}")))
+    }
+
+    let mut head = Head::default();
+    let _ = serde_json::Deserializer::from_slice(line).deserialize_map(&mut head);
+    let (id, event) = match (head.kind.as_deref(), head.id) {
+        (Some("ready"), _) => return Line::Ready(body(line, is_cut).map_err(|fault| fault.message)),
+        (Some("progress"), Some(id)) => match body(line, is_cut) {
+            Ok(progress) => (id, Event::Progress(progress)),
+            Err(_) => return Line::Stray,
+        },
+        (Some("call"), Some(id)) => (id, body(line, is_cut).map_or_else(Event::Garbled, Event::Call)),
+        (Some("result"), Some(id)) => {
+            (id, Event::Ended(body(line, is_cut).map_or_else(Ending::Garbled, Ending::Result)))
+        }
+        (Some("failure"), Some(id)) => {
+            (id, Event::Ended(body(line, is_cut).map_or_else(Ending::Garbled, Ending::Failure)))
+        }
+        _ => return Line::Stray,
+    };
+    Line::About(id, event)
+}
+
+/// `kind` is `task` or `message`.
+pub(super) fn start(kind: &str, id: u64, job: &Job) -> String {
+    let mut rest = job.describe();
+    rest["task_id"] = job.address.task.as_str().into();
+    rest["attempt"] = job.address.attempt.into();
+    rest["traceparent"] = job.trace.to_string().into();
+    // The large parts have their text already, so it is spliced in.
+    let (input, request, steps) = (job.input.text(), job.context.request.text(), job.context.steps.text());
+    let rest = &rest.to_string()[1..];
+    format!(r#"{{"type":"{kind}","id":{id},"input":{input},"request":{request},"steps":{steps},{rest}"#)
+}
+
+pub(super) fn cancel(id: u64) -> String {
+    json!({"type": "cancel", "id": id}).to_string()
+}
+
+pub(super) fn answer(id: u64, call: u64, answer: Result<Value, Fault>) -> String {
+    let (key, value) = answer.map_or_else(|fault| ("error", json!(fault)), |value| ("value", value));
+    json!({"type": "answer", "id": id, "call": call, key: value}).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn outcome(line: &str, is_cut: bool) -> Outcome {
+        match parse(line.as_bytes(), is_cut) {
+            Line::About(7, Event::Ended(ending)) => ending.into_outcome(None),
+            other => panic!("{line} gave {other:?}"),
+        }
+    }
+
+    #[test]
+    fn what_is_not_of_the_protocol_is_stray() {
+        let lines: [&[u8]; 7] =
+            [b"", b"loading", b"\xff\xfe", b"[1]", b"{}", br#"{"type":"result"}"#, br#"{"type":"later","id":7}"#];
+        for line in lines {
+            assert_eq!(parse(line, false), Line::Stray);
+        }
+    }
+
+    #[test]
+    fn keys_come_in_any_order_and_unknown_ones_are_ignored() {
+        let read = outcome(r#"{"output":{"id":1},"later":[],"partial":true,"id":7,"type":"result"}"#, false);
+        assert_eq!((read.status, read.confidence, read.output.value()), (Status::Partial, 1.0, &json!({"id": 1})));
+    }
+
+    #[test]
+    fn a_result_that_cannot_be_read_fails_its_job() {
+        let start = r#"{"type":"result","id":7,"output":"#;
+        for rest in ["NaN}", r#"1,"confidence":"high"}"#, &"[".repeat(500)] {
+            assert_eq!(outcome(&format!("{start}{rest}"), false).error.unwrap().class, ErrorClass::Permanent);
+        }
+        assert_eq!(outcome(&format!("{start}\"xx"), true).error.unwrap().code, code::LIMIT);
+    }
+
+    #[test]
+    fn a_failure_is_retryable_unless_it_says_otherwise() {
+        let fault = |rest: &str| outcome(&format!(r#"{{"type":"failure","id":7{rest}}}"#), false).error.unwrap();
+        assert_eq!(fault("").class, ErrorClass::Retryable);
+        assert_eq!(fault(r#","code":"newer_contract""#).code, code::AGENT);
+        assert_eq!(fault(r#","class":"contract_violation""#).violation.unwrap().side, Side::Input);
+    }
+}
