@@ -3,7 +3,7 @@
 CARGO ?= cargo
 TOOLS := target/tools
 
-.PHONY: demo test test-models lint
+.PHONY: demo test test-models test-python lint lint-python
 
 demo: ## Three agents answer a question from this project's own docs
 	$(CARGO) build --locked --bins
@@ -17,11 +17,19 @@ test: ## Every test that needs no more than a nats-server
 test-models: $(TOOLS)/ready ## Agents and teams against a real model server and a real MCP server
 	MCP_PYTHON=$(abspath $(TOOLS))/bin/python $(CARGO) test --locked --test live
 
-lint: $(TOOLS)/ready ## rustfmt, clippy, ruff and mypy
+# The tests import the SDK as pip installs it. The peer of tests/peer needs Python 3.11.
+test-python: lint-python ## The Python SDK, and a peer written from docs/protocol.md against the real leader
+	$(CARGO) build --locked --bins
+	$(TOOLS)/bin/pip install --quiet --no-build-isolation --force-reinstall sdk/python/
+	MUSTER_BIN=$(abspath target/debug) $(TOOLS)/bin/pytest --quiet -p no:cacheprovider sdk/python/tests tests/peer
+
+lint: lint-python ## rustfmt, clippy, ruff and mypy
 	$(CARGO) fmt --check
 	$(CARGO) clippy --locked --all-targets -- -D warnings
 	$(CARGO) clippy --locked --test live -- -D warnings
 	$(CARGO) clippy --locked --lib --no-default-features -- -D warnings
+
+lint-python: $(TOOLS)/ready
 	$(TOOLS)/bin/ruff check .
 	$(TOOLS)/bin/ruff format --check .
 	$(TOOLS)/bin/mypy
