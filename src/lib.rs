@@ -38,6 +38,8 @@ mod cli;
 
 #[cfg(feature = "cli")]
 mod local;
+#[cfg(feature = "cli")]
+mod web;
 
 mod client;
 #[cfg(feature = "cli")]

@@ -51,9 +51,12 @@ pub(super) enum Command {
     #[command(after_help = "Examples:\n  muster check\n  NATS_URL=nats://prod:4222 muster check --live\n\n\
         Exit codes: 0 all is well, 1 something breaks or cannot be judged, 2 a bad file")]
     Check(Check),
-    /// Run the broker, the leader and every agent, with merged logs, and restart what dies
+    /// Run the broker, the leader, every agent and the web page, with merged logs, and restart what dies
     #[command(after_help = "Example:\n  muster dev      then, in another terminal: muster run ...")]
-    Dev,
+    Dev(super::serve::Listen),
+    /// Serve the web page and the HTTP API until SIGTERM
+    #[command(after_help = "Examples:\n  muster serve\n  MUSTER_TOKEN=... muster serve --listen 0.0.0.0:7700")]
+    Serve(super::serve::Listen),
     /// Run an agent, a workflow or a team
     #[command(after_help = format!("Examples:\n  muster run brief \"What is a lease?\"\n  muster run count --input '{{\"text\": \"a b\"}}' --json\n  \
         muster run brief --input @question.json --id order-42 --detach\n\n{EXIT_CODES}"))]

@@ -32,13 +32,9 @@ pub(super) async fn escalations(globals: &Globals, command: Escalations) -> Resu
     }
 }
 
-async fn dead_letters(client: &Client) -> Result<Vec<DeadLetter>> {
-    if client.bus.is_provisioned().await? { client.bus.dead_letters().await } else { Ok(Vec::new()) }
-}
-
 async fn list(globals: &Globals, client: &Client) -> Result<Exit> {
     const NEWEST: usize = 20;
-    let (waits, letters) = (client.open_waits().await?, dead_letters(client).await?);
+    let (waits, letters) = (client.open_waits().await?, client.dead_letters().await?);
     if globals.json {
         out_json(&json!({"waiting": waits, "dead_letters": letters}));
         return Ok(Exit::Success);
@@ -68,7 +64,7 @@ async fn list(globals: &Globals, client: &Client) -> Result<Exit> {
 
 async fn show_one(globals: &Globals, client: &Client, id: &str) -> Result<Exit> {
     let letter = if id.starts_with("dead-") {
-        dead_letters(client).await?.into_iter().find(|letter| letter.id == id)
+        client.dead_letters().await?.into_iter().find(|letter| letter.id == id)
     } else {
         None
     };

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::Globals;
 use super::output::{Exit, note};
+use super::serve::{Listen, beside_dev};
 use crate::agent::ModelAgent;
 use crate::error::{Error, Result};
 use crate::local::{self, Fleet, Mode, Program, find_program};
@@ -12,18 +13,33 @@ use crate::manifest::command::UserCommand;
 use crate::manifest::{Project, env, read_text};
 use crate::model::Metered;
 use crate::protocol::{LEADER, digest};
+use crate::replica::Signals;
 use crate::spec::{Kind, Plan};
 
-pub(super) async fn dev(globals: &Globals) -> Result<Exit> {
+pub(super) async fn dev(globals: &Globals, args: &Listen) -> Result<Exit> {
     if env::var("NATS_URL").is_some() {
         return Err(Error::usage("`muster dev` runs a broker of its own, and NATS_URL names another")
             .help("unset NATS_URL, or start `muster-leader` and the agents against it yourself"));
     }
     let Project { manifest, root, system, .. } = globals.project()?;
+    let server = args.bind_for_dev().await?;
     let targets: Vec<&str> =
         system.teams.keys().chain(system.workflows.keys()).chain(system.agents.keys()).map(String::as_str).collect();
     note(format_args!("Starting `{}`. In another terminal, `muster run` takes: {}", system.name, targets.join(", ")));
-    local::supervise(&root, Mode::Dev, move || fleet(&manifest)).await.map(|()| Exit::Success)
+    let (edits, fingerprint) = tokio::sync::watch::channel(String::new());
+    let page = beside_dev(server, &manifest, fingerprint, Signals::listen()?);
+    let manifest = manifest.clone();
+    let read = move || {
+        let fleet = fleet(&manifest)?;
+        edits.send_if_modified(|known| std::mem::replace(known, fleet.fingerprint.clone()) != fleet.fingerprint);
+        Ok(fleet)
+    };
+    let mut supervising = std::pin::pin!(local::supervise(&root, Mode::Dev, read));
+    let ended = tokio::select! {
+        ended = &mut supervising => ended,
+        () = page => supervising.await,
+    };
+    ended.map(|()| Exit::Success)
 }
 
 /// What the manifest asks for now. The fingerprint changes with anything that a program reads when it starts.

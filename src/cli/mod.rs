@@ -16,6 +16,7 @@ pub mod programs;
 mod progress;
 mod run;
 mod runs;
+mod serve;
 mod session;
 mod show;
 
@@ -49,7 +50,8 @@ async fn execute(Cli { manifest, json, quiet, command }: Cli) -> Result<Exit> {
         Command::Demo(args) => demo::demo(globals, args).await,
         Command::Init(args) => init::init(globals, &args),
         Command::Check(args) => check::check(globals, &args).await,
-        Command::Dev => launch::dev(globals).await,
+        Command::Dev(args) => launch::dev(globals, &args).await,
+        Command::Serve(args) => serve::serve(globals, &args).await,
         Command::Run(args) => run::run(globals, args).await,
         Command::Batch(args) => batch::batch(globals, args).await,
         Command::Runs(command) => runs::runs(globals, command).await,

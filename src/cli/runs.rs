@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
-use serde_json::json;
-
 use super::args::{Runs, Which};
 use super::follow::follow;
 use super::output::{Exit, note, out_json, quoted, table};
 use super::run::{attend, check_detach};
 use super::session::Session;
 use super::{Globals, args, launch, show};
-use crate::bus::Listing;
+use crate::client::listing::{RunPage, RunView};
 use crate::client::{Answer, Client};
 use crate::error::{Error, Result};
 use crate::process::Tethered;
@@ -25,10 +23,8 @@ pub(super) async fn runs(globals: &Globals, command: Runs) -> Result<Exit> {
         let client = session.client.clone();
         match command {
             Runs::List { status, target, limit, before } => {
-                let keep = |run: &Listing| {
-                    status.is_none_or(|status| run.status == status) && target.as_ref().is_none_or(|t| run.target == *t)
-                };
-                list(globals, &client, before, limit.get(), keep).await
+                list(globals, client.runs(status, target.as_deref(), before, limit.get()).await?);
+                Ok(Exit::Success)
             }
             Runs::Show { run } => {
                 let report = client.report(&run).await?;
@@ -66,34 +62,19 @@ pub(super) async fn runs(globals: &Globals, command: Runs) -> Result<Exit> {
     .await
 }
 
-async fn list(
-    globals: &Globals,
-    client: &Client,
-    before: Option<u64>,
-    limit: usize,
-    keep: impl Fn(&Listing) -> bool,
-) -> Result<Exit> {
-    let mut page = if client.bus.is_provisioned().await? {
-        client.bus.listings(before, limit.saturating_add(1), keep).await?
-    } else {
-        Vec::new()
-    };
-    let next = (page.len() > limit).then(|| page[limit - 1].0);
-    page.truncate(limit);
+fn list(globals: &Globals, page: RunPage) {
     if globals.json {
-        let row = |(_, run): &(u64, Listing)| json!({"run_id": run.run_id, "target": run.target, "status": run.status, "created_at": run.created_at, "updated_at": run.updated_at});
-        out_json(&json!({"runs": page.iter().map(row).collect::<Vec<_>>(), "next": next}));
-    } else if page.is_empty() {
+        out_json(&page);
+    } else if page.runs.is_empty() {
         note("There are no such runs.");
     } else {
-        let row = |(_, run): (u64, Listing)| {
+        let row = |run: RunView| {
             let took = run.status.is_finished().then(|| format!("{:.1?}", run.updated_at.since(run.created_at)));
             [run.run_id, run.target, run.status.to_string(), run.created_at.to_string(), took.unwrap_or_default()]
         };
-        table(["RUN", "TARGET", "STATUS", "CREATED", "TOOK"], page.into_iter().map(row));
-        next.inspect(|cursor| note(format_args!("There are more: add --before {cursor}")));
+        table(["RUN", "TARGET", "STATUS", "CREATED", "TOOK"], page.runs.into_iter().map(row));
+        page.next.inspect(|cursor| note(format_args!("There are more: add --before {cursor}")));
     }
-    Ok(Exit::Success)
 }
 
 async fn cancel(globals: &Globals, session: &mut Session, run: &str, reason: Option<String>) -> Result<Exit> {

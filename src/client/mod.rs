@@ -5,6 +5,8 @@ mod answer;
 pub(crate) mod fleet;
 #[cfg(feature = "cli")]
 mod gate;
+#[cfg(feature = "cli")]
+pub(crate) mod listing;
 mod mail;
 mod request;
 #[cfg(feature = "cli")]
@@ -57,6 +59,20 @@ impl Client {
 
     pub(crate) async fn open(project: Arc<Project>, identity: &str, url: Option<&str>) -> Result<Self> {
         Ok(Self { bus: Bus::connect(&project, identity, url, Patience::GiveUp).await?, project })
+    }
+
+    /// For a server, which may start before its broker.
+    pub(crate) async fn open_patiently(project: Arc<Project>, url: Option<&str>) -> Result<Self> {
+        Ok(Self { bus: Bus::connect(&project, OPERATOR, url, Patience::Wait).await?, project })
+    }
+
+    pub(crate) fn is_connected(&self) -> bool {
+        self.bus.link().up
+    }
+
+    /// Waits until a leader has created the streams.
+    pub(crate) async fn await_ready(&self, patience: Duration) -> Result<()> {
+        self.bus.await_provisioned(patience).await
     }
 
     /// Everything that is known about a run now.

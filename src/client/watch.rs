@@ -104,6 +104,12 @@ impl Watch {
         self
     }
 
+    /// Leaves out the first results and decisions, which an earlier watch has given.
+    #[cfg(feature = "cli")]
+    pub(crate) fn after(self, results: usize, decisions: usize) -> Self {
+        Self { results, decisions, ..self }
+    }
+
     /// The next update. It waits out any outage of the broker, and is safe to cancel.
     pub async fn next(&mut self) -> Result<Update> {
         loop {
@@ -208,11 +214,15 @@ impl Watch {
             (run.results_from(self.results), run.decisions_from(self.decisions), run.step_reports());
         (self.results, self.decisions) = (self.results + results.len(), self.decisions + decisions.len());
         results.iter_mut().for_each(StepResult::conceal);
-        let mut logged: Vec<(String, Update)> = Vec::new();
-        logged.extend(results.into_iter().map(|result| (result.timestamp.clone(), Update::Result(Box::new(result)))));
-        logged.extend(decisions.into_iter().map(|decision| (decision.timestamp.clone(), Update::Decision(decision))));
-        logged.sort_by(|a, b| a.0.cmp(&b.0));
-        self.queue.extend(logged.into_iter().map(|(_, update)| update));
+        // Merged and not sorted: each kind keeps the order of the log, even where two leaders' clocks disagree.
+        let mut decisions = decisions.into_iter().peekable();
+        for result in results {
+            while let Some(decision) = decisions.next_if(|decision| decision.timestamp < result.timestamp) {
+                self.queue.push_back(Update::Decision(decision));
+            }
+            self.queue.push_back(Update::Result(Box::new(result)));
+        }
+        self.queue.extend(decisions.map(Update::Decision));
         self.queue.extend(steps.iter().filter(|step| !self.steps.contains(step)).cloned().map(Update::Step));
         self.steps = steps;
     }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::event::At;
 use super::state::{Attempt, Question};
-use super::{Decision, Report, Run, RunError, RunStatus, StepReport, StepResult, Waiting};
+use super::{Decision, Report, Run, RunError, RunStatus, StepReport, StepResult, TaskReport, Waiting};
 use crate::protocol::Status;
 
 impl Run {
@@ -45,6 +45,20 @@ impl Run {
 
     pub fn results_from(&self, first: usize) -> Vec<StepResult> {
         self.attempts.iter().skip(first).map(|attempt| result(attempt, self.shows_member(attempt.at.step))).collect()
+    }
+
+    pub fn task_report(&self, task_id: &str) -> Option<TaskReport> {
+        let assignment = &self.tasks[*self.task_numbers.get(task_id)?].assignment;
+        Some(TaskReport {
+            task_id: task_id.to_owned(),
+            step: self.workflow.steps[assignment.at.step].id.clone(),
+            item: assignment.at.item,
+            agent: assignment.agent.clone(),
+            nested: self.plan.is_nested(&assignment.agent),
+            producer: assignment.handoff.producer.clone(),
+            contract: assignment.handoff.contract.as_ref().map(ToString::to_string),
+            input: assignment.handoff.payload.value().clone(),
+        })
     }
 
     pub fn decisions_from(&self, first: usize) -> Vec<Decision> {

@@ -23,6 +23,7 @@ mod tests;
 
 pub(crate) use decide::{Env, Input};
 pub(crate) use event::{Event, Parent, Start, WaitKind};
+pub(crate) use report::TaskReport;
 pub use report::{Decision, Report, RunError, RunStatus, StepReport, StepResult, Waiting};
 pub(crate) use request::{rehearse, request_digest};
 pub(crate) use state::{Attempt, Run};

@@ -161,6 +161,20 @@ impl StepResult {
     }
 }
 
+/// What a task was handed. It is no part of a report, where each item of a list might repeat one large input.
+#[derive(Debug, Serialize)]
+pub(crate) struct TaskReport {
+    pub task_id: String,
+    pub step: String,
+    pub item: Option<usize>,
+    pub agent: String,
+    /// Whether it is a run of its own, under the task's id.
+    pub nested: bool,
+    pub producer: String,
+    pub contract: Option<String>,
+    pub input: Value,
+}
+
 /// A choice, and why.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]

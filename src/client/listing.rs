@@ -1,0 +1,59 @@
+//! The lists of runs and of dead letters.
+
+use serde::Serialize;
+
+use super::Client;
+use crate::bus::{DeadLetter, Listing};
+use crate::error::Result;
+use crate::protocol::Timestamp;
+use crate::run::RunStatus;
+
+#[derive(Serialize)]
+pub(crate) struct RunPage {
+    pub runs: Vec<RunView>,
+    /// The `before` of the next page, if there is one.
+    pub next: Option<u64>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct RunView {
+    pub run_id: String,
+    pub target: String,
+    pub status: RunStatus,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+}
+
+impl Client {
+    /// Root runs, the one that changed last first. `limit` is at least 1.
+    pub(crate) async fn runs(
+        &self,
+        status: Option<RunStatus>,
+        target: Option<&str>,
+        before: Option<u64>,
+        limit: usize,
+    ) -> Result<RunPage> {
+        let keep = |run: &Listing| {
+            status.is_none_or(|status| run.status == status) && target.is_none_or(|target| run.target == target)
+        };
+        let found = if self.bus.is_provisioned().await? {
+            self.bus.listings(before, limit.saturating_add(1), keep).await?
+        } else {
+            Vec::new()
+        };
+        let next = (found.len() > limit).then(|| found[limit - 1].0);
+        let view = |(_, Listing { run_id, target, status, created_at, updated_at, .. })| RunView {
+            run_id,
+            target,
+            status,
+            created_at,
+            updated_at,
+        };
+        Ok(RunPage { runs: found.into_iter().take(limit).map(view).collect(), next })
+    }
+
+    /// Oldest first.
+    pub(crate) async fn dead_letters(&self) -> Result<Vec<DeadLetter>> {
+        if self.bus.is_provisioned().await? { self.bus.dead_letters().await } else { Ok(Vec::new()) }
+    }
+}

@@ -1,0 +1,68 @@
+//! An error as an HTTP response.
+
+use axum::Json;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde_json::{Value, json};
+
+use crate::error::{Error, ErrorKind};
+
+pub(super) struct Problem {
+    status: StatusCode,
+    error: Error,
+}
+
+impl Problem {
+    /// Something is wrong with the request.
+    pub fn new(status: StatusCode, cause: impl Into<String>, remedy: impl Into<String>) -> Self {
+        let is_denial = matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+        let kind = if is_denial { ErrorKind::Denied } else { ErrorKind::Usage };
+        Self { status, error: Error::new(kind, cause).help(remedy) }
+    }
+
+    /// For a call whose usage errors all mean one thing: gives them that status, and a remedy that names no command.
+    pub fn usage_as(status: StatusCode, remedy: &str) -> impl FnOnce(Error) -> Self {
+        move |error| match error.kind() {
+            ErrorKind::Usage => Self { status, error: error.help(remedy) },
+            _ => error.into(),
+        }
+    }
+
+    pub fn unknown_run(error: Error) -> Self {
+        Self::usage_as(StatusCode::NOT_FOUND, "check the id against the list of runs; old runs expire")(error)
+    }
+
+    pub fn with_status(self, status: StatusCode) -> Self {
+        Self { status, ..self }
+    }
+
+    pub fn json(&self) -> Value {
+        json!({"error": {"kind": self.error.kind(), "message": self.error.message(), "remedy": self.error.remedy()}})
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let status = match error.kind() {
+            ErrorKind::Usage => StatusCode::BAD_REQUEST,
+            ErrorKind::InboxFull => StatusCode::TOO_MANY_REQUESTS,
+            ErrorKind::Broker => StatusCode::SERVICE_UNAVAILABLE,
+            // It is the broker that denies this server, and not this server its caller.
+            ErrorKind::Denied | ErrorKind::Unreadable | ErrorKind::System => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self { status, error }
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let mut response = (self.status, Json(self.json())).into_response();
+        if self.error.is_retryable() {
+            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        if self.status == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response
+    }
+}

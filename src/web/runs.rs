@@ -1,0 +1,120 @@
+//! Starting, listing, showing and cancelling runs.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::api::Reply;
+use super::extract::{Body, Connected, Path, Query, malformed, page_size};
+use super::problem::Problem;
+use crate::client::Request;
+use crate::client::listing::RunPage;
+use crate::protocol::Timestamp;
+use crate::run::{Report, RunStatus, TaskReport};
+
+const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+
+/// The report as commands print it, and the link that they print beside it.
+pub(super) fn linked(report: &Report) -> Value {
+    let mut json = json!(report);
+    json["trace_url"] = json!(report.trace_id.as_deref().and_then(crate::telemetry::trace_link));
+    json
+}
+
+/// 200 once a leader has acted on a request, and 202 while it is only stored.
+pub(super) fn acted(has_effect: bool, report: &Report) -> Response {
+    (if has_effect { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(linked(report))).into_response()
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Submission {
+    target: String,
+    #[serde(default = "no_input")]
+    input: Value,
+    session_id: Option<String>,
+}
+
+fn no_input() -> Value {
+    json!({})
+}
+
+pub(super) async fn submit(
+    Connected(client): Connected,
+    headers: HeaderMap,
+    Body(Submission { target, input, session_id }): Body<Submission>,
+) -> Reply<Response> {
+    let mut request = session_id.into_iter().fold(Request::new(&target, input.clone()), Request::session);
+    if let Some(key) = headers.get("idempotency-key") {
+        // A URL cannot name a run whose id is `.` or `..`.
+        let key = str::from_utf8(key.as_bytes()).ok().filter(|key| !matches!(*key, "." | ".."));
+        request = request.id(key.ok_or_else(|| malformed("that Idempotency-Key cannot be the id of a run"))?);
+    }
+    if let Some(parent) = headers.get("traceparent").and_then(|parent| parent.to_str().ok()) {
+        request = request.traceparent(parent);
+    }
+    client.project.system.target(&target)?;
+    request.check(&client.project.system).map_err(|error| {
+        if error.message().starts_with("cannot run") { error.help("correct the input") } else { error }
+    })?;
+    let taken = Problem::usage_as(StatusCode::CONFLICT, "give a new run another Idempotency-Key");
+    let run = client.submit(request).await.map_err(taken)?.run_id().to_owned();
+    // The run is accepted by now, so the answer must say so even if it cannot be read back.
+    let report = client.report(&run).await.unwrap_or_else(|_| Report::pending(&run, &target, input, Timestamp::now()));
+    let location = format!("/api/v1/runs/{}", utf8_percent_encode(&run, SEGMENT));
+    Ok((StatusCode::ACCEPTED, [(header::LOCATION, location)], Json(linked(&report))).into_response())
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Filter {
+    status: Option<RunStatus>,
+    target: Option<String>,
+    before: Option<u64>,
+    limit: Option<usize>,
+}
+
+pub(super) async fn list(Connected(client): Connected, Query(filter): Query<Filter>) -> Reply<Json<RunPage>> {
+    Ok(Json(client.runs(filter.status, filter.target.as_deref(), filter.before, page_size(filter.limit)?).await?))
+}
+
+pub(super) async fn show(Connected(client): Connected, Path(run): Path<String>) -> Reply {
+    Ok(Json(linked(&client.report(&run).await.map_err(Problem::unknown_run)?)))
+}
+
+pub(super) async fn task(
+    Connected(client): Connected,
+    Path((run, task)): Path<(String, String)>,
+) -> Reply<Json<TaskReport>> {
+    let started = client.find(&run).await.map_err(Problem::unknown_run)?.1.started();
+    started.and_then(|started| started.task_report(&task)).map(Json).ok_or_else(|| {
+        let cause = format!("run `{run}` has no task `{task}`");
+        Problem::new(StatusCode::NOT_FOUND, cause, "use the `task_id` of one of its results")
+    })
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Cancellation {
+    reason: Option<String>,
+}
+
+pub(super) async fn cancel(
+    Connected(client): Connected,
+    Path(run): Path<String>,
+    Body(Cancellation { reason }): Body<Cancellation>,
+) -> Reply<Response> {
+    let reason = reason.map_or_else(|| "cancelled".to_owned(), |reason| format!("cancelled: {reason}"));
+    client.cancel(&run, &reason).await.map_err(Problem::unknown_run)?;
+    let ending = client.watch(&run).await?.through_waits().finish();
+    let report = match tokio::time::timeout(Duration::from_secs(10), ending).await {
+        Ok(ended) => ended?,
+        Err(_) => client.report(&run).await?,
+    };
+    Ok(acted(report.status.is_finished(), &report))
+}
