@@ -1,6 +1,6 @@
 //! The routes under `/api/v1`, and the handlers that only list. Programs depend on these: add, and change nothing.
 
-use axum::http::{Method, StatusCode, header};
+use axum::http::{Method, StatusCode};
 use axum::routing::{MethodRouter, get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
@@ -15,7 +15,6 @@ use crate::error::Error;
 pub(super) type Reply<T = Json<Value>> = Result<T, Problem>;
 
 fn routes() -> Vec<(&'static str, MethodRouter<App>)> {
-    let document = async || ([(header::CONTENT_TYPE, "application/json")], include_str!("openapi.json"));
     vec![
         ("/api/v1/runs", get(runs::list).post(runs::submit)),
         ("/api/v1/runs/{run}", get(runs::show)),
@@ -47,6 +46,14 @@ pub(super) async fn no_route() -> Problem {
 pub(super) async fn no_method(method: Method) -> Problem {
     let cause = format!("this route does not take {method}");
     Problem::new(StatusCode::METHOD_NOT_ALLOWED, cause, "use a method from the Allow header")
+}
+
+/// The operations and the schemas are written apart, and served as one document.
+async fn document() -> Json<Value> {
+    let parse = |text| serde_json::from_str::<Value>(text).expect("the embedded files are JSON");
+    let mut document = parse(include_str!("openapi.json"));
+    document["components"]["schemas"] = parse(include_str!("schemas.json"));
+    Json(document)
 }
 
 async fn agents(Connected(client): Connected) -> Reply {

@@ -1,0 +1,100 @@
+// Calls to /api/v1, and the loops that keep a view up to date.
+
+import { fill, paint, problem } from "./dom.js";
+
+const TOKEN = "muster-token";
+
+export const useToken = (token) => sessionStorage.setItem(TOKEN, token);
+export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
+
+export const failure = (message, remedy) => Object.assign(new Error(message), { remedy });
+
+/** A template tag that escapes what is put into a path. */
+export const path = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
+
+/** `?a=1`, less what is empty. */
+export function query(parameters) {
+  const text = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value)).toString();
+  return text && `?${text}`;
+}
+
+/** Keeps the digits of an integer that a double would round, so that a corrected payload keeps its ids. */
+export function parse(text) {
+  const exact = (_, value, context) =>
+    Number.isInteger(value) && !Number.isSafeInteger(value) && context ? JSON.rawJSON(context.source) : value;
+  return JSON.parse(text, exact);
+}
+
+async function request(route, { headers = {}, ...options }) {
+  if (hasToken()) headers.authorization = `Bearer ${sessionStorage.getItem(TOKEN)}`;
+  const response = await fetch(`api/v1/${route}`, { headers, ...options }).catch(() => {
+    throw failure("The server cannot be reached.", "Check that `muster serve` or `muster dev` is running.");
+  });
+  if (response.ok) return response;
+  if (response.status === 401) dispatchEvent(new Event("unauthorized"));
+  const { error } = await response.json().catch(() => ({}));
+  throw failure(error?.message ?? `The server answered ${response.status}.`, error?.remedy);
+}
+
+export const get = async (route, signal) => parse(await (await request(route, { signal })).text());
+
+export async function post(route, body, headers = {}) {
+  const options = { method: "POST", body: JSON.stringify(body), headers: { "content-type": "application/json", ...headers } };
+  const response = await request(route, options);
+  return { isStored: response.status === 202, report: parse(await response.text()) };
+}
+
+const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+/**
+ * Calls `refresh` every two seconds until `signal` aborts or it returns true, and shows its failure in `errors`.
+ * Returns a function that brings the next call forward.
+ */
+export function poll(signal, errors, refresh) {
+  let wake = () => {};
+  (async () => {
+    for (let isFirst = true; !signal.aborted; isFirst = false) {
+      const woken = new Promise((resolve) => (wake = resolve));
+      try {
+        const isFinal = (isFirst || !document.hidden) && (await refresh());
+        paint(errors, null, () => []);
+        if (isFinal === true) return;
+      } catch (error) {
+        if (!signal.aborted) paint(errors, error.message, () => problem(error));
+      }
+      await Promise.all([pause(200), Promise.race([woken, pause(2000)])]);
+    }
+    fill(errors);
+  })();
+  return () => wake();
+}
+
+/** Gives `hear` each event of a run, across lost connections. `EventSource` cannot send a token. */
+export async function follow(run, signal, hear) {
+  let last = "";
+  while (!signal.aborted && last !== "done") {
+    // A browser opens only six connections to a server, so a tab that nobody sees gives its own back.
+    const unseen = new AbortController();
+    document.addEventListener("visibilitychange", () => unseen.abort(), { signal: unseen.signal });
+    try {
+      if (document.hidden) continue;
+      const options = { signal: AbortSignal.any([signal, unseen.signal]), headers: { "last-event-id": last } };
+      const response = await request(path`runs/${run}/events`, options);
+      const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+      let rest = "";
+      for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
+        const lines = (rest + chunk.value).split("\n");
+        rest = lines.pop();
+        for (const line of lines) {
+          if (line.startsWith("id:")) last = line.slice(3).trim();
+          if (line.startsWith("data:")) hear(JSON.parse(line.slice(5)));
+        }
+      }
+    } catch {
+      // The view's poll says what is wrong.
+    } finally {
+      unseen.abort();
+      await pause(1000);
+    }
+  }
+}

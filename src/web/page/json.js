@@ -1,0 +1,78 @@
+// A payload as indented text, with the fields that break a contract marked.
+
+import { failure, parse } from "./api.js";
+import { fill, h } from "./dom.js";
+
+const SHOWN_LINES = 300;
+const SHOWN_CHARACTERS = 20_000;
+
+/** The path of a field, as a mismatch writes it. */
+function fieldPath(parent, name) {
+  return /^[\p{L}\p{N}_$@-]+$/u.test(name) ? `${parent}.${name}` : `${parent}[${JSON.stringify(name)}]`;
+}
+
+/** The name in `path`, if that is a field of `parent`. */
+function fieldName(parent, path) {
+  const match = path.startsWith(parent) && /^(?:\.([^.[]+)|\[("(?:[^"\\]|\\["\\])*")\])$/.exec(path.slice(parent.length));
+  return match ? (match[1] ?? match[2].slice(1, -1).replace(/\\(.)/g, "$1")) : null;
+}
+
+function* lines(value, mismatches, path = "$", name = null, depth = 0, end = "") {
+  const line = { depth, name, faults: mismatches.filter((mismatch) => mismatch.path === path) };
+  if (value === null || typeof value !== "object" || JSON.isRawJSON?.(value)) {
+    return yield { ...line, text: JSON.stringify(value), kind: typeof value === "string" ? "string" : "literal", end };
+  }
+  const isList = Array.isArray(value);
+  const [entries, [open, close]] = [Object.entries(value), isList ? "[]" : "{}"];
+  const named = isList ? [] : mismatches.map((mismatch) => [fieldName(path, mismatch.path), mismatch]);
+  const missing = named.filter(([field]) => field !== null && !Object.hasOwn(value, field));
+  if (entries.length + missing.length === 0) return yield { ...line, end: open + close + end };
+  yield { ...line, end: open };
+  for (const [index, [key, inner]] of entries.entries()) {
+    const [innerPath, comma] = [isList ? `${path}[${key}]` : fieldPath(path, key), index < entries.length - 1 ? "," : ""];
+    yield* lines(inner, mismatches, innerPath, isList ? null : key, depth + 1, comma);
+  }
+  for (const [field, fault] of missing) yield { depth: depth + 1, name: field, faults: [fault], text: "missing", kind: "missing" };
+  yield { depth, name: null, faults: [], end: close + end };
+}
+
+function render({ depth, name, faults, text, kind, end }) {
+  const content = [
+    name !== null && [h("span.key", JSON.stringify(name)), ": "],
+    text && h(`span.${kind}`, text),
+    end,
+    faults.map((fault) => h("span.expected", `expected ${fault.expected}`)),
+  ];
+  return h(faults.length ? "mark.line" : "span.line", { style: { paddingLeft: `${depth * 2 + 1.5}ch` } }, content);
+}
+
+/** A string is shown as the text that it is. Of a large value, the start is shown until the rest is asked for. */
+export function payload(value, mismatches = []) {
+  const node = h("div.payload", { tabindex: 0 });
+  const more = (whole) => h("button.more", { type: "button", onclick: () => fill(node, whole()).focus() }, "Show all");
+  if (typeof value === "string" && value && mismatches.length === 0) {
+    node.classList.add("prose");
+    return fill(node, value.slice(0, SHOWN_CHARACTERS), value.length > SHOWN_CHARACTERS && more(() => value));
+  }
+  const shown = [];
+  let room = SHOWN_CHARACTERS;
+  for (const line of lines(value, mismatches)) {
+    const text = line.text?.slice(0, room);
+    shown.push(render({ ...line, text }));
+    room -= text?.length ?? 0;
+    if (shown.length > SHOWN_LINES || room <= 0) return fill(node, shown, more(() => [...lines(value, mismatches)].map(render)));
+  }
+  return fill(node, shown);
+}
+
+export const pretty = (value) => JSON.stringify(value, null, 2);
+
+/** What was typed into an editor. */
+export function typed(editor) {
+  try {
+    return parse(editor.value);
+  } catch (error) {
+    editor.focus();
+    throw failure("That is not JSON.", error.message);
+  }
+}

@@ -1,0 +1,72 @@
+// Chooses the view from the URL's fragment, and asks for the token when the server does.
+
+import { get, hasToken, poll, useToken } from "./api.js";
+import { empty, field, fill, h, heading, problem } from "./dom.js";
+import { fleetView } from "./fleet.js";
+import { messagesView } from "./messages.js";
+import { runView } from "./run.js";
+import { runsView } from "./runs.js";
+import { startView } from "./start.js";
+import { waitsView } from "./waits.js";
+
+const VIEWS = new Map(Object.entries({ runs: runsView, waits: waitsView, fleet: fleetView, messages: messagesView, start: startView }));
+const main = document.querySelector("main");
+let shown = new AbortController();
+
+function show(content) {
+  fill(main, content);
+  document.title = `${main.querySelector("h1")?.textContent ?? "Not found"} · Muster`;
+}
+
+function route() {
+  shown.abort();
+  shown = new AbortController();
+  const { signal } = shown;
+  const [, name, id, search] = /^#?\/?([^/?]*)\/?([^?]*)(.*)$/.exec(location.hash);
+  const view = name === "runs" && id ? runView : VIEWS.get(name || "runs");
+  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#/${name || "runs"}` ? "page" : null;
+  try {
+    const parameters = { ...Object.fromEntries(new URLSearchParams(search)), id: decodeURIComponent(id) };
+    show(view ? view(parameters, signal) : empty("There is no such page.", h("a", { href: "#/runs" }, "See the runs")));
+  } catch (error) {
+    show(problem(error));
+  }
+  refreshHeader(signal);
+}
+
+function refreshHeader(signal) {
+  const [system, open] = ["system", "open-waits"].map((id) => document.getElementById(id));
+  const wake = poll(signal, h("div"), async () => {
+    system.textContent ||= (await get("targets", signal)).system;
+    const { waiting } = await get("waits", signal);
+    Object.assign(open, { textContent: waiting.length, hidden: waiting.length === 0 });
+  });
+  addEventListener("settled", wake, { signal });
+}
+
+function askForToken() {
+  if (shown.signal.aborted) return;
+  shown.abort();
+  const token = h("input", { type: "password", required: true, pattern: "\\s*[!-~]+\\s*", autocomplete: "current-password" });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    useToken(token.value.trim());
+    route();
+  };
+  show(
+    h("form.card.gate", { onsubmit },
+      heading("Sign in"),
+      hasToken() && problem({ message: "That token is wrong." }),
+      field("Token", token, "The server's MUSTER_TOKEN. It is kept until this tab is closed."),
+      h("button.primary", "Sign in")),
+  );
+  token.focus();
+}
+
+addEventListener("unauthorized", askForToken);
+addEventListener("hashchange", () => {
+  route();
+  main.focus({ preventScroll: true });
+  scrollTo(0, 0);
+});
+route();

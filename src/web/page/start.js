@@ -1,0 +1,81 @@
+// The form that starts a run.
+
+import { get, path, poll, post } from "./api.js";
+import { attempt, empty, facts, field, fill, folded, h, heading, select } from "./dom.js";
+import { chips } from "./format.js";
+import { payload, pretty, typed } from "./json.js";
+
+/** A value of the schema's shape with only its required fields, to be filled in. */
+function sketch(schema, root = schema, depth = 0) {
+  if (depth > 8 || typeof schema !== "object" || !schema) return null;
+  const inner = (part) => sketch(part, root, depth + 1);
+  const given = [schema.examples?.[0], schema.default, schema.const, schema.enum?.[0]].find((value) => value !== undefined);
+  if (given !== undefined) return given;
+  if (schema.$ref) return inner(schema.$ref.split("/").slice(1).reduce((node, name) => node?.[name], root));
+  const type = [schema.type ?? (schema.properties && "object")].flat()[0];
+  if (type === "object") return Object.fromEntries((schema.required ?? []).map((name) => [name, inner(schema.properties?.[name])]));
+  const least = schema.minimum ?? 0;
+  return { string: "", number: least, integer: least, boolean: false, array: [] }[type] ?? inner((schema.anyOf ?? schema.oneOf)?.[0]);
+}
+
+/** `crypto.randomUUID` is missing over plain HTTP. */
+const newKey = () => `web-${[...crypto.getRandomValues(new Uint8Array(8))].map((byte) => byte.toString(16).padStart(2, "0")).join("")}`;
+
+function form(targets, chosen) {
+  const [errors, about] = [h("div"), h("aside.card")];
+  const input = h("textarea", { rows: 10, spellcheck: "false" });
+  const [id, session] = [h("input", { maxlength: 128 }), h("input")];
+  const format = select([["json", "JSON"], ["text", "Plain text"]], "json", () => suggest());
+  let [target, suggested, key] = [null, "", newKey()];
+
+  const suggest = () => {
+    const isUntouched = input.value === suggested;
+    suggested = format.value === "text" ? "" : pretty(sketch(target.accepts.at(-1)?.schema) ?? {});
+    if (isUntouched) input.value = suggested;
+  };
+  const choose = (name) => {
+    target = targets.find((target) => target.name === name) ?? targets[0];
+    suggest();
+    const contracts = (ports) => (ports.length ? chips(ports.map(({ contract }) => contract)) : "anything");
+    fill(about,
+      h("h2", target.name),
+      h("p.muted", target.description),
+      facts([["Kind", target.kind], ["Accepts", contracts(target.accepts)], ["Produces", contracts([target.produces].filter(Boolean))]]),
+      target.accepts.map(({ contract, schema }) => folded(`Schema of ${contract}`, () => payload(schema))));
+  };
+  choose(chosen);
+
+  const start = async () => {
+    const body = { target: target.name, input: format.value === "text" ? input.value : typed(input), session_id: session.value || null };
+    // A header carries bytes, and the server reads them as UTF-8.
+    const name = String.fromCharCode(...new TextEncoder().encode(id.value.trim() || key));
+    const { report } = await post("runs", body, { "idempotency-key": name });
+    location.hash = path`#/runs/${report.run_id}`;
+  };
+  const onsubmit = (event) => {
+    event.preventDefault();
+    attempt(node, errors, start);
+  };
+  // The key lasts until something is edited, so sending again after a lost answer makes no second run.
+  const node = h("form.card", { onsubmit, oninput: () => (key = newKey()) },
+    h("div.pair",
+      field("Target", select(targets.map(({ name, kind }) => [name, `${name} (${kind})`]), target.name, choose)),
+      field("Format", format)),
+    field("Input", input),
+    h("div.pair",
+      field("Run id", id, "Optional. The same id joins the same run."),
+      field("Session", session, "Optional. Its runs share state and history.")),
+    errors,
+    h("div.actions", h("button.primary", "Start")));
+  return h("div.columns", node, about);
+}
+
+export function startView({ target }, signal) {
+  const [errors, content] = [h("div"), h("div")];
+  poll(signal, errors, async () => {
+    const { targets } = await get("targets", signal);
+    fill(content, targets.length ? form(targets, target) : empty("There is nothing to run.", "Add an agent to muster.toml."));
+    return true;
+  });
+  return [heading("Start a run"), errors, content];
+}

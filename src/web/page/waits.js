@@ -1,0 +1,108 @@
+// Approvals and escalations, with the buttons that settle them, and the dead letters.
+
+import { failure, get, path, poll, post } from "./api.js";
+import { attempt, empty, facts, field, fill, h, heading, keyed, paint, table } from "./dom.js";
+import { chips, place, runLink, time } from "./format.js";
+import { payload, pretty, typed } from "./json.js";
+
+const NAME = "muster-name";
+const PAGE = 50;
+const TITLES = {
+  approve_input: "Approve the input",
+  approve_output: "Approve the output",
+  bad_input: "The input breaks its contract",
+  bad_output: "The output breaks its contract",
+  low_confidence: "The confidence is too low",
+  revisions_exhausted: "The revisions are used up",
+};
+
+function waitCard(wait, { linksRun }) {
+  const isApproval = wait.kind === "approval";
+  const [errors, actions] = [h("div"), h("div.actions")];
+  const reason = h("input", { placeholder: isApproval ? "Needed to reject" : "Optional" });
+  const by = h("input", { value: localStorage.getItem(NAME), placeholder: "operator", autocomplete: "name" });
+  const editor = h("textarea", { rows: 8, spellcheck: "false" });
+  const correction = h("div", { hidden: true }, field("Corrected payload", editor));
+
+  const button = (selector, label, verb, more = () => ({})) => {
+    const settle = async () => {
+      const body = { ...more(), reason: reason.value.trim() || null, by: by.value.trim() || null };
+      localStorage.setItem(NAME, by.value.trim());
+      const { isStored } = await post(path`waits/${wait.id}/${verb}`, body);
+      const outcome = isStored ? "Your answer is stored, and takes effect when a leader is back." : "Settled.";
+      fill(actions, h("p.muted", { role: "status" }, outcome));
+      document.querySelector("main").focus({ preventScroll: true });
+      dispatchEvent(new Event("settled"));
+    };
+    return h(selector, { onclick: () => attempt(card, errors, settle) }, label);
+  };
+  const resolve = (selector, label, action) => button(selector, label, "resolve", () => ({ action }));
+  const withReason = () => {
+    if (reason.value.trim()) return {};
+    reason.focus();
+    throw failure("A rejection needs a reason.", "It goes back to the step as feedback.");
+  };
+  const correct = (event) => {
+    event.target.replaceWith(button("button.primary", "Send the correction", "resolve", () => ({ action: "supply", payload: typed(editor) })));
+    editor.value = pretty(wait.payload);
+    correction.hidden = false;
+    editor.focus();
+  };
+  fill(actions, isApproval
+    ? [button("button.primary", "Approve", "approve"), button("button.danger", "Reject", "reject", withReason)]
+    : [
+        h("button.primary", { onclick: correct }, "Correct the payload"),
+        !wait.cause.startsWith("bad_") && resolve("button", "Accept as it is", "accept"),
+        resolve("button", "Retry", "retry"),
+        resolve("button.danger", "Fail the run", "fail"),
+      ]);
+
+  const faults = wait.mismatches.map(({ path, expected, actual }) => [h("code", path), expected, actual]);
+  const card = h(`article.card.wait.${wait.kind}`, { "aria-label": `${wait.kind} ${wait.id}` },
+    h("header", h("h2", TITLES[wait.cause] ?? wait.cause), h("span.badge", { "data-status": isApproval ? "waiting" : "failed" }, wait.kind)),
+    facts([
+      ["Run", linksRun && runLink(wait.run_id)],
+      ["Step", place(wait)],
+      ["From", wait.producer],
+      ["To", wait.consumer],
+      ["Contract", wait.contract && chips([wait.contract])],
+      ["Since", time(wait.since)],
+    ]),
+    faults.length ? table(["Field", "Expected", "Found"], faults) : h("p.words", wait.reason),
+    payload(wait.payload, wait.mismatches),
+    correction,
+    errors,
+    h("div.answer", field("Reason", reason), field("Your name", by), actions));
+  return card;
+}
+
+/** Shows the oldest waits, and says how many follow. */
+export function waitList(options) {
+  const [cards, rest] = [h("div.stack"), h("p.muted")];
+  const update = (waits) => {
+    keyed(cards, waits.slice(0, PAGE), (wait) => wait.id, (wait) => waitCard(wait, options(wait)));
+    rest.textContent = waits.length > PAGE ? `${waits.length - PAGE} more appear as these are settled.` : "";
+  };
+  return { nodes: [cards, rest], update };
+}
+
+function deadLetters({ dead_letters: letters, total }) {
+  const row = (letter) => [time(letter.timestamp), letter.by, h("code", letter.cause), letter.detail];
+  return total > 0 && [
+    h("h2", "Dead letters"),
+    h("p.muted", `Messages that were refused: the newest ${letters.length} of ${total}.`),
+    table(["Time", "Refused by", "Cause", "Detail"], letters.toReversed().map(row)),
+  ];
+}
+
+export function waitsView(_, signal) {
+  const [errors, none, dead, list] = [h("div"), h("div"), h("section"), waitList(() => ({ linksRun: true }))];
+  const wake = poll(signal, errors, async () => {
+    const [{ waiting }, letters] = await Promise.all([get("waits", signal), get("dead-letters?limit=20", signal)]);
+    list.update(waiting);
+    paint(none, waiting.length, (length) => length === 0 && empty("Nothing waits for a person.", "Approvals and escalations appear here."));
+    paint(dead, letters, deadLetters);
+  });
+  addEventListener("settled", wake, { signal });
+  return [heading("Waiting"), errors, list.nodes, none, dead];
+}
