@@ -62,7 +62,12 @@ export const badge = (status) => h("span.badge", { "data-status": status }, stat
 
 export const empty = (title, ...hint) => h("div.empty", h("strong", title), h("p", hint));
 
-export const problem = (error) => h("div.problem", { role: "alert" }, h("strong", error.message), h("p", error.remedy));
+/** A sentence of Muster's, which puts names between backticks. */
+export const sentence = (text) => text?.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
+
+export function problem({ message, remedy }) {
+  return h("div.problem", { role: "alert" }, h("strong", sentence(message)), h("p", sentence(remedy)));
+}
 
 export const field = (label, control, hint) => h("label.field", h("span", label), control, hint && h("small", hint));
 

@@ -35,7 +35,6 @@ function node(step, spot, progress, isChosen, choose) {
   const live = step.status === "running" ? progress : null;
   const fraction = step.items ? step.items_done / step.items : live?.fraction;
   const detail = [
-    step.items !== null && `${step.items_done} of ${step.items} items`,
     step.confidence !== null && `confidence ${confidence(step.confidence)}`,
     step.stalled ?? live?.note,
   ].filter(Boolean).join(" · ");
@@ -50,7 +49,7 @@ function node(step, spot, progress, isChosen, choose) {
   };
   return h("button.step", attributes,
     h("span.name", h("strong", step.id), badge(step.status)),
-    h("small", step.agent),
+    h("small", step.agent, step.items !== null && ` · ${step.items_done} of ${step.items} items`),
     h("small", detail),
     step.status === "running" && fraction != null && meter(fraction));
 }

@@ -1,7 +1,7 @@
 // One run, kept up to date by its events.
 
 import { follow, get, path, poll, post } from "./api.js";
-import { attempt, badge, facts, folded, h, heading, paint, problem } from "./dom.js";
+import { attempt, badge, facts, folded, h, heading, paint, problem, sentence } from "./dom.js";
 import { between, confidence, cost, isFinished, place, runLink, time, tokens } from "./format.js";
 import { graph } from "./graph.js";
 import { payload } from "./json.js";
@@ -25,7 +25,7 @@ function overview(report) {
 function outcome({ status, output, caveats, errors, stalled }) {
   const failures = errors.slice(0, 20).map((error) => problem({ message: [place(error), error.code].filter(Boolean).join(": "), remedy: error.message }));
   return [
-    [...stalled, ...caveats].map((text) => h("p.caveat", text)),
+    [...stalled, ...caveats].map((text) => h("p.caveat", sentence(text))),
     failures,
     errors.length > failures.length && h("p.muted", `${errors.length - failures.length} more errors are in the timeline.`),
     ["complete", "partial"].includes(status) && h("section", { "aria-label": "Output" }, h("h2", "Output"), payload(output)),

@@ -1,7 +1,7 @@
 // A run's results and decisions in order, each result with its handoff.
 
 import { get, path } from "./api.js";
-import { badge, facts, fill, folded, h, keyed, paint, problem } from "./dom.js";
+import { badge, facts, fill, folded, h, keyed, paint, problem, sentence } from "./dom.js";
 import { between, chips, confidence, cost, duration, place, runLink, tokens } from "./format.js";
 import { payload } from "./json.js";
 
@@ -51,7 +51,7 @@ function resultEntry(run, result) {
   return folded(summary, () => handoff(run, result));
 }
 
-const decisionEntry = (decision) => h("p.decision", decision.step && [h("strong", place(decision)), " "], decision.text);
+const decisionEntry = (decision) => h("p.decision", decision.step && [h("strong", place(decision)), " "], sentence(decision.text));
 
 export function timeline(run) {
   const [list, foot] = [h("ol.timeline"), h("div.actions")];

@@ -1,7 +1,7 @@
 // Approvals and escalations, with the buttons that settle them, and the dead letters.
 
 import { failure, get, path, poll, post } from "./api.js";
-import { attempt, empty, facts, field, fill, h, heading, keyed, paint, table } from "./dom.js";
+import { attempt, empty, facts, field, fill, h, heading, keyed, paint, sentence, table } from "./dom.js";
 import { chips, place, runLink, time } from "./format.js";
 import { payload, pretty, typed } from "./json.js";
 
@@ -68,9 +68,9 @@ function waitCard(wait, { linksRun }) {
       ["Contract", wait.contract && chips([wait.contract])],
       ["Since", time(wait.since)],
     ]),
-    faults.length ? table(["Field", "Expected", "Found"], faults) : h("p.words", wait.reason),
+    faults.length ? table(["Field", "Expected", "Found"], faults) : h("p.words", sentence(wait.reason)),
     payload(wait.payload, wait.mismatches),
-    correction,
+    !isApproval && correction,
     errors,
     h("div.answer", field("Reason", reason), field("Your name", by), actions));
   return card;
