@@ -10,9 +10,10 @@ use super::{Project, env};
 use crate::error::{Error, Result};
 
 /// What lets a process speak as Muster, to Muster or to its broker. No user's command inherits these.
-const WITHHELD: [&str; 9] = [
+const WITHHELD: [&str; 10] = [
     "MUSTER_KEY_FILE",
     "NATS_URL",
+    "MUSTER_TOKEN",
     "NATS_CREDS",
     "NATS_NKEY",
     "NATS_USER",
