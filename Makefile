@@ -2,8 +2,9 @@
 
 CARGO ?= cargo
 TOOLS := target/tools
+BROWSER_TOOLS := target/browser
 
-.PHONY: demo test test-models lint
+.PHONY: demo test test-browser test-models lint
 
 demo: ## Three agents answer a question from this project's own docs
 	$(CARGO) build --locked --bins
@@ -12,6 +13,13 @@ demo: ## Three agents answer a question from this project's own docs
 # Most tests wait on other processes, so more of them than there are cores can run at once.
 test: ## Every test that needs no more than a nats-server
 	$(CARGO) test --locked -- --test-threads=6
+
+# Needs Chromium; see tools/chromium.
+test-browser: $(BROWSER_TOOLS)/ready ## The web page in headless Chromium
+	$(CARGO) build --locked --bins
+	target/debug/muster nats-server
+	browser=$$(tools/chromium) && CHROMIUM=$$browser MUSTER=$(abspath target/debug/muster) \
+		$(BROWSER_TOOLS)/bin/pytest -p no:cacheprovider tests/browser
 
 # The first run downloads Ollama and a model of 270 MB; see tools/local-model.
 test-models: $(TOOLS)/ready ## Agents and teams against a real model server and a real MCP server
@@ -29,4 +37,9 @@ lint: $(TOOLS)/ready ## rustfmt, clippy, ruff and mypy
 $(TOOLS)/ready: tools/requirements.txt
 	python3 -m venv $(TOOLS)
 	$(TOOLS)/bin/pip install --quiet --requirement $<
+	touch $@
+
+$(BROWSER_TOOLS)/ready: tests/browser/requirements.txt
+	python3 -m venv $(BROWSER_TOOLS)
+	$(BROWSER_TOOLS)/bin/pip install --quiet --requirement $<
 	touch $@

@@ -1,0 +1,81 @@
+"""A copy of the newsroom project under `muster dev`, with a stand-in for its model."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+# It ends a hung test, and measures nothing.
+DEADLINE = 90
+
+
+class Parrot(BaseHTTPRequestHandler):
+    """A model that answers with what it was last told."""
+
+    def do_POST(self) -> None:
+        asked = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        events = [
+            {"choices": [{"index": 0, "delta": {"content": asked["messages"][-1]["content"]}}]},
+            {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]},
+            {"choices": [], "usage": {"prompt_tokens": 1000, "completion_tokens": 100}},
+        ]
+        self.send_response(200)
+        self.send_header("content-type", "text/event-stream")
+        self.end_headers()
+        self.wfile.write("".join(f"data: {data}\n\n" for data in [*map(json.dumps, events), "[DONE]"]).encode())
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass
+
+
+@dataclass
+class System:
+    folder: Path
+    env: dict[str, str]
+    url: str = ""
+
+    def muster(self, *args: str) -> str:
+        command = [os.environ["MUSTER"], *args]
+        return subprocess.check_output(command, cwd=self.folder, env=self.env, text=True, timeout=DEADLINE)
+
+    def submit(self, target: str, value: object, run: str) -> None:
+        self.muster("run", target, "--input", json.dumps(value), "--id", run, "--detach")
+
+
+def await_url(dev: subprocess.Popen[bytes], log: Path) -> str:
+    deadline = time.monotonic() + DEADLINE
+    while not (found := re.search(r"HTTP API are at (\S+)\n", log.read_text(errors="replace"))):
+        assert dev.poll() is None and time.monotonic() < deadline, "muster dev did not start"
+        time.sleep(0.05)
+    return found[1]
+
+
+@contextmanager
+def newsroom(folder: Path, **settings: str) -> Iterator[System]:
+    shutil.copytree(Path(__file__).parent / "newsroom", folder, dirs_exist_ok=True)
+    model = ThreadingHTTPServer(("127.0.0.1", 0), Parrot)
+    threading.Thread(target=model.serve_forever, daemon=True).start()
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("NATS_URL", "MUSTER_", "OTEL_"))}
+    system = System(folder, env | settings | {"MODEL_URL": f"http://127.0.0.1:{model.server_port}/v1"})
+    log = folder / "dev.log"
+    with log.open("wb") as output:
+        command = [os.environ["MUSTER"], "dev", "--listen", "127.0.0.1:0"]
+        dev = subprocess.Popen(command, cwd=folder, env=system.env, stdout=output, stderr=output)
+    try:
+        system.url = await_url(dev, log)
+        yield system
+    finally:
+        # Its programs never outlive it.
+        dev.kill()
+        dev.wait()
+        model.shutdown()
+        model.server_close()
+        print(log.read_text(errors="replace")[-5000:])
