@@ -37,6 +37,8 @@
 mod cli;
 
 #[cfg(feature = "cli")]
+mod deploy;
+#[cfg(feature = "cli")]
 mod local;
 #[cfg(feature = "cli")]
 mod web;

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use async_nats::{ConnectErrorKind, ConnectOptions, Event, ServerAddr};
+use async_nats::{Auth, AuthError, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
+use nkeys::KeyPair;
 use percent_encoding::percent_decode_str;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -44,7 +45,7 @@ impl Bus {
             let options = options(&servers[0])
                 .await?
                 .name(format!("muster.{}.{identity}", names.system))
-                .custom_inbox_prefix(format!("_INBOX.{}.{identity}", names.system))
+                .custom_inbox_prefix(names.replies(identity))
                 .event_callback(move |event| {
                     if !closing.load(Ordering::Relaxed) {
                         note(&changes, event);
@@ -110,7 +111,8 @@ fn servers(urls: &str) -> Result<Vec<ServerAddr>> {
 
 async fn options(server: &ServerAddr) -> Result<ConnectOptions> {
     // With the default pings, a dead link goes unnoticed for minutes.
-    let mut options = ConnectOptions::new()
+    let mut options = file("NATS_NKEY")?
+        .map_or_else(|| Ok(ConnectOptions::new()), |(_, seed)| with_nkey(seed.trim()))?
         .ping_interval(Duration::from_secs(2))
         .max_reconnects(None)
         .reconnect_delay_callback(|attempts| Duration::from_millis((attempts.saturating_sub(1) as u64 * 50).min(500)));
@@ -126,9 +128,6 @@ async fn options(server: &ServerAddr) -> Result<ConnectOptions> {
             |_| Error::usage("NATS_CREDS is not a credentials file").help("it needs a user's JWT and nkey seed");
         options = options.credentials(&creds.1).map_err(invalid)?;
     }
-    if let Some((_, seed)) = file("NATS_NKEY")? {
-        options = options.nkey(seed.trim().to_owned());
-    }
     if let Some((authority, _)) = file("NATS_CA")? {
         options = options.add_root_certificates(authority.into()).require_tls(true);
     }
@@ -139,6 +138,25 @@ async fn options(server: &ServerAddr) -> Result<ConnectOptions> {
         (None, None) => Ok(options),
         _ => Err(Error::usage("only one of NATS_CERT and NATS_KEY is set").help("a client certificate needs both")),
     }
+}
+
+fn with_nkey(seed: &str) -> Result<ConnectOptions> {
+    let key = KeyPair::from_seed(seed).map_err(|_| {
+        Error::usage("NATS_NKEY does not hold an nkey seed").help("set it to the path of a private key")
+    })?;
+    Ok(ConnectOptions::with_auth_callback(move |nonce| std::future::ready(answer(&key, &nonce))))
+}
+
+/// The key that logs in may be the one that signs frames, and the broker chooses the nonce. Everything else that is
+/// signed has a zero byte, so a broker cannot have a frame signed by passing it off as a nonce.
+fn answer(key: &KeyPair, nonce: &[u8]) -> Result<Auth, AuthError> {
+    if nonce.contains(&0) {
+        return Err(AuthError::new("the broker's nonce is not text"));
+    }
+    let mut auth = Auth::new();
+    auth.nkey = Some(key.public_key());
+    auth.signature = Some(key.sign(nonce).map_err(AuthError::new)?);
+    Ok(auth)
 }
 
 /// The path that a variable names, and the text of that file.
@@ -171,4 +189,16 @@ fn unreachable(servers: &[ServerAddr], error: &async_nats::ConnectError) -> Erro
         ),
     };
     Error::new(kind, format!("cannot reach the broker at {}: {error}", hosts.join(", "))).help(remedy)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_nonce_is_signed_unless_it_could_be_a_frame() {
+        let key = KeyPair::new_user();
+        key.verify(b"7Wb-dQ", &answer(&key, b"7Wb-dQ").unwrap().signature.unwrap()).unwrap();
+        assert!(answer(&key, b"muster/frame/1\0subject\0bytes").is_err());
+    }
 }

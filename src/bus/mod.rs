@@ -14,6 +14,8 @@ mod log;
 mod mail;
 mod names;
 mod pace;
+#[cfg(feature = "cli")]
+mod permissions;
 mod presence;
 mod provision;
 mod pull;
@@ -34,6 +36,8 @@ pub(crate) use index::{Alarm, Listing};
 pub(crate) use live::{Listener, News};
 pub(crate) use log::{Appended, Log};
 pub(crate) use mail::Shelf;
+#[cfg(feature = "cli")]
+pub(crate) use permissions::{Permissions, consumer_of};
 pub(crate) use presence::{Monitor, Sighting};
 pub(crate) use pull::{Delivery, Puller};
 pub(crate) use retry::persist;

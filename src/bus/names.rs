@@ -79,6 +79,11 @@ impl Names {
         format!("muster.{}.{rest}", self.system)
     }
 
+    /// The prefix of the subjects on which the broker answers an identity. No other may subscribe to it.
+    pub fn replies(&self, identity: &str) -> String {
+        format!("_INBOX.{}.{identity}", self.system)
+    }
+
     pub fn consumer(agent: &str, lane: &Lane) -> String {
         format!("{agent}~{lane}")
     }

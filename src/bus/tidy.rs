@@ -48,7 +48,10 @@ impl Bus {
             if let Some(why) = parsed.err().map(|error| format!("its NATS headers cannot be read: {error}")) {
                 let raw = Raw::try_from(message)?;
                 self.dead_letter(&raw, &Refusal::new(Cause::Malformed, why)).await;
-                self.withdraw(raw.sequence).await;
+                // By acknowledging it: the right to delete would reach into every other agent's inbox.
+                let (inbox, consumer) = (self.names.stream(Store::Inbox), Names::consumer(agent, lane));
+                let ack = format!("$JS.ACK.{inbox}.{consumer}.1.{}.{}.0.0", raw.sequence, delivered.consumer_sequence);
+                self.client.request(ack, "+ACK".into()).await.map_err(refused)?;
             }
         }
         Ok(())

@@ -108,8 +108,23 @@ pub(super) enum Command {
     #[command(after_help = "Examples:\n  muster tick\n  muster tick 10 --wait 1m")]
     Tick(super::mail::Tick),
     /// Manage the keys that sign frames
-    #[command(subcommand, after_help = "Example:\n  muster keys init")]
-    Keys(Keys),
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  muster keys init\n\nTo replace keys, deploy after each of:\n  \
+        muster keys rotate\n  muster keys rotate --switch\n  muster keys retire"
+    )]
+    Keys(super::keys::Keys),
+    /// Write the files that deploy this manifest
+    #[command(
+        after_help = "Examples:\n  muster deploy compose\n  muster deploy k8s --image registry.example.com/newsroom:1.4"
+    )]
+    Deploy(super::deploy::Deploy),
+    /// Become one replica of the leader or of an agent, with the program and the `env` that the manifest gives it
+    #[command(after_help = "Example:\n  muster start writer")]
+    Start {
+        /// An agent, or `leader`
+        name: String,
+    },
     #[command(hide = true)]
     Supervise,
     /// Print the path of the nats-server that local commands use, after unpacking it if need be
@@ -359,10 +374,4 @@ pub(super) struct Ruling {
     /// Fail the run
     #[arg(long)]
     pub fail: bool,
-}
-
-#[derive(Subcommand)]
-pub(super) enum Keys {
-    /// Write the missing private keys to .muster/keys/, and the public ones to identities.toml
-    Init,
 }

@@ -1,4 +1,4 @@
-//! `muster init` and `muster keys init`.
+//! `muster init`.
 
 use std::path::{Path, PathBuf};
 
@@ -104,23 +104,4 @@ fn system_name(root: &Path) -> String {
     Some(words.join("-").chars().take(48).collect::<String>())
         .filter(|name| !name.is_empty())
         .unwrap_or_else(|| "project".to_owned())
-}
-
-pub(super) fn keys(globals: &Globals) -> Result<Exit> {
-    let project = globals.project()?;
-    let added = project.init_keys()?;
-    let (public, private) = (project.identities_file(), project.root.join(".muster/keys"));
-    if globals.json {
-        out_json(&json!({"added": added, "identities": public, "keys": private}));
-    } else if added.is_empty() {
-        out("Every identity has its key.");
-    } else {
-        out(format_args!(
-            "New keys for {}.\nCommit {}. Keep {} secret.",
-            added.join(", "),
-            shown(&public),
-            shown(&private)
-        ));
-    }
-    Ok(Exit::Success)
 }

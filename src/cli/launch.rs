@@ -1,7 +1,9 @@
 //! The programs of a local system.
 
 use std::collections::BTreeMap;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 
 use super::Globals;
 use super::output::{Exit, note};
@@ -40,6 +42,18 @@ pub(super) async fn dev(globals: &Globals, args: &Listen) -> Result<Exit> {
         () = page => supervising.await,
     };
     ended.map(|()| Exit::Success)
+}
+
+/// Replaces this process, so that signals and the exit code are the replica's own. Returns only if that fails.
+pub(super) fn start(globals: &Globals, name: &str) -> Result<Exit> {
+    let project = Project::find(globals.manifest.as_deref())?;
+    if name != LEADER {
+        project.system.agent(name)?;
+    }
+    let Program { command, args, env: variables, .. } = program(&project, name)?;
+    let own_key = env::var("MUSTER_KEY_FILE").map(|file| ("MUSTER_KEY_FILE", file));
+    let error = Command::new(&command).args(args).envs(variables).envs(own_key).current_dir(&project.root).exec();
+    Err(Error::system(format!("cannot start {}: {error}", command.display())))
 }
 
 /// What the manifest asks for now. The fingerprint changes with anything that a program reads when it starts.

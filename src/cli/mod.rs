@@ -6,9 +6,11 @@ mod batch;
 mod check;
 mod contracts;
 mod demo;
+mod deploy;
 mod escalations;
 mod follow;
 mod init;
+mod keys;
 mod launch;
 mod mail;
 mod output;
@@ -22,7 +24,7 @@ mod show;
 
 use std::path::PathBuf;
 
-use args::{Cli, Command, Contracts, Inbox, Keys};
+use args::{Cli, Command, Contracts, Inbox};
 use output::Exit;
 
 use crate::error::Result;
@@ -64,7 +66,9 @@ async fn execute(Cli { manifest, json, quiet, command }: Cli) -> Result<Exit> {
         Command::Messages(args) => mail::messages(globals, args).await,
         Command::Memory { agent } => mail::memory(globals, &agent).await,
         Command::Tick(args) => mail::tick(globals, args).await,
-        Command::Keys(Keys::Init) => init::keys(globals),
+        Command::Keys(command) => keys::keys(globals, command),
+        Command::Deploy(args) => deploy::deploy(globals, args),
+        Command::Start { name } => launch::start(globals, &name),
         Command::NatsServer => {
             output::out(local::nats_server().await?.display());
             Ok(Exit::Success)

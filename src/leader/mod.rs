@@ -75,13 +75,13 @@ pub(crate) async fn serve(project: Project) -> Result<()> {
 }
 
 async fn provision(bus: &Bus, system: &System) -> Result<()> {
-    bus.provision(system.stream_replicas).await?;
-    let own = (0..=system.limits.nesting).map(Lane::runs).chain([Lane::control()]).map(|lane| (LEADER, lane));
-    let of_agents = system.agents.keys().flat_map(|name| {
-        let majors: Vec<Lane> = system.ports[name].accepts.majors().map(|contract| Lane::major(&contract.id)).collect();
-        let lanes = if majors.is_empty() { vec![Lane::any()] } else { majors };
-        lanes.into_iter().chain(system.is_listener(name).then(Lane::mail)).map(|lane| (name.as_str(), lane))
-    });
+    let copies = crate::manifest::env::var("MUSTER_BROKER_REPLICAS").map(|text| text.parse::<std::num::NonZeroUsize>());
+    let copies =
+        copies.transpose().map_err(|_| crate::Error::usage("MUSTER_BROKER_REPLICAS is not a number from 1"))?;
+    bus.provision(copies.map_or(system.stream_replicas, usize::from)).await?;
+    let own = system.leader_lanes().map(|lane| (LEADER, lane));
+    let of_agents =
+        system.agents.keys().flat_map(|name| system.standing_lanes(name).into_iter().map(|lane| (name.as_str(), lane)));
     for (agent, lane) in of_agents.chain(own).collect::<Vec<_>>() {
         bus.open_lane(agent, &lane).await?;
     }

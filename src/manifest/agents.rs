@@ -63,6 +63,7 @@ impl Agent {
             },
             config: self.config.into(),
             env: self.env,
+            secrets: self.secrets,
             replicas: self.replicas.unwrap_or(1),
             concurrency: self.concurrency.map_or(8, NonZeroU32::get) as usize,
             timeout,

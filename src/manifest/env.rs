@@ -30,6 +30,17 @@ pub(crate) fn expand_template(template: &Value) -> Result<Value> {
     map_strings(template, &|text| expand_with(text, literal))
 }
 
+/// The variables that a text reads, each with whether it must be set.
+pub(crate) fn references(text: &str) -> Vec<(String, bool)> {
+    let names = std::cell::RefCell::new(Vec::new());
+    let _ = expand_with(text, |name| {
+        names.borrow_mut().push(name.to_owned());
+        Some(String::new())
+    });
+    let is_required = |name: &str| expand_with(text, |other| (other != name).then(String::new)).is_err();
+    names.take().into_iter().map(|name| (name.clone(), is_required(&name))).collect()
+}
+
 fn map_strings(value: &Value, map: &dyn Fn(&str) -> Result<String>) -> Result<Value> {
     Ok(match value {
         Value::String(text) => map(text)?.into(),

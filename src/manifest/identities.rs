@@ -18,25 +18,25 @@ const HEADER: &str =
     "# Public keys, written by `muster keys init`. Commit this file, and deploy it with every process.\n";
 
 #[derive(Serialize, Deserialize)]
-struct Identities {
+pub(super) struct Identities {
     format: u32,
     #[serde(default)]
-    identities: BTreeMap<String, Identity>,
+    pub identities: BTreeMap<String, Identity>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Identity {
-    keys: Vec<String>,
+pub(super) struct Identity {
+    pub keys: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    retired: Vec<Retired>,
+    pub retired: Vec<Retired>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Retired {
-    key: String,
-    at: Timestamp,
+pub(super) struct Retired {
+    pub key: String,
+    pub at: Timestamp,
 }
 
 /// What a process needs to speak as one identity and to check everyone else.
@@ -75,37 +75,69 @@ impl Project {
     /// Makes the missing private keys, and adds their public halves to `identities.toml`. No key is ever removed
     /// or replaced. Returns the names that got a key.
     pub fn init_keys(&self) -> Result<Vec<String>> {
-        let folder = self.root.join(".muster");
-        let refused = |error: io::Error| {
-            Error::system(format!("cannot write keys in {}: {error}", shown(&self.root)))
-                .help("make the folder writable")
-        };
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder.join("keys")).map_err(refused)?;
-        let lock = File::create(folder.join("keys.lock")).map_err(refused)?;
-        lock.lock().map_err(refused)?;
-        if !folder.join(".gitignore").exists() {
-            fs::write(folder.join(".gitignore"), "*\n").map_err(refused)?;
-        }
-
-        let mut public = read_identities(&self.identities_file())?;
+        let _lock = self.lock_keys()?;
+        let mut public = self.read_identities()?;
         let mut added = Vec::new();
         for name in self.system.identities() {
-            let file = self.key_file(name);
-            if !file.exists() {
-                replace(&file, &format!("{}\n", Signer::new_seed()), 0o600).map_err(refused)?;
-            }
-            let key = read_signer(name, &file)?.public_key().to_owned();
-            let identity = public.identities.entry(name.to_owned()).or_default();
-            if !identity.keys.contains(&key) && identity.retired.iter().all(|retired| retired.key != key) {
-                identity.keys.push(key);
+            let key = self.ensure_key(name, &self.key_file(name))?;
+            if public.identities.entry(name.to_owned()).or_default().add(key) {
                 added.push(name.to_owned());
             }
         }
         if !added.is_empty() {
-            let text = toml::to_string(&public).map_err(|error| Error::system(error.to_string()))?;
-            replace(&self.identities_file(), &format!("{HEADER}{text}"), 0o644).map_err(refused)?;
+            self.write_identities(&public)?;
         }
         Ok(added)
+    }
+
+    /// The keys with which each identity may sign now.
+    pub fn public_keys(&self) -> Result<BTreeMap<String, Vec<String>>> {
+        Ok(self.read_identities()?.identities.into_iter().map(|(name, identity)| (name, identity.keys)).collect())
+    }
+
+    /// Makes the folder of the keys, and keeps other commands out of it until the file is dropped.
+    pub(super) fn lock_keys(&self) -> Result<File> {
+        let folder = self.root.join(".muster");
+        let locked = || {
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(folder.join("keys"))?;
+            let lock = File::create(folder.join("keys.lock"))?;
+            lock.lock()?;
+            if !folder.join(".gitignore").exists() {
+                fs::write(folder.join(".gitignore"), "*\n")?;
+            }
+            Ok(lock)
+        };
+        locked().map_err(|error| self.unwritable(error))
+    }
+
+    /// The public half of the key in a file, which is made if it is missing.
+    pub(super) fn ensure_key(&self, name: &str, file: &Path) -> Result<String> {
+        if !file.exists() {
+            replace(file, &format!("{}\n", Signer::new_seed()), 0o600).map_err(|error| self.unwritable(error))?;
+        }
+        Ok(read_signer(name, file)?.public_key().to_owned())
+    }
+
+    pub(super) fn read_identities(&self) -> Result<Identities> {
+        read_identities(&self.identities_file())
+    }
+
+    pub(super) fn write_identities(&self, public: &Identities) -> Result<()> {
+        let text = toml::to_string(public).map_err(|error| Error::system(error.to_string()))?;
+        replace(&self.identities_file(), &format!("{HEADER}{text}"), 0o644).map_err(|error| self.unwritable(error))
+    }
+
+    pub(super) fn unwritable(&self, error: io::Error) -> Error {
+        Error::system(format!("cannot write keys in {}: {error}", shown(&self.root))).help("make the folder writable")
+    }
+}
+
+impl Identity {
+    /// Lists a key, unless it is listed or retired already.
+    pub fn add(&mut self, key: String) -> bool {
+        let is_new = !self.keys.contains(&key) && self.retired.iter().all(|retired| retired.key != key);
+        self.keys.extend(is_new.then_some(key));
+        is_new
     }
 }
 
@@ -121,7 +153,7 @@ fn read_identities(file: &Path) -> Result<Identities> {
     Ok(identities)
 }
 
-fn read_signer(name: &str, file: &Path) -> Result<Signer> {
+pub(super) fn read_signer(name: &str, file: &Path) -> Result<Signer> {
     let remedy = "run `muster keys init`; a deployed process gets its key through MUSTER_KEY_FILE";
     let seed = read_text(file)
         .map_err(|error| Error::usage(format!("no key for `{name}`: {}", error.message())).help(remedy))?;

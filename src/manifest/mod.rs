@@ -8,6 +8,8 @@ pub(crate) mod env;
 pub(crate) mod identities;
 #[cfg(feature = "cli")]
 mod ledger;
+#[cfg(feature = "cli")]
+pub(crate) mod rotation;
 mod tables;
 mod teams;
 #[cfg(test)]

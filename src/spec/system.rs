@@ -11,7 +11,7 @@ use super::{
     Graph, Limits, Manners, McpServer, MessageLimits, Model, Plan, Policy, Problem, Prompted, Span, Team, Workflow,
     check_name, graph,
 };
-use crate::contract::{Catalog, Contract, Intake};
+use crate::contract::{Catalog, Contract, Intake, Lane};
 use crate::error::{Error, Result};
 use crate::protocol::{LEADER, OPERATOR};
 use crate::text::suggest;
@@ -57,6 +57,8 @@ pub(crate) struct Agent {
     pub manners: Manners,
     pub config: Value,
     pub env: BTreeMap<String, String>,
+    /// The variables that a deployment gives to this agent alone.
+    pub secrets: Vec<String>,
     pub replicas: u32,
     pub concurrency: usize,
     pub timeout: Span,
@@ -231,6 +233,18 @@ impl System {
             }
         }
         Ok(plan)
+    }
+
+    /// The lanes of an agent that the leader opens when it starts.
+    pub fn standing_lanes(&self, agent: &str) -> Vec<Lane> {
+        let majors: Vec<Lane> = self.ports[agent].accepts.majors().map(|contract| Lane::major(&contract.id)).collect();
+        let lanes = if majors.is_empty() { vec![Lane::any()] } else { majors };
+        lanes.into_iter().chain(self.is_listener(agent).then(Lane::mail)).collect()
+    }
+
+    /// The leader's lanes.
+    pub fn leader_lanes(&self) -> impl Iterator<Item = Lane> {
+        (0..=self.limits.nesting).map(Lane::runs).chain([Lane::control()])
     }
 
     /// Everyone who needs a key.

@@ -103,6 +103,10 @@ impl System {
         (self.url, self.broker) = (Some(format!("nats://{address}")), Some(broker));
     }
 
+    pub fn broker(&self) -> &Process {
+        self.broker.as_ref().unwrap()
+    }
+
     pub fn kill_broker(&mut self) {
         self.broker = None;
     }

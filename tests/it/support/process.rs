@@ -58,7 +58,7 @@ impl Process {
         eventually(&format!("{} logs {text:?}", self.label), || self.log().contains(text).then_some(()));
     }
 
-    pub(super) fn ready(self) -> Self {
+    pub fn ready(self) -> Self {
         self.await_log("the replica is ready");
         self
     }

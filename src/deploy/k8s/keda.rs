@@ -1,0 +1,53 @@
+//! The overlay that scales each agent on its inbox.
+
+use serde_json::{Value, json};
+
+use super::KUSTOMIZE;
+use super::broker::{MONITOR, PEERS};
+use super::objects::object;
+use crate::bus::consumer_of;
+use crate::deploy::files::Files;
+use crate::deploy::{Deployment, nats};
+use crate::error::Result;
+
+const MOST_REPLICAS: u32 = 10;
+
+pub(super) fn add(deployment: &Deployment, files: &mut Files, namespace: &str) -> Result<()> {
+    let system = &deployment.project.system;
+    let (mut scalers, mut patches) = (Vec::new(), Vec::new());
+    // An agent with no replicas is one that the operator starts elsewhere.
+    for service in deployment.services.iter().filter(|service| service.replicas > 0) {
+        let Some(agent) = system.agents.get(service.identity) else { continue };
+        // The scaler counts held tasks too, so this asks for as many replicas as give each task a slot.
+        let trigger = |lane| {
+            let (stream, consumer) = consumer_of(system, service.identity, lane);
+            let metadata = json!({
+                "natsServerMonitoringEndpoint": format!("{PEERS}.{namespace}.svc:{MONITOR}"),
+                "account": nats::ACCOUNT,
+                "stream": stream,
+                "consumer": consumer,
+                "lagThreshold": agent.concurrency.to_string(),
+            });
+            json!({"type": "nats-jetstream", "metadata": metadata})
+        };
+        let spec = json!({
+            "scaleTargetRef": {"name": service.name},
+            "minReplicaCount": service.replicas,
+            "maxReplicaCount": service.replicas.max(MOST_REPLICAS),
+            "triggers": system.standing_lanes(service.identity).iter().map(trigger).collect::<Value>(),
+        });
+        scalers.push(object("keda.sh/v1alpha1", "ScaledObject", &service.name, spec));
+        // Otherwise every `kubectl apply` would undo the scaling.
+        let patch = r#"[{"op": "remove", "path": "/spec/replicas"}]"#;
+        patches.push(json!({"target": {"kind": "Deployment", "name": service.name}, "patch": patch}));
+    }
+    let overlay = json!({
+        "apiVersion": KUSTOMIZE,
+        "kind": "Kustomization",
+        "namespace": namespace,
+        "resources": ["../base", "scalers.yaml"],
+        "patches": patches,
+    });
+    files.add_yaml("keda/kustomization.yaml", &[overlay])?;
+    files.add_yaml("keda/scalers.yaml", &scalers)
+}
