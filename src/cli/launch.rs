@@ -51,8 +51,14 @@ pub(super) fn start(globals: &Globals, name: &str) -> Result<Exit> {
         project.system.agent(name)?;
     }
     let Program { command, args, env: variables, .. } = program(&project, name)?;
-    let own_key = env::var("MUSTER_KEY_FILE").map(|file| ("MUSTER_KEY_FILE", file));
-    let error = Command::new(&command).args(args).envs(variables).envs(own_key).current_dir(&project.root).exec();
+    let mut replica = Command::new(&command);
+    replica.args(args).envs(variables).current_dir(&project.root);
+    // Unlike the replicas of a local system, this one has the environment to itself.
+    replica.envs(env::var("MUSTER_HTTP_ADDR").map(|address| ("MUSTER_HTTP_ADDR", address)));
+    for name in ["MUSTER_KEY_FILE", "NATS_NKEY", "NATS_CREDS", "NATS_CA", "NATS_CERT", "NATS_KEY"] {
+        replica.envs(env::var(name).and_then(|file| std::path::absolute(file).ok()).map(|file| (name, file)));
+    }
+    let error = replica.exec();
     Err(Error::system(format!("cannot start {}: {error}", command.display())))
 }
 

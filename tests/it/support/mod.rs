@@ -93,9 +93,14 @@ impl System {
 
     /// On a free port the first time, and on the same port and data after that.
     pub fn start_broker(&mut self, options: &[&str]) {
+        self.start_broker_with(&[&["-js", "-sd", "broker"], options].concat());
+    }
+
+    /// With no options but these and the address.
+    pub fn start_broker_with(&mut self, options: &[&str]) {
         let port = self.url.as_deref().and_then(|url| url.rsplit(':').next()).unwrap_or("-1");
         let mut command = Command::new(&*NATS_SERVER);
-        command.args(["-js", "-a", "127.0.0.1", "-p", port, "-sd"]).arg(self.path("broker")).args(options);
+        command.args(["-a", "127.0.0.1", "-p", port]).args(options);
         let broker = Process::spawn("nats-server", command.current_dir(self.path("")));
         broker.await_log("Server is ready");
         let address =

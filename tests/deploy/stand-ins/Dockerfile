@@ -1,0 +1,16 @@
+# Stand-ins for the official images, which a test cannot count on pulling. images.py fills the context.
+FROM scratch AS base
+COPY base/ /
+RUN chmod 1777 /tmp
+
+FROM base AS nats
+COPY nats-server /usr/local/bin/
+RUN ln -s "$(command -v busybox)" /usr/local/bin/wget
+
+FROM base AS jaeger
+COPY collector /usr/local/bin/
+CMD ["busybox", "nc", "-ll", "-p", "4318", "-e", "collector"]
+
+FROM base AS rust
+COPY cargo /usr/local/bin/
+COPY prebuilt/ /prebuilt/
