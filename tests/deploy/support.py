@@ -28,7 +28,7 @@ stdout = "text"
 secrets = ["TELLER_SECRET"]
 
 [workflows.load]
-steps = [{ id = "gate", agent = "gate" }, { id = "brief", workflow = "brief", input = "{{ input }}" }]
+steps = [{ id = "gate", agent = "gate" }, { id = "brief", agent = "brief", input = "{{ input }}" }]
 """
 SECRET = "a$b${c}"
 QUESTION = "How long does a lease last?"

@@ -11,7 +11,7 @@ const WORK: &str = r#"
 agents.work.binary = "test-agent"
 agents.set.exec = ["sh", "-c", 'cat > "$MUSTER_STATE_FILE"; cat "$MUSTER_CONTEXT_FILE"']
 workflows.inner.steps = [{ id = "work", agent = "work" }]
-workflows.outer.steps = [{ id = "inner", workflow = "inner" }]
+workflows.outer.steps = [{ id = "inner", agent = "inner" }]
 workflows.asked.steps = [{ id = "work", agent = "work", approve = "before" }]
 "#;
 
