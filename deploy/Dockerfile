@@ -10,9 +10,10 @@ COPY . .
 RUN cargo install --locked --path . --root /out
 
 FROM ${BASE_IMAGE}
-COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /out/bin/ /usr/local/bin/
 COPY deploy/muster-probe /usr/local/bin/
+# Last, since the classic builder can fail on a COPY that follows one which changed nothing.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 RUN echo 'muster:x:10001:10001::/tmp:/usr/sbin/nologin' >>/etc/passwd \
  && echo 'muster:x:10001:' >>/etc/group \
  && chmod 755 /usr/local/bin/muster-probe \

@@ -54,6 +54,16 @@ impl Bus {
                 });
             options.connect(&servers[..]).await.map_err(|error| unreachable(&servers, &error))
         };
+        // A broker that reloads its users throws out whoever is in the middle of logging in.
+        let dial = || async {
+            match dial().await {
+                Err(error) if error.kind() == ErrorKind::Denied => {
+                    tokio::time::sleep(Duration::from_millis(250)).await;
+                    dial().await
+                }
+                first => first,
+            }
+        };
         let client = if patience == Patience::Wait { persist("connect", dial).await? } else { dial().await? };
         let mut jetstream = async_nats::jetstream::new(client.clone());
         // A request that an outage swallowed holds up its work for this long.

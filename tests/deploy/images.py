@@ -14,6 +14,9 @@ def fill(context):
     shutil.copytree(STAND_INS, context)
     shutil.copytree(packages / "base", context / "base", symlinks=True)
     shutil.copy(packages / "nats/usr/sbin/nats-server", context)
+
+
+def add_programs(context):
     (context / "prebuilt/bin").mkdir(parents=True)
     sources = set()
     for program in PROGRAMS:
@@ -28,19 +31,18 @@ def build(project):
 
     def image(tag, *options, **bases):
         arguments = [f"--build-arg={name}={project.id}:{base}" for name, base in bases.items()]
-        project.cleanup.callback(docker, "rmi", f"{project.id}:{tag}", check=False)
         docker("build", "--force-rm", "--network=none", f"--tag={project.id}:{tag}", *arguments, *options)
 
+    project.cleanup.callback(docker, "image", "prune", "--all", "--force", f"--filter=label=muster-test={project.id}")
     context = project.scratch / "stand-ins"
+    stand_in = [f"--build-arg=TEST={project.id}", context]
     fill(context)
-    # The first layer differs for each test, so that no two share a layer that one of them removes.
-    (context / "base/etc/test").write_text(project.id)
-    for stage in ["base", "nats", "jaeger", "rust"]:
-        image(stage, f"--target={stage}", context)
-    # The first stage gets a tag only so that it can be removed.
-    ours = [f"--file={SOURCE}/deploy/Dockerfile", SOURCE]
-    image("build", "--target=build", *ours, RUST_IMAGE="rust", BASE_IMAGE="base")
-    image("muster", *ours, RUST_IMAGE="rust", BASE_IMAGE="base")
+    for stage in ["base", "nats", "jaeger"]:
+        image(stage, f"--target={stage}", *stand_in)
+    # Only now, since every build is sent the whole context.
+    add_programs(context)
+    image("rust", "--target=rust", *stand_in)
+    image("muster", f"--file={SOURCE}/deploy/Dockerfile", SOURCE, RUST_IMAGE="rust", BASE_IMAGE="base")
     image("project", project.root, MUSTER_IMAGE="muster")
 
     inside = docker("run", "--rm", "--network=none", project.image, "sh", "-c", "id -u; busybox find /app").split()

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -32,6 +33,7 @@ steps = [{ id = "gate", agent = "gate" }, { id = "brief", agent = "brief", input
 """
 SECRET = "a$b${c}"
 QUESTION = "How long does a lease last?"
+DOCUMENT = "# Leases\n\nA lease lasts five seconds, however long the task takes.\n\n# Tea\n\nTea is served at noon.\n"
 
 
 def say(text):
@@ -85,6 +87,9 @@ class Project:
         run(BUILT / "muster", "init", self.root, "--template", "brief")
         with open(self.root / "muster.toml", "a") as manifest:
             manifest.write(GATE)
+        shutil.rmtree(self.root / "docs")
+        (self.root / "docs").mkdir()
+        (self.root / "docs/notes.md").write_text(DOCUMENT)
         (self.root / ".env").write_text("KEPT=out of the image\n")
         self.muster("keys", "init")
 

@@ -1,5 +1,8 @@
 # Stand-ins for the official images, which a test cannot count on pulling. images.py fills the context.
 FROM scratch AS base
+# Every image of a test inherits the label, by which it is removed.
+ARG TEST
+LABEL muster-test=${TEST}
 COPY base/ /
 RUN chmod 1777 /tmp
 
