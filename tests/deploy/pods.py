@@ -74,7 +74,7 @@ class Node:
 
 def fetch(container, port, path):
     url = f"http://127.0.0.1:{port}{path}"
-    return run("docker", "exec", container, "busybox", "wget", "-q", "-T", "5", "-O", "-", url, check=False)
+    return run("docker", "exec", container, "timeout", "5", "busybox", "wget", "-q", "-O", "-", url, check=False)
 
 
 def await_probes(name, pod):

@@ -31,7 +31,7 @@ secrets = ["TELLER_SECRET"]
 [workflows.load]
 steps = [{ id = "gate", agent = "gate" }, { id = "brief", agent = "brief", input = "{{ input }}" }]
 """
-SECRET = "a$b${c}"
+SECRET = "a$b$$c"
 QUESTION = "How long does a lease last?"
 DOCUMENT = "# Leases\n\nA lease lasts five seconds, however long the task takes.\n\n# Tea\n\nTea is served at noon.\n"
 
