@@ -6,6 +6,8 @@ BROWSER_TOOLS := target/browser
 
 .PHONY: demo test test-models test-python lint lint-python
 .PHONY: demo test test-browser test-models lint
+.PHONY: demo test test-models lint
+.PHONY: test-compose test-k8s deploy-files programs
 
 demo: ## Three agents answer a question from this project's own docs
 	$(CARGO) build --locked --bins
@@ -33,6 +35,21 @@ test-python: lint-python ## The Python SDK, and a peer written from docs/protoco
 	MUSTER_BIN=$(abspath target/debug) $(TOOLS)/bin/pytest --quiet -p no:cacheprovider sdk/python/tests tests/peer
 
 lint: lint-python ## rustfmt, clippy, ruff and mypy
+test-compose: programs ## The generated Compose stack on a Docker engine, with stand-ins for the base images
+	python3 tests/deploy/compose.py
+
+# The first run downloads the Kubernetes programs and etcd; see tools/kubernetes.
+test-k8s: programs ## The generated Kubernetes files against a real API server, and their pods on a Docker engine
+	python3 tests/deploy/k8s.py
+
+deploy-files: programs ## Rewrite deploy/ after a change to `muster deploy` or to examples/brief
+	tools/deploy-files
+
+# With the examples, the features are those of `make test`, whose build this can then reuse.
+programs:
+	$(CARGO) build --locked --bins --examples
+
+lint: $(TOOLS)/ready ## rustfmt, clippy, ruff and mypy
 	$(CARGO) fmt --check
 	$(CARGO) clippy --locked --all-targets -- -D warnings
 	$(CARGO) clippy --locked --test live -- -D warnings

@@ -1,7 +1,9 @@
 //! The programs of a local system.
 
 use std::collections::BTreeMap;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 
 use super::Globals;
 use super::output::{Exit, note};
@@ -40,6 +42,24 @@ pub(super) async fn dev(globals: &Globals, args: &Listen) -> Result<Exit> {
         () = page => supervising.await,
     };
     ended.map(|()| Exit::Success)
+}
+
+/// Replaces this process, so that signals and the exit code are the replica's own. Returns only if that fails.
+pub(super) fn start(globals: &Globals, name: &str) -> Result<Exit> {
+    let project = Project::find(globals.manifest.as_deref())?;
+    if name != LEADER {
+        project.system.agent(name)?;
+    }
+    let Program { command, args, env: variables, .. } = program(&project, name)?;
+    let mut replica = Command::new(&command);
+    replica.args(args).envs(variables).current_dir(&project.root);
+    // Unlike the replicas of a local system, this one has the environment to itself.
+    replica.envs(env::var("MUSTER_HTTP_ADDR").map(|address| ("MUSTER_HTTP_ADDR", address)));
+    for name in ["MUSTER_KEY_FILE", "NATS_NKEY", "NATS_CREDS", "NATS_CA", "NATS_CERT", "NATS_KEY"] {
+        replica.envs(env::var(name).and_then(|file| std::path::absolute(file).ok()).map(|file| (name, file)));
+    }
+    let error = replica.exec();
+    Err(Error::system(format!("cannot start {}: {error}", command.display())))
 }
 
 /// What the manifest asks for now. The fingerprint changes with anything that a program reads when it starts.
