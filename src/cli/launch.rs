@@ -89,8 +89,14 @@ pub(super) fn fleet(manifest: &Path) -> Result<Fleet> {
         [manifest.to_owned(), project.identities_file()].into_iter().chain(contracts.map(|entry| entry.into_path()));
     let texts: String =
         files.map(|file| format!("{}\0{}\0", file.display(), read_text(&file).unwrap_or_default())).collect();
-    let built: Vec<_> =
-        programs.iter().map(|program| program.command.metadata().and_then(|file| file.modified()).ok()).collect();
+    // A worker reads its script once, as it starts.
+    let scripts = system.agents.values().flat_map(|agent| match &agent.kind {
+        Kind::Worker(words) => &words[..],
+        _ => &[],
+    });
+    let scripts = scripts.map(|word| project.root.join(word)).filter(|file| file.is_file());
+    let code = programs.iter().map(|program| program.command.clone()).chain(scripts);
+    let built: Vec<_> = code.map(|file| file.metadata().and_then(|file| file.modified()).ok()).collect();
     Ok(Fleet { fingerprint: digest(format!("{texts}{programs:?}{built:?}").as_bytes()), programs })
 }
 

@@ -42,6 +42,8 @@ pub(super) async fn serve(project: Project, name: &str, command: UserCommand) ->
     let project = Arc::new(project);
     let keeper = Keeper { project: project.clone(), name: name.to_owned(), command };
     let mut signals = Signals::listen()?;
+    // The worker may load for minutes, and must not look dead meanwhile.
+    crate::replica::probes::listen().await?;
     let (child, takes_messages) = tokio::select! {
         started = keeper.start() => started?,
         () = signals.next() => return Ok(()),
