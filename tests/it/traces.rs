@@ -22,7 +22,7 @@ workflows.flow.steps = [{ id = "a", agent = "first" }, { id = "b", agent = "seco
 "#;
 
 /// By span id, each with its service. A span that is sent twice is one span, as it is for Jaeger.
-type Spans = Arc<Mutex<BTreeMap<Vec<u8>, (String, Span)>>>;
+pub type Spans = Arc<Mutex<BTreeMap<Vec<u8>, (String, Span)>>>;
 
 fn endpoint(system: &mut System) -> TcpListener {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -31,7 +31,7 @@ fn endpoint(system: &mut System) -> TcpListener {
     listener
 }
 
-fn collect(system: &mut System) -> Spans {
+pub fn collect(system: &mut System) -> Spans {
     let (listener, spans) = (endpoint(system), Spans::default());
     let shared = spans.clone();
     std::thread::spawn(move || listener.incoming().flatten().for_each(|stream| _ = receive(stream, &shared)));
