@@ -4,10 +4,7 @@ CARGO ?= cargo
 TOOLS := target/tools
 BROWSER_TOOLS := target/browser
 
-.PHONY: demo test test-models test-python lint lint-python
-.PHONY: demo test test-browser test-models lint
-.PHONY: demo test test-models lint
-.PHONY: test-compose test-k8s deploy-files programs
+.PHONY: demo test test-python test-browser test-models test-compose test-k8s deploy-files programs lint lint-python
 
 demo: ## Three agents answer a question from this project's own docs
 	$(CARGO) build --locked --bins
@@ -18,8 +15,7 @@ test: ## Every test that needs no more than a nats-server
 	$(CARGO) test --locked -- --test-threads=6
 
 # Needs Chromium; see tools/chromium.
-test-browser: $(BROWSER_TOOLS)/ready ## The web page in headless Chromium
-	$(CARGO) build --locked --bins
+test-browser: programs $(BROWSER_TOOLS)/ready ## The web page in headless Chromium
 	target/debug/muster nats-server
 	browser=$$(tools/chromium) && CHROMIUM=$$browser MUSTER=$(abspath target/debug/muster) \
 		$(BROWSER_TOOLS)/bin/pytest -p no:cacheprovider tests/browser
@@ -29,12 +25,10 @@ test-models: $(TOOLS)/ready ## Agents and teams against a real model server and 
 	MCP_PYTHON=$(abspath $(TOOLS))/bin/python $(CARGO) test --locked --test live
 
 # The tests import the SDK as pip installs it. The peer of tests/peer needs Python 3.11.
-test-python: lint-python ## The Python SDK, and a peer written from docs/protocol.md against the real leader
-	$(CARGO) build --locked --bins
+test-python: programs lint-python ## The Python SDK, and a peer written from docs/protocol.md against the real leader
 	$(TOOLS)/bin/pip install --quiet --no-build-isolation --force-reinstall sdk/python/
 	MUSTER_BIN=$(abspath target/debug) $(TOOLS)/bin/pytest --quiet -p no:cacheprovider sdk/python/tests tests/peer
 
-lint: lint-python ## rustfmt, clippy, ruff and mypy
 test-compose: programs ## The generated Compose stack on a Docker engine, with stand-ins for the base images
 	python3 tests/deploy/compose.py
 
@@ -49,7 +43,7 @@ deploy-files: programs ## Rewrite deploy/ after a change to `muster deploy` or t
 programs:
 	$(CARGO) build --locked --bins --examples
 
-lint: $(TOOLS)/ready ## rustfmt, clippy, ruff and mypy
+lint: lint-python ## rustfmt, clippy, ruff and mypy
 	$(CARGO) fmt --check
 	$(CARGO) clippy --locked --all-targets -- -D warnings
 	$(CARGO) clippy --locked --test live -- -D warnings

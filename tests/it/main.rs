@@ -13,6 +13,7 @@ mod exec;
 mod failover;
 mod garden;
 mod handlers;
+mod http;
 mod impostors;
 mod junk;
 mod leases;

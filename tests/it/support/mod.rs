@@ -1,5 +1,6 @@
 //! A project in a temporary folder, with a real broker and real processes. All of it is gone when the test ends.
 
+pub mod api;
 pub mod model;
 pub mod peer;
 mod process;
