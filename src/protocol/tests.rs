@@ -151,9 +151,17 @@ fn each_identity_may_say_only_its_own_part() {
         assert_eq!(sample.check_authority("somebody").unwrap_err().cause, Cause::Forged);
     }
     let [task, _, _, result, _, cancel, answer] = <[Frame; 7]>::try_from(samples()).unwrap().map(|sample| sample.body);
+    // The leader holds an agent's request for a run to `may_start`, which a frame alone cannot show.
+    assert_eq!(frame("writer", LEADER, task.clone()).check_authority("writer"), Ok(()));
+    let message = |sender: &str, recipient: &str| {
+        let (sender, recipient) = (sender.to_owned(), recipient.to_owned());
+        Body::Message(Box::new(super::Message { sender, recipient, ..Default::default() }))
+    };
     let overreach = [
         ("reviewer", "writer", task.clone()),
-        ("writer", LEADER, task.clone()),
+        (OPERATOR, "writer", message(OPERATOR, "writer")),
+        (LEADER, "writer", message(LEADER, "writer")),
+        ("reviewer", "writer", message("reviewer", "researcher")),
         (OPERATOR, "writer", task),
         (OPERATOR, LEADER, result),
         ("writer", LEADER, cancel),

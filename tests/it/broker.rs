@@ -70,10 +70,11 @@ fn an_nkey_is_checked() {
     system.write("nats.conf", format!("authorization {{ users = [{{ nkey: {} }}] }}", key.public_key()));
     system.start_broker(&["-c", "nats.conf"]);
     set(&mut system, &[("NATS_NKEY", "user.nk")]);
-    for wrong in [&stranger.seed().unwrap(), WRONG] {
-        system.write("user.nk", wrong);
-        assert_refused(&system, "NATS_NKEY", wrong);
-    }
+    system.write("user.nk", stranger.seed().unwrap());
+    assert_refused(&system, "NATS_NKEY", &stranger.seed().unwrap());
+    system.write("user.nk", WRONG);
+    let said = system.muster(&["runs", "list"]).expect(2).stderr;
+    assert!(said.contains("NATS_NKEY does not hold an nkey seed") && !said.contains(WRONG), "{said}");
     system.write("user.nk", key.seed().unwrap() + "\n");
     assert_works(&system);
 }
