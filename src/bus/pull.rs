@@ -215,7 +215,17 @@ impl Puller {
     }
 }
 
-fn delivery(bus: &Bus, message: async_nats::Message) -> Option<Delivery> {
+/// Between the nodes of a cluster, a delivery's subject travels at the end of its reply, after an `@`. The server splits
+/// them at the last `@`, which is the wrong one if the lane has one too. Returns the subject and the reply as they were.
+fn rejoined(subject: &str, reply: &str) -> Option<(String, String)> {
+    let (ack, start) = reply.split_once("@muster.")?;
+    Some((format!("muster.{start}@{subject}"), ack.to_owned()))
+}
+
+fn delivery(bus: &Bus, mut message: async_nats::Message) -> Option<Delivery> {
+    if let Some((subject, reply)) = rejoined(message.subject.as_str(), message.reply.as_ref()?.as_str()) {
+        (message.subject, message.reply) = (subject.into(), Some(reply.into()));
+    }
     let message = Message { message, context: bus.jetstream.clone() };
     let info = message.info().ok()?;
     Some(Delivery {
@@ -229,4 +239,17 @@ fn delivery(bus: &Bus, message: async_nats::Message) -> Option<Delivery> {
         bus: bus.clone(),
         reply: message.reply.clone()?,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::rejoined;
+
+    #[test]
+    fn a_delivery_from_another_node_gets_its_subject_back() {
+        let ack = "$JS.ACK.muster_s_inbox.writer~draft@1.1.2.2.1798183307457351613.0";
+        let subject = "muster.s.inbox.writer.draft@1";
+        assert_eq!(rejoined("1", &format!("{ack}@muster.s.inbox.writer.draft")), Some((subject.into(), ack.into())));
+        assert_eq!(rejoined(subject, ack), None);
+    }
 }
