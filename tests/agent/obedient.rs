@@ -1,7 +1,7 @@
 //! A Rust agent that does whatever its input says, and keeps its own record of what it ran in `ran.log`.
 
 use std::io::Write;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use muster::{Failure, Reply, Task};
 use serde_json::{Value, json};
@@ -52,7 +52,10 @@ async fn obey(task: Task<Value>) -> Result<Reply<Value>, Failure> {
 
 fn record(task: &Task<Value>, event: &str) {
     let (agent, pid) = (std::env::var("AGENT").unwrap_or_default(), std::process::id());
-    let line = json!({"agent": agent, "event": event, "pid": pid, "run": task.run_id(), "task": task.id(), "attempt": task.attempt()});
+    let line = json!({
+        "agent": agent, "event": event, "pid": pid, "run": task.run_id(), "task": task.id(), "attempt": task.attempt(),
+        "at": UNIX_EPOCH.elapsed().expect("the clock is set").as_secs_f64(),
+    });
     let mut log = std::fs::File::options()
         .create(true)
         .append(true)
