@@ -13,6 +13,9 @@ use crate::protocol::{Ack, Address, Body, Fault, Outcome, Progress, code};
 use crate::replica::Replica;
 use crate::spec::Span;
 
+/// A RESULT that comes sooner says all that an ACK would, and saves a signature and its check.
+const ACK_AFTER: Duration = Duration::from_millis(25);
+
 struct Overseer<'a> {
     replica: &'a Replica,
     address: Address,
@@ -29,7 +32,6 @@ pub(super) async fn oversee(
 ) -> Option<Outcome> {
     let overseer = Overseer { replica, address: job.address.clone(), extensions: AtomicU32::new(0) };
     let (cancelled, waiting) = (job.cancelled.clone(), job.tally.waiting.subscribe());
-    overseer.acknowledge().await;
     let mut work = AbortOnDropHandle::new(tokio::spawn(handler(job)));
     let relay = async |progress| replica.bus.tell_leader(&overseer.address, Body::Progress(progress)).await;
     let relay_all = async {
@@ -60,16 +62,17 @@ pub(super) async fn oversee(
 }
 
 impl Overseer<'_> {
-    /// The CANCEL that is sent to replicas may be lost; the one in the slot is not.
+    /// Keeps sending ACK, until the slot is taken. The CANCEL that is sent to replicas may be lost; that one is not.
     async fn slot_taken(&self) {
         let bus = &self.replica.bus;
+        sleep(ACK_AFTER).await;
         loop {
+            // An ACK is not stored, and a leader that has missed it keeps no timeout of its own.
+            self.acknowledge().await;
             sleep(bus.limits.lease.0).await;
             if let Ok(Some(_)) = bus.read_slot(bus.identity(), &self.address).await {
                 return;
             }
-            // An ACK is not stored, and a leader that has missed it keeps no timeout of its own.
-            self.acknowledge().await;
         }
     }
 

@@ -106,7 +106,8 @@ impl Bus {
     /// A client may say only that a run is pending.
     fn open_listing(&self, raw: &Raw) -> Option<Listing> {
         let pending = |listing: &Listing| listing.status == RunStatus::Pending && listing.last_sequence == 0;
-        self.open_record(raw, &[LEADER]).ok().or_else(|| self.open_record(raw, &[OPERATOR]).ok().filter(pending))
+        let (writer, listing) = self.open_signed_record(raw).ok()?;
+        (writer == LEADER || (writer == OPERATOR && pending(&listing))).then_some(listing)
     }
 
     pub async fn set_alarm(&self, alarm: &Alarm) -> Result<()> {

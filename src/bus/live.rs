@@ -11,8 +11,8 @@ use crate::protocol::{Address, Body, Cause, Frame, LEADER, OPERATOR, Progress, R
 
 pub(crate) enum News {
     Frame(Box<Frame>),
-    /// A log under the root run has a new entry. True if it is the log that is being watched.
-    Logged(bool),
+    /// A log under the root run has a new entry, which is here if it is the log that is being watched.
+    Logged(Option<Raw>),
 }
 
 pub(crate) struct Listener {
@@ -49,6 +49,12 @@ impl Bus {
             .await
     }
 
+    /// New entries of one run's log alone. A subject with no wildcard costs the broker much less to subscribe to.
+    pub async fn watch_log(&self, address: &Address) -> Result<Listener> {
+        let filter = format!("watch.{}", run(address));
+        self.listen(filter.clone(), self.names.subject(filter)).await
+    }
+
     /// CANCEL for this agent.
     pub async fn listen_for_cancels(&self) -> Result<Listener> {
         self.listen(format!("cancel.{}", self.identity()), String::new()).await
@@ -80,12 +86,17 @@ impl Listener {
     async fn open(&self, message: &async_nats::Message) -> Option<News> {
         let mut raw = Raw::from(message);
         let header = |name: &str| message.headers.as_ref()?.get(name).map(|value| value.as_str());
+        let sequence = || header("Nats-Sequence").and_then(|sequence| sequence.parse().ok()).unwrap_or(0);
         let tokens: Vec<&str> = message.subject.split('.').collect();
         let opened = match tokens[2..] {
-            ["watch", _, _] => return Some(News::Logged(raw.subject == self.own_log)),
+            ["watch", root, run] => {
+                let (is_own, subject) =
+                    (raw.subject == self.own_log, self.bus.names.subject(format_args!("log.{root}.{run}")));
+                return Some(News::Logged(is_own.then(|| Raw { subject, sequence: sequence(), ..raw })));
+            }
             ["live", _, _, _, _, _] => {
                 raw.subject = self.bus.names.subject(format!("result.{}", tokens[3..].join(".")));
-                raw.sequence = header("Nats-Sequence").and_then(|sequence| sequence.parse().ok()).unwrap_or(0);
+                raw.sequence = sequence();
                 if header("Nats-Last-Sequence") != Some("0") {
                     // Something was in the slot before, and the first valid frame is the one that counts.
                     return self.bus.first_in_slot(&raw.subject).await.ok()?.map(|frame| News::Frame(Box::new(frame)));

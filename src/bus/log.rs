@@ -47,13 +47,24 @@ pub(crate) struct Log {
     pub last: u64,
     /// The last sequence seen on the subject, valid or not.
     tail: u64,
+    /// The last entry, if it has been seen only as an announcement.
+    announced: Option<Raw>,
 }
 
 impl Log {
     /// At the start of a log, which may be empty. `first` is where it begins, if known: it saves the broker a search.
     pub fn new(bus: &Bus, root: &str, run: &str, first: u64) -> Self {
         let subject = bus.names.log(root, run);
-        Self { bus: bus.clone(), root: root.to_owned(), run: run.to_owned(), subject, first, last: 0, tail: 0 }
+        Self {
+            bus: bus.clone(),
+            root: root.to_owned(),
+            run: run.to_owned(),
+            subject,
+            first,
+            last: 0,
+            tail: 0,
+            announced: None,
+        }
     }
 
     /// Replays a run's log. The run is `None` if the log is empty.
@@ -86,19 +97,48 @@ impl Log {
 
     /// Folds the entries that are new into `run`, and says whether there were any. Safe to call again after an error.
     pub async fn catch_up(&mut self, run: &mut Option<Run>) -> Result<bool> {
+        if let Some(announced) = &self.announced {
+            let stored = self.bus.get(Store::Log, Query::At(announced.sequence)).await?;
+            if stored.is_none_or(|stored| stored.payload != announced.payload) {
+                (*self, *run) = (Self::new(&self.bus, &self.root, &self.run, 0), None);
+            }
+            self.announced = None;
+        }
         let (before, end) = (self.last, self.end().await?);
         while let Some((sequence, sealed)) = self.next_entry(end).await? {
-            let entry: Entry = codec::decode_checked(&sealed.bytes).map_err(|refusal| {
-                self.halt(&format!("entry {sequence} is from a later release ({})", refusal.detail), "upgrade Muster")
-            })?;
-            self.bus.load(&self.root, entry.events.iter().flat_map(|(_, event)| event.payloads()).collect()).await?;
-            for (time, event) in &entry.events {
-                Run::fold(run, *time, event)
-                    .map_err(|why| self.halt(&format!("at entry {sequence}, {why}"), "upgrade Muster"))?;
-            }
-            self.advance(sequence);
+            self.fold(sequence, &sealed, run).await?;
         }
         Ok(self.last != before)
+    }
+
+    /// Folds in an entry as the broker has announced it, which saves a reader two requests. Returns false if that is
+    /// not simply the next one, and the caller must catch up. Nobody signs the sequence in an announcement, so
+    /// catching up checks it, and an owner never comes this way.
+    pub async fn follow(&mut self, announced: &Raw, run: &mut Option<Run>) -> Result<bool> {
+        if announced.sequence <= self.last {
+            return Ok(true);
+        }
+        match self.open(announced) {
+            Ok((head, sealed)) if head.previous == self.last && head.format <= FORMAT => {
+                self.fold(announced.sequence, &sealed, run).await?;
+                self.announced = Some(announced.clone());
+                Ok(true)
+            }
+            _ => Ok(false),
+        }
+    }
+
+    async fn fold(&mut self, sequence: u64, sealed: &Sealed, run: &mut Option<Run>) -> Result<()> {
+        let entry: Entry = codec::decode_checked(&sealed.bytes).map_err(|refusal| {
+            self.halt(&format!("entry {sequence} is from a later release ({})", refusal.detail), "upgrade Muster")
+        })?;
+        self.bus.load(&self.root, entry.events.iter().flat_map(|(_, event)| event.payloads()).collect()).await?;
+        for (time, event) in &entry.events {
+            Run::fold(run, *time, event)
+                .map_err(|why| self.halt(&format!("at entry {sequence}, {why}"), "upgrade Muster"))?;
+        }
+        self.advance(sequence);
+        Ok(())
     }
 
     async fn end(&self) -> Result<u64> {

@@ -33,7 +33,7 @@ use crate::run::{Report, Run, RunStatus, Waiting};
 /// ```no_run
 /// # #[tokio::main] async fn main() -> Result<(), muster::Error> {
 /// let client = muster::Client::connect().await?;
-/// let report = client.submit(muster::Request::new("brief", "What is a lease?")).await?.finish().await?;
+/// let report = client.run(muster::Request::new("brief", "What is a lease?")).await?;
 /// println!("{}: {}", report.status, report.output);
 /// # Ok(()) }
 /// ```

@@ -1,5 +1,7 @@
 //! Asking for a run.
 
+use std::time::Duration;
+
 use serde_json::Value;
 
 use super::{Client, Found, PATIENCE, Watch};
@@ -7,7 +9,7 @@ use crate::bus::{Listing, Log};
 use crate::contract::Lane;
 use crate::error::{Error, Result};
 use crate::protocol::{Address, Body, ContractId, Frame, Payload, Retry, TaskBody, Timestamp, new_id};
-use crate::run::{RunStatus, rehearse, request_digest};
+use crate::run::{Report, RunStatus, rehearse, request_digest};
 use crate::spec::System;
 use crate::telemetry::TraceParent;
 
@@ -86,6 +88,34 @@ impl Client {
     ///
     /// The [`Watch`] may be dropped; the run goes on.
     pub async fn submit(&self, request: Request) -> Result<Watch> {
+        let (watch, pending) = self.queue(request, true).await?;
+        self.list_pending(pending).await;
+        Ok(watch)
+    }
+
+    /// Makes a run, and waits until it has ended or waits for a person. It costs less than [`Self::submit`] and
+    /// [`Watch::finish`]. If the future is dropped, a run that is queued goes on.
+    pub async fn run(&self, request: Request) -> Result<Report> {
+        let (mut watch, pending) = self.queue(request, false).await?;
+        // Nearly every run is taken, and listed by its leader, before anybody could look for it.
+        if let Ok(report) = tokio::time::timeout(Duration::from_secs(1), watch.conclude()).await {
+            return report;
+        }
+        self.list_pending(pending.filter(|_| !watch.has_begun())).await;
+        watch.finish().await
+    }
+
+    /// The run is accepted either way. Without this record it is only unseen until a leader takes it.
+    async fn list_pending(&self, listing: Option<Listing>) {
+        if let Some(listing) = listing
+            && let Err(error) = self.bus.list(&listing).await
+        {
+            tracing::warn!("the run is queued, but is not listed yet: {}", error.message());
+        }
+    }
+
+    /// Returns the record that lists the run as pending, unless the request has joined an earlier one.
+    async fn queue(&self, request: Request, with_progress: bool) -> Result<(Watch, Option<Listing>)> {
         let contract = request.check(&self.project.system)?;
         let Request { target, input, id, session, trace, retry } = request;
         let (run_id, mut digest) = (id.clone().unwrap_or_else(new_id), None);
@@ -98,14 +128,18 @@ impl Client {
                 {
                     return Err(conflict(&run_id));
                 }
-                Some((log, found)) => return Watch::new(self, &run_id, log, found.started(), digest).await,
+                Some((log, found)) => {
+                    return Ok((Watch::new(self, &run_id, log, found.started(), digest).await?, None));
+                }
                 None => {}
             }
         }
 
-        let watch = Watch::new(self, &run_id, Log::new(&self.bus, &run_id, &run_id, 0), None, digest).await?;
-        let task = TaskBody { input, contract, target: Some(target.clone()), retry, ..TaskBody::default() };
         let address = Address { session, ..Address::of_run(&run_id, &run_id) };
+        let listener =
+            if with_progress { self.bus.watch_run(&address).await? } else { self.bus.watch_log(&address).await? };
+        let watch = Watch::before_submit(self, &run_id, Log::new(&self.bus, &run_id, &run_id, 0), listener, digest);
+        let task = TaskBody { input, contract, target: Some(target.clone()), retry, ..TaskBody::default() };
         let trace = trace.map(|trace| trace.to_string());
         let message = Some(self.send(&Lane::runs(0), &address, Body::Task(Box::new(task)), trace.as_deref()).await?);
         let (root_id, status, now) = (run_id.clone(), RunStatus::Pending, Timestamp::now());
@@ -121,11 +155,7 @@ impl Client {
             message,
             received: None,
         };
-        // The run is accepted either way. Without this record it is only unseen until a leader takes it.
-        if let Err(error) = self.bus.list(&listing).await {
-            tracing::warn!("the run is queued, but is not listed yet: {}", error.message());
-        }
-        Ok(watch)
+        Ok((watch, Some(listing)))
     }
 
     /// Makes a new run of a finished one that reuses its finished steps and items. With `from`, that step and all

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::Client;
 use super::request::conflict;
-use crate::bus::{Listener, Log, News};
+use crate::bus::{Listener, Log, News, Raw};
 use crate::error::Result;
 use crate::protocol::{Address, Body, Progress};
 use crate::run::{Decision, Report, Run, RunStatus, StepReport, StepResult};
@@ -50,7 +50,9 @@ pub struct Watch {
     /// The digest of the request that this client made under an id of its own choosing.
     expected: Option<String>,
     listener: Listener,
+    /// Whether the store must be read.
     stale: bool,
+    announced: VecDeque<Raw>,
     queue: VecDeque<Update>,
     results: usize,
     decisions: usize,
@@ -67,22 +69,35 @@ impl Watch {
         run: Option<Run>,
         expected: Option<String>,
     ) -> Result<Self> {
-        let watch = Self {
-            listener: client.bus.watch_run(&Address::of_run(log.root(), run_id)).await?,
+        let listener = client.bus.watch_run(&Address::of_run(log.root(), run_id)).await?;
+        let watch = Self { run, stale: true, ..Self::before_submit(client, run_id, log, listener, expected) };
+        watch.check_request()?;
+        Ok(watch)
+    }
+
+    /// For a run that is about to be asked for, so that the listener hears all of it.
+    pub(super) fn before_submit(
+        client: &Client,
+        run_id: &str,
+        log: Log,
+        listener: Listener,
+        expected: Option<String>,
+    ) -> Self {
+        Self {
+            listener,
             client: client.clone(),
             run_id: run_id.to_owned(),
             log,
-            run,
+            run: None,
+            stale: expected.is_some(),
             expected,
-            stale: true,
+            announced: VecDeque::new(),
             queue: VecDeque::new(),
             results: 0,
             decisions: 0,
             steps: Vec::new(),
             stop_at_wait: true,
-        };
-        watch.check_request()?;
-        Ok(watch)
+        }
     }
 
     /// The id of the run.
@@ -128,6 +143,15 @@ impl Watch {
 
     /// Waits until the run has ended or waits for a person.
     pub async fn finish(mut self) -> Result<Report> {
+        self.conclude().await
+    }
+
+    pub(super) fn has_begun(&self) -> bool {
+        self.run.is_some()
+    }
+
+    /// Safe to cancel.
+    pub(super) async fn conclude(&mut self) -> Result<Report> {
         loop {
             self.refresh().await?;
             if let Some(Update::Done(report)) = self.step().await? {
@@ -172,8 +196,8 @@ impl Watch {
 
     fn hear(&mut self, news: News) -> Option<Update> {
         let frame = match news {
-            News::Logged(own) => {
-                self.stale |= own;
+            News::Logged(entry) => {
+                self.announced.extend(entry);
                 return None;
             }
             News::Frame(frame) => frame,
@@ -183,6 +207,13 @@ impl Watch {
     }
 
     async fn refresh(&mut self) -> Result<()> {
+        while let Some(entry) = self.announced.front() {
+            match self.log.follow(entry, &mut self.run).await {
+                Err(error) if !error.is_retryable() => return Err(error),
+                followed => self.stale |= !followed.unwrap_or(false),
+            }
+            self.announced.pop_front();
+        }
         if self.stale {
             match self.log.catch_up(&mut self.run).await {
                 Err(error) if !error.is_retryable() => return Err(error),

@@ -20,7 +20,7 @@ use crate::run::{Effect, Env, Event, Input, Run, RunStatus};
 
 /// How long news that changes no decision may wait for an append that happens anyway, and how long a run goes
 /// before the index says `running`. A quick run needs neither write.
-const LAG: Duration = Duration::from_millis(50);
+const LAG: Duration = Duration::from_millis(250);
 
 pub(super) struct Owner {
     leader: Arc<Leader>,

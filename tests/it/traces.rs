@@ -171,7 +171,12 @@ fn retries_a_dead_agent_a_person_and_a_long_wait_all_show_in_one_tree() {
     let (_leader, doomed) = (system.leader(), system.agent("second"));
     let run = system.submit("signed", json!({"fail_until": 2, "secret": "hunter2"}));
     system.await_starts("second", 2);
-    Peer::new(&system).await_events(&run, "acked", 2);
+    let peer = Peer::new(&system);
+    eventually("the second start is logged", || {
+        let entries = peer.stored(&format!("log.{run}.{run}"));
+        let log: String = entries.iter().map(|entry| entry.content().to_string()).collect();
+        log.split_once("attempted")?.1.contains("acked").then_some(())
+    });
     eventually("the first attempt is exported", || {
         describe(&spans, "process second").contains("agent_error").then_some(())
     });

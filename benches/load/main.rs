@@ -1,0 +1,67 @@
+//! The Rust side of `make bench`: a no-op agent, a client that makes runs, and the same two on bare JetStream.
+
+mod bare;
+mod measure;
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use muster::{Client, Failure, Reply, Request, RunStatus, Task};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use measure::{Outcome, measure};
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct Parcel {
+    text: String,
+}
+
+/// 256 bytes as JSON.
+fn parcel() -> Value {
+    json!({"text": "x".repeat(256 - r#"{"text":""}"#.len())})
+}
+
+#[tokio::main]
+async fn main() -> Outcome<()> {
+    let words: Vec<String> = std::env::args().skip(1).collect();
+    let figures = match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["agent", name] => return Ok(muster::agent(name).serve(pass_on).await?),
+        ["bare-worker"] => return bare::work().await,
+        ["bare", count, in_flight] => bare::ask(parcel().to_string(), count.parse()?, in_flight.parse()?).await?,
+        ["runs", target, count, in_flight] => {
+            let (client, input) = (Client::connect().await?, parcel());
+            let run = async |_| match client.run(Request::new(target, input.clone())).await? {
+                report if report.status == RunStatus::Complete && report.output == input => Ok(()),
+                report => Err(format!("run {} went wrong: {}", report.run_id, report.summary).into()),
+            };
+            measure(count.parse()?, in_flight.parse()?, run).await?
+        }
+        ["submit", target, count] => {
+            let client = Client::connect().await?;
+            measure(count.parse()?, 64, async |_| Ok(drop(client.submit(Request::new(target, parcel())).await?))).await?
+        }
+        _ => return Err("usage: load agent NAME | runs TARGET COUNT IN_FLIGHT | submit TARGET COUNT | bare-worker | bare COUNT IN_FLIGHT".into()),
+    };
+    println!("{figures}");
+    Ok(())
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Config {
+    sleep_ms: u64,
+    /// Prints the time of each start.
+    announce: bool,
+}
+
+async fn pass_on(task: Task<Parcel>) -> Result<Reply<Parcel>, Failure> {
+    let config: Config = task.config()?;
+    if config.announce {
+        println!("{}", SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs_f64());
+    }
+    if config.sleep_ms > 0 {
+        tokio::time::sleep(Duration::from_millis(config.sleep_ms)).await;
+    }
+    Ok(Reply::new(task.input))
+}
