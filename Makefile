@@ -3,7 +3,7 @@
 CARGO ?= cargo
 TOOLS := target/tools
 
-.PHONY: demo test test-models lint
+.PHONY: bench demo test test-models lint
 
 demo: ## Three agents answer a question from this project's own docs
 	$(CARGO) build --locked --bins
@@ -16,6 +16,21 @@ test: ## Every test that needs no more than a nats-server
 # The first run downloads Ollama and a model of 270 MB; see tools/local-model.
 test-models: $(TOOLS)/ready ## Agents and teams against a real model server and a real MCP server
 	MCP_PYTHON=$(abspath $(TOOLS))/bin/python $(CARGO) test --locked --test live
+
+# About ten minutes, on a machine that does nothing else. SECTIONS picks some; see docs/performance.md.
+REDIS_SERVER ?= $(or $(shell command -v redis-server),$(abspath target/redis/bin/redis-server))
+bench: target/bench/ready $(REDIS_SERVER) ## Speed and memory, beside bare JetStream, Celery and AutoGen
+	$(CARGO) build --locked --release --bin muster --bin muster-leader --example load
+	target/bench/bin/python benches/run.py target/release $(REDIS_SERVER) $(SECTIONS)
+
+target/bench/ready: benches/requirements.txt
+	python3 -m venv target/bench
+	target/bench/bin/pip install --quiet --requirement $<
+	touch $@
+
+$(abspath target/redis/bin/redis-server):
+	@command -v micromamba >/dev/null || { echo "install redis-server, or micromamba to fetch it" >&2; exit 1; }
+	micromamba create --yes --quiet --prefix $(abspath target/redis) --channel conda-forge redis-server
 
 lint: $(TOOLS)/ready ## rustfmt, clippy, ruff and mypy
 	$(CARGO) fmt --check

@@ -1,0 +1,116 @@
+"""A broker and Muster's processes in a temporary folder. All of it is gone afterwards."""
+
+import json
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+PARCEL = {
+    "type": "object",
+    "required": ["text"],
+    "properties": {"text": {"type": "string", "maxLength": 1000}},
+    "additionalProperties": False,
+}
+PORTS = 'binary = "load", accepts = "parcel@1", produces = "parcel@1"'
+MANIFEST = f"""
+name = "${{SYSTEM:-bench}}"
+leader.concurrency = 16384
+agents.pass = {{ {PORTS}, concurrency = 256 }}
+agents.absent = {{ {PORTS} }}
+agents.nap = {{ {PORTS}, config.sleep_ms = 50 }}
+agents.long = {{ {PORTS}, config = {{ sleep_ms = 3000, announce = true }} }}
+agents.next = {{ {PORTS}, config.announce = true }}
+workflows.three.steps = [{{ id = "a", agent = "pass" }}, {{ id = "b", agent = "pass" }}, {{ id = "c", agent = "pass" }}]
+workflows.relay.steps = [{{ id = "a", agent = "long" }}, {{ id = "b", agent = "next" }}]
+"""
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def until(what: str, holds: Callable[[], object]) -> None:
+    deadline = time.monotonic() + 120
+    while not holds():
+        if time.monotonic() > deadline:
+            raise SystemExit(f"gave up waiting until {what}")
+        time.sleep(0.02)
+
+
+class Process:
+    def __init__(self, words: list[str], folder: Path, env: dict[str, str]) -> None:
+        handle, name = tempfile.mkstemp(dir=folder, suffix=".log")
+        self.log = Path(name)
+        self.child = subprocess.Popen(words, cwd=folder, env=env, stdout=handle, stderr=handle)
+        os.close(handle)
+
+    def ready(self, words: str = "the replica is ready") -> "Process":
+        until(f"{self.child.args!r} is ready", lambda: words in self.log.read_text() or self.child.poll() is not None)
+        if self.child.poll() is not None:
+            raise SystemExit(self.log.read_text())
+        return self
+
+    def resident_mib(self) -> float:
+        return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(self.child.pid)])) / 1024
+
+    def stop(self) -> None:
+        self.child.terminate()
+        try:
+            self.child.wait(10)
+        except subprocess.TimeoutExpired:
+            self.child.kill()
+            self.child.wait()
+
+
+class Rig:
+    """Without `programs`, only the folder and its processes."""
+
+    def __init__(self, programs: Path | None = None) -> None:
+        self._scratch = tempfile.TemporaryDirectory(prefix="muster-bench-")
+        self.folder = Path(self._scratch.name)
+        self.programs = programs or Path()
+        self.processes: list[Process] = []
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith(("OTEL_", "NATS_", "MUSTER_"))}
+        if programs:
+            (self.folder / "muster.toml").write_text(MANIFEST)
+            (self.folder / "contracts/parcel").mkdir(parents=True)
+            (self.folder / "contracts/parcel/1.0.0.json").write_text(json.dumps(PARCEL))
+            self.muster("keys", "init")
+            server, port = os.environ.get("NATS_SERVER_BIN") or self.muster("nats-server").strip(), free_port()
+            self.broker = self.start(server, "-js", "-a", "127.0.0.1", "-p", port, "-sd", "data").ready("Server is ready")
+            self.env["NATS_URL"] = f"nats://127.0.0.1:{port}"
+
+    def __enter__(self) -> "Rig":
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        for process in reversed(self.processes):
+            process.stop()
+        self._scratch.cleanup()
+
+    def start(self, *words: object, **env: str) -> Process:
+        self.processes.append(Process([str(word) for word in words], self.folder, self.env | env))
+        return self.processes[-1]
+
+    def output(self, *words: object, **env: str) -> str:
+        return subprocess.check_output([str(word) for word in words], cwd=self.folder, env=self.env | env, text=True, timeout=1800)
+
+    def muster(self, *words: object, **env: str) -> str:
+        return self.output(self.programs / "muster", *words, **env)
+
+    def leader(self, **env: str) -> Process:
+        return self.start(self.programs / "muster-leader", **env).ready()
+
+    def agent(self, name: str, **env: str) -> Process:
+        return self.start(self.programs / "examples/load", "agent", name, **env).ready()
+
+    def load(self, *words: object, **env: str) -> Any:
+        return json.loads(self.output(self.programs / "examples/load", *words, **env))

@@ -1,0 +1,219 @@
+"""Measures Muster and its peers. Usage: run.py PROGRAMS REDIS_SERVER [SECTION...]
+
+PROGRAMS is the folder of a release build. docs/performance.md has the method.
+"""
+
+import json
+import random
+import statistics
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any
+
+from rig import Process, Rig, free_port, until
+
+HERE = Path(__file__).resolve().parent
+PROGRAMS = Path(sys.argv[1]).resolve()
+IN_FLIGHT = 256
+Figures = dict[str, float]
+
+
+def median(key: str, measure: Callable[[], Any]) -> float:
+    return float(statistics.median(measure()[key] for _ in range(3)))
+
+
+def muster() -> Figures:
+    with Rig(PROGRAMS) as rig:
+        rig.leader()
+        idle = rig.agent("pass").resident_mib()
+        rig.load("runs", "pass", 1000, IN_FLIGHT)
+        return {
+            "muster p50 ms": median("p50_ms", lambda: rig.load("runs", "pass", 1000, 1)),
+            "muster runs/s": median("per_second", lambda: rig.load("runs", "pass", 6000, IN_FLIGHT)),
+            "muster three-step runs/s": median("per_second", lambda: rig.load("runs", "three", 3000, IN_FLIGHT)),
+            "idle agent MiB": idle,
+        }
+
+
+def bare() -> Figures:
+    with Rig(PROGRAMS) as rig:
+        rig.start(PROGRAMS / "examples/load", "bare-worker").ready()
+        return {
+            "bare p50 ms": median("p50_ms", lambda: rig.load("bare", 2000, 1)),
+            "bare tasks/s": median("per_second", lambda: rig.load("bare", 60_000, IN_FLIGHT)),
+        }
+
+
+def celery() -> Figures:
+    with Rig() as rig:
+        port = free_port()
+        rig.start(sys.argv[2], "--bind", "127.0.0.1", "--port", port).ready("Ready to accept")
+        rig.env |= {"REDIS_URL": f"redis://127.0.0.1:{port}", "PYTHONPATH": str(HERE), "C_FORCE_ROOT": "1"}
+        rig.start(sys.executable, "-m", "celery", "-A", "peer_celery", "worker", "--without-gossip", "--without-mingle")
+
+        def ask(steps: int, count: int, in_flight: int) -> Any:
+            return json.loads(rig.output(sys.executable, HERE / "peer_celery.py", steps, count, in_flight))
+
+        ask(1, 300, IN_FLIGHT)
+        return {
+            "celery p50 ms": median("p50_ms", lambda: ask(1, 300, 1)),
+            "celery tasks/s": median("per_second", lambda: ask(1, 1500, IN_FLIGHT)),
+            "celery chains/s": median("per_second", lambda: ask(3, 600, IN_FLIGHT)),
+        }
+
+
+def autogen() -> Figures:
+    with Rig() as rig:
+        peer = (sys.executable, HERE / "peer_autogen.py", f"127.0.0.1:{free_port()}")
+        for role in ("host", "worker"):
+            rig.start(*peer, role).ready("ready")
+        return {
+            "autogen p50 ms": median("p50_ms", lambda: json.loads(rig.output(*peer, 500, 1))),
+            "autogen tasks/s": median("per_second", lambda: json.loads(rig.output(*peer, 5000, IN_FLIGHT))),
+        }
+
+
+def starts(process: Process) -> list[float]:
+    return [float(line) for line in process.log.read_text().splitlines() if line.replace(".", "").isdigit()]
+
+
+def take_over(rig: Rig, victim: str, number: int) -> float:
+    """From the kill to the next start: of the same task for an agent, and of the next step for a leader."""
+    system = {"SYSTEM": f"{victim}-{number}"}
+    leader, agent, after = rig.leader(**system), rig.agent("long", **system), rig.agent("next", **system)
+    rig.load("submit", "relay", 1, **system)
+    until("the task starts", lambda: starts(agent))
+    spare = rig.agent("long", **system) if victim == "agent" else rig.leader(**system)
+    time.sleep(max(0, starts(agent)[0] + random.Random(number).uniform(1.5, 2.5) - time.time()))
+    (agent if victim == "agent" else leader).child.kill()
+    killed, witness = time.time(), spare if victim == "agent" else after
+    until("the work is taken up", lambda: starts(witness))
+    for process in (leader, agent, after, spare):
+        process.child.kill()
+    return starts(witness)[0] - killed
+
+
+def takeover() -> Figures:
+    figures = {}
+    with Rig(PROGRAMS) as rig, ThreadPoolExecutor(10) as pool:
+        for victim in ("agent", "leader"):
+            times = sorted(pool.map(take_over, [rig] * 30, [victim] * 30, range(30)))
+            for name, index in (("min", 0), ("p50", 15), ("p90", 27), ("max", 29)):
+                figures[f"{victim} takeover {name} s"] = times[index]
+    return figures
+
+
+def memory() -> Figures:
+    with Rig(PROGRAMS) as rig:
+        leader = rig.leader()
+        rig.load("submit", "absent", 10_000)
+
+        def held() -> bool:
+            time.sleep(1)
+            agents = {agent["name"]: agent for agent in json.loads(rig.muster("agents", "--json"))["agents"]}
+            return bool(agents["leader"]["running"] == agents["absent"]["waiting"] == 10_000)
+
+        until("10,000 runs are open", held)
+        time.sleep(5)
+        return {"leader MiB with 10,000 open runs": leader.resident_mib()}
+
+
+def replicas() -> Figures:
+    with Rig(PROGRAMS) as rig:
+        rig.leader()
+        rig.agent("nap")
+        one = rig.load("runs", "nap", 800, IN_FLIGHT)["per_second"]
+        for _ in range(7):
+            rig.agent("nap")
+        return {"50 ms tasks/s, 1 replica": one, "50 ms tasks/s, 8 replicas": rig.load("runs", "nap", 6400, IN_FLIGHT)["per_second"]}
+
+
+def stored() -> Figures:
+    figures, so_far = {}, 1
+    with Rig(PROGRAMS) as rig:
+        rig.leader()
+        rig.agent("pass")
+        rig.muster("run", "pass", "--input", '{"text": ""}', "--id", "oldest", "--quiet")
+
+        def timed(*words: str) -> Figures:
+            began = time.perf_counter()
+            rig.muster(*words)
+            return {"ms": (time.perf_counter() - began) * 1e3}
+
+        for count in (10_000, 100_000):
+            rig.load("runs", "pass", count - so_far, IN_FLIGHT)
+            figures[f"runs list ms at {count}"] = median("ms", lambda: timed("runs", "list"))
+            figures[f"runs show ms at {count}"] = median("ms", lambda: timed("runs", "show", "oldest"))
+            figures[f"runs/s at {count}"] = median("per_second", lambda: rig.load("runs", "pass", 3000, IN_FLIGHT))
+            so_far = count + 9000
+        figures["broker MiB at 100000"] = rig.broker.resident_mib()
+    return figures
+
+
+class Collector(BaseHTTPRequestHandler):
+    """Reads each export and drops it, so that only Muster's share of the cost is measured."""
+
+    protocol_version = "HTTP/1.1"
+    received = 0
+
+    def do_POST(self) -> None:
+        Collector.received += len(self.rfile.read(int(self.headers["content-length"])))
+        self.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n")
+
+
+def tracing() -> Figures:
+    with Rig(PROGRAMS) as rig, ThreadingHTTPServer(("127.0.0.1", 0), Collector) as collector:
+        threading.Thread(target=collector.serve_forever, daemon=True).start()
+        traced = {"SYSTEM": "traced", "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{collector.server_port}"}
+        settings: list[dict[str, str]] = [{}, traced]
+        for env in settings:
+            rig.leader(**env)
+            rig.agent("pass", **env)
+        rounds = [[rig.load("runs", "pass", 6000, IN_FLIGHT, **env)["per_second"] for env in settings] for _ in range(3)]
+        off, on = map(statistics.median, zip(*rounds, strict=True))
+        return {"runs/s untraced": off, "runs/s traced": on, "exported bytes a run": Collector.received / 18_000}
+
+
+# Each is a figure, what it is divided by, and the bound that the quotient should keep.
+TARGETS = [
+    ("muster runs/s", "bare tasks/s", ">=", 0.08),
+    ("muster runs/s", "autogen tasks/s", ">=", 1.25),
+    ("muster runs/s", "celery tasks/s", ">=", 5),
+    ("muster three-step runs/s", "celery chains/s", ">=", 7),
+    ("muster p50 ms", "celery p50 ms", "<=", 0.6),
+    ("agent takeover max s", "", "<=", 6),
+    ("leader takeover max s", "", "<=", 6),
+    ("idle agent MiB", "", "<=", 20),
+    ("leader MiB with 10,000 open runs", "", "<=", 250),
+    ("50 ms tasks/s, 8 replicas", "50 ms tasks/s, 1 replica", ">=", 7.2),
+    ("runs/s at 10000", "runs/s at 100000", "<=", 1.5),
+    ("runs list ms at 100000", "runs list ms at 10000", "<=", 1.5),
+    ("runs show ms at 100000", "runs show ms at 10000", "<=", 1.5),
+    ("runs/s traced", "runs/s untraced", ">=", 0.8),
+]
+
+
+def main() -> None:
+    sections = {section.__name__: section for section in (muster, bare, celery, autogen, takeover, memory, replicas, stored, tracing)}
+    figures: Figures = {"": 1}
+    for name in sys.argv[3:] or sections:
+        if name not in sections:
+            raise SystemExit(f"there is no section {name}; choose from {', '.join(sections)}")
+        for key, value in sections[name]().items():
+            figures[key] = value
+            print(f"{key:40}{value:12.2f}", flush=True)
+    print()
+    for figure, base, relation, bound in TARGETS:
+        if figure in figures and base in figures:
+            quotient = figures[figure] / figures[base]
+            verdict = "met" if (quotient >= bound if relation == ">=" else quotient <= bound) else "MISSED"
+            print(f"{' / '.join(filter(None, (figure, base))):60}{quotient:9.3f} {relation} {bound:<6}{verdict}")
+
+
+if __name__ == "__main__":
+    main()
