@@ -5,6 +5,7 @@ TOOLS := target/tools
 BROWSER_TOOLS := target/browser
 
 .PHONY: demo test test-python test-browser test-models test-compose test-k8s deploy-files programs lint lint-python
+.PHONY: bench demo test test-models lint
 
 demo: ## Three agents answer a question from this project's own docs
 	$(CARGO) build --locked --bins
@@ -44,6 +45,22 @@ programs:
 	$(CARGO) build --locked --bins --examples
 
 lint: lint-python ## rustfmt, clippy, ruff and mypy
+# About ten minutes, on a machine that does nothing else. SECTIONS picks some; see docs/performance.md.
+REDIS_SERVER ?= $(or $(shell command -v redis-server),$(abspath target/redis/bin/redis-server))
+bench: target/bench/ready $(REDIS_SERVER) ## Speed and memory, beside bare JetStream, Celery and AutoGen
+	$(CARGO) build --locked --release --bin muster --bin muster-leader --example load
+	target/bench/bin/python benches/run.py target/release $(REDIS_SERVER) $(SECTIONS)
+
+target/bench/ready: benches/requirements.txt
+	python3 -m venv target/bench
+	target/bench/bin/pip install --quiet --requirement $<
+	touch $@
+
+$(abspath target/redis/bin/redis-server):
+	@command -v micromamba >/dev/null || { echo "install redis-server, or micromamba to fetch it" >&2; exit 1; }
+	micromamba create --yes --quiet --prefix $(abspath target/redis) --channel conda-forge redis-server
+
+lint: $(TOOLS)/ready ## rustfmt, clippy, ruff and mypy
 	$(CARGO) fmt --check
 	$(CARGO) clippy --locked --all-targets -- -D warnings
 	$(CARGO) clippy --locked --test live -- -D warnings
