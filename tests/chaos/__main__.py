@@ -1,0 +1,66 @@
+"""The command line. A trial that fails keeps its folder, with every log and the broker's data."""
+
+import argparse
+import contextlib
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from . import overload, workload
+from .system import System
+from .trial import trial
+
+PARTS = ["node", "cluster", "overload"]
+SHOWN = 20
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
+    parser.add_argument("programs", type=Path, help="the folder of muster, muster-leader and examples/test-agent")
+    parser.add_argument("--seed", type=int, default=1, help="decides the inputs and the schedule of faults")
+    parser.add_argument("--runs", type=int, default=10_000, help="in all; the cluster gets a third if both take part")
+    parser.add_argument("--faults", type=int, default=120, help="likewise")
+    parser.add_argument("--only", choices=PARTS, action="append", help="leave out the other parts")
+    args = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    programs, folder, failed = args.programs.resolve(), Path(tempfile.mkdtemp(prefix="muster-chaos-")), False
+
+    for part in args.only or PARTS:
+        print(f"{part}, seed {args.seed}", flush=True)
+        breaches = _run(part, programs, folder / part, args)
+        print(
+            "".join(f"  BROKEN {breach}\n" for breach in breaches[:SHOWN]) + f"  {len(breaches)} breaches", flush=True
+        )
+        failed |= bool(breaches)
+    if failed:
+        print(f"the evidence is in {folder}")
+    else:
+        shutil.rmtree(folder)
+    return int(failed)
+
+
+def _run(part: str, programs: Path, folder: Path, args: argparse.Namespace) -> list[str]:
+    if part == "overload":
+        server = _path_from(programs / "muster", "nats-server")
+        with contextlib.closing(System(programs, server, folder, overload.MANIFEST)) as system:
+            return overload.overload(system, args.seed, args.runs)
+    runs, faults = args.runs, args.faults
+    if {"node", "cluster"} <= set(args.only or PARTS):
+        runs, faults = (n // 3 if part == "cluster" else n - n // 3 for n in (runs, faults))
+    if part == "cluster":
+        server, nodes = _path_from(Path(__file__).parents[2] / "tools/nats-2.10"), 3
+    else:
+        server, nodes = _path_from(programs / "muster", "nats-server"), 1
+    with contextlib.closing(System(programs, server, folder, workload.MANIFEST, nodes)) as system:
+        return trial(system, args.seed, runs, faults)
+
+
+def _path_from(*command: Path | str) -> Path:
+    return Path(subprocess.check_output(command, text=True).strip())
+
+
+if __name__ == "__main__":
+    sys.exit(main())

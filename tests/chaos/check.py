@@ -1,0 +1,155 @@
+"""The promises, as rules over the evidence of a trial. Each rule yields what breaks it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+from .evidence import Attempt, Entry, Evidence, Fault, Start
+
+# A replica looks at the slot and then starts. A rival's result may land in between, for at most this many seconds.
+LOOK_TO_START = 1.0
+# A replica that was away needs up to this long to connect again and to send a heartbeat.
+RETURN = 3.0
+# A node needs up to this long to rejoin its cluster.
+REJOIN = 15.0
+
+
+def check(evidence: Evidence) -> list[str]:
+    rules = [runs_end_right, logs_are_linear, one_result_per_step, nothing_starts_when_done, repeats_have_a_cause]
+    return [f"{rule.__name__}: {breach}" for rule in rules for breach in rule(evidence)]
+
+
+def runs_end_right(evidence: Evidence) -> Iterator[str]:
+    for run, order in evidence.orders.items():
+        log = evidence.logs.get((run, run))
+        if not log:
+            yield f"{run} is lost"
+        elif not (ends := _bodies(log, "finished")):
+            yield f"{run} is stuck"
+        elif ends[0]["status"] != "complete":
+            yield f"{run} is {ends[0]['status']}: {ends[0]['outcome'].get('error')}"
+        elif _value(evidence, ends[0]["outcome"]["output"]) != order.output:
+            yield f"{run} has the wrong output"
+    for row in evidence.rows:
+        asked = evidence.orders.get(row["run_id"])
+        if not asked or (row["status"], row["output"]) != ("complete", asked.output):
+            yield f"the client was told wrongly of {row['run_id']}: {row['status']}, {row['error']}"
+
+
+def logs_are_linear(evidence: Evidence) -> Iterator[str]:
+    for (_, run), log in evidence.logs.items():
+        if [entry.previous for entry in log] != [0] + [entry.sequence for entry in log[:-1]]:
+            yield f"the log of {run} forks or has a gap"
+        names = [name for entry in log for _, name, _ in entry.events]
+        if names[0] != "started" or names.count("started") > 1:
+            yield f"{run} does not start exactly once"
+        if "finished" in names[:-1]:
+            yield f"the log of {run} goes on after its end"
+
+
+def one_result_per_step(evidence: Evidence) -> Iterator[str]:
+    for attempt, results in evidence.slots.items():
+        if len(results) > 1:
+            yield f"the slot of {attempt} has {len(results)} results"
+    started = {start.attempt for start in evidence.starts}
+    nested = {run for root, run in evidence.logs if root != run}
+    tasks = Counter[str]()
+    for (root, run), log in evidence.logs.items():
+        assigned = _bodies(log, "assigned")
+        tasks[root] += sum(task["task_id"] not in nested for task in assigned)
+        successes = Counter[str]()
+        for _, name, attempt, body in _attempt_events(log):
+            if name != "returned":
+                continue
+            successes[attempt[0]] += body["outcome"]["status"] == "complete"
+            if body["message_id"] not in [result.message_id for result in evidence.slots.get(attempt, [])[:1]]:
+                yield f"{run} has logged a result of {attempt} that is not the one in its slot"
+            if attempt not in started and attempt[0] not in nested:
+                yield f"{run} has logged a result of {attempt}, which no agent started"
+        if len({(task["at"]["step"], task["at"].get("item")) for task in assigned}) < len(assigned):
+            yield f"a step of {run} has two tasks"
+        for task in assigned if _bodies(log, "finished") else []:
+            if successes[task["task_id"]] != 1:
+                yield f"task {task['task_id']} of {run} has {successes[task['task_id']]} results"
+    for run, order in evidence.orders.items():
+        if _bodies(evidence.logs.get((run, run), []), "finished") and tasks[run] != order.tasks:
+            yield f"{run} took {tasks[run]} tasks, not {order.tasks}"
+
+
+def nothing_starts_when_done(evidence: Evidence) -> Iterator[str]:
+    sent = {
+        attempt: at
+        for log in evidence.logs.values()
+        for at, name, attempt, _ in _attempt_events(log)
+        if name != "returned"
+    }
+    for start in evidence.starts:
+        if start.attempt not in sent:
+            yield f"{start.attempt} was started, and no log has it"
+            continue
+        for result in evidence.slots.get(start.attempt, [])[:1]:
+            # No protocol can stop a process that is frozen between its look at the slot and its start.
+            frozen = any(
+                fault.kind == "pause" and sent[start.attempt] < fault.began and start.at < fault.ended + LOOK_TO_START
+                for fault in _faults_of(evidence, start.pid, result.at, result.at + LOOK_TO_START)
+            )
+            # A node that was cut off answers from its old copy of the slots until it learns of its successor.
+            misled = any(
+                fault.kind == "partition" and start.at < fault.ended + REJOIN
+                for fault in _faults_of(evidence, None, result.at - REJOIN, result.at + LOOK_TO_START)
+            )
+            if start.at > result.at + LOOK_TO_START and not frozen and not misled:
+                yield f"{start.attempt} started {start.at - result.at:.1f} s after its result was stored"
+
+
+def repeats_have_a_cause(evidence: Evidence) -> Iterator[str]:
+    """An attempt starts again only if a replica that held it was killed, paused or cut off. A broker that has
+    restarted, or lost a node, is no cause. A partition is one, since it cuts off the replicas of one node."""
+    for first, second in repeats(evidence):
+        # The one that was away may be the second to start: it had the task in hand when it went.
+        pids = [None] if first.pid == second.pid else [first.pid, second.pid, None]
+        causes = [fault for pid in pids for fault in _faults_of(evidence, pid, first.at - RETURN, second.at)]
+        if not any(fault.pid or fault.kind == "partition" for fault in causes):
+            around = ", ".join(fault.kind for fault in causes) or "no fault"
+            yield f"{first.attempt} started again after {second.at - first.at:.1f} s, with {around} in between"
+
+
+def repeats(evidence: Evidence) -> list[tuple[Start, Start]]:
+    """Each start of an attempt that had been started before, with that earlier start."""
+    by_attempt = defaultdict(list)
+    for start in sorted(evidence.starts, key=lambda start: start.at):
+        by_attempt[start.attempt].append(start)
+    return [pair for starts in by_attempt.values() for pair in pairwise(starts)]
+
+
+def late_starts(evidence: Evidence) -> int:
+    """The starts that came after their result, those that the rules excuse included."""
+    return sum(
+        start.at > result.at for start in evidence.starts for result in evidence.slots.get(start.attempt, [])[:1]
+    )
+
+
+def _faults_of(evidence: Evidence, pid: int | None, since: float, until: float) -> list[Fault]:
+    return [fault for fault in evidence.faults if fault.pid == pid and fault.began <= until and since <= fault.ended]
+
+
+def _bodies(log: list[Entry], wanted: str) -> list[Any]:
+    return [body for entry in log for _, name, body in entry.events if name == wanted]
+
+
+def _attempt_events(log: list[Entry]) -> Iterator[tuple[float, str, Attempt, Any]]:
+    """The events that begin or end an attempt. A log numbers its tasks in the order in which it assigns them."""
+    tasks: list[Attempt] = []
+    for at, name, body in (event for entry in log for event in entry.events):
+        if name == "assigned":
+            tasks.append((body["task_id"], 1))
+            yield at, name, tasks[-1], body
+        elif name in ("attempted", "returned"):
+            task, number = tasks[body["task"]]
+            tasks[body["task"]] = (task, number + (name == "attempted"))
+            yield at, name, tasks[body["task"]], body
+
+
+def _value(evidence: Evidence, payload: Any) -> Any:
+    return evidence.blobs.get(payload["blob"]["digest"]) if "blob" in payload else payload["value"]

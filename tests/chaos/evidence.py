@@ -1,0 +1,94 @@
+"""What a trial leaves behind, as plain data for the checker. The formats are those of docs/protocol.md."""
+
+import hashlib
+import json
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgpack
+
+from .nats import Nats, Stored
+from .workload import Order
+
+# A task's id, and the number of one try at it.
+Attempt = tuple[str, int]
+
+
+@dataclass
+class Fault:
+    kind: str
+    victim: str
+    # None for a fault of the broker.
+    pid: int | None
+    began: float
+    ended: float
+
+
+@dataclass
+class Start:
+    """An agent's own word that it has begun an attempt."""
+
+    attempt: Attempt
+    pid: int
+    at: float
+
+
+@dataclass
+class Entry:
+    sequence: int
+    previous: int
+    # Each is a time, a name and a body.
+    events: list[tuple[float, str, Any]]
+
+
+@dataclass
+class Result:
+    """A frame in a slot."""
+
+    message_id: str
+    at: float
+
+
+@dataclass
+class Evidence:
+    orders: dict[str, Order] = field(default_factory=dict)
+    # What the client has said of each run.
+    rows: list[Any] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+    starts: list[Start] = field(default_factory=list)
+    # By root run and run.
+    logs: dict[tuple[str, str], list[Entry]] = field(default_factory=dict)
+    slots: dict[Attempt, list[Result]] = field(default_factory=dict)
+    # By digest.
+    blobs: dict[str, Any] = field(default_factory=dict)
+
+    def read_record(self, ran_log: Path) -> None:
+        lines = [json.loads(line) for line in ran_log.read_text().splitlines()]
+        starts = (line for line in lines if line["event"] == "start")
+        self.starts = [Start((line["task"], line["attempt"]), line["pid"], line["at"]) for line in starts]
+
+    def read_store(self, nats: Nats) -> None:
+        for stored in nats.read("log"):
+            _, root, run = stored.subject.split(".")
+            entry = content(stored)
+            events = [(micros / 1e6, *next(iter(event.items()))) for micros, event in entry["events"]]
+            self.logs.setdefault((root, run), []).append(Entry(stored.sequence, entry["previous"], events))
+        for stored in nats.read("result"):
+            if stored.subject.startswith("result."):
+                frame = content(stored)
+                attempt = (frame["task_id"], frame["attempt"])
+                self.slots.setdefault(attempt, []).append(Result(frame["message_id"], stored.at))
+        chunks: dict[str, dict[int, bytes]] = defaultdict(dict)
+        for stored in nats.read("blob"):
+            *_, digest, number = stored.subject.split(".")
+            chunks[digest][int(number)] = content(stored)["record"]
+        for parts in chunks.values():
+            text = b"".join(parts[number] for number in sorted(parts))
+            self.blobs[hashlib.sha256(text).hexdigest()] = json.loads(text)
+
+
+def content(stored: Stored) -> Any:
+    """The frame or record inside a signed message. The signature is not checked."""
+    return msgpack.unpackb(msgpack.unpackb(stored.payload)["bytes"])

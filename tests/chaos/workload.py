@@ -1,0 +1,59 @@
+"""What the runs are, and what each must give. An agent returns its input, so the templates do the arithmetic."""
+
+import random
+from dataclasses import dataclass
+from typing import Any
+
+REPLICAS = ["leader", "leader", "front", "front", "back", "back"]
+
+MANIFEST = """
+agents.front = { binary = "test-agent", concurrency = 32 }
+agents.back = { binary = "test-agent", concurrency = 32 }
+
+[workflows.chain]
+output = "{{ steps.three.output.n }}"
+steps = [
+    { id = "one", agent = "front" },
+    { id = "two", agent = "back", input = { n = "{{ steps.one.output.n * 2 }}", sleep_ms = "{{ input.sleep_ms }}" } },
+    { id = "three", agent = "front", input = { n = "{{ steps.two.output.n + 1 }}" } },
+]
+
+[workflows.fan]
+output = ["{{ steps.each.output }}", "{{ steps.nested.output }}"]
+steps = [
+    { id = "each", agent = "back", for_each = "input.list" },
+    { id = "nested", agent = "chain", needs = [], input = "{{ input.list[0] }}" },
+]
+"""
+
+# The targets take turns, a batch at a time.
+TARGETS = ["front", "chain", "fan", "chain"]
+
+
+@dataclass
+class Order:
+    target: str
+    input: Any
+    output: Any
+    # The tasks that agents must do for it, those of nested runs included.
+    tasks: int
+
+
+def order(target: str, dice: random.Random) -> Order:
+    first = _work(dice)
+    if target == "front":
+        return Order(target, first, first, 1)
+    if target == "chain":
+        return Order(target, first, first["n"] * 2 + 1, 3)
+    items = [first, _work(dice), _work(dice)]
+    return Order(target, {"list": items}, [items, first["n"] * 2 + 1], 6)
+
+
+def _work(dice: random.Random) -> dict[str, Any]:
+    """Most tasks are short. Some outlast a lease, some need a second attempt, and some are stored in chunks."""
+    work: dict[str, Any] = {"n": dice.randrange(10**9), "sleep_ms": dice.choices([0, 300, 7000], [60, 35, 5])[0]}
+    if dice.random() < 0.05:
+        work["fail_until"] = 2
+    if dice.random() < 0.02:
+        work["ballast"] = dice.randbytes(10_000).hex()
+    return work
