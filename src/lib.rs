@@ -68,6 +68,8 @@ mod telemetry;
 mod protocol;
 
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod pause;
 mod process;
 mod text;

@@ -221,3 +221,47 @@ proptest! {
         prop_assert!(Sealed::open(&KEYS.1, Domain::Frame, SUBJECT, &noise, Timestamp::default()).is_err());
     }
 }
+
+/// The bytes are read both as a frame and as the wrapper around one.
+#[test]
+fn fuzz_the_frame_decoder() {
+    let (keyring, genuine) = (keyring(None), samples()[0].encode());
+    let mut inputs: Vec<Vec<u8>> = samples().iter().map(Frame::encode).collect();
+    inputs.push(Sealed::seal(&signer(LEADER, 1), Domain::Frame, SUBJECT, genuine.clone()));
+    let blob = json!({"blob": {"digest": digest(b"1"), "size": 1}});
+    let usage = json!({"calls": 1, "input_tokens": 2, "output_tokens": 3, "model_ms": 4, "cost": 0.5});
+    let violation = json!({"side": "input", "mismatches": [{"path": "$", "expected": "a", "actual": "b"}]});
+    let error = json!({"class": "contract_violation", "message": "m", "code": "c", "violation": violation});
+    let fuller = [
+        ("RESULT", json!({"status": "failed", "error": error, "changes": blob, "metadata": {"usage": usage}})),
+        ("TASK", json!({"input": blob, "target": "t", "origin": {"message_id": "a-1", "hops": 1}})),
+        (
+            "MESSAGE",
+            json!({"id": "a-1", "sender": "a", "recipient": "b", "kind": "inform", "content": "c",
+            "sent_tick": 1, "deliver_tick": 2, "hops": 0}),
+        ),
+    ];
+    for (method, body) in fuller {
+        let mut value: Value = codec::decode(&genuine).unwrap();
+        (value["method"], value["body"]) = (json!(method), body);
+        inputs.push(codec::encode(&value));
+        Frame::decode(&codec::encode(&value)).unwrap();
+    }
+    crate::fuzz::fuzz("frames", inputs, |bytes| {
+        if let Ok(sealed) = Sealed::open(&keyring, Domain::Frame, SUBJECT, bytes, Timestamp::default()) {
+            assert_eq!((sealed.signer.as_str(), &sealed.bytes), (LEADER, &genuine), "a forgery verifies");
+        }
+        match Frame::decode(bytes) {
+            Ok(frame) => {
+                let again = frame.encode();
+                assert_eq!(Frame::decode(&again).unwrap().encode(), again);
+                let allowed = frame.check_authority(&frame.from).is_ok();
+                format!("{} {allowed} {}", frame.body.method(), frame.timestamp)
+            }
+            Err(refusal) => {
+                assert!(refusal.detail.len() < 3000);
+                refusal.detail
+            }
+        }
+    });
+}

@@ -178,3 +178,32 @@ fn the_stored_form_of_a_completion_is_stable() {
         completion
     );
 }
+
+#[test]
+fn fuzz_the_stream_parser() {
+    let whole = [
+        json!({"choices": [{"message": {"content": "a", "tool_calls": [{"id": "a", "function": {"name": "add",
+            "arguments": "{}"}}]}, "finish_reason": "stop"}], "usage": {"prompt_tokens": 1, "completion_tokens": 1}}),
+        json!({"type": "message", "content": [{"type": "text", "text": "a"}], "stop_reason": "end_turn",
+            "usage": {"input_tokens": 1, "cache_read_input_tokens": 1, "output_tokens": 1}}),
+        json!({"error": {"message": "try again in 1.5s", "type": "overloaded_error", "code": 429}}),
+    ];
+    let replies = [openai_reply(), anthropic_reply("tool_use"), stream(&whole[2..])];
+    let replies = replies.into_iter().chain(whole.iter().map(Value::to_string));
+    crate::fuzz::fuzz("model streams", replies.map(String::into_bytes).collect(), |bytes| {
+        let ways = [Provider::OpenAi, Provider::Anthropic].map(|provider| {
+            // A call that comes with no id is given a new one each time.
+            let read = |pieces: &[&[u8]]| match read_pieces(provider, &Chat::default(), pieces) {
+                (Ok(Completion { text, calls, .. }), shown) => {
+                    let calls: Vec<_> = calls.into_iter().map(|call| (call.name, call.arguments)).collect();
+                    (format!("{calls:?}"), text, shown)
+                }
+                (Err(error), shown) => (format!("{error:?}"), String::new(), shown),
+            };
+            let at_once = read(&[bytes]);
+            assert_eq!(read(&bytes.chunks(bytes.len() % 61 + 1).collect::<Vec<_>>()), at_once);
+            at_once.0.chars().take(32).collect::<String>()
+        });
+        ways.concat()
+    });
+}
