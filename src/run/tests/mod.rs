@@ -1,8 +1,10 @@
 //! The run logic against scripted agents. Every scenario is also cut at each point of its log, and resumed.
 
+mod invent;
 mod loops;
 mod people;
 mod reuse;
+mod simulation;
 mod steps;
 mod teams;
 
