@@ -2,8 +2,10 @@
 
 CARGO ?= cargo
 TOOLS := target/tools
+SEED ?= 1
+FUZZ_SECONDS ?= 600
 
-.PHONY: demo test test-models lint
+.PHONY: demo test test-models chaos chaos-short fuzz lint
 
 demo: ## Three agents answer a question from this project's own docs
 	$(CARGO) build --locked --bins
@@ -16,6 +18,18 @@ test: ## Every test that needs no more than a nats-server
 # The first run downloads Ollama and a model of 270 MB; see tools/local-model.
 test-models: $(TOOLS)/ready ## Agents and teams against a real model server and a real MCP server
 	MCP_PYTHON=$(abspath $(TOOLS))/bin/python $(CARGO) test --locked --test live
+
+chaos: $(TOOLS)/ready ## 10,000 runs through 120 faults, then overload; see docs/reliability.md
+	$(CARGO) build --locked --release --bin muster --bin muster-leader --example test-agent
+	$(TOOLS)/bin/python -m tests.chaos target/release --seed $(SEED)
+
+chaos-short: $(TOOLS)/ready ## The checker's own tests, and each fault of a single broker once
+	$(CARGO) build --locked --bin muster --bin muster-leader --example test-agent
+	$(TOOLS)/bin/python -m unittest tests.chaos.test_check
+	$(TOOLS)/bin/python -m tests.chaos target/debug --seed $(SEED) --only node --runs 300 --faults 16
+
+fuzz: ## The frame decoder, the model stream parser and the worker protocol, side by side
+	FUZZ_SEED=$(SEED) FUZZ_SECONDS=$(FUZZ_SECONDS) $(CARGO) test --locked --lib fuzz_ -- --test-threads=3 --nocapture
 
 lint: $(TOOLS)/ready ## rustfmt, clippy, ruff and mypy
 	$(CARGO) fmt --check
