@@ -211,6 +211,7 @@ impl Frame {
             Body::Result(outcome) if !(0.0..=1.0).contains(&outcome.confidence) => {
                 Err(format!("confidence {} is not between 0 and 1", outcome.confidence))
             }
+            _ if root.is_empty() && !run.is_empty() => Err("root_id is empty, and run_id is not".to_owned()),
             _ => Ok(()),
         }
     }

@@ -222,6 +222,12 @@ proptest! {
     }
 }
 
+#[test]
+fn a_frame_that_needs_no_run_may_not_name_one_under_an_empty_root() {
+    let rootless = edited(&samples()[4], |value| (value["root_id"], value["run_id"]) = (json!(""), json!("run-1")));
+    assert_eq!(rootless.unwrap_err().cause, Cause::Malformed);
+}
+
 /// The bytes are read both as a frame and as the wrapper around one.
 #[test]
 fn fuzz_the_frame_decoder() {
