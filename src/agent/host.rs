@@ -163,15 +163,17 @@ impl Host {
         })
     }
 
+    async fn is_done(&self, address: &Address) -> Result<bool> {
+        Ok(persist("look for a result", || self.bus.read_slot(self.bus.identity(), address)).await?.is_some())
+    }
+
     /// Waits until nobody else is working on the attempt. `None` if it has its result by then.
     ///
     /// The broker delivers running tasks again after an outage. To hand one back would use up its deliveries, and to
     /// acknowledge it would take away its holder's safety net, so this replica keeps the lease and stands by.
     async fn await_turn(&self, delivery: &Delivery, slot: &mut Slot, address: &Address) -> Result<Option<Hold>> {
-        let (name, key) = (self.bus.identity(), address.key());
+        let key = address.key();
         let is_held = || self.is_held_elsewhere(&key);
-        let is_done =
-            || async { Ok(persist("look for a result", || self.bus.read_slot(name, address)).await?.is_some()) };
         loop {
             let link = self.bus.link();
             if link.restored_at.is_some_and(|restored| delivery.raw.time < restored) {
@@ -180,11 +182,11 @@ impl Host {
             if !is_held() {
                 slot.occupy().await;
                 if let Some(hold) = self.replica.hold(&key).filter(|_| !is_held()) {
-                    return Ok((!is_done().await?).then_some(hold));
+                    return Ok((!self.is_done(address).await?).then_some(hold));
                 }
             }
             slot.release();
-            if is_done().await? {
+            if self.is_done(address).await? {
                 return Ok(None);
             }
             sleep(self.bus.limits.renewal() / 5).await;
@@ -192,7 +194,8 @@ impl Host {
     }
 
     /// Deliveries alone cannot tell a task that kills its process from the tasks that die with it. So one that keeps
-    /// coming back runs alone, and only those starts count against it.
+    /// coming back runs alone, and only those starts count against it. The wait for that may be long, and a paused
+    /// replica may come back with the result meanwhile, so whoever has waited looks at the slot again.
     async fn run_guarded(
         &self,
         delivery: &Delivery,
@@ -204,11 +207,20 @@ impl Host {
         let limit = self.bus.limits.deliveries.get();
         let in_company = (limit - 1).min(2);
         if delivery.count <= u64::from(in_company) {
-            let _shared = self.company.read().await;
+            let _shared = match self.company.try_read() {
+                Ok(shared) => shared,
+                Err(_) => {
+                    let shared = self.company.read().await;
+                    if self.is_done(&frame.address).await? {
+                        return Ok(None);
+                    }
+                    shared
+                }
+            };
             return Ok(self.run(hold, frame, task, trace).await);
         }
         let _alone = self.company.write().await;
-        if self.replica.stopping.is_cancelled() {
+        if self.replica.stopping.is_cancelled() || self.is_done(&frame.address).await? {
             return Ok(None);
         }
         let starts = persist("count a task's starts", || self.bus.starts(&frame.address)).await?;

@@ -86,6 +86,32 @@ fn a_task_that_is_sent_again_while_it_runs_or_afterwards_runs_once() {
 }
 
 #[test]
+fn a_task_that_gets_its_result_while_it_waits_to_run_alone_does_not_start() {
+    let system = System::new(&format!("limits.deliveries = 1\n{WORKER}"));
+    let (_replicas, peer) = (system.start(&["worker"]), Peer::new(&system));
+    let first = system.submit("worker", json!({"wait_for": "go"}));
+    system.await_starts("worker", 1);
+    let second = system.submit("worker", json!("waits"));
+    let task = peer.await_events(&second, "assigned", 1)[0]["task_id"].as_str().unwrap().to_owned();
+    // The replica has looked at the slot by the time that a second heartbeat lists the task.
+    let mut beats = BTreeSet::new();
+    eventually("the replica holds both", || {
+        let stored = peer.stored("presence.worker.*").into_iter();
+        beats.extend(stored.filter(|beat| beat.content()["body"]["held"][1].is_string()).map(|beat| beat.sequence));
+        (beats.len() > 1).then_some(())
+    });
+
+    let body = json!({"status": "complete", "output": {"value": "from a replica that was paused"}});
+    let result = frame("RESULT", "worker", "leader", (&second, &task), body);
+    peer.send(&Identity::of(&system, "worker"), &format!("result.{second}.{second}.worker.{task}.1"), &result);
+    assert_eq!(completed(system.watch(&second)), "from a replica that was paused");
+    system.write("go", "");
+    completed(system.watch(&first));
+    peer.await_stored("inbox.>", 0);
+    assert_eq!(system.ran("worker", "start").len(), 1);
+}
+
+#[test]
 fn a_submit_that_is_repeated_to_two_leaders_makes_one_run() {
     let system = System::new(WORKER);
     let (leaders, _agent) = ([system.leader(), system.leader()], system.agent("worker"));
