@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use futures_util::{StreamExt, stream};
@@ -22,6 +22,9 @@ use crate::run::{Report, RunStatus};
 
 /// For each run at once: how many finished lines may wait behind a slow one. This bounds the memory.
 const LOOKAHEAD: usize = 16;
+
+/// How long a line waits for a broker that is away. Its run has an id, so to submit it again is safe.
+const OUTAGE: Duration = Duration::from_secs(60);
 
 /// A line's number, from 1, and its input or what is wrong with it.
 type Line = (usize, Result<Value, String>);
@@ -85,13 +88,24 @@ async fn run_line(client: &Client, line: usize, run_id: &str, request: Result<Re
         Ok(request) => request,
         Err(why) => return Ok(invalid(&why)),
     };
+    let mut failing_since = None;
     let report = loop {
         match async { client.submit(request.clone()).await?.finish().await }.await {
             Ok(report) => break report,
             Err(error) if error.kind() == crate::ErrorKind::InboxFull => {
+                failing_since = None;
                 tokio::time::sleep(Duration::from_millis(250)).await
             }
-            Err(error) if error.is_retryable() => return Err(error),
+            Err(error) if error.is_retryable() => {
+                let since = failing_since.get_or_insert_with(|| {
+                    tracing::warn!("cannot submit line {line} yet, and will keep trying: {}", error.message());
+                    Instant::now()
+                });
+                if since.elapsed() > OUTAGE {
+                    return Err(error);
+                }
+                tokio::time::sleep(Duration::from_millis(250)).await
+            }
             Err(error) => return Ok(invalid(error.message())),
         }
     };

@@ -1,9 +1,11 @@
 //! `muster batch`: one result a line, in order, whatever becomes of the other lines.
 
+use std::io::Write;
+
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{System, assert_has, each, eventually};
+use crate::support::{Process, System, assert_has, each, eventually};
 
 fn system() -> System {
     let manifest = r#"agents.echo = { binary = "test-agent", accepts = "order@1" }"#;
@@ -53,4 +55,19 @@ fn the_same_id_goes_on_where_it_was_interrupted() {
     let edited = system.muster(&args).expect(1).json_lines();
     assert_eq!(each(&edited, "/status"), json!(["complete", "invalid"]));
     assert_has(&edited[1]["error"].to_string(), &["exists already"]);
+}
+
+#[test]
+fn a_line_waits_for_a_broker_that_is_away() {
+    let mut system = System::new("agents.worker.binary = \"test-agent\"");
+    let (_replicas, (reader, mut lines)) = (system.start(&["worker"]), std::io::pipe().unwrap());
+    let batch = Process::spawn_with_stdin("batch", system.command("muster").args(["batch", "worker", "-"]), reader);
+    writeln!(lines, "1").unwrap();
+    system.await_starts("worker", 1);
+    system.kill_broker();
+    writeln!(lines, "2").unwrap();
+    batch.await_log("cannot submit line 2 yet");
+    system.start_broker(&[]);
+    drop(lines);
+    assert_eq!(each(&batch.finish().expect(0).json_lines(), "/output"), json!([1, 2]));
 }
