@@ -15,6 +15,10 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::manifest::{Project, env};
 use crate::protocol::Timestamp;
 
+/// The unread messages that one subscription keeps in memory. The client library drops the rest, which loses nothing:
+/// a notification is also polled for, and a delivery comes again.
+const BACKLOG: usize = 2048;
+
 /// The state of the connection, and since when it has been so.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Link {
@@ -112,6 +116,7 @@ async fn options(server: &ServerAddr) -> Result<ConnectOptions> {
     // With the default pings, a dead link goes unnoticed for minutes.
     let mut options = ConnectOptions::new()
         .ping_interval(Duration::from_secs(2))
+        .subscription_capacity(BACKLOG)
         .max_reconnects(None)
         .reconnect_delay_callback(|attempts| Duration::from_millis((attempts.saturating_sub(1) as u64 * 50).min(500)));
     let from_url = |part: Option<&str>| part.map(|text| percent_decode_str(text).decode_utf8_lossy().into_owned());

@@ -1,6 +1,7 @@
 //! Dead letters: a record of whatever was refused, with its cause.
 
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
 
 use super::names::Store;
 use super::store::Raw;
@@ -42,9 +43,21 @@ impl Bus {
         }
     }
 
+    /// Records junk that was pushed at this process, and does not wait: what the sender pushes next would pile up in
+    /// memory, with real frames behind it. What comes faster than it can be recorded is only counted.
+    pub(super) fn note_pushed_junk(&self, raw: Raw, refusal: Refusal) {
+        static RECORDING: Semaphore = Semaphore::const_new(64);
+        let Ok(turn) = RECORDING.try_acquire() else { return count(&refusal) };
+        let bus = self.clone();
+        tokio::spawn(async move {
+            bus.note_junk(&raw, &refusal).await;
+            drop(turn);
+        });
+    }
+
     fn letter(&self, raw: &Raw, refusal: &Refusal) -> DeadLetter {
         tracing::warn!(subject = ?clip(&raw.subject, 200), "refused a message: {}", crate::text::printable(&refusal.to_string()));
-        crate::telemetry::METRICS.dead_letters.add(&[("cause", &refusal.cause.to_string())], 1);
+        count(refusal);
         let identity = [raw.subject.as_bytes(), &raw.sequence.to_be_bytes(), &raw.payload].concat();
         DeadLetter {
             id: format!("dead-{}", &digest(&identity)[..12]),
@@ -71,4 +84,8 @@ impl Bus {
         };
         Ok(stored.iter().filter_map(open).collect())
     }
+}
+
+fn count(refusal: &Refusal) {
+    crate::telemetry::METRICS.dead_letters.add(&[("cause", &refusal.cause.to_string())], 1);
 }

@@ -97,7 +97,7 @@ impl Listener {
         match opened {
             Ok(frame) => Some(News::Frame(Box::new(frame))),
             Err(refusal) => {
-                self.bus.note_junk(&raw, &refusal).await;
+                self.bus.note_pushed_junk(raw, refusal);
                 None
             }
         }

@@ -71,7 +71,7 @@ impl Bus {
             while let Some(raw) = beats.next().await.as_ref().map(Raw::from) {
                 match bus.sight(&raw) {
                     Ok(sighting) => record(&shared, sighting),
-                    Err(refusal) => bus.note_junk(&raw, &refusal).await,
+                    Err(refusal) => bus.note_pushed_junk(raw, refusal),
                 }
             }
         });
