@@ -148,6 +148,11 @@ impl Bus {
                 let cause = format!("the inbox {subject} is full: `limits.inbox` is {}", self.limits.inbox);
                 Err(Error::new(ErrorKind::InboxFull, cause).help("try again later, add replicas, or raise the limit"))
             }
+            // The limit of the account, of the server, and of the stream or its disk.
+            (_, Some(ErrorCode(10002 | 10023 | 10077))) => {
+                Err(Error::broker(format!("the broker's store is full, or cannot be written: {error}"))
+                    .help("raise the stream's max_bytes or the broker's max_file_store, or lower `limits.retention`"))
+            }
             (PublishErrorKind::StreamNotFound, _) => Err(self.unprovisioned()),
             (PublishErrorKind::MaxPayloadExceeded, _) => {
                 Err(refused(error).help("give the broker a max_payload of 1 MiB or more"))

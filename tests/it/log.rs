@@ -14,6 +14,7 @@ agents.other.binary = "test-agent"
 workflows.twice.steps = [{ id = "a", agent = "worker" }, { id = "b", agent = "worker" }]
 workflows.outer.steps = [{ id = "o", agent = "twice" }]
 workflows.signed.steps = [{ id = "a", agent = "worker", approve = "after" }]
+workflows.nested_and_signed.steps = [{ id = "o", agent = "twice", approve = "after" }]
 workflows.gather.steps = [
     { id = "a", agent = "worker", for_each = "input.list", input = { n = "{{ item }}", text = "{{ input.text }}" } },
     { id = "b", agent = "worker" },
@@ -165,16 +166,19 @@ fn a_broken_chain_a_lost_end_or_a_newer_format_halts_a_replay() {
 fn retention_removes_all_of_a_finished_run_and_none_of_an_unfinished_one() {
     let system = System::new(&format!("limits.retention = \"2s\"\n{AGENTS}"));
     let (_leader, _agent, peer) = (system.leader(), system.agent("worker"), Peer::new(&system));
-    let input = json!(text(40_000));
-    assert_eq!(run_large(&system, "signed", "kept", &input)["status"], "waiting");
+    let input = json!({"text": text(40_000), "once": "checkpoint"});
+    assert_eq!(run_large(&system, "nested_and_signed", "kept", &input)["status"], "waiting");
+    let parts = || ["log", "result", "note", "blob"].map(|kind| peer.stored(&format!("{kind}.kept.>")).len());
+    let before = parts();
     completed(run_large(&system, "outer", "gone", &input));
 
     peer.await_stored("inbox.>", 0);
     peer.await_stored("index.run.gone", 0);
-    for filter in ["log.>", "result.>", "blob.>", "index.>"] {
+    for filter in ["log.>", "result.>", "note.>", "blob.>", "index.>"] {
         let subjects: Vec<String> = peer.stored(filter).into_iter().map(|message| message.subject).collect();
         assert!(!subjects.is_empty() && subjects.iter().all(|subject| subject.contains(".kept")), "{subjects:?}");
     }
+    assert_eq!(parts(), before);
     system.muster(&["runs", "show", "gone"]).expect(2);
     system.muster(&["runs", "approve", "kept"]).expect(0);
     assert!(system.watch("kept")["output"] == input);

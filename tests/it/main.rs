@@ -19,6 +19,7 @@ mod log;
 mod messages;
 mod migration;
 mod models;
+mod overload;
 mod probes;
 mod sessions;
 mod support;

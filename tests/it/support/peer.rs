@@ -127,6 +127,26 @@ impl Peer {
         assert!(self.runtime.block_on(stream.delete_message(message.sequence)).unwrap());
     }
 
+    /// Sets a stream's `max_bytes`, as an operator may; -1 is no limit.
+    pub fn limit_bytes(&self, store: &str, max_bytes: i64) {
+        let mut config =
+            self.runtime.block_on(self.jetstream.get_stream(stream_of(store))).unwrap().cached_info().config.clone();
+        config.max_bytes = max_bytes;
+        self.runtime.block_on(self.jetstream.update_stream(config)).unwrap();
+    }
+
+    /// Stores ballast until the broker refuses it.
+    pub fn fill(&self, subject: &str) {
+        let put =
+            async || self.jetstream.publish(format!("muster.test.{subject}"), vec![0; 1_000_000].into()).await?.await;
+        assert!((0..200).any(|_| self.runtime.block_on(put()).is_err()), "the broker has no limit");
+    }
+
+    pub fn purge(&self, subject: &str) {
+        let stream = self.runtime.block_on(self.jetstream.get_stream(stream_of(subject))).unwrap();
+        self.runtime.block_on(async { stream.purge().filter(format!("muster.test.{subject}")).await }).unwrap();
+    }
+
     /// The bodies of the events of one kind in a root run's log.
     pub fn events(&self, run: &str, kind: &str) -> Vec<Value> {
         let entries = self.stored(&format!("log.{run}.{run}"));
