@@ -72,6 +72,8 @@ mod telemetry;
 mod protocol;
 
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod pause;
 mod process;
 mod text;

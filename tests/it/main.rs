@@ -22,6 +22,7 @@ mod log;
 mod messages;
 mod migration;
 mod models;
+mod overload;
 mod probes;
 mod sessions;
 mod support;
