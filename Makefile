@@ -3,13 +3,11 @@
 CARGO ?= cargo
 TOOLS := target/tools
 BROWSER_TOOLS := target/browser
-
-.PHONY: demo test test-python test-browser test-models test-compose test-k8s deploy-files programs lint lint-python
-.PHONY: bench demo test test-models lint
 SEED ?= 1
 FUZZ_SECONDS ?= 600
 
-.PHONY: demo test test-models chaos chaos-short fuzz lint
+.PHONY: demo test test-python test-browser test-models test-compose test-k8s deploy-files programs
+.PHONY: bench chaos chaos-short fuzz lint lint-python
 
 demo: ## Three agents answer a question from this project's own docs
 	$(CARGO) build --locked --bins
@@ -63,19 +61,19 @@ target/bench/ready: benches/requirements.txt
 $(abspath target/redis/bin/redis-server):
 	@command -v micromamba >/dev/null || { echo "install redis-server, or micromamba to fetch it" >&2; exit 1; }
 	micromamba create --yes --quiet --prefix $(abspath target/redis) --channel conda-forge redis-server
+
 chaos: $(TOOLS)/ready ## 10,000 runs through 120 faults, then overload; see docs/reliability.md
 	$(CARGO) build --locked --release --bin muster --bin muster-leader --example test-agent
 	$(TOOLS)/bin/python -m tests.chaos target/release --seed $(SEED)
 
-chaos-short: $(TOOLS)/ready ## The checker's own tests, and each fault of a single broker once
-	$(CARGO) build --locked --bin muster --bin muster-leader --example test-agent
+chaos-short: programs $(TOOLS)/ready ## The checker's own tests, and each fault of a single broker once
 	$(TOOLS)/bin/python -m unittest tests.chaos.test_check
 	$(TOOLS)/bin/python -m tests.chaos target/debug --seed $(SEED) --only node --runs 300 --faults 16
 
 fuzz: ## The frame decoder, the model stream parser and the worker protocol, side by side
 	FUZZ_SEED=$(SEED) FUZZ_SECONDS=$(FUZZ_SECONDS) $(CARGO) test --locked --lib fuzz_ -- --test-threads=3 --nocapture
 
-lint: $(TOOLS)/ready ## rustfmt, clippy, ruff and mypy
+lint: lint-python ## rustfmt, clippy, ruff and mypy
 	$(CARGO) fmt --check
 	$(CARGO) clippy --locked --all-targets -- -D warnings
 	$(CARGO) clippy --locked --test live -- -D warnings

@@ -6,6 +6,7 @@ mod brief;
 mod broker;
 mod check;
 mod cli;
+mod client;
 mod deploy;
 mod escalations;
 mod examples;

@@ -233,4 +233,28 @@ mod tests {
         assert_eq!(fault(r#","code":"newer_contract""#).code, code::AGENT);
         assert_eq!(fault(r#","class":"contract_violation""#).violation.unwrap().side, Side::Input);
     }
+
+    #[test]
+    fn fuzz_the_worker_protocol() {
+        let samples = [
+            r#"{"type":"ready","protocol":1,"messages":true,"accepts":{"type":"object"}}"#,
+            r#"{"type":"progress","id":1,"fraction":0.5,"note":"half"}"#,
+            r#"{"type":"call","id":1,"call":2,"method":"talk","params":{"to":"eve","content":"hi"}}"#,
+            r#"{"type":"result","id":1,"output":[1],"confidence":0.5,"sources":["a"],"changes":{"session_state":{"k":1}}}"#,
+            r#"{"type":"failure","id":1,"class":"contract_violation","mismatches":[{"path":"$","expected":"a","actual":"b"}]}"#,
+        ];
+        crate::fuzz::fuzz("worker", samples.map(Vec::from).into(), |line| {
+            let cut = parse(line, true);
+            assert!(!matches!(cut, Line::About(_, Event::Ended(Ending::Result(_)))), "a cut line is a result");
+            match parse(line, false) {
+                Line::About(_, Event::Ended(ending)) => {
+                    let outcome = ending.into_outcome(None);
+                    assert_eq!(outcome.fault().is_some(), outcome.error.is_some(), "a failure has no reason");
+                    format!("{:?} {:?}", outcome.status, outcome.error.map(|fault| fault.class))
+                }
+                Line::About(_, event) => format!("{:?}", std::mem::discriminant(&event)),
+                other => format!("{:?}", std::mem::discriminant(&other)),
+            }
+        });
+    }
 }
