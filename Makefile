@@ -46,7 +46,6 @@ deploy-files: programs ## Rewrite deploy/ after a change to `muster deploy` or t
 programs:
 	$(CARGO) build --locked --bins --examples
 
-lint: lint-python ## rustfmt, clippy, ruff and mypy
 # About ten minutes, on a machine that does nothing else. SECTIONS picks some; see docs/performance.md.
 REDIS_SERVER ?= $(or $(shell command -v redis-server),$(abspath target/redis/bin/redis-server))
 bench: target/bench/ready $(REDIS_SERVER) ## Speed and memory, beside bare JetStream, Celery and AutoGen

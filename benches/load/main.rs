@@ -39,7 +39,7 @@ async fn main() -> Outcome<()> {
         }
         ["submit", target, count] => {
             let client = Client::connect().await?;
-            measure(count.parse()?, 64, async |_| Ok(drop(client.submit(Request::new(target, parcel())).await?))).await?
+            measure(count.parse()?, 64, async |_| Ok(client.submit(Request::new(target, parcel())).await.map(drop)?)).await?
         }
         _ => return Err("usage: load agent NAME | runs TARGET COUNT IN_FLIGHT | submit TARGET COUNT | bare-worker | bare COUNT IN_FLIGHT".into()),
     };

@@ -62,12 +62,12 @@ fn a_line_waits_for_a_broker_that_is_away() {
     let mut system = System::new("agents.worker.binary = \"test-agent\"");
     let (_replicas, (reader, mut lines)) = (system.start(&["worker"]), std::io::pipe().unwrap());
     let batch = Process::spawn_with_stdin("batch", system.command("muster").args(["batch", "worker", "-"]), reader);
-    writeln!(lines, "1").unwrap();
+    writeln!(lines, "100").unwrap();
     system.await_starts("worker", 1);
     system.kill_broker();
     writeln!(lines, "2").unwrap();
     batch.await_log("cannot submit line 2 yet");
     system.start_broker(&[]);
     drop(lines);
-    assert_eq!(each(&batch.finish().expect(0).json_lines(), "/output"), json!([1, 2]));
+    assert_eq!(each(&batch.finish().expect(0).json_lines(), "/output"), json!([100, 2]));
 }

@@ -152,7 +152,7 @@ async fn listen(
         }
         match wire::parse(&line, !is_whole) {
             Line::About(id, event) => link.dispatch(id, event),
-            Line::Ready(ready) if greet.is_some() => _ = greet.take().map(|greet| greet.send(ready)),
+            Line::Ready(ready) if greet.is_some() => _ = greet.take().is_some_and(|greet| greet.send(ready).is_ok()),
             Line::Ready(_) | Line::Stray => log.add(&line),
         }
         if !is_whole {

@@ -142,9 +142,10 @@ impl Peer {
         assert!((0..200).any(|_| self.runtime.block_on(put()).is_err()), "the broker has no limit");
     }
 
+    /// Empties the whole stream of a subject: nats-server 2.9 does not count what a filtered purge frees.
     pub fn purge(&self, subject: &str) {
         let stream = self.runtime.block_on(self.jetstream.get_stream(stream_of(subject))).unwrap();
-        self.runtime.block_on(async { stream.purge().filter(format!("muster.test.{subject}")).await }).unwrap();
+        self.runtime.block_on(async { stream.purge().await }).unwrap();
     }
 
     /// The bodies of the events of one kind in a root run's log.
@@ -164,5 +165,5 @@ impl Peer {
 }
 
 fn stream_of(subject: &str) -> String {
-    format!("muster_test_{}", subject.split('.').next().unwrap())
+    format!("muster_test_{}", subject.split('.').next().unwrap().replace("note", "result"))
 }
