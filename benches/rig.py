@@ -78,14 +78,18 @@ class Rig:
         self.folder = Path(self._scratch.name)
         self.programs = programs or Path()
         self.processes: list[Process] = []
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith(("OTEL_", "NATS_", "MUSTER_"))}
+        self.env = {
+            name: value for name, value in os.environ.items() if not name.startswith(("OTEL_", "NATS_", "MUSTER_"))
+        }
         if programs:
             (self.folder / "muster.toml").write_text(MANIFEST)
             (self.folder / "contracts/parcel").mkdir(parents=True)
             (self.folder / "contracts/parcel/1.0.0.json").write_text(json.dumps(PARCEL))
             self.muster("keys", "init")
             server, port = os.environ.get("NATS_SERVER_BIN") or self.muster("nats-server").strip(), free_port()
-            self.broker = self.start(server, "-js", "-a", "127.0.0.1", "-p", port, "-sd", "data").ready("Server is ready")
+            self.broker = self.start(server, "-js", "-a", "127.0.0.1", "-p", port, "-sd", "data").ready(
+                "Server is ready"
+            )
             self.env["NATS_URL"] = f"nats://127.0.0.1:{port}"
 
     def __enter__(self) -> "Rig":
@@ -101,7 +105,9 @@ class Rig:
         return self.processes[-1]
 
     def output(self, *words: object, **env: str) -> str:
-        return subprocess.check_output([str(word) for word in words], cwd=self.folder, env=self.env | env, text=True, timeout=1800)
+        return subprocess.check_output(
+            [str(word) for word in words], cwd=self.folder, env=self.env | env, text=True, timeout=1800
+        )
 
     def muster(self, *words: object, **env: str) -> str:
         return self.output(self.programs / "muster", *words, **env)

@@ -130,7 +130,10 @@ def replicas() -> Figures:
         one = rig.load("runs", "nap", 800, IN_FLIGHT)["per_second"]
         for _ in range(7):
             rig.agent("nap")
-        return {"50 ms tasks/s, 1 replica": one, "50 ms tasks/s, 8 replicas": rig.load("runs", "nap", 6400, IN_FLIGHT)["per_second"]}
+        return {
+            "50 ms tasks/s, 1 replica": one,
+            "50 ms tasks/s, 8 replicas": rig.load("runs", "nap", 6400, IN_FLIGHT)["per_second"],
+        }
 
 
 def stored() -> Figures:
@@ -174,7 +177,9 @@ def tracing() -> Figures:
         for env in settings:
             rig.leader(**env)
             rig.agent("pass", **env)
-        rounds = [[rig.load("runs", "pass", 6000, IN_FLIGHT, **env)["per_second"] for env in settings] for _ in range(3)]
+        rounds = [
+            [rig.load("runs", "pass", 6000, IN_FLIGHT, **env)["per_second"] for env in settings] for _ in range(3)
+        ]
         off, on = map(statistics.median, zip(*rounds, strict=True))
         return {"runs/s untraced": off, "runs/s traced": on, "exported bytes a run": Collector.received / 18_000}
 
@@ -199,7 +204,10 @@ TARGETS = [
 
 
 def main() -> None:
-    sections = {section.__name__: section for section in (muster, bare, celery, autogen, takeover, memory, replicas, stored, tracing)}
+    sections = {
+        section.__name__: section
+        for section in (muster, bare, celery, autogen, takeover, memory, replicas, stored, tracing)
+    }
     figures: Figures = {"": 1}
     for name in sys.argv[3:] or sections:
         if name not in sections:
