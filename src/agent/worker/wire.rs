@@ -250,7 +250,10 @@ mod tests {
                 Line::About(_, Event::Ended(ending)) => {
                     let outcome = ending.into_outcome(None);
                     assert_eq!(outcome.fault().is_some(), outcome.error.is_some(), "a failure has no reason");
-                    format!("{:?} {:?}", outcome.status, outcome.error.map(|fault| fault.class))
+                    let complaint = |fault: Fault| {
+                        fault.message.split(['"', '`']).next().map(|words| words.replace(char::is_numeric, ""))
+                    };
+                    format!("{:?} {:?}", outcome.status, outcome.error.and_then(complaint))
                 }
                 Line::About(_, event) => format!("{:?}", std::mem::discriminant(&event)),
                 other => format!("{:?}", std::mem::discriminant(&other)),
