@@ -58,7 +58,7 @@ impl Bus {
 
     /// The oldest messages of an inbox. It reads the stream, so no consumer notices.
     pub async fn peek(&self, agent: &str, limit: usize) -> Result<Vec<Queued>> {
-        let found = self.scan(Store::Inbox, &self.names.inbox(agent, "*"), 0, limit).await?;
+        let found = self.scan(Store::Inbox, &self.names.every_lane(agent), 0, limit).await?;
         Ok(found.into_iter().map(|raw| self.describe(raw)).collect())
     }
 
@@ -70,7 +70,7 @@ impl Bus {
     /// By agent and lane: how many messages there are, held ones included.
     pub async fn inbox_depths(&self) -> Result<BTreeMap<(String, Lane), usize>> {
         let stream = self.stream(Store::Inbox).await?;
-        let mut subjects = stream.info_with_subjects(self.names.inbox("*", "*")).await.map_err(refused)?;
+        let mut subjects = stream.info_with_subjects(self.names.every_lane("*")).await.map_err(refused)?;
         let mut depths = BTreeMap::new();
         while let Some((subject, count)) = subjects.try_next().await.map_err(refused)? {
             if let [_, _, _, agent, lane] = subject.split('.').collect::<Vec<_>>()[..] {

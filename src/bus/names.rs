@@ -85,11 +85,15 @@ impl Names {
     }
 
     pub fn consumer(agent: &str, lane: &Lane) -> String {
-        format!("{agent}~{lane}")
+        format!("{agent}~{}", lane.token())
     }
 
-    pub fn inbox(&self, agent: &str, lane: impl Display) -> String {
-        self.subject(format_args!("inbox.{agent}.{lane}"))
+    pub fn inbox(&self, agent: &str, lane: &Lane) -> String {
+        self.subject(format_args!("inbox.{agent}.{}", lane.token()))
+    }
+
+    pub fn every_lane(&self, agent: &str) -> String {
+        self.subject(format_args!("inbox.{agent}.*"))
     }
 
     /// The create-only slot of one attempt.
@@ -156,5 +160,13 @@ mod tests {
     #[test]
     fn an_id_stays_one_token() {
         assert_eq!(Token("a.b *>\r\n%é-_1").to_string(), "a%2Eb%20%2A%3E%0D%0A%25%C3%A9-_1");
+    }
+
+    #[test]
+    fn a_lane_has_no_at_sign_on_the_broker() {
+        let (names, lane) = (Names { system: "s".to_owned() }, Lane::from_token("draft~1"));
+        assert_eq!(lane.to_string(), "draft@1");
+        assert_eq!(names.inbox("writer", &lane), "muster.s.inbox.writer.draft~1");
+        assert_eq!(Names::consumer("writer", &lane), "writer~draft~1");
     }
 }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use async_nats::jetstream::Message;
 use async_nats::{StatusCode, Subject, Subscriber};
-use futures_util::{FutureExt, StreamExt};
+use futures_util::StreamExt;
 use serde_json::json;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Bus;
@@ -15,6 +15,9 @@ use super::store::{Raw, refused};
 use crate::contract::Lane;
 use crate::error::Result;
 use crate::protocol::Timestamp;
+
+/// How long a replica waits on one lane before it looks at the others again.
+const TURN: Duration = Duration::from_millis(50);
 
 /// A message in hand. The broker gives it to somebody else unless it is renewed or acknowledged in time.
 #[derive(Clone)]
@@ -66,7 +69,10 @@ pub(crate) struct Puller {
     /// Lanes that no leader has sent anything to yet.
     unopened: Vec<Lane>,
     next_probe: Instant,
+    /// Hears every new message of the inbox, while there is nothing to do.
     doorbell: Option<Subscriber>,
+    /// The lane whose turn it is, and until when.
+    busy: Option<(Lane, Instant)>,
     /// The last return of the connection that was looked into.
     restored_at: Option<Timestamp>,
 }
@@ -81,6 +87,7 @@ impl Puller {
             unopened: lanes,
             next_probe: Instant::now(),
             doorbell: None,
+            busy: None,
             restored_at: None,
         }
     }
@@ -109,39 +116,53 @@ impl Puller {
                 stop.run_until_cancelled(self.bus.remove_undeliverable(&self.agent, lane)).await.transpose()?;
             }
         }
-        let period = self.bus.limits.renewal();
-        match &self.open[..] {
-            [] => drop(stop.run_until_cancelled(sleep_until(self.next_probe)).await),
-            [lane] => {
+        let turn = self.busy.as_ref().map(|(lane, until)| (lane, until.saturating_duration_since(Instant::now())));
+        match (&self.open[..], turn.filter(|(_, left)| *left >= Duration::from_millis(1))) {
+            ([], _) => drop(stop.run_until_cancelled(sleep_until(self.next_probe)).await),
+            ([lane], _) => {
                 self.doorbell = None;
-                self.request(lane, most, Some(period), stop, take).await?;
+                self.request(lane, most, Some(self.bus.limits.renewal()), stop, take).await?;
             }
-            // Waiting pulls on several lanes could together bring more than there are slots for. So the lanes are
-            // asked in turn without waiting, and a new message on any of them starts the next round.
-            _ => {
-                let mut doorbell = match self.doorbell.take() {
-                    Some(doorbell) => doorbell,
-                    None => self.bus.client.subscribe(self.bus.names.inbox(&self.agent, "*")).await.map_err(refused)?,
-                };
-                while doorbell.next().now_or_never().flatten().is_some() {}
-                self.open.rotate_left(1);
-                let mut left = most;
-                for lane in &self.open {
-                    if left > 0 && !stop.is_cancelled() {
-                        left -= self.request(lane, left, None, stop, take).await?;
-                    }
-                }
-                if left == most {
-                    // A lease that runs out rings no bell, and a bell may ring before its message is stored.
-                    if let Some(Ok(_)) =
-                        stop.run_until_cancelled(tokio::time::timeout(period / 4, doorbell.next())).await
-                    {
-                        sleep(Duration::from_millis(1)).await;
-                    }
-                    self.doorbell = Some(doorbell);
-                }
+            (_, Some((lane, left))) => drop(self.request(lane, most, Some(left), stop, take).await?),
+            (_, None) => self.go_round(most, stop, take).await?,
+        }
+        Ok(())
+    }
+
+    /// Waiting pulls on several lanes could together bring more than there are slots for. So the lanes are asked
+    /// one after another without waiting, and only one that is alone in having work gets a [`TURN`].
+    async fn go_round(&mut self, most: usize, stop: &CancellationToken, take: &mut impl FnMut(Delivery)) -> Result<()> {
+        self.open.rotate_left(1);
+        let (mut left, mut with_work) = (most, Vec::new());
+        for lane in &self.open {
+            if left > 0 && !stop.is_cancelled() {
+                let taken = self.request(lane, left, None, stop, take).await?;
+                with_work.extend((taken > 0).then_some(lane));
+                left -= taken;
             }
         }
+        let busy = match (&with_work[..], self.doorbell.take()) {
+            // With every slot filled, there may be lanes that were not asked.
+            ([lane], _) if left > 0 => Some((*lane).clone()),
+            ([_, ..], _) => None,
+            // The next round finds what came before the subscription.
+            ([], None) => {
+                let lanes = self.bus.names.every_lane(&self.agent);
+                self.doorbell = Some(self.bus.client.subscribe(lanes).await.map_err(refused)?);
+                None
+            }
+            ([], Some(mut doorbell)) => {
+                // A lease that runs out rings no bell.
+                let rung = timeout(self.bus.limits.renewal() / 4, doorbell.next());
+                let rung = stop.run_until_cancelled(rung).await.and_then(|rung| rung.ok().flatten());
+                self.doorbell = rung.is_none().then_some(doorbell);
+                let rung_for = |lane: &&Lane| {
+                    rung.as_ref().is_some_and(|bell| *bell.subject == self.bus.names.inbox(&self.agent, lane))
+                };
+                self.open.iter().find(rung_for).cloned()
+            }
+        };
+        self.busy = busy.map(|lane| (lane, Instant::now() + TURN));
         Ok(())
     }
 
@@ -193,7 +214,7 @@ impl Puller {
                 () = stop.cancelled(), if !stopping => {
                     // What is on its way is still taken; otherwise it would sit out a lease.
                     stopping = true;
-                    let _ = tokio::time::timeout(Duration::from_millis(200), messages.drain()).await;
+                    let _ = timeout(Duration::from_millis(200), messages.drain()).await;
                     continue;
                 }
                 () = &mut restored => break,
@@ -215,17 +236,7 @@ impl Puller {
     }
 }
 
-/// Between the nodes of a cluster, a delivery's subject travels at the end of its reply, after an `@`. The server splits
-/// them at the last `@`, which is the wrong one if the lane has one too. Returns the subject and the reply as they were.
-fn rejoined(subject: &str, reply: &str) -> Option<(String, String)> {
-    let (ack, start) = reply.split_once("@muster.")?;
-    Some((format!("muster.{start}@{subject}"), ack.to_owned()))
-}
-
-fn delivery(bus: &Bus, mut message: async_nats::Message) -> Option<Delivery> {
-    if let Some((subject, reply)) = rejoined(message.subject.as_str(), message.reply.as_ref()?.as_str()) {
-        (message.subject, message.reply) = (subject.into(), Some(reply.into()));
-    }
+fn delivery(bus: &Bus, message: async_nats::Message) -> Option<Delivery> {
     let message = Message { message, context: bus.jetstream.clone() };
     let info = message.info().ok()?;
     Some(Delivery {
@@ -239,17 +250,4 @@ fn delivery(bus: &Bus, mut message: async_nats::Message) -> Option<Delivery> {
         bus: bus.clone(),
         reply: message.reply.clone()?,
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::rejoined;
-
-    #[test]
-    fn a_delivery_from_another_node_gets_its_subject_back() {
-        let ack = "$JS.ACK.muster_s_inbox.writer~draft@1.1.2.2.1798183307457351613.0";
-        let subject = "muster.s.inbox.writer.draft@1";
-        assert_eq!(rejoined("1", &format!("{ack}@muster.s.inbox.writer.draft")), Some((subject.into(), ack.into())));
-        assert_eq!(rejoined(subject, ack), None);
-    }
 }

@@ -86,8 +86,13 @@ impl Lane {
         lanes
     }
 
+    /// The lane in a subject or a consumer's name. A cluster garbles a delivery whose subject has an `@`.
+    pub fn token(&self) -> String {
+        self.0.replace('@', "~")
+    }
+
     pub fn from_token(token: &str) -> Self {
-        Self(token.to_owned())
+        Self(token.replace('~', "@"))
     }
 }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::*;
 
-const SUBJECT: &str = "muster.demo.inbox.writer.findings@2";
+const SUBJECT: &str = "muster.demo.inbox.writer.findings~2";
 
 fn signer(name: &str, byte: u8) -> Signer {
     let seed = nkeys::KeyPair::new_from_raw(nkeys::KeyPairType::User, [byte; 32]).unwrap().seed().unwrap();
