@@ -20,62 +20,64 @@ from rig import Process, Rig, free_port, until
 HERE = Path(__file__).resolve().parent
 PROGRAMS = Path(sys.argv[1]).resolve()
 IN_FLIGHT = 256
+ROUNDS = 5
 Figures = dict[str, float]
+Measures = dict[str, Callable[[], float]]
 
 
-def median(key: str, measure: Callable[[], Any]) -> float:
-    return float(statistics.median(measure()[key] for _ in range(3)))
+def in_turns(measures: Measures) -> Figures:
+    """The median of each. They take turns, so that a machine whose speed drifts treats them alike."""
+    _warm_up, *rounds = ([measure() for measure in measures.values()] for _ in range(1 + ROUNDS))
+    return dict(zip(measures, map(statistics.median, zip(*rounds, strict=True)), strict=True))
 
 
-def muster() -> Figures:
-    with Rig(PROGRAMS) as rig:
-        rig.leader()
-        idle = rig.agent("pass").resident_mib()
-        rig.load("runs", "pass", 1000, IN_FLIGHT)
-        return {
-            "muster p50 ms": median("p50_ms", lambda: rig.load("runs", "pass", 1000, 1)),
-            "muster runs/s": median("per_second", lambda: rig.load("runs", "pass", 6000, IN_FLIGHT)),
-            "muster three-step runs/s": median("per_second", lambda: rig.load("runs", "three", 3000, IN_FLIGHT)),
-            "idle agent MiB": idle,
-        }
+def muster(rig: Rig) -> Measures:
+    rig.leader()
+    rig.agent("pass")
+    return {
+        "muster p50 ms": lambda: rig.load("runs", "pass", 500, 1)["p50_ms"],
+        "muster runs/s": lambda: rig.load("runs", "pass", 8000, IN_FLIGHT)["per_second"],
+        "muster three-step runs/s": lambda: rig.load("runs", "three", 3000, IN_FLIGHT)["per_second"],
+    }
 
 
-def bare() -> Figures:
-    with Rig(PROGRAMS) as rig:
-        rig.start(PROGRAMS / "examples/load", "bare-worker").ready()
-        return {
-            "bare p50 ms": median("p50_ms", lambda: rig.load("bare", 2000, 1)),
-            "bare tasks/s": median("per_second", lambda: rig.load("bare", 60_000, IN_FLIGHT)),
-        }
+def bare(rig: Rig) -> Measures:
+    rig.start(PROGRAMS / "examples/load", "bare-worker").ready()
+    return {
+        "bare p50 ms": lambda: rig.load("bare", 2000, 1)["p50_ms"],
+        "bare tasks/s": lambda: rig.load("bare", 100_000, IN_FLIGHT)["per_second"],
+    }
 
 
-def celery() -> Figures:
-    with Rig() as rig:
-        port = free_port()
-        rig.start(sys.argv[2], "--bind", "127.0.0.1", "--port", port).ready("Ready to accept")
-        rig.env |= {"REDIS_URL": f"redis://127.0.0.1:{port}", "PYTHONPATH": str(HERE), "C_FORCE_ROOT": "1"}
-        rig.start(sys.executable, "-m", "celery", "-A", "peer_celery", "worker", "--without-gossip", "--without-mingle")
+def celery(rig: Rig) -> Measures:
+    port = free_port()
+    rig.start(sys.argv[2], "--bind", "127.0.0.1", "--port", port).ready("Ready to accept")
+    rig.env |= {"REDIS_URL": f"redis://127.0.0.1:{port}", "PYTHONPATH": str(HERE), "C_FORCE_ROOT": "1"}
+    rig.start(sys.executable, "-m", "celery", "-A", "peer_celery", "worker", "--without-gossip", "--without-mingle")
 
-        def ask(steps: int, count: int, in_flight: int) -> Any:
-            return json.loads(rig.output(sys.executable, HERE / "peer_celery.py", steps, count, in_flight))
+    def ask(steps: int, count: int, in_flight: int) -> Any:
+        return json.loads(rig.output(sys.executable, HERE / "peer_celery.py", steps, count, in_flight))
 
-        ask(1, 300, IN_FLIGHT)
-        return {
-            "celery p50 ms": median("p50_ms", lambda: ask(1, 300, 1)),
-            "celery tasks/s": median("per_second", lambda: ask(1, 1500, IN_FLIGHT)),
-            "celery chains/s": median("per_second", lambda: ask(3, 600, IN_FLIGHT)),
-        }
+    return {
+        "celery p50 ms": lambda: ask(1, 500, 1)["p50_ms"],
+        "celery tasks/s": lambda: ask(1, 1500, IN_FLIGHT)["per_second"],
+        "celery chains/s": lambda: ask(3, 600, IN_FLIGHT)["per_second"],
+    }
 
 
-def autogen() -> Figures:
-    with Rig() as rig:
-        peer = (sys.executable, HERE / "peer_autogen.py", f"127.0.0.1:{free_port()}")
-        for role in ("host", "worker"):
-            rig.start(*peer, role).ready("ready")
-        return {
-            "autogen p50 ms": median("p50_ms", lambda: json.loads(rig.output(*peer, 500, 1))),
-            "autogen tasks/s": median("per_second", lambda: json.loads(rig.output(*peer, 5000, IN_FLIGHT))),
-        }
+def autogen(rig: Rig) -> Measures:
+    peer = (sys.executable, HERE / "peer_autogen.py", f"127.0.0.1:{free_port()}")
+    for role in ("host", "worker"):
+        rig.start(*peer, role).ready("ready")
+    return {
+        "autogen p50 ms": lambda: json.loads(rig.output(*peer, 500, 1))["p50_ms"],
+        "autogen tasks/s": lambda: json.loads(rig.output(*peer, 5000, IN_FLIGHT))["per_second"],
+    }
+
+
+def peers() -> Figures:
+    with Rig(PROGRAMS) as ours, Rig(PROGRAMS) as floor, Rig() as queue, Rig() as framework:
+        return in_turns(muster(ours) | bare(floor) | celery(queue) | autogen(framework))
 
 
 def starts(process: Process) -> list[float]:
@@ -110,7 +112,7 @@ def takeover() -> Figures:
 
 def memory() -> Figures:
     with Rig(PROGRAMS) as rig:
-        leader = rig.leader()
+        leader, agent = rig.leader(), rig.agent("pass")
         rig.load("submit", "absent", 10_000)
 
         def held() -> bool:
@@ -120,7 +122,7 @@ def memory() -> Figures:
 
         until("10,000 runs are open", held)
         time.sleep(5)
-        return {"leader MiB with 10,000 open runs": leader.resident_mib()}
+        return {"idle agent MiB": agent.resident_mib(), "leader MiB with 10,000 open runs": leader.resident_mib()}
 
 
 def replicas() -> Figures:
@@ -136,26 +138,29 @@ def replicas() -> Figures:
         }
 
 
+def filled(rig: Rig, count: int) -> Measures:
+    rig.leader()
+    rig.agent("pass")
+    rig.muster("run", "pass", "--input", '{"text": ""}', "--id", "oldest", "--quiet")
+    rig.load("runs", "pass", count - 1, IN_FLIGHT)
+
+    def timed(*words: str) -> float:
+        began = time.perf_counter()
+        rig.muster(*words)
+        return (time.perf_counter() - began) * 1e3
+
+    return {
+        f"runs list ms at {count}": lambda: timed("runs", "list"),
+        f"runs show ms at {count}": lambda: timed("runs", "show", "oldest"),
+        f"runs/s at {count}": lambda: rig.load("runs", "pass", 2000, IN_FLIGHT)["per_second"],
+    }
+
+
 def stored() -> Figures:
-    figures, so_far = {}, 1
-    with Rig(PROGRAMS) as rig:
-        rig.leader()
-        rig.agent("pass")
-        rig.muster("run", "pass", "--input", '{"text": ""}', "--id", "oldest", "--quiet")
-
-        def timed(*words: str) -> Figures:
-            began = time.perf_counter()
-            rig.muster(*words)
-            return {"ms": (time.perf_counter() - began) * 1e3}
-
-        for count in (10_000, 100_000):
-            rig.load("runs", "pass", count - so_far, IN_FLIGHT)
-            figures[f"runs list ms at {count}"] = median("ms", lambda: timed("runs", "list"))
-            figures[f"runs show ms at {count}"] = median("ms", lambda: timed("runs", "show", "oldest"))
-            figures[f"runs/s at {count}"] = median("per_second", lambda: rig.load("runs", "pass", 3000, IN_FLIGHT))
-            so_far = count + 9000
-        figures["broker MiB at 100000"] = rig.broker.resident_mib()
-    return figures
+    with Rig(PROGRAMS) as few, Rig(PROGRAMS) as many:
+        measures = filled(few, 10_000) | filled(many, 100_000)
+        disk = sum(file.stat().st_size for file in (many.folder / "data").rglob("*.blk")) / 2**20
+        return in_turns(measures) | {"broker MiB at 100000": many.broker.resident_mib(), "disk MiB at 100000": disk}
 
 
 class Collector(BaseHTTPRequestHandler):
@@ -173,15 +178,16 @@ def tracing() -> Figures:
     with Rig(PROGRAMS) as rig, ThreadingHTTPServer(("127.0.0.1", 0), Collector) as collector:
         threading.Thread(target=collector.serve_forever, daemon=True).start()
         traced = {"SYSTEM": "traced", "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{collector.server_port}"}
-        settings: list[dict[str, str]] = [{}, traced]
-        for env in settings:
+        for env in ({}, traced):
             rig.leader(**env)
             rig.agent("pass", **env)
-        rounds = [
-            [rig.load("runs", "pass", 6000, IN_FLIGHT, **env)["per_second"] for env in settings] for _ in range(3)
-        ]
-        off, on = map(statistics.median, zip(*rounds, strict=True))
-        return {"runs/s untraced": off, "runs/s traced": on, "exported bytes a run": Collector.received / 18_000}
+        figures = in_turns(
+            {
+                "runs/s untraced": lambda: rig.load("runs", "pass", 6000, IN_FLIGHT)["per_second"],
+                "runs/s traced": lambda: rig.load("runs", "pass", 6000, IN_FLIGHT, **traced)["per_second"],
+            }
+        )
+        return figures | {"exported bytes a run": Collector.received / (6000 * (1 + ROUNDS))}
 
 
 # Each is a figure, what it is divided by, and the bound that the quotient should keep.
@@ -204,10 +210,7 @@ TARGETS = [
 
 
 def main() -> None:
-    sections = {
-        section.__name__: section
-        for section in (muster, bare, celery, autogen, takeover, memory, replicas, stored, tracing)
-    }
+    sections = {section.__name__: section for section in (peers, takeover, memory, replicas, stored, tracing)}
     figures: Figures = {"": 1}
     for name in sys.argv[3:] or sections:
         if name not in sections:

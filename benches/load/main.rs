@@ -12,6 +12,9 @@ use serde_json::{Value, json};
 
 use measure::{Outcome, measure};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[derive(Serialize, Deserialize, JsonSchema)]
 struct Parcel {
     text: String,

@@ -115,7 +115,7 @@ impl Agent {
         }
         check_types(&project.system, &self.name, input, output)?;
         let handlers = Handlers { task: typed::handler(handler)?, message: self.on_message.transpose()? };
-        host::serve(project, &self.name, handlers).await
+        host::serve(Arc::new(project), &self.name, handlers).await
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use tokio::sync::{RwLock, mpsc};
 use tokio::time::{sleep, sleep_until};
 use tracing::Instrument;
@@ -36,8 +37,12 @@ pub(super) struct Host {
     company: RwLock<()>,
 }
 
-pub(super) async fn serve(project: impl Into<Arc<Project>>, name: &str, handlers: Handlers) -> Result<()> {
-    let project: Arc<Project> = project.into();
+/// Boxed, so that it is compiled here and not again in every agent's own crate.
+pub(super) fn serve(project: Arc<Project>, name: &str, handlers: Handlers) -> BoxFuture<'_, Result<()>> {
+    Box::pin(join_and_serve(project, name, handlers))
+}
+
+async fn join_and_serve(project: Arc<Project>, name: &str, handlers: Handlers) -> Result<()> {
     let (agent, ports) = (project.system.agent(name)?, project.system.target(name)?);
     let setting = Setting {
         config: env::expand_value(&agent.config)?,

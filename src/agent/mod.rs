@@ -54,5 +54,5 @@ pub(crate) async fn serve_hosted(project: Project, name: &str) -> Result<()> {
                 .help(format!("start `{binary}` instead")));
         }
     };
-    host::serve(project, name, handlers).await
+    host::serve(project.into(), name, handlers).await
 }

@@ -45,7 +45,11 @@ impl ModelAgent {
             servers.push((reached, spec.allowed(name)));
         }
         Ok(Self {
-            spec: Prompted { instructions: env::expand(&spec.instructions)?, ..spec.clone() },
+            spec: Prompted {
+                instructions: env::expand(&spec.instructions)?,
+                on_message: spec.on_message.as_deref().map(env::expand).transpose()?,
+                ..spec.clone()
+            },
             model: Metered::require(system, model)?,
             toolbox: Toolbox::new(servers),
             audience: system.audience(name).cloned().collect(),

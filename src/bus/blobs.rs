@@ -42,7 +42,7 @@ impl Bus {
             let known = lock(&self.recent).iter().find(|(known, _)| *known == key).map(|(_, loaded)| loaded.clone());
             let loaded = match known {
                 Some(loaded) => loaded,
-                None => self.fetch(root, blob).await?,
+                None => Box::pin(self.fetch(root, blob)).await?,
             };
             payload.loaded_as(&loaded);
             // Every item of a `for_each` refers to the same request. A few are enough to fetch it only once.

@@ -18,7 +18,7 @@ use crate::protocol::Timestamp;
 
 /// The unread messages that one subscription keeps in memory. The client library drops the rest, which loses nothing:
 /// a notification is also polled for, and a delivery comes again.
-const BACKLOG: usize = 2048;
+pub(super) const BACKLOG: usize = 2048;
 
 /// The state of the connection, and since when it has been so.
 #[derive(Debug, Clone, Copy)]
@@ -73,7 +73,18 @@ impl Bus {
         // A request that an outage swallowed holds up its work for this long.
         jetstream.set_timeout(Duration::from_secs(if patience == Patience::Wait { 3 } else { 10 }));
         let (limits, lanes, recent) = (project.system.limits.clone(), Default::default(), Default::default());
-        Ok(Self(Arc::new(Inner { client, jetstream, names, credentials, limits, link, closing, lanes, recent })))
+        Ok(Self(Arc::new(Inner {
+            client,
+            jetstream,
+            names,
+            credentials,
+            limits,
+            link,
+            closing,
+            lanes,
+            recent,
+            desk: Default::default(),
+        })))
     }
 
     pub fn link(&self) -> Link {

@@ -1,6 +1,7 @@
 //! Between frames and signed NATS payloads.
 
 use async_nats::HeaderMap;
+use bytes::Bytes;
 
 use super::Bus;
 use super::store::Raw;
@@ -14,8 +15,8 @@ impl Bus {
         Frame { message_id: new_id(), from, to, address: address.clone(), timestamp: Timestamp::now(), body }
     }
 
-    pub(super) fn seal(&self, subject: &str, frame: &Frame) -> Vec<u8> {
-        Sealed::seal(&self.credentials.signer, Domain::Frame, subject, frame.encode())
+    pub(super) async fn seal(&self, subject: &str, frame: &Frame) -> Bytes {
+        self.seal_with_others(Domain::Frame, subject, frame.encode()).await
     }
 
     /// Checks the signature, the form, and that the signer may say this. Large payloads are not loaded yet.
@@ -38,7 +39,10 @@ impl Bus {
     pub fn open_task(&self, raw: &Raw) -> Result<(Frame, TaskBody), Refusal> {
         let frame = self.open_mine(raw)?;
         match &frame.body {
-            Body::Task(task) => Ok((frame.clone(), (**task).clone())),
+            Body::Task(task) => {
+                let task = (**task).clone();
+                Ok((frame, task))
+            }
             other => Err(Refusal::new(Cause::NotAllowed, format!("a {} does not belong in this lane", other.method()))),
         }
     }
@@ -82,7 +86,9 @@ impl Bus {
     /// Sends a frame that is not stored, unless the broker is away: such frames are only of use at once.
     pub(super) async fn announce(&self, subject: String, to: &str, address: &Address, body: Body) {
         if self.link().up {
-            let payload = self.seal(&subject, &self.frame(to, address, body));
+            // Signed alone: to look for company is to yield, and a caller that is cut off then would lose the frame.
+            let bytes = self.frame(to, address, body).encode();
+            let payload = Sealed::seal(&self.credentials.signer, Domain::Frame, &subject, bytes);
             if let Err(error) = self.client.publish(subject, payload.into()).await {
                 tracing::debug!("a live frame was not sent: {error}");
             }

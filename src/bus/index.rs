@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Bus;
 use super::names::{Store, Token};
-use super::store::{Query, Raw, refused};
+use super::store::{Query, Raw, encode_record, refused};
 use crate::error::Result;
-use crate::protocol::{LEADER, OPERATOR, Received, Timestamp};
+use crate::protocol::{Domain, LEADER, OPERATOR, Received, Timestamp};
 use crate::run::RunStatus;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -39,8 +39,8 @@ impl Bus {
     /// Writes a run's record, unless the index has one that reflects as much of the log.
     pub async fn list(&self, listing: &Listing) -> Result<()> {
         let subject = self.names.listing(&listing.root_id, &listing.run_id);
-        let mut after = 0;
-        while self.put(&subject, self.seal_record(&subject, listing), Some(after), HeaderMap::new()).await?.is_none() {
+        let (payload, mut after) = (self.seal_with_others(Domain::Record, &subject, encode_record(listing)).await, 0);
+        while self.put(&subject, payload.clone(), Some(after), HeaderMap::new()).await?.is_none() {
             let stored = self.get(Store::Index, Query::Last(&subject)).await?;
             match stored.as_ref().and_then(|raw| self.open_listing(raw)) {
                 Some(known) if known.last_sequence >= listing.last_sequence => break,

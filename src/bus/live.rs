@@ -1,7 +1,9 @@
 //! Frames and notifications that are not stored. They are a shortcut: whoever relies on one also polls the store.
 
-use async_nats::Subscriber;
-use futures_util::{FutureExt, StreamExt};
+use std::pin::Pin;
+
+use async_nats::Message;
+use futures_util::{FutureExt, Stream, StreamExt};
 
 use super::Bus;
 use super::names::{Token, run};
@@ -15,9 +17,11 @@ pub(crate) enum News {
     Logged(Option<Raw>),
 }
 
+type Messages = Pin<Box<dyn Stream<Item = Message> + Send + Sync>>;
+
 pub(crate) struct Listener {
     bus: Bus,
-    messages: Subscriber,
+    messages: Messages,
     own_log: String,
 }
 
@@ -36,11 +40,6 @@ impl Bus {
     /// Tells an agent's replicas that a CANCEL has won an attempt's slot.
     pub async fn tell_agent(&self, agent: &str, address: &Address, cancel: Body) {
         self.announce(self.names.cancel(agent), agent, address, cancel).await;
-    }
-
-    /// ACK, PROGRESS, and what is stored in result slots, for one run.
-    pub async fn listen_to_run(&self, address: &Address) -> Result<Listener> {
-        self.listen(format!("live.{}.>", run(address)), String::new()).await
     }
 
     /// PROGRESS and new log entries, of a run and of those nested under its root.
@@ -62,11 +61,15 @@ impl Bus {
 
     async fn listen(&self, filter: String, own_log: String) -> Result<Listener> {
         let messages = self.client.subscribe(self.names.subject(filter)).await.map_err(refused)?;
-        Ok(Listener { bus: self.clone(), messages, own_log })
+        Ok(Listener::new(self, Box::pin(messages), own_log))
     }
 }
 
 impl Listener {
+    pub(super) fn new(bus: &Bus, messages: Messages, own_log: String) -> Self {
+        Self { bus: bus.clone(), messages, own_log }
+    }
+
     /// The next message that holds up. Safe to cancel: at worst, a notification that follows junk is lost.
     pub async fn next(&mut self) -> News {
         loop {
@@ -83,7 +86,7 @@ impl Listener {
         self.open(&message).await
     }
 
-    async fn open(&self, message: &async_nats::Message) -> Option<News> {
+    async fn open(&self, message: &Message) -> Option<News> {
         let mut raw = Raw::from(message);
         let header = |name: &str| message.headers.as_ref()?.get(name).map(|value| value.as_str());
         let sequence = || header("Nats-Sequence").and_then(|sequence| sequence.parse().ok()).unwrap_or(0);
@@ -99,7 +102,10 @@ impl Listener {
                 raw.sequence = sequence();
                 if header("Nats-Last-Sequence") != Some("0") {
                     // Something was in the slot before, and the first valid frame is the one that counts.
-                    return self.bus.first_in_slot(&raw.subject).await.ok()?.map(|frame| News::Frame(Box::new(frame)));
+                    return Box::pin(self.bus.first_in_slot(&raw.subject))
+                        .await
+                        .ok()?
+                        .map(|frame| News::Frame(Box::new(frame)));
                 }
                 self.bus.open_slot(&raw)
             }

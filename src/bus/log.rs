@@ -223,31 +223,38 @@ impl Log {
         let payloads = || events.iter().flat_map(|(_, event)| event.payloads()).collect();
         persist("store a large payload", || self.bus.spill(&self.root, payloads())).await?;
         while !events.is_empty() {
-            let mut size = 0;
-            let full = events.iter().position(|(_, event)| {
-                size += codec::encode(event).len();
-                size >= FULL && !event.leads_on()
-            });
-            let (now, later) = events.split_at(full.map_or(events.len(), |last| last + 1));
-            let entry = Entry {
-                format: FORMAT,
-                previous: self.last,
-                events: now.iter().map(|(time, event)| (*time, event)).collect(),
-            };
-            let bytes = codec::encode(&entry);
+            let (bytes, taken) = self.entry_of(events);
             let this = tokio::sync::Mutex::new(&mut *self);
             if persist("append to a run's log", || async { this.lock().await.write(&bytes).await }).await?
                 == Appended::Superseded
             {
                 return Ok(Appended::Superseded);
             }
-            events = later;
+            events = &events[taken..];
         }
         Ok(Appended::Stored)
     }
 
+    /// The next entry, and how many of the events it has taken.
+    fn entry_of(&self, events: &[(Timestamp, Event)]) -> (Vec<u8>, usize) {
+        let encode = |count: usize| {
+            let events = events[..count].iter().map(|(time, event)| (*time, event)).collect();
+            (codec::encode(&Entry { format: FORMAT, previous: self.last, events }), count)
+        };
+        // A few events nearly always fit, and then need not be measured one by one.
+        if let Some(all) = (events.len() <= 8).then(|| encode(events.len())).filter(|(bytes, _)| bytes.len() < FULL) {
+            return all;
+        }
+        let mut size = 0;
+        let full = events.iter().position(|(_, event)| {
+            size += codec::encode(event).len();
+            size >= FULL && !event.leads_on()
+        });
+        encode(full.map_or(events.len(), |last| last + 1))
+    }
+
     async fn write(&mut self, bytes: &[u8]) -> Result<Appended> {
-        let payload = Sealed::seal(&self.bus.credentials.signer, Domain::Log, &self.subject, bytes.to_vec());
+        let payload = self.bus.seal_with_others(Domain::Log, &self.subject, bytes.to_vec()).await;
         loop {
             if let Some(sequence) =
                 self.bus.put(&self.subject, payload.clone(), Some(self.tail), HeaderMap::new()).await?
@@ -257,7 +264,7 @@ impl Log {
             }
             // What is in the way may be junk, a rival, or this very entry from a try whose answer was lost.
             let (before, end) = (self.tail, self.end().await?);
-            match self.next_entry(end).await? {
+            match Box::pin(self.next_entry(end)).await? {
                 Some((sequence, sealed)) if sealed.bytes == bytes => {
                     self.advance(sequence);
                     return Ok(Appended::Stored);

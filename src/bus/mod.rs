@@ -13,6 +13,7 @@ mod live;
 mod log;
 mod mail;
 mod names;
+mod notary;
 mod pace;
 #[cfg(feature = "cli")]
 mod permissions;
@@ -23,6 +24,8 @@ mod results;
 mod retry;
 mod sessions;
 mod store;
+#[cfg(feature = "cli")]
+mod switchboard;
 mod tidy;
 
 use std::collections::{HashSet, VecDeque};
@@ -42,6 +45,8 @@ pub(crate) use presence::{Monitor, Sighting};
 pub(crate) use pull::{Delivery, Puller};
 pub(crate) use retry::persist;
 pub(crate) use store::Raw;
+#[cfg(feature = "cli")]
+pub(crate) use switchboard::Switchboard;
 
 use crate::manifest::identities::Credentials;
 use crate::protocol::Payload;
@@ -63,6 +68,8 @@ pub(crate) struct Inner {
     lanes: Mutex<HashSet<String>>,
     /// The blobs loaded last, by digest.
     recent: Mutex<VecDeque<(String, Payload)>>,
+    /// What is about to be signed.
+    desk: Mutex<notary::Desk>,
 }
 
 impl std::ops::Deref for Bus {

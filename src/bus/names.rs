@@ -2,6 +2,8 @@
 
 use std::fmt::{Display, Write};
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
 use crate::contract::Lane;
 use crate::protocol::Address;
 
@@ -63,10 +65,8 @@ pub(super) struct Token<'a>(pub &'a str);
 
 impl Display for Token<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.bytes().try_for_each(|byte| match byte {
-            b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_' | b'-' => f.write_char(byte.into()),
-            _ => write!(f, "%{byte:02X}"),
-        })
+        const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-');
+        utf8_percent_encode(self.0, ESCAPED).fmt(f)
     }
 }
 
@@ -76,7 +76,9 @@ impl Names {
     }
 
     pub fn subject(&self, rest: impl Display) -> String {
-        format!("muster.{}.{rest}", self.system)
+        let mut subject = String::with_capacity(160);
+        write!(subject, "muster.{}.{rest}", self.system).expect("writing to a string cannot fail");
+        subject
     }
 
     /// The prefix of the subjects on which the broker answers an identity. No other may subscribe to it.

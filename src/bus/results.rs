@@ -27,9 +27,9 @@ impl Bus {
         self.spill(&address.root, body.payloads()).await?;
         let subject = self.names.result(agent, address);
         let frame = self.frame(if matches!(body, Body::Cancel(_)) { agent } else { LEADER }, address, body);
-        let mut after = 0;
-        while self.put(&subject, self.seal(&subject, &frame), Some(after), HeaderMap::new()).await?.is_none() {
-            match self.first_valid(Store::Results, &subject, |raw| self.open_slot(raw)).await? {
+        let (payload, mut after) = (self.seal(&subject, &frame).await, 0);
+        while self.put(&subject, payload.clone(), Some(after), HeaderMap::new()).await?.is_none() {
+            match Box::pin(self.first_valid(Store::Results, &subject, |raw| self.open_slot(raw))).await? {
                 (Some(winner), _) => return Ok(winner),
                 (None, last) if last == after => return Err(refused("another write to the slot is under way")),
                 (None, last) => after = last,

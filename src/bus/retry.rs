@@ -10,23 +10,26 @@ use crate::error::Result;
 /// Repeats `call` until it succeeds, or fails in a way that repeating cannot mend.
 pub(crate) async fn persist<T, F: Future<Output = Result<T>>>(what: &str, mut call: impl FnMut() -> F) -> Result<T> {
     const LONGEST: Duration = Duration::from_secs(1);
-    let mut pauses = ExponentialBackoffBuilder::new()
-        .with_initial_interval(Duration::from_millis(20))
-        .with_multiplier(2.0)
-        .with_max_interval(LONGEST)
-        .with_max_elapsed_time(None)
-        .build();
-    let mut failures = 0_u64;
+    let schedule = || {
+        ExponentialBackoffBuilder::new()
+            .with_initial_interval(Duration::from_millis(20))
+            .with_multiplier(2.0)
+            .with_max_interval(LONGEST)
+            .with_max_elapsed_time(None)
+            .build()
+    };
+    let (mut pauses, mut failures) = (None, 0_u64);
     loop {
-        match call().await {
-            Err(error) if error.is_retryable() => {
-                failures += 1;
-                if failures % 30 == 3 {
-                    tracing::warn!("cannot {what} yet, and will keep trying: {}", error.message());
-                }
-                tokio::time::sleep(pauses.next_backoff().unwrap_or(LONGEST)).await;
-            }
+        // On the heap, or every future that waits for this one would be as large as the largest call that it may make.
+        let error = match Box::pin(call()).await {
+            Err(error) if error.is_retryable() => error,
             settled => return settled,
+        };
+        failures += 1;
+        if failures % 30 == 3 {
+            tracing::warn!("cannot {what} yet, and will keep trying: {}", error.message());
         }
+        let pause = pauses.get_or_insert_with(|| Box::new(schedule())).next_backoff();
+        Box::pin(tokio::time::sleep(pause.unwrap_or(LONGEST))).await;
     }
 }

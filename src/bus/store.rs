@@ -2,11 +2,12 @@
 
 use async_nats::HeaderMap;
 use async_nats::jetstream::ErrorCode;
-use async_nats::jetstream::context::PublishErrorKind;
+use async_nats::jetstream::context::{PublishError, PublishErrorKind};
 use async_nats::jetstream::message::{PublishMessage, StreamMessage};
 use async_nats::jetstream::response::Response;
 use async_nats::jetstream::stream::{RawMessage, Stream};
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -66,7 +67,7 @@ impl Bus {
     }
 
     /// The client library's own read fails on a header that it cannot parse, and anybody can store one.
-    pub(super) async fn get_encoded(&self, store: Store, query: Query<'_>) -> Result<Option<RawMessage>> {
+    pub(super) fn get_encoded(&self, store: Store, query: Query<'_>) -> BoxFuture<'_, Result<Option<RawMessage>>> {
         #[derive(Deserialize)]
         struct Found {
             message: RawMessage,
@@ -77,11 +78,13 @@ impl Bus {
             Query::Next(subject, from) => json!({"next_by_subj": subject, "seq": from.max(1)}),
         };
         let subject = format!("STREAM.MSG.GET.{}", self.names.stream(store));
-        match self.jetstream.request(subject, &request).await.map_err(refused)? {
-            Response::Ok(Found { message }) => Ok(Some(message)),
-            Response::Err { error } if error.error_code() == ErrorCode::NO_MESSAGE_FOUND => Ok(None),
-            Response::Err { error } => Err(refused(error)),
-        }
+        Box::pin(async move {
+            match self.jetstream.request(subject, &request).await.map_err(refused)? {
+                Response::Ok(Found { message }) => Ok(Some(message)),
+                Response::Err { error } if error.error_code() == ErrorCode::NO_MESSAGE_FOUND => Ok(None),
+                Response::Err { error } => Err(refused(error)),
+            }
+        })
     }
 
     /// The messages that match, from a sequence on and at most `limit` of them.
@@ -121,13 +124,13 @@ impl Bus {
     /// Stores a message and returns its sequence. With `after`, only if that is the subject's last sequence: `None`
     /// then means that the caller must read the subject and decide from what is there. So must one that gets an
     /// error, since the write may have landed.
-    pub(super) async fn put(
-        &self,
-        subject: &str,
-        payload: Vec<u8>,
+    pub(super) fn put<'a>(
+        &'a self,
+        subject: &'a str,
+        payload: impl Into<Bytes>,
         after: Option<u64>,
         headers: HeaderMap,
-    ) -> Result<Option<u64>> {
+    ) -> BoxFuture<'a, Result<Option<u64>>> {
         let mut message = PublishMessage::build().payload(payload.into());
         if !headers.is_empty() {
             message = message.headers(headers);
@@ -135,13 +138,19 @@ impl Bus {
         if let Some(sequence) = after {
             message = message.expected_last_subject_sequence(sequence);
         }
-        let sent = async { self.jetstream.send_publish(subject.to_owned(), message).await?.await };
-        let error = match sent.await {
-            Ok(ack) => return Ok(Some(ack.sequence)),
-            Err(error) => error,
-        };
+        self.publish(subject, message)
+    }
+
+    fn publish<'a>(&'a self, subject: &'a str, message: PublishMessage) -> BoxFuture<'a, Result<Option<u64>>> {
+        Box::pin(async move {
+            let sent = async { self.jetstream.send_publish(subject.to_owned(), message).await?.await };
+            sent.await.map_or_else(|error| self.explain(subject, &error), |ack| Ok(Some(ack.sequence)))
+        })
+    }
+
+    fn explain(&self, subject: &str, error: &PublishError) -> Result<Option<u64>> {
         let cause =
-            std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<async_nats::jetstream::Error>());
+            std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<async_nats::jetstream::Error>());
         match (error.kind(), cause.map(async_nats::jetstream::Error::error_code)) {
             (_, Some(ErrorCode(10071 | 10158 | 10164))) => Ok(None),
             (_, Some(ErrorCode(10077))) if error.to_string().contains("per subject") => {
@@ -171,8 +180,7 @@ impl Bus {
     }
 
     pub(super) fn seal_record(&self, subject: &str, record: &impl Serialize) -> Vec<u8> {
-        let bytes = codec::encode(&Record { format: RECORD_FORMAT, record });
-        Sealed::seal(&self.credentials.signer, Domain::Record, subject, bytes)
+        Sealed::seal(&self.credentials.signer, Domain::Record, subject, encode_record(record))
     }
 
     /// Stores a record with no regard for what the subject holds.
@@ -215,6 +223,10 @@ impl Bus {
             newer => Err(Refusal::new(Cause::UnknownVersion, format!("record format {newer} is from a later release"))),
         }
     }
+}
+
+pub(super) fn encode_record(record: &impl Serialize) -> Vec<u8> {
+    codec::encode(&Record { format: RECORD_FORMAT, record })
 }
 
 pub(super) fn refused(error: impl std::fmt::Display) -> Error {

@@ -152,7 +152,8 @@ impl Client {
         let mut nested = run.nested_runs();
         nested.reverse();
         while let Some((step, item, run_id)) = nested.pop() {
-            let Some(inner) = Log::read(&self.bus, &run.start.root_id, &run_id).await?.1.filter(in_time) else {
+            let Some(inner) = Box::pin(Log::read(&self.bus, &run.start.root_id, &run_id)).await?.1.filter(in_time)
+            else {
                 continue;
             };
             let path = |inner: Option<String>| inner.map_or_else(|| step.clone(), |inner| format!("{step}/{inner}"));

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use serde_json::Value;
 
 use super::{Client, Found, PATIENCE, Watch};
@@ -102,7 +103,7 @@ impl Client {
             return report;
         }
         self.list_pending(pending.filter(|_| !watch.has_begun())).await;
-        watch.finish().await
+        watch.conclude().await
     }
 
     /// The run is accepted either way. Without this record it is only unseen until a leader takes it.
@@ -114,22 +115,27 @@ impl Client {
         }
     }
 
-    /// Returns the record that lists the run as pending, unless the request has joined an earlier one.
-    async fn queue(&self, request: Request, with_progress: bool) -> Result<(Watch, Option<Listing>)> {
+    /// Returns the record that lists the run as pending, unless the request has joined an earlier one. Boxed, so that
+    /// it is compiled here and not in the caller's crate.
+    fn queue(&self, request: Request, with_progress: bool) -> BoxFuture<'_, Result<(Watch, Option<Listing>)>> {
+        Box::pin(self.check_and_send(request, with_progress))
+    }
+
+    async fn check_and_send(&self, request: Request, with_progress: bool) -> Result<(Watch, Option<Listing>)> {
         let contract = request.check(&self.project.system)?;
         let Request { target, input, id, session, trace, retry } = request;
         let (run_id, mut digest) = (id.clone().unwrap_or_else(new_id), None);
         if id.is_some() {
             self.bus.await_provisioned(PATIENCE).await?;
             let asked = digest.insert(request_digest(&target, &input));
-            match self.try_find(&run_id).await? {
+            match Box::pin(self.try_find(&run_id)).await? {
                 Some((_, Found::Pending(known)))
                     if request_digest(&known.target, &Payload::new(known.input.clone())) != *asked =>
                 {
                     return Err(conflict(&run_id));
                 }
                 Some((log, found)) => {
-                    return Ok((Watch::new(self, &run_id, log, found.started(), digest).await?, None));
+                    return Ok((Box::pin(Watch::new(self, &run_id, log, found.started(), digest)).await?, None));
                 }
                 None => {}
             }

@@ -221,7 +221,7 @@ impl Watch {
             self.announced.pop_front();
         }
         if self.stale {
-            match self.log.catch_up(&mut self.run).await {
+            match Box::pin(self.log.catch_up(&mut self.run)).await {
                 Err(error) if !error.is_retryable() => return Err(error),
                 _ => self.stale = false,
             }

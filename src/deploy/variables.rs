@@ -21,7 +21,7 @@ const READ_BY_ALL: [&str; 6] =
     ["name", "limits", "agents.*.timeout", "teams.*.timeout", "teams.*.deadline", "workflows.*.deadline"];
 const READ_BY_THE_LEADER: [&str; 4] =
     ["notify", "teams.*.instructions", "workflows.*.steps.*.input", "workflows.*.steps.*.gate.fallback.input"];
-const READ_BY_AN_AGENT: [&str; 6] = ["binary", "exec", "worker", "instructions", "config", "env"];
+const READ_BY_AN_AGENT: [&str; 7] = ["binary", "exec", "worker", "instructions", "on_message", "config", "env"];
 
 /// It reads the manifest as it is written, since loading has replaced some variables by their values.
 pub(super) struct Reader<'a> {

@@ -13,10 +13,13 @@ use crate::error::{ErrorKind, Result};
 use crate::protocol::{Body, Cancel, Fault, Frame, LEADER, code};
 use crate::run::{Dispatch, Input, RunStatus};
 
+/// Boxed, since the channel of every run sets room aside for 32.
+pub(super) type Inputs = mpsc::UnboundedSender<Box<Input>>;
+
 pub(super) struct Attempt {
     pub leader: Arc<Leader>,
     pub dispatch: Dispatch,
-    pub inputs: mpsc::UnboundedSender<Input>,
+    pub inputs: Inputs,
 }
 
 impl Leader {
@@ -68,14 +71,14 @@ impl Attempt {
         let (mut pause, longest) = if nested { (tick / 10, tick * 5) } else { (tick * 2, tick * 30) };
         let (began, mut due) = (Instant::now(), Instant::now());
         if !inherited {
-            self.publish(trace).await?;
+            Box::pin(self.publish(trace)).await?;
             due += pause;
         }
         loop {
             let restored = bus.restored();
             if due <= Instant::now() {
-                if let Some(frame) = self.look(trace).await? {
-                    return leader.returned(self.dispatch.task, &frame).await;
+                if let Some(returned) = Box::pin(self.look(trace)).await? {
+                    return Ok(returned);
                 }
                 pause = (pause * 2).min(longest);
                 due = Instant::now() + pause;
@@ -92,12 +95,12 @@ impl Attempt {
 
     /// The slot is read after the inbox: a replica stores its result before it acknowledges, so a task that is in
     /// neither, in that order, is really gone.
-    async fn look(&mut self, trace: Option<&str>) -> Result<Option<Frame>> {
+    async fn look(&mut self, trace: Option<&str>) -> Result<Option<Input>> {
         let (leader, Dispatch { task, to, address, .. }) = (self.leader.clone(), self.dispatch.clone());
         let mut somewhere = self.message_in_inbox().await?.is_some()
             || leader.fleet.any(&to, |replica| replica.held.contains(&address.key()));
         if let Some(frame) = persist("read a slot", || leader.bus.read_slot(&to, &address)).await? {
-            return Ok(Some(frame));
+            return leader.returned(task, &frame).await.map(Some);
         }
         if to == LEADER
             && let Some(listing) =
@@ -161,6 +164,6 @@ impl Attempt {
 
     /// The owner may have let the run go; the next one finds everything in the store.
     pub fn tell(&self, input: Input) {
-        let _ = self.inputs.send(input);
+        let _ = self.inputs.send(Box::new(input));
     }
 }

@@ -11,14 +11,26 @@ use crate::protocol::{Address, Body, Cause, Frame, LEADER, Refusal, Timestamp};
 use crate::replica::{Disposal, Slot};
 use crate::run::{Event, Input, Run};
 
+enum Claim {
+    Won(Box<Owner>),
+    Lost(Disposal),
+}
+
 impl Leader {
     /// A TASK: a new run, the same run asked for again, or one whose owner has gone.
     pub(super) async fn take_run(self: Arc<Self>, delivery: Delivery, slot: Slot) -> Disposal {
-        let handled = match self.open_submission(&delivery.raw, delivery.trace.as_deref()) {
-            Ok(submission) => self.claim_by_submission(&delivery, &submission).await,
-            Err(refusal) => Ok(self.refuse(&delivery, refusal).await),
+        let handled = match self.open_submission(&delivery.raw, delivery.trace.as_deref()).map(Box::new) {
+            Ok(submission) => {
+                let claimed = Box::pin(self.claim_by_submission(&delivery, submission)).await;
+                match claimed {
+                    Ok(Claim::Won(owner)) => owner.drive().await,
+                    Ok(Claim::Lost(disposal)) => Ok(disposal),
+                    Err(error) => Err(error),
+                }
+            }
+            Err(refusal) => Ok(Box::pin(self.refuse(&delivery, refusal)).await),
         };
-        self.conclude(&delivery, slot, handled).await
+        Box::pin(self.conclude(&delivery, slot, handled)).await
     }
 
     /// A CANCEL, an ANSWER or a wake-up. The receiver claims the run, since a parked run has no owner to tell.
@@ -34,7 +46,7 @@ impl Leader {
         self.conclude(&delivery, slot, handled).await
     }
 
-    async fn claim_by_submission(self: &Arc<Self>, delivery: &Delivery, submission: &Submission) -> Result<Disposal> {
+    async fn claim_by_submission(self: &Arc<Self>, delivery: &Delivery, submission: Box<Submission>) -> Result<Claim> {
         let Address { root, task: run_id, .. } = &submission.frame.address;
         // Nearly every first delivery is of a new run, and the first append finds out if it is not.
         let mut known = if delivery.count == 1 {
@@ -46,8 +58,10 @@ impl Leader {
             let claimed = match known {
                 (log, None) => match self.bus.check_fresh(&submission.frame, &delivery.raw) {
                     // A parent that finds its task gone signs a new one, so a nested run need not fail of this.
-                    Err(refusal) if submission.frame.from == LEADER => return Ok(self.refuse(delivery, refusal).await),
-                    _ => self.begin(delivery, submission, log, None).await?,
+                    Err(refusal) if submission.frame.from == LEADER => {
+                        return Ok(Claim::Lost(self.refuse(delivery, refusal).await));
+                    }
+                    _ => Box::pin(self.begin(delivery, &submission, log, None)).await?,
                 },
                 (log, Some(run)) if run.owner().is_some_and(|(_, message)| message == delivery.raw.sequence) => {
                     Owner::claim(self, delivery, log, run, Vec::new(), Vec::new()).await?
@@ -57,12 +71,12 @@ impl Leader {
                         Cause::Conflict,
                         format!("run {run_id} exists already, with another target or input"),
                     );
-                    return Ok(self.refuse(delivery, refusal).await);
+                    return Ok(Claim::Lost(self.refuse(delivery, refusal).await));
                 }
-                (_, Some(_)) => return Ok(Disposal::Ack),
+                (_, Some(_)) => return Ok(Claim::Lost(Disposal::Ack)),
             };
             match claimed {
-                Some(owner) => return owner.drive().await,
+                Some(owner) => return Ok(Claim::Won(owner)),
                 None => known = self.read(root, run_id).await?,
             }
         }
@@ -127,9 +141,10 @@ impl Leader {
         submission: &Submission,
         log: Log,
         input: Option<Input>,
-    ) -> Result<Option<Owner>> {
-        let (start, fault) = self.start_of(submission).await?;
+    ) -> Result<Option<Box<Owner>>> {
+        let (start, fault) = Box::pin(self.start_of(submission)).await?;
         let run = Run::new(start.clone())
+            .map(Box::new)
             .map_err(|why| Error::unreadable(format!("cannot start run {}: {why}", start.run_id)))?;
         let started = vec![(Timestamp::now(), Event::Started(Box::new(start)))];
         Owner::claim(self, delivery, log, run, started, input.into_iter().chain(fault.map(Input::Fail)).collect()).await
@@ -145,8 +160,9 @@ impl Leader {
             .filter(|found| found.frame.address.task == run))
     }
 
-    pub(super) async fn read(&self, root: &str, run: &str) -> Result<(Log, Option<Run>)> {
-        persist("read a run's log", || Log::read(&self.bus, root, run)).await
+    pub(super) async fn read(&self, root: &str, run: &str) -> Result<(Log, Option<Box<Run>>)> {
+        let (log, run) = persist("read a run's log", || Log::read(&self.bus, root, run)).await?;
+        Ok((log, run.map(Box::new)))
     }
 
     async fn refuse(&self, delivery: &Delivery, refusal: Refusal) -> Disposal {

@@ -1,4 +1,6 @@
 //! The owner of a run: log first, then act.
+//!
+//! A leader holds thousands of these futures while they wait, so what takes room for only a moment is boxed.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,7 +11,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::account::account;
-use super::attempt::Attempt;
+use super::attempt::{Attempt, Inputs};
 use super::think::Question;
 use super::{Leader, spans};
 use crate::bus::{Alarm, Appended, Delivery, Listener, Listing, Log, News, persist};
@@ -27,7 +29,7 @@ pub(super) struct Owner {
     /// The inbox message that the run is claimed under.
     message: u64,
     log: Log,
-    run: Run,
+    run: Box<Run>,
     unlogged: Vec<(Timestamp, Event)>,
     /// Tasks from this number on were assigned by this owner, so nobody else has dispatched them.
     first_own_task: usize,
@@ -39,15 +41,15 @@ pub(super) struct Owner {
 
 impl Owner {
     /// Appends a claim and all that follows from `inputs`. `None` if somebody else has written first.
-    pub async fn claim(
+    pub fn claim(
         leader: &Arc<Leader>,
         delivery: &Delivery,
         log: Log,
-        run: Run,
+        run: Box<Run>,
         unlogged: Vec<(Timestamp, Event)>,
         inputs: Vec<Input>,
-    ) -> Result<Option<Self>> {
-        let mut owner = Self {
+    ) -> impl Future<Output = Result<Option<Box<Self>>>> + use<> {
+        let mut owner = Box::new(Self {
             leader: leader.clone(),
             message: delivery.raw.sequence,
             first_own_task: run.task_count(),
@@ -57,9 +59,9 @@ impl Owner {
             unlogged,
             listed: false,
             effects: HashMap::new(),
-        };
+        });
         owner.decide([owner.claim_input()].into_iter().chain(inputs).collect());
-        Ok((owner.commit().await? == Appended::Stored).then_some(owner))
+        async move { Ok((owner.commit().await? == Appended::Stored).then_some(owner)) }
     }
 
     fn claim_input(&self) -> Input {
@@ -67,13 +69,13 @@ impl Owner {
     }
 
     /// Drives the run until it ends, parks or passes to another owner.
-    pub async fn drive(mut self) -> Result<Disposal> {
+    pub async fn drive(mut self: Box<Self>) -> Result<Disposal> {
         let leader = self.leader.clone();
         let address = Address::of_run(&self.run.start.root_id, &self.run.start.run_id);
-        let mut listener = persist("listen to a run", || leader.bus.listen_to_run(&address)).await?;
+        let mut listener = leader.switchboard.listen(&address);
         let (sender, mut inputs) = mpsc::unbounded_channel();
-        if self.heed_parent().await? == Appended::Superseded {
-            return self.let_go().await;
+        if Box::pin(self.heed_parent()).await? == Appended::Superseded {
+            return Box::pin(self.let_go()).await;
         }
         let mut flush_at = Some(Instant::now() + LAG);
         while self.run.status() == RunStatus::Running {
@@ -81,8 +83,8 @@ impl Owner {
             let alarm = self.run.next_alarm(leader.bus.limits.lease.0).map(|at| at.since(Timestamp::now()));
             let (mut batch, mut flush) = (Vec::new(), false);
             tokio::select! {
-                Some(input) = inputs.recv() => batch.push(input),
-                news = listener.next() => batch.extend(self.hear(news).await?),
+                Some(input) = inputs.recv() => batch.push(*input),
+                news = listener.next() => batch.extend(Box::pin(self.hear(news)).await?),
                 () = sleep(alarm.unwrap_or_default()), if alarm.is_some() => {}
                 () = sleep_until(flush_at.unwrap_or_else(Instant::now)), if flush_at.is_some() => (flush, flush_at) = (true, None),
                 () = leader.replica.stopping.cancelled() => flush = true,
@@ -92,28 +94,28 @@ impl Owner {
             if !flush && self.unlogged.iter().all(|(_, event)| event.can_wait()) {
                 flush_at = flush_at.or_else(|| (!self.unlogged.is_empty()).then(|| Instant::now() + LAG));
             } else if self.commit().await? == Appended::Superseded {
-                return self.let_go().await;
+                return Box::pin(self.let_go()).await;
             } else if flush && self.run.status() == RunStatus::Running {
-                self.list_once().await?;
+                Box::pin(self.list_once()).await?;
                 if leader.replica.stopping.is_cancelled() {
                     return Ok(Disposal::HandBack(Duration::ZERO));
                 }
             }
         }
-        self.release().await
+        Box::pin(self.release()).await
     }
 
     /// Takes in whatever else is ready, so that one append serves it all.
     async fn gather(
         &self,
         batch: &mut Vec<Input>,
-        inputs: &mut mpsc::UnboundedReceiver<Input>,
+        inputs: &mut mpsc::UnboundedReceiver<Box<Input>>,
         listener: &mut Listener,
     ) -> Result<()> {
-        batch.extend(std::iter::from_fn(|| inputs.try_recv().ok()));
+        batch.extend(std::iter::from_fn(|| inputs.try_recv().ok().map(|input| *input)));
         for _ in 0..256 {
             match listener.ready().await {
-                Some(news) => batch.extend(self.hear(news).await?),
+                Some(news) => batch.extend(Box::pin(self.hear(news)).await?),
                 None => break,
             }
         }
@@ -129,7 +131,7 @@ impl Owner {
 
     async fn commit(&mut self) -> Result<Appended> {
         let events = std::mem::take(&mut self.unlogged);
-        let appended = self.log.append(&events).await?;
+        let appended = Box::pin(self.log.append(&events)).await?;
         if appended == Appended::Stored {
             events.iter().for_each(|(time, event)| account(&self.leader.project.system, &self.run, *time, event));
             self.run.attempts[self.traced..].iter().for_each(|attempt| spans::attempt(&self.run.start, attempt));
@@ -139,7 +141,7 @@ impl Owner {
     }
 
     /// Starts the effects that the state calls for, and stops those that it no longer does.
-    fn perform(&mut self, inputs: &mpsc::UnboundedSender<Input>) {
+    fn perform(&mut self, inputs: &Inputs) {
         let mut running = std::mem::take(&mut self.effects);
         for effect in self.run.effects() {
             let work = running.remove(&effect).unwrap_or_else(|| self.start(effect, inputs.clone()));
@@ -147,13 +149,13 @@ impl Owner {
         }
     }
 
-    fn start(&self, effect: Effect, inputs: mpsc::UnboundedSender<Input>) -> AbortOnDropHandle<()> {
+    fn start(&self, effect: Effect, inputs: Inputs) -> AbortOnDropHandle<()> {
         let (leader, run) = (self.leader.clone(), &self.run);
         let attempt = |task| Attempt { leader: leader.clone(), dispatch: run.dispatch(task), inputs: inputs.clone() };
         AbortOnDropHandle::new(match effect {
             Effect::Dispatch { task, .. } => {
                 let trace = spans::of_send(spans::of_attempt(&run.start, &run.address(task).key()));
-                tokio::spawn(attempt(task).see_through(Some(trace.to_string()), task < self.first_own_task))
+                tokio::spawn(Box::pin(attempt(task).see_through(Some(trace.to_string()), task < self.first_own_task)))
             }
             Effect::Think { task, .. } => {
                 let question = Question::of(&leader, run).expect("only a team thinks");
@@ -169,7 +171,7 @@ impl Owner {
                         tracing::error!("{error}");
                         sleep(leader.bus.limits.lease.0).await;
                     }
-                    let _ = inputs.send(Input::Remembered);
+                    let _ = inputs.send(Input::Remembered.into());
                 })
             }
             Effect::Abort { task, .. } => tokio::spawn(attempt(task).abort(run.cancellation(task))),
@@ -177,7 +179,7 @@ impl Owner {
                 let (root, waiting) = (run.start.root_id.clone(), run.waiting(wait));
                 tokio::spawn(async move {
                     leader.notify(&root, waiting).await;
-                    let _ = inputs.send(Input::Notified { wait });
+                    let _ = inputs.send(Input::Notified { wait }.into());
                 })
             }
         })
@@ -273,7 +275,7 @@ impl Owner {
     }
 
     /// The run is finished or parked. All of this may be done twice, and is, if the replica dies before its ack.
-    async fn release(self) -> Result<Disposal> {
+    async fn release(&self) -> Result<Disposal> {
         let (bus, run, start) = (&self.leader.bus, &self.run, &self.run.start);
         match (&run.finished, run.deadline()) {
             (Some(finished), deadline) => {
@@ -303,7 +305,7 @@ impl Owner {
     }
 
     /// Another owner has claimed the run. If it did so under this very message, the message is its lease now.
-    async fn let_go(mut self) -> Result<Disposal> {
+    async fn let_go(&mut self) -> Result<Disposal> {
         self.effects.clear();
         let (_, run) = self.leader.read(&self.run.start.root_id, &self.run.start.run_id).await?;
         let elsewhere = run.is_some_and(|run| run.owner().is_some_and(|(_, message)| message != self.message));

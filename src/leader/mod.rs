@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use crate::bus::{Bus, Monitor, persist};
+use crate::bus::{Bus, Monitor, Switchboard, persist};
 use crate::contract::Lane;
 use crate::error::Result;
 use crate::manifest::Project;
@@ -34,6 +34,7 @@ struct Leader {
     bus: Bus,
     project: Arc<Project>,
     fleet: Monitor,
+    switchboard: Switchboard,
     notifier: notify::Notifier,
     models: think::Models,
 }
@@ -47,14 +48,17 @@ pub(crate) async fn serve(project: Project) -> Result<()> {
         let bus = replica.bus.clone();
         let ready = persist("set up the broker", || async {
             provision(&bus, system).await?;
-            bus.monitor("*").await
+            Ok((bus.monitor("*").await?, Switchboard::open(&bus).await?))
         });
-        let Some(fleet) = replica.stopping.run_until_cancelled(ready).await.transpose()? else { return Ok(()) };
+        let Some((fleet, switchboard)) = replica.stopping.run_until_cancelled(ready).await.transpose()? else {
+            return Ok(());
+        };
         let leader = Arc::new(Leader {
             replica: replica.clone(),
             bus,
             project: project.clone(),
             fleet,
+            switchboard,
             notifier,
             models: think::models(system),
         });

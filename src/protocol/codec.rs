@@ -1,7 +1,7 @@
 //! MessagePack with named keys, and the guards that its decoder lacks.
 
-use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
 
 use super::{Cause, Refusal};
 
@@ -9,7 +9,14 @@ use super::{Cause, Refusal};
 const MAX_DEPTH: usize = 120;
 
 pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
-    rmp_serde::to_vec_named(value).expect("writing to memory cannot fail")
+    encode_about(1000, value)
+}
+
+/// `size` is a guess, which saves moving the bytes as they grow.
+pub(super) fn encode_about(size: usize, value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(size);
+    rmp_serde::encode::write_named(&mut bytes, value).expect("writing to memory cannot fail");
+    bytes
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Refusal> {
@@ -23,13 +30,14 @@ pub(crate) fn decode_checked<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Ref
 }
 
 /// A typed decode does not count the nesting of enums and ignores trailing bytes, so both are checked first.
-fn check_shape(mut bytes: &[u8]) -> Result<(), Refusal> {
-    let mut decoder = rmp_serde::Deserializer::new(&mut bytes);
+fn check_shape(bytes: &[u8]) -> Result<(), Refusal> {
+    let mut decoder = rmp_serde::Deserializer::from_read_ref(bytes);
     decoder.set_max_depth(MAX_DEPTH);
-    <IgnoredAny as serde::Deserialize>::deserialize(&mut decoder).map_err(malformed)?;
-    match bytes.len() {
-        0 => Ok(()),
-        extra => Err(Refusal::new(Cause::Malformed, format!("{extra} bytes follow the MessagePack value"))),
+    IgnoredAny::deserialize(&mut decoder).map_err(malformed)?;
+    // This decoder does not say where it stands, but only at the end is there no marker to read.
+    match u8::deserialize(&mut decoder) {
+        Err(rmp_serde::decode::Error::InvalidMarkerRead(_)) => Ok(()),
+        _ => Err(Refusal::new(Cause::Malformed, "bytes follow the MessagePack value")),
     }
 }
 

@@ -166,17 +166,21 @@ impl Frame {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Refusal> {
-        // The version is read alone first: another major version may have another envelope.
+        // Another major version may have another envelope, and is then refused for its version.
         #[derive(Deserialize)]
         struct Versioned {
             schema_version: Version,
         }
-        let Versioned { schema_version } = codec::decode(bytes)?;
+        let envelope = codec::decode::<Envelope<String, serde::de::IgnoredAny>>(bytes);
+        let schema_version = match &envelope {
+            Ok(envelope) => envelope.schema_version.clone(),
+            Err(_) => codec::decode::<Versioned>(bytes)?.schema_version,
+        };
         if schema_version.major != SCHEMA_VERSION.major {
             let detail = format!("schema_version {schema_version} is not {}.x", SCHEMA_VERSION.major);
             return Err(Refusal::new(Cause::UnknownVersion, detail));
         }
-        let envelope: Envelope<String, serde::de::IgnoredAny> = codec::decode_checked(bytes)?;
+        let envelope = envelope?;
         let run = envelope.run_id.unwrap_or_default();
         let frame = Self {
             body: Body::decode(&envelope.method, bytes)?,

@@ -1,6 +1,7 @@
 //! Ed25519 keys, written as NATS nkeys.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Mutex, PoisonError};
 
 use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, ParsedPublicKey};
 
@@ -49,7 +50,33 @@ pub(super) struct TrustedKey {
     pub name: String,
     /// A retired key is good for what was stored before this time.
     pub retired: Option<Timestamp>,
-    pub verifier: ParsedPublicKey,
+    verifier: ParsedPublicKey,
+    /// The shared signatures that held last, each after its message.
+    verified: Mutex<VecDeque<Vec<u8>>>,
+}
+
+impl TrustedKey {
+    pub fn has_signed(&self, message: &[u8], signature: &[u8]) -> bool {
+        self.verifier.verify_sig(message, signature).is_ok()
+    }
+
+    /// For messages of one length, whose signature is likely to come again. The signature is remembered too, so
+    /// that every process gives the same answer, whatever it has seen before.
+    pub fn has_signed_shared(&self, message: &[u8], signature: &[u8]) -> bool {
+        const REMEMBERED: usize = 64;
+        let (both, verified) =
+            ([message, signature].concat(), || self.verified.lock().unwrap_or_else(PoisonError::into_inner));
+        if verified().contains(&both) {
+            return true;
+        }
+        let holds = self.has_signed(message, signature);
+        if holds {
+            let mut verified = verified();
+            verified.truncate(REMEMBERED - 1);
+            verified.push_front(both);
+        }
+        holds
+    }
 }
 
 impl Keyring {
@@ -58,7 +85,10 @@ impl Keyring {
             .ok()
             .and_then(|(_, raw)| ParsedPublicKey::new(&ED25519, raw).ok())
             .ok_or_else(|| format!("a key of `{name}` is not a public nkey"))?;
-        match self.keys.insert(key.to_owned(), TrustedKey { name: name.to_owned(), retired, verifier }) {
+        match self
+            .keys
+            .insert(key.to_owned(), TrustedKey { name: name.to_owned(), retired, verifier, verified: Mutex::default() })
+        {
             Some(other) => Err(format!("key {key} is listed twice, for `{}` and for `{name}`", other.name)),
             None => Ok(()),
         }

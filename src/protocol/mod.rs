@@ -12,6 +12,7 @@ mod shared;
 #[cfg(test)]
 mod tests;
 mod time;
+mod tree;
 mod usage;
 
 pub(crate) use body::{
@@ -23,7 +24,7 @@ pub use message::{Message, MessageKind};
 pub(crate) use message::{Origin, id_of, owner_of};
 pub(crate) use outcome::{ContractId, ErrorClass, Fault, Mismatch, Outcome, Received, Side, Status, Violation, code};
 pub(crate) use payload::{Blob, Payload, digest};
-pub(crate) use seal::{Cause, Domain, Refusal, Sealed};
+pub(crate) use seal::{Cause, Domain, Refusal, Sealed, Unsealed};
 pub(crate) use shared::{Changes, Shared, States};
 pub use shared::{Exchange, State, TeamContext};
 pub(crate) use time::Timestamp;

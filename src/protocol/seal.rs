@@ -4,7 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Keyring, Signer, Timestamp, codec};
+use super::keys::TrustedKey;
+use super::{Keyring, Signer, Timestamp, codec, tree};
 use crate::text::clip;
 
 /// What a signature is for. One made for one domain never verifies in another.
@@ -16,14 +17,23 @@ pub(crate) enum Domain {
 }
 
 impl Domain {
-    fn message(self, subject: &str, bytes: &[u8]) -> Vec<u8> {
+    fn message<'a>(self, subject: &'a str, bytes: &'a [u8]) -> [&'a [u8]; 5] {
         let tag = match self {
             Self::Frame => "muster/frame/1",
             Self::Log => "muster/log/1",
             Self::Record => "muster/record/1",
         };
-        [tag.as_bytes(), b"\0", subject.as_bytes(), b"\0", bytes].concat()
+        [tag.as_bytes(), b"\0", subject.as_bytes(), b"\0", bytes]
     }
+}
+
+/// Comes before the root of a tree, in what several messages' shared signature is made over.
+const TREE_TAG: &[u8] = b"muster/tree/1\0";
+
+pub(crate) struct Unsealed {
+    pub domain: Domain,
+    pub subject: String,
+    pub bytes: Vec<u8>,
 }
 
 /// The signed bytes stay as they were written, since map order in MessagePack is not canonical.
@@ -35,13 +45,44 @@ pub(crate) struct Sealed {
     signature: Vec<u8>,
     #[serde(with = "serde_bytes")]
     pub bytes: Vec<u8>,
+    /// For a signature that is shared: the way from this message to the root that was signed.
+    #[serde(default, with = "serde_bytes", skip_serializing_if = "Vec::is_empty")]
+    path: Vec<u8>,
 }
 
 impl Sealed {
     /// Signs `bytes` for one subject, and returns the NATS payload.
     pub fn seal(signer: &Signer, domain: Domain, subject: &str, bytes: Vec<u8>) -> Vec<u8> {
-        let signature = signer.sign(&domain.message(subject, &bytes));
-        codec::encode(&Self { signer: signer.name().to_owned(), key: signer.public_key().to_owned(), signature, bytes })
+        Self::wrap(signer, signer.sign(&domain.message(subject, &bytes).concat()), bytes, Vec::new())
+    }
+
+    /// Returns the NATS payload of each message, for the price of one signature.
+    pub fn seal_together(signer: &Signer, messages: Vec<Unsealed>) -> Vec<Vec<u8>> {
+        if messages.len() < 2 {
+            return messages.into_iter().map(|one| Self::seal(signer, one.domain, &one.subject, one.bytes)).collect();
+        }
+        let (root, paths) =
+            tree::grow(messages.iter().map(|one| tree::leaf(&one.domain.message(&one.subject, &one.bytes))).collect());
+        let signature = signer.sign(&[TREE_TAG, &root].concat());
+        messages
+            .into_iter()
+            .zip(paths)
+            .map(|(one, path)| Self::wrap(signer, signature.clone(), one.bytes, path))
+            .collect()
+    }
+
+    fn wrap(signer: &Signer, signature: Vec<u8>, bytes: Vec<u8>, path: Vec<u8>) -> Vec<u8> {
+        let (signer, key) = (signer.name().to_owned(), signer.public_key().to_owned());
+        codec::encode_about(bytes.len() + path.len() + 256, &Self { signer, key, signature, bytes, path })
+    }
+
+    fn is_signed_by(&self, key: &TrustedKey, domain: Domain, subject: &str) -> bool {
+        let message = domain.message(subject, &self.bytes);
+        if self.path.is_empty() {
+            return key.has_signed(&message.concat(), &self.signature);
+        }
+        tree::climb(tree::leaf(&message), &self.path)
+            .is_some_and(|root| key.has_signed_shared(&[TREE_TAG, &root].concat(), &self.signature))
     }
 
     /// Unwraps a NATS payload without believing it.
@@ -69,7 +110,7 @@ impl Sealed {
         if trusted.name != *signer {
             return Err(Refusal::new(Cause::Forged, format!("the key is of `{}`, not of `{signer}`", trusted.name)));
         }
-        if trusted.verifier.verify_sig(&domain.message(subject, &sealed.bytes), &sealed.signature).is_err() {
+        if !sealed.is_signed_by(trusted, domain, subject) {
             let detail = format!("the signature of `{signer}` does not match these bytes on this subject");
             return Err(Refusal::new(Cause::Forged, detail));
         }

@@ -83,6 +83,35 @@ fn frames_and_signatures_match_the_golden_vectors() {
         assert_eq!(Frame::decode(&bytes).unwrap(), frame);
     }
     assert_eq!(hex::encode(sealed), hex::encode(vector("SEALED")));
+    assert_eq!(hex::encode(&together(samples().iter().map(Frame::encode))[0]), hex::encode(vector("SHARED")));
+}
+
+fn together(contents: impl Iterator<Item = Vec<u8>>) -> Vec<Vec<u8>> {
+    let unsealed = |bytes| Unsealed { domain: Domain::Frame, subject: SUBJECT.to_owned(), bytes };
+    Sealed::seal_together(&KEYS.0, contents.map(unsealed).collect())
+}
+
+#[test]
+fn a_shared_signature_holds_for_each_message_and_for_no_other() {
+    let open = |domain, subject, payload: &[u8]| {
+        let opened = Sealed::open(&KEYS.1, domain, subject, payload, Timestamp::default());
+        opened.map(|sealed| sealed.bytes).map_err(|refusal| refusal.cause)
+    };
+    for count in [1, 2, 3, 5, 8, 13, 64] {
+        for (byte, payload) in (0..).zip(together((0..count).map(|byte| vec![byte]))) {
+            assert_eq!(open(Domain::Frame, SUBJECT, &payload), Ok(vec![byte]));
+            // The signature is remembered by now, and that must let nothing else through.
+            assert_eq!(open(Domain::Log, SUBJECT, &payload), Err(Cause::Forged));
+            assert_eq!(open(Domain::Frame, "muster.other", &payload), Err(Cause::Forged));
+        }
+    }
+    let genuine = together((0..4).map(|byte| vec![byte])).remove(0);
+    assert_eq!(open(Domain::Frame, SUBJECT, &genuine), Ok(vec![0]));
+    for place in 0..genuine.len() {
+        let mut changed = genuine.clone();
+        changed[place] ^= 1;
+        assert!(open(Domain::Frame, SUBJECT, &changed).is_err(), "byte {place}");
+    }
 }
 
 /// A frame as a peer of another version might write it.
@@ -123,8 +152,10 @@ fn what_cannot_be_understood_is_refused_by_name() {
         let refusal = edited(&samples()[3], |frame| *frame.pointer_mut(pointer).unwrap() = value).unwrap_err();
         assert!(refusal.cause == cause && refusal.detail.contains(named), "{refusal}");
     }
-    let trailing = Frame::decode(&[samples()[0].encode(), vec![0]].concat()).unwrap_err();
-    assert_eq!(trailing.to_string(), "malformed: 1 bytes follow the MessagePack value");
+    for byte in 0..=u8::MAX {
+        let trailing = Frame::decode(&[samples()[0].encode(), vec![byte]].concat()).unwrap_err();
+        assert_eq!(trailing.to_string(), "malformed: bytes follow the MessagePack value", "{byte:#x}");
+    }
 }
 
 #[test]
@@ -242,6 +273,7 @@ fn fuzz_the_frame_decoder() {
     let (keyring, genuine) = (keyring(None), samples()[0].encode());
     let mut inputs: Vec<Vec<u8>> = samples().iter().map(Frame::encode).collect();
     inputs.push(Sealed::seal(&signer(LEADER, 1), Domain::Frame, SUBJECT, genuine.clone()));
+    inputs.push(together([genuine.clone(), Vec::new(), vec![1]].into_iter()).remove(0));
     let blob = json!({"blob": {"digest": digest(b"1"), "size": 1}});
     let usage = json!({"calls": 1, "input_tokens": 2, "output_tokens": 3, "model_ms": 4, "cost": 0.5});
     let violation = json!({"side": "input", "mismatches": [{"path": "$", "expected": "a", "actual": "b"}]});

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -79,13 +80,13 @@ impl Replica {
             let free = slots.available_permits().clamp(1, 256);
             let take = |delivery: Delivery| {
                 let slot = Slot { permit: slots.clone().try_acquire_owned().ok(), slots: slots.clone() };
-                self.supervise(delivery.clone(), handle(delivery, slot));
+                self.supervise(delivery.clone(), Box::pin(handle(delivery, slot)));
             };
             puller.pull(free, &self.stopping, take).await;
         }
     }
 
-    fn supervise(self: &Arc<Self>, delivery: Delivery, work: impl Future<Output = Disposal> + Send + 'static) {
+    fn supervise(self: &Arc<Self>, delivery: Delivery, work: BoxFuture<'static, Disposal>) {
         let lease = Lease(self.clone(), self.next_lease.fetch_add(1, Ordering::Relaxed));
         lock(&self.leases).insert(lease.1, delivery.clone());
         self.handlers.spawn(async move {

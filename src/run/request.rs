@@ -31,12 +31,12 @@ pub(crate) fn rehearse(system: &System, target: &str, input: &Payload) -> Result
     system.limits.admit(input).map_err(|why| Fault::permanent(code::LIMIT, format!("the input {why}")))?;
     let contract =
         system.target(target).map_err(unknown)?.accepts.identify(input, |_| false)?.map(|found| found.id.clone());
+    if system.agents.contains_key(target) || system.teams.contains_key(target) {
+        return Ok(contract);
+    }
     let plan = Payload::of(&system.plan(target).map_err(unknown)?);
     // What `${VAR}` stands for, and what a session holds, is known only to the leader.
-    if system.agents.contains_key(target)
-        || system.teams.contains_key(target)
-        || ["${", "session_state"].iter().any(|word| plan.text().contains(word))
-    {
+    if ["${", "session_state"].iter().any(|word| plan.text().contains(word)) {
         return Ok(contract);
     }
     let (input, producer) = (input.clone(), crate::protocol::OPERATOR.to_owned());

@@ -21,7 +21,7 @@ pub(crate) struct Run {
     pub(super) graph: Graph,
     pub(super) steps: Vec<StepState>,
     pub(super) reuse: Reuse,
-    pub(super) lead: Option<Lead>,
+    pub(super) lead: Option<Box<Lead>>,
 
     pub(super) shared: Shared,
     /// All that accepted results have changed.
@@ -92,16 +92,16 @@ impl Run {
         Ok(Self {
             steps: workflow.steps.iter().map(|_| StepState::of(vec![Unit::default()], None)).collect(),
             reuse: Reuse::read(start.reused.as_ref())?,
-            lead: plan.teams.get(&start.target).cloned().map(Lead::new),
+            lead: plan.teams.get(&start.target).cloned().map(Lead::new).map(Box::new),
             shared: super::sharing::begin(&start, &plan)?,
             changes: Changes::default(),
             snapshots: Default::default(),
             usage: Usage::default(),
+            tasks: Vec::with_capacity(workflow.steps.len()),
             start,
             plan,
             workflow,
             graph,
-            tasks: Vec::new(),
             task_numbers: HashMap::new(),
             open_tasks: BTreeSet::new(),
             waits: Vec::new(),

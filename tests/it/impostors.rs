@@ -127,7 +127,7 @@ fn an_agent_starts_only_what_it_may() {
 }
 
 const ORACLE: &str = r#"
-agents.oracle = { model = "m", instructions = "Be wise.", talks_to = ["eve", "adam"], tools = ["mark_memory"], on_message = "Be polite." }
+agents.oracle = { model = "m", instructions = "Be wise.", talks_to = ["eve", "adam"], tools = ["mark_memory"], on_message = "Be ${MUSTER_TEST_UNSET:-polite}." }
 agents.adam = { binary = "test-talker", talks_to = ["oracle"] }
 agents.eve = { binary = "test-talker", talks_to = ["oracle"] }
 teams.desk = { mode = "route", model = "lead", members = ["oracle", "around"] }

@@ -10,10 +10,17 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import msgpack
 import pytest
+from nacl.signing import SigningKey
+from wire import FRAME, signed_part
 
-Run = Callable[[object], Any]
-MANIFEST = 'name = "test"\n[agents.shout]\nbinary = "peer"\n'
+Run = Callable[..., Any]
+MANIFEST = """
+name = "test"
+agents.shout.binary = "peer"
+workflows.each.steps = [{ id = "each", agent = "shout", for_each = "input" }]
+"""
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +50,9 @@ def run(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Run]:
         start(programs / "muster-leader")
         peer = Path(__file__).with_name("peer.py")
         start(sys.executable, peer, "test", "shout", MUSTER_KEY_FILE=".muster/keys/shout.key")
-        yield lambda input: json.loads(muster("run", "shout", "--input", "-", "--json", input=json.dumps(input)))
+        yield lambda input, target="shout": json.loads(
+            muster("run", target, "--input", "-", "--json", input=json.dumps(input))
+        )
         assert json.loads(muster("escalations", "list", "--json"))["dead_letters"] == []
 
 
@@ -61,3 +70,18 @@ def test_the_leader_reads_the_peers_failure(run: Run) -> None:
     report = run(7)
     assert report["status"] == "failed"
     assert "the peer takes a string" in report["errors"][0]["message"]
+
+
+def test_tasks_that_are_sent_at_once_and_may_share_a_signature_are_served(run: Run) -> None:
+    assert run(list("abcdefghijklmnop"), "each")["output"] == list("ABCDEFGHIJKLMNOP")
+
+
+def test_the_golden_signatures_verify() -> None:
+    lines = (Path(__file__).parents[2] / "docs/vectors.txt").read_text().splitlines()
+    vectors = dict(line.split() for line in lines if not line.startswith("#"))
+    for name, hashes in (("SEALED", 0), ("SHARED", 3)):
+        sealed = msgpack.unpackb(bytes.fromhex(vectors[name]))
+        path = sealed.get("path", b"")
+        assert (sealed["bytes"].hex(), len(path)) == (vectors["TASK"], hashes * 32)
+        signed = signed_part(FRAME, "muster.demo.inbox.writer.findings~2", sealed["bytes"], path)
+        assert SigningKey(b"\1" * 32).sign(signed).signature == sealed["signature"]

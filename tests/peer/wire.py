@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import hashlib
 import string
 from pathlib import Path
 from typing import Any
@@ -35,8 +36,14 @@ def decode_nkey(text: str, prefix: int) -> bytes:
     return raw[prefix:-2]
 
 
-def signed_part(tag: bytes, subject: str, content: bytes) -> bytes:
-    return b"\0".join([tag, subject.encode(), content])
+def signed_part(tag: bytes, subject: str, content: bytes, path: bytes = b"") -> bytes:
+    whole = b"\0".join([tag, subject.encode(), content])
+    if not path:
+        return whole
+    node = hashlib.sha256(b"\0" + whole).digest()
+    for start in range(0, len(path), 32):
+        node = hashlib.sha256(b"".join([b"\1", *sorted([node, path[start : start + 32]])])).digest()
+    return b"muster/tree/1\0" + node
 
 
 class Identity:
@@ -64,7 +71,9 @@ class Identity:
         if key not in self.trusted.get(signer, {}).get("keys", []):
             raise Refused("unknown_key")
         try:
-            VerifyKey(decode_nkey(key, 1)).verify(signed_part(tag, subject, content), signature)
+            VerifyKey(decode_nkey(key, 1)).verify(
+                signed_part(tag, subject, content, sealed.get("path", b"")), signature
+            )
         except BadSignatureError as error:
             raise Refused("forged") from error
         return signer, msgpack.unpackb(content)

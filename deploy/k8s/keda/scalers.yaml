@@ -14,7 +14,7 @@ spec:
       natsServerMonitoringEndpoint: nats-nodes.muster-brief.svc:8222
       account: MUSTER
       stream: muster_brief_inbox
-      consumer: researcher~question@1
+      consumer: researcher~question~1
       lagThreshold: "8"
 ---
 apiVersion: keda.sh/v1alpha1
@@ -32,7 +32,7 @@ spec:
       natsServerMonitoringEndpoint: nats-nodes.muster-brief.svc:8222
       account: MUSTER
       stream: muster_brief_inbox
-      consumer: writer~assignment@1
+      consumer: writer~assignment~1
       lagThreshold: "8"
 ---
 apiVersion: keda.sh/v1alpha1
@@ -50,5 +50,5 @@ spec:
       natsServerMonitoringEndpoint: nats-nodes.muster-brief.svc:8222
       account: MUSTER
       stream: muster_brief_inbox
-      consumer: reviewer~draft@1
+      consumer: reviewer~draft~1
       lagThreshold: "8"
