@@ -34,7 +34,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub(crate) use checkpoints::Checkpoint;
 pub(crate) use connect::Patience;
 pub(crate) use dead::DeadLetter;
-pub(crate) use inbox::Queued;
 pub(crate) use index::{Alarm, Listing};
 pub(crate) use live::{Listener, News};
 pub(crate) use log::{Appended, Log};

@@ -115,14 +115,14 @@ impl Client {
             if agent == LEADER {
                 return Ok(false);
             }
-            let is_due = |queued: &crate::bus::Queued| match queued.frame.as_ref().map(|frame| &frame.body) {
-                Ok(Body::Message(message)) => {
-                    message.deliver_tick <= tick && message.deliver_at.is_none_or(|at| at <= Timestamp::now())
+            for queued in if lane == Lane::mail() { self.bus.peek(&agent, usize::MAX).await? } else { Vec::new() } {
+                let Ok(Body::Message(message)) = queued.frame.map(|frame| frame.body) else { continue };
+                let is_due = message.deliver_tick <= tick && message.deliver_at.is_none_or(|at| at <= Timestamp::now());
+                // A broker that was killed can come back with a message that was acknowledged, and keep it for long.
+                let is_done = |known: MessageReport| ["consumed", "rejected"].contains(&known.status.as_str());
+                if is_due && !self.find_message(&message.id).await?.is_some_and(is_done) {
+                    return Ok(false);
                 }
-                _ => false,
-            };
-            if lane == Lane::mail() && self.bus.peek(&agent, usize::MAX).await?.iter().any(is_due) {
-                return Ok(false);
             }
         }
         Ok(before == self.bus.inbox_position().await?)

@@ -151,6 +151,21 @@ fn waiting_messages_survive_restarts_and_hold_up_no_others() {
 }
 
 #[test]
+fn a_consumed_message_that_the_broker_has_again_is_not_waited_for() {
+    let system = System::new(GARDEN);
+    let _leader = system.start(&[]);
+    let (id, peer) = (send(&system, "now", &[]), Peer::new(&system));
+    let copy = peer.stored("inbox.eve.mail").remove(0).payload;
+    system.muster(&["tick", "--wait", "200ms"]).expect(3);
+    let eve = system.agent("eve");
+    consumed(&system, &id);
+    peer.await_stored("inbox.eve.mail", 0);
+    drop(eve);
+    peer.put("inbox.eve.mail", copy);
+    system.muster(&["tick", "--wait", "1m"]).expect(0);
+}
+
+#[test]
 fn a_question_can_be_awaited_even_from_a_handler_that_fills_the_only_slot() {
     let system = System::new(GARDEN);
     let _processes = system.start(&["adam", "eve"]);
