@@ -21,6 +21,7 @@ PORTS = 'binary = "load", accepts = "parcel@1", produces = "parcel@1"'
 MANIFEST = f"""
 name = "${{SYSTEM:-bench}}"
 leader.concurrency = 16384
+limits.retention = "${{RETENTION:-30d}}"
 agents.pass = {{ {PORTS}, concurrency = 256 }}
 agents.absent = {{ {PORTS} }}
 agents.nap = {{ {PORTS}, config.sleep_ms = 50 }}
@@ -61,6 +62,10 @@ class Process:
     def resident_mib(self) -> float:
         return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(self.child.pid)])) / 1024
 
+    def cpu_seconds(self) -> float:
+        fields = Path(f"/proc/{self.child.pid}/stat").read_text().rsplit(")", 1)[1].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
     def stop(self) -> None:
         self.child.terminate()
         try:
@@ -73,7 +78,7 @@ class Process:
 class Rig:
     """Without `programs`, only the folder and its processes."""
 
-    def __init__(self, programs: Path | None = None) -> None:
+    def __init__(self, programs: Path | None = None, server: str = "", nodes: int = 1, jetstream: str = "") -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="muster-bench-")
         self.folder = Path(self._scratch.name)
         self.programs = programs or Path()
@@ -86,11 +91,20 @@ class Rig:
             (self.folder / "contracts/parcel").mkdir(parents=True)
             (self.folder / "contracts/parcel/1.0.0.json").write_text(json.dumps(PARCEL))
             self.muster("keys", "init")
-            server, port = os.environ.get("NATS_SERVER_BIN") or self.muster("nats-server").strip(), free_port()
-            self.broker = self.start(server, "-js", "-a", "127.0.0.1", "-p", port, "-sd", "data").ready(
-                "Server is ready"
+            self._start_brokers(server or self.muster("nats-server").strip(), nodes, jetstream)
+
+    def _start_brokers(self, server: str, nodes: int, jetstream: str) -> None:
+        ports, routes = [free_port() for _ in range(nodes)], [f"127.0.0.1:{free_port()}" for _ in range(nodes)]
+        peers = json.dumps([f"nats://{route}" for route in routes])
+        for port, route in zip(ports, routes, strict=True):
+            config = (
+                f'server_name: n{port}, listen: "127.0.0.1:{port}", jetstream {{ store_dir: data{port}\n{jetstream} }}'
             )
-            self.env["NATS_URL"] = f"nats://127.0.0.1:{port}"
+            cluster = f'\ncluster {{ name: bench, listen: "{route}", routes: {peers} }}' if nodes > 1 else ""
+            (self.folder / f"{port}.conf").write_text(config + cluster)
+            self.broker = self.start(server, "-c", f"{port}.conf").ready("Server is ready")
+        self.env["NATS_URL"] = ",".join(f"nats://127.0.0.1:{port}" for port in ports)
+        self.env["MUSTER_BROKER_REPLICAS"] = str(nodes)
 
     def __enter__(self) -> "Rig":
         return self

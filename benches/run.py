@@ -5,7 +5,9 @@ PROGRAMS is the folder of a release build. docs/performance.md has the method.
 
 import json
 import random
+import resource
 import statistics
+import subprocess
 import sys
 import threading
 import time
@@ -159,8 +161,53 @@ def filled(rig: Rig, count: int) -> Measures:
 def stored() -> Figures:
     with Rig(PROGRAMS) as few, Rig(PROGRAMS) as many:
         measures = filled(few, 10_000) | filled(many, 100_000)
-        disk = sum(file.stat().st_size for file in (many.folder / "data").rglob("*.blk")) / 2**20
+        disk = sum(file.stat().st_size for file in many.folder.rglob("*.blk")) / 2**20
         return in_turns(measures) | {"broker MiB at 100000": many.broker.resident_mib(), "disk MiB at 100000": disk}
+
+
+def cpu() -> Figures:
+    with Rig(PROGRAMS) as rig:
+        processes = {"broker": rig.broker, "leader": rig.leader(), "agent": rig.agent("pass")}
+
+        def spent() -> Figures:
+            ended = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+            return {name: process.cpu_seconds() for name, process in processes.items()} | {"client": ended}
+
+        before = spent()
+        rig.load("runs", "pass", 20_000, IN_FLIGHT)
+        return {f"{name} CPU µs a run": (seconds - before[name]) / 20_000 * 1e6 for name, seconds in spent().items()}
+
+
+def brokers() -> Figures:
+    server = subprocess.check_output(HERE.parent / "tools/nats-2.10", text=True).strip()
+    with (
+        Rig(PROGRAMS, server) as plain,
+        Rig(PROGRAMS, server, jetstream="sync_interval: always") as synced,
+        Rig(PROGRAMS, server, nodes=3) as cluster,
+    ):
+
+        def served(rig: Rig) -> Callable[[], float]:
+            rig.leader()
+            rig.agent("pass")
+            return lambda: rig.load("runs", "pass", 2000, IN_FLIGHT)["per_second"]
+
+        rigs = {"one node": plain, "fsync": synced, "three nodes": cluster}
+        return in_turns({f"runs/s on 2.10, {name}": served(rig) for name, rig in rigs.items()})
+
+
+def expiry() -> Figures:
+    with Rig(PROGRAMS) as rig:
+        leader = rig.leader()
+        rig.agent("pass")
+        rig.load("runs", "pass", 10_000, IN_FLIGHT)
+        leader.stop()
+        rig.leader(RETENTION="200ms")
+        began = time.monotonic()
+        while json.loads(rig.muster("runs", "list", "--limit", 1, "--json"))["runs"]:
+            if time.monotonic() > began + 600:
+                raise SystemExit("the runs do not expire")
+            time.sleep(0.5)
+        return {"runs expired/s, of 10000": 10_000 / (time.monotonic() - began)}
 
 
 class Collector(BaseHTTPRequestHandler):
@@ -210,7 +257,10 @@ TARGETS = [
 
 
 def main() -> None:
-    sections = {section.__name__: section for section in (peers, takeover, memory, replicas, stored, tracing)}
+    sections = {
+        section.__name__: section
+        for section in (peers, takeover, memory, replicas, stored, tracing, cpu, brokers, expiry)
+    }
     figures: Figures = {"": 1}
     for name in sys.argv[3:] or sections:
         if name not in sections:
