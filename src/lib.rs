@@ -76,6 +76,7 @@ mod error;
 mod fuzz;
 mod pause;
 mod process;
+mod sync;
 mod text;
 
 #[cfg(feature = "model")]

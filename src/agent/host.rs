@@ -11,7 +11,7 @@ use tracing::Instrument;
 use super::account::Processed;
 use super::job::{Handlers, Job, Setting};
 use super::oversee::oversee;
-use crate::bus::{Bus, Delivery, Monitor, News, lock, persist};
+use crate::bus::{Bus, Delivery, Monitor, News, persist};
 use crate::contract::{Catalog, Lane};
 use crate::error::Result;
 use crate::mail::Post;
@@ -22,6 +22,7 @@ use crate::protocol::{
 };
 use crate::replica::{Disposal, Hold, Replica, Slot};
 use crate::spec::{self, Ports};
+use crate::sync::lock;
 use crate::telemetry::TraceParent;
 
 pub(super) struct Host {

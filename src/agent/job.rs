@@ -11,12 +11,13 @@ use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::bus::{Bus, Checkpoint, lock, persist};
+use crate::bus::{Bus, Checkpoint, persist};
 use crate::error::Error;
 use crate::mail::Post;
 use crate::protocol::{
     Address, ContractId, Fault, Origin, Outcome, Payload, Progress, Shared, State, TaskContext, Usage, code,
 };
+use crate::sync::lock;
 use crate::telemetry::TraceParent;
 use crate::text::clip;
 

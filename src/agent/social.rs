@@ -6,12 +6,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::job::Job;
-use crate::bus::{lock, persist};
+use crate::bus::persist;
 use crate::contract::Lane;
 use crate::error::Error;
 use crate::mail::{Memory, Occasion, Post, Speaker, Standing, Talk};
 use crate::pause::Pause;
 use crate::protocol::{Address, Body, Fault, LEADER, Message, Payload, TaskBody, code, id_of, owner_of};
+use crate::sync::lock;
 
 fn fault(error: Error) -> Fault {
     Fault::permanent(code::AGENT, error.to_string())

@@ -117,7 +117,7 @@ impl<I> Trial<I> {
         };
         let tally = job.tally.clone();
         let result = handler(Task { input: self.input, job }).await;
-        let said = std::mem::take(&mut *crate::bus::lock(&tally.said));
+        let said = std::mem::take(&mut *crate::sync::lock(&tally.said));
         Outcome {
             result,
             talk: said.into_iter().filter_map(|(_, talk)| serde_json::from_value(talk).ok()).collect(),

@@ -2,11 +2,12 @@
 
 use serde_bytes::{ByteBuf, Bytes};
 
+use super::Bus;
 use super::names::Store;
 use super::store::{Query, Raw};
-use super::{Bus, lock};
 use crate::error::{Error, Result};
 use crate::protocol::{Blob, Cause, Payload, Refusal, digest};
+use crate::sync::lock;
 
 /// A larger payload travels by reference. Small enough that a frame with several payloads fits one NATS message.
 const INLINE: u64 = 16 * 1024;

@@ -15,7 +15,7 @@ impl Bus {
         Frame { message_id: new_id(), from, to, address: address.clone(), timestamp: Timestamp::now(), body }
     }
 
-    pub(super) async fn seal(&self, subject: &str, frame: &Frame) -> Bytes {
+    pub(super) async fn seal_frame_with_others(&self, subject: &str, frame: &Frame) -> Bytes {
         self.seal_with_others(Domain::Frame, subject, frame.encode()).await
     }
 

@@ -38,7 +38,7 @@ impl Bus {
         if let Some(id) = once {
             headers.insert("Nats-Msg-Id", id);
         }
-        let payload = self.seal(&subject, &self.frame(to, address, body)).await;
+        let payload = self.seal_frame_with_others(&subject, &self.frame(to, address, body)).await;
         self.put(&subject, payload, None, headers)
             .await?
             .ok_or_else(|| refused("the same frame is being stored already"))

@@ -29,7 +29,7 @@ mod switchboard;
 mod tidy;
 
 use std::collections::{HashSet, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 pub(crate) use checkpoints::Checkpoint;
 pub(crate) use connect::Patience;
@@ -84,9 +84,4 @@ impl Bus {
     pub fn identity(&self) -> &str {
         self.credentials.signer.name()
     }
-}
-
-/// Nothing guarded by these locks is ever half updated, so a panic elsewhere need not spread.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -4,8 +4,9 @@
 use bytes::Bytes;
 use tokio::sync::oneshot;
 
-use super::{Bus, lock};
+use super::Bus;
 use crate::protocol::{Domain, Sealed, Unsealed};
+use crate::sync::lock;
 
 /// The most that share a signature. Each doubling adds 32 bytes to every one of them.
 const MOST: usize = 64;
@@ -22,7 +23,7 @@ impl Bus {
             desk.len() >= MOST
         };
         if !is_full {
-            // Every task that is ready runs before this one does again.
+            // As a rule, the other tasks that are ready now get their turn first.
             tokio::task::yield_now().await;
             if let Ok(payload) = sealed.try_recv() {
                 return payload;

@@ -8,11 +8,12 @@ use futures_util::StreamExt;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::Bus;
 use super::names::Store;
 use super::store::{Raw, refused};
-use super::{Bus, lock};
 use crate::error::Result;
 use crate::protocol::{Address, Body, Cause, Heartbeat, LEADER, Refusal, ReplicaState, Timestamp};
+use crate::sync::lock;
 
 /// How long a silent replica is still listed.
 pub(super) const MEMORY: Duration = Duration::from_secs(600);

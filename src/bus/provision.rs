@@ -7,11 +7,12 @@ use async_nats::jetstream::consumer::{AckPolicy, pull};
 use async_nats::jetstream::context::GetStreamErrorKind;
 use async_nats::jetstream::stream::{Config, DiscardPolicy, Republish, RetentionPolicy};
 
+use super::Bus;
 use super::names::{Names, Store};
 use super::store::refused;
-use super::{Bus, lock};
 use crate::contract::Lane;
 use crate::error::{Error, Result};
+use crate::sync::lock;
 
 const SHORTEST_AGE: Duration = Duration::from_secs(1);
 

@@ -153,17 +153,24 @@ impl Puller {
             }
             ([], Some(mut doorbell)) => {
                 // A lease that runs out rings no bell.
-                let rung = timeout(self.bus.limits.renewal() / 4, doorbell.next());
-                let rung = stop.run_until_cancelled(rung).await.and_then(|rung| rung.ok().flatten());
-                self.doorbell = rung.is_none().then_some(doorbell);
-                let rung_for = |lane: &&Lane| {
-                    rung.as_ref().is_some_and(|bell| *bell.subject == self.bus.names.inbox(&self.agent, lane))
-                };
-                self.open.iter().find(rung_for).cloned()
+                let rung = timeout(self.bus.limits.renewal() / 4, self.await_ring(&mut doorbell));
+                let lane = stop.run_until_cancelled(rung).await.and_then(Result::ok);
+                self.doorbell = lane.is_none().then_some(doorbell);
+                lane
             }
         };
         self.busy = busy.map(|lane| (lane, Instant::now() + TURN));
         Ok(())
+    }
+
+    /// The bell also rings for lanes that this puller does not serve.
+    async fn await_ring(&self, doorbell: &mut Subscriber) -> Lane {
+        while let Some(bell) = doorbell.next().await {
+            if let Some(lane) = self.open.iter().find(|lane| *bell.subject == self.bus.names.inbox(&self.agent, lane)) {
+                return lane.clone();
+            }
+        }
+        std::future::pending().await
     }
 
     /// A pull on a consumer that does not exist gets no answer at all, so each is looked up first.

@@ -27,7 +27,7 @@ impl Bus {
         self.spill(&address.root, body.payloads()).await?;
         let subject = self.names.result(agent, address);
         let frame = self.frame(if matches!(body, Body::Cancel(_)) { agent } else { LEADER }, address, body);
-        let (payload, mut after) = (self.seal(&subject, &frame).await, 0);
+        let (payload, mut after) = (self.seal_frame_with_others(&subject, &frame).await, 0);
         while self.put(&subject, payload.clone(), Some(after), HeaderMap::new()).await?.is_none() {
             match Box::pin(self.first_valid(Store::Results, &subject, |raw| self.open_slot(raw))).await? {
                 (Some(winner), _) => return Ok(winner),

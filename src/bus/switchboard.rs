@@ -11,13 +11,14 @@ use futures_util::StreamExt;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::Bus;
 use super::connect::BACKLOG;
 use super::live::Listener;
 use super::names::run;
 use super::store::refused;
-use super::{Bus, lock};
 use crate::error::Result;
 use crate::protocol::Address;
+use crate::sync::lock;
 
 /// By `ROOT.RUN`. A run has two owners here while one has yet to find out that it is superseded.
 type Lines = Arc<Mutex<HashMap<String, Vec<mpsc::Sender<Box<Message>>>>>>;

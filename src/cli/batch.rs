@@ -90,7 +90,7 @@ async fn run_line(client: &Client, line: usize, run_id: &str, request: Result<Re
     };
     let mut failing_since = None;
     let report = loop {
-        match client.run(request.clone()).await {
+        match client.run_listed(request.clone()).await {
             Ok(report) => break report,
             Err(error) if error.kind() == crate::ErrorKind::InboxFull => {
                 failing_since = None;

@@ -95,7 +95,8 @@ impl Client {
     }
 
     /// Makes a run, and waits until it has ended or waits for a person. It costs less than [`Self::submit`] and
-    /// [`Watch::finish`]. If the future is dropped, a run that is queued goes on.
+    /// [`Watch::finish`]. If the future is dropped, a run that is queued goes on; if that is in its first second, the
+    /// run can be found only once a leader has taken it.
     pub async fn run(&self, request: Request) -> Result<Report> {
         let (mut watch, pending) = self.queue(request, false).await?;
         // Nearly every run is taken, and listed by its leader, before anybody could look for it.
@@ -104,6 +105,14 @@ impl Client {
         }
         self.list_pending(pending.filter(|_| !watch.has_begun())).await;
         watch.conclude().await
+    }
+
+    /// As [`Self::run`], for a caller that may be interrupted and must leave every run where it can be found.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn run_listed(&self, request: Request) -> Result<Report> {
+        let (watch, pending) = self.queue(request, false).await?;
+        self.list_pending(pending).await;
+        watch.finish().await
     }
 
     /// The run is accepted either way. Without this record it is only unseen until a leader takes it.

@@ -5,10 +5,11 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::{MessageEvent, Occasion, Post};
-use crate::bus::{Raw, Shelf, lock, persist};
+use crate::bus::{Raw, Shelf, persist};
 use crate::error::Result;
 use crate::protocol::{Body, Cause, Message, Refusal, Timestamp, owner_of};
 use crate::spec::Objection;
+use crate::sync::lock;
 
 /// How often a replica looks at the clock while a message waits for a tick.
 const CLOCK_POLL: Duration = Duration::from_millis(50);

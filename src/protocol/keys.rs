@@ -1,11 +1,12 @@
 //! Ed25519 keys, written as NATS nkeys.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, ParsedPublicKey};
 
 use super::Timestamp;
+use crate::sync::lock;
 
 /// One identity's private key.
 pub(crate) struct Signer {
@@ -64,14 +65,13 @@ impl TrustedKey {
     /// that every process gives the same answer, whatever it has seen before.
     pub fn has_signed_shared(&self, message: &[u8], signature: &[u8]) -> bool {
         const REMEMBERED: usize = 64;
-        let (both, verified) =
-            ([message, signature].concat(), || self.verified.lock().unwrap_or_else(PoisonError::into_inner));
-        if verified().contains(&both) {
+        let both = [message, signature].concat();
+        if lock(&self.verified).contains(&both) {
             return true;
         }
         let holds = self.has_signed(message, signature);
         if holds {
-            let mut verified = verified();
+            let mut verified = lock(&self.verified);
             verified.truncate(REMEMBERED - 1);
             verified.push_front(both);
         }

@@ -10,8 +10,9 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::{LAST_WORD, Replica};
-use crate::bus::{Delivery, Puller, lock};
+use crate::bus::{Delivery, Puller};
 use crate::contract::Lane;
+use crate::sync::lock;
 
 /// What becomes of a message when its handler is done.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -14,11 +14,12 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use crate::bus::{Bus, Delivery, Patience, lock};
+use crate::bus::{Bus, Delivery, Patience};
 use crate::error::{Error, Result};
 use crate::manifest::{Project, env};
 use crate::protocol::{Heartbeat, ReplicaState};
 use crate::spec::Span;
+use crate::sync::lock;
 use crate::telemetry::Telemetry;
 
 /// One process of a leader or an agent.

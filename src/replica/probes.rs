@@ -13,10 +13,10 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use super::Replica;
-use crate::bus::lock;
 use crate::error::{Error, Result};
 use crate::manifest::env;
 use crate::protocol::LEADER;
+use crate::sync::lock;
 use crate::telemetry::{METRICS, metrics};
 
 /// The replica of this process, once it takes work.

@@ -14,11 +14,11 @@ use tokio_util::task::AbortOnDropHandle;
 use super::link::Link;
 use super::wire::{self, Line, Ready};
 use crate::agent::exec::GRACE;
-use crate::bus::lock;
 use crate::error::{Error, Result};
 use crate::manifest::command::UserCommand;
 use crate::process::Tethered;
 use crate::spec::Limits;
+use crate::sync::lock;
 use crate::text::{clip, printable};
 
 pub(super) struct Child {

@@ -9,9 +9,9 @@ use tokio::sync::{RwLock, watch};
 
 use super::link::{Link, Lost};
 use crate::agent::job::{Handler, Job};
-use crate::bus::lock;
 use crate::pause::Pause;
 use crate::protocol::{Fault, Outcome, code};
+use crate::sync::lock;
 
 /// One that is forgotten is found again, at the price of one more death.
 const MOST_CULPRITS: usize = 1024;

@@ -13,8 +13,8 @@ use tokio_util::sync::CancellationToken;
 use super::calls;
 use super::wire::{self, Call, Event};
 use crate::agent::job::Job;
-use crate::bus::lock;
 use crate::protocol::{Fault, Outcome, code};
+use crate::sync::lock;
 
 pub(super) struct Link {
     /// Lines for its standard input. The host's concurrency bounds how many jobs wait here.
