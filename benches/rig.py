@@ -23,8 +23,10 @@ name = "${{SYSTEM:-bench}}"
 leader.concurrency = 16384
 limits.retention = "${{RETENTION:-30d}}"
 agents.pass = {{ {PORTS}, concurrency = 256 }}
+agents.either = {{ binary = "load", accepts = ["parcel@1", "packet@1"], concurrency = 256 }}
 agents.absent = {{ {PORTS} }}
-agents.nap = {{ {PORTS}, config.sleep_ms = 50 }}
+agents.nap8 = {{ {PORTS}, config.sleep_ms = 50 }}
+agents.nap4 = {{ {PORTS}, config.sleep_ms = 50, concurrency = 4 }}
 agents.long = {{ {PORTS}, config = {{ sleep_ms = 3000, announce = true }} }}
 agents.next = {{ {PORTS}, config.announce = true }}
 workflows.three.steps = [{{ id = "a", agent = "pass" }}, {{ id = "b", agent = "pass" }}, {{ id = "c", agent = "pass" }}]
@@ -38,12 +40,12 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def until(what: str, holds: Callable[[], object]) -> None:
+def until(what: str, holds: Callable[[], object], pause: float = 0.02) -> None:
     deadline = time.monotonic() + 120
     while not holds():
         if time.monotonic() > deadline:
             raise SystemExit(f"gave up waiting until {what}")
-        time.sleep(0.02)
+        time.sleep(pause)
 
 
 class Process:
@@ -88,8 +90,9 @@ class Rig:
         }
         if programs:
             (self.folder / "muster.toml").write_text(MANIFEST)
-            (self.folder / "contracts/parcel").mkdir(parents=True)
-            (self.folder / "contracts/parcel/1.0.0.json").write_text(json.dumps(PARCEL))
+            for contract in ("parcel", "packet"):
+                (self.folder / "contracts" / contract).mkdir(parents=True)
+                (self.folder / "contracts" / contract / "1.0.0.json").write_text(json.dumps(PARCEL))
             self.muster("keys", "init")
             self._start_brokers(server or self.muster("nats-server").strip(), nodes, jetstream)
 

@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
@@ -127,17 +128,21 @@ def memory() -> Figures:
         return {"idle agent MiB": agent.resident_mib(), "leader MiB with 10,000 open runs": leader.resident_mib()}
 
 
-def replicas() -> Figures:
-    with Rig(PROGRAMS) as rig:
+def scaled(slots: int) -> Figures:
+    def served(rig: Rig, count: int) -> Callable[[], float]:
         rig.leader()
-        rig.agent("nap")
-        one = rig.load("runs", "nap", 800, IN_FLIGHT)["per_second"]
-        for _ in range(7):
-            rig.agent("nap")
-        return {
-            "50 ms tasks/s, 1 replica": one,
-            "50 ms tasks/s, 8 replicas": rig.load("runs", "nap", 6400, IN_FLIGHT)["per_second"],
-        }
+        for _ in range(count):
+            rig.agent(f"nap{slots}")
+        return lambda: rig.load("runs", f"nap{slots}", 60 * slots * count, IN_FLIGHT)["per_second"]
+
+    with Rig(PROGRAMS) as one, Rig(PROGRAMS) as eight:
+        return in_turns(
+            {f"50 ms tasks/s, 1 x {slots} slots": served(one, 1), f"50 ms tasks/s, 8 x {slots} slots": served(eight, 8)}
+        )
+
+
+def replicas() -> Figures:
+    return scaled(8) | scaled(4)
 
 
 def filled(rig: Rig, count: int) -> Measures:
@@ -152,8 +157,8 @@ def filled(rig: Rig, count: int) -> Measures:
         return (time.perf_counter() - began) * 1e3
 
     return {
-        f"runs list ms at {count}": lambda: timed("runs", "list"),
-        f"runs show ms at {count}": lambda: timed("runs", "show", "oldest"),
+        f"runs list ms at {count}": lambda: timed("runs", "list", "--json"),
+        f"runs show ms at {count}": lambda: timed("runs", "show", "oldest", "--json"),
         f"runs/s at {count}": lambda: rig.load("runs", "pass", 2000, IN_FLIGHT)["per_second"],
     }
 
@@ -178,8 +183,25 @@ def cpu() -> Figures:
         return {f"{name} CPU µs a run": (seconds - before[name]) / 20_000 * 1e6 for name, seconds in spent().items()}
 
 
+def lanes() -> Figures:
+    """An agent that accepts two contracts, as in an upgrade, pulls in another way than one with a single lane."""
+    with Rig(PROGRAMS) as rig:
+        rig.leader()
+        rig.agent("pass")
+        rig.agent("either")
+
+        def measure(agent: str) -> Callable[[], float]:
+            return lambda: rig.load("runs", agent, 3000, 32)["per_second"]
+
+        return in_turns({"runs/s, one lane": measure("pass"), "runs/s, two lanes": measure("either")})
+
+
+def nats_2_10() -> str:
+    return subprocess.check_output(HERE.parent / "tools/nats-2.10", text=True).strip()
+
+
 def brokers() -> Figures:
-    server = subprocess.check_output(HERE.parent / "tools/nats-2.10", text=True).strip()
+    server = nats_2_10()
     with (
         Rig(PROGRAMS, server) as plain,
         Rig(PROGRAMS, server, jetstream="sync_interval: always") as synced,
@@ -195,19 +217,24 @@ def brokers() -> Figures:
         return in_turns({f"runs/s on 2.10, {name}": served(rig) for name, rig in rigs.items()})
 
 
-def expiry() -> Figures:
-    with Rig(PROGRAMS) as rig:
+def expired_per_second(server: str) -> float:
+    """Runs expire oldest first, so this waits for the 500th of 10,000."""
+    with Rig(PROGRAMS, server) as rig:
         leader = rig.leader()
         rig.agent("pass")
-        rig.load("runs", "pass", 10_000, IN_FLIGHT)
+        rig.load("runs", "pass", 499, IN_FLIGHT)
+        rig.muster("run", "pass", "--input", '{"text": ""}', "--id", "marker", "--quiet")
+        rig.load("runs", "pass", 9500, IN_FLIGHT)
         leader.stop()
         rig.leader(RETENTION="200ms")
-        began = time.monotonic()
-        while json.loads(rig.muster("runs", "list", "--limit", 1, "--json"))["runs"]:
-            if time.monotonic() > began + 600:
-                raise SystemExit("the runs do not expire")
-            time.sleep(0.5)
-        return {"runs expired/s, of 10000": 10_000 / (time.monotonic() - began)}
+        began, show = time.monotonic(), [str(PROGRAMS / "muster"), "runs", "show", "marker"]
+        look = partial(subprocess.run, show, cwd=rig.folder, env=rig.env, capture_output=True, text=True)
+        until("the runs expire", lambda: "there is no run" in look().stderr, pause=0.1)
+        return 500 / (time.monotonic() - began)
+
+
+def expiry() -> Figures:
+    return {"runs expired/s": expired_per_second(""), "runs expired/s on 2.10": expired_per_second(nats_2_10())}
 
 
 class Collector(BaseHTTPRequestHandler):
@@ -248,7 +275,8 @@ TARGETS = [
     ("leader takeover max s", "", "<=", 6),
     ("idle agent MiB", "", "<=", 20),
     ("leader MiB with 10,000 open runs", "", "<=", 250),
-    ("50 ms tasks/s, 8 replicas", "50 ms tasks/s, 1 replica", ">=", 7.2),
+    ("50 ms tasks/s, 8 x 8 slots", "50 ms tasks/s, 1 x 8 slots", ">=", 7.2),
+    ("50 ms tasks/s, 8 x 4 slots", "50 ms tasks/s, 1 x 4 slots", ">=", 7.2),
     ("runs/s at 10000", "runs/s at 100000", "<=", 1.5),
     ("runs list ms at 100000", "runs list ms at 10000", "<=", 1.5),
     ("runs show ms at 100000", "runs show ms at 10000", "<=", 1.5),
@@ -259,7 +287,7 @@ TARGETS = [
 def main() -> None:
     sections = {
         section.__name__: section
-        for section in (peers, takeover, memory, replicas, stored, tracing, cpu, brokers, expiry)
+        for section in (peers, takeover, memory, replicas, stored, tracing, lanes, cpu, brokers, expiry)
     }
     figures: Figures = {"": 1}
     for name in sys.argv[3:] or sections:

@@ -14,7 +14,7 @@ use crate::replica::Replica;
 use crate::spec::Span;
 
 /// A RESULT that comes sooner says all that an ACK would, and saves a signature and its check.
-const ACK_AFTER: Duration = Duration::from_millis(25);
+const ACK_AFTER: Duration = Duration::from_millis(100);
 
 struct Overseer<'a> {
     replica: &'a Replica,

@@ -6,6 +6,8 @@ mod blobs;
 mod checkpoints;
 mod connect;
 mod dead;
+mod delivery;
+mod fetch;
 mod frames;
 mod inbox;
 mod index;
@@ -34,6 +36,7 @@ use std::sync::{Arc, Mutex};
 pub(crate) use checkpoints::Checkpoint;
 pub(crate) use connect::Patience;
 pub(crate) use dead::DeadLetter;
+pub(crate) use delivery::Delivery;
 pub(crate) use index::{Alarm, Listing};
 pub(crate) use live::{Listener, News};
 pub(crate) use log::{Appended, Log};
@@ -41,7 +44,7 @@ pub(crate) use mail::Shelf;
 #[cfg(feature = "cli")]
 pub(crate) use permissions::{Permissions, consumer_of};
 pub(crate) use presence::{Monitor, Sighting};
-pub(crate) use pull::{Delivery, Puller};
+pub(crate) use pull::Puller;
 pub(crate) use retry::persist;
 pub(crate) use store::Raw;
 #[cfg(feature = "cli")]

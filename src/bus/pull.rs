@@ -1,17 +1,17 @@
-//! Taking messages from an inbox, under a lease.
+//! Which lane of an inbox a replica asks for work, and when.
 
 use std::time::Duration;
 
-use async_nats::jetstream::Message;
-use async_nats::{StatusCode, Subject, Subscriber};
+use async_nats::Subscriber;
 use futures_util::StreamExt;
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::Bus;
+use super::fetch::Fetcher;
 use super::names::{Names, Store};
-use super::store::{Raw, refused};
+use super::store::refused;
+use super::{Bus, Delivery};
 use crate::contract::Lane;
 use crate::error::Result;
 use crate::protocol::Timestamp;
@@ -19,56 +19,17 @@ use crate::protocol::Timestamp;
 /// How long a replica waits on one lane before it looks at the others again.
 const TURN: Duration = Duration::from_millis(50);
 
-/// A message in hand. The broker gives it to somebody else unless it is renewed or acknowledged in time.
-#[derive(Clone)]
-pub(crate) struct Delivery {
-    pub raw: Raw,
-    /// How often it has been delivered, this time included. A broker restart may set it back.
-    pub count: u64,
-    /// The sender's W3C `traceparent`, not checked yet.
-    pub trace: Option<String>,
-    bus: Bus,
-    reply: Subject,
-}
-
-/// None of these is a fence: the broker takes them from a replica that has lost the message, too.
-impl Delivery {
-    pub async fn renew(&self) {
-        if self.bus.link().up {
-            self.tell("+WPI".to_owned()).await;
-        }
-    }
-
-    /// Removes the message for good.
-    pub async fn ack(&self) {
-        self.tell("+ACK".to_owned()).await;
-    }
-
-    /// Offers the message to the other replicas, after a delay.
-    pub async fn hand_back(&self, delay: Duration) {
-        self.tell(if delay.is_zero() {
-            "-NAK".to_owned()
-        } else {
-            format!("-NAK {}", json!({"delay": delay.as_nanos() as u64}))
-        })
-        .await;
-    }
-
-    async fn tell(&self, word: String) {
-        // If the word is lost, the lease runs out and the next holder finds what was stored.
-        let _ = self.bus.client.publish(self.reply.clone(), word.into()).await;
-    }
-}
-
 /// Pulls from the lanes of one inbox, and never more than it is asked for.
 pub(crate) struct Puller {
     bus: Bus,
     agent: String,
+    fetcher: Fetcher,
     /// Lanes whose consumer exists, in the order in which they get their next turn.
     open: Vec<Lane>,
     /// Lanes that no leader has sent anything to yet.
     unopened: Vec<Lane>,
     next_probe: Instant,
+    next_rotation: Instant,
     /// Hears every new message of the inbox, while there is nothing to do.
     doorbell: Option<Subscriber>,
     /// The lane whose turn it is, and until when.
@@ -83,9 +44,11 @@ impl Puller {
         Self {
             bus: bus.clone(),
             agent,
+            fetcher: Fetcher::new(bus),
             open: Vec::new(),
             unopened: lanes,
             next_probe: Instant::now(),
+            next_rotation: Instant::now(),
             doorbell: None,
             busy: None,
             restored_at: None,
@@ -121,9 +84,9 @@ impl Puller {
             ([], _) => drop(stop.run_until_cancelled(sleep_until(self.next_probe)).await),
             ([lane], _) => {
                 self.doorbell = None;
-                self.request(lane, most, Some(self.bus.limits.renewal()), stop, take).await?;
+                self.fetcher.fetch(lane, most, Some(self.bus.limits.renewal()), stop, take).await?;
             }
-            (_, Some((lane, left))) => drop(self.request(lane, most, Some(left), stop, take).await?),
+            (_, Some((lane, left))) => drop(self.fetcher.fetch(lane, most, Some(left), stop, take).await?),
             (_, None) => self.go_round(most, stop, take).await?,
         }
         Ok(())
@@ -132,18 +95,24 @@ impl Puller {
     /// Waiting pulls on several lanes could together bring more than there are slots for. So the lanes are asked
     /// one after another without waiting, and only one that is alone in having work gets a [`TURN`].
     async fn go_round(&mut self, most: usize, stop: &CancellationToken, take: &mut impl FnMut(Delivery)) -> Result<()> {
-        self.open.rotate_left(1);
+        // Until then the lane that is first stays so: a replica with a backlog comes here for every free slot.
+        if self.next_rotation <= Instant::now() {
+            self.open.rotate_left(1);
+            self.next_rotation = Instant::now() + TURN;
+        }
         let (mut left, mut with_work) = (most, Vec::new());
         for lane in &self.open {
             if left > 0 && !stop.is_cancelled() {
-                let taken = self.request(lane, left, None, stop, take).await?;
-                with_work.extend((taken > 0).then_some(lane));
+                let taken = self.fetcher.fetch(lane, left, None, stop, take).await?;
+                with_work.extend((taken > 0).then(|| lane.clone()));
                 left -= taken;
             }
         }
+        let idle_ahead = self.open.iter().position(|lane| with_work.contains(lane));
+        self.open.rotate_left(idle_ahead.unwrap_or(0));
         let busy = match (&with_work[..], self.doorbell.take()) {
             // With every slot filled, there may be lanes that were not asked.
-            ([lane], _) if left > 0 => Some((*lane).clone()),
+            ([lane], _) if left > 0 => Some(lane.clone()),
             ([_, ..], _) => None,
             // The next round finds what came before the subscription.
             ([], None) => {
@@ -188,73 +157,4 @@ impl Puller {
             Instant::now() + if self.open.is_empty() { Duration::from_millis(50) } else { self.bus.limits.renewal() };
         Ok(())
     }
-
-    async fn request(
-        &self,
-        lane: &Lane,
-        most: usize,
-        wait: Option<Duration>,
-        stop: &CancellationToken,
-        take: &mut impl FnMut(Delivery),
-    ) -> Result<usize> {
-        let (bus, reply) = (&self.bus, self.bus.client.new_inbox());
-        let mut messages = bus.client.subscribe(reply.clone()).await.map_err(refused)?;
-        let subject = format!(
-            "$JS.API.CONSUMER.MSG.NEXT.{}.{}",
-            bus.names.stream(Store::Inbox),
-            Names::consumer(&self.agent, lane)
-        );
-        let request = match wait {
-            Some(wait) => json!({"batch": most, "expires": wait.as_nanos() as u64}),
-            None => json!({"batch": most, "no_wait": true}),
-        };
-        bus.client.publish_with_reply(subject, reply, request.to_string().into()).await.map_err(refused)?;
-
-        let (mut taken, mut stopping) = (0, false);
-        let silence = sleep(wait.unwrap_or_default() + Duration::from_secs(1));
-        let restored = bus.restored();
-        tokio::pin!(silence, restored);
-        while taken < most {
-            let message = tokio::select! {
-                biased;
-                message = messages.next() => message,
-                () = stop.cancelled(), if !stopping => {
-                    // What is on its way is still taken; otherwise it would sit out a lease.
-                    stopping = true;
-                    let _ = timeout(Duration::from_millis(200), messages.drain()).await;
-                    continue;
-                }
-                () = &mut restored => break,
-                () = &mut silence => return Err(refused("a pull got no answer")),
-            };
-            // Anybody can store a message with a status line, but only a delivery has a subject to acknowledge on.
-            match message.map(|message| (message.status.filter(|_| message.reply.is_none()), message)) {
-                Some((None, message)) => {
-                    taken += 1;
-                    delivery(bus, message).into_iter().for_each(&mut *take);
-                }
-                None | Some((Some(StatusCode::TIMEOUT | StatusCode::NOT_FOUND), _)) => break,
-                Some((Some(status), message)) => {
-                    return Err(refused(format!("{status} {}", message.description.unwrap_or_default())));
-                }
-            }
-        }
-        Ok(taken)
-    }
-}
-
-fn delivery(bus: &Bus, message: async_nats::Message) -> Option<Delivery> {
-    let message = Message { message, context: bus.jetstream.clone() };
-    let info = message.info().ok()?;
-    Some(Delivery {
-        raw: Raw {
-            sequence: info.stream_sequence,
-            time: std::time::SystemTime::from(info.published).into(),
-            ..Raw::from(&message.message)
-        },
-        count: info.delivered.try_into().unwrap_or(1),
-        trace: message.headers.as_ref().and_then(|headers| headers.get("traceparent")).map(ToString::to_string),
-        bus: bus.clone(),
-        reply: message.reply.clone()?,
-    })
 }

@@ -213,3 +213,23 @@ fn agents_tells_the_living_from_the_dead_and_leaves_out_the_stopped() {
     stopped.stop().expect(0);
     await_states(&expected);
 }
+
+#[test]
+fn lanes_with_a_backlog_take_turns() {
+    let manifest = r#"agents.worker = { binary = "test-agent", accepts = ["a@1", "b@1"], concurrency = 1 }"#;
+    let system = System::with_files(manifest, &[("contracts/a/1.0.0.json", "{}"), ("contracts/b/1.0.0.json", "{}")]);
+    let (_leader, peer, signer) = (system.leader(), Peer::new(&system), Identity::of(&system, "leader"));
+    for lane in ["a~1", "b~1"] {
+        for number in 0..20 {
+            let (task, body) = (format!("{lane}-{number}"), json!({"input": {"value": {"sleep_ms": 20}}}));
+            peer.send(
+                &signer,
+                &format!("inbox.worker.{lane}"),
+                &frame("TASK", "leader", "worker", (lane, &task), body),
+            );
+        }
+    }
+    let _worker = system.agent("worker");
+    assert_eq!(distinct(&system.await_starts("worker", 10)[..10], "run"), 2);
+    assert_eq!(distinct(&system.await_starts("worker", 40), "task"), 40);
+}

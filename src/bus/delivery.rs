@@ -1,0 +1,67 @@
+//! A message from an inbox, under a lease.
+
+use std::time::Duration;
+
+use async_nats::Subject;
+use async_nats::jetstream::Message;
+use serde_json::json;
+
+use super::Bus;
+use super::store::Raw;
+
+/// A message in hand. The broker gives it to somebody else unless it is renewed or acknowledged in time.
+#[derive(Clone)]
+pub(crate) struct Delivery {
+    pub raw: Raw,
+    /// How often it has been delivered, this time included. A broker restart may set it back.
+    pub count: u64,
+    /// The sender's W3C `traceparent`, not checked yet.
+    pub trace: Option<String>,
+    bus: Bus,
+    reply: Subject,
+}
+
+/// None of these is a fence: the broker takes them from a replica that has lost the message, too.
+impl Delivery {
+    pub async fn renew(&self) {
+        if self.bus.link().up {
+            self.tell("+WPI".to_owned()).await;
+        }
+    }
+
+    /// Removes the message for good.
+    pub async fn ack(&self) {
+        self.tell("+ACK".to_owned()).await;
+    }
+
+    /// Offers the message to the other replicas, after a delay.
+    pub async fn hand_back(&self, delay: Duration) {
+        self.tell(if delay.is_zero() {
+            "-NAK".to_owned()
+        } else {
+            format!("-NAK {}", json!({"delay": delay.as_nanos() as u64}))
+        })
+        .await;
+    }
+
+    async fn tell(&self, word: String) {
+        // If the word is lost, the lease runs out and the next holder finds what was stored.
+        let _ = self.bus.client.publish(self.reply.clone(), word.into()).await;
+    }
+}
+
+pub(super) fn delivery(bus: &Bus, message: async_nats::Message) -> Option<Delivery> {
+    let message = Message { message, context: bus.jetstream.clone() };
+    let info = message.info().ok()?;
+    Some(Delivery {
+        raw: Raw {
+            sequence: info.stream_sequence,
+            time: std::time::SystemTime::from(info.published).into(),
+            ..Raw::from(&message.message)
+        },
+        count: info.delivered.try_into().unwrap_or(1),
+        trace: message.headers.as_ref().and_then(|headers| headers.get("traceparent")).map(ToString::to_string),
+        bus: bus.clone(),
+        reply: message.reply.clone()?,
+    })
+}
