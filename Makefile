@@ -46,7 +46,7 @@ deploy-files: programs ## Rewrite deploy/ after a change to `muster deploy` or t
 programs:
 	$(CARGO) build --locked --bins --examples
 
-# About a quarter of an hour after the build, on a machine that does nothing else. SECTIONS picks some; see docs/performance.md.
+# About ten minutes after the build, on a machine that does nothing else. SECTIONS picks some; see docs/performance.md.
 REDIS_SERVER ?= $(or $(shell command -v redis-server),$(abspath target/redis/bin/redis-server))
 bench: target/bench/ready $(REDIS_SERVER) ## Speed and memory, beside bare JetStream, Celery and AutoGen
 	$(CARGO) build --locked --release --bin muster --bin muster-leader --example load
