@@ -34,14 +34,19 @@ impl Bus {
         once: Option<&str>,
     ) -> Result<u64> {
         self.spill(&address.root, body.payloads()).await?;
-        let (subject, mut headers) = (self.names.inbox(to, lane), trace_headers(trace));
-        if let Some(id) = once {
-            headers.insert("Nats-Msg-Id", id);
-        }
+        let (subject, headers) = (self.names.inbox(to, lane), trace_headers(trace));
         let payload = self.seal_frame_with_others(&subject, &self.frame(to, address, body)).await;
-        self.put(&subject, payload, None, headers)
-            .await?
-            .ok_or_else(|| refused("the same frame is being stored already"))
+        if let Some(id) = once {
+            let mut headers = headers.clone();
+            headers.insert("Nats-Msg-Id", id);
+            if let Some(sequence) = self.put(&subject, payload.clone(), None, headers).await? {
+                return Ok(sequence);
+            }
+            // A cluster also calls it a duplicate of a frame that it has only proposed, and may have lost. If that one
+            // was stored after all, whoever has taken it has said so by the end of this pause.
+            Box::pin(tokio::time::sleep(self.limits.heartbeat.0 * 2)).await;
+        }
+        self.put(&subject, payload, None, headers).await?.ok_or_else(|| refused("it has not confirmed a frame"))
     }
 
     /// The message at a sequence, if nobody has acknowledged it yet.

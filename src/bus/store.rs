@@ -123,7 +123,7 @@ impl Bus {
 
     /// Stores a message and returns its sequence. With `after`, only if that is the subject's last sequence: `None`
     /// then means that the caller must read the subject and decide from what is there. So must one that gets an
-    /// error, since the write may have landed.
+    /// error, since the write may have landed. A write with an id gives `None` while its twin is not confirmed.
     pub(super) fn put<'a>(
         &'a self,
         subject: &'a str,
@@ -144,7 +144,8 @@ impl Bus {
     fn publish<'a>(&'a self, subject: &'a str, message: PublishMessage) -> BoxFuture<'a, Result<Option<u64>>> {
         Box::pin(async move {
             let sent = async { self.jetstream.send_publish(subject.to_owned(), message).await?.await };
-            sent.await.map_or_else(|error| self.explain(subject, &error), |ack| Ok(Some(ack.sequence)))
+            sent.await
+                .map_or_else(|error| self.explain(subject, &error), |ack| Ok(Some(ack.sequence).filter(|at| *at > 0)))
         })
     }
 

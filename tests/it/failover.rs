@@ -195,3 +195,13 @@ fn a_new_leader_publishes_again_only_the_task_whose_message_is_gone() {
     }
     assert_eq!((peer.events(&runs[1], "queued").len(), starts(&system).0), (1, 2));
 }
+
+#[test]
+fn a_duplicate_of_a_frame_that_was_never_stored_confirms_nothing() {
+    let system = System::new(PIPELINE);
+    drop(system.leader());
+    let peer = Peer::new(&system);
+    let stored = peer.forget_proposals();
+    system.submit("flow", json!({}));
+    assert_eq!(stored.try_iter().count(), 1);
+}

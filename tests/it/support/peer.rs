@@ -135,6 +135,29 @@ impl Peer {
         self.runtime.block_on(self.jetstream.update_stream(config)).unwrap();
     }
 
+    /// Stands in for the inboxes of a cluster that has proposed every id and stored none: a frame with an id is called
+    /// a duplicate of sequence 0. Gives the frames that came without one.
+    pub fn forget_proposals(&self) -> std::sync::mpsc::Receiver<Vec<u8>> {
+        let (name, client, (keep, kept)) = (stream_of("inbox"), self.jetstream.client(), std::sync::mpsc::channel());
+        let mut frames = self.runtime.block_on(async {
+            self.jetstream.delete_stream(&name).await.unwrap();
+            let frames = client.subscribe("muster.test.inbox.>").await.unwrap();
+            self.jetstream.create_stream(name.as_str()).await.unwrap();
+            frames
+        });
+        self.runtime.spawn(async move {
+            while let Some(frame) = futures_util::StreamExt::next(&mut frames).await {
+                let has_id = frame.headers.is_some_and(|headers| headers.get("Nats-Msg-Id").is_some());
+                if !has_id {
+                    keep.send(frame.payload.to_vec()).unwrap();
+                }
+                let ack = json!({"stream": name, "seq": u8::from(!has_id), "duplicate": has_id});
+                client.publish(frame.reply.unwrap(), ack.to_string().into()).await.unwrap();
+            }
+        });
+        kept
+    }
+
     /// Stores ballast until the broker refuses it.
     pub fn fill(&self, subject: &str) {
         let put =
