@@ -82,13 +82,16 @@ impl Log {
     async fn replay(bus: &Bus, root: &str, run: &str, listing: Option<Listing>) -> Result<(Self, Option<Run>)> {
         let first = listing.as_ref().map_or(0, |listing| listing.first_sequence);
         let (mut log, mut state) = (Self::new(bus, root, run, first), None);
-        log.catch_up(&mut state).await?;
-        // Retention removes a finished run's whole log before its record.
-        let expired = |listing: &Listing| state.is_none() && listing.status.is_finished();
-        if listing.is_some_and(|listing| log.last < listing.last_sequence && !expired(&listing)) {
-            return Err(log.cut_short());
+        let mut looks = 0;
+        loop {
+            log.catch_up(&mut state).await?;
+            // Retention removes a finished run's whole log before its record.
+            let expired = |listing: &Listing| state.is_none() && listing.status.is_finished();
+            if listing.as_ref().is_none_or(|listing| log.last >= listing.last_sequence || expired(listing)) {
+                return Ok((log, state));
+            }
+            log.await_last_entries(&mut looks).await?;
         }
-        Ok((log, state))
     }
 
     pub fn root(&self) -> &str {
@@ -214,8 +217,15 @@ impl Log {
         Error::unreadable(format!("cannot replay the log of run {}: {why}", self.run)).help(remedy)
     }
 
-    fn cut_short(&self) -> Error {
-        self.halt("it has lost its last entries", "restore the broker's data")
+    /// The log ends before an entry that is known to have been stored. A node that is rejoining its cluster may answer
+    /// from an old copy, so there this returns after a pause, to look again, until half a minute has gone by.
+    async fn await_last_entries(&self, looks: &mut u32) -> Result<()> {
+        *looks += 1;
+        if *looks > 60 || self.bus.client.server_info().cluster.is_none() {
+            return Err(self.halt("it has lost its last entries", "restore the broker's data"));
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+        Ok(())
     }
 
     /// Appends events after everything read so far, waiting out any outage.
@@ -255,6 +265,7 @@ impl Log {
 
     async fn write(&mut self, bytes: &[u8]) -> Result<Appended> {
         let payload = self.bus.seal_with_others(Domain::Log, &self.subject, bytes.to_vec()).await;
+        let mut looks = 0;
         loop {
             if let Some(sequence) =
                 self.bus.put(&self.subject, payload.clone(), Some(self.tail), HeaderMap::new()).await?
@@ -270,7 +281,7 @@ impl Log {
                     return Ok(Appended::Stored);
                 }
                 Some(_) => return Ok(Appended::Superseded),
-                None if end < self.last => return Err(self.cut_short()),
+                None if end < self.last => self.await_last_entries(&mut looks).await?,
                 // Junk that this log had stepped over has been deleted since.
                 None if end < before => self.tail = end,
                 None if self.tail == before => return Err(refused("another write to the log is under way")),
