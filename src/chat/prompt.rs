@@ -6,6 +6,9 @@ use serde_json::Value;
 use super::{Chat, Message};
 use crate::protocol::{Shared, States};
 
+/// Far more than any model reads. Without a bound, an input that repeats `{key}` multiplies the state by its length.
+const MOST_FILLED: usize = 32 << 20;
+
 /// What a model is told before it says anything.
 pub(crate) struct Opening<'a> {
     pub instructions: &'a str,
@@ -55,10 +58,11 @@ pub(crate) fn quoted(tag: &str, label: &str, data: &impl Serialize) -> String {
 }
 
 /// Replaces `{key}` and `{{ key }}` where a state has that key. It is one pass of look-ups: nothing is evaluated,
-/// and what a value holds is not read again.
+/// and what a value holds is not read again. Once the values add up to [`MOST_FILLED`], the rest stays as it is.
 fn fill(mut text: &str, states: &States) -> String {
     let mut filled = String::new();
-    while let Some(start) = text.find('{') {
+    let most = text.len() + MOST_FILLED;
+    while let Some(start) = text.find('{').filter(|_| filled.len() + text.len() < most) {
         filled.push_str(&text[..start]);
         text = &text[start..];
         let placeholder = |(open, close): (&str, &str)| {
@@ -86,6 +90,14 @@ mod tests {
         let states = serde_json::from_value(states).unwrap();
         let text = r#"{name} {{ n }} {session_state.n} {gone} {{ 6 * 7 }} {"k": {n}} {"#;
         assert_eq!(fill(text, &states), r#"{n} [2] 1 {gone} {{ 6 * 7 }} {"k": [2]} {"#);
+    }
+
+    #[test]
+    fn an_input_cannot_multiply_the_state_without_bound() {
+        let states = serde_json::from_value(json!({"session_state": {"doc": "x".repeat(1 << 20)}})).unwrap();
+        let filled = fill(&"{doc}".repeat(100), &states);
+        assert!(filled.starts_with('x') && filled.ends_with("{doc}"));
+        assert_eq!(filled.len() >> 20, 33);
     }
 
     #[test]

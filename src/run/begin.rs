@@ -9,10 +9,11 @@ use super::event::{Assignment, At, Event, Handoff, Wait, WaitKind};
 use crate::contract::{Intake, Lane};
 use crate::protocol::{Fault, Outcome, Payload, Violation, code};
 use crate::spec::Approve;
-use crate::spec::template::{Scope, names_in_expression};
+use crate::spec::template::{Scope, TemplateError, names_in_expression};
 
-pub(super) fn template_fault(key: &str, why: String) -> Fault {
-    Fault::permanent(code::TEMPLATE, format!("cannot work out `{key}`: {why}"))
+pub(super) fn template_fault(key: &str, why: TemplateError) -> Fault {
+    let code = if matches!(why, TemplateError::Limit(_)) { code::LIMIT } else { code::TEMPLATE };
+    Fault::permanent(code, format!("cannot work out `{key}`: {why}"))
 }
 
 impl Run {
@@ -55,7 +56,10 @@ impl Decider<'_> {
                     .is_ok_and(|names| names.iter().any(|name| name.split('.').next() == Some("item")))
             };
             let judged_here = whole_list.is_none() || !reads_item();
-            if judged_here && !self.run.scope(at).holds(&condition).map_err(|why| template_fault("when", why))? {
+            let limits = &self.env.system.limits;
+            if judged_here
+                && !self.run.scope(at).holds(&condition, limits).map_err(|why| template_fault("when", why))?
+            {
                 self.say(at, format!("skipped, because `{condition}` is false"));
                 self.settle(at, None);
                 return Ok(());
@@ -68,16 +72,15 @@ impl Decider<'_> {
     }
 
     fn expand(&mut self, at: At, list: &str) -> Result<(), Fault> {
-        let items = self.run.scope(at).evaluate(list).map_err(|why| template_fault("for_each", why))?;
-        let most = self.env.system.limits.items;
-        match items.as_array().map(Vec::len) {
+        let limits = &self.env.system.limits;
+        let items = self.run.scope(at).items(list, limits).map_err(|why| template_fault("for_each", why))?;
+        match items.as_array() {
             None => Err(template_fault(
                 "for_each",
-                format!("`{list}` is {}, not a list", crate::text::clip(&items.to_string(), 80)),
-            )),
-            Some(count) if count > most => Err(Fault::permanent(
-                code::LIMIT,
-                format!("`for_each` has {count} items, and `limits.items` is {most}"),
+                TemplateError::Invalid(format!(
+                    "`{list}` is {}, not a list",
+                    crate::text::clip(&items.to_string(), 80)
+                )),
             )),
             Some(_) => {
                 self.emit(Event::Expanded { step: at.step, items: Payload::new(items) });
@@ -143,9 +146,10 @@ impl Decider<'_> {
             (Some(supplied), ..) => {
                 Handoff { payload: supplied.clone(), contract: None, producer: crate::protocol::OPERATOR.to_owned() }
             }
-            (_, Some(template), ..) => {
-                own(run.scope(at).render(template).map_err(|why| template_fault("input", why))?)
-            }
+            (_, Some(template), ..) => own(run
+                .scope(at)
+                .render(template, &self.env.system.limits)
+                .map_err(|why| template_fault("input", why))?),
             (_, _, Some(item), _) => own(item.clone()),
             (.., []) => Handoff {
                 payload: run.start.input.clone(),

@@ -44,7 +44,7 @@ impl Decider<'_> {
         let (output, contract) = match (supplied, &run.workflow.output) {
             (Some(supplied), _) => (supplied, None),
             (None, Some(template)) => {
-                let rendered = run.scope_of(0..run.steps.len()).render(template);
+                let rendered = run.scope_of(0..run.steps.len()).render(template, &self.env.system.limits);
                 (Payload::new(rendered.map_err(|why| template_fault("output", why))?), None)
             }
             (None, None) => last.map(|last| (last.output.clone(), last.contract.clone())).unwrap_or_default(),

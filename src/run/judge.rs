@@ -117,7 +117,7 @@ impl Decider<'_> {
                 .scope(at)
                 .with("output", outcome.output.value())
                 .with("confidence", &json!(outcome.confidence));
-            match scope.holds(condition) {
+            match scope.holds(condition, &self.env.system.limits) {
                 Err(why) => return self.fail(at, template_fault("revise.while", why)),
                 Ok(false) => self.say(at, format!("no revision, because `{condition}` is false")),
                 Ok(true) if self.run.unit(at).rounds < revise.max => {

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::template::{Scope, names_in_expression};
-use super::{Problem, System};
+use super::{Limits, Problem, System};
 use crate::protocol::{Message, MessageKind, owner_of};
 use crate::text::{clip, suggest};
 
@@ -40,8 +40,9 @@ pub(crate) struct Manners {
 impl Manners {
     /// Without a condition, an agent keeps everything, unless it has a handler to decide.
     pub fn keeps(&self, message: &Message, has_handler: bool) -> Result<bool, String> {
-        let scope = || Scope::default().with("message", &json!(message));
-        self.remember.as_ref().map_or(Ok(!has_handler), |condition| scope().holds(condition))
+        let Some(condition) = &self.remember else { return Ok(!has_handler) };
+        let scope = Scope::default().with("message", &json!(message));
+        scope.holds(condition, &Limits::default()).map_err(|error| error.to_string())
     }
 
     fn check(&self, system: &System) -> Result<(), Problem> {

@@ -1,33 +1,72 @@
 //! Templates and conditions. Only the manifest's text is ever evaluated; data is only ever a value.
+//!
+//! Limits apply during evaluation. MiniJinja's lists are lazy and share their items, so a value that costs nothing
+//! to make can be gigabytes as JSON or as text. Each value is therefore measured before it is expanded.
+
+mod budget;
+mod cost;
+mod hooks;
+mod json;
+mod nesting;
+mod program;
+
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
-use std::sync::LazyLock;
+use std::sync::Arc;
 
-use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Serde, ValueKind};
-use minijinja::{AutoEscape, Environment, UndefinedBehavior};
 use serde_json::Value;
 
+pub(crate) use self::budget::Bounds;
+use self::budget::{Budget, Purpose};
+use self::hooks::ENVIRONMENT;
+use self::program::Program;
 use crate::protocol::State;
+use crate::text::clip;
 
-static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
-    let mut environment = Environment::new();
-    environment.set_undefined_behavior(UndefinedBehavior::Strict);
-    environment.set_auto_escape_callback(|_| AutoEscape::None);
-    environment.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build().expect("the default syntax"));
-    // One template must not hold up a leader that drives thousands of runs.
-    environment.set_fuel(Some(5_000_000));
-    environment.set_formatter(|out, _, value| {
-        let written = match to_json(value) {
-            Ok(Value::String(text)) => out.write_str(&text),
-            Ok(Value::Null) => Ok(()),
-            Ok(other) => out.write_str(&other.to_string()),
-            Err(_) => return Err(minijinja::ErrorKind::UndefinedError.into()),
-        };
-        Ok(written?)
-    });
-    environment
-});
+/// Why a template has no value.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub(crate) enum TemplateError {
+    /// The template is wrong, or does not fit its data.
+    #[error("{0}")]
+    Invalid(String),
+    /// It was stopped at a limit, which the text names.
+    #[error("{0}")]
+    Limit(String),
+}
+
+impl TemplateError {
+    /// Puts the template before words such as "is undefined".
+    fn about(self, source: &str) -> Self {
+        match self {
+            Self::Invalid(why) => Self::Invalid(format!("`{source}` {why}")),
+            Self::Limit(why) => Self::Limit(format!("`{}` {why}", clip(source, 200))),
+        }
+    }
+
+    fn from_engine(source: &str, error: &minijinja::Error) -> Self {
+        let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+        match causes.find_map(|cause| cause.downcast_ref::<Self>()) {
+            Some(ours) => ours.clone().about(source),
+            None if error.kind() == minijinja::ErrorKind::OutOfFuel => {
+                Self::Limit("does more work than one template may; leave that work to an agent".to_owned())
+                    .about(source)
+            }
+            None => Self::Invalid(explain(source, error)),
+        }
+    }
+}
+
+impl From<TemplateError> for minijinja::Error {
+    fn from(error: TemplateError) -> Self {
+        match error {
+            TemplateError::Invalid(_) => minijinja::ErrorKind::UndefinedError.into(),
+            TemplateError::Limit(_) => Self::from(minijinja::ErrorKind::InvalidOperation).with_source(error),
+        }
+    }
+}
 
 /// The variables of a template. Clones share the data.
 #[derive(Debug, Clone, Default)]
@@ -46,35 +85,68 @@ impl Scope {
     }
 
     /// Fills in every string of a manifest value. A string that is one `{{ … }}` keeps the type of its value.
-    pub fn render(&self, template: &Value) -> Result<Value, String> {
-        Ok(match template {
-            Value::String(text) => match sole_expression(text) {
-                Some(expression) => self.evaluate(expression)?,
-                None if !text.contains('{') => template.clone(),
-                None => ENVIRONMENT.render_str(text, self.context()).map_err(|e| explain(text, &e))?.into(),
-            },
-            Value::Array(items) => items.iter().map(|item| self.render(item)).collect::<Result<_, _>>()?,
-            Value::Object(fields) => {
-                let fields = fields.iter().map(|(key, value)| Ok((key.clone(), self.render(value)?)));
-                Value::Object(fields.collect::<Result<_, String>>()?)
-            }
-            other => other.clone(),
+    ///
+    /// Sizes are counted from below, so the caller still admits the result by its exact size.
+    pub fn render(&self, template: &Value, bounds: impl Into<Bounds>) -> Result<Value, TemplateError> {
+        render(template, &Budget::new(self, bounds.into(), Purpose::Payload), 0)
+    }
+
+    /// The value of a `for_each`, which the caller refuses if it is not a list.
+    pub fn items(&self, expression: &str, bounds: impl Into<Bounds>) -> Result<Value, TemplateError> {
+        let budget = Budget::new(self, bounds.into(), Purpose::Items);
+        evaluate(expression, &budget, |value| {
+            budget.admit_items(value)?;
+            budget.admit_result(value, 0)?;
+            json::convert(value)
         })
     }
 
-    pub fn evaluate(&self, expression: &str) -> Result<Value, String> {
-        let expression = bare(expression);
-        let value = ENVIRONMENT.compile_expression(expression).and_then(|compiled| compiled.eval(self.context()));
-        to_json(&value.map_err(|error| explain(expression, &error))?).map_err(|why| format!("`{expression}` {why}"))
+    pub fn holds(&self, condition: &str, bounds: impl Into<Bounds>) -> Result<bool, TemplateError> {
+        let budget = Budget::new(self, bounds.into(), Purpose::Condition);
+        evaluate(condition, &budget, |value| {
+            budget.admit_result(value, 0)?;
+            Ok(match value.kind() {
+                ValueKind::Seq | ValueKind::Iterable | ValueKind::Map => json::items(value).next().is_some(),
+                _ => minijinja::Value::from(Serde(json::convert(value)?)).is_true(),
+            })
+        })
     }
+}
 
-    pub fn holds(&self, condition: &str) -> Result<bool, String> {
-        self.evaluate(condition).map(|value| minijinja::Value::from(Serde(&value)).is_true())
+/// `depth` lists and objects of the manifest enclose `template`.
+fn render(template: &Value, budget: &Arc<Budget>, depth: usize) -> Result<Value, TemplateError> {
+    let inner = |template| render(template, budget, depth + 1);
+    match template {
+        Value::String(text) => match sole_expression(text) {
+            Some(expression) => evaluate(expression, budget, |value| {
+                budget.admit_result(value, depth)?;
+                json::convert(value)
+            }),
+            None if !text.contains('{') => Ok(template.clone()),
+            None => {
+                let rendered = Program::template(text).and_then(|program| program.render(budget));
+                budget.release();
+                rendered.map(Value::String).map_err(|error| TemplateError::from_engine(text, &error))
+            }
+        },
+        Value::Array(items) => items.iter().map(inner).collect(),
+        Value::Object(fields) => fields.iter().map(|(key, value)| Ok((key.clone(), inner(value)?))).collect(),
+        other => Ok(other.clone()),
     }
+}
 
-    fn context(&self) -> minijinja::Value {
-        minijinja::Value::from_pairs(self.0.iter().cloned())
-    }
+fn evaluate<T>(
+    expression: &str,
+    budget: &Arc<Budget>,
+    finish: impl FnOnce(&minijinja::Value) -> Result<T, TemplateError>,
+) -> Result<T, TemplateError> {
+    let expression = bare(expression);
+    let result = match Program::expression(expression).and_then(|program| program.evaluate(budget)) {
+        Ok(value) => finish(&value).map_err(|error| error.about(expression)),
+        Err(error) => Err(TemplateError::from_engine(expression, &error)),
+    };
+    budget.release();
+    result
 }
 
 /// The dotted names that the strings of a manifest value read, such as `steps.research.output`.
@@ -110,61 +182,9 @@ fn bare(expression: &str) -> &str {
     sole_expression(expression.trim()).unwrap_or(expression)
 }
 
-/// Serialising would turn an undefined value inside a list or a map into null, which is the silent emptiness that
-/// strict templates exist to prevent.
-fn to_json(value: &minijinja::Value) -> Result<Value, String> {
-    let items = || value.try_iter().map_err(|error| error.to_string());
-    match value.kind() {
-        ValueKind::Undefined => Err("is undefined".to_owned()),
-        ValueKind::Seq | ValueKind::Iterable => items()?.map(|item| to_json(&item)).collect(),
-        ValueKind::Map => {
-            let field =
-                |key: minijinja::Value| Ok((key.to_string(), to_json(&value.get_item(&key).unwrap_or_default())?));
-            items()?.map(field).collect::<Result<_, String>>().map(Value::Object)
-        }
-        _ => serde_json::to_value(value).map_err(|error| format!("is not JSON: {error}")),
-    }
-}
-
 fn explain(source: &str, error: &minijinja::Error) -> String {
     let detail = error.detail().map(|detail| format!(": {detail}")).unwrap_or_default();
     let part = error.range().and_then(|range| source.get(range)).filter(|part| part.trim() != source.trim());
     let at = part.map(|part| format!(" at `{part}`")).unwrap_or_default();
-    format!("`{}`: {}{detail}{at}", crate::text::clip(source, 200), error.kind())
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn scope() -> Scope {
-        Scope::default().with("input", &json!({"n": 2, "list": ["a", true], "text": "{{ input.n }}", "none": null}))
-    }
-
-    #[test]
-    fn one_expression_keeps_its_type_and_several_make_text() {
-        let template = json!({"n": "{{ input.n }}", "s": "{{ input.n }}: {{ input.list }}{{ input.none }}\n"});
-        assert_eq!(scope().render(&template).unwrap(), json!({"n": 2, "s": "2: [\"a\",true]\n"}));
-        assert_eq!(scope().render(&json!("{{ {'a': {'b': input.n}} }}")).unwrap(), json!({"a": {"b": 2}}));
-    }
-
-    #[test]
-    fn data_is_never_a_template() {
-        let rendered = scope().render(&json!(["{{ input.text }}", "<{{ input.text }}>"])).unwrap();
-        assert_eq!(rendered, json!(["{{ input.n }}", "<{{ input.n }}>"]));
-    }
-
-    #[test]
-    fn undefined_is_an_error_wherever_it_hides() {
-        for text in ["{{ input.gone }}", "x {{ input.gone }}", "{{ [input.gone] }}", "{{ {'k': input.gone} }}"] {
-            let error = scope().render(&json!(text)).unwrap_err();
-            assert!(error.contains("input.gone") && error.contains("undefined"), "{error}");
-        }
-        for condition in ["input.gone", "input.gone != 'APPROVED'", "input.gone > 1"] {
-            assert!(scope().holds(condition).is_err(), "{condition}");
-        }
-        assert_eq!(scope().holds("input.gone is defined"), Ok(false));
-    }
+    format!("`{}`: {}{detail}{at}", clip(source, 200), error.kind())
 }

@@ -28,6 +28,7 @@ mod probes;
 mod sessions;
 mod support;
 mod teams;
+mod templates;
 mod traces;
 mod workers;
 mod workflows;

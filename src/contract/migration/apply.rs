@@ -6,11 +6,23 @@ use super::path::Segment;
 use super::{Action, Migration, Step};
 use crate::contract::schema::words::{brief, field_path};
 
+/// The bytes of memory that a migration may add to a payload, beyond as much again as the payload takes. A step
+/// with `[]` in its path adds its value to every item, so a small payload can grow a thousandfold.
+const MOST_ADDED: usize = 256 << 20;
+
 impl Migration {
     /// Only `set` and `drop` discard anything. The caller validates the result.
-    pub(crate) fn apply(&self, mut value: Value) -> Result<Value, String> {
+    pub(crate) fn apply(&self, value: Value) -> Result<Value, String> {
+        self.apply_within(value, MOST_ADDED)
+    }
+
+    pub(super) fn apply_within(&self, mut value: Value, most_added: usize) -> Result<Value, String> {
+        let mut room = most_added + footprint(&value);
         for step in &self.steps {
             let (scope, names) = step.path.split();
+            room = room.checked_sub(step.growth(&mut value)).ok_or_else(|| {
+                format!("{step}: it would add more than {} MiB in memory; send fewer items at once", most_added >> 20)
+            })?;
             each(&mut value, scope, "$", &mut |item, at| step.run(item, &names, at))
                 .map_err(|cause| format!("{step}: {cause}"))?;
         }
@@ -18,7 +30,39 @@ impl Migration {
     }
 }
 
+/// About how many bytes a value takes in memory.
+fn footprint(value: &Value) -> usize {
+    let inside = match value {
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter().map(footprint).sum(),
+        Value::Object(fields) => fields.iter().map(|(name, value)| field_footprint(name) + footprint(value)).sum(),
+        _ => 0,
+    };
+    size_of::<Value>() + inside
+}
+
+fn field_footprint(name: &str) -> usize {
+    size_of::<Value>() + name.len()
+}
+
 impl Step {
+    /// About how many bytes of memory this step would add. It changes nothing.
+    fn growth(&self, payload: &mut Value) -> usize {
+        let (Action::Set(value) | Action::Default(value)) = &self.action else { return 0 };
+        let (scope, names) = self.path.split();
+        let added = footprint(value) + names.iter().map(|name| field_footprint(name)).sum::<usize>();
+        let mut total = 0_usize;
+        // A path that does not fit the payload is reported when the step runs.
+        let _ = each(payload, scope, "$", &mut |item, _| {
+            let present = names.iter().try_fold(&*item, |value, name| value.get(name)).is_some();
+            if !present || matches!(self.action, Action::Set(_)) {
+                total = total.saturating_add(added);
+            }
+            Ok(())
+        });
+        total
+    }
+
     fn run(&self, item: &mut Value, names: &[&str], at: &str) -> Result<(), String> {
         match &self.action {
             Action::MoveTo(to) => relocate(item, names, &to.split().1, at)?,

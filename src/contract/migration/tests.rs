@@ -160,3 +160,14 @@ fn lint_knows_wrappers_and_what_it_cannot_know() {
     let shell = moving("a.b", "b").lint(&wrapped, &flat("b"));
     assert!(shell.len() == 1 && shell[0].contains("old field $.a,"), "{shell:?}");
 }
+
+#[test]
+fn a_value_for_every_item_is_refused_before_it_fills_the_memory() {
+    for operation in ["set", "default"] {
+        let migration = migration(json!([{operation: "rows[].note", "value": "x".repeat(10_000)}]));
+        let rows = |count| json!({"rows": vec![json!({}); count]});
+        assert!(migration.apply_within(rows(100), 1 << 20).is_ok());
+        let error = migration.apply_within(rows(200), 1 << 20).unwrap_err();
+        assert!(error.contains("step 1") && error.contains("more than 1 MiB"), "{error}");
+    }
+}

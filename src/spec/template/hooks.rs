@@ -1,0 +1,252 @@
+//! The engine, with a checked twin of each operation that can make or expand a large value.
+//!
+//! A twin checks that there is room, lets MiniJinja do the work, and counts the result. Its name starts with `!`,
+//! which no template can spell; [`super::program`] puts it in place of the original.
+
+use std::sync::{Arc, LazyLock};
+
+use minijinja::machinery::{Instruction, Instructions};
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::{Kwargs, Rest, ValueOrKwargs};
+use minijinja::{AutoEscape, Environment, Error, Output, State, UndefinedBehavior, Value, functions};
+
+use super::budget::Budget;
+use super::{TemplateError, cost, json, nesting, program};
+use crate::protocol::Payload;
+
+/// One template must not hold up a leader that drives thousands of runs. Up to half of this goes to the hooks.
+const FUEL: u64 = 10_000_000;
+
+pub(super) const BUILT: &str = "!built";
+pub(super) const UNPACK: &str = "!unpack";
+pub(super) const SPREAD: &str = "!spread";
+pub(super) const BEGIN_CAPTURE: &str = "!begin_capture";
+pub(super) const END_CAPTURE: &str = "!end_capture";
+
+type Args = Rest<ValueOrKwargs>;
+type Cost = fn(&Budget, &[Value]) -> Result<u64, TemplateError>;
+
+pub(super) static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut environment = Environment::new();
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    environment.set_auto_escape_callback(|_| AutoEscape::None);
+    environment.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build().expect("the default syntax"));
+    environment.set_fuel(Some(FUEL));
+    environment.set_formatter(write);
+    for twin in FILTERS.iter() {
+        environment.add_filter(twin, |state: &mut State, args: Args| filter(state, &twin[1..], values(&args)));
+    }
+    for twin in TESTS.iter() {
+        environment.add_test(twin, |state: &mut State, args: Args| test(state, &twin[1..], &values(&args)));
+    }
+    for operator in OPERATORS.iter() {
+        environment.add_function(operator.twin, |state: &mut State, args: Args| operator.apply(state, &values(&args)));
+    }
+    add_functions(&mut environment);
+    environment
+});
+
+static FILTERS: LazyLock<Vec<String>> = LazyLock::new(|| twins(cost::FILTERS));
+static TESTS: LazyLock<Vec<String>> = LazyLock::new(|| twins(cost::TESTS));
+
+fn twins(names: &str) -> Vec<String> {
+    names.split_whitespace().map(|name| format!("!{name}")).collect()
+}
+
+pub(super) fn filter_twin(name: &str) -> Option<&'static str> {
+    FILTERS.iter().map(String::as_str).find(|twin| twin[1..] == *name)
+}
+
+pub(super) fn test_twin(name: &str) -> Option<&'static str> {
+    TESTS.iter().map(String::as_str).find(|twin| twin[1..] == *name)
+}
+
+fn values(args: &Args) -> Vec<Value> {
+    args.iter().map(|value| Value::clone(value)).collect()
+}
+
+fn budget(state: &State) -> Arc<Budget> {
+    Budget::of(state).expect("a template runs with a budget")
+}
+
+/// Null is empty, and lists and objects are JSON.
+fn write(out: &mut Output, state: &mut State, value: &Value) -> Result<(), Error> {
+    // An operator runs without one, when its operands have been measured.
+    let budget = Budget::of(state);
+    let admit = |bytes| budget.as_ref().map_or(Ok(()), |budget| budget.admit_text(bytes));
+    if let Some(text) = value.as_str() {
+        admit(text.len() as u64)?;
+        return Ok(out.write_str(text)?);
+    }
+    if let Some(budget) = budget.as_ref().filter(|_| value.as_object().is_some()) {
+        budget.admit_printed(value)?;
+    }
+    let text = match json::convert(value)? {
+        serde_json::Value::Null => return Ok(()),
+        serde_json::Value::String(text) => text,
+        large @ (serde_json::Value::Array(_) | serde_json::Value::Object(_)) => {
+            let payload = Payload::new(large);
+            admit(payload.size())?;
+            return Ok(write!(out, "{}", payload.value())?);
+        }
+        small => small.to_string(),
+    };
+    admit(text.len() as u64)?;
+    Ok(out.write_str(&text)?)
+}
+
+fn filter(state: &mut State, name: &str, mut args: Vec<Value>) -> Result<Value, Error> {
+    let budget = budget(state);
+    let cost = cost::filter(&budget, name, &args)?;
+    budget.room_for(cost)?;
+    // These name a filter or a test, and apply it to each item.
+    let mut redirect = |position: usize, twin: fn(&str) -> Option<&'static str>| {
+        if let Some(twin) = args.get(position).and_then(Value::as_str).and_then(twin) {
+            args[position] = twin.into();
+        }
+    };
+    match name {
+        "map" => redirect(1, filter_twin),
+        "select" | "reject" => redirect(1, test_twin),
+        "selectattr" | "rejectattr" => redirect(2, test_twin),
+        _ => {}
+    }
+    let mut result = state.apply_filter(name, &args.iter().map(nesting::unlabelled).collect::<Vec<_>>())?;
+    if matches!(name, "chain" | "items" | "reverse" | "sum" | "zip") {
+        result = label(&budget, result, &args)?;
+    }
+    let has_new_items = matches!(name, "batch" | "dictsort" | "lines" | "slice" | "split");
+    made(&budget, result, if has_new_items { cost } else { 0 })
+}
+
+fn test(state: &mut State, name: &str, args: &[Value]) -> Result<bool, Error> {
+    if args.iter().any(|value| value.as_object().is_some()) {
+        let budget = budget(state);
+        budget.room_for(cost::test(&budget, name, args)?)?;
+    }
+    state.perform_test(name, args)
+}
+
+fn label(budget: &Budget, result: Value, operands: &[Value]) -> Result<Value, TemplateError> {
+    if budget.used().has_variables { nesting::label(budget, result, operands) } else { Ok(result) }
+}
+
+fn made(budget: &Budget, value: Value, inside: u64) -> Result<Value, Error> {
+    budget.track(&value, inside)?;
+    if budget.used().has_variables {
+        nesting::check(budget, &value)?;
+    }
+    Ok(value)
+}
+
+fn add_functions(environment: &mut Environment<'static>) {
+    environment.add_function(BUILT, |state: &State, value: &Value| -> Result<Value, Error> {
+        let budget = budget(state);
+        budget.track(value, 0)?;
+        nesting::check(&budget, value)?;
+        Ok(value.clone())
+    });
+    environment.add_function(BEGIN_CAPTURE, |state: &State| budget(state).begin_capture());
+    environment.add_function(END_CAPTURE, |state: &State, text: &Value| -> Result<Value, Error> {
+        let budget = budget(state);
+        budget.end_capture();
+        budget.track(text, 0)?;
+        Ok(text.clone())
+    });
+    environment.add_function(UNPACK, |state: &State, list: &Value| -> Result<Value, Error> {
+        let budget = budget(state);
+        budget.room_for(cost::collect(&budget, std::slice::from_ref(list))?)?;
+        Ok(list.clone())
+    });
+    environment.add_function(SPREAD, |state: &State, lists: Args| -> Result<Value, Error> {
+        let (budget, lists) = (budget(state), values(&lists));
+        // The arguments are copied on their way to a filter's twin, and again to the filter.
+        budget.room_for(cost::collect(&budget, &lists)?.saturating_mul(3))?;
+        let lists = lists.iter().map(Value::try_iter).collect::<Result<Vec<_>, _>>()?;
+        Ok(lists.into_iter().flatten().collect())
+    });
+    environment.add_function("dict", |state: &State, base: Option<Value>, fields: Kwargs| {
+        made(&budget(state), functions::dict(base, fields)?, 0)
+    });
+    environment.add_function("namespace", |state: &State, fields: Option<ValueOrKwargs>| -> Result<Value, Error> {
+        let namespace = functions::namespace(fields)?;
+        budget(state).keep_namespace(&namespace)?;
+        Ok(namespace)
+    });
+    environment.add_function("debug", |state: &State, args: Rest<Value>| {
+        let budget = budget(state);
+        let variables = || state.known_variables().iter().filter_map(|name| state.lookup(name)).collect();
+        let shown = if args.is_empty() { variables() } else { args.to_vec() };
+        budget.room_for(cost::pretty_text(&budget, &shown)?)?;
+        made(&budget, functions::debug(state, args).into(), 0)
+    });
+}
+
+/// MiniJinja does not export its operators, so a twin runs one as a program of its own.
+pub(super) struct Operator {
+    pub twin: &'static str,
+    pub operands: u16,
+    instruction: Instruction<'static>,
+    cost: Cost,
+    /// The result for two small integers, which a loop needs too often to start a program each time.
+    on_integers: fn(i64, i64) -> Option<Value>,
+    program: Instructions<'static>,
+}
+
+const OPERANDS: [&str; 4] = ["a", "b", "c", "d"];
+
+static OPERATORS: LazyLock<[Operator; 11]> = LazyLock::new(|| {
+    [
+        Operator::new("!add", Instruction::Add, cost::add, |a, b| a.checked_add(b).map(Value::from)),
+        Operator::new("!multiply", Instruction::Mul, cost::multiply, |a, b| a.checked_mul(b).map(Value::from)),
+        Operator::new("!concat", Instruction::StringConcat, cost::text, |_, _| None),
+        Operator::new("!slice", Instruction::Slice, cost::slice, |_, _| None),
+        Operator::new("!in", Instruction::In, cost::search, |_, _| None),
+        Operator::new("!eq", Instruction::Eq, cost::compare, |a, b| Some((a == b).into())),
+        Operator::new("!ne", Instruction::Ne, cost::compare, |a, b| Some((a != b).into())),
+        Operator::new("!lt", Instruction::Lt, cost::compare, |a, b| Some((a < b).into())),
+        Operator::new("!le", Instruction::Lte, cost::compare, |a, b| Some((a <= b).into())),
+        Operator::new("!gt", Instruction::Gt, cost::compare, |a, b| Some((a > b).into())),
+        Operator::new("!ge", Instruction::Gte, cost::compare, |a, b| Some((a >= b).into())),
+    ]
+});
+
+impl Operator {
+    fn new(
+        twin: &'static str,
+        instruction: Instruction<'static>,
+        cost: Cost,
+        on_integers: fn(i64, i64) -> Option<Value>,
+    ) -> Self {
+        let operands = if matches!(instruction, Instruction::Slice) { 4 } else { 2 };
+        let mut program = Instructions::new(twin, "");
+        for name in &OPERANDS[..usize::from(operands)] {
+            program.add(Instruction::Lookup(name));
+        }
+        program.add(instruction.clone());
+        Self { twin, operands, instruction, cost, on_integers, program }
+    }
+
+    pub fn of(instruction: &Instruction) -> Option<&'static Self> {
+        let kind = std::mem::discriminant(instruction);
+        OPERATORS.iter().find(|operator| std::mem::discriminant(&operator.instruction) == kind)
+    }
+
+    pub fn makes_a_value(&self) -> bool {
+        matches!(self.instruction, Instruction::Add | Instruction::Mul | Instruction::StringConcat | Instruction::Slice)
+    }
+
+    fn apply(&self, state: &mut State, args: &[Value]) -> Result<Value, Error> {
+        let integer = |value: &Value| value.as_i64().filter(|_| value.is_integer());
+        if let Some(result) = integer(&args[0]).zip(integer(&args[1])).and_then(|(a, b)| (self.on_integers)(a, b)) {
+            return Ok(result);
+        }
+        let budget = budget(state);
+        budget.room_for((self.cost)(&budget, args)?)?;
+        let operands = Value::from_pairs(OPERANDS.into_iter().zip(args.iter().map(nesting::unlabelled)));
+        let (result, fuel) = program::run(&self.program, operands, &mut String::new(), state.auto_escape().clone())?;
+        // The call of the twin has paid for the operator, and loading the operands again is free.
+        state.consume_fuel(fuel.saturating_sub(u64::from(self.operands) + 2))?;
+        made(&budget, label(&budget, result, args)?, 0)
+    }
+}

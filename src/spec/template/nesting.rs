@@ -1,0 +1,152 @@
+//! Keeps a loop from building a value so deep that to drop it or to iterate it would overflow the stack.
+//!
+//! A value's height is how deep that recursion goes. It counts lists and maps, and also the layers of a lazy list
+//! such as `a[1:] + b`, which holds its operands and shows only their items.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use indexmap::IndexMap;
+use minijinja::Value;
+use minijinja::value::{DynObject, Enumerator, Object, ObjectRepr, Tuple, ValueKind};
+
+use super::budget::{Budget, DEEPEST, SLOT};
+use super::{TemplateError, cost, json};
+
+/// A lazy list of more parts than this is collected. `a + a` doubles the parts, even if there are no items.
+const MOST_PARTS: usize = 1024;
+
+/// The allocation of a list, tuple or map that holds its items itself and never changes.
+pub(super) fn container(value: &Value) -> Option<Arc<dyn Any + Send + Sync>> {
+    if let Some(list) = value.downcast_object::<Vec<Value>>() {
+        return Some(list);
+    }
+    if let Some(map) = value.downcast_object::<IndexMap<Value, Value>>() {
+        return Some(map);
+    }
+    Some(value.downcast_object::<Tuple>()?)
+}
+
+/// The heights of large containers by address, so that a loop does not walk the same data each time round. The
+/// weak reference keeps the address from being used again.
+#[derive(Default)]
+pub(super) struct Heights {
+    known: HashMap<usize, (Weak<dyn Any + Send + Sync>, usize)>,
+    visits: u64,
+}
+
+impl Heights {
+    /// A container that takes fewer visits than this is walked again.
+    const LARGE: u64 = 32;
+
+    fn of(&mut self, value: &Value) -> usize {
+        self.visits += 1;
+        if value.as_object().is_none() {
+            return 0;
+        }
+        if let Some(lazy) = value.downcast_object_ref::<Lazy>() {
+            return lazy.height;
+        }
+        let Some(container) = container(value) else {
+            return match value.kind() {
+                // A group of `groupby`.
+                ValueKind::Seq => 1 + self.highest(json::items(value)),
+                // A range, a repeated literal or the list of a group, whose items are alike.
+                ValueKind::Iterable => 1 + self.highest(json::items(value).take(1)),
+                // A namespace is emptied before it is dropped.
+                _ => 1,
+            };
+        };
+        let address = Arc::as_ptr(&container).addr();
+        if let Some((_, height)) = self.known.get(&address) {
+            return *height;
+        }
+        let before = self.visits;
+        let height = 1 + match value.kind() {
+            ValueKind::Map => self.highest(json::fields(value).flat_map(|(key, field)| [key, field])),
+            _ => self.highest(json::items(value)),
+        };
+        if self.visits - before >= Self::LARGE {
+            if self.known.len() == self.known.capacity() {
+                self.known.retain(|_, (container, _)| container.strong_count() > 0);
+                self.known.reserve(self.known.len());
+            }
+            self.known.insert(address, (Arc::downgrade(&container), height));
+        }
+        height
+    }
+
+    fn highest(&mut self, values: impl Iterator<Item = Value>) -> usize {
+        values.map(|value| self.of(&value)).max().unwrap_or(0)
+    }
+}
+
+/// Checks the height of a value that has just been made.
+pub(super) fn check(budget: &Budget, value: &Value) -> Result<(), TemplateError> {
+    let height = budget.used().heights.of(value);
+    budget.check_depth(height, DEEPEST)
+}
+
+/// Labels a lazy result with the height that it has from its operands, or collects it if that is too high.
+pub(super) fn label(budget: &Budget, result: Value, operands: &[Value]) -> Result<Value, TemplateError> {
+    let Some(inner) = result.as_object().filter(|_| container(&result).is_none()).cloned() else { return Ok(result) };
+    let parts = |operand: &Value| operand.downcast_object_ref::<Lazy>().map_or(1, |lazy| lazy.parts);
+    let parts = operands.iter().map(parts).sum();
+    let height = 1 + budget.used().heights.highest(operands.iter().cloned());
+    // The other half is for the lists that may yet be put around it.
+    if height <= DEEPEST / 2 && parts <= MOST_PARTS {
+        return Ok(Value::from_object(Lazy { inner, height, parts }));
+    }
+    budget.room_for(cost::count(budget, &result)?.saturating_mul(3 * SLOT))?;
+    if result.kind() == ValueKind::Map {
+        return Ok(Value::from_object(json::fields(&result).collect::<IndexMap<_, _>>()));
+    }
+    let list = Value::from(json::items(&result).collect::<Vec<_>>());
+    if result.kind() == ValueKind::Seq {
+        return Ok(list);
+    }
+    // It stays an iterable, which `is sequence` can tell from a list.
+    budget.track(&list, 0)?;
+    let height = budget.used().heights.of(&list);
+    let items = list.downcast_object::<Vec<Value>>().expect("it was made from a vector");
+    // The iterator must know its length, or a slice of it would be empty.
+    let iterable = Value::make_object_iterable(items, |items| Box::new(items.iter().cloned()));
+    let inner = iterable.as_object().expect("an iterable is an object").clone();
+    Ok(Value::from_object(Lazy { inner, height, parts: 1 }))
+}
+
+/// The value under a label. MiniJinja flattens a long sum of lists only if it sees its own types.
+pub(super) fn unlabelled(value: &Value) -> Value {
+    match value.downcast_object_ref::<Lazy>() {
+        Some(lazy) => Value::from_dyn_object(lazy.inner.clone()),
+        None => value.clone(),
+    }
+}
+
+/// Behaves as the lazy list or map inside it.
+#[derive(Debug)]
+struct Lazy {
+    inner: DynObject,
+    height: usize,
+    parts: usize,
+}
+
+impl Object for Lazy {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        self.inner.repr()
+    }
+
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        self.inner.get_value(key)
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        self.inner.enumerate()
+    }
+
+    fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.inner.render(f)
+    }
+}
