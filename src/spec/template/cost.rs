@@ -239,6 +239,6 @@ fn argument(args: &[Value], position: usize, name: &str) -> Value {
     by_position.or_else(|| args.last().filter(|last| last.is_kwargs())?.get_attr(name).ok()).unwrap_or_default()
 }
 
-fn as_text(value: &Value) -> std::borrow::Cow<'_, str> {
+pub(super) fn as_text(value: &Value) -> std::borrow::Cow<'_, str> {
     value.as_str().map_or_else(|| value.to_string().into(), Into::into)
 }

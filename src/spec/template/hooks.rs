@@ -232,10 +232,6 @@ impl Operator {
         OPERATORS.iter().find(|operator| std::mem::discriminant(&operator.instruction) == kind)
     }
 
-    pub fn makes_a_value(&self) -> bool {
-        matches!(self.instruction, Instruction::Add | Instruction::Mul | Instruction::StringConcat | Instruction::Slice)
-    }
-
     fn apply(&self, state: &mut State, args: &[Value]) -> Result<Value, Error> {
         let integer = |value: &Value| value.as_i64().filter(|_| value.is_integer());
         if let Some(result) = integer(&args[0]).zip(integer(&args[1])).and_then(|(a, b)| (self.on_integers)(a, b)) {
@@ -243,6 +239,11 @@ impl Operator {
         }
         let budget = budget(state);
         budget.room_for((self.cost)(&budget, args)?)?;
+        // The commonest join needs no program either.
+        let is_plain = |value: &Value| value.is_number() || (value.as_str().is_some() && !value.is_safe());
+        if matches!(self.instruction, Instruction::StringConcat) && args.iter().all(is_plain) {
+            return made(&budget, [cost::as_text(&args[0]), cost::as_text(&args[1])].concat().into(), 0);
+        }
         let operands = Value::from_pairs(OPERANDS.into_iter().zip(args.iter().map(nesting::unlabelled)));
         let (result, fuel) = program::run(&self.program, operands, &mut String::new(), state.auto_escape().clone())?;
         // The call of the twin has paid for the operator, and loading the operands again is free.

@@ -32,11 +32,15 @@ impl<'a> Program<'a> {
     }
 
     fn new(compiled: Instructions<'a>) -> Self {
-        let has_variables =
-            each(&compiled).any(|step| matches!(step, Instruction::StoreLocal(_) | Instruction::SetAttr(_)));
-        let hides_captures = each(&compiled)
-            .any(|step| matches!(step, Instruction::CallFunction("loop", _) | Instruction::PushAutoEscape));
-        let needs_checks = has_variables || each(&compiled).any(may_grow);
+        let (mut has_variables, mut hides_captures, mut grows) = (false, false, false);
+        for instruction in each(&compiled) {
+            match instruction {
+                Instruction::StoreLocal(_) | Instruction::SetAttr(_) => has_variables = true,
+                Instruction::CallFunction("loop", _) | Instruction::PushAutoEscape => hides_captures = true,
+                other => grows |= may_grow(other),
+            }
+        }
+        let needs_checks = has_variables || grows;
         let instructions = if needs_checks { with_checks(&compiled, has_variables) } else { compiled };
         Self { instructions, has_variables, hides_captures }
     }
@@ -96,8 +100,9 @@ fn may_grow(instruction: &Instruction) -> bool {
     match instruction {
         Instruction::ApplyFilter(name, ..) => hooks::filter_twin(name).is_some(),
         Instruction::LoadConst(value) => value.kind() == ValueKind::Iterable,
+        Instruction::Add | Instruction::Mul | Instruction::StringConcat | Instruction::Slice => true,
         Instruction::UnpackLists(_) => true,
-        other => Operator::of(other).is_some_and(Operator::makes_a_value),
+        _ => false,
     }
 }
 

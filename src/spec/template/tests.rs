@@ -235,7 +235,7 @@ fn the_checks_change_no_result() {
         "[(input.list + [n]) is sequence, (input.list | chain([n])) is sequence, (input.list + [n])[-1]]",
         "[input.list + [n], input.rows[1:]] | pprint",
         "input.rows | selectattr('v', '>', 1) | map(attribute='k') | map('upper') | join(d='-')",
-        "input.rows | groupby('k') | map('last') | map('sum', attribute='v') | list",
+        "input.rows | groupby('k') | map('last') | map('join', '+', 'v') | list",
         "input.rows | sort(attribute='k,v', reverse=true) | unique(attribute='k') | batch(3, 0) | tojson(indent=1)",
         "input.rows[0] | chain({'z': n}) | items | reverse | zip(range(9)) | slice(2)",
         "[dict(input.rows[0], z=n) | dictsort, range(*[1, 4]), '%s %5.1f' | format(*input.list[:1], n)]",
