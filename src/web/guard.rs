@@ -10,6 +10,7 @@ use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
+use super::page;
 use super::problem::Problem;
 use crate::error::{Error, Result};
 use crate::protocol::digest;
@@ -25,6 +26,9 @@ const HEADERS: [(&str, &str); 5] = [
     ("referrer-policy", "no-referrer"),
     ("cache-control", "no-store"),
 ];
+
+/// Only these and the page's own files can be read without the token, so a new route is closed from the start.
+const PROBES: [&str; 3] = ["/healthz", "/readyz", "/metrics"];
 
 pub(super) struct Guard {
     on_loopback: bool,
@@ -61,8 +65,10 @@ impl Guard {
 
     fn check(&self, request: &Request) -> Result<(), Problem> {
         let (path, headers) = (request.uri().path(), request.headers());
+        let only_reads = matches!(*request.method(), Method::GET | Method::HEAD);
+        let is_probe = only_reads && PROBES.contains(&path);
         // Probes and scrapers use whatever name their platform gives the process.
-        if !self.on_loopback && matches!(path, "/healthz" | "/readyz" | "/metrics") {
+        if !self.on_loopback && is_probe {
             return Ok(());
         }
         let host = text(headers, "host").unwrap_or_default();
@@ -77,7 +83,8 @@ impl Guard {
             let remedy = "use this server's own page, or call it from a program that is not a browser";
             return Err(Problem::new(StatusCode::FORBIDDEN, "the request comes from another site", remedy));
         }
-        if path.starts_with("/api/") && !self.has_token(headers) {
+        let is_public = is_probe || (only_reads && page::has_file(path));
+        if !is_public && !self.has_token(headers) {
             let remedy = "send the server's MUSTER_TOKEN as `Authorization: Bearer TOKEN`";
             return Err(Problem::new(StatusCode::UNAUTHORIZED, "the token is missing or wrong", remedy));
         }

@@ -12,7 +12,8 @@ macro_rules! files {
     };
 }
 
-pub(super) fn router() -> Router<App> {
+/// The path and the text of each file.
+fn files() -> impl Iterator<Item = (&'static str, &'static str)> {
     let files = files![
         "api.js",
         "dom.js",
@@ -31,7 +32,15 @@ pub(super) fn router() -> Router<App> {
         "views.css",
         "waits.js",
     ];
-    files.into_iter().chain([("/", include_str!("page/index.html"))]).fold(Router::new(), |router, (path, text)| {
+    files.into_iter().chain([("/", include_str!("page/index.html"))])
+}
+
+pub(super) fn has_file(path: &str) -> bool {
+    files().any(|(known, _)| known == path)
+}
+
+pub(super) fn router() -> Router<App> {
+    files().fold(Router::new(), |router, (path, text)| {
         let media = match path.rsplit('.').next() {
             Some("js") => "text/javascript; charset=utf-8",
             Some("css") => "text/css; charset=utf-8",

@@ -256,6 +256,20 @@ fn beyond_loopback_it_needs_a_token_and_with_one_every_call_does() {
     api.send(api.request("GET", "runs").header("host", "muster.example")).expect(200);
     api.send(api.request("GET", "runs").header("host", "other.example")).expect(403);
     assert_eq!(["/", "/healthz", "/metrics"].map(|path| api.bare("GET", path).send().unwrap().status()), [200; 3]);
+    for (method, path) in [("GET", "/readyz"), ("HEAD", "/healthz"), ("GET", "/page/main.js")] {
+        assert_eq!(api.bare(method, path).send().unwrap().status(), 200, "{method} {path}");
+    }
+    for (method, path, with_token) in [
+        ("GET", "/later", 404),
+        ("GET", "/api", 404),
+        ("GET", "/page/later.js", 404),
+        ("GET", "/metrics/later", 404),
+        ("POST", "/", 405),
+        ("POST", "/healthz", 405),
+    ] {
+        api.send(api.bare(method, path)).expect(401);
+        api.send(api.bare(method, path).bearer_auth("open-sesame")).expect(with_token);
+    }
 }
 
 #[test]
