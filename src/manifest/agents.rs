@@ -17,6 +17,7 @@ pub(super) struct Agent {
     exec: Option<Vec<String>>,
     worker: Option<Vec<String>>,
     stdout: Option<Stdout>,
+    request: Option<bool>,
     model: Option<String>,
     instructions: Option<String>,
     on_message: Option<String>,
@@ -48,6 +49,11 @@ enum Stdout {
 }
 
 impl Agent {
+    /// An agent of which nothing is known but its name. Nobody starts it from this definition.
+    pub fn unread(name: &str) -> Result<spec::Agent, Problem> {
+        Self { binary: Some(name.to_owned()), ..Self::default() }.into_spec(name)
+    }
+
     pub fn into_spec(self, name: &str) -> Result<spec::Agent, Problem> {
         let kind = self.kind(name)?;
         self.check_keys(&kind)?;
@@ -65,6 +71,7 @@ impl Agent {
             config: self.config.into(),
             env: self.env,
             secrets: self.secrets,
+            request: self.request.unwrap_or(true),
             replicas: self.replicas.unwrap_or(1),
             concurrency: self.concurrency.map_or(8, NonZeroU32::get) as usize,
             timeout,
@@ -103,18 +110,20 @@ impl Agent {
     /// A key that would have no effect is a mistake.
     fn check_keys(&self, kind: &Kind) -> Result<(), Problem> {
         let (exec, model) = (matches!(kind, Kind::Exec { .. }), matches!(kind, Kind::Model(_)));
+        let worker = matches!(kind, Kind::Worker(_));
         let misplaced = [
-            ("stdout", "exec", self.stdout.is_some() && !exec),
-            ("instructions", "model", self.instructions.is_some() && !model),
-            ("on_message", "model", self.on_message.is_some() && !model),
-            ("tools", "model", self.tools.is_some() && !model),
-            ("max_turns", "model", self.max_turns.is_some() && !model),
-            ("max_repairs", "model", self.max_repairs.is_some() && !model),
-            ("add_state_in_messages", "model", self.add_state_in_messages.is_some() && !model),
+            ("stdout", "`exec`", self.stdout.is_some() && !exec),
+            ("request", "`exec` and `worker`", self.request.is_some() && !exec && !worker),
+            ("instructions", "`model`", self.instructions.is_some() && !model),
+            ("on_message", "`model`", self.on_message.is_some() && !model),
+            ("tools", "`model`", self.tools.is_some() && !model),
+            ("max_turns", "`model`", self.max_turns.is_some() && !model),
+            ("max_repairs", "`model`", self.max_repairs.is_some() && !model),
+            ("add_state_in_messages", "`model`", self.add_state_in_messages.is_some() && !model),
         ];
         match misplaced.into_iter().find(|(.., misplaced)| *misplaced) {
             Some((key, kind, _)) => {
-                Err(Problem::new(&[key], format!("`{key}` is a key of `{kind}` agents"), "remove it"))
+                Err(Problem::new(&[key], format!("`{key}` is a key of {kind} agents"), "remove it"))
             }
             None => Ok(()),
         }

@@ -57,8 +57,10 @@ pub(crate) struct Agent {
     pub manners: Manners,
     pub config: Value,
     pub env: BTreeMap<String, String>,
-    /// The variables that a deployment gives to this agent alone.
+    /// The variables that only the agents that list them get.
     pub secrets: Vec<String>,
+    /// Whether its tasks are given the input of their run.
+    pub request: bool,
     pub replicas: u32,
     pub concurrency: usize,
     pub timeout: Span,

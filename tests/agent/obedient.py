@@ -27,9 +27,20 @@ def make_noise() -> None:
     assert sys.stdin.read() == ""
 
 
+def look_up(task: muster.Task[Orders] | muster.AsyncTask[Orders]) -> Orders:
+    """Reads one record of the request, and may spoil another that every task reads."""
+    records = task.request["records"]
+    found = {"n": records[task.input["look_up"]]["n"], "first": records[0]["n"], "steps": list(task.steps)}
+    if task.input["look_up"] % 5 == 0:
+        records[0]["n"] = "spoilt"
+    return found
+
+
 def obey(task: muster.Task[Orders]) -> object:
     orders = task.input
     record(task, "start")
+    if "look_up" in orders:
+        return look_up(task)
     if "noise" in orders:
         make_noise()
     if "once" in orders:
@@ -61,6 +72,8 @@ def obey(task: muster.Task[Orders]) -> object:
 
 async def obey_async(task: muster.AsyncTask[Orders]) -> Orders:
     record(task, "start")
+    if "look_up" in task.input:
+        return look_up(task)
     try:
         while not Path(task.input["wait_for"]).exists():
             await asyncio.sleep(0.02)

@@ -36,6 +36,14 @@ fn the_command_gets_its_task_in_the_environment_and_no_keys() {
 }
 
 #[test]
+fn a_command_may_decline_the_request() {
+    let (system, _leader, _agent) = host("cat \"$MUSTER_CONTEXT_FILE\"", "request = false");
+    for input in [json!("small"), json!("large".repeat(10_000))] {
+        assert_eq!(completed(system.run("tool", input)).get("request"), Some(&Value::Null));
+    }
+}
+
+#[test]
 fn exit_65_fails_for_good_and_any_other_is_retried() {
     let (system, _leader, _agent) = host("read code; echo \"no luck $code\" >&2; exit $code", "max_attempts = 2");
     for (code, classes) in [(65, json!(["permanent"])), (1, json!(["retryable", "retryable"]))] {

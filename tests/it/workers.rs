@@ -9,8 +9,11 @@ use crate::support::{System, assert_has, completed, each, eventually};
 
 /// A system whose agent `py` is tests/agent/obedient.py, started with `mode`. `settings` follow its table.
 fn project(limits: &str, mode: &str, settings: &str) -> System {
-    let manifest = format!("{limits}\n[agents.py]\nworker = [\"python3\", \"obedient.py\", \"{mode}\"]\n{settings}");
-    let mut system = System::with_files(&manifest, &[("obedient.py", include_str!("../agent/obedient.py"))]);
+    with_sdk(&format!("{limits}\n[agents.py]\nworker = [\"python3\", \"obedient.py\", \"{mode}\"]\n{settings}"))
+}
+
+fn with_sdk(manifest: &str) -> System {
+    let mut system = System::with_files(manifest, &[("obedient.py", include_str!("../agent/obedient.py"))]);
     system.env.push(("PYTHONPATH".into(), concat!(env!("CARGO_MANIFEST_DIR"), "/sdk/python").into()));
     system
 }
@@ -172,12 +175,79 @@ fn a_task_awaits_the_reply_of_another_worker() {
     assert_eq!(each(&system.run("py", json!({"ask": " "}))["results"], "/error/code"), json!(["length"]));
 }
 
+fn shell_worker() -> &'static str {
+    include_str!("../../docs/workers.md").split("```sh\n").nth(1).unwrap().split("```").next().unwrap()
+}
+
 #[test]
 fn a_worker_needs_no_sdk() {
-    let script = include_str!("../../docs/workers.md").split("```sh\n").nth(1).unwrap().split("```").next().unwrap();
-    let system = System::with_files("agents.w.worker = [\"sh\", \"worker.sh\"]", &[("worker.sh", script)]);
+    let system = System::with_files("agents.w.worker = [\"sh\", \"worker.sh\"]", &[("worker.sh", shell_worker())]);
     let _all = system.start(&["w"]);
     assert_eq!(completed(system.run("w", json!({}))), "hello");
+}
+
+const ITEMS: usize = 40;
+const EACH: &str = r#"workflows.each.steps = [
+    { id = "each", agent = "py", for_each = "input.records", input = { look_up = "{{ item.n }}" } },
+]"#;
+
+/// Too large to travel inline.
+fn large_request() -> Value {
+    json!({"records": (0..ITEMS).map(|n| json!({"n": n, "text": "x".repeat(500)})).collect::<Vec<_>>()})
+}
+
+/// What the host has written to a worker behind `tee heard`, once that has this many tasks.
+fn heard(system: &System, tasks: usize) -> Vec<Value> {
+    eventually("the tasks are in the file", || {
+        let lines: Vec<Value> = system.read("heard").lines().filter_map(|line| line.parse().ok()).collect();
+        (lines.iter().filter(|line| line["type"] == "task").count() == tasks).then_some(lines)
+    })
+}
+
+#[test]
+fn a_large_request_is_sent_once_and_no_task_sees_what_another_did_to_it() {
+    for mode in ["sync", "async"] {
+        let worker = format!("agents.py.worker = ['sh', '-c', 'tee heard | python3 obedient.py {mode}']");
+        let system = with_sdk(&format!("{worker}\n{EACH}"));
+        let _all = system.start(&["py"]);
+        let found: Value = (0..ITEMS).map(|n| json!({"n": n, "first": 0, "steps": []})).collect();
+        assert_eq!(completed(system.run("each", large_request())), found);
+        assert_eq!(heard(&system, ITEMS).iter().filter(|line| line.to_string().contains("xxx")).count(), 1);
+    }
+}
+
+#[test]
+fn a_worker_that_is_started_again_is_sent_the_request_again() {
+    let system = project(EACH, "sync", "max_attempts = 1");
+    let _all = system.start(&["py"]);
+    let before = completed(system.run("each", large_request()));
+    assert_eq!(system.run("py", json!({"die": true}))["status"], "failed");
+    assert_eq!(completed(system.run("each", large_request())), before);
+}
+
+#[test]
+fn large_steps_are_sent_once_too() {
+    let cite = r#"print('{"type": "ready", "protocol": 1}', flush=True); input()
+import json; print(json.dumps({"type": "result", "id": 1, "sources": [f"{n:x>200}" for n in range(100)]}), flush=True); input()"#;
+    let flow = EACH.replace("steps = [", "steps = [{ id = 'cite', agent = 'cite' },");
+    let system = with_sdk(&format!(
+        "agents.py.worker = ['sh', '-c', 'tee heard | python3 obedient.py']\nagents.cite.worker = ['python3', 'cite.py']\n{flow}"
+    ));
+    system.write("cite.py", cite);
+    let _all = system.start(&["py", "cite"]);
+    assert_eq!(each(&completed(system.run("each", large_request())), "/steps"), json!(vec![["cite"]; ITEMS]));
+    assert_eq!(heard(&system, ITEMS).iter().filter(|line| line.to_string().contains("xxx")).count(), 2);
+}
+
+#[test]
+fn a_worker_with_no_cache_gets_the_request_in_every_task_unless_it_declines() {
+    for (setting, request) in [("", large_request()), ("agents.py.request = false", Value::Null)] {
+        let manifest = format!("agents.py.worker = ['sh', '-c', 'tee heard | sh worker.sh']\n{setting}\n{EACH}");
+        let system = System::with_files(&manifest, &[("worker.sh", shell_worker())]);
+        let _all = system.start(&["py"]);
+        completed(system.run("each", large_request()));
+        assert!(heard(&system, ITEMS).iter().all(|line| line.get("request") == Some(&request)));
+    }
 }
 
 #[test]

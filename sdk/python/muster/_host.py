@@ -12,7 +12,7 @@ from typing import BinaryIO, NamedTuple
 from ._handler import Handler, failure
 from ._job import Job
 from ._shapes import encode
-from ._values import Json
+from ._values import Cached, Json
 
 PROTOCOL = 1
 
@@ -42,6 +42,7 @@ class Worker:
     def __init__(self, pipes: Pipes, handlers: dict[str, Handler]) -> None:
         self.pipes, self.handlers = pipes, handlers
         self.jobs: dict[int, Job] = {}
+        self.cache: dict[str, Cached] = {}
         self.writing = threading.Lock()
 
     def write(self, line: str) -> None:
@@ -58,20 +59,29 @@ class Worker:
         def listen() -> None:
             try:
                 for line in self.pipes.reader:
-                    self.dispatch(json.loads(line), loop)
+                    self.dispatch(line, loop)
             finally:
                 for job in list(self.jobs.values()):
                     job.cancel()
                 loop.call_soon_threadsafe(closed.set)
 
         # The line feed ends whatever was printed before the pipes were claimed.
-        self.write("\n" + encode({"type": "ready", "protocol": PROTOCOL, **ready}))
+        self.write("\n" + encode({"type": "ready", "protocol": PROTOCOL, "cache": True, **ready}))
         threading.Thread(target=listen, name="muster", daemon=True).start()
         await closed.wait()
 
-    def dispatch(self, line: Json, loop: asyncio.AbstractEventLoop) -> None:
+    def dispatch(self, text: bytes, loop: asyncio.AbstractEventLoop) -> None:
+        line: Json = json.loads(text)
         if handler := self.handlers.get(line["type"]):
-            self.begin(handler, Job(line, self.write), loop)
+            cached = {key: self.cache[digest] for key, digest in line.get("cached", {}).items()}
+            self.begin(handler, Job(line, self.write, cached), loop)
+        elif line["type"] == "cache":
+            # Work moves on, and earlier values no longer need a copy for each of many tasks.
+            for earlier in self.cache.values():
+                earlier.shrink()
+            self.cache[line["digest"]] = Cached(text)
+        elif line["type"] == "evict":
+            del self.cache[line["digest"]]
         elif job := self.jobs.get(line.get("id", 0)):
             if line["type"] == "answer":
                 job.answer(line)
@@ -94,4 +104,5 @@ class Worker:
     def end(self, job: Job, line: str) -> None:
         del self.jobs[job.start["id"]]
         job.close()
+        job.give_back()
         self.write(line)

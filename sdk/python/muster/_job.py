@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from ._shapes import encode
-from ._values import Failure, Json, Permanent, Retryable
+from ._values import Cached, Copy, Failure, Json, Permanent, Retryable
 
 
 def failure_of(fault: Json) -> Failure:
@@ -16,13 +16,29 @@ def failure_of(fault: Json) -> Failure:
 
 
 class Job:
-    def __init__(self, start: Json, write: Callable[[str], None]) -> None:
+    def __init__(self, start: Json, write: Callable[[str], None], cached: dict[str, Cached] | None = None) -> None:
+        """`cached` has, by their keys, the values that the host has left out of `start`."""
         self.start, self.write = start, write
+        self.cached = cached or {}
+        self.borrowed: list[tuple[Cached, Copy]] = []
         self.is_cancelled = False
         self.interrupt: Callable[[], object] = lambda: None
         self.lock = threading.Lock()
         self.numbers = itertools.count(1)
         self.waiting: dict[int, Future[Any]] = {}
+
+    def value(self, key: str) -> Any:
+        if key not in self.cached:
+            return self.start[key]
+        copy = self.cached[key].borrow()
+        self.borrowed.append((self.cached[key], copy))
+        return copy.value
+
+    def give_back(self) -> None:
+        """For when the handler has returned. A cancel is too early, since the handler may go on after it."""
+        while self.borrowed:
+            cached, copy = self.borrowed.pop()
+            cached.give_back(copy)
 
     def line(self, kind: str, body: Json) -> str:
         # With these two keys first, the host knows whose line it is even if the rest is too long to read.

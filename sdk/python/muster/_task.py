@@ -6,6 +6,7 @@ import inspect
 import math
 import threading
 from collections.abc import Awaitable, Callable
+from functools import cached_property
 from typing import Any, Generic, Literal, TypeVar, overload
 
 from ._job import Job
@@ -30,10 +31,6 @@ class BaseTask(Generic[Input]):
         self.traceparent: str = start["traceparent"]
         """The span to put your own under, as a W3C header."""
         self.config: Any = start["config"]
-        self.request: Any = start["request"]
-        """The input of the run."""
-        self.steps: Json = start["steps"] or {}
-        """By step id: the steps that this one needs, directly or not."""
         self.revision: Json | None = start["revision"]
         """Set when a revise loop has sent the work back."""
         self.team: Team | None = start["team"] and read(Team, start["team"])
@@ -41,6 +38,16 @@ class BaseTask(Generic[Input]):
         """Change it in place, like the other two states. The changed keys are stored once the reply is accepted."""
         self.team_session_state: Json = copy.deepcopy(start["team_session_state"])
         self.workflow_session_state: Json = copy.deepcopy(start["workflow_session_state"])
+
+    @cached_property
+    def request(self) -> Any:
+        """The input of the run, or None if the agent's table has `request = false`."""
+        return self._job.value("request")
+
+    @cached_property
+    def steps(self) -> Json:
+        """By step id: the steps that this one needs, directly or not."""
+        return self._job.value("steps") or {}
 
     @property
     def is_cancelled(self) -> bool:

@@ -1,8 +1,10 @@
-"""The plain values that a handler gets, returns and raises."""
+"""The values that a handler gets, returns and raises."""
 
-from collections.abc import Mapping, Sequence
+import json
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -82,3 +84,102 @@ def read(record: type[T], value: Json) -> T:
     """Leaves out the keys that a newer host may add."""
     known = {each.name for each in fields(record)}  # type: ignore[arg-type]
     return record(**{key: item for key, item in value.items() if key in known})
+
+
+class Copy(NamedTuple):
+    """A parsed value, which one task has at a time."""
+
+    value: Any
+    is_spent: threading.Event
+
+
+class Cached:
+    """A large value that the host has sent once for many tasks.
+
+    A task may change what it is given, so no two tasks have the same copy at once. To parse it for each would make a
+    `for_each` quadratic, so a copy notes whether it was changed, and if not, it goes on to a later task.
+    """
+
+    # Only subclasses of dict and list can note a change, and a few libraries refuse those. Most values are read a few
+    # times only, and are not worth that.
+    PLAIN_COPIES = 8
+
+    def __init__(self, line: bytes) -> None:
+        self.line = line
+        self.lock = threading.Lock()
+        self.spare: list[Copy] = []
+        self.made = 0
+
+    def borrow(self) -> Copy:
+        with self.lock:
+            while self.spare:
+                copy = self.spare.pop()
+                # A thread that its last task left behind may have changed it since.
+                if not copy.is_spent.is_set():
+                    return copy
+            self.made += 1
+            is_plain = self.made <= self.PLAIN_COPIES
+        value, is_spent = json.loads(self.line)["value"], threading.Event()
+        if is_plain:
+            is_spent.set()
+            return Copy(value, is_spent)
+        return Copy(watched(value, is_spent), is_spent)
+
+    def give_back(self, copy: Copy) -> None:
+        with self.lock:
+            if not copy.is_spent.is_set():
+                self.spare.append(copy)
+
+    def shrink(self) -> None:
+        with self.lock:
+            del self.spare[1:]
+
+
+def noting_changes(*methods: str) -> Callable[[type[T]], type[T]]:
+    def noting(method: Callable[..., Any]) -> Callable[..., Any]:
+        def change(self: Any, /, *args: Any, **keywords: Any) -> Any:
+            # `dataclasses.asdict` makes instances of its own, which nobody watches.
+            if hasattr(self, "_changed"):
+                self._changed.set()
+            return method(self, *args, **keywords)
+
+        return change
+
+    def decorate(container: type[T]) -> type[T]:
+        for name in ("__setitem__", "__delitem__", "clear", "pop", *methods):
+            setattr(container, name, noting(getattr(container, name)))
+        return container
+
+    return decorate
+
+
+@noting_changes("__ior__", "popitem", "setdefault", "update")
+class WatchedDict(dict[str, Any]):
+    __slots__ = ("_changed",)
+    _changed: threading.Event
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Makes `copy` and `pickle` give a plain dict."""
+        return dict, (dict(self),)
+
+
+@noting_changes("__iadd__", "__imul__", "append", "extend", "insert", "remove", "reverse", "sort")
+class WatchedList(list[Any]):
+    __slots__ = ("_changed",)
+    _changed: threading.Event
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Makes `copy` and `pickle` give a plain list."""
+        return list, (list(self),)
+
+
+def watched(value: Any, changed: threading.Event) -> Any:
+    container: WatchedDict | WatchedList
+    if isinstance(value, dict):
+        container = WatchedDict({key: watched(item, changed) for key, item in value.items()})
+    elif isinstance(value, list):
+        container = WatchedList([watched(item, changed) for item in value])
+    else:
+        return value
+    container._changed = changed
+    return container

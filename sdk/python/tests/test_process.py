@@ -19,11 +19,13 @@ print("loading")
 assert sys.stdin.read() == ""
 
 def plain(task: muster.Task[int]) -> list[int]:
+    if task.input == 2:
+        return [task.tick(), *task.request]
     ctypes.CDLL(None).write(1, b"from C", 6)
     return [task.tick()]
 
 async def awaiting(task: muster.AsyncTask[int]) -> list[int]:
-    return [await task.tick()]
+    return [await task.tick(), *(task.request if task.input == 2 else [])]
 
 muster.agent(awaiting if "async" in sys.argv else plain).serve()
 """
@@ -85,6 +87,15 @@ def test_a_cancel_wakes_a_handler_that_waits_for_an_answer(host: Host) -> None:
     assert host.read()["code"] == "cancelled"
     host.send(type="answer", id=1, call=call, value=0)
     host.begin(2)
+
+
+def test_a_task_keeps_a_cached_request_that_is_evicted_under_it(host: Host) -> None:
+    host.send(type="cache", digest="d", value=[7, 8])
+    start = {key: value for key, value in START.items() if key != "request"}
+    host.send(type="task", id=1, input=2, cached={"request": "d"}, **start)
+    host.send(type="evict", digest="d")
+    host.send(type="answer", id=1, call=host.read()["call"], value=0)
+    assert host.read()["output"] == [0, 7, 8]
 
 
 def test_the_end_of_the_input_ends_a_busy_worker(host: Host) -> None:

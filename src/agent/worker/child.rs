@@ -61,7 +61,12 @@ impl Child {
             _ = child.process.child.wait() => None,
         };
         match ready {
-            Some(Ok(ready)) if ready.protocol == wire::VERSION => Ok((child, ready)),
+            Some(Ok(ready)) if ready.protocol == wire::VERSION => {
+                if ready.cache {
+                    child.link.enable_cache();
+                }
+                Ok((child, ready))
+            }
             Some(Ok(Ready { protocol, .. })) => {
                 let cause = format!("the worker speaks protocol {protocol}, and this host speaks {}", wire::VERSION);
                 Err(Error::usage(cause).help("use an SDK and a `muster-agent` of the same release"))

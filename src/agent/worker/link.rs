@@ -11,7 +11,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio_util::sync::CancellationToken;
 
 use super::calls;
-use super::wire::{self, Call, Event};
+use super::wire::{self, Cache, Call, Event};
 use crate::agent::job::Job;
 use crate::protocol::{Fault, Outcome, code};
 use crate::sync::lock;
@@ -22,6 +22,8 @@ pub(super) struct Link {
     /// `None` once the worker is gone.
     jobs: Mutex<Option<HashMap<u64, UnboundedSender<Event>>>>,
     next_id: AtomicU64,
+    /// `None` unless the worker has said that it keeps large values.
+    cache: Mutex<Option<Cache>>,
     epitaph: OnceLock<String>,
     /// It has left a cancel unanswered for too long.
     pub stuck: CancellationToken,
@@ -43,10 +45,21 @@ impl Link {
             outbox,
             jobs: Mutex::new(Some(HashMap::new())),
             next_id: AtomicU64::new(1),
+            cache: Mutex::new(None),
             epitaph: OnceLock::new(),
             stuck: CancellationToken::new(),
             has_worked: OnceLock::new(),
         }
+    }
+
+    pub fn enable_cache(&self) {
+        *lock(&self.cache) = Some(Cache::default());
+    }
+
+    /// The lock is held until the lines are queued, so that no other job's `evict` gets between them.
+    fn start(&self, kind: &str, id: u64, job: &Job) {
+        let mut cache = lock(&self.cache);
+        wire::start(kind, id, job, cache.as_mut()).into_iter().for_each(|line| self.send(line));
     }
 
     /// A worker that no longer reads is about to be found dead.
@@ -78,7 +91,7 @@ impl Link {
     pub async fn run(&self, kind: &str, job: &Job, patience: Duration) -> Result<Outcome, Lost> {
         let (id, (sender, mut events)) = (self.next_id.fetch_add(1, Ordering::Relaxed), unbounded_channel());
         lock(&self.jobs).as_mut().ok_or(Lost::Interrupted)?.insert(id, sender);
-        self.send(wire::start(kind, id, job));
+        self.start(kind, id, job);
         let ended = match self.attend(id, job, &mut events).await {
             Ok(ended) => ended,
             Err(fault) => {

@@ -1,12 +1,15 @@
 //! The lines that a worker and its host exchange. No I/O.
 
+use std::collections::VecDeque;
+
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
+use crate::agent::exec::request_of;
 use crate::agent::job::Job;
 use crate::protocol::{
-    Changes, ContractId, ErrorClass, Fault, Mismatch, Outcome, Payload, Side, States, Status, Violation, code,
+    Blob, Changes, ContractId, ErrorClass, Fault, Mismatch, Outcome, Payload, Side, States, Status, Violation, code,
 };
 
 pub(super) const VERSION: u32 = 1;
@@ -26,6 +29,9 @@ pub(super) struct Ready {
     pub protocol: u32,
     #[serde(default)]
     pub messages: bool,
+    /// It keeps large values between jobs.
+    #[serde(default)]
+    pub cache: bool,
     pub accepts: Option<Value>,
     pub produces: Option<Value>,
 }
@@ -170,16 +176,60 @@ pub(super) fn parse(line: &[u8], is_cut: bool) -> Line {
     Line::About(id, event)
 }
 
-/// `kind` is `task` or `message`.
-pub(super) fn start(kind: &str, id: u64, job: &Job) -> String {
+/// The large values that one life of a worker has been sent and still keeps, with the last used at the back.
+#[derive(Default)]
+pub(super) struct Cache(VecDeque<Blob>);
+
+impl Cache {
+    const MOST_VALUES: usize = 256;
+    const MOST_BYTES: u64 = 32 << 20;
+    /// A job's request and steps stay whatever their size, or each item of a `for_each` would bring them again.
+    const FEWEST_VALUES: usize = 2;
+
+    /// Returns whether the value is new, and so has to be sent.
+    fn insert(&mut self, blob: &Blob) -> bool {
+        let known = self.0.iter().rposition(|known| known == blob).and_then(|index| self.0.remove(index));
+        self.0.push_back(blob.clone());
+        known.is_none()
+    }
+
+    /// Removes and returns the values that no longer fit.
+    fn trim(&mut self) -> Vec<Blob> {
+        let mut bytes = 0;
+        let newest_first = self.0.iter().rev().take(Self::MOST_VALUES);
+        let fitting = newest_first.take_while(|blob| {
+            bytes += blob.size;
+            bytes <= Self::MOST_BYTES
+        });
+        let excess = self.0.len().saturating_sub(fitting.count().max(Self::FEWEST_VALUES));
+        self.0.drain(..excess).collect()
+    }
+}
+
+/// The lines that start a job, in order. `kind` is `task` or `message`, and `cache` is what the worker keeps, if it can.
+pub(super) fn start(kind: &str, id: u64, job: &Job, mut cache: Option<&mut Cache>) -> Vec<String> {
     let mut rest = job.describe();
     rest["task_id"] = job.address.task.as_str().into();
     rest["attempt"] = job.address.attempt.into();
     rest["traceparent"] = job.trace.to_string().into();
     // The large parts have their text already, so it is spliced in.
-    let (input, request, steps) = (job.input.text(), job.context.request.text(), job.context.steps.text());
-    let rest = &rest.to_string()[1..];
-    format!(r#"{{"type":"{kind}","id":{id},"input":{input},"request":{request},"steps":{steps},{rest}"#)
+    let mut line = format!(r#"{{"type":"{kind}","id":{id},"input":{},"#, &*job.input.text());
+    let mut lines = Vec::new();
+    for (key, part) in [("request", &request_of(job)), ("steps", &job.context.steps)] {
+        let (Some(cache), Some(blob)) = (cache.as_deref_mut(), part.blob()) else {
+            line += &format!(r#""{key}":{},"#, &*part.text());
+            continue;
+        };
+        let digest = json!(blob.digest);
+        if cache.insert(blob) {
+            lines.push(format!(r#"{{"type":"cache","digest":{digest},"value":{}}}"#, &*part.text()));
+        }
+        rest["cached"][key] = digest;
+    }
+    lines.push(line + &rest.to_string()[1..]);
+    let evicted = cache.map(Cache::trim).unwrap_or_default();
+    lines.extend(evicted.iter().map(|blob| json!({"type": "evict", "digest": blob.digest}).to_string()));
+    lines
 }
 
 pub(super) fn cancel(id: u64) -> String {
@@ -232,6 +282,21 @@ mod tests {
         assert_eq!(fault("").class, ErrorClass::Retryable);
         assert_eq!(fault(r#","code":"newer_contract""#).code, code::AGENT);
         assert_eq!(fault(r#","class":"contract_violation""#).violation.unwrap().side, Side::Input);
+    }
+
+    #[test]
+    fn the_cache_is_bounded_and_evicts_what_was_used_longest_ago() {
+        let blob = |number: usize, size: u64| Blob { digest: number.to_string(), size };
+        let mut cache = Cache::default();
+        assert!((0..Cache::MOST_VALUES).all(|number| cache.insert(&blob(number, 1))));
+        assert!(!cache.insert(&blob(0, 1)) && cache.trim().is_empty());
+        assert!(cache.insert(&blob(1000, 1)));
+        assert_eq!(cache.trim(), [blob(1, 1)]);
+
+        let huge = [blob(1001, Cache::MOST_BYTES), blob(1002, Cache::MOST_BYTES)];
+        assert!(huge.iter().all(|blob| cache.insert(blob)));
+        assert_eq!(cache.trim().len(), Cache::MOST_VALUES);
+        assert_eq!(cache.0, huge);
     }
 
     #[test]
