@@ -12,7 +12,6 @@ use super::job::{Handler, Handlers};
 use super::{Failure, Reply, Task, host, typed};
 use crate::contract::{Lift, Schema, diff};
 use crate::error::{Error, Result};
-use crate::manifest::Project;
 use crate::protocol::Message;
 use crate::spec::System;
 use futures_util::TryFutureExt;
@@ -102,7 +101,7 @@ impl Agent {
             _ => {}
         }
 
-        let mut project = Project::find(None)?;
+        let mut project = super::find_project(None, &self.name)?;
         project.system.agent(&self.name)?;
         for (contract, from, lift) in self.lifts {
             if from >= lift.to || project.system.catalog.newest_of(&contract, lift.to).is_none() {

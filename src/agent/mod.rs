@@ -32,13 +32,26 @@ pub(crate) use prompted::ModelAgent;
 pub use reply::{Failure, Reply};
 pub use task::{Context, Revision, Task, Upstream};
 
+use std::io::Write;
+use std::path::Path;
+
 use crate::error::{Error, Result};
-use crate::manifest::Project;
+use crate::manifest::{Project, Reader};
 use crate::spec::Kind;
+
+/// Its warnings go straight to standard error, as its errors do, since logging is not set up yet.
+fn find_project(manifest: Option<&Path>, name: &str) -> Result<Project> {
+    let project = Project::find_for(Reader::Agent(name), manifest)?;
+    for warning in &project.system.warnings {
+        let _ = writeln!(std::io::stderr(), "warning: {}", crate::text::printable(warning));
+    }
+    Ok(project)
+}
 
 /// Serves an agent that the manifest defines in full, until SIGTERM.
 #[cfg(feature = "cli")]
-pub(crate) async fn serve_hosted(project: Project, name: &str) -> Result<()> {
+pub(crate) async fn serve_hosted(manifest: Option<&Path>, name: &str) -> Result<()> {
+    let project = find_project(manifest, name)?;
     let agent = project.system.agent(name)?;
     let handlers = match &agent.kind {
         Kind::Exec { command, text_output } => {

@@ -50,8 +50,11 @@ pub(super) fn start(globals: &Globals, name: &str) -> Result<Exit> {
     if name != LEADER {
         project.system.agent(name)?;
     }
-    let Program { command, args, env: variables, .. } = program(&project, name)?;
+    let Program { command, args, env: variables, hidden, .. } = program(&project, name)?;
     let mut replica = Command::new(&command);
+    for name in hidden {
+        replica.env_remove(name);
+    }
     replica.args(args).envs(variables).current_dir(&project.root);
     // Unlike the replicas of a local system, this one has the environment to itself.
     replica.envs(env::var("MUSTER_HTTP_ADDR").map(|address| ("MUSTER_HTTP_ADDR", address)));
@@ -80,6 +83,7 @@ pub(super) fn fleet(manifest: &Path) -> Result<Fleet> {
             command: binary(&project, name).into(),
             args: Vec::new(),
             env: Vec::new(),
+            hidden: Vec::new(),
         };
         let program = program(&project, name).unwrap_or_else(|_| unstartable());
         programs.extend((1..=replicas).map(|number| Program { label: label(number), ..program.clone() }));
@@ -120,7 +124,13 @@ pub(super) fn program(project: &Project, name: &str) -> Result<Program> {
     variables.insert("MUSTER_MANIFEST".to_owned(), project.manifest.display().to_string());
     variables.insert("MUSTER_KEY_FILE".to_owned(), project.key_file(name).display().to_string());
     let command = find_program(&env::expand(binary(project, name))?, &project.root)?;
-    Ok(Program { label: name.to_owned(), command, args, env: variables.into_iter().collect() })
+    Ok(Program {
+        label: name.to_owned(),
+        command,
+        args,
+        env: variables.into_iter().collect(),
+        hidden: project.secrets_hidden_from(name),
+    })
 }
 
 /// Finds what would stop the agents and teams of a run from starting, while nothing is queued yet.

@@ -56,9 +56,7 @@ pub fn leader() -> ExitCode {
 /// `muster-agent`
 pub fn agent() -> ExitCode {
     let Agent { name, manifest } = Agent::parse();
-    block_on(async {
-        crate::agent::serve_hosted(Project::find(manifest.as_deref())?, &name).await.map(|()| Exit::Success)
-    })
+    block_on(async { crate::agent::serve_hosted(manifest.as_deref(), &name).await.map(|()| Exit::Success) })
 }
 
 fn block_on(program: impl Future<Output = Result<Exit>>) -> ExitCode {

@@ -26,7 +26,7 @@ pub use watch::{Update, Watch};
 use crate::bus::{Bus, Log, Patience};
 use crate::contract::Lane;
 use crate::error::{Error, Result};
-use crate::manifest::Project;
+use crate::manifest::{Project, Reader};
 use crate::protocol::{Address, Body, Cancel, LEADER, OPERATOR, Timestamp};
 use crate::run::{Report, Run, RunStatus, Waiting};
 
@@ -49,12 +49,12 @@ impl Client {
     /// Finds the manifest and the broker as an agent does: through `MUSTER_MANIFEST` and `NATS_URL`, else the
     /// project around the current folder and its `muster dev`.
     pub async fn connect() -> Result<Self> {
-        Self::open(Arc::new(Project::find(None)?), OPERATOR, None).await
+        Self::open(Arc::new(Project::find_for(Reader::Client, None)?), OPERATOR, None).await
     }
 
     /// Connects to the system of one manifest on one broker.
     pub async fn connect_to(manifest: impl AsRef<Path>, url: &str) -> Result<Self> {
-        Self::open(Arc::new(Project::find(Some(manifest.as_ref()))?), OPERATOR, Some(url)).await
+        Self::open(Arc::new(Project::find_for(Reader::Client, Some(manifest.as_ref()))?), OPERATOR, Some(url)).await
     }
 
     pub(crate) async fn open(project: Arc<Project>, identity: &str, url: Option<&str>) -> Result<Self> {

@@ -131,6 +131,9 @@ async fn keep(program: &Program, url: &str, setting: &Setting, stop: &Stop) {
 fn command(program: &Program, url: &str, setting: &Setting) -> Command {
     let mut command = Command::new(&program.command);
     command.args(&program.args).current_dir(&setting.root).stdin(Stdio::null());
+    for name in &program.hidden {
+        command.env_remove(name);
+    }
     command.envs(program.env.iter().cloned()).env("NATS_URL", url);
     if setting.mode == Mode::OnDemand {
         command.env("MUSTER_DRAIN", "0s");

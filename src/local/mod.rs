@@ -36,6 +36,8 @@ pub(crate) struct Program {
     pub command: PathBuf,
     pub args: Vec<String>,
     pub env: Vec<(String, String)>,
+    /// The variables that it does not inherit.
+    pub hidden: Vec<String>,
 }
 
 /// All the programs of a project. They are restarted when the fingerprint changes.

@@ -45,7 +45,8 @@ impl Project {
                 return Err(Error::usage("the manifest is broken").help("mend it"));
             }
             let args = vec!["-c".into(), script.clone()];
-            let program = Program { label: "agent".into(), command: "sh".into(), args, env: Vec::new() };
+            let program =
+                Program { label: "agent".into(), command: "sh".into(), args, env: Vec::new(), hidden: Vec::new() };
             Ok(Fleet { programs: vec![program], fingerprint: script })
         })
     }

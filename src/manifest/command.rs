@@ -9,25 +9,19 @@ use tokio::process::Command;
 use super::{Project, env};
 use crate::error::{Error, Result};
 
-/// What lets a process speak as Muster, to Muster or to its broker. No user's command inherits these.
-const WITHHELD: [&str; 10] = [
-    "MUSTER_KEY_FILE",
-    "NATS_URL",
-    "MUSTER_TOKEN",
-    "NATS_CREDS",
-    "NATS_NKEY",
-    "NATS_USER",
-    "NATS_PASSWORD",
-    "NATS_TOKEN",
-    "NATS_CERT",
-    "NATS_KEY",
-];
+/// What lets a process speak as Muster or to Muster. No user's command inherits these.
+const OWN_CREDENTIALS: [&str; 2] = ["MUSTER_KEY_FILE", "MUSTER_TOKEN"];
+/// What lets it speak to the broker. Every replica needs these, and no user's command inherits them.
+pub(super) const BROKER_SETTINGS: [&str; 8] =
+    ["NATS_URL", "NATS_CREDS", "NATS_NKEY", "NATS_USER", "NATS_PASSWORD", "NATS_TOKEN", "NATS_CERT", "NATS_KEY"];
 
 pub(crate) struct UserCommand {
     words: Vec<String>,
     path: PathBuf,
     dir: PathBuf,
     env: BTreeMap<String, String>,
+    /// The secrets of others, which a host that was started by hand may have inherited.
+    hidden: Vec<String>,
 }
 
 impl UserCommand {
@@ -46,7 +40,7 @@ impl UserCommand {
                 "write the program and each argument as a string of its own; a file in the project needs `./` and the execute bit",
             )
         })?;
-        Ok(Self { words, path, dir: project.root.clone(), env })
+        Ok(Self { words, path, dir: project.root.clone(), env, hidden: project.secrets_hidden_from(&project.identity) })
     }
 
     pub fn program(&self) -> &str {
@@ -55,7 +49,7 @@ impl UserCommand {
 
     pub fn build(&self) -> Command {
         let mut command = Command::new(&self.path);
-        for name in WITHHELD {
+        for name in OWN_CREDENTIALS.into_iter().chain(BROKER_SETTINGS).chain(self.hidden.iter().map(String::as_str)) {
             command.env_remove(name);
         }
         command.args(&self.words[1..]).current_dir(&self.dir).envs(&self.env);

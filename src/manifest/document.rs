@@ -12,6 +12,8 @@ use crate::error::{Error, Excerpt, Result};
 use crate::spec::Problem;
 use crate::text::suggest;
 
+type Wanted<'a> = &'a dyn Fn(&[&str]) -> bool;
+
 pub(super) struct Document {
     file: String,
     text: String,
@@ -27,12 +29,23 @@ impl Document {
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        self.parse_part(&|_| true)
+    }
+
+    /// As if the file had only the keys whose path is `wanted`. An error still names its line in the whole file.
+    pub fn parse_part<T: DeserializeOwned>(&self, wanted: Wanted<'_>) -> Result<T> {
         let mut table = DeTable::parse(&self.text).map_err(|error| self.explain_syntax(&error))?;
+        retain(table.get_mut(), &[], wanted);
         for (key, value) in table.get_mut().iter_mut() {
             self.prepare(&mut vec![key.get_ref().to_string()], value)?;
         }
         T::deserialize(toml::de::Deserializer::from(table))
-            .map_err(|error| self.explain_choice::<T>(&error).unwrap_or_else(|| self.explain(&error)))
+            .map_err(|error| self.explain_choice::<T>(&error, wanted).unwrap_or_else(|| self.explain(&error)))
+    }
+
+    /// Every key, known or not, with `${VAR}` left in place.
+    pub fn as_written(&self) -> Result<serde_json::Value> {
+        toml::from_str(&self.text).map_err(|error| self.explain_syntax(&error))
     }
 
     fn explain_syntax(&self, error: &toml::de::Error) -> Error {
@@ -46,11 +59,11 @@ impl Document {
     }
 
     /// The parser names the choices of a key only when it is given a wrong string, so this gives it one.
-    fn explain_choice<T: DeserializeOwned>(&self, error: &toml::de::Error) -> Option<Error> {
+    fn explain_choice<T: DeserializeOwned>(&self, error: &toml::de::Error, wanted: Wanted<'_>) -> Option<Error> {
         let span = error.span().filter(|_| error.message().starts_with("wanted string or table"))?;
         let mut text = self.text.clone();
         text.replace_range(span.clone(), "''");
-        let choices = Self::new(&self.file, text).parse::<T>().err()?;
+        let choices = Self::new(&self.file, text).parse_part::<T>(wanted).err()?;
         let unknown = Error::usage(format!("unknown value `{}`", &self.text[span.clone()]));
         Some(self.at(unknown.help(choices.remedy()?), span))
     }
@@ -116,6 +129,18 @@ impl Document {
 
     fn at(&self, error: Error, span: Range<usize>) -> Error {
         error.at(Excerpt { file: self.file.clone(), text: self.text.clone(), span })
+    }
+}
+
+fn retain(table: &mut DeTable<'_>, outer: &[&str], wanted: Wanted<'_>) {
+    for (key, mut value) in std::mem::take(table) {
+        let path = [outer, &[key.get_ref().as_ref()]].concat();
+        if wanted(&path) {
+            if let DeValue::Table(inner) = value.get_mut() {
+                retain(inner, &path, wanted);
+            }
+            table.insert(key, value);
+        }
     }
 }
 

@@ -8,12 +8,14 @@ pub(crate) mod env;
 pub(crate) mod identities;
 #[cfg(feature = "cli")]
 mod ledger;
+mod partial;
 #[cfg(feature = "cli")]
 pub(crate) mod rotation;
 mod tables;
 mod teams;
 #[cfg(test)]
 mod tests;
+mod variables;
 
 use std::path::{Path, PathBuf};
 
@@ -21,6 +23,7 @@ pub(crate) use contracts::{read_json, read_schema};
 
 use crate::contract::{Catalog, Migration};
 use crate::error::{Error, Result};
+use crate::protocol::{LEADER, OPERATOR};
 use crate::spec::System;
 use document::Document;
 
@@ -33,6 +36,19 @@ pub(crate) struct Project {
     pub system: System,
     /// The declarative migrations, for `muster check` to look into.
     pub migrations: Vec<MigrationFile>,
+    /// Whose commands this process runs.
+    identity: String,
+    /// The manifest with `${VAR}` left in place, and with the tables that `system` may lack.
+    written: serde_json::Value,
+}
+
+/// Who reads a manifest. Agents and clients may be of an older release than the one that it was written for.
+#[derive(Clone, Copy)]
+pub(crate) enum Reader<'a> {
+    /// The leader or a command, which must understand all of it.
+    Strict,
+    Agent(&'a str),
+    Client,
 }
 
 pub(crate) struct MigrationFile {
@@ -45,13 +61,18 @@ pub(crate) struct MigrationFile {
 impl Project {
     /// Loads the manifest at `path`, else at `MUSTER_MANIFEST`, else the one in the current folder or above.
     pub fn find(path: Option<&Path>) -> Result<Self> {
+        Self::find_for(Reader::Strict, path)
+    }
+
+    /// Like [`Self::find`], but passes over whatever this reader neither understands nor needs.
+    pub fn find_for(reader: Reader<'_>, path: Option<&Path>) -> Result<Self> {
         let named = path.map(Path::to_owned).or_else(|| env::var("MUSTER_MANIFEST").map(PathBuf::from));
         let here = std::env::current_dir().map_err(|error| Error::system(format!("no current folder: {error}")))?;
         match named.map(|path| here.join(path)) {
-            Some(folder) if folder.is_dir() => Self::load(&folder.join(FILE)),
-            Some(file) => Self::load(&file),
+            Some(folder) if folder.is_dir() => Self::load_for(reader, &folder.join(FILE)),
+            Some(file) => Self::load_for(reader, &file),
             None => match here.ancestors().map(|folder| folder.join(FILE)).find(|file| file.is_file()) {
-                Some(file) => Self::load(&file),
+                Some(file) => Self::load_for(reader, &file),
                 None => Err(Error::usage(format!("there is no {FILE} in {} or above", here.display()))
                     .help("make a project with `muster init`, or name one with --manifest or MUSTER_MANIFEST")),
             },
@@ -59,10 +80,20 @@ impl Project {
     }
 
     pub fn load(manifest: &Path) -> Result<Self> {
+        Self::load_for(Reader::Strict, manifest)
+    }
+
+    fn load_for(reader: Reader<'_>, manifest: &Path) -> Result<Self> {
         let document = Document::read(manifest)?;
         let root = manifest.parent().unwrap_or(Path::new(".")).to_owned();
         let (catalog, migrations) = contracts::load(&root.join("contracts"))?;
-        Ok(Self { system: parse(&document, catalog)?, manifest: manifest.to_owned(), root, migrations })
+        let (identity, system) = match reader {
+            Reader::Strict => (LEADER, parse(&document, catalog)?),
+            Reader::Agent(name) => (name, partial::parse(&document, catalog, Some(name))?),
+            Reader::Client => (OPERATOR, partial::parse(&document, catalog, None)?),
+        };
+        let written = document.as_written()?;
+        Ok(Self { system, manifest: manifest.to_owned(), root, migrations, identity: identity.to_owned(), written })
     }
 
     /// `NATS_URL`, else the address that this project's local broker has left.

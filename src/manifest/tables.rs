@@ -128,7 +128,12 @@ pub(super) fn policy(timeout: Option<Span>, max_attempts: Option<NonZeroU32>) ->
     }
 }
 
-fn ports(catalog: &Catalog, description: &str, accepts: &[String], produces: Option<&str>) -> Result<Ports, Problem> {
+pub(super) fn ports(
+    catalog: &Catalog,
+    description: &str,
+    accepts: &[String],
+    produces: Option<&str>,
+) -> Result<Ports, Problem> {
     let resolve = |key: &str, text: &str| {
         let reference: Reference =
             text.parse().map_err(|cause| Problem::new(&[key], cause, "write it as name@major"))?;

@@ -1,6 +1,6 @@
 //! A mistake in a manifest is refused with its line and a remedy.
 
-use super::{Project, from_text};
+use super::{Project, Reader, from_text};
 use crate::contract::Catalog;
 
 /// Three lines, so that what a case adds starts on the fourth.
@@ -26,6 +26,7 @@ fn a_bad_key_of_an_agent() {
         ("replicas = -1", "a whole number"),
         ("stdout = 'txt'", "did you mean `text`"),
         ("accepts = 'article@1'", "add contracts/article/"),
+        ("request = 'no'", "a boolean"),
         ("accepts = 1", "a list of strings"),
         ("secrets = ['KEY=value']", "not a variable's name"),
         ("exec = ['cat']", "duplicate"),
@@ -40,6 +41,7 @@ fn a_bad_key_of_an_agent() {
     assert_refused(&AGENT.replace("['cat']", "'cat file'"), 3, "a list");
     assert_refused(&AGENT.replace("writer", "leader"), 2, "taken");
     assert_refused(&AGENT.replace("writer", "'a.b'"), 2, "a.b");
+    assert_refused(&AGENT.replace("exec = ['cat']", "binary = 'b'\nrequest = false"), 4, "`exec` and `worker` agents");
     assert_refused("", 1, "`name` is missing");
 }
 
@@ -102,4 +104,114 @@ fn a_misplaced_contract_file_is_named() {
         let error = Project::load(&root.path().join("muster.toml")).err().unwrap();
         assert!(error.message().contains(file) && error.message().contains(words), "{error}");
     }
+}
+
+fn load_as(reader: Reader<'_>, text: &str) -> crate::error::Result<Project> {
+    let root = tempfile::tempdir().unwrap();
+    std::fs::create_dir_all(root.path().join("contracts/article")).unwrap();
+    std::fs::write(root.path().join("contracts/article/1.0.0.json"), r#"{"type": "object"}"#).unwrap();
+    std::fs::write(root.path().join("muster.toml"), text).unwrap();
+    Project::find_for(reader, Some(root.path()))
+}
+
+/// `bot` uses the model `m` and the server `kit`, and nothing else here is its own.
+const SYSTEM: &str = "name = 'test'
+agents.bot.model = 'm'
+agents.bot.tools = ['kit.*']
+agents.bot.talks_to = ['*']
+agents.bot.may_start = ['flow', 'desk']
+agents.other.exec = ['cat']
+agents.other.talks_to = ['bot']
+models.m.provider = 'openai'
+models.m.model = 'm'
+models.unused.model = 'u'
+mcp.kit.command = ['kit']
+workflows.flow.accepts = 'article@1'
+teams.desk.members = ['other']
+teams.desk.model = 'unused'
+";
+const TODAY: [&str; 3] = [
+    "models.unused.provider = 'openai'",
+    "teams.desk.mode = 'route'",
+    "workflows.flow.steps = [{ id = 'a', agent = 'other' }]",
+];
+
+/// The system with this line added, or in place of the line with the same key.
+fn system_with(line: &str) -> String {
+    let kept = TODAY.iter().filter(|known| known.split(' ').next() != line.split(' ').next());
+    format!("{SYSTEM}{}\n{line}", kept.copied().collect::<Vec<_>>().join("\n"))
+}
+
+#[test]
+fn an_agent_and_a_client_pass_over_what_is_not_theirs() {
+    load_as(Reader::Strict, &system_with("")).unwrap();
+    for line in [
+        "schedules.nightly = { cron = '0 0 * * *' }",
+        "agents.other.later = 1",
+        "agents.other.stdout = 'later'",
+        "agents.other.timeout = '${MUSTER_TEST_UNSET}'",
+        "agents.other.accepts = { later = true }",
+        "agents.other.produces = 'article@^1'",
+        "workflows.flow.later = 1",
+        "workflows.flow.steps = [{ id = 'a', sleep = '1h' }]",
+        "workflows.flow.steps = [{ id = 'a', agent = 'other', when = 'later' }]",
+        "workflows.later = { code = 'flow.py' }",
+        "teams.desk.mode = 'later'",
+        "models.unused.provider = 'later'",
+        "mcp.unused = { socket = 'later' }",
+        "leader.later = 1",
+        "broker.later = 1",
+        "notify.later = 1",
+        "limits.later = { size = '${MUSTER_TEST_UNSET}' }",
+        "messages.later = 1",
+    ] {
+        let text = system_with(line);
+        assert!(load_as(Reader::Strict, &text).is_err(), "{line}");
+        for reader in [Reader::Agent("bot"), Reader::Client] {
+            let system = load_as(reader, &text).unwrap_or_else(|error| panic!("{line}: {error}")).system;
+            assert_eq!(system.audience("bot").collect::<Vec<_>>(), ["other"], "{line}");
+            assert!(system.is_listener("bot") && system.ports["flow"].accepts.knows("article"), "{line}");
+            assert_eq!(system.plan("flow").unwrap().workflow("flow").steps[0].id, "a");
+            let is_setting = line.starts_with("limits") || line.starts_with("messages");
+            assert_eq!(system.warnings.len(), usize::from(is_setting), "{line}");
+        }
+    }
+}
+
+#[test]
+fn an_agent_is_strict_about_its_own_tables_and_the_limits_that_it_knows() {
+    for (line, words) in [
+        ("agents.bot.timout = '1s'", "unknown key `timout`"),
+        ("agents.bot.stdout = 1", "unknown value `1`"),
+        ("agents.bot.accepts = 'article@2'", "article"),
+        ("models.m.later = 1", "unknown key `later`"),
+        ("mcp.kit.later = 1", "unknown key `later`"),
+        ("limits.lease = '1ms'", "out of range"),
+        ("limits.items = 'many'", "a whole number"),
+    ] {
+        let text = system_with(&format!("later = 1\n{line}"));
+        let error = load_as(Reader::Agent("bot"), &text).err().expect(line);
+        let place = format!("muster.toml:{}:", text.lines().count());
+        assert!(error.message().contains(&place) && error.message().contains(words), "{error}");
+    }
+    let stranger = system_with("later = 1").replace("'desk']", "'nobody']");
+    assert!(load_as(Reader::Agent("bot"), &stranger).err().unwrap().message().contains("`nobody`"));
+}
+
+#[test]
+fn a_secret_is_hidden_from_whoever_neither_lists_nor_reads_it() {
+    let text = system_with(
+        "agents.other.secrets = ['OWN', 'KEY', 'HOOK', 'TIME', 'PATH', 'NATS_CREDS']
+        agents.other.timeout = '${TIME:-1m}'
+        agents.other.config.seed = 18446744073709551615
+        models.m.api_key_env = 'KEY'
+        mcp.kit.secrets = ['KIT']
+        notify.webhook = '${HOOK}'",
+    );
+    let project = load_as(Reader::Strict, &text).unwrap();
+    assert_eq!(project.secrets_hidden_from("other"), ["KIT"]);
+    assert_eq!(project.secrets_hidden_from("bot"), ["OWN", "HOOK"]);
+    assert_eq!(project.secrets_hidden_from("leader"), ["OWN", "KEY", "KIT"]);
+    let older = load_as(Reader::Agent("bot"), &format!("{text}\nagents.other.later = 1")).unwrap();
+    assert_eq!(older.secrets_hidden_from("bot"), ["OWN", "HOOK"]);
 }
