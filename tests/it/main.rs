@@ -32,5 +32,6 @@ mod support;
 mod teams;
 mod templates;
 mod traces;
+mod upgrade;
 mod workers;
 mod workflows;
