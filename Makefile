@@ -39,6 +39,16 @@ test-compose: programs ## The generated Compose stack on a Docker engine, with s
 test-k8s: programs ## The generated Kubernetes files against a real API server, and their pods on a Docker engine
 	python3 tests/deploy/k8s.py
 
+# The first run builds the release, which takes the git history; see tools/build-release.
+RELEASE := 26de4f1
+.PHONY: test-upgrade
+test-upgrade: programs target/release-$(RELEASE)/ready ## Replace the last release's processes with today's, under load
+	python3 -m tests.upgrade target/release-$(RELEASE) target/debug
+
+target/release-$(RELEASE)/ready: tools/build-release | programs
+	CARGO=$(CARGO) tools/build-release $(RELEASE) $(@D)
+	touch $@
+
 deploy-files: programs ## Rewrite deploy/ after a change to `muster deploy` or to examples/brief
 	tools/deploy-files
 
