@@ -7,7 +7,7 @@ SEED ?= 1
 FUZZ_SECONDS ?= 600
 
 .PHONY: demo test test-python test-browser test-models test-compose test-k8s deploy-files programs
-.PHONY: bench chaos chaos-short fuzz lint lint-python
+.PHONY: bench bench-programs bench-scale chaos chaos-short fuzz lint lint-python
 
 demo: ## Three agents answer a question from this project's own docs
 	$(CARGO) build --locked --bins
@@ -56,11 +56,18 @@ deploy-files: programs ## Rewrite deploy/ after a change to `muster deploy` or t
 programs:
 	$(CARGO) build --locked --bins --examples
 
-# About ten minutes after the build, on a machine that does nothing else. SECTIONS picks some; see docs/performance.md.
+# About fifteen minutes after the build, on a machine that does nothing else. SECTIONS picks some; see docs/performance.md.
 REDIS_SERVER ?= $(or $(shell command -v redis-server),$(abspath target/redis/bin/redis-server))
-bench: target/bench/ready $(REDIS_SERVER) ## Speed and memory, beside bare JetStream, Celery and AutoGen
-	$(CARGO) build --locked --release --bin muster --bin muster-leader --example load
+bench: bench-programs target/bench/ready $(REDIS_SERVER) ## Speed and memory, beside bare JetStream, Celery and AutoGen
 	target/bench/bin/python benches/run.py target/release $(REDIS_SERVER) $(SECTIONS)
+
+# CASES picks some, and SIZE=0.1 makes each a tenth as large.
+SIZE ?= 1
+bench-scale: bench-programs ## Only the section `scale`: the cost of an item at ten times the size
+	python3 benches/scale.py target/release --size $(SIZE) $(CASES)
+
+bench-programs:
+	$(CARGO) build --locked --release --bin muster --bin muster-leader --bin muster-agent --example load
 
 target/bench/ready: benches/requirements.txt
 	python3 -m venv target/bench
@@ -71,13 +78,13 @@ $(abspath target/redis/bin/redis-server):
 	@command -v micromamba >/dev/null || { echo "install redis-server, or micromamba to fetch it" >&2; exit 1; }
 	micromamba create --yes --quiet --prefix $(abspath target/redis) --channel conda-forge redis-server
 
-chaos: $(TOOLS)/ready ## 10,000 runs through 120 faults, then overload; see docs/reliability.md
+chaos: $(TOOLS)/ready ## 10,000 runs through faults and operations, then overload and a memory cap; see docs/reliability.md
 	$(CARGO) build --locked --release --bin muster --bin muster-leader --example test-agent
 	$(TOOLS)/bin/python -m tests.chaos target/release --seed $(SEED)
 
-chaos-short: programs $(TOOLS)/ready ## The checker's own tests, and each fault of a single broker once
+chaos-short: programs $(TOOLS)/ready ## The checker's own tests, each fault of a single broker once, and a memory cap
 	$(TOOLS)/bin/python -m unittest tests.chaos.test_check
-	$(TOOLS)/bin/python -m tests.chaos target/debug --seed $(SEED) --only node --runs 300 --faults 16
+	$(TOOLS)/bin/python -m tests.chaos target/debug --seed $(SEED) --only node --runs 300 --faults 8 --only memory --inputs 16
 
 fuzz: ## The frame decoder, the model stream parser and the worker protocol, side by side
 	FUZZ_SEED=$(SEED) FUZZ_SECONDS=$(FUZZ_SECONDS) $(CARGO) test --locked --lib fuzz_ -- --test-threads=3 --nocapture

@@ -40,12 +40,17 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def until(what: str, holds: Callable[[], object], pause: float = 0.02) -> None:
-    deadline = time.monotonic() + 120
+def until(what: str, holds: Callable[[], object], pause: float = 0.02, patience: float = 120) -> None:
+    deadline = time.monotonic() + patience
     while not holds():
         if time.monotonic() > deadline:
             raise SystemExit(f"gave up waiting until {what}")
         time.sleep(pause)
+
+
+def cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 class Process:
@@ -65,8 +70,7 @@ class Process:
         return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(self.child.pid)])) / 1024
 
     def cpu_seconds(self) -> float:
-        fields = Path(f"/proc/{self.child.pid}/stat").read_text().rsplit(")", 1)[1].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        return cpu_seconds(self.child.pid)
 
     def stop(self) -> None:
         self.child.terminate()
@@ -80,7 +84,14 @@ class Process:
 class Rig:
     """Without `programs`, only the folder and its processes."""
 
-    def __init__(self, programs: Path | None = None, server: str = "", nodes: int = 1, jetstream: str = "") -> None:
+    def __init__(
+        self,
+        programs: Path | None = None,
+        server: str = "",
+        nodes: int = 1,
+        jetstream: str = "",
+        manifest: str = MANIFEST,
+    ) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="muster-bench-")
         self.folder = Path(self._scratch.name)
         self.programs = programs or Path()
@@ -89,7 +100,7 @@ class Rig:
             name: value for name, value in os.environ.items() if not name.startswith(("OTEL_", "NATS_", "MUSTER_"))
         }
         if programs:
-            (self.folder / "muster.toml").write_text(MANIFEST)
+            (self.folder / "muster.toml").write_text(manifest)
             for contract in ("parcel", "packet"):
                 (self.folder / "contracts" / contract).mkdir(parents=True)
                 (self.folder / "contracts" / contract / "1.0.0.json").write_text(json.dumps(PARCEL))
@@ -104,7 +115,8 @@ class Rig:
                 f'server_name: n{port}, listen: "127.0.0.1:{port}", jetstream {{ store_dir: data{port}\n{jetstream} }}'
             )
             cluster = f'\ncluster {{ name: bench, listen: "{route}", routes: {peers} }}' if nodes > 1 else ""
-            (self.folder / f"{port}.conf").write_text(config + cluster)
+            self.monitor_port = free_port()
+            (self.folder / f"{port}.conf").write_text(f'{config}{cluster}\nhttp: "127.0.0.1:{self.monitor_port}"')
             self.broker = self.start(server, "-c", f"{port}.conf").ready("Server is ready")
         self.env["NATS_URL"] = ",".join(f"nats://127.0.0.1:{port}" for port in ports)
         self.env["MUSTER_BROKER_REPLICAS"] = str(nodes)

@@ -18,7 +18,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
-from rig import Process, Rig, free_port, until
+from rig import MANIFEST, Process, Rig, free_port, until
+from scale import compare
 
 HERE = Path(__file__).resolve().parent
 PROGRAMS = Path(sys.argv[1]).resolve()
@@ -114,7 +115,8 @@ def takeover() -> Figures:
 
 
 def memory() -> Figures:
-    with Rig(PROGRAMS) as rig:
+    """Runs are admitted by bytes, and the default budget would not take 10,000."""
+    with Rig(PROGRAMS, manifest=f'{MANIFEST}limits.memory = "2GiB"\n') as rig:
         leader, agent = rig.leader(), rig.agent("pass")
         rig.load("submit", "absent", 10_000)
 
@@ -264,6 +266,12 @@ def tracing() -> Figures:
         return figures | {"exported bytes a run": Collector.received / (6000 * (1 + ROUNDS))}
 
 
+def scale() -> Figures:
+    """It prints a table of its own."""
+    compare(PROGRAMS)
+    return {}
+
+
 # Each is a figure, what it is divided by, and the bound that the quotient should keep.
 TARGETS = [
     ("muster runs/s", "bare tasks/s", ">=", 0.08),
@@ -287,7 +295,7 @@ TARGETS = [
 def main() -> None:
     sections = {
         section.__name__: section
-        for section in (peers, takeover, memory, replicas, stored, tracing, lanes, cpu, brokers, expiry)
+        for section in (peers, takeover, memory, replicas, stored, tracing, lanes, cpu, brokers, expiry, scale)
     }
     figures: Figures = {"": 1}
     for name in sys.argv[3:] or sections:

@@ -9,11 +9,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import overload, workload
+from . import memory, overload, workload
+from .faults import SECONDS
+from .operations import OPERATIONS
 from .system import System
 from .trial import trial
 
-PARTS = ["node", "cluster", "overload"]
+PARTS = ["node", "cluster", "overload", "memory"]
 SHOWN = 20
 
 
@@ -22,7 +24,9 @@ def main() -> int:
     parser.add_argument("programs", type=Path, help="the folder of muster, muster-leader and examples/test-agent")
     parser.add_argument("--seed", type=int, default=1, help="decides the inputs and the schedule of faults")
     parser.add_argument("--runs", type=int, default=10_000, help="in all; the cluster gets a third if both take part")
-    parser.add_argument("--faults", type=int, default=120, help="likewise")
+    parser.add_argument("--faults", type=int, default=120, help="likewise; the operations come on top")
+    parser.add_argument("--kind", choices=[*SECONDS, *OPERATIONS], action="append", help="leave out the other faults")
+    parser.add_argument("--inputs", type=int, default=300, help="how many inputs of 1 MiB the part `memory` queues")
     parser.add_argument("--only", choices=PARTS, action="append", help="leave out the other parts")
     args = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -47,6 +51,10 @@ def _run(part: str, programs: Path, folder: Path, args: argparse.Namespace) -> l
         server = _path_from(programs / "muster", "nats-server")
         with contextlib.closing(System(programs, server, folder, overload.MANIFEST)) as system:
             return overload.overload(system, args.seed, args.runs)
+    if part == "memory":
+        server = _path_from(programs / "muster", "nats-server")
+        with contextlib.closing(System(programs, server, folder, memory.MANIFEST)) as system:
+            return memory.memory(system, args.inputs)
     runs, faults = args.runs, args.faults
     if {"node", "cluster"} <= set(args.only or PARTS):
         runs, faults = (n // 3 if part == "cluster" else n - n // 3 for n in (runs, faults))
@@ -55,7 +63,7 @@ def _run(part: str, programs: Path, folder: Path, args: argparse.Namespace) -> l
     else:
         server, nodes = _path_from(programs / "muster", "nats-server"), 1
     with contextlib.closing(System(programs, server, folder, workload.MANIFEST, nodes)) as system:
-        return trial(system, args.seed, runs, faults)
+        return trial(system, args.seed, runs, faults, args.kind or ())
 
 
 def _path_from(*command: Path | str) -> Path:

@@ -9,6 +9,8 @@ from .evidence import Attempt, Entry, Evidence, Fault, Start
 
 # A replica looks at the slot and then starts. A rival's result may land in between, for at most this many seconds.
 LOOK_TO_START = 1.0
+# A handler that returns this many seconds before its replica's drain runs out has its result stored.
+END_TO_RESULT = 0.5
 # A replica that was away needs up to this long to connect again and to send a heartbeat.
 RETURN = 3.0
 # A node needs up to this long to rejoin its cluster.
@@ -16,7 +18,15 @@ REJOIN = 15.0
 
 
 def check(evidence: Evidence) -> list[str]:
-    rules = [runs_end_right, logs_are_linear, one_result_per_step, nothing_starts_when_done, repeats_have_a_cause]
+    rules = [
+        runs_end_right,
+        logs_are_linear,
+        one_result_per_step,
+        one_answer_per_wait,
+        nothing_starts_when_done,
+        repeats_have_a_cause,
+        healthy_tasks_are_not_blamed,
+    ]
     return [f"{rule.__name__}: {breach}" for rule in rules for breach in rule(evidence)]
 
 
@@ -27,13 +37,16 @@ def runs_end_right(evidence: Evidence) -> Iterator[str]:
             yield f"{run} is lost"
         elif not (ends := _bodies(log, "finished")):
             yield f"{run} is stuck"
-        elif ends[0]["status"] != "complete":
+        elif ends[0]["status"] != order.status:
             yield f"{run} is {ends[0]['status']}: {ends[0]['outcome'].get('error')}"
-        elif _value(evidence, ends[0]["outcome"]["output"]) != order.output:
+        elif order.status == "complete" and _value(evidence, ends[0]["outcome"]["output"]) != order.output:
             yield f"{run} has the wrong output"
     for row in evidence.rows:
         asked = evidence.orders.get(row["run_id"])
-        if not asked or (row["status"], row["output"]) != ("complete", asked.output):
+        # A batch does not stay for a person's answer.
+        if asked and asked.waits and row["status"] == "waiting":
+            continue
+        if not asked or (row["status"], row["output"]) != (asked.status, asked.output):
             yield f"the client was told wrongly of {row['run_id']}: {row['status']}, {row['error']}"
 
 
@@ -77,6 +90,29 @@ def one_result_per_step(evidence: Evidence) -> Iterator[str]:
             yield f"{run} took {tasks[run]} tasks, not {order.tasks}"
 
 
+def one_answer_per_wait(evidence: Evidence) -> Iterator[str]:
+    """A log numbers its waits in the order in which it asks. No run that asks has a second branch of its own."""
+    waits = Counter[str]()
+    for (root, run), log in evidence.logs.items():
+        asked, unanswered = 0, set[int]()
+        for _, name, body in (event for entry in log for event in entry.events):
+            if name == "asked":
+                unanswered.add(asked)
+                asked += 1
+            elif name == "answered":
+                if body["wait"] not in unanswered:
+                    yield f"{run}:{body['wait']} was answered when it was not open"
+                if f"{run}:{body['wait']}" not in evidence.answered:
+                    yield f"{run}:{body['wait']} has an answer that nobody gave"
+                unanswered.discard(body["wait"])
+            elif name in ("assigned", "finished") and unanswered:
+                yield f"{run} went on without its answer"
+        waits[root] += asked
+    for run, order in evidence.orders.items():
+        if _bodies(evidence.logs.get((run, run), []), "finished") and waits[run] != order.waits:
+            yield f"{run} asked {waits[run]} times, not {order.waits}"
+
+
 def nothing_starts_when_done(evidence: Evidence) -> Iterator[str]:
     sent = {
         attempt: at
@@ -104,15 +140,61 @@ def nothing_starts_when_done(evidence: Evidence) -> Iterator[str]:
 
 
 def repeats_have_a_cause(evidence: Evidence) -> Iterator[str]:
-    """An attempt starts again only if a replica that held it was killed, paused or cut off. A broker that has
-    restarted, or lost a node, is no cause. A partition is one, since it cuts off the replicas of one node."""
+    """An attempt starts again only if a replica that held it was killed, paused or cut off, or has handed it back.
+    A broker that has restarted, or lost a node, is no cause. A partition is one, since it cuts off the replicas of one
+    node."""
     for first, second in repeats(evidence):
+        if was_handed_back(evidence, first, second) or _lost_its_lease_unseen(evidence, first, second):
+            continue
         # The one that was away may be the second to start: it had the task in hand when it went.
         pids = [None] if first.pid == second.pid else [first.pid, second.pid, None]
         causes = [fault for pid in pids for fault in _faults_of(evidence, pid, first.at - RETURN, second.at)]
-        if not any(fault.pid or fault.kind == "partition" for fault in causes):
+        if not any(fault.kind == "partition" or (fault.pid and fault.kind != "stop") for fault in causes):
             around = ", ".join(fault.kind for fault in causes) or "no fault"
             yield f"{first.attempt} started again after {second.at - first.at:.1f} s, with {around} in between"
+
+
+def was_handed_back(evidence: Evidence, first: Start, second: Start) -> bool:
+    """Its replica was told to stop, and the task was still at work when the drain ran out."""
+    for stop in _faults_of(evidence, first.pid, first.at, second.at):
+        drained = stop.began + stop.drain
+        was_at_work = first.ended is None or first.ended > drained - END_TO_RESULT
+        if stop.kind == "stop" and was_at_work and second.at >= drained and second.pid != first.pid:
+            return True
+    return False
+
+
+def _lost_its_lease_unseen(evidence: Evidence, first: Start, second: Start) -> bool:
+    """A new consumer delivers its whole lane again, and a task that has just begun is in no heartbeat yet."""
+    return any(
+        (fault.kind, fault.victim) == ("deleted consumer", f"{first.agent}~any")
+        and first.pid != second.pid
+        and fault.began < second.at < first.at + RETURN
+        for fault in _faults_of(evidence, None, first.at, second.at)
+    )
+
+
+def healthy_tasks_are_not_blamed(evidence: Evidence) -> Iterator[str]:
+    """No task of the workload needs its whole timeout, and none kills its process."""
+    for (_, run), log in evidence.logs.items():
+        if _bodies(log, "overdue"):
+            yield f"the leader has timed out a task of {run}"
+        for _, name, attempt, body in _attempt_events(log):
+            code = (body["outcome"].get("error") or {}).get("code") if name == "returned" else None
+            if code in ("timeout", "crash_loop"):
+                yield f"{attempt} of {run} has failed with {code}"
+
+
+def takeovers(evidence: Evidence) -> int:
+    """The claims of a run that another replica owned. To wake a parked run is no takeover."""
+    count = 0
+    for log in evidence.logs.values():
+        events = (event for entry in log for event in entry.events)
+        owners = [
+            body["replica"] if name == "claimed" else None for _, name, body in events if name in ("claimed", "parked")
+        ]
+        count += sum(bool(old and new and old != new) for old, new in pairwise(owners))
+    return count
 
 
 def repeats(evidence: Evidence) -> list[tuple[Start, Start]]:

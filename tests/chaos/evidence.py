@@ -20,10 +20,12 @@ Attempt = tuple[str, int]
 class Fault:
     kind: str
     victim: str
-    # None for a fault of the broker.
+    # None for a fault of the broker, and for an operation as a whole.
     pid: int | None
     began: float
     ended: float
+    # For a "stop": the seconds that the process may go on after its SIGTERM.
+    drain: float = 0
 
 
 @dataclass
@@ -33,6 +35,9 @@ class Start:
     attempt: Attempt
     pid: int
     at: float
+    agent: str = ""
+    # When its handler returned an output, if it did.
+    ended: float | None = None
 
 
 @dataclass
@@ -56,6 +61,8 @@ class Evidence:
     orders: dict[str, Order] = field(default_factory=dict)
     # What the client has said of each run.
     rows: list[Any] = field(default_factory=list)
+    # The ids of the waits that the approver has sent an answer to.
+    answered: set[str] = field(default_factory=set)
     faults: list[Fault] = field(default_factory=list)
     starts: list[Start] = field(default_factory=list)
     # By root run and run.
@@ -65,9 +72,15 @@ class Evidence:
     blobs: dict[str, Any] = field(default_factory=dict)
 
     def read_record(self, ran_log: Path) -> None:
-        lines = [json.loads(line) for line in ran_log.read_text().splitlines()]
-        starts = (line for line in lines if line["event"] == "start")
-        self.starts = [Start((line["task"], line["attempt"]), line["pid"], line["at"]) for line in starts]
+        self.starts = []
+        latest: dict[tuple[Attempt, int], Start] = {}
+        for line in map(json.loads, ran_log.read_text().splitlines()):
+            attempt, pid = (line["task"], line["attempt"]), line["pid"]
+            if line["event"] == "start":
+                latest[attempt, pid] = Start(attempt, pid, line["at"], line["agent"])
+                self.starts.append(latest[attempt, pid])
+            elif line["event"] == "end":
+                latest[attempt, pid].ended = line["at"]
 
     def read_store(self, nats: Nats) -> None:
         for stored in nats.read("log"):
@@ -87,6 +100,12 @@ class Evidence:
         for parts in chunks.values():
             text = b"".join(parts[number] for number in sorted(parts))
             self.blobs[hashlib.sha256(text).hexdigest()] = json.loads(text)
+
+
+def listings(nats: Nats) -> list[Any]:
+    """What the index says of each run. It holds other records too."""
+    kept = (stored for stored in nats.read("index") if stored.subject.startswith(("index.run.", "index.nested.")))
+    return [content(stored)["record"] for stored in kept]
 
 
 def content(stored: Stored) -> Any:

@@ -12,6 +12,7 @@ from .broker import Node
 from .evidence import Fault
 from .nats import Nats
 from .system import Replica, System
+from .workload import SLOW
 
 # How long each kind lasts, in seconds. The lease is the default of 5.
 SECONDS = {
@@ -54,11 +55,10 @@ def inflict(system: System, plan: list[Planned]) -> list[Fault]:
     """Returns once every fault is mended."""
     latest: dict[object, Future[Fault]] = {}
     begun = []
+    exposed = [replica for replica in system.replicas if replica.name != SLOW]
     with ThreadPoolExecutor(len(system.replicas) + 1) as pool:
         for planned in plan:
-            victims = [
-                replica for replica in system.replicas if (replica.name == "leader") == (planned.whom == "leader")
-            ]
+            victims = [replica for replica in exposed if (replica.name == "leader") == (planned.whom == "leader")]
             victim = None if planned.whom == "broker" else victims[planned.pick % len(victims)]
             if victim in latest:
                 latest[victim].result()

@@ -22,6 +22,7 @@ class Batch:
     def __init__(self, system: System, name: str, orders: list[Order]) -> None:
         self.orders = {f"{name}-{line}": one for line, one in enumerate(orders, 1)}
         self.process: subprocess.Popen[bytes] | None = None
+        self.launched_at = 0.0
         self._system, self._name, self._target = system, name, orders[0].target
         self._rows = system.folder / f"{name}.rows"
 
@@ -40,6 +41,7 @@ class Batch:
         """A command gives up if the broker is not there at first. It has submitted nothing then."""
         system, log = self._system, self._rows.with_suffix(".log")
         command = [str(system.programs / "muster"), "batch", self._target, "-", "--id", self._name, "--parallel", "100"]
+        self.launched_at = time.time()
         with self._rows.open("ab") as rows, log.open("wb") as errors:
             self.process = subprocess.Popen(
                 command, 0, cwd=system.folder, env=system.link.env(), stdin=subprocess.PIPE, stdout=rows, stderr=errors
@@ -61,23 +63,33 @@ class Batch:
 
 
 class Load:
-    def __init__(self, system: System, dice: random.Random, runs: int, seconds: float) -> None:
+    def __init__(
+        self, system: System, dice: random.Random, runs: int, seconds: float, targets: list[str] = TARGETS
+    ) -> None:
         self._pause = seconds / runs
         size = min(max(round(3 / self._pause), 1), 100)
         self.batches: list[Batch] = []
         for number, first in enumerate(range(0, runs, size)):
-            orders = [order(TARGETS[number % len(TARGETS)], dice) for _ in range(min(size, runs - first))]
+            orders = [order(targets[number % len(targets)], dice) for _ in range(min(size, runs - first))]
             self.batches.append(Batch(system, f"b{number}", orders))
+        self._system = system
         self._stopped = False
 
     def feed(self) -> None:
         turns = itertools.count(time.monotonic(), self._pause)
-        for batch in self.batches:
+        for batch in list(self.batches):
             while self.open() >= MOST_OPEN and not self._stopped:
                 time.sleep(0.1)
             if self._stopped:
                 return
             batch.feed(turns)
+
+    def add(self, orders: list[Order]) -> Batch:
+        """Submits more runs of one target at once, beside the steady ones."""
+        batch = Batch(self._system, f"b{len(self.batches)}", orders)
+        self.batches.append(batch)
+        batch.feed(itertools.repeat(0))
+        return batch
 
     def open(self) -> int:
         return sum(batch.is_open() for batch in self.batches)

@@ -80,6 +80,11 @@ class Nats:
     def info(self, store: str) -> Any:
         return self.api(f"STREAM.INFO.muster_chaos_{store}")
 
+    def depth(self, lane: str) -> int:
+        """The messages in one lane, such as `leader.runs-0`, those in hand included."""
+        state = self.api("STREAM.INFO.muster_chaos_inbox", {"subjects_filter": f"muster.chaos.inbox.{lane}"})["state"]
+        return sum(state.get("subjects", {}).values())
+
     def read(self, store: str) -> Iterator[Stored]:
         """Every message of a stream, oldest first."""
         state = self.info(store)["state"]

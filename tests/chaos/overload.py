@@ -59,8 +59,9 @@ def _flood(nats: Nats, junk: bytes, size: int) -> Iterator[str]:
 
 
 def _fill_inbox(system: System, nats: Nats) -> Iterator[str]:
-    with _offered(system, "inbox", 2 * INBOX, {"wait_for": "go"}) as batch:
-        until("the inbox is full", lambda: _depth(nats, "muster.chaos.inbox.leader.runs-0") == INBOX, pause=0.5)
+    """The agent's lane and the leader's queue for that target may each fill before the lane of submits does."""
+    with _offered(system, "inbox", 4 * INBOX, {"wait_for": "go"}) as batch:
+        until("the inbox is full", lambda: nats.depth("leader.runs-0") >= INBOX, pause=0.5)
         if "`limits.inbox`" not in system.muster("run", "worker", "--detach").stderr:
             yield "a full inbox does not name its limit"
         time.sleep(3)
@@ -80,11 +81,6 @@ def _fill_store(system: System, nats: Nats) -> Iterator[str]:
         until("the batch ends", lambda: batch.poll() is not None)
         if batch.returncode:
             yield "runs have failed of a full store"
-
-
-def _depth(nats: Nats, subject: str) -> int:
-    state = nats.api("STREAM.INFO.muster_chaos_inbox", {"subjects_filter": subject})["state"]
-    return int(state.get("subjects", {}).get(subject, 0))
 
 
 def _drain(nats: Nats) -> None:

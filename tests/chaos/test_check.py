@@ -2,7 +2,7 @@
 
 import unittest
 
-from .check import check
+from .check import check, takeovers
 from .evidence import Entry, Evidence, Fault, Result, Start
 from .workload import Order
 
@@ -21,7 +21,7 @@ class Check(unittest.TestCase):
         self.evidence = Evidence(
             orders={"run": Order("front", 5, 5, 1)},
             rows=[{"run_id": "run", "status": "complete", "output": 5, "error": None}],
-            starts=[Start(ATTEMPT, 7, 101)],
+            starts=[Start(ATTEMPT, 7, 101, "front")],
             logs={("run", "run"): self.log},
             slots={ATTEMPT: [Result("m", 120)]},
         )
@@ -32,6 +32,16 @@ class Check(unittest.TestCase):
     def start_again(self, at, *faults):
         self.evidence.starts[1:] = [Start(ATTEMPT, 8, at)]
         self.evidence.faults = [Fault(kind, "", pid, began, ended) for kind, pid, began, ended in faults]
+
+    def stop(self, pid, at):
+        """SIGTERM, with a drain of 2 s."""
+        self.evidence.faults.append(Fault("stop", "", pid, at, at + 2.5, drain=2))
+
+    def ask(self):
+        """The step's output waits for an approval, which comes."""
+        self.evidence.orders["run"].waits = 1
+        self.evidence.answered.add("run:0")
+        self.log[1].events[1:1] = [(120, "asked", {}), (120, "answered", {"wait": 0})]
 
     def test_a_sound_record(self):
         self.assertEqual(check(self.evidence), [])
@@ -129,3 +139,94 @@ class Check(unittest.TestCase):
         for fault in harmless:
             self.start_again(110, fault)
             self.assert_caught("started again after 9.0 s")
+
+    def test_a_repeat_after_an_orderly_hand_back(self):
+        self.start_again(110)
+        self.stop(7, 107)
+        self.assertEqual(check(self.evidence), [])
+
+    def test_a_stop_excuses_only_its_own_task_and_only_after_the_drain(self):
+        for pid, at in [(8, 107), (9, 107), (7, 109), (7, 98), (7, 111)]:
+            self.start_again(110, ("deploy", None, 90, 115))
+            self.stop(pid, at)
+            self.assert_caught("started again after 9.0 s")
+
+    def test_a_task_that_ended_within_the_drain_is_not_handed_back(self):
+        self.start_again(110)
+        self.stop(7, 107)
+        self.evidence.starts[0].ended = 108
+        self.assert_caught("started again")
+
+    def test_a_stop_excuses_one_repeat(self):
+        self.start_again(110)
+        self.stop(7, 107)
+        self.evidence.starts.append(Start(ATTEMPT, 9, 112))
+        self.assert_caught("started again after 2.0 s")
+
+    def test_a_stop_excuses_no_start_after_the_result(self):
+        self.start_again(126)
+        self.stop(7, 119)
+        self.assert_caught("after its result")
+
+    def test_a_deleted_consumer_excuses_only_a_task_of_its_lane_that_had_just_begun(self):
+        self.start_again(102)
+        self.evidence.faults = [Fault("deleted consumer", "front~any", None, 101.5, 112)]
+        self.assertEqual(check(self.evidence), [])
+        for consumer, at in [("back~any", 102), ("leader~runs-0", 102), ("front~any", 110)]:
+            self.start_again(at)
+            self.evidence.faults = [Fault("deleted consumer", consumer, None, 101.5, 112)]
+            self.assert_caught("started again")
+
+    def test_an_attempt_that_is_blamed(self):
+        self.log[1].events[:0] = [(110, "returned", {"task": 0, "message_id": "e"}), (111, "attempted", {"task": 0})]
+        self.evidence.slots = {ATTEMPT: [Result("e", 110)], ("task", 2): [Result("m", 120)]}
+        self.evidence.starts.append(Start(("task", 2), 7, 112))
+        for code, breaches in [("agent_error", 0), ("timeout", 1), ("crash_loop", 1)]:
+            self.log[1].events[0][2]["outcome"] = {"status": "failed", "error": {"code": code}}
+            self.assertEqual([code in breach for breach in check(self.evidence)], [True] * breaches)
+
+    def test_an_attempt_that_the_leader_times_out(self):
+        self.log[1].events.insert(0, (110, "overdue", {"task": 0}))
+        self.assert_caught("the leader has timed out")
+
+    def test_an_approval(self):
+        self.ask()
+        self.evidence.rows[0] |= {"status": "waiting", "output": None}
+        self.assertEqual(check(self.evidence), [])
+
+    def test_a_client_that_was_told_of_a_wait_that_cannot_be(self):
+        self.evidence.rows[0] |= {"status": "waiting", "output": None}
+        self.assert_caught("told wrongly")
+
+    def test_an_approval_that_is_skipped(self):
+        self.evidence.orders["run"].waits = 1
+        self.assert_caught("asked 0 times, not 1")
+
+    def test_a_run_that_does_not_wait_for_its_answer(self):
+        self.ask()
+        del self.log[1].events[2]
+        self.assert_caught("went on without its answer")
+
+    def test_a_second_answer(self):
+        self.ask()
+        self.log[1].events.insert(3, (120, "answered", {"wait": 0}))
+        self.assert_caught("answered when it was not open")
+
+    def test_an_answer_that_nobody_gave(self):
+        self.ask()
+        self.evidence.answered.clear()
+        self.assert_caught("nobody gave")
+
+    def test_a_run_that_should_have_been_rejected(self):
+        self.evidence.orders["run"].status = "failed"
+        self.assert_caught("run is complete")
+
+    def test_parking_and_waking_are_no_takeovers(self):
+        self.log[1].events[:0] = [
+            (110, "claimed", {"replica": "a"}),
+            (110, "parked", {}),
+            (111, "claimed", {"replica": "b"}),
+            (111, "claimed", {"replica": "b"}),
+            (112, "claimed", {"replica": "a"}),
+        ]
+        self.assertEqual((check(self.evidence), takeovers(self.evidence)), ([], 1))

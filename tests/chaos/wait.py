@@ -7,8 +7,8 @@ from collections.abc import Callable
 PATIENCE = 180.0
 
 
-def holds_in_time(condition: Callable[[], object], pause: float = 0.05) -> bool:
-    deadline = time.monotonic() + PATIENCE
+def holds_in_time(condition: Callable[[], object], pause: float = 0.05, patience: float | None = None) -> bool:
+    deadline = time.monotonic() + (patience or PATIENCE)
     while not condition():
         if time.monotonic() > deadline:
             return False

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 REPLICAS = ["leader", "leader", "front", "front", "back", "back"]
+# Only a deploy gives this agent work, and no random fault strikes it, so its timeout can be tight.
+SLOW = "slow"
 
 MANIFEST = """
 agents.front = { binary = "test-agent", concurrency = 32 }
 agents.back = { binary = "test-agent", concurrency = 32 }
+agents.slow = { binary = "test-agent", concurrency = 32, timeout = "6s", config.sleep_ms = 4000 }
 
 [workflows.chain]
 output = "{{ steps.three.output.n }}"
@@ -24,10 +27,30 @@ steps = [
     { id = "each", agent = "back", for_each = "input.list" },
     { id = "nested", agent = "chain", needs = [], input = "{{ input.list[0] }}" },
 ]
+
+[workflows.signed]
+steps = [{ id = "draft", agent = "front", approve = "after" }, { id = "send", agent = "back" }]
+
+[workflows.family]
+output = ["{{ steps.each.output }}", "{{ steps.beside.output }}"]
+steps = [
+    { id = "each", agent = "signed", for_each = "input.list" },
+    { id = "beside", agent = "back", needs = [], input = "{{ input.list[0] }}" },
+]
+
+[workflows.doubted]
+steps = [{ id = "guess", agent = "front", gate = { retry_below = 0.5, retries = 0, exhausted = "escalate" } }]
+
+[workflows.vetoed]
+steps = [{ id = "veto", agent = "front", approve = "before" }]
 """
 
 # The targets take turns, a batch at a time.
 TARGETS = ["front", "chain", "fan", "chain"]
+# These need an approver too.
+TARGETS_WITH_WAITS = ["front", "family", "chain", "signed", "fan", "doubted", "chain", "family", "fan", "vetoed"]
+# The approver rejects the step of this name.
+VETO = "veto"
 
 
 @dataclass
@@ -37,6 +60,9 @@ class Order:
     output: Any
     # The tasks that agents must do for it, those of nested runs included.
     tasks: int
+    # The times that it must ask a person, likewise.
+    waits: int = 0
+    status: str = "complete"
 
 
 def order(target: str, dice: random.Random) -> Order:
@@ -45,7 +71,16 @@ def order(target: str, dice: random.Random) -> Order:
         return Order(target, first, first, 1)
     if target == "chain":
         return Order(target, first, first["n"] * 2 + 1, 3)
+    if target == "signed":
+        return Order(target, first, first, 2, waits=1)
+    if target == "doubted":
+        doubtful = first | {"confidence": 0.25}
+        return Order(target, doubtful, doubtful, 1, waits=1)
+    if target == "vetoed":
+        return Order(target, first, None, 0, waits=1, status="failed")
     items = [first, _work(dice), _work(dice)]
+    if target == "family":
+        return Order(target, {"list": items}, [items, first], 7, waits=3)
     return Order(target, {"list": items}, [items, first["n"] * 2 + 1], 6)
 
 
