@@ -60,6 +60,8 @@ mod bus;
 
 mod manifest;
 
+mod memory;
+
 mod run;
 
 mod chat;
@@ -89,5 +91,5 @@ pub use client::{Answer, Client, MessageReport, Request, Update, Watch};
 pub use error::{Error, ErrorKind};
 pub use mail::{Memory, MessageEvent, Occasion, Standing, Talk};
 pub use protocol::{Exchange, Message, MessageKind, State, TeamContext, Usage};
-pub use run::{Decision, Report, RunError, RunStatus, StepReport, StepResult, Waiting};
+pub use run::{Decision, Report, RunError, RunStatus, StartReport, StepReport, StepResult, Waiting};
 pub use text::decode_text;

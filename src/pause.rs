@@ -1,8 +1,8 @@
-//! Time that does not count against a task's timeout.
+//! Counting the waits that are under way.
 
 use tokio::sync::watch;
 
-/// Adds one to a task's count of waits for as long as it lives. While the count is not 0, the timeout stands still.
+/// Adds one to a count of waits for as long as it lives. While a task's count is not 0, its timeout stands still.
 pub(crate) struct Pause<'a>(&'a watch::Sender<u32>);
 
 impl<'a> Pause<'a> {

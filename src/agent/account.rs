@@ -56,8 +56,8 @@ impl Host {
             attributes
                 .extend(task.contract.iter().map(|contract| KeyValue::new("muster.contract", contract.to_string())));
             attributes
-                .extend(task.input.missing().is_none().then(|| content("muster.input", task.input.value())).flatten());
-            attributes.extend(outcome.and_then(|outcome| content("muster.output", outcome.output.value())));
+                .extend(task.input.missing().is_none().then(|| content("muster.input", &task.input.value())).flatten());
+            attributes.extend(outcome.and_then(|outcome| content("muster.output", &outcome.output.value())));
             let fault = outcome.map_or_else(|| Some(Fault::permanent(code::CANCELLED, "")), Outcome::fault);
             Some(Span {
                 id: trace,

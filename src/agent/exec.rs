@@ -135,18 +135,12 @@ fn variables(job: &Job) -> BTreeMap<&'static str, String> {
     ])
 }
 
-/// The input of the job's run, or null if the agent has declined it. A declined one may never have been loaded.
-pub(super) fn request_of(job: &Job) -> Payload {
-    let agent = job.setting.post.as_ref().and_then(|post| post.project.system.agents.get(post.bus.identity()));
-    if agent.is_none_or(|agent| agent.request) { job.context.request.clone() } else { Payload::default() }
-}
-
 /// A folder that only this user can enter, with the context file in it.
 fn task_folder(job: &Job, memories: Option<Vec<Memory>>) -> std::io::Result<TempDir> {
     let mut rest = job.describe();
     rest["memories"] = serde_json::json!(memories.unwrap_or_default());
     // The two large parts are the same for every item of a `for_each`, so their text is made once and spliced in.
-    let (request, steps) = (request_of(job), &job.context.steps);
+    let (request, steps) = (&job.context.request, &job.context.steps);
     let context = format!(r#"{{"request":{},"steps":{},{}"#, &*request.text(), &*steps.text(), &rest.to_string()[1..]);
     let folder =
         tempfile::Builder::new().prefix("muster-task-").permissions(Permissions::from_mode(0o700)).tempdir()?;

@@ -4,21 +4,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use tokio::sync::{RwLock, mpsc};
-use tokio::time::{sleep, sleep_until};
+use tokio::sync::{RwLock, mpsc, watch};
+use tokio::time::{Instant, sleep, sleep_until};
 use tracing::Instrument;
 
 use super::account::Processed;
-use super::job::{Handlers, Job, Setting};
+use super::job::{Handlers, Job, Setting, WorkerStarts};
 use super::oversee::oversee;
-use crate::bus::{Bus, Delivery, Monitor, News, persist};
+use super::payloads::{Loaded, Loader};
+use super::starts::Starts;
+use crate::bus::{Bus, Concern, Delivery, Monitor, News, persist};
 use crate::contract::{Catalog, Lane};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::mail::Post;
 use crate::manifest::{Project, env};
 use crate::protocol::{
-    Address, Body, Cause, Fault, Frame, Heartbeat, Mismatch, Outcome, Refusal, Side, Status, TaskBody, Timestamp,
-    Violation, code, new_id,
+    Address, Body, Cause, Fault, Frame, Heartbeat, Interruption, LEADER, Mismatch, Outcome, Payload, Refusal, Sealed,
+    Side, StartRecord, Status, TaskBody, Timestamp, Violation, code, new_id,
 };
 use crate::replica::{Disposal, Hold, Replica, Slot};
 use crate::spec::{self, Ports};
@@ -34,16 +36,36 @@ pub(super) struct Host {
     catalog: Catalog,
     pub setting: Arc<Setting>,
     pub handlers: Handlers,
+    loader: Loader,
     /// Shared by ordinary tasks, and taken whole by one that may be killing the process.
     company: RwLock<()>,
 }
 
-/// Boxed, so that it is compiled here and not again in every agent's own crate.
-pub(super) fn serve(project: Arc<Project>, name: &str, handlers: Handlers) -> BoxFuture<'_, Result<()>> {
-    Box::pin(join_and_serve(project, name, handlers))
+/// One replica's work on one attempt.
+struct Attempt<'a> {
+    delivery: &'a Delivery,
+    hold: &'a Hold,
+    frame: &'a Frame,
+    task: &'a TaskBody,
+    trace: TraceParent,
+    /// Its starts here that gave no result.
+    own_starts: Vec<StartRecord>,
+    /// Kept until the result is stored.
+    loaded: Option<Loaded>,
 }
 
-async fn join_and_serve(project: Arc<Project>, name: &str, handlers: Handlers) -> Result<()> {
+/// Boxed, so that it is compiled here and not again in every agent's own crate.
+pub(super) fn serve(project: Arc<Project>, name: &str, handlers: Handlers) -> BoxFuture<'_, Result<()>> {
+    Box::pin(serve_while_able(project, name, handlers, watch::channel(None).1))
+}
+
+/// While there is a `problem`, the replica hands its tasks back, takes none, and is not ready.
+pub(super) async fn serve_while_able(
+    project: Arc<Project>,
+    name: &str,
+    handlers: Handlers,
+    mut problem: watch::Receiver<Option<String>>,
+) -> Result<()> {
     let (agent, ports) = (project.system.agent(name)?, project.system.target(name)?);
     let setting = Setting {
         config: env::expand_value(&agent.config)?,
@@ -81,6 +103,7 @@ async fn join_and_serve(project: Arc<Project>, name: &str, handlers: Handlers) -
         let post = Arc::new(Post::new(bus.clone(), project.clone()));
         let host = Arc::new(Host {
             replica: replica.clone(),
+            loader: Loader::new(&bus, matches!(agent.kind, spec::Kind::Binary(_))),
             bus,
             peers,
             agent: agent.clone(),
@@ -91,18 +114,26 @@ async fn join_and_serve(project: Arc<Project>, name: &str, handlers: Handlers) -
             company: RwLock::new(()),
         });
         replica.announce().await;
-        let tasks = replica.serve(lanes, agent.concurrency, |delivery, slot| host.clone().take(delivery, slot));
+        let taker = host.clone();
+        let tasks =
+            replica.serve(lanes, agent.concurrency, None, move |delivery, slot| taker.clone().take(delivery, slot));
         // Messages have slots of their own, since a task may be waiting for one.
         let mail = async {
             if host.setting.listens {
-                let take = |delivery, slot| host.clone().take_message(post.clone(), delivery, slot);
+                let (host, mailbox) = (host.clone(), post.clone());
+                let take = move |delivery, slot| host.clone().take_message(mailbox.clone(), delivery, slot);
                 tokio::select! {
-                    () = replica.serve(vec![Lane::mail()], agent.concurrency, take) => {}
+                    () = replica.serve(vec![Lane::mail()], agent.concurrency, None, take) => {}
                     () = post.follow_clock() => {}
                 }
             }
         };
-        tokio::join!(tasks, mail);
+        let follow_problem = async {
+            while problem.changed().await.is_ok() {
+                replica.set_suspended(problem.borrow().as_deref());
+            }
+        };
+        tokio::join!(tasks, mail, replica.stopping.run_until_cancelled(follow_problem));
         Ok(())
     })
     .await
@@ -110,17 +141,22 @@ async fn join_and_serve(project: Arc<Project>, name: &str, handlers: Handlers) -
 
 impl Host {
     async fn take(self: Arc<Self>, delivery: Delivery, slot: Slot) -> Disposal {
-        let (frame, task) = match self
+        let (frame, mut task) = match self
             .bus
             .open_task(&delivery.raw)
             .and_then(|opened| self.bus.check_fresh(&opened.0, &delivery.raw).map(|()| opened))
         {
             Ok(opened) => opened,
             Err(refusal) => {
+                self.note_refusal(&delivery, &refusal);
                 self.bus.dead_letter(&delivery.raw, &refusal).await;
                 return Disposal::Ack;
             }
         };
+        self.bus.health.clear(Concern::RefusedTask);
+        if let Some(context) = task.context.as_mut().filter(|_| !self.agent.request) {
+            context.request = Payload::default();
+        }
         let span = tracing::info_span!(
             "task",
             run_id = frame.address.run.as_str(),
@@ -134,32 +170,44 @@ impl Host {
         })
     }
 
+    /// A leader sends a task that is refused again and again, so until one is taken the probe says why.
+    fn note_refusal(&self, delivery: &Delivery, refusal: &Refusal) {
+        let is_of_the_set_up = matches!(refusal.cause, Cause::UnknownKey | Cause::RetiredKey | Cause::Stale);
+        if is_of_the_set_up && Sealed::unverified(&delivery.raw.payload).is_ok_and(|sealed| sealed.signer == LEADER) {
+            let problem = format!("it refuses the leader's tasks: {}", refusal.detail);
+            self.bus.health.report(Concern::RefusedTask, &problem, Some(self.bus.limits.heartbeat.0 * 60));
+        }
+    }
+
     async fn work(&self, delivery: &Delivery, mut slot: Slot, frame: &Frame, task: &TaskBody) -> Result<Disposal> {
-        let Some(turn) =
-            self.replica.stopping.run_until_cancelled(self.await_turn(delivery, &mut slot, &frame.address)).await
-        else {
-            return Ok(Disposal::HandBack(Duration::ZERO));
+        let (address, stopping) = (&frame.address, &self.replica.stopping);
+        let turn = stopping.run_until_cancelled(self.await_turn(delivery, &mut slot, address)).await.transpose()?;
+        if let Some(None) = turn {
+            return Ok(Disposal::Ack);
+        }
+        let mut starts = Starts::read(&self.bus, delivery, address).await?;
+        let Some(hold) = turn.flatten() else {
+            return starts.hand_back(Vec::new()).await.map(|()| Disposal::HandBack(Duration::ZERO));
         };
-        let Some(hold) = turn? else { return Ok(Disposal::Ack) };
         let parent = delivery.trace.as_deref().and_then(TraceParent::parse);
         // The leader can work this id out, and stands in for the span if this replica dies.
         let trace =
             parent.map_or_else(|| TraceParent::derive(None, &new_id()), |parent| parent.child(&self.replica.id));
         let taken_at = Timestamp::now();
-
-        let ran = match persist("load a task's input", || self.bus.unpack(frame)).await? {
-            Ok(()) => self.run_guarded(delivery, &hold, frame, task, trace).await?,
-            Err(refusal) => Some(self.refuse(delivery, code::REFUSED, refusal).await),
-        };
+        let mut attempt = Attempt { delivery, hold: &hold, frame, task, trace, own_starts: Vec::new(), loaded: None };
+        let ran = self.run_guarded(&mut attempt, &mut starts).await?;
         self.account(Processed { frame, task, queued_at: delivery.raw.time, taken_at, parent, trace }, ran.as_ref());
         // Whoever gets a task that was cut short finds out from its slot whether it is still wanted.
-        let Some(mut outcome) = ran else { return Ok(Disposal::HandBack(Duration::ZERO)) };
+        let Some(mut outcome) = ran else {
+            return starts.hand_back(attempt.own_starts).await.map(|()| Disposal::HandBack(Duration::ZERO));
+        };
         outcome.metadata.replica = Some(self.replica.id.clone());
+        outcome.metadata.starts = [starts.earlier, attempt.own_starts].concat();
         if let Some(fault) = &outcome.error {
             tracing::warn!("failed: {}", crate::text::printable(&fault.message));
         }
         let result = Body::Result(Box::new(outcome));
-        persist("store a result", || self.bus.fill_slot(self.bus.identity(), &frame.address, result.clone())).await?;
+        persist("store a result", || self.bus.fill_slot(self.bus.identity(), address, result.clone())).await?;
         Ok(Disposal::Ack)
     }
 
@@ -199,49 +247,64 @@ impl Host {
         }
     }
 
-    /// Deliveries alone cannot tell a task that kills its process from the tasks that die with it. So one that keeps
-    /// coming back runs alone, and only those starts count against it. The wait for that may be long, and a paused
-    /// replica may come back with the result meanwhile, so whoever has waited looks at the slot again.
-    async fn run_guarded(
-        &self,
-        delivery: &Delivery,
-        hold: &Hold,
-        frame: &Frame,
-        task: &TaskBody,
-        trace: TraceParent,
-    ) -> Result<Option<Outcome>> {
-        let limit = self.bus.limits.deliveries.get();
-        let in_company = (limit - 1).min(2);
-        if delivery.count <= u64::from(in_company) {
-            let _shared = match self.company.try_read() {
-                Ok(shared) => shared,
-                Err(_) => {
-                    let shared = self.company.read().await;
-                    if self.is_done(&frame.address).await? {
-                        return Ok(None);
-                    }
-                    shared
-                }
-            };
-            return Ok(self.run(hold, frame, task, trace).await);
+    /// Crashes alone cannot tell a task that kills its process from the tasks that die with it. So one that keeps
+    /// coming back from them runs alone. The wait for that may be long, and a paused replica may come back with the
+    /// result meanwhile, so whoever has waited looks at the slot again.
+    async fn run_guarded(&self, attempt: &mut Attempt<'_>, starts: &mut Starts<'_>) -> Result<Option<Outcome>> {
+        let (limit, address) = (self.bus.limits.deliveries.get(), &attempt.frame.address);
+        if starts.crashes() >= limit {
+            let detail =
+                format!("the task was started {limit} times (`limits.deliveries`), and its process died each time");
+            return Ok(Some(
+                self.refuse(attempt.delivery, code::CRASH_LOOP, Refusal::new(Cause::CrashLoop, detail)).await,
+            ));
         }
-        let _alone = self.company.write().await;
-        if self.replica.stopping.is_cancelled() || self.is_done(&frame.address).await? {
+        let is_suspect = starts.crashes() >= Starts::crashes_in_company(&self.bus);
+        let prepared = async {
+            let place = match is_suspect {
+                true => (None, Some(self.company.write().await)),
+                false => (Some(self.company.read().await), None),
+            };
+            (place, self.load(attempt.delivery, attempt.frame, attempt.task).await)
+        };
+        let asked_at = Instant::now();
+        let (_place, loaded) = tokio::select! {
+            biased;
+            () = attempt.hold.cancelled.cancelled() => return Ok(None),
+            () = self.replica.stopping.cancelled() => return Ok(None),
+            prepared = prepared => prepared,
+        };
+        match loaded? {
+            Ok(loaded) => attempt.loaded = Some(loaded),
+            Err(refused) => return Ok(Some(*refused)),
+        }
+        if asked_at.elapsed() > Duration::from_millis(20) && self.is_done(address).await? {
             return Ok(None);
         }
-        let starts = persist("count a task's starts", || self.bus.starts(&frame.address)).await?;
-        if in_company + starts >= limit {
-            let detail =
-                format!("the task was delivered {limit} times (`limits.deliveries`), and its process died each time");
-            return Ok(Some(self.refuse(delivery, code::CRASH_LOOP, Refusal::new(Cause::CrashLoop, detail)).await));
-        }
-        persist("count a task's starts", || self.bus.set_starts(&frame.address, starts + 1)).await?;
-        let ran = self.run(hold, frame, task, trace).await;
-        if ran.is_none() {
-            // The process lives, so this start was no crash.
-            persist("count a task's starts", || self.bus.set_starts(&frame.address, starts)).await?;
-        }
-        Ok(ran)
+        starts.begin(self.start_record(Timestamp::now(), Interruption::ReplicaLost)).await?;
+        Ok(self.run(attempt).await)
+    }
+
+    /// The inner error is how the attempt ends, if its payloads cannot be had.
+    async fn load(&self, delivery: &Delivery, frame: &Frame, task: &TaskBody) -> Result<Result<Loaded, Box<Outcome>>> {
+        let refusal = match persist("check a task's input", || self.bus.check_limits(frame)).await? {
+            Err(refusal) => refusal,
+            Ok(()) => match persist("load a task's input", || self.loader.load(&frame.address.root, task)).await {
+                Ok(Ok(loaded)) => return Ok(Ok(loaded)),
+                Ok(Err(why)) => {
+                    let cause =
+                        format!("the input {why}; give `{}` more memory and retry the run", self.bus.identity());
+                    return Ok(Err(Box::new(Outcome::failed(Fault::permanent(code::LIMIT, cause)))));
+                }
+                Err(error) if error.kind() == ErrorKind::Unreadable => Refusal::new(Cause::Unreadable, error.message()),
+                Err(error) => return Err(error),
+            },
+        };
+        Ok(Err(Box::new(self.refuse(delivery, code::REFUSED, refusal).await)))
+    }
+
+    fn start_record(&self, started_at: Timestamp, ended: Interruption) -> StartRecord {
+        StartRecord { replica: Some(self.replica.id.clone()), started_at: Some(started_at), ended }
     }
 
     async fn refuse(&self, delivery: &Delivery, code: &str, refusal: Refusal) -> Outcome {
@@ -250,7 +313,8 @@ impl Host {
     }
 
     /// `None` if the task was cancelled, or the drain ran out.
-    async fn run(&self, hold: &Hold, frame: &Frame, task: &TaskBody, trace: TraceParent) -> Option<Outcome> {
+    async fn run(&self, attempt: &mut Attempt<'_>) -> Option<Outcome> {
+        let Attempt { hold, frame, task, trace, .. } = *attempt;
         if hold.cancelled.is_cancelled() || self.replica.stopping.is_cancelled() {
             return None;
         }
@@ -276,7 +340,15 @@ impl Host {
         };
         let (started_at, tally) = (Timestamp::now(), job.tally.clone());
         let allowed = task.timeout_ms.map_or(self.agent.timeout.0, Duration::from_millis);
-        let mut outcome = self.check_output(oversee(&self.replica, &self.handlers.task, job, reports, allowed).await?);
+        let ran = oversee(&self.replica, &self.handlers.task, job, reports, allowed).await;
+        let WorkerStarts { died, present } = std::mem::take(&mut *lock(&tally.starts));
+        attempt.own_starts.extend(died.iter().map(|at| self.start_record(*at, Interruption::WorkerDied)));
+        let last_start = if died.is_empty() { Some(started_at) } else { present };
+        let Some(outcome) = ran else {
+            attempt.own_starts.extend(last_start.map(|at| self.start_record(at, Interruption::HandedBack)));
+            return None;
+        };
+        let (mut outcome, started_at) = (self.check_output(outcome), last_start.unwrap_or(started_at));
         outcome.metadata.usage = lock(&tally.usage).if_any();
         outcome.metadata.started_at = Some(started_at);
         outcome.metadata.duration_ms = Some(Timestamp::now().since(started_at).as_millis() as u64);
@@ -300,7 +372,7 @@ impl Host {
         }
         let contract = self.ports.produces.as_ref();
         outcome.contract = contract.map(|contract| contract.id.clone());
-        let mut checked = contract.map_or(Ok(()), |contract| contract.check(Side::Output, outcome.output.value()));
+        let mut checked = contract.map_or(Ok(()), |contract| contract.check(Side::Output, &outcome.output.value()));
         if checked.is_ok() && !(0.0..=1.0).contains(&outcome.confidence) {
             let mismatch = Mismatch::new("$.confidence", "a number from 0 to 1", outcome.confidence.to_string());
             checked = Err(Violation::new(Side::Output, None, vec![mismatch]));

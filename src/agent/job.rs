@@ -15,7 +15,8 @@ use crate::bus::{Bus, Checkpoint, persist};
 use crate::error::Error;
 use crate::mail::Post;
 use crate::protocol::{
-    Address, ContractId, Fault, Origin, Outcome, Payload, Progress, Shared, State, TaskContext, Usage, code,
+    Address, ContractId, Fault, Origin, Outcome, Parsed, Payload, Progress, Shared, State, TaskContext, Timestamp,
+    Usage, code,
 };
 use crate::sync::lock;
 use crate::telemetry::TraceParent;
@@ -71,9 +72,19 @@ pub(super) struct Tally {
     pub said: Mutex<Vec<(Value, Value)>>,
     #[cfg(feature = "model")]
     counted: Mutex<std::collections::HashSet<String>>,
+    pub starts: Mutex<WorkerStarts>,
+    pub request: OnceLock<Parsed>,
     shared: OnceLock<Shared>,
     /// Makes two callers with one name do the work once, and is all the store that a unit test has.
     checkpoints: Mutex<HashMap<String, Arc<tokio::sync::OnceCell<Checkpoint>>>>,
+}
+
+/// When a worker was given the job, for each time that it was.
+#[derive(Default)]
+pub(super) struct WorkerStarts {
+    /// Those that ended with the worker's death.
+    pub died: Vec<Timestamp>,
+    pub present: Option<Timestamp>,
 }
 
 impl Job {

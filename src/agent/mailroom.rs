@@ -126,7 +126,8 @@ impl Host {
         mut slot: Slot,
     ) -> Result<Result<(), (Option<Duration>, Option<Fault>)>> {
         let Some(handler) = &self.handlers.message else { return Ok(Ok(())) };
-        let attempt = post.count_start(&job.address.task).await?;
+        let (id, started) = (job.address.task.clone(), post.count_start(&job.address.task).await?);
+        let attempt = started.counted;
         if attempt > self.agent.max_attempts.max(self.bus.limits.deliveries.get()) {
             let why =
                 format!("its handler was started {} times, and did not finish (`limits.deliveries`)", attempt - 1);
@@ -148,7 +149,10 @@ impl Host {
             () = make_room => None,
         };
         Ok(match outcome.map(|outcome| outcome.fault()) {
-            None => Err((Some(Duration::ZERO), None)),
+            None => {
+                post.excuse_start(&id, &started).await?;
+                Err((Some(Duration::ZERO), None))
+            }
             Some(None) => Ok(()),
             Some(Some(fault)) => {
                 let again = fault.class == ErrorClass::Retryable && attempt < self.agent.max_attempts;

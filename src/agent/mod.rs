@@ -13,10 +13,12 @@ mod mailroom;
 #[cfg(feature = "model")]
 mod model;
 mod oversee;
+mod payloads;
 #[cfg(feature = "model")]
 mod prompted;
 mod reply;
 mod social;
+mod starts;
 mod talking;
 mod task;
 pub mod testing;

@@ -48,8 +48,9 @@ impl Model<'_> {
         let name = digest(json!([instructions, input, schema]).to_string().as_bytes());
         let is_text = schema == schemars::schema_for!(String).to_value();
         let schema = (!is_text).then(|| Schema::compile(schema)).transpose().map_err(Failure::permanent)?;
-        let chat =
-            Opening { instructions, input: &input, shared: job.shared(), with_state: false, extras: Vec::new() }.chat();
+        let chat = Opening { instructions, input: &input, shared: job.shared(), with_state: false, extras: Vec::new() }
+            .chat()
+            .map_err(Failure)?;
         let shape = Shape { schema: schema.as_ref(), contract: None };
         let conversation =
             Conversation { job, model: self.model, name, shape, kit: None, max_turns: 0, max_repairs: 2 };

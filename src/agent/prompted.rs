@@ -98,7 +98,7 @@ impl ModelAgent {
             extras.push(quoted(
                 "revision",
                 "Your previous answer was sent back. It and the feedback",
-                revision.value(),
+                &revision.value(),
             ));
         }
         if let Some(memories) = job.recall().await?.filter(|memories| !memories.is_empty()) {
@@ -108,13 +108,14 @@ impl ModelAgent {
                 &memories,
             ));
         }
+        let given = job.input.value();
         let (instructions, input) = match on_message.as_ref().filter(|_| !job.address.is_in_run()) {
             Some(more) => (
                 &format!("{instructions}\n\n{more}"),
-                &quoted("message", "Another agent has sent you a message", job.input.value()).into(),
+                &quoted("message", "Another agent has sent you a message", &given).into(),
             ),
-            None => (instructions, job.input.value()),
+            None => (instructions, &*given),
         };
-        Ok(Opening { instructions, input, shared: job.shared(), with_state: *with_state, extras }.chat())
+        Opening { instructions, input, shared: job.shared(), with_state: *with_state, extras }.chat()
     }
 }

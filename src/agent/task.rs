@@ -59,7 +59,7 @@ impl<I> Task<I> {
     pub fn context(&self) -> Context<'_> {
         let context = &self.job.context;
         Context {
-            request: context.request.value(),
+            request: self.job.tally.request.get_or_init(|| context.request.value()),
             steps: context.steps.parse().unwrap_or_default(),
             revision: context.revision.as_ref().and_then(|revision| revision.parse().ok()),
             team: self.job.shared().team.as_ref(),

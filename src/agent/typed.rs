@@ -49,7 +49,7 @@ where
 }
 
 fn decode<I: DeserializeOwned>(job: Job) -> Result<Task<I>, Fault> {
-    let input = serde_path_to_error::deserialize(job.input.value()).map_err(|error| {
+    let input = serde_path_to_error::deserialize(&*job.input.value()).map_err(|error| {
         let path = match error.path().to_string() {
             root if root == "." => "$".to_owned(),
             path if path.starts_with('[') => format!("${path}"),

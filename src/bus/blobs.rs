@@ -1,17 +1,62 @@
 //! Large payloads, stored as chunks under their root run and digest.
 
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
 use serde_bytes::{ByteBuf, Bytes};
+use tokio::time::Instant;
 
 use super::Bus;
 use super::names::Store;
 use super::store::{Query, Raw};
 use crate::error::{Error, Result};
-use crate::protocol::{Blob, Cause, Payload, Refusal, digest};
+use crate::memory::{Allowance, Budget};
+use crate::protocol::{Blob, Cause, Payload, Refusal, Shape, digest};
 use crate::sync::lock;
 
-/// A larger payload travels by reference. Small enough that a frame with several payloads fits one NATS message.
-const INLINE: u64 = 16 * 1024;
 const CHUNK: usize = 512 * 1024;
+
+/// The texts that were fetched last. One that is measured is as a rule loaded right afterwards.
+pub(super) struct Texts {
+    /// Newest first. The newest is kept whatever its size.
+    recent: Mutex<VecDeque<Text>>,
+    most: u64,
+    /// For the texts that are on their way.
+    fetching: Budget,
+}
+
+#[derive(Clone)]
+struct Text {
+    key: String,
+    text: Arc<str>,
+    shape: Shape,
+    used_at: Instant,
+}
+
+impl Texts {
+    pub fn new(allowance: &Allowance) -> Self {
+        Self { recent: Mutex::default(), most: allowance.budget / 16, fetching: Budget::new(allowance.budget / 8) }
+    }
+
+    fn find(&self, key: &str) -> Option<Text> {
+        let mut recent = lock(&self.recent);
+        let position = recent.iter().position(|known| known.key == key)?;
+        let text = Text { used_at: Instant::now(), ..recent.remove(position)? };
+        recent.push_front(text.clone());
+        Some(text)
+    }
+
+    fn add(&self, text: Text) {
+        let mut recent = lock(&self.recent);
+        let mut bytes = text.text.len() as u64;
+        recent.retain(|known| {
+            bytes += known.text.len() as u64;
+            bytes <= self.most
+        });
+        recent.push_front(text);
+    }
+}
 
 struct Chunk {
     raw: Raw,
@@ -23,10 +68,10 @@ impl Bus {
     /// Stores those of the payloads that are large and not stored yet.
     pub(super) async fn spill(&self, root: &str, payloads: Vec<&Payload>) -> Result<()> {
         for payload in payloads {
-            if payload.blob().is_none() && payload.size() > INLINE {
-                let text = payload.value().to_string().into_bytes();
-                let blob = Blob { digest: digest(&text), size: text.len() as u64 };
-                for (number, chunk) in (0..).zip(text.chunks(CHUNK)) {
+            if payload.blob().is_none() && payload.size() > Payload::INLINE {
+                let text = payload.text();
+                let blob = Blob { digest: digest(text.as_bytes()), size: text.len() as u64 };
+                for (number, chunk) in (0..).zip(text.as_bytes().chunks(CHUNK)) {
                     self.put_record(&self.names.chunk(root, &blob.digest, number), &Bytes::new(chunk)).await?;
                 }
                 payload.stored_as(blob);
@@ -35,37 +80,68 @@ impl Bus {
         Ok(())
     }
 
-    pub(super) async fn load(&self, root: &str, payloads: Vec<&Payload>) -> Result<()> {
+    /// Checks that stored payloads are whole, and finds their shapes. They stay references.
+    pub async fn measure(&self, root: &str, payloads: Vec<&Payload>) -> Result<()> {
         for payload in payloads {
-            let Some(blob) = payload.missing() else { continue };
-            // By root as well: a reference is passed on as it is, so it must hold under its own root.
-            let key = self.names.chunk(root, &blob.digest, blob.size);
-            let known = lock(&self.recent).iter().find(|(known, _)| *known == key).map(|(_, loaded)| loaded.clone());
-            let loaded = match known {
-                Some(loaded) => loaded,
-                None => Box::pin(self.fetch(root, blob)).await?,
-            };
-            payload.loaded_as(&loaded);
-            // Every item of a `for_each` refers to the same request. A few are enough to fetch it only once.
-            let mut recent = lock(&self.recent);
-            recent.retain(|(known, _)| *known != key);
-            recent.truncate(3);
-            if blob.size <= 4 << 20 {
-                recent.push_front((key, loaded));
+            if let Some(blob) = payload.unmeasured() {
+                payload.measured_as(Box::pin(self.text_of(root, blob)).await?.shape);
             }
         }
         Ok(())
     }
 
+    /// Loads payloads with no regard for the budget; a [`WorkingSet`](super::WorkingSet) keeps to it.
+    pub async fn load(&self, root: &str, payloads: Vec<&Payload>) -> Result<()> {
+        for payload in payloads {
+            if let Some(blob) = payload.missing() {
+                let Text { text, shape, .. } = Box::pin(self.text_of(root, blob)).await?;
+                payload.loaded_as(text, shape);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn forget_old_texts(&self) {
+        lock(&self.texts.recent).retain(|text| text.used_at.elapsed() < Duration::from_secs(3));
+    }
+
+    async fn text_of(&self, root: &str, blob: &Blob) -> Result<Text> {
+        // By root as well: a reference is passed on as it is, so it must hold under its own root.
+        let key = self.names.chunk(root, &blob.digest, blob.size);
+        if let Some(text) = self.texts.find(&key) {
+            return Ok(text);
+        }
+        let _on_its_way = self.texts.fetching.reserve(blob.size.saturating_mul(3)).await;
+        if let Some(text) = self.texts.find(&key) {
+            return Ok(text);
+        }
+        let not_json =
+            |why: String| Error::unreadable(format!("the stored payload {} is not JSON: {why}", blob.digest));
+        let mut text = String::from_utf8(self.fetch(root, blob).await?).map_err(|error| not_json(error.to_string()))?;
+        let shape = Shape::of_text(text.as_bytes()).map_err(|error| not_json(error.to_string()))?;
+        // The parser gives keys that start so a meaning of its own, and may refuse what follows them.
+        if text.contains("$serde_json::") {
+            serde_json::from_str::<serde_json::Value>(&text).map_err(|error| not_json(error.to_string()))?;
+        }
+        // Another writer's JSON may have line breaks between its values, and a worker reads lines.
+        if text.contains('\n') || text.contains('\r') {
+            text = text.replace(['\n', '\r'], " ");
+        }
+        let text = Text { key, text: text.into(), shape, used_at: Instant::now() };
+        self.texts.add(text.clone());
+        Ok(text)
+    }
+
     /// Any identity may store chunks, and only the digest tells right ones from wrong. Whoever refers to a payload
     /// has stored all of it, so each writer's chunks are tried on their own.
-    async fn fetch(&self, root: &str, blob: &Blob) -> Result<Payload> {
+    async fn fetch(&self, root: &str, blob: &Blob) -> Result<Vec<u8>> {
         let broken = |what: String| Error::unreadable(format!("the stored payload {} {what}", blob.digest));
         let (mut tried, mut why) = (Vec::new(), "lacks chunk 0".to_owned());
         'writers: while let Some(first) = self.chunk(root, blob, 0, |writer| !tried.iter().any(|t| t == writer)).await?
         {
             tried.push(first.writer.clone());
             let mut text = first.bytes;
+            text.reserve_exact((blob.size.min(self.limits.payload.0) as usize).saturating_sub(text.len()));
             for number in 1.. {
                 if text.len() as u64 >= blob.size {
                     break;
@@ -77,9 +153,7 @@ impl Bus {
                 text.extend_from_slice(&next.bytes);
             }
             if text.len() as u64 == blob.size && digest(&text) == blob.digest {
-                return serde_json::from_slice(&text)
-                    .map(Payload::new)
-                    .map_err(|error| broken(format!("is not JSON: {error}")));
+                return Ok(text);
             }
             why = "does not match its size and digest".to_owned();
             let refusal = Refusal::new(Cause::Forged, format!("what `{}` stored {why}", first.writer));

@@ -10,11 +10,15 @@ use percent_encoding::percent_decode_str;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::blobs::Texts;
+use super::health::{Concern, Health};
+use super::keys::Keys;
 use super::names::Names;
 use super::{Bus, Inner, persist};
 use crate::error::{Error, ErrorKind, Result};
 use crate::manifest::{Project, env};
-use crate::protocol::Timestamp;
+use crate::memory::{Allowance, Budget};
+use crate::protocol::{LEADER, Timestamp};
 
 /// The unread messages that one subscription keeps in memory. The client library drops the rest, which loses nothing:
 /// a notification is also polled for, and a delivery comes again.
@@ -39,20 +43,21 @@ pub(crate) enum Patience {
 impl Bus {
     /// Connects as `identity`, to `url`, else `NATS_URL`, else the local broker of the project.
     pub async fn connect(project: &Project, identity: &str, url: Option<&str>, patience: Patience) -> Result<Self> {
-        let credentials = project.credentials(identity)?;
+        let keys = Keys::load(project.key_files(identity))?;
+        let health = Arc::new(Health::default());
         let servers = servers(&url.map_or_else(|| project.broker_url(), |url| Ok(url.to_owned()))?)?;
         let names = Names { system: project.system.name.clone() };
         let (changes, link) = watch::channel(Link { up: true, since: Instant::now(), restored_at: None });
         let closing = Arc::new(AtomicBool::new(false));
         let dial = || async {
-            let (changes, closing) = (changes.clone(), closing.clone());
+            let (changes, closing, health) = (changes.clone(), closing.clone(), health.clone());
             let options = options(&servers[0])
                 .await?
                 .name(format!("muster.{}.{identity}", names.system))
                 .custom_inbox_prefix(names.replies(identity))
                 .event_callback(move |event| {
                     if !closing.load(Ordering::Relaxed) {
-                        note(&changes, event);
+                        note(&changes, &health, event);
                     }
                     async {}
                 });
@@ -72,17 +77,26 @@ impl Bus {
         let mut jetstream = async_nats::jetstream::new(client.clone());
         // A request that an outage swallowed holds up its work for this long.
         jetstream.set_timeout(Duration::from_secs(if patience == Patience::Wait { 3 } else { 10 }));
-        let (limits, lanes, recent) = (project.system.limits.clone(), Default::default(), Default::default());
+        let limits = project.system.limits.clone();
+        let allowance = Allowance::of(&limits);
+        // A leader keeps the other half for the state of its runs, and a server a quarter for requests as they come in.
+        let memory = Budget::new(if identity == LEADER { allowance.budget / 2 } else { allowance.budget / 4 * 3 });
         Ok(Self(Arc::new(Inner {
             client,
             jetstream,
             names,
-            credentials,
+            identity: identity.to_owned(),
+            keys,
+            health,
+            runtime: tokio::runtime::Handle::current(),
+            texts: Texts::new(&allowance),
+            allowance,
+            memory,
+            depths: Default::default(),
             limits,
             link,
             closing,
-            lanes,
-            recent,
+            lanes: Default::default(),
             desk: Default::default(),
         })))
     }
@@ -110,7 +124,7 @@ impl Bus {
     }
 }
 
-fn note(link: &watch::Sender<Link>, event: Event) {
+fn note(link: &watch::Sender<Link>, health: &Health, event: Event) {
     let known = *link.borrow();
     match event {
         Event::Disconnected if known.up => {
@@ -121,7 +135,16 @@ fn note(link: &watch::Sender<Link>, event: Event) {
             tracing::info!("the broker is back");
             link.send_replace(Link { up: true, since: Instant::now(), restored_at: Some(Timestamp::now()) });
         }
-        Event::ServerError(error) => tracing::warn!("the broker says: {error}"),
+        Event::ServerError(error) => {
+            let words = format!("the broker says: {error}");
+            tracing::warn!("{words}");
+            // The protocol gives a refusal no code. Whatever was refused is tried again within seconds.
+            if words.to_lowercase().contains("permissions violation") {
+                let problem =
+                    format!("{words}; give the broker the permissions that `muster deploy` writes for this manifest");
+                health.report(Concern::Permission, &problem, Some(Duration::from_secs(8)));
+            }
+        }
         other => tracing::debug!("connection: {other}"),
     }
 }

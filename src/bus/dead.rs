@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
 use super::names::Store;
-use super::store::Raw;
+use super::store::{Query, Raw};
 use super::{Bus, persist};
 use crate::error::Result;
 use crate::protocol::{OPERATOR, Refusal, Timestamp, digest};
@@ -25,6 +25,9 @@ pub(crate) struct DeadLetter {
     pub size: u64,
     /// Its first bytes, in hexadecimal.
     pub excerpt: String,
+    /// Its place in its stream, if it was stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sequence: Option<u64>,
 }
 
 impl Bus {
@@ -67,6 +70,7 @@ impl Bus {
             cause: refusal.cause.to_string(),
             detail: refusal.detail.clone(),
             size: raw.payload.len() as u64,
+            sequence: Some(raw.sequence).filter(|sequence| *sequence > 0),
             excerpt: hex::encode(&raw.payload[..raw.payload.len().min(EXCERPT)]),
         }
     }
@@ -78,11 +82,30 @@ impl Bus {
     /// Oldest first.
     pub async fn dead_letters(&self) -> Result<Vec<DeadLetter>> {
         let stored = self.scan(Store::Dead, &self.names.subject("dead.>"), 0, usize::MAX).await?;
-        let open = |raw: &Raw| {
-            let writer = raw.subject.split('.').nth(3)?;
-            self.open_record::<DeadLetter>(raw, &[writer]).ok().filter(|letter| letter.by == writer)
+        Ok(stored.iter().filter_map(|raw| self.open_letter(raw)).collect())
+    }
+
+    /// The last refusal of something in an identity's inbox, among its newest dead letters. With `message`, that of
+    /// the message at this sequence.
+    pub async fn refusal_in_inbox(&self, identity: &str, message: Option<u64>) -> Result<Option<DeadLetter>> {
+        const NEWEST: u64 = 256;
+        let (filter, inbox) =
+            (self.names.subject(format!("dead.{identity}.*")), self.names.subject(format!("inbox.{identity}.")));
+        let Some(last) = self.get(Store::Dead, Query::Last(&filter)).await? else { return Ok(None) };
+        let is_meant = |letter: &DeadLetter| {
+            letter.subject.starts_with(&inbox) && message.is_none_or(|_| letter.sequence == message)
         };
-        Ok(stored.iter().filter_map(open).collect())
+        if let Some(letter) = self.open_letter(&last).filter(is_meant) {
+            return Ok(Some(letter));
+        }
+        let stored =
+            self.scan_range(Store::Dead, &filter, last.sequence.saturating_sub(NEWEST).max(1), last.sequence).await?;
+        Ok(stored.iter().rev().filter_map(|raw| self.open_letter(raw)).find(is_meant))
+    }
+
+    fn open_letter(&self, raw: &Raw) -> Option<DeadLetter> {
+        let writer = raw.subject.split('.').nth(3)?;
+        self.open_record::<DeadLetter>(raw, &[writer]).ok().filter(|letter| letter.by == writer)
     }
 }
 

@@ -7,7 +7,9 @@ use async_nats::jetstream::Message;
 use serde_json::json;
 
 use super::Bus;
-use super::store::Raw;
+use super::names::Store;
+use super::store::{Query, Raw};
+use crate::protocol::Timestamp;
 
 /// A message in hand. The broker gives it to somebody else unless it is renewed or acknowledged in time.
 #[derive(Clone)]
@@ -19,6 +21,8 @@ pub(crate) struct Delivery {
     pub trace: Option<String>,
     bus: Bus,
     reply: Subject,
+    /// The last return of the connection before it came.
+    restored_at: Option<Timestamp>,
 }
 
 /// None of these is a fence: the broker takes them from a replica that has lost the message, too.
@@ -29,9 +33,17 @@ impl Delivery {
         }
     }
 
-    /// Removes the message for good.
+    /// Removes the message for good. The broker goes by its sequence, which one that comes back empty or from an older
+    /// copy may have given to another message. So in doubt it is left to come again.
     pub async fn ack(&self) {
-        self.tell("+ACK".to_owned()).await;
+        let link = self.bus.link();
+        let is_there = async {
+            let stored = self.bus.get(Store::Inbox, Query::At(self.raw.sequence)).await;
+            stored.is_ok_and(|stored| stored.is_some_and(|stored| stored.payload == self.raw.payload))
+        };
+        if link.up && (link.restored_at == self.restored_at || is_there.await) {
+            self.tell("+ACK".to_owned()).await;
+        }
     }
 
     /// Offers the message to the other replicas, after a delay.
@@ -62,6 +74,7 @@ pub(super) fn delivery(bus: &Bus, message: async_nats::Message) -> Option<Delive
         count: info.delivered.try_into().unwrap_or(1),
         trace: message.headers.as_ref().and_then(|headers| headers.get("traceparent")).map(ToString::to_string),
         bus: bus.clone(),
+        restored_at: bus.link().restored_at,
         reply: message.reply.clone()?,
     })
 }

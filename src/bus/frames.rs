@@ -21,7 +21,7 @@ impl Bus {
 
     /// Checks the signature, the form, and that the signer may say this. Large payloads are not loaded yet.
     pub fn open(&self, raw: &Raw) -> Result<Frame, Refusal> {
-        let sealed = Sealed::open(&self.credentials.keyring, Domain::Frame, &raw.subject, &raw.payload, raw.time)?;
+        let sealed = self.unseal(Domain::Frame, raw)?;
         let frame = Frame::decode(&sealed.bytes)?;
         frame.check_authority(&sealed.signer)?;
         Ok(frame)
@@ -60,8 +60,8 @@ impl Bus {
         ))
     }
 
-    /// Loads a frame's large payloads, and holds what users supply to the limits. The inner error is final.
-    pub async fn unpack(&self, frame: &Frame) -> Result<Result<(), Refusal>> {
+    /// Holds what users supply in a frame to the limits, and leaves it unloaded. The inner error is final.
+    pub async fn check_limits(&self, frame: &Frame) -> Result<Result<(), Refusal>> {
         let limited: Option<&Payload> = match &frame.body {
             Body::Task(task) => Some(&task.input),
             Body::Result(outcome) => Some(&outcome.output),
@@ -72,7 +72,14 @@ impl Bus {
         if let Some(Err(why)) = limited.map(|payload| self.limits.admit_size(payload.size())) {
             return Ok(Err(past(Cause::TooLarge, why)));
         }
-        match self.load(&frame.address.root, frame.body.payloads()).await {
+        let root = &frame.address.root;
+        let measured = async {
+            self.measure(root, limited.into_iter().collect()).await?;
+            // A result's changes become a part of its run's state.
+            let Body::Result(outcome) = &frame.body else { return Ok(()) };
+            self.load(root, outcome.changes.iter().collect()).await
+        };
+        match measured.await {
             Err(error) if error.kind() == ErrorKind::Unreadable => {
                 Ok(Err(Refusal::new(Cause::Unreadable, error.message())))
             }
@@ -88,7 +95,7 @@ impl Bus {
         if self.link().up {
             // Signed alone: to look for company is to yield, and a caller that is cut off then would lose the frame.
             let bytes = self.frame(to, address, body).encode();
-            let payload = Sealed::seal(&self.credentials.signer, Domain::Frame, &subject, bytes);
+            let payload = Sealed::seal(&self.signer(), Domain::Frame, &subject, bytes);
             if let Err(error) = self.client.publish(subject, payload.into()).await {
                 tracing::debug!("a live frame was not sent: {error}");
             }

@@ -25,25 +25,40 @@ pub(crate) struct Listing {
     pub message: Option<u64>,
     /// The version of its input that a workflow accepted.
     pub received: Option<Received>,
+    /// For a run that is parked because nobody takes a task: why nobody does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stalled: Option<String>,
 }
 
-/// A parked run that must be woken at its deadline.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Alarm {
-    pub at: Timestamp,
-    pub root_id: String,
-    pub run_id: String,
+impl Listing {
+    pub fn pending(root_id: &str, run_id: &str, target: &str, created_at: Timestamp, message: u64) -> Self {
+        Self {
+            run_id: run_id.to_owned(),
+            root_id: root_id.to_owned(),
+            target: target.to_owned(),
+            status: RunStatus::Pending,
+            created_at,
+            updated_at: created_at,
+            first_sequence: 0,
+            last_sequence: 0,
+            message: Some(message),
+            received: None,
+            stalled: None,
+        }
+    }
 }
 
 impl Bus {
-    /// Writes a run's record, unless the index has one that reflects as much of the log.
+    /// Writes a run's record, unless the index has one that reflects as much of the log, or a later TASK.
     pub async fn list(&self, listing: &Listing) -> Result<()> {
         let subject = self.names.listing(&listing.root_id, &listing.run_id);
         let (payload, mut after) = (self.seal_with_others(Domain::Record, &subject, encode_record(listing)).await, 0);
         while self.put(&subject, payload.clone(), Some(after), HeaderMap::new()).await?.is_none() {
             let stored = self.get(Store::Index, Query::Last(&subject)).await?;
             match stored.as_ref().and_then(|raw| self.open_listing(raw)) {
-                Some(known) if known.last_sequence >= listing.last_sequence => break,
+                Some(known) if (known.last_sequence, known.message) >= (listing.last_sequence, listing.message) => {
+                    break;
+                }
                 _ if stored.as_ref().map_or(0, |raw| raw.sequence) == after => {
                     return Err(refused("another write is under way"));
                 }
@@ -108,33 +123,6 @@ impl Bus {
         let pending = |listing: &Listing| listing.status == RunStatus::Pending && listing.last_sequence == 0;
         let (writer, listing) = self.open_signed_record(raw).ok()?;
         (writer == LEADER || (writer == OPERATOR && pending(&listing))).then_some(listing)
-    }
-
-    pub async fn set_alarm(&self, alarm: &Alarm) -> Result<()> {
-        self.put_record(&self.names.alarm(&alarm.root_id, &alarm.run_id), alarm).await
-    }
-
-    pub async fn clear_alarm(&self, root: &str, run: &str) -> Result<()> {
-        self.purge(Store::Index, self.names.alarm(root, run)).await
-    }
-
-    /// The alarms set at or after `cursor`, which moves past them.
-    pub async fn new_alarms(&self, cursor: &mut u64) -> Result<Vec<Alarm>> {
-        let stored = self.scan(Store::Index, &self.names.subject("index.alarm.>"), *cursor, usize::MAX).await?;
-        *cursor = stored.last().map_or(*cursor, |raw| raw.sequence + 1);
-        Ok(stored.iter().filter_map(|raw| self.open_record(raw, &[LEADER]).ok()).collect())
-    }
-
-    /// Marks a root run as one that has asked a person for something, or takes the mark away.
-    pub async fn mark_attention(&self, root: &str, needed: bool) -> Result<()> {
-        let subject = self.names.attention(root);
-        if needed { self.put_record(&subject, &root).await } else { self.purge(Store::Index, subject).await }
-    }
-
-    /// The unfinished root runs that have asked a person for something.
-    pub async fn needing_attention(&self) -> Result<Vec<String>> {
-        let stored = self.scan(Store::Index, &self.names.subject("index.attention.*"), 0, usize::MAX).await?;
-        Ok(stored.iter().filter_map(|raw| self.open_record(raw, &[LEADER]).ok()).collect())
     }
 
     /// Removes everything under a root run. The logs go after what they point at, and the run's record goes last,

@@ -8,7 +8,7 @@ use super::Bus;
 use super::names::{Store, Token};
 use super::store::{Query, Raw, refused};
 use crate::error::{Error, Result};
-use crate::protocol::{Cause, OPERATOR, Refusal};
+use crate::protocol::{Cause, OPERATOR, Refusal, Timestamp};
 
 /// The subjects of these records name their writer, and a record that anybody else has signed is junk.
 #[derive(Clone, Copy)]
@@ -16,6 +16,10 @@ pub(crate) enum Shelf {
     Events,
     Notes,
 }
+
+/// The sequence and the time of the last message that was read.
+#[derive(Default)]
+pub(crate) struct MemoryCursor(Option<(u64, Timestamp)>);
 
 impl Bus {
     pub(super) fn shelf(&self, shelf: Shelf, writer: &str, id: &str, name: impl std::fmt::Display) -> String {
@@ -73,9 +77,18 @@ impl Bus {
         self.put_record(&self.memory(self.identity(), Token(id)), memory).await
     }
 
-    /// The versions of an agent's memories that were stored at or after `cursor`, which moves past them.
-    pub async fn new_memories<T: DeserializeOwned>(&self, owner: &str, cursor: &mut u64) -> Result<Vec<T>> {
-        let stored = self.scan(Store::Memory, &self.memory(owner, "*"), *cursor, usize::MAX).await?;
+    /// Whether what was read up to a cursor is still stored. It is not once the broker is restored from an older copy.
+    pub async fn memories_hold(&self, cursor: &MemoryCursor) -> Result<bool> {
+        match cursor.0 {
+            Some((sequence, time)) => self.still_has(Store::Memory, sequence, time).await,
+            None => Ok(true),
+        }
+    }
+
+    /// The versions of an agent's memories that were stored after `cursor`, which moves past them.
+    pub async fn new_memories<T: DeserializeOwned>(&self, owner: &str, cursor: &mut MemoryCursor) -> Result<Vec<T>> {
+        let from = cursor.0.map_or(0, |(sequence, _)| sequence + 1);
+        let stored = self.scan(Store::Memory, &self.memory(owner, "*"), from, usize::MAX).await?;
         let mut memories = Vec::new();
         for raw in &stored {
             match self.open_own(raw) {
@@ -84,10 +97,13 @@ impl Bus {
                     return Err(Error::unreadable(format!("cannot read the memory of `{owner}`: {}", refusal.detail))
                         .help("upgrade Muster"));
                 }
-                Err(refusal) => self.note_junk(raw, &refusal).await,
+                Err(refusal) => {
+                    self.check_for_lost_key(raw, &refusal, owner, &format!("the memory of `{owner}`"))?;
+                    self.note_junk(raw, &refusal).await;
+                }
             }
         }
-        *cursor = stored.last().map_or(*cursor, |raw| raw.sequence + 1);
+        cursor.0 = stored.last().map(|raw| (raw.sequence, raw.time)).or(cursor.0);
         Ok(memories)
     }
 
@@ -126,6 +142,9 @@ impl Bus {
         let subject = self.names.subject("clock.now");
         let open = |raw: &Raw| self.open_record::<Reading>(raw, &[OPERATOR]).ok();
         let Some(last) = self.get(Store::Memory, Query::Last(&subject)).await? else { return Ok((0, 0)) };
+        if let Err(refusal) = self.open_record::<Reading>(&last, &[OPERATOR]) {
+            self.check_for_lost_key(&last, &refusal, OPERATOR, "the logical clock")?;
+        }
         if let Some(reading) = open(&last) {
             let next = self.get(Store::Memory, Query::Next(&subject, reading.after + 1)).await?;
             if next.is_some_and(|next| next.sequence == last.sequence) {

@@ -2,6 +2,7 @@
 //!
 //! Anybody may be able to put bytes on any subject, so every reader here checks signatures and steps over junk.
 
+mod alarms;
 mod blobs;
 mod checkpoints;
 mod connect;
@@ -9,8 +10,11 @@ mod dead;
 mod delivery;
 mod fetch;
 mod frames;
+mod health;
 mod inbox;
+mod inbox_limit;
 mod index;
+mod keys;
 mod live;
 mod log;
 mod mail;
@@ -29,18 +33,23 @@ mod store;
 #[cfg(feature = "cli")]
 mod switchboard;
 mod tidy;
+mod waits;
+mod working_set;
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
+pub(crate) use alarms::{Alarm, AlarmCursor, Resume};
 pub(crate) use checkpoints::Checkpoint;
 pub(crate) use connect::Patience;
 pub(crate) use dead::DeadLetter;
 pub(crate) use delivery::Delivery;
-pub(crate) use index::{Alarm, Listing};
+pub(crate) use health::Concern;
+pub(crate) use inbox::Turn;
+pub(crate) use index::Listing;
 pub(crate) use live::{Listener, News};
 pub(crate) use log::{Appended, Log};
-pub(crate) use mail::Shelf;
+pub(crate) use mail::{MemoryCursor, Shelf};
 #[cfg(feature = "cli")]
 pub(crate) use permissions::{Permissions, consumer_of};
 pub(crate) use presence::{Monitor, Sighting};
@@ -50,8 +59,9 @@ pub(crate) use store::Raw;
 #[cfg(feature = "cli")]
 pub(crate) use switchboard::Switchboard;
 
-use crate::manifest::identities::Credentials;
-use crate::protocol::Payload;
+pub(crate) use working_set::{Loading, WorkingSet};
+
+use crate::memory::{Allowance, Budget};
 use crate::spec::Limits;
 
 /// A cheap handle on one identity's connection.
@@ -62,14 +72,21 @@ pub(crate) struct Inner {
     client: async_nats::Client,
     jetstream: async_nats::jetstream::Context,
     names: names::Names,
-    credentials: Credentials,
+    identity: String,
+    keys: keys::Keys,
+    pub health: Arc<health::Health>,
+    /// Where the connection runs.
+    runtime: tokio::runtime::Handle,
+    pub allowance: Allowance,
+    /// For the payloads that are being worked on.
+    pub memory: Budget,
+    depths: inbox_limit::Depths,
     pub limits: Limits,
     link: tokio::sync::watch::Receiver<connect::Link>,
     closing: Arc<std::sync::atomic::AtomicBool>,
     /// The consumers that this process has made sure of.
     lanes: Mutex<HashSet<String>>,
-    /// The blobs loaded last, by digest.
-    recent: Mutex<VecDeque<(String, Payload)>>,
+    texts: blobs::Texts,
     /// What is about to be signed.
     desk: Mutex<notary::Desk>,
 }
@@ -85,6 +102,6 @@ impl std::ops::Deref for Bus {
 impl Bus {
     /// The identity that this process speaks as.
     pub fn identity(&self) -> &str {
-        self.credentials.signer.name()
+        &self.identity
     }
 }

@@ -20,11 +20,12 @@ pub(super) enum Store {
     Pace,
     Mail,
     Memory,
+    Waits,
 }
 
 impl Store {
     /// The inbox is last: once it is there, so are the others.
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Results,
         Self::Log,
         Self::Blobs,
@@ -35,6 +36,7 @@ impl Store {
         Self::Pace,
         Self::Mail,
         Self::Memory,
+        Self::Waits,
         Self::Inbox,
     ];
 
@@ -52,6 +54,7 @@ impl Store {
             Self::Pace => &["pace", "rate"],
             Self::Mail => &["mail", "mailnote"],
             Self::Memory => &["memory", "clock"],
+            Self::Waits => &["wait"],
         }
     }
 }
@@ -144,6 +147,10 @@ impl Names {
 
     pub fn attention(&self, root: &str) -> String {
         self.subject(format_args!("index.attention.{}", Token(root)))
+    }
+
+    pub fn wait(&self, root: &str, run: &str, number: usize) -> String {
+        self.subject(format_args!("wait.{}.{}.{number}", Token(root), Token(run)))
     }
 
     pub fn presence(&self, name: &str, replica: &str) -> String {

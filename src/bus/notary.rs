@@ -30,7 +30,7 @@ impl Bus {
             }
         }
         let (messages, senders): (Vec<_>, Vec<_>) = std::mem::take(&mut *lock(&self.desk)).into_iter().unzip();
-        for (payload, sender) in Sealed::seal_together(&self.credentials.signer, messages).into_iter().zip(senders) {
+        for (payload, sender) in Sealed::seal_together(&self.signer(), messages).into_iter().zip(senders) {
             let _ = sender.send(payload.into());
         }
         sealed.await.expect("whoever clears the desk signs all of it, and does not yield in between")

@@ -32,22 +32,33 @@ impl Permissions {
     fn operator(&mut self) {
         self.write(["inbox.leader.runs-0", "inbox.leader.control", "index.run.*", "blob.>", "clock.now"]);
         self.hear(["watch.>"]);
-        self.ask("STREAM.INFO", &[Store::Inbox, Store::Results, Store::Index, Store::Mail]);
+        self.ask("STREAM.INFO", &[Store::Inbox, Store::Results, Store::Index, Store::Mail, Store::Waits]);
         self.ask("STREAM.MSG.GET", &all_but(&[Store::Sessions, Store::Pace]));
     }
 
     fn leader(&mut self, system: &System) {
-        self.replica(LEADER, system.leader_lanes());
+        // Every consumer: it has a lane for each target that has ever had a backlog, whatever the manifest says today.
+        self.replica(LEADER, ["*".to_owned()].into_iter());
         // It writes to agents' slots too, to cancel an attempt or to time it out.
-        self.write(["inbox.>", "result.>", "log.>", "index.>", "session.*", "watch.*.*.progress", "cancel.*"]);
+        self.write([
+            "inbox.>",
+            "result.>",
+            "log.>",
+            "index.>",
+            "wait.>",
+            "session.*",
+            "watch.*.*.progress",
+            "cancel.*",
+        ]);
+        self.write([format!("note.*.*.{LEADER}.*.*")]);
         self.pace(system, system.teams.values().map(|team| &team.model));
         self.hear(["live.>", "presence.*.*"]);
         for request in ["STREAM.INFO", "STREAM.CREATE", "STREAM.UPDATE"] {
             self.ask(request, &Store::ALL);
         }
-        self.ask("STREAM.MSG.GET", &all_but(&[Store::Dead, Store::Mail, Store::Memory]));
+        self.ask("STREAM.MSG.GET", &all_but(&[Store::Mail, Store::Memory]));
         self.ask("STREAM.PURGE", &[Store::Results, Store::Log, Store::Blobs, Store::Index]);
-        self.ask("STREAM.MSG.DELETE", &[Store::Inbox]);
+        self.ask("STREAM.MSG.DELETE", &[Store::Inbox, Store::Index, Store::Waits]);
         self.ask("CONSUMER.LIST", &[Store::Inbox]);
         self.publish.push(format!("$JS.API.CONSUMER.CREATE.{}.>", self.names.stream(Store::Inbox)));
     }
@@ -56,7 +67,8 @@ impl Permissions {
         // Every version of its contracts, since replicas of the last deploy may still pull a lane that this one drops.
         let accepts = &system.ports[name].accepts;
         let versions = system.catalog.all().map(|contract| &contract.id).filter(|id| accepts.knows(&id.name));
-        self.replica(name, Lane::served_with(versions).into_iter().chain([Lane::mail()]));
+        let lanes = Lane::served_with(versions).into_iter().chain([Lane::mail()]);
+        self.replica(name, lanes.map(|lane| Names::consumer(name, &lane)));
         self.write([format!("result.*.*.{name}.*.*"), format!("note.*.*.{name}.*.*")]);
         // Even an agent that may talk to nobody records that its message was refused.
         self.write(["mail", "mailnote", "memory"].map(|kind| format!("{kind}.{name}.>")));
@@ -75,12 +87,12 @@ impl Permissions {
     }
 
     /// What the leader and the agents have in common.
-    fn replica(&mut self, name: &str, lanes: impl Iterator<Item = Lane>) {
+    fn replica(&mut self, name: &str, consumers: impl Iterator<Item = String>) {
         self.write([format!("presence.{name}.*"), format!("live.*.*.{name}"), format!("dead.{name}.*")]);
         self.write(["blob.>"]);
         self.hear([format!("inbox.{name}.*")]);
-        for lane in lanes {
-            let consumer = format!("{}.{}", self.names.stream(Store::Inbox), Names::consumer(name, &lane));
+        for consumer in consumers {
+            let consumer = format!("{}.{consumer}", self.names.stream(Store::Inbox));
             self.publish.extend([
                 format!("$JS.API.CONSUMER.INFO.{consumer}"),
                 format!("$JS.API.CONSUMER.MSG.NEXT.{consumer}"),

@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Bus;
 use super::names::Store;
-use super::store::{Raw, refused};
+use super::store::{Query, Raw, refused};
 use crate::error::Result;
 use crate::protocol::{Address, Body, Cause, Heartbeat, LEADER, Refusal, ReplicaState, Timestamp};
 use crate::sync::lock;
@@ -54,6 +54,16 @@ impl Bus {
         self.announce(subject, LEADER, &Address::default(), Body::Heartbeat(Box::new(heartbeat))).await;
     }
 
+    /// Stores a heartbeat, and returns the time by the broker's clock at which it did.
+    pub async fn beat_for_the_time(&self, heartbeat: Heartbeat) -> Result<Timestamp> {
+        let subject = self.names.presence(self.identity(), &heartbeat.replica);
+        let frame = self.frame(LEADER, &Address::default(), Body::Heartbeat(Box::new(heartbeat)));
+        let payload = self.seal_frame_with_others(&subject, &frame).await;
+        let sequence = self.put(&subject, payload.clone(), None, Default::default()).await?.unwrap_or_default();
+        let stored = self.get(Store::Presence, Query::At(sequence.max(1))).await?.filter(|raw| raw.payload == payload);
+        stored.map(|raw| raw.time).ok_or_else(|| refused("the next heartbeat has replaced this one"))
+    }
+
     /// The stored heartbeats of one identity, or with `*` of all.
     pub async fn sightings(&self, name: &str) -> Result<Vec<Sighting>> {
         let stored =
@@ -68,7 +78,8 @@ impl Bus {
         let sightings = Arc::new(Sightings::default());
         self.sightings(name).await?.into_iter().for_each(|sighting| record(&sightings, sighting));
         let (bus, shared) = (self.clone(), sightings.clone());
-        let listener = tokio::spawn(async move {
+        // Beside the connection, so that a busy process does not take the others for dead.
+        let listener = self.runtime.spawn(async move {
             while let Some(raw) = beats.next().await.as_ref().map(Raw::from) {
                 match bus.sight(&raw) {
                     Ok(sighting) => record(&shared, sighting),
@@ -113,6 +124,11 @@ impl Monitor {
     /// How long after connecting the others may still be finding their way back to the broker.
     pub fn grace(&self) -> Duration {
         self.bus.limits.heartbeat.0 * 2 + Duration::from_millis(500)
+    }
+
+    /// The first answer that the last heartbeat of any replica of `name` gives, alive or not.
+    pub fn find<T>(&self, name: &str, look: impl Fn(&Sighting) -> Option<T>) -> Option<T> {
+        lock(&self.sightings).values().filter(|seen| seen.name == name).find_map(look)
     }
 
     /// Whether a live replica of `name` passes a test. While this process cannot have heard from the others, silence

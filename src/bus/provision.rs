@@ -1,11 +1,14 @@
 //! Streams and consumers, which the leader creates.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::consumer::{AckPolicy, pull};
 use async_nats::jetstream::context::GetStreamErrorKind;
 use async_nats::jetstream::stream::{Config, DiscardPolicy, Republish, RetentionPolicy};
+use futures_util::TryStreamExt;
+use futures_util::future::try_join_all;
 
 use super::Bus;
 use super::names::{Names, Store};
@@ -35,7 +38,9 @@ impl Bus {
             // The rest is the operator's to tune: a size limit, say.
             let mut config = stream.cached_info().config.clone();
             let max_age = if store == Store::Mail { wanted.max_age } else { config.max_age };
-            let ours = (wanted.max_messages_per_subject, replicas, max_age);
+            // The broker would delete what an inbox holds over a lower limit. Senders keep to that one themselves.
+            let most = wanted.max_messages_per_subject.max(config.max_messages_per_subject);
+            let ours = (if store == Store::Inbox { most } else { wanted.max_messages_per_subject }, replicas, max_age);
             if (config.max_messages_per_subject.max(0), config.num_replicas, config.max_age) != ours {
                 (config.max_messages_per_subject, config.num_replicas, config.max_age) = ours;
                 self.jetstream.update_stream(config).await.map_err(refused)?;
@@ -44,9 +49,18 @@ impl Bus {
         Ok(())
     }
 
+    /// Whether every stream is there.
+    pub async fn has_all_streams(&self) -> Result<bool> {
+        Ok(try_join_all(Store::ALL.map(|store| self.has_stream(store))).await?.into_iter().all(|is_there| is_there))
+    }
+
     /// Whether a leader has ever run on this broker.
     pub async fn is_provisioned(&self) -> Result<bool> {
-        match self.jetstream.get_stream(self.names.stream(Store::Inbox)).await.map_err(|error| (error.kind(), error)) {
+        self.has_stream(Store::Inbox).await
+    }
+
+    pub(super) async fn has_stream(&self, store: Store) -> Result<bool> {
+        match self.jetstream.get_stream(self.names.stream(store)).await.map_err(|error| (error.kind(), error)) {
             Ok(_) => Ok(true),
             Err((GetStreamErrorKind::JetStream(cause), _)) if cause.error_code() == ErrorCode::STREAM_NOT_FOUND => {
                 Ok(false)
@@ -93,7 +107,7 @@ impl Bus {
             Store::Mail => {
                 Config { max_age: self.limits.retention.0.max(SHORTEST_AGE), duplicate_window: SHORTEST_AGE, ..kept }
             }
-            Store::Index | Store::Pace => latest,
+            Store::Index | Store::Pace | Store::Waits => latest,
             Store::Presence => Config { max_age: super::presence::MEMORY, max_bytes: 64 << 20, ..latest },
             Store::Dead => Config { max_messages: 10_000, max_bytes: 64 << 20, ..latest },
         }
@@ -106,6 +120,23 @@ impl Bus {
             .filter_map(|name| name.split_once('~'))
             .map(|(agent, lane)| (agent.to_owned(), Lane::from_token(lane)))
             .collect()
+    }
+
+    /// The lanes that have a consumer, each with its agent and the number of messages that it has yet to deliver.
+    pub async fn consumers(&self) -> Result<BTreeMap<(String, Lane), u64>> {
+        let (mut consumers, mut found) = (self.stream(Store::Inbox).await?.consumers(), BTreeMap::new());
+        while let Some(consumer) = consumers.try_next().await.map_err(refused)? {
+            if let Some((agent, lane)) = consumer.name.split_once('~') {
+                found.insert((agent.to_owned(), Lane::from_token(lane)), consumer.num_pending);
+            }
+        }
+        Ok(found)
+    }
+
+    /// Creates the consumer of a lane, though this process has done so before.
+    pub async fn reopen_lane(&self, agent: &str, lane: &Lane) -> Result<()> {
+        lock(&self.lanes).remove(&Names::consumer(agent, lane));
+        self.open_lane(agent, lane).await
     }
 
     /// Creates the consumer of a lane, once in each process.

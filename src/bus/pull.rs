@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use async_nats::Subscriber;
 use futures_util::StreamExt;
+use futures_util::future::join_all;
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
@@ -71,7 +72,7 @@ impl Puller {
             return Err(refused("the connection is down"));
         }
         if self.next_probe <= Instant::now() {
-            stop.run_until_cancelled(self.probe()).await.transpose()?;
+            stop.run_until_cancelled(self.probe()).await;
         }
         let restored_at = self.bus.link().restored_at;
         if std::mem::replace(&mut self.restored_at, restored_at) != restored_at {
@@ -142,19 +143,26 @@ impl Puller {
         std::future::pending().await
     }
 
-    /// A pull on a consumer that does not exist gets no answer at all, so each is looked up first.
-    async fn probe(&mut self) -> Result<()> {
+    /// A pull on a consumer that does not exist gets no answer at all, so each is looked up first. Neither does a
+    /// look-up that this identity has no permission for, and that must not keep it from its other lanes.
+    async fn probe(&mut self) {
         let stream = self.bus.names.stream(Store::Inbox);
-        for lane in self.unopened.clone() {
-            let subject = format!("CONSUMER.INFO.{stream}.{}", Names::consumer(&self.agent, &lane));
-            let info: serde_json::Value = self.bus.jetstream.request(subject, &json!({})).await.map_err(refused)?;
-            if info.get("error").is_none() {
-                self.unopened.retain(|other| *other != lane);
-                self.open.push(lane);
-            }
+        let exists = async |lane: &Lane| {
+            let (subject, request) =
+                (format!("CONSUMER.INFO.{stream}.{}", Names::consumer(&self.agent, lane)), json!({}));
+            let asked = self.bus.jetstream.request::<_, _, serde_json::Value>(subject, &request);
+            let patience = Duration::from_secs(if self.open.is_empty() { 3 } else { 1 });
+            Some(timeout(patience, asked).await.ok()?.ok()?.get("error").is_none())
+        };
+        let answers = join_all(self.unopened.iter().map(|lane| exists(lane))).await;
+        for (lane, answer) in std::mem::take(&mut self.unopened).into_iter().zip(&answers) {
+            if *answer == Some(true) { self.open.push(lane) } else { self.unopened.push(lane) }
         }
-        self.next_probe =
-            Instant::now() + if self.open.is_empty() { Duration::from_millis(50) } else { self.bus.limits.renewal() };
-        Ok(())
+        let pause = match (self.open.is_empty(), answers.contains(&None)) {
+            (true, _) => Duration::from_millis(50),
+            (false, true) => Duration::from_secs(5),
+            (false, false) => self.bus.limits.renewal(),
+        };
+        self.next_probe = Instant::now() + pause;
     }
 }

@@ -2,6 +2,8 @@
 
 use async_nats::HeaderMap;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::Bus;
 use super::names::Store;
@@ -58,7 +60,7 @@ impl Bus {
     pub async fn outcome(&self, frame: &Frame) -> Result<Outcome> {
         let refusal =
             |why: String| Outcome::failed(Fault::permanent(code::REFUSED, format!("the result was refused: {why}")));
-        Ok(match (&frame.body, self.unpack(frame).await?) {
+        Ok(match (&frame.body, self.check_limits(frame).await?) {
             (Body::Result(_), Err(why)) => refusal(why.to_string()),
             (Body::Result(outcome), Ok(())) => outcome.check_size().map_or_else(refusal, |()| (**outcome).clone()),
             (Body::Cancel(cancel), _) if cancel.timed_out => {
@@ -69,18 +71,29 @@ impl Bus {
         })
     }
 
-    /// How often an attempt that is suspected of killing its process has been started alone.
-    pub async fn starts(&self, address: &Address) -> Result<u32> {
-        let stored = self.scan(Store::Results, &self.starts_subject(address), 0, usize::MAX).await?;
-        Ok(stored.iter().rev().find_map(|raw| self.open_record(raw, &[self.identity()]).ok()).unwrap_or(0))
+    /// Why the last message in a slot is not believed.
+    pub async fn refusal_in_slot(&self, agent: &str, address: &Address) -> Result<Option<Refusal>> {
+        let last = self.get(Store::Results, Query::Last(&self.names.result(agent, address))).await?;
+        Ok(last.and_then(|raw| self.open_slot(&raw).err()))
     }
 
-    pub async fn set_starts(&self, address: &Address, starts: u32) -> Result<()> {
-        self.put_record(&self.starts_subject(address), &starts).await
+    /// The latest version of this identity's note on an attempt.
+    pub async fn note<T: DeserializeOwned + Send>(&self, address: &Address, name: &str) -> Result<Option<T>> {
+        let subject = self.note_subject(address, name);
+        let open = |raw: &Raw| self.open_record(raw, &[self.identity()]).ok();
+        let Some(last) = self.get(Store::Results, Query::Last(&subject)).await? else { return Ok(None) };
+        match open(&last) {
+            Some(note) => Ok(Some(note)),
+            None => Ok(self.scan(Store::Results, &subject, 0, usize::MAX).await?.iter().rev().find_map(open)),
+        }
     }
 
-    fn starts_subject(&self, address: &Address) -> String {
-        self.names.note(self.identity(), address, &format!("starts-{}", address.attempt))
+    pub async fn set_note(&self, address: &Address, name: &str, note: &impl Serialize) -> Result<()> {
+        self.put_record(&self.note_subject(address, name), note).await
+    }
+
+    fn note_subject(&self, address: &Address, name: &str) -> String {
+        self.names.note(self.identity(), address, &format!("{name}-{}", address.attempt))
     }
 
     /// Shows each RESULT stored since a time to `see`, newest first. Large payloads are not loaded.

@@ -7,18 +7,18 @@ use async_nats::jetstream::message::{PublishMessage, StreamMessage};
 use async_nats::jetstream::response::Response;
 use async_nats::jetstream::stream::{RawMessage, Stream};
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, try_join_all};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Bus;
 use super::names::Store;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::protocol::{Cause, Domain, Refusal, Sealed, Timestamp, codec};
 
 /// The format of every record that is neither a frame nor a log entry.
-const RECORD_FORMAT: u32 = 1;
+pub(super) const RECORD_FORMAT: u32 = 1;
 
 /// A message as it came, not yet believed.
 #[derive(Debug, Clone)]
@@ -99,6 +99,24 @@ impl Bus {
         Ok(found)
     }
 
+    /// The messages that match, up to and including `end`. The broker gives one message for each request, and the next
+    /// request needs its sequence, so the range is read in several parts at once.
+    pub(super) async fn scan_range(&self, store: Store, filter: &str, from: u64, end: u64) -> Result<Vec<Raw>> {
+        const PARTS: u64 = 16;
+        let width = (end + 1).saturating_sub(from).div_ceil(PARTS).max(1);
+        let read = |first: u64| async move {
+            let (mut found, mut from, last) = (Vec::new(), first, (first + width - 1).min(end));
+            while from <= last
+                && let Some(raw) = self.get(store, Query::Next(filter, from)).await?.filter(|raw| raw.sequence <= last)
+            {
+                from = raw.sequence + 1;
+                found.push(raw);
+            }
+            Ok::<_, Error>(found)
+        };
+        Ok(try_join_all((from..=end).step_by(width as usize).map(read)).await?.concat())
+    }
+
     /// The first message on a subject that `open` accepts, and the sequence that a write must follow if there is none.
     pub(super) async fn first_valid<T>(
         &self,
@@ -149,15 +167,12 @@ impl Bus {
         })
     }
 
-    fn explain(&self, subject: &str, error: &PublishError) -> Result<Option<u64>> {
+    pub(super) fn explain(&self, subject: &str, error: &PublishError) -> Result<Option<u64>> {
         let cause =
             std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<async_nats::jetstream::Error>());
         match (error.kind(), cause.map(async_nats::jetstream::Error::error_code)) {
             (_, Some(ErrorCode(10071 | 10158 | 10164))) => Ok(None),
-            (_, Some(ErrorCode(10077))) if error.to_string().contains("per subject") => {
-                let cause = format!("the inbox {subject} is full: `limits.inbox` is {}", self.limits.inbox);
-                Err(Error::new(ErrorKind::InboxFull, cause).help("try again later, add replicas, or raise the limit"))
-            }
+            (_, Some(ErrorCode(10077))) if error.to_string().contains("per subject") => Err(self.inbox_full(subject)),
             // The limit of the account, of the server, and of the stream or its disk.
             (_, Some(ErrorCode(10002 | 10023 | 10077))) => {
                 Err(Error::broker(format!("the broker's store is full, or cannot be written: {error}"))
@@ -171,6 +186,35 @@ impl Bus {
         }
     }
 
+    /// Removes one message, which need not be there. Unlike a purge, it costs the same however much is stored.
+    pub(super) async fn delete(&self, store: Store, sequence: u64) -> Result<()> {
+        let (subject, request) =
+            (format!("STREAM.MSG.DELETE.{}", self.names.stream(store)), json!({"seq": sequence, "no_erase": true}));
+        match self
+            .jetstream
+            .request::<_, _, Response<serde::de::IgnoredAny>>(subject, &request)
+            .await
+            .map_err(refused)?
+        {
+            Response::Err { error } if self.get(store, Query::At(sequence)).await?.is_some() => Err(refused(error)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Removes the record of a subject in a store that keeps only the latest.
+    pub(super) async fn remove(&self, store: Store, subject: &str) -> Result<()> {
+        match self.get(store, Query::Last(subject)).await? {
+            Some(raw) => self.delete(store, raw.sequence).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Whether the message that was stored at this place and time is still there. After the store is restored from an
+    /// older copy, another may have its sequence.
+    pub(super) async fn still_has(&self, store: Store, sequence: u64, time: Timestamp) -> Result<bool> {
+        Ok(self.get(store, Query::At(sequence)).await?.is_some_and(|raw| raw.time == time))
+    }
+
     pub(super) async fn purge(&self, store: Store, filter: String) -> Result<()> {
         self.stream(store).await?.purge().filter(filter).await.map(drop).map_err(refused)
     }
@@ -181,7 +225,7 @@ impl Bus {
     }
 
     pub(super) fn seal_record(&self, subject: &str, record: &impl Serialize) -> Vec<u8> {
-        Sealed::seal(&self.credentials.signer, Domain::Record, subject, encode_record(record))
+        Sealed::seal(&self.signer(), Domain::Record, subject, encode_record(record))
     }
 
     /// Stores a record with no regard for what the subject holds.
@@ -218,7 +262,7 @@ impl Bus {
 
     /// Opens anybody's record, and says whose it is.
     pub(super) fn open_signed_record<T: DeserializeOwned>(&self, raw: &Raw) -> Result<(String, T), Refusal> {
-        let sealed = Sealed::open(&self.credentials.keyring, Domain::Record, &raw.subject, &raw.payload, raw.time)?;
+        let sealed = self.unseal(Domain::Record, raw)?;
         match codec::decode::<Record<serde::de::IgnoredAny>>(&sealed.bytes)?.format {
             ..=RECORD_FORMAT => Ok((sealed.signer, codec::decode_checked::<Record<T>>(&sealed.bytes)?.record)),
             newer => Err(Refusal::new(Cause::UnknownVersion, format!("record format {newer} is from a later release"))),

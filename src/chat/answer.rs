@@ -90,7 +90,7 @@ mod tests {
         assert_eq!((good.status, good.confidence), (Status::Complete, 0.4));
         let told = complaint(&judge(r#"{"confidence": 20}"#).error.unwrap());
         assert!(told.contains("$.a") && told.contains("a number from 0 to 1, got 20"), "{told}");
-        assert_eq!(judge("no").output.value(), "no");
+        assert_eq!(judge("no").output.to_value(), "no");
     }
 
     #[test]

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{Chat, Message};
-use crate::protocol::{Shared, States};
+use crate::protocol::{Fault, Shared, States, code};
 
 /// Far more than any model reads. Without a bound, an input that repeats `{key}` multiplies the state by its length.
 const MOST_FILLED: usize = 32 << 20;
@@ -21,11 +21,11 @@ pub(crate) struct Opening<'a> {
 
 impl Opening<'_> {
     /// What other agents wrote goes into the user's message, as quoted data: the system message is the manifest's.
-    pub fn chat(self) -> Chat {
+    pub fn chat(self) -> Result<Chat, Fault> {
         let (states, team) = (&self.shared.states, self.shared.team.as_ref());
         let (mut system, mut user) = (vec![self.instructions.to_owned()], vec![as_text(self.input)]);
         if (self.with_state || team.is_some_and(|team| team.state_in_messages)) && !states.is_empty() {
-            (system[0], user[0]) = (fill(&system[0], states), fill(&user[0], states));
+            (system[0], user[0]) = (fill(&system[0], states)?, fill(&user[0], states)?);
             system.push(quoted("state", "The current state", states));
         }
         if let Some(team) = team {
@@ -42,7 +42,7 @@ impl Opening<'_> {
         }
         user.extend(self.extras);
         system.retain(|part| !part.trim().is_empty());
-        Chat { system: system.join("\n\n"), messages: vec![Message::User(user.join("\n\n"))], ..Chat::default() }
+        Ok(Chat { system: system.join("\n\n"), messages: vec![Message::User(user.join("\n\n"))], ..Chat::default() })
     }
 }
 
@@ -58,11 +58,11 @@ pub(crate) fn quoted(tag: &str, label: &str, data: &impl Serialize) -> String {
 }
 
 /// Replaces `{key}` and `{{ key }}` where a state has that key. It is one pass of look-ups: nothing is evaluated,
-/// and what a value holds is not read again. Once the values add up to [`MOST_FILLED`], the rest stays as it is.
-fn fill(mut text: &str, states: &States) -> String {
+/// and what a value holds is not read again.
+fn fill(mut text: &str, states: &States) -> Result<String, Fault> {
     let mut filled = String::new();
     let most = text.len() + MOST_FILLED;
-    while let Some(start) = text.find('{').filter(|_| filled.len() + text.len() < most) {
+    while let Some(start) = text.find('{') {
         filled.push_str(&text[..start]);
         text = &text[start..];
         let placeholder = |(open, close): (&str, &str)| {
@@ -74,8 +74,12 @@ fn fill(mut text: &str, states: &States) -> String {
             Some((value, rest)) => (filled, text) = (filled + &as_text(value), rest),
             None => (filled, text) = (filled + "{", &text[1..]),
         }
+        if filled.len() + text.len() > most {
+            let cause = "the state's values would add more than 32 MiB to the prompt; name large keys less often";
+            return Err(Fault::permanent(code::LIMIT, cause));
+        }
     }
-    filled + text
+    Ok(filled + text)
 }
 
 #[cfg(test)]
@@ -89,15 +93,14 @@ mod tests {
         let states = json!({"session_state": {"name": "{n}", "n": 1}, "team_session_state": {"n": [2]}});
         let states = serde_json::from_value(states).unwrap();
         let text = r#"{name} {{ n }} {session_state.n} {gone} {{ 6 * 7 }} {"k": {n}} {"#;
-        assert_eq!(fill(text, &states), r#"{n} [2] 1 {gone} {{ 6 * 7 }} {"k": [2]} {"#);
+        assert_eq!(fill(text, &states).unwrap(), r#"{n} [2] 1 {gone} {{ 6 * 7 }} {"k": [2]} {"#);
     }
 
     #[test]
     fn an_input_cannot_multiply_the_state_without_bound() {
         let states = serde_json::from_value(json!({"session_state": {"doc": "x".repeat(1 << 20)}})).unwrap();
-        let filled = fill(&"{doc}".repeat(100), &states);
-        assert!(filled.starts_with('x') && filled.ends_with("{doc}"));
-        assert_eq!(filled.len() >> 20, 33);
+        assert_eq!(fill(&"{doc}".repeat(3), &states).unwrap().len(), 3 << 20);
+        assert_eq!(fill(&"{doc}".repeat(100), &states).unwrap_err().code, code::LIMIT);
     }
 
     #[test]

@@ -17,10 +17,11 @@ use super::session::Session;
 use super::{Globals, args, show};
 use crate::client::{Client, Request};
 use crate::error::{Error, Result};
+use crate::memory::Budget;
 use crate::protocol::new_id;
 use crate::run::{Report, RunStatus};
 
-/// For each run at once: how many finished lines may wait behind a slow one. This bounds the memory.
+/// For each run at once: how many finished lines may wait behind a slow one.
 const LOOKAHEAD: usize = 16;
 
 /// How long a line waits for a broker that is away. Its run has an id, so to submit it again is safe.
@@ -28,6 +29,25 @@ const OUTAGE: Duration = Duration::from_secs(60);
 
 /// A line's number, from 1, and its input or what is wrong with it.
 type Line = (usize, Result<Value, String>);
+
+/// What is printed for a line. It is kept as text, since it may have to wait for the lines before it.
+struct Row {
+    line: usize,
+    status: String,
+    error: Option<String>,
+    json: String,
+}
+
+impl From<Value> for Row {
+    fn from(row: Value) -> Self {
+        Self {
+            line: row["line"].as_u64().unwrap_or_default() as usize,
+            status: row["status"].as_str().unwrap_or_default().to_owned(),
+            error: row["error"].as_str().map(str::to_owned),
+            json: row.to_string(),
+        }
+    }
+}
 
 pub(super) async fn batch(globals: &Globals, args: args::Batch) -> Result<Exit> {
     let project = globals.project()?;
@@ -43,7 +63,7 @@ pub(super) async fn batch(globals: &Globals, args: args::Batch) -> Result<Exit> 
         return Err(Error::usage(format!("{} is indented JSON, not JSON Lines", args.file.display()))
             .help("write one input a line; `jq -c '.[]'` does that for an array, and `jq -c .` for objects"));
     }
-    std::thread::spawn(move || source.try_for_each(|line| sender.blocking_send(parse(line))));
+    std::thread::spawn(move || source.try_for_each(|line| sender.blocking_send(line)));
 
     Session::with(project, async |session| {
         session.start_programs(&args.target).await?;
@@ -51,26 +71,31 @@ pub(super) async fn batch(globals: &Globals, args: args::Batch) -> Result<Exit> 
             note(format_args!("If this is interrupted, the same command with --id {} goes on with it.", quoted(&id)));
         }
         let (client, slots) = (session.client.clone(), Arc::new(Semaphore::new(args.parallel.get())));
-        let start = |(line, input): Line| {
+        // Each line counts from when it is read until it is printed, once for its input and once for its output.
+        let memory = &Budget::new(client.bus.allowance.budget / 4);
+        let admit = |line: (usize, Result<Vec<u8>, String>)| async move {
+            (memory.reserve(2 * line.1.as_ref().map_or(0, Vec::len) as u64).await, line)
+        };
+        let start = |(room, line)| {
+            let (line, input) = parse(line);
             let run_id = format!("{id}-{line}");
-            let request = input.map(|input| Request::new(&args.target, input).id(&run_id));
+            let request = input.map(|input| Request::new(&args.target, input).id(&run_id).compact());
             let (client, slots) = (client.clone(), slots.clone());
             async move {
                 let slot = slots.acquire_owned().await;
                 let ran = AbortOnDropHandle::new(tokio::spawn(async move {
-                    (run_line(&client, line, &run_id, request).await, slot).0
+                    (run_line(&client, line, &run_id, request).await.map(Row::from), slot).0
                 }));
-                ran.await.unwrap_or_else(|error| Err(Error::system(error.to_string())))
+                (ran.await.unwrap_or_else(|error| Err(Error::system(error.to_string()))), room)
             }
         };
-        let mut rows = stream::poll_fn(|context| inputs.poll_recv(context))
-            .map(start)
-            .buffered(args.parallel.get().saturating_mul(LOOKAHEAD));
+        let lines = stream::poll_fn(|context| inputs.poll_recv(context)).then(admit);
+        let mut rows = std::pin::pin!(lines.map(start).buffered(args.parallel.get().saturating_mul(LOOKAHEAD)));
         let mut tally = Tally::new(total, globals.quiet);
         loop {
             tokio::select! {
                 row = rows.next() => match row {
-                    Some(row) if tally.print(row.as_ref().map_err(Error::clone)?) => {}
+                    Some((row, _)) if tally.print(row.as_ref().map_err(Error::clone)?) => {}
                     Some(_) => return Ok(Exit::Interrupted),
                     None => return Ok(tally.conclude()),
                 },
@@ -114,9 +139,9 @@ async fn run_line(client: &Client, line: usize, run_id: &str, request: Result<Re
         .last()
         .map(show::error)
         .or(waiting.first().map(|wait| format!("{} {}: {}", wait.kind, wait.id, wait.reason)));
-    Ok(
-        json!({"line": line, "run_id": run_id, "status": status, "output": output, "confidence": confidence, "caveats": caveats, "error": error}),
-    )
+    let mut row = json!({"line": line, "run_id": run_id, "status": status, "output": null, "confidence": confidence, "caveats": caveats, "error": error});
+    row["output"] = output;
+    Ok(row)
 }
 
 struct Tally {
@@ -141,14 +166,14 @@ impl Tally {
     }
 
     /// Returns false if nobody reads the results any more.
-    fn print(&mut self, row: &Value) -> bool {
-        let status = row["status"].as_str().unwrap_or_default();
+    fn print(&mut self, row: &Row) -> bool {
+        let status = &row.status;
         *self.counts.entry(status.to_owned()).or_default() += 1;
         self.bar.inc(1);
-        if let Some(error) = row["error"].as_str() {
-            self.bar.suspend(|| note(format_args!("line {}: {status}: {}", row["line"], one_line(error, 300))));
+        if let Some(error) = &row.error {
+            self.bar.suspend(|| note(format_args!("line {}: {status}: {}", row.line, one_line(error, 300))));
         }
-        if console::Term::stdout().is_term() { self.bar.suspend(|| out(row)) } else { out(row) }
+        if console::Term::stdout().is_term() { self.bar.suspend(|| out(&row.json)) } else { out(&row.json) }
     }
 
     fn conclude(self) -> Exit {

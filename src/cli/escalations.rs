@@ -34,7 +34,10 @@ pub(super) async fn escalations(globals: &Globals, command: Escalations) -> Resu
 
 async fn list(globals: &Globals, client: &Client) -> Result<Exit> {
     const NEWEST: usize = 20;
-    let (waits, letters) = (client.open_waits().await?, client.dead_letters().await?);
+    let (mut waits, letters) = (Vec::new(), client.dead_letters().await?);
+    for wait in client.all_waits().await? {
+        waits.push(if globals.json { client.with_wait(&wait, |waiting| waiting).await? } else { wait.outline() });
+    }
     if globals.json {
         out_json(&json!({"waiting": waits, "dead_letters": letters}));
         return Ok(Exit::Success);
@@ -71,7 +74,7 @@ async fn show_one(globals: &Globals, client: &Client, id: &str) -> Result<Exit> 
     let waits = if letter.is_none() { waits_named(client, id).await? } else { Vec::new() };
     if globals.json {
         out_json(&json!({"waiting": waits, "dead_letters": letter.as_slice()}));
-    } else if let Some(DeadLetter { id, timestamp, by, subject, cause, detail, size, excerpt }) = letter {
+    } else if let Some(DeadLetter { id, timestamp, by, subject, cause, detail, size, excerpt, .. }) = letter {
         let start = String::from_utf8_lossy(&hex::decode(excerpt).unwrap_or_default()).into_owned();
         out(format_args!(
             "{id}: `{by}` refused {size} bytes on {subject} at {timestamp}\n{cause}: {detail}\nIt began: {start:?}"

@@ -12,7 +12,7 @@ use crate::agent::ModelAgent;
 use crate::error::{Error, Result};
 use crate::local::{self, Fleet, Mode, Program, find_program};
 use crate::manifest::command::UserCommand;
-use crate::manifest::{Project, env, read_text};
+use crate::manifest::{Project, Reader, env, read_text};
 use crate::model::Metered;
 use crate::protocol::{LEADER, digest};
 use crate::replica::Signals;
@@ -46,7 +46,8 @@ pub(super) async fn dev(globals: &Globals, args: &Listen) -> Result<Exit> {
 
 /// Replaces this process, so that signals and the exit code are the replica's own. Returns only if that fails.
 pub(super) fn start(globals: &Globals, name: &str) -> Result<Exit> {
-    let project = Project::find(globals.manifest.as_deref())?;
+    let reader = if name == LEADER { Reader::Strict } else { Reader::Agent(name) };
+    let project = Project::find_for(reader, globals.manifest.as_deref())?;
     if name != LEADER {
         project.system.agent(name)?;
     }

@@ -120,7 +120,7 @@ pub(super) async fn settle(globals: &Globals, session: &mut Session, which: &Whi
     let answer = which.by.iter().fold(answer, Answer::by);
     client.check_answer(&wait, &answer)?;
     let root = client.find(&wait.run_id).await?.0.root().to_owned();
-    session.start_programs(&client.report(&root).await?.target).await?;
+    session.start_programs(&client.target_of(&root).await?).await?;
     match client.answer(&wait, answer).await? {
         true if globals.quiet => {}
         true => note(format_args!("{} {} is settled", wait.kind, wait.id)),

@@ -2,7 +2,7 @@
 
 use super::output::{indented, out, quoted, readable, table};
 use crate::protocol::Usage;
-use crate::run::{Report, RunError, RunStatus, Waiting};
+use crate::run::{Report, RunError, RunStatus, StepResult, Waiting};
 use crate::text::clip;
 
 pub(super) fn report(report: &Report) {
@@ -37,6 +37,8 @@ pub(super) fn report(report: &Report) {
     let decisions =
         report.decisions.iter().map(|d| format!("{} {}{}", d.timestamp, place(d.step.as_deref(), d.item), d.text));
     section("Decisions", decisions.collect());
+    let repeated = report.results.iter().filter(|result| result.starts.len() > 1);
+    section("Started more than once", repeated.flat_map(starts).collect());
     section("Errors", report.errors.iter().map(error).collect());
     section("Caveats", report.caveats.clone());
     section("Waiting", report.waiting.iter().map(|waiting| wait(waiting, Some(2000))).collect());
@@ -46,6 +48,15 @@ pub(super) fn report(report: &Report) {
             vec![readable(&report.output)],
         );
     }
+}
+
+fn starts(result: &StepResult) -> impl Iterator<Item = String> {
+    result.starts.iter().map(|start| {
+        let (place, attempt) = (place(Some(&result.step), result.item), result.attempt);
+        let replica = start.replica.as_ref().map(|replica| format!(" on {replica}")).unwrap_or_default();
+        let at = start.started_at.as_ref().map(|at| format!(" at {at}")).unwrap_or_default();
+        format!("{place}attempt {attempt} began{replica}{at}: {}", start.ended.replace('_', " "))
+    })
 }
 
 pub(super) fn trace_link(report: &Report) -> Option<String> {

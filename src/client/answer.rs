@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Client;
 use crate::contract::Lane;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::manifest::env;
 use crate::protocol::{self, Address, Body, Payload, Ruling, Side};
 use crate::run::{WaitKind, Waiting};
@@ -65,13 +65,19 @@ impl Client {
     /// seconds; it is then stored, and takes effect when one does. An error means that it has no effect.
     pub async fn answer(&self, wait: &Waiting, answer: Answer) -> Result<bool> {
         self.check_answer(wait, &answer)?;
-        let answer = protocol::Answer { wait: wait.number, ..answer.0 };
+        // A copy, since the caller may give one answer to the waits of several runs.
+        let payload = answer.0.payload.as_ref().map(Payload::unstored_copy);
+        let answer = protocol::Answer { wait: wait.number, payload, ..answer.0 };
         let (log, found) = self.find(&wait.run_id).await?;
         let address = Address::of_run(log.root(), &wait.run_id);
         let mut watch = super::Watch::new(self, &wait.run_id, log, found.started(), None).await?;
-        self.send(&Lane::control(), &address, Body::Answer(answer.clone()), None).await?;
-        let settled = watch.until(|run| run.waiting(wait.number as usize).is_none());
-        let Ok(run) = tokio::time::timeout(Duration::from_secs(10), settled).await else { return Ok(false) };
+        let message = self.send(&Lane::control(), &address, Body::Answer(answer.clone()), None).await?;
+        let settled = watch.until(|run| !run.is_open(wait.number as usize));
+        let Ok(run) = tokio::time::timeout(Duration::from_secs(10), settled).await else {
+            let Some(why) = self.why_refused(message).await.ok().flatten() else { return Ok(false) };
+            return Err(Error::new(ErrorKind::Denied, format!("the leader refused the answer ({why})"))
+                .help("mend that, and answer again; the run still waits"));
+        };
         let cause = match run?.answer_to(wait.number) {
             Some(logged) if *logged == answer => return Ok(true),
             Some(logged) => format!("{} settled {} first", logged.by, wait.id),
@@ -102,7 +108,7 @@ impl Client {
             }
             _ => ports(&wait.producer)
                 .and_then(|ports| ports.produces.as_ref())
-                .map(|contract| contract.check(Side::Output, payload.value())),
+                .map(|contract| contract.check(Side::Output, &payload.value())),
         };
         checked.unwrap_or(Ok(())).map_err(|violation| wrong(violation.to_string()))
     }

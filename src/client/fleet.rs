@@ -37,6 +37,8 @@ pub(crate) struct ReplicaView {
     pub pid: u32,
     pub version: String,
     pub last_seen: Timestamp,
+    /// Why it cannot do its work.
+    pub problem: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -118,6 +120,7 @@ impl Client {
             pid: heartbeat.pid,
             version: heartbeat.version.clone(),
             last_seen: seen.signed_at,
+            problem: heartbeat.problem.clone(),
         }
     }
 
@@ -133,7 +136,7 @@ impl Client {
         let mut views = Vec::new();
         for queued in if self.bus.is_provisioned().await? { self.bus.peek(agent, limit).await? } else { Vec::new() } {
             let frame = match queued.frame {
-                Ok(frame) => self.bus.unpack(&frame).await?.map(|()| frame),
+                Ok(frame) => self.bus.check_limits(&frame).await?.map(|()| frame),
                 refused => refused,
             };
             let address = frame.as_ref().ok().map(|frame| &frame.address).filter(|address| address.is_in_run());
@@ -141,6 +144,9 @@ impl Client {
                 .as_ref()
                 .ok()
                 .and_then(|frame| if let Body::Task(task) = &frame.body { Some(task) } else { None });
+            if let Some((address, task)) = address.zip(task) {
+                self.bus.load(&address.root, vec![&task.input]).await?;
+            }
             views.push(TaskView {
                 sequence: queued.raw.sequence,
                 lane: queued.lane.to_string(),
@@ -154,7 +160,7 @@ impl Client {
                 contract: task.and_then(|task| task.contract.as_ref()).map(ToString::to_string),
                 input: match frame.as_ref().map(|frame| &frame.body) {
                     Ok(Body::Message(message)) => serde_json::json!(message),
-                    _ => task.map_or(Value::Null, |task| task.input.value().clone()),
+                    _ => task.map_or(Value::Null, |task| task.input.to_value()),
                 },
                 refusal: frame.as_ref().err().map(ToString::to_string),
             });

@@ -1,12 +1,12 @@
 //! `muster check --live`: whether the manifest can be deployed, in any order, over what is running and queued.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Client;
+use crate::bus::{AlarmCursor, Log};
 use crate::contract::Lane;
 use crate::error::Result;
-use crate::protocol::{ContractId, Heartbeat, LEADER};
-use crate::run::Waiting;
+use crate::protocol::{Body, ContractId, Frame, Heartbeat, LEADER};
 use crate::spec::audit::{Finding, direct_handoffs};
 
 impl Client {
@@ -18,7 +18,8 @@ impl Client {
         live.retain(|seen| seen.is_alive(&self.bus));
         let live: Vec<(&str, &Heartbeat)> = live.iter().map(|seen| (seen.name.as_str(), &seen.heartbeat)).collect();
         let mut findings = Vec::new();
-        for finding in [self.edited(&live), self.out_of_order(&live), self.stranded().await?].concat() {
+        let of_open_work = [self.stranded().await?, self.left_without_an_agent().await?].concat();
+        for finding in [self.edited(&live), self.out_of_order(&live), self.too_old(&live), of_open_work].concat() {
             if !findings.contains(&finding) {
                 findings.push(finding);
             }
@@ -111,7 +112,7 @@ impl Client {
                 findings.push(Finding::error(agent, message, "let them finish first, or keep accepting that version"));
             }
         }
-        for wait in self.open_waits().await? {
+        for wait in self.all_waits().await?.iter().map(|wait| wait.outline()) {
             let Some((name, version)) = wait.contract.as_deref().and_then(|contract| contract.split_once('@')) else {
                 continue;
             };
@@ -133,18 +134,70 @@ impl Client {
         Ok(findings)
     }
 
-    /// Every open approval and escalation, oldest first.
-    pub(crate) async fn open_waits(&self) -> Result<Vec<Waiting>> {
-        let mut waits = Vec::new();
-        for root in if self.bus.is_provisioned().await? { self.bus.needing_attention().await? } else { Vec::new() } {
-            match crate::bus::Log::read(&self.bus, &root, &root).await {
-                Ok((_, Some(run))) => waits.extend(self.waits_of(&run).await?),
-                Ok((_, None)) => {}
-                Err(error) if error.is_retryable() => return Err(error),
-                Err(error) => tracing::warn!("{}", error.message()),
-            }
+    /// Open runs keep the definitions that they began with, so they may call an agent that the manifest no longer has.
+    async fn left_without_an_agent(&self) -> Result<Vec<Finding>> {
+        let (system, mut missing) = (&self.project.system, BTreeMap::<String, BTreeSet<String>>::new());
+        // An open run has a message in the leader's inbox, or an alarm, or has asked a person.
+        let mut runs: BTreeSet<(String, String)> = BTreeSet::new();
+        runs.extend(self.bus.needing_attention().await?.into_iter().map(|mark| (mark.root.clone(), mark.root)));
+        let alarms = self.bus.new_alarms(&mut AlarmCursor::default()).await?.alarms;
+        runs.extend(alarms.into_iter().map(|(_, alarm)| (alarm.root_id, alarm.run_id)));
+        let (mut from, mut asked_for) = (0, BTreeMap::new());
+        while let Some(queued) = self.bus.next_queued(LEADER, None, from).await? {
+            from = queued.raw.sequence + 1;
+            let Ok(Frame { address, body, .. }) = queued.frame else { continue };
+            let run = if let Body::Task(task) = body {
+                asked_for
+                    .extend(task.target.filter(|_| task.plan.is_none()).map(|target| (address.task.clone(), target)));
+                address.task
+            } else {
+                address.run
+            };
+            runs.insert((address.root, run));
         }
-        waits.sort_by(|a, b| a.since.cmp(&b.since));
-        Ok(waits)
+        let mut to_read: Vec<_> = runs.iter().cloned().collect();
+        while let Some((root, run_id)) = to_read.pop() {
+            let needed = match Log::read(&self.bus, &root, &run_id).await {
+                Ok((_, Some(run))) if run.finished.is_none() => {
+                    let nested = run.nested_runs().into_iter().map(|(_, child)| (root.clone(), child));
+                    to_read.extend(nested.filter(|child| runs.insert(child.clone())));
+                    run.agents_ahead().into_iter().filter(|agent| !system.agents.contains_key(agent)).collect()
+                }
+                Ok((_, None)) => {
+                    asked_for.remove(&run_id).filter(|target| !system.ports.contains_key(target)).into_iter().collect()
+                }
+                Err(error) if error.is_retryable() => return Err(error),
+                Ok(_) | Err(_) => Vec::new(),
+            };
+            needed.into_iter().for_each(|name| _ = missing.entry(name).or_default().insert(root.clone()));
+        }
+        let finding = |(name, runs): (String, BTreeSet<String>)| {
+            let (first, others) = (runs.first().cloned().unwrap_or_default(), runs.len() - 1);
+            let others = if others > 0 { format!(" and {others} more") } else { String::new() };
+            let message =
+                format!("the manifest no longer has `{name}`, which is still needed by open run {first}{others}");
+            Finding::error(name, message, "keep it until those runs have ended, or cancel them")
+        };
+        Ok(missing.into_iter().map(finding).collect())
+    }
+
+    /// Programs of the first release refuse a manifest with a key that they do not know.
+    fn too_old(&self, live: &[(&str, &Heartbeat)]) -> Vec<Finding> {
+        let written = &self.project.written;
+        let of_limits = ["memory", "memory_cap"]
+            .into_iter()
+            .filter(|key| !written["limits"][key].is_null())
+            .map(|key| format!("limits.{key}"));
+        let agents = self.project.system.agents.keys();
+        let of_agents = agents
+            .filter(|name| !written["agents"][name]["request"].is_null())
+            .map(|name| format!("agents.{name}.request"));
+        let Some(key) = of_limits.chain(of_agents).next() else { return Vec::new() };
+        let finding = |(name, _): &(&str, &Heartbeat)| {
+            let message =
+                format!("a running replica is of a release that does not know `{key}`, and would not start again");
+            Finding::error(*name, message, "rebuild it with this release and deploy that first, then add the key")
+        };
+        live.iter().filter(|(_, replica)| replica.edition == 0).map(finding).collect()
     }
 }

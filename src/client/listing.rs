@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::Client;
+use super::{Client, Found};
 use crate::bus::{DeadLetter, Listing};
 use crate::error::Result;
 use crate::protocol::Timestamp;
@@ -36,12 +36,22 @@ impl Client {
         let keep = |run: &Listing| {
             status.is_none_or(|status| run.status == status) && target.is_none_or(|target| run.target == target)
         };
-        let found = if self.bus.is_provisioned().await? {
+        let mut found = if self.bus.is_provisioned().await? {
             self.bus.listings(before, limit.saturating_add(1), keep).await?
         } else {
             Vec::new()
         };
         let next = (found.len() > limit).then(|| found[limit - 1].0);
+        found.truncate(limit);
+        for (_, run) in &mut found {
+            if let Some(message) = run.message
+                && self.pending_at(message, &run.run_id).await?.is_none()
+                && let Ok(Some((_, Found::Refused(_)))) = self.try_find(&run.run_id).await
+            {
+                run.status = RunStatus::Failed;
+            }
+        }
+        found.retain(|(_, run)| keep(run));
         let view = |(_, Listing { run_id, target, status, created_at, updated_at, .. })| RunView {
             run_id,
             target,
@@ -49,7 +59,7 @@ impl Client {
             created_at,
             updated_at,
         };
-        Ok(RunPage { runs: found.into_iter().take(limit).map(view).collect(), next })
+        Ok(RunPage { runs: found.into_iter().map(view).collect(), next })
     }
 
     /// Oldest first.

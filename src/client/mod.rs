@@ -8,13 +8,15 @@ mod gate;
 #[cfg(feature = "cli")]
 pub(crate) mod listing;
 mod mail;
+mod pending;
 mod request;
 #[cfg(feature = "cli")]
 pub(crate) mod usage;
+pub(crate) mod waits;
 mod watch;
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use answer::Answer;
@@ -27,8 +29,8 @@ use crate::bus::{Bus, Log, Patience};
 use crate::contract::Lane;
 use crate::error::{Error, Result};
 use crate::manifest::{Project, Reader};
-use crate::protocol::{Address, Body, Cancel, LEADER, OPERATOR, Timestamp};
-use crate::run::{Report, Run, RunStatus, Waiting};
+use crate::protocol::{Address, Body, Cancel, LEADER, OPERATOR, Place};
+use crate::run::{Report, Run, RunStatus};
 
 /// Starts runs and looks at them, as the identity `operator`. Clones share one connection.
 ///
@@ -43,6 +45,8 @@ use crate::run::{Report, Run, RunStatus, Waiting};
 pub struct Client {
     pub(crate) bus: Bus,
     pub(crate) project: Arc<Project>,
+    /// When the leaders were last seen to trust this client's key.
+    trusted_at: Arc<Mutex<Option<tokio::time::Instant>>>,
 }
 
 impl Client {
@@ -58,12 +62,20 @@ impl Client {
     }
 
     pub(crate) async fn open(project: Arc<Project>, identity: &str, url: Option<&str>) -> Result<Self> {
-        Ok(Self { bus: Bus::connect(&project, identity, url, Patience::GiveUp).await?, project })
+        Ok(Self {
+            bus: Bus::connect(&project, identity, url, Patience::GiveUp).await?,
+            project,
+            trusted_at: Arc::default(),
+        })
     }
 
     /// For a server, which may start before its broker.
     pub(crate) async fn open_patiently(project: Arc<Project>, url: Option<&str>) -> Result<Self> {
-        Ok(Self { bus: Bus::connect(&project, OPERATOR, url, Patience::Wait).await?, project })
+        Ok(Self {
+            bus: Bus::connect(&project, OPERATOR, url, Patience::Wait).await?,
+            project,
+            trusted_at: Arc::default(),
+        })
     }
 
     pub(crate) fn is_connected(&self) -> bool {
@@ -77,9 +89,18 @@ impl Client {
 
     /// Everything that is known about a run now.
     pub async fn report(&self, run_id: &str) -> Result<Report> {
+        self.with_report(run_id, |report| report).await
+    }
+
+    /// A report can be large, and counts against the budget of memory until `use_it` returns.
+    pub(crate) async fn with_report<T>(&self, run_id: &str, use_it: impl FnOnce(Report) -> T) -> Result<T> {
         match self.find(run_id).await? {
-            (_, Found::Started(run)) => self.report_of(&run).await,
-            (_, Found::Pending(report)) => Ok(*report),
+            (_, Found::Started(run)) => self.with_report_of(&run, use_it).await,
+            (log, Found::Pending(pending)) => {
+                let _held = self.bus.hold(log.root(), "the run's input", [pending.input.clone()]).await?;
+                Ok(use_it(Report::pending(run_id, &pending.target, pending.input.to_value(), pending.stored_at)))
+            }
+            (_, Found::Refused(report)) => Ok(use_it(*report)),
         }
     }
 
@@ -93,6 +114,7 @@ impl Client {
     pub async fn cancel(&self, run_id: &str, reason: &str) -> Result<()> {
         match self.find(run_id).await? {
             (_, Found::Started(run)) if run.finished.is_some() => Ok(()),
+            (_, Found::Refused(_)) => Ok(()),
             (log, _) => {
                 let cancel = Cancel { reason: crate::text::clip(reason, 4000), timed_out: false };
                 self.send(&Lane::control(), &Address::of_run(log.root(), run_id), Body::Cancel(cancel), None)
@@ -112,63 +134,32 @@ impl Client {
         self.try_find(run_id).await?.ok_or_else(unknown)
     }
 
-    async fn try_find(&self, run_id: &str) -> Result<Option<(Log, Found)>> {
-        // Read before the log: a TASK that is gone by now has left a log behind.
-        let message = self.bus.listing(run_id, run_id).await?.and_then(|listing| listing.message);
-        let queued = match message {
-            Some(message) => self.bus.queued(message).await?,
-            None => None,
-        };
-        let (log, run) = Log::find(&self.bus, run_id).await?;
-        if let Some(run) = run {
-            return Ok(Some((log, Found::Started(Box::new(run)))));
-        }
-        let Some((stored, Ok(frame))) = queued.map(|queued| (queued.raw.time, queued.frame)) else { return Ok(None) };
-        let (Body::Task(task), Ok(())) = (&frame.body, self.bus.unpack(&frame).await?) else { return Ok(None) };
-        let report =
-            Report::pending(run_id, task.target.as_deref().unwrap_or_default(), task.input.value().clone(), stored);
-        Ok((frame.address.task == run_id).then(|| (log, Found::Pending(Box::new(report)))))
-    }
-
     /// A run's report, with the waits of the runs inside it.
-    pub(crate) async fn report_of(&self, run: &Run) -> Result<Report> {
-        let mut report = run.report();
-        report.waiting = self.waits_of(run).await?;
+    pub(crate) async fn with_report_of<T>(&self, run: &Run, use_it: impl FnOnce(Report) -> T) -> Result<T> {
+        let waits = self.waits_within(run, Place::default()).await?;
+        let payloads = run.report_payloads().into_iter().chain(waits.iter().map(|wait| wait.payload().clone()));
+        let _held = self.bus.hold(&run.start.root_id, "the run's report", payloads.collect::<Vec<_>>()).await?;
+        let mut report = run.report_with(&waits);
         // A leader is about to wake it: a nested run has had its answer, or a deadline has passed.
         if report.status == RunStatus::Waiting && report.waiting.is_empty() {
             report.summary = report.summary.replacen("waiting", "running", 1);
             report.status = RunStatus::Running;
         }
-        Ok(report)
+        Ok(use_it(report))
     }
 
-    /// Past its deadline a run waits for nobody, even if no leader has been there to end it.
-    pub(crate) async fn waits_of(&self, run: &Run) -> Result<Vec<Waiting>> {
-        let in_time = |run: &Run| run.deadline().is_none_or(|deadline| Timestamp::now() < deadline);
-        if !in_time(run) {
-            return Ok(Vec::new());
+    /// The target of a run, which as a rule takes no look at its log.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn target_of(&self, root: &str) -> Result<String> {
+        match self.bus.listing(root, root).await? {
+            Some(listing) => Ok(listing.target),
+            None => self.with_report(root, |report| report.target).await,
         }
-        let mut waits = run.open_waits();
-        let mut nested = run.nested_runs();
-        nested.reverse();
-        while let Some((step, item, run_id)) = nested.pop() {
-            let Some(inner) = Box::pin(Log::read(&self.bus, &run.start.root_id, &run_id)).await?.1.filter(in_time)
-            else {
-                continue;
-            };
-            let path = |inner: Option<String>| inner.map_or_else(|| step.clone(), |inner| format!("{step}/{inner}"));
-            let adopt =
-                |wait: Waiting| Waiting { step: Some(path(wait.step.clone())), item: item.or(wait.item), ..wait };
-            waits.extend(inner.open_waits().into_iter().map(adopt));
-            nested.extend(
-                inner.nested_runs().into_iter().rev().map(|(inner, at, id)| (path(Some(inner)), item.or(at), id)),
-            );
-        }
-        Ok(waits)
     }
 
     /// Stores a frame in the leader's inbox. It rides out a short outage; a full inbox refuses at once.
     async fn send(&self, lane: &Lane, address: &Address, body: Body, trace: Option<&str>) -> Result<u64> {
+        self.check_trust().await?;
         let (deadline, once) = (tokio::time::Instant::now() + PATIENCE, crate::protocol::new_id());
         loop {
             match self.bus.send(LEADER, lane, address, body.clone(), trace, Some(&once)).await {
@@ -185,7 +176,9 @@ impl Client {
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) enum Found {
-    Pending(Box<Report>),
+    Pending(pending::Pending),
+    /// It is listed, but its request has left the inbox and begun nothing.
+    Refused(Box<Report>),
     Started(Box<Run>),
 }
 
@@ -193,7 +186,7 @@ impl Found {
     pub fn started(self) -> Option<Run> {
         match self {
             Self::Started(run) => Some(*run),
-            Self::Pending(_) => None,
+            Self::Pending(_) | Self::Refused(_) => None,
         }
     }
 }

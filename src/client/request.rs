@@ -10,7 +10,7 @@ use crate::bus::{Listing, Log};
 use crate::contract::Lane;
 use crate::error::{Error, Result};
 use crate::protocol::{Address, Body, ContractId, Frame, Payload, Retry, TaskBody, Timestamp, new_id};
-use crate::run::{Report, RunStatus, rehearse, request_digest};
+use crate::run::{Report, rehearse, request_digest};
 use crate::spec::System;
 use crate::telemetry::TraceParent;
 
@@ -52,6 +52,13 @@ impl Request {
     /// Puts the run's trace under a W3C `traceparent`. As that standard asks, an invalid one is ignored.
     pub fn traceparent(self, traceparent: &str) -> Self {
         Self { trace: TraceParent::parse(traceparent), ..self }
+    }
+
+    /// Keeps only the text of the input, which may take a twentieth of the memory, until the request is submitted.
+    #[cfg(feature = "cli")]
+    pub(crate) fn compact(self) -> Self {
+        self.input.release();
+        self
     }
 
     /// Everything that can be known to be wrong without a broker. Returns the contract version of the input.
@@ -133,50 +140,49 @@ impl Client {
     async fn check_and_send(&self, request: Request, with_progress: bool) -> Result<(Watch, Option<Listing>)> {
         let contract = request.check(&self.project.system)?;
         let Request { target, input, id, session, trace, retry } = request;
-        let (run_id, mut digest) = (id.clone().unwrap_or_else(new_id), None);
-        if id.is_some() {
+        let (run_id, digest) =
+            (id.clone().unwrap_or_else(new_id), id.as_ref().map(|_| request_digest(&target, &input)));
+        // From here on only its text is needed. A copy is sent, since a clone of the request may make another run.
+        if input.size() > Payload::INLINE {
+            input.release();
+        }
+        let input = input.unstored_copy();
+        if let Some(asked) = &digest {
             self.bus.await_provisioned(PATIENCE).await?;
-            let asked = digest.insert(request_digest(&target, &input));
             match Box::pin(self.try_find(&run_id)).await? {
-                Some((_, Found::Pending(known)))
-                    if request_digest(&known.target, &Payload::new(known.input.clone())) != *asked =>
-                {
-                    return Err(conflict(&run_id));
-                }
+                None | Some((_, Found::Refused(_))) => {}
                 Some((log, found)) => {
+                    if let Found::Pending(known) = &found {
+                        let _held = self.bus.hold(&run_id, "the input", [known.input.clone()]).await?;
+                        if request_digest(&known.target, &known.input) != *asked {
+                            return Err(conflict(&run_id));
+                        }
+                    }
                     return Ok((Box::pin(Watch::new(self, &run_id, log, found.started(), digest)).await?, None));
                 }
-                None => {}
             }
         }
-
         let address = Address { session, ..Address::of_run(&run_id, &run_id) };
         let listener =
             if with_progress { self.bus.watch_run(&address).await? } else { self.bus.watch_log(&address).await? };
-        let watch = Watch::before_submit(self, &run_id, Log::new(&self.bus, &run_id, &run_id, 0), listener, digest);
+        let mut watch = Watch::before_submit(self, &run_id, Log::new(&self.bus, &run_id, &run_id, 0), listener, digest);
         let task = TaskBody { input, contract, target: Some(target.clone()), retry, ..TaskBody::default() };
         let trace = trace.map(|trace| trace.to_string());
-        let message = Some(self.send(&Lane::runs(0), &address, Body::Task(Box::new(task)), trace.as_deref()).await?);
-        let (root_id, status, now) = (run_id.clone(), RunStatus::Pending, Timestamp::now());
-        let listing = Listing {
-            run_id,
-            root_id,
-            target,
-            status,
-            created_at: now,
-            updated_at: now,
-            first_sequence: 0,
-            last_sequence: 0,
-            message,
-            received: None,
-        };
-        Ok((watch, Some(listing)))
+        let message = self.send(&Lane::runs(0), &address, Body::Task(Box::new(task)), trace.as_deref()).await?;
+        watch.message = Some(message);
+        Ok((watch, Some(Listing::pending(&run_id, &run_id, &target, Timestamp::now(), message))))
     }
 
     /// Makes a new run of a finished one that reuses its finished steps and items. With `from`, that step and all
     /// that follow from it run again.
     pub async fn retry(&self, run_id: &str, from: Option<&str>) -> Result<Watch> {
-        let Some(run) = self.find(run_id).await?.1.started().filter(|run| run.finished.is_some()) else {
+        let found = self.find(run_id).await?.1;
+        if let Found::Refused(_) = found {
+            return Err(
+                Error::usage(format!("run `{run_id}` never began, and its input is not kept")).help("submit it again")
+            );
+        }
+        let Some(run) = found.started().filter(|run| run.finished.is_some()) else {
             return Err(Error::usage(format!("run `{run_id}` has not ended"))
                 .help("settle what it waits for, or cancel it first"));
         };
@@ -187,10 +193,13 @@ impl Client {
             return Err(Error::usage(format!("`{}` has no step `{from}`", start.target)).help(remedy));
         }
         let retry = Some(Retry { run_id: run_id.to_owned(), from: from.map(str::to_owned) });
+        self.bus.load(&start.root_id, vec![&start.input]).await?;
+        let input = start.input.unstored_copy();
         self.submit(Request {
             session: start.session.clone(),
             retry,
-            ..Request::new(&start.target, start.input.value().clone())
+            input,
+            ..Request::new(&start.target, Value::Null)
         })
         .await
     }

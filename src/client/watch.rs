@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::Client;
 use super::request::conflict;
+use super::{Client, Found};
 use crate::bus::{Listener, Log, News, Raw};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::protocol::{Address, Body, Progress};
 use crate::run::{Decision, Report, Run, RunStatus, StepReport, StepResult};
 
@@ -50,6 +50,10 @@ pub struct Watch {
     /// The digest of the request that this client made under an id of its own choosing.
     expected: Option<String>,
     listener: Listener,
+    /// Where the run's TASK was last seen, and how often in a row the store has had neither that nor a log.
+    pub(super) message: Option<u64>,
+    misses: u32,
+    refusal: Option<Box<Report>>,
     /// Whether the store must be read.
     stale: bool,
     announced: VecDeque<Raw>,
@@ -89,6 +93,9 @@ impl Watch {
             run_id: run_id.to_owned(),
             log,
             run: None,
+            message: None,
+            misses: 0,
+            refusal: None,
             stale: expected.is_some(),
             expected,
             announced: VecDeque::new(),
@@ -114,8 +121,9 @@ impl Watch {
     /// Leaves out the results and decisions that are in the log already.
     #[cfg(feature = "cli")]
     pub(crate) fn only_new(mut self) -> Self {
-        self.note_changes();
-        self.queue.retain(|update| matches!(update, Update::Step(_)));
+        if let Some(run) = &self.run {
+            (self.results, self.decisions) = (run.attempts.len(), run.decisions_from(0).len());
+        }
         self
     }
 
@@ -138,10 +146,13 @@ impl Watch {
                 }
             }
             self.refresh().await?;
-            self.note_changes();
-            if self.queue.is_empty()
-                && let Some(update) = self.step().await?
-            {
+            let update = match self.note_changes().await {
+                Err(error) if error.is_retryable() => self.listen().await,
+                Err(error) => return Err(error),
+                Ok(()) if self.queue.is_empty() => self.step().await?,
+                Ok(()) => None,
+            };
+            if let Some(update) = update {
                 return Ok(update);
             }
         }
@@ -178,9 +189,12 @@ impl Watch {
 
     /// The end of the watch if it has come, else whatever the next notification brings.
     async fn step(&mut self) -> Result<Option<Update>> {
+        if let Some(report) = &self.refusal {
+            return Ok(Some(Update::Done(report.clone())));
+        }
         let at_rest = |run: &&Run| run.finished.is_some() || (self.stop_at_wait && run.status() == RunStatus::Waiting);
         if let Some(run) = self.run.as_ref().filter(at_rest) {
-            match self.client.report_of(run).await {
+            match self.client.with_report_of(run, |report| report).await {
                 Ok(report) if report.status != RunStatus::Running => {
                     return Ok(Some(Update::Done(Box::new(report.concealed()))));
                 }
@@ -208,7 +222,7 @@ impl Watch {
             }
             News::Frame(frame) => frame,
         };
-        let Body::Progress(Progress { fraction, note, chunk, step }) = frame.body else { return None };
+        let Body::Progress(Progress { fraction, note, chunk, step, .. }) = frame.body else { return None };
         Some(Update::Progress { run_id: frame.address.run, step: step.unwrap_or_default(), fraction, note, chunk })
     }
 
@@ -223,10 +237,40 @@ impl Watch {
         if self.stale {
             match Box::pin(self.log.catch_up(&mut self.run)).await {
                 Err(error) if !error.is_retryable() => return Err(error),
-                _ => self.stale = false,
+                Ok(_) if self.run.is_some() => self.misses = 0,
+                caught_up => Box::pin(self.check_still_there(caught_up.is_ok())).await?,
             }
+            self.stale = false;
         }
         self.check_request()
+    }
+
+    /// A run with no log must have a TASK. If it has neither for a few looks in a row, it will never end.
+    async fn check_still_there(&mut self, has_read_the_store: bool) -> Result<()> {
+        const LOOKS: u32 = 3;
+        let client = &self.client;
+        let is_gone = match (has_read_the_store, self.message) {
+            (false, _) => client.is_connected() && matches!(client.bus.is_provisioned().await, Ok(false)),
+            (true, Some(message)) if !matches!(client.pending_at(message, &self.run_id).await, Ok(None)) => false,
+            (true, _) => match client.try_find(&self.run_id).await {
+                Ok(Some((_, Found::Pending(pending)))) => {
+                    self.message = Some(pending.message);
+                    false
+                }
+                // The record may still be that of an earlier request under the same id.
+                Ok(Some((_, Found::Refused(report)))) if self.misses + 1 == LOOKS => {
+                    self.refusal = Some(report);
+                    false
+                }
+                found => matches!(found, Ok(None | Some((_, Found::Refused(_))))),
+            },
+        };
+        self.misses = if is_gone { self.misses + 1 } else { 0 };
+        if self.misses < LOOKS {
+            return Ok(());
+        }
+        Err(Error::usage(format!("run `{}` is no longer on the broker", self.run_id))
+            .help("it has expired, or the broker has come back empty or from an older copy; submit it again"))
     }
 
     /// Of two requests that race for one id, the leader takes the first.
@@ -239,22 +283,39 @@ impl Watch {
         }
     }
 
-    fn note_changes(&mut self) {
-        let Some(run) = &self.run else { return };
-        let (mut results, decisions, steps) =
-            (run.results_from(self.results), run.decisions_from(self.decisions), run.step_reports());
-        (self.results, self.decisions) = (self.results + results.len(), self.decisions + decisions.len());
+    /// Queues the updates that are new. Of many large results it takes a few, and the others at the next call.
+    async fn note_changes(&mut self) -> Result<()> {
+        const BYTES: u64 = 256 * 1024;
+        let Some(run) = &self.run else { return Ok(()) };
+        let (first, mut bytes) = (self.results.min(run.attempts.len()), 0);
+        let fitting = run.attempts[first..].iter().take_while(|attempt| {
+            bytes += attempt.outcome.output.size();
+            bytes - attempt.outcome.output.size() < BYTES
+        });
+        let taken = first..first + fitting.count();
+        let outputs: Vec<_> =
+            run.attempts[taken.clone()].iter().map(|attempt| attempt.outcome.output.clone()).collect();
+        let _held = self.client.bus.hold(self.log.root(), "a result", outputs).await?;
+        let are_all = taken.end == run.attempts.len();
+        let (mut results, decisions) = (run.results(taken), run.decisions_from(self.decisions));
+        self.results += results.len();
         results.iter_mut().for_each(StepResult::conceal);
         // Merged and not sorted: each kind keeps the order of the log, even where two leaders' clocks disagree.
         let mut decisions = decisions.into_iter().peekable();
         for result in results {
             while let Some(decision) = decisions.next_if(|decision| decision.timestamp < result.timestamp) {
                 self.queue.push_back(Update::Decision(decision));
+                self.decisions += 1;
             }
             self.queue.push_back(Update::Result(Box::new(result)));
         }
-        self.queue.extend(decisions.map(Update::Decision));
-        self.queue.extend(steps.iter().filter(|step| !self.steps.contains(step)).cloned().map(Update::Step));
-        self.steps = steps;
+        if are_all {
+            self.decisions += decisions.len();
+            self.queue.extend(decisions.map(Update::Decision));
+            let steps = run.step_reports();
+            self.queue.extend(steps.iter().filter(|step| !self.steps.contains(step)).cloned().map(Update::Step));
+            self.steps = steps;
+        }
+        Ok(())
     }
 }

@@ -95,7 +95,7 @@ impl Intake {
         let (first, rest): (Vec<_>, Vec<_>) = self.versions.iter().partition(|contract| preferred(&contract.id));
         let mut nearest: Option<Violation> = None;
         for contract in first.into_iter().chain(rest) {
-            match contract.check(Side::Input, payload.value()) {
+            match contract.check(Side::Input, &payload.value()) {
                 Ok(()) => return Ok(Some(contract)),
                 Err(miss) if nearest.as_ref().is_none_or(|best| miss.mismatches.len() < best.mismatches.len()) => {
                     nearest = Some(miss);
@@ -126,7 +126,7 @@ impl Intake {
         let mut shape = self.major_of(sent).ok_or_else(|| self.unaccepted(sent))?;
         (admitted.sent, admitted.contract) = (Some(sent.clone()), Some(sent.clone()));
         if shape.schema.has_defaults() {
-            let mut value = payload.value().clone();
+            let mut value = payload.to_value();
             shape.schema.fill_defaults(&mut value);
             admitted.payload = Payload::new(value);
         }
@@ -136,7 +136,7 @@ impl Intake {
                 let mismatch = Mismatch::new("$", format!("a payload that migration {name} can lift"), why);
                 Violation::new(Side::Input, Some(&to.id), vec![mismatch])
             };
-            let mut value = (lift.apply)(admitted.payload.value().clone()).map_err(failed)?;
+            let mut value = (lift.apply)(admitted.payload.to_value()).map_err(failed)?;
             to.schema.fill_defaults(&mut value);
             to.check(Side::Input, &value).map_err(|mut violation| {
                 violation.mismatches.iter_mut().for_each(|m| m.actual = format!("{} after migration {name}", m.actual));
@@ -153,7 +153,7 @@ impl Intake {
     fn check_as(&self, label: &ContractId, payload: &Payload) -> Result<(), Rejection> {
         let newest = self.major_of(label).ok_or_else(|| self.unaccepted(label))?;
         let contract = self.versions.iter().find(|contract| contract.id == *label).unwrap_or(newest);
-        match contract.check(Side::Input, payload.value()) {
+        match contract.check(Side::Input, &payload.value()) {
             Err(_) if *label > newest.id => Err(Rejection::Newer(label.clone())),
             checked => Ok(checked?),
         }

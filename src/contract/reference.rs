@@ -58,9 +58,25 @@ impl Lane {
         Self(format!("{}@{}-{}-{}", id.name, id.version.major, id.version.minor, id.version.patch))
     }
 
-    /// The leader's lane for runs inside `depth` others. Each has its own slots, so parents cannot starve children.
+    /// The leader's lane for new runs inside `depth` others.
     pub fn runs(depth: u32) -> Self {
         Self(format!("runs-{depth}"))
+    }
+
+    /// The leader's lane in which the runs of one target, at one depth, wait for their turn.
+    pub fn queue(depth: u32, target: &str) -> Self {
+        Self(format!("queue-{depth}-{target}"))
+    }
+
+    /// The depth, if this is a lane of [`Self::runs`].
+    pub fn depth_of_runs(&self) -> Option<u32> {
+        self.0.strip_prefix("runs-")?.parse().ok().filter(|depth| *self == Self::runs(*depth))
+    }
+
+    /// The depth and the target, if this is a lane of [`Self::queue`].
+    pub fn queue_of(&self) -> Option<(u32, &str)> {
+        let (depth, target) = self.0.strip_prefix("queue-")?.split_once('-')?;
+        Some((depth.parse().ok()?, target)).filter(|(depth, target)| *self == Self::queue(*depth, target))
     }
 
     /// The leader's lane for cancels, answers and wake-ups, which need no run slot.

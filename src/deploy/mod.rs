@@ -8,15 +8,13 @@ mod files;
 mod image;
 pub(crate) mod k8s;
 pub(crate) mod nats;
-mod variables;
 
 use std::collections::BTreeMap;
 
 use files::{Files, Handling};
-use variables::Variables;
 
 use crate::error::{Error, Result};
-use crate::manifest::{Project, read_text};
+use crate::manifest::{Project, Variables, read_text};
 use crate::protocol::{LEADER, OPERATOR, digest};
 
 /// Where a leader or an agent serves its probes and metrics.
@@ -51,7 +49,7 @@ struct Service<'a> {
 
 impl<'a> Deployment<'a> {
     pub fn new(project: &'a Project, image: Option<String>) -> Result<Self> {
-        let (system, reader) = (&project.system, variables::Reader::new(project)?);
+        let system = &project.system;
         let service = |identity: &'a str| {
             let (name, replicas) = match (identity, system.agents.get(identity)) {
                 (_, Some(agent)) => (label(identity), agent.replicas),
@@ -59,7 +57,9 @@ impl<'a> Deployment<'a> {
                 // With one leader, every run would stand still whenever it is replaced.
                 (_, None) => (LEADER.to_owned(), system.leader_replicas.max(2)),
             };
-            Service { identity, name, replicas, variables: reader.of(identity) }
+            let mut variables = project.variables_of(identity);
+            variables.extend((identity == OPERATOR).then(|| (TOKEN.to_owned(), true)));
+            Service { identity, name, replicas, variables }
         };
         let public_keys = project.public_keys()?;
         if let Some((name, _)) =

@@ -3,23 +3,35 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
 use super::Leader;
+use super::drive::{Mailbox, Note};
 use crate::bus::persist;
-use crate::contract::Lane;
 use crate::error::{ErrorKind, Result};
 use crate::protocol::{Body, Cancel, Fault, Frame, LEADER, code};
 use crate::run::{Dispatch, Input, RunStatus};
 
-/// Boxed, since the channel of every run sets room aside for 32.
-pub(super) type Inputs = mpsc::UnboundedSender<Box<Input>>;
+/// How an effect tells its owner what it has found.
+#[derive(Clone)]
+pub(super) struct Reporter {
+    pub mailbox: Mailbox,
+    pub effect: u64,
+}
+
+impl Reporter {
+    /// The owner may have let the run go; the next one finds everything in the store.
+    pub fn tell(&self, input: Input) {
+        let _ = self.mailbox.send(Box::new(Note::Input(self.effect, input)));
+    }
+}
 
 pub(super) struct Attempt {
     pub leader: Arc<Leader>,
     pub dispatch: Dispatch,
-    pub inputs: Inputs,
+    reporter: Reporter,
+    /// Why the task left its inbox without a result, the last time that it was looked for.
+    refused: Option<String>,
 }
 
 impl Leader {
@@ -30,6 +42,10 @@ impl Leader {
 }
 
 impl Attempt {
+    pub fn new(leader: &Arc<Leader>, dispatch: Dispatch, reporter: Reporter) -> Self {
+        Self { leader: leader.clone(), dispatch, reporter, refused: None }
+    }
+
     /// `inherited` says that an earlier owner may have dispatched the attempt already.
     pub async fn see_through(mut self, trace: Option<String>, inherited: bool) {
         let returned = self.await_result(trace.as_deref(), inherited).await;
@@ -84,7 +100,8 @@ impl Attempt {
                 due = Instant::now() + pause;
             }
             if !nested && began.elapsed() >= tick * 2 {
-                self.stalled(self.missing_replica());
+                let Dispatch { to, lane, body, .. } = &self.dispatch;
+                self.stalled(self.refused.clone().or_else(|| leader.why_untaken(to, lane, body.contract.as_ref())));
             }
             tokio::select! {
                 () = sleep(due.saturating_duration_since(Instant::now()).min(tick).max(Duration::from_millis(1))) => {}
@@ -106,11 +123,20 @@ impl Attempt {
             && let Some(listing) =
                 persist("read the index", || leader.bus.listing(&address.root, &address.task)).await?
         {
-            somewhere = true;
-            if listing.status == RunStatus::Waiting {
-                self.tell(Input::Blocked { task, attempt: address.attempt });
+            // While it is pending, its TASK has moved to the queue of its target.
+            somewhere |= match listing.message {
+                Some(message) => persist("read an inbox", || leader.bus.queued(message)).await?.is_some(),
+                None => true,
+            };
+            match listing.status {
+                RunStatus::Waiting => self.tell(Input::Blocked { task, attempt: address.attempt }),
+                _ => self.stalled(listing.stalled),
             }
         }
+        self.refused = match self.dispatch.message.filter(|_| !somewhere && to != LEADER) {
+            Some(message) => self.why_refused(message).await,
+            None => None,
+        };
         if !somewhere {
             self.publish(trace).await?;
         }
@@ -129,13 +155,19 @@ impl Attempt {
         let (bus, Dispatch { task, to, lane, address, body, message }) = (&self.leader.bus, &self.dispatch);
         // Once a message is known to be gone, its id would only make the broker drop the new one.
         let once = message.is_none().then(|| address.key());
+        let began = Instant::now();
         let message = persist("dispatch a task", || async {
-            bus.open_lane(to, lane).await?;
-            let sent = bus.send(to, lane, address, Body::Task(Box::new(body.clone())), trace, once.as_deref()).await;
-            sent.inspect_err(|error| {
-                if error.kind() == ErrorKind::InboxFull {
-                    self.stalled(Some(format!("the inbox of `{to}` is full")));
+            let sent = async {
+                bus.open_lane(to, lane).await?;
+                bus.send(to, lane, address, Body::Task(Box::new(body.clone())), trace, once.as_deref()).await
+            };
+            sent.await.inspect_err(|error| match error.kind() {
+                ErrorKind::InboxFull => self.stalled(Some(format!("the inbox of `{to}` is full"))),
+                _ if bus.link().up && began.max(bus.link().since).elapsed() > bus.limits.heartbeat.0 * 2 => {
+                    let why = bus.problem().unwrap_or_else(|| error.message().to_owned());
+                    self.stalled(Some(format!("the task cannot be sent to `{to}`: {why}")));
                 }
+                _ => {}
             })
         });
         let (task, attempt, message) = (*task, address.attempt, message.await?);
@@ -144,26 +176,25 @@ impl Attempt {
         Ok(())
     }
 
-    fn missing_replica(&self) -> Option<String> {
-        let Dispatch { to, lane, body, .. } = &self.dispatch;
-        let fleet = &self.leader.fleet;
-        if fleet
-            .any(to, |replica| Lane::served_with(replica.accepts.iter().map(|offer| &offer.contract)).contains(lane))
-        {
-            return None;
+    /// Why a task that was in its inbox has left it with no result that can be believed.
+    async fn why_refused(&self, message: u64) -> Option<String> {
+        let (bus, Dispatch { to, address, .. }) = (&self.leader.bus, &self.dispatch);
+        if let Ok(Some(letter)) = bus.refusal_in_inbox(to, Some(message)).await {
+            return Some(format!(
+                "`{to}` has refused the task ({}): {}",
+                letter.cause,
+                crate::text::clip(&letter.detail, 600)
+            ));
         }
-        Some(match &body.contract {
-            Some(contract) if fleet.any(to, |_| true) => format!("no live replica of `{to}` takes {contract}"),
-            _ => format!("`{to}` has no live replica"),
-        })
+        let refusal = bus.refusal_in_slot(to, address).await.ok()??;
+        Some(format!("the leader has refused the result of `{to}` ({}): {}", refusal.cause, refusal.detail))
     }
 
     fn stalled(&self, reason: Option<String>) {
         self.tell(Input::Stalled { task: self.dispatch.task, attempt: self.dispatch.address.attempt, reason });
     }
 
-    /// The owner may have let the run go; the next one finds everything in the store.
     pub fn tell(&self, input: Input) {
-        let _ = self.inputs.send(Box::new(input));
+        self.reporter.tell(input);
     }
 }

@@ -1,188 +1,390 @@
 //! Deciding whether a message in hand makes this replica the owner of a run.
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
 
 use super::Leader;
-use super::drive::Owner;
+use super::admission::{Arrival, Permit, Queue};
+use super::drive::{Command, Note, Owner};
 use super::opening::Submission;
-use crate::bus::{Delivery, Log, persist};
+use super::registry::{Entered, Key, LocalOwner, Place, Replayed};
+use super::suspicion::{self, Trial, Verdict};
+use crate::bus::{Appended, Delivery, Log, WorkingSet, persist};
+use crate::contract::Lane;
 use crate::error::{Error, Result};
-use crate::protocol::{Address, Body, Cause, Frame, LEADER, Refusal, Timestamp};
+use crate::protocol::{Address, Cause, LEADER, Refusal, Timestamp};
 use crate::replica::{Disposal, Slot};
-use crate::run::{Event, Input, Run};
+use crate::run::{Effect, Event, Input, ParkedFor, Run};
 
-enum Claim {
-    Won(Box<Owner>),
-    Lost(Disposal),
+/// What a message asks of a run.
+pub(super) enum Request {
+    Submission(Box<Submission>),
+    /// A CANCEL or an ANSWER. With no input, it is a wake-up that does not say which nested run has moved on.
+    Control {
+        address: Address,
+        input: Option<Input>,
+        from_leader: bool,
+    },
+    /// With the nested run that has moved on, if that is why.
+    Wake(Address, Option<String>),
 }
 
-impl Leader {
-    /// A TASK: a new run, the same run asked for again, or one whose owner has gone.
-    pub(super) async fn take_run(self: Arc<Self>, delivery: Delivery, slot: Slot) -> Disposal {
-        let handled = match self.open_submission(&delivery.raw, delivery.trace.as_deref()).map(Box::new) {
-            Ok(submission) => {
-                let claimed = Box::pin(self.claim_by_submission(&delivery, submission)).await;
-                match claimed {
-                    Ok(Claim::Won(owner)) => owner.drive().await,
-                    Ok(Claim::Lost(disposal)) => Ok(disposal),
-                    Err(error) => Err(error),
-                }
+/// One message, from its arrival until its run no longer needs it.
+pub(super) struct Claimant<'a> {
+    leader: &'a Arc<Leader>,
+    delivery: &'a Delivery,
+    key: Key,
+    request: Request,
+    slot: Slot,
+    permit: Option<Permit>,
+    /// Whether the run may be taken for a new one without a look at its log.
+    may_be_new: bool,
+}
+
+enum Prepared {
+    /// It has made its first decision, and has yet to log it.
+    Owner(Box<Owner>),
+    Done(Disposal),
+    /// The run was under way when its leader went, so it goes ahead of its queue.
+    NeedsRoom {
+        queue: Arc<Queue>,
+        bytes: u64,
+        deadline: Option<Timestamp>,
+    },
+    /// The store changed while it was read.
+    LookAgain,
+}
+
+/// A log is either empty or has a run.
+pub(super) enum Read {
+    Empty(Log),
+    Run(Replayed),
+}
+
+impl<'a> Claimant<'a> {
+    pub fn new(
+        leader: &'a Arc<Leader>,
+        delivery: &'a Delivery,
+        request: Request,
+        slot: Slot,
+        permit: Option<Permit>,
+    ) -> Box<Self> {
+        let key = match &request {
+            Request::Submission(submission) => {
+                (submission.frame.address.root.clone(), submission.frame.address.task.clone())
             }
-            Err(refusal) => Ok(Box::pin(self.refuse(&delivery, refusal)).await),
+            Request::Control { address, .. } | Request::Wake(address, _) => (address.root.clone(), address.run.clone()),
         };
-        Box::pin(self.conclude(&delivery, slot, handled)).await
+        // Nearly every first delivery of a TASK is of a new run, and the first append finds out if it is not.
+        let may_be_new = delivery.count == 1 && matches!(request, Request::Submission(_));
+        Box::new(Self { leader, delivery, key, request, slot, permit, may_be_new })
     }
 
-    /// A CANCEL, an ANSWER or a wake-up. The receiver claims the run, since a parked run has no owner to tell.
-    pub(super) async fn take_control(self: Arc<Self>, delivery: Delivery, mut slot: Slot) -> Disposal {
-        let handled = match self
-            .bus
-            .open_mine(&delivery.raw)
-            .and_then(|frame| self.bus.check_fresh(&frame, &delivery.raw).map(|()| frame))
-        {
-            Ok(frame) => self.claim_by_control(&delivery, &frame, &mut slot).await,
-            Err(refusal) => Ok(self.refuse(&delivery, refusal).await),
-        };
-        self.conclude(&delivery, slot, handled).await
-    }
-
-    async fn claim_by_submission(self: &Arc<Self>, delivery: &Delivery, submission: Box<Submission>) -> Result<Claim> {
-        let Address { root, task: run_id, .. } = &submission.frame.address;
-        // Nearly every first delivery is of a new run, and the first append finds out if it is not.
-        let mut known = if delivery.count == 1 {
-            (Log::new(&self.bus, root, run_id, 0), None)
-        } else {
-            self.read(root, run_id).await?
-        };
-        loop {
-            let claimed = match known {
-                (log, None) => match self.bus.check_fresh(&submission.frame, &delivery.raw) {
-                    // A parent that finds its task gone signs a new one, so a nested run need not fail of this.
-                    Err(refusal) if submission.frame.from == LEADER => {
-                        return Ok(Claim::Lost(self.refuse(delivery, refusal).await));
-                    }
-                    _ => Box::pin(self.begin(delivery, &submission, log, None)).await?,
-                },
-                (log, Some(run)) if run.owner().is_some_and(|(_, message)| message == delivery.raw.sequence) => {
-                    Owner::claim(self, delivery, log, run, Vec::new(), Vec::new()).await?
-                }
-                (_, Some(run)) if submission.conflicts_with(self, &run.start).await? => {
-                    let refusal = Refusal::new(
-                        Cause::Conflict,
-                        format!("run {run_id} exists already, with another target or input"),
-                    );
-                    return Ok(Claim::Lost(self.refuse(delivery, refusal).await));
-                }
-                (_, Some(_)) => return Ok(Claim::Lost(Disposal::Ack)),
-            };
-            match claimed {
-                Some(owner) => return Ok(Claim::Won(owner)),
-                None => known = self.read(root, run_id).await?,
+    pub async fn see_through(mut self: Box<Self>) -> Result<Disposal> {
+        if self.permit.is_some() {
+            self.slot.release();
+        }
+        match Box::pin(self.claim()).await? {
+            Ok((owner, place)) => {
+                drop(self);
+                owner.drive(place).await
             }
+            Err(disposal) => Ok(disposal),
         }
     }
 
-    async fn claim_by_control(
-        self: &Arc<Self>,
-        delivery: &Delivery,
-        frame: &Frame,
-        slot: &mut Slot,
-    ) -> Result<Disposal> {
-        let input = match (&frame.body, persist("load an answer", || self.bus.unpack(frame)).await?) {
-            (_, Err(refusal)) => return Ok(self.refuse(delivery, refusal).await),
-            (Body::Cancel(cancel), _) => Some(Input::Cancel { reason: cancel.reason.clone() }),
-            (Body::Answer(answer), _) => {
-                let clip = |text: &String| crate::text::clip(text, 4000);
-                let (by, reason) = (clip(&answer.by), answer.reason.as_ref().map(clip));
-                Some(Input::Answer(Box::new(crate::protocol::Answer { by, reason, ..answer.clone() })))
-            }
-            (Body::Progress(_), _) if frame.from == LEADER => None,
-            (other, _) => {
-                let refusal = Refusal::new(
-                    Cause::NotAllowed,
-                    format!("this {} does not belong in the control lane", other.method()),
-                );
-                return Ok(self.refuse(delivery, refusal).await);
-            }
-        };
-        let (Address { root, run: run_id, .. }, message) = (&frame.address, delivery.raw.sequence);
-        let too_late = async |why: &str| match frame.from == LEADER {
-            true => Ok(Disposal::Ack),
-            false => Ok(self.refuse(delivery, Refusal::new(Cause::Conflict, format!("run {run_id} {why}"))).await),
-        };
+    /// The error says what becomes of a message that does not make an owner.
+    async fn claim(&mut self) -> Result<Result<(Box<Owner>, Place), Disposal>> {
+        let leader = self.leader;
         loop {
-            // Read before the log: a TASK that is gone by now has left a log behind.
-            let pending = self.pending(root, run_id).await?;
-            let claimed = match (self.read(root, run_id).await?, pending) {
-                // What the message says was logged together with its claim.
-                ((log, Some(run)), _) if run.owner().is_some_and(|owner| owner.1 == message) => {
-                    Owner::claim(self, delivery, log, run, Vec::new(), Vec::new()).await?
+            let place = match leader.registry.enter(&self.key).await {
+                Entered::First(place) => place,
+                Entered::Owned(owner, departure) => {
+                    if let Some(disposal) = Box::pin(self.hand_to(owner)).await? {
+                        return Ok(Err(disposal));
+                    }
+                    self.may_be_new = false;
+                    if leader.replica.stopping.run_until_cancelled(departure.happened()).await.is_none() {
+                        return Ok(Err(Disposal::HandBack(Duration::ZERO)));
+                    }
+                    continue;
                 }
-                ((_, Some(run)), _) if run.was_claimed_under(message) => return Ok(Disposal::Ack),
-                ((_, Some(run)), _) if run.finished.is_some() => return too_late("had ended already").await,
-                ((log, Some(run)), _) => {
-                    Owner::claim(self, delivery, log, run, Vec::new(), input.iter().cloned().collect()).await?
-                }
-                ((log, None), Some(submission)) if matches!(input, Some(Input::Cancel { .. })) => {
-                    self.begin(delivery, &submission, log, input.clone()).await?
-                }
-                ((_, None), _) => return too_late("is not known").await,
             };
-            if let Some(owner) = claimed {
-                slot.release();
-                return owner.drive().await;
+            match self.prepare_guarded().await? {
+                Prepared::Owner(mut owner) => {
+                    if owner.commit().await? == Appended::Stored {
+                        return Ok(Ok((owner, place)));
+                    }
+                    self.permit = Box::pin(owner.give_up()).await?;
+                }
+                Prepared::Done(disposal) => return Ok(Err(disposal)),
+                Prepared::NeedsRoom { queue, bytes, deadline } => {
+                    drop(place);
+                    if !Box::pin(self.await_room(&queue, bytes, deadline)).await {
+                        return Ok(Err(Disposal::HandBack(Duration::ZERO)));
+                    }
+                }
+                Prepared::LookAgain => {}
             }
+            self.may_be_new = false;
+        }
+    }
+
+    /// Lets this leader's own owner of the run deal with the message. `None` if it must be dealt with once that has gone.
+    async fn hand_to(&mut self, owner: LocalOwner) -> Result<Option<Disposal>> {
+        let message = self.delivery.raw.sequence;
+        let (input, child, names_no_child) = match &self.request {
+            // The broker has delivered the owner's own message again. Both keep its lease.
+            _ if self.is_own(owner.message) => {
+                self.permit = None;
+                self.slot.release();
+                return Ok(None);
+            }
+            Request::Submission(submission) => {
+                self.permit = None;
+                return match self.leader.read(&self.key).await? {
+                    Read::Run(replayed) if !replayed.run.owner().is_some_and(|owner| self.is_own(owner.1)) => {
+                        self.repeated(submission, &replayed.run).await.map(Some)
+                    }
+                    _ => Ok(None),
+                };
+            }
+            Request::Control { input, .. } => (input.clone(), None, input.is_none()),
+            Request::Wake(_, child) => (None, child.clone(), false),
+        };
+        let (done, logged) = oneshot::channel();
+        let is_suspect = suspicion::is_suspect(self.delivery);
+        let command = Command { message, input, child, names_no_child, is_suspect, done };
+        let _ = owner.mailbox.send(Box::new(Note::Command(command)));
+        Ok(logged.await.ok().map(|()| Disposal::Ack))
+    }
+
+    /// Whether a run that is claimed under `message` lives on the message in hand.
+    fn is_own(&self, message: u64) -> bool {
+        let original = if let Request::Submission(submission) = &self.request { submission.moved_from() } else { None };
+        message == self.delivery.raw.sequence || Some(message) == original
+    }
+
+    /// Returns false if another leader should have the message.
+    async fn await_room(&mut self, queue: &Arc<Queue>, bytes: u64, deadline: Option<Timestamp>) -> bool {
+        let leader = self.leader;
+        self.slot.release();
+        let another_may_have_room = async {
+            loop {
+                tokio::time::sleep(leader.bus.limits.lease.0 * 6).await;
+                if leader.has_live_peer() {
+                    return;
+                }
+            }
+        };
+        tokio::select! {
+            permit = queue.ticket().admit(bytes) => self.permit = Some(permit),
+            () = tokio::time::sleep(deadline.unwrap_or_default().since(Timestamp::now())), if deadline.is_some() => {}
+            () = another_may_have_room => return false,
+            () = leader.replica.stopping.cancelled() => return false,
+        }
+        true
+    }
+
+    async fn prepare_guarded(&mut self) -> Result<Prepared> {
+        if !suspicion::is_suspect(self.delivery) {
+            return self.prepare(Verdict::GoOn).await;
+        }
+        let (leader, (root, run_id)) = (self.leader, &self.key);
+        let trial = Box::pin(Trial::begin(leader, Address::of_run(root, run_id), || ())).await?;
+        if trial.verdict() != Verdict::GoOn {
+            leader
+                .bus
+                .dead_letter(&self.delivery.raw, &Refusal::new(Cause::CrashLoop, suspicion::fault(run_id).message))
+                .await;
+        }
+        let prepared = match trial.verdict() {
+            Verdict::DoNotTouch => Ok(Prepared::Done(Disposal::HandBack(Duration::from_secs(3600)))),
+            verdict => Box::pin(self.prepare(verdict)).await,
+        };
+        trial.survived().await?;
+        prepared
+    }
+
+    async fn prepare(&mut self, verdict: Verdict) -> Result<Prepared> {
+        let (leader, (root, run_id)) = (self.leader, self.key.clone());
+        let is_cancel = matches!(self.request, Request::Control { input: Some(Input::Cancel { .. }), .. });
+        // Read before the log: a TASK that is gone by now has left a log behind, or has moved.
+        let pending = if is_cancel { Box::pin(leader.pending(&root, &run_id)).await? } else { Pending::No };
+        let read = match self.may_be_new {
+            true => Read::Empty(Log::new(&leader.bus, &root, &run_id, 0)),
+            false => Box::pin(leader.read_kept(&self.key)).await?,
+        };
+        let log = match read {
+            Read::Run(replayed) => return Box::pin(self.take_up(replayed, verdict)).await,
+            Read::Empty(log) => log,
+        };
+        match (&self.request, pending) {
+            (Request::Submission(submission), _) => {
+                // A parent that finds its task gone signs a new one, so a nested run need not fail of this.
+                if let Err(refusal) = leader.bus.check_fresh(&submission.frame, &self.delivery.raw)
+                    && submission.frame.from == LEADER
+                {
+                    return Ok(Prepared::Done(leader.refuse(self.delivery, refusal).await));
+                }
+                if self.permit.is_none() && verdict == Verdict::GoOn && submission.moved_from().is_none() {
+                    match leader.arrive(submission) {
+                        Some(Arrival::MustQueue(moving, turn)) => {
+                            return Box::pin(leader.move_to_queue(self.delivery, submission, moving, turn))
+                                .await
+                                .map(Prepared::Done);
+                        }
+                        Some(Arrival::Admitted(permit)) => self.permit = Some(permit),
+                        None => {}
+                    }
+                }
+                let permit = self.permit.take();
+                self.begin(submission, log, None, verdict, permit).await
+            }
+            (Request::Control { input, .. }, Pending::Queued(submission)) => {
+                Box::pin(self.begin(&submission, log, input.clone(), verdict, None)).await
+            }
+            (_, Pending::Gone(message)) if leader.pending_message(&root, &run_id).await? != Some(message) => {
+                Ok(Prepared::LookAgain)
+            }
+            _ => Ok(self.too_late("is not known").await),
         }
     }
 
     async fn begin(
-        self: &Arc<Self>,
-        delivery: &Delivery,
+        &self,
         submission: &Submission,
         log: Log,
         input: Option<Input>,
-    ) -> Result<Option<Box<Owner>>> {
-        let (start, fault) = Box::pin(self.start_of(submission)).await?;
+        verdict: Verdict,
+        permit: Option<Permit>,
+    ) -> Result<Prepared> {
+        let mut payloads = WorkingSet::new(&self.key.0);
+        let (start, fault) = match verdict {
+            Verdict::GoOn => Box::pin(self.leader.start_of(submission, &mut payloads)).await?,
+            _ => (submission.outline(), Some(suspicion::fault(&self.key.1))),
+        };
         let run = Run::new(start.clone())
             .map(Box::new)
             .map_err(|why| Error::unreadable(format!("cannot start run {}: {why}", start.run_id)))?;
-        let started = vec![(Timestamp::now(), Event::Started(Box::new(start)))];
-        Owner::claim(self, delivery, log, run, started, input.into_iter().chain(fault.map(Input::Fail)).collect()).await
+        let mut owner = Owner::new(self.leader, self.delivery, Replayed { log, run, payloads }, permit);
+        owner.unlogged.push((Timestamp::now(), Event::Started(Box::new(start))));
+        owner.claim(Some(Vec::new()), input.into_iter().chain(fault.map(Input::Fail)).collect()).await?;
+        Ok(Prepared::Owner(owner))
     }
 
-    /// The TASK of a run that no leader has taken yet.
-    async fn pending(&self, root: &str, run: &str) -> Result<Option<Submission>> {
-        let listing = persist("read the index", || self.bus.listing(root, run)).await?;
-        let Some(message) = listing.and_then(|listing| listing.message) else { return Ok(None) };
-        let queued = persist("read the inbox", || self.bus.queued(message)).await?;
-        Ok(queued
-            .and_then(|queued| self.open_submission(&queued.raw, None).ok())
-            .filter(|found| found.frame.address.task == run))
-    }
-
-    pub(super) async fn read(&self, root: &str, run: &str) -> Result<(Log, Option<Box<Run>>)> {
-        let (log, run) = persist("read a run's log", || Log::read(&self.bus, root, run)).await?;
-        Ok((log, run.map(Box::new)))
-    }
-
-    async fn refuse(&self, delivery: &Delivery, refusal: Refusal) -> Disposal {
-        self.bus.dead_letter(&delivery.raw, &refusal).await;
-        Disposal::Ack
-    }
-
-    /// A log that this replica cannot read halts its run and loses nothing: a later deployment may be able to.
-    async fn conclude(&self, delivery: &Delivery, slot: Slot, handled: Result<Disposal>) -> Disposal {
-        drop(slot);
-        // If this replica dies with the run's last spans unsent, the message comes back and another emits them.
-        if let (Ok(Disposal::Ack), Some(lag)) = (&handled, crate::telemetry::export_lag()) {
-            self.replica.stopping.run_until_cancelled(tokio::time::sleep(lag)).await;
+    /// The run has a log.
+    async fn take_up(&mut self, replayed: Replayed, verdict: Verdict) -> Result<Prepared> {
+        let (leader, run) = (self.leader, &replayed.run);
+        let (mut unblocks, mut inputs) = (Some(Vec::new()), Vec::new());
+        let instead = match &self.request {
+            // What the message says was logged together with its claim.
+            _ if run.owner().is_some_and(|owner| self.is_own(owner.1)) => self.resume(run, verdict).await,
+            Request::Submission(submission) => Some(Prepared::Done(self.repeated(submission, run).await?)),
+            _ if run.was_claimed_under(self.delivery.raw.sequence) => Some(Prepared::Done(Disposal::Ack)),
+            _ if run.finished.is_some() => Some(self.too_late("had ended already").await),
+            Request::Control { input, .. } => {
+                unblocks = unblocks.filter(|_| input.is_some());
+                inputs.extend(input.clone());
+                None
+            }
+            // Its owner may be about to log that the nested run is parked, so this claim is needed even if it has one.
+            Request::Wake(_, Some(child)) => {
+                unblocks = Some(run.task_of_child(child).into_iter().collect());
+                run.task_of_child(child).is_none().then_some(Prepared::Done(Disposal::Ack))
+            }
+            // Whoever parks it next sees to its waking.
+            Request::Wake(_, None) => run.is_active().then_some(Prepared::Done(Disposal::Ack)),
+        };
+        if let Some(instead) = instead {
+            leader.registry.keep(&self.key, replayed);
+            return Ok(instead);
         }
-        match handled {
-            Ok(disposal) => disposal,
-            Err(error) => {
-                self.bus.dead_letter(&delivery.raw, &Refusal::new(Cause::Unreadable, error.to_string())).await;
-                Disposal::HandBack(self.bus.limits.lease.0)
+        inputs.extend((verdict == Verdict::SetAside).then(|| Input::Fail(suspicion::fault(&self.key.1))));
+        let mut owner = Owner::new(leader, self.delivery, replayed, self.permit.take());
+        owner.claim(unblocks, inputs).await?;
+        Ok(Prepared::Owner(owner))
+    }
+
+    /// The run's own message has come again. `None` if the run is to be claimed now.
+    async fn resume(&self, run: &Run, verdict: Verdict) -> Option<Prepared> {
+        let is_overdue = run.deadline().is_some_and(|deadline| deadline <= Timestamp::now());
+        if self.permit.is_some() || verdict != Verdict::GoOn || is_overdue {
+            return None;
+        }
+        let (queue, bytes) = (self.leader.queue_of(run), run.footprint());
+        if run.parked_for() == Some(ParkedFor::Room) {
+            let queued = self.leader.wake_in_turn(&queue, &Address::of_run(&self.key.0, &self.key.1), bytes).await;
+            return Some(Prepared::Done(queued.map_or_else(|error| self.leader.try_later(&error), |()| Disposal::Ack)));
+        }
+        let has_work = run.is_active() && run.effects().iter().any(Effect::needs_room);
+        has_work.then(|| Prepared::NeedsRoom { queue, bytes, deadline: run.deadline() })
+    }
+
+    /// A TASK for a run that another message has begun.
+    async fn repeated(&self, submission: &Submission, run: &Run) -> Result<Disposal> {
+        if !submission.conflicts_with(self.leader, &run.start).await? {
+            return Ok(Disposal::Ack);
+        }
+        let why = format!("run {} exists already, with another target or input", self.key.1);
+        Ok(self.leader.refuse(self.delivery, Refusal::new(Cause::Conflict, why)).await)
+    }
+
+    async fn too_late(&self, why: &str) -> Prepared {
+        Prepared::Done(match self.request {
+            Request::Control { from_leader: false, .. } => {
+                self.leader
+                    .refuse(self.delivery, Refusal::new(Cause::Conflict, format!("run {} {why}", self.key.1)))
+                    .await
+            }
+            _ => Disposal::Ack,
+        })
+    }
+}
+
+/// The TASK of a run that no leader has begun.
+enum Pending {
+    No,
+    Queued(Box<Submission>),
+    /// It is no longer at this sequence.
+    Gone(u64),
+}
+
+impl Leader {
+    async fn pending_message(&self, root: &str, run: &str) -> Result<Option<u64>> {
+        Ok(persist("read the index", || self.bus.listing(root, run)).await?.and_then(|listing| listing.message))
+    }
+
+    async fn pending(&self, root: &str, run: &str) -> Result<Pending> {
+        let Some(message) = self.pending_message(root, run).await? else { return Ok(Pending::No) };
+        let queued = persist("read the inbox", || self.bus.queued(message)).await?;
+        let found = queued.and_then(|queued| self.open_submission(&queued.raw, None).ok());
+        Ok(found
+            .filter(|found| found.frame.address.task == run)
+            .map_or(Pending::Gone(message), |found| Pending::Queued(Box::new(found))))
+    }
+
+    pub(super) fn queue_of(&self, run: &Run) -> Arc<Queue> {
+        self.admission.queue(Lane::queue(run.depth(), &run.start.target))
+    }
+
+    pub(super) async fn read(&self, (root, run): &Key) -> Result<Read> {
+        Ok(match persist("read a run's log", || Log::read(&self.bus, root, run)).await? {
+            (log, Some(run)) => Read::Run(Replayed { log, run: Box::new(run), payloads: WorkingSet::new(root) }),
+            (log, None) => Read::Empty(log),
+        })
+    }
+
+    /// Goes on from the state that this leader has kept, if the log still begins with it.
+    pub(super) async fn read_kept(&self, key: &Key) -> Result<Read> {
+        if let Some(Replayed { mut log, run, payloads }) = self.registry.take_kept(key) {
+            let mut run = Some(*run);
+            if let (Ok(false), Some(run)) = (log.catch_up(&mut run).await, run) {
+                return Ok(Read::Run(Replayed { log, run: Box::new(run), payloads }));
             }
         }
+        self.read(key).await
     }
 }

@@ -5,29 +5,39 @@
 //! shows that the run is finished, parked, or claimed under another message.
 
 mod account;
+mod admission;
+mod alarms;
 mod attempt;
 mod claim;
 mod drive;
+mod effects;
+mod fleet;
+mod intake;
 mod notify;
 mod opening;
+mod registry;
+mod release;
+mod repair;
+mod retention;
 mod spans;
-mod sweep;
+mod suspicion;
 mod think;
+mod wait_index;
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use futures_util::future::join_all;
+use tokio_util::task::TaskTracker;
 
+use self::admission::Admission;
+use self::registry::Registry;
 use crate::bus::{Bus, Monitor, Switchboard, persist};
 use crate::contract::Lane;
 use crate::error::Result;
 use crate::manifest::Project;
-use crate::protocol::{Address, Body, ContractId, Heartbeat, LEADER, Progress};
+use crate::protocol::{Address, Body, Heartbeat, LEADER, Progress, Wake};
 use crate::replica::Replica;
-use crate::spec::System;
-
-/// Cancels, answers and wake-ups in hand at once. Each needs its slot only until it is logged.
-const CONTROL_SLOTS: usize = 32;
 
 struct Leader {
     replica: Arc<Replica>,
@@ -35,6 +45,13 @@ struct Leader {
     project: Arc<Project>,
     fleet: Monitor,
     switchboard: Switchboard,
+    admission: Admission,
+    registry: Registry,
+    /// Taken whole by a run that may be killing leaders, and shared by the other suspects.
+    suspects: tokio::sync::RwLock<()>,
+    /// The lanes of its inbox that it serves, and the loops that do.
+    lanes: Mutex<HashSet<Lane>>,
+    lane_loops: TaskTracker,
     notifier: notify::Notifier,
     models: think::Models,
 }
@@ -47,7 +64,7 @@ pub(crate) async fn serve(project: Project) -> Result<()> {
     Replica::host(&project, LEADER, profile, async |replica| {
         let bus = replica.bus.clone();
         let ready = persist("set up the broker", || async {
-            provision(&bus, system).await?;
+            repair::provision(&bus, system).await?;
             Ok((bus.monitor("*").await?, Switchboard::open(&bus).await?))
         });
         let Some((fleet, switchboard)) = replica.stopping.run_until_cancelled(ready).await.transpose()? else {
@@ -55,58 +72,46 @@ pub(crate) async fn serve(project: Project) -> Result<()> {
         };
         let leader = Arc::new(Leader {
             replica: replica.clone(),
+            admission: Admission::new(system.leader_concurrency, bus.allowance.budget / 2),
+            registry: Registry::new(bus.allowance.budget / 16),
             bus,
             project: project.clone(),
             fleet,
             switchboard,
+            suspects: Default::default(),
+            lanes: Mutex::default(),
+            lane_loops: TaskTracker::new(),
             notifier,
             models: think::models(system),
         });
         system.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        // The backlogs are found first, so that new runs do not pass them. What this leaves undone is done later.
+        let first_look = async { tokio::join!(leader.mend_lanes(), leader.index_unindexed_waits()) };
+        replica.stopping.run_until_cancelled(tokio::time::timeout(Duration::from_secs(3), first_look)).await;
         replica.announce().await;
-        let runs = (0..=system.limits.nesting).map(|depth| {
-            let leader = &leader;
-            replica.serve(vec![Lane::runs(depth)], system.leader_concurrency, move |delivery, slot| {
-                leader.clone().take_run(delivery, slot)
-            })
-        });
-        let control = replica
-            .serve(vec![Lane::control()], CONTROL_SLOTS, |delivery, slot| leader.clone().take_control(delivery, slot));
-        tokio::join!(join_all(runs), control, replica.stopping.run_until_cancelled(leader.sweep()));
+        system.leader_lanes().for_each(|lane| leader.serve_lane(&lane));
+
+        // What no message would ever start. Every replica does all of it: each step is safe to repeat.
+        let maintenance = async {
+            tokio::join!(leader.ring_alarms(), leader.expire_runs(), leader.repair(), leader.mend_wait_index())
+        };
+        replica.stopping.run_until_cancelled(maintenance).await;
+        leader.lane_loops.close();
+        leader.lane_loops.wait().await;
         Ok(())
     })
     .await
 }
 
-async fn provision(bus: &Bus, system: &System) -> Result<()> {
-    let copies = crate::manifest::env::var("MUSTER_BROKER_REPLICAS").map(|text| text.parse::<std::num::NonZeroUsize>());
-    let copies =
-        copies.transpose().map_err(|_| crate::Error::usage("MUSTER_BROKER_REPLICAS is not a number from 1"))?;
-    bus.provision(copies.map_or(system.stream_replicas, usize::from)).await?;
-    let own = system.leader_lanes().map(|lane| (LEADER, lane));
-    let of_agents =
-        system.agents.keys().flat_map(|name| system.standing_lanes(name).into_iter().map(|lane| (name.as_str(), lane)));
-    for (agent, lane) in of_agents.chain(own).collect::<Vec<_>>() {
-        bus.open_lane(agent, &lane).await?;
-    }
-    Ok(())
-}
-
 impl Leader {
-    /// Whether a live replica of an agent takes the major version of a contract.
-    fn serves(&self, agent: &str, id: &ContractId) -> bool {
-        let takes = |known: &ContractId| known.name == id.name && known.version.major == id.version.major;
-        self.fleet.any(agent, |replica| replica.accepts.iter().any(|offer| takes(&offer.contract)))
-    }
-
     /// Puts a frame for a run into the control lane.
     async fn control(&self, root: &str, run: &str, body: Body) -> Result<()> {
         let (lane, address) = (Lane::control(), Address::of_run(root, run));
         persist("reach a run", || self.bus.send(LEADER, &lane, &address, body.clone(), None, None)).await.map(drop)
     }
+}
 
-    /// Has some replica claim a run and look at it again.
-    async fn wake(&self, root: &str, run: &str, why: &str) -> Result<()> {
-        self.control(root, run, Body::Progress(Progress { note: Some(why.to_owned()), ..Progress::default() })).await
-    }
+/// A frame that has some replica claim a parked run and look at it again.
+fn wake_up(why: &str, wake: Wake) -> Body {
+    Body::Progress(Progress { note: Some(why.to_owned()), wake: Some(wake), ..Progress::default() })
 }

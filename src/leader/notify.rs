@@ -12,8 +12,8 @@ use crate::error::{Error, Result};
 use crate::manifest::command::UserCommand;
 use crate::manifest::{Project, env};
 use crate::process::Tethered;
-use crate::protocol::{Cause, Refusal, Timestamp};
-use crate::run::Waiting;
+use crate::protocol::{Cause, Place, Refusal, Timestamp};
+use crate::run::Run;
 
 const TRIES: u32 = 3;
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -66,31 +66,34 @@ impl Notifier {
 }
 
 impl Leader {
-    pub(super) async fn notify(&self, root: &str, waiting: Option<Waiting>) {
-        let _ = persist("write the index", || self.bus.mark_attention(root, true)).await;
-        let Some(waiting) = waiting.filter(|_| self.project.system.notify.is_set()) else { return };
-        let mut notice = json!(waiting);
+    /// The id of a wait and what to say of it, if there is anybody to tell. Its payload must be loaded.
+    pub(super) fn notice(&self, run: &Run, wait: usize) -> Option<(String, String)> {
+        let waiting =
+            run.open_wait(wait, &Place::default()).filter(|_| self.project.system.notify.is_set())?.describe();
+        let (mut notice, root) = (json!(waiting), &run.start.root_id);
         notice["system"] = json!(self.project.system.name);
         notice["root_run_id"] = json!(root);
         notice["text"] = json!(format!(
             "An {} waits in run {root}. See it with: muster escalations show {}",
             waiting.kind, waiting.id
         ));
-        let notice = format!("{notice}\n");
+        Some((waiting.id, format!("{notice}\n")))
+    }
+
+    pub(super) async fn notify(&self, root: &str, notice: Option<(String, String)>) {
+        let _ = persist("write the index", || self.bus.mark_attention(root)).await;
+        let Some((id, notice)) = notice else { return };
         let sent =
             tokio::join!(insist(|| self.notifier.run_command(&notice)), insist(|| self.notifier.call_webhook(&notice)));
         for why in [sent.0, sent.1].into_iter().filter_map(Result::err) {
             let raw = Raw {
-                subject: format!("notify {}", waiting.id),
+                subject: format!("notify {id}"),
                 sequence: 0,
                 payload: why.clone().into(),
                 time: Timestamp::now(),
             };
             self.bus
-                .dead_letter(
-                    &raw,
-                    &Refusal::new(Cause::Undelivered, format!("nobody was told of {}: {why}", waiting.id)),
-                )
+                .dead_letter(&raw, &Refusal::new(Cause::Undelivered, format!("nobody was told of {id}: {why}")))
                 .await;
         }
     }

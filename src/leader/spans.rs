@@ -6,7 +6,7 @@ use opentelemetry::KeyValue;
 use opentelemetry::trace::SpanKind;
 
 use crate::protocol::{Answer, Fault, LEADER, Outcome, Timestamp, code};
-use crate::run::{Attempt, Run, RunStatus, Start};
+use crate::run::{Attempt, Run, Start};
 use crate::telemetry::{Span, TraceParent, export_lag, messaging, tokens};
 
 /// The span of an attempt, by its key.
@@ -23,7 +23,7 @@ pub(super) fn of_send(attempt: TraceParent) -> TraceParent {
 /// with it, and a span that is sent twice does less harm than children without a parent.
 pub(super) fn surely_exported(run: &Run, replica: &str, message: u64) -> usize {
     const IN_DOUBT: Duration = Duration::from_secs(2);
-    let released = |claimed_under| run.status() == RunStatus::Waiting && claimed_under != message;
+    let released = |claimed_under| run.parked_for().is_some() && claimed_under != message;
     let interrupted = run.owner().is_some_and(|(owner, claimed_under)| owner != replica && !released(claimed_under));
     match run.attempts.last().filter(|_| interrupted) {
         Some(last) => run.attempts.partition_point(|attempt| last.ended_at.since(attempt.ended_at) > IN_DOUBT),

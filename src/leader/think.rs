@@ -26,7 +26,7 @@ pub(super) fn models(system: &System) -> Models {
 
 pub(super) struct Question {
     model: String,
-    chat: Result<Chat>,
+    chat: Result<Chat, Fault>,
     timeout: Duration,
     quiet: bool,
 }
@@ -34,8 +34,9 @@ pub(super) struct Question {
 impl Question {
     pub fn of(leader: &Leader, run: &Run) -> Option<Self> {
         let team = run.team()?;
-        let chat =
-            env::expand(&team.instructions).map(|text| run.briefing(&leader.project.system, &text)).transpose()?;
+        let instructions =
+            env::expand(&team.instructions).map_err(|error| Fault::permanent(code::MODEL, error.to_string()));
+        let chat = instructions.and_then(|text| run.briefing(&leader.project.system, &text));
         Some(Self { model: team.model.clone(), chat, timeout: team.policy.timeout.0, quiet: run.is_quiet() })
     }
 }
@@ -73,7 +74,7 @@ impl Attempt {
             let (waiting, tokens_left, timeout) =
                 (&watch::Sender::new(0), dispatch.body.tokens_left, Some(question.timeout));
             let caller = Caller { bus, address, trace, progress: &progress, waiting, tokens_left, timeout };
-            model.ask(question.chat.as_ref().map_err(unusable)?, &caller).await
+            model.ask(question.chat.as_ref().map_err(Fault::clone)?, &caller).await
         };
         let relay = async {
             while let Some(report) = reports.recv().await {

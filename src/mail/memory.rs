@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::{MessageEvent, Occasion, Post};
-use crate::bus::{Bus, persist};
+use crate::bus::{Bus, MemoryCursor, persist};
 use crate::error::{Error, Result};
 use crate::protocol::{Message, MessageKind, Timestamp};
 
@@ -60,12 +60,15 @@ impl fmt::Display for Standing {
 /// An agent's memories, as far as they have been read.
 #[derive(Default)]
 pub(crate) struct Recollection {
-    cursor: u64,
+    cursor: MemoryCursor,
     pub memories: IndexMap<String, Memory>,
 }
 
 impl Recollection {
     pub async fn catch_up(&mut self, bus: &Bus, owner: &str) -> Result<()> {
+        if !bus.memories_hold(&self.cursor).await? {
+            *self = Self::default();
+        }
         for memory in bus.new_memories::<Memory>(owner, &mut self.cursor).await? {
             // By revision and not by order, since a copy of an old version verifies too.
             if self.memories.get(&memory.message_id).is_none_or(|known| known.revision <= memory.revision) {

@@ -117,16 +117,31 @@ impl Post {
         }
     }
 
-    /// Counts a start of a message's handler, and returns its number. Deliveries cannot stand in for starts: a
+    /// Counts a start of a message's handler. Deliveries cannot stand in for starts: a
     /// message that waits is delivered anew whenever its holder is replaced.
-    pub async fn count_start(&self, id: &str) -> Result<u32> {
-        let (own, mut number) = (crate::protocol::new_id(), 0);
+    pub async fn count_start(&self, id: &str) -> Result<Started> {
+        let (own, mut started) = (crate::protocol::new_id(), Started { number: 0, counted: 0 });
         loop {
-            number += 1;
-            let name = format!("start-{number}");
+            (started.number, started.counted) = (started.number + 1, started.counted + 1);
+            let name = format!("start-{}", started.number);
             if persist("count a start", || self.bus.file_once(Shelf::Notes, id, &name, own.clone())).await? == own {
-                return Ok(number);
+                return Ok(started);
             }
+            let name = format!("handed-back-{}", started.number);
+            let excuse = persist("count a start", || self.bus.filed::<bool>(Shelf::Notes, id, &name)).await?;
+            started.counted -= u32::from(excuse.is_some());
         }
     }
+
+    /// A start that a deploy has cut short is neither a failure nor a crash.
+    pub async fn excuse_start(&self, id: &str, started: &Started) -> Result<()> {
+        let name = format!("handed-back-{}", started.number);
+        persist("count a start", || self.bus.file_once(Shelf::Notes, id, &name, true)).await.map(drop)
+    }
+}
+
+pub(crate) struct Started {
+    number: u32,
+    /// Its number among the starts that were not excused.
+    pub counted: u32,
 }

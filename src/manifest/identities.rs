@@ -40,9 +40,34 @@ pub(super) struct Retired {
 }
 
 /// What a process needs to speak as one identity and to check everyone else.
-pub(crate) struct Credentials {
-    pub signer: Signer,
-    pub keyring: Keyring,
+pub(crate) struct KeyFiles {
+    name: String,
+    private: PathBuf,
+    pub public: PathBuf,
+}
+
+impl KeyFiles {
+    pub fn keyring(&self) -> Result<Keyring> {
+        let mut keyring = Keyring::default();
+        for (owner, identity) in read_identities(&self.public)?.identities {
+            let retired = identity.retired.iter().map(|retired| (&retired.key, Some(retired.at)));
+            for (key, at) in identity.keys.iter().map(|key| (key, None)).chain(retired) {
+                keyring.trust(&owner, key, at).map_err(|cause| Error::usage(format!("identities.toml: {cause}")))?;
+            }
+        }
+        Ok(keyring)
+    }
+
+    /// Refuses a key that those who hold `keyring` would not believe.
+    pub fn signer(&self, keyring: &Keyring) -> Result<Signer> {
+        let signer = read_signer(&self.name, &self.private)?;
+        if !keyring.accepts(&signer) {
+            let cause = format!("identities.toml does not list {} as a key of `{}`", shown(&self.private), self.name);
+            return Err(Error::usage(cause)
+                .help("give this process its own key through MUSTER_KEY_FILE, or run `muster keys init`"));
+        }
+        Ok(signer)
+    }
 }
 
 impl Project {
@@ -54,22 +79,10 @@ impl Project {
         self.root.join("identities.toml")
     }
 
-    /// Loads the private key at `MUSTER_KEY_FILE`, else the project's own key for `name`.
-    pub fn credentials(&self, name: &str) -> Result<Credentials> {
-        let file = env::var("MUSTER_KEY_FILE").map_or_else(|| self.key_file(name), PathBuf::from);
-        let signer = read_signer(name, &file)?;
-        let mut keyring = Keyring::default();
-        for (owner, identity) in read_identities(&self.identities_file())?.identities {
-            let retired = identity.retired.iter().map(|retired| (&retired.key, Some(retired.at)));
-            for (key, at) in identity.keys.iter().map(|key| (key, None)).chain(retired) {
-                keyring.trust(&owner, key, at).map_err(|cause| Error::usage(format!("identities.toml: {cause}")))?;
-            }
-        }
-        if !keyring.accepts(&signer) {
-            return Err(Error::usage(format!("identities.toml does not list {} as a key of `{name}`", shown(&file)))
-                .help("give this process its own key through MUSTER_KEY_FILE, or run `muster keys init`"));
-        }
-        Ok(Credentials { signer, keyring })
+    /// The private key is at `MUSTER_KEY_FILE`, else it is the project's own key for `name`.
+    pub fn key_files(&self, name: &str) -> KeyFiles {
+        let private = env::var("MUSTER_KEY_FILE").map_or_else(|| self.key_file(name), PathBuf::from);
+        KeyFiles { name: name.to_owned(), private, public: self.identities_file() }
     }
 
     /// Makes the missing private keys, and adds their public halves to `identities.toml`. No key is ever removed

@@ -20,6 +20,7 @@ mod variables;
 use std::path::{Path, PathBuf};
 
 pub(crate) use contracts::{read_json, read_schema};
+pub(crate) use variables::Variables;
 
 use crate::contract::{Catalog, Migration};
 use crate::error::{Error, Result};
@@ -39,7 +40,7 @@ pub(crate) struct Project {
     /// Whose commands this process runs.
     identity: String,
     /// The manifest with `${VAR}` left in place, and with the tables that `system` may lack.
-    written: serde_json::Value,
+    pub written: serde_json::Value,
 }
 
 /// Who reads a manifest. Agents and clients may be of an older release than the one that it was written for.

@@ -11,7 +11,7 @@ use crate::protocol::LEADER;
 use crate::spec::{Agent, Kind};
 
 /// By name: whether it must be set.
-type Variables = BTreeMap<String, bool>;
+pub(crate) type Variables = BTreeMap<String, bool>;
 
 /// Every process has these, whoever lists them.
 const OF_THE_MACHINE: [&str; 3] = ["PATH", "HOME", "HOSTNAME"];

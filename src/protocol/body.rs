@@ -1,8 +1,10 @@
 //! The bodies of every method but RESULT. A new field is optional and has a default.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
-use super::{ContractId, Payload};
+use super::{ContractId, Payload, Timestamp};
 
 /// TASK: do this, within this time.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -40,6 +42,34 @@ pub(crate) struct TaskBody {
     /// To the leader: the run whose finished work the new one reuses.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry: Option<Retry>,
+    /// From the leader to itself: where the new run stands in its root run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place: Option<Place>,
+    /// From the leader to itself: this is a copy of a TASK, made to wait in its target's queue.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moved: Option<Box<Moved>>,
+}
+
+/// Where a nested run stands in its root run.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Place {
+    /// The steps that lead to it, as `outer/inner`.
+    pub step: String,
+    /// The outermost item that it is for.
+    pub item: Option<usize>,
+    /// The earliest deadline of the runs around it.
+    pub deadline: Option<Timestamp>,
+}
+
+/// What a leader knew of a TASK that it has moved.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Moved {
+    pub from: String,
+    pub message_id: String,
+    /// Its place in the inbox stream, and the time at which the broker stored it.
+    pub sequence: u64,
+    pub stored_at: Timestamp,
 }
 
 /// A read-only view of the run that a task belongs to.
@@ -88,7 +118,24 @@ pub(crate) struct Progress {
     /// Set by the leader when it passes the frame on to clients.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<String>,
+    /// From the leader to itself: why it wakes a run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wake: Option<Wake>,
 }
+
+/// A wake-up that has none of this may be from any of the run's nested runs.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Wake {
+    /// The nested run that has moved on. Without one, a time has come, or a replica, or the run's turn.
+    pub child: Option<String>,
+    /// About how much memory the run's state takes.
+    pub bytes: u64,
+}
+
+/// What this release can do that others must know of. It goes up with each release that adds to that. Replicas that
+/// give none are of the first release: they index no waits, and refuse a manifest with a key that they do not know.
+pub(crate) const EDITION: u32 = 1;
 
 /// HEARTBEAT: alive, with these tasks and these contract versions.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -99,12 +146,20 @@ pub(crate) struct Heartbeat {
     pub slots: u32,
     pub running: u32,
     /// The attempts in hand, each as `<task_id>.<attempt>`.
-    pub held: Vec<String>,
+    pub held: BTreeSet<String>,
     pub accepts: Vec<Offer>,
     pub produces: Option<Offer>,
     pub host: String,
     pub pid: u32,
     pub version: String,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub edition: u32,
+    /// Why it cannot do its work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+    /// From a leader: the operator's keys that it trusts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub trusts: Vec<String>,
 }
 
 /// A contract version as one replica knows it. The digest shows up a file that was edited in place.

@@ -99,6 +99,12 @@ impl Keyring {
         self.get(signer.public_key()).is_some_and(|key| key.name == signer.name && key.retired.is_none())
     }
 
+    /// The keys with which an identity may sign now.
+    pub fn keys_of(&self, name: &str) -> Vec<String> {
+        let current = self.keys.iter().filter(|(_, key)| key.name == name && key.retired.is_none());
+        current.map(|(public, _)| public.clone()).collect()
+    }
+
     pub(super) fn get(&self, key: &str) -> Option<&TrustedKey> {
         self.keys.get(key)
     }

@@ -8,6 +8,7 @@ mod message;
 mod outcome;
 mod payload;
 mod seal;
+mod shape;
 mod shared;
 #[cfg(test)]
 mod tests;
@@ -16,15 +17,20 @@ mod tree;
 mod usage;
 
 pub(crate) use body::{
-    Ack, Answer, Cancel, Heartbeat, Offer, Progress, ReplicaState, Retry, Ruling, TaskBody, TaskContext, is_zero,
+    Ack, Answer, Cancel, EDITION, Heartbeat, Moved, Offer, Place, Progress, ReplicaState, Retry, Ruling, TaskBody,
+    TaskContext, Wake, is_zero,
 };
 pub(crate) use frame::{Address, Body, Frame, new_id};
 pub(crate) use keys::{Keyring, Signer};
 pub use message::{Message, MessageKind};
 pub(crate) use message::{Origin, id_of, owner_of};
-pub(crate) use outcome::{ContractId, ErrorClass, Fault, Mismatch, Outcome, Received, Side, Status, Violation, code};
-pub(crate) use payload::{Blob, Payload, digest};
+pub(crate) use outcome::{
+    ContractId, ErrorClass, Fault, Interruption, Metadata, Mismatch, Outcome, Received, Side, StartRecord, Status,
+    Violation, code,
+};
+pub(crate) use payload::{Blob, Parsed, Payload, digest};
 pub(crate) use seal::{Cause, Domain, Refusal, Sealed, Unsealed};
+pub(crate) use shape::Shape;
 pub(crate) use shared::{Changes, Shared, States};
 pub use shared::{Exchange, State, TeamContext};
 pub(crate) use time::Timestamp;

@@ -139,6 +139,37 @@ pub(crate) struct Metadata {
     pub received: Option<Received>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<super::Usage>,
+    /// The starts of this attempt before the one that gave the result, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub starts: Vec<StartRecord>,
+}
+
+/// A start of an attempt that gave no result. Who made the first one, and when, is not always known.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct StartRecord {
+    pub replica: Option<String>,
+    pub started_at: Option<Timestamp>,
+    pub ended: Interruption,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Interruption {
+    /// Its replica gave the task back in good order, as in a deploy.
+    HandedBack,
+    /// Its replica lived, and the worker process did not.
+    WorkerDied,
+    /// Its replica died, or was cut off for longer than a lease.
+    #[default]
+    #[serde(other)]
+    ReplicaLost,
+}
+
+impl fmt::Display for Interruption {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 /// The version of its input that an agent accepted, and how it was lifted.

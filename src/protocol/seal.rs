@@ -93,6 +93,13 @@ impl Sealed {
         })
     }
 
+    /// Unwraps a NATS payload whose signature holds under the key that it names, which nobody has vouched for.
+    pub fn self_signed(domain: Domain, subject: &str, payload: &[u8]) -> Option<Self> {
+        let (sealed, mut keyring) = (Self::unverified(payload).ok()?, Keyring::default());
+        keyring.trust(&sealed.signer, &sealed.key, None).ok()?;
+        sealed.is_signed_by(keyring.get(&sealed.key)?, domain, subject).then_some(sealed)
+    }
+
     /// Unwraps a NATS payload that the broker stored, or that arrived, at `stored`.
     pub fn open(
         keyring: &Keyring,

@@ -77,6 +77,20 @@ pub(crate) struct Shared {
     pub history: Vec<Exchange>,
 }
 
+impl Shared {
+    /// Keeps of each team's exchanges only the last `most`.
+    pub fn keep_history(&mut self, most: impl Fn(&str) -> usize) {
+        let mut kept = std::collections::HashMap::<String, usize>::new();
+        self.history.reverse();
+        self.history.retain(|exchange| {
+            let count = kept.entry(exchange.name.clone()).or_default();
+            *count += 1;
+            *count <= most(&exchange.name)
+        });
+        self.history.reverse();
+    }
+}
+
 /// The team that a task is done for.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -47,7 +47,7 @@ fn samples() -> Vec<Frame> {
     let heartbeat = Heartbeat {
         replica: "writer-1".to_owned(),
         slots: 8,
-        held: vec!["task-1.1".to_owned()],
+        held: ["task-1.1".to_owned()].into(),
         ..Heartbeat::default()
     };
     let answer = Answer {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::Add;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
@@ -13,13 +14,21 @@ pub(crate) struct Timestamp(u64);
 /// The end of the year 9999, past which RFC 3339 has no spelling.
 const LATEST: u64 = 253_402_300_799_999_999;
 
+/// The microseconds by which this machine's clock is behind the broker's, where a replica has found it far off.
+static CORRECTION: AtomicI64 = AtomicI64::new(0);
+
 impl Timestamp {
     pub fn from_micros(micros: u64) -> Self {
         Self(micros.min(LATEST))
     }
 
     pub fn now() -> Self {
-        SystemTime::now().into()
+        Self::from_micros(Self::from(SystemTime::now()).0.saturating_add_signed(CORRECTION.load(Ordering::Relaxed)))
+    }
+
+    /// From now on, [`Self::now`] follows a clock that said `right` when this one said `ours`.
+    pub fn correct_clock(ours: Self, right: Self) {
+        CORRECTION.fetch_add(right.0 as i64 - ours.0 as i64, Ordering::Relaxed);
     }
 
     /// The time from `earlier` to this one, or zero if it is not earlier.

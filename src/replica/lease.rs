@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -43,6 +43,13 @@ impl Slot {
     }
 }
 
+/// A further bound on how many messages are pulled.
+pub(crate) struct Gate {
+    pub room: Box<dyn Fn() -> usize + Send + Sync>,
+    /// Notified whenever there may be more room.
+    pub changed: Arc<Notify>,
+}
+
 /// Lists an attempt in the replica's heartbeats for as long as it lives.
 pub(crate) struct Hold {
     replica: Arc<Replica>,
@@ -68,37 +75,65 @@ impl Drop for Lease {
 
 impl Replica {
     /// Serves some lanes of this identity's inbox with `slots` messages at once, until the replica stops.
-    pub async fn serve<F>(self: &Arc<Self>, lanes: Vec<Lane>, slots: usize, handle: impl Fn(Delivery, Slot) -> F)
-    where
+    ///
+    /// `handle` is called for each message in the order of delivery, and must return its future at once. That future
+    /// must hand the message back if the replica is stopping.
+    pub async fn serve<F>(
+        self: &Arc<Self>,
+        lanes: Vec<Lane>,
+        slots: usize,
+        gate: Option<Gate>,
+        handle: impl Fn(Delivery, Slot) -> F + Send + Sync + 'static,
+    ) where
         F: Future<Output = Disposal> + Send + 'static,
     {
         lock(&self.lanes).extend(lanes.iter().cloned());
         let (slots, mut puller) = (Arc::new(Semaphore::new(slots)), Puller::new(&self.bus, lanes));
-        while !self.stopping.is_cancelled()
-            && self.stopping.run_until_cancelled(slots.acquire()).await.map(drop).is_some()
-        {
-            // A small batch lets other replicas have their share of a backlog.
-            let free = slots.available_permits().clamp(1, 256);
-            let take = |delivery: Delivery| {
-                let slot = Slot { permit: slots.clone().try_acquire_owned().ok(), slots: slots.clone() };
-                self.supervise(delivery.clone(), Box::pin(handle(delivery, slot)));
-            };
-            puller.pull(free, &self.stopping, take).await;
+        let replica = self.clone();
+        super::thread::run(async move {
+            while let Some(free) = replica.stopping.run_until_cancelled(replica.await_room(&slots, gate.as_ref())).await
+            {
+                let take = |delivery: Delivery| {
+                    let slot = Slot { permit: slots.clone().try_acquire_owned().ok(), slots: slots.clone() };
+                    replica.supervise(delivery.clone(), Box::pin(handle(delivery, slot)));
+                };
+                // A small batch lets other replicas have their share of a backlog.
+                puller.pull(free.min(256), &replica.stopping, take).await;
+            }
+        })
+        .await;
+    }
+
+    /// Waits until there is room for at least one message, and says for how many.
+    async fn await_room(&self, slots: &Semaphore, gate: Option<&Gate>) -> usize {
+        loop {
+            drop(slots.acquire().await);
+            let free = slots.available_permits().max(1);
+            match gate {
+                _ if self.suspended.load(Ordering::Relaxed) => sleep(Duration::from_millis(50)).await,
+                None => return free,
+                Some(gate) => {
+                    let changed = gate.changed.notified();
+                    match (gate.room)() {
+                        0 => changed.await,
+                        room => return free.min(room),
+                    }
+                }
+            }
         }
     }
 
     fn supervise(self: &Arc<Self>, delivery: Delivery, work: BoxFuture<'static, Disposal>) {
         let lease = Lease(self.clone(), self.next_lease.fetch_add(1, Ordering::Relaxed));
         lock(&self.leases).insert(lease.1, delivery.clone());
-        self.handlers.spawn(async move {
+        let work = async move {
             let replica = &lease.0;
             let cut_off = async {
                 replica.abandoning.cancelled().await;
                 sleep(LAST_WORD).await;
             };
             let disposal = tokio::select! {
-                disposal = work, if !replica.stopping.is_cancelled() => disposal,
-                () = async {}, if replica.stopping.is_cancelled() => Disposal::HandBack(Duration::ZERO),
+                disposal = work => disposal,
                 () = cut_off => Disposal::HandBack(Duration::ZERO),
             };
             drop(lease);
@@ -107,10 +142,10 @@ impl Replica {
                 Disposal::HandBack(delay) => delivery.hand_back(delay).await,
                 Disposal::Leave => {}
             }
-        });
+        };
+        self.handlers.spawn_on(work, &self.runtime);
     }
 
-    /// A task of its own, so that it does not depend on any handler yielding.
     pub(super) async fn keep_leases(self: Arc<Self>) {
         loop {
             tokio::select! {
@@ -131,6 +166,9 @@ impl Replica {
             return None;
         }
         let cancelled = CancellationToken::new();
+        if self.suspended.load(Ordering::Relaxed) {
+            cancelled.cancel();
+        }
         held.insert(key.to_owned(), cancelled.clone());
         Some(Hold { replica: self.clone(), key: key.to_owned(), cancelled })
     }

@@ -2,22 +2,23 @@
 
 mod lease;
 pub(crate) mod probes;
+mod thread;
 
 use std::collections::HashMap;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-pub(crate) use lease::{Disposal, Hold, Slot};
+pub(crate) use lease::{Disposal, Gate, Hold, Slot};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use crate::bus::{Bus, Delivery, Patience};
+use crate::bus::{Bus, Concern, Delivery, Patience};
 use crate::error::{Error, Result};
 use crate::manifest::{Project, env};
-use crate::protocol::{Heartbeat, ReplicaState};
+use crate::protocol::{EDITION, Heartbeat, LEADER, OPERATOR, ReplicaState, Timestamp};
 use crate::spec::Span;
 use crate::sync::lock;
 use crate::telemetry::Telemetry;
@@ -32,6 +33,12 @@ pub(crate) struct Replica {
     pub abandoning: CancellationToken,
     profile: Heartbeat,
     handlers: TaskTracker,
+    /// Where handlers run.
+    runtime: tokio::runtime::Handle,
+    /// Set while it cannot work, though it may again.
+    suspended: AtomicBool,
+    /// Why it has stopped without a signal.
+    failure: Mutex<Option<Error>>,
     leases: Mutex<HashMap<u64, Delivery>>,
     next_lease: AtomicU64,
     lanes: Mutex<Vec<crate::contract::Lane>>,
@@ -42,7 +49,7 @@ pub(crate) struct Replica {
 impl Replica {
     /// Connects, runs `serve` until a signal stops it, and drains. `profile` is what heartbeats say of the replica.
     pub async fn host<F: Future<Output = Result<()>>>(
-        project: &Project,
+        project: &Arc<Project>,
         identity: &str,
         profile: Heartbeat,
         serve: impl FnOnce(Arc<Self>) -> F,
@@ -52,13 +59,18 @@ impl Replica {
         probes::listen().await?;
         let drain = env::var("MUSTER_DRAIN").map_or(Ok(project.system.limits.drain), |text| Span::parse(&text));
         let drain = drain.map_err(|cause| Error::usage(format!("MUSTER_DRAIN: {cause}")))?;
+        let (project, identity) = (project.clone(), identity.to_owned());
         let bus = tokio::select! {
-            connected = Bus::connect(project, identity, None, Patience::Wait) => connected?,
+            connected = thread::run(async move { Bus::connect(&project, &identity, None, Patience::Wait).await }) => connected?,
             () = signals.next() => return Ok(()),
         };
         let replica = Arc::new(Self::new(bus, profile));
-        let chores = [tokio::spawn(replica.clone().keep_beating()), tokio::spawn(replica.clone().keep_leases())]
-            .map(AbortOnDropHandle::new);
+        let chores = [
+            thread::spawn(replica.clone().keep_beating()),
+            thread::spawn(replica.clone().keep_leases()),
+            thread::spawn(replica.clone().follow_keys()),
+            thread::spawn(replica.clone().follow_broker_clock()),
+        ];
 
         let watcher = replica.clone();
         let _signals = AbortOnDropHandle::new(tokio::spawn(async move {
@@ -76,9 +88,9 @@ impl Replica {
         replica.handlers.close();
         replica.handlers.wait().await;
         drop(chores);
-        replica.bus.beat(replica.heartbeat(ReplicaState::Stopped)).await;
+        replica.bus.beat(Heartbeat { state: ReplicaState::Stopped, ..replica.heartbeat() }).await;
         replica.bus.close().await;
-        served
+        lock(&replica.failure).take().map_or(served, Err)
     }
 
     fn new(bus: Bus, profile: Heartbeat) -> Self {
@@ -86,12 +98,22 @@ impl Replica {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let version = env!("CARGO_PKG_VERSION").to_owned();
         Self {
-            profile: Heartbeat { replica: id.clone(), host, pid: std::process::id(), version, ..profile },
+            profile: Heartbeat {
+                replica: id.clone(),
+                host,
+                pid: std::process::id(),
+                version,
+                edition: EDITION,
+                ..profile
+            },
             bus,
             id,
             stopping: CancellationToken::new(),
             abandoning: CancellationToken::new(),
             handlers: TaskTracker::new(),
+            runtime: tokio::runtime::Handle::current(),
+            suspended: AtomicBool::new(false),
+            failure: Mutex::default(),
             leases: Mutex::default(),
             next_lease: AtomicU64::new(0),
             lanes: Mutex::default(),
@@ -99,11 +121,10 @@ impl Replica {
         }
     }
 
-    /// A task of its own, so that it does not depend on any handler yielding.
     async fn keep_beating(self: Arc<Self>) {
         loop {
-            let state = if self.stopping.is_cancelled() { ReplicaState::Draining } else { ReplicaState::Serving };
-            self.bus.beat(self.heartbeat(state)).await;
+            self.bus.beat(self.heartbeat()).await;
+            self.bus.forget_old_texts();
             tokio::select! {
                 () = sleep(self.bus.limits.heartbeat.0) => {}
                 () = self.bus.restored() => {}
@@ -111,16 +132,78 @@ impl Replica {
         }
     }
 
+    /// A replica whose key is no longer trusted stops, since nobody would believe what it stores. It looks twice, in
+    /// case it has caught `identities.toml` and its key file between two writes.
+    async fn follow_keys(self: Arc<Self>) {
+        let mut was_refused = false;
+        loop {
+            sleep(self.bus.limits.heartbeat.0).await;
+            match self.bus.refresh_keys() {
+                Err(error) if was_refused => {
+                    *lock(&self.failure) = Some(error);
+                    self.stopping.cancel();
+                    return self.abandoning.cancel();
+                }
+                refreshed => was_refused = refreshed.is_err(),
+            }
+        }
+    }
+
+    async fn follow_broker_clock(self: Arc<Self>) {
+        loop {
+            sleep(self.bus.limits.lease.0).await;
+            if self.bus.link().up {
+                let _ = self.broker_time().await;
+            }
+        }
+    }
+
+    /// What the broker's clock says. Ages and deadlines count from times that it has given, so if this machine's clock
+    /// is far from it, the process goes by the broker's from here on.
+    pub async fn broker_time(&self) -> Result<Timestamp> {
+        const TOLERANCE: Duration = Duration::from_secs(2);
+        static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+        let _turn = ONE_AT_A_TIME.lock().await;
+        let before = Timestamp::now();
+        let right = self.bus.beat_for_the_time(self.heartbeat()).await?;
+        let after = Timestamp::now();
+        if before.since(right).max(right.since(after)) > TOLERANCE && after.since(before) < TOLERANCE {
+            tracing::warn!("this machine's clock says {after}, and the broker's {right}; going by the broker's");
+            Timestamp::correct_clock(after, right);
+        }
+        Ok(right)
+    }
+
     /// Says at once that the replica is there. The broker keeps heartbeats only once the streams exist.
     pub async fn announce(self: &Arc<Self>) {
+        self.stopping.run_until_cancelled(self.broker_time()).await;
         probes::ready(self);
-        self.bus.beat(self.heartbeat(ReplicaState::Serving)).await;
+        self.bus.beat(self.heartbeat()).await;
         tracing::info!("{READY}, as {}", self.id);
     }
 
-    fn heartbeat(&self, state: ReplicaState) -> Heartbeat {
+    /// With a problem, hands back what it holds and takes nothing. Without one, goes on.
+    pub fn set_suspended(&self, problem: Option<&str>) {
+        self.suspended.store(problem.is_some(), Ordering::Relaxed);
+        match problem {
+            Some(problem) => {
+                self.bus.health.report(Concern::Worker, problem, None);
+                lock(&self.held).values().for_each(CancellationToken::cancel);
+            }
+            None => self.bus.health.clear(Concern::Worker),
+        }
+    }
+
+    fn heartbeat(&self) -> Heartbeat {
         let held = lock(&self.held).keys().cloned().collect();
-        Heartbeat { state, held, running: lock(&self.leases).len() as u32, ..self.profile.clone() }
+        Heartbeat {
+            state: if self.stopping.is_cancelled() { ReplicaState::Draining } else { ReplicaState::Serving },
+            held,
+            running: lock(&self.leases).len() as u32,
+            problem: self.bus.problem(),
+            trusts: if self.bus.identity() == LEADER { self.bus.keyring().keys_of(OPERATOR) } else { Vec::new() },
+            ..self.profile.clone()
+        }
     }
 }
 

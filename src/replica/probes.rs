@@ -18,6 +18,7 @@ use crate::manifest::env;
 use crate::protocol::LEADER;
 use crate::sync::lock;
 use crate::telemetry::{METRICS, metrics};
+use crate::text::printable;
 
 /// The replica of this process, once it takes work.
 static SERVING: Mutex<Weak<Replica>> = Mutex::new(Weak::new());
@@ -32,6 +33,10 @@ pub(crate) async fn listen() -> Result<()> {
     let Some(address) = env::var("MUSTER_HTTP_ADDR").filter(|_| !STARTED.swap(true, Ordering::Relaxed)) else {
         return Ok(());
     };
+    super::thread::run(serve(address)).await
+}
+
+async fn serve(address: String) -> Result<()> {
     let bound = TcpListener::bind(&address).await.and_then(|listener| Ok((listener.local_addr()?, listener)));
     let (address, listener) = bound.map_err(|error| {
         Error::usage(format!("cannot listen on MUSTER_HTTP_ADDR {address:?}: {error}"))
@@ -58,11 +63,13 @@ pub(crate) async fn listen() -> Result<()> {
 /// Health does not depend on the broker: a restart would not bring it back, and would cut tasks short.
 async fn answer(path: &str) -> Response<String> {
     let replica = lock(&SERVING).upgrade();
+    let problem = replica.as_ref().and_then(|replica| replica.bus.problem());
     let not_ready = |why: &str| (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n"));
     let (status, body) = match (path, &replica) {
         ("/readyz", None) => not_ready("starting"),
         ("/readyz", Some(replica)) if replica.stopping.is_cancelled() => not_ready("draining"),
         ("/readyz", Some(replica)) if !replica.bus.link().up => not_ready("no broker"),
+        ("/readyz", _) if problem.is_some() => not_ready(&printable(&problem.unwrap_or_default())),
         ("/healthz" | "/readyz", _) => (StatusCode::OK, "ok\n".to_owned()),
         ("/metrics", replica) => (StatusCode::OK, measure(replica.as_deref()).await),
         _ => (StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics\n".to_owned()),

@@ -20,7 +20,7 @@ impl Run {
     /// The variables of a template that sees these steps.
     pub(super) fn scope_of(&self, steps: impl Iterator<Item = usize>) -> Scope {
         let views = steps.map(|step| (self.workflow.steps[step].id.clone(), self.steps[step].view()));
-        let scope = Scope::default().with("input", self.start.input.value());
+        let scope = Scope::default().with("input", &self.start.input.value());
         self.with_states(scope.with("steps", &Value::Object(views.collect())))
     }
 
@@ -29,13 +29,13 @@ impl Run {
             self.steps[at.step].scope.get_or_init(|| self.scope_of(self.graph.ancestors[at.step].iter().copied()));
         let scope = shared.clone().with("revision", &self.unit(at).revision_view());
         match self.item(at) {
-            Some(item) => scope.with("item", item),
+            Some(item) => scope.with("item", &item),
             None => scope,
         }
     }
 
-    fn item(&self, at: At) -> Option<&Value> {
-        self.steps[at.step].items.as_ref()?.value().get(at.item?)
+    fn item(&self, at: At) -> Option<Value> {
+        self.steps[at.step].items.as_ref()?.value().get(at.item?).cloned()
     }
 }
 
@@ -82,8 +82,9 @@ impl Decider<'_> {
                     crate::text::clip(&items.to_string(), 80)
                 )),
             )),
-            Some(_) => {
-                self.emit(Event::Expanded { step: at.step, items: Payload::new(items) });
+            Some(list) => {
+                let count = Some(list.len());
+                self.emit(Event::Expanded { step: at.step, items: Payload::new(items), count });
                 Ok(())
             }
         }
@@ -150,7 +151,7 @@ impl Decider<'_> {
                 .scope(at)
                 .render(template, &self.env.system.limits)
                 .map_err(|why| template_fault("input", why))?),
-            (_, _, Some(item), _) => own(item.clone()),
+            (_, _, Some(item), _) => own(item),
             (.., []) => Handoff {
                 payload: run.start.input.clone(),
                 contract: run.start.contract.clone(),
@@ -168,8 +169,7 @@ impl Decider<'_> {
                 }
             }
             (.., several) => {
-                let output =
-                    |&step: &usize| (run.workflow.steps[step].id.clone(), run.steps[step].output().value().clone());
+                let output = |&step: &usize| (run.workflow.steps[step].id.clone(), run.steps[step].output().to_value());
                 own(Value::Object(several.iter().map(output).collect()))
             }
         };
@@ -184,9 +184,11 @@ impl Decider<'_> {
         let unknown = Intake::default();
         let intake = self.env.system.ports.get(agent).map_or(&unknown, |ports| &ports.accepts);
         let lane = match &handoff.contract {
-            Some(label) if intake.major_of(label).is_some() || (self.env.served)(agent, label) => Lane::major(label),
+            Some(label) if intake.major_of(label).is_some() || self.env.fleet.serves(agent, label) => {
+                Lane::major(label)
+            }
             Some(label) if intake.knows(&label.name) => return Err(intake.unaccepted(label)),
-            _ => match intake.identify(&handoff.payload, |id| (self.env.served)(agent, id))? {
+            _ => match intake.identify(&handoff.payload, |id| self.env.fleet.serves(agent, id))? {
                 Some(contract) => Lane::major(handoff.contract.insert(contract.id.clone())),
                 None => Lane::any(),
             },

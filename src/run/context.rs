@@ -2,13 +2,27 @@
 
 use serde_json::{Value, json};
 
-use super::event::At;
-use super::state::{Attempt, Question};
-use super::{Decision, Report, Run, RunError, RunStatus, StepReport, StepResult, TaskReport, Waiting};
-use crate::protocol::Status;
+use super::event::{At, ParkedFor};
+use super::state::Attempt;
+use super::step::{Phase, Unit};
+use super::{Decision, OpenWait, Report, Run, RunError, RunStatus, StartReport, StepReport, StepResult, TaskReport};
+use crate::protocol::{Interruption, Metadata, Payload, StartRecord, Status, Timestamp};
 
 impl Run {
+    /// The payloads that must be loaded for a report.
+    pub fn report_payloads(&self) -> Vec<Payload> {
+        let outcomes =
+            self.attempts.iter().map(|attempt| &attempt.outcome).chain(self.finished.iter().map(|end| &end.outcome));
+        [&self.start.input].into_iter().chain(outcomes.flat_map(|outcome| outcome.payloads())).cloned().collect()
+    }
+
+    #[cfg(test)]
     pub fn report(&self) -> Report {
+        self.report_with(&self.open_waits(&Default::default()))
+    }
+
+    /// `waits` are its own and those of the runs inside it.
+    pub fn report_with(&self, waits: &[OpenWait]) -> Report {
         let start = &self.start;
         let outcome =
             self.finished.as_ref().map(|finished| &finished.outcome).filter(|outcome| outcome.status != Status::Failed);
@@ -25,26 +39,30 @@ impl Run {
         Report {
             finished_at: self.finished.as_ref().map(|finished| finished.at.to_string()),
             status: self.status(),
-            output: outcome.map_or(Value::Null, |outcome| outcome.output.value().clone()),
+            output: outcome.map_or(Value::Null, |outcome| outcome.output.to_value()),
             confidence: outcome.map(|outcome| outcome.confidence),
             caveats: outcome.map(|outcome| outcome.caveats.clone()).unwrap_or_default(),
             summary: self.summary(),
             steps: self.step_reports(),
-            results: self.results_from(0),
+            results: self.results(0..self.attempts.len()),
             usage: self.usage.if_any(),
             state: json!(self.shared.states),
             decisions: self.decisions_from(0),
             errors: errors.collect(),
-            waiting: self.open_waits(),
+            waiting: waits.iter().map(OpenWait::describe).collect(),
             parent_run_id: start.parent.as_ref().map(|parent| parent.run_id.clone()),
             session_id: start.session.clone(),
             trace_id: start.trace.split('-').nth(1).map(str::to_owned),
-            ..Report::pending(&start.run_id, &start.target, start.input.value().clone(), start.created_at)
+            ..Report::pending(&start.run_id, &start.target, start.input.to_value(), start.created_at)
         }
     }
 
-    pub fn results_from(&self, first: usize) -> Vec<StepResult> {
-        self.attempts.iter().skip(first).map(|attempt| result(attempt, self.shows_member(attempt.at.step))).collect()
+    pub fn results(&self, attempts: std::ops::Range<usize>) -> Vec<StepResult> {
+        self.attempts[attempts].iter().map(|attempt| result(attempt, self.shows_member(attempt.at.step))).collect()
+    }
+
+    pub fn task_input(&self, task_id: &str) -> Option<&Payload> {
+        Some(&self.tasks[*self.task_numbers.get(task_id)?].assignment.handoff.payload)
     }
 
     pub fn task_report(&self, task_id: &str) -> Option<TaskReport> {
@@ -57,7 +75,7 @@ impl Run {
             nested: self.plan.is_nested(&assignment.agent),
             producer: assignment.handoff.producer.clone(),
             contract: assignment.handoff.contract.as_ref().map(ToString::to_string),
-            input: assignment.handoff.payload.value().clone(),
+            input: assignment.handoff.payload.to_value(),
         })
     }
 
@@ -74,8 +92,10 @@ impl Run {
         let count = |n: usize, what: &str| format!("{n} {what}{}", if n == 1 { "" } else { "s" });
         let (results, decisions) = (count(self.attempts.len(), "result"), count(self.decisions.len(), "decision"));
         let (steps, errors) = (count(self.steps.len(), "step"), count(self.errors.len(), "error"));
-        let stalled = self.open_tasks.iter().find_map(|task| self.tasks[*task].flight()?.stalled.as_ref());
-        let why = self.ending.as_ref().map(|(_, fault)| &fault.message).or(stalled).map(|why| format!("; {why}"));
+        let queued = (self.parked_for() == Some(ParkedFor::Room))
+            .then(|| "it waits for its turn (`leader.concurrency`, `limits.memory`)".to_owned());
+        let why = self.ending.as_ref().map(|(_, fault)| &fault.message).or(queued.as_ref()).or(self.stalled());
+        let why = why.map(|why| format!("; {why}"));
         format!(
             "{}: {done} of {steps} done, {results}, {decisions}, {errors}{}",
             self.status(),
@@ -118,52 +138,41 @@ impl Run {
         (0..self.steps.len()).map(report).collect()
     }
 
-    pub fn open_waits(&self) -> Vec<Waiting> {
-        (0..self.waits.len()).filter_map(|number| self.waiting(number)).collect()
-    }
-
-    /// A wait, if it is still open.
-    pub fn waiting(&self, number: usize) -> Option<Waiting> {
-        let Question { wait, asked_at, answer } = self.waits.get(number)?;
-        let violation = wait.subject.error.as_ref().and_then(|fault| fault.violation.as_deref());
-        let contract = violation.and_then(|violation| violation.contract.as_ref()).or(wait.subject.contract.as_ref());
-        let (step, item) = self.place(wait.at);
-        (answer.is_none() && self.ending.is_none()).then(|| Waiting {
-            id: format!("{}:{number}", self.start.run_id),
-            run_id: self.start.run_id.clone(),
-            kind: if wait.kind.is_approval() { "approval" } else { "escalation" },
-            cause: json!(wait.kind).as_str().unwrap_or_default().to_owned(),
-            step,
-            item,
-            reason: wait.reason.clone(),
-            producer: wait.producer.clone(),
-            consumer: wait.consumer.clone(),
-            contract: contract.map(ToString::to_string),
-            mismatches: violation
-                .iter()
-                .flat_map(|violation| &violation.mismatches)
-                .map(|mismatch| json!(mismatch))
-                .collect(),
-            payload: wait.subject.output.value().clone(),
-            since: asked_at.to_string(),
-            number: number as u32,
-            wait_kind: wait.kind,
-        })
-    }
-
     /// The answer that settled a wait.
     pub fn answer_to(&self, number: u32) -> Option<&crate::protocol::Answer> {
         self.waits.get(number as usize)?.answer.as_ref()
     }
 
-    /// The nested runs in flight, as step, item and run id.
-    pub fn nested_runs(&self) -> Vec<(String, Option<usize>, String)> {
-        let assignments = self.open_tasks.iter().map(|task| &self.tasks[*task].assignment);
-        let nested = assignments.filter(|assignment| self.plan.is_nested(&assignment.agent));
-        nested.map(|a| (self.workflow.steps[a.at.step].id.clone(), a.at.item, a.task_id.clone())).collect()
+    /// The nested runs in flight, as task and run id.
+    pub fn nested_runs(&self) -> Vec<(usize, String)> {
+        let nested =
+            self.open_tasks.union(&self.blocked_tasks).filter(|task| self.plan.is_nested(self.agent_of(**task)));
+        nested.map(|&task| (task, self.tasks[task].assignment.task_id.clone())).collect()
     }
 
-    fn place(&self, at: Option<At>) -> (Option<String>, Option<usize>) {
+    /// The agents that it may still send a task to, itself or through a nested run that has yet to begin.
+    pub fn agents_ahead(&self) -> std::collections::BTreeSet<String> {
+        let in_a_loop_that_may_repeat = |index: usize| {
+            self.graph.loops.iter().zip(&self.steps).any(|(steps, end)| end.result.is_none() && steps.contains(&index))
+        };
+        let is_up_to_nested_runs = |index: usize| {
+            let (step, state) = (&self.workflow.steps[index], &self.steps[index]);
+            let has_begun = |unit: &Unit| matches!(unit.phase, Phase::Working | Phase::Blocked | Phase::Done(_));
+            self.plan.is_nested(&step.agent)
+                && step.gate.is_none()
+                && step.revise.is_none()
+                && state.units().iter().all(has_begun)
+        };
+        let is_ahead = |step: &usize| {
+            in_a_loop_that_may_repeat(*step) || (self.steps[*step].result.is_none() && !is_up_to_nested_runs(*step))
+        };
+        let ahead = (0..self.steps.len()).filter(is_ahead);
+        let mut names: Vec<String> = ahead.flat_map(|step| self.workflow.steps[step].callees()).cloned().collect();
+        names.extend(self.team().iter().flat_map(|team| team.members.clone()));
+        self.plan.agents_under(&names).into_iter().filter(|_| self.ending.is_none()).cloned().collect()
+    }
+
+    pub(super) fn place(&self, at: Option<At>) -> (Option<String>, Option<usize>) {
         (at.map(|at| self.workflow.steps[at.step].id.clone()), at.and_then(|at| at.item))
     }
 }
@@ -178,16 +187,53 @@ fn result(attempt: &Attempt, shown: Option<bool>) -> StepResult {
         attempt: attempt.number,
         contract: outcome.contract.as_ref().map(ToString::to_string),
         confidence: outcome.confidence,
-        output: outcome.output.value().clone(),
+        output: outcome.output.to_value(),
         sources: outcome.sources.clone(),
         error: spell_contract(json!(outcome.fault()), "/violation/contract"),
-        metadata: spell_contract(json!(outcome.metadata), "/received/contract"),
+        metadata: spell_contract(
+            json!(Metadata { starts: Vec::new(), ..outcome.metadata.clone() }),
+            "/received/contract",
+        ),
         changes: outcome.changes.as_ref().map_or(Value::Null, |changes| changes.value()["states"].clone()),
+        starts: starts(attempt),
         shown,
         task_id: attempt.task_id.clone(),
         message_id: attempt.message_id.clone(),
         timestamp: attempt.ended_at.to_string(),
     }
+}
+
+/// The agent's own record of the starts that were cut short, with what only the leader knows from their ACKs.
+fn starts(attempt: &Attempt) -> Vec<StartReport> {
+    let metadata = &attempt.outcome.metadata;
+    let mut interrupted = metadata.starts.clone();
+    let is_known = |replica: &String| {
+        metadata.replica.as_ref() == Some(replica)
+            || metadata.starts.iter().any(|start| start.replica.as_ref() == Some(replica))
+    };
+    // A result that names no replica is from the last one that was heard of.
+    let heard = &attempt.starts[..attempt.starts.len().saturating_sub(usize::from(metadata.replica.is_none()))];
+    for (replica, at) in heard.iter().filter(|(replica, _)| !is_known(replica)) {
+        let start =
+            StartRecord { replica: Some(replica.clone()), started_at: Some(*at), ended: Interruption::ReplicaLost };
+        match interrupted.iter_mut().find(|start| start.replica.is_none()) {
+            Some(unnamed) => *unnamed = start,
+            None => interrupted.push(start),
+        }
+    }
+    interrupted.sort_by_key(|start| start.started_at);
+    let report = |replica: Option<String>, at: Option<Timestamp>, ended: String| StartReport {
+        replica,
+        started_at: at.map(|at| at.to_string()),
+        ended,
+    };
+    let last = match metadata.started_at {
+        Some(at) => Some((metadata.replica.clone(), at)),
+        None => attempt.starts.get(heard.len()).map(|(replica, at)| (Some(replica.clone()), *at)),
+    };
+    let interrupted =
+        interrupted.into_iter().map(|start| report(start.replica, start.started_at, start.ended.to_string()));
+    interrupted.chain(last.map(|(replica, at)| report(replica, Some(at), "result".to_owned()))).collect()
 }
 
 /// Frames hold a contract's name and version apart. A report writes `name@x.y.z` everywhere.

@@ -1,10 +1,11 @@
 //! From inputs to events.
 
-use super::event::{At, Event, Wait};
+use super::event::{At, Event, ParkedFor, Wait};
 use super::step::Phase;
-use super::task::TaskState;
+use super::task::{Flight, TaskState};
 use super::{Run, RunStatus};
-use crate::protocol::{Answer, ContractId, Fault, Outcome, Timestamp, code};
+use crate::contract::Lane;
+use crate::protocol::{Answer, ContractId, Fault, Outcome, Payload, Timestamp, code};
 use crate::spec::{Step, System};
 
 /// What happened outside. Late, repeated and reordered inputs are harmless.
@@ -13,6 +14,8 @@ pub(crate) enum Input {
     Claim {
         replica: String,
         message: u64,
+        /// The tasks whose nested runs have moved on, or `None` if any may have.
+        unblocks: Option<Vec<usize>>,
     },
     Queued {
         task: usize,
@@ -51,6 +54,57 @@ pub(crate) enum Input {
     },
     /// The run cannot go on, for a reason outside its steps.
     Fail(Fault),
+    /// Its target has as many runs going as it may.
+    NoRoom,
+}
+
+impl Input {
+    /// Whether a decision that takes it in may read payloads.
+    pub fn reads_payloads(&self) -> bool {
+        !matches!(
+            self,
+            Self::Queued { .. } | Self::Acked { .. } | Self::Stalled { .. } | Self::Notified { .. } | Self::NoRoom
+        )
+    }
+
+    /// What it brings for a decision to read.
+    pub fn payload(&self) -> Option<&Payload> {
+        match self {
+            Self::Returned { outcome, .. } => Some(&outcome.output),
+            Self::Answer(answer) => answer.payload.as_ref(),
+            _ => None,
+        }
+    }
+}
+
+/// What heartbeats say of the agents' replicas.
+pub(crate) trait Fleet {
+    /// Whether a live replica of an agent takes the major version of a contract.
+    fn serves(&self, agent: &str, contract: &ContractId) -> bool;
+
+    /// Whether a live replica of an agent can take tasks from a lane.
+    fn takes(&self, agent: &str, lane: &Lane) -> bool;
+
+    /// Whether a replica has said, since it began an attempt, that it no longer holds it. One that is only silent may
+    /// still be at work.
+    fn has_let_go(&self, agent: &str, replica: &str, attempt: &str, began: Timestamp) -> bool;
+}
+
+/// A fleet of which nothing is known, for a dry run.
+pub(crate) struct Offline;
+
+impl Fleet for Offline {
+    fn serves(&self, _: &str, _: &ContractId) -> bool {
+        false
+    }
+
+    fn takes(&self, _: &str, _: &Lane) -> bool {
+        false
+    }
+
+    fn has_let_go(&self, _: &str, _: &str, _: &str, _: Timestamp) -> bool {
+        false
+    }
 }
 
 /// What a decision may depend on besides the run. Its outcome is logged, so a replay needs none of this.
@@ -58,21 +112,21 @@ pub(crate) struct Env<'a> {
     pub now: Timestamp,
     /// The leader's manifest of today, for contracts and limits.
     pub system: &'a System,
-    /// Whether a live replica of an agent takes the major version of a contract.
-    pub served: &'a dyn Fn(&str, &ContractId) -> bool,
+    pub fleet: &'a dyn Fleet,
 }
 
 pub(super) struct Decider<'a> {
     pub run: &'a mut Run,
     pub env: &'a Env<'a>,
     events: Vec<Event>,
+    has_room: bool,
 }
 
 impl Run {
     /// Takes in what happened, and goes as far as it can. The events are applied already; the caller must log
     /// them before it acts on the new state.
     pub fn decide(&mut self, env: &Env<'_>, inputs: impl IntoIterator<Item = Input>) -> Vec<Event> {
-        let mut decider = Decider { run: self, env, events: Vec::new() };
+        let mut decider = Decider { run: self, env, events: Vec::new(), has_room: true };
         if decider.run.finished.is_none() {
             inputs.into_iter().for_each(|input| decider.take(input));
             decider.watch_clock();
@@ -130,8 +184,12 @@ impl Decider<'_> {
             return;
         }
         match input {
-            Input::Claim { replica, message } => self.emit(Event::Claimed { replica, message }),
-            Input::Queued { task, message, .. } => self.emit(Event::Queued { task, message }),
+            Input::Claim { replica, message, mut unblocks } => {
+                let in_flight = |task: &usize| self.run.tasks.get(*task).is_some_and(|task| task.flight().is_some());
+                unblocks.iter_mut().for_each(|tasks| tasks.retain(in_flight));
+                self.emit(Event::Claimed { replica, message, unblocks });
+            }
+            Input::Queued { task, message, .. } => self.emit(Event::Queued { task, message, again: false }),
             Input::Acked { task, replica, extensions, .. } => {
                 let ack = Some((replica.clone(), extensions));
                 // A replica repeats its ACK, and that must not start the timeout anew.
@@ -143,7 +201,9 @@ impl Decider<'_> {
                 if self.run.tasks[task].flight().is_some_and(|flight| flight.stalled != reason) {
                     self.emit(Event::Stalled { task, reason });
                 }
+                self.notice_hand_back(task);
             }
+            Input::Blocked { task, .. } if self.run.blocked_tasks.contains(&task) => {}
             Input::Blocked { task, .. } => self.emit(Event::Blocked { task }),
             Input::Returned { task, outcome, message_id, .. } => {
                 self.emit(Event::Returned { task, outcome, message_id })
@@ -154,7 +214,23 @@ impl Decider<'_> {
             Input::Answer(answer) => self.hear(answer),
             Input::Cancel { reason } => self.end(RunStatus::Cancelled, Fault::permanent(code::CANCELLED, reason)),
             Input::Fail(fault) => self.end(RunStatus::Failed, fault),
+            Input::NoRoom => self.has_room = false,
         }
+    }
+
+    /// Stops the clock of an attempt that is back in its inbox, and says whether it is.
+    fn notice_hand_back(&mut self, task: usize) -> bool {
+        let Some(Flight { started_at: Some(started_at), ack: Some((replica, _)), message: Some(message), .. }) =
+            self.run.tasks[task].flight()
+        else {
+            return false;
+        };
+        let is_back =
+            self.env.fleet.has_let_go(self.run.answerer(task), replica, &self.run.address(task).key(), *started_at);
+        if is_back {
+            self.emit(Event::Queued { task, message: *message, again: true });
+        }
+        is_back
     }
 
     fn watch_clock(&mut self) {
@@ -171,8 +247,11 @@ impl Decider<'_> {
         let grace = self.env.system.limits.lease.0;
         let is_due = |task: &usize| self.run.alarm(*task, grace).is_some_and(|alarm| alarm <= now);
         for task in self.run.open_tasks.iter().copied().filter(is_due).collect::<Vec<_>>() {
-            let resting = matches!(self.run.tasks[task].state, TaskState::Resting { .. });
-            self.emit(if resting { Event::Attempted { task } } else { Event::Overdue { task } });
+            if matches!(self.run.tasks[task].state, TaskState::Resting { .. }) {
+                self.emit(Event::Attempted { task });
+            } else if !self.notice_hand_back(task) {
+                self.emit(Event::Overdue { task });
+            }
         }
     }
 
@@ -198,8 +277,11 @@ impl Decider<'_> {
             outcome.metadata.usage = self.run.usage.if_any();
             self.emit(Event::Finished { status, outcome: Box::new(outcome) });
         }
-        if self.run.status() == RunStatus::Running && self.is_idle() {
-            self.emit(Event::Parked {});
+        let has_no_room = !self.has_room && self.run.ending.is_none();
+        if self.run.is_active()
+            && let Some(reason) = self.run.reason_to_park(self.env).or(has_no_room.then_some(ParkedFor::Room))
+        {
+            self.emit(Event::Parked { reason });
         }
     }
 
@@ -217,12 +299,6 @@ impl Decider<'_> {
             })
         };
         due.or_else(fresh).map(|(step, unit)| run.at(step, unit))
-    }
-
-    fn is_idle(&self) -> bool {
-        let blocked = |task: &usize| self.run.tasks[*task].flight().is_some_and(|flight| flight.blocked);
-        let going_on = self.run.ending.is_none() && self.run.concluded.is_none();
-        going_on && self.run.unannounced.is_empty() && self.run.open_tasks.iter().all(blocked)
     }
 
     /// A step's fault as the run's. It is permanent there: the step has had its retries, and its escalation.

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::RunStatus;
 use crate::contract::Lane;
-use crate::protocol::{Answer, ContractId, Fault, Outcome, Payload, Received, Timestamp};
+use crate::protocol::{Answer, ContractId, Fault, Outcome, Payload, Place, Received, Timestamp};
 
 /// A step, by its position in the pinned workflow, or one item of it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -23,9 +23,15 @@ pub(crate) enum Event {
     Claimed {
         replica: String,
         message: u64,
+        /// The tasks whose nested runs have moved on. Without the key, any of them may have.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        unblocks: Option<Vec<usize>>,
     },
-    /// Nothing is in flight, and nobody owns the run until a message wakes it.
-    Parked {},
+    /// The run only waits, and nobody owns it until a message wakes it.
+    Parked {
+        #[serde(default, skip_serializing_if = "ParkedFor::is_person")]
+        reason: ParkedFor,
+    },
     /// Why the next event happens, for people to read.
     Decided {
         at: Option<At>,
@@ -36,12 +42,18 @@ pub(crate) enum Event {
     Expanded {
         step: usize,
         items: Payload,
+        /// With it, a replay need not load them.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        count: Option<usize>,
     },
     /// A new task, and its first attempt.
     Assigned(Box<Assignment>),
     Queued {
         task: usize,
         message: u64,
+        /// The replica that had started it has handed it back, so its time stands still.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        again: bool,
     },
     Acked {
         task: usize,
@@ -126,6 +138,28 @@ pub(crate) enum Event {
     },
 }
 
+/// What a parked run waits for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ParkedFor {
+    /// An answer, to a wait of its own or of a nested run.
+    #[default]
+    Person,
+    /// A replica to take one of its tasks, or one of a nested run's.
+    Replica,
+    /// Its turn among the runs of its target.
+    Room,
+    /// The end of a long pause between attempts.
+    #[serde(other)]
+    Time,
+}
+
+impl ParkedFor {
+    fn is_person(&self) -> bool {
+        *self == Self::Person
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Start {
     pub run_id: String,
@@ -154,6 +188,9 @@ pub(crate) struct Start {
     /// What it read of its session, or was given by its parent: a [`Shared`](crate::protocol::Shared).
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shared: Option<Payload>,
+    /// The sequence up to which it has read its session.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session_position: Option<u64>,
     /// What was left of its parent's token budget.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tokens_left: Option<u64>,
@@ -168,6 +205,8 @@ pub(crate) struct Parent {
     pub run_id: String,
     /// How many runs enclose this one.
     pub depth: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place: Option<Place>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -239,7 +278,7 @@ impl Event {
             Self::Answered(answer) => answer.payload.iter().collect(),
             Self::Reopened { input, .. } => input.iter().collect(),
             Self::Claimed { .. }
-            | Self::Parked {}
+            | Self::Parked { .. }
             | Self::Consulting {}
             | Self::Decided { .. }
             | Self::Queued { .. }
@@ -252,6 +291,18 @@ impl Event {
             | Self::Notified { .. }
             | Self::Accepted { .. }
             | Self::Ending { .. } => Vec::new(),
+        }
+    }
+
+    /// Those of its payloads that become a part of the run's state, and so must be loaded before it is applied.
+    pub fn state_payloads(&self) -> Vec<&Payload> {
+        match self {
+            Self::Started(start) => [&start.plan].into_iter().chain(&start.reused).chain(&start.shared).collect(),
+            Self::Expanded { items: payload, count: None, .. } | Self::Directed { turn: payload, .. } => vec![payload],
+            Self::Returned { outcome, .. } | Self::Concluded { outcome } => outcome.changes.iter().collect(),
+            Self::Settled { outcome, .. } => outcome.iter().flat_map(|outcome| &outcome.changes).collect(),
+            Self::Asked(wait) => wait.subject.changes.iter().collect(),
+            _ => Vec::new(),
         }
     }
 

@@ -72,7 +72,7 @@ impl Decider<'_> {
         let declared = self.env.system.ports.get(target).filter(|_| run.plan.is_nested(target));
         let Some(contract) = declared.and_then(|ports| ports.produces.as_ref()) else { return Ok(Some(outcome)) };
         outcome.contract = Some(contract.id.clone());
-        let Err(violation) = contract.check(Side::Output, outcome.output.value()) else { return Ok(Some(outcome)) };
+        let Err(violation) = contract.check(Side::Output, &outcome.output.value()) else { return Ok(Some(outcome)) };
         let (reason, producer) = (format!("from `{target}`, {violation}"), Some(target.clone()));
         let subject = Outcome { error: Some(violation.into()), ..outcome };
         self.ask(Wait { kind: WaitKind::BadOutput, at: None, reason, producer, consumer: None, subject });

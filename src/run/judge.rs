@@ -115,7 +115,7 @@ impl Decider<'_> {
             let scope = self
                 .run
                 .scope(at)
-                .with("output", outcome.output.value())
+                .with("output", &outcome.output.value())
                 .with("confidence", &json!(outcome.confidence));
             match scope.holds(condition, &self.env.system.limits) {
                 Err(why) => return self.fail(at, template_fault("revise.while", why)),
@@ -247,7 +247,7 @@ impl Decider<'_> {
         let contract = broken.and_then(|id| system.catalog.get(id)).or(declared);
         let outcome =
             Outcome { sources: refused.sources, contract: contract.map(|c| c.id.clone()), ..Outcome::complete(output) };
-        match contract.map_or(Ok(()), |contract| contract.check(Side::Output, outcome.output.value())) {
+        match contract.map_or(Ok(()), |contract| contract.check(Side::Output, &outcome.output.value())) {
             Ok(()) => self.sign_off(at, outcome),
             Err(violation) => self.escalate_output(at, Outcome { error: Some(violation.into()), ..outcome }),
         }

@@ -141,6 +141,9 @@ pub struct StepResult {
     pub changes: Value,
     /// The replica, the timing, the `usage` of models, and the version of the input that it received.
     pub metadata: Value,
+    /// Each time that a replica started the attempt, oldest first. There are several after a crash or a deploy.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub starts: Vec<StartReport>,
     /// The task; for a nested run, that run's id.
     pub task_id: String,
     /// The RESULT frame.
@@ -150,6 +153,18 @@ pub struct StepResult {
     /// For a team's member: whether the team shows its answer.
     #[serde(skip)]
     pub(crate) shown: Option<bool>,
+}
+
+/// One start of an attempt.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct StartReport {
+    /// The replica, unless it died before it could say so.
+    pub replica: Option<String>,
+    /// When it began, likewise.
+    pub started_at: Option<String>,
+    /// `result`, `handed_back`, `worker_died` or `replica_lost`.
+    pub ended: String,
 }
 
 impl StepResult {
@@ -244,6 +259,14 @@ pub struct Waiting {
 impl Report {
     pub(crate) fn concealed(mut self) -> Self {
         self.results.iter_mut().for_each(StepResult::conceal);
+        self
+    }
+
+    /// The report of a run whose request never began one.
+    pub(crate) fn refused(mut self, why: String) -> Self {
+        let (timestamp, code) = (self.created_at.clone(), crate::protocol::code::REFUSED.to_owned());
+        (self.status, self.summary) = (RunStatus::Failed, format!("failed: {why}"));
+        self.errors.push(RunError { timestamp, step: None, item: None, code, message: why });
         self
     }
 

@@ -1,15 +1,35 @@
 //! A request for a run, before there is a run.
 
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+
 use super::event::{Event, Start, WaitKind};
-use super::{Env, Run, RunStatus};
+use super::{Env, Offline, Run, RunStatus};
 use crate::protocol::{ContractId, Fault, Payload, code, digest};
 use crate::spec::System;
 
 /// Tells whether two requests are the same. The order of keys does not count.
 pub(crate) fn request_digest(target: &str, input: &Payload) -> String {
-    let mut input = input.value().clone();
-    input.sort_all_objects();
-    digest(format!("{target}\0{input}").as_bytes())
+    let mut text = format!("{target}\0").into_bytes();
+    serde_json::to_writer(&mut text, &Sorted(&input.value())).expect("writing to memory cannot fail");
+    digest(&text)
+}
+
+/// Writes a value with the keys of its objects in order, and makes no copy of it.
+struct Sorted<'a>(&'a Value);
+
+impl Serialize for Sorted<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::Array(items) => serializer.collect_seq(items.iter().map(Sorted)),
+            Value::Object(fields) => {
+                let mut fields: Vec<_> = fields.iter().map(|(key, value)| (key, Sorted(value))).collect();
+                fields.sort_unstable_by_key(|(key, _)| *key);
+                serializer.collect_map(fields)
+            }
+            plain => plain.serialize(serializer),
+        }
+    }
 }
 
 impl Start {
@@ -44,7 +64,7 @@ pub(crate) fn rehearse(system: &System, target: &str, input: &Payload) -> Result
         Start { target: target.to_owned(), plan, input, producer, contract: contract.clone(), ..Start::default() };
     start.admit(system)?;
     let mut run = Run::new(start).map_err(|why| Fault::permanent(code::REFUSED, why))?;
-    let env = Env { now: run.start.created_at, system, served: &|_, _| false };
+    let env = Env { now: run.start.created_at, system, fleet: &Offline };
     for event in run.decide(&env, []) {
         // One bad item is no reason to refuse the others.
         match event {

@@ -1,11 +1,13 @@
 //! A run as the fold of its log.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::RunStatus;
-use super::event::{At, Event, Start, Wait};
+use super::event::{At, Event, ParkedFor, Start, Wait};
+use super::footprint::Footprint;
+use super::parking::Parking;
 use super::reuse::Reuse;
 use super::step::{Phase, Revision, StepState, Unit};
 use super::task::{Flight, Task, TaskState};
@@ -32,8 +34,10 @@ pub(crate) struct Run {
 
     pub(super) tasks: Vec<Task>,
     pub(super) task_numbers: HashMap<String, usize>,
-    /// Tasks that are in flight or resting.
+    /// Tasks that are in flight or resting, but for the blocked ones.
     pub(super) open_tasks: BTreeSet<usize>,
+    /// Tasks whose nested runs wait for a person. They cost nothing until a wake-up names one.
+    pub(super) blocked_tasks: BTreeSet<usize>,
     pub(super) waits: Vec<Question>,
     pub(super) unannounced: BTreeSet<usize>,
 
@@ -42,10 +46,13 @@ pub(crate) struct Run {
     pub(super) decisions: Vec<(Timestamp, Option<At>, String)>,
     pub(super) errors: Vec<(Timestamp, Option<At>, Fault)>,
 
-    /// Every claim so far, as replica and inbox message. The last one is the owner's.
-    claims: Vec<(String, u64)>,
-    parked: bool,
-    ever_parked: bool,
+    /// The last claim, as replica and inbox message, and the messages of all claims.
+    owner: Option<(String, u64)>,
+    claimed_under: HashSet<u64>,
+    pub(super) parking: Parking,
+    pub(super) footprint: Footprint,
+    /// Whether a reader has stepped over an event that it does not know.
+    pub(super) has_gaps: bool,
     /// A failure that is not tolerated, until the run is ending because of it.
     pub(super) fatal: Option<(At, Fault)>,
     pub(super) ending: Option<(RunStatus, Fault)>,
@@ -87,6 +94,10 @@ impl Run {
     pub fn new(start: Start) -> Result<Self, String> {
         let plan: Plan =
             start.plan.parse().map_err(|error| format!("its definition is from a later release: {error}"))?;
+        Self::with_plan(start, plan)
+    }
+
+    pub(super) fn with_plan(start: Start, plan: Plan) -> Result<Self, String> {
         let workflow = plan.workflow(&start.target);
         let graph = Graph::of(&workflow).map_err(|problem| problem.error.message().to_owned())?;
         Ok(Self {
@@ -98,6 +109,7 @@ impl Run {
             snapshots: Default::default(),
             usage: Usage::default(),
             tasks: Vec::with_capacity(workflow.steps.len()),
+            footprint: Footprint::of(&start),
             start,
             plan,
             workflow,
@@ -109,9 +121,11 @@ impl Run {
             attempts: Vec::new(),
             decisions: Vec::new(),
             errors: Vec::new(),
-            claims: Vec::new(),
-            parked: false,
-            ever_parked: false,
+            blocked_tasks: BTreeSet::new(),
+            owner: None,
+            claimed_under: HashSet::new(),
+            parking: Parking::default(),
+            has_gaps: false,
             fatal: None,
             ending: None,
             concluded: None,
@@ -133,17 +147,19 @@ impl Run {
         if self.finished.is_some() {
             return Err("an event follows the end of the run".to_owned());
         }
+        self.footprint.add(event);
         match event {
             Event::Started(_) => return Err("the run starts twice".to_owned()),
-            Event::Claimed { replica, message } => self.claim(replica, *message)?,
-            Event::Parked {} => (self.parked, self.ever_parked) = (true, true),
+            Event::Claimed { replica, message, unblocks } => self.claim(now, replica, *message, unblocks.as_deref())?,
+            Event::Parked { reason } => self.parking.park(*reason),
             Event::Decided { at, text } => {
                 at.map(|at| self.step(at.step)).transpose()?;
                 self.decisions.push((now, *at, text.clone()));
             }
-            Event::Expanded { step, items } => {
+            Event::Expanded { step, items, count } => {
+                let count = count.unwrap_or_else(|| items.value().as_array().map_or(0, Vec::len));
                 let state = self.step(*step)?;
-                *state = state.expanded(items.clone());
+                *state = state.expanded(items.clone(), count);
             }
             Event::Assigned(assignment) => {
                 let number = self.tasks.len();
@@ -155,8 +171,11 @@ impl Run {
                 self.open_tasks.insert(number);
                 self.tasks.push(task);
             }
-            Event::Queued { task, message } => {
+            Event::Queued { task, message, again } => {
                 let flight = self.flight(*task)?;
+                if *again {
+                    (flight.started_at, flight.ack) = (None, None);
+                }
                 flight.message = Some(*message);
                 flight.queued_at.get_or_insert(now);
             }
@@ -168,7 +187,10 @@ impl Run {
                 flight.ack = Some((replica.clone(), *extensions));
                 (flight.started_at, flight.stalled) = (Some(now), None);
             }
-            Event::Stalled { task, reason } => self.flight(*task)?.stalled.clone_from(reason),
+            Event::Stalled { task, reason } => {
+                let flight = self.flight(*task)?;
+                (flight.stalled, flight.stalled_at) = (reason.clone(), now);
+            }
             Event::Blocked { task } => self.block(*task, true)?,
             Event::Overdue { task } => self.flight(*task)?.overdue = true,
             Event::Returned { task, outcome, message_id } => self.take_result(now, *task, outcome, message_id)?,
@@ -215,6 +237,7 @@ impl Run {
                 }
                 self.ending = Some((*status, fault.clone()));
                 self.open_tasks.retain(|task| self.tasks[*task].flight().is_some());
+                self.open_tasks.append(&mut self.blocked_tasks);
                 self.unannounced.clear();
             }
             Event::Finished { status, outcome } => {
@@ -224,17 +247,27 @@ impl Run {
         Ok(())
     }
 
-    fn claim(&mut self, replica: &str, message: u64) -> Result<(), String> {
-        self.claims.push((replica.to_owned(), message));
-        self.parked = false;
-        // A nested run that moves on wakes its parent, so each new owner looks at the blocked ones again.
-        let blocked = |task: &usize| self.tasks[*task].flight().is_some_and(|flight| flight.blocked);
-        let blocked: Vec<usize> = self.open_tasks.iter().copied().filter(blocked).collect();
-        blocked.into_iter().try_for_each(|task| self.block(task, false))
+    fn claim(&mut self, now: Timestamp, replica: &str, message: u64, unblocks: Option<&[usize]>) -> Result<(), String> {
+        self.owner = Some((replica.to_owned(), message));
+        self.claimed_under.insert(message);
+        self.parking.claim(now);
+        for task in unblocks.map_or_else(|| self.blocked_tasks.iter().copied().collect(), <[usize]>::to_vec) {
+            self.flight(task)?.stalled = None;
+            self.block(task, false)?;
+        }
+        Ok(())
     }
 
     fn block(&mut self, task: usize, blocked: bool) -> Result<(), String> {
-        self.flight(task)?.blocked = blocked;
+        self.flight(task)?;
+        // A run that is ending must still stop it.
+        if blocked && self.ending.is_none() {
+            self.open_tasks.remove(&task);
+            self.blocked_tasks.insert(task);
+        } else {
+            self.blocked_tasks.remove(&task);
+            self.open_tasks.insert(task);
+        }
         self.set(self.tasks[task].assignment.at, if blocked { Phase::Blocked } else { Phase::Working }).map(drop)
     }
 
@@ -264,6 +297,7 @@ impl Run {
         });
         self.usage.add(&outcome.metadata.usage.unwrap_or_default());
         self.open_tasks.remove(&number);
+        self.blocked_tasks.remove(&number);
         self.set(at, Phase::Returned(Box::new(outcome.clone()))).map(drop)
     }
 
@@ -285,7 +319,7 @@ impl Run {
         let unit = self.set(at, Phase::New)?;
         let round = unit.rounds + 1;
         let again = |previous| Unit {
-            revision: Some(Revision { round, feedback: feedback.clone(), previous }),
+            revision: Some(Revision { round, feedback: feedback.clone(), previous, item: None }),
             ..Unit::default()
         };
         *unit = Unit { rounds: round, ..again(last) };
@@ -378,7 +412,7 @@ impl Run {
     pub fn status(&self) -> RunStatus {
         match &self.finished {
             Some(finished) => finished.status,
-            None if self.parked => RunStatus::Waiting,
+            None if self.parked_for() == Some(ParkedFor::Person) => RunStatus::Waiting,
             None => RunStatus::Running,
         }
     }
@@ -386,10 +420,6 @@ impl Run {
     /// What kind of wait it is, and since when it has been open.
     pub fn wait_began(&self, wait: u32) -> Option<(super::WaitKind, Timestamp)> {
         self.waits.get(wait as usize).map(|question| (question.wait.kind, question.asked_at))
-    }
-
-    pub fn was_ever_parked(&self) -> bool {
-        self.ever_parked
     }
 
     /// Whether it, or a run inside it, may have asked a person for something.
@@ -403,11 +433,11 @@ impl Run {
 
     /// The owner, as replica and inbox message.
     pub fn owner(&self) -> Option<(&str, u64)> {
-        self.claims.last().map(|(replica, message)| (replica.as_str(), *message))
+        self.owner.as_ref().map(|(replica, message)| (replica.as_str(), *message))
     }
 
     pub fn was_claimed_under(&self, message: u64) -> bool {
-        self.claims.iter().any(|claim| claim.1 == message)
+        self.claimed_under.contains(&message)
     }
 
     pub fn deadline(&self) -> Option<Timestamp> {

@@ -49,13 +49,18 @@ pub(super) struct Revision {
     pub round: u32,
     pub feedback: Payload,
     pub previous: Payload,
+    /// Set if `previous` is the output of a whole list, and only this item of it is meant.
+    pub item: Option<usize>,
 }
 
 impl Unit {
     /// What templates and tasks see as `revision`.
     pub fn revision_view(&self) -> Value {
         match &self.revision {
-            Some(r) => json!({"round": r.round, "feedback": r.feedback.value(), "previous": r.previous.value()}),
+            Some(Revision { round, feedback, previous, item }) => {
+                let all = previous.value();
+                json!({"round": round, "feedback": feedback.value(), "previous": item.map_or(&*all, |item| &all[item])})
+            }
             None => json!({"round": 0, "feedback": null, "previous": null}),
         }
     }
@@ -94,14 +99,13 @@ impl StepState {
         step
     }
 
-    pub fn expanded(&self, items: Payload) -> Self {
+    pub fn expanded(&self, items: Payload, count: usize) -> Self {
         let revision = self.units.first().and_then(|unit| unit.revision.as_ref());
         let unit = |index: usize| Unit {
-            revision: revision
-                .map(|all| Revision { previous: Payload::new(all.previous.value()[index].clone()), ..all.clone() }),
+            revision: revision.map(|all| Revision { item: Some(index), ..all.clone() }),
             ..Unit::default()
         };
-        Self::of((0..items.value().as_array().map_or(0, Vec::len)).map(unit).collect(), Some(items))
+        Self::of((0..count).map(unit).collect(), Some(items))
     }
 
     pub fn units(&self) -> &[Unit] {
@@ -140,8 +144,8 @@ impl StepState {
         self.result = Some(match self.items {
             None => self.units[0].outcome().cloned(),
             Some(_) => {
-                let output = |unit: &Unit| unit.outcome().map_or(Value::Null, |outcome| outcome.output.value().clone());
-                let outputs = Payload::new(self.units.iter().map(output).collect());
+                let output = |unit: &Unit| unit.outcome().map(|outcome| outcome.output.clone()).unwrap_or_default();
+                let outputs = Payload::list(self.units.iter().map(output).collect());
                 Some(combine(outputs, self.units.iter().filter_map(Unit::outcome)))
             }
         });
@@ -170,7 +174,7 @@ impl StepState {
             Some(json!({"item": self.items.as_ref().map(|_| index), "code": fault.code, "message": fault.message}))
         };
         let mut view = self.summary();
-        view["output"] = self.output().value().clone();
+        view["output"] = self.output().to_value();
         view["errors"] = self.units.iter().enumerate().filter_map(fault).collect();
         view
     }

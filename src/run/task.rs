@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::Run;
 use super::event::Assignment;
 use crate::contract::Lane;
-use crate::protocol::{Address, Cancel, LEADER, Payload, TaskBody, TaskContext, Timestamp, digest};
+use crate::protocol::{Address, Cancel, LEADER, Payload, Place, TaskBody, TaskContext, Timestamp, digest};
 use crate::spec::Span;
 
 #[derive(Debug)]
@@ -39,7 +39,7 @@ pub(super) struct Flight {
     /// The replica that started it last, and how often it has extended its time.
     pub ack: Option<(String, u32)>,
     pub stalled: Option<String>,
-    pub blocked: bool,
+    pub stalled_at: Timestamp,
     pub overdue: bool,
 }
 
@@ -80,6 +80,13 @@ pub(crate) enum Effect {
     Notify { wait: usize },
 }
 
+impl Effect {
+    /// Whether it is work that `leader.concurrency` bounds. A run may always end, and tell a person.
+    pub fn needs_room(&self) -> bool {
+        matches!(self, Self::Dispatch { .. } | Self::Think { .. })
+    }
+}
+
 /// An attempt, as the bus needs it.
 #[derive(Debug, Clone)]
 pub(crate) struct Dispatch {
@@ -118,7 +125,7 @@ impl Run {
     }
 
     pub fn dispatch(&self, task: usize) -> Dispatch {
-        let Assignment { at, agent, lane, handoff, .. } = &self.tasks[task].assignment;
+        let Assignment { at, agent, handoff, .. } = &self.tasks[task].assignment;
         let mut body = TaskBody {
             input: handoff.payload.clone(),
             contract: handoff.contract.clone(),
@@ -144,16 +151,40 @@ impl Run {
             body.target = Some(agent.clone());
             body.plan = Some(self.start.plan.clone());
             body.depth = Some(self.depth() + 1);
+            body.place = self.place_in_root().map(|own| self.place_of_task(task, &own));
             body.retry = self.reuse.nested(*at, handoff, agent);
         }
-        let message = self.tasks[task].flight().and_then(|flight| flight.message);
+        Dispatch { body, ..self.whereabouts(task) }
+    }
+
+    /// Where an attempt is, with no more of its body than a cancel needs. It reads no payload.
+    pub fn whereabouts(&self, task: usize) -> Dispatch {
+        let Assignment { agent, lane, .. } = &self.tasks[task].assignment;
         Dispatch {
             task,
             to: self.answerer(task).to_owned(),
             lane: lane.clone(),
             address: self.address(task),
-            body,
-            message,
+            body: TaskBody { target: self.plan.is_nested(agent).then(|| agent.clone()), ..TaskBody::default() },
+            message: self.tasks[task].flight().and_then(|flight| flight.message),
+        }
+    }
+
+    /// `None` for a nested run that a leader of the first release began.
+    pub fn place_in_root(&self) -> Option<Place> {
+        self.start.parent.as_ref().map_or(Some(Place::default()), |parent| parent.place.clone())
+    }
+
+    /// The place of a task's nested run, given that of this run.
+    pub fn place_of_task(&self, task: usize, own: &Place) -> Place {
+        Place {
+            step: if own.step.is_empty() {
+                self.step_of(task).to_owned()
+            } else {
+                format!("{}/{}", own.step, self.step_of(task))
+            },
+            item: own.item.or(self.tasks[task].assignment.at.item),
+            deadline: own.deadline.into_iter().chain(self.deadline()).min(),
         }
     }
 

@@ -24,6 +24,8 @@ pub(crate) struct Limits {
     pub drain: Span,
     pub clock_skew: Span,
     pub retention: Span,
+    pub memory: Size,
+    pub memory_cap: Option<Size>,
 }
 
 impl Default for Limits {
@@ -41,6 +43,8 @@ impl Default for Limits {
             drain: Span::secs(30),
             clock_skew: Span::secs(120),
             retention: Span::secs(30 * 86_400),
+            memory: Size(256 << 20),
+            memory_cap: None,
         }
     }
 }
@@ -54,6 +58,8 @@ impl Limits {
             ("dead_after", self.dead_after.0 >= self.heartbeat.0 * 2, "at least twice `heartbeat`"),
             ("lease", self.lease.0 >= Duration::from_millis(250), "at least 250ms"),
             ("clock_skew", self.clock_skew.0 >= Duration::from_secs(1), "at least 1s"),
+            ("memory", self.memory.0 >= 1 << 20, "at least 1MiB"),
+            ("memory_cap", self.memory_cap.is_none_or(|cap| cap.0 >= 32 << 20), "at least 32MiB"),
         ];
         match rules.into_iter().find(|(_, holds, _)| !holds) {
             Some((key, _, rule)) => {
@@ -72,7 +78,7 @@ impl Limits {
     /// Says which limit a payload is past, in words that follow "the input" or "the output".
     pub fn admit(&self, payload: &Payload) -> Result<(), String> {
         self.admit_size(payload.size())?;
-        match payload.depth() {
+        match payload.shape().depth {
             depth if depth > self.depth => Err(format!("is nested {depth} deep, and `limits.depth` is {}", self.depth)),
             _ => Ok(()),
         }

@@ -20,7 +20,7 @@ pub(crate) use model::{MARK_MEMORY, McpServer, Model, Prompted, Provider, REMEMB
 pub(crate) use plan::{Plan, Policy};
 pub(crate) use system::{Agent, Kind, Notify, Ports, System};
 pub(crate) use team::{Mode, SET_CONTEXT, Team};
-pub(crate) use units::Span;
+pub(crate) use units::{Size, Span};
 pub(crate) use workflow::{Approve, Exhausted, OnError, Step, Workflow};
 
 use crate::Error;

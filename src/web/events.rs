@@ -10,13 +10,14 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
+use serde::Serialize;
 use serde_json::json;
 
 use super::App;
 use super::api::Reply;
 use super::extract::{Connected, Path, malformed};
 use super::problem::Problem;
-use super::runs::linked;
+use super::runs::{Linked, linked};
 use crate::client::{Update, Watch};
 
 /// The id of the last event.
@@ -60,6 +61,17 @@ pub(super) async fn stream(
     Ok(([("x-accel-buffering", "no")], events).into_response())
 }
 
+#[derive(Serialize)]
+struct Done<'a> {
+    #[serde(flatten)]
+    report: Linked<'a>,
+    r#type: &'static str,
+}
+
+fn text(data: &impl Serialize) -> String {
+    serde_json::to_string(data).expect("an update is valid JSON")
+}
+
 /// The next event, and where to go on from unless it is the last.
 async fn next(mut watch: Watch, mut position: Position) -> (Event, Option<(Watch, Position)>) {
     let update = match watch.next().await {
@@ -75,11 +87,9 @@ async fn next(mut watch: Watch, mut position: Position) -> (Event, Option<(Watch
         Update::Decision(_) => position.decisions += 1,
         Update::Step(_) | Update::Progress { .. } => {}
         Update::Done(report) => {
-            let mut data = linked(report);
-            data["type"] = json!("done");
-            return (Event::default().id(DONE).data(data.to_string()), None);
+            return (Event::default().id(DONE).data(text(&Done { report: linked(report), r#type: "done" })), None);
         }
     }
     let id = format!("{}-{}", position.results, position.decisions);
-    (Event::default().id(id).data(json!(update).to_string()), Some((watch, position)))
+    (Event::default().id(id).data(text(&update)), Some((watch, position)))
 }

@@ -12,6 +12,8 @@ use super::App;
 use super::problem::Problem;
 use crate::client::Client;
 use crate::error::Error;
+use crate::memory::{Allowance, Budget, LIGHT, Reservation, Weight};
+use crate::protocol::Shape;
 
 /// Room for what a body holds besides its payload.
 const ENVELOPE: u64 = 64 * 1024;
@@ -70,13 +72,37 @@ pub(super) fn page_size(asked: Option<usize>) -> Result<usize, Problem> {
 }
 
 /// A JSON body of bounded size. No body at all is `{}`.
-pub(super) struct Body<T>(pub T);
+///
+/// It counts against the server's memory for as long as the [`Room`] is kept.
+pub(super) struct Body<T>(pub T, pub Room);
+
+pub(super) struct Room {
+    _text: Option<Reservation>,
+    _parsed: Option<Reservation>,
+}
+
+/// The memory for requests as they come in. A request takes from `text` and then from `parsed`, and may then go on to
+/// load payloads, which have a budget of their own. Always in that order, so that none waits for another in a circle.
+pub(super) struct BodyBudget {
+    text: Budget,
+    parsed: Budget,
+}
+
+impl BodyBudget {
+    fn new(allowance: &Allowance) -> Self {
+        Self { text: Budget::new(allowance.budget / 4), parsed: Budget::new(allowance.budget / 4) }
+    }
+}
 
 impl<T: DeserializeOwned> FromRequest<App> for Body<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, app: &App) -> Result<Self, Problem> {
-        let limit = app.connected()?.project.system.limits.payload;
+        let client = app.connected()?;
+        let (limit, allowance) = (client.project.system.limits.payload, &client.bus.allowance);
+        let (budget, mut text) = (app.bodies.get_or_init(|| BodyBudget::new(allowance)), None);
+        let announced =
+            request.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
         let media =
             request.headers().get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
         let is_json = media.is_some_and(|media| media.trim().eq_ignore_ascii_case("application/json"));
@@ -91,12 +117,30 @@ impl<T: DeserializeOwned> FromRequest<App> for Body<T> {
                 let cause = format!("the body is too large: `limits.payload` is {limit}");
                 return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, cause, "send less, or raise the limit"));
             }
+            if text.is_none() && bytes.len() as u64 > LIGHT {
+                let most = announced.unwrap_or(u64::MAX).min(limit.0.saturating_add(ENVELOPE));
+                text = Some(budget.text.reserve(most).await);
+            }
         }
         if !is_json && !bytes.is_empty() {
             let remedy = "send `Content-Type: application/json`";
             return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "the body is not marked as JSON", remedy));
         }
+        let mut weight = Weight::default();
+        let wrong = |error| malformed(format!("the body is wrong: {error}"));
+        weight.add(bytes.len() as u64, Shape::of_text(if bytes.is_empty() { b"{}" } else { &bytes }).map_err(wrong)?);
+        allowance.admit(&weight).map_err(|why| {
+            Problem::new(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                format!("the body {why}"),
+                "send less, or give the server more memory",
+            )
+        })?;
+        let room = Room {
+            _text: text,
+            _parsed: if weight.most() > LIGHT { Some(budget.parsed.reserve(weight.most()).await) } else { None },
+        };
         let parsed = serde_json::from_slice(if bytes.is_empty() { b"{}" } else { bytes.as_slice() });
-        parsed.map(Self).map_err(|error| malformed(format!("the body is wrong: {error}")))
+        parsed.map(|body| Self(body, room)).map_err(wrong)
     }
 }

@@ -10,7 +10,7 @@ mod runs;
 mod waits;
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::http::header;
@@ -35,6 +35,7 @@ struct App {
     /// `None` until the broker has been reached. `muster dev` replaces it when the manifest changes.
     client: watch::Receiver<Option<Client>>,
     stopping: CancellationToken,
+    bodies: Arc<OnceLock<extract::BodyBudget>>,
 }
 
 /// An address that is listened on, and not answered yet.
@@ -74,7 +75,7 @@ impl Server {
             .fallback(api::no_route)
             .method_not_allowed_fallback(api::no_method)
             .layer(middleware::from_fn_with_state(Arc::new(self.guard), guard::admit))
-            .with_state(App { client, stopping: stopping.clone() });
+            .with_state(App { client, stopping: stopping.clone(), bodies: Arc::default() });
         let serving = axum::serve(self.listener, router).with_graceful_shutdown(stopping.clone().cancelled_owned());
         let overdue = async {
             stopping.cancelled().await;

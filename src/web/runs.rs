@@ -6,7 +6,7 @@ use axum::Json;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::api::Reply;
@@ -15,15 +15,20 @@ use super::problem::Problem;
 use crate::client::Request;
 use crate::client::listing::RunPage;
 use crate::protocol::Timestamp;
-use crate::run::{Report, RunStatus, TaskReport};
+use crate::run::{Report, RunStatus};
 
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 /// The report as commands print it, and the link that they print beside it.
-pub(super) fn linked(report: &Report) -> Value {
-    let mut json = json!(report);
-    json["trace_url"] = json!(report.trace_id.as_deref().and_then(crate::telemetry::trace_link));
-    json
+#[derive(Serialize)]
+pub(super) struct Linked<'a> {
+    #[serde(flatten)]
+    report: &'a Report,
+    trace_url: Option<String>,
+}
+
+pub(super) fn linked(report: &Report) -> Linked<'_> {
+    Linked { report, trace_url: report.trace_id.as_deref().and_then(crate::telemetry::trace_link) }
 }
 
 /// 200 once a leader has acted on a request, and 202 while it is only stored.
@@ -47,9 +52,9 @@ fn no_input() -> Value {
 pub(super) async fn submit(
     Connected(client): Connected,
     headers: HeaderMap,
-    Body(Submission { target, input, session_id }): Body<Submission>,
+    Body(Submission { target, input, session_id }, room): Body<Submission>,
 ) -> Reply<Response> {
-    let mut request = session_id.into_iter().fold(Request::new(&target, input.clone()), Request::session);
+    let mut request = session_id.into_iter().fold(Request::new(&target, input), Request::session);
     if let Some(key) = headers.get("idempotency-key") {
         // A URL cannot name a run whose id is `.` or `..`.
         let key = str::from_utf8(key.as_bytes()).ok().filter(|key| !matches!(*key, "." | ".."));
@@ -64,10 +69,13 @@ pub(super) async fn submit(
     })?;
     let taken = Problem::usage_as(StatusCode::CONFLICT, "give a new run another Idempotency-Key");
     let run = client.submit(request).await.map_err(taken)?.run_id().to_owned();
+    drop(room);
+    let respond = |report: Report| Json(linked(&report)).into_response();
     // The run is accepted by now, so the answer must say so even if it cannot be read back.
-    let report = client.report(&run).await.unwrap_or_else(|_| Report::pending(&run, &target, input, Timestamp::now()));
+    let unread = |_| respond(Report::pending(&run, &target, Value::Null, Timestamp::now()));
+    let report = client.with_report(&run, respond).await.unwrap_or_else(unread);
     let location = format!("/api/v1/runs/{}", utf8_percent_encode(&run, SEGMENT));
-    Ok((StatusCode::ACCEPTED, [(header::LOCATION, location)], Json(linked(&report))).into_response())
+    Ok((StatusCode::ACCEPTED, [(header::LOCATION, location)], report).into_response())
 }
 
 #[derive(Deserialize)]
@@ -83,16 +91,16 @@ pub(super) async fn list(Connected(client): Connected, Query(filter): Query<Filt
     Ok(Json(client.runs(filter.status, filter.target.as_deref(), filter.before, page_size(filter.limit)?).await?))
 }
 
-pub(super) async fn show(Connected(client): Connected, Path(run): Path<String>) -> Reply {
-    Ok(Json(linked(&client.report(&run).await.map_err(Problem::unknown_run)?)))
+pub(super) async fn show(Connected(client): Connected, Path(run): Path<String>) -> Reply<Response> {
+    client.with_report(&run, |report| Json(linked(&report)).into_response()).await.map_err(Problem::unknown_run)
 }
 
-pub(super) async fn task(
-    Connected(client): Connected,
-    Path((run, task)): Path<(String, String)>,
-) -> Reply<Json<TaskReport>> {
-    let started = client.find(&run).await.map_err(Problem::unknown_run)?.1.started();
-    started.and_then(|started| started.task_report(&task)).map(Json).ok_or_else(|| {
+pub(super) async fn task(Connected(client): Connected, Path((run, task)): Path<(String, String)>) -> Reply<Response> {
+    let (log, found) = client.find(&run).await.map_err(Problem::unknown_run)?;
+    let started = found.started();
+    let input = started.as_ref().and_then(|started| started.task_input(&task)).cloned();
+    let _held = client.bus.hold(log.root(), "the task's input", input).await?;
+    started.and_then(|started| started.task_report(&task)).map(|report| Json(report).into_response()).ok_or_else(|| {
         let cause = format!("run `{run}` has no task `{task}`");
         Problem::new(StatusCode::NOT_FOUND, cause, "use the `task_id` of one of its results")
     })
@@ -107,14 +115,14 @@ pub(super) struct Cancellation {
 pub(super) async fn cancel(
     Connected(client): Connected,
     Path(run): Path<String>,
-    Body(Cancellation { reason }): Body<Cancellation>,
+    Body(Cancellation { reason }, _): Body<Cancellation>,
 ) -> Reply<Response> {
     let reason = reason.map_or_else(|| "cancelled".to_owned(), |reason| format!("cancelled: {reason}"));
     client.cancel(&run, &reason).await.map_err(Problem::unknown_run)?;
     let ending = client.watch(&run).await?.through_waits().finish();
-    let report = match tokio::time::timeout(Duration::from_secs(10), ending).await {
-        Ok(ended) => ended?,
-        Err(_) => client.report(&run).await?,
-    };
-    Ok(acted(report.status.is_finished(), &report))
+    let respond = |report: Report| acted(report.status.is_finished(), &report);
+    match tokio::time::timeout(Duration::from_secs(10), ending).await {
+        Ok(ended) => Ok(respond(ended?)),
+        Err(_) => Ok(client.with_report(&run, respond).await?),
+    }
 }

@@ -1,20 +1,48 @@
 //! Listing and settling approvals and escalations.
 
-use axum::Json;
-use axum::http::StatusCode;
-use axum::response::Response;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
 use super::api::Reply;
-use super::extract::{Body, Connected, Path, malformed};
+use super::extract::{Body, Connected, Path, Query, malformed, page_size};
 use super::problem::Problem;
 use super::runs::acted;
 use crate::client::{Answer, Client};
 use crate::protocol::OPERATOR;
+use crate::run::{Report, Waiting};
 
-pub(super) async fn list(Connected(client): Connected) -> Reply {
-    Ok(Json(json!({"waiting": client.open_waits().await?})))
+/// A page ends early once it is this long.
+const LONG_PAGE: usize = 8 << 20;
+
+#[derive(Deserialize)]
+pub(super) struct Page {
+    limit: Option<usize>,
+    after: Option<u64>,
+}
+
+/// With no `limit` and no `after`, it lists them all.
+pub(super) async fn list(Connected(client): Connected, Query(Page { limit, after }): Query<Page>) -> Reply<Response> {
+    let is_paged = limit.is_some() || after.is_some();
+    let mut page = client.wait_page(after.unwrap_or(0), if is_paged { page_size(limit)? } else { usize::MAX }).await?;
+    if !is_paged {
+        page.waits.sort_by_key(|(_, wait)| wait.since);
+    }
+    // Each is written as soon as it is loaded, so that only one payload at a time is parsed.
+    let (mut body, mut next) = (br#"{"waiting":["#.to_vec(), None);
+    for (number, (cursor, wait)) in page.waits.iter().enumerate() {
+        body.extend((number > 0).then_some(b','));
+        client
+            .with_wait(wait, |waiting| serde_json::to_writer(&mut body, &waiting).expect("a wait is valid JSON"))
+            .await?;
+        next = (page.has_more || number + 1 < page.waits.len()).then_some(*cursor);
+        if is_paged && body.len() > LONG_PAGE {
+            break;
+        }
+    }
+    body.extend(format!(r#"],"total":{},"next":{}}}"#, page.total, json!(next)).bytes());
+    Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
 }
 
 #[derive(Deserialize)]
@@ -27,7 +55,7 @@ pub(super) struct Verdict {
 pub(super) async fn approve(
     Connected(client): Connected,
     Path(id): Path<String>,
-    Body(verdict): Body<Verdict>,
+    Body(verdict, _): Body<Verdict>,
 ) -> Reply<Response> {
     settle(&client, &id, "approval", Answer::approve(), verdict).await
 }
@@ -35,7 +63,7 @@ pub(super) async fn approve(
 pub(super) async fn reject(
     Connected(client): Connected,
     Path(id): Path<String>,
-    Body(verdict): Body<Verdict>,
+    Body(verdict, _): Body<Verdict>,
 ) -> Reply<Response> {
     let reason = verdict.reason.clone().filter(|reason| !reason.trim().is_empty());
     let answer = Answer::reject(reason.ok_or_else(|| malformed("a rejection needs a `reason`"))?);
@@ -68,7 +96,7 @@ fn even_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>
 pub(super) async fn resolve(
     Connected(client): Connected,
     Path(id): Path<String>,
-    Body(Resolution { action, payload, reason, by }): Body<Resolution>,
+    Body(Resolution { action, payload, reason, by }, _room): Body<Resolution>,
 ) -> Reply<Response> {
     let answer = match (action, payload) {
         (Action::Supply, Some(payload)) => Answer::supply(payload),
@@ -85,10 +113,14 @@ async fn settle(client: &Client, id: &str, kind: &str, answer: Answer, verdict: 
         let cause = format!("`{id}` is not the id of a wait");
         return Err(Problem::new(StatusCode::NOT_FOUND, cause, "use an `id` from the run's `waiting`"));
     };
-    let report = client.report(run).await.map_err(Problem::unknown_run)?;
+    let look_up = |report: Report| {
+        let wait = report.waiting.into_iter().find(|wait| wait.id == id);
+        (report.status, wait.map(|wait| Waiting { payload: Value::Null, ..wait }))
+    };
+    let (status, wait) = client.with_report(run, look_up).await.map_err(Problem::unknown_run)?;
     let look = "look at the run to see where it stands";
-    let Some(wait) = report.waiting.iter().find(|wait| wait.id == id) else {
-        let cause = format!("{id} is not open: the run is {}", report.status);
+    let Some(wait) = &wait else {
+        let cause = format!("{id} is not open: the run is {status}");
         return Err(Problem::new(StatusCode::CONFLICT, cause, look));
     };
     if wait.kind != kind {
@@ -100,5 +132,5 @@ async fn settle(client: &Client, id: &str, kind: &str, answer: Answer, verdict: 
     let unfit = Problem::usage_as(StatusCode::BAD_REQUEST, "supply a payload that fits, retry or fail; it still waits");
     client.check_answer(wait, &answer).map_err(unfit)?;
     let is_logged = client.answer(wait, answer).await.map_err(Problem::usage_as(StatusCode::CONFLICT, look))?;
-    Ok(acted(is_logged, &client.report(run).await?))
+    Ok(client.with_report(run, |report| acted(is_logged, &report)).await?)
 }

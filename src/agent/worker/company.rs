@@ -10,7 +10,7 @@ use tokio::sync::{RwLock, watch};
 use super::link::{Link, Lost};
 use crate::agent::job::{Handler, Job};
 use crate::pause::Pause;
-use crate::protocol::{Fault, Outcome, code};
+use crate::protocol::{Fault, Outcome, Timestamp, code};
 use crate::sync::lock;
 
 /// One that is forgotten is found again, at the price of one more death.
@@ -55,10 +55,15 @@ impl Company {
             };
             let link = await_paused(job, self.next_link()).await?;
             let link = link.ok_or_else(|| Fault::retryable(code::AGENT, "the worker's host is stopping"))?;
+            let started_at = *lock(&job.tally.starts).present.insert(Timestamp::now());
             match link.run(kind, job, self.patience).await {
                 Ok(outcome) => return Ok(outcome),
                 Err(Lost::Interrupted) => {}
-                Err(Lost::Died(_)) if !alone => alone = true,
+                Err(Lost::Died(_)) if !alone => {
+                    let mut starts = lock(&job.tally.starts);
+                    starts.died.push(started_at);
+                    (starts.present, alone) = (None, true);
+                }
                 Err(Lost::Died(epitaph)) => {
                     if !is_culprit {
                         let mut culprits = lock(&self.culprits);

@@ -29,7 +29,7 @@ use crate::text::printable;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-/// Tasks wait for a restart with their timeouts held, so a worker that cannot start must not be tried for ever.
+/// After these the host exits, so that whatever runs it shows the failure.
 const MOST_FAILED_STARTS: u32 = 5;
 
 struct Keeper {
@@ -52,12 +52,12 @@ pub(super) async fn serve(project: Project, name: &str, command: UserCommand) ->
     let company = Company::new(link, project.system.limits.drain.0.max(GRACE));
     let handlers =
         Handlers { task: company.handler("task"), message: takes_messages.then(|| company.handler("message")) };
-    let done = CancellationToken::new();
+    let (problem, done) = (watch::Sender::new(None), CancellationToken::new());
     let serving = async {
         let _done = done.drop_guard_ref();
-        host::serve(project, name, handlers).await
+        host::serve_while_able(project, name, handlers, problem.subscribe()).await
     };
-    tokio::try_join!(serving, keeper.keep(child, &current, &done)).map(drop)
+    tokio::try_join!(serving, keeper.keep(child, &current, &problem, &done)).map(drop)
 }
 
 impl Keeper {
@@ -75,6 +75,7 @@ impl Keeper {
         &self,
         mut child: Child,
         current: &watch::Sender<Option<Arc<Link>>>,
+        problem: &watch::Sender<Option<String>>,
         done: &CancellationToken,
     ) -> Result<()> {
         let mut pause = SHORTEST_PAUSE;
@@ -91,8 +92,19 @@ impl Keeper {
             if link.has_worked.get().is_some() || born.elapsed() > LONGEST_PAUSE {
                 pause = SHORTEST_PAUSE;
             }
-            let Some(restarted) = done.run_until_cancelled(self.restart(&mut pause)).await else { return Ok(()) };
-            child = restarted?;
+            // Tasks wait here with their timeouts held, so after a while they had better go to another replica.
+            let overdue = async {
+                sleep(self.project.system.limits.lease.0).await;
+                let how = epitaph.lines().next().unwrap_or_default();
+                problem.send_replace(Some(format!("its worker has not said `ready` since {how}")));
+                std::future::pending().await
+            };
+            child = tokio::select! {
+                restarted = self.restart(&mut pause) => restarted?,
+                () = done.cancelled() => return Ok(()),
+                never = overdue => never,
+            };
+            problem.send_if_modified(|problem| problem.take().is_some());
             current.send_replace(Some(child.link.clone()));
         }
     }

@@ -6,7 +6,6 @@ use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
-use crate::agent::exec::request_of;
 use crate::agent::job::Job;
 use crate::protocol::{
     Blob, Changes, ContractId, ErrorClass, Fault, Mismatch, Outcome, Payload, Side, States, Status, Violation, code,
@@ -215,7 +214,7 @@ pub(super) fn start(kind: &str, id: u64, job: &Job, mut cache: Option<&mut Cache
     // The large parts have their text already, so it is spliced in.
     let mut line = format!(r#"{{"type":"{kind}","id":{id},"input":{},"#, &*job.input.text());
     let mut lines = Vec::new();
-    for (key, part) in [("request", &request_of(job)), ("steps", &job.context.steps)] {
+    for (key, part) in [("request", &job.context.request), ("steps", &job.context.steps)] {
         let (Some(cache), Some(blob)) = (cache.as_deref_mut(), part.blob()) else {
             line += &format!(r#""{key}":{},"#, &*part.text());
             continue;
@@ -264,7 +263,7 @@ mod tests {
     #[test]
     fn keys_come_in_any_order_and_unknown_ones_are_ignored() {
         let read = outcome(r#"{"output":{"id":1},"later":[],"partial":true,"id":7,"type":"result"}"#, false);
-        assert_eq!((read.status, read.confidence, read.output.value()), (Status::Partial, 1.0, &json!({"id": 1})));
+        assert_eq!((read.status, read.confidence, &*read.output.value()), (Status::Partial, 1.0, &json!({"id": 1})));
     }
 
     #[test]

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Lead, Order, Run};
 use crate::chat::{Chat, Message, Opening, Shape, Tool, as_text};
-use crate::protocol::{Outcome, Status};
+use crate::protocol::{Fault, Outcome, Status};
 use crate::spec::{Mode, Ports, SET_CONTEXT, System};
 
 const ROUTE: &str = "You lead a team. Each member is a tool. Call the one member that is best placed to handle the \
@@ -15,11 +15,11 @@ const COORDINATE: &str = "You lead a team. Each member is a tool, and knows only
 
 impl Run {
     /// The conversation so far. `instructions` are the team's, with the leader's environment filled in.
-    pub fn briefing(&self, system: &System, instructions: &str) -> Option<Chat> {
-        let lead = self.lead.as_ref()?;
+    pub fn briefing(&self, system: &System, instructions: &str) -> Result<Chat, Fault> {
+        let lead = self.lead.as_ref().expect("only a team has a briefing");
         let (team, routes) = (&lead.team, lead.team.mode == Mode::Route);
-        let (input, with_state) = (self.start.input.value(), team.add_state_in_messages);
-        let mut chat = Opening { instructions, input, shared: &self.shared, with_state, extras: Vec::new() }.chat();
+        let (input, with_state) = (&self.start.input.value(), team.add_state_in_messages);
+        let mut chat = Opening { instructions, input, shared: &self.shared, with_state, extras: Vec::new() }.chat()?;
         chat.system = format!("{}\n\n{}", if routes { ROUTE } else { COORDINATE }, chat.system).trim_end().to_owned();
 
         let own: Vec<_> = self.shared.history.iter().filter(|earlier| earlier.name == self.start.target).collect();
@@ -46,7 +46,7 @@ impl Run {
             chat.messages
                 .push(Message::User(format!("You may delegate no more ({bound}). Give the final answer now.")));
         }
-        Some(chat)
+        Ok(chat)
     }
 
     pub(super) fn final_shape<'a>(&self, system: &'a System) -> Shape<'a> {
@@ -109,7 +109,7 @@ fn tell(outcome: &Outcome) -> (String, bool) {
         return (format!("The member failed: {}", fault.message), true);
     }
     let Outcome { status, confidence, sources, caveats, .. } = outcome;
-    let answer = as_text(outcome.output.value());
+    let answer = as_text(&outcome.output.value());
     if *status == Status::Complete && *confidence == 1.0 && sources.is_empty() && caveats.is_empty() {
         return (answer, false);
     }

@@ -2,6 +2,7 @@
 
 mod invent;
 mod loops;
+mod parking;
 mod people;
 mod reuse;
 mod simulation;
@@ -135,7 +136,7 @@ impl Sim {
         let mut now = log.last().unwrap().0;
         let mut inputs = vec![claim()];
         loop {
-            let env = Env { now, system: &self.system, served: &|_, _| false };
+            let env = Env { now, system: &self.system, fleet: &Offline };
             log.extend(run.decide(&env, inputs).into_iter().map(|event| (now, event)));
             inputs = match (run.status(), run.effects().first()) {
                 // Every input comes twice, as it may from the broker.
@@ -145,7 +146,7 @@ impl Sim {
                     Vec::new()
                 }
                 (RunStatus::Waiting, _) => match run
-                    .open_waits()
+                    .open_waits(&Default::default())
                     .first()
                     .and_then(|wait| Some((wait.number, self.answers.get(wait.number as usize)?)))
                 {
@@ -178,7 +179,7 @@ impl Sim {
     /// One decision by hand, at a time in seconds.
     fn step(&self, run: &mut Run, secs: u64, inputs: Vec<Input>) -> Vec<Event> {
         run.decide(
-            &Env { now: Timestamp::default() + Duration::from_secs(secs), system: &self.system, served: &|_, _| false },
+            &Env { now: Timestamp::default() + Duration::from_secs(secs), system: &self.system, fleet: &Offline },
             inputs,
         )
     }
@@ -191,7 +192,7 @@ impl Sim {
 }
 
 fn claim() -> Input {
-    Input::Claim { replica: "leader-1".to_owned(), message: 1 }
+    Input::Claim { replica: "leader-1".to_owned(), message: 1, unblocks: Some(Vec::new()) }
 }
 
 fn replay(bytes: &[u8]) -> Run {

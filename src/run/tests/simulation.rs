@@ -1,6 +1,6 @@
 //! Random runs end the same however their inputs are repeated, delayed and reordered, and their leaders crash.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 
@@ -15,12 +15,13 @@ fn a_disturbed_run_ends_as_an_undisturbed_one_does() {
     let mut seen = BTreeSet::new();
     for seed in 0..seeds {
         let (mut sim, manifest) = invent::system(seed);
-        let calm = World::play(&mut sim, &mut None, &mut seen, json!("go"));
-        let stormy = World::play(&mut sim, &mut Some(Rng::with_seed(seed)), &mut seen, json!("go"));
+        let calm = World { sim: &mut sim, dice: None, seen: &mut seen }.play();
+        let stormy = World { sim: &mut sim, dice: Some(Rng::with_seed(seed)), seen: &mut seen }.play();
         assert_eq!(essence(&stormy), essence(&calm), "seed {seed}, target `{}` of\n{manifest}", sim.target);
         seen.insert(calm.status().to_string());
     }
-    let wanted = "complete partial failed expanded postponed reopened revised answered parked directed concluded";
+    let wanted = "complete partial failed expanded postponed reopened revised answered directed concluded blocked \
+        woken Person Replica Room";
     let missing: Vec<&str> = wanted.split(' ').filter(|word| !seen.contains(*word)).collect();
     assert!(missing.is_empty(), "no run has come to {missing:?}");
 }
@@ -37,43 +38,89 @@ fn essence(run: &Run) -> Value {
     json!([report.status, report.output, report.confidence, report.caveats.len(), report.state, results])
 }
 
-/// One run, and all that outlives its leaders.
 struct World<'a> {
     sim: &'a mut Sim,
     /// Without dice, nothing goes wrong.
-    dice: &'a mut Option<Rng>,
-    /// The names of the events that any run has logged.
+    dice: Option<Rng>,
+    /// The names of the events that any run has logged, and the reasons for which any has parked.
     seen: &'a mut BTreeSet<String>,
+}
+
+/// One run, and all that outlives its leaders.
+struct Stored {
+    run: Run,
     log: Log,
+    now: Timestamp,
     slots: HashMap<String, Outcome>,
     /// Every input so far. Any of them may come again at any time.
     sent: Vec<Input>,
+    /// By task. Each goes on by itself, and one that was parked wakes this run when it moves.
+    children: BTreeMap<usize, Stored>,
+    wake_ups: Vec<usize>,
 }
 
-impl<'a> World<'a> {
-    fn play(sim: &'a mut Sim, dice: &'a mut Option<Rng>, seen: &'a mut BTreeSet<String>, input: Value) -> Run {
-        Self { log: sim.first_event(input), sim, dice, seen, slots: HashMap::new(), sent: Vec::new() }.drive()
-    }
-
-    fn drive(mut self) -> Run {
-        let (mut run, mut now, mut inputs) = (replay(&codec::encode(&self.log)), Timestamp::default(), Vec::new());
-        for _ in 0..2000 {
-            let env = Env { now, system: &self.sim.system, served: &|_, _| false };
-            let events = run.decide(&env, [claim()].into_iter().chain(inputs));
-            run = self.append(run, now, events);
-            if run.finished.is_some() {
-                return run;
+impl World<'_> {
+    fn play(mut self) -> Run {
+        let mut root = self.begin(self.sim.target, json!("go"));
+        for _ in 0..5000 {
+            self.turn(&mut root);
+            if root.run.finished.is_some() {
+                return root.run;
             }
-            inputs = self.gather(&run);
-            let idle = run.effects().is_empty();
-            now = run.next_alarm(Duration::ZERO).filter(|_| idle).unwrap_or(now).max(now + Duration::from_millis(100));
         }
-        panic!("the run does not end: {:#?}", &self.log[..self.log.len().min(200)]);
+        panic!("the run does not end: {:#?}", &root.log[root.log.len().saturating_sub(100)..]);
     }
 
-    /// Returns the state of whoever owns the run next. With dice the leader crashes after each entry, and a large
-    /// append is several entries, so it may crash in the middle of one too.
-    fn append(&mut self, run: Run, now: Timestamp, mut events: Vec<Event>) -> Run {
+    fn begin(&mut self, target: &'static str, input: Value) -> Stored {
+        let outer = std::mem::replace(&mut self.sim.target, target);
+        let log = self.sim.first_event(input);
+        self.sim.target = outer;
+        let (run, now) = (replay(&codec::encode(&log)), Timestamp::default());
+        Stored {
+            run,
+            log,
+            now,
+            slots: HashMap::new(),
+            sent: Vec::new(),
+            children: BTreeMap::new(),
+            wake_ups: Vec::new(),
+        }
+    }
+
+    fn one_in(&mut self, chances: u8) -> bool {
+        self.dice.as_mut().is_some_and(|dice| dice.u8(..chances) == 0)
+    }
+
+    /// A turn for each nested run, and then one decision of this one, unless it is parked and nothing wakes it.
+    fn turn(&mut self, stored: &mut Stored) {
+        for (task, child) in stored.children.iter_mut().filter(|(_, child)| child.run.finished.is_none()) {
+            let was_waiting = child.run.status() == RunStatus::Waiting;
+            self.turn(child);
+            stored.wake_ups.extend((was_waiting && child.run.status() != RunStatus::Waiting).then_some(*task));
+        }
+        let woken = if self.one_in(2) { Vec::new() } else { std::mem::take(&mut stored.wake_ups) };
+        let (mut inputs, run) = (self.gather(stored), &stored.run);
+        inputs.retain(|input| !matches!(input, Input::Blocked { task, .. } if woken.contains(task)));
+        let is_answered = inputs.iter().any(|input| matches!(input, Input::Answer(_)));
+        if run.status() == RunStatus::Waiting && woken.is_empty() && !is_answered {
+            return;
+        }
+        self.seen.extend(woken.iter().any(|task| run.blocked_tasks.contains(task)).then(|| "woken".to_owned()));
+        let alarm = run.next_alarm(Duration::ZERO).filter(|_| run.effects().is_empty());
+        let pause = Duration::from_millis(if self.one_in(4) { 11_000 } else { 100 });
+        stored.now = alarm.unwrap_or(stored.now).max(stored.now + pause);
+        inputs.extend(self.one_in(8).then_some(Input::NoRoom));
+        let is_claimed = !stored.run.is_active() || !woken.is_empty() || self.one_in(2);
+        let claim =
+            is_claimed.then(|| Input::Claim { replica: "leader-1".to_owned(), message: 1, unblocks: Some(woken) });
+        let env = Env { now: stored.now, system: &self.sim.system, fleet: &Offline };
+        let events = stored.run.decide(&env, claim.into_iter().chain(inputs));
+        self.append(stored, events);
+    }
+
+    /// With dice the leader crashes after each entry, and a large append is several entries, so it may crash in the
+    /// middle of one too.
+    fn append(&mut self, stored: &mut Stored, mut events: Vec<Event>) {
         let decided = events.len();
         if let Some(dice) = self.dice.as_mut() {
             let ends = (1..=decided).filter(|end| !events[end - 1].leads_on()).collect::<Vec<_>>();
@@ -81,30 +128,39 @@ impl<'a> World<'a> {
         }
         let whole = events.len() == decided;
         self.seen.extend(events.iter().filter_map(|event| json!(event).as_object()?.keys().next().cloned()));
-        self.log.extend(events.into_iter().map(|event| (now, event)));
-        if self.dice.is_none() {
-            return run;
+        self.seen.extend(stored.run.parked_for().map(|reason| format!("{reason:?}")));
+        stored.log.extend(events.into_iter().map(|event| (stored.now, event)));
+        if self.dice.is_none() || decided == 0 {
+            return;
         }
-        let successor = replay(&codec::encode(&self.log));
+        let successor = replay(&codec::encode(&stored.log));
         if whole {
-            assert_eq!((json!(successor.report()), successor.effects()), (json!(run.report()), run.effects()));
+            let state = |run: &Run| (json!(run.report()), run.effects(), run.timers());
+            assert_eq!(state(&successor), state(&stored.run));
         }
-        successor
+        stored.run = successor;
     }
 
-    /// With dice: some of what is due, some of what is long past, and in any order.
-    fn gather(&mut self, run: &Run) -> Vec<Input> {
-        let mut due: Vec<Input> = run.effects().into_iter().flat_map(|effect| self.perform(run, effect)).collect();
-        due.extend(run.open_waits().iter().map(|waiting| Input::Answer(Box::new(invent::person(run, waiting)))));
+    /// With dice: some of what is due, some of what is long past, and in any order. Without, a person answers only once
+    /// the run has parked.
+    fn gather(&mut self, stored: &mut Stored) -> Vec<Input> {
+        let effects = if stored.run.is_active() { stored.run.effects() } else { Vec::new() };
+        let mut due: Vec<Input> = effects.into_iter().flat_map(|effect| self.perform(stored, effect)).collect();
+        let run = &stored.run;
+        if self.one_in(4) || !run.is_active() {
+            let waits = run.open_waits(&Default::default());
+            due.extend(waits.iter().map(|wait| Input::Answer(Box::new(invent::person(run, &wait.describe())))));
+        }
         let Some(dice) = self.dice.as_mut() else { return due };
-        self.sent.extend(due.iter().cloned());
+        // An owner drops the news that a nested run is parked once that run has woken it.
+        stored.sent.extend(due.iter().filter(|input| !matches!(input, Input::Blocked { .. })).cloned());
         due.retain(|_| dice.bool());
-        due.extend((0..3).filter_map(|_| dice.choice(&self.sent).cloned()));
+        due.extend((0..3).filter_map(|_| dice.choice(&stored.sent).cloned()).filter(|_| run.is_active()));
         dice.shuffle(&mut due);
         due
     }
 
-    fn perform(&mut self, run: &Run, effect: Effect) -> Vec<Input> {
+    fn perform(&mut self, stored: &mut Stored, effect: Effect) -> Vec<Input> {
         let (task, attempt) = match effect {
             Effect::Notify { wait } => return vec![Input::Notified { wait }],
             Effect::Remember => return vec![Input::Remembered],
@@ -112,29 +168,28 @@ impl<'a> World<'a> {
                 (task, attempt)
             }
         };
-        let Dispatch { to, address, body, .. } = run.dispatch(task);
-        if !self.slots.contains_key(&address.key()) {
+        let (Dispatch { to, address, body, .. }, queued) =
+            (stored.run.dispatch(task), Input::Queued { task, attempt, message: 1 });
+        if !stored.slots.contains_key(&address.key()) {
             let outcome = match (effect, body.target.as_deref()) {
                 (Effect::Abort { .. }, _) => broken("cancelled"),
-                (_, Some(target)) => self.nest(target, body.input.value().clone()),
+                (_, Some(target)) => {
+                    let begin = || self.begin(if target == "t" { "t" } else { "inner" }, body.input.to_value());
+                    let child = &stored.children.entry(task).or_insert_with(begin).run;
+                    match (&child.finished, child.status()) {
+                        (Some(finished), _) => finished.outcome.clone(),
+                        (None, RunStatus::Waiting) => return vec![queued, Input::Blocked { task, attempt }],
+                        (None, _) => return vec![queued],
+                    }
+                }
                 (_, None) => (self.sim.agents)(&to, &body, attempt),
             };
-            self.slots.insert(address.key(), outcome);
+            stored.slots.insert(address.key(), outcome);
         }
-        let outcome = Box::new(self.slots[&address.key()].clone());
-        vec![
-            Input::Queued { task, attempt, message: 1 },
-            Input::Stalled { task, attempt, reason: Some("no replica".to_owned()) },
-            Input::Acked { task, attempt, replica: to, extensions: 0 },
-            Input::Returned { task, attempt, outcome, message_id: address.key() },
-        ]
-    }
-
-    /// A nested run is played to its end in the same weather.
-    fn nest(&mut self, target: &str, input: Value) -> Outcome {
-        let outer = std::mem::replace(&mut self.sim.target, if target == "t" { "t" } else { "inner" });
-        let nested = World::play(self.sim, self.dice, self.seen, input);
-        self.sim.target = outer;
-        nested.finished.unwrap().outcome
+        let outcome = Box::new(stored.slots[&address.key()].clone());
+        let returned = Input::Returned { task, attempt, outcome, message_id: address.key() };
+        let stalled = Input::Stalled { task, attempt, reason: Some("no replica".to_owned()) };
+        let acked = Input::Acked { task, attempt, replica: to, extensions: 0 };
+        if self.one_in(3) { vec![queued, stalled] } else { vec![queued, stalled, acked, returned] }
     }
 }

@@ -129,10 +129,10 @@ fn an_event_that_cannot_follow_is_refused() {
         Event::Accepted { at },
         Event::Attempted { task: 0 },
         Event::Overdue { task: 7 },
-        Event::Expanded { step: 9, items: Payload::default() },
+        Event::Expanded { count: None, step: 9, items: Payload::default() },
     ] {
         let mut run = Some(Sim::echoing("steps = [{ id = 'one', agent = 'a' }]").begin(json!(1)));
         assert!(Run::fold(&mut run, Timestamp::default(), &event).is_err(), "{event:?}");
     }
-    assert!(Run::fold(&mut None, Timestamp::default(), &Event::Parked {}).is_err());
+    assert!(Run::fold(&mut None, Timestamp::default(), &Event::Parked { reason: ParkedFor::Person }).is_err());
 }

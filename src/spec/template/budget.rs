@@ -34,7 +34,7 @@ pub(crate) struct Bounds {
 
 impl From<&Limits> for Bounds {
     fn from(limits: &Limits) -> Self {
-        Self { payload: limits.payload.0, depth: limits.depth, items: limits.items, memory: 256 << 20 }
+        Self { payload: limits.payload.0, depth: limits.depth, items: limits.items, memory: limits.memory.0 }
     }
 }
 

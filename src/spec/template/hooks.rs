@@ -87,7 +87,7 @@ fn write(out: &mut Output, state: &mut State, value: &Value) -> Result<(), Error
         large @ (serde_json::Value::Array(_) | serde_json::Value::Object(_)) => {
             let payload = Payload::new(large);
             admit(payload.size())?;
-            return Ok(write!(out, "{}", payload.value())?);
+            return Ok(write!(out, "{}", *payload.value())?);
         }
         small => small.to_string(),
     };

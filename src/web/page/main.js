@@ -38,8 +38,8 @@ function refreshHeader(signal) {
   const [system, open] = ["system", "open-waits"].map((id) => document.getElementById(id));
   const wake = poll(signal, h("div"), async () => {
     system.textContent ||= (await get("targets", signal)).system;
-    const { waiting } = await get("waits", signal);
-    Object.assign(open, { textContent: waiting.length, hidden: waiting.length === 0 });
+    const { total } = await get("waits?limit=1", signal);
+    Object.assign(open, { textContent: total, hidden: total === 0 });
   });
   addEventListener("settled", wake, { signal });
 }

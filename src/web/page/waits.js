@@ -79,9 +79,10 @@ function waitCard(wait, { linksRun }) {
 /** Shows the oldest waits, and says how many follow. */
 export function waitList(options) {
   const [cards, rest] = [h("div.stack"), h("p.muted")];
-  const update = (waits) => {
+  const update = (waits, total = waits.length) => {
     keyed(cards, waits.slice(0, PAGE), (wait) => wait.id, (wait) => waitCard(wait, options(wait)));
-    rest.textContent = waits.length > PAGE ? `${waits.length - PAGE} more appear as these are settled.` : "";
+    const more = total - Math.min(waits.length, PAGE);
+    rest.textContent = more > 0 ? `${more} more appear as these are settled.` : "";
   };
   return { nodes: [cards, rest], update };
 }
@@ -98,8 +99,8 @@ function deadLetters({ dead_letters: letters, total }) {
 export function waitsView(_, signal) {
   const [errors, none, dead, list] = [h("div"), h("div"), h("section"), waitList(() => ({ linksRun: true }))];
   const wake = poll(signal, errors, async () => {
-    const [{ waiting }, letters] = await Promise.all([get("waits", signal), get("dead-letters?limit=20", signal)]);
-    list.update(waiting);
+    const [{ waiting, total }, letters] = await Promise.all([get(`waits?limit=${PAGE}`, signal), get("dead-letters?limit=20", signal)]);
+    list.update(waiting, total);
     paint(none, waiting.length, (length) => length === 0 && empty("Nothing waits for a person.", "Approvals and escalations appear here."));
     paint(dead, letters, deadLetters);
   });

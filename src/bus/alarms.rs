@@ -1,0 +1,90 @@
+//! The stored timers of parked runs: one record for each run.
+
+use async_nats::HeaderMap;
+use serde::{Deserialize, Serialize};
+
+use super::Bus;
+use super::names::Store;
+use super::store::{Query, refused};
+use crate::contract::Lane;
+use crate::error::Result;
+use crate::protocol::{LEADER, Timestamp};
+use crate::run::Untaken;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Alarm {
+    /// The run is woken then at the latest.
+    pub at: Timestamp,
+    pub root_id: String,
+    pub run_id: String,
+    /// Set if the run has work to go on with. Without it, `at` is its deadline.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resume: Option<Box<Resume>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Resume {
+    /// Where the run waits for its turn, and the memory that it asks for.
+    pub queue: Lane,
+    pub bytes: u64,
+    pub deadline: Option<Timestamp>,
+    /// It is woken sooner if one of these can be taken, or is gone.
+    pub untaken: Vec<Untaken>,
+}
+
+/// How far a reader has come.
+#[derive(Default)]
+pub(crate) struct AlarmCursor {
+    next: u64,
+    /// The connection and the stream that `next` counts in.
+    store: Option<(Option<Timestamp>, Timestamp)>,
+}
+
+pub(crate) struct NewAlarms {
+    /// Whether these are all, because the store may not be the one that was read before.
+    pub from_the_start: bool,
+    /// Each with its sequence.
+    pub alarms: Vec<(u64, Alarm)>,
+}
+
+impl Bus {
+    pub async fn set_alarm(&self, alarm: &Alarm) -> Result<()> {
+        self.put_record(&self.names.alarm(&alarm.root_id, &alarm.run_id), alarm).await
+    }
+
+    pub async fn clear_alarm(&self, root: &str, run: &str) -> Result<()> {
+        self.remove(Store::Index, &self.names.alarm(root, run)).await
+    }
+
+    /// Whether nobody has rung or replaced the alarm at a sequence.
+    pub async fn is_alarm_set(&self, sequence: u64) -> Result<bool> {
+        Ok(self.get(Store::Index, Query::At(sequence)).await?.is_some())
+    }
+
+    /// Removes an alarm that has rung, or leaves the run's deadline in its place. A newer one of the run stays.
+    pub async fn finish_alarm(&self, sequence: u64, deadline: Option<Alarm>) -> Result<()> {
+        let Some(alarm) = deadline else { return self.delete(Store::Index, sequence).await };
+        let subject = self.names.alarm(&alarm.root_id, &alarm.run_id);
+        self.put(&subject, self.seal_record(&subject, &alarm), Some(sequence), HeaderMap::new()).await.map(drop)
+    }
+
+    /// The alarms that were set since the last call with this cursor.
+    pub async fn new_alarms(&self, cursor: &mut AlarmCursor) -> Result<NewAlarms> {
+        let connection = self.link().restored_at;
+        let stream = self.stream(Store::Index).await?.get_info().await.map_err(refused)?;
+        let (store, end) =
+            (Some((connection, std::time::SystemTime::from(stream.created).into())), stream.state.last_sequence);
+        let from_the_start = cursor.store != store || end + 1 < cursor.next;
+        let from = if from_the_start { 1 } else { cursor.next };
+        let filter = self.names.subject("index.alarm.>");
+        // As a rule there is none, which one request shows.
+        let first = if from <= end { self.get(Store::Index, Query::Next(&filter, from)).await? } else { None };
+        let stored = match first {
+            Some(first) => self.scan_range(Store::Index, &filter, first.sequence, end).await?,
+            None => Vec::new(),
+        };
+        *cursor = AlarmCursor { next: end + 1, store };
+        let open = |raw: &super::Raw| Some((raw.sequence, self.open_record(raw, &[LEADER]).ok()?));
+        Ok(NewAlarms { from_the_start, alarms: stored.iter().filter_map(open).collect() })
+    }
+}

@@ -1,0 +1,105 @@
+//! Finding the approvals and escalations that are open.
+
+use futures_util::future::BoxFuture;
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::Client;
+use crate::bus::Log;
+use crate::error::Result;
+use crate::protocol::{LEADER, Place, Timestamp};
+use crate::run::{OpenWait, Run, Waiting};
+
+pub(crate) struct WaitPage {
+    /// Oldest first, each with the cursor that lists those after it. Their payloads are not loaded.
+    pub waits: Vec<(u64, OpenWait)>,
+    pub has_more: bool,
+    /// On all pages.
+    pub total: u64,
+}
+
+impl Client {
+    /// The waits of a run and of those inside it, by their logs.
+    pub(super) fn waits_within<'a>(&'a self, run: &'a Run, place: Place) -> BoxFuture<'a, Result<Vec<OpenWait>>> {
+        Box::pin(async move {
+            if run.deadline().is_some_and(|deadline| deadline <= Timestamp::now()) {
+                return Ok(Vec::new());
+            }
+            let place = &place;
+            let of_child = |(task, child): (usize, String)| async move {
+                match Log::read(&self.bus, &run.start.root_id, &child).await?.1 {
+                    Some(inner) => self.waits_within(&inner, run.place_of_task(task, place)).await,
+                    None => Ok(Vec::new()),
+                }
+            };
+            let inner: Vec<OpenWait> = stream::iter(run.nested_runs()).map(of_child).buffered(16).try_concat().await?;
+            Ok([run.open_waits(place), inner].concat())
+        })
+    }
+
+    /// Up to `limit` of the system's waits, from those after a cursor.
+    pub(crate) async fn wait_page(&self, after: u64, limit: usize) -> Result<WaitPage> {
+        if !self.bus.is_provisioned().await? {
+            return Ok(WaitPage { waits: Vec::new(), has_more: false, total: 0 });
+        }
+        let Some(total) = self.count_indexed_waits().await? else {
+            return self.wait_page_from_logs(after, limit).await;
+        };
+        let mut stored = self.bus.indexed_waits(after, limit.saturating_add(1)).await?;
+        let has_more = stored.len() > limit;
+        stored.truncate(limit);
+        let (read, now) = (stored.len() as u64, Timestamp::now());
+        let open = |(cursor, wait): (u64, Option<OpenWait>)| Some((cursor, wait.filter(|wait| wait.is_in_time(now))?));
+        let last = stored.last().map(|(cursor, _)| *cursor);
+        let mut waits: Vec<(u64, OpenWait)> = stored.into_iter().filter_map(open).collect();
+        match (waits.last_mut(), last) {
+            (Some((cursor, _)), Some(last)) => *cursor = last,
+            (None, Some(last)) if has_more => return Box::pin(self.wait_page(last, limit)).await,
+            _ => {}
+        }
+        let total =
+            if after == 0 && !has_more { waits.len() as u64 } else { total.saturating_sub(read - waits.len() as u64) };
+        Ok(WaitPage { waits, has_more, total })
+    }
+
+    /// `None` if the index cannot be relied on: leaders of the first release do not write to it, and one of today's
+    /// takes a moment to make up for that.
+    async fn count_indexed_waits(&self) -> Result<Option<u64>> {
+        let leaders = self.bus.sightings(LEADER).await?;
+        let newest = leaders.iter().map(|seen| seen.signed_at).max().unwrap_or_default();
+        let lately = self.bus.limits.dead_after.0 * 3;
+        if leaders.iter().any(|seen| seen.heartbeat.edition == 0 && newest.since(seen.signed_at) < lately) {
+            return Ok(None);
+        }
+        self.bus.count_waits().await
+    }
+
+    async fn wait_page_from_logs(&self, after: u64, limit: usize) -> Result<WaitPage> {
+        let mut waits = Vec::new();
+        for mark in self.bus.needing_attention().await? {
+            match Log::read(&self.bus, &mark.root, &mark.root).await {
+                Ok((_, Some(run))) => waits.extend(self.waits_within(&run, Place::default()).await?),
+                Ok((_, None)) => {}
+                Err(error) if error.is_retryable() => return Err(error),
+                Err(error) => tracing::warn!("{}", error.message()),
+            }
+        }
+        waits.sort_by_key(|wait| wait.since);
+        let total = waits.len() as u64;
+        let waits: Vec<_> = (1..).zip(waits).filter(|(cursor, _)| *cursor > after).take(limit).collect();
+        Ok(WaitPage { has_more: waits.last().is_some_and(|(cursor, _)| *cursor < total), waits, total })
+    }
+
+    /// Every wait of the system, oldest first. Their payloads are not loaded.
+    pub(crate) async fn all_waits(&self) -> Result<Vec<OpenWait>> {
+        let mut waits: Vec<OpenWait> =
+            self.wait_page(0, usize::MAX).await?.waits.into_iter().map(|(_, wait)| wait).collect();
+        waits.sort_by_key(|wait| wait.since);
+        Ok(waits)
+    }
+
+    /// Its payload counts against the budget of memory until `use_it` returns.
+    pub(crate) async fn with_wait<T>(&self, wait: &OpenWait, use_it: impl FnOnce(Waiting) -> T) -> Result<T> {
+        let _held = self.bus.hold(&wait.root_id, "the payload of a wait", [wait.payload().clone()]).await?;
+        Ok(use_it(wait.describe()))
+    }
+}
