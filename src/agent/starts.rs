@@ -4,7 +4,7 @@
 
 use crate::bus::{Bus, Delivery, persist};
 use crate::error::Result;
-use crate::protocol::{Address, Interruption, StartRecord};
+use crate::protocol::{Address, Interruption, StartRecord, Timestamp};
 
 const NOTE: &str = "history";
 /// Beyond this, the oldest of the starts that were handed back are forgotten.
@@ -15,7 +15,7 @@ pub(super) struct Starts<'a> {
     address: &'a Address,
     /// Those that gave no result, oldest first.
     pub earlier: Vec<StartRecord>,
-    /// Whether the record was read, and so is written before a start.
+    /// Whether the attempt has a record, which is then written before each start.
     is_kept: bool,
     is_written: bool,
 }
@@ -23,16 +23,17 @@ pub(super) struct Starts<'a> {
 impl<'a> Starts<'a> {
     pub async fn read(bus: &'a Bus, delivery: &Delivery, address: &'a Address) -> Result<Self> {
         let is_kept_from_the_first = Self::crashes_in_company(bus) == 0;
-        let mut starts = Self {
-            bus,
-            address,
-            earlier: Vec::new(),
-            is_kept: is_kept_from_the_first || delivery.count > 1,
-            is_written: false,
-        };
-        if starts.is_kept {
-            let unrecorded = || if is_kept_from_the_first { Vec::new() } else { vec![StartRecord::default()] };
-            starts.earlier = starts.stored().await?.unwrap_or_else(unrecorded);
+        let mut starts = Self { bus, address, earlier: Vec::new(), is_kept: false, is_written: false };
+        // The broker may call a later delivery the first, as after its restart.
+        let is_old = Timestamp::now().since(delivery.raw.time) > bus.limits.lease.0;
+        if is_kept_from_the_first || delivery.count > 1 || is_old {
+            let unrecorded = match delivery.count {
+                _ if is_kept_from_the_first => Some(Vec::new()),
+                1 => None,
+                _ => Some(vec![StartRecord::default()]),
+            };
+            let earlier = starts.stored().await?.or(unrecorded);
+            (starts.is_kept, starts.earlier) = (earlier.is_some(), earlier.unwrap_or_default());
         }
         Ok(starts)
     }
@@ -58,8 +59,10 @@ impl<'a> Starts<'a> {
     /// Records that the task goes back to its inbox in good order, after these starts, which may be none.
     pub async fn hand_back(mut self, own: Vec<StartRecord>) -> Result<()> {
         if !self.is_kept {
-            // A restart of the broker sets the count of deliveries back.
-            self.earlier = self.stored().await?.unwrap_or_default();
+            match self.stored().await? {
+                Some(_) if own.is_empty() => return Ok(()),
+                stored => self.earlier = stored.unwrap_or_default(),
+            }
         } else if own.is_empty() && !self.is_written {
             return Ok(());
         }

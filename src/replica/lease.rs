@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::{LAST_WORD, Replica};
@@ -123,6 +123,13 @@ impl Replica {
         }
     }
 
+    /// If nats-server 2.9 meets a pull that nobody listens to any more, the message that was handed back sits out a whole
+    /// lease, and the newest one of its lane is delivered twice.
+    async fn await_end_of_pulls(&self) {
+        let stopped_at = *self.stopped_at.get_or_init(Instant::now);
+        sleep_until(stopped_at + self.bus.limits.renewal() + Duration::from_millis(50)).await;
+    }
+
     fn supervise(self: &Arc<Self>, delivery: Delivery, work: BoxFuture<'static, Disposal>) {
         let lease = Lease(self.clone(), self.next_lease.fetch_add(1, Ordering::Relaxed));
         lock(&self.leases).insert(lease.1, delivery.clone());
@@ -136,6 +143,9 @@ impl Replica {
                 disposal = work => disposal,
                 () = cut_off => Disposal::HandBack(Duration::ZERO),
             };
+            if matches!(disposal, Disposal::HandBack(_)) && replica.stopping.is_cancelled() {
+                replica.await_end_of_pulls().await;
+            }
             drop(lease);
             match disposal {
                 Disposal::Ack => delivery.ack().await,

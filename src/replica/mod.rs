@@ -6,12 +6,12 @@ mod thread;
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 pub(crate) use lease::{Disposal, Gate, Hold, Slot};
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
@@ -31,6 +31,7 @@ pub(crate) struct Replica {
     pub stopping: CancellationToken,
     /// The drain is over: hand back what is still in hand.
     pub abandoning: CancellationToken,
+    stopped_at: OnceLock<Instant>,
     profile: Heartbeat,
     handlers: TaskTracker,
     /// Where handlers run.
@@ -76,6 +77,7 @@ impl Replica {
         let _signals = AbortOnDropHandle::new(tokio::spawn(async move {
             signals.next().await;
             tracing::info!("stopping; work in hand has {drain} to finish");
+            watcher.stopped_at.get_or_init(Instant::now);
             watcher.stopping.cancel();
             let _ = tokio::time::timeout(drain.0, signals.next()).await;
             watcher.abandoning.cancel();
@@ -110,6 +112,7 @@ impl Replica {
             id,
             stopping: CancellationToken::new(),
             abandoning: CancellationToken::new(),
+            stopped_at: OnceLock::new(),
             handlers: TaskTracker::new(),
             runtime: tokio::runtime::Handle::current(),
             suspended: AtomicBool::new(false),

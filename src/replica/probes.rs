@@ -1,7 +1,7 @@
 //! `/healthz`, `/readyz` and `/metrics`, on `MUSTER_HTTP_ADDR`.
 
 use std::convert::Infallible;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use hyper::server::conn::http1;
 use hyper::{Request, Response, StatusCode, header};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::{sleep, timeout};
 
 use super::Replica;
@@ -29,20 +29,21 @@ pub(super) fn ready(replica: &Arc<Replica>) {
 
 /// Starts serving, if there is an address and this process does not yet. A process that is slow to start calls it early.
 pub(crate) async fn listen() -> Result<()> {
-    static STARTED: AtomicBool = AtomicBool::new(false);
-    let Some(address) = env::var("MUSTER_HTTP_ADDR").filter(|_| !STARTED.swap(true, Ordering::Relaxed)) else {
-        return Ok(());
-    };
-    super::thread::run(serve(address)).await
+    static BOUND: OnceCell<SocketAddr> = OnceCell::const_new();
+    if let Some(address) = env::var("MUSTER_HTTP_ADDR") {
+        // At each call, since logging may not be set up at the first.
+        let address = BOUND.get_or_try_init(|| super::thread::run(serve(address))).await?;
+        tracing::info!("probes and metrics are at http://{address}");
+    }
+    Ok(())
 }
 
-async fn serve(address: String) -> Result<()> {
+async fn serve(address: String) -> Result<SocketAddr> {
     let bound = TcpListener::bind(&address).await.and_then(|listener| Ok((listener.local_addr()?, listener)));
     let (address, listener) = bound.map_err(|error| {
         Error::usage(format!("cannot listen on MUSTER_HTTP_ADDR {address:?}: {error}"))
             .help("give each process a free address, such as 0.0.0.0:9090")
     })?;
-    tracing::info!("probes and metrics are at http://{address}");
     let places = Arc::new(Semaphore::new(64));
     tokio::spawn(async move {
         while let Ok(place) = places.clone().acquire_owned().await {
@@ -57,7 +58,7 @@ async fn serve(address: String) -> Result<()> {
             tokio::spawn(async move { (timeout(Duration::from_secs(5), connection).await, place) });
         }
     });
-    Ok(())
+    Ok(address)
 }
 
 /// Health does not depend on the broker: a restart would not bring it back, and would cut tasks short.

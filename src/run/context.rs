@@ -1,8 +1,10 @@
 //! Reads a run's context out of its state: the request, and the results, decisions and errors so far.
 
+use std::collections::{BTreeSet, HashSet};
+
 use serde_json::{Value, json};
 
-use super::event::{At, ParkedFor};
+use super::event::{At, ParkedFor, WaitKind};
 use super::state::Attempt;
 use super::step::{Phase, Unit};
 use super::{Decision, OpenWait, Report, Run, RunError, RunStatus, StartReport, StepReport, StepResult, TaskReport};
@@ -151,22 +153,25 @@ impl Run {
     }
 
     /// The agents that it may still send a task to, itself or through a nested run that has yet to begin.
-    pub fn agents_ahead(&self) -> std::collections::BTreeSet<String> {
-        let in_a_loop_that_may_repeat = |index: usize| {
-            self.graph.loops.iter().zip(&self.steps).any(|(steps, end)| end.result.is_none() && steps.contains(&index))
+    pub fn agents_ahead(&self) -> BTreeSet<String> {
+        let may_go_round =
+            |end: &usize| self.workflow.steps[*end].revise.is_some() && self.steps[*end].result.is_none();
+        let in_a_loop_that_may_repeat = |step: usize| {
+            (0..self.steps.len()).filter(may_go_round).any(|end| end == step || self.graph.loops[end].contains(&step))
         };
-        let is_up_to_nested_runs = |index: usize| {
-            let (step, state) = (&self.workflow.steps[index], &self.steps[index]);
-            let has_begun = |unit: &Unit| matches!(unit.phase, Phase::Working | Phase::Blocked | Phase::Done(_));
-            self.plan.is_nested(&step.agent)
-                && step.gate.is_none()
-                && step.revise.is_none()
-                && state.units().iter().all(has_begun)
+        let approvals = self.unanswered().map(|number| &self.waits[number].wait);
+        let in_approval: HashSet<At> =
+            approvals.filter(|wait| wait.kind == WaitKind::ApproveOutput).filter_map(|wait| wait.at).collect();
+        let calls_again = |index: usize| {
+            let step = &self.workflow.steps[index];
+            let may_call = |(number, unit): (usize, &Unit)| match unit.phase {
+                Phase::Done(_) => false,
+                Phase::Working | Phase::Blocked => !self.plan.is_nested(&step.agent) || step.gate.is_some(),
+                _ => !in_approval.contains(&self.at(index, number)),
+            };
+            self.steps[index].units().iter().enumerate().any(may_call)
         };
-        let is_ahead = |step: &usize| {
-            in_a_loop_that_may_repeat(*step) || (self.steps[*step].result.is_none() && !is_up_to_nested_runs(*step))
-        };
-        let ahead = (0..self.steps.len()).filter(is_ahead);
+        let ahead = (0..self.steps.len()).filter(|step| in_a_loop_that_may_repeat(*step) || calls_again(*step));
         let mut names: Vec<String> = ahead.flat_map(|step| self.workflow.steps[step].callees()).cloned().collect();
         names.extend(self.team().iter().flat_map(|team| team.members.clone()));
         self.plan.agents_under(&names).into_iter().filter(|_| self.ending.is_none()).cloned().collect()
@@ -229,6 +234,7 @@ fn starts(attempt: &Attempt) -> Vec<StartReport> {
     };
     let last = match metadata.started_at {
         Some(at) => Some((metadata.replica.clone(), at)),
+        None if interrupted.is_empty() => None,
         None => attempt.starts.get(heard.len()).map(|(replica, at)| (Some(replica.clone()), *at)),
     };
     let interrupted =

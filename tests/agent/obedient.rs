@@ -8,7 +8,21 @@ use serde_json::{Value, json};
 
 #[tokio::main]
 async fn main() -> Result<(), muster::Error> {
-    muster::agent(std::env::var("AGENT").expect("AGENT names the agent")).serve(obey).await
+    let agent = muster::agent(std::env::var("AGENT").expect("AGENT names the agent"));
+    match std::env::var("MIGRATE_WHEN") {
+        Ok(file) => agent.migrate("n", 1, 2, move |_: Value| migrate_slowly(&file)).serve(obey).await,
+        Err(_) => agent.serve(obey).await,
+    }
+}
+
+/// Blocks its thread until the file is there.
+fn migrate_slowly(file: &str) -> Result<Value, String> {
+    let mut mark = std::fs::File::options().create(true).append(true).open("migrating").map_err(|e| e.to_string())?;
+    mark.write_all(b"x").map_err(|error| error.to_string())?;
+    while !std::path::Path::new(file).exists() {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    Ok(json!({}))
 }
 
 /// Orders are the fields of the agent's `config`, and over those the fields of its input.

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::support::peer::{Identity, Peer};
-use crate::support::{System, completed, each, eventually};
+use crate::support::{System, assert_has, completed, each, eventually};
 
 const AGENTS: &str = r#"
 agents.worker.binary = "test-agent"
@@ -154,12 +154,39 @@ fn a_broken_chain_a_lost_end_or_a_newer_format_halts_a_replay() {
     peer.delete(finished("end").last().unwrap());
     assert_halts(&system, "end", "lost its last entries");
 
-    for (run, format, events) in [("format", 2, json!("anything")), ("event", 1, json!([[0, {"danced": {}}]]))] {
-        let (subject, previous) = (format!("log.{run}.{run}"), finished(run).last().unwrap().sequence);
-        let entry = json!({"format": format, "previous": previous, "events": events});
-        peer.put(&subject, Identity::of(&system, "leader").seal("log", &subject, &entry));
-        assert_halts(&system, run, "upgrade Muster");
-    }
+    let entry = json!({"format": 2, "previous": finished("format").last().unwrap().sequence, "events": "anything"});
+    peer.put("log.format.format", Identity::of(&system, "leader").seal("log", "log.format.format", &entry));
+    assert_halts(&system, "format", "upgrade Muster");
+}
+
+#[test]
+fn a_client_reads_past_what_a_later_release_has_logged_and_a_leader_does_not() {
+    let system = System::new(AGENTS);
+    let (_leader, _agent, peer) = (system.leader(), system.agent("worker"), Peer::new(&system));
+    let append = |run: &str, previous: u64, events: Value| {
+        let (subject, entry) =
+            (format!("log.{run}.{run}"), json!({"format": 1, "previous": previous, "events": events}));
+        peer.put(&subject, Identity::of(&system, "leader").seal("log", &subject, &entry))
+    };
+    assert_eq!(run_large(&system, "signed", "r", &json!(1))["status"], "waiting");
+    peer.await_stored("inbox.>", 0);
+    let last = append("r", peer.stored("log.r.r").last().unwrap().sequence, json!([[0, {"danced": {"with": [1]}}]]));
+
+    let shown = system.show("r");
+    assert_eq!((&shown["status"], &shown["results"][0]["output"]), (&json!("waiting"), &json!(1)));
+    assert_has(&shown["decisions"].to_string(), &["`danced` is from a later release", "upgrade Muster"]);
+    let _cancel = system.spawn(&["runs", "cancel", "r"]);
+    eventually("the leader has halted", || system.dead_letters().into_iter().find(|l| l["cause"] == "unreadable"));
+    let finished =
+        json!({"finished": {"status": "complete", "outcome": {"status": "complete", "output": {"value": 2}}}});
+    append("r", last, json!([[0, {"accepted": {"at": {"step": 7}}}], [0, finished]]));
+    assert_eq!(completed(system.watch("r")), 2);
+
+    let mut start = peer.events("r", "started").remove(0);
+    (start["run_id"], start["root_id"]) = (json!("later"), json!("later"));
+    start["plan"]["value"]["workflows"]["signed"]["steps"][0]["undo"] = json!("worker");
+    append("later", 0, json!([[0, {"started": start}], [0, finished]]));
+    assert_eq!(completed(system.show("later")), 2);
 }
 
 #[test]

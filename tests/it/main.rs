@@ -24,6 +24,7 @@ mod log;
 mod messages;
 mod migration;
 mod models;
+mod operation;
 mod overload;
 mod probes;
 mod secrets;

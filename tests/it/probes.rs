@@ -5,19 +5,12 @@ use serde_json::{Value, json};
 use crate::support::model::{ScriptedModel, text};
 use crate::support::{Process, System, assert_has, completed, eventually};
 
-fn get(process: &Process, path: &str) -> (u16, String) {
-    process.await_log("probes and metrics are at");
-    let address = process.log().split("metrics are at ").nth(1).unwrap().split(['\n', '"']).next().unwrap().to_owned();
-    let response = reqwest::blocking::Client::builder().no_proxy().build().unwrap().get(address + path).send().unwrap();
-    (response.status().as_u16(), response.text().unwrap())
-}
-
 #[track_caller]
 fn await_readiness(process: &Process, word: &str) {
     eventually(word, || {
-        (get(process, "/readyz") == (if word == "ok" { 200 } else { 503 }, format!("{word}\n"))).then_some(())
+        (process.probe("/readyz") == (if word == "ok" { 200 } else { 503 }, format!("{word}\n"))).then_some(())
     });
-    assert_eq!(get(process, "/healthz").0, 200);
+    assert_eq!(process.probe("/healthz").0, 200);
 }
 
 #[test]
@@ -30,15 +23,15 @@ fn a_replica_is_healthy_throughout_and_ready_only_while_it_can_take_work() {
     await_readiness(&agent, "ok");
     system.kill_broker();
     await_readiness(&agent, "no broker");
-    assert_has(&get(&agent, "/metrics").1, &["muster_broker_connected 0"]);
+    assert_has(&agent.probe("/metrics").1, &["muster_broker_connected 0"]);
     system.start_broker(&[]);
     await_readiness(&agent, "ok");
     system.submit("slow", json!({"wait_for": "go"}));
     system.await_starts("slow", 1);
-    assert_has(&get(&agent, "/metrics").1, &["muster_tasks_in_flight 1"]);
+    assert_has(&agent.probe("/metrics").1, &["muster_tasks_in_flight 1"]);
     agent.signal(rustix::process::Signal::TERM);
     await_readiness(&agent, "draining");
-    assert_eq!(get(&agent, "/other").0, 404);
+    assert_eq!(agent.probe("/other").0, 404);
 
     system.env.push(("MUSTER_HTTP_ADDR".into(), "9090".into()));
     assert_has(
@@ -65,7 +58,7 @@ fn metrics_count_what_happened_and_json_logs_name_its_trace() {
 
     let expect = |process: &Process, lines: &[&str]| {
         for line in lines {
-            eventually(line, || get(process, "/metrics").1.lines().any(|found| found == *line).then_some(()));
+            eventually(line, || process.probe("/metrics").1.lines().any(|found| found == *line).then_some(()));
         }
     };
     expect(

@@ -1,7 +1,5 @@
 //! Templates that would fill the memory or the stack, in a leader and a command that each have 512 MiB.
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 
 use crate::support::{Process, System, assert_has, completed};
@@ -26,16 +24,7 @@ const CASES: [(&str, &str, &str); 9] = [
 ];
 
 fn capped(system: &System, program: &str, args: &[&str]) -> Process {
-    let inner = system.command(program);
-    let mut command = Command::new("prlimit");
-    command.arg("--data=536870912").arg(inner.get_program()).args(args).current_dir(system.path(""));
-    for (name, value) in inner.get_envs() {
-        match value {
-            Some(value) => command.env(name, value),
-            None => command.env_remove(name),
-        };
-    }
-    Process::spawn(program, &mut command)
+    Process::spawn(program, system.capped(program, 512).args(args))
 }
 
 /// Workflow `caseN` has the template in the step after `before`, if there is one.

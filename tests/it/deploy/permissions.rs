@@ -153,3 +153,38 @@ fn nobody_acts_in_the_name_of_another_and_a_stranger_cannot_log_in() {
     assert_ne!(stranger.code, Some(0));
     assert_has(&stranger.stderr, &["authorization"]);
 }
+
+#[test]
+fn queues_parked_runs_and_a_deploy_need_no_more() {
+    let system = guarded("limits.drain = '0s'\nleader.concurrency = 1\nagents.worker.binary = 'test-agent'");
+    let (mut leader, worker) = (replica(&system, "leader"), replica(&system, "worker"));
+    let runs = [1, 2].map(|n| system.submit("worker", json!({"n": n, "wait_for": "go"})));
+    system.await_starts("worker", 1);
+    worker.stop().expect(0);
+    for _ in 0..2 {
+        leader.stop().expect(0);
+        leader = replica(&system, "leader");
+    }
+    // The second run starts only once the first has parked.
+    system.await_stalled(&runs[1], "no live replica");
+    system.write("go", "");
+    let _worker = replica(&system, "worker");
+    runs.iter().for_each(|run| drop(completed(system.watch(run))));
+    system.muster(&["check", "--live"]).expect(0);
+    assert_no_violation(&system);
+}
+
+#[test]
+fn a_lane_that_lacks_its_permission_is_named_by_the_step_and_the_probe() {
+    let system = guarded("agents.worker.binary = 'test-agent'");
+    system.write("contracts/n/1.0.0.json", "{}");
+    system.write_manifest("agents.worker = { binary = 'test-agent', accepts = 'n@1' }");
+    let (_leader, worker) = (replica(&system, "leader"), replica(&system, "worker"));
+    let run = system.submit("worker", json!(1));
+    system.await_stalled(&run, "worker~n~1");
+    worker.await_unready("`muster deploy`");
+
+    system.muster(&["deploy", "nats"]).expect(0);
+    system.broker().signal(rustix::process::Signal::HUP);
+    assert_eq!(completed(system.watch(&run)), 1);
+}

@@ -130,6 +130,19 @@ impl System {
         command
     }
 
+    /// Like [`Self::command`], for a process that may have this many MiB.
+    pub fn capped(&self, name: &str, mebibytes: u64) -> Command {
+        let (inner, mut command) = (self.command(name), Command::new("prlimit"));
+        command.arg(format!("--data={}", mebibytes << 20)).arg(inner.get_program()).current_dir(self.path(""));
+        for (name, value) in inner.get_envs() {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        command
+    }
+
     pub fn leader(&self) -> Process {
         Process::spawn("leader", &mut self.command("muster-leader")).ready()
     }
@@ -182,6 +195,14 @@ impl System {
 
     pub fn show(&self, run: &str) -> Value {
         self.muster(&["runs", "show", run, "--json"]).expect(0).json()
+    }
+
+    /// Waits until the first step of a run says this of why nobody takes its task.
+    #[track_caller]
+    pub fn await_stalled(&self, run: &str, words: &str) {
+        eventually(&format!("the run says {words:?}"), || {
+            self.show(run)["steps"][0]["stalled"].as_str().is_some_and(|why| why.contains(words)).then_some(())
+        });
     }
 
     pub fn dead_letters(&self) -> Vec<Value> {

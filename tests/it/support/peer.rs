@@ -127,6 +127,28 @@ impl Peer {
         assert!(self.runtime.block_on(stream.delete_message(message.sequence)).unwrap());
     }
 
+    pub fn delete_consumer(&self, name: &str) {
+        self.runtime.block_on(self.jetstream.delete_consumer_from_stream(name, stream_of("inbox"))).unwrap();
+    }
+
+    pub fn delete_stream(&self, store: &str) {
+        self.runtime.block_on(self.jetstream.delete_stream(stream_of(store))).unwrap();
+    }
+
+    /// How many requests for a stored message the broker gets while `work` is done.
+    pub fn count_reads(&self, store: &str, work: impl FnOnce()) -> usize {
+        use futures_util::StreamExt;
+        let (client, subject) = (self.jetstream.client(), format!("$JS.API.STREAM.MSG.GET.{}", stream_of(store)));
+        let requests = self.runtime.block_on(client.subscribe(subject.clone())).unwrap();
+        // A round trip, after which the broker has the subscription.
+        self.stored("dead.none");
+        work();
+        self.runtime.block_on(async {
+            client.publish(subject, "end".into()).await.unwrap();
+            requests.take_while(|request| std::future::ready(request.payload != "end")).count().await
+        })
+    }
+
     /// Sets a stream's `max_bytes`, as an operator may; -1 is no limit.
     pub fn limit_bytes(&self, store: &str, max_bytes: i64) {
         let mut config =

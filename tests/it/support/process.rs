@@ -58,6 +58,23 @@ impl Process {
         eventually(&format!("{} logs {text:?}", self.label), || self.log().contains(text).then_some(()));
     }
 
+    /// The status and the body at a path of its `MUSTER_HTTP_ADDR`.
+    pub fn probe(&self, path: &str) -> (u16, String) {
+        self.await_log("probes and metrics are at");
+        let address = self.log().split("metrics are at ").nth(1).unwrap().split(['\n', '"']).next().unwrap().to_owned();
+        let response =
+            reqwest::blocking::Client::builder().no_proxy().build().unwrap().get(address + path).send().unwrap();
+        (response.status().as_u16(), response.text().unwrap())
+    }
+
+    /// Waits until `/readyz` refuses with these words.
+    #[track_caller]
+    pub fn await_unready(&self, words: &str) {
+        eventually(&format!("{} is not ready, and says {words:?}", self.label), || {
+            matches!(self.probe("/readyz"), (503, why) if why.contains(words)).then_some(())
+        });
+    }
+
     pub fn ready(self) -> Self {
         self.await_log("the replica is ready");
         self

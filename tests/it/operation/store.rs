@@ -1,0 +1,127 @@
+//! The broker's store, or a machine's clock, changes under processes that keep running.
+
+use std::process::Command;
+
+use serde_json::json;
+
+use super::system;
+use crate::messages::{GARDEN, consumed, send};
+use crate::support::peer::Peer;
+use crate::support::{Process, System, assert_has, completed, each, eventually};
+
+const LATE: &str = "workflows.late = { deadline = '2s', steps = [{ id = 'a', agent = 'worker', approve = 'before' }] }";
+
+/// Stops the broker, does something to its data, and starts it again.
+fn with_broker_stopped(system: &mut System, script: &str) {
+    system.broker().signal(rustix::process::Signal::INT);
+    system.broker().await_log("Server Exiting");
+    system.kill_broker();
+    assert!(Command::new("sh").args(["-c", script]).current_dir(system.path("")).status().unwrap().success());
+    system.start_broker(&[]);
+}
+
+const BACK_UP: &str = "cp -a broker copy";
+const RESTORE: &str = "rm -r broker && cp -a copy broker";
+
+fn await_failure(system: &System, run: &str) -> serde_json::Value {
+    eventually("the run has failed", || Some(system.show(run)).filter(|report| report["status"] == "failed"))
+}
+
+#[test]
+fn deadlines_fire_after_the_broker_comes_back_empty_or_from_an_older_copy() {
+    let mut system = system(LATE);
+    let _leader = system.leader();
+    with_broker_stopped(&mut system, BACK_UP);
+    for script in [RESTORE, "rm -r broker"] {
+        let runs = [1, 2, 3].map(|n| system.submit("late", json!(n)));
+        runs.iter().for_each(|run| drop(await_failure(&system, run)));
+        with_broker_stopped(&mut system, script);
+        assert_eq!(await_failure(&system, &system.submit("late", json!(0)))["errors"][0]["code"], "deadline");
+    }
+}
+
+#[test]
+fn a_restored_run_goes_on_from_the_copy_and_the_watcher_of_a_lost_one_is_told() {
+    let mut system = system("");
+    let _replicas = system.start(&["worker", "other"]);
+    let kept = system.submit("twice", json!({"wait_for": "go"}));
+    system.await_starts("worker", 1);
+    with_broker_stopped(&mut system, BACK_UP);
+    let lost = system.submit("other", json!({"wait_for": "never"}));
+    let watcher = system.spawn(&["runs", "watch", &lost]);
+    watcher.await_log("other");
+    system.write("go", "");
+    completed(system.watch(&kept));
+
+    with_broker_stopped(&mut system, RESTORE);
+    let told = watcher.finish();
+    assert_ne!(told.code, Some(0));
+    assert_has(&told.stderr, &["is no longer on the broker", "older copy"]);
+    completed(system.watch(&kept));
+    assert_eq!(completed(system.run("twice", json!("new"))), "new");
+}
+
+#[test]
+fn an_agent_forgets_the_memories_that_a_restore_has_taken_and_sees_the_next() {
+    let mut system = System::new(GARDEN);
+    let _replicas = system.start(&["eve"]);
+    with_broker_stopped(&mut system, BACK_UP);
+    ["one", "two"].iter().for_each(|content| drop(consumed(&system, &send(&system, content, &[]))));
+    with_broker_stopped(&mut system, RESTORE);
+    consumed(&system, &send(&system, "three", &[]));
+    assert_eq!(each(&completed(system.run("eve", json!({})))["memories"], "/content"), json!(["three"]));
+}
+
+#[test]
+fn a_deleted_consumer_or_stream_is_made_again_and_running_work_is_done_once() {
+    let system = system("");
+    let (_replicas, peer) = (system.start(&["worker"]), Peer::new(&system));
+    let running = system.submit("worker", json!({"wait_for": "go"}));
+    peer.await_events(&running, "acked", 1);
+    ["worker~any", "leader~runs-0", "leader~control"].iter().for_each(|name| peer.delete_consumer(name));
+    peer.delete_stream("wait");
+
+    let parked = system.run("signed", json!(1))["run_id"].as_str().unwrap().to_owned();
+    system.muster(&["runs", "approve", &parked]).expect(0);
+    assert_eq!(completed(system.watch(&parked)), 1);
+    system.write("go", "");
+    completed(system.watch(&running));
+    peer.await_stored("inbox.>", 0);
+    assert_eq!(system.ran("worker", "start").len(), 2);
+}
+
+/// A library that puts the wall clock of a process forty days ahead.
+const FAST_CLOCK: &str = "#define _GNU_SOURCE\n#include <sys/syscall.h>\n#include <time.h>\n#include <unistd.h>\n\
+    int clock_gettime(clockid_t clock, struct timespec *time) {\n\
+      int failed = syscall(SYS_clock_gettime, clock, time);\n\
+      if (!failed && clock == CLOCK_REALTIME) time->tv_sec += 40 * 86400;\n\
+      return failed;\n\
+    }\n";
+
+#[test]
+fn a_leader_whose_clock_is_forty_days_fast_removes_nothing_and_ends_no_run_early() {
+    let dated = "workflows.dated = { deadline = '1d', steps = [{ id = 'a', agent = 'worker', approve = 'before' }] }";
+    let system = system(&format!("limits.retention = '10s'\n{dated}"));
+    system.write("clock.c", FAST_CLOCK);
+    assert!(
+        Command::new("cc")
+            .args(["-shared", "-fPIC", "-o", "clock.so", "clock.c"])
+            .current_dir(system.path(""))
+            .status()
+            .unwrap()
+            .success()
+    );
+    let leader =
+        Process::spawn("leader", system.command("muster-leader").env("LD_PRELOAD", system.path("clock.so"))).ready();
+    leader.await_log("going by the broker's");
+    let (_worker, peer) = (system.agent("worker"), Peer::new(&system));
+    let parked = system.run("dated", json!(1))["run_id"].as_str().unwrap().to_owned();
+    let before = std::time::Instant::now();
+    let finished = system.run("worker", json!(2));
+
+    // It goes in the end, which shows that the leader has looked, but not before its time.
+    peer.await_stored(&format!("log.{}.>", finished["run_id"].as_str().unwrap()), 0);
+    assert!(before.elapsed() >= std::time::Duration::from_secs(10));
+    system.muster(&["runs", "approve", &parked]).expect(0);
+    assert_eq!((completed(system.watch(&parked)), completed(finished)), (json!(1), json!(2)));
+}
