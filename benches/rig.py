@@ -24,7 +24,7 @@ leader.concurrency = 16384
 limits.retention = "${{RETENTION:-30d}}"
 agents.pass = {{ {PORTS}, concurrency = 256 }}
 agents.either = {{ binary = "load", accepts = ["parcel@1", "packet@1"], concurrency = 256 }}
-agents.absent = {{ {PORTS} }}
+agents.stuck = {{ {PORTS}, config.sleep_ms = 200000 }}
 agents.nap8 = {{ {PORTS}, config.sleep_ms = 50 }}
 agents.nap4 = {{ {PORTS}, config.sleep_ms = 50, concurrency = 4 }}
 agents.long = {{ {PORTS}, config = {{ sleep_ms = 3000, announce = true }} }}

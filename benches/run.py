@@ -118,12 +118,14 @@ def memory() -> Figures:
     """Runs are admitted by bytes, and the default budget would not take 10,000."""
     with Rig(PROGRAMS, manifest=f'{MANIFEST}limits.memory = "2GiB"\n') as rig:
         leader, agent = rig.leader(), rig.agent("pass")
-        rig.load("submit", "absent", 10_000)
+        # With no replica at all, the runs would park.
+        rig.agent("stuck")
+        rig.load("submit", "stuck", 10_000)
 
         def held() -> bool:
             time.sleep(1)
             agents = {agent["name"]: agent for agent in json.loads(rig.muster("agents", "--json"))["agents"]}
-            return bool(agents["leader"]["running"] == agents["absent"]["waiting"] == 10_000)
+            return bool(agents["leader"]["running"] == sum(agents["stuck"]["lanes"].values()) == 10_000)
 
         until("10,000 runs are open", held)
         time.sleep(5)

@@ -101,6 +101,11 @@ impl Bus {
         })))
     }
 
+    /// In a cluster, a read may be answered for a while by a node that is behind.
+    pub fn is_clustered(&self) -> bool {
+        self.client.server_info().cluster.is_some()
+    }
+
     pub fn link(&self) -> Link {
         *self.link.borrow()
     }

@@ -204,11 +204,11 @@ impl Log {
             return Ok(Some(last));
         }
         // Once a subject's last message is deleted, nats-server 2.9 may say that it has none.
-        let mut end: Option<Raw> = None;
-        while self.first > 0 {
-            let from = end.as_ref().map_or(self.first, |end| end.sequence + 1);
-            let Some(raw) = self.bus.get(Store::Log, Query::Next(&self.subject, from)).await? else { break };
-            end = Some(raw);
+        let (mut end, mut from) = (None, self.first);
+        while from > 0
+            && let Some(raw) = self.bus.get(Store::Log, Query::Next(&self.subject, from)).await?
+        {
+            (from, end) = (raw.sequence + 1, Some(raw));
         }
         Ok(end)
     }
@@ -300,7 +300,7 @@ impl Log {
     /// from an old copy, so there this returns after a pause, to look again, until half a minute has gone by.
     async fn await_last_entries(&self, looks: &mut u32) -> Result<()> {
         *looks += 1;
-        if *looks > 60 || self.bus.client.server_info().cluster.is_none() {
+        if *looks > 60 || !self.bus.is_clustered() {
             return Err(self.halt("it has lost its last entries", "restore the broker's data"));
         }
         tokio::time::sleep(std::time::Duration::from_millis(500)).await;

@@ -154,7 +154,7 @@ impl Puller {
             let patience = Duration::from_secs(if self.open.is_empty() { 3 } else { 1 });
             Some(timeout(patience, asked).await.ok()?.ok()?.get("error").is_none())
         };
-        let answers = join_all(self.unopened.iter().map(|lane| exists(lane))).await;
+        let answers = join_all(self.unopened.iter().map(&exists)).await;
         for (lane, answer) in std::mem::take(&mut self.unopened).into_iter().zip(&answers) {
             if *answer == Some(true) { self.open.push(lane) } else { self.unopened.push(lane) }
         }

@@ -16,6 +16,9 @@ pub(super) async fn agents(globals: &Globals) -> Result<Exit> {
             return Ok(Exit::Success);
         }
         table(["AGENT", "WAITING", "REPLICA", "STATE", "LOAD", "ACCEPTS", "PRODUCES"], agents.iter().flat_map(rows));
+        for replica in agents.iter().flat_map(|agent| &agent.replicas).filter(|replica| replica.alive) {
+            replica.problem.iter().for_each(|problem| note(format_args!("{} cannot work: {problem}", replica.id)));
+        }
         if session.is_transient() && !agents.iter().any(|agent| agent.alive) {
             note("Nothing is running. `muster dev` starts it all, and `muster run` does for as long as it needs.");
         }

@@ -247,8 +247,8 @@ impl Watch {
 
     /// A run with no log must have a TASK. If it has neither for a few looks in a row, it will never end.
     async fn check_still_there(&mut self, has_read_the_store: bool) -> Result<()> {
-        const LOOKS: u32 = 3;
         let client = &self.client;
+        let looks = if client.bus.is_clustered() { 30 } else { 3 };
         let is_gone = match (has_read_the_store, self.message) {
             (false, _) => client.is_connected() && matches!(client.bus.is_provisioned().await, Ok(false)),
             (true, Some(message)) if !matches!(client.pending_at(message, &self.run_id).await, Ok(None)) => false,
@@ -258,7 +258,7 @@ impl Watch {
                     false
                 }
                 // The record may still be that of an earlier request under the same id.
-                Ok(Some((_, Found::Refused(report)))) if self.misses + 1 == LOOKS => {
+                Ok(Some((_, Found::Refused(report)))) if self.misses + 1 == looks => {
                     self.refusal = Some(report);
                     false
                 }
@@ -266,7 +266,7 @@ impl Watch {
             },
         };
         self.misses = if is_gone { self.misses + 1 } else { 0 };
-        if self.misses < LOOKS {
+        if self.misses < looks {
             return Ok(());
         }
         Err(Error::usage(format!("run `{}` is no longer on the broker", self.run_id))

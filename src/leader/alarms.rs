@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::registry::Key;
 use super::{Leader, wake_up};
@@ -24,7 +24,12 @@ type Alarms = HashMap<Key, (u64, Alarm)>;
 impl Leader {
     pub(super) async fn ring_alarms(self: &Arc<Self>) {
         let (mut cursor, mut alarms) = (AlarmCursor::default(), Alarms::new());
+        let mut read_at = Instant::now();
         loop {
+            // A node that is rejoining its cluster may have answered from an old copy.
+            if read_at.elapsed() > self.bus.limits.lease.0 * 120 {
+                (cursor, read_at) = (AlarmCursor::default(), Instant::now());
+            }
             let has_rung = self.ring_due(&mut cursor, &mut alarms).await.unwrap_or_else(|error| {
                 tracing::debug!("cannot ring alarms now: {}", error.message());
                 false

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use super::Leader;
@@ -17,6 +18,8 @@ use crate::run::{Dispatch, Input, RunStatus};
 pub(super) struct Reporter {
     pub mailbox: Mailbox,
     pub effect: u64,
+    /// Has the effect look at the store now, and not at its next poll.
+    pub look_now: Arc<Notify>,
 }
 
 impl Reporter {
@@ -32,6 +35,8 @@ pub(super) struct Attempt {
     reporter: Reporter,
     /// Why the task left its inbox without a result, the last time that it was looked for.
     refused: Option<String>,
+    /// Why nobody takes a task of its nested run, likewise.
+    child_stalled: Option<String>,
 }
 
 impl Leader {
@@ -43,7 +48,7 @@ impl Leader {
 
 impl Attempt {
     pub fn new(leader: &Arc<Leader>, dispatch: Dispatch, reporter: Reporter) -> Self {
-        Self { leader: leader.clone(), dispatch, reporter, refused: None }
+        Self { leader: leader.clone(), dispatch, reporter, refused: None, child_stalled: None }
     }
 
     /// `inherited` says that an earlier owner may have dispatched the attempt already.
@@ -83,8 +88,8 @@ impl Attempt {
     async fn await_result(&mut self, trace: Option<&str>, inherited: bool) -> Result<Input> {
         let (leader, nested) = (self.leader.clone(), self.dispatch.to == LEADER);
         let (bus, tick) = (&leader.bus, leader.bus.limits.heartbeat.0);
-        // Nothing announces that a nested run has parked, so those are looked at sooner and more often.
-        let (mut pause, longest) = if nested { (tick / 10, tick * 5) } else { (tick * 2, tick * 30) };
+        let (mut pause, longest) = (tick * 2, tick * 30);
+        let mut was_stalled = true;
         let (began, mut due) = (Instant::now(), Instant::now());
         if !inherited {
             Box::pin(self.publish(trace)).await?;
@@ -103,9 +108,14 @@ impl Attempt {
                 let Dispatch { to, lane, body, .. } = &self.dispatch;
                 self.stalled(self.refused.clone().or_else(|| leader.why_untaken(to, lane, body.contract.as_ref())));
             }
+            if nested && (self.child_stalled.is_some() || was_stalled) {
+                was_stalled = self.child_stalled.is_some();
+                self.stalled(self.child_stalled.clone());
+            }
             tokio::select! {
                 () = sleep(due.saturating_duration_since(Instant::now()).min(tick).max(Duration::from_millis(1))) => {}
                 () = restored => due = Instant::now(),
+                () = self.reporter.look_now.notified() => due = Instant::now(),
             }
         }
     }
@@ -130,7 +140,7 @@ impl Attempt {
             };
             match listing.status {
                 RunStatus::Waiting => self.tell(Input::Blocked { task, attempt: address.attempt }),
-                _ => self.stalled(listing.stalled),
+                _ => self.child_stalled = listing.stalled,
             }
         }
         self.refused = match self.dispatch.message.filter(|_| !somewhere && to != LEADER) {

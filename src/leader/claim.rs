@@ -58,6 +58,7 @@ enum Prepared {
 }
 
 /// A log is either empty or has a run.
+#[expect(clippy::large_enum_variant, reason = "it is taken apart as soon as it is returned")]
 pub(super) enum Read {
     Empty(Log),
     Run(Replayed),

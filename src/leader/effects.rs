@@ -1,5 +1,8 @@
 //! What an owner does outside, and what it hears from there.
 
+use std::sync::Arc;
+
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -15,6 +18,7 @@ use crate::run::{Effect, Input};
 /// An effect that is going on. Dropping it stops it.
 pub(super) struct Running {
     pub number: u64,
+    look_now: Arc<Notify>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -51,8 +55,13 @@ impl Owner {
         for effect in effects {
             let work = running.remove(&effect).unwrap_or_else(|| {
                 self.effects_started += 1;
-                let reporter = Reporter { mailbox: mailbox.clone(), effect: self.effects_started };
-                Running { number: self.effects_started, _task: self.start(effect, reporter) }
+                let reporter =
+                    Reporter { mailbox: mailbox.clone(), effect: self.effects_started, look_now: Arc::default() };
+                Running {
+                    number: self.effects_started,
+                    look_now: reporter.look_now.clone(),
+                    _task: self.start(effect, reporter),
+                }
             });
             self.effects.insert(effect, work);
         }
@@ -113,9 +122,15 @@ impl Owner {
         if let Body::Ack(ack) = &frame.body
             && frame.from == LEADER
         {
-            match ack.replica == self.leader.replica.id {
-                true => self.relay.begins_at = None,
-                false => batch.is_superseded |= !self.is_current().await?,
+            match self.run.in_flight(&frame.address) {
+                // A nested run has parked.
+                Some(task) => {
+                    let running = self.effects.get(&Effect::Dispatch { task, attempt: frame.address.attempt });
+                    running.inspect(|running| running.look_now.notify_one());
+                }
+                None if frame.address.task != frame.address.run => {}
+                None if ack.replica == self.leader.replica.id => self.relay.begins_at = None,
+                None => batch.is_superseded |= !self.is_current().await?,
             }
             return Ok(());
         }

@@ -9,7 +9,7 @@ use super::registry::{Key, Replayed};
 use super::{spans, wake_up};
 use crate::bus::{Alarm, Listing, Resume, persist};
 use crate::error::Result;
-use crate::protocol::{Body, LEADER, Timestamp, Wake};
+use crate::protocol::{Ack, Body, LEADER, Timestamp, Wake};
 use crate::replica::Disposal;
 use crate::run::{ParkedFor, RunStatus};
 
@@ -56,6 +56,12 @@ impl Owner {
             persist("set an alarm", || self.leader.bus.set_alarm(&alarm)).await?;
         }
         self.list().await?;
+        let waits_for_long = matches!(self.run.parked_for(), Some(ParkedFor::Person | ParkedFor::Replica));
+        if let Some(slot) = self.parent_slot().filter(|_| waits_for_long) {
+            // Only a shortcut: the parent also polls the index.
+            let ack = Ack { replica: self.leader.replica.id.clone(), extensions: 0 };
+            self.leader.bus.tell_leader(&slot, Body::Ack(ack)).await;
+        }
         let mut disposal = Disposal::Ack;
         if self.run.parked_for() == Some(ParkedFor::Room)
             && let Err(error) = self.leader.wake_in_turn(&self.queue, &self.address(), self.run.footprint()).await
