@@ -1,4 +1,4 @@
-//! The stored timers of parked runs: one record for each run.
+//! The stored timers of runs that no leader holds: one record for each run, and one for each signal that must wait.
 
 use async_nats::HeaderMap;
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,7 @@ use super::names::Store;
 use super::store::{Query, refused};
 use crate::contract::Lane;
 use crate::error::Result;
-use crate::protocol::{LEADER, Timestamp};
+use crate::protocol::{Cancel, LEADER, Timestamp};
 use crate::run::Untaken;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -20,6 +20,36 @@ pub(crate) struct Alarm {
     /// Set if the run has work to go on with. Without it, `at` is its deadline.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resume: Option<Box<Resume>>,
+    /// The last entry of the run's log when it was set. An owner that is late replaces no later alarm.
+    #[serde(default)]
+    pub log_position: u64,
+    /// Set if it is to deliver this. It then stands beside the run's own alarm.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signal: Option<Box<Signal>>,
+}
+
+/// What a run is told by its parent, or by a child.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Signal {
+    Cancel(Cancel),
+    ChildMoved(String),
+}
+
+impl Alarm {
+    pub fn at(at: Timestamp, root: &str, run: &str) -> Self {
+        let (root_id, run_id) = (root.to_owned(), run.to_owned());
+        Self { at, root_id, run_id, resume: None, log_position: 0, signal: None }
+    }
+
+    /// Under a root run, an alarm replaces the one of the same name.
+    pub fn name(&self) -> String {
+        match self.signal.as_deref() {
+            None => self.run_id.clone(),
+            Some(Signal::Cancel(_)) => format!("{} is cancelled", self.run_id),
+            Some(Signal::ChildMoved(child)) => format!("{child} has moved on"),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -49,7 +79,11 @@ pub(crate) struct NewAlarms {
 
 impl Bus {
     pub async fn set_alarm(&self, alarm: &Alarm) -> Result<()> {
-        self.put_record(&self.names.alarm(&alarm.root_id, &alarm.run_id), alarm).await
+        let subject = self.names.alarm(&alarm.root_id, &alarm.name());
+        let is_later = |raw: &super::Raw| {
+            self.open_record::<Alarm>(raw, &[LEADER]).is_ok_and(|known| known.log_position > alarm.log_position)
+        };
+        self.index_unless(&subject, self.seal_record(&subject, alarm).into(), is_later).await
     }
 
     pub async fn clear_alarm(&self, root: &str, run: &str) -> Result<()> {

@@ -42,7 +42,8 @@ impl Bus {
         }
         let look = looks.get_mut(agent).expect("it was there, or has just been added");
         if depth(look) >= limit {
-            return Err(self.inbox_full(&self.names.inbox(agent, lanes[0])));
+            let fullest = lanes.iter().max_by_key(|lane| look.depths.get(**lane)).unwrap_or(&lanes[0]);
+            return Err(self.inbox_full(&self.names.inbox(agent, fullest)));
         }
         look.sent_since += 1;
         Ok(())

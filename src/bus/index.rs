@@ -1,6 +1,7 @@
 //! The run index: one small record for each run, so that listing replays no log. The logs remain the truth.
 
 use async_nats::HeaderMap;
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::Bus;
@@ -52,13 +53,19 @@ impl Bus {
     /// Writes a run's record, unless the index has one that reflects as much of the log, or a later TASK.
     pub async fn list(&self, listing: &Listing) -> Result<()> {
         let subject = self.names.listing(&listing.root_id, &listing.run_id);
-        let (payload, mut after) = (self.seal_with_others(Domain::Record, &subject, encode_record(listing)).await, 0);
-        while self.put(&subject, payload.clone(), Some(after), HeaderMap::new()).await?.is_none() {
-            let stored = self.get(Store::Index, Query::Last(&subject)).await?;
-            match stored.as_ref().and_then(|raw| self.open_listing(raw)) {
-                Some(known) if (known.last_sequence, known.message) >= (listing.last_sequence, listing.message) => {
-                    break;
-                }
+        let payload = self.seal_with_others(Domain::Record, &subject, encode_record(listing)).await;
+        let position = |listing: &Listing| (listing.last_sequence, listing.message);
+        let is_later = |raw: &Raw| self.open_listing(raw).is_some_and(|known| position(&known) >= position(listing));
+        self.index_unless(&subject, payload, is_later).await
+    }
+
+    /// Replaces the record of a subject, unless that is one to keep.
+    pub(super) async fn index_unless(&self, subject: &str, payload: Bytes, keep: impl Fn(&Raw) -> bool) -> Result<()> {
+        let mut after = 0;
+        while self.put(subject, payload.clone(), Some(after), HeaderMap::new()).await?.is_none() {
+            let stored = self.get(Store::Index, Query::Last(subject)).await?;
+            match &stored {
+                Some(raw) if keep(raw) => break,
                 _ if stored.as_ref().map_or(0, |raw| raw.sequence) == after => {
                     return Err(refused("another write is under way"));
                 }
@@ -116,6 +123,12 @@ impl Bus {
     pub async fn next_listing(&self, from: u64) -> Result<Option<(Raw, Option<Listing>)>> {
         let found = self.get(Store::Index, Query::Next(&self.names.subject("index.run.*"), from)).await?;
         Ok(found.map(|raw| (raw.clone(), self.open_listing(&raw))))
+    }
+
+    /// When the index was last written, by the broker's clock.
+    pub async fn last_listed_at(&self) -> Result<Timestamp> {
+        let state = self.stream(Store::Index).await?.get_info().await.map_err(refused)?.state;
+        Ok(std::time::SystemTime::from(state.last_timestamp).max(std::time::UNIX_EPOCH).into())
     }
 
     /// A client may say only that a run is pending.

@@ -7,7 +7,7 @@ use super::Bus;
 use super::store::Raw;
 use crate::error::{Error, Result};
 use crate::manifest::identities::KeyFiles;
-use crate::protocol::{Cause, Domain, Keyring, Refusal, Sealed, Signer};
+use crate::protocol::{Cause, Domain, Keyring, LEADER, Refusal, Sealed, Signer};
 use crate::sync::lock;
 
 pub(super) struct Keys {
@@ -20,6 +20,7 @@ struct Current {
     keyring: Arc<Keyring>,
     /// Tells this version of the file from the next.
     stamp: Option<[i64; 4]>,
+    has_warned: bool,
 }
 
 fn stamp(files: &KeyFiles) -> Option<[i64; 4]> {
@@ -32,7 +33,7 @@ impl Keys {
         let stamp = stamp(&files);
         let keyring = Arc::new(files.keyring()?);
         let signer = Arc::new(files.signer(&keyring)?);
-        Ok(Self { files, current: Mutex::new(Current { signer, keyring, stamp }) })
+        Ok(Self { files, current: Mutex::new(Current { signer, keyring, stamp, has_warned: false }) })
     }
 
     /// Says whether the file had changed. One that is missing or cannot be read changes nothing.
@@ -43,7 +44,7 @@ impl Keys {
             return false;
         }
         match self.files.keyring() {
-            Ok(keyring) => current.keyring = Arc::new(keyring),
+            Ok(keyring) => (current.keyring, current.has_warned) = (Arc::new(keyring), false),
             Err(error) => tracing::warn!("going on with the keys that were loaded before: {}", error.message()),
         }
         true
@@ -81,9 +82,18 @@ impl Bus {
         match open() {
             Err(refusal) if refusal.cause == Cause::UnknownKey => {
                 self.keys.reload();
-                open()
+                open().inspect_err(|refusal| self.warn_of_lost_key(raw, refusal))
             }
             opened => opened,
+        }
+    }
+
+    /// Lists leave out the runs whose records they cannot verify. Said once for each version of `identities.toml`.
+    fn warn_of_lost_key(&self, raw: &Raw, refusal: &Refusal) {
+        let has_warned = lock(&self.keys.current).has_warned;
+        if !has_warned && let Err(error) = self.check_for_lost_key(raw, refusal, LEADER, "some runs") {
+            lock(&self.keys.current).has_warned = true;
+            tracing::warn!("{}. Lists leave them out; {UNKNOWN_KEY_REMEDY}", error.message());
         }
     }
 

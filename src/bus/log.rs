@@ -248,7 +248,8 @@ impl Log {
                         "entry {} follows entry {}, which is gone or does not verify",
                         raw.sequence, head.previous
                     );
-                    return Err(self.halt(&why, UNKNOWN_KEY_REMEDY));
+                    let remedy = format!("if it was deleted, restore the broker's data; {UNKNOWN_KEY_REMEDY}");
+                    return Err(self.halt(&why, &remedy));
                 }
                 Err(refusal) => refusal,
             };

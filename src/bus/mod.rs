@@ -39,7 +39,7 @@ mod working_set;
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
-pub(crate) use alarms::{Alarm, AlarmCursor, Resume};
+pub(crate) use alarms::{Alarm, AlarmCursor, Resume, Signal};
 pub(crate) use checkpoints::Checkpoint;
 pub(crate) use connect::Patience;
 pub(crate) use dead::DeadLetter;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::consumer::{AckPolicy, pull};
-use async_nats::jetstream::context::GetStreamErrorKind;
+use async_nats::jetstream::context::{CreateStreamError, CreateStreamErrorKind, GetStreamErrorKind};
 use async_nats::jetstream::stream::{Config, DiscardPolicy, Republish, RetentionPolicy};
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
@@ -18,6 +18,17 @@ use crate::error::{Error, Result};
 use crate::sync::lock;
 
 const SHORTEST_AGE: Duration = Duration::from_secs(1);
+
+fn not_created(error: CreateStreamError) -> Error {
+    match error.kind() {
+        CreateStreamErrorKind::JetStream(cause) if cause.error_code() == ErrorCode::STORAGE_RESOURCES_EXCEEDED => {
+            Error::broker(
+                "the broker's store is too small for the streams: give it a max_file_store of 256 MiB or more",
+            )
+        }
+        _ => refused(error),
+    }
+}
 
 impl Bus {
     /// Creates the streams, or brings their limits up to date. Safe to repeat, and for several leaders at once.
@@ -34,7 +45,7 @@ impl Bus {
         lock(&self.lanes).clear();
         for store in Store::ALL {
             let wanted = Config { num_replicas: replicas, ..self.config(store) };
-            let stream = self.jetstream.get_or_create_stream(wanted.clone()).await.map_err(refused)?;
+            let stream = self.jetstream.get_or_create_stream(wanted.clone()).await.map_err(not_created)?;
             // The rest is the operator's to tune: a size limit, say.
             let mut config = stream.cached_info().config.clone();
             let max_age = if store == Store::Mail { wanted.max_age } else { config.max_age };

@@ -176,7 +176,7 @@ impl Bus {
             // The limit of the account, of the server, and of the stream or its disk.
             (_, Some(ErrorCode(10002 | 10023 | 10077))) => {
                 Err(Error::broker(format!("the broker's store is full, or cannot be written: {error}"))
-                    .help("raise the stream's max_bytes or the broker's max_file_store, or lower `limits.retention`"))
+                    .help("raise the broker's max_file_store, or the stream's max_bytes if it has one, or lower `limits.retention`"))
             }
             (PublishErrorKind::StreamNotFound, _) => Err(self.unprovisioned()),
             (PublishErrorKind::MaxPayloadExceeded, _) => {

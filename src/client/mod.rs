@@ -98,7 +98,11 @@ impl Client {
             (_, Found::Started(run)) => self.with_report_of(&run, use_it).await,
             (log, Found::Pending(pending)) => {
                 let _held = self.bus.hold(log.root(), "the run's input", [pending.input.clone()]).await?;
-                Ok(use_it(Report::pending(run_id, &pending.target, pending.input.to_value(), pending.stored_at)))
+                let mut report = Report::pending(run_id, &pending.target, pending.input.to_value(), pending.stored_at);
+                if pending.is_queued {
+                    report.summary = "pending: it waits for its turn".to_owned();
+                }
+                Ok(use_it(report))
             }
             (_, Found::Refused(report)) => Ok(use_it(*report)),
         }

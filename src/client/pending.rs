@@ -18,6 +18,8 @@ pub(crate) struct Pending {
     pub input: Payload,
     pub stored_at: Timestamp,
     pub message: u64,
+    /// Whether a leader has put it in the queue of its target.
+    pub is_queued: bool,
 }
 
 impl Client {
@@ -50,8 +52,9 @@ impl Client {
         else {
             return Ok(None);
         };
+        let is_queued = task.moved.is_some();
         let stored_at = task.moved.map_or(queued.raw.time, |moved| moved.stored_at);
-        Ok(Some(Pending { target: task.target.unwrap_or_default(), input: task.input, stored_at, message }))
+        Ok(Some(Pending { target: task.target.unwrap_or_default(), input: task.input, stored_at, message, is_queued }))
     }
 
     async fn refusal_report(&self, listing: &Listing) -> Result<Report> {

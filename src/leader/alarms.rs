@@ -9,19 +9,48 @@ use tokio::time::{Instant, sleep};
 
 use super::registry::Key;
 use super::{Leader, wake_up};
-use crate::bus::{Alarm, AlarmCursor};
+use crate::bus::{Alarm, AlarmCursor, Signal, persist};
 use crate::contract::Lane;
-use crate::error::Result;
-use crate::protocol::{Address, LEADER, Timestamp, Wake};
+use crate::error::{ErrorKind, Result};
+use crate::protocol::{Address, Body, LEADER, Timestamp, Wake};
 use crate::run::{Fleet, Untaken};
 
 /// The most that one queue gets in a round, so that ten thousand alarms of one target do not delay another's.
 const ROUND: usize = 256;
 
-/// The latest alarm of each run, with its sequence.
+/// The latest alarm of each name, with its sequence.
 type Alarms = HashMap<Key, (u64, Alarm)>;
 
+fn key_of(alarm: &Alarm) -> Key {
+    (alarm.root_id.clone(), alarm.name())
+}
+
 impl Leader {
+    /// Tells a run of its parent or its child. The sender may hold a place in the control lane, so it must not wait
+    /// for one: if the lane is full, an alarm delivers the signal later.
+    pub(super) async fn signal(&self, root: &str, run: &str, signal: Signal) -> Result<()> {
+        persist("reach a run", || async {
+            match self.send_signal(&Address::of_run(root, run), &signal).await {
+                Err(error) if error.kind() == ErrorKind::InboxFull => {
+                    let signal = Some(Box::new(signal.clone()));
+                    self.bus.set_alarm(&Alarm { signal, ..Alarm::at(Timestamp::now(), root, run) }).await
+                }
+                sent => sent,
+            }
+        })
+        .await
+    }
+
+    async fn send_signal(&self, address: &Address, signal: &Signal) -> Result<()> {
+        let body = match signal {
+            Signal::Cancel(cancel) => Body::Cancel(cancel.clone()),
+            Signal::ChildMoved(child) => {
+                wake_up("a nested run has moved on", Wake { child: Some(child.clone()), bytes: 0 })
+            }
+        };
+        self.bus.send(LEADER, &Lane::control(), address, body, None, None).await.map(drop)
+    }
+
     pub(super) async fn ring_alarms(self: &Arc<Self>) {
         let (mut cursor, mut alarms) = (AlarmCursor::default(), Alarms::new());
         let mut read_at = Instant::now();
@@ -46,11 +75,7 @@ impl Leader {
         if new.from_the_start {
             alarms.clear();
         }
-        alarms.extend(
-            new.alarms
-                .into_iter()
-                .map(|(sequence, alarm)| ((alarm.root_id.clone(), alarm.run_id.clone()), (sequence, alarm))),
-        );
+        alarms.extend(new.alarms.into_iter().map(|(sequence, alarm)| (key_of(&alarm), (sequence, alarm))));
         let (waiting_from, now) = (self.first_untaken(alarms).await?, Timestamp::now());
         let has_moved =
             |task: &Untaken| waiting_from.get(&(&task.agent, &task.lane)).is_some_and(|first| task.message < *first);
@@ -66,7 +91,7 @@ impl Leader {
         });
         let due: Vec<(u64, Alarm)> = due.into_iter().cloned().collect();
         let ring = |(sequence, alarm): (u64, Alarm)| async move {
-            self.ring(sequence, &alarm).await.ok().map(|()| (alarm.root_id, alarm.run_id))
+            self.ring(sequence, &alarm).await.ok().map(|()| key_of(&alarm))
         };
         let rung: Vec<Key> = stream::iter(due).map(ring).buffered(32).filter_map(std::future::ready).collect().await;
         rung.iter().for_each(|key| drop(alarms.remove(key)));
@@ -90,6 +115,10 @@ impl Leader {
             return Ok(());
         }
         let address = Address::of_run(&alarm.root_id, &alarm.run_id);
+        if let Some(signal) = &alarm.signal {
+            self.send_signal(&address, signal).await?;
+            return self.bus.finish_alarm(sequence, None).await;
+        }
         let Some(resume) =
             alarm.resume.as_ref().filter(|resume| resume.deadline.is_none_or(|at| Timestamp::now() < at))
         else {

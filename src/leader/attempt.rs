@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Leader;
 use super::drive::{Mailbox, Note};
-use crate::bus::persist;
+use crate::bus::{Signal, persist};
 use crate::error::{ErrorKind, Result};
 use crate::protocol::{Body, Cancel, Fault, Frame, LEADER, code};
 use crate::run::{Dispatch, Input, RunStatus};
@@ -64,8 +64,8 @@ impl Attempt {
             let winner =
                 persist("cancel a task", || leader.bus.fill_slot(to, address, Body::Cancel(cancel.clone()))).await?;
             match &winner.body {
-                Body::Cancel(_) if body.target.is_some() => {
-                    leader.control(&address.root, &address.task, winner.body.clone()).await?
+                Body::Cancel(cancel) if body.target.is_some() => {
+                    leader.signal(&address.root, &address.task, Signal::Cancel(cancel.clone())).await?
                 }
                 Body::Cancel(_) if to != LEADER => {
                     leader.bus.tell_agent(to, address, winner.body.clone()).await;

@@ -16,7 +16,7 @@ use crate::contract::Lane;
 use crate::error::{Error, Result};
 use crate::protocol::{Address, Cause, LEADER, Refusal, Timestamp};
 use crate::replica::{Disposal, Slot};
-use crate::run::{Effect, Event, Input, ParkedFor, Run};
+use crate::run::{Effect, Event, Input, Run};
 
 /// What a message asks of a run.
 pub(super) enum Request {
@@ -41,6 +41,8 @@ pub(super) struct Claimant<'a> {
     permit: Option<Permit>,
     /// Whether the run may be taken for a new one without a look at its log.
     may_be_new: bool,
+    /// The queued TASK in whose place this message begins the run.
+    replaces: Option<u64>,
 }
 
 enum Prepared {
@@ -80,7 +82,7 @@ impl<'a> Claimant<'a> {
         };
         // Nearly every first delivery of a TASK is of a new run, and the first append finds out if it is not.
         let may_be_new = delivery.count == 1 && matches!(request, Request::Submission(_));
-        Box::new(Self { leader, delivery, key, request, slot, permit, may_be_new })
+        Box::new(Self { leader, delivery, key, request, slot, permit, may_be_new, replaces: None })
     }
 
     pub async fn see_through(mut self: Box<Self>) -> Result<Disposal> {
@@ -115,7 +117,12 @@ impl<'a> Claimant<'a> {
             };
             match self.prepare_guarded().await? {
                 Prepared::Owner(mut owner) => {
+                    let replaced = self.replaces.take();
                     if owner.commit().await? == Appended::Stored {
+                        // It would keep its place in the queue, and begin the run anew if it outlasted the log.
+                        if let Some(task) = replaced {
+                            Box::pin(leader.bus.withdraw(task)).await;
+                        }
                         return Ok(Ok((owner, place)));
                     }
                     self.permit = Box::pin(owner.give_up()).await?;
@@ -211,9 +218,14 @@ impl<'a> Claimant<'a> {
 
     async fn prepare(&mut self, verdict: Verdict) -> Result<Prepared> {
         let (leader, (root, run_id)) = (self.leader, self.key.clone());
-        let is_cancel = matches!(self.request, Request::Control { input: Some(Input::Cancel { .. }), .. });
+        // A cancel and a deadline, which come by the control lane, also end a run that is still queued.
+        let may_end_it = match &self.request {
+            Request::Control { input, .. } => matches!(input, Some(Input::Cancel { .. })),
+            Request::Wake(_, child) => child.is_none() && self.permit.is_none(),
+            Request::Submission(_) => false,
+        };
         // Read before the log: a TASK that is gone by now has left a log behind, or has moved.
-        let pending = if is_cancel { Box::pin(leader.pending(&root, &run_id)).await? } else { Pending::No };
+        let pending = if may_end_it { Box::pin(leader.pending(&root, &run_id)).await? } else { Pending::No };
         let read = match self.may_be_new {
             true => Read::Empty(Log::new(&leader.bus, &root, &run_id, 0)),
             false => Box::pin(leader.read_kept(&self.key)).await?,
@@ -244,8 +256,10 @@ impl<'a> Claimant<'a> {
                 let permit = self.permit.take();
                 self.begin(submission, log, None, verdict, permit).await
             }
-            (Request::Control { input, .. }, Pending::Queued(submission)) => {
-                Box::pin(self.begin(&submission, log, input.clone(), verdict, None)).await
+            (request, Pending::Queued(submission, message)) => {
+                let input = if let Request::Control { input, .. } = request { input.clone() } else { None };
+                self.replaces = Some(message);
+                Box::pin(self.begin(&submission, log, input, verdict, None)).await
             }
             (_, Pending::Gone(message)) if leader.pending_message(&root, &run_id).await? != Some(message) => {
                 Ok(Prepared::LookAgain)
@@ -279,10 +293,16 @@ impl<'a> Claimant<'a> {
     /// The run has a log.
     async fn take_up(&mut self, replayed: Replayed, verdict: Verdict) -> Result<Prepared> {
         let (leader, run) = (self.leader, &replayed.run);
+        let lives_on_this = run.owner().is_some_and(|owner| self.is_own(owner.1));
+        if lives_on_this && run.parked_for().is_some() && verdict == Verdict::GoOn {
+            // Whoever parked it may acknowledge this message at any moment, which would leave a claim with no lease.
+            let owner = Owner::new(leader, self.delivery, replayed, None);
+            return Box::pin(owner.release(&self.key)).await.map(Prepared::Done);
+        }
         let (mut unblocks, mut inputs) = (Some(Vec::new()), Vec::new());
         let instead = match &self.request {
             // What the message says was logged together with its claim.
-            _ if run.owner().is_some_and(|owner| self.is_own(owner.1)) => self.resume(run, verdict).await,
+            _ if lives_on_this => self.resume(run, verdict),
             Request::Submission(submission) => Some(Prepared::Done(self.repeated(submission, run).await?)),
             _ if run.was_claimed_under(self.delivery.raw.sequence) => Some(Prepared::Done(Disposal::Ack)),
             _ if run.finished.is_some() => Some(self.too_late("had ended already").await),
@@ -297,7 +317,7 @@ impl<'a> Claimant<'a> {
                 run.task_of_child(child).is_none().then_some(Prepared::Done(Disposal::Ack))
             }
             // Whoever parks it next sees to its waking.
-            Request::Wake(_, None) => run.is_active().then_some(Prepared::Done(Disposal::Ack)),
+            Request::Wake(_, None) => (run.is_active() && !is_overdue(run)).then_some(Prepared::Done(Disposal::Ack)),
         };
         if let Some(instead) = instead {
             leader.registry.keep(&self.key, replayed);
@@ -310,16 +330,11 @@ impl<'a> Claimant<'a> {
     }
 
     /// The run's own message has come again. `None` if the run is to be claimed now.
-    async fn resume(&self, run: &Run, verdict: Verdict) -> Option<Prepared> {
-        let is_overdue = run.deadline().is_some_and(|deadline| deadline <= Timestamp::now());
-        if self.permit.is_some() || verdict != Verdict::GoOn || is_overdue {
+    fn resume(&self, run: &Run, verdict: Verdict) -> Option<Prepared> {
+        if self.permit.is_some() || verdict != Verdict::GoOn || is_overdue(run) {
             return None;
         }
         let (queue, bytes) = (self.leader.queue_of(run), run.footprint());
-        if run.parked_for() == Some(ParkedFor::Room) {
-            let queued = self.leader.wake_in_turn(&queue, &Address::of_run(&self.key.0, &self.key.1), bytes).await;
-            return Some(Prepared::Done(queued.map_or_else(|error| self.leader.try_later(&error), |()| Disposal::Ack)));
-        }
         let has_work = run.is_active() && run.effects().iter().any(Effect::needs_room);
         has_work.then(|| Prepared::NeedsRoom { queue, bytes, deadline: run.deadline() })
     }
@@ -345,10 +360,14 @@ impl<'a> Claimant<'a> {
     }
 }
 
+fn is_overdue(run: &Run) -> bool {
+    run.deadline().is_some_and(|deadline| deadline <= Timestamp::now())
+}
+
 /// The TASK of a run that no leader has begun.
 enum Pending {
     No,
-    Queued(Box<Submission>),
+    Queued(Box<Submission>, u64),
     /// It is no longer at this sequence.
     Gone(u64),
 }
@@ -364,7 +383,7 @@ impl Leader {
         let found = queued.and_then(|queued| self.open_submission(&queued.raw, None).ok());
         Ok(found
             .filter(|found| found.frame.address.task == run)
-            .map_or(Pending::Gone(message), |found| Pending::Queued(Box::new(found))))
+            .map_or(Pending::Gone(message), |found| Pending::Queued(Box::new(found), message)))
     }
 
     pub(super) fn queue_of(&self, run: &Run) -> Arc<Queue> {

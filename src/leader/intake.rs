@@ -7,10 +7,10 @@ use super::Leader;
 use super::admission::{Arrival, Move, Queue, Ticket};
 use super::claim::{Claimant, Request};
 use super::opening::Submission;
-use crate::bus::{Delivery, Listing, Turn, persist};
+use crate::bus::{Alarm, Delivery, Listing, Turn, persist};
 use crate::contract::Lane;
 use crate::error::{ErrorKind, Result};
-use crate::protocol::{Address, Answer, Body, Cause, Frame, LEADER, Refusal};
+use crate::protocol::{Address, Answer, Body, Cause, Domain, Frame, LEADER, Refusal, Sealed};
 use crate::replica::{Disposal, Slot};
 use crate::run::{BASE_FOOTPRINT, Input};
 use crate::sync::lock;
@@ -155,6 +155,10 @@ impl Leader {
     ) -> Result<Disposal> {
         let (address, lane) = (&submission.frame.address, &moving.0.lane);
         self.open_queue(&moving.0).await?;
+        if let Some(deadline) = self.project.system.workflows.get(submission.target()).and_then(|flow| flow.deadline) {
+            let alarm = Alarm::at(delivery.raw.time + deadline.0, &address.root, &address.task);
+            persist("set an alarm", || self.bus.set_alarm(&alarm)).await?;
+        }
         let message =
             match self.bus.send_in_turn(lane, address, submission.moved(), delivery.trace.as_deref(), turn).await {
                 Ok(message) => message,
@@ -192,9 +196,13 @@ impl Leader {
         Disposal::HandBack(if error.kind() == ErrorKind::InboxFull { limits.lease.0 } else { limits.renewal() })
     }
 
+    /// What another leader has sent under a key that is unknown here may be all that keeps a run alive, so it stays.
     pub(super) async fn refuse(&self, delivery: &Delivery, refusal: Refusal) -> Disposal {
-        self.bus.dead_letter(&delivery.raw, &refusal).await;
-        Disposal::Ack
+        let raw = &delivery.raw;
+        self.bus.dead_letter(raw, &refusal).await;
+        let may_be_a_peers = refusal.cause == Cause::UnknownKey
+            && Sealed::self_signed(Domain::Frame, &raw.subject, &raw.payload).is_some_and(|seal| seal.signer == LEADER);
+        if may_be_a_peers { Disposal::HandBack(self.bus.limits.lease.0) } else { Disposal::Ack }
     }
 
     /// A log that this replica cannot read halts its run and loses nothing: a later deployment may be able to.

@@ -36,7 +36,7 @@ use crate::bus::{Bus, Monitor, Switchboard, persist};
 use crate::contract::Lane;
 use crate::error::Result;
 use crate::manifest::Project;
-use crate::protocol::{Address, Body, Heartbeat, LEADER, Progress, Wake};
+use crate::protocol::{Body, Heartbeat, LEADER, Progress, Wake};
 use crate::replica::Replica;
 
 struct Leader {
@@ -101,14 +101,6 @@ pub(crate) async fn serve(project: Project) -> Result<()> {
         Ok(())
     })
     .await
-}
-
-impl Leader {
-    /// Puts a frame for a run into the control lane.
-    async fn control(&self, root: &str, run: &str, body: Body) -> Result<()> {
-        let (lane, address) = (Lane::control(), Address::of_run(root, run));
-        persist("reach a run", || self.bus.send(LEADER, &lane, &address, body.clone(), None, None)).await.map(drop)
-    }
 }
 
 /// A frame that has some replica claim a parked run and look at it again.

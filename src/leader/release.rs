@@ -6,10 +6,10 @@ use super::admission::Permit;
 use super::claim::Read;
 use super::drive::Owner;
 use super::registry::{Key, Replayed};
-use super::{spans, wake_up};
-use crate::bus::{Alarm, Listing, Resume, persist};
+use super::spans;
+use crate::bus::{Alarm, Listing, Resume, Signal, persist};
 use crate::error::Result;
-use crate::protocol::{Ack, Body, LEADER, Timestamp, Wake};
+use crate::protocol::{Ack, Body, LEADER, Timestamp};
 use crate::replica::Disposal;
 use crate::run::{ParkedFor, RunStatus};
 
@@ -35,8 +35,7 @@ impl Owner {
         let is_news = was_stalled || (run.was_ever_parked_for(ParkedFor::Person) && status != RunStatus::Waiting);
         match &start.parent {
             Some(parent) if self.was_seen_parked && is_news => {
-                let wake = wake_up("a nested run has moved on", Wake { child: Some(start.run_id.clone()), bytes: 0 });
-                self.leader.control(&start.root_id, &parent.run_id, wake).await
+                self.leader.signal(&start.root_id, &parent.run_id, Signal::ChildMoved(start.run_id.clone())).await
             }
             _ => Ok(()),
         }
@@ -83,7 +82,7 @@ impl Owner {
         } else if run.needed_a_person() {
             persist("write the index", || bus.clear_attention(&start.root_id)).await?;
         }
-        if run.was_ever_parked() {
+        if run.was_ever_parked() || run.has_deadline() {
             persist("clear an alarm", || bus.clear_alarm(&start.root_id, &start.run_id)).await?;
         }
         spans::run(run);
@@ -99,10 +98,9 @@ impl Owner {
         let resume =
             Resume { queue: self.queue.lane.clone(), bytes: run.footprint(), deadline, untaken: timers.untaken };
         Some(Alarm {
-            at: resume_at.into_iter().chain(deadline).min()?,
-            root_id: run.start.root_id.clone(),
-            run_id: run.start.run_id.clone(),
             resume: resume_at.map(|_| Box::new(resume)),
+            log_position: self.log.last,
+            ..Alarm::at(resume_at.into_iter().chain(deadline).min()?, &run.start.root_id, &run.start.run_id)
         })
     }
 

@@ -440,6 +440,10 @@ impl Run {
         self.claimed_under.contains(&message)
     }
 
+    pub fn has_deadline(&self) -> bool {
+        self.workflow.deadline.is_some()
+    }
+
     pub fn deadline(&self) -> Option<Timestamp> {
         self.workflow.deadline.filter(|_| self.concluded.is_none()).map(|deadline| self.start.created_at + deadline.0)
     }

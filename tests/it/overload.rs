@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::peer::Peer;
-use crate::support::{System, assert_has, completed, eventually};
+use crate::support::{Process, System, assert_has, completed, eventually};
 
 const WORKER: &str = "agents.worker.binary = \"test-agent\"";
 
@@ -67,4 +67,29 @@ fn every_message_of_a_flood_is_a_dead_letter_and_the_work_behind_it_is_done() {
     let letters = eventually("all is recorded", || Some(peer.stored("dead.>")).filter(|all| all.len() == 3 * EACH));
     assert!(letters.iter().all(|letter| letter.content()["record"]["size"] == 4096 && letter.payload.len() < 6000));
     replicas.iter().for_each(|replica| replica.await_log("refused a message: unsigned"));
+}
+
+#[test]
+fn old_runs_are_removed_from_a_store_that_is_full() {
+    let mut system = System::empty();
+    system.write_manifest(&format!("limits.retention = '${{RETENTION:-30d}}'\n{WORKER}"));
+    system.write("nats.conf", "jetstream { max_file_store: 135MB }");
+    system.start_broker(&["-c", "nats.conf"]);
+    let (leader, _worker, peer) = (system.leader(), system.agent("worker"), Peer::new(&system));
+    completed(system.run("worker", json!(1)));
+    peer.await_stored("inbox.leader.*", 0);
+    leader.stop().expect(0);
+    peer.fill("blob.ballast");
+    system.env.push(("RETENTION".into(), "1s".into()));
+    let _leader = system.leader();
+    peer.await_stored("log.>", 0);
+}
+
+#[test]
+fn a_store_that_is_too_small_for_the_streams_is_named() {
+    let mut system = System::empty();
+    system.write_manifest(WORKER);
+    system.write("nats.conf", "jetstream { max_file_store: 100MB }");
+    system.start_broker(&["-c", "nats.conf"]);
+    Process::spawn("leader", &mut system.command("muster-leader")).await_log("a max_file_store of 256 MiB or more");
 }

@@ -112,3 +112,31 @@ fn a_deadline_ends_a_run_that_waits_for_its_turn() {
     assert!(system.ran("worker", "start").iter().all(|start| start["run"] != *queued));
     peer.await_stored("inbox.leader.*", 0);
 }
+
+#[test]
+fn a_deadline_and_a_cancel_take_a_pending_run_out_of_its_queue() {
+    let late = "workflows.late = { deadline = '${DEADLINE:-1h}', steps = [{ id = 'a', agent = 'worker' }] }";
+    let mut system = system(&format!("leader.concurrency = 1\n{late}"));
+    let (leader, _worker, peer) = (system.leader(), system.agent("worker"), Peer::new(&system));
+    let holder = system.submit("late", json!({"wait_for": "go"}));
+    system.await_starts("worker", 1);
+    let cancelled = system.submit("late", json!(1));
+    eventually("it is queued", || {
+        (system.show(&cancelled)["summary"] == "pending: it waits for its turn").then_some(())
+    });
+    system.muster(&["runs", "cancel", &cancelled]).expect(0);
+    peer.await_stored("inbox.leader.queue-0-late", 0);
+
+    // The run that holds the only place keeps the deadline that it began with.
+    leader.stop().expect(0);
+    system.env.push(("DEADLINE".into(), "1s".into()));
+    let _leader = system.leader();
+    peer.await_events(&holder, "claimed", 2);
+    for run in submit_all(&system, "late", vec![json!(2); 5]) {
+        assert_eq!(system.watch(&run)["errors"][0]["code"], "deadline");
+    }
+    system.write("go", "");
+    completed(system.watch(&holder));
+    assert_eq!(system.ran("worker", "start").len(), 1);
+    peer.await_stored("index.alarm.>", 0);
+}

@@ -176,3 +176,36 @@ fn a_removed_key_hides_no_session_and_no_memory() {
     eventually("the session is whole", || (turn("{}")["state"]["session_state"] == json!({"kept": 1})).then_some(()));
     assert_eq!(memories(&system, "eve")[0]["content"], "Water at (7, 2).");
 }
+
+#[test]
+fn a_leader_keeps_what_another_has_queued_under_a_key_that_it_does_not_know() {
+    let system = system("leader.concurrency = 1");
+    copy_to_pod(&system);
+    replace_key(&system, "leader");
+    let (new, _worker, peer) = (system.leader(), system.agent("worker"), Peer::new(&system));
+    system.submit("worker", json!({"wait_for": "go"}));
+    let queued = system.submit("worker", json!("queued"));
+    peer.await_stored("inbox.leader.queue-0-worker", 1);
+    peer.await_stored("inbox.leader.runs-0", 1);
+    new.stop().expect(0);
+
+    let _old = in_pod(&system, "muster-leader");
+    eventually("it is refused", || system.dead_letters().into_iter().find(|letter| letter["cause"] == "unknown_key"));
+    deploy_identities(&system);
+    system.write("go", "");
+    assert_eq!(completed(system.watch(&queued)), "queued");
+}
+
+#[test]
+fn a_list_says_that_it_leaves_out_the_runs_of_a_removed_key() {
+    let system = system("");
+    let leader = system.leader();
+    system.run("signed", json!(1));
+    leader.stop().expect(0);
+    let old = replace_key(&system, "leader");
+    let stranger = Identity::posing_as("leader").key.public_key();
+    system.write("identities.toml", system.read("identities.toml").replace(&old, &stranger));
+    for list in [["runs", "list"], ["escalations", "list"]] {
+        assert_has(&system.muster(&list).expect(0).stderr, &[&old, "Lists leave them out", "`retired`"]);
+    }
+}

@@ -73,3 +73,16 @@ fn a_broker_whose_max_payload_is_too_small_is_named_by_the_step_and_the_probe() 
     system.start_broker(&[]);
     assert_eq!(completed(system.watch(&run)).as_str().unwrap().len(), 200_000);
 }
+
+#[test]
+fn a_control_lane_that_is_full_of_cancels_empties() {
+    let system = system("limits.inbox = 2");
+    let (_replicas, peer) = (system.start(&["worker"]), Peer::new(&system));
+    let parent = system.run("children", json!([1, 2, 3, 4, 5, 6, 7, 8]))["run_id"].as_str().unwrap().to_owned();
+    peer.await_stored("inbox.leader.*", 0);
+    system.muster(&["runs", "cancel", &parent]).expect(0);
+    peer.await_stored("wait.>", 0);
+    peer.await_stored("index.alarm.>", 0);
+    peer.await_stored("inbox.leader.*", 0);
+    assert_eq!(system.show(&parent)["status"], "cancelled");
+}

@@ -125,3 +125,18 @@ fn a_leader_whose_clock_is_forty_days_fast_removes_nothing_and_ends_no_run_early
     system.muster(&["runs", "approve", &parked]).expect(0);
     assert_eq!((completed(system.watch(&parked)), completed(finished)), (json!(1), json!(2)));
 }
+
+#[test]
+fn a_second_delivery_of_its_message_does_not_claim_a_run_that_has_parked() {
+    let system = system("");
+    let (leader, peer) = (system.leader(), Peer::new(&system));
+    let run = system.submit("worker", json!(1));
+    peer.await_events(&run, "claimed", 1);
+    peer.delete_consumer("leader~runs-0");
+    peer.await_stored("index.alarm.>", 1);
+    peer.await_stored("inbox.leader.*", 0);
+    leader.stop().expect(0);
+    assert_eq!(peer.events(&run, "claimed").len(), 1);
+    let _replicas = system.start(&["worker"]);
+    assert_eq!(completed(system.watch(&run)), 1);
+}
