@@ -80,25 +80,22 @@ impl Leader {
     }
 
     /// A leader of the first release asks and answers without a word to the index. So while one is about, and once
-    /// more after the last has gone, the index is held against the logs. Otherwise that is only a last resort.
+    /// more after the last has gone, the index is held against the logs. So it is on each new connection, since a
+    /// broker that was killed forgets its last removals. Otherwise that is only a last resort.
     pub(super) async fn mend_wait_index(&self) {
         const LAST_RESORT: Duration = Duration::from_secs(3600);
-        let (mut is_due, mut checked_at, mut checked) = (true, Instant::now(), None);
+        let (mut checked_at, mut checked, mut checked_connection) = (Instant::now(), None, None);
         loop {
-            let newest_sign = self.newest_sign_of_the_first_release();
-            let checks_all = newest_sign > checked || checked_at.elapsed() > LAST_RESORT;
-            if is_due || checks_all {
+            let (newest_sign, connection) = (self.newest_sign_of_the_first_release(), self.bus.link().restored_at);
+            if newest_sign > checked || checked_connection != Some(connection) || checked_at.elapsed() > LAST_RESORT {
                 let began = Instant::now();
                 let mended = async {
-                    let found_some = self.index_unindexed_waits().await?;
-                    if checks_all || found_some { self.unindex_stale_waits().await } else { Ok(()) }
+                    self.index_unindexed_waits().await?;
+                    self.unindex_stale_waits().await
                 };
-                is_due = mended
-                    .await
-                    .inspect_err(|error| tracing::debug!("cannot mend the index of waits: {error}"))
-                    .is_err();
-                if !is_due {
-                    (checked_at, checked) = (began, newest_sign);
+                match mended.await {
+                    Ok(()) => (checked_at, checked, checked_connection) = (began, newest_sign, Some(connection)),
+                    Err(error) => tracing::debug!("cannot mend the index of waits: {error}"),
                 }
                 sleep(began.elapsed()).await;
             }
@@ -121,8 +118,7 @@ impl Leader {
         newest.get()
     }
 
-    /// Returns whether there were any.
-    pub(super) async fn index_unindexed_waits(&self) -> Result<bool> {
+    pub(super) async fn index_unindexed_waits(&self) -> Result<()> {
         let mut marks = self.bus.needing_attention().await?;
         marks.retain(|mark| !mark.is_indexed);
         for mark in &marks {
@@ -145,7 +141,7 @@ impl Leader {
             }
             self.bus.mark_as_indexed(mark).await?;
         }
-        Ok(!marks.is_empty())
+        Ok(())
     }
 
     async fn unindex_stale_waits(&self) -> Result<()> {

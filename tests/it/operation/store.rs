@@ -140,3 +140,18 @@ fn a_second_delivery_of_its_message_does_not_claim_a_run_that_has_parked() {
     let _replicas = system.start(&["worker"]);
     assert_eq!(completed(system.watch(&run)), 1);
 }
+
+#[test]
+fn a_wait_whose_removal_a_killed_broker_has_forgotten_is_removed_again() {
+    let mut system = system("");
+    let (_replicas, peer) = (system.start(&["worker"]), Peer::new(&system));
+    let [answered, open] = [1, 2].map(|n| system.run("signed", json!(n))["run_id"].as_str().unwrap().to_owned());
+    let record = peer.await_stored(&format!("wait.{answered}.>"), 1).remove(0);
+    system.muster(&["runs", "approve", &answered]).expect(0);
+    completed(system.watch(&answered));
+    peer.put(&record.subject, record.payload);
+    system.kill_broker();
+    system.start_broker(&[]);
+    let left = Peer::new(&system).await_stored("wait.>", 1);
+    assert!(left[0].subject.contains(&open));
+}
