@@ -93,7 +93,9 @@ def _busiest_node(system: System, pick: int) -> Node:
 @contextlib.contextmanager
 def _harm_replica(kind: str, replica: Replica) -> Iterator[None]:
     if replica.process.poll() is not None:
-        raise RuntimeError(f"a replica has exited by itself; see {replica.log}")
+        raise RuntimeError(
+            f"a replica has exited by itself, with status {replica.process.returncode}; see {replica.log}"
+        )
     if kind == "kill":
         replica.kill()
         yield

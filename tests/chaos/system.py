@@ -113,7 +113,7 @@ class Replica:
     def await_ready(self) -> None:
         until(f"{self.log} says that it is ready", lambda: self.process.poll() is not None or self._is_ready())
         if self.process.poll() is not None:
-            raise RuntimeError(f"a replica has exited by itself; see {self.log}")
+            raise RuntimeError(f"a replica has exited by itself, with status {self.process.returncode}; see {self.log}")
 
     def stop(self) -> int:
         """Sends SIGTERM, and returns the exit status."""
