@@ -15,7 +15,7 @@ from .workload import VETO
 TRY_AGAIN = (NO_RESPONSE, 429, 503)
 # Small, so that even a short trial turns pages.
 PAGE = 10
-AT_ONCE = 8
+AT_ONCE = 32
 
 
 class Approver:

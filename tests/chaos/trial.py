@@ -83,14 +83,24 @@ def _follow(plan: list[Planned], system: System, operator: Operator) -> list[Fau
 def _settle(load: Load, nats: Nats) -> tuple[int, list[str]]:
     """Lets every accepted run end by itself. Only then are the batches that gave up resumed, since to submit a lost
     run again would hide the loss."""
-    if not holds_in_time(lambda: not load.open() and not _unfinished(nats), pause=1):
+    if not _all_end(load, nats):
         return 0, [f"{load.open()} batches still wait, and these runs are listed as unfinished: {_unfinished(nats)}"]
     cut_short = [batch for batch in load.batches if batch.was_cut_short()]
     for batch in cut_short:
         batch.feed(itertools.repeat(0))
-    ended = holds_in_time(lambda: not load.open() and not _unfinished(nats), pause=1)
-    ended = ended and not any(batch.was_cut_short() for batch in cut_short)
+    ended = _all_end(load, nats) and not any(batch.was_cut_short() for batch in cut_short)
     return len(cut_short), [] if ended else ["a batch did not end when it was resumed"]
+
+
+def _all_end(load: Load, nats: Nats) -> bool:
+    """Waits for as long as runs keep ending: on a busy machine the approver may be minutes behind."""
+    before = set(_unfinished(nats))
+    while not holds_in_time(lambda: not load.open() and not _unfinished(nats), pause=1):
+        now = set(_unfinished(nats))
+        if before <= now:
+            return False
+        before = now
+    return True
 
 
 def _unfinished(nats: Nats) -> list[str]:
