@@ -3,6 +3,11 @@
 //! A run whose message keeps coming back is a suspect. Before each of its first decisions it is given a strike, which
 //! is taken back afterwards, so only a death in between leaves one. A run that has a strike decides alone among the
 //! suspects.
+//!
+//! A strike is the id of the replica that gave it. Two leaders may try one run at once, and a count that each put
+//! back as it had found it would creep up with no death at all.
+
+use std::collections::BTreeSet;
 
 use tokio::sync::{RwLockReadGuard, RwLockWriteGuard};
 
@@ -38,7 +43,7 @@ pub(super) struct Trial<'a> {
 impl<'a> Trial<'a> {
     /// `before_waiting` must give up any memory that another suspect could be waiting for.
     pub async fn begin(leader: &'a Leader, address: Address, before_waiting: impl FnOnce()) -> Result<Self> {
-        let strikes = persist("read a run's strikes", || leader.bus.note(&address, NOTE)).await?.unwrap_or(0);
+        let strikes = strikes_by_others(leader, &address).await?.len() as u32;
         let place = match leader.suspects.try_read().ok().filter(|_| strikes == 0) {
             Some(shared) => (Some(shared), None),
             None => {
@@ -50,7 +55,7 @@ impl<'a> Trial<'a> {
             }
         };
         let trial = Self { leader, address, strikes, _place: place };
-        trial.record(strikes + 1).await.map(|()| trial)
+        trial.record(Some(leader.replica.id.clone())).await.map(|()| trial)
     }
 
     pub fn verdict(&self) -> Verdict {
@@ -62,12 +67,21 @@ impl<'a> Trial<'a> {
     }
 
     pub async fn survived(self) -> Result<()> {
-        self.record(self.strikes).await
+        self.record(None).await
     }
 
-    async fn record(&self, strikes: u32) -> Result<()> {
+    async fn record(&self, own_strike: Option<String>) -> Result<()> {
+        let mut strikes = strikes_by_others(self.leader, &self.address).await?;
+        strikes.extend(own_strike);
         persist("record a run's strikes", || self.leader.bus.set_note(&self.address, NOTE, &strikes)).await
     }
+}
+
+async fn strikes_by_others(leader: &Leader, address: &Address) -> Result<BTreeSet<String>> {
+    let stored = persist("read a run's strikes", || leader.bus.note(address, NOTE)).await?;
+    let mut strikes: BTreeSet<String> = stored.unwrap_or_default();
+    strikes.remove(&leader.replica.id);
+    Ok(strikes)
 }
 
 pub(super) fn fault(run_id: &str) -> Fault {
