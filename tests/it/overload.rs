@@ -7,6 +7,15 @@ use crate::support::{Process, System, assert_has, completed, eventually};
 
 const WORKER: &str = "agents.worker.binary = \"test-agent\"";
 
+/// The streams of heartbeats and of dead letters reserve 128 MiB of it.
+fn with_store_of(size: &str, manifest: &str) -> System {
+    let mut system = System::empty();
+    system.write_manifest(manifest);
+    system.write("nats.conf", format!("jetstream {{ max_file_store: {size} }}"));
+    system.start_broker(&["-c", "nats.conf"]);
+    system
+}
+
 #[test]
 fn a_full_store_refuses_a_submit_and_takes_it_once_there_is_room() {
     let system = System::new(WORKER);
@@ -36,11 +45,7 @@ fn work_that_cannot_be_stored_waits_for_room_and_is_not_done_again() {
 
 #[test]
 fn a_broker_at_its_own_limit_says_so_and_the_run_goes_on_once_there_is_room() {
-    let mut system = System::empty();
-    system.write_manifest(WORKER);
-    // The streams of heartbeats and of dead letters reserve 128 MiB of it.
-    system.write("nats.conf", "jetstream { max_file_store: 135MB }");
-    system.start_broker(&["-c", "nats.conf"]);
+    let system = with_store_of("135MB", WORKER);
     let (replicas, peer) = (system.start(&["worker"]), Peer::new(&system));
     let run = system.submit("worker", json!({"wait_for": "go"}));
     system.await_starts("worker", 1);
@@ -71,10 +76,7 @@ fn every_message_of_a_flood_is_a_dead_letter_and_the_work_behind_it_is_done() {
 
 #[test]
 fn old_runs_are_removed_from_a_store_that_is_full() {
-    let mut system = System::empty();
-    system.write_manifest(&format!("limits.retention = '${{RETENTION:-30d}}'\n{WORKER}"));
-    system.write("nats.conf", "jetstream { max_file_store: 135MB }");
-    system.start_broker(&["-c", "nats.conf"]);
+    let mut system = with_store_of("135MB", &format!("limits.retention = '${{RETENTION:-30d}}'\n{WORKER}"));
     let (leader, _worker, peer) = (system.leader(), system.agent("worker"), Peer::new(&system));
     completed(system.run("worker", json!(1)));
     peer.await_stored("inbox.leader.*", 0);
@@ -87,9 +89,6 @@ fn old_runs_are_removed_from_a_store_that_is_full() {
 
 #[test]
 fn a_store_that_is_too_small_for_the_streams_is_named() {
-    let mut system = System::empty();
-    system.write_manifest(WORKER);
-    system.write("nats.conf", "jetstream { max_file_store: 100MB }");
-    system.start_broker(&["-c", "nats.conf"]);
+    let system = with_store_of("100MB", WORKER);
     Process::spawn("leader", &mut system.command("muster-leader")).await_log("a max_file_store of 256 MiB or more");
 }
