@@ -73,6 +73,8 @@ mod telemetry;
 
 mod protocol;
 
+mod json;
+
 mod error;
 #[cfg(test)]
 mod fuzz;

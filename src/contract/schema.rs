@@ -121,6 +121,6 @@ fn refusal(error: &ValidationError<'_>) -> String {
     format!(
         "not a valid JSON Schema at #{}: {}; correct it, or name the draft that it is written for in `$schema`",
         error.instance_path(),
-        words::clip(&error.to_string(), 200)
+        crate::text::clip(&error.to_string(), 200)
     )
 }

@@ -1,12 +1,13 @@
 //! The routes under `/api/v1`, and the handlers that only list. Programs depend on these: add, and change nothing.
 
+use axum::Router;
 use axum::http::{Method, StatusCode};
 use axum::routing::{MethodRouter, get, post};
-use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::extract::{Connected, Path, Query, page_size};
+use super::json::Json;
 use super::problem::Problem;
 use super::{App, events, runs, waits};
 use crate::contract::Contract;

@@ -4,6 +4,7 @@ mod api;
 mod events;
 mod extract;
 mod guard;
+mod json;
 mod page;
 mod problem;
 mod runs;

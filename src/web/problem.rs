@@ -1,10 +1,10 @@
 //! An error as an HTTP response.
 
-use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
+use super::json::Json;
 use crate::error::{Error, ErrorKind};
 
 pub(super) struct Problem {

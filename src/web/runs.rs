@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use axum::Json;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -11,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::api::Reply;
 use super::extract::{Body, Connected, Path, Query, malformed, page_size};
+use super::json::Json;
 use super::problem::Problem;
 use crate::client::Request;
 use crate::client::listing::RunPage;

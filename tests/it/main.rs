@@ -34,5 +34,6 @@ mod teams;
 mod templates;
 mod traces;
 mod upgrade;
+mod values;
 mod workers;
 mod workflows;

@@ -1,7 +1,7 @@
 //! One difference, as seen from a writer towards a reader.
 
 use super::Verdict;
-use crate::contract::schema::words::field_path;
+use crate::json::field_path;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Place {

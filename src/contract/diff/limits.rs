@@ -4,8 +4,9 @@ use serde_json::Value;
 
 use super::Verdict;
 use super::finding::{Finding, Place, Topic, doubt};
-use crate::contract::schema::words::{self, clip, count};
+use crate::contract::schema::words::{self, count};
 use crate::contract::schema::{Bound, End, Kinds, Shape, equal};
+use crate::text::clip;
 
 type Span = (u64, Option<u64>);
 

@@ -164,7 +164,7 @@ pub(super) fn variant(shape: &Shape<'_>, kind: Kinds) -> String {
     match tag(shape) {
         Some(tag) if kind == Kinds::OBJECT => format!("an object whose {tag}"),
         _ if kind == Kinds::OBJECT && !names.is_empty() => {
-            format!("an object with {}", words::clip(&names.join(", "), 80))
+            format!("an object with {}", crate::text::clip(&names.join(", "), 80))
         }
         _ => words::shapes(std::slice::from_ref(shape), kind),
     }

@@ -6,8 +6,9 @@
 use indexmap::IndexSet;
 
 use super::relate::{akin, is_any, unwrapped, variant};
-use crate::contract::schema::words::{self, brief, field_path, nearest};
+use crate::contract::schema::words::{self, brief, nearest};
 use crate::contract::schema::{Kinds, Node, Schema, Shape, equal};
+use crate::json::field_path;
 
 const MAX_STEPS: usize = 20_000;
 const MAX_DEPTH: usize = 100;

@@ -4,7 +4,8 @@ use serde_json::{Map, Value};
 
 use super::path::Segment;
 use super::{Action, Migration, Step};
-use crate::contract::schema::words::{brief, field_path};
+use crate::contract::schema::words::brief;
+use crate::json::field_path;
 
 /// The bytes of memory that a migration may add to a payload, beyond as much again as the payload takes. A step
 /// with `[]` in its path adds its value to every item, so a small payload can grow a thousandfold.

@@ -5,7 +5,8 @@ use std::ops::Deref;
 
 use serde_json::Value;
 
-use crate::contract::schema::words::{brief, field_path};
+use crate::contract::schema::words::brief;
+use crate::json::field_path;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Segment {

@@ -7,8 +7,9 @@ use jsonschema::ValidationError;
 use jsonschema::error::ValidationErrorKind;
 use serde_json::{Map, Value};
 
-use super::words::{self, brief, describe, field_path};
+use super::words::{self, brief, describe};
 use super::{Kinds, Node, Shape, equal};
+use crate::json::field_path;
 use crate::protocol::Mismatch;
 
 const MAX_MISMATCHES: usize = 10;

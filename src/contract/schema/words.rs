@@ -4,16 +4,10 @@ use indexmap::IndexSet;
 use serde_json::Value;
 
 use super::{Bound, End, Kinds, Node, Shape};
+use crate::json::{EXCERPT, quote};
+use crate::text::clip;
 
-const EXCERPT: usize = 90;
 const MAX_LISTED: usize = 12;
-
-pub(crate) fn clip(text: &str, characters: usize) -> String {
-    match text.char_indices().nth(characters) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text.to_owned(),
-    }
-}
 
 /// The start of a value as JSON, and its size when that is not all of it.
 pub(crate) fn brief(value: &Value) -> String {
@@ -61,22 +55,8 @@ fn excerpt(value: &Value, text: &mut String) {
     }
 }
 
-fn quote(text: &str) -> String {
-    Value::from(clip(text, EXCERPT)).to_string()
-}
-
 pub(crate) fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-/// `$.a` and `b` give `$.a.b`. A name that would be ambiguous there is written `$.a["b.c"]`.
-pub(crate) fn field_path(parent: &str, name: &str) -> String {
-    let plain = |c: char| c.is_alphanumeric() || "_-$@".contains(c);
-    if !name.is_empty() && name.len() <= EXCERPT && name.chars().all(plain) {
-        format!("{parent}.{name}")
-    } else {
-        format!("{parent}[{}]", quote(name))
-    }
 }
 
 /// The name that `word` is probably a misspelling of.

@@ -1,0 +1,184 @@
+//! Looks through JSON text for what a parser would change. The parser itself never shows a number's digits.
+
+use std::borrow::Cow;
+
+use super::{Reason, Unkept, field_path, number};
+
+/// The parser refuses what is deeper.
+const DEEPEST: usize = 128;
+
+/// Finds the first value that would not be kept. It stops where the text is not JSON, which is for the parser to report.
+pub(crate) fn check(text: &[u8]) -> Result<(), Unkept> {
+    let mut scanner = Scanner { text, at: 0, path: Vec::new(), fields: Vec::new() };
+    match scanner.value() {
+        Ok(()) | Err(Stop::NotJson) => Ok(()),
+        Err(Stop::Unkept(reason)) => Err(Unkept { path: scanner.path(), reason }),
+    }
+}
+
+/// Puts U+FFFD for each half of a surrogate pair. It is for text that is only shown, such as the message of a failure.
+pub(crate) fn replace_half_surrogates(text: &[u8]) -> Cow<'_, [u8]> {
+    let mut mended = Cow::Borrowed(text);
+    let mut at = 0;
+    while let Some(found) = text.get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
+        at += found;
+        at += escape_length(&text[at..]).unwrap_or_else(|| {
+            mended.to_mut()[at..at + 6].copy_from_slice(br"\ufffd");
+            6
+        });
+    }
+    mended
+}
+
+/// How many bytes to pass over for the escape that starts the text. `None` for half of a surrogate pair.
+fn escape_length(text: &[u8]) -> Option<usize> {
+    let unit = |at: usize| {
+        let digits = text.get(at..at + 6)?.strip_prefix(br"\u")?;
+        u16::from_str_radix(std::str::from_utf8(digits).ok()?, 16).ok()
+    };
+    match unit(0) {
+        Some(0xd800..=0xdbff) if matches!(unit(6), Some(0xdc00..=0xdfff)) => Some(12),
+        Some(0xd800..=0xdfff) => None,
+        _ => Some(2),
+    }
+}
+
+enum Stop {
+    NotJson,
+    Unkept(Reason),
+}
+
+enum Segment<'a> {
+    Index(usize),
+    /// As it is written, with its quotes.
+    Key(&'a [u8]),
+}
+
+struct Field<'a> {
+    key: &'a [u8],
+    name: Cow<'a, [u8]>,
+    value: &'a [u8],
+}
+
+struct Scanner<'a> {
+    text: &'a [u8],
+    at: usize,
+    /// Where it stands, and after a stop where it stopped.
+    path: Vec<Segment<'a>>,
+    /// Those of all the objects that are open.
+    fields: Vec<Field<'a>>,
+}
+
+impl<'a> Scanner<'a> {
+    fn path(&self) -> String {
+        self.path.iter().fold("$".to_owned(), |path, segment| match segment {
+            Segment::Index(index) => format!("{path}[{index}]"),
+            Segment::Key(key) => field_path(path, &String::from_utf8_lossy(&name_of(key))),
+        })
+    }
+
+    /// The next byte that is not white space.
+    fn peek(&mut self) -> Result<u8, Stop> {
+        while self.text.get(self.at).is_some_and(u8::is_ascii_whitespace) {
+            self.at += 1;
+        }
+        self.text.get(self.at).copied().ok_or(Stop::NotJson)
+    }
+
+    fn take(&mut self, byte: u8) -> Result<bool, Stop> {
+        let is_next = self.peek()? == byte;
+        self.at += usize::from(is_next);
+        Ok(is_next)
+    }
+
+    fn expect(&mut self, byte: u8) -> Result<(), Stop> {
+        if self.take(byte)? { Ok(()) } else { Err(Stop::NotJson) }
+    }
+
+    fn value(&mut self) -> Result<(), Stop> {
+        match self.peek()? {
+            _ if self.path.len() > DEEPEST => Err(Stop::NotJson),
+            b'"' => self.string().map(drop),
+            b'[' => self.array(),
+            b'{' => self.object(),
+            _ => self.word(),
+        }
+    }
+
+    fn array(&mut self) -> Result<(), Stop> {
+        self.expect(b'[')?;
+        let mut index = 0;
+        while !self.take(b']')? {
+            if index > 0 {
+                self.expect(b',')?;
+            }
+            self.path.push(Segment::Index(index));
+            self.value()?;
+            self.path.pop();
+            index += 1;
+        }
+        Ok(())
+    }
+
+    fn object(&mut self) -> Result<(), Stop> {
+        self.expect(b'{')?;
+        let first = self.fields.len();
+        while !self.take(b'}')? {
+            if self.fields.len() > first {
+                self.expect(b',')?;
+            }
+            let key = self.string()?;
+            self.expect(b':')?;
+            self.path.push(Segment::Key(key));
+            let start = self.at;
+            self.value()?;
+            self.path.pop();
+            self.fields.push(Field { key, name: name_of(key), value: self.text[start..self.at].trim_ascii() });
+        }
+        let fields = &mut self.fields[first..];
+        fields.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        if let Some(pair) = fields.windows(2).find(|two| two[0].name == two[1].name && two[0].value != two[1].value) {
+            self.path.push(Segment::Key(pair[0].key));
+            return Err(Stop::Unkept(Reason::RepeatedKey));
+        }
+        self.fields.truncate(first);
+        Ok(())
+    }
+
+    /// Returns it as it is written, with its quotes.
+    fn string(&mut self) -> Result<&'a [u8], Stop> {
+        self.expect(b'"')?;
+        let start = self.at - 1;
+        loop {
+            let rest = self.text.get(self.at..).ok_or(Stop::NotJson)?;
+            self.at += memchr::memchr2(b'"', b'\\', rest).ok_or(Stop::NotJson)?;
+            let rest = &self.text[self.at..];
+            if rest[0] == b'"' {
+                self.at += 1;
+                return Ok(&self.text[start..self.at]);
+            }
+            let half = || Stop::Unkept(Reason::HalfSurrogate(String::from_utf8_lossy(&rest[..6]).into_owned()));
+            self.at += escape_length(rest).ok_or_else(half)?;
+        }
+    }
+
+    /// A number, or a word such as `true`.
+    fn word(&mut self) -> Result<(), Stop> {
+        let rest = &self.text[self.at..];
+        let length = rest.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte)).count();
+        self.at += length;
+        match std::str::from_utf8(&rest[..length]).expect("it is ASCII") {
+            "true" | "false" | "null" => Ok(()),
+            // Python writes these.
+            word @ ("NaN" | "Infinity" | "-Infinity") => Err(Stop::Unkept(Reason::NotFinite(word.to_owned()))),
+            word if number::is_literal(word) => number::check(word).map_err(Stop::Unkept),
+            _ => Err(Stop::NotJson),
+        }
+    }
+}
+
+/// A key without its quotes and escapes.
+fn name_of(key: &[u8]) -> Cow<'_, [u8]> {
+    let decoded = key.contains(&b'\\').then(|| serde_json::from_slice::<String>(key).ok()).flatten();
+    decoded.map_or(Cow::Borrowed(&key[1..key.len() - 1]), |name| Cow::Owned(name.into_bytes()))
+}
