@@ -1,6 +1,8 @@
 //! The one error type that leaves the library.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +12,7 @@ use serde::{Deserialize, Serialize};
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The request, the manifest or the input is wrong. Nothing was queued, and trying again will not help.
+    /// [`Error::usage_kind`] may say more.
     Usage,
     /// The broker could not be reached, or refused. Trying again may help.
     Broker,
@@ -23,14 +26,41 @@ pub enum ErrorKind {
     System,
 }
 
+/// The kinds of [`ErrorKind::Usage`] that a caller may want to tell apart.
+///
+/// ```no_run
+/// # async fn look(client: muster::Client) -> Result<(), muster::Error> {
+/// match client.report("order-42").await {
+///     Ok(report) => println!("{}", report.status),
+///     Err(error) if error.usage_kind() == Some(muster::UsageKind::NotFound) => println!("not started"),
+///     Err(error) => return Err(error),
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum UsageKind {
+    /// There is no such run, target, step, message or memory.
+    NotFound,
+    /// The request does not fit the state of a run: its id is taken, its wait is settled, or it cannot be retried.
+    Conflict,
+    /// A payload breaks its contract or a limit, or cannot be kept as it is.
+    InvalidInput,
+}
+
 /// An error with its cause and, where there is one, its remedy.
-#[derive(Clone, thiserror::Error)]
-#[error("{message}{}", remedy.as_ref().map(|remedy| format!("\nhelp: {remedy}")).unwrap_or_default())]
+///
+/// The message is whole by itself. Where the error comes from the broker's client or the operating system,
+/// [`source`](std::error::Error::source) gives theirs.
+#[derive(Clone)]
 pub struct Error {
     kind: ErrorKind,
+    usage_kind: Option<UsageKind>,
     message: String,
     remedy: Option<String>,
     excerpt: Option<Box<Excerpt>>,
+    /// It is only ever read, so the error as a whole stays safe to unwind over.
+    source: Option<Arc<AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>>>,
 }
 
 /// The place in a file that an error is about.
@@ -46,6 +76,11 @@ impl Error {
     /// The kind of error, to match on.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// For an error of the kind [`ErrorKind::Usage`]: which mistake it is, if it is one of those that have a name.
+    pub fn usage_kind(&self) -> Option<UsageKind> {
+        self.usage_kind
     }
 
     /// The cause.
@@ -64,11 +99,23 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), remedy: None, excerpt: None }
+        Self { kind, usage_kind: None, message: message.into(), remedy: None, excerpt: None, source: None }
     }
 
     pub(crate) fn usage(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Usage, message)
+    }
+
+    pub(crate) fn usage_of(usage_kind: UsageKind, message: impl Into<String>) -> Self {
+        Self { usage_kind: Some(usage_kind), ..Self::usage(message) }
+    }
+
+    pub(crate) fn not_found(message: impl Into<String>) -> Self {
+        Self::usage_of(UsageKind::NotFound, message)
+    }
+
+    pub(crate) fn conflict(message: impl Into<String>) -> Self {
+        Self::usage_of(UsageKind::Conflict, message)
     }
 
     pub(crate) fn broker(message: impl Into<String>) -> Self {
@@ -88,6 +135,11 @@ impl Error {
         self
     }
 
+    /// Keeps the error of a lower layer, whose words the message has already.
+    pub(crate) fn caused_by(self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self { source: Some(Arc::new(AssertUnwindSafe(source.into()))), ..self }
+    }
+
     /// Says what was being done when the error came.
     pub(crate) fn within(self, doing: impl fmt::Display) -> Self {
         Self { message: format!("{doing}: {}", self.message), ..self }
@@ -104,6 +156,19 @@ impl Error {
     #[cfg(feature = "cli")]
     pub(crate) fn excerpt(&self) -> Option<&Excerpt> {
         self.excerpt.as_deref()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.remedy.as_ref().map_or(Ok(()), |remedy| write!(f, "\nhelp: {remedy}"))
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&*self.source.as_ref()?.0)
     }
 }
 

@@ -90,7 +90,7 @@ pub use agent::{Agent, Context, Failure, Reply, Revision, Task, Upstream, agent,
 #[doc(hidden)]
 pub use cli::programs;
 pub use client::{Answer, Client, MessageReport, Request, Update, Watch};
-pub use error::{Error, ErrorKind};
+pub use error::{Error, ErrorKind, UsageKind};
 pub use mail::{Memory, MessageEvent, Occasion, Standing, Talk};
 pub use protocol::{Exchange, Message, MessageKind, State, TeamContext, Usage};
 pub use run::{Decision, Report, RunError, RunStatus, StartReport, StepReport, StepResult, Waiting};

@@ -18,18 +18,29 @@ use futures_util::TryFutureExt;
 
 /// Starts describing the agent that the manifest calls `name`.
 pub fn agent(name: impl Into<String>) -> Agent {
-    Agent { name: name.into(), lifts: Vec::new(), on_message: None }
+    Agent { name: name.into(), version: None, lifts: Vec::new(), on_message: None }
 }
 
 /// An agent that has yet to be given its handler.
 #[must_use = "an agent does nothing until it is served"]
 pub struct Agent {
     name: String,
+    version: Option<String>,
     lifts: Vec<(String, u64, Lift)>,
     on_message: Option<Result<Handler>>,
 }
 
 impl Agent {
+    /// Names this version of the agent's code. Each result records it, and a retry of a run does the work of another
+    /// version again. The manifest's `version` takes its place.
+    ///
+    /// ```no_run
+    /// let agent = muster::agent("greeter").version(env!("CARGO_PKG_VERSION"));
+    /// ```
+    pub fn version(self, version: impl Into<String>) -> Self {
+        Self { version: Some(version.into()), ..self }
+    }
+
     /// Lifts payloads of major version `from` of a contract to major version `to`, in place of any migration file
     /// that starts there. What it returns is checked against the newer contract.
     ///
@@ -50,7 +61,7 @@ impl Agent {
         let apply = move |old: Value| {
             let old = serde_json::from_value(old).map_err(|error| error.to_string())?;
             let lifted = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| lift(old)));
-            serde_json::to_value(lifted.map_err(|_| "the migration panicked")??).map_err(|error| error.to_string())
+            crate::json::to_value(&lifted.map_err(|_| "the migration panicked")??).map_err(|error| error.to_string())
         };
         self.lifts.push((contract.to_owned(), from, Lift { to, apply: Arc::new(apply) }));
         self
@@ -114,7 +125,7 @@ impl Agent {
         }
         check_types(&project.system, &self.name, input, output)?;
         let handlers = Handlers { task: typed::handler(handler)?, message: self.on_message.transpose()? };
-        host::serve(Arc::new(project), &self.name, handlers).await
+        host::serve(Arc::new(project), &self.name, self.version.as_deref(), handlers).await
     }
 }
 

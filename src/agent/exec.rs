@@ -1,6 +1,6 @@
 //! `exec` agents: one process for each task, with JSON on its standard input and output.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -11,14 +11,15 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use serde_json::Value;
 use tempfile::TempDir;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::job::{Handler, Job};
 use crate::error::Result;
+use crate::json::{self, ParseError};
 use crate::mail::Memory;
 use crate::manifest::Project;
 use crate::manifest::command::UserCommand;
-use crate::process::Tethered;
+use crate::process::{LastLines, Tethered, describe_exit};
 use crate::protocol::{Changes, Fault, Mismatch, Outcome, Payload, Side, Violation, code};
 use crate::spec::{self, Limits};
 use crate::text::clip;
@@ -68,12 +69,14 @@ impl Exec {
         else {
             unreachable!("all three were piped");
         };
+        let (stdout, stderr) = (process.until_stopped(stdout), process.until_stopped(stderr));
 
+        // A command need not read its input, so nothing waits for this.
         let feed = async move {
-            // A command need not read its input.
             let _ = stdin.write_all(job.input.text().as_bytes()).await;
             let _ = stdin.write_all(b"\n").await;
-            Ok(())
+            drop(stdin);
+            std::future::pending().await
         };
         let read = async {
             let mut output = Vec::new();
@@ -88,42 +91,59 @@ impl Exec {
         };
         let wait = async {
             let status = job.cancelled.run_until_cancelled(process.child.wait()).await;
-            // Also after a clean exit: a child that it left behind would keep the pipes open.
+            // Also after a clean exit, to end the children that it left behind.
             process.stop(GRACE).await;
             status.ok_or_else(|| Fault::permanent(code::CANCELLED, "the task was cancelled"))?.map_err(broken)
         };
-        let ((), output, last_lines, status) = tokio::try_join!(feed, read, relay(stderr, job).map(Ok), wait)?;
+        let (output, said, status) = tokio::select! {
+            ended = async { tokio::try_join!(read, relay(stderr, job).map(Ok), wait) } => ended?,
+            never = feed => never,
+        };
         if !status.success() {
-            return Err(failure(program, status, &last_lines));
+            return Err(failure(program, status, &said, &output));
         }
         Ok(Outcome { changes: changes(&state_file)?, ..self.parse(&output) })
     }
 
     fn parse(&self, output: &[u8]) -> Outcome {
-        let decoded = || crate::decode_text(output).unwrap_or_else(|| String::from_utf8_lossy(output).into_owned());
+        // UTF-8 is taken as it is, line ends included.
+        let as_it_is = std::str::from_utf8(output).ok();
+        let Some(text) = as_it_is.map(str::to_owned).or_else(|| crate::decode_text(output)) else {
+            let mismatch = Mismatch::new("$", "text on standard output (send bytes as Base64)", "binary data");
+            return refused(&String::from_utf8_lossy(output), mismatch);
+        };
         if self.text_output {
-            let text = std::str::from_utf8(output).map_or_else(|_| decoded(), str::to_owned);
             let line_end = text.strip_suffix("\r\n").or(text.strip_suffix('\n'));
             return Outcome::complete(Payload::new(line_end.unwrap_or(&text).into()));
         }
-        match serde_json::from_slice::<Value>(output).or_else(|_| serde_json::from_str(&decoded())) {
-            Ok(value) => Outcome {
-                confidence: value["confidence"].as_f64().unwrap_or(1.0),
-                ..Outcome::complete(Payload::new(value))
-            },
-            Err(error) => {
-                let text = decoded();
-                let expected = "one JSON value on standard output (for plain text, set `stdout = \"text\"`)";
-                let came = if text.trim().is_empty() {
-                    "nothing".to_owned()
-                } else {
-                    format!("{:?} ({error})", clip(&text, 120))
-                };
-                let violation = Violation::new(Side::Output, None, vec![Mismatch::new("$", expected, came)]);
-                Outcome { output: Payload::new(clip(&text, 100_000).into()), ..Outcome::failed(violation.into()) }
+        // Valid UTF-8 may also be UTF-16, or start with a byte order mark.
+        let parsed = match json::parse::<Value>(&text) {
+            Err(ParseError::Invalid(_)) => json::parse(crate::decode_text(output).as_ref().unwrap_or(&text)),
+            parsed => parsed,
+        };
+        let mismatch = match parsed {
+            Ok(value) => {
+                let confidence = value["confidence"].as_f64().unwrap_or(1.0);
+                return Outcome { confidence, ..Outcome::complete(Payload::new(value)) };
             }
-        }
+            Err(ParseError::Unkept(unkept)) => {
+                let expected = format!("a value that arrives as it is ({})", unkept.remedy());
+                Mismatch::new(&unkept.path, expected, format!("one that does not: {}", unkept.what()))
+            }
+            Err(ParseError::Invalid(error)) => {
+                let expected = "one JSON value on standard output (for plain text, set `stdout = \"text\"`)";
+                let came = format!("{:?} ({error})", clip(&text, 120));
+                Mismatch::new("$", expected, if text.trim().is_empty() { "nothing" } else { &came })
+            }
+        };
+        refused(&text, mismatch)
     }
+}
+
+/// The output goes along as text, for the person who settles the violation.
+fn refused(output: &str, mismatch: Mismatch) -> Outcome {
+    let violation = Violation::new(Side::Output, None, vec![mismatch]);
+    Outcome { output: Payload::new(clip(output, 100_000).into()), ..Outcome::failed(violation.into()) }
 }
 
 fn variables(job: &Job) -> BTreeMap<&'static str, String> {
@@ -150,38 +170,54 @@ fn task_folder(job: &Job, memories: Option<Vec<Memory>>) -> std::io::Result<Temp
 
 /// The changes that the command has written, if any.
 fn changes(file: &Path) -> Result<Option<Payload>, Fault> {
-    let text =
-        std::fs::read(file).ok().and_then(|bytes| crate::decode_text(&bytes)).filter(|text| !text.trim().is_empty());
-    let states = text.map(|text| serde_json::from_str(&text)).transpose().map_err(|error| {
-        let remedy = r#"write JSON such as {"session_state": {"key": "value"}}"#;
-        Fault::permanent(code::AGENT, format!("MUSTER_STATE_FILE cannot be read: {error}; {remedy}"))
-    })?;
-    Ok(states.and_then(Changes::of))
-}
-
-/// Passes each line on as PROGRESS, and returns the last few.
-async fn relay(stderr: impl AsyncRead + Unpin, job: &Job) -> VecDeque<String> {
-    let (mut stderr, mut line, mut last) = (BufReader::new(stderr), Vec::new(), VecDeque::new());
-    while (&mut stderr).take(4096).read_until(b'\n', &mut line).await.is_ok_and(|read| read > 0) {
-        let text = String::from_utf8_lossy(&line).trim_end().to_owned();
-        line.clear();
-        if !text.is_empty() {
-            job.report(None, &text);
-            last.push_back(clip(&text, 400));
-        }
-        if last.len() > 8 {
-            last.pop_front();
+    let unreadable = |why: String| Fault::permanent(code::AGENT, format!("MUSTER_STATE_FILE cannot be read: {why}"));
+    let text = match std::fs::read(file) {
+        Ok(bytes) => crate::decode_text(&bytes).ok_or_else(|| unreadable("it is not text".to_owned()))?,
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+        Err(error) => return Err(unreadable(error.to_string())),
+    };
+    match json::parse(&text) {
+        _ if text.trim().is_empty() => Ok(None),
+        Ok(states) => Ok(Changes::of(states)),
+        Err(ParseError::Unkept(unkept)) => Err(unreadable(unkept.to_string())),
+        Err(error) => {
+            Err(unreadable(format!(r#"{error}; write JSON such as {{"session_state": {{"key": "value"}}}}"#)))
         }
     }
-    last
 }
 
-fn failure(program: &str, status: ExitStatus, last_lines: &VecDeque<String>) -> Fault {
-    let ended = status.code().map_or_else(|| format!("was ended by {status}"), |code| format!("exited with {code}"));
-    let said = last_lines
-        .iter()
-        .fold(String::new(), |said, line| format!("{said}{}{line}", if said.is_empty() { ": " } else { "\n" }));
-    let message = format!("`{program}` {ended}{said}");
+/// Passes each line on as PROGRESS, and each redraw of one.
+async fn relay(mut stderr: impl AsyncRead + Unpin, job: &Job) -> LastLines {
+    const LONGEST_NOTE: usize = 4096;
+    let report = |line: &[u8]| {
+        if !line.trim_ascii().is_empty() {
+            job.report(None, String::from_utf8_lossy(line).trim_end());
+        }
+    };
+    let (mut said, mut chunk, mut line) = (LastLines::default(), [0; 4096], Vec::new());
+    while let Ok(length @ 1..) = stderr.read(&mut chunk).await {
+        said.push(&chunk[..length]);
+        for &byte in &chunk[..length] {
+            line.push(byte);
+            if matches!(byte, b'\n' | b'\r') || line.len() == LONGEST_NOTE {
+                report(&line);
+                line.clear();
+            }
+        }
+    }
+    report(&line);
+    said
+}
+
+/// A command that has written nothing to standard error may have explained itself on standard output.
+fn failure(program: &str, status: ExitStatus, said: &LastLines, output: &[u8]) -> Fault {
+    let mut words = said.to_string();
+    if words.is_empty() {
+        let mut printed = LastLines::default();
+        printed.push(&output[output.len().saturating_sub(64 * 1024)..]);
+        words = printed.to_string();
+    }
+    let message = format!("`{program}` {}{}{words}", describe_exit(status), if words.is_empty() { "" } else { ": " });
     if status.code() == Some(EXIT_PERMANENT) {
         Fault::permanent(code::AGENT, message)
     } else {

@@ -13,6 +13,7 @@ use super::job::{Handlers, Job, Setting, WorkerStarts};
 use super::oversee::oversee;
 use super::payloads::{Loaded, Loader};
 use super::starts::Starts;
+use super::version::version_of;
 use crate::bus::{Bus, Concern, Delivery, Monitor, News, persist};
 use crate::contract::{Catalog, Lane};
 use crate::error::{ErrorKind, Result};
@@ -54,17 +55,32 @@ struct Attempt<'a> {
     loaded: Option<Loaded>,
 }
 
-/// Boxed, so that it is compiled here and not again in every agent's own crate.
-pub(super) fn serve(project: Arc<Project>, name: &str, handlers: Handlers) -> BoxFuture<'_, Result<()>> {
-    Box::pin(serve_while_able(project, name, handlers, watch::channel(None).1))
+/// What may change about a replica's handlers while it runs, since a worker can be started again.
+#[derive(Clone)]
+pub(super) struct Condition {
+    pub version: String,
+    /// While there is one, the replica hands its tasks back, takes none, and is not ready.
+    pub problem: Option<String>,
 }
 
-/// While there is a `problem`, the replica hands its tasks back, takes none, and is not ready.
+/// `version` is the one in the agent's code. Boxed, so that it is compiled here and not again in every agent's own crate.
+pub(super) fn serve<'a>(
+    project: Arc<Project>,
+    name: &'a str,
+    version: Option<&'a str>,
+    handlers: Handlers,
+) -> BoxFuture<'a, Result<()>> {
+    Box::pin(async move {
+        let condition = Condition { version: version_of(&project.system, name, version)?, problem: None };
+        serve_while_able(project, name, handlers, watch::channel(condition).1).await
+    })
+}
+
 pub(super) async fn serve_while_able(
     project: Arc<Project>,
     name: &str,
     handlers: Handlers,
-    mut problem: watch::Receiver<Option<String>>,
+    mut condition: watch::Receiver<Condition>,
 ) -> Result<()> {
     let (agent, ports) = (project.system.agent(name)?, project.system.target(name)?);
     let setting = Setting {
@@ -113,6 +129,7 @@ pub(super) async fn serve_while_able(
             handlers,
             company: RwLock::new(()),
         });
+        replica.set_agent_version(&condition.borrow().version);
         replica.announce().await;
         let taker = host.clone();
         let tasks =
@@ -128,12 +145,14 @@ pub(super) async fn serve_while_able(
                 }
             }
         };
-        let follow_problem = async {
-            while problem.changed().await.is_ok() {
-                replica.set_suspended(problem.borrow().as_deref());
+        let follow_condition = async {
+            while condition.changed().await.is_ok() {
+                let Condition { version, problem } = condition.borrow().clone();
+                replica.set_agent_version(&version);
+                replica.set_suspended(problem.as_deref());
             }
         };
-        tokio::join!(tasks, mail, replica.stopping.run_until_cancelled(follow_problem));
+        tokio::join!(tasks, mail, replica.stopping.run_until_cancelled(follow_condition));
         Ok(())
     })
     .await
@@ -202,6 +221,7 @@ impl Host {
             return starts.hand_back(attempt.own_starts).await.map(|()| Disposal::HandBack(Duration::ZERO));
         };
         outcome.metadata.replica = Some(self.replica.id.clone());
+        outcome.metadata.agent_version = self.replica.agent_version().map(|known| known.version);
         outcome.metadata.starts = [starts.earlier, attempt.own_starts].concat();
         if let Some(fault) = &outcome.error {
             tracing::warn!("failed: {}", crate::text::printable(&fault.message));
@@ -282,7 +302,7 @@ impl Host {
             return Ok(None);
         }
         starts.begin(self.start_record(Timestamp::now(), Interruption::ReplicaLost)).await?;
-        Ok(self.run(attempt).await)
+        Ok(self.run(attempt, is_suspect).await)
     }
 
     /// The inner error is how the attempt ends, if its payloads cannot be had.
@@ -313,7 +333,7 @@ impl Host {
     }
 
     /// `None` if the task was cancelled, or the drain ran out.
-    async fn run(&self, attempt: &mut Attempt<'_>) -> Option<Outcome> {
+    async fn run(&self, attempt: &mut Attempt<'_>, is_suspect: bool) -> Option<Outcome> {
         let Attempt { hold, frame, task, trace, .. } = *attempt;
         if hold.cancelled.is_cancelled() || self.replica.stopping.is_cancelled() {
             return None;
@@ -339,9 +359,10 @@ impl Host {
             cancelled: hold.cancelled.child_token(),
         };
         let (started_at, tally) = (Timestamp::now(), job.tally.clone());
+        lock(&tally.starts).is_suspect = is_suspect;
         let allowed = task.timeout_ms.map_or(self.agent.timeout.0, Duration::from_millis);
         let ran = oversee(&self.replica, &self.handlers.task, job, reports, allowed).await;
-        let WorkerStarts { died, present } = std::mem::take(&mut *lock(&tally.starts));
+        let WorkerStarts { died, present, .. } = std::mem::take(&mut *lock(&tally.starts));
         attempt.own_starts.extend(died.iter().map(|at| self.start_record(*at, Interruption::WorkerDied)));
         let last_start = if died.is_empty() { Some(started_at) } else { present };
         let Some(outcome) = ran else {

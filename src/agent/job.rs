@@ -73,6 +73,8 @@ pub(super) struct Tally {
     #[cfg(feature = "model")]
     counted: Mutex<std::collections::HashSet<String>>,
     pub starts: Mutex<WorkerStarts>,
+    /// How often the handler has been given the value of each of its own checkpoints.
+    pub checkpoint_uses: Mutex<HashMap<String, u32>>,
     pub request: OnceLock<Parsed>,
     shared: OnceLock<Shared>,
     /// Makes two callers with one name do the work once, and is all the store that a unit test has.
@@ -85,6 +87,8 @@ pub(super) struct WorkerStarts {
     /// Those that ended with the worker's death.
     pub died: Vec<Timestamp>,
     pub present: Option<Timestamp>,
+    /// Earlier deliveries of it have ended in crashes, so it runs alone from its first start here.
+    pub is_suspect: bool,
 }
 
 impl Job {
@@ -145,7 +149,7 @@ impl Job {
             {
                 return Ok::<_, Fault>(known);
             }
-            let value = serde_json::to_value(work.await?).map_err(|error| unfit(format!("is not JSON: {error}")))?;
+            let value = crate::json::to_value(&work.await?).map_err(|error| unfit(format!("is not JSON: {error}")))?;
             let value = Payload::new(value);
             let Some(bus) = self.bus() else { return Ok(Checkpoint { attempt: self.address.attempt, value }) };
             bus.limits.admit(&value).map_err(unfit)?;

@@ -23,6 +23,7 @@ mod talking;
 mod task;
 pub mod testing;
 mod typed;
+mod version;
 #[cfg(feature = "cli")]
 mod worker;
 
@@ -69,5 +70,5 @@ pub(crate) async fn serve_hosted(manifest: Option<&Path>, name: &str) -> Result<
                 .help(format!("start `{binary}` instead")));
         }
     };
-    host::serve(project.into(), name, handlers).await
+    host::serve(project.into(), name, None, handlers).await
 }

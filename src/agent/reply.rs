@@ -1,6 +1,8 @@
 //! What a Rust handler returns.
 
+use std::error::Error;
 use std::fmt;
+use std::ops::Deref;
 
 use serde_json::Value;
 
@@ -75,7 +77,8 @@ impl<O> Reply<O> {
     }
 }
 
-/// Why a handler has no reply. `?` turns any other error into a retryable failure.
+/// Why a handler has no reply. `?` turns any other error into a retryable failure, and
+/// [`Failure::from_boxed`] does so for a boxed or an `anyhow` one.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Failure(pub(super) Fault);
 
@@ -90,6 +93,35 @@ impl Failure {
         Self(Fault::permanent(code::AGENT, message.to_string()))
     }
 
+    /// A retryable failure, as `?` gives, for an error that `?` cannot convert: a `Box<dyn Error>` of any sort, an
+    /// `anyhow::Error`, or the like. Its message has the whole chain of causes.
+    ///
+    /// ```
+    /// # use muster::Failure;
+    /// # fn load() -> anyhow::Result<String> { Ok(String::new()) }
+    /// let text = load().map_err(Failure::from_boxed)?;
+    /// # Ok::<(), Failure>(())
+    /// ```
+    pub fn from_boxed(error: impl Deref<Target: Error>) -> Self {
+        Self::from(&*error)
+    }
+
+    /// Sets the word that callers match on, in place of `agent_error`. It has 1 to 64 bytes.
+    ///
+    /// ```
+    /// let failure = muster::Failure::permanent("there is no blue one left").with_code("out_of_stock");
+    /// assert_eq!(failure.code(), "out_of_stock");
+    /// ```
+    #[must_use]
+    pub fn with_code(self, code: impl AsRef<str>) -> Self {
+        Self(self.0.with_own_code(code.as_ref()))
+    }
+
+    /// The `code` that the run's error will have.
+    pub fn code(&self) -> &str {
+        &self.0.code
+    }
+
     /// Whether the leader would try again.
     pub fn is_retryable(&self) -> bool {
         self.0.class == ErrorClass::Retryable
@@ -102,9 +134,43 @@ impl fmt::Display for Failure {
     }
 }
 
-impl<E: std::error::Error> From<E> for Failure {
+impl<E: Error> From<E> for Failure {
     fn from(error: E) -> Self {
-        let causes = std::iter::successors(error.source(), |cause| cause.source());
-        Self::retryable(causes.fold(error.to_string(), |text, cause| format!("{text}: {cause}")))
+        let mut message = error.to_string();
+        for cause in std::iter::successors(error.source(), |cause| (*cause).source()).map(ToString::to_string) {
+            // Many errors repeat the words of their source.
+            if !message.contains(&cause) {
+                message = format!("{message}: {cause}");
+            }
+        }
+        Self::retryable(if message.is_empty() { std::any::type_name::<E>() } else { &message })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use anyhow::Context;
+
+    use super::*;
+
+    #[test]
+    fn any_error_keeps_its_chain_of_causes_and_says_each_once() {
+        let inner = || std::io::Error::other("disk full");
+        let wrapped = Err::<(), _>(inner()).context("cannot save").context("order 7").unwrap_err();
+        assert_eq!(Failure::from_boxed(wrapped), Failure::retryable("order 7: cannot save: disk full"));
+        let (plain, sendable): (Box<dyn Error>, Box<dyn Error + Send + Sync>) = (inner().into(), inner().into());
+        assert_eq!(Failure::from_boxed(plain), Failure::retryable("disk full"));
+        assert_eq!(Failure::from_boxed(sendable), Failure::retryable("disk full"));
+        let ours = crate::Error::system("cannot write: disk full").caused_by(inner());
+        assert_eq!(Failure::from(ours).to_string(), "cannot write: disk full");
+    }
+
+    #[test]
+    fn a_code_that_cannot_be_used_is_named() {
+        for code in ["", "newer_contract", &"x".repeat(65)] {
+            let failure = Failure::permanent("no luck").with_code(code);
+            assert_eq!(failure.code(), "agent_error");
+            assert!(failure.to_string().starts_with(&format!("no luck (the code {code:?} is not used")), "{failure}");
+        }
     }
 }

@@ -9,7 +9,10 @@ use serde_json::Value;
 
 use super::Failure;
 use super::job::Job;
-use crate::protocol::{State, TeamContext};
+use crate::json;
+use crate::protocol::{Fault, State, TeamContext, code};
+use crate::sync::lock;
+use crate::text::printable;
 
 /// One piece of work. Its input has passed its contract.
 pub struct Task<I> {
@@ -74,6 +77,9 @@ impl<I> Task<I> {
     /// Does `work` and stores its value, unless this task has stored one under `name` already: in an earlier attempt,
     /// or in a replica that died. A failure is not stored, and work that is interrupted is done again.
     ///
+    /// Give each piece of work a name of its own: a name that is used again gives its first value, with a warning. A value
+    /// that would come back from JSON as something else fails the task, and is not stored.
+    ///
     /// ```no_run
     /// # async fn fetch(url: &str) -> Result<String, muster::Failure> { Ok(url.to_owned()) }
     /// # async fn handle(task: muster::Task<String>) -> Result<(), muster::Failure> {
@@ -85,8 +91,23 @@ impl<I> Task<I> {
         name: &str,
         work: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
-        let kept = self.job.once(&format!("own/{name}"), async { work.await.map_err(|failure| failure.0) }).await;
-        kept.map(|(value, _)| value).map_err(Failure)
+        let checked_work = async {
+            let value = work.await.map_err(|failure| failure.0)?;
+            let unfit = |why| Fault::permanent(code::AGENT, format!("the value of checkpoint `{name}` {why}"));
+            json::check_round_trip(&value).map_err(unfit)?;
+            Ok(value)
+        };
+        let (value, _) = self.job.once(&format!("own/{name}"), checked_work).await.map_err(Failure)?;
+        let uses = *lock(&self.job.tally.checkpoint_uses).entry(name.to_owned()).and_modify(|n| *n += 1).or_insert(1);
+        if uses == 2 {
+            let warning = format!(
+                "the checkpoint `{name}` is used again, so it gives its first value and its work is not done; give each \
+                 piece of work a name of its own"
+            );
+            tracing::warn!("{}", printable(&warning));
+            self.job.report(None, &warning);
+        }
+        Ok(value)
     }
 
     /// Whether the task was cancelled or has timed out. An async handler is simply dropped at its next `await`; one

@@ -12,6 +12,7 @@ use tracing::Instrument;
 use super::job::{Handler, Job};
 use super::{Failure, Reply, Task};
 use crate::error::{Error, Result};
+use crate::json;
 use crate::protocol::{Changes, Fault, Mismatch, Outcome, Payload, Side, Status, Violation, code};
 
 /// Handlers get a runtime apart from the one that renews leases, and each task a thread of its own in it.
@@ -35,7 +36,8 @@ where
         .thread_name("muster-task")
         .max_blocking_threads(1 << 16)
         .build();
-    let runtime = runtime.map_err(|error| Error::system(format!("cannot start threads for tasks: {error}")))?;
+    let runtime =
+        runtime.map_err(|error| Error::system(format!("cannot start threads for tasks: {error}")).caused_by(error))?;
     let (threads, workshop, handle) = (runtime.handle().clone(), Workshop(Some(runtime)), Arc::new(handle));
     Ok(Box::new(move |job: Job| {
         let _kept_alive = &workshop;
@@ -49,6 +51,11 @@ where
 }
 
 fn decode<I: DeserializeOwned>(job: Job) -> Result<Task<I>, Fault> {
+    if let Some(path) = json::is_misread_by_serde(&job.input.value()) {
+        let expected = "no key that serde_json takes for syntax, as it does with `raw_value` or `arbitrary_precision`";
+        let mismatch = Mismatch::new(path, expected, "a key that starts with `$serde_json::private::`");
+        return Err(Violation::new(Side::Input, job.contract.as_ref(), vec![mismatch]).into());
+    }
     let input = serde_path_to_error::deserialize(&*job.input.value()).map_err(|error| {
         let path = match error.path().to_string() {
             root if root == "." => "$".to_owned(),
@@ -70,8 +77,7 @@ fn decode<I: DeserializeOwned>(job: Job) -> Result<Task<I>, Fault> {
 }
 
 fn encode<O: Serialize>(reply: Reply<O>) -> Result<Outcome, Fault> {
-    let output = serde_json::to_value(&reply.output);
-    let output = output
+    let output = json::to_value(&reply.output)
         .map_err(|error| Fault::permanent(code::AGENT, format!("the output cannot be written as JSON: {error}")))?;
     let Reply { confidence, sources, caveats, partial, changes, .. } = reply;
     let status = if partial { Status::Partial } else { Status::Complete };

@@ -11,6 +11,7 @@ use super::Bus;
 use super::names::Store;
 use super::store::{Query, Raw};
 use crate::error::{Error, Result};
+use crate::json::{self, Unkept};
 use crate::memory::{Allowance, Budget};
 use crate::protocol::{Blob, Cause, Payload, Refusal, Shape, digest};
 use crate::sync::lock;
@@ -90,6 +91,15 @@ impl Bus {
         Ok(())
     }
 
+    /// What a payload from another writer holds that would not be kept. Stored ones are read without this check, since
+    /// a log must always open.
+    pub async fn find_unkept(&self, root: &str, payload: &Payload) -> Result<Option<Unkept>> {
+        match payload.blob() {
+            Some(blob) => Ok(json::check(Box::pin(self.text_of(root, blob)).await?.text.as_bytes()).err()),
+            None => Ok(payload.unkept().cloned()),
+        }
+    }
+
     /// Loads payloads with no regard for the budget; a [`WorkingSet`](super::WorkingSet) keeps to it.
     pub async fn load(&self, root: &str, payloads: Vec<&Payload>) -> Result<()> {
         for payload in payloads {
@@ -119,10 +129,6 @@ impl Bus {
             |why: String| Error::unreadable(format!("the stored payload {} is not JSON: {why}", blob.digest));
         let mut text = String::from_utf8(self.fetch(root, blob).await?).map_err(|error| not_json(error.to_string()))?;
         let shape = Shape::of_text(text.as_bytes()).map_err(|error| not_json(error.to_string()))?;
-        // The parser gives keys that start so a meaning of its own, and may refuse what follows them.
-        if text.contains("$serde_json::") {
-            serde_json::from_str::<serde_json::Value>(&text).map_err(|error| not_json(error.to_string()))?;
-        }
         // Another writer's JSON may have line breaks between its values, and a worker reads lines.
         if text.contains('\n') || text.contains('\r') {
             text = text.replace(['\n', '\r'], " ");

@@ -61,7 +61,7 @@ impl Bus {
                     }
                     async {}
                 });
-            options.connect(&servers[..]).await.map_err(|error| unreachable(&servers, &error))
+            options.connect(&servers[..]).await.map_err(|error| unreachable(&servers, error))
         };
         // A broker that reloads its users throws out whoever is in the middle of logging in.
         let dial = || async {
@@ -218,16 +218,16 @@ fn file(variable: &str) -> Result<Option<(String, String)>> {
     let Some(path) = env::var(variable) else { return Ok(None) };
     match std::fs::read_to_string(&path) {
         Ok(text) => Ok(Some((path, text))),
-        Err(error) => {
-            Err(Error::usage(format!("cannot read the file that {variable} names: {error}")).help("set it to a path"))
-        }
+        Err(error) => Err(Error::usage(format!("cannot read the file that {variable} names: {error}"))
+            .help("set it to a path")
+            .caused_by(error)),
     }
 }
 
-fn unreachable(servers: &[ServerAddr], error: &async_nats::ConnectError) -> Error {
+fn unreachable(servers: &[ServerAddr], error: async_nats::ConnectError) -> Error {
     let hosts: Vec<String> = servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect();
     // A certificate that either side refuses comes as an I/O error, which is how rustls reports it.
-    let io = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<std::io::Error>());
+    let io = std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<std::io::Error>());
     let bad_certificate = io.is_some_and(|io| io.to_string().to_lowercase().contains("certificate"));
     let (kind, remedy) = match error.kind() {
         ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
@@ -242,7 +242,7 @@ fn unreachable(servers: &[ServerAddr], error: &async_nats::ConnectError) -> Erro
              local broker",
         ),
     };
-    Error::new(kind, format!("cannot reach the broker at {}: {error}", hosts.join(", "))).help(remedy)
+    Error::new(kind, format!("cannot reach the broker at {}: {error}", hosts.join(", "))).help(remedy).caused_by(error)
 }
 
 #[cfg(test)]

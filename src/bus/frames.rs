@@ -5,8 +5,10 @@ use bytes::Bytes;
 
 use super::Bus;
 use super::store::Raw;
-use crate::error::{ErrorKind, Result};
-use crate::protocol::{Address, Body, Cause, Domain, Frame, Payload, Refusal, Sealed, TaskBody, Timestamp, new_id};
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::{
+    Address, Body, Cause, Domain, Frame, LEADER, Payload, Refusal, Sealed, TaskBody, Timestamp, new_id,
+};
 
 impl Bus {
     /// A frame from this identity, dated now. A sender that had to wait makes a new one.
@@ -73,18 +75,26 @@ impl Bus {
             return Ok(Err(past(Cause::TooLarge, why)));
         }
         let root = &frame.address.root;
+        // A result's changes become a part of its run's state.
+        let changes = if let Body::Result(outcome) = &frame.body { outcome.changes.as_ref() } else { None };
         let measured = async {
             self.measure(root, limited.into_iter().collect()).await?;
-            // A result's changes become a part of its run's state.
-            let Body::Result(outcome) = &frame.body else { return Ok(()) };
-            self.load(root, outcome.changes.iter().collect()).await
+            self.load(root, changes.into_iter().collect()).await?;
+            // The leader sends only what has passed here.
+            for payload in limited.into_iter().chain(changes).filter(|_| frame.from != LEADER) {
+                if let Some(unkept) = self.find_unkept(root, payload).await? {
+                    return Ok(Some(unkept));
+                }
+            }
+            Ok::<_, Error>(None)
         };
         match measured.await {
             Err(error) if error.kind() == ErrorKind::Unreadable => {
                 Ok(Err(Refusal::new(Cause::Unreadable, error.message())))
             }
             Err(error) => Err(error),
-            Ok(()) => Ok(limited
+            Ok(Some(unkept)) => Ok(Err(past(Cause::Unreadable, format!("cannot be kept as it is: {unkept}")))),
+            Ok(None) => Ok(limited
                 .map_or(Ok(()), |payload| self.limits.admit(payload))
                 .map_err(|why| past(Cause::TooDeep, why))),
         }

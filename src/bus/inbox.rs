@@ -91,7 +91,7 @@ impl Bus {
         drop(turn.done);
         let stored = match async { sent?.await }.await {
             Ok(ack) => Some(ack.sequence),
-            Err(error) => self.explain(&subject, &error)?,
+            Err(error) => self.explain(&subject, error)?,
         };
         stored.ok_or_else(|| refused("it has not confirmed a frame"))
     }

@@ -37,6 +37,11 @@ impl Sighting {
     pub fn is_alive(&self, bus: &Bus) -> bool {
         self.heartbeat.state != ReplicaState::Stopped && self.silence() < bus.limits.dead_after.0
     }
+
+    /// Alive, and not on its way out.
+    pub fn is_serving(&self, bus: &Bus) -> bool {
+        self.is_alive(bus) && self.heartbeat.state == ReplicaState::Serving
+    }
 }
 
 type Sightings = Mutex<HashMap<String, Sighting>>;
@@ -129,6 +134,14 @@ impl Monitor {
     /// The first answer that the last heartbeat of any replica of `name` gives, alive or not.
     pub fn find<T>(&self, name: &str, look: impl Fn(&Sighting) -> Option<T>) -> Option<T> {
         lock(&self.sightings).values().filter(|seen| seen.name == name).find_map(look)
+    }
+
+    /// The version of the live replica of `name` that was deployed last.
+    pub fn agent_version(&self, name: &str) -> Option<String> {
+        let sightings = lock(&self.sightings);
+        let serving = sightings.values().filter(|seen| seen.name == name && seen.is_serving(&self.bus));
+        let latest = serving.filter_map(|seen| seen.heartbeat.agent_version.as_ref()).max_by_key(|known| known.since);
+        latest.map(|known| known.version.clone())
     }
 
     /// Whether a live replica of `name` passes a test. While this process cannot have heard from the others, silence

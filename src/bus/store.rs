@@ -163,20 +163,20 @@ impl Bus {
         Box::pin(async move {
             let sent = async { self.jetstream.send_publish(subject.to_owned(), message).await?.await };
             sent.await
-                .map_or_else(|error| self.explain(subject, &error), |ack| Ok(Some(ack.sequence).filter(|at| *at > 0)))
+                .map_or_else(|error| self.explain(subject, error), |ack| Ok(Some(ack.sequence).filter(|at| *at > 0)))
         })
     }
 
-    pub(super) fn explain(&self, subject: &str, error: &PublishError) -> Result<Option<u64>> {
+    pub(super) fn explain(&self, subject: &str, error: PublishError) -> Result<Option<u64>> {
         let cause =
-            std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<async_nats::jetstream::Error>());
+            std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<async_nats::jetstream::Error>());
         match (error.kind(), cause.map(async_nats::jetstream::Error::error_code)) {
             (_, Some(ErrorCode(10071 | 10158 | 10164))) => Ok(None),
             (_, Some(ErrorCode(10077))) if error.to_string().contains("per subject") => Err(self.inbox_full(subject)),
             // The limit of the account, of the server, and of the stream or its disk.
             (_, Some(ErrorCode(10002 | 10023 | 10077))) => {
                 Err(Error::broker(format!("the broker's store is full, or cannot be written: {error}"))
-                    .help("raise the broker's max_file_store, or the stream's max_bytes if it has one, or lower `limits.retention`"))
+                    .help("raise the broker's max_file_store, or the stream's max_bytes if it has one, or lower `limits.retention`").caused_by(error))
             }
             (PublishErrorKind::StreamNotFound, _) => Err(self.unprovisioned()),
             (PublishErrorKind::MaxPayloadExceeded, _) => {
@@ -274,6 +274,7 @@ pub(super) fn encode_record(record: &impl Serialize) -> Vec<u8> {
     codec::encode(&Record { format: RECORD_FORMAT, record })
 }
 
-pub(super) fn refused(error: impl std::fmt::Display) -> Error {
-    Error::broker(format!("the broker did not do as asked: {error}"))
+pub(super) fn refused(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
+    let error = error.into();
+    Error::broker(format!("the broker did not do as asked: {error}")).caused_by(error)
 }

@@ -9,6 +9,7 @@ use super::{Globals, args, show};
 use crate::client::{Update, Watch};
 use crate::error::Result;
 use crate::run::{Report, RunStatus};
+use crate::text::printable;
 
 pub(super) async fn follow(
     globals: &Globals,
@@ -26,6 +27,9 @@ pub(super) async fn follow(
             out(format_args!("[{}]\n{}\n", result.step, readable(&result.output)));
         }
         out(readable(&report.output));
+        if report.output.as_str().is_some_and(|text| printable(text) != text) {
+            note("The output has control characters, which are spelled out here. --json gives it as it is.");
+        }
     }
     epilogue(globals, &report);
     Ok(report.status.into())

@@ -83,6 +83,7 @@ pub(super) fn read_input(option: &str, source: &str) -> Result<Value> {
         inline => Some(inline.to_owned()),
     };
     let text = text.ok_or_else(|| Error::usage("standard input is not text").help("send JSON, in UTF-8"))?;
+    crate::json::check(text.as_bytes()).map_err(|unkept| unkept.into_error(option))?;
     serde_json::from_str(&text).map_err(|error| {
         let cause = match source {
             "-" if text.trim().is_empty() => "standard input is empty".to_owned(),

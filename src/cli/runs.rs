@@ -10,7 +10,7 @@ use super::session::Session;
 use super::{Globals, args, launch, show};
 use crate::client::listing::{RunPage, RunView};
 use crate::client::{Answer, Client};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, UsageKind};
 use crate::process::Tethered;
 use crate::run::{RunStatus, Waiting};
 
@@ -51,10 +51,11 @@ pub(super) async fn runs(globals: &Globals, command: Runs) -> Result<Exit> {
                 let earlier = client.report(&run).await?;
                 if earlier.status == RunStatus::Complete && from.is_none() && !globals.quiet {
                     note(format_args!(
-                        "Run {run} is complete, so only a changed step runs again; --from names another."
+                        "Run {run} is complete, so only a changed step or agent runs again; --from names another."
                     ));
                 }
                 session.start_programs(&earlier.target).await?;
+                session.await_agents(globals).await?;
                 attend(globals, session, client.retry(&run, from.as_deref()).await?, &start).await
             }
         }
@@ -138,7 +139,9 @@ pub(super) async fn settle(globals: &Globals, session: &mut Session, which: &Whi
 /// The open waits of a run and of those inside it, or the one with an id such as `RUN:0`.
 pub(super) async fn waits_named(client: &Client, name: &str) -> Result<Vec<Waiting>> {
     let (report, only) = match (client.report(name).await, name.rsplit_once(':')) {
-        (Err(error), Some((run, _))) if !error.is_retryable() => (client.report(run).await?, true),
+        (Err(error), Some((run, _))) if error.usage_kind() == Some(UsageKind::NotFound) => {
+            (client.report(run).await?, true)
+        }
         (report, _) => (report?, false),
     };
     let waits: Vec<Waiting> = report.waiting.into_iter().filter(|wait| !only || wait.id == name).collect();

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use super::Globals;
 use super::output::{Exit, indented, note};
 use crate::client::Client;
 use crate::error::{Error, Result};
@@ -105,6 +107,32 @@ impl Session {
             plan.agents.into_keys().chain([crate::protocol::LEADER.to_owned()]).map(|name| (name, 0)).collect();
         self.attachments.push(local::attach(&project.root, &project.manifest, Need::Everything).await?);
         Ok(())
+    }
+
+    /// Waits until the agents that a local system is starting are there, so that the leader knows their versions.
+    pub async fn await_agents(&mut self, globals: &Globals) -> Result<()> {
+        let client = self.client.clone();
+        let is_started = |name: &String| client.project.system.agents.get(name).is_some_and(|agent| agent.replicas > 0);
+        let mut missing: Vec<String> = self.needed.keys().filter(|name| is_started(name)).cloned().collect();
+        let arrivals = async {
+            let mut say_at = (!globals.quiet).then(|| Instant::now() + Duration::from_secs(5));
+            while let Some(name) = missing.last() {
+                client.await_ready(Duration::from_secs(30)).await?;
+                if client.bus.sightings(name).await?.iter().any(|seen| seen.is_serving(&client.bus)) {
+                    missing.pop();
+                    continue;
+                }
+                if say_at.take_if(|at| *at < Instant::now()).is_some() {
+                    note(format_args!("Waiting for `{name}` to start, to see whether it has changed."));
+                }
+                tokio::time::sleep(Duration::from_millis(25)).await;
+            }
+            Ok(())
+        };
+        tokio::select! {
+            arrived = arrivals => arrived,
+            error = self.broken() => Err(error),
+        }
     }
 
     /// Resolves if the local system cannot do the command's work. A program that dies is restarted, so that alone

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Client;
 use crate::contract::Lane;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, UsageKind};
 use crate::manifest::env;
 use crate::protocol::{self, Address, Body, Payload, Ruling, Side};
 use crate::run::{WaitKind, Waiting};
@@ -83,7 +83,7 @@ impl Client {
             Some(logged) => format!("{} settled {} first", logged.by, wait.id),
             None => format!("run `{}` ended before the answer came", wait.run_id),
         };
-        Err(Error::usage(cause).help("`muster runs show` says where the run stands"))
+        Err(Error::conflict(cause).help("`muster runs show` says where the run stands"))
     }
 
     pub(crate) fn check_answer(&self, wait: &Waiting, Answer(answer): &Answer) -> Result<()> {
@@ -97,7 +97,7 @@ impl Client {
         }
         let (Some(payload), system) = (&answer.payload, &self.project.system) else { return Ok(()) };
         let wrong = |why: String| {
-            Error::usage(format!("the payload does not settle {}: {why}", wait.id))
+            Error::usage_of(UsageKind::InvalidInput, format!("the payload does not settle {}: {why}", wait.id))
                 .help("correct it; the run still waits")
         };
         system.limits.admit(payload).map_err(|why| wrong(format!("it {why}")))?;

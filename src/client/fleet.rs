@@ -128,7 +128,9 @@ impl Client {
     pub(crate) async fn peek(&self, agent: &str, limit: usize) -> Result<Vec<TaskView>> {
         let known: Vec<String> = self.agents().await?.into_iter().map(|agent| agent.name).collect();
         if !known.iter().any(|name| name == agent) {
-            return Err(Error::usage(format!("there is no agent `{agent}`")).help(crate::text::suggest(agent, known)));
+            return Err(
+                Error::not_found(format!("there is no agent `{agent}`")).help(crate::text::suggest(agent, known))
+            );
         }
         let sightings = self.sightings().await?;
         let held: HashSet<&String> =

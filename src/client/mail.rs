@@ -66,7 +66,7 @@ impl Client {
         let possible = owner_of(id).is_some() && self.bus.is_provisioned().await?;
         let found = if possible { self.find_message(id).await? } else { None };
         found.ok_or_else(|| {
-            Error::usage(format!("there is no message `{id}`")).help("`muster messages` shows those that are kept")
+            Error::not_found(format!("there is no message `{id}`")).help("`muster messages` shows those that are kept")
         })
     }
 

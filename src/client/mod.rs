@@ -130,7 +130,8 @@ impl Client {
 
     pub(crate) async fn find(&self, run_id: &str) -> Result<(Log, Found)> {
         let unknown = || {
-            Error::usage(format!("there is no run `{run_id}`")).help("`muster runs list` shows the runs that are kept")
+            Error::not_found(format!("there is no run `{run_id}`"))
+                .help("`muster runs list` shows the runs that are kept")
         };
         if check_id("a run", run_id).is_err() || !self.bus.is_provisioned().await? {
             return Err(unknown());

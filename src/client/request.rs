@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Client, Found, PATIENCE, Watch};
 use crate::bus::{Listing, Log};
 use crate::contract::Lane;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, UsageKind};
 use crate::protocol::{Address, Body, ContractId, Frame, Payload, Retry, TaskBody, Timestamp, new_id};
 use crate::run::{Report, rehearse, request_digest};
 use crate::spec::System;
@@ -72,7 +72,7 @@ impl Request {
             } else {
                 ""
             };
-            Error::usage(format!("cannot run `{}`: {}", self.target, fault.message))
+            Error::usage_of(UsageKind::InvalidInput, format!("cannot run `{}`: {}", self.target, fault.message))
                 .help(format!("correct the input{hint}"))
         })
     }
@@ -87,7 +87,7 @@ pub(crate) fn check_id(what: &str, id: &str) -> Result<()> {
 }
 
 pub(super) fn conflict(run_id: &str) -> Error {
-    Error::usage(format!("run `{run_id}` exists already, with another target or input"))
+    Error::conflict(format!("run `{run_id}` exists already, with another target or input"))
         .help("give the new run another id")
 }
 
@@ -178,19 +178,18 @@ impl Client {
     pub async fn retry(&self, run_id: &str, from: Option<&str>) -> Result<Watch> {
         let found = self.find(run_id).await?.1;
         if let Found::Refused(_) = found {
-            return Err(
-                Error::usage(format!("run `{run_id}` never began, and its input is not kept")).help("submit it again")
-            );
+            return Err(Error::conflict(format!("run `{run_id}` never began, and its input is not kept"))
+                .help("submit it again"));
         }
         let Some(run) = found.started().filter(|run| run.finished.is_some()) else {
-            return Err(Error::usage(format!("run `{run_id}` has not ended"))
+            return Err(Error::conflict(format!("run `{run_id}` has not ended"))
                 .help("settle what it waits for, or cancel it first"));
         };
         let start = &run.start;
         let steps = self.project.system.plan(&start.target)?.workflow(&start.target).steps;
         if let Some(from) = from.filter(|from| steps.iter().all(|step| step.id != *from)) {
             let remedy = crate::text::suggest(from, steps.iter().map(|step| &step.id));
-            return Err(Error::usage(format!("`{}` has no step `{from}`", start.target)).help(remedy));
+            return Err(Error::not_found(format!("`{}` has no step `{from}`", start.target)).help(remedy));
         }
         let retry = Some(Retry { run_id: run_id.to_owned(), from: from.map(str::to_owned) });
         self.bus.load(&start.root_id, vec![&start.input]).await?;

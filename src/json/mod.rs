@@ -4,6 +4,7 @@
 //! So JSON text from outside goes through [`parse`], and a user's Rust value through [`to_value`].
 
 mod number;
+mod round_trip;
 mod scan;
 #[cfg(test)]
 mod tests;
@@ -14,9 +15,11 @@ use std::fmt;
 use serde::de::DeserializeOwned;
 
 pub(crate) use number::exact_number;
-pub(crate) use scan::{check, replace_half_surrogates};
-pub(crate) use value::{Plain, is_misread_by_serde, to_value};
+pub(crate) use round_trip::check_round_trip;
+pub(crate) use scan::{check, check_where, replace_half_surrogates};
+pub(crate) use value::{Decoded, Plain, is_misread_by_serde, to_value};
 
+use crate::error::{Error, UsageKind};
 use crate::text::clip;
 
 /// Reads JSON text, or says where it holds something that would not be kept as it is.
@@ -74,11 +77,16 @@ impl Unkept {
         }
     }
 
-    /// For a value that was read inside an envelope: its path from the envelope's field `name`, if it is in there.
-    pub fn inside(&self, name: &str) -> Option<Self> {
-        let rest = self.path.strip_prefix(&field_path("$", name))?;
-        (rest.is_empty() || rest.starts_with(['.', '['])).then(|| Self { path: format!("${rest}"), ..self.clone() })
+    /// `source` is where the value stands, such as a file.
+    pub fn into_error(self, source: impl fmt::Display) -> Error {
+        let cause = format!("{source}: at {}, {}", self.path, self.what());
+        Error::usage_of(UsageKind::InvalidInput, cause).help(self.remedy())
     }
+}
+
+/// Whether a path leads to the top-level field `name`, or into it.
+pub(crate) fn is_in_field(path: &str, name: &str) -> bool {
+    path.strip_prefix(&field_path("$", name)).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
 }
 
 /// How many characters of a user's name or number a message shows.

@@ -9,10 +9,14 @@ const DEEPEST: usize = 128;
 
 /// Finds the first value that would not be kept. It stops where the text is not JSON, which is for the parser to report.
 pub(crate) fn check(text: &[u8]) -> Result<(), Unkept> {
-    let mut scanner = Scanner { text, at: 0, path: Vec::new(), fields: Vec::new() };
-    match scanner.value() {
+    check_where(text, |_| true)
+}
+
+/// For text of which only a part is passed on: `matters` says that of a path.
+pub(crate) fn check_where(text: &[u8], matters: impl Fn(&str) -> bool) -> Result<(), Unkept> {
+    match (Scanner { text, at: 0, path: Vec::new(), fields: Vec::new(), matters: &matters }).value() {
         Ok(()) | Err(Stop::NotJson) => Ok(()),
-        Err(Stop::Unkept(reason)) => Err(Unkept { path: scanner.path(), reason }),
+        Err(Stop::Unkept(unkept)) => Err(unkept),
     }
 }
 
@@ -45,7 +49,7 @@ fn escape_length(text: &[u8]) -> Option<usize> {
 
 enum Stop {
     NotJson,
-    Unkept(Reason),
+    Unkept(Unkept),
 }
 
 enum Segment<'a> {
@@ -63,18 +67,19 @@ struct Field<'a> {
 struct Scanner<'a> {
     text: &'a [u8],
     at: usize,
-    /// Where it stands, and after a stop where it stopped.
     path: Vec<Segment<'a>>,
     /// Those of all the objects that are open.
     fields: Vec<Field<'a>>,
+    matters: &'a dyn Fn(&str) -> bool,
 }
 
 impl<'a> Scanner<'a> {
-    fn path(&self) -> String {
-        self.path.iter().fold("$".to_owned(), |path, segment| match segment {
+    fn refuse(&self, reason: Reason) -> Result<(), Stop> {
+        let path = self.path.iter().fold("$".to_owned(), |path, segment| match segment {
             Segment::Index(index) => format!("{path}[{index}]"),
             Segment::Key(key) => field_path(path, &String::from_utf8_lossy(&name_of(key))),
-        })
+        });
+        if (self.matters)(&path) { Err(Stop::Unkept(Unkept { path, reason })) } else { Ok(()) }
     }
 
     /// The next byte that is not white space.
@@ -135,11 +140,14 @@ impl<'a> Scanner<'a> {
             self.path.pop();
             self.fields.push(Field { key, name: name_of(key), value: self.text[start..self.at].trim_ascii() });
         }
-        let fields = &mut self.fields[first..];
-        fields.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        if let Some(pair) = fields.windows(2).find(|two| two[0].name == two[1].name && two[0].value != two[1].value) {
-            self.path.push(Segment::Key(pair[0].key));
-            return Err(Stop::Unkept(Reason::RepeatedKey));
+        self.fields[first..].sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        for index in first + 1..self.fields.len() {
+            let (earlier, field) = (&self.fields[index - 1], &self.fields[index]);
+            if earlier.name == field.name && earlier.value != field.value {
+                self.path.push(Segment::Key(field.key));
+                self.refuse(Reason::RepeatedKey)?;
+                self.path.pop();
+            }
         }
         self.fields.truncate(first);
         Ok(())
@@ -157,8 +165,11 @@ impl<'a> Scanner<'a> {
                 self.at += 1;
                 return Ok(&self.text[start..self.at]);
             }
-            let half = || Stop::Unkept(Reason::HalfSurrogate(String::from_utf8_lossy(&rest[..6]).into_owned()));
-            self.at += escape_length(rest).ok_or_else(half)?;
+            let length = escape_length(rest);
+            if length.is_none() {
+                self.refuse(Reason::HalfSurrogate(String::from_utf8_lossy(&rest[..6]).into_owned()))?;
+            }
+            self.at += length.unwrap_or(2);
         }
     }
 
@@ -170,8 +181,8 @@ impl<'a> Scanner<'a> {
         match std::str::from_utf8(&rest[..length]).expect("it is ASCII") {
             "true" | "false" | "null" => Ok(()),
             // Python writes these.
-            word @ ("NaN" | "Infinity" | "-Infinity") => Err(Stop::Unkept(Reason::NotFinite(word.to_owned()))),
-            word if number::is_literal(word) => number::check(word).map_err(Stop::Unkept),
+            word @ ("NaN" | "Infinity" | "-Infinity") => self.refuse(Reason::NotFinite(word.to_owned())),
+            word if number::is_literal(word) => number::check(word).or_else(|reason| self.refuse(reason)),
             _ => Err(Stop::NotJson),
         }
     }

@@ -85,7 +85,7 @@ fn the_keys_that_serde_json_may_take_for_syntax_are_data() {
     for key in ["$serde_json::private::RawValue", "$serde_json::private::Number"] {
         let value = json!([{key: "1"}]);
         assert_eq!(parse::<Value>(value.to_string()).unwrap(), value, "a dependency has turned on a feature");
-        assert_eq!(parse::<Plain<Value>>(value.to_string()).unwrap().0, value);
+        assert_eq!(parse::<Decoded>(value.to_string()).unwrap().value, value);
         assert_eq!(is_misread_by_serde(&value), None);
     }
 }
@@ -100,6 +100,26 @@ fn a_rust_float_that_is_not_finite_is_refused_with_its_path() {
     assert_eq!(to_value(&scores(0.5)).unwrap(), json!({"ById": {"7": [null, 0.5]}}));
     assert!(to_value(&scores(f32::NAN)).unwrap_err().to_string().starts_with("at $.ById.7[1], NaN is not"));
     assert!(to_value(&f64::NEG_INFINITY).is_err());
+}
+
+#[test]
+fn a_type_that_reads_something_else_than_it_writes_is_found_out() {
+    #[derive(serde::Serialize, serde::Deserialize)]
+    struct Order {
+        #[serde(rename(serialize = "orderId"), default)]
+        order_id: u32,
+        tags: std::collections::HashSet<u32>,
+    }
+    let orders = |order_id| vec![Order { order_id, tags: (0..50).collect() }];
+    assert_eq!(check_round_trip(&orders(0)), Ok(()));
+    assert!(check_round_trip(&orders(7)).unwrap_err().starts_with("would come back changed at $[0].orderId;"));
+}
+
+#[test]
+fn only_the_places_that_matter_are_refused() {
+    let text = br#"{"a": NaN, "a": "\ud83d", "outputs": 1e999, "output": [0, 1e999]}"#;
+    assert_eq!(check_where(text, |path| is_in_field(path, "output")).unwrap_err().path, "$.output[1]");
+    assert_eq!(check_where(text, |_| false), Ok(()));
 }
 
 proptest! {

@@ -6,13 +6,20 @@
 
 use std::sync::LazyLock;
 
-use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value};
 
 use super::{ParseError, Reason, Unkept, field_path};
 
-const PRIVATE_KEYS: [&str; 2] = ["$serde_json::private::RawValue", "$serde_json::private::Number"];
+const RAW_VALUE_KEY: &str = "$serde_json::private::RawValue";
+const NUMBER_KEY: &str = "$serde_json::private::Number";
+
+/// Those of the two that this build takes for syntax.
+static SYNTAX_KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    let is_kept = |key: &&str| Value::deserialize(&serde_json::json!({*key: "1"})).is_ok_and(|read| read.is_object());
+    [RAW_VALUE_KEY, NUMBER_KEY].into_iter().filter(|key| !is_kept(key)).collect()
+});
 
 /// A user's value as JSON. `serde_json` alone would put null for a float that is not finite.
 pub(crate) fn to_value(value: &impl Serialize) -> Result<Value, ParseError> {
@@ -23,23 +30,19 @@ pub(crate) fn to_value(value: &impl Serialize) -> Result<Value, ParseError> {
     // MessagePack keeps such a float, and has the same structure.
     let mut packed = Vec::new();
     if value.serialize(&mut rmp_serde::Serializer::new(&mut packed).with_struct_map().with_human_readable()).is_ok()
-        && let Ok(Floats(Some(unkept))) = rmp_serde::from_slice(&packed)
+        && let Ok(Decoded::<true> { unkept: Some(unkept), .. }) = rmp_serde::from_slice(&packed)
     {
-        return Err(unkept.into());
+        return Err((*unkept).into());
     }
     Ok(json)
 }
 
 /// The path of an object that a `serde_json::Value` in a user's type would take for syntax, in this build.
 pub(crate) fn is_misread_by_serde(value: &Value) -> Option<String> {
-    static MISREAD: LazyLock<Vec<&str>> = LazyLock::new(|| {
-        let is_kept = |key: &&str| Value::deserialize(&serde_json::json!({*key: "1"})).is_ok_and(|v| v.is_object());
-        PRIVATE_KEYS.into_iter().filter(|key| !is_kept(key)).collect()
-    });
-    let first_key_is_misread = |value: &Value| {
-        value.as_object().and_then(|map| map.keys().next()).is_some_and(|key| MISREAD.contains(&&**key))
+    let is_misread = |value: &Value| {
+        value.as_object().and_then(|fields| fields.keys().next()).is_some_and(|key| SYNTAX_KEYS.contains(&key.as_str()))
     };
-    if MISREAD.is_empty() { None } else { find(value, &first_key_is_misread) }
+    if SYNTAX_KEYS.is_empty() { None } else { find(value, &is_misread) }
 }
 
 /// The path of the first part of a value that is wanted.
@@ -62,10 +65,10 @@ fn in_field(name: &str, path: &str) -> String {
     field_path("$", name) + &path[1..]
 }
 
-/// A value that is written and read as plain data, whatever the features of `serde_json`.
-pub(crate) struct Plain<V>(pub V);
+/// Writes a value as plain data, whatever the features of `serde_json`.
+pub(crate) struct Plain<'a>(pub &'a Value);
 
-impl Serialize for Plain<&Value> {
+impl Serialize for Plain<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self.0 {
             Value::Array(items) => serializer.collect_seq(items.iter().map(Plain)),
@@ -81,132 +84,101 @@ impl Serialize for Plain<&Value> {
     }
 }
 
-impl<'de> Deserialize<'de> for Plain<Value> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Build).map(Plain)
-    }
+/// Reads a value as plain data, from JSON or MessagePack. With `FROM_RUST` it also takes what only a Rust value has:
+/// bytes, and keys that are not strings.
+#[derive(Default)]
+pub(crate) struct Decoded<const FROM_RUST: bool = false> {
+    pub value: Value,
+    /// The first float that is not finite. The value has null in its place.
+    pub unkept: Option<Box<Unkept>>,
 }
 
-struct Build;
-
-impl<'de> Visitor<'de> for Build {
-    type Value = Value;
-
-    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("any valid JSON value")
+impl<const FROM_RUST: bool> Decoded<FROM_RUST> {
+    fn of<E>(value: impl Into<Value>) -> Result<Self, E> {
+        Ok(Self { value: value.into(), unkept: None })
     }
 
-    fn visit_unit<E>(self) -> Result<Value, E> {
-        Ok(Value::Null)
-    }
-
-    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        let mut list = Vec::new();
-        while let Some(Plain(item)) = items.next_element()? {
-            list.push(item);
+    /// Takes note of what a part could not keep, and returns that part's value.
+    fn absorb(&mut self, part: Self, place: impl FnOnce(&str) -> String) -> Value {
+        if let (None, Some(mut unkept)) = (&self.unkept, part.unkept) {
+            unkept.path = place(&unkept.path);
+            self.unkept = Some(unkept);
         }
-        Ok(Value::Array(list))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Value, A::Error> {
-        let mut object = Map::new();
-        while let Some((name, Plain(field))) = fields.next_entry()? {
-            object.insert(name, field);
-        }
-        Ok(Value::Object(object))
+        part.value
     }
 }
 
-/// Of a MessagePack value: its first float that is not finite.
-struct Floats(Option<Unkept>);
-
-impl<'de> Deserialize<'de> for Floats {
+impl<'de, const FROM_RUST: bool> Deserialize<'de> for Decoded<FROM_RUST> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Self(None))
+        deserializer.deserialize_any(Self::default())
     }
 }
 
-impl<'de> Visitor<'de> for Floats {
+impl<'de, const FROM_RUST: bool> Visitor<'de> for Decoded<FROM_RUST> {
     type Value = Self;
 
     fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("any value")
-    }
-
-    fn visit_f64<E>(self, float: f64) -> Result<Self, E> {
-        let unkept = || Unkept { path: "$".to_owned(), reason: Reason::NotFinite(float.to_string()) };
-        Ok(Self((!float.is_finite()).then(unkept)))
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
-        let mut index = 0;
-        while let Some(Self(found)) = items.next_element()? {
-            self.0 = self.0.or_else(|| found.map(|found| Unkept { path: in_item(index, &found.path), ..found }));
-            index += 1;
-        }
-        Ok(self)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
-        // A Rust map may have keys of other types than strings.
-        #[derive(Deserialize)]
-        #[serde(untagged)]
-        enum Key {
-            Json(Value),
-            Other(IgnoredAny),
-        }
-        while let Some((key, Self(found))) = fields.next_entry()? {
-            let name = || match key {
-                Key::Json(Value::String(name)) => name,
-                Key::Json(other) => other.to_string(),
-                Key::Other(IgnoredAny) => "?".to_owned(),
-            };
-            self.0 = self.0.or_else(|| found.map(|found| Unkept { path: in_field(&name(), &found.path), ..found }));
-        }
-        Ok(self)
+        f.write_str("any valid JSON value")
     }
 
     fn visit_unit<E>(self) -> Result<Self, E> {
         Ok(self)
     }
 
-    fn visit_bool<E>(self, _: bool) -> Result<Self, E> {
-        Ok(self)
+    fn visit_bool<E>(self, value: bool) -> Result<Self, E> {
+        Self::of(value)
     }
 
-    fn visit_i64<E>(self, _: i64) -> Result<Self, E> {
-        Ok(self)
+    fn visit_i64<E>(self, value: i64) -> Result<Self, E> {
+        Self::of(value)
     }
 
-    fn visit_u64<E>(self, _: u64) -> Result<Self, E> {
-        Ok(self)
+    fn visit_u64<E>(self, value: u64) -> Result<Self, E> {
+        Self::of(value)
     }
 
-    fn visit_str<E>(self, _: &str) -> Result<Self, E> {
-        Ok(self)
+    fn visit_f64<E>(self, value: f64) -> Result<Self, E> {
+        let unkept = || Box::new(Unkept { path: "$".to_owned(), reason: Reason::NotFinite(value.to_string()) });
+        Ok(Self { value: value.into(), unkept: (!value.is_finite()).then(unkept) })
     }
 
-    fn visit_bytes<E>(self, _: &[u8]) -> Result<Self, E> {
-        Ok(self)
+    fn visit_str<E>(self, value: &str) -> Result<Self, E> {
+        Self::of(value)
     }
+
+    fn visit_bytes<E: serde::de::Error>(self, bytes: &[u8]) -> Result<Self, E> {
+        if FROM_RUST { Ok(self) } else { Err(E::invalid_type(serde::de::Unexpected::Bytes(bytes), &self)) }
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
+        let mut list = Vec::new();
+        while let Some(item) = items.next_element()? {
+            list.push(self.absorb(item, |path| in_item(list.len(), path)));
+        }
+        Ok(Self { value: Value::Array(list), ..self })
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
+        let mut object = Map::new();
+        loop {
+            let name = if FROM_RUST {
+                let key = fields.next_key::<Self>()?.map(|key| key.value);
+                key.map(|key| key.as_str().map_or_else(|| key.to_string(), str::to_owned))
+            } else {
+                fields.next_key()?
+            };
+            let Some(name) = name else { break };
+            let field = self.absorb(fields.next_value()?, |path| in_field(&name, path));
+            object.insert(name, field);
+        }
+        Ok(Self { value: disguised_number(&object).unwrap_or(Value::Object(object)), ..self })
+    }
+}
+
+/// With `arbitrary_precision`, the parser hands over each float as such an object.
+fn disguised_number(object: &Map<String, Value>) -> Option<Value> {
+    if object.len() != 1 || !SYNTAX_KEYS.contains(&NUMBER_KEY) {
+        return None;
+    }
+    object.get(NUMBER_KEY)?.as_str()?.parse().ok().map(Value::Number)
 }

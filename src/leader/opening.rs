@@ -111,6 +111,7 @@ impl Leader {
         task.input.size() <= self.bus.allowance.budget / 4
             && persist("check a run's input", || self.bus.measure(&frame.address.root, vec![&task.input])).await.is_ok()
             && task.input.shape().depth <= DEEPEST_LIMIT
+            && matches!(self.bus.find_unkept(&frame.address.root, &task.input).await, Ok(None) | Err(_))
     }
 
     async fn refusal_of(&self, raw: &Raw, refusal: &Refusal) -> Fault {
@@ -173,7 +174,12 @@ impl Leader {
         let payloads = earlier.take_new_payloads();
         persist("read an earlier run", || self.bus.load(log.root(), payloads.iter().collect())).await?;
         let plan: Plan = start.plan.parse().map_err(|error| Error::unreadable(error.to_string()))?;
-        earlier.reusable(&plan.workflow(&start.target), retry.from.as_deref()).map_err(Error::usage)
+        let system = &self.project.system;
+        let version_today = |name: &str, recorded: &str| match plan.is_nested(name) {
+            true => system.nested_digest(&plan, name),
+            false => self.fleet.agent_version(name).or_else(|| system.version_as_written(name, recorded)),
+        };
+        earlier.reusable(&plan.workflow(&start.target), retry.from.as_deref(), &version_today).map_err(Error::usage)
     }
 }
 

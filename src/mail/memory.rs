@@ -115,7 +115,7 @@ impl Post {
         if status == Standing::Unverified {
             return Err(Error::usage("a memory can be marked `verified` or `refuted`"));
         }
-        let unknown = || Error::usage(format!("`{}` has no memory `{}`", self.name(), crate::text::clip(id, 200)));
+        let unknown = || Error::not_found(format!("`{}` has no memory `{}`", self.name(), crate::text::clip(id, 200)));
         let mut memory = self.recall(|all| all.get(id).cloned()).await?.ok_or_else(unknown)?;
         if memory.status != status {
             (memory.status, memory.revision) = (status, memory.revision + 1);

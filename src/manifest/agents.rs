@@ -13,6 +13,7 @@ use crate::spec::{self, Kind, Manners, Problem, Prompted, Span, check_variable};
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Agent {
     pub description: String,
+    version: Option<String>,
     binary: Option<String>,
     exec: Option<Vec<String>>,
     worker: Option<Vec<String>>,
@@ -59,10 +60,12 @@ impl Agent {
         self.check_keys(&kind)?;
         self.env.keys().try_for_each(|name| check_variable("env", name))?;
         self.secrets.iter().try_for_each(|name| check_variable("secrets", name))?;
+        self.version.as_deref().map_or(Ok(()), spec::check_version)?;
         let spec::Policy { timeout, max_attempts } = policy(self.timeout, self.max_attempts)?;
         Ok(spec::Agent {
             kind,
             model: self.model,
+            version: self.version,
             manners: Manners {
                 talks_to: self.talks_to,
                 may_start: self.may_start,

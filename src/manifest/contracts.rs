@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::{MigrationFile, read_text, shown};
 use crate::contract::{Catalog, Contract, Lift, Migration, Schema};
 use crate::error::{Error, Result};
+use crate::json;
 use crate::protocol::ContractId;
 use crate::spec::check_name;
 
@@ -57,7 +58,9 @@ fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
     let listed = std::fs::read_dir(folder).and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
     let entries = match listed {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
-        other => other.map_err(|error| Error::usage(format!("cannot read {}: {error}", shown(folder))))?,
+        other => {
+            other.map_err(|error| Error::usage(format!("cannot read {}: {error}", shown(folder))).caused_by(error))?
+        }
     };
     let visible = entries.iter().filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'));
     let mut paths: Vec<PathBuf> = visible.map(std::fs::DirEntry::path).collect();
@@ -66,12 +69,26 @@ fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 pub(crate) fn read_json(file: &Path) -> Result<Value> {
-    serde_json::from_str(&read_text(file)?).map_err(|error| {
-        Error::usage(format!("{} is not valid JSON: {error}", shown(file)))
-            .help("JSON has double quotes, no comments and no comma after the last entry")
-    })
+    read_json_where(file, |_| true)
 }
 
+/// Only the values that a schema names must be exact. A bound that is rounded, such as that of a 128-bit integer, still
+/// tells apart the numbers that a payload can hold.
 pub(crate) fn read_schema(file: &Path) -> Result<Schema> {
-    Schema::compile(read_json(file)?).map_err(|cause| Error::usage(format!("{}: {cause}", shown(file))))
+    let names_a_value = |path: &str| {
+        let words: Vec<&str> = path.split(['.', '[']).collect();
+        words.windows(2).any(|pair| pair[0] != "properties" && matches!(pair[1], "const" | "default" | "enum"))
+    };
+    Schema::compile(read_json_where(file, names_a_value)?)
+        .map_err(|cause| Error::usage(format!("{}: {cause}", shown(file))))
+}
+
+fn read_json_where(file: &Path, matters: impl Fn(&str) -> bool) -> Result<Value> {
+    let text = read_text(file)?;
+    json::check_where(text.as_bytes(), matters).map_err(|unkept| unkept.into_error(shown(file)))?;
+    serde_json::from_str(&text).map_err(|error| {
+        Error::usage(format!("{} is not valid JSON: {error}", shown(file)))
+            .help("JSON has double quotes, no comments and no comma after the last entry")
+            .caused_by(error)
+    })
 }

@@ -168,8 +168,9 @@ fn read_identities(file: &Path) -> Result<Identities> {
 
 pub(super) fn read_signer(name: &str, file: &Path) -> Result<Signer> {
     let remedy = "run `muster keys init`; a deployed process gets its key through MUSTER_KEY_FILE";
-    let seed = read_text(file)
-        .map_err(|error| Error::usage(format!("no key for `{name}`: {}", error.message())).help(remedy))?;
+    let seed = read_text(file).map_err(|error| {
+        Error::usage(format!("no key for `{name}`: {}", error.message())).help(remedy).caused_by(error)
+    })?;
     Signer::from_seed(name, seed.trim())
         .ok_or_else(|| Error::usage(format!("{} does not hold an nkey seed", shown(file))).help(remedy))
 }

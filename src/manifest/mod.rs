@@ -68,7 +68,8 @@ impl Project {
     /// Like [`Self::find`], but passes over whatever this reader neither understands nor needs.
     pub fn find_for(reader: Reader<'_>, path: Option<&Path>) -> Result<Self> {
         let named = path.map(Path::to_owned).or_else(|| env::var("MUSTER_MANIFEST").map(PathBuf::from));
-        let here = std::env::current_dir().map_err(|error| Error::system(format!("no current folder: {error}")))?;
+        let here = std::env::current_dir()
+            .map_err(|error| Error::system(format!("no current folder: {error}")).caused_by(error))?;
         match named.map(|path| here.join(path)) {
             Some(folder) if folder.is_dir() => Self::load_for(reader, &folder.join(FILE)),
             Some(file) => Self::load_for(reader, &file),

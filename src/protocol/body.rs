@@ -160,6 +160,15 @@ pub(crate) struct Heartbeat {
     /// From a leader: the operator's keys that it trusts.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub trusts: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent_version: Option<AgentVersion>,
+}
+
+/// The version that a replica's results have, and since when. Among the replicas of an agent, the latest counts.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct AgentVersion {
+    pub version: String,
+    pub since: Timestamp,
 }
 
 /// A contract version as one replica knows it. The digest shows up a file that was edited in place.

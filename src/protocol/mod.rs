@@ -17,16 +17,16 @@ mod tree;
 mod usage;
 
 pub(crate) use body::{
-    Ack, Answer, Cancel, EDITION, Heartbeat, Moved, Offer, Place, Progress, ReplicaState, Retry, Ruling, TaskBody,
-    TaskContext, Wake, is_zero,
+    Ack, AgentVersion, Answer, Cancel, EDITION, Heartbeat, Moved, Offer, Place, Progress, ReplicaState, Retry, Ruling,
+    TaskBody, TaskContext, Wake, is_zero,
 };
 pub(crate) use frame::{Address, Body, Frame, new_id};
 pub(crate) use keys::{Keyring, Signer};
 pub use message::{Message, MessageKind};
 pub(crate) use message::{Origin, id_of, owner_of};
 pub(crate) use outcome::{
-    ContractId, ErrorClass, Fault, Interruption, Metadata, Mismatch, Outcome, Received, Side, StartRecord, Status,
-    Violation, code,
+    ContractId, ErrorClass, Fault, Interruption, Metadata, Mismatch, Nested, Outcome, Received, Side, StartRecord,
+    Status, Violation, code,
 };
 pub(crate) use payload::{Blob, Parsed, Payload, digest};
 pub(crate) use seal::{Cause, Domain, Refusal, Sealed, Unsealed};

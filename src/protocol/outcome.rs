@@ -1,5 +1,6 @@
 //! The body of a RESULT: how a task ended.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use semver::Version;
@@ -142,6 +143,20 @@ pub(crate) struct Metadata {
     /// The starts of this attempt before the one that gave the result, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub starts: Vec<StartRecord>,
+    /// The version of the agent, workflow or team that gave the result.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent_version: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nested: Option<Box<Nested>>,
+}
+
+/// Of the result of a nested run: what a retry needs to tell whether it still holds.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Nested {
+    pub run_id: String,
+    /// By name: the versions of all who worked for it, at any depth. A deploy in mid-run makes several.
+    pub versions: BTreeMap<String, BTreeSet<String>>,
 }
 
 /// A start of an attempt that gave no result. Who made the first one, and when, is not always known.
@@ -211,6 +226,16 @@ impl Fault {
 
     pub fn permanent(code: &str, message: impl AsRef<str>) -> Self {
         Self::new(ErrorClass::Permanent, code, message)
+    }
+
+    /// Gives it a code that a handler has chosen. One that cannot be used is named in the message instead.
+    pub fn with_own_code(self, own: &str) -> Self {
+        // The leader does not count an attempt that ends with `newer_contract`, so only the host may give it.
+        if (1..=64).contains(&own.len()) && own != code::NEWER_CONTRACT {
+            return Self { code: own.to_owned(), ..self };
+        }
+        let note = format!("a code has 1 to 64 bytes and is not `{}`", code::NEWER_CONTRACT);
+        Self { message: format!("{} (the code {:?} is not used: {note})", self.message, clip(own, 80)), ..self }
     }
 }
 

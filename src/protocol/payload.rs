@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use super::Shape;
+use crate::json::{Decoded, Plain, Unkept};
 use crate::sync::lock;
 
 /// Names JSON text that is stored in chunks under a root run.
@@ -33,6 +34,8 @@ struct Shared {
     blob: OnceLock<Blob>,
     size: OnceLock<u64>,
     shape: OnceLock<Shape>,
+    /// What another writer put into it that it cannot hold.
+    unkept: Option<Box<Unkept>>,
     /// For a list of other payloads, which is put together only when it is read.
     items: Option<Vec<Payload>>,
 }
@@ -58,7 +61,8 @@ impl Content {
     }
 
     fn parse(&self) -> Value {
-        serde_json::from_str(self.text.get().expect("it has one form")).expect("the text was checked when it came")
+        let text = self.text.get().expect("it has one form");
+        serde_json::from_str::<Decoded>(text).expect("the text was checked when it came").value
     }
 }
 
@@ -75,7 +79,7 @@ impl Deref for Parsed {
 
 impl Serialize for Parsed {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        (**self).serialize(serializer)
+        Plain(self).serialize(serializer)
     }
 }
 
@@ -84,8 +88,12 @@ impl Payload {
     pub const INLINE: u64 = 16 * 1024;
 
     pub fn new(value: Value) -> Self {
+        Self::decoded(Decoded { value, unkept: None })
+    }
+
+    fn decoded(Decoded { value, unkept }: Decoded) -> Self {
         let content = Arc::new(Content { value: value.into(), text: OnceLock::new() });
-        Self(Arc::new(Shared { content: Mutex::new(Some(content)), ..Shared::default() }))
+        Self(Arc::new(Shared { content: Mutex::new(Some(content)), unkept, ..Shared::default() }))
     }
 
     /// One of the runtime's own types as a payload. They all have string keys, so the conversion cannot fail.
@@ -153,6 +161,11 @@ impl Payload {
             Some(items) => Shape::of_list(items.iter().map(Self::shape)),
             None => Shape::of_value(&self.value()),
         })
+    }
+
+    /// A float in a frame that JSON cannot hold, and that has been read as null.
+    pub fn unkept(&self) -> Option<&Unkept> {
+        self.0.unkept.as_deref()
     }
 
     /// Where the value is stored, if it is.
@@ -250,10 +263,10 @@ impl Serialize for Payload {
 
 impl<'de> Deserialize<'de> for Payload {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let wire = Wire::<Value, Blob>::deserialize(deserializer)?;
+        let wire = Wire::<Decoded, Blob>::deserialize(deserializer)?;
         Ok(match wire.blob {
             Some(blob) => Self(Arc::new(Shared { blob: blob.into(), ..Shared::default() })),
-            None => Self::new(wire.value.unwrap_or_default()),
+            None => Self::decoded(wire.value.unwrap_or_default()),
         })
     }
 }

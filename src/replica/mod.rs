@@ -18,7 +18,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use crate::bus::{Bus, Concern, Delivery, Patience};
 use crate::error::{Error, Result};
 use crate::manifest::{Project, env};
-use crate::protocol::{EDITION, Heartbeat, LEADER, OPERATOR, ReplicaState, Timestamp};
+use crate::protocol::{AgentVersion, EDITION, Heartbeat, LEADER, OPERATOR, ReplicaState, Timestamp};
 use crate::spec::Span;
 use crate::sync::lock;
 use crate::telemetry::Telemetry;
@@ -38,6 +38,7 @@ pub(crate) struct Replica {
     runtime: tokio::runtime::Handle,
     /// Set while it cannot work, though it may again.
     suspended: AtomicBool,
+    agent_version: Mutex<Option<AgentVersion>>,
     /// Why it has stopped without a signal.
     failure: Mutex<Option<Error>>,
     leases: Mutex<HashMap<u64, Delivery>>,
@@ -116,6 +117,7 @@ impl Replica {
             handlers: TaskTracker::new(),
             runtime: tokio::runtime::Handle::current(),
             suspended: AtomicBool::new(false),
+            agent_version: Mutex::default(),
             failure: Mutex::default(),
             leases: Mutex::default(),
             next_lease: AtomicU64::new(0),
@@ -197,6 +199,17 @@ impl Replica {
         }
     }
 
+    pub fn set_agent_version(&self, version: &str) {
+        let mut known = lock(&self.agent_version);
+        if known.as_ref().is_none_or(|known| known.version != version) {
+            *known = Some(AgentVersion { version: version.to_owned(), since: Timestamp::now() });
+        }
+    }
+
+    pub fn agent_version(&self) -> Option<AgentVersion> {
+        lock(&self.agent_version).clone()
+    }
+
     fn heartbeat(&self) -> Heartbeat {
         let held = lock(&self.held).keys().cloned().collect();
         Heartbeat {
@@ -204,6 +217,7 @@ impl Replica {
             held,
             running: lock(&self.leases).len() as u32,
             problem: self.bus.problem(),
+            agent_version: self.agent_version(),
             trusts: if self.bus.identity() == LEADER { self.bus.keyring().keys_of(OPERATOR) } else { Vec::new() },
             ..self.profile.clone()
         }
@@ -221,7 +235,9 @@ pub(crate) struct Signals([Signal; 2]);
 
 impl Signals {
     pub fn listen() -> Result<Self> {
-        let listen = |kind| signal(kind).map_err(|error| Error::system(format!("cannot listen for signals: {error}")));
+        let listen = |kind| {
+            signal(kind).map_err(|error| Error::system(format!("cannot listen for signals: {error}")).caused_by(error))
+        };
         Ok(Self([listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?]))
     }
 

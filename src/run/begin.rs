@@ -65,6 +65,9 @@ impl Decider<'_> {
                 return Ok(());
             }
         }
+        if let Some(note) = self.run.reuse.note(at.step).filter(|_| at.item.is_none()) {
+            self.say(at, note.clone());
+        }
         match whole_list {
             Some(list) => self.expand(at, &list),
             None => self.assign(at),

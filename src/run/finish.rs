@@ -14,6 +14,10 @@ impl Decider<'_> {
             Ok(Some(mut outcome)) => {
                 let (run, start) = (&*self.run, &self.run.start);
                 (outcome.changes, outcome.metadata.usage) = (run.final_changes(&outcome.output), run.usage.if_any());
+                if start.parent.is_some() {
+                    outcome.metadata.agent_version = self.env.system.nested_digest(&run.plan, &start.target);
+                    outcome.metadata.nested = Some(Box::new(run.as_nested()));
+                }
                 // The session is written first, so that whoever sees the run end can build on it.
                 match outcome.changes.is_some() && start.parent.is_none() && start.session.is_some() {
                     true => self.emit(Event::Concluded { outcome: Box::new(outcome) }),

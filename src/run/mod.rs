@@ -23,6 +23,7 @@ mod task;
 mod team;
 #[cfg(test)]
 mod tests;
+mod versions;
 mod waits;
 
 pub(crate) use decide::{Env, Fleet, Input, Offline};

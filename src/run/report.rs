@@ -139,7 +139,7 @@ pub struct StepResult {
     pub error: Value,
     /// The keys that it changes, by state; null if none.
     pub changes: Value,
-    /// The replica, the timing, the `usage` of models, and the version of the input that it received.
+    /// The replica, the `agent_version`, the timing, the `usage` of models, and the version of the input that it received.
     pub metadata: Value,
     /// Each time that a replica started the attempt, oldest first. There are several after a crash or a deploy.
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -11,6 +11,7 @@ mod system;
 mod team;
 pub(crate) mod template;
 mod units;
+mod version;
 mod workflow;
 
 pub(crate) use graph::Graph;
@@ -21,6 +22,7 @@ pub(crate) use plan::{Plan, Policy};
 pub(crate) use system::{Agent, Kind, Notify, Ports, System};
 pub(crate) use team::{Mode, SET_CONTEXT, Team};
 pub(crate) use units::{Size, Span};
+pub(crate) use version::check_version;
 pub(crate) use workflow::{Approve, Exhausted, OnError, Step, Workflow};
 
 use crate::Error;

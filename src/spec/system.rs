@@ -54,6 +54,8 @@ pub(crate) struct Agent {
     pub kind: Kind,
     /// The name of a table in `[models]`.
     pub model: Option<String>,
+    /// What its author calls this version of it.
+    pub version: Option<String>,
     pub manners: Manners,
     pub config: Value,
     pub env: BTreeMap<String, String>,
@@ -205,14 +207,14 @@ impl System {
 
     pub fn agent(&self, name: &str) -> Result<&Agent> {
         let unknown =
-            || Error::usage(format!("the manifest has no agent `{name}`")).help(suggest(name, self.agents.keys()));
+            || Error::not_found(format!("the manifest has no agent `{name}`")).help(suggest(name, self.agents.keys()));
         self.agents.get(name).ok_or_else(unknown)
     }
 
     /// The contracts of something that can be run.
     pub fn target(&self, name: &str) -> Result<&Ports> {
         self.ports.get(name).ok_or_else(|| {
-            Error::usage(format!("the manifest has no agent, workflow or team `{name}`"))
+            Error::not_found(format!("the manifest has no agent, workflow or team `{name}`"))
                 .help(suggest(name, self.ports.keys()))
         })
     }

@@ -126,6 +126,7 @@ impl<T: DeserializeOwned> FromRequest<App> for Body<T> {
             let remedy = "send `Content-Type: application/json`";
             return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "the body is not marked as JSON", remedy));
         }
+        crate::json::check(&bytes).map_err(|unkept| unkept.into_error("the body is wrong"))?;
         let mut weight = Weight::default();
         let wrong = |error| malformed(format!("the body is wrong: {error}"));
         weight.add(bytes.len() as u64, Shape::of_text(if bytes.is_empty() { b"{}" } else { &bytes }).map_err(wrong)?);

@@ -5,7 +5,7 @@ use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
 use super::json::Json;
-use crate::error::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind, UsageKind};
 
 pub(super) struct Problem {
     status: StatusCode,
@@ -20,16 +20,15 @@ impl Problem {
         Self { status, error: Error::new(kind, cause).help(remedy) }
     }
 
-    /// For a call whose usage errors all mean one thing: gives them that status, and a remedy that names no command.
-    pub fn usage_as(status: StatusCode, remedy: &str) -> impl FnOnce(Error) -> Self {
-        move |error| match error.kind() {
-            ErrorKind::Usage => Self { status, error: error.help(remedy) },
+    /// For a call that looks up the run in the path. Its remedy names no command.
+    pub fn unknown_run(error: Error) -> Self {
+        match error.usage_kind() {
+            Some(UsageKind::NotFound) => {
+                Self::from(error.help("check the id against the list of runs; old runs expire"))
+                    .with_status(StatusCode::NOT_FOUND)
+            }
             _ => error.into(),
         }
-    }
-
-    pub fn unknown_run(error: Error) -> Self {
-        Self::usage_as(StatusCode::NOT_FOUND, "check the id against the list of runs; old runs expire")(error)
     }
 
     pub fn with_status(self, status: StatusCode) -> Self {
@@ -44,6 +43,7 @@ impl Problem {
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         let status = match error.kind() {
+            ErrorKind::Usage if error.usage_kind() == Some(UsageKind::Conflict) => StatusCode::CONFLICT,
             ErrorKind::Usage => StatusCode::BAD_REQUEST,
             ErrorKind::InboxFull => StatusCode::TOO_MANY_REQUESTS,
             ErrorKind::Broker => StatusCode::SERVICE_UNAVAILABLE,

@@ -14,6 +14,7 @@ use super::json::Json;
 use super::problem::Problem;
 use crate::client::Request;
 use crate::client::listing::RunPage;
+use crate::error::{Error, UsageKind};
 use crate::protocol::Timestamp;
 use crate::run::{Report, RunStatus};
 
@@ -63,12 +64,12 @@ pub(super) async fn submit(
     if let Some(parent) = headers.get("traceparent").and_then(|parent| parent.to_str().ok()) {
         request = request.traceparent(parent);
     }
-    client.project.system.target(&target)?;
-    request.check(&client.project.system).map_err(|error| {
-        if error.message().starts_with("cannot run") { error.help("correct the input") } else { error }
-    })?;
-    let taken = Problem::usage_as(StatusCode::CONFLICT, "give a new run another Idempotency-Key");
-    let run = client.submit(request).await.map_err(taken)?.run_id().to_owned();
+    let explain = |error: Error| match error.usage_kind() {
+        Some(UsageKind::InvalidInput) => Problem::from(error.help("correct the input")),
+        Some(UsageKind::Conflict) => error.help("give a new run another Idempotency-Key").into(),
+        _ => error.into(),
+    };
+    let run = client.submit(request).await.map_err(explain)?.run_id().to_owned();
     drop(room);
     let respond = |report: Report| Json(linked(&report)).into_response();
     // The run is accepted by now, so the answer must say so even if it cannot be read back.

@@ -10,6 +10,7 @@ use super::extract::{Body, Connected, Path, Query, malformed, page_size};
 use super::problem::Problem;
 use super::runs::acted;
 use crate::client::{Answer, Client};
+use crate::error::{Error, ErrorKind, UsageKind};
 use crate::protocol::OPERATOR;
 use crate::run::{Report, Waiting};
 
@@ -129,8 +130,14 @@ async fn settle(client: &Client, id: &str, kind: &str, answer: Answer, verdict: 
     }
     // Without a name the log would get the login name of whoever started this server.
     let answer = verdict.reason.into_iter().fold(answer, Answer::reason).by(verdict.by.as_deref().unwrap_or(OPERATOR));
-    let unfit = Problem::usage_as(StatusCode::BAD_REQUEST, "supply a payload that fits, retry or fail; it still waits");
-    client.check_answer(wait, &answer).map_err(unfit)?;
-    let is_logged = client.answer(wait, answer).await.map_err(Problem::usage_as(StatusCode::CONFLICT, look))?;
+    let explain = |error: Error| match error.usage_kind() {
+        Some(UsageKind::Conflict) => Problem::from(error.help(look)),
+        Some(UsageKind::NotFound) => Problem::unknown_run(error),
+        _ if error.kind() == ErrorKind::Usage => {
+            error.help("supply a payload that fits, retry or fail; it still waits").into()
+        }
+        _ => error.into(),
+    };
+    let is_logged = client.answer(wait, answer).await.map_err(explain)?;
     Ok(client.with_report(run, |report| acted(is_logged, &report)).await?)
 }

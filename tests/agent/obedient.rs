@@ -9,6 +9,10 @@ use serde_json::{Value, json};
 #[tokio::main]
 async fn main() -> Result<(), muster::Error> {
     let agent = muster::agent(std::env::var("AGENT").expect("AGENT names the agent"));
+    let agent = std::env::var("AGENT_VERSION").into_iter().fold(agent, muster::Agent::version);
+    if std::env::var("AGENT").is_ok_and(|name| name == "keeper") {
+        return agent.serve(keep).await;
+    }
     match std::env::var("MIGRATE_WHEN") {
         Ok(file) => agent.migrate("n", 1, 2, move |_: Value| migrate_slowly(&file)).serve(obey).await,
         Err(_) => agent.serve(obey).await,
@@ -23,6 +27,17 @@ fn migrate_slowly(file: &str) -> Result<Value, String> {
         std::thread::sleep(Duration::from_millis(10));
     }
     Ok(json!({}))
+}
+
+/// Gives back its input as a later attempt reads it from a checkpoint. It uses that name twice.
+async fn keep(task: Task<Value>) -> Result<Reply<Value>, Failure> {
+    let is_first = task.attempt() == 1;
+    let kept = task.once("input", async { Ok(if is_first { task.input.clone() } else { json!("lost") }) }).await?;
+    if is_first {
+        return Err(Failure::retryable("once more"));
+    }
+    task.once("input", async { Ok(Value::Null) }).await?;
+    Ok(Reply::new(kept))
 }
 
 /// Orders are the fields of the agent's `config`, and over those the fields of its input.
@@ -50,7 +65,8 @@ async fn obey(task: Task<Value>) -> Result<Reply<Value>, Failure> {
         return Err(Failure::retryable("asked to fail for now"));
     }
     if order("fail").is_some() {
-        return Err(Failure::permanent("asked to fail"));
+        let code = order("code").and_then(Value::as_str).unwrap_or("agent_error");
+        return Err(Failure::permanent("asked to fail").with_code(code));
     }
     std::thread::sleep(millis("block_ms"));
     if order("sleep_ms").is_some() {

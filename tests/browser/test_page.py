@@ -59,6 +59,9 @@ def test_a_run_is_started_seen_to_move_approved_and_corrected(system, page):
     button(page, "Send the correction").click()
     expect(escalation.get_by_role("alert")).to_contain_text("$.body")
     corrected = json.loads(editor.input_value()) | {"body": "All is well.", "id": 2**53 + 1}
+    editor.fill(json.dumps(corrected)[:-1] + ', "price": 0.1234567890123456789}')
+    button(page, "Send the correction").click()
+    expect(escalation.get_by_role("alert")).to_contain_text("at $.payload.price, the number 0.1234567890123456789")
     editor.fill(json.dumps(corrected))
     button(page, "Send the correction").click()
 

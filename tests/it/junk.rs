@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use serde_json::{Value, json};
 
 use crate::support::peer::{Identity, Peer, encode, frame};
-use crate::support::{System, completed, each, eventually};
+use crate::support::{System, assert_has, completed, each, eventually};
 
 const AGENTS: &str = r#"
 limits.payload = "1MiB"
@@ -210,4 +210,36 @@ fn a_nested_run_whose_task_an_outage_made_stale_is_started_again() {
     let _all = [system.leader(), system.agent("worker")];
     assert_eq!(completed(system.watch(&run)), 1);
     eventually("the stale frame is on record", || system.dead_letters().into_iter().find(|l| l["cause"] == "stale"));
+}
+
+#[test]
+fn a_peers_result_that_cannot_be_kept_is_refused_with_its_path() {
+    #[derive(serde::Serialize)]
+    struct Chunk<'a> {
+        format: u32,
+        record: &'a serde_bytes::Bytes,
+    }
+
+    let system = System::new(AGENTS);
+    let (_leader, peer, worker) = (system.leader(), Peer::new(&system), Identity::of(&system, "worker"));
+    let text = br#"{"id": 18446744073709551617}"#;
+    let digest = hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, text));
+    for (output, words) in [
+        (json!({"value": {"score": 0.25}}), "at $.score, NaN"),
+        (json!({"blob": {"digest": digest, "size": text.len()}}), "at $.id, the integer"),
+    ] {
+        let (run, task, slot) = queued_task(&system, &peer);
+        let chunk = format!("blob.{run}.{digest}.0");
+        peer.put(&chunk, worker.seal("record", &chunk, &Chunk { format: 1, record: serde_bytes::Bytes::new(text) }));
+        let body = json!({"status": "complete", "output": output});
+        let mut bytes = encode(&frame("RESULT", "worker", "leader", (&run, &task), body));
+        // A `Value` cannot hold a NaN.
+        if let Some(at) = bytes.windows(8).position(|float| float == 0.25_f64.to_be_bytes()) {
+            bytes[at..at + 8].copy_from_slice(&f64::NAN.to_be_bytes());
+        }
+        peer.put(&slot, worker.seal_bytes("frame", &slot, bytes));
+        let error = &system.watch(&run)["errors"][0];
+        assert_eq!(error["code"], "refused");
+        assert_has(error["message"].as_str().unwrap(), &[words]);
+    }
 }

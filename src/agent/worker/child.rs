@@ -1,6 +1,5 @@
 //! One life of a worker: its process and its three pipes.
 
-use std::collections::VecDeque;
 use std::io::Write;
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
@@ -12,14 +11,14 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::link::Link;
-use super::wire::{self, Line, Ready};
+use super::wire::{self, Event, Line, Ready};
 use crate::agent::exec::GRACE;
 use crate::error::{Error, Result};
 use crate::manifest::command::UserCommand;
-use crate::process::Tethered;
+use crate::process::{LastLines, Pipe, Tethered, describe_exit};
 use crate::spec::Limits;
 use crate::sync::lock;
-use crate::text::{clip, printable};
+use crate::text::printable;
 
 pub(super) struct Child {
     pub link: Arc<Link>,
@@ -49,8 +48,8 @@ impl Child {
         // A result has an output and changes, each a payload, and its sources and caveats.
         let longest = limits.payload.0.saturating_mul(2).saturating_add(1 << 20);
         let readers = [
-            tokio::spawn(listen(stdout, longest, greet, link.clone(), log.clone())),
-            tokio::spawn(relay(stderr, log.clone())),
+            tokio::spawn(listen(process.until_stopped(stdout), longest, greet, link.clone(), log.clone())),
+            tokio::spawn(relay(process.until_stopped(stderr), log.clone())),
         ]
         .map(AbortOnDropHandle::new);
         let feeder = AbortOnDropHandle::new(tokio::spawn(feed(stdin, lines)));
@@ -91,37 +90,32 @@ impl Child {
         drop(self.feeder);
         let _ = timeout(GRACE, self.process.child.wait()).await;
         self.process.stop(GRACE).await;
-        // Results that it wrote before it died still count. A daemon that it started may keep the pipes open.
+        // Results that it wrote before it died still count.
         for reader in self.readers.into_iter().filter(|reader| !reader.is_finished()) {
-            let _ = timeout(GRACE, reader).await;
+            let _ = reader.await;
         }
         let ended = match self.process.child.wait().await {
             _ if self.link.stuck.is_cancelled() => "did not answer a cancel within `limits.drain`".to_owned(),
-            Ok(status) => {
-                status.code().map_or_else(|| format!("was ended by {status}"), |c| format!("exited with {c}"))
-            }
+            Ok(status) => describe_exit(status),
             Err(error) => format!("was lost ({error})"),
         };
-        let said: String = lock(&self.log.0).iter().map(|line| format!("\n{line}")).collect();
-        format!("`{}` {ended}{said}", self.program)
+        let said = printable(&lock(&self.log.0).to_string());
+        format!("`{}` {ended}\n{said}", self.program).trim_end().to_owned()
     }
 }
 
 /// The last lines that a worker wrote for people. They belong to no one task, so all go to the host's standard error.
 #[derive(Default)]
-struct Log(Mutex<VecDeque<String>>);
+struct Log(Mutex<LastLines>);
 
 impl Log {
     fn add(&self, line: &[u8]) {
-        let text = printable(String::from_utf8_lossy(&line[..line.len().min(LONGEST_LOGGED)]).trim_end());
-        if text.is_empty() {
-            return;
-        }
-        let _ = writeln!(std::io::stderr(), "{text}");
-        let mut last = lock(&self.0);
-        last.push_back(clip(&text, 400));
-        if last.len() > 8 {
-            last.pop_front();
+        lock(&self.0).push(line);
+        // Of a line that is redrawn, only the last state.
+        let shown = line.trim_ascii_end().rsplit(|byte| *byte == b'\r').next().unwrap_or_default();
+        if !shown.is_empty() {
+            let text = printable(&String::from_utf8_lossy(&shown[..shown.len().min(LONGEST_LOGGED)]));
+            let _ = writeln!(std::io::stderr(), "{text}");
         }
     }
 }
@@ -134,7 +128,7 @@ async fn feed(mut stdin: ChildStdin, mut lines: mpsc::UnboundedReceiver<String>)
     {}
 }
 
-async fn relay(stderr: ChildStderr, log: Arc<Log>) {
+async fn relay(stderr: Pipe<ChildStderr>, log: Arc<Log>) {
     let mut stderr = BufReader::new(stderr);
     while let Some(line) = read_line(&mut stderr, LONGEST_LOGGED as u64).await {
         log.add(&line);
@@ -142,7 +136,7 @@ async fn relay(stderr: ChildStderr, log: Arc<Log>) {
 }
 
 async fn listen(
-    stdout: ChildStdout,
+    stdout: Pipe<ChildStdout>,
     longest: u64,
     greet: oneshot::Sender<Result<Ready, String>>,
     link: Arc<Link>,
@@ -156,6 +150,10 @@ async fn listen(
             return log.add(&line);
         }
         match wire::parse(&line, !is_whole) {
+            Line::About(id, event @ Event::Misplaced(_)) => {
+                log.add(&line);
+                link.dispatch(id, event);
+            }
             Line::About(id, event) => link.dispatch(id, event),
             Line::Ready(ready) if greet.is_some() => _ = greet.take().is_some_and(|greet| greet.send(ready).is_ok()),
             Line::Ready(_) | Line::Stray => log.add(&line),

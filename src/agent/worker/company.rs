@@ -47,7 +47,8 @@ impl Company {
 
     async fn run(&self, kind: &str, job: &Job) -> Result<Outcome, Fault> {
         let is_culprit = lock(&self.culprits).contains(&job.address.task);
-        let mut alone = is_culprit;
+        // A worker that is slow to start again has its tasks handed back before one of them could be tried alone.
+        let mut alone = is_culprit || lock(&job.tally.starts).is_suspect;
         loop {
             let _place = match alone {
                 true => (None, Some(await_paused(job, self.floor.write()).await?)),

@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::calls;
@@ -15,6 +16,9 @@ use super::wire::{self, Cache, Call, Event};
 use crate::agent::job::Job;
 use crate::protocol::{Fault, Outcome, code};
 use crate::sync::lock;
+
+/// A worker that logs a line before it sends it does the two in quick succession.
+const MISPLACED_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Link {
     /// Lines for its standard input. The host's concurrency bounds how many jobs wait here.
@@ -118,6 +122,8 @@ impl Link {
         events: &mut UnboundedReceiver<Event>,
     ) -> Result<Option<Outcome>, Fault> {
         let mut calls = FuturesUnordered::new();
+        // A line that was not read, and the time by which the worker must have said something else about the job.
+        let mut misplaced: Option<(Fault, Instant)> = None;
         loop {
             let event = tokio::select! {
                 event = job.unless_cancelled(async { Ok(events.recv().await) }) => event?,
@@ -125,8 +131,14 @@ impl Link {
                     self.send(answer);
                     continue;
                 }
+                () = sleep_until(misplaced.as_ref().map_or_else(Instant::now, |(_, due)| *due)), if misplaced.is_some() => {
+                    self.send(wire::cancel(id));
+                    return Ok(misplaced.map(|(fault, _)| Outcome::failed(fault)));
+                }
             };
+            misplaced = None;
             match event {
+                Some(Event::Misplaced(fault)) => misplaced = Some((fault, Instant::now() + MISPLACED_PATIENCE)),
                 None => return Ok(None),
                 Some(Event::Progress(progress)) => job.report(progress.fraction, &progress.note),
                 Some(Event::Call(Call { call, method, params })) => {
@@ -146,7 +158,7 @@ impl Link {
             match event {
                 Event::Ended(_) => return,
                 Event::Call(call) => self.refuse(id, &call),
-                Event::Progress(_) | Event::Garbled(_) => {}
+                Event::Progress(_) | Event::Garbled(_) | Event::Misplaced(_) => {}
             }
         }
     }

@@ -9,7 +9,7 @@ mod wire;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -19,8 +19,9 @@ use self::company::Company;
 use self::link::Link;
 use super::builder::check_types;
 use super::exec::GRACE;
-use super::host;
+use super::host::{self, Condition};
 use super::job::Handlers;
+use super::version::version_of;
 use crate::error::Result;
 use crate::manifest::Project;
 use crate::manifest::command::UserCommand;
@@ -38,13 +39,19 @@ struct Keeper {
     command: UserCommand,
 }
 
+struct Started {
+    child: Child,
+    takes_messages: bool,
+    version: String,
+}
+
 pub(super) async fn serve(project: Project, name: &str, command: UserCommand) -> Result<()> {
     let project = Arc::new(project);
     let keeper = Keeper { project: project.clone(), name: name.to_owned(), command };
     let mut signals = Signals::listen()?;
     // The worker may load for minutes, and must not look dead meanwhile.
     crate::replica::probes::listen().await?;
-    let (child, takes_messages) = tokio::select! {
+    let Started { child, takes_messages, version } = tokio::select! {
         started = keeper.start() => started?,
         () = signals.next() => return Ok(()),
     };
@@ -52,22 +59,22 @@ pub(super) async fn serve(project: Project, name: &str, command: UserCommand) ->
     let company = Company::new(link, project.system.limits.drain.0.max(GRACE));
     let handlers =
         Handlers { task: company.handler("task"), message: takes_messages.then(|| company.handler("message")) };
-    let (problem, done) = (watch::Sender::new(None), CancellationToken::new());
+    let (condition, done) = (watch::Sender::new(Condition { version, problem: None }), CancellationToken::new());
     let serving = async {
         let _done = done.drop_guard_ref();
-        host::serve_while_able(project, name, handlers, problem.subscribe()).await
+        host::serve_while_able(project, name, handlers, condition.subscribe()).await
     };
-    tokio::try_join!(serving, keeper.keep(child, &current, &problem, &done)).map(drop)
+    tokio::try_join!(serving, keeper.keep(child, &current, &condition, &done)).map(drop)
 }
 
 impl Keeper {
-    /// Also says whether the worker handles messages.
-    async fn start(&self) -> Result<(Child, bool)> {
+    async fn start(&self) -> Result<Started> {
         let system = &self.project.system;
         let (child, ready) = Child::start(&self.command, &system.limits).await?;
         let [accepts, produces] = [ready.accepts, ready.produces].map(|schema| schema.unwrap_or_else(|| json!({})));
         check_types(system, &self.name, accepts, produces)?;
-        Ok((child, ready.messages))
+        let version = version_of(system, &self.name, ready.version.as_ref().and_then(Value::as_str))?;
+        Ok(Started { child, takes_messages: ready.messages, version })
     }
 
     /// Starts the worker again whenever it dies, until the host is `done`.
@@ -75,7 +82,7 @@ impl Keeper {
         &self,
         mut child: Child,
         current: &watch::Sender<Option<Arc<Link>>>,
-        problem: &watch::Sender<Option<String>>,
+        condition: &watch::Sender<Condition>,
         done: &CancellationToken,
     ) -> Result<()> {
         let mut pause = SHORTEST_PAUSE;
@@ -96,27 +103,29 @@ impl Keeper {
             let overdue = async {
                 sleep(self.project.system.limits.lease.0).await;
                 let how = epitaph.lines().next().unwrap_or_default();
-                problem.send_replace(Some(format!("its worker has not said `ready` since {how}")));
+                let problem = format!("its worker has not said `ready` since {how}");
+                condition.send_modify(|condition| condition.problem = Some(problem));
                 std::future::pending().await
             };
-            child = tokio::select! {
+            let restarted = tokio::select! {
                 restarted = self.restart(&mut pause) => restarted?,
                 () = done.cancelled() => return Ok(()),
                 never = overdue => never,
             };
-            problem.send_if_modified(|problem| problem.take().is_some());
+            child = restarted.child;
+            condition.send_replace(Condition { version: restarted.version, problem: None });
             current.send_replace(Some(child.link.clone()));
         }
     }
 
-    async fn restart(&self, pause: &mut Duration) -> Result<Child> {
+    async fn restart(&self, pause: &mut Duration) -> Result<Started> {
         let mut failures = 0;
         loop {
             sleep(*pause).await;
             *pause = (*pause * 2).min(LONGEST_PAUSE);
             failures += 1;
             match self.start().await {
-                Ok((child, _)) => return Ok(child),
+                Ok(started) => return Ok(started),
                 Err(error) if failures == MOST_FAILED_STARTS => return Err(error),
                 Err(error) => tracing::warn!("{}", printable(error.message().lines().next().unwrap_or_default())),
             }

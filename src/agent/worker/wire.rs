@@ -2,14 +2,16 @@
 
 use std::collections::VecDeque;
 
-use serde::de::{IgnoredAny, MapAccess, Visitor};
+use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
 use crate::agent::job::Job;
+use crate::json;
 use crate::protocol::{
     Blob, Changes, ContractId, ErrorClass, Fault, Mismatch, Outcome, Payload, Side, States, Status, Violation, code,
 };
+use crate::text::clip;
 
 pub(super) const VERSION: u32 = 1;
 
@@ -33,6 +35,8 @@ pub(super) struct Ready {
     pub cache: bool,
     pub accepts: Option<Value>,
     pub produces: Option<Value>,
+    /// Of the agent, as its author gives it.
+    pub version: Option<Value>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -43,6 +47,8 @@ pub(super) enum Event {
     Ended(Ending),
     /// A call that cannot be read, and so cannot be answered.
     Garbled(Fault),
+    /// A line that ends with something that needs an answer, after other text. It may be only a copy for a log.
+    Misplaced(Fault),
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -106,10 +112,11 @@ impl Ending {
                 Outcome::failed(Violation::new(Side::Input, contract, mismatches).into())
             }
             Self::Failure(Failed { class, code, message, .. }) => {
-                // The leader does not count an attempt that ends with this code, so only the host may give it.
-                let code = code.filter(|code| (1..=64).contains(&code.len()) && code != code::NEWER_CONTRACT);
-                let class = class.unwrap_or(ErrorClass::Retryable);
-                Outcome::failed(Fault::new(class, code.as_deref().unwrap_or(code::AGENT), message))
+                let fault = Fault::new(class.unwrap_or(ErrorClass::Retryable), code::AGENT, message);
+                Outcome::failed(match code.filter(|code| !code.is_empty()) {
+                    Some(code) => fault.with_own_code(&code),
+                    None => fault,
+                })
             }
             Self::Garbled(fault) => Outcome::failed(fault),
         }
@@ -144,32 +151,67 @@ impl<'de> Visitor<'de> for &mut Head {
     }
 }
 
+impl Head {
+    fn of(line: &[u8]) -> Self {
+        let read = |line: &[u8]| {
+            let mut head = Self::default();
+            let _ = serde_json::Deserializer::from_slice(line).deserialize_map(&mut head);
+            head
+        };
+        match read(line) {
+            head if head.kind.is_some() && head.id.is_some() => head,
+            // A number that JSON lacks may stand before them.
+            _ => read(String::from_utf8_lossy(line).replace("NaN", "0").replace("Infinity", "0").as_bytes()),
+        }
+    }
+}
+
+/// Users' values must be exact. In the rest of a line, which is only shown, a broken character is replaced.
+fn body<T: DeserializeOwned>(line: &[u8], is_cut: bool, values: &[&str]) -> Result<T, Fault> {
+    if is_cut {
+        return Err(Fault::permanent(code::LIMIT, "the worker wrote more than `limits.payload` allows"));
+    }
+    json::check_where(line, |path| values.iter().any(|name| json::is_in_field(path, name))).map_err(|unkept| {
+        Fault::permanent(code::AGENT, format!("the worker wrote a value that cannot be kept: {unkept}"))
+    })?;
+    let line = json::replace_half_surrogates(line);
+    let read = match values {
+        [] => serde_json::from_str(&String::from_utf8_lossy(&line)),
+        _ => serde_json::from_slice(&line),
+    };
+    read.map_err(|error| Fault::permanent(code::AGENT, format!("the worker wrote an unreadable line: {error}")))
+}
+
+/// For a line that is not of the protocol: the job whose `result`, `failure` or `call` begins in the middle of it.
+fn misplaced(line: &[u8]) -> Line {
+    let found = memchr::memmem::find_iter(line, b"{\"").take(16).filter(|start| *start > 0).find_map(|start| {
+        let Head { kind, id } = Head::of(&line[start..]);
+        let kind = kind.filter(|kind| matches!(kind.as_str(), "result" | "failure" | "call"))?;
+        let before = clip(&String::from_utf8_lossy(&line[..start]), 80);
+        let why = format!("the worker wrote {before:?} and a `{kind}` on one line; write other text to standard error");
+        Some(Line::About(id?, Event::Misplaced(Fault::permanent(code::AGENT, why))))
+    });
+    found.unwrap_or(Line::Stray)
+}
+
 /// A line that starts well and then cannot be read fails its job, which would else wait for its timeout.
 /// `is_cut` says that this is only the start of a line that was too long.
 pub(super) fn parse(line: &[u8], is_cut: bool) -> Line {
-    fn body<'a, T: Deserialize<'a>>(line: &'a [u8], is_cut: bool) -> Result<T, Fault> {
-        if is_cut {
-            return Err(Fault::permanent(code::LIMIT, "the worker wrote more than `limits.payload` allows"));
-        }
-        serde_json::from_slice(line)
-            .map_err(|error| Fault::permanent(code::AGENT, format!("the worker wrote an unreadable line: {error}")))
-    }
-
-    let mut head = Head::default();
-    let _ = serde_json::Deserializer::from_slice(line).deserialize_map(&mut head);
+    let head = Head::of(line);
     let (id, event) = match (head.kind.as_deref(), head.id) {
-        (Some("ready"), _) => return Line::Ready(body(line, is_cut).map_err(|fault| fault.message)),
-        (Some("progress"), Some(id)) => match body(line, is_cut) {
+        (Some("ready"), _) => return Line::Ready(body(line, is_cut, &[]).map_err(|fault| fault.message)),
+        (Some("progress"), Some(id)) => match body(line, is_cut, &[]) {
             Ok(progress) => (id, Event::Progress(progress)),
             Err(_) => return Line::Stray,
         },
-        (Some("call"), Some(id)) => (id, body(line, is_cut).map_or_else(Event::Garbled, Event::Call)),
+        (Some("call"), Some(id)) => (id, body(line, is_cut, &["params"]).map_or_else(Event::Garbled, Event::Call)),
         (Some("result"), Some(id)) => {
-            (id, Event::Ended(body(line, is_cut).map_or_else(Ending::Garbled, Ending::Result)))
+            (id, Event::Ended(body(line, is_cut, &["output", "changes"]).map_or_else(Ending::Garbled, Ending::Result)))
         }
         (Some("failure"), Some(id)) => {
-            (id, Event::Ended(body(line, is_cut).map_or_else(Ending::Garbled, Ending::Failure)))
+            (id, Event::Ended(body(line, is_cut, &[]).map_or_else(Ending::Garbled, Ending::Failure)))
         }
+        (None, _) => return misplaced(line),
         _ => return Line::Stray,
     };
     Line::About(id, event)
@@ -273,6 +315,18 @@ mod tests {
             assert_eq!(outcome(&format!("{start}{rest}"), false).error.unwrap().class, ErrorClass::Permanent);
         }
         assert_eq!(outcome(&format!("{start}\"xx"), true).error.unwrap().code, code::LIMIT);
+    }
+
+    #[test]
+    fn a_value_is_exact_or_refused_and_the_words_around_it_are_mended() {
+        let message = |line: &str| outcome(line, false).error.unwrap().message;
+        assert!(message(r#"{"id":7,"output":{"n":[NaN]},"type":"result"}"#).contains("at $.output.n[0], NaN"));
+        let changes = r#"{"type":"result","id":7,"changes":{"session_state":{"k":18446744073709551617}}}"#;
+        assert!(message(changes).contains("at $.changes.session_state.k, the integer"));
+        assert_eq!(message(r#"{"type":"failure","id":7,"message":"cut \ud83d"}"#), "cut \u{fffd}");
+        let read =
+            outcome(r#"{"type":"result","id":7,"confidence":0.33333333333333333333,"caveats":["\ud83d"]}"#, false);
+        assert_eq!((read.confidence, read.caveats), (1.0 / 3.0, vec!["\u{fffd}".to_owned()]));
     }
 
     #[test]

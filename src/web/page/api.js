@@ -19,10 +19,24 @@ export function query(parameters) {
 }
 
 /** Keeps the digits of an integer that a double would round, so that a corrected payload keeps its ids. */
-export function parse(text) {
+function parse(text) {
   const exact = (_, value, context) =>
     Number.isInteger(value) && !Number.isSafeInteger(value) && context ? JSON.rawJSON(context.source) : value;
   return JSON.parse(text, exact);
+}
+
+/** A field of a request that is JSON already. To parse it here would round its numbers before the server sees them. */
+export class JsonText {
+  constructor(text) {
+    JSON.parse(text);
+    this.text = text;
+  }
+}
+
+function stringify(body) {
+  const fields = Object.entries(body).filter(([, value]) => value !== undefined);
+  const field = ([key, value]) => `${JSON.stringify(key)}:${value instanceof JsonText ? value.text : JSON.stringify(value)}`;
+  return `{${fields.map(field).join(",")}}`;
 }
 
 async function request(route, { headers = {}, ...options }) {
@@ -39,7 +53,7 @@ async function request(route, { headers = {}, ...options }) {
 export const get = async (route, signal) => parse(await (await request(route, { signal })).text());
 
 export async function post(route, body, headers = {}) {
-  const options = { method: "POST", body: JSON.stringify(body), headers: { "content-type": "application/json", ...headers } };
+  const options = { method: "POST", body: stringify(body), headers: { "content-type": "application/json", ...headers } };
   const response = await request(route, options);
   return { isStored: response.status === 202, report: parse(await response.text()) };
 }
@@ -87,7 +101,7 @@ export async function follow(run, signal, hear) {
         rest = lines.pop();
         for (const line of lines) {
           if (line.startsWith("id:")) last = line.slice(3).trim();
-          if (line.startsWith("data:")) hear(JSON.parse(line.slice(5)));
+          if (line.startsWith("data:")) hear(parse(line.slice(5)));
         }
       }
     } catch {

@@ -1,6 +1,6 @@
 // A payload as indented text, with the fields that break a contract marked.
 
-import { failure, parse } from "./api.js";
+import { JsonText, failure } from "./api.js";
 import { fill, h } from "./dom.js";
 
 const SHOWN_LINES = 300;
@@ -67,10 +67,10 @@ export function payload(value, mismatches = []) {
 
 export const pretty = (value) => JSON.stringify(value, null, 2);
 
-/** What was typed into an editor. */
+/** What was typed into an editor, to be sent as it stands. */
 export function typed(editor) {
   try {
-    return parse(editor.value);
+    return new JsonText(editor.value);
   } catch (error) {
     editor.focus();
     throw failure("That is not JSON.", error.message);

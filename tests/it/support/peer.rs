@@ -36,7 +36,10 @@ impl Identity {
 
     /// `domain` is `frame`, `log` or `record`.
     pub fn seal(&self, domain: &str, subject: &str, content: &impl Serialize) -> Vec<u8> {
-        let bytes = encode(content);
+        self.seal_bytes(domain, subject, encode(content))
+    }
+
+    pub fn seal_bytes(&self, domain: &str, subject: &str, bytes: Vec<u8>) -> Vec<u8> {
         let signed = [format!("muster/{domain}/1\0muster.test.{subject}\0").as_bytes(), &bytes].concat();
         let signature = self.key.sign(&signed).unwrap().into();
         encode(&Sealed { signer: self.name.clone(), key: self.key.public_key(), signature, bytes: bytes.into() })

@@ -1,11 +1,18 @@
 //! Child processes that cannot outlive this one.
 
+mod last_lines;
+mod pipe;
+
 use std::io;
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::process::{Child, Command};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use last_lines::LastLines;
+pub(crate) use pipe::Pipe;
 
 /// Nothing is ever written to the guard, so `read` returns only when the kernel closes our end of the pipe.
 /// The signals are ignored because scripts send them to their own group, and terminals to background groups.
@@ -19,6 +26,8 @@ const GUARD: &str = "trap '' HUP INT QUIT TERM USR1 USR2 TSTP TTIN TTOU; read -r
 pub(crate) struct Tethered {
     pub child: Child,
     guard: Child,
+    /// Cancelled by [`Self::stop`], once nobody whom we follow can write any more.
+    stopped: CancellationToken,
 }
 
 impl Tethered {
@@ -37,7 +46,12 @@ impl Tethered {
             .map_err(|error| io::Error::other(format!("cannot start /bin/sh: {error}")))?;
         let group = pid(&guard).ok_or_else(|| io::Error::other("/bin/sh has no process id"))?;
         let child = command.process_group(group.as_raw_nonzero().get()).spawn()?;
-        Ok(Self { child, guard })
+        Ok(Self { child, guard, stopped: CancellationToken::new() })
+    }
+
+    /// Makes the child's standard output or error end when it is stopped, though a daemon may hold the other end open.
+    pub(crate) fn until_stopped<R: tokio::io::AsyncRead>(&self, pipe: R) -> Pipe<R> {
+        Pipe::new(pipe, self.stopped.clone())
     }
 
     /// Sends SIGTERM to the child, waits up to `grace` for it, and then kills whatever is left of the group.
@@ -51,6 +65,7 @@ impl Tethered {
         self.kill();
         let _ = self.child.wait().await;
         let _ = self.guard.wait().await;
+        self.stopped.cancel();
     }
 
     /// Errors are ignored, since they mean that the target is already gone.
@@ -67,6 +82,11 @@ impl Drop for Tethered {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+/// How a process ended, in words that follow its name.
+pub(crate) fn describe_exit(status: ExitStatus) -> String {
+    status.code().map_or_else(|| format!("was ended by {status}"), |code| format!("exited with {code}"))
 }
 
 /// `None` once the process is reaped, which is when its id could pass to a stranger.
