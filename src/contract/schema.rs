@@ -1,6 +1,7 @@
 //! A compiled JSON Schema, and the view of it that checking, defaults, migrations and diffs share.
 
 mod explain;
+mod formats;
 mod index;
 mod node;
 mod number;
@@ -13,11 +14,11 @@ pub(super) mod fixtures;
 mod tests;
 
 use std::fmt;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use jsonschema::error::ValidationErrorKind;
 use jsonschema::{Draft, ValidationError, ValidationOptions, Validator};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use self::index::Index;
 pub(super) use self::node::Node;
@@ -64,7 +65,7 @@ impl Schema {
 
     /// Fails with between one and ten mismatches.
     pub(crate) fn check(&self, value: &Value) -> Result<(), Vec<Mismatch>> {
-        if self.accepts(value) { Ok(()) } else { Err(explain::mismatches(self.root(), value)) }
+        if self.accepts(value) { Ok(()) } else { Err(explain::mismatches(self, value)) }
     }
 
     /// When false, `fill_defaults` changes nothing.
@@ -93,22 +94,9 @@ impl fmt::Debug for Schema {
 }
 
 fn options<'a>(draft: Draft) -> ValidationOptions<'a> {
-    static UUID: LazyLock<Option<Validator>> = LazyLock::new(|| format_validator("uuid"));
-    static DURATION: LazyLock<Option<Validator>> = LazyLock::new(|| format_validator("duration"));
-
     let options = jsonschema::options().with_draft(draft).offline();
-    let options = options.should_validate_formats(true).should_ignore_unknown_formats(true);
-    if draft >= Draft::Draft201909 {
-        return options;
-    }
-    // Zod writes these two into draft-07 schemas, although that draft predates them.
-    options
-        .with_format("uuid", |text: &str| UUID.as_ref().is_some_and(|v| v.is_valid(&text.into())))
-        .with_format("duration", |text: &str| DURATION.as_ref().is_some_and(|v| v.is_valid(&text.into())))
-}
-
-fn format_validator(format: &str) -> Option<Validator> {
-    options(Draft::Draft202012).build(&json!({ "format": format })).ok()
+    let options = formats::add(options.should_validate_formats(true).should_ignore_unknown_formats(true));
+    if draft >= Draft::Draft201909 { options } else { options.with_format("uuid", formats::is_uuid) }
 }
 
 fn refusal(error: &ValidationError<'_>) -> String {
@@ -116,6 +104,15 @@ fn refusal(error: &ValidationError<'_>) -> String {
         return format!(
             "a `$ref` cannot be followed ({cause}); other files and URLs are never read, \
              so put the definition under `$defs` and refer to it as \"#/$defs/Name\""
+        );
+    }
+    if matches!(error.kind(), ValidationErrorKind::Format { format } if format == "regex")
+        && error.instance().as_str().is_some_and(formats::is_javascript_regex)
+    {
+        return format!(
+            "the pattern at #{} is valid, but beyond what the regex engine can compile; \
+             replace a large count such as {{1,5000}} with `maxLength`, or simplify a lookbehind",
+            error.instance_path()
         );
     }
     format!(

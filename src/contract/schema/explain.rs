@@ -3,12 +3,14 @@
 //! The validator's own report collects every error and copies the value for each branch of a union, which is too
 //! much for a large payload. This walk asks it only yes or no, enters the parts that fail, and stops at ten.
 
+mod unfinished;
+
 use jsonschema::ValidationError;
 use jsonschema::error::ValidationErrorKind;
 use serde_json::{Map, Value};
 
 use super::words::{self, brief, describe};
-use super::{Kinds, Node, Shape, equal};
+use super::{Kinds, Node, Schema, Shape, equal};
 use crate::json::field_path;
 use crate::protocol::Mismatch;
 
@@ -17,20 +19,41 @@ const MAX_MISMATCHES: usize = 10;
 /// Trying every branch of nested unions is exponential. After this many tries, the first likely branch is taken.
 const MAX_TRIES: usize = 64;
 
-pub(super) fn mismatches(root: Node<'_>, value: &Value) -> Vec<Mismatch> {
-    let mut report = Report { found: Vec::new(), tries: 0 };
-    report.value(&[root], value, "$");
-    report.found
+pub(super) fn mismatches(schema: &Schema, value: &Value) -> Vec<Mismatch> {
+    let mut report = Report { schema, found: Vec::new(), unfinished: Vec::new(), tries: 0, probes: 0 };
+    report.value(&[schema.root()], value, "$");
+    [report.found, report.unfinished].concat()
 }
 
-struct Report {
+struct Report<'s> {
+    schema: &'s Schema,
     found: Vec<Mismatch>,
+    /// Where the regex engine reached a limit, so that the value may well be right.
+    unfinished: Vec<Mismatch>,
     tries: usize,
+    /// How many parts were entered only to look for such a limit.
+    probes: usize,
 }
 
-impl Report {
+impl Report<'_> {
+    /// An empty report, for a part of the schema that may not be the one to blame.
+    fn trial(&self) -> Self {
+        Report { found: Vec::new(), unfinished: Vec::new(), ..*self }
+    }
+
+    fn adopt(&mut self, trial: Self) {
+        for mismatch in trial.found {
+            self.add(&mismatch.path, mismatch.expected, mismatch.actual);
+        }
+        trial.unfinished.into_iter().for_each(|mismatch| self.add_unfinished(mismatch));
+    }
+
+    fn len(&self) -> usize {
+        self.found.len() + self.unfinished.len()
+    }
+
     fn is_full(&self) -> bool {
-        self.found.len() >= MAX_MISMATCHES
+        self.len() >= MAX_MISMATCHES
     }
 
     fn add(&mut self, path: &str, expected: String, actual: String) {
@@ -42,6 +65,9 @@ impl Report {
 
     /// Reports at least one mismatch for a value that `nodes` refuse.
     fn value(&mut self, nodes: &[Node<'_>], value: &Value, path: &str) {
+        if value.is_string() && (self.unfinished_string(nodes, value, path) || self.lacks_zone(nodes, value, path)) {
+            return;
+        }
         let kind = Kinds::of(value);
         let Some(all) = Shape::all(nodes) else { return self.ask_validator(nodes, value, path) };
         let mut likely: Vec<_> = all.iter().filter(|shape| shape.kinds.meets(kind)).collect();
@@ -68,9 +94,27 @@ impl Report {
                 fields.len() - shape.names().iter().filter(|name| fields.contains_key(**name)).count()
             };
             let fewest = likely.iter().map(|shape| foreign(shape)).min();
-            likely.retain(|shape| Some(foreign(shape)) == fewest);
+            let (near, far): (Vec<_>, Vec<_>) = likely.into_iter().partition(|shape| Some(foreign(shape)) == fewest);
+            if far.iter().any(|shape| self.if_only_unfinished(|trial| trial.container(shape, value, path))) {
+                return;
+            }
+            likely = near;
         }
         self.closest(&likely, value, path);
+    }
+
+    /// Reports a date-time or a time that would pass with a zone.
+    fn lacks_zone(&mut self, nodes: &[Node<'_>], value: &Value, path: &str) -> bool {
+        let mut formats = Shape::all(nodes).into_iter().flatten().flat_map(|shape| shape.formats());
+        let Some(format) = formats.find(|format| matches!(*format, "date-time" | "time")) else { return false };
+        let in_utc = Value::from(format!("{}Z", value.as_str().unwrap_or_default()));
+        let lacks_zone = nodes.iter().all(|node| node.accepts(&in_utc));
+        if lacks_zone {
+            let remedy = "end it with Z for UTC or with an offset such as +02:00; in Python, set `tzinfo`";
+            let actual = format!("{}, which lacks a time zone ({remedy})", brief(value));
+            self.add(path, format!("a {format} with a time zone"), actual);
+        }
+        lacks_zone
     }
 
     /// Narrows a union by any field whose values tell its branches apart, such as `schema_version`.
@@ -91,16 +135,18 @@ impl Report {
     fn closest(&mut self, likely: &[&Shape<'_>], value: &Value, path: &str) {
         let mut reports = Vec::new();
         for shape in likely {
-            let mut trial = Report { found: Vec::new(), tries: self.tries + usize::from(likely.len() > 1) };
+            self.tries += usize::from(likely.len() > 1);
+            let mut trial = self.trial();
             trial.container(shape, value, path);
             self.tries = trial.tries;
-            reports.push(trial.found);
+            self.probes = trial.probes;
+            reports.push(trial);
             if self.tries > MAX_TRIES {
                 break;
             }
         }
-        for mismatch in reports.into_iter().min_by_key(Vec::len).unwrap_or_default() {
-            self.add(&mismatch.path, mismatch.expected, mismatch.actual);
+        if let Some(closest) = reports.into_iter().min_by_key(|report| report.found.len()) {
+            self.adopt(closest);
         }
     }
 
@@ -125,13 +171,15 @@ impl Report {
             }
         }
         for part in &shape.parts {
-            let outcome =
-                part.child("if").and_then(|test| part.child(if test.accepts(value) { "then" } else { "else" }));
-            if let Some(outcome) = outcome.filter(|outcome| outcome.refuses(value)) {
+            let Some(test) = part.child("if") else { continue };
+            let holds = test.accepts(value);
+            let Some(outcome) = part.child(if holds { "then" } else { "else" }) else { continue };
+            if outcome.refuses(value) && (holds || !self.if_only_unfinished(|trial| trial.value(&[test], value, path)))
+            {
                 self.value(&[outcome], value, path);
             }
         }
-        if self.found.is_empty() {
+        if self.len() == 0 {
             self.ask_validator(&shape.parts, value, path);
         }
     }
@@ -143,6 +191,9 @@ impl Report {
         for (name, field) in fields {
             if self.is_full() {
                 return;
+            }
+            if self.unfinished_name(shape, name, path) {
+                continue;
             }
             let nodes = shape.field(name);
             if !nodes.iter().any(|node| node.refuses(field)) {
@@ -190,6 +241,10 @@ impl Report {
             ValidationErrorKind::PropertyNames { error } => {
                 let path = field_path(&path, error.instance().as_str().unwrap_or_default());
                 return self.add(&path, "a field name that `propertyNames` allows".into(), brief(error.instance()));
+            }
+            ValidationErrorKind::BacktrackLimitExceeded { .. } => {
+                self.unfinished_match(error, None, value, &path);
+                return;
             }
             ValidationErrorKind::UniqueItems => "an array without duplicates".to_owned(),
             ValidationErrorKind::Contains => "an array with an item that matches `contains`".to_owned(),

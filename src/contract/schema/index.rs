@@ -12,6 +12,7 @@ const BASE: &str = "https://contract.invalid/schema";
 pub(super) struct Index {
     pub(super) draft: Draft,
     pub(super) has_defaults: bool,
+    pub(super) has_patterns: bool,
     pub(super) obstacle: Option<String>,
     places: HashMap<usize, Place>,
     /// From the text of a `$ref` to a JSON pointer.
@@ -36,6 +37,7 @@ impl Index {
         let mut index = Index {
             draft,
             has_defaults: false,
+            has_patterns: false,
             obstacle: (draft < Draft::Draft7).then(|| "a draft older than 07".to_owned()),
             places: HashMap::new(),
             targets: HashMap::new(),
@@ -58,6 +60,7 @@ impl Index {
             Value::Object(map) => {
                 all.push(value);
                 self.has_defaults |= map.contains_key("default");
+                self.has_patterns |= map.contains_key("pattern") || map.contains_key("patternProperties");
                 if let Some(Value::Object(patterns)) = map.get("patternProperties") {
                     self.patterns.extend(patterns.keys().map(|pattern| (pattern.clone(), OnceLock::new())));
                 }
@@ -151,10 +154,10 @@ impl Index {
         place.validator.get_or_init(compile).as_ref()
     }
 
-    pub(super) fn matches(&self, pattern: &str, name: &str) -> bool {
+    /// The validator of a key of `patternProperties`, for names.
+    pub(super) fn pattern(&self, pattern: &str) -> Option<&Validator> {
         let compile = || super::options(self.draft).build(&json!({ "pattern": pattern })).ok();
-        let validator = self.patterns.get(pattern).and_then(|cell| cell.get_or_init(compile).as_ref());
-        validator.is_some_and(|validator| validator.is_valid(&name.into()))
+        self.patterns.get(pattern)?.get_or_init(compile).as_ref()
     }
 }
 

@@ -78,13 +78,19 @@ impl<'a> Node<'a> {
 
     /// What this node's own keywords ask of the field `name`.
     pub(crate) fn field(self, name: &str) -> Vec<Self> {
-        let matching =
-            self.entries("patternProperties").filter(|(pattern, _)| self.schema.index.matches(pattern, name));
+        let matches = |pattern| self.schema.index.pattern(pattern).is_some_and(|it| it.is_valid(&name.into()));
+        let matching = self.entries("patternProperties").filter(|(pattern, _)| matches(pattern));
         let mut nodes: Vec<_> = self.property(name).into_iter().chain(matching.map(|(_, node)| node)).collect();
         if nodes.is_empty() {
             nodes.extend(self.child("additionalProperties"));
         }
         nodes
+    }
+
+    /// The keys of `patternProperties`, each with its validator for names.
+    pub(super) fn name_patterns(self) -> impl Iterator<Item = (&'a str, &'a Validator)> {
+        let patterns = self.entries("patternProperties");
+        patterns.filter_map(move |(pattern, _)| Some((pattern, self.schema.index.pattern(pattern)?)))
     }
 
     /// The positions of a tuple.
@@ -107,6 +113,8 @@ impl<'a> Node<'a> {
     }
 
     /// Not quite the opposite of `accepts`: both are false for a subschema that does not compile on its own.
+    ///
+    /// A value is also refused when the verdict depends on a match that the regex engine could not finish.
     pub(crate) fn refuses(self, value: &Value) -> bool {
         self.verdict(value) == Some(false)
     }
