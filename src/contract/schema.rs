@@ -22,7 +22,7 @@ use serde_json::Value;
 
 use self::index::Index;
 pub(super) use self::node::Node;
-pub(super) use self::number::{Bound, End, equal};
+pub(super) use self::number::{Bound, End, equal, is_multiple};
 pub(super) use self::shape::{Kinds, Shape};
 use crate::protocol::Mismatch;
 

@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::typed::{Item, Mistake, ReadError};
 use super::{env, read_text, shown};
 use crate::error::{Error, Excerpt, Result};
 use crate::spec::Problem;
@@ -39,8 +40,8 @@ impl Document {
         for (key, value) in table.get_mut().iter_mut() {
             self.prepare(&mut vec![key.get_ref().to_string()], value)?;
         }
-        T::deserialize(toml::de::Deserializer::from(table))
-            .map_err(|error| self.explain_choice::<T>(&error, wanted).unwrap_or_else(|| self.explain(&error)))
+        let root = Spanned::new(table.span(), DeValue::Table(table.into_inner()));
+        T::deserialize(Item::root(root, &self.text)).map_err(|error| self.explain(error))
     }
 
     /// Every key, known or not, with `${VAR}` left in place.
@@ -58,17 +59,7 @@ impl Document {
         self.at(explained, span)
     }
 
-    /// The parser names the choices of a key only when it is given a wrong string, so this gives it one.
-    fn explain_choice<T: DeserializeOwned>(&self, error: &toml::de::Error, wanted: Wanted<'_>) -> Option<Error> {
-        let span = error.span().filter(|_| error.message().starts_with("wanted string or table"))?;
-        let mut text = self.text.clone();
-        text.replace_range(span.clone(), "''");
-        let choices = Self::new(&self.file, text).parse_part::<T>(wanted).err()?;
-        let unknown = Error::usage(format!("unknown value `{}`", &self.text[span.clone()]));
-        Some(self.at(unknown.help(choices.remedy()?), span))
-    }
-
-    /// Turns dates into text, which JSON can carry, and expands `${VAR}` in the settings that every process uses.
+    /// Expands `${VAR}` in the settings that every process uses.
     fn prepare(&self, path: &mut Vec<String>, value: &mut Spanned<DeValue<'_>>) -> Result<()> {
         let span = value.span();
         let keys: Vec<&str> = path.iter().map(String::as_str).collect();
@@ -78,7 +69,6 @@ impl Document {
         );
         match value.get_mut() {
             DeValue::String(text) if shared => *text = env::expand(text).map_err(|error| self.at(error, span))?.into(),
-            DeValue::Datetime(date) => *value.get_mut() = DeValue::String(date.to_string().into()),
             DeValue::Array(items) => items.iter_mut().try_for_each(|item| self.prepare(path, item))?,
             DeValue::Table(fields) => {
                 for (key, field) in fields.iter_mut() {
@@ -92,21 +82,17 @@ impl Document {
         Ok(())
     }
 
-    fn explain(&self, error: &toml::de::Error) -> Error {
-        let message = error.message().trim();
-        // Serde words it so: unknown field `wrong`, expected one of `a`, `b`.
-        let names: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
-        let explained = match names[..] {
-            [wrong, ref valid @ ..] if message.starts_with("unknown field") => {
-                Error::usage(format!("unknown key `{wrong}`")).help(suggest(wrong, valid))
+    fn explain(&self, error: ReadError) -> Error {
+        let explained = Error::usage(error.to_string());
+        let explained = match error.mistake {
+            Mistake::UnknownKey { key: wrong, valid } | Mistake::UnknownValue { value: wrong, valid } => {
+                explained.help(suggest(&wrong, valid))
             }
-            [wrong, ref valid @ ..] if message.starts_with("unknown variant") => {
-                Error::usage(format!("unknown value `{wrong}`")).help(suggest(wrong, valid))
-            }
-            [key] if message.starts_with("missing field") => Error::usage(format!("`{key}` is missing")).help("add it"),
-            _ => Error::usage(in_plain_words(message)),
+            Mistake::MissingKey(_) => explained.help("add it"),
+            Mistake::Unkept(_) => explained.help("put it in quotes, so that it is passed on as a string"),
+            Mistake::Unexpected { .. } | Mistake::Other(_) => explained,
         };
-        self.at(explained, error.span().unwrap_or_default())
+        self.at(explained, error.span.unwrap_or_default())
     }
 
     /// Points at the last key of the problem's path that the file has.
@@ -142,23 +128,4 @@ fn retain(table: &mut DeTable<'_>, outer: &[&str], wanted: Wanted<'_>) {
             table.insert(key, value);
         }
     }
-}
-
-/// Serde says what it expected in Rust's terms, as in: invalid type: string "x", expected a sequence.
-fn in_plain_words(message: &str) -> String {
-    let Some((came, expected)) = message.rsplit_once(", expected ") else { return message.to_owned() };
-    let expected = match expected {
-        "a nonzero u32" | "a nonzero u64" => "a whole number from 1",
-        "u32" | "u64" | "usize" => "a whole number",
-        "f64" => "a number",
-        "a sequence" => "a list",
-        table if table == "a map" || table.starts_with("struct ") => "a table",
-        other => other,
-    };
-    let came = match came.split_once(": ").map_or(came, |(_, came)| came) {
-        "map" => "a table",
-        "sequence" => "a list",
-        other => other,
-    };
-    format!("expected {expected}, not {came}")
 }

@@ -15,6 +15,7 @@ mod tables;
 mod teams;
 #[cfg(test)]
 mod tests;
+mod typed;
 mod variables;
 
 use std::path::{Path, PathBuf};

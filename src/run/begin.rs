@@ -51,10 +51,8 @@ impl Decider<'_> {
         let whole_list = step.for_each.as_ref().filter(|_| at.item.is_none()).cloned();
         if let Some(condition) = step.when.clone() {
             // A condition that does not read `item` is judged before the list, which it may be guarding.
-            let reads_item = || {
-                names_in_expression(&condition)
-                    .is_ok_and(|names| names.iter().any(|name| name.split('.').next() == Some("item")))
-            };
+            let reads_item =
+                || names_in_expression(&condition).is_ok_and(|names| names.iter().any(|name| name.keys()[0] == "item"));
             let judged_here = whole_list.is_none() || !reads_item();
             let limits = &self.env.system.limits;
             if judged_here

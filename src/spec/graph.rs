@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::template::{names_in_expression, names_in_value};
+use super::template::{Name, names_in_expression, names_in_value};
 use super::{OnError, Problem, Step, Workflow, check_name};
 use crate::text::suggest;
 
@@ -161,16 +161,29 @@ fn everywhere() -> Vec<&'static str> {
 
 fn check_names(
     key: &str,
-    names: Result<BTreeSet<String>, String>,
+    names: Result<BTreeSet<Name>, String>,
     roots: &[&str],
     visible: Vec<&Step>,
 ) -> Result<(), Problem> {
     const OF_A_STEP: [&str; 5] = ["output", "status", "confidence", "sources", "errors"];
     const OF_A_REVISION: [&str; 3] = ["round", "feedback", "previous"];
-    for name in names.map_err(|cause| Problem::new(&[key], cause, "templates and conditions are written in Jinja"))? {
-        let remedy = match name.split('.').collect::<Vec<_>>()[..] {
+    let is_visible = |id: &str| visible.iter().any(|step| step.id == id);
+    let names = names.map_err(|cause| Problem::new(&[key], cause, "templates and conditions are written in Jinja"))?;
+    // Nothing can be subtracted from a step, so `steps.fetch-data` is wrong even if there is a step `fetch`.
+    for name in &names {
+        if let Some(meant) = name.meant()
+            && let (["steps", read @ ..], ["steps", id, ..]) = (&name.keys()[..], &meant.keys()[..])
+            && read.first() != Some(id)
+            && is_visible(id)
+        {
+            let cause = format!("`{key}` has `steps.{id}`, and Jinja does not read that as the step `{id}`");
+            return Err(Problem::new(&[key], cause, format!("write `{meant}`")));
+        }
+    }
+    for name in names {
+        let remedy = match name.keys()[..] {
             [root, ..] if !roots.contains(&root) => format!("here it can read: {}", roots.join(", ")),
-            ["steps", id, ..] if visible.iter().all(|step| step.id != id) => {
+            ["steps", id, ..] if !is_visible(id) => {
                 let ids: Vec<&str> = visible.iter().map(|step| step.id.as_str()).collect();
                 format!("it sees only the steps that it needs, directly or not: [{}]", ids.join(", "))
             }
@@ -178,7 +191,7 @@ fn check_names(
             ["revision", field, ..] if !OF_A_REVISION.contains(&field) => suggest(field, OF_A_REVISION),
             _ => continue,
         };
-        return Err(Problem::new(&[key], format!("`{key}` reads `{name}`, which is not there"), remedy));
+        return Err(Problem::new(&[key], format!("`{key}` reads `{name}`, which is not there"), name.remedy(remedy)));
     }
     Ok(())
 }

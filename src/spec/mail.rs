@@ -61,12 +61,12 @@ impl Manners {
         let example = || "write true, false, or a condition such as \"message.sender == 'adam'\"".to_owned();
         let Value::Object(fields) = json!(Message::default()) else { unreachable!("a message is a struct") };
         for name in names_in_expression(condition).map_err(|cause| problem(cause, example()))? {
-            let remedy = match name.split('.').collect::<Vec<_>>()[..] {
+            let remedy = match name.keys()[..] {
                 ["message", field, ..] if !fields.contains_key(field) => suggest(field, fields.keys()),
                 ["message", ..] => continue,
                 _ => example(),
             };
-            return Err(problem(format!("`remember` reads `{name}`, which is not there"), remedy));
+            return Err(problem(format!("`remember` reads `{name}`, which is not there"), name.remedy(remedy)));
         }
         Ok(())
     }

@@ -3,8 +3,11 @@
 //! Unknown keys are refused in both places, and defaults are left out when pinning. So a leader halts on a run
 //! that uses a key from a later release, and only on such a run.
 
+use std::fmt;
 use std::num::NonZeroU32;
 
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
@@ -123,10 +126,25 @@ pub(crate) struct Fallback {
 }
 
 fn name_or_table<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Fallback>, D::Error> {
-    match Value::deserialize(deserializer)? {
-        Value::String(agent) => Ok(Some(Fallback { agent: Some(agent), input: None })),
-        table => Fallback::deserialize(table).map(Some).map_err(serde::de::Error::custom),
+    struct NameOrTable;
+
+    impl<'de> Visitor<'de> for NameOrTable {
+        type Value = Fallback;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("the name of an agent, or a table")
+        }
+
+        fn visit_str<E>(self, agent: &str) -> Result<Fallback, E> {
+            Ok(Fallback { agent: Some(agent.to_owned()), input: None })
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Fallback, A::Error> {
+            Fallback::deserialize(MapAccessDeserializer::new(table))
+        }
     }
+
+    deserializer.deserialize_any(NameOrTable).map(Some)
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::Verdict;
 use super::finding::{Finding, Place, Topic, doubt};
 use crate::contract::schema::words::{self, count};
-use crate::contract::schema::{Bound, End, Kinds, Shape, equal};
+use crate::contract::schema::{Bound, End, Kinds, Shape, is_multiple};
 use crate::text::clip;
 
 type Span = (u64, Option<u64>);
@@ -89,13 +89,10 @@ pub(super) fn numbers(writer: &Shape<'_>, reader: &Shape<'_>, kind: Kinds, at: &
     let one = Value::from(1);
     let steps: Vec<_> = writer.keyword("multipleOf").chain((kind == Kinds::INTEGER).then_some(&one)).collect();
     for needed in reader.keyword("multipleOf") {
-        let divides = |step: &&Value| {
-            step.as_u64().zip(needed.as_u64()).is_some_and(|(step, needed)| step.is_multiple_of(needed))
-        };
-        if steps.iter().any(|step| equal(step, needed) || divides(step)) {
+        if steps.iter().any(|step| is_multiple(step, needed)) {
             continue;
         }
-        // Whether one decimal fraction divides another depends on rounding.
+        // The whole multiples of a fraction may be multiples of more: those of 1.5 are multiples of 3.
         let exact = steps.is_empty() || (needed.is_u64() && steps.iter().all(|step| step.is_u64()));
         let say = |shape: &Shape<'_>| match shape.keyword("multipleOf").next() {
             Some(step) => format!("multiples of {step}"),

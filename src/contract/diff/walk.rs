@@ -3,7 +3,7 @@
 //! The invariant: whatever is not modelled is ignored on the writer's side, which only widens what it may send,
 //! and is reported on the reader's side.
 
-use serde_json::Value;
+use serde_json::{Number, Value};
 
 use super::finding::{Finding, Place, Topic, doubt, worst};
 use super::relate::{akin, disjoint, is_any, same, same_rule, tag, unwrapped, variant};
@@ -16,7 +16,7 @@ const MAX_DEPTH: usize = 100;
 /// A changed definition is listed at up to this many of the paths that use it.
 const MAX_VISITS: usize = 8;
 /// A range of up to this many integers is tried value by value against an `enum`.
-const MAX_RANGE: i64 = 256;
+const MAX_RANGE: i128 = 256;
 
 pub(super) fn findings(writer: &Schema, reader: &Schema) -> Vec<Finding> {
     if writer.json() == reader.json() || same(writer.root(), reader.root()) {
@@ -178,7 +178,7 @@ fn enumerate(shape: &Shape<'_>, kind: Kinds, against_enum: bool) -> Option<Vec<V
         (None, Kinds::BOOLEAN) => Some(vec![true.into(), false.into()]),
         (None, Kinds::INTEGER) if against_enum => {
             let (low, high) = (shape.bound(End::Lower)?.last_integer()?, shape.bound(End::Upper)?.last_integer()?);
-            (high - low < MAX_RANGE).then(|| (low..=high).map(Value::from).collect())
+            (high - low < MAX_RANGE).then(|| (low..=high).filter_map(Number::from_i128).map(Value::Number).collect())
         }
         _ => None,
     }

@@ -171,3 +171,12 @@ fn a_value_for_every_item_is_refused_before_it_fills_the_memory() {
         assert!(error.contains("step 1") && error.contains("more than 1 MiB"), "{error}");
     }
 }
+
+#[test]
+fn large_integers_are_kept_and_told_apart() {
+    let (large, next) = (u64::MAX - 1, u64::MAX);
+    let steps = json!([{"rename": "a", "to": "b"}, {"set": "c", "value": next}, {"default": "d", "value": i64::MIN}]);
+    assert_eq!(migration(steps).apply(json!({"a": large})), Ok(json!({"b": large, "c": next, "d": i64::MIN})));
+    let error = apply(json!({"rename": "a", "to": "b"}), json!({"a": large, "b": next})).unwrap_err();
+    assert!(error.contains(&format!("already holds {next}")), "{error}");
+}

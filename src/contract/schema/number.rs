@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use serde_json::{Number, Value};
+use serde_json::{Number, Value, json};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum End {
@@ -27,22 +27,23 @@ impl Bound {
         }
     }
 
-    /// The last integer within the bound, where a float holds it exactly.
-    pub(crate) fn last_integer(&self) -> Option<i64> {
-        let value = self.value.as_f64().filter(|value| value.abs() < 1e15)?;
+    /// The last integer within the bound, if it fits 64 bits.
+    pub(crate) fn last_integer(&self) -> Option<i128> {
+        let float = self.value.as_f64()?;
+        let rounded = |round: fn(f64) -> f64| self.value.as_i128().unwrap_or(round(float) as i128);
         let last = match (self.end, self.exclusive) {
-            (End::Lower, false) => value.ceil(),
-            (End::Lower, true) => value.floor() + 1.0,
-            (End::Upper, false) => value.floor(),
-            (End::Upper, true) => value.ceil() - 1.0,
+            (End::Lower, false) => rounded(f64::ceil),
+            (End::Lower, true) => rounded(f64::floor).saturating_add(1),
+            (End::Upper, false) => rounded(f64::floor),
+            (End::Upper, true) => rounded(f64::ceil).saturating_sub(1),
         };
-        Some(last as i64)
+        Number::from_i128(last).map(|_| last)
     }
 
     /// The tightest bound that admits the same integers.
     pub(crate) fn for_integers(self) -> Bound {
-        match self.last_integer() {
-            Some(last) => Bound { end: self.end, value: last.into(), exclusive: false },
+        match self.last_integer().and_then(Number::from_i128) {
+            Some(value) => Bound { end: self.end, value, exclusive: false },
             None => self,
         }
     }
@@ -53,6 +54,11 @@ fn compare(a: &Number, b: &Number) -> Ordering {
     let whole = |number: &Number| number.as_i128().unwrap_or(float(number) as i128);
     // Distinct integers can round to one float, so a tie is settled on the integers.
     float(a).partial_cmp(&float(b)).unwrap_or(Ordering::Equal).then_with(|| whole(a).cmp(&whole(b)))
+}
+
+/// Whether `value` meets `multipleOf`, which reads both as the decimals that they are written as.
+pub(crate) fn is_multiple(value: &Value, step: &Value) -> bool {
+    jsonschema::validator_for(&json!({ "multipleOf": step })).is_ok_and(|validator| validator.is_valid(value))
 }
 
 /// Equality as `const` and `enum` see it, in which 1 is 1.0.

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::Finding;
 use super::shape::{Field, Shape, field};
+use super::{Finding, Level};
 use crate::contract::diff::reads;
 use crate::contract::{Contract, Schema};
-use crate::spec::template::{names_in_expression, names_in_value, sole_expression};
+use crate::json::field_path;
+use crate::spec::template::{Name, names_in_expression, names_in_value, sole_expression};
 use crate::spec::{Graph, OnError, Step, System, Workflow};
 use crate::text::suggest;
 
@@ -101,9 +102,9 @@ impl<'a> Flow<'a> {
         self.system.ports.get(origin(self.system, &step.agent))?.produces.as_ref()
     }
 
-    /// The contract that a dotted name reads from, and the fields below it.
-    fn source<'n>(&self, name: &'n str, own: Option<&Step>) -> Option<(&'a Arc<Contract>, Vec<&'n str>)> {
-        match name.split('.').collect::<Vec<_>>()[..] {
+    /// The contract that a name reads from, and the fields below it.
+    fn source<'n>(&self, name: &'n Name, own: Option<&Step>) -> Option<(&'a Arc<Contract>, Vec<&'n str>)> {
+        match name.keys()[..] {
             ["input", ref fields @ ..] => {
                 let shapes: Vec<_> = self.system.ports[self.name].accepts.shapes(&self.system.catalog).collect();
                 <[_; 1]>::try_from(shapes).ok().map(|[only]| (only, fields.to_vec()))
@@ -129,12 +130,15 @@ impl<'a> Flow<'a> {
         self.undeclared(&self.place(index), names.flatten().flatten().collect(), Some(step))
     }
 
-    fn undeclared(&self, place: &str, names: BTreeSet<String>, own: Option<&Step>) -> Vec<Finding> {
-        let finding = |name: &String| {
+    fn undeclared(&self, place: &str, names: BTreeSet<Name>, own: Option<&Step>) -> Vec<Finding> {
+        let finding = |name: &Name| {
             let (contract, fields) = self.source(name, own)?;
             let Field::Undeclared(declared) = field(contract, &fields) else { return None };
             let message = format!("it reads `{name}`, which {} does not have", contract.id);
-            Some(Finding::error(place, message, suggest(fields.last()?, declared)))
+            let remedy = name.remedy(suggest(fields.last()?, declared));
+            // Brackets are also the way to read a field that an open contract allows and does not declare.
+            let level = if name.has_brackets { Level::Warning } else { Level::Error };
+            Some(Finding { level, ..Finding::error(place, message, remedy) })
         };
         names.iter().filter_map(finding).collect()
     }
@@ -167,7 +171,7 @@ impl<'a> Flow<'a> {
 
     fn check_output(&self) -> Vec<Finding> {
         let (place, mut shape) = (format!("{}.output", self.name), Shape::default());
-        let last = self.workflow.steps.last().map(|step| json!(format!("{{{{ steps.{}.output }}}}", step.id)));
+        let last = self.workflow.steps.last().map(|step| json!(format!("{{{{ steps['{}'].output }}}}", step.id)));
         let Some(template) = self.workflow.output.as_ref().or(last.as_ref()) else { return Vec::new() };
         let root = self.compose(&mut shape, template, "$");
         let readers: Vec<_> = self.system.ports[self.name].produces.iter().collect();
@@ -182,13 +186,13 @@ impl<'a> Flow<'a> {
             Value::Object(fields) => Shape::object(
                 fields
                     .iter()
-                    .map(|(key, field)| (key.clone(), self.compose(shape, field, &format!("{path}.{key}"))))
+                    .map(|(key, field)| (key.clone(), self.compose(shape, field, &field_path(path, key))))
                     .collect(),
             ),
             Value::String(text) if text.contains('{') => {
-                let plain = sole_expression(text)
-                    .filter(|name| name.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '.'));
-                match plain
+                let name = sole_expression(text).and_then(Name::of);
+                match name
+                    .as_ref()
                     .and_then(|name| self.source(name, None))
                     .map(|(contract, fields)| (contract, field(contract, &fields)))
                 {

@@ -1,5 +1,6 @@
 //! The schema of a payload that a workflow puts together from the contracts of its parts.
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value, json};
 
 use crate::contract::Contract;
@@ -27,7 +28,8 @@ impl Shape {
         let mut schema = rebase(contract.schema.json(), &format!("#/$defs/{name}"));
         schema.as_object_mut().into_iter().for_each(|root| root.retain(|key, _| key != "$id" && key != "$schema"));
         self.definitions.insert(name.clone(), schema);
-        json!({"$ref": format!("#/$defs/{name}{pointer}")})
+        const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/');
+        json!({"$ref": format!("#/$defs/{name}{}", utf8_percent_encode(pointer, ESCAPED))})
     }
 
     pub fn anything(&mut self, path: &str) -> Value {
@@ -87,7 +89,7 @@ pub(super) fn field(contract: &Contract, names: &[&str]) -> Field {
                     || schema.get("additionalProperties").is_some_and(|more| *more != json!(false));
             return if may_hold_more { Field::Unknown } else { Field::Undeclared(fields.keys().cloned().collect()) };
         }
-        pointer = format!("{pointer}/properties/{name}");
+        pointer = format!("{pointer}/properties/{}", name.replace('~', "~0").replace('/', "~1"));
     }
     Field::Declared(pointer)
 }

@@ -206,7 +206,6 @@ impl Budget {
         let mut size = Footprint::default();
         let mut room = 0;
         json::walk(value, depth, &mut |value, depth| {
-            json::check(value)?;
             self.check_depth(depth, deepest)?;
             size.add(value);
             if in_result {

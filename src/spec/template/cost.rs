@@ -8,10 +8,10 @@ use super::{TemplateError, json};
 
 type Bytes = Result<u64, TemplateError>;
 
-/// The filters that [`filter`] knows. The others make nothing large: they give a number or one of their arguments.
-pub(super) const FILTERS: &str = "batch capitalize chain dictsort e escape format groupby indent items join last lines \
-    list lower map max min pprint reject rejectattr replace reverse safe select selectattr slice sort split string sum \
-    title tojson trim unique upper zip";
+/// The filters that [`filter`] knows. The others make nothing large, and change no number in silence.
+pub(super) const FILTERS: &str = "batch capitalize chain dictsort e escape float format groupby indent int items join last \
+    lines list lower map max min pprint reject rejectattr replace reverse safe select selectattr slice sort split string \
+    sum title tojson trim unique upper zip";
 
 /// The tests that compare whole values, or turn them into text.
 pub(super) const TESTS: &str =
@@ -28,7 +28,7 @@ pub(super) fn filter(budget: &Budget, name: &str, args: &[Value]) -> Bytes {
     let number = |position, name| argument(args, position, name).as_usize().unwrap_or(0) as u64;
     let items = |each: u64| Ok(count(budget, value)?.saturating_mul(each));
     match name {
-        "items" | "zip" => Ok(0),
+        "float" | "int" | "items" | "zip" => Ok(0),
         "chain" => Ok(joined(args)),
         "last" | "reverse" => match value.kind() {
             ValueKind::String if name == "reverse" => text(budget, args),

@@ -11,7 +11,8 @@ use minijinja::value::{Kwargs, Rest, ValueOrKwargs};
 use minijinja::{AutoEscape, Environment, Error, Output, State, UndefinedBehavior, Value, functions};
 
 use super::budget::Budget;
-use super::{TemplateError, cost, json, nesting, program};
+use super::json::{self, Destination};
+use super::{TemplateError, cost, nesting, number, program};
 use crate::protocol::Payload;
 
 /// One template must not hold up a leader that drives thousands of runs. Up to half of this goes to the hooks.
@@ -81,7 +82,7 @@ fn write(out: &mut Output, state: &mut State, value: &Value) -> Result<(), Error
     if let Some(budget) = budget.as_ref().filter(|_| value.as_object().is_some()) {
         budget.admit_printed(value)?;
     }
-    let text = match json::convert(value)? {
+    let text = match json::convert(value, "$")? {
         serde_json::Value::Null => return Ok(()),
         serde_json::Value::String(text) => text,
         large @ (serde_json::Value::Array(_) | serde_json::Value::Object(_)) => {
@@ -99,6 +100,9 @@ fn filter(state: &mut State, name: &str, mut args: Vec<Value>) -> Result<Value, 
     let budget = budget(state);
     let cost = cost::filter(&budget, name, &args)?;
     budget.room_for(cost)?;
+    if let ("tojson", Some(value)) = (name, args.first()) {
+        json::check(value, "$", Destination::JsonText)?;
+    }
     // These name a filter or a test, and apply it to each item.
     let mut redirect = |position: usize, twin: fn(&str) -> Option<&'static str>| {
         if let Some(twin) = args.get(position).and_then(Value::as_str).and_then(twin) {
@@ -112,6 +116,9 @@ fn filter(state: &mut State, name: &str, mut args: Vec<Value>) -> Result<Value, 
         _ => {}
     }
     let mut result = state.apply_filter(name, &args.iter().map(nesting::unlabelled).collect::<Vec<_>>())?;
+    if let Some(given) = args.first() {
+        number::check_conversion(name, given, &result)?;
+    }
     if matches!(name, "chain" | "items" | "reverse" | "sum" | "zip") {
         result = label(&budget, result, &args)?;
     }

@@ -1,9 +1,13 @@
 //! Walks over the values of a template, and turns them into JSON.
 
+use std::collections::HashSet;
+use std::fmt;
+
 use minijinja::Value;
 use minijinja::value::ValueKind;
 
 use super::TemplateError;
+use crate::json::{field_path, quote};
 
 /// The items of a list or the keys of a map, and nothing for what cannot be iterated.
 pub(super) fn items(value: &Value) -> impl Iterator<Item = Value> + use<> {
@@ -68,37 +72,107 @@ impl Footprint {
     }
 }
 
-/// Converts a value that has been measured.
-pub(super) fn convert(value: &Value) -> Result<serde_json::Value, TemplateError> {
+/// Converts a value that has been measured, and that goes to `path` in the result.
+pub(super) fn convert(value: &Value, path: &str) -> Result<serde_json::Value, TemplateError> {
+    check(value, path, Destination::Json)?;
+    build(value)
+}
+
+fn build(value: &Value) -> Result<serde_json::Value, TemplateError> {
     match value.kind() {
         ValueKind::Seq | ValueKind::Iterable => {
             let items = items(value);
             let mut list = Vec::with_capacity(value.len().unwrap_or(0));
             for item in items {
-                list.push(convert(&item)?);
+                list.push(build(&item)?);
             }
             Ok(list.into())
         }
         ValueKind::Map => {
             let mut object = serde_json::Map::with_capacity(value.len().unwrap_or(0));
             for (key, field) in fields(value) {
-                object.insert(key.to_string(), convert(&field)?);
+                object.insert(key.to_string(), build(&field)?);
             }
             Ok(object.into())
         }
-        _ => {
-            check(value)?;
-            serde_json::to_value(value).map_err(|error| TemplateError::Invalid(format!("is not JSON: {error}")))
-        }
+        _ => serde_json::to_value(value).map_err(|error| TemplateError::Invalid(format!("is not JSON: {error}"))),
     }
 }
 
-/// Serialising would turn an undefined value inside a list or a map into null, which is the silent emptiness that
-/// strict templates exist to prevent.
-pub(super) fn check(value: &Value) -> Result<(), TemplateError> {
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Destination {
+    Json,
+    /// The string that `tojson` makes, which keeps every digit of an integer.
+    JsonText,
+}
+
+/// Refuses what serialising would turn into null or leave out, in a value that has been measured.
+pub(super) fn check(value: &Value, path: &str, to: Destination) -> Result<(), TemplateError> {
+    check_at(value, &Path::Root(path), to)
+}
+
+fn check_at(value: &Value, path: &Path<'_>, to: Destination) -> Result<(), TemplateError> {
+    let refuse = |what: &str, remedy: &str| Err(TemplateError::Invalid(format!("gives, at {path}, {what}; {remedy}")));
     match value.kind() {
-        ValueKind::Undefined => Err(TemplateError::Invalid("is undefined".to_owned())),
-        ValueKind::Invalid => Err(TemplateError::Invalid(format!("is not JSON: {value}"))),
+        ValueKind::Seq | ValueKind::Iterable => {
+            items(value).enumerate().try_for_each(|(position, item)| check_at(&item, &Path::Item(path, position), to))
+        }
+        ValueKind::Map => {
+            let mut has_other_keys = false;
+            for (key, field) in fields(value) {
+                if key.is_undefined() {
+                    return refuse("a key that is undefined", "correct its name, or give it a `default`");
+                }
+                has_other_keys |= key.as_str().is_none();
+                check_at(&field, &Path::Field(path, &key), to)?;
+            }
+            match has_other_keys.then(|| repeated_key(value, to)).flatten() {
+                Some(key) => refuse(&format!("two keys that are both {} in JSON", quote(&key)), "rename one of them"),
+                None => Ok(()),
+            }
+        }
+        ValueKind::Number if value.is_integer() => {
+            let fits = i128::try_from(value.clone()).is_ok_and(|it| (i64::MIN.into()..=u64::MAX.into()).contains(&it));
+            if fits || to == Destination::JsonText {
+                return Ok(());
+            }
+            refuse(&format!("the integer {value}, which does not fit 64 bits"), "pass it on with `| string`")
+        }
+        ValueKind::Number if f64::try_from(value.clone()).is_ok_and(|float| !float.is_finite()) => {
+            refuse(&format!("{value}, which is not a number that JSON has"), "give null or a string in that case")
+        }
+        ValueKind::Undefined => refuse("a value that is undefined", "correct its name, or give it a `default`"),
+        ValueKind::Bytes => refuse("bytes, which JSON does not have", "pass them on with `| string`"),
+        ValueKind::Invalid => refuse(&value.to_string(), "correct the template"),
         _ => Ok(()),
+    }
+}
+
+/// A key of JSON is a string, so `1` and `"1"` are one key.
+fn repeated_key(map: &Value, to: Destination) -> Option<String> {
+    let text = |key: Value| match (key.kind(), to) {
+        (ValueKind::Bool | ValueKind::Number, Destination::JsonText) => {
+            serde_json::to_string(&key).unwrap_or_else(|_| key.to_string())
+        }
+        _ => key.to_string(),
+    };
+    let mut seen = HashSet::new();
+    items(map).map(text).find(|key| !seen.insert(key.clone()))
+}
+
+/// A place in a value, which is written out only for an error.
+enum Path<'a> {
+    Root(&'a str),
+    Item(&'a Path<'a>, usize),
+    Field(&'a Path<'a>, &'a Value),
+}
+
+impl fmt::Display for Path<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Root(root) => f.write_str(root),
+            Self::Item(list, position) => write!(f, "{list}[{position}]"),
+            Self::Field(map, key) => f.write_str(&field_path(map, &key.to_string())),
+        }
     }
 }

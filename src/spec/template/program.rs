@@ -9,7 +9,7 @@ use minijinja::{AutoEscape, Error, Value};
 
 use super::budget::Budget;
 use super::hooks::{self, ENVIRONMENT, Operator};
-use super::json;
+use super::{json, number};
 
 pub(super) struct Program<'a> {
     instructions: Instructions<'a>,
@@ -20,12 +20,14 @@ pub(super) struct Program<'a> {
 
 impl<'a> Program<'a> {
     pub fn template(source: &'a str) -> Result<Self, Error> {
+        number::check_literals(source, false)?;
         let mut generator = CodeGenerator::new("<string>", source);
         generator.compile_stmt(&machinery::parse(source, "<string>", ENVIRONMENT.syntax().clone())?);
         Ok(Self::new(generator.finish().0))
     }
 
     pub fn expression(source: &'a str) -> Result<Self, Error> {
+        number::check_literals(source, true)?;
         let mut generator = CodeGenerator::new("<expression>", source);
         generator.compile_expr(&machinery::parse_expr(source)?);
         Ok(Self::new(generator.finish().0))

@@ -1,3 +1,6 @@
+mod names;
+mod values;
+
 use serde_json::json;
 
 use super::*;

@@ -170,3 +170,20 @@ fn a_diff_serialises_in_snake_case() {
         }])
     );
 }
+
+#[test]
+fn large_integers_and_decimal_steps_are_compared_exactly() {
+    let integer = |key: &str, value: u64| with(of("integer"), key, json!(value));
+    let is_safe = |reader: Value, writer: Value| reads(&schema(reader), &schema(writer)).is_empty();
+    for large in [1 << 53, u64::MAX - 1] {
+        expect(integer("maximum", large + 1), integer("maximum", large), &[("$", BoundNarrowed, Breaks, Safe)]);
+        assert!(is_safe(integer("maximum", large), integer("exclusiveMaximum", large + 1)));
+        assert!(!is_safe(integer("const", large), integer("const", large + 1)));
+        let range = with(integer("minimum", large), "maximum", json!(large + 1));
+        assert!(is_safe(json!({"enum": [large, large + 1]}), range.clone()));
+        assert!(!is_safe(json!({"enum": [large, large - 1]}), range));
+    }
+    let step = |step: f64| with(of("number"), "multipleOf", json!(step));
+    assert!(is_safe(step(0.01), step(0.07)) && is_safe(step(0.01), of("integer")));
+    assert!(!is_safe(step(0.02), step(0.07)));
+}
