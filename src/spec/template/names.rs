@@ -46,7 +46,7 @@ impl Name {
     }
 
     pub fn suggestion(&self) -> String {
-        format!("write `{self}` if you mean that: a name with `-`, or with a digit first, goes in brackets")
+        format!("write `{self}` if you mean that, since Jinja takes such a name only in brackets")
     }
 }
 
@@ -192,7 +192,7 @@ impl Chain {
 /// `.key`, and what follows it.
 fn dotted_key(text: &str) -> Option<(&str, &str)> {
     let text = text.strip_prefix('.')?;
-    let (word, _) = split_word(text, |c| is_of_identifier(c) || c == '-');
+    let (word, _) = split_word(text, |c| c.is_alphanumeric() || matches!(c, '_' | '-'));
     Some(text.split_at(word.trim_end_matches('-').len())).filter(|(key, _)| !key.is_empty())
 }
 
@@ -209,7 +209,7 @@ fn split_word(text: &str, belongs: impl Fn(char) -> bool) -> (&str, &str) {
 }
 
 fn is_of_identifier(c: char) -> bool {
-    c.is_alphanumeric() || c == '_'
+    c.is_ascii_alphanumeric() || c == '_'
 }
 
 fn is_identifier(key: &str) -> bool {
