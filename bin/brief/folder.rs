@@ -7,8 +7,7 @@ use muster::{Failure, Task};
 use serde::Deserialize;
 
 const MAX_FILE_BYTES: u64 = 32 << 20;
-pub const REMEDY: &str =
-    "set `config.docs` in the manifest (or `--docs` of `muster demo`) to a folder of .md, .rst or .txt files";
+pub const REMEDY: &str = "set `config.docs` in the manifest (or `--docs` of `muster demo`) to a folder of Markdown, reStructuredText or plain text files";
 
 #[derive(Deserialize)]
 struct Config {
@@ -37,5 +36,5 @@ pub fn read(path: &Path) -> Result<String, String> {
         return Err(format!("larger than {} MiB", MAX_FILE_BYTES >> 20));
     }
     let bytes = fs::read(path).map_err(|error| error.to_string())?;
-    muster::decode_text(&bytes).ok_or_else(|| "a binary file".to_owned())
+    muster::decode_text(&bytes).ok_or_else(|| "not text in UTF-8, UTF-16 or Latin-1".to_owned())
 }

@@ -30,6 +30,7 @@ impl Corpus {
         let mut skip = |path: &Path, why: &str| {
             notes.push(format!("skipped {}: {why}", path.strip_prefix(root).unwrap_or(path).display()));
         };
+        let mut other_kinds = Vec::new();
         let mut walk = WalkDir::new(root).min_depth(1).follow_links(true).sort_by_file_name().into_iter();
         while let Some(entry) = walk.next() {
             match entry {
@@ -39,9 +40,13 @@ impl Corpus {
                         walk.skip_current_dir();
                     }
                 }
-                Ok(entry) => match read(&entry, root, &mut seen) {
-                    Ok(file) => files.extend(file),
-                    Err(why) => skip(entry.path(), &why),
+                Ok(entry) if entry.is_hidden() => {}
+                Ok(entry) => match Format::of(&entry.file_name().to_string_lossy()) {
+                    Some(format) => match read(&entry, format, root, &mut seen) {
+                        Ok(file) => files.extend(file),
+                        Err(why) => skip(entry.path(), &why),
+                    },
+                    None => other_kinds.push(entry.relative_path().display().to_string()),
                 },
                 // A link to a folder above leads only to files that are read anyway.
                 Err(error) if error.loop_ancestor().is_some() => {}
@@ -54,6 +59,14 @@ impl Corpus {
         if notes.len() > MAX_NOTES {
             let more = notes.split_off(MAX_NOTES).len();
             notes.push(format!("skipped {more} more"));
+        }
+        if !other_kinds.is_empty() {
+            let more = other_kinds.split_off(other_kinds.len().min(MAX_NOTES)).len();
+            let more = if more == 0 { String::new() } else { format!(" and {more} more") };
+            notes.push(format!(
+                "skipped {}{more}: not Markdown, reStructuredText or plain text",
+                other_kinds.join(", ")
+            ));
         }
         if files.iter().all(|file: &File| file.document.passages.is_empty()) {
             let skipped = if notes.is_empty() { String::new() } else { format!(" ({})", notes.join("; ")) };
@@ -73,9 +86,8 @@ fn first_visit(entry: &DirEntry, root: &Path, seen: &mut HashSet<PathBuf>) -> Re
     if real.starts_with(root) { Ok(seen.insert(real)) } else { Err("a link that leaves the folder".to_owned()) }
 }
 
-fn read(entry: &DirEntry, root: &Path, seen: &mut HashSet<PathBuf>) -> Result<Option<File>, String> {
-    let Some(format) = Format::of(&entry.file_name().to_string_lossy()) else { return Ok(None) };
-    if entry.is_hidden() || !first_visit(entry, root, seen)? {
+fn read(entry: &DirEntry, format: Format, root: &Path, seen: &mut HashSet<PathBuf>) -> Result<Option<File>, String> {
+    if !first_visit(entry, root, seen)? {
         return Ok(None);
     }
     let name = entry.relative_path().to_str().ok_or("its name is not UTF-8, so it cannot be cited")?;

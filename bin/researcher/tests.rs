@@ -99,7 +99,10 @@ async fn what_is_no_document_is_skipped() {
     symlink(outside.path(), docs.path().join("away")).unwrap();
     let findings = ask(&docs, "Which port does the server listen on?").await;
     assert_eq!(findings.claims.iter().map(|claim| claim.citation.source()).collect::<Vec<_>>(), ["guide.md:3"]);
-    assert_eq!(findings.notes, ["skipped away: a link that leaves the folder", "skipped logo.txt: a binary file"]);
+    assert_eq!(
+        findings.notes,
+        ["skipped away: a link that leaves the folder", "skipped logo.txt: not text in UTF-8, UTF-16 or Latin-1"]
+    );
 }
 
 #[tokio::test]

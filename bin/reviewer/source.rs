@@ -20,7 +20,7 @@ pub struct Source {
 pub fn check(root: &Path, statement: &Statement, reworded: bool) -> Result<Source, Objection> {
     let &Citation { ref file, line, end_line } = &statement.citation;
     let path = resolve(root, file)?;
-    let format = Format::of(file).ok_or_else(|| unreadable("not a .md, .rst or .txt file"))?;
+    let format = Format::of(file).ok_or_else(|| unreadable("not Markdown, reStructuredText or plain text"))?;
     let text = folder::read(&path).map_err(unreadable)?;
     let lines = text.lines().count();
     if line == 0 || line > end_line || end_line > lines {

@@ -124,8 +124,10 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
     let bytes = std::fs::read(path).map_err(|error| {
         Error::usage(format!("cannot read {}: {error}", shown(path))).help("check the path and its permissions")
     })?;
-    crate::decode_text(&bytes)
-        .ok_or_else(|| Error::usage(format!("{} is not a text file", shown(path))).help("save it as UTF-8"))
+    crate::text::decode(&bytes).map_err(|why| {
+        Error::usage(format!("{} is not a text file that can be read: {}", shown(path), why.located()))
+            .help(why.remedy())
+    })
 }
 
 /// A path as the user would type it from the current folder.

@@ -20,7 +20,8 @@ pub enum Format {
 impl Format {
     /// The format that a file's name announces, or `None` if it is not a document.
     pub fn of(name: &str) -> Option<Self> {
-        let name = name.to_lowercase();
+        let name = name.rsplit('/').next().unwrap_or(name);
+        let lowercase = name.to_lowercase();
         let known = [
             (".md", Self::Markdown),
             (".markdown", Self::Markdown),
@@ -28,9 +29,19 @@ impl Format {
             (".rst", Self::Rst),
             (".rst.txt", Self::Rst),
             (".txt", Self::Plain),
+            (".text", Self::Plain),
         ];
-        known.into_iter().find(|(ending, _)| name.ends_with(ending)).map(|(_, format)| format)
+        let announced = known.into_iter().find(|(ending, _)| lowercase.ends_with(ending)).map(|(_, format)| format);
+        announced.or_else(|| (!has_extension(name)).then_some(Self::Plain))
     }
+}
+
+/// What follows the dot in `Apache-2.0`, `README.Debian` or `COPYING.LIB` is no type of file.
+fn has_extension(name: &str) -> bool {
+    let Some((stem, suffix)) = name.rsplit_once('.') else { return false };
+    let is_variant = ["README", "LICENSE", "LICENCE", "COPYING", "NEWS", "NOTICE"].contains(&stem)
+        && suffix.starts_with(char::is_uppercase);
+    !is_variant && suffix.starts_with(char::is_alphabetic) && suffix.chars().all(char::is_alphanumeric)
 }
 
 /// What stands under a heading, a signature or a defined term.
