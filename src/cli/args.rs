@@ -61,9 +61,10 @@ pub(super) enum Command {
     #[command(after_help = format!("Examples:\n  muster run brief \"What is a lease?\"\n  muster run count --input '{{\"text\": \"a b\"}}' --json\n  \
         muster run brief --input @question.json --id order-42 --detach\n\n{EXIT_CODES}"))]
     Run(Run),
-    /// Make one run for each line of a JSON Lines file, and print one result a line, in order
-    #[command(after_help = "Example:\n  muster batch triage tickets.jsonl --id march > results.jsonl\n\n\
-        Exit codes: 1 if a line is bad or failed, else 3 if one waits, else 4 if one is partial, else 0")]
+    /// Make one run for each row of a CSV, TSV, JSON or JSON Lines file, and print one result a line, in order
+    #[command(after_help = "Examples:\n  muster batch triage tickets.jsonl --id march > results.jsonl\n  \
+        muster batch triage tickets.csv --id april --output results.csv\n\n\
+        Exit codes: 2 if the file is refused; 1 if a line is bad or failed, else 3 if one waits, else 4 if one is partial, else 0")]
     Batch(Batch),
     /// List, inspect and steer runs
     #[command(
@@ -217,7 +218,7 @@ pub(super) struct Follow {
 pub(super) struct Batch {
     /// An agent, a workflow or a team of the manifest
     pub target: String,
-    /// One JSON input a line; - for standard input
+    /// JSON Lines, a JSON array, CSV or TSV; - for standard input
     pub file: PathBuf,
     /// Name the batch; with the same id, it goes on where it was interrupted
     #[arg(long)]
@@ -225,6 +226,11 @@ pub(super) struct Batch {
     /// Runs at once
     #[arg(long, value_name = "N", default_value = "64")]
     pub parallel: NonZeroUsize,
+    /// Also write each result beside its input, to a .csv, .tsv or .jsonl file
+    #[arg(long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    #[command(flatten)]
+    pub reading: super::batch::Options,
 }
 
 #[derive(Subcommand)]

@@ -3,12 +3,16 @@
 mod catalog;
 mod defaults;
 pub(crate) mod diff;
+#[cfg(feature = "cli")]
+mod fields;
 mod intake;
 mod migration;
 mod reference;
 mod schema;
 
 pub(crate) use catalog::{Catalog, Contract, Lift};
+#[cfg(feature = "cli")]
+pub(crate) use fields::{FieldType, Fields};
 pub(crate) use intake::Intake;
 pub(crate) use migration::Migration;
 pub(crate) use reference::{Lane, Reference};

@@ -71,3 +71,93 @@ fn a_line_waits_for_a_broker_that_is_away() {
     drop(lines);
     assert_eq!(each(&batch.finish().expect(0).json_lines(), "/output"), json!([100, 2]));
 }
+
+/// `cat` answers with its input. The workflow takes its types from its first step.
+fn shop() -> System {
+    let manifest = r#"
+        agents.any.exec = ["cat"]
+        agents.typed = { exec = ["cat"], accepts = "order@1" }
+        workflows.orders.steps = [{ id = "take", agent = "typed" }]"#;
+    let order = r#"{"type": "object", "required": ["id", "price"], "properties": {"price": {"type": "number"}}}"#;
+    System::with_files(manifest, &[("contracts/order/1.0.0.json", order)])
+}
+
+#[test]
+fn a_spreadsheet_gets_its_results_beside_its_rows_and_no_formula() {
+    let system = shop();
+    let _processes = system.start(&["typed"]);
+    let sheet = "\u{feff}Orders;;\r\n\r\nid;price;status;=A1\r\n007;-1,5;\"Zoë\nsaid\";@x\r\n008;free;;\r\n";
+    system.write("in.csv", sheet.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    system.write("out.csv", "earlier results");
+    let args = ["batch", "orders", "in.csv", "--id", "b", "--output", "out.csv", "--decimal", "comma"];
+
+    assert_has(&system.muster(&args[..7]).expect(2).stderr, &["in.csv: line 4", "-1,5", "--decimal comma"]);
+    assert_eq!(system.muster(&["runs", "list", "--json"]).json()["runs"], json!([]));
+    assert_eq!(system.read("out.csv"), "earlier results");
+
+    let ended = system.muster(&args).expect(1);
+    assert_has(&ended.stderr, &["Line 3 names the columns", "line 6: invalid", "is not a number"]);
+    let rows = ended.json_lines();
+    assert_eq!(each(&rows, "/run_id"), json!(["b-4", null]));
+    assert_eq!(rows[0]["output"], json!({"id": "007", "price": -1.5, "status": "Zoë\nsaid", "=A1": "@x"}));
+    let written = system.read("out.csv");
+    let mut reader = csv::ReaderBuilder::new().delimiter(b';').from_reader(written.as_bytes());
+    assert!(written.starts_with('\u{feff}'));
+    let header: Vec<_> = reader.headers().unwrap().iter().map(str::to_owned).collect();
+    assert_eq!(header[..6], ["id", "price", "status", "'=A1", "result.status", "result.output.id"]);
+    let records: Vec<_> = reader.records().map(Result::unwrap).collect();
+    let cells = |row: usize| records[row].iter().take(9).collect::<Vec<_>>();
+    assert_eq!(cells(0), ["007", "-1,5", "Zoë\nsaid", "'@x", "complete", "007", "-1,5", "Zoë\nsaid", "'@x"]);
+    assert_eq!(cells(1), ["008", "free", "", "", "invalid", "", "", "", ""]);
+}
+
+#[test]
+fn standard_input_is_a_table_an_array_or_lines() {
+    let system = shop();
+    let _processes = system.start(&["any"]);
+    for (text, outputs) in [
+        ("id\tn\n007\t1\n", json!([{"id": "007", "n": "1"}])),
+        ("[\n  1,\n  2\n]\n", json!([1, 2])),
+        ("[1, 2]\n", json!([[1, 2]])),
+    ] {
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        writer.write_all(text.as_bytes()).unwrap();
+        drop(writer);
+        let batch = Process::spawn_with_stdin("batch", system.command("muster").args(["batch", "any", "-"]), reader);
+        assert_eq!(each(&batch.finish().expect(0).json_lines(), "/output"), outputs, "{text}");
+    }
+}
+
+#[test]
+fn results_of_json_inputs_go_to_any_format_but_never_over_the_input() {
+    let system = shop();
+    let _processes = system.start(&["any"]);
+    system.write("in.jsonl", "{\"a\": [1]}\n\"+1\"\n");
+    let batch = |output: &str| system.muster(&["batch", "any", "in.jsonl", "--id", "b", "--output", output]);
+    std::os::unix::fs::symlink("in.jsonl", system.path("link.csv")).unwrap();
+    for (output, cause) in [("link.csv", "it is the input"), ("gone/a.csv", "not found"), ("a.xlsx", ".csv")] {
+        assert_has(&batch(output).expect(2).stderr, &["cannot write", cause]);
+    }
+
+    batch("out.tsv").expect(0);
+    let table = "\u{feff}a\tinput\tstatus\toutput.a\toutput\tconfidence\tcaveats\terror\tline\trun_id\r\n\
+                 [1]\t\tcomplete\t[1]\t\t1.0\t\t\t1\tb-1\r\n\
+                 \t'+1\tcomplete\t\t'+1\t1.0\t\t\t2\tb-2\r\n";
+    assert_eq!(system.read("out.tsv"), table);
+    batch("out.jsonl").expect(0);
+    let rows = system.read("out.jsonl").lines().map(|line| line.parse::<serde_json::Value>().unwrap()).collect();
+    assert_eq!(each(&rows, "/input"), json!([{"a": [1]}, "+1"]));
+    assert_eq!(each(&rows, "/run_id"), json!(["b-1", "b-2"]));
+}
+
+#[test]
+fn results_that_cannot_be_written_are_an_error() {
+    let system = system();
+    let _processes = system.start(&["echo"]);
+    system.write("in.jsonl", r#"{"output": 1, "wait_for": "go"}"#);
+    let batch = system.spawn(&["batch", "echo", "in.jsonl", "--output", "out.csv"]);
+    system.await_starts("echo", 1);
+    std::fs::create_dir(system.path("out.csv")).unwrap();
+    system.write("go", "");
+    assert_has(&batch.finish().expect(1).stderr, &["cannot write out.csv", "--id"]);
+}
