@@ -71,6 +71,8 @@ mod contract;
 
 mod telemetry;
 
+mod outgoing;
+
 mod protocol;
 
 mod json;

@@ -49,8 +49,11 @@ impl Conversation<'_> {
                 continue;
             };
             // Every call gets to its checkpoint before the error of one ends the attempt.
-            let calls =
-                completion.calls.iter().enumerate().map(|(index, call)| self.call(kit, call, turns + repairs, index));
+            let calls = completion
+                .calls
+                .iter()
+                .enumerate()
+                .map(|(index, call)| self.call(kit, &chat, call, turns + repairs, index));
             let outputs = join_all(calls).await.into_iter().collect::<Result<Vec<_>, _>>()?;
             chat.messages.push(Message::Assistant { text: completion.text, calls: completion.calls.clone() });
             for (call, ToolOutput { content, is_error }) in completion.calls.into_iter().zip(outputs) {
@@ -87,12 +90,22 @@ impl Conversation<'_> {
         Ok(completion)
     }
 
-    async fn call(&self, kit: &Kit<'_>, call: &ToolCall, turn: u32, index: usize) -> Result<ToolOutput, Fault> {
+    async fn call(
+        &self,
+        kit: &Kit<'_>,
+        chat: &Chat,
+        call: &ToolCall,
+        turn: u32,
+        index: usize,
+    ) -> Result<ToolOutput, Fault> {
         let job = self.job;
         let run = async {
             job.report(None, &format!("calling {}", call.name));
             let start = Timestamp::now();
-            let output = kit.call(job, call).await;
+            let output = match chat.tool_names().any(|name| name == call.name) {
+                true => kit.call(job, call).await,
+                false => Ok(ToolOutput::unknown_tool(&call.name, chat.tool_names())),
+            };
             trace(job, call, start, output.as_ref().map_or(true, |output| output.is_error));
             output
         };

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::job::Job;
-use crate::chat::{Tool, ToolCall, quoted};
+use crate::chat::{Tool, ToolCall, match_name, quoted};
 use crate::mail::Standing;
 use crate::model::{ToolOutput, Toolbox};
 use crate::protocol::{Fault, State, code};
@@ -92,7 +92,9 @@ impl Kit<'_> {
     pub async fn call(&self, job: &Job, call: &ToolCall) -> Result<ToolOutput, Fault> {
         let said = match &call.arguments {
             Err(why) => Err(why.clone()),
-            Ok(arguments) if self.own.contains(&call.name.as_str()) => own_call(job, call, arguments.clone()).await,
+            Ok(arguments) if self.own.contains(&call.name.as_str()) => {
+                own_call(job, call, arguments.clone(), self.audience).await
+            }
             Ok(arguments) => {
                 return self
                     .toolbox
@@ -105,11 +107,16 @@ impl Kit<'_> {
     }
 }
 
-async fn own_call(job: &Job, call: &ToolCall, mut arguments: Value) -> Result<String, String> {
+async fn own_call(job: &Job, call: &ToolCall, mut arguments: Value, audience: &[String]) -> Result<String, String> {
     let (id, words) = (Some(call.id.as_str()), |fault: Fault| fault.message);
     match call.name.as_str() {
         TALK => {
             let wait = arguments.as_object_mut().and_then(|fields| fields.shift_remove("wait_seconds")?.as_f64());
+            if let Some(Value::String(to)) = arguments.get_mut("to")
+                && let Some(name) = match_name(to, audience.iter().map(String::as_str))
+            {
+                name.clone_into(to);
+            }
             let message = job.talk(&arguments, id).await.map_err(words)?;
             let queued = format!("Queued as {}, for tick {}.", message.id, message.deliver_tick);
             let Some(wait) = wait.filter(|wait| *wait > 0.0) else { return Ok(queued) };

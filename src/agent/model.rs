@@ -43,7 +43,7 @@ impl Model<'_> {
         instructions: &str,
         input: &impl Serialize,
     ) -> Result<T, Failure> {
-        let (job, input) = (self.job, serde_json::to_value(input).map_err(Failure::permanent)?);
+        let (job, input) = (self.job, crate::json::to_value(input).map_err(Failure::permanent)?);
         let schema = schemars::schema_for!(T).to_value();
         let name = digest(json!([instructions, input, schema]).to_string().as_bytes());
         let is_text = schema == schemars::schema_for!(String).to_value();

@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
-use super::{Completion, extract_json};
+use super::{Completion, find_json};
 use crate::contract::{Contract, Schema};
+use crate::json::ParseError;
 use crate::protocol::{ContractId, Fault, Mismatch, Outcome, Payload, Side, Status, Violation};
 use crate::text::clip;
 
@@ -48,9 +49,16 @@ impl<'a> Shape<'a> {
             }
             return if text.is_empty() { whole("an answer", "nothing") } else { outcome };
         };
-        let output = match extract_json(text) {
-            Ok(output) => output,
-            Err(why) => return whole("JSON", &format!("{:?} ({why})", clip(text, 80))),
+        let not_json = |why: &str| whole("JSON", &format!("{:?} ({why})", clip(text, 80)));
+        let output = match find_json(text).map(|found| found.parse()) {
+            Ok(Ok(output)) => output,
+            Ok(Err(ParseError::Unkept(unkept))) => {
+                let came = format!("one that cannot: {}; {}", unkept.what(), unkept.remedy());
+                let mismatch = Mismatch::new(unkept.path, "a value that can be kept as it is", came);
+                return refuse(clip(text, 100_000).into(), vec![mismatch]);
+            }
+            Ok(Err(error)) => return not_json(&error.to_string()),
+            Err(why) => return not_json(&why),
         };
         let mut mismatches = schema.check(&output).err().unwrap_or_default();
         let confidence = output["confidence"].as_f64().unwrap_or(1.0);

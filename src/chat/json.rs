@@ -1,13 +1,23 @@
 //! Finds the JSON in what a model wrote.
 
-use serde_json::{Deserializer, Value};
+use serde::de::IgnoredAny;
+use serde_json::Deserializer;
+
+use super::RawJson;
+use crate::json;
+
+const FENCE: &str = "```";
+
+/// The error is worded for the model.
+type Found<'a> = Result<RawJson<'a>, String>;
 
 /// Takes the whole text if it is JSON, or else the last code fence that is, or else the longest object or array.
-/// The error is worded for the model.
-pub(crate) fn extract_json(text: &str) -> Result<Value, String> {
+///
+/// It goes by syntax alone, so an answer with a value that cannot be kept is found, and nothing else in its place.
+pub(crate) fn find_json(text: &str) -> Found<'_> {
     let text = text.trim_start_matches('\u{feff}').trim();
-    if let Ok(value) = serde_json::from_str(text) {
-        return Ok(value);
+    if let Ok(whole) = RawJson::new(text) {
+        return Ok(whole);
     }
     let answer = match text.split_once("</think>") {
         Some((before, after)) if text.starts_with("<think>") || after.starts_with('\n') || !before.contains('"') => {
@@ -16,37 +26,53 @@ pub(crate) fn extract_json(text: &str) -> Result<Value, String> {
         None if text.starts_with("<think>") => "",
         _ => text,
     };
-    serde_json::from_str(answer).ok().or_else(|| fenced(answer)).map_or_else(|| embedded(answer), Ok)
+    RawJson::new(answer).ok().or_else(|| fenced(answer)).map_or_else(|| embedded(answer), Ok)
 }
 
-fn fenced(text: &str) -> Option<Value> {
-    let blocks = text.split("```").skip(1).step_by(2);
-    let untagged = blocks.map(|block| block.strip_prefix("json").or(block.strip_prefix("JSON")).unwrap_or(block));
-    // A fence that does not open a line may be inside a JSON string.
-    let opens_line = text.trim_start().starts_with("```") || text.contains("\n```");
-    untagged.filter(|_| opens_line).filter_map(|block| serde_json::from_str(block).ok()).last()
+/// `None` also where a longer fence with broken JSON follows, since the sound one was then only an example.
+fn fenced(text: &str) -> Option<RawJson<'_>> {
+    let (mut best, mut rest) = (None::<RawJson>, text);
+    while let Some((before, block)) = rest.split_once(FENCE) {
+        let body = block.strip_prefix("json").or(block.strip_prefix("JSON")).unwrap_or(block).trim_start();
+        // The value's end is found first, because its strings may hold fences.
+        let value = RawJson::starting(body).as_written();
+        let after = body[value.len()..].trim_start();
+        // A fence on one line with other text may be inside a JSON string.
+        let opens_line = before.rsplit('\n').next().is_some_and(|line| line.trim().is_empty());
+        let is_block = opens_line || block[..block.len() - after.len()].contains('\n');
+        let is_closed = after.is_empty() || after.starts_with(FENCE);
+        rest = match RawJson::new(value) {
+            Ok(value) if is_block && is_closed => {
+                best = Some(value);
+                after
+            }
+            Err(_) if is_block && value.starts_with(['{', '[']) && resembles_json(value) => {
+                best = best.filter(|best| best.as_written().len() > value.len());
+                // One that is never closed takes the rest of the text, and a corrected answer may be in there.
+                if after.is_empty() { body } else { after }
+            }
+            _ => body,
+        };
+        rest = rest.split_once(FENCE).map_or("", |(_, after_block)| after_block);
+    }
+    best
 }
 
 /// A broken value competes by its length too, so that a sound part of it is never passed off as the answer.
-fn embedded(mut text: &str) -> Result<Value, String> {
+fn embedded(mut text: &str) -> Found<'_> {
     let mut best = (0, Err("the answer holds no JSON".to_owned()));
     while let Some(start) = text.find(['{', '[']) {
         text = &text[start..];
-        let mut values = Deserializer::from_str(text).into_iter::<Value>();
-        let (length, found) = match values.next() {
-            Some(Ok(value)) => (values.byte_offset(), Ok(value)),
-            Some(Err(error)) if resembles_json(text) => {
-                (extent(text), Err(format!("the answer is not valid JSON: {error}")))
-            }
-            _ => {
-                text = &text[1..];
-                continue;
-            }
-        };
-        if length >= best.0 {
-            best = (length, found);
+        let is_json = || Deserializer::from_str(text).into_iter::<IgnoredAny>().next().is_some_and(|read| read.is_ok());
+        if !resembles_json(text) && !is_json() {
+            text = &text[1..];
+            continue;
         }
-        text = &text[length..];
+        let (value, rest) = text.split_at(RawJson::starting(text).as_written().len());
+        if value.len() >= best.0 {
+            best = (value.len(), RawJson::new(value).map_err(|error| format!("the answer is not valid JSON: {error}")));
+        }
+        text = rest;
     }
     best.1
 }
@@ -55,31 +81,44 @@ fn embedded(mut text: &str) -> Result<Value, String> {
 fn resembles_json(text: &str) -> bool {
     let inside = text[1..].trim_start();
     let after_word = inside.trim_start_matches(|c: char| c.is_alphanumeric() || c == '_');
-    inside.starts_with(['"', '\'', '{', '[', '/']) || after_word.starts_with([':', ','])
-}
-
-/// The length up to the bracket that closes the first one, or all of it.
-fn extent(text: &str) -> usize {
-    let (mut depth, mut quoted, mut escaped) = (0_usize, false, false);
-    for (at, byte) in text.bytes().enumerate() {
-        match byte {
-            _ if escaped => escaped = false,
-            b'\\' => escaped = quoted,
-            b'"' => quoted = !quoted,
-            b'{' | b'[' if !quoted => depth += 1,
-            b'}' | b']' if !quoted && depth == 1 => return at + 1,
-            b'}' | b']' if !quoted => depth -= 1,
-            _ => {}
-        }
-    }
-    text.len()
+    let (first, after_first) = inside.split_at(RawJson::starting(inside).as_written().len());
+    let lists_numbers = json::exact_number(first).is_some() && after_first.trim_start().starts_with(',');
+    inside.starts_with(['"', '\'', '{', '[', '/'])
+        || after_word.starts_with([':', ','])
+        || lists_numbers
+        || json::check(first.as_bytes()).is_err()
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
+
+    fn extract_json(text: &str) -> Result<Value, String> {
+        find_json(text)?.parse().map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_fence_inside_a_string_is_data() {
+        let answer = json!(["```json", "```json", "```7```"]);
+        for text in [format!("```json\n{answer}\n```"), format!("So: ```json\n{answer:#}\n```"), format!("So {answer}")]
+        {
+            assert_eq!(extract_json(&text), Ok(answer.clone()), "{text}");
+        }
+    }
+
+    #[test]
+    fn nothing_smaller_stands_in_for_an_answer_that_cannot_be_kept() {
+        for bad in ["18446744073709551617", "1e999", "NaN", "-Infinity", r#""\ud83d""#, r#"{"k": 1, "k": 2}"#] {
+            let answer = format!("[1.5, {bad}, [2]]");
+            let example = "Like:\n```json\n[3]\n```\n";
+            for text in [answer.clone(), format!("So [4]: {answer}."), format!("{example}```json\n{answer}\n```")] {
+                assert!(extract_json(&text).is_err_and(|why| why.starts_with("at $[1]")), "{text}");
+            }
+        }
+        assert!(extract_json("Like:\n```\n[3]\n```\n```json\n[1.5, oops, [2]]\n```").is_err());
+    }
 
     #[test]
     fn finds_the_answer_wherever_models_put_it() {

@@ -12,6 +12,15 @@ pub(crate) struct Chat {
     pub require_tool: bool,
     /// Is shown to the model and enforced as far as the server can. The answer still has to be validated.
     pub schema: Option<Value>,
+    /// The answer will be read as JSON, even if this request has no `schema`.
+    #[serde(skip)]
+    pub expects_json: bool,
+}
+
+impl Chat {
+    pub(crate) fn tool_names(&self) -> impl Iterator<Item = &str> {
+        self.tools.iter().map(|tool| tool.name.as_str())
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]

@@ -11,6 +11,7 @@ use crate::bus::{Raw, persist};
 use crate::error::{Error, Result};
 use crate::manifest::command::UserCommand;
 use crate::manifest::{Project, env};
+use crate::outgoing::{self, causes};
 use crate::process::Tethered;
 use crate::protocol::{Cause, Place, Refusal, Timestamp};
 use crate::run::Run;
@@ -31,12 +32,10 @@ impl Notifier {
         // An empty URL turns the webhook off, so that `${HOOK:-}` works where there is none.
         let url = notify.webhook.as_deref().map(env::expand).transpose()?.filter(|url| !url.is_empty());
         let webhook = url.map(|url| {
-            let url = reqwest::Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-            let url = url.ok_or_else(|| {
+            let url = outgoing::parse_url(&url).ok_or_else(|| {
                 Error::usage("`notify.webhook` is not a URL").help("start it with https:// or http://")
             })?;
-            let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build();
-            Ok((client.map_err(|error| Error::system(format!("cannot set up HTTP: {error}")))?, url))
+            outgoing::client(&url).map(|client| (client, url))
         });
         Ok(Self { command: command.transpose()?, webhook: webhook.transpose()? })
     }
@@ -58,7 +57,7 @@ impl Notifier {
         let sent =
             client.post(url.clone()).header("content-type", "application/json").body(notice.to_owned()).send().await;
         // The URL of a webhook is often its only secret.
-        match sent.map_err(|error| format!("the webhook failed: {}", error.without_url()))?.status() {
+        match sent.map_err(|error| format!("the webhook failed: {}", causes(&error.without_url())))?.status() {
             status if status.is_success() => Ok(()),
             status => Err(format!("the webhook answered {status}")),
         }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::draft::{Draft, PartialCall, Stop, append, items_of, text_of};
-use super::{Chat, Endpoint, Message, Provider, Tool, strict};
+use super::{Chat, Endpoint, Message, Provider, RawJson, Tool, strict};
 use crate::chat::or_placeholder;
 
 pub(super) const VERSION: &str = "2023-06-01";
@@ -73,19 +73,19 @@ fn blocks(message: &Message) -> Vec<Value> {
 }
 
 /// Takes one event of a stream, or a whole reply. The protocol may add events, so unknown ones are ignored.
-pub(super) fn read(event: &Value, draft: &mut Draft) {
-    match text_of(&event["type"]) {
-        "message_start" => count(&event["message"]["usage"], draft),
-        "content_block_start" => start_block(&event["content_block"], event["index"].as_u64(), draft),
-        "content_block_delta" => extend_block(&event["delta"], event["index"].as_u64(), draft),
+pub(super) fn read(event: RawJson, draft: &mut Draft) {
+    match event.get("type").text().as_str() {
+        "message_start" => count(event.get("message").get("usage"), draft),
+        "content_block_start" => start_block(event.get("content_block"), event.get("index").as_u64(), draft),
+        "content_block_delta" => extend_block(event.get("delta"), event.get("index").as_u64(), draft),
         "message_delta" => {
-            count(&event["usage"], draft);
-            stop(&event["delta"], draft);
+            count(event.get("usage"), draft);
+            stop(event.get("delta"), draft);
         }
         "message_stop" => draft.closed = true,
-        "message" | "" if event["content"].is_array() => {
-            items_of(&event["content"]).iter().for_each(|block| start_block(block, None, draft));
-            count(&event["usage"], draft);
+        "message" | "" if event.get("content").is_array() => {
+            event.get("content").items().for_each(|block| start_block(block, None, draft));
+            count(event.get("usage"), draft);
             stop(event, draft);
             draft.closed = true;
         }
@@ -93,36 +93,37 @@ pub(super) fn read(event: &Value, draft: &mut Draft) {
     }
 }
 
-fn start_block(block: &Value, index: Option<u64>, draft: &mut Draft) {
-    match text_of(&block["type"]) {
-        "text" => draft.text.push(text_of(&block["text"])),
+fn start_block(block: RawJson, index: Option<u64>, draft: &mut Draft) {
+    match block.get("type").text().as_str() {
+        "text" => draft.add_text(block.get("text")),
         "tool_use" => {
-            let (id, name) = (text_of(&block["id"]).to_owned(), text_of(&block["name"]).to_owned());
-            let mut call = PartialCall { index, id, name, arguments: String::new() };
-            call.extend(&block["input"]);
+            let mut call = PartialCall::new(index, block.get("id").text(), block.get("name").text());
+            call.extend(block.get("input"));
             draft.calls.push(call);
         }
         "thinking" | "redacted_thinking" => {
             if let Value::Array(blocks) = draft.reasoning.get_or_insert_with(|| json!([])) {
-                blocks.push(block.clone());
+                blocks.extend(block.to_shown());
             }
         }
         _ => {}
     }
 }
 
-fn extend_block(delta: &Value, index: Option<u64>, draft: &mut Draft) {
-    match text_of(&delta["type"]) {
-        "text_delta" => draft.text.push(text_of(&delta["text"])),
+fn extend_block(delta: RawJson, index: Option<u64>, draft: &mut Draft) {
+    match delta.get("type").text().as_str() {
+        "text_delta" => draft.add_text(delta.get("text")),
         "input_json_delta" => {
             if let Some(call) = draft.calls.iter_mut().rfind(|call| call.index == index) {
-                call.extend(&delta["partial_json"]);
+                call.extend(delta.get("partial_json"));
             }
         }
         kind @ ("thinking_delta" | "signature_delta") => {
             let field = kind.trim_end_matches("_delta");
             if let Some(block) = draft.reasoning.as_mut().and_then(|blocks| blocks.as_array_mut()?.last_mut()) {
-                append(&mut block[field], text_of(&delta[field]));
+                let piece = delta.get(field);
+                let piece = if field == "thinking" { draft.reasoning_pieces.push(piece) } else { piece.text() };
+                append(&mut block[field], &piece);
             }
         }
         _ => {}
@@ -130,15 +131,15 @@ fn extend_block(delta: &Value, index: Option<u64>, draft: &mut Draft) {
 }
 
 /// Counts are running totals, and cached input is counted apart from the rest.
-fn count(usage: &Value, draft: &mut Draft) {
+fn count(usage: RawJson, draft: &mut Draft) {
     let input = ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"];
-    let input = input.iter().filter_map(|field| usage[field].as_u64()).reduce(u64::saturating_add);
+    let input = input.iter().filter_map(|field| usage.get(field).as_u64()).reduce(u64::saturating_add);
     draft.input_tokens = input.filter(|count| *count > 0).or(draft.input_tokens).or(input);
-    draft.output_tokens = usage["output_tokens"].as_u64().or(draft.output_tokens);
+    draft.output_tokens = usage.get("output_tokens").as_u64().or(draft.output_tokens);
 }
 
-fn stop(message: &Value, draft: &mut Draft) {
-    draft.stop = match text_of(&message["stop_reason"]) {
+fn stop(message: RawJson, draft: &mut Draft) {
+    draft.stop = match message.get("stop_reason").text().as_str() {
         "" => draft.stop,
         "max_tokens" | "model_context_window_exceeded" => Some(Stop::CutOff),
         "refusal" => Some(Stop::Refused),

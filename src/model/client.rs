@@ -9,9 +9,10 @@ use serde_json::Value;
 
 use super::error::{Complaint, retry_after};
 use super::reader::Reader;
-use super::remote::{self, Secrets};
+use super::remote::Secrets;
 use super::{Chat, Completion, ModelError, Provider, anthropic, openai, schema};
 use crate::error::{Error, Result};
+use crate::outgoing::{self, causes};
 
 const MAX_ERROR_BYTES: usize = 64 << 10;
 
@@ -49,13 +50,12 @@ pub(crate) struct Model {
 impl Model {
     pub fn new(endpoint: Endpoint) -> Result<Self> {
         // The URL is not shown, since it may hold a password.
-        let mut url = remote::parse_url(&endpoint.base_url).ok_or_else(|| {
+        let mut url = outgoing::parse_url(&endpoint.base_url).ok_or_else(|| {
             Error::usage(format!("the `base_url` of model `{}` is not an HTTP URL", endpoint.model))
                 .help("write it like http://127.0.0.1:11434/v1")
         })?;
         url.set_path(&path(endpoint.provider, url.path()));
-        let http = remote::client(&url)
-            .map_err(|error| Error::system(format!("cannot set up HTTP: {}", remote::causes(&error))))?;
+        let http = outgoing::client(&url)?;
         let (mut headers, mut secrets) = (HeaderMap::new(), Secrets::default());
         secrets.add_url(&http, &url);
         if endpoint.provider == Provider::Anthropic {
@@ -92,7 +92,7 @@ impl Model {
 
     async fn exchange(&self, chat: &Chat, on_text: &mut (dyn FnMut(&str) + Send)) -> Result<Completion, ModelError> {
         let (sent, mut response) = self.open(chat).await?;
-        let mut reader = Reader::new(self.endpoint.provider, &sent);
+        let mut reader = Reader::new(self.endpoint.provider, &sent, chat);
         while !reader.is_closed() {
             match self.unless_stalled(response.chunk()).await {
                 Ok(Some(bytes)) => reader.push(&bytes, on_text)?,
@@ -102,7 +102,7 @@ impl Model {
                 Err(error) => return Err(error),
             }
         }
-        reader.finish(chat, on_text)
+        reader.finish(on_text)
     }
 
     /// Returns the body that the server accepted, and its reply.
@@ -156,7 +156,7 @@ impl Model {
     async fn unless_stalled<T>(&self, step: impl Future<Output = reqwest::Result<T>>) -> Result<T, ModelError> {
         let limit = self.endpoint.stall_after;
         match tokio::time::timeout(limit, step).await {
-            Ok(done) => done.map_err(|error| ModelError::Retryable(remote::causes(&error.without_url()))),
+            Ok(done) => done.map_err(|error| ModelError::Retryable(causes(&error.without_url()))),
             Err(_) => {
                 Err(ModelError::Retryable(format!("stalled: nothing came for {}", humantime::format_duration(limit))))
             }

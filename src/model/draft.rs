@@ -4,7 +4,9 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::{Chat, Completion, Message, ModelError, ToolCall};
+use super::joiner::{Joiner, LoneHalf};
+use super::{Chat, Completion, Message, ModelError, RawJson, ToolCall};
+use crate::json::{self, ParseError, Unkept};
 use crate::text::clip;
 
 const OPEN: &str = "<think>";
@@ -21,9 +23,11 @@ pub(super) enum Stop {
 #[derive(Default)]
 pub(super) struct Draft {
     pub text: Text,
+    text_pieces: Joiner,
     pub refusal: String,
     pub calls: Vec<PartialCall>,
     pub reasoning: Option<Value>,
+    pub reasoning_pieces: Joiner,
     pub stop: Option<Stop>,
     /// The server has said that nothing more follows.
     pub closed: bool,
@@ -31,43 +35,74 @@ pub(super) struct Draft {
     pub output_tokens: Option<u64>,
 }
 
-#[derive(Default)]
 pub(super) struct PartialCall {
     pub index: Option<u64>,
     pub id: String,
     pub name: String,
-    pub arguments: String,
+    arguments: String,
+    pieces: Joiner,
 }
 
 impl PartialCall {
+    pub fn new(index: Option<u64>, id: String, name: String) -> Self {
+        Self { index, id, name, arguments: String::new(), pieces: Joiner::new(LoneHalf::Escaped) }
+    }
+
     /// Takes a piece of JSON text, or the whole value.
-    pub fn extend(&mut self, arguments: &Value) {
-        match arguments {
-            Value::Null => {}
+    pub fn extend(&mut self, arguments: RawJson) {
+        if arguments.is_string() {
+            let piece = self.pieces.push(arguments);
             // Some servers open a call with `{}` and then stream the real arguments.
-            Value::String(piece) if self.arguments == "{}" && piece.starts_with('{') => {
-                piece.clone_into(&mut self.arguments)
+            if self.arguments == "{}" && piece.starts_with('{') {
+                self.arguments.clear();
             }
-            Value::String(piece) => self.arguments.push_str(piece),
-            Value::Object(fields) if fields.is_empty() => {}
-            whole => self.arguments = whole.to_string(),
+            self.arguments.push_str(&piece);
+        } else if arguments.is_given() && !(arguments.is_object() && arguments.fields().next().is_none()) {
+            arguments.as_written().clone_into(&mut self.arguments);
         }
     }
 
-    fn parse(&self) -> Result<Value, String> {
-        match serde_json::from_str(&self.arguments) {
-            _ if self.arguments.trim().is_empty() => Ok(json!({})),
-            // Small models sometimes encode the object twice.
-            Ok(Value::String(inner)) => {
-                Ok(serde_json::from_str(&inner).ok().filter(Value::is_object).unwrap_or(inner.into()))
-            }
-            Ok(value) => Ok(value),
-            Err(error) => Err(format!("the arguments are not JSON ({error}): {}", clip(&self.arguments, 500))),
-        }
+    pub fn has_whole_arguments(&self) -> bool {
+        RawJson::new(&self.arguments).is_ok()
     }
 }
 
+/// The error is worded for the model.
+pub(super) fn parse_arguments(text: &str) -> Result<Value, String> {
+    if text.trim().is_empty() {
+        return Ok(json!({}));
+    }
+    // Small models sometimes encode the object twice.
+    let inner = RawJson::new(text).ok().filter(|outer| outer.is_string());
+    let inner = inner.map(|outer| Joiner::new(LoneHalf::Escaped).push(outer));
+    let text = inner.as_deref().filter(|inner| RawJson::new(inner).is_ok_and(RawJson::is_object)).unwrap_or(text);
+    json::parse(text).map_err(|error| match error {
+        ParseError::Unkept(unkept) => refuse_call(&unkept),
+        ParseError::Invalid(error) => format!("the arguments are not JSON ({error}): {}", clip(text, 500)),
+    })
+}
+
+pub(super) fn refuse_call(unkept: &Unkept) -> String {
+    format!("the call was not made, because a value would change: {unkept}")
+}
+
 impl Draft {
+    pub fn new(lone: LoneHalf) -> Self {
+        Self { text_pieces: Joiner::new(lone), ..Self::default() }
+    }
+
+    pub fn add_text(&mut self, piece: RawJson) {
+        self.text.push(&self.text_pieces.push(piece));
+    }
+
+    /// No more pieces come, so half a surrogate pair that still waits for the other stays alone.
+    pub fn end_pieces(&mut self) {
+        self.text.push(&self.text_pieces.finish());
+        for call in &mut self.calls {
+            call.arguments += &call.pieces.finish();
+        }
+    }
+
     pub fn finish(mut self, chat: &Chat) -> Result<Completion, ModelError> {
         let text = self.text.into_answer();
         if self.stop == Some(Stop::Refused) || !self.refusal.is_empty() {
@@ -81,7 +116,7 @@ impl Draft {
         if cut_off {
             // The last call goes even if it parses, since servers close the braces of an unfinished one.
             self.calls.pop();
-            self.calls.retain(|call| !call.arguments.is_empty() && call.parse().is_ok());
+            self.calls.retain(PartialCall::has_whole_arguments);
         }
         let mut taken = HashSet::new();
         for message in &chat.messages {
@@ -98,7 +133,12 @@ impl Draft {
                 id = format!("call{number:05}");
             }
             let reasoning = self.reasoning.take();
-            calls.push(ToolCall { id, name: call.name.clone(), arguments: call.parse(), reasoning });
+            calls.push(ToolCall {
+                id,
+                name: call.name.clone(),
+                arguments: parse_arguments(&call.arguments),
+                reasoning,
+            });
         }
         Ok(Completion { text, calls, cut_off, input_tokens: self.input_tokens, output_tokens: self.output_tokens })
     }
@@ -123,7 +163,7 @@ enum Phase {
 }
 
 impl Text {
-    pub fn push(&mut self, piece: &str) {
+    fn push(&mut self, piece: &str) {
         self.held.push_str(piece);
         loop {
             match self.phase {

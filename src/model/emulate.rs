@@ -1,10 +1,11 @@
 //! Tool calls for a server that has none: the tools become a schema, and the answer is read back as calls.
 
-use serde_json::{Deserializer, Map, Value, json};
+use serde_json::{Map, Value, json};
 
+use super::draft::{parse_arguments, refuse_call};
 use super::schema::{DEFINITIONS, visit_references};
-use super::{Chat, Completion, Message, ToolCall, extract_json};
-use crate::chat::as_text;
+use super::{Chat, Completion, Message, RawJson, ToolCall, find_json};
+use crate::chat::match_name;
 
 const FINAL: &str = "final_answer";
 /// A small model that is free to go on with a list often does so until it runs out of tokens.
@@ -70,21 +71,32 @@ pub(super) fn flatten(chat: &Chat) -> Vec<Message> {
 
 /// The completion as a server with tools would have given it. What names no tool is left as text.
 pub(super) fn restore(chat: &Chat, completion: Completion) -> Completion {
-    let Some(said) = extract_json(&completion.text).ok().filter(|_| !completion.cut_off) else { return completion };
-    let actions = match said.get("actions").or(said.get("action")).unwrap_or(&said) {
-        Value::Array(actions) => actions.clone(),
-        action => vec![action.clone()],
+    let Some(said) = find_json(&completion.text).ok().filter(|_| !completion.cut_off) else { return completion };
+    let listed = said.find("actions").or(said.find("action")).unwrap_or(said);
+    let actions: Vec<RawJson> = if listed.is_array() { listed.items().collect() } else { vec![listed] };
+    let tool_of = |action: RawJson| {
+        let written = action.find("tool").filter(|name| name.is_string())?.text();
+        Some(match_name(&written, chat.tool_names().chain([FINAL])).map_or(written, str::to_owned))
     };
-    let call = |(number, action): (usize, &Value)| {
-        let name = action["tool"].as_str().filter(|name| *name != FINAL)?.to_owned();
-        let arguments = Ok(action.get("arguments").cloned().unwrap_or_else(|| json!({})));
+    let check_keys = |action: RawJson| said.check_keys().and_then(|()| action.check_keys());
+    let call = |(number, &action): (usize, &RawJson)| {
+        let name = tool_of(action).filter(|name| name != FINAL)?;
+        let arguments = match (check_keys(action), action.get("arguments")) {
+            (Err(unkept), _) => Err(refuse_call(&unkept)),
+            // Here a string is the value itself, for a member whose contract takes one.
+            (Ok(()), string) if string.is_string() && string.parse().is_ok() => Ok(string.text().into()),
+            (Ok(()), arguments) => parse_arguments(arguments.as_written()),
+        };
         Some(ToolCall { id: format!("call_{}_{number}", chat.messages.len()), name, arguments, reasoning: None })
     };
     let calls: Vec<ToolCall> = actions.iter().enumerate().filter_map(call).collect();
-    let text = match actions.iter().find(|action| action["tool"] == FINAL).map(|action| &action["answer"]) {
+    let last = actions.iter().copied().find(|action| tool_of(*action).is_some_and(|name| name == FINAL));
+    let text = match last {
         _ if !calls.is_empty() => String::new(),
-        Some(answer) if chat.schema.is_some() => answer.to_string(),
-        Some(answer) if !answer.is_null() => as_text(answer),
+        Some(last) if chat.schema.is_some() && check_keys(last).is_ok() => {
+            last.find("answer").map_or_else(|| "null".to_owned(), RawJson::compact)
+        }
+        Some(last) if chat.schema.is_none() && last.get("answer").is_given() => last.get("answer").words(),
         _ => completion.text,
     };
     Completion { text, calls, ..completion }
@@ -98,12 +110,13 @@ pub(super) fn begun() -> Message {
 /// The call that `rest` makes of [`begun`], if it is whole: a closed object, or the closed name of a tool that takes
 /// no arguments. What the model writes after that does not matter.
 pub(super) fn restore_begun(chat: &Chat, rest: &str) -> Option<Completion> {
-    let name = rest.split_once('"')?.0;
-    let action = match chat.tools.iter().any(|tool| tool.name == name && !takes_arguments(&tool.parameters)) {
-        true => json!({"tool": name}),
-        false => Deserializer::from_str(&format!("{ACTION_OPENING}{rest}")).into_iter::<Value>().next()?.ok()?,
+    let name = match_name(rest.split_once('"')?.0, chat.tool_names());
+    let action = match chat.tools.iter().any(|tool| Some(&*tool.name) == name && !takes_arguments(&tool.parameters)) {
+        true => json!({"tool": name}).to_string(),
+        false => format!("{ACTION_OPENING}{rest}"),
     };
-    let completion = Completion { text: json!({"action": action}).to_string(), ..Completion::default() };
+    let action = RawJson::new(RawJson::starting(&action).as_written()).ok()?.as_written();
+    let completion = Completion { text: format!(r#"{{"action":{action}}}"#), ..Completion::default() };
     Some(restore(chat, completion)).filter(|completion| !completion.calls.is_empty())
 }
 
@@ -173,6 +186,13 @@ mod tests {
         let name = |rest| restore_begun(&chat(), rest).map(|completion| completion.calls[0].name.clone());
         assert_eq!(name(r#"a"},"required":["#).as_deref(), Some("a"));
         assert_eq!(name(r#"a","arguments":{"x":"ha"#), None);
+    }
+
+    #[test]
+    fn a_call_with_two_sets_of_arguments_is_refused() {
+        let text = r#"{"tool": "b", "arguments": {"x": 1}, "arguments": {"x": 2}}"#.to_owned();
+        let calls = restore(&chat(), Completion { text, ..Completion::default() }).calls;
+        assert!(calls[0].arguments.as_ref().unwrap_err().contains("at $.arguments, the key is given twice"));
     }
 
     #[test]

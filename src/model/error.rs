@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
+use super::RawJson;
 use crate::protocol::Fault;
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -96,12 +97,12 @@ pub(super) struct Complaint {
 
 impl Complaint {
     pub fn from_reply(status: u16, body: &[u8]) -> Self {
-        let body = serde_json::from_slice(body).unwrap_or_else(|_| String::from_utf8_lossy(body).trim().into());
-        Self { status: Some(status), ..Self::from_event(&body) }
+        Self { status: Some(status), ..Self::from_text(String::from_utf8_lossy(body).trim()) }
     }
 
-    pub fn from_event(event: &Value) -> Self {
-        let event = event.get(0).unwrap_or(event);
+    pub fn from_text(text: &str) -> Self {
+        let event = RawJson::new(text).and_then(RawJson::to_shown).unwrap_or_else(|_| text.into());
+        let event = event.get(0).unwrap_or(&event);
         let error = event.get("error").filter(|error| error.is_object()).unwrap_or(event);
         let words = [&error["message"], &error["detail"], &error["error"], error].into_iter().find_map(Value::as_str);
         let words = words.map_or_else(|| error.to_string(), str::to_owned);

@@ -144,7 +144,7 @@ impl Metered {
 
     /// The slot is read last, so that no request follows a cancel, whether or not word of it has come.
     async fn await_turn(&self, caller: &Caller<'_>) -> Result<(), Fault> {
-        let (bus, broken) = (caller.bus, |error: Error| Fault::retryable(code::MODEL, error.message()));
+        let (bus, broken) = (caller.bus, |error: Error| Fault::retryable(code::MODEL, error.to_string()));
         if let Some(rate) = self.spec.requests_per_minute {
             let alone = self.booking.lock().await;
             let booked =
@@ -248,6 +248,7 @@ fn adapt(chat: &Chat, emulated: bool, constrained: bool) -> Chat {
         false if emulated => emulate::prepare(chat),
         false => chat.clone(),
     };
+    sent.expects_json = sent.schema.is_some();
     // A local server that enforces a schema leaves the model no way to call a tool.
     if let Some(schema) = sent.schema.take_if(|_| !constrained || !sent.tools.is_empty()) {
         sent.system = schema::in_words(&sent.system, &schema);

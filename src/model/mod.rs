@@ -8,6 +8,7 @@ mod client;
 mod draft;
 mod emulate;
 mod error;
+mod joiner;
 mod mcp;
 mod metered;
 mod openai;
@@ -24,5 +25,5 @@ use error::ModelError;
 pub(crate) use mcp::{ToolOutput, ToolServer, Toolbox};
 pub(crate) use metered::{Answered, Caller, Metered};
 
-use crate::chat::{Chat, Completion, Message, Tool, ToolCall, extract_json};
+use crate::chat::{Chat, Completion, Message, RawJson, Tool, ToolCall, find_json};
 use crate::spec::Provider;

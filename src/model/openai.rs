@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::draft::{Draft, PartialCall, Stop, append, items_of, text_of};
-use super::{Chat, Endpoint, Message, Provider, Tool, ToolCall, strict};
+use super::draft::{Draft, PartialCall, Stop, append, text_of};
+use super::{Chat, Endpoint, Message, Provider, RawJson, Tool, ToolCall, strict};
 use crate::chat::or_placeholder;
 
 pub(super) fn body(endpoint: &Endpoint, chat: &Chat) -> Value {
@@ -72,25 +72,27 @@ fn call(call: &ToolCall) -> Value {
 }
 
 /// Takes one chunk of a stream, or a whole reply.
-pub(super) fn read(event: &Value, draft: &mut Draft) {
-    draft.input_tokens = event["usage"]["prompt_tokens"].as_u64().or(draft.input_tokens);
-    draft.output_tokens = event["usage"]["completion_tokens"].as_u64().or(draft.output_tokens);
-    let choice = &event["choices"][0];
-    let whole = choice["message"].is_object() && !choice["delta"].is_object();
-    let delta = &choice[if whole { "message" } else { "delta" }];
+pub(super) fn read(event: RawJson, draft: &mut Draft) {
+    let usage = event.get("usage");
+    draft.input_tokens = usage.get("prompt_tokens").as_u64().or(draft.input_tokens);
+    draft.output_tokens = usage.get("completion_tokens").as_u64().or(draft.output_tokens);
+    let choice = event.get("choices").items().next().unwrap_or_default();
+    let whole = choice.get("message").is_object() && !choice.get("delta").is_object();
+    let delta = choice.get(if whole { "message" } else { "delta" });
     draft.closed |= whole;
-    draft.text.push(text_of(&delta["content"]));
-    for part in items_of(&delta["content"]).iter().filter(|part| part["type"] == "text") {
-        draft.text.push(text_of(&part["text"]));
+    let content = delta.get("content");
+    draft.add_text(content);
+    for part in content.items().filter(|part| part.get("type").text() == "text") {
+        draft.add_text(part.get("text"));
     }
-    draft.refusal.push_str(text_of(&delta["refusal"]));
-    if let Some(piece) = delta["reasoning_content"].as_str() {
-        append(draft.reasoning.get_or_insert_default(), piece);
+    draft.refusal.push_str(&delta.get("refusal").text());
+    if let Some(piece) = delta.find("reasoning_content").filter(|piece| piece.is_string()) {
+        append(draft.reasoning.get_or_insert_default(), &draft.reasoning_pieces.push(piece));
     }
-    for piece in items_of(&delta["tool_calls"]) {
+    for piece in delta.get("tool_calls").items() {
         add_to_calls(piece, whole, &mut draft.calls);
     }
-    draft.stop = match text_of(&choice["finish_reason"]) {
+    draft.stop = match choice.get("finish_reason").text().as_str() {
         "" => draft.stop,
         _ if draft.stop == Some(Stop::CutOff) => draft.stop,
         "length" | "model_length" | "max_tokens" => Some(Stop::CutOff),
@@ -101,30 +103,29 @@ pub(super) fn read(event: &Value, draft: &mut Draft) {
 }
 
 /// No one field tells calls apart on every server: indexes and ids may be shared or absent, and names repeated.
-fn add_to_calls(piece: &Value, whole: bool, calls: &mut Vec<PartialCall>) {
-    let (index, id) = (piece["index"].as_u64(), text_of(&piece["id"]));
-    let (name, arguments) = (text_of(&piece["function"]["name"]), &piece["function"]["arguments"]);
+fn add_to_calls(piece: RawJson, whole: bool, calls: &mut Vec<PartialCall>) {
+    let (index, id, function) = (piece.get("index").as_u64(), piece.get("id").text(), piece.get("function"));
+    let (name, arguments) = (function.get("name").text(), function.get("arguments"));
     let in_slot = |call: &PartialCall| index.is_none() || call.index == index;
     let by_id = calls.iter().rposition(|call| in_slot(call) && !id.is_empty() && call.id == id);
     let continues = |call: &PartialCall| {
         if name.is_empty() || call.name.is_empty() {
             return true;
         }
-        let opens = arguments.is_object() || text_of(arguments).trim_start().starts_with('{');
+        let opens = arguments.is_object() || arguments.text().trim_start().starts_with('{');
         // A call that has no id of its own is also new if it opens with its name alone.
-        let opens = opens || (id.is_empty() && text_of(arguments).is_empty());
-        let full = || serde_json::from_str::<Value>(&call.arguments).is_ok();
-        name == call.name && (id.is_empty() || id == call.id) && !(opens && full())
+        let opens = opens || (id.is_empty() && arguments.text().is_empty());
+        name == call.name && (id.is_empty() || id == call.id) && !(opens && call.has_whole_arguments())
     };
     let open = by_id.or_else(|| calls.iter().rposition(in_slot)).filter(|at| !whole && continues(&calls[*at]));
     let at = open.unwrap_or_else(|| {
-        calls.push(PartialCall { index, ..PartialCall::default() });
+        calls.push(PartialCall::new(index, String::new(), String::new()));
         calls.len() - 1
     });
     let call = &mut calls[at];
     for (field, value) in [(&mut call.id, id), (&mut call.name, name)] {
         if field.is_empty() {
-            field.push_str(value);
+            *field = value;
         }
     }
     call.extend(arguments);

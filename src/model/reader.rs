@@ -4,8 +4,9 @@ use serde_json::Value;
 
 use super::draft::Draft;
 use super::error::Complaint;
+use super::joiner::LoneHalf;
 use super::sse::Events;
-use super::{Chat, Completion, ModelError, Provider, anthropic, openai};
+use super::{Chat, Completion, ModelError, Provider, RawJson, anthropic, openai};
 
 /// Each token comes in an envelope of some 300 bytes, so this allows for the longest answers that models give.
 const MAX_REPLY_BYTES: usize = 64 << 20;
@@ -13,6 +14,7 @@ const MAX_REPLY_BYTES: usize = 64 << 20;
 pub(super) struct Reader<'a> {
     provider: Provider,
     sent: &'a Value,
+    chat: &'a Chat,
     events: Events,
     /// The reply so far, until an event shows that it is a stream. Content types are too often wrong to tell by.
     plain: Option<Vec<u8>>,
@@ -21,8 +23,9 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(provider: Provider, sent: &'a Value) -> Self {
-        Self { provider, sent, events: Events::default(), plain: Some(Vec::new()), size: 0, draft: Draft::default() }
+    pub fn new(provider: Provider, sent: &'a Value, chat: &'a Chat) -> Self {
+        let draft = Draft::new(if chat.expects_json { LoneHalf::Escaped } else { LoneHalf::Replaced });
+        Self { provider, sent, chat, events: Events::default(), plain: Some(Vec::new()), size: 0, draft }
     }
 
     pub fn push(&mut self, bytes: &[u8], on_text: &mut dyn FnMut(&str)) -> Result<(), ModelError> {
@@ -34,7 +37,7 @@ impl<'a> Reader<'a> {
         if let Some(plain) = &mut self.plain {
             plain.extend_from_slice(bytes);
         }
-        self.events.push(bytes).iter().try_for_each(|data| self.event(data, on_text))
+        self.events.push(bytes).iter().try_for_each(|event| self.event(&event.data, on_text))
     }
 
     /// Nothing more is to come.
@@ -47,48 +50,58 @@ impl<'a> Reader<'a> {
         self.draft.stop.is_some()
     }
 
-    pub fn finish(mut self, chat: &Chat, on_text: &mut dyn FnMut(&str)) -> Result<Completion, ModelError> {
-        let whole = |data: &String| data == "[DONE]" || serde_json::from_str::<Value>(data).is_ok();
-        if let Some(data) = self.events.finish().filter(whole) {
+    pub fn finish(mut self, on_text: &mut dyn FnMut(&str)) -> Result<Completion, ModelError> {
+        let whole = |data: &String| data == "[DONE]" || RawJson::new(data).is_ok();
+        if let Some(data) = self.events.finish().map(|event| event.data).filter(whole) {
             self.event(&data, on_text)?;
         }
         if let Some(plain) = self.plain.take() {
             let plain = String::from_utf8_lossy(&plain);
             let plain = plain.trim_start_matches('\u{feff}').trim();
-            let reply = serde_json::from_str::<Value>(plain);
-            if let Ok(reply) = &reply {
+            let reply = RawJson::new(plain);
+            if let Ok(reply) = reply {
                 self.apply(reply, on_text)?;
             }
             if !self.draft.closed && (reply.is_ok() || plain.starts_with('<')) {
                 return Err(ModelError::Permanent(format!("the reply is no completion; check `base_url`: {plain}")));
             }
         }
-        self.draft.finish(chat)
+        self.draft.end_pieces();
+        self.show(on_text);
+        self.draft.finish(self.chat)
     }
 
     fn event(&mut self, data: &str, on_text: &mut dyn FnMut(&str)) -> Result<(), ModelError> {
+        if data.is_empty() {
+            return Ok(());
+        }
         self.plain = None;
         if self.draft.closed || data == "[DONE]" {
             self.draft.closed = true;
             return Ok(());
         }
         // Skipping the event could silently drop a part of the answer.
-        let garbled = |_| ModelError::Retryable(format!("the stream holds an event that is not JSON: {data}"));
-        self.apply(&serde_json::from_str(data).map_err(garbled)?, on_text)
+        let garbled =
+            |error| ModelError::Retryable(format!("the stream holds an event that is not JSON ({error}): {data}"));
+        self.apply(RawJson::new(data).map_err(garbled)?, on_text)
     }
 
-    fn apply(&mut self, event: &Value, on_text: &mut dyn FnMut(&str)) -> Result<(), ModelError> {
-        if !event["error"].is_null() || event["type"] == "error" || event["object"] == "error" {
-            return Err(Complaint::from_event(event).judge(self.sent, None));
+    fn apply(&mut self, event: RawJson, on_text: &mut dyn FnMut(&str)) -> Result<(), ModelError> {
+        if event.get("error").is_given() || ["type", "object"].iter().any(|name| event.get(name).text() == "error") {
+            return Err(Complaint::from_text(event.as_written()).judge(self.sent, None));
         }
         match self.provider {
             Provider::OpenAi => openai::read(event, &mut self.draft),
             Provider::Anthropic => anthropic::read(event, &mut self.draft),
         }
+        self.show(on_text);
+        Ok(())
+    }
+
+    fn show(&mut self, on_text: &mut dyn FnMut(&str)) {
         match self.draft.text.fresh() {
             "" => {}
             fresh => on_text(fresh),
         }
-        Ok(())
     }
 }

@@ -1,41 +1,13 @@
-//! Reaching a server over HTTP without giving away its credentials.
-
-use std::error::Error;
-use std::net::IpAddr;
+//! Keeps the credentials of a server out of messages.
 
 use percent_encoding::percent_decode_str;
-use reqwest::{Client, Url, redirect};
+use reqwest::{Client, Url};
 
 use crate::text::{clip, printable};
 
 const MAX_MESSAGE_CHARS: usize = 1500;
 /// Shorter settings, such as `v=1`, are no secrets, and hiding them would garble the message.
 const MIN_SECRET_BYTES: usize = 8;
-
-pub(super) fn parse_url(text: &str) -> Option<Url> {
-    Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
-}
-
-/// Follows no redirect, since that would hand the key to another host.
-pub(super) fn client(url: &Url) -> reqwest::Result<Client> {
-    let builder = Client::builder().redirect(redirect::Policy::none());
-    let builder = builder.user_agent(concat!("muster/", env!("CARGO_PKG_VERSION")));
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    // A proxy would look for the server on its own machine.
-    let local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
-    if local { builder.no_proxy() } else { builder }.build()
-}
-
-/// An error followed by its causes, as the outermost one seldom says what happened.
-pub(super) fn causes(error: &(dyn Error + 'static)) -> String {
-    let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string) {
-        if !text.contains(&cause) {
-            text = format!("{text}: {cause}");
-        }
-    }
-    text
-}
 
 /// What must not appear in a message, even when a server echoes it.
 #[derive(Default)]

@@ -3,7 +3,8 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Chat, Completion, Message, Tool, extract_json};
+use super::{Chat, Completion, Message, Tool, find_json};
+use crate::chat::match_name;
 
 /// Unusual enough that an answer which lacks the wrapper is not taken for one that has it.
 const WRAPPER: &str = "json_value";
@@ -38,15 +39,22 @@ pub(super) fn in_words(system: &str, schema: &Value) -> String {
     format!("{system}\n\n{rule}\n{schema}").trim_start().to_owned()
 }
 
-/// The completion as if `chat` had been sent unchanged. Text that holds no JSON is left for the caller to fault.
+/// The completion as if `chat` had been sent unchanged, and with each call under the name of the tool that it means.
+/// Text that holds no JSON, or a value that cannot be kept, is left for the caller to fault.
 pub(super) fn restore(chat: &Chat, mut completion: Completion) -> Completion {
-    for call in completion.calls.iter_mut().filter(|call| is_wrapped(chat, &call.name)) {
-        call.arguments = call.arguments.clone().map(unwrap);
+    for call in &mut completion.calls {
+        if let Some(name) = match_name(&call.name, chat.tool_names()) {
+            name.clone_into(&mut call.name);
+        }
+        if is_wrapped(chat, &call.name) {
+            call.arguments = call.arguments.clone().map(unwrap);
+        }
     }
     if let Some(schema) = chat.schema.as_ref().filter(|_| completion.calls.is_empty() && !completion.cut_off)
-        && let Ok(answer) = extract_json(&completion.text)
+        && let Ok(answer) = find_json(&completion.text)
     {
-        completion.text = if is_plain_object(schema) { answer } else { unwrap(answer) }.to_string();
+        let inner = answer.find(WRAPPER).filter(|_| !is_plain_object(schema) && answer.check_keys().is_ok());
+        completion.text = inner.unwrap_or(answer).compact();
     }
     completion
 }

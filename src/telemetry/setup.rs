@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use opentelemetry::KeyValue;
 use opentelemetry::trace::TracerProvider;
-use opentelemetry_otlp::SpanExporter;
+use opentelemetry_otlp::{OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, SpanExporter, WithHttpConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::{BatchConfigBuilder, BatchSpanProcessor, SdkTracer, SdkTracerProvider};
 use tracing::Level;
@@ -13,6 +13,7 @@ use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
 
 use super::{logs, var};
+use crate::outgoing::{self, causes};
 
 pub(super) static TRACER: OnceLock<SdkTracer> = OnceLock::new();
 
@@ -67,12 +68,24 @@ pub(super) fn collector() -> Option<String> {
     var("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT").or_else(|| var("OTEL_EXPORTER_OTLP_ENDPOINT"))
 }
 
+fn exporter() -> Result<SpanExporter, String> {
+    let url = collector().as_deref().and_then(outgoing::parse_url);
+    let url = url.ok_or("the OTLP endpoint is not an HTTP URL; write it like http://127.0.0.1:4318")?;
+    // The exporter applies these only to a client that it builds itself.
+    let timeout = ["OTEL_EXPORTER_OTLP_TRACES_TIMEOUT", "OTEL_EXPORTER_OTLP_TIMEOUT"]
+        .into_iter()
+        .find_map(|name| var(name)?.parse().ok())
+        .map_or(OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, Duration::from_millis);
+    let client = outgoing::blocking_client(&url, timeout).map_err(|error| error.to_string())?;
+    SpanExporter::builder().with_http().with_http_client(client).build().map_err(|error| causes(&error))
+}
+
 fn provider(system: &str, service: &str) -> Result<Option<SdkTracerProvider>, String> {
     let disabled = var("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"));
     if collector().is_none() || disabled || var("OTEL_TRACES_EXPORTER").is_some_and(|exporter| exporter == "none") {
         return Ok(None);
     }
-    let exporter = SpanExporter::builder().with_http().build().map_err(|error| error.to_string())?;
+    let exporter = exporter()?;
     let mut batches = BatchConfigBuilder::default();
     if var("OTEL_BSP_SCHEDULE_DELAY").is_none() {
         batches = batches.with_scheduled_delay(BATCH_EVERY);

@@ -99,6 +99,34 @@ fn an_unknown_member_a_bad_input_and_a_failure_go_back_to_the_model() {
 }
 
 #[test]
+fn a_member_is_found_under_a_name_that_is_written_a_little_differently() {
+    let model = ScriptedModel::new(|_, _| task(" Echo", "x"));
+    let system = desk(&model, "mode = 'route'\nmembers = ['echo', 'strict']");
+    let _processes = system.start(&["echo"]);
+    let report = system.run("desk", json!("hello"));
+    assert_eq!(each(&report["steps"], "/id"), json!(["leader.1", "echo.1"]));
+    assert_eq!(completed(report), "hello");
+}
+
+#[test]
+fn a_delegation_whose_number_would_be_rounded_goes_back_with_its_path() {
+    let model = ScriptedModel::new(|asked, _| match asked.turn() {
+        0 => {
+            let block =
+                r#"{"type": "tool_use", "name": "strict", "input": {"item": "tea", "id": 18446744073709551617}}"#;
+            Say::Raw(200, "", format!(r#"{{"type": "message", "content": [{block}]}}"#))
+        }
+        _ => call("strict", json!({"item": "tea", "id": "18446744073709551617"})),
+    });
+    let system = desk(&model, "mode = 'route'\nmembers = ['strict']");
+    system.write("muster.toml", system.read("muster.toml").replace("'openai'", "'anthropic'"));
+    let _processes = system.start(&["strict"]);
+    assert_eq!(completed(system.run("desk", json!("some tea")))["id"], "18446744073709551617");
+    assert_eq!(system.ran("strict", "start").len(), 1);
+    assert_has(&model.asked("lead")[1].body.to_string(), &["at $.id, the integer 18446744073709551617 does not fit"]);
+}
+
+#[test]
 fn rounds_delegations_and_tokens_are_bounded() {
     let model = ScriptedModel::new(|asked, _| match asked.tools().is_empty() {
         true => text("Enough."),

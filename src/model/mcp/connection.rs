@@ -2,27 +2,26 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::error::Error;
-use std::process::Stdio;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use reqwest::header::{HeaderName, HeaderValue};
 use rmcp::model::{CallToolRequestParams, ClientCapabilities, ClientConfig, Implementation, ProtocolVersion};
 use rmcp::service::{ClientInitializeError, RunningService};
-use rmcp::transport::StreamableHttpClientTransport;
-use rmcp::transport::streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError};
+use rmcp::transport::streamable_http_client::StreamableHttpError;
 use rmcp::{RoleClient, ServiceError, ServiceExt};
 use serde_json::{Map, Value};
-use tokio::io::AsyncReadExt;
-use tokio::process::ChildStderr;
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
+use super::http::{self, HttpError};
+use super::stdio::{self, ServerProcess};
 use super::{ToolOutput, ToolServer};
 use crate::manifest::command::UserCommand;
-use crate::model::remote::{self, Secrets, causes};
+use crate::model::remote::Secrets;
 use crate::model::{ModelError, Tool};
-use crate::process::Tethered;
+use crate::outgoing::{self, causes};
 
 /// Long enough for `npx` or `uvx` to download a server.
 const START_WITHIN: Duration = Duration::from_secs(120);
@@ -39,7 +38,7 @@ pub(super) struct Server {
 pub(super) struct Connection {
     pub tools: Vec<Tool>,
     service: Service,
-    _process: Option<Tethered>,
+    process: Option<ServerProcess>,
 }
 
 impl Server {
@@ -69,7 +68,8 @@ impl Server {
         let mut request = CallToolRequestParams::new(tool.to_owned());
         request.arguments = Some(arguments);
         match connection.service.call_tool(request).await {
-            Ok(result) => Ok(ToolOutput::from_result(result)),
+            Ok(result) => serde_json::from_value(result.structured_content.unwrap_or_default())
+                .map_err(|error| self.blame(ModelError::Permanent(format!("its result cannot be read: {error}")))),
             Err(ServiceError::McpError(error)) => Ok(ToolOutput::error(&self.scrub(&error.message))),
             Err(
                 error @ (ServiceError::TransportSend(_)
@@ -77,9 +77,9 @@ impl Server {
                 | ServiceError::Cancelled { .. }),
             ) => {
                 self.current.lock().await.take_if(|current| Arc::ptr_eq(current, &connection));
-                Err(self.blame(service_failure(&error)))
+                Err(self.blame(explain(connection.process.as_ref(), &error).await))
             }
-            Err(error) => Ok(ToolOutput::error(&self.scrub(&error.to_string()))),
+            Err(error) => Ok(ToolOutput::error(&self.scrub(&causes(&error)))),
         }
     }
 
@@ -99,16 +99,19 @@ impl Server {
             }
             ToolServer::Http { url, headers, .. } => (self.dial(url, headers).await?, None),
         };
-        let tools = service.list_all_tools().await.map_err(|error| service_failure(&error))?;
+        let tools = match service.list_all_tools().await {
+            Ok(tools) => tools,
+            Err(error) => return Err(explain(process.as_ref(), &error).await),
+        };
         let tools = tools.into_iter().map(|tool| Tool {
             name: tool.name.into_owned(),
             description: tool.description.unwrap_or_default().into_owned(),
-            parameters: Value::Object(Arc::unwrap_or_clone(tool.input_schema)),
+            parameters: without_unkept_bounds(Arc::unwrap_or_clone(tool.input_schema).into()),
         });
-        Ok(Connection { tools: tools.collect(), service, _process: process })
+        Ok(Connection { tools: tools.collect(), service, process })
     }
 
-    async fn spawn(&self, user: &UserCommand) -> Result<(Service, Tethered), ModelError> {
+    async fn spawn(&self, user: &UserCommand) -> Result<(Service, ServerProcess), ModelError> {
         let mut command = user.build();
         self.secrets.get_or_init(|| {
             let mut secrets = Secrets::default();
@@ -116,28 +119,18 @@ impl Server {
             values.for_each(|value| secrets.add_setting(value));
             secrets
         });
-        let mut process = Tethered::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()))
+        let (pipes, process) = stdio::spawn(&mut command)
             .map_err(|error| ModelError::Permanent(format!("cannot start `{}`: {error}", user.program())))?;
-        let child = &mut process.child;
-        let (Some(input), Some(output), Some(log)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
-        else {
-            unreachable!("all three are piped");
-        };
-        let last_words = tokio::spawn(last_words(log));
-        match introduction().serve((output, input)).await {
+        match introduction().serve(pipes).await {
             Ok(service) => Ok((service, process)),
-            Err(error) => {
-                process.stop(Duration::from_secs(1)).await;
-                let said = timeout(Duration::from_secs(1), last_words).await.ok().and_then(Result::ok);
-                let said = said.unwrap_or_default();
-                Err(start_failure(&error).reword(|words| format!("{words}\n{said}").trim_end().to_owned()))
-            }
+            Err(error) => Err(process.explain(start_failure(&error)).await),
         }
     }
 
     async fn dial(&self, url: &str, headers: &BTreeMap<String, String>) -> Result<Service, ModelError> {
-        let url = remote::parse_url(url).ok_or_else(|| ModelError::Permanent("its `url` is not an HTTP URL".into()))?;
-        let client = remote::client(&url).map_err(|error| ModelError::Permanent(causes(&error)))?;
+        let url =
+            outgoing::parse_url(url).ok_or_else(|| ModelError::Permanent("its `url` is not an HTTP URL".into()))?;
+        let client = outgoing::client(&url).map_err(|error| ModelError::Permanent(error.to_string()))?;
         self.secrets.get_or_init(|| {
             let mut secrets = Secrets::default();
             secrets.add_url(&client, &url);
@@ -152,9 +145,7 @@ impl Server {
             value.set_sensitive(true);
             custom.insert(header, value);
         }
-        let config = StreamableHttpClientTransportConfig::with_uri(url.as_str()).custom_headers(custom);
-        let transport = StreamableHttpClientTransport::with_client(client, config);
-        introduction().serve(transport).await.map_err(|error| start_failure(&error))
+        introduction().serve(http::transport(client, &url, custom)).await.map_err(|error| start_failure(&error))
     }
 }
 
@@ -165,8 +156,22 @@ fn introduction() -> ClientConfig {
     config
 }
 
+/// A number that cannot be kept was read as a string of its digits, and providers refuse a string as a bound.
+fn without_unkept_bounds(schema: Value) -> Value {
+    const BOUNDS: [&str; 7] =
+        ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "maxLength", "maxItems"];
+    match schema {
+        Value::Array(items) => items.into_iter().map(without_unkept_bounds).collect(),
+        Value::Object(mut fields) => {
+            fields.retain(|keyword, value| !(value.is_string() && BOUNDS.contains(&keyword.as_str())));
+            fields.into_iter().map(|(keyword, value)| (keyword, without_unkept_bounds(value))).collect()
+        }
+        other => other,
+    }
+}
+
 /// Reads the server's standard error to its end, as a full pipe would block the server, and keeps the last lines.
-async fn last_words(mut log: ChildStderr) -> String {
+pub(super) async fn last_words(mut log: impl AsyncRead + Unpin) -> String {
     let (mut kept, mut clipped) = (Vec::new(), false);
     while log.read_buf(&mut kept).await.is_ok_and(|count| count > 0) {
         clipped |= kept.drain(..kept.len().saturating_sub(LAST_WORDS_BYTES)).len() > 0;
@@ -178,8 +183,16 @@ async fn last_words(mut log: ChildStderr) -> String {
 fn start_failure(error: &ClientInitializeError) -> ModelError {
     match error {
         ClientInitializeError::TransportError { error, .. } => transport_failure(&*error.error),
-        ClientInitializeError::ConnectionClosed(_) => ModelError::Retryable("it ended before it was ready".into()),
+        ClientInitializeError::ConnectionClosed(_) => ModelError::Retryable("it did not get ready".into()),
+        ClientInitializeError::JsonRpcError(error) => ModelError::Permanent(error.message.to_string()),
         _ => ModelError::Permanent(causes(error)),
+    }
+}
+
+async fn explain(process: Option<&ServerProcess>, error: &ServiceError) -> ModelError {
+    match process {
+        Some(process) => process.explain(service_failure(error)).await,
+        None => service_failure(error),
     }
 }
 
@@ -189,26 +202,15 @@ fn service_failure(error: &ServiceError) -> ModelError {
         ServiceError::TransportClosed | ServiceError::Cancelled { .. } => {
             ModelError::Retryable("the connection was lost".into())
         }
+        ServiceError::McpError(error) => ModelError::Permanent(error.message.to_string()),
         _ => ModelError::Permanent(causes(error)),
     }
 }
 
 fn transport_failure(error: &(dyn Error + Send + Sync + 'static)) -> ModelError {
-    let refused = |status: u16| (300..500).contains(&status) && !matches!(status, 408 | 409 | 425 | 429);
-    let permanent = match error.downcast_ref::<StreamableHttpError<reqwest::Error>>() {
-        Some(StreamableHttpError::Client(error)) => return ModelError::Retryable(causes(error)),
-        Some(StreamableHttpError::HttpStatus(error)) => refused(error.status),
-        Some(StreamableHttpError::UnexpectedServerResponse(words)) => {
-            words.strip_prefix("HTTP ").and_then(|rest| rest.get(..3)?.parse().ok()).is_some_and(refused)
-        }
-        Some(
-            StreamableHttpError::AuthRequired(_)
-            | StreamableHttpError::InsufficientScope(_)
-            | StreamableHttpError::ReservedHeaderConflict(_)
-            | StreamableHttpError::ResponseBodyTooLarge { .. }
-            | StreamableHttpError::UnexpectedContentType(_),
-        ) => true,
-        _ => false,
-    };
-    if permanent { ModelError::Permanent(causes(error)) } else { ModelError::Retryable(causes(error)) }
+    match error.downcast_ref::<StreamableHttpError<HttpError>>() {
+        Some(StreamableHttpError::Client(error)) if error.is_permanent() => ModelError::Permanent(causes(error)),
+        Some(StreamableHttpError::Client(error)) => ModelError::Retryable(causes(error)),
+        _ => ModelError::Retryable(causes(error)),
+    }
 }

@@ -1,7 +1,10 @@
 //! The tools of MCP servers, as one agent may use them.
 
 mod connection;
+mod http;
+mod incoming;
 mod output;
+mod stdio;
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -13,7 +16,7 @@ use self::connection::Server;
 pub(crate) use self::output::ToolOutput;
 use super::{ModelError, Tool};
 use crate::manifest::command::UserCommand;
-use crate::text::{clip, suggest};
+use crate::text::suggest;
 
 /// The lower of the two providers' limits.
 const MAX_NAME_CHARS: usize = 64;
@@ -79,9 +82,7 @@ impl Toolbox {
         }
         let routes = self.routes.lock().await.clone().unwrap_or_default();
         let Some(route) = routes.iter().find(|route| route.offered == name) else {
-            let remedy = suggest(name, routes.iter().map(|route| &route.offered));
-            let remedy = if routes.is_empty() { "answer without tools" } else { &remedy };
-            return Ok(ToolOutput::error(&format!("there is no tool `{}`; {remedy}", clip(name, MAX_NAME_CHARS))));
+            return Ok(ToolOutput::unknown_tool(name, routes.iter().map(|route| route.offered.as_str())));
         };
         let arguments = match arguments {
             Value::Object(fields) => fields,

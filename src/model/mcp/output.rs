@@ -1,7 +1,10 @@
 //! What a tool returned, as text that a model can take.
 
-use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 use serde::{Deserialize, Serialize};
+
+use super::MAX_NAME_CHARS;
+use crate::chat::{RawJson, offer_names};
+use crate::text::clip;
 
 /// About 16,000 tokens. The output is paid for again in every later request of the conversation.
 const MAX_CHARS: usize = 64_000;
@@ -18,23 +21,41 @@ impl ToolOutput {
         Self { content: bounded(message), is_error: true }
     }
 
-    pub(super) fn from_result(result: CallToolResult) -> Self {
-        let mut parts: Vec<String> = result.content.into_iter().map(describe).collect();
+    pub fn unknown_tool<'a>(name: &str, valid: impl IntoIterator<Item = &'a str>) -> Self {
+        Self::error(&format!("there is no tool `{}`; {}", clip(name, MAX_NAME_CHARS), offer_names(name, valid)))
+    }
+
+    /// Only the model reads it, so a number keeps its digits however many they are.
+    pub(super) fn from_result(result: RawJson) -> Self {
+        if !is_tool_result(result) {
+            return Self::error(&format!("the server's result has a shape that MCP lacks: {}", result.as_written()));
+        }
+        let mut parts: Vec<String> = result.get("content").items().map(describe).collect();
         // Servers usually repeat the structured result as text.
         if parts.is_empty() {
-            parts.extend(result.structured_content.map(|value| value.to_string()));
+            parts.extend(result.find("structuredContent").map(RawJson::compact));
         }
-        Self { content: bounded(&parts.join("\n")), is_error: result.is_error.unwrap_or(false) }
+        Self { content: bounded(&parts.join("\n")), is_error: result.get("isError").as_written() == "true" }
     }
 }
 
-fn describe(block: ContentBlock) -> String {
-    match block {
-        ContentBlock::Text(block) => block.text,
-        ContentBlock::ResourceLink(link) => format!("[link: {}]", link.uri),
-        ContentBlock::Resource(block) => match block.resource {
-            ResourceContents::TextResourceContents { text, .. } => text,
-            _ => "[a binary file, left out]".to_owned(),
+fn is_tool_result(result: RawJson) -> bool {
+    let content = result.get("content");
+    let is_known = ["content", "structuredContent", "isError"].iter().any(|name| result.find(name).is_some());
+    let is_empty = result.fields().all(|(name, _)| name == "_meta" || name == "resultType");
+    result.is_object()
+        && (is_known || is_empty)
+        && (!content.is_given() || content.is_array() && content.items().all(|block| block.get("type").is_string()))
+        && matches!(result.get("isError").as_written(), "" | "null" | "true" | "false")
+}
+
+fn describe(block: RawJson) -> String {
+    match block.get("type").text().as_str() {
+        "text" => block.find("text").unwrap_or(block).words(),
+        "resource_link" => format!("[link: {}]", block.get("uri").words()),
+        "resource" => match block.get("resource").find("text") {
+            Some(text) => text.words(),
+            None => "[a binary file, left out]".to_owned(),
         },
         _ => "[content that is not text, left out]".to_owned(),
     }
@@ -55,8 +76,9 @@ mod tests {
 
     #[test]
     fn every_result_becomes_bounded_text() {
-        let content = |result: Value| ToolOutput::from_result(serde_json::from_value(result).unwrap()).content;
+        let content = |result: Value| ToolOutput::from_result(RawJson::starting(&result.to_string())).content;
         assert_eq!(content(json!({"content": [], "structuredContent": {"a": 1}})), r#"{"a":1}"#);
+        assert_eq!(content(json!({"_meta": {}})), "");
         assert!(
             content(json!({"content": [{"type": "image", "data": "AAAA", "mimeType": "image/png"}]}))
                 .contains("left out")

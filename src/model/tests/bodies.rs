@@ -18,7 +18,7 @@ fn conversation() -> Chat {
         Message::User("go on".into()),
     ];
     let tools = vec![Tool { name: "f".into(), description: "d".into(), parameters: Value::Null }];
-    schema::prepare(&Chat { system: "s".into(), messages, tools, require_tool: true, schema: None })
+    schema::prepare(&Chat { system: "s".into(), messages, tools, require_tool: true, ..Chat::default() })
 }
 
 #[test]

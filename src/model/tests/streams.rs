@@ -4,10 +4,10 @@ use crate::model::reader::Reader;
 /// The completion, and the text that was streamed.
 fn read_pieces(provider: Provider, chat: &Chat, pieces: &[&[u8]]) -> (Result<Completion, ModelError>, String) {
     let (sent, mut shown) = (json!({}), String::new());
-    let mut reader = Reader::new(provider, &sent);
+    let mut reader = Reader::new(provider, &sent, chat);
     let mut on_text = |text: &str| shown.push_str(text);
     let pushed = pieces.iter().try_for_each(|piece| reader.push(piece, &mut on_text));
-    (pushed.and_then(|()| reader.finish(chat, &mut on_text)), shown)
+    (pushed.and_then(|()| reader.finish(&mut on_text)), shown)
 }
 
 fn read(provider: Provider, reply: &str) -> Result<Completion, ModelError> {
@@ -165,6 +165,45 @@ fn errors_and_refusals_in_a_stream_are_sorted() {
     let refusal = read(Provider::OpenAi, &stream(&[delta(json!({"refusal": "no"})), finish("stop")]));
     assert_eq!(refusal, Err(ModelError::Permanent("the model refused: no".into())));
     assert!(matches!(read(Provider::Anthropic, &anthropic_reply("refusal")), Err(ModelError::Permanent(_))));
+}
+
+/// A stream in which `<` and `>` are the two halves of 😀.
+fn with_halves(events: &[Value]) -> String {
+    (stream(events) + &stream(&[finish("stop")])).replace('<', r"\ud83d").replace('>', r"\ude00")
+}
+
+#[test]
+fn a_pair_that_is_split_is_joined_and_a_lone_half_is_replaced_only_in_prose() {
+    let reply = with_halves(&["a<", "", ">b<", "c><", "<>", "<"].map(|text| delta(json!({"content": text}))));
+    let (completion, shown) = read_pieces(Provider::OpenAi, &Chat::default(), &[reply.as_bytes()]);
+    assert_eq!([completion.unwrap().text, shown], ["a😀b\u{fffd}c\u{fffd}\u{fffd}😀\u{fffd}"; 2]);
+    let structured = Chat { expects_json: true, ..Chat::default() };
+    let completion = read_pieces(Provider::OpenAi, &structured, &[reply.as_bytes()]).0.unwrap();
+    assert_eq!(completion.text, r"a😀b\ud83dc\ude00\ud83d😀\ud83d");
+}
+
+#[test]
+fn a_pair_is_joined_within_its_own_call_and_a_lone_half_refuses_the_call() {
+    let pieces = [(0, "a", r#"{"x": "<"#), (1, "b", r#"{"y": ["<"#), (0, "a", r#">"}"#), (1, "b", r#""]}"#)];
+    let reply = with_halves(&pieces.map(|(index, id, text)| piece(Some(index), id, "f", json!(text))));
+    let calls = read(Provider::OpenAi, &reply).unwrap().calls;
+    assert_eq!(calls[0].arguments, Ok(json!({"x": "😀"})));
+    assert!(calls[1].arguments.as_ref().unwrap_err().contains(r"at $.y[0], \ud83d is half"));
+}
+
+#[test]
+fn arguments_that_are_encoded_twice_are_checked_too() {
+    let twice = json!(json!(r#"{"id": 18446744073709551617}"#).to_string());
+    let calls = calls_of(&[piece(Some(0), "a", "f", twice)], "tool_calls");
+    assert!(calls[0].arguments.as_ref().unwrap_err().contains("at $.id, the integer"));
+}
+
+#[test]
+fn an_error_keeps_its_words() {
+    let error =
+        |error: &str| read(Provider::OpenAi, &format!("data: {{\"error\": {error}}}\n\n")).unwrap_err().to_string();
+    assert_eq!(error(r#"{"message": "cut \ud83d", "took": NaN}"#), "cut \u{fffd}");
+    assert_eq!(error(r#"{"request": 18446744073709551617}"#), r#"{"request":"18446744073709551617"}"#);
 }
 
 #[test]

@@ -76,6 +76,24 @@ async fn a_dead_server_is_retryable_and_is_started_again() {
 }
 
 #[tokio::test]
+async fn a_log_on_standard_output_and_an_error_for_a_notification_fail_no_call() {
+    let noise = r#"echo "got $line"; echo 'sending {"jsonrpc":"2.0","id":2,"result":{"con...'
+        echo '{"jsonrpc":"2.0","id":null,"error":{"code":-32601,"message":"unknown"}}'"#;
+    let noisy = SERVER.replace("  case $line in", &format!("case $line in *tools/*) {noise} ;; esac\ncase $line in"));
+    let (tools, folder) = toolbox(&noisy, &["*"]);
+    assert_eq!(tools.call("say_hi", json!({})).await.unwrap().content, "hi");
+    assert_eq!(times_heard(&folder, "\"error\""), 0);
+}
+
+#[tokio::test]
+async fn a_request_that_the_server_cannot_parse_ends_its_call() {
+    let answer =
+        r#"*'"hang"'*) echo '{"jsonrpc":"2.0","id":null,"error":{"code":-32700,"message":"bad"}}'; continue ;;"#;
+    let (tools, _folder) = toolbox(&SERVER.replace("*) continue ;;", &format!("{answer} *) continue ;;")), &["*"]);
+    assert_eq!(tokio::time::timeout(LONG, tools.call("hang", json!({}))).await.unwrap(), Ok(ToolOutput::error("bad")));
+}
+
+#[tokio::test]
 async fn dropping_a_call_cancels_it() {
     let (tools, folder) = toolbox(SERVER, &["*"]);
     let shared = tools.clone();

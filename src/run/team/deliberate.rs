@@ -1,13 +1,13 @@
 //! What becomes of the words of a team's model.
 
 use super::{Lead, Order, Turn};
-use crate::chat::{Completion, ToolCall, complaint};
+use crate::chat::{Completion, ToolCall, complaint, offer_names};
 use crate::protocol::{Fault, LEADER, Outcome, Payload, code};
 use crate::run::RunStatus;
 use crate::run::decide::Decider;
 use crate::run::event::{At, Event};
 use crate::spec::{Mode, SET_CONTEXT};
-use crate::text::{clip, suggest};
+use crate::text::clip;
 
 impl Decider<'_> {
     /// Every step is done. Returns whether the team has more to do.
@@ -84,7 +84,9 @@ impl Decider<'_> {
             return string("text").map(Order::SetContext);
         }
         let Some(ports) = system.ports.get(&member).filter(|_| team.members.contains(&member)) else {
-            return Err(format!("there is no member `{}`; {}", clip(&member, 80), suggest(&member, &team.members)));
+            let valid =
+                team.members.iter().map(String::as_str).chain(team.enable_agentic_context.then_some(SET_CONTEXT));
+            return Err(format!("there is no member `{}`; {}", clip(&member, 80), offer_names(&member, valid)));
         };
         if *room == 0 {
             return Err(match team.mode {

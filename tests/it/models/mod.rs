@@ -3,6 +3,8 @@
 mod answers;
 mod brief;
 mod errors;
+mod proxies;
+mod replies;
 mod tools;
 
 use serde_json::{Value, json};

@@ -31,6 +31,25 @@ fn only_allowed_tools_are_offered_or_run() {
 }
 
 #[test]
+fn a_tool_is_found_under_a_name_that_is_written_a_little_differently() {
+    let server = ScriptedModel::new(|asked, _| match (asked.turn(), asked.tools().is_empty()) {
+        (0, false) => Say::Calls(vec![(" Note", json!({"text": "a"})), ("nothing", json!({}))]),
+        (0, true) => text(json!({"actions": [{"tool": "NOTE ", "arguments": {"text": "a"}}, {"tool": "nothing"}]})),
+        (_, false) => text("done"),
+        (_, true) => text(json!({"actions": [{"tool": "Final-Answer", "answer": "done"}]})),
+    });
+    for native in [true, false] {
+        let more = format!("agents.bot.tools = ['kit.note', 'update_state']\nmodels.m.tool_calling = {native}");
+        let system = project(&server, "openai", &more);
+        let _processes = system.start(&["bot"]);
+        assert_eq!(completed(system.run("bot", json!("Go"))), "done");
+        assert_eq!(system.read("calls.log"), "note a\n");
+        let told = server.asked("m").last().unwrap().body["messages"].to_string();
+        assert_has(&told, &["there is no tool `nothing`; use one of: note, update_state"]);
+    }
+}
+
+#[test]
 fn a_server_without_tools_gets_them_as_a_schema() {
     let server = ScriptedModel::new(|asked, _| match asked.turn() {
         _ if !asked.tools().is_empty() => refusal(400, "", "m does not support tools"),

@@ -21,6 +21,8 @@ pub enum Say {
     Calls(Vec<(&'static str, Value)>),
     /// A status, further header lines, and a body.
     Raw(u16, &'static str, String),
+    /// A successful reply, whose client gets these bytes piece by piece.
+    Chunks(Vec<Vec<u8>>),
     /// Keeps the connection open, and sends nothing.
     Nothing,
     /// Starts a stream in the OpenAI style, and never goes on.
@@ -83,7 +85,7 @@ impl ScriptedModel {
                     let number = record.len();
                     record.push(asked.clone());
                     drop(record);
-                    stream.write_all(respond(&asked, number, script(&asked, number)).as_bytes()).ok()?;
+                    stream.write_all(&respond(&asked, number, script(&asked, number))).ok()?;
                     // The connection stays open until the client closes it.
                     stream.read(&mut [0]).ok()
                 });
@@ -124,7 +126,7 @@ fn read(stream: &TcpStream) -> Option<Asked> {
     Some(Asked { head, body: serde_json::from_slice(&body).ok()?, at: Instant::now() })
 }
 
-fn respond(asked: &Asked, number: usize, say: Say) -> String {
+fn respond(asked: &Asked, number: usize, say: Say) -> Vec<u8> {
     let stream = |text: &str, calls: Vec<(&str, Value)>| {
         let calls: Vec<Value> = (0..)
             .zip(calls)
@@ -137,12 +139,18 @@ fn respond(asked: &Asked, number: usize, say: Say) -> String {
         Say::Text(text) => stream(&text, Vec::new()),
         Say::Calls(calls) => stream("", calls),
         Say::Raw(status, headers, body) => (status, headers, body),
-        Say::Nothing => return String::new(),
+        Say::Chunks(chunks) => {
+            let head = b"HTTP/1.1 200 X\r\nconnection: close\r\ntransfer-encoding: chunked\r\n\r\n".iter().copied();
+            let framed = |chunk: Vec<u8>| [format!("{:x}\r\n", chunk.len()).as_bytes(), &chunk, b"\r\n"].concat();
+            return head.chain(chunks.into_iter().chain([Vec::new()]).flat_map(framed)).collect();
+        }
+        Say::Nothing => return Vec::new(),
         Say::Stall => {
-            return format!("HTTP/1.1 200 X\r\n\r\ndata: {}\n\n", json!({"choices": [{"delta": {"content": "Well"}}]}));
+            return format!("HTTP/1.1 200 X\r\n\r\ndata: {}\n\n", json!({"choices": [{"delta": {"content": "Well"}}]}))
+                .into();
         }
     };
-    format!("HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n{headers}\r\n{body}", body.len())
+    format!("HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n{headers}\r\n{body}", body.len()).into()
 }
 
 fn openai(text: &str, calls: &[Value]) -> String {

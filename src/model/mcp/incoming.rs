@@ -1,0 +1,181 @@
+//! Reads what an MCP server sends, before `rmcp` does. No I/O.
+//!
+//! `rmcp` drops a message that it cannot parse, which leaves the call waiting, and it rounds long numbers. So it gets
+//! only sound messages: a reply is either read here, or becomes an error for its request.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use rmcp::model::{
+    ClientJsonRpcMessage, ClientNotification, ClientRequest, ErrorData, RequestId, ServerJsonRpcMessage,
+};
+use serde_json::{Value, json};
+
+use super::ToolOutput;
+use crate::chat::RawJson;
+use crate::sync::lock;
+
+pub(super) const MAX_MESSAGE_BYTES: usize = 16 << 20;
+/// Each try may read the rest of the text.
+const MOST_BROKEN_OBJECTS: usize = 64;
+/// JSON-RPC's codes for a request that the server could not read, so that the error has no id.
+const UNREAD_REQUEST: [&str; 2] = ["-32700", "-32600"];
+
+/// The requests of one connection that wait for a reply.
+#[derive(Clone, Default)]
+pub(super) struct Pending {
+    requests: Arc<Mutex<HashMap<RequestId, Kind>>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    ToolCall,
+    Other,
+}
+
+impl Pending {
+    /// Notes a message on its way to the server. Returns its id if it is a request.
+    pub fn note(&self, message: &ClientJsonRpcMessage) -> Option<RequestId> {
+        match message {
+            ClientJsonRpcMessage::Request(request) => {
+                let is_call = matches!(request.request, ClientRequest::CallToolRequest(_));
+                lock(&self.requests).insert(request.id.clone(), if is_call { Kind::ToolCall } else { Kind::Other });
+                return Some(request.id.clone());
+            }
+            ClientJsonRpcMessage::Notification(sent) => {
+                if let ClientNotification::CancelledNotification(cancelled) = &sent.notification {
+                    lock(&self.requests).retain(|id, _| Some(id) != cancelled.params.request_id.as_ref());
+                }
+            }
+            _ => {}
+        }
+        None
+    }
+
+    /// The messages in one line, event or body, among whatever else the server has printed there.
+    ///
+    /// `asked` is the request that the text answers, where the transport tells.
+    pub fn read(&self, text: &str, asked: Option<&RequestId>) -> Vec<ServerJsonRpcMessage> {
+        let text = text.trim_start_matches('\u{feff}').trim();
+        let (mut messages, mut rest, mut broken) = (Vec::new(), text, 0);
+        while let Some(start) = rest.find('{').filter(|_| broken < MOST_BROKEN_OBJECTS) {
+            rest = &rest[start..];
+            let is_first = rest.len() == text.len();
+            if !rest[1..].trim_start().starts_with('"') {
+                rest = &rest[1..];
+                continue;
+            }
+            let object = RawJson::starting(rest);
+            match RawJson::new(object.as_written()) {
+                Ok(message) => {
+                    messages.extend(self.read_message(message, is_first, asked));
+                    rest = &rest[object.as_written().len()..];
+                }
+                // A line of a log may quote the start of a reply, and the whole one is then still to come.
+                Err(error) if resembles_reply(object, rest) && (is_first || rest.ends_with('}')) => {
+                    messages.extend(self.refuse(rest, asked, &format!("it is not JSON ({error}): {rest}")));
+                    break;
+                }
+                Err(_) => (rest, broken) = (&rest[1..], broken + 1),
+            }
+        }
+        messages
+    }
+
+    /// For a message of which only the start and the end were kept.
+    pub fn refuse_oversized(&self, ends: &str, asked: Option<&RequestId>) -> Vec<ServerJsonRpcMessage> {
+        let text = &ends[ends.find("{\"").unwrap_or_default()..];
+        if asked.is_none() && !resembles_reply(RawJson::starting(text), text) {
+            return Vec::new();
+        }
+        self.refuse(text, asked, &format!("it is larger than {} MiB", MAX_MESSAGE_BYTES >> 20))
+    }
+
+    /// Fails the request that an unreadable reply is for. If nothing tells which that is, it could be any, so all fail.
+    pub fn refuse(&self, text: &str, asked: Option<&RequestId>, why: &str) -> Vec<ServerJsonRpcMessage> {
+        let named = asked.cloned().or_else(|| id_of_broken(text));
+        let why = format!("the server's reply cannot be read, though it may have done the work: {why}");
+        self.fail(|id, _| named.as_ref().is_none_or(|named| id == named), &why)
+    }
+
+    fn fail(&self, is_meant: impl Fn(&RequestId, Kind) -> bool, why: &str) -> Vec<ServerJsonRpcMessage> {
+        let mut requests = lock(&self.requests);
+        requests.extract_if(|id, kind| is_meant(id, *kind)).map(|(id, _)| error_for(Some(id), why)).collect()
+    }
+
+    fn read_message(&self, message: RawJson, is_first: bool, asked: Option<&RequestId>) -> Vec<ServerJsonRpcMessage> {
+        let (method, error) = (message.get("method"), message.get("error"));
+        let has_outcome = error.is_given() || message.find("result").is_some();
+        if message.find("jsonrpc").is_none() && !(is_first && has_outcome && message.get("id").is_given()) {
+            return Vec::new();
+        }
+        if method.is_given() && !has_outcome {
+            // After other text it may be a log's copy of a request of ours, which must get no answer.
+            let shown = message.to_shown().ok().filter(|_| is_first || method.text() == "ping");
+            return shown.and_then(|message| serde_json::from_value(message).ok()).into_iter().collect();
+        }
+        let id = match id_of(message.get("id")).or_else(|| asked.cloned()) {
+            Some(id) if asked.is_some_and(|asked| *asked != id) => return Vec::new(),
+            Some(id) => id,
+            None if UNREAD_REQUEST.contains(&error.get("code").as_written()) && self.has_calls() => {
+                return self.fail(|_, kind| kind == Kind::ToolCall, &words_of(error));
+            }
+            // Some servers answer a notification with an error. `rmcp` heeds it only while it connects.
+            None => return error.is_given().then(|| error_for(None, &words_of(error))).into_iter().collect(),
+        };
+        let kind = lock(&self.requests).remove(&id);
+        kind.map(|kind| read_reply(message, id, kind)).into_iter().collect()
+    }
+
+    fn has_calls(&self) -> bool {
+        lock(&self.requests).values().any(|kind| *kind == Kind::ToolCall)
+    }
+}
+
+/// The result of a tool call passes through `rmcp` as a [`ToolOutput`] in `structuredContent`.
+fn read_reply(reply: RawJson, id: RequestId, kind: Kind) -> ServerJsonRpcMessage {
+    let result = match (reply.get("error"), reply.find("result")) {
+        (error, _) if error.is_given() => return error_for(Some(id), &words_of(error)),
+        (_, None) => return error_for(Some(id), &format!("the server's reply has no result: {}", reply.as_written())),
+        (_, Some(result)) if kind == Kind::ToolCall => {
+            Ok(json!({"content": [], "structuredContent": ToolOutput::from_result(result)}))
+        }
+        (_, Some(result)) => result.to_shown(),
+    };
+    let read = |result: Value| serde_json::from_value(json!({"jsonrpc": "2.0", "id": id, "result": result}));
+    result
+        .and_then(read)
+        .unwrap_or_else(|error| error_for(Some(id), &format!("the server's result cannot be read: {error}")))
+}
+
+fn error_for(id: Option<RequestId>, words: &str) -> ServerJsonRpcMessage {
+    ServerJsonRpcMessage::error(ErrorData::internal_error(words.to_owned(), None), id)
+}
+
+fn words_of(error: RawJson) -> String {
+    match (error.find("message"), error.get("data").words()) {
+        (None, _) => error.words(),
+        (Some(message), data) if data.is_empty() || data == "null" => message.words(),
+        (Some(message), data) => format!("{}: {data}", message.words()),
+    }
+}
+
+/// Our ids are whole numbers, which some servers send back as strings.
+pub(super) fn id_of(id: RawJson) -> Option<RequestId> {
+    id.words().parse().ok().map(RequestId::Number)
+}
+
+/// Servers write the id before the result, or last of all.
+fn id_of_broken(text: &str) -> Option<RequestId> {
+    let before_result = RawJson::starting(text).fields().take_while(|(name, _)| name != "result" && name != "error");
+    let first = before_result.filter(|(name, _)| name == "id").find_map(|(_, id)| id_of(id));
+    first.or_else(|| {
+        let end = format!("{{{}", &text[text.rfind("\"id\"")?..]);
+        id_of(RawJson::new(&end).ok()?.get("id"))
+    })
+}
+
+fn resembles_reply(object: RawJson, text: &str) -> bool {
+    let has = |name: &str| object.find(name).is_some();
+    (has("result") || has("error")) && !has("method") && text.contains("\"jsonrpc\"")
+}
