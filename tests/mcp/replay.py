@@ -37,7 +37,7 @@ def answer(line: bytes) -> bytes:
             subprocess.Popen(DAEMON, start_new_session=True)
             os._exit(3)
         subprocess.Popen(DAEMON, start_new_session=True, stdout=subprocess.DEVNULL)
-        os.close(1)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return b""
     return json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}).encode() + b"\n"
 

@@ -58,6 +58,8 @@ impl Pending {
     pub fn read(&self, text: &str, asked: Option<&RequestId>) -> Vec<ServerJsonRpcMessage> {
         let text = text.trim_start_matches('\u{feff}').trim();
         let (mut messages, mut rest, mut broken) = (Vec::new(), text, 0);
+        // It is refused only if no sound message follows, since it may be other text that ends in an open quote.
+        let mut unreadable = None;
         while let Some(start) = rest.find('{').filter(|_| broken < MOST_BROKEN_OBJECTS) {
             rest = &rest[start..];
             let is_first = rest.len() == text.len();
@@ -68,16 +70,22 @@ impl Pending {
             let object = RawJson::starting(rest);
             match RawJson::new(object.as_written()) {
                 Ok(message) => {
-                    messages.extend(self.read_message(message, is_first, asked));
+                    let read = self.read_message(message, is_first, asked);
+                    unreadable.take_if(|_| !read.is_empty());
+                    messages.extend(read);
                     rest = &rest[object.as_written().len()..];
                 }
-                // A line of a log may quote the start of a reply, and the whole one is then still to come.
-                Err(error) if resembles_reply(object, rest) && (is_first || rest.ends_with('}')) => {
-                    messages.extend(self.refuse(rest, asked, &format!("it is not JSON ({error}): {rest}")));
-                    break;
+                Err(error) => {
+                    // A line of a log may quote the start of a reply, and the whole one is then still to come.
+                    if unreadable.is_none() && (is_first || rest.ends_with('}')) && resembles_reply(object, rest) {
+                        unreadable = Some((rest, error));
+                    }
+                    (rest, broken) = (&rest[1..], broken + 1);
                 }
-                Err(_) => (rest, broken) = (&rest[1..], broken + 1),
             }
+        }
+        if let Some((reply, error)) = unreadable {
+            messages.extend(self.refuse(reply, asked, &format!("it is not JSON ({error}): {reply}")));
         }
         messages
     }
