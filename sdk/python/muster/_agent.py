@@ -1,13 +1,14 @@
 """The decorator, and the program that it makes of a function."""
 
-import asyncio
 import json
 import sys
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 from . import _host
 from ._handler import Handler
+from ._json import printable
+from ._process import run_loop
 from ._task import AsyncTask, Task
 from ._values import Message
 
@@ -15,12 +16,19 @@ OnTask = Callable[[Task[Any]], object] | Callable[[AsyncTask[Any]], Awaitable[ob
 OnMessage = TypeVar(
     "OnMessage", bound=Callable[[Task[Message]], object] | Callable[[AsyncTask[Message]], Awaitable[object]]
 )
+VERSION_LENGTH = 128
 
 
 class Agent:
     """What `@muster.agent` makes of a function."""
 
-    def __init__(self, function: OnTask) -> None:
+    def __init__(self, function: OnTask, *, version: str | None = None) -> None:
+        if version is not None:
+            if not isinstance(version, str):
+                raise TypeError(f'`version` must be a string, such as "3", and not {version!r}')
+            if not 1 <= len(version) <= VERSION_LENGTH or printable(version) != version:
+                raise ValueError(f"`version` must be text of 1 to {VERSION_LENGTH} characters")
+        self._version = version
         self._handlers = {"task": Handler(function, of_messages=False)}
 
     def on_message(self, function: OnMessage) -> OnMessage:
@@ -38,17 +46,28 @@ class Agent:
         handler, pipes = self._handlers["task"], _host.PIPES
         schemas = {"accepts": handler.input.schema("validation"), "produces": handler.output.schema("serialization")}
         if pipes is None:
+            if _host.CONTRACT is not None:
+                sys.exit("--contract takes one word: `accepts` or `produces`")
             sys.exit('This is a Muster agent. Name it in muster.toml, as `worker = ["python3", "agent.py"]`.')
         if _host.IS_HOSTED:
-            ready = {"messages": "message" in self._handlers, **schemas}
-            asyncio.run(_host.Worker(pipes, self._handlers).serve(ready))
-        elif len(sys.argv) == 3 and sys.argv[2] in schemas:
-            pipes.writer.write(json.dumps(schemas[sys.argv[2]], indent=2).encode() + b"\n")
-            pipes.writer.flush()
+            version = {} if self._version is None else {"version": self._version}
+            ready = {"messages": "message" in self._handlers, **version, **schemas}
+            run_loop(_host.Worker(pipes, self._handlers).serve(ready))
         else:
-            sys.exit("--contract takes one word: `accepts` or `produces`")
+            pipes.writer.write(json.dumps(schemas[str(_host.CONTRACT)], indent=2).encode() + b"\n")
+            pipes.writer.flush()
 
 
-def agent(function: OnTask) -> Agent:
-    """Makes an agent of `def f(task: Task[Input]) -> Output`, or of `async def f(task: AsyncTask[Input]) -> Output`."""
-    return Agent(function)
+@overload
+def agent(function: OnTask, *, version: str | None = None) -> Agent: ...
+@overload
+def agent(*, version: str | None = None) -> Callable[[OnTask], Agent]: ...
+def agent(function: OnTask | None = None, *, version: str | None = None) -> Agent | Callable[[OnTask], Agent]:
+    """Makes an agent of `def f(task: Task[Input]) -> Output`, or of `async def f(task: AsyncTask[Input]) -> Output`.
+
+    With `@muster.agent(version="3")`, each result records that version, and `muster runs retry` reuses no result of
+    another.
+    """
+    if function is None:
+        return lambda function: Agent(function, version=version)
+    return Agent(function, version=version)

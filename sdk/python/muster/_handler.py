@@ -4,18 +4,17 @@ import asyncio
 import functools
 import inspect
 import operator
-import traceback
 from collections.abc import Callable
 from typing import Any, get_args, get_origin, get_type_hints
 
-from ._job import Job
-from ._shapes import Misfit, Shape, encode, members
+from ._failure import Unreadable, report
+from ._job import Job, sending
+from ._json import Misfit, as_text, to_json
+from ._plain import members
+from ._process import exit_if_forked
+from ._shapes import Shape
 from ._task import AsyncTask, BaseTask, Task
-from ._values import STATES, Failure, Json, Message, Permanent, Reply, read
-
-
-class Unreadable(Exception):
-    """The input is not of the handler's type. Unlike a `Misfit` inside the handler, this is the sender's fault."""
+from ._values import STATES, Json, Message, Permanent, Reply, read
 
 
 class Handler:
@@ -60,27 +59,25 @@ class Handler:
         try:
             return read(Message, job.start["input"]) if self.of_messages else self.input.load(job.start["input"])
         except Misfit as misfit:
-            raise Unreadable(misfit) from None
+            raise Unreadable(*misfit.mismatches) from None
 
     def result(self, job: Job, task: BaseTask[Any], returned: Any) -> str:
+        exit_if_forked(job.pid, None)
         if inspect.iscoroutine(returned):
             returned.close()
             raise Permanent("the handler returned a coroutine; await it in an `async def`")
         if self.of_messages:
             return job.line("result", {})
         reply = returned if isinstance(returned, Reply) else Reply(returned)
-        try:
-            body = {
-                "output": self.output.dump(reply.output),
-                "confidence": float(reply.confidence),
-                "sources": listed(reply.sources),
-                "caveats": listed(reply.caveats),
-                "partial": bool(reply.partial),
-                "changes": {state: changes(job.start[state], getattr(task, state)) for state in STATES},
-            }
+        with sending("the output"):
+            body = {"output": self.output.dump(reply.output), "changes": {}}
+        for state in STATES:
+            with sending(f"`{state}`"):
+                body["changes"][state] = changes(job.start[state], getattr(task, state))
+        with sending("the reply"):
+            notes = {"sources": listed(reply.sources), "caveats": listed(reply.caveats)}
+            body |= to_json({"confidence": float(reply.confidence), **notes, "partial": bool(reply.partial)})
             return job.line("result", body)
-        except (TypeError, ValueError, RecursionError) as error:
-            raise Permanent(f"the reply cannot be sent: {error}") from error
 
 
 def inner(annotation: Any) -> Any:
@@ -91,26 +88,13 @@ def listed(notes: Any) -> list[str]:
     return [notes] if isinstance(notes, str) else [str(note) for note in notes]
 
 
-def changes(before: Json, after: Json) -> Json:
+def changes(before: Json, state: Json) -> Json:
     """Compares text, since Python holds True equal to 1."""
-    changed = {key: value for key, value in after.items() if encode(value) != encode(before.get(key))}
+    after = to_json(dict(state))
+    changed = {key: value for key, value in after.items() if as_text(value) != as_text(before.get(key))}
     return {key: None for key in before if key not in after} | changed
 
 
 def failure(job: Job, error: BaseException) -> str:
-    body: Json = {"class": "permanent" if isinstance(error, Permanent) else "retryable", "code": "agent_error"}
-    message = str(error)
-    if isinstance(error, Failure):
-        body["code"] = str(error.code)
-    elif isinstance(error, Unreadable):
-        keys = ("path", "expected", "actual")
-        mismatches = [dict(zip(keys, each, strict=True)) for each in error.args[0].mismatches]
-        body = {"class": "contract_violation", "code": "contract_violation", "mismatches": mismatches}
-    elif job.is_cancelled and isinstance(error, asyncio.CancelledError):
-        body["code"], message = "cancelled", "the task was cancelled"
-    else:
-        traceback.print_exception(error)
-        where = traceback.extract_tb(error.__traceback__)[-1]
-        message = f"{type(error).__name__}: {message[:3000]} ({where.filename}, line {where.lineno})"
-    # A file name can hold half a surrogate pair, which JSON readers refuse.
-    return job.line("failure", body | {"message": message[:4000].encode(errors="replace").decode()})
+    exit_if_forked(job.pid, error)
+    return job.line("failure", report(error, is_cancelled=job.is_cancelled))

@@ -11,7 +11,7 @@ from typing import BinaryIO, NamedTuple
 
 from ._handler import Handler, failure
 from ._job import Job
-from ._shapes import encode
+from ._json import as_text
 from ._values import Cached, Json
 
 PROTOCOL = 1
@@ -33,9 +33,23 @@ def claim_pipes() -> Pipes:
     return pipes
 
 
+def release_pipes(pipes: Pipes) -> None:
+    """For a forked child, which must not write to the host, nor hide from it that the worker has died."""
+    with open(os.devnull, "r+b") as nothing:
+        for pipe in pipes:
+            os.dup2(nothing.fileno(), pipe.fileno(), inheritable=False)
+
+
+def contract_asked(arguments: list[str]) -> str | None:
+    """The word after `--contract`, wherever that stands among the program's own arguments."""
+    words = [word for each in arguments for word in (each.split("=", 1) if each.startswith("--contract=") else [each])]
+    return [*words, ""][words.index("--contract") + 1] if "--contract" in words else None
+
+
 # On import, since loading a model prints too. The variable goes, so that no subprocess takes itself for a worker.
 IS_HOSTED = os.environ.pop("MUSTER_WORKER", None) is not None
-PIPES = claim_pipes() if IS_HOSTED or sys.argv[1:2] == ["--contract"] else None
+CONTRACT = contract_asked(sys.argv[1:])
+PIPES = claim_pipes() if IS_HOSTED or CONTRACT in ("accepts", "produces") else None
 
 
 class Worker:
@@ -65,8 +79,9 @@ class Worker:
                     job.cancel()
                 loop.call_soon_threadsafe(closed.set)
 
+        os.register_at_fork(after_in_child=lambda: release_pipes(self.pipes))
         # The line feed ends whatever was printed before the pipes were claimed.
-        self.write("\n" + encode({"type": "ready", "protocol": PROTOCOL, "cache": True, **ready}))
+        self.write("\n" + as_text({"type": "ready", "protocol": PROTOCOL, "cache": True, **ready}))
         threading.Thread(target=listen, name="muster", daemon=True).start()
         await closed.wait()
 
@@ -90,7 +105,12 @@ class Worker:
 
     def begin(self, handler: Handler, job: Job, loop: asyncio.AbstractEventLoop) -> None:
         async def run_async() -> None:
-            self.end(job, await handler.run_async(job))
+            try:
+                line = await handler.run_async(job)
+            except GeneratorExit as error:
+                # When an awaited task raises this, Python closes the inner coroutines and raises it in the outermost.
+                line = failure(job, error)
+            self.end(job, line)
 
         self.jobs[job.start["id"]] = job
         if handler.is_async:

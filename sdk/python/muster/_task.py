@@ -3,15 +3,18 @@
 import asyncio
 import copy
 import inspect
+import logging
 import math
 import threading
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import Any, Generic, Literal, TypeVar, overload
 
 from ._job import Job
+from ._json import printable
 from ._shapes import Shape
-from ._values import Json, Kind, Memory, Message, Team, read
+from ._values import Json, Kind, Memory, Message, Permanent, Team, read
 
 T = TypeVar("T")
 Input = TypeVar("Input")
@@ -22,6 +25,7 @@ class BaseTask(Generic[Input]):
         start = job.start
         self._job = job
         self._turns: dict[str, Any] = {}
+        self._uses: Counter[str] = Counter()
         self.input = input
         self.id: str = start["task_id"]
         """The same on every attempt, so it can be an idempotency key."""
@@ -57,7 +61,25 @@ class BaseTask(Generic[Input]):
     def progress(self, fraction: float | None = None, note: str = "") -> None:
         """Tells whoever watches the run how far the task is, from 0 to 1. It is not stored, and not awaited."""
         known = float(fraction) if fraction is not None and math.isfinite(fraction) else None
-        self._job.write(self._job.line("progress", {"fraction": known, "note": note}))
+        self._job.progress(known, printable(str(note)))
+
+    def _count_use(self, name: str) -> None:
+        """For when a checkpoint has its value, so that another try after its work has raised does not count."""
+        self._uses[name] += 1
+        if self._uses[name] == 2:
+            warning = (
+                f"the checkpoint {name!r} is used again, so it gives its first value and does no work; "
+                "give each piece of work a name of its own, as by adding its index"
+            )
+            logging.getLogger("muster").warning("warning: %s", warning)
+            self.progress(note=f"warning: {warning}")
+
+
+def stored(name: str, shape: Shape, value: object) -> Any:
+    try:
+        return shape.store(value)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Permanent(f"the checkpoint {name!r} cannot be kept: {error}") from None
 
 
 def words(to: str, content: str, kind: Kind | None, reply_to: str | None) -> Json:
@@ -75,11 +97,17 @@ class Task(BaseTask[Input]):
     @overload
     def once(self, name: str, work: Callable[[], object]) -> Any: ...
     def once(self, name: str, work: Callable[[], object], *, of: Any = Any) -> Any:
-        """Stores what `work` returns, and gives it back in later attempts: as JSON, or as the type `of`."""
+        """Stores what `work` returns, and gives it back in later attempts: as JSON, or as the type `of`.
+
+        A value that would not come back the same is a `Permanent` failure. Each piece of work needs its own `name`.
+        """
         shape = Shape(of)
         with self._turns.setdefault(name, threading.RLock()):
-            kept = self._call("checkpoint", name=name) or self._call("keep", name=name, value=shape.dump(work()))
-        return shape.load(kept["value"])
+            kept = self._call("checkpoint", name=name)
+            if kept is None:
+                kept = self._call("keep", name=name, value=stored(name, shape, work()))
+            self._count_use(name)
+        return shape.restore(kept["value"])
 
     def talk(
         self,
@@ -140,8 +168,9 @@ class AsyncTask(BaseTask[Input]):
             if kept is None:
                 made = work()
                 value = await made if inspect.isawaitable(made) else made
-                kept = await self._call("keep", name=name, value=shape.dump(value))
-        return shape.load(kept["value"])
+                kept = await self._call("keep", name=name, value=stored(name, shape, value))
+            self._count_use(name)
+        return shape.restore(kept["value"])
 
     async def talk(
         self,

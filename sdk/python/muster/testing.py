@@ -1,14 +1,14 @@
 """Runs an agent's handlers with no broker and no host."""
 
-import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 from ._agent import Agent
-from ._job import Job, failure_of
-from ._shapes import encode
+from ._job import Job, failure_of, sending
+from ._json import encode, to_json
+from ._process import run_loop
 from ._values import STATES, Json, Kind, Memory, Message, Permanent, Reply, Team
 
 __all__ = ["Trial"]
@@ -75,6 +75,8 @@ class Trial:
                 answer = {"error": {"class": "permanent", "code": error.code, "message": str(error)}}
             job.answer(json.loads(encode({"call": line["call"], **answer})))
 
+        with sending("the input"):
+            input = to_json(input)
         if attempt == 1:
             self._tasks, self._checkpoints = self._tasks + 1, {}
         start = {key: getattr(self, key) for key in ("config", "steps", "revision", "team", *STATES)}
@@ -84,7 +86,7 @@ class Trial:
         if handler.is_async:
             # The test may have an event loop of its own.
             with ThreadPoolExecutor(1) as pool:
-                text = pool.submit(asyncio.run, handler.run_async(job)).result()
+                text = pool.submit(run_loop, handler.run_async(job)).result()
         else:
             text = handler.run(job)
         line: Json = json.loads(text)

@@ -136,3 +136,9 @@ def test_the_wrong_kind_of_task_is_refused_at_once() -> None:
 
     with pytest.raises(TypeError, match="AsyncTask"):
         muster.agent(mixed)
+
+
+@pytest.mark.parametrize("version", ["", "v" * 129, 3])
+def test_a_version_that_the_host_would_not_take_is_refused_at_once(version: Any) -> None:
+    with pytest.raises((TypeError, ValueError), match="`version` must be"):
+        muster.agent(version=version)(lambda task: None)

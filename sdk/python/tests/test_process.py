@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ import pytest
 
 AGENT = """
 import asyncio, ctypes, sys
-print("early", end="", flush="--contract" not in sys.argv)
+print("early", end="", flush="--contract" not in str(sys.argv))
 import muster
 print("loading")
 assert sys.stdin.read() == ""
@@ -27,7 +28,7 @@ def plain(task: muster.Task[int]) -> list[int]:
 async def awaiting(task: muster.AsyncTask[int]) -> list[int]:
     return [await task.tick(), *(task.request if task.input == 2 else [])]
 
-muster.agent(awaiting if "async" in sys.argv else plain).serve()
+(muster.agent(version="3")(awaiting) if "async" in sys.argv else muster.agent(plain)).serve()
 """
 UNUSED = "task_id attempt run_id session_id traceparent config request steps revision team"
 START: dict[str, Any] = dict.fromkeys(UNUSED.split())
@@ -66,7 +67,9 @@ def host(request: pytest.FixtureRequest, command: list[str]) -> Iterator[Host]:
         try:
             host = Host(process)
             assert host.stdout.readline() == "early\n"
-            assert host.read()["accepts"] == {"type": "integer"}
+            ready = host.read()
+            assert ready["accepts"] == {"type": "integer"}
+            assert ready.get("version", "none") == {"async": "3", "sync": "none"}[request.param]
             yield host
         finally:
             process.kill()
@@ -104,15 +107,24 @@ def test_the_end_of_the_input_ends_a_busy_worker(host: Host) -> None:
     assert host.process.wait(60) == 0
 
 
-def test_a_contract_is_printed_without_the_noise(command: list[str]) -> None:
+def test_an_interrupt_ends_the_worker(host: Host) -> None:
+    host.begin(1)
+    host.process.send_signal(signal.SIGINT)
+    assert host.stdout.read().count("result") == 0
+    assert host.process.wait(60) != 0
+
+
+@pytest.mark.parametrize("words", ["--contract produces", "pay --contract produces", "--contract=produces pay"])
+def test_a_contract_is_printed_without_the_noise(command: list[str], words: str) -> None:
     env = os.environ | {"PYTHONUNBUFFERED": ""}
-    printed = subprocess.run([*command, "--contract", "produces"], env=env, capture_output=True, check=True).stdout
+    printed = subprocess.run([*command, *words.split()], env=env, capture_output=True, check=True).stdout
     assert json.loads(printed) == {"type": "array", "items": {"type": "integer"}}
 
 
-def test_started_by_hand_it_says_what_it_is(command: list[str]) -> None:
-    ended = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    assert (ended.returncode, "muster.toml" in ended.stderr) == (1, True)
+@pytest.mark.parametrize(("words", "advice"), [("", "muster.toml"), ("pay --contract", "`accepts` or `produces`")])
+def test_started_by_hand_it_says_what_it_is(command: list[str], words: str, advice: str) -> None:
+    ended = subprocess.run([*command, *words.split()], stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert (ended.returncode, advice in ended.stderr) == (1, True)
 
 
 def test_the_package_is_marked_as_typed() -> None:

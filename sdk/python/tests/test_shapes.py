@@ -11,7 +11,8 @@ import pydantic
 import pytest
 
 import muster
-from muster._shapes import Misfit, Shape, encode
+from muster._json import Misfit, encode
+from muster._shapes import Shape
 from muster.testing import Trial
 
 

@@ -1,0 +1,149 @@
+"""Makes JSON of a Python value, or says where it would not arrive as it is. The limits are those of the host."""
+
+import dataclasses
+import enum
+import json
+import math
+import re
+from typing import Any
+
+Path = tuple[Any, ...]
+"""`()` for the whole value, else the path of the parent and a key or an index. It is spelled out only for an error."""
+
+INTEGERS = range(-(2**63), 2**64)
+# More than any host takes, and less than Python's stack.
+DEEPEST = 200
+EXCERPT = 90
+SURROGATE = re.compile("[\ud800-\udfff]")
+PLAIN_KEY = re.compile(rf"[\w$@-]{{1,{EXCERPT}}}")
+
+
+class Unkept(ValueError):
+    """A value would arrive as something else."""
+
+    def __init__(self, path: Path, cause: str, remedy: str) -> None:
+        super().__init__(f"at {spell(path)}, {cause}; {remedy}")
+
+
+class Misfit(ValueError):
+    """A value is not of its type. Each mismatch is a path, what was expected there, and what was found."""
+
+    def __init__(self, *mismatches: tuple[str, str, str]) -> None:
+        super().__init__("; ".join(f"at {path}, expected {want}, got {got}" for path, want, got in mismatches))
+        self.mismatches = mismatches
+
+
+def misfit(path: Path, expected: str, value: Any) -> Misfit:
+    return Misfit((spell(path), expected, as_text(value)[:200]))
+
+
+def spell(path: Path) -> str:
+    """Such as `$.orders[2]["unit price"]`."""
+    parts = []
+    while path:
+        path, key = path
+        if isinstance(key, int):
+            parts.append(f"[{key}]")
+        elif PLAIN_KEY.fullmatch(key):
+            parts.append(f".{key}")
+        else:
+            parts.append(f"[{json.dumps(printable(key[:EXCERPT]), ensure_ascii=False)}]")
+    return "$" + "".join(reversed(parts))
+
+
+def printable(text: str) -> str:
+    """For words that only people read: half a surrogate pair, as a file name can hold, becomes its escape."""
+    return str.encode(text, errors="backslashreplace").decode()
+
+
+def as_text(data: Any) -> str:
+    """For what is JSON already."""
+    return json.dumps(data, allow_nan=False, separators=(",", ":"))
+
+
+def encode(value: Any) -> str:
+    return as_text(to_json(value))
+
+
+def to_json(value: Any, path: Path = (), depth: int = 0) -> Any:
+    """The value as dicts, lists and scalars, or an `Unkept`."""
+    if value is None or value is True or value is False:
+        return value
+    if isinstance(value, enum.Enum):
+        return to_json(value.value, path, depth)
+    if isinstance(value, str):
+        return whole_text(value, path)
+    if isinstance(value, int):
+        if not INTEGERS.start <= value < INTEGERS.stop:
+            shown = f" {value}" if abs(value) < 10**EXCERPT else ""
+            raise Unkept(path, f"the integer{shown} does not fit 64 bits", "send it as a string")
+        return value
+    if isinstance(value, float):
+        require_finite(value, path)
+        return value
+    if depth >= DEEPEST:
+        raise too_deep(path, depth)
+    if isinstance(value, list | tuple):
+        return [to_json(item, (path, index), depth + 1) for index, item in enumerate(value)]
+    if isinstance(value, dict):
+        return object_of(value, path, depth)
+    if not isinstance(value, type):
+        if hasattr(value, "__pydantic_serializer__") and hasattr(value, "model_dump"):
+            from ._pydantic_dump import dump_model
+
+            return to_json(dump_model(value, path), path, depth)
+        if hasattr(value, "model_dump"):
+            return to_json(value.model_dump(mode="json", by_alias=True), path, depth + 1)
+        if dataclasses.is_dataclass(value):
+            return object_of({each.name: getattr(value, each.name) for each in dataclasses.fields(value)}, path, depth)
+    remedy = "convert it, or name its type in an annotation that Pydantic reads"
+    raise Unkept(path, f"a value of type {type(value).__name__} is not JSON", remedy)
+
+
+def object_of(value: dict[Any, Any], path: Path, depth: int) -> dict[str, Any]:
+    made: dict[str, Any] = {}
+    for key, item in value.items():
+        name = key_of(key, path)
+        if name in made:
+            raise repeated_key((path, name))
+        made[name] = to_json(item, (path, name), depth + 1)
+    return made
+
+
+def key_of(key: Any, path: Path) -> str:
+    if isinstance(key, enum.Enum):
+        key = key.value
+    if isinstance(key, str):
+        return whole_text(key, (path, key))
+    if isinstance(key, float):
+        require_finite(key, path)
+    if key is None or isinstance(key, int | float):
+        return as_text(key)
+    raise Unkept(path, f"a key of type {type(key).__name__} is not JSON", "make it a string")
+
+
+def whole_text(text: str, path: Path) -> str:
+    """Joins the two halves of a surrogate pair, and refuses a half that is alone."""
+    if text.isascii() or not SURROGATE.search(text):
+        return text
+    joined = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
+    if half := SURROGATE.search(joined):
+        remedy = "cut text between characters, and decode bytes in the encoding that they have"
+        raise Unkept(path, f"{printable(half[0])} is half of a surrogate pair", remedy)
+    return joined
+
+
+def require_finite(number: float, path: Path) -> None:
+    if not math.isfinite(number):
+        raise Unkept(path, f"{json.dumps(number)} is not a number that JSON has", "send None or a string")
+
+
+def repeated_key(path: Path) -> Unkept:
+    return Unkept(path, "two keys are the same in JSON, whose keys are strings", "keep one of them")
+
+
+def too_deep(path: Path, depth: int) -> Unkept:
+    """Names only the start of the path."""
+    while path and depth > 8:
+        path, depth = path[0], depth - 1
+    return Unkept(path, f"the value contains itself, or nests more than {DEEPEST} deep", "flatten it")

@@ -1,0 +1,117 @@
+"""Keeps what one handler does to its process, by forking or by exiting, from the other tasks."""
+
+import asyncio
+import contextlib
+import inspect
+import os
+import sys
+import threading
+import traceback
+from collections import deque
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def exit_if_forked(parent: int, error: BaseException | None) -> None:
+    """Ends a forked child that has left its handler, as Python ends a program that leaves its last line."""
+    if os.getpid() == parent:
+        return
+    status = 0 if error is None else 1
+    try:
+        if isinstance(error, SystemExit):
+            if error.code is None or isinstance(error.code, int):
+                status = (error.code or 0) & 0xFF
+            else:
+                print(error.code, file=sys.stderr)
+        elif error is not None:
+            traceback.print_exception(error)
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(status)
+
+
+class Forks(threading.local):
+    """Keeps a child that an asyncio task has forked from going on with its copy of the loop, and so of every task."""
+
+    loop: asyncio.AbstractEventLoop | None = None
+    """Set on the thread that runs it."""
+
+    def before(self) -> None:
+        self.parent, self.task = os.getpid(), self.loop and asyncio.current_task(self.loop)
+
+    def in_child(self) -> None:
+        loop, task, parent = self.loop, self.task, self.parent
+        self.loop = None
+        if loop is None or task is None:
+            return
+
+        def end() -> None:
+            if task.done() and not task.cancelled():
+                exit_if_forked(parent, task.exception())
+            exit_if_forked(parent, RuntimeError("a forked process cannot await on its parent's event loop"))
+
+        loop.call_soon(end)
+        # asyncio has no public way to go before what is already due.
+        getattr(loop, "_ready", deque()).rotate()
+
+
+FORKS = Forks()
+os.register_at_fork(before=FORKS.before, after_in_child=FORKS.in_child)
+
+
+class Threads(ThreadPoolExecutor):
+    """For `asyncio.to_thread`. Before Python 3.13, whoever awaits a thread that raises `StopIteration` hangs."""
+
+    def submit(self, function: Callable[..., T], /, *args: Any, **keywords: Any) -> Future[T]:
+        parent = os.getpid()
+
+        def call() -> T:
+            try:
+                value = function(*args, **keywords)
+            except BaseException as error:
+                exit_if_forked(parent, error)
+                if isinstance(error, StopIteration):
+                    raise RuntimeError("a thread raised StopIteration") from error
+                raise
+            exit_if_forked(parent, None)
+            return value
+
+        return super().submit(call)
+
+
+def run_loop(work: Coroutine[Any, Any, T]) -> T:
+    """Like `asyncio.run`, whose loop would end when any of its tasks raises `SystemExit` or `KeyboardInterrupt`."""
+    loop, parent = asyncio.new_event_loop(), os.getpid()
+    asyncio.set_event_loop(loop)
+    FORKS.loop = loop
+    loop.set_default_executor(Threads(thread_name_prefix="asyncio"))
+    main = loop.create_task(work)
+    try:
+        while not main.done():
+            try:
+                loop.run_until_complete(main)
+            except (SystemExit, KeyboardInterrupt) as error:
+                exit_if_forked(parent, error)
+                # Whoever awaits the task gets its error next. One that no task raised comes from a signal.
+                frames = traceback.walk_tb(error.__traceback__)
+                if not any(frame.f_code.co_flags & inspect.CO_COROUTINE for frame, _ in frames):
+                    raise
+        return main.result()
+    finally:
+        with contextlib.closing(loop):
+            loop.run_until_complete(wind_down())
+            asyncio.set_event_loop(None)
+            FORKS.loop = None
+
+
+async def wind_down() -> None:
+    others = asyncio.all_tasks() - {asyncio.current_task()}
+    for task in others:
+        task.cancel()
+    await asyncio.gather(*others, return_exceptions=True)
+    await asyncio.get_running_loop().shutdown_asyncgens()
+    await asyncio.get_running_loop().shutdown_default_executor()

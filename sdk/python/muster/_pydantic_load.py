@@ -1,0 +1,132 @@
+"""Reads JSON with Pydantic, and refuses the conversions of its lax mode that change a value."""
+
+import contextlib
+import enum
+import inspect
+from collections import deque
+from collections.abc import Mapping
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from ._json import Misfit, Path, as_text, misfit, spell
+from ._plain import is_same_number
+from ._pydantic_layout import Layouts, Schema, all_nodes
+
+ABSENT = object()
+# This many digits tell any two floats apart.
+FLOAT_DIGITS = 17
+CAN_FORBID = "extra" in inspect.signature(TypeAdapter.validate_json).parameters
+
+
+def has_choice(schema: Schema) -> bool:
+    """Whether a union is left to pick its member, and no record expects keys besides those of its fields."""
+    nodes = all_nodes(schema)
+    modes = {node.get("mode", "smart") for node in nodes if node.get("type") == "union"}
+    extras = {node.get("extra_behavior") or node.get("config", {}).get("extra_fields_behavior") for node in nodes}
+    return modes == {"smart"} and "allow" not in extras and not any(node.get("computed_fields") for node in nodes)
+
+
+def validate(adapter: Any, data: Any, *, has_choice: bool) -> Any:
+    # From text, since a strict model takes a date or a tuple only from JSON.
+    text = as_text(data)
+    if has_choice and CAN_FORBID:
+        # Pydantic picks the member with the most fields set, which may drop keys that another member would keep.
+        with contextlib.suppress(ValidationError):
+            return adapter.validate_json(text, extra="forbid")
+    try:
+        return adapter.validate_json(text)
+    except ValidationError as error:
+        found = [(place_of(each, data), each["msg"], repr(each["input"])[:200]) for each in error.errors()]
+        raise Misfit(*((path, f"a valid value ({why})", got) for path, why, got in found)) from None
+
+
+def place_of(error: Mapping[str, Any], data: Any) -> str:
+    """Pydantic's location also names the members of unions, which are no part of the input."""
+    path: Path = ()
+    for index, key in enumerate(error["loc"], 1):
+        if (inner := part(data, key)) is not ABSENT:
+            path, data = (path, key), inner
+        elif error["type"].startswith("missing") and index == len(error["loc"]):
+            path = (path, key)
+    return spell(path)
+
+
+def part(data: Any, key: str | int) -> Any:
+    if isinstance(data, dict):
+        return data.get(key, ABSENT)
+    return data[key] if isinstance(data, list) and isinstance(key, int) and -len(data) <= key < len(data) else ABSENT
+
+
+def require_unchanged(layouts: Layouts, data: Any, value: Any) -> None:
+    """What a validator of the author's makes of raw input is meant, and is not looked at."""
+
+    def check(data: Any, value: Any, path: Path) -> None:
+        if isinstance(value, enum.Enum):
+            value = value.value
+        if layout := layouts.of(value):
+            if layout.is_root and not layout.has_validator:
+                check(data, value.root, path)
+            for name, field in layout.fields.items():
+                if not (layout.has_validator or field.has_validator or field.is_computed):
+                    check_field(data, field.read, getattr(value, name, None), path)
+        elif isinstance(data, list) and isinstance(value, list | tuple | deque) and len(data) == len(value):
+            for index, (given, item) in enumerate(zip(data, value, strict=True)):
+                check(given, item, (path, index))
+        elif isinstance(data, list) and isinstance(value, set | frozenset):
+            check_set(data, value, path)
+        elif isinstance(data, dict) and isinstance(value, Mapping):
+            check_mapping(data, value, path)
+        elif expected := unmet(data, value):
+            raise misfit(path, expected, data)
+
+    def check_field(data: Any, places: list[list[str | int]], value: Any, path: Path) -> None:
+        for place in places:
+            given, inner = data, path
+            for key in place:
+                given, inner = part(given, key), (inner, key)
+            if given is not ABSENT:
+                return check(given, value, inner)
+
+    def check_set(data: list[Any], value: set[Any] | frozenset[Any], path: Path) -> None:
+        # A set has no order, but a converted number is equal to what it was made of, or to that rounded.
+        items = {item: item for item in value}
+        for index, given in enumerate(data):
+            if isinstance(given, int | float):
+                check(given, items.get(given, items.get(float(given))), (path, index))
+
+    def check_mapping(data: dict[str, Any], value: Mapping[Any, Any], path: Path) -> None:
+        if all(type(key) is str for key in value):
+            # By name, since a TypedDict has an order of its own, and leaves out the keys that it does not know.
+            pairs = [(key, given, value[key]) for key, given in data.items() if key in value]
+        elif len(data) == len(value):
+            pairs = list(zip(data, data.values(), value.values(), strict=True))
+        else:
+            raise misfit(path, "keys that still differ once they are read as their type", list(data))
+        for key, given, item in pairs:
+            check(given, item, (path, key))
+
+    if not layouts.has_validator:
+        check(data, value, ())
+
+
+def unmet(given: Any, made: Any) -> str | None:
+    """What was expected, if a scalar has become another. Only what Pydantic's own conversions give counts."""
+    if not isinstance(made, int | float | Decimal) or type(given) is type(made):
+        return None
+    if isinstance(given, bool):
+        return "a number" if given == made else None
+    if isinstance(made, bool):
+        return "a boolean" if given == made else None
+    exactly = f"a number that `{type(made).__name__}` reads exactly"
+    if isinstance(given, int | float):
+        return exactly if float(given) == float(made) and not is_same_number(given, made) else None
+    if isinstance(given, str) and isinstance(made, float):
+        try:
+            written = Decimal(given)
+        except InvalidOperation:
+            return None
+        if written.is_finite() and float(written) == made and written not in (Decimal(repr(made)), Decimal(made)):
+            return None if "." in given and written == Decimal(f"{made:.{FLOAT_DIGITS}g}") else exactly
+    return None

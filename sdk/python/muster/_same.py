@@ -1,0 +1,119 @@
+"""Whether a checkpoint would give back the value that its work returned."""
+
+import dataclasses
+import datetime
+import enum
+import functools
+from collections import deque
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
+
+from ._json import Path, Unkept
+from ._plain import members
+
+REMEDY = "give it a type in `of` that reads back what it writes, or store a simpler value"
+CONVERTIBLE = (dict, list, tuple, str, int, float)
+
+
+def require_same(before: Any, after: Any, declared: list[Any], path: Path) -> None:
+    """`declared` has the annotations that may apply at this place."""
+    if type(before) is not type(after):
+        if isinstance(before, Iterator) or is_equal_scalar(before, after):
+            return
+        is_collection = any(isinstance(before, kind) and isinstance(after, kind) for kind in (dict, list, set))
+        if not is_collection and not is_conversion(before, after, declared):
+            raise changed(before, after, path)
+        if not is_collection and not (isinstance(before, list | tuple) and isinstance(after, list | tuple)):
+            return
+    if (fields := fields_of(before)) is not None:
+        restored, hints = fields_of(after) or {}, hints_of(before.__class__)
+        for name, value in fields.items():
+            require_same(value, restored.get(name), [hints.get(name, Any)], (path, name))
+    elif isinstance(before, Mapping):
+        inner, keys = inside(declared), {key: key for key in after}
+        for key, value in before.items():
+            if key not in keys:
+                raise Unkept((path, str(key)), f"this key of type {type(key).__name__} would not come back", REMEDY)
+            require_same(key, keys[key], inner, (path, str(key)))
+            require_same(value, after[key], inner, (path, str(key)))
+    elif isinstance(before, list | tuple | deque) and len(before) == len(after):
+        inner = inside(declared)
+        for index, (value, item) in enumerate(zip(before, after, strict=True)):
+            require_same(value, item, inner, (path, index))
+    elif not is_equal(before, after):
+        raise changed(before, after, path)
+
+
+def is_equal(before: Any, after: Any) -> bool:
+    if isinstance(before, datetime.datetime):
+        # Python holds a time in the hour that daylight saving repeats unequal to that of any other zone.
+        return bool(before.isoformat() == after.isoformat())
+    if isinstance(before, Decimal) and before.is_nan():
+        return bool(after.is_nan())
+    # A class with no equality of its own leaves nothing to compare.
+    is_opaque = before.__class__.__eq__ is object.__eq__ and not isinstance(before, enum.Enum)
+    return is_opaque or (before == after) is not False
+
+
+def is_equal_scalar(before: Any, after: Any) -> bool:
+    """Such as 3 in a float field, or NumPy's float. A member of an enum has to stay one."""
+    if isinstance(before, bool) or isinstance(after, bool) or isinstance(before, enum.Enum):
+        return False
+    return isinstance(before, int | float | str) and type(after) in (int, float, str) and bool(before == after)
+
+
+def is_conversion(before: Any, after: Any, declared: list[Any]) -> bool:
+    """Whether the work returned raw data for `of` to read, as a dict for a model or a tuple for a list."""
+    if type(before) not in CONVERTIBLE or (isinstance(before, int | float) and type(after) in (int, float, bool)):
+        return False
+    kinds = [get_origin(each) or each for each in alternatives(declared)]
+    return not any(kind in (Any, object, type(before)) or isinstance(kind, TypeVar) for kind in kinds)
+
+
+def alternatives(declared: list[Any]) -> Iterator[Any]:
+    for annotation in declared:
+        for member in members(annotation):
+            if get_origin(member) is Annotated:
+                yield from alternatives([get_args(member)[0]])
+            else:
+                yield member
+
+
+def inside(declared: list[Any]) -> list[Any]:
+    """The annotations of whatever these containers hold."""
+    found: list[Any] = []
+    for each in alternatives(declared):
+        if each in (Any, object, list, tuple, dict):
+            found.append(Any)
+        elif get_args(each):
+            found += get_args(each)
+        elif isinstance(each, type) and issubclass(each, dict | tuple):
+            found += hints_of(each).values()
+    return found
+
+
+def fields_of(value: Any) -> dict[str, Any] | None:
+    if hasattr(value, "__pydantic_fields_set__"):
+        fields = {name: vars(value).get(name) for name in type(value).model_fields}
+        return fields | (getattr(value, "__pydantic_extra__", None) or {})
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return None
+
+
+@functools.lru_cache(maxsize=256)
+def hints_of(kind: Any) -> dict[str, Any]:
+    if hasattr(kind, "model_fields"):
+        return {name: field.annotation for name, field in kind.model_fields.items()}
+    try:
+        return get_type_hints(kind)
+    except NameError:
+        return {}
+
+
+def changed(before: Any, after: Any, path: Path) -> Unkept:
+    # The values are left out: a field that its model keeps out of JSON may be a password.
+    was, becomes = type(before).__name__, type(after).__name__
+    how = f"as another {was}" if was == becomes else f"as type {becomes}"
+    return Unkept(path, f"a value of type {was} would come back {how}", REMEDY)
