@@ -1,11 +1,13 @@
 """The types that need no Pydantic: a schema for each, and how it is read from JSON."""
 
+import contextlib
 import dataclasses
 import enum
 import json
 import types
 from collections.abc import Callable, Iterable
 from decimal import Decimal
+from functools import partial
 from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 from ._json import Misfit, Path, as_text, encode, misfit, spell
@@ -35,15 +37,15 @@ class Cost(NamedTuple):
 EXACT = Cost()
 
 
-class Fit(NamedTuple):
-    cost: Cost
-    build: Callable[[], Any]
-    """Put off, so that a member of a union that loses runs no `__post_init__`."""
-
-
 class Plain(NamedTuple):
+    """Both functions raise a `Misfit` for a value that is not of the type."""
+
     schema: Json
-    fit: Callable[[Any, Path], Fit]
+    kinds: tuple[type, ...]
+    """What a value in JSON may be, so that most unions need not weigh their members."""
+    load: Callable[[Any, Path], Any]
+    cost: Callable[[Any, Path], Cost]
+    """Builds nothing, so that a member of a union that loses runs no `__post_init__`."""
     is_json: bool = True
     """Whether it reads into JSON's own types only."""
 
@@ -53,9 +55,8 @@ def members(annotation: Any) -> tuple[Any, ...]:
     return get_args(annotation) if get_origin(annotation) in (Union, types.UnionType) else (annotation,)
 
 
-def total(fits: Iterable[Fit], own: Cost = EXACT) -> Cost:
-    costs = [fit.cost for fit in fits if fit.cost is not EXACT]
-    return Cost(*map(sum, zip(own, *costs, strict=True))) if costs else own
+def total(costs: Iterable[Cost], own: Cost = EXACT) -> Cost:
+    return Cost(*map(sum, zip(own, *costs, strict=True)))
 
 
 def size(value: Any) -> int:
@@ -78,7 +79,7 @@ def require(fits: bool, path: Path, expected: str, value: Any) -> None:
 def plain(annotation: Any, enclosing: tuple[Any, ...]) -> Plain:
     origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
     if annotation in (Any, object):
-        return Plain({}, lambda value, _: Fit(Cost(untyped=1), lambda: value))
+        return Plain({}, (*SCALARS, list, dict), lambda value, _: value, lambda *_: Cost(untyped=1))
     if annotation is None or origin in SCALARS:
         return scalar(type(None) if annotation is None else origin)
     if origin is Literal:
@@ -98,91 +99,111 @@ def plain(annotation: Any, enclosing: tuple[Any, ...]) -> Plain:
 
 
 def scalar(kind: type) -> Plain:
-    def fit(value: Any, path: Path) -> Fit:
-        # JSON has one kind of number.
-        if (kind, type(value)) == (float, int) or ((kind, type(value)) == (int, float) and value.is_integer()):
-            number = kind(value)
-            require(is_same_number(value, number), path, f"a number that `{kind.__name__}` reads exactly", value)
-            return Fit(Cost(converted=1), lambda: number)
-        require(type(value) is kind, path, SCALARS[kind], value)
-        return Fit(EXACT, lambda: value)
+    # JSON has one kind of number.
+    kinds = (int, float) if kind in (int, float) else (kind,)
 
-    return Plain({"type": SCALARS[kind]}, fit)
+    def load(value: Any, path: Path) -> Any:
+        if type(value) is kind:
+            return value
+        require(type(value) in kinds and (kind is float or value.is_integer()), path, SCALARS[kind], value)
+        require(is_same_number(value, kind(value)), path, f"a number that `{kind.__name__}` reads exactly", value)
+        return kind(value)
+
+    def cost(value: Any, path: Path) -> Cost:
+        return EXACT if type(load(value, path)) is type(value) else Cost(converted=1)
+
+    return Plain({"type": SCALARS[kind]}, kinds, load, cost)
 
 
-def choice(options: list[Any], cost: Cost) -> Plain:
+def choice(options: list[Any], own: Cost) -> Plain:
     by_text = {encode(option): option for option in options}
+    listed = [json.loads(text) for text in by_text]
+    by_number = {data: by_text[as_text(data)] for data in listed if type(data) in (int, float)}
 
-    def fit(value: Any, path: Path) -> Fit:
-        text = as_text(value)
-        if text in by_text:
-            return Fit(cost, lambda: by_text[text])
-        if type(value) in (int, float):
-            for written, option in by_text.items():
-                if type(number := json.loads(written)) in (int, float) and number == value:
-                    return Fit(cost._replace(converted=1), lambda: option)  # noqa: B023
-        raise misfit(path, f"one of {', '.join(by_text)}", value)
+    def load(value: Any, path: Path) -> Any:
+        if (text := as_text(value)) in by_text:
+            return by_text[text]
+        require(type(value) in (int, float) and value in by_number, path, f"one of {', '.join(by_text)}", value)
+        return by_number[value]
 
-    is_json = not any(isinstance(option, enum.Enum) for option in options)
-    return Plain({"enum": [json.loads(text) for text in by_text]}, fit, is_json)
+    def cost(value: Any, path: Path) -> Cost:
+        load(value, path)
+        return own if as_text(value) in by_text else Cost(converted=1)
+
+    kinds = (*map(type, listed), *((int, float) if by_number else ()))
+    return Plain({"enum": listed}, kinds, load, cost, not any(isinstance(option, enum.Enum) for option in options))
 
 
 def flags(kind: type[enum.Flag]) -> Plain:
     """Any combination is a value too, so the members cannot be listed."""
 
-    def fit(value: Any, path: Path) -> Fit:
-        try:
-            flag = kind(value) if type(value) is int else None
-        except ValueError:
-            flag = None
-        require(flag is not None and flag.value == value, path, f"a combination of {kind.__name__}", value)
-        return Fit(EXACT, lambda: flag)
+    def load(value: Any, path: Path) -> Any:
+        with contextlib.suppress(ValueError):
+            if type(value) is int and kind(value).value == value:
+                return kind(value)
+        raise misfit(path, f"a combination of {kind.__name__}", value)
 
-    return Plain({"type": "integer"}, fit, is_json=False)
+    def cost(value: Any, path: Path) -> Cost:
+        load(value, path)
+        return EXACT
+
+    return Plain({"type": "integer"}, (int,), load, cost, is_json=False)
 
 
 def union(options: list[Plain]) -> Plain:
-    def fit(value: Any, path: Path) -> Fit:
-        fits: list[Fit] = []
+    by_kind = {kind: [each for each in options if kind in each.kinds] for option in options for kind in option.kinds}
+
+    def ranked(value: Any, path: Path) -> list[tuple[Cost, Plain]]:
+        fits: list[tuple[Cost, Plain]] = []
         mismatches: list[tuple[str, str, str]] = []
-        for option in options:
+        for option in by_kind.get(type(value), options):
             try:
-                fits.append(option.fit(value, path))
+                fits.append((option.cost(value, path), option))
             except Misfit as error:
                 mismatches += error.mismatches
         if not fits:
             raise Misfit(*mismatches)
-        fits.sort(key=lambda each: each.cost)
+        return sorted(fits, key=lambda fit: fit[0])
 
-        def build() -> Any:
-            for each in fits:
-                try:
-                    return each.build()
-                except Misfit as error:
-                    mismatches.extend(error.mismatches)
-            raise Misfit(*mismatches)
+    def load(value: Any, path: Path) -> Any:
+        if len(possible := by_kind.get(type(value), options)) == 1:
+            return possible[0].load(value, path)
+        mismatches: list[tuple[str, str, str]] = []
+        for _, option in ranked(value, path):
+            try:
+                return option.load(value, path)
+            except Misfit as error:
+                mismatches += error.mismatches
+        raise Misfit(*mismatches)
 
-        return Fit(fits[0].cost, build)
+    def cost(value: Any, path: Path) -> Cost:
+        return ranked(value, path)[0][0]
 
-    return Plain({"anyOf": [option.schema for option in options]}, fit, all(option.is_json for option in options))
+    schema = {"anyOf": [option.schema for option in options]}
+    return Plain(schema, tuple(by_kind), load, cost, all(option.is_json for option in options))
 
 
 def array(item: Plain) -> Plain:
-    def fit(value: Any, path: Path) -> Fit:
+    def apply(function: Callable[[Any, Path], Any], value: Any, path: Path) -> list[Any]:
         require(isinstance(value, list), path, "array", value)
-        fits = [item.fit(each, (path, index)) for index, each in enumerate(value)]
-        return Fit(total(fits), lambda: [each.build() for each in fits])
+        return [function(each, (path, index)) for index, each in enumerate(value)]
 
-    return Plain({"type": "array", "items": item.schema}, fit, item.is_json)
+    def cost(value: Any, path: Path) -> Cost:
+        return total(apply(item.cost, value, path))
+
+    return Plain({"type": "array", "items": item.schema}, (list,), partial(apply, item.load), cost, item.is_json)
 
 
 def mapping(item: Plain) -> Plain:
-    def fit(value: Any, path: Path) -> Fit:
+    def apply(function: Callable[[Any, Path], Any], value: Any, path: Path) -> Json:
         require(isinstance(value, dict), path, "object", value)
-        fits = {key: item.fit(each, (path, key)) for key, each in value.items()}
-        return Fit(total(fits.values(), Cost(untyped=1)), lambda: {key: each.build() for key, each in fits.items()})
+        return {key: function(each, (path, key)) for key, each in value.items()}
 
-    return Plain({"type": "object", "additionalProperties": item.schema}, fit, item.is_json)
+    def cost(value: Any, path: Path) -> Cost:
+        return total(apply(item.cost, value, path).values(), Cost(untyped=1))
+
+    schema = {"type": "object", "additionalProperties": item.schema}
+    return Plain(schema, (dict,), partial(apply, item.load), cost, item.is_json)
 
 
 def record(kind: Any, enclosing: tuple[Any, ...]) -> Plain:
@@ -191,22 +212,23 @@ def record(kind: Any, enclosing: tuple[Any, ...]) -> Plain:
     taken = [field for field in fields if field.init]
     required = [field.name for field in taken if field.default is field.default_factory is dataclasses.MISSING]
 
-    def fit(value: Any, path: Path) -> Fit:
+    def names_in(value: Any, path: Path) -> list[str]:
         require(isinstance(value, dict), path, "object", value)
         if missing := [(spell((path, name)), "a value", "nothing") for name in required if name not in value]:
             raise Misfit(*missing)
-        names = [field.name for field in taken if field.name in value]
-        fits = {name: parts[name].fit(value[name], (path, name)) for name in names}
+        return [field.name for field in taken if field.name in value]
+
+    def load(value: Any, path: Path) -> Any:
+        given = {name: parts[name].load(value[name], (path, name)) for name in names_in(value, path)}
+        try:
+            return kind(**given)
+        except ValueError as error:
+            raise misfit(path, f"a valid {kind.__name__} ({error})", value) from None
+
+    def cost(value: Any, path: Path) -> Cost:
+        costs = [parts[name].cost(value[name], (path, name)) for name in names_in(value, path)]
         dropped = sum(size(each) for key, each in value.items() if key not in parts)
-
-        def build() -> Any:
-            given = {name: each.build() for name, each in fits.items()}
-            try:
-                return kind(**given)
-            except ValueError as error:
-                raise misfit(path, f"a valid {kind.__name__} ({error})", value) from None
-
-        return Fit(total(fits.values(), Cost(dropped=dropped, defaulted=len(taken) - len(names))), build)
+        return total(costs, Cost(dropped=dropped, defaulted=len(taken) - len(costs)))
 
     properties = {name: part.schema for name, part in parts.items()}
-    return Plain({"type": "object", "required": required, "properties": properties}, fit, is_json=False)
+    return Plain({"type": "object", "required": required, "properties": properties}, (dict,), load, cost, is_json=False)

@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import inspect
 import os
+import signal
 import sys
 import threading
 import traceback
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -41,7 +42,8 @@ class Forks(threading.local):
     """Set on the thread that runs it."""
 
     def before(self) -> None:
-        self.parent, self.task = os.getpid(), self.loop and asyncio.current_task(self.loop)
+        self.parent = os.getpid()
+        self.task = None if self.loop is None else asyncio.current_task(self.loop)
 
     def in_child(self) -> None:
         loop, task, parent = self.loop, self.task, self.parent
@@ -91,21 +93,45 @@ def run_loop(work: Coroutine[Any, Any, T]) -> T:
     loop.set_default_executor(Threads(thread_name_prefix="asyncio"))
     main = loop.create_task(work)
     try:
-        while not main.done():
-            try:
-                loop.run_until_complete(main)
-            except (SystemExit, KeyboardInterrupt) as error:
-                exit_if_forked(parent, error)
-                # Whoever awaits the task gets its error next. One that no task raised comes from a signal.
-                frames = traceback.walk_tb(error.__traceback__)
-                if not any(frame.f_code.co_flags & inspect.CO_COROUTINE for frame, _ in frames):
-                    raise
+        with cancelled_by_interrupt(main):
+            while not main.done():
+                try:
+                    loop.run_until_complete(main)
+                except (SystemExit, KeyboardInterrupt) as error:
+                    exit_if_forked(parent, error)
+                    # Whoever awaits the task gets its error next. One that no task raised comes from a signal.
+                    frames = traceback.walk_tb(error.__traceback__)
+                    if not any(frame.f_code.co_flags & inspect.CO_COROUTINE for frame, _ in frames):
+                        raise
         return main.result()
     finally:
         with contextlib.closing(loop):
             loop.run_until_complete(wind_down())
             asyncio.set_event_loop(None)
             FORKS.loop = None
+
+
+@contextlib.contextmanager
+def cancelled_by_interrupt(main: asyncio.Task[Any]) -> Iterator[None]:
+    """Python would raise Ctrl-C in whichever handler is running, and so fail one task where the worker should end."""
+    is_main_thread, parent = threading.current_thread() is threading.main_thread(), os.getpid()
+    if not is_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+
+    def interrupt(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        if os.getpid() != parent:
+            raise KeyboardInterrupt
+        main.get_loop().call_soon_threadsafe(main.cancel)
+
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 async def wind_down() -> None:

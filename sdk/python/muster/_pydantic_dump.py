@@ -3,7 +3,7 @@
 import datetime
 import functools
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -51,8 +51,7 @@ class Dump:
             return data
         if hasattr(type(value), "get_secret_value"):
             if data == MASK or (not is_custom and value.get_secret_value() not in ("", b"")):
-                remedy = "put `get_secret_value()` in a plain field, or leave it out with `Field(exclude=True)`"
-                raise Unkept(path, f"a {type(value).__name__} would be written as asterisks", remedy)
+                raise masked(type(value).__name__, path)
             return data
         if layout := self.layouts.of(value):
             is_custom |= layout.has_serializer
@@ -64,6 +63,9 @@ class Dump:
         if isinstance(value, COLLECTIONS) and isinstance(data, list) and len(value) == len(data):
             pairs = enumerate(zip(value, data, strict=True))
             return [self.check(item, written, (path, index), is_custom) for index, (item, written) in pairs]
+        if isinstance(value, Iterator) and isinstance(data, list) and MASK in data:
+            # Its items are spent, so only the dump can tell.
+            raise masked("secret", (path, data.index(MASK)))
         return data if is_custom else scalar(value, data, path)
 
     def record(self, value: Any, layout: Layout, data: dict[str, Any], path: Path, is_custom: bool) -> Any:
@@ -173,6 +175,11 @@ def as_input(data: dict[str, Any], layout: Layout) -> dict[str, Any]:
                 target = target.setdefault(parent, {})
             target[last] = item
     return made
+
+
+def masked(kind: str, path: Path) -> Unkept:
+    remedy = "put `get_secret_value()` in a plain field, or leave it out with `Field(exclude=True)`"
+    return Unkept(path, f"a {kind} would be written as asterisks", remedy)
 
 
 def left_out(value: Any, path: Path) -> Unkept:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
 
-from ._json import Path, Unkept
+from ._json import Path, Unkept, whole_text
 from ._plain import members
 
 REMEDY = "give it a type in `of` that reads back what it writes, or store a simpler value"
@@ -18,8 +18,10 @@ CONVERTIBLE = (dict, list, tuple, str, int, float)
 
 def require_same(before: Any, after: Any, declared: list[Any], path: Path) -> None:
     """`declared` has the annotations that may apply at this place."""
-    if type(before) is not type(after):
-        if isinstance(before, Iterator) or is_equal_scalar(before, after):
+    if isinstance(before, str) and isinstance(after, str) and whole_text(before, path) == after:
+        return
+    if class_of(before) is not class_of(after):
+        if isinstance(before, Iterator) or is_equal_number(before, after):
             return
         is_collection = any(isinstance(before, kind) and isinstance(after, kind) for kind in (dict, list, set))
         if not is_collection and not is_conversion(before, after, declared):
@@ -45,6 +47,11 @@ def require_same(before: Any, after: Any, declared: list[Any], path: Path) -> No
         raise changed(before, after, path)
 
 
+def class_of(value: Any) -> Any:
+    """Pydantic makes a class of `Page[int]`, which stands for `Page`."""
+    return getattr(type(value), "__pydantic_generic_metadata__", {}).get("origin") or type(value)
+
+
 def is_equal(before: Any, after: Any) -> bool:
     if isinstance(before, datetime.datetime):
         # Python holds a time in the hour that daylight saving repeats unequal to that of any other zone.
@@ -56,11 +63,10 @@ def is_equal(before: Any, after: Any) -> bool:
     return is_opaque or (before == after) is not False
 
 
-def is_equal_scalar(before: Any, after: Any) -> bool:
-    """Such as 3 in a float field, or NumPy's float. A member of an enum has to stay one."""
-    if isinstance(before, bool) or isinstance(after, bool) or isinstance(before, enum.Enum):
-        return False
-    return isinstance(before, int | float | str) and type(after) in (int, float, str) and bool(before == after)
+def is_equal_number(before: Any, after: Any) -> bool:
+    """Such as 3 in a float field, or NumPy's float."""
+    is_number = isinstance(before, int | float) and not isinstance(before, bool)
+    return is_number and type(after) in (int, float) and bool(before == after)
 
 
 def is_conversion(before: Any, after: Any, declared: list[Any]) -> bool:

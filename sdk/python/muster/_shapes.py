@@ -69,7 +69,7 @@ class Shape:
     def restore(self, data: Any) -> Any:
         """Reads a checkpoint. It takes more than `load` does, since an older SDK stored values unchecked."""
         if self.adapter is None:
-            return self.plain.fit(data, ()).build()
+            return self.plain.load(data, ())
         from ._pydantic_load import validate
 
         return validate(self.adapter, data, has_choice=self.has_choice)

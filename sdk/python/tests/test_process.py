@@ -13,7 +13,9 @@ from typing import Any
 import pytest
 
 AGENT = """
-import asyncio, ctypes, sys
+import asyncio, ctypes, signal, sys
+# A test that a shell has put in the background inherits an ignored SIGINT.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 print("early", end="", flush="--contract" not in str(sys.argv))
 import muster
 print("loading")
@@ -110,8 +112,7 @@ def test_the_end_of_the_input_ends_a_busy_worker(host: Host) -> None:
 def test_an_interrupt_ends_the_worker(host: Host) -> None:
     host.begin(1)
     host.process.send_signal(signal.SIGINT)
-    assert host.stdout.read().count("result") == 0
-    assert host.process.wait(60) != 0
+    assert host.process.wait(60) == -signal.SIGINT
 
 
 @pytest.mark.parametrize("words", ["--contract produces", "pay --contract produces", "--contract=produces pay"])

@@ -3,11 +3,11 @@
 import enum
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 import pydantic
 import pytest
@@ -159,6 +159,7 @@ def test_every_way_out_refuses_with_the_path(value: Any, path: str) -> None:
         (Noted(date.min, "n"), Dated, "$.note"),
         (Admin(name="a", level=1), User, "$.level"),
         ({1: 1, "1": 2}, dict[int | str, int], "$.1"),
+        (iter([SecretStr("s")]), Iterable[SecretStr], "$[0]"),
         (CYCLE, Any, "$" + "[0]" * 8),
         (CYCLE, Sequence[Any], "$" + "[0]" * 8),
         (muster.Reply(1, confidence=float("nan")), Any, "$.confidence"),
@@ -256,6 +257,13 @@ class Loose:
     price: float = 0.0
 
 
+T = TypeVar("T")
+
+
+class Page(BaseModel, Generic[T]):
+    item: T
+
+
 ALIASED = Aliased.model_validate({"name": "zoe", "address": {"city": "Oslo"}, "raw": "[1]"})
 
 
@@ -270,6 +278,8 @@ ALIASED = Aliased.model_validate({"name": "zoe", "address": {"city": "Oslo"}, "r
         (Loose(rows=(1,), price=3), Loose, Loose(rows=[1], price=3.0)),  # type: ignore[arg-type]
         ({"name": "a", "unknown": 1}, User, User(name="a")),
         (defaultdict(list, a=[date.min]), dict[str, list[date]], {"a": [date.min]}),
+        (Page(item=1), Page[int], Page[int](item=1)),
+        (Lookup("\ud83d\ude00"), Lookup, Lookup("😀")),
         ([(1, 2)], Any, [[1, 2]]),
         ([(1, 2)], list, [[1, 2]]),
     ],
