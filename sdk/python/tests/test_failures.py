@@ -2,9 +2,12 @@
 
 import json
 import sys
+from datetime import datetime
 
 import pytest
 from conftest import Project
+
+from muster._shapes import Shape
 
 AGENT = """
 import asyncio, multiprocessing, os, sys
@@ -140,3 +143,11 @@ def test_a_reused_checkpoint_is_in_the_agents_log(project: Project) -> None:
     results = project.batch("py", ["[task.once('page', lambda: 1), task.once('page', lambda: 2)]"])
     assert results[0]["output"] == [1, 1]
     assert "the checkpoint 'page' is used again" in (project.folder / ".muster/local.log").read_text()
+
+
+def test_a_naive_datetime_is_told_that_it_lacks_a_zone(project: Project) -> None:
+    declare(project, "plain", attempts=1)
+    project.write("contracts/moment/1.0.0.json", json.dumps(Shape(datetime).schema("serialization")))
+    project.write("muster.toml", (project.folder / "muster.toml").read_text() + 'produces = "moment@1"\n')
+    (result,) = project.batch("py", ["'2030-01-02T03:04:05'"])
+    assert "lacks a time zone" in result["error"]
