@@ -33,8 +33,10 @@ def validate(adapter: Any, data: Any, *, has_choice: bool) -> Any:
     text = as_text(data)
     if has_choice and CAN_FORBID:
         # Pydantic picks the member with the most fields set, which may drop keys that another member would keep.
-        with contextlib.suppress(ValidationError):
-            return adapter.validate_json(text, extra="forbid")
+        # It also reads 7 as a datetime where an enum has that value, unless it is strict.
+        for strict in (True, None):
+            with contextlib.suppress(ValidationError):
+                return adapter.validate_json(text, strict=strict, extra="forbid")
     try:
         return adapter.validate_json(text)
     except ValidationError as error:

@@ -100,6 +100,10 @@ class RefundDict(TypedDict):
     amount: int
 
 
+class Level(enum.Enum):
+    HIGH = 7
+
+
 class Access(enum.Flag):
     READ = 1
     WRITE = 2
@@ -401,6 +405,7 @@ class Picky:
         ({"order": "x"}, Partial | Lookup, Lookup("x")),
         ({"order": "x"}, Partial | dict[str, str], Partial("x")),
         ({"order": "x", "amount": -1}, Picky | Refund, Refund("x", -1)),
+        (7, datetime | Level, Level.HIGH),
         (0.1, Decimal, Decimal("0.1")),
         (["5", "0.1"], tuple[int, float], (5, 0.1)),
         (True, Annotated[int, pydantic.BeforeValidator(int)], 1),
