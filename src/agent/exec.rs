@@ -109,7 +109,7 @@ impl Exec {
         // UTF-8 is taken as it is, line ends included.
         let as_it_is = std::str::from_utf8(output).ok();
         let Some(text) = as_it_is.map(str::to_owned).or_else(|| crate::decode_text(output)) else {
-            let mismatch = Mismatch::new("$", "text on standard output (send bytes as Base64)", "binary data");
+            let mismatch = Mismatch::new("$", "UTF-8 on standard output (send bytes as Base64)", "other bytes");
             return refused(&String::from_utf8_lossy(output), mismatch);
         };
         if self.text_output {

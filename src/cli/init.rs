@@ -32,8 +32,10 @@ pub(super) const BRIEF: Files = embed!("examples/brief/":
 pub(super) const MANUAL: Files = embed!("":
     "docs/agents.md",
     "docs/architecture.md",
+    "docs/batch.md",
     "docs/cli.md",
     "docs/contracts.md",
+    "docs/errors.md",
     "docs/local.md",
     "docs/manifest.md",
     "docs/messages.md",
@@ -41,6 +43,7 @@ pub(super) const MANUAL: Files = embed!("":
     "docs/protocol.md",
     "docs/python.md",
     "docs/teams.md",
+    "docs/values.md",
     "docs/workers.md",
     "docs/workflows.md",
 );

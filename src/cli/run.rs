@@ -77,12 +77,7 @@ pub(super) fn read_input(option: &str, source: &str) -> Result<Value> {
     if let Some(file) = source.strip_prefix('@') {
         return read_json(Path::new(file));
     }
-    let mut bytes = Vec::new();
-    let text = match source {
-        "-" => std::io::stdin().read_to_end(&mut bytes).ok().and_then(|_| crate::decode_text(&bytes)),
-        inline => Some(inline.to_owned()),
-    };
-    let text = text.ok_or_else(|| Error::usage("standard input is not text").help("send JSON, in UTF-8"))?;
+    let text = if source == "-" { read_standard_input()? } else { source.to_owned() };
     crate::json::check(text.as_bytes()).map_err(|unkept| unkept.into_error(option))?;
     serde_json::from_str(&text).map_err(|error| {
         let cause = match source {
@@ -95,4 +90,12 @@ pub(super) fn read_input(option: &str, source: &str) -> Result<Value> {
             false => "give JSON such as '{\"key\": \"value\"}', or @FILE, or - for standard input".to_owned(),
         })
     })
+}
+
+fn read_standard_input() -> Result<String> {
+    let mut bytes = Vec::new();
+    let read = std::io::stdin().read_to_end(&mut bytes);
+    read.map_err(|error| Error::usage(format!("cannot read standard input: {error}")))?;
+    crate::text::decode(&bytes)
+        .map_err(|why| Error::usage(format!("standard input is not text: {}", why.located())).help(why.remedy()))
 }

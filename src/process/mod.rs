@@ -26,7 +26,7 @@ const GUARD: &str = "trap '' HUP INT QUIT TERM USR1 USR2 TSTP TTIN TTOU; read -r
 pub(crate) struct Tethered {
     pub child: Child,
     guard: Child,
-    /// Cancelled by [`Self::stop`], once nobody whom we follow can write any more.
+    /// Cancelled when it is stopped or dropped, once nobody whom we follow can write any more.
     stopped: CancellationToken,
 }
 
@@ -81,6 +81,7 @@ impl Tethered {
 impl Drop for Tethered {
     fn drop(&mut self) {
         self.kill();
+        self.stopped.cancel();
     }
 }
 

@@ -134,8 +134,7 @@ fn a_command_and_a_webhook_are_told_of_a_wait() {
     let hook = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/hook", hook.local_addr().unwrap());
     let notify = format!("notify = {{ command = ['sh', '-c', 'cat >> told.jsonl'], webhook = '{url}' }}");
-    let mut system = System::new(&format!("{DESK}{notify}"));
-    system.env.push(("NO_PROXY".into(), "127.0.0.1".into()));
+    let system = System::new(&format!("{DESK}{notify}"));
     let _processes = system.start(&["echo"]);
     let run = system.submit("outer", json!(["look"]));
 

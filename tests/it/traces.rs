@@ -29,7 +29,6 @@ pub type Spans = Arc<Mutex<BTreeMap<Vec<u8>, (String, Span)>>>;
 fn endpoint(system: &mut System) -> TcpListener {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     system.env.push(("OTEL_EXPORTER_OTLP_ENDPOINT".into(), format!("http://{}", listener.local_addr().unwrap())));
-    system.env.push(("NO_PROXY".into(), "127.0.0.1".into()));
     listener
 }
 

@@ -170,14 +170,17 @@ fn without_unkept_bounds(schema: Value) -> Value {
     }
 }
 
-/// Reads the server's standard error to its end, as a full pipe would block the server, and keeps the last lines.
+/// Reads the server's standard error to its end, as a full pipe would block the server, and keeps the last lines. Of a
+/// line that is redrawn, only the last state counts.
 pub(super) async fn last_words(mut log: impl AsyncRead + Unpin) -> String {
     let (mut kept, mut clipped) = (Vec::new(), false);
     while log.read_buf(&mut kept).await.is_ok_and(|count| count > 0) {
         clipped |= kept.drain(..kept.len().saturating_sub(LAST_WORDS_BYTES)).len() > 0;
     }
     // Half a line could hold half a secret, which would not be recognised.
-    String::from_utf8_lossy(&kept).lines().skip(clipped.into()).collect::<Vec<_>>().join("\n")
+    let kept = String::from_utf8_lossy(&kept);
+    let whole = if clipped { kept.split_once(['\n', '\r']).map_or("", |(_, rest)| rest) } else { &kept };
+    whole.lines().filter_map(|line| line.rsplit('\r').find(|state| !state.is_empty())).collect::<Vec<_>>().join("\n")
 }
 
 fn start_failure(error: &ClientInitializeError) -> ModelError {
@@ -212,5 +215,14 @@ fn transport_failure(error: &(dyn Error + Send + Sync + 'static)) -> ModelError 
         Some(StreamableHttpError::Client(error)) if error.is_permanent() => ModelError::Permanent(causes(error)),
         Some(StreamableHttpError::Client(error)) => ModelError::Retryable(causes(error)),
         _ => ModelError::Retryable(causes(error)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[tokio::test]
+    async fn the_last_words_are_the_error_after_any_number_of_redraws() {
+        let log = format!("start\n{}\rno space left\n", "\r50% [=====     ]".repeat(5000));
+        assert_eq!(super::last_words(log.as_bytes()).await, "no space left");
     }
 }

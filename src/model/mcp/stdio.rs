@@ -8,10 +8,10 @@ use rmcp::RoleClient;
 use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
 use rmcp::transport::Transport;
 use rmcp::transport::async_rw::AsyncRwTransport;
-use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader, DuplexStream, Empty};
-use tokio::process::{ChildStdin, Command};
+use tokio::io::{AsyncBufReadExt, BufReader, Empty};
+use tokio::process::{ChildStdin, ChildStdout, Command};
 use tokio::sync::{mpsc, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -19,7 +19,7 @@ use super::connection::last_words;
 use super::incoming::{MAX_MESSAGE_BYTES, Pending};
 use crate::chat::RawJson;
 use crate::model::ModelError;
-use crate::process::Tethered;
+use crate::process::{Pipe, Tethered};
 
 /// How far apart a server's exit and the end of its output may be.
 const LINGER: Duration = Duration::from_millis(500);
@@ -54,14 +54,13 @@ pub(super) fn spawn(command: &mut Command) -> io::Result<(Pipes, ServerProcess)>
     let (Some(input), Some(output), Some(log)) = (child.stdin.take(), child.stdout.take(), child.stderr.take()) else {
         unreachable!("all three are piped");
     };
-    let (pending, stop, gone) = (Pending::default(), CancellationToken::new(), CancellationToken::new());
+    let (pending, stop) = (Pending::default(), CancellationToken::new());
     let (deliver, messages) = mpsc::channel(16);
     let (publish, ending) = watch::channel(None);
-    let last_words = tokio::spawn(last_words(until_gone(log, gone.clone())));
-    let mut reading = tokio::spawn(read_lines(until_gone(output, gone.clone()), pending.clone(), deliver.clone()));
+    let last_words = tokio::spawn(last_words(process.until_stopped(log)));
+    let mut reading = tokio::spawn(read_lines(process.until_stopped(output), pending.clone(), deliver.clone()));
     let stopped = stop.clone();
     let supervisor = tokio::spawn(async move {
-        let gone = gone.drop_guard();
         let otherwise = tokio::select! {
             _ = process.child.wait() => None,
             _ = &mut reading => Some("it closed its standard output".to_owned()),
@@ -70,7 +69,6 @@ pub(super) fn spawn(command: &mut Command) -> io::Result<(Pipes, ServerProcess)>
         let status = timeout(LINGER, process.child.wait()).await.ok().and_then(Result::ok);
         let cause = status.map(|status| format!("it ended with {status}")).or(otherwise);
         process.stop(Duration::from_secs(1)).await;
-        drop(gone);
         publish.send_replace(Some(Ending { cause, last_words: last_words.await.unwrap_or_default() }));
         // Only now does `rmcp` close the server's input, which would have given it another cause to end.
         drop(deliver);
@@ -109,20 +107,7 @@ impl Transport<RoleClient> for Pipes {
     }
 }
 
-/// A pipe that ends soon after the server does, even if a daemon that the server started holds it open.
-fn until_gone(mut pipe: impl AsyncRead + Send + Unpin + 'static, gone: CancellationToken) -> DuplexStream {
-    let (reader, mut writer) = tokio::io::duplex(2 * PIPE_BYTES);
-    tokio::spawn(async move {
-        tokio::select! {
-            biased;
-            _ = tokio::io::copy(&mut pipe, &mut writer) => {}
-            () = async { gone.cancelled().await; sleep(LINGER).await } => {}
-        }
-    });
-    reader
-}
-
-async fn read_lines(output: DuplexStream, pending: Pending, deliver: mpsc::Sender<ServerJsonRpcMessage>) {
+async fn read_lines(output: Pipe<ChildStdout>, pending: Pending, deliver: mpsc::Sender<ServerJsonRpcMessage>) {
     let (mut output, mut line) = (BufReader::with_capacity(PIPE_BYTES, output), Line::default());
     while let Ok(bytes @ [_, ..]) = output.fill_buf().await {
         let length = memchr::memchr(b'\n', bytes).map_or(bytes.len(), |end| end + 1);

@@ -149,7 +149,7 @@ fn what_a_command_leaves_beside_its_output_is_exact_too() {
     let system = System::new(manifest);
     let _all = system.start(&["state", "bytes", "dos"]);
     assert_has(&system.run("state", json!(1))["errors"].to_string(), &["at $.session_state.id, the integer"]);
-    assert_eq!(system.run("bytes", json!(1))["waiting"][0]["mismatches"][0]["actual"], "binary data");
+    assert_eq!(system.run("bytes", json!(1))["waiting"][0]["mismatches"][0]["actual"], "other bytes");
     assert_eq!(completed(system.run("dos", json!(1))), "a\r\nb");
     assert_has(&system.muster(&["run", "dos", "x"]).expect(0).stderr, &["spelled out", "--json"]);
 }
