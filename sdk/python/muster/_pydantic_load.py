@@ -21,17 +21,23 @@ CAN_FORBID = "extra" in inspect.signature(TypeAdapter.validate_json).parameters
 
 
 def has_choice(schema: Schema) -> bool:
-    """Whether a union is left to pick its member, and no record expects keys besides those of its fields."""
+    """Whether a union is left to pick its member, and no record takes unknown keys on purpose."""
     nodes = all_nodes(schema)
     modes = {node.get("mode", "smart") for node in nodes if node.get("type") == "union"}
     extras = {node.get("extra_behavior") or node.get("config", {}).get("extra_fields_behavior") for node in nodes}
-    return modes == {"smart"} and "allow" not in extras and not any(node.get("computed_fields") for node in nodes)
+    return modes == {"smart"} and "allow" not in extras
 
 
-def validate(adapter: Any, data: Any, *, has_choice: bool) -> Any:
+def has_computed_key(layouts: Layouts, text: str) -> bool:
+    """A model writes such a key and does not read it, yet is no worse a fit for that."""
+    fields = (field for layout in list(layouts.by_class.values()) for field in layout.fields.values())
+    return any(f"{as_text(field.written)}:" in text for field in fields if field.is_computed)
+
+
+def validate(adapter: Any, layouts: Layouts, data: Any, *, has_choice: bool) -> Any:
     # From text, since a strict model takes a date or a tuple only from JSON.
     text = as_text(data)
-    if has_choice and CAN_FORBID:
+    if has_choice and CAN_FORBID and not has_computed_key(layouts, text):
         # Pydantic picks the member with the most fields set, which may drop keys that another member would keep.
         # It also reads 7 as a datetime where an enum has that value, unless it is strict.
         for strict in (True, None):

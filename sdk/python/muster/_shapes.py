@@ -72,4 +72,4 @@ class Shape:
             return self.plain.load(data, ())
         from ._pydantic_load import validate
 
-        return validate(self.adapter, data, has_choice=self.has_choice)
+        return validate(self.adapter, self.layouts, data, has_choice=self.has_choice)
