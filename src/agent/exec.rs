@@ -22,7 +22,7 @@ use crate::manifest::command::UserCommand;
 use crate::process::{LastLines, Tethered, describe_exit};
 use crate::protocol::{Changes, Fault, Mismatch, Outcome, Payload, Side, Violation, code};
 use crate::spec::{self, Limits};
-use crate::text::clip;
+use crate::text::{clip, decode};
 
 /// Between SIGTERM and SIGKILL, for a command that is cancelled or out of time.
 pub(super) const GRACE: Duration = Duration::from_secs(1);
@@ -107,10 +107,13 @@ impl Exec {
 
     fn parse(&self, output: &[u8]) -> Outcome {
         // UTF-8 is taken as it is, line ends included.
-        let as_it_is = std::str::from_utf8(output).ok();
-        let Some(text) = as_it_is.map(str::to_owned).or_else(|| crate::decode_text(output)) else {
-            let mismatch = Mismatch::new("$", "UTF-8 on standard output (send bytes as Base64)", "other bytes");
-            return refused(&String::from_utf8_lossy(output), mismatch);
+        let text = match std::str::from_utf8(output).map(str::to_owned).or_else(|_| decode(output)) {
+            Ok(text) => text,
+            Err(why) => {
+                let came = format!("other bytes ({})", why.located());
+                let mismatch = Mismatch::new("$", "UTF-8 on standard output (send bytes as Base64)", came);
+                return refused(&String::from_utf8_lossy(output), mismatch);
+            }
         };
         if self.text_output {
             let line_end = text.strip_suffix("\r\n").or(text.strip_suffix('\n'));
@@ -118,7 +121,7 @@ impl Exec {
         }
         // Valid UTF-8 may also be UTF-16, or start with a byte order mark.
         let parsed = match json::parse::<Value>(&text) {
-            Err(ParseError::Invalid(_)) => json::parse(crate::decode_text(output).as_ref().unwrap_or(&text)),
+            Err(ParseError::Invalid(_)) => json::parse(decode(output).as_ref().unwrap_or(&text)),
             parsed => parsed,
         };
         let mismatch = match parsed {
@@ -172,7 +175,7 @@ fn task_folder(job: &Job, memories: Option<Vec<Memory>>) -> std::io::Result<Temp
 fn changes(file: &Path) -> Result<Option<Payload>, Fault> {
     let unreadable = |why: String| Fault::permanent(code::AGENT, format!("MUSTER_STATE_FILE cannot be read: {why}"));
     let text = match std::fs::read(file) {
-        Ok(bytes) => crate::decode_text(&bytes).ok_or_else(|| unreadable("it is not text".to_owned()))?,
+        Ok(bytes) => decode(&bytes).map_err(|why| unreadable(why.located()))?,
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
         Err(error) => return Err(unreadable(error.to_string())),
     };

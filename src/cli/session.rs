@@ -110,6 +110,7 @@ impl Session {
     }
 
     /// Waits until the agents that a local system is starting are there, so that the leader knows their versions.
+    /// After two minutes it goes on without them.
     pub async fn await_agents(&mut self, globals: &Globals) -> Result<()> {
         let client = self.client.clone();
         let is_started = |name: &String| client.project.system.agents.get(name).is_some_and(|agent| agent.replicas > 0);
@@ -130,7 +131,7 @@ impl Session {
             Ok(())
         };
         tokio::select! {
-            arrived = arrivals => arrived,
+            arrived = tokio::time::timeout(Duration::from_secs(120), arrivals) => arrived.unwrap_or(Ok(())),
             error = self.broken() => Err(error),
         }
     }

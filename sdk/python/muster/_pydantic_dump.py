@@ -120,7 +120,7 @@ class Dump:
             path, value = (path, culprit[0]), culprit[2]
         else:
             return too_deep(path, DEEPEST)
-        if isinstance(value, bytes | bytearray):
+        if isinstance(value, bytes | bytearray) and value.decode(errors="ignore").encode() != value:
             return Unkept(path, "these bytes are not UTF-8 text", "encode them, as `pydantic.Base64Bytes` does")
         return Unkept(path, f"Pydantic cannot write this {type(value).__name__} ({error})", "convert it")
 

@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import inspect
+import uuid
 from collections import deque
 from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
@@ -110,13 +111,26 @@ def require_unchanged(layouts: Layouts, data: Any, value: Any) -> None:
             pairs = [(key, given, value[key]) for key, given in data.items() if key in value]
         elif len(data) == len(value):
             pairs = list(zip(data, data.values(), value.values(), strict=True))
-        else:
+        elif len(set(map(meaning_of_key, data))) < len(data):
             raise misfit(path, "keys that still differ once they are read as their type", list(data))
+        else:
+            # The author's code has added or dropped some, as a `__post_init__` may.
+            pairs = []
         for key, given, item in pairs:
             check(given, item, (path, key))
 
     if not layouts.has_validator:
         check(data, value, ())
+
+
+def meaning_of_key(key: str) -> Decimal | str:
+    """The same for two spellings of one number or one UUID."""
+    with contextlib.suppress(InvalidOperation):
+        if (number := Decimal(key)).is_finite():
+            return number
+    with contextlib.suppress(ValueError):
+        return uuid.UUID(key).hex
+    return key
 
 
 def unmet(given: Any, made: Any) -> str | None:

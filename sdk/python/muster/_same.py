@@ -31,6 +31,8 @@ def require_same(before: Any, after: Any, declared: list[Any], path: Path) -> No
     if (fields := fields_of(before)) is not None:
         restored, hints = fields_of(after) or {}, hints_of(before.__class__)
         for name, value in fields.items():
+            if is_converted_by_author(before, name):
+                continue
             require_same(value, restored.get(name), [hints.get(name, Any)], (path, name))
     elif isinstance(before, Mapping):
         inner, keys = inside(declared), {key: key for key in after}
@@ -45,6 +47,19 @@ def require_same(before: Any, after: Any, declared: list[Any], path: Path) -> No
             require_same(value, item, inner, (path, index))
     elif not is_equal(before, after):
         raise changed(before, after, path)
+
+
+def is_converted_by_author(record: Any, name: str) -> bool:
+    """Whether a model itself says that this field is to be stored as something else."""
+    if not hasattr(record, "__pydantic_fields_set__"):
+        return False
+    from ._pydantic_dump import layouts_of
+
+    if record.model_config.get("use_enum_values") and isinstance(vars(record).get(name), enum.Enum):
+        return True
+    layout = layouts_of(record.__class__).of(record)
+    field = layout.fields.get(name) if layout else None
+    return field is not None and field.has_serializer
 
 
 def class_of(value: Any) -> Any:

@@ -1,8 +1,9 @@
 """Between Python types and JSON: a schema for each type, and its values in both directions."""
 
+import json
 from typing import Any, Literal
 
-from ._json import to_json
+from ._json import as_text, to_json
 from ._plain import NotPlain, plain
 from ._same import require_same
 from ._values import Json
@@ -61,7 +62,7 @@ class Shape:
         """Gives JSON from which `restore` makes the same value, or raises an `Unkept` or a `Misfit`."""
         data = self.dump(value, to_restore=True)
         # From a copy, since a `__post_init__` may change what it is given.
-        restored = self.restore(to_json(data))
+        restored = self.restore(json.loads(as_text(data)))
         if self.adapter is not None or not self.plain.is_json:
             require_same(value, restored, [self.annotation], ())
         return data

@@ -244,5 +244,6 @@ fn dates_are_read_by_one_rule_for_the_column() {
     );
     assert_eq!(cells("a.csv --date-order mdy", date.clone(), &["01/02/2024"]), json!(["2024-01-02"]));
     assert_refused("a.csv", &column(date.clone()), table(&["01/02/2024"]), &["line 2", "--date-order"]);
+    assert_refused("a.csv", &column(date.clone()), table(&["3/25/2024", "01.02.2024"]), &["line 3", "--date-order"]);
     assert_refused("a.csv", &column(date), table(&["13/02/2024", "02/13/2024"]), &["line 3", "another order"]);
 }

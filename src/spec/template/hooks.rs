@@ -103,6 +103,13 @@ fn filter(state: &mut State, name: &str, mut args: Vec<Value>) -> Result<Value, 
     if let ("tojson", Some(value)) = (name, args.first()) {
         json::check(value, "$", Destination::JsonText)?;
     }
+    // These would pass over an item that is undefined, as `map(attribute=…)` leaves for a missing field.
+    if let ("join" | "sum", Some(Ok(mut items))) = (name, args.first().map(Value::try_iter))
+        && let Some(index) = items.position(|item| item.is_undefined())
+    {
+        let cause = format!("item {index} of what `{name}` is given is undefined; give `map` a `default`");
+        return Err(Error::new(minijinja::ErrorKind::InvalidOperation, cause));
+    }
     // These name a filter or a test, and apply it to each item.
     let mut redirect = |position: usize, twin: fn(&str) -> Option<&'static str>| {
         if let Some(twin) = args.get(position).and_then(Value::as_str).and_then(twin) {

@@ -145,11 +145,14 @@ fn what_a_command_leaves_beside_its_output_is_exact_too() {
     let manifest = r#"
         agents.state.exec = ["sh", "-c", "echo '{\"session_state\": {\"id\": 18446744073709551617}}' >$MUSTER_STATE_FILE; echo 1"]
         agents.bytes = { exec = ["printf", "\\211PNG\\0\\0\\0\\r"], stdout = "text" }
+        agents.cut = { exec = ["sh", "-c", "printf 日本語 | head -c 8"], stdout = "text" }
         agents.dos = { exec = ["printf", "a\\r\\nb"], stdout = "text" }"#;
     let system = System::new(manifest);
-    let _all = system.start(&["state", "bytes", "dos"]);
+    let _all = system.start(&["state", "bytes", "cut", "dos"]);
     assert_has(&system.run("state", json!(1))["errors"].to_string(), &["at $.session_state.id, the integer"]);
-    assert_eq!(system.run("bytes", json!(1))["waiting"][0]["mismatches"][0]["actual"], "other bytes");
+    for (agent, words) in [("bytes", "other bytes"), ("cut", "the byte 0xE8")] {
+        assert_has(&system.run(agent, json!(1))["waiting"][0]["mismatches"].to_string(), &[words]);
+    }
     assert_eq!(completed(system.run("dos", json!(1))), "a\r\nb");
     assert_has(&system.muster(&["run", "dos", "x"]).expect(0).stderr, &["spelled out", "--json"]);
 }

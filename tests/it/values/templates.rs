@@ -87,3 +87,19 @@ fn values_of_the_manifest_and_of_a_step_in_brackets_arrive() {
     let expected = json!({"id": u64::MAX, "numbers": [9007199254740993_u64, 255, 1000.5, -0.0, 1e21], "times": times});
     assert_eq!(completed(system.run("flow", json!({"user-id": u64::MAX}))).to_string(), expected.to_string());
 }
+
+#[test]
+fn a_missing_field_is_not_left_out_of_a_sum() {
+    let system = System::new(
+        r#"agents.cat.exec = ["cat"]
+        workflows.sum = { steps = [{ id = "s", agent = "cat" }], output = "{{ input | map(attribute='x') | sum }}" }
+        workflows.join = { steps = [{ id = "s", agent = "cat" }], output = "{{ input | map(attribute='x') | join }}" }
+        workflows.default = { steps = [{ id = "s", agent = "cat" }], output = "{{ input | map(attribute='x', default=5) | sum }}" }"#,
+    );
+    let _all = system.start(&["cat"]);
+    for workflow in ["sum", "join"] {
+        let report = system.run(workflow, json!([{"x": 1}, {"y": 2}]));
+        assert_has(&report["errors"].to_string(), &["item 1", "undefined"]);
+    }
+    assert_eq!(system.run("default", json!([{"x": 1}, {"y": 2}]))["output"], 6);
+}

@@ -23,12 +23,14 @@ pub(super) struct Column {
     pub order: Option<DateOrder>,
     /// The refusal for its first cell that reads in two ways. It holds unless another cell shows the way.
     pub doubt: Option<Error>,
+    /// The same for a date with dots, which as a rule has the day first even beside American dates.
+    pub dotted_doubt: Option<Error>,
 }
 
 impl Column {
     pub fn new(place: usize, name: &str) -> Self {
         let (name, field) = (name.to_owned(), Some(name.to_owned()));
-        Self { place, name, field, kind: None, decimal: None, order: None, doubt: None }
+        Self { place, name, field, kind: None, decimal: None, order: None, doubt: None, dotted_doubt: None }
     }
 
     /// Learns from a cell how the column writes numbers or dates.
@@ -47,6 +49,9 @@ impl Column {
     pub fn settle(&mut self, options: &Options) -> Result<()> {
         self.decimal = options.decimal.or(self.decimal);
         self.order = options.date_order.or(self.order);
+        if let Some(doubt) = self.dotted_doubt.take().filter(|_| self.order == Some(DateOrder::Mdy)) {
+            return Err(doubt);
+        }
         let is_known = if self.kind.as_ref().is_some_and(|kind| kind.date) {
             self.order.is_some()
         } else {
@@ -84,8 +89,12 @@ impl Column {
         let order = match [DateOrder::Dmy, DateOrder::Mdy].map(|order| date::iso(cell, order)) {
             [Some(_), None] => DateOrder::Dmy,
             [None, Some(_)] => DateOrder::Mdy,
-            [Some(a), Some(b)] if a != b && self.doubt.is_none() => {
-                self.doubt = Some(self.refusal(line, cell, &format!("may be {a} or {b}"), REMEDY));
+            [Some(a), Some(b)] if a != b => {
+                let doubt = self.refusal(line, cell, &format!("may be {a} or {b}"), REMEDY);
+                if cell.contains('.') {
+                    self.dotted_doubt.get_or_insert_with(|| doubt.clone());
+                }
+                self.doubt.get_or_insert(doubt);
                 return Ok(());
             }
             _ => return Ok(()),
