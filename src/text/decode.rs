@@ -92,7 +92,8 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<String, Undecodable> {
 }
 
 fn finish(text: Cow<'_, str>) -> Result<String, Undecodable> {
-    let odd = |c: &char| c.is_control() && !c.is_whitespace() && *c != '\u{1b}';
+    // Only those that JSON must escape, so that no valid JSON is taken for binary.
+    let odd = |c: &char| *c < ' ' && !c.is_whitespace() && *c != '\u{1b}';
     if text.contains('\0') || text.chars().take(4096).filter(odd).count() > 8 + text.len().min(4096) / 50 {
         return Err(Undecodable::Binary);
     }
@@ -221,6 +222,12 @@ mod tests {
     fn binary_without_zeros_is_not_text() {
         let noise: Vec<u8> = (1..=255).cycle().take(2001).collect();
         assert_eq!(decode_text(&noise), None);
+    }
+
+    #[test]
+    fn json_with_the_control_characters_that_it_allows_is_text() {
+        let json = format!("\"{}\"", "\u{7f}\u{80}\u{9f}".repeat(100));
+        assert_eq!(decode(json.as_bytes()), Ok(json));
     }
 
     #[test]
