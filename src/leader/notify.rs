@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::manifest::command::UserCommand;
 use crate::manifest::{Project, env};
 use crate::outgoing::{self, causes};
-use crate::process::Tethered;
+use crate::process::{Tethered, describe_exit};
 use crate::protocol::{Cause, Place, Refusal, Timestamp};
 use crate::run::Run;
 
@@ -49,7 +49,7 @@ impl Notifier {
             let _ = stdin.write_all(notice.as_bytes()).await;
         }
         let status = process.child.wait().await.map_err(failed)?;
-        if status.success() { Ok(()) } else { Err(format!("`{}` ended with {status}", command.program())) }
+        if status.success() { Ok(()) } else { Err(format!("`{}` {}", command.program(), describe_exit(status))) }
     }
 
     async fn call_webhook(&self, notice: &str) -> Result<(), String> {

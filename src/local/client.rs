@@ -14,6 +14,7 @@ use super::log::tell;
 use super::protocol::{Answer, Line, Report};
 use super::state_dir::{POLL, StateDir};
 use super::{Need, Trouble, nats_server};
+use crate::process::describe_exit;
 use crate::text::printable;
 use crate::{Error, ErrorKind};
 
@@ -159,7 +160,7 @@ impl Starting {
         let output = usize::try_from(self.log_offset).ok().and_then(|offset| log.get(offset..)).unwrap_or_default();
         let output: Vec<_> = String::from_utf8_lossy(output).lines().map(printable).collect();
         let kind = if status.code() == Some(2) { ErrorKind::Usage } else { ErrorKind::System };
-        Error::new(kind, format!("the local supervisor ended with {status}\n{}", output.join("\n")).trim_end())
-            .help("fix what it reports; `muster dev` runs the same in the foreground")
+        let message = format!("the local supervisor {}\n{}", describe_exit(status), output.join("\n"));
+        Error::new(kind, message.trim_end()).help("fix what it reports; `muster dev` runs the same in the foreground")
     }
 }

@@ -14,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::log::Log;
 use super::stop::Stop;
-use crate::process::Tethered;
+use crate::process::{Tethered, describe_exit};
 use crate::text::printable;
 
 /// Longer lines are split, so that output with no line ends cannot fill our memory.
@@ -79,7 +79,7 @@ impl Running {
 }
 
 pub(super) fn describe(status: Option<ExitStatus>) -> String {
-    status.map_or_else(|| "ended".into(), |status| format!("ended with {status}"))
+    status.map_or_else(|| "ended".into(), describe_exit)
 }
 
 /// Pauses that double while a process keeps dying young.

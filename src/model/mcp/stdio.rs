@@ -19,7 +19,7 @@ use super::connection::last_words;
 use super::incoming::{MAX_MESSAGE_BYTES, Pending};
 use crate::chat::RawJson;
 use crate::model::ModelError;
-use crate::process::{Pipe, Tethered};
+use crate::process::{Pipe, Tethered, describe_exit};
 
 /// How far apart a server's exit and the end of its output may be.
 const LINGER: Duration = Duration::from_millis(500);
@@ -67,7 +67,7 @@ pub(super) fn spawn(command: &mut Command) -> io::Result<(Pipes, ServerProcess)>
             () = stopped.cancelled() => None,
         };
         let status = timeout(LINGER, process.child.wait()).await.ok().and_then(Result::ok);
-        let cause = status.map(|status| format!("it ended with {status}")).or(otherwise);
+        let cause = status.map(|status| format!("it {}", describe_exit(status))).or(otherwise);
         process.stop(Duration::from_secs(1)).await;
         publish.send_replace(Some(Ending { cause, last_words: last_words.await.unwrap_or_default() }));
         // Only now does `rmcp` close the server's input, which would have given it another cause to end.

@@ -107,7 +107,7 @@ fn a_server_that_ends_is_reported_though_a_daemon_holds_its_pipes() {
     let model = ScriptedModel::new(|_, number| call(["die", "close"][number], json!({})));
     let (system, _) = project(&model, "stdio");
     let _processes = system.start(&["bot"]);
-    for cause in ["it ended with exit status: 3", "it closed its standard output"] {
+    for cause in ["it exited with 3", "it closed its standard output"] {
         assert_has(&system.run("bot", json!("Go")).to_string(), &["MCP server `kit`", cause, "the disk is full"]);
     }
 }
