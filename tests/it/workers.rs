@@ -126,6 +126,33 @@ fn a_handler_that_ignores_a_cancel_costs_a_restart_and_fails_no_neighbour() {
 }
 
 #[test]
+fn what_a_worker_answers_while_the_host_ends_it_is_no_result() {
+    // As a released SDK does, it tells its handlers to stop when its input ends, and one returns what it has.
+    let worker = r#"
+import json, os, sys
+is_first, held = not os.path.exists("second"), []
+def answer(id, output): print(json.dumps({"type": "result", "id": id, "output": output}), flush=True)
+print(json.dumps({"type": "ready", "protocol": 1}), flush=True)
+for line in map(json.loads, sys.stdin):
+    if line["type"] == "task":
+        open(line["input"], "w").close()
+        held.append(line["id"]) if is_first else answer(line["id"], "whole")
+for id in held:
+    answer(id, "half")
+"#;
+    let system =
+        System::new("limits.drain = \"1s\"\nagents.py = { worker = [\"python3\", \"worker.py\"], concurrency = 2 }");
+    system.write("worker.py", worker);
+    let _all = system.start(&["py"]);
+    let [deaf, neighbour] = ["first", "second"].map(|name| system.submit("py", json!(name)));
+    eventually("both tasks have started", || {
+        ["first", "second"].iter().all(|name| system.path(name).exists()).then_some(())
+    });
+    system.muster(&["runs", "cancel", &deaf]).expect(0);
+    assert_eq!(completed(system.watch(&neighbour)), "whole");
+}
+
+#[test]
 fn stray_output_goes_to_the_log_and_a_large_payload_gets_through() {
     let system = project("", "sync", "");
     let all = system.start(&["py"]);

@@ -145,6 +145,8 @@ impl Link {
                     calls.push(async move { wire::answer(id, call, calls::perform(job, &method, params).await) });
                 }
                 Some(Event::Garbled(fault)) => return Err(fault),
+                // The host is closing the worker's input, so the handler may have been told to stop half-way.
+                Some(Event::Ended(_)) if self.stuck.is_cancelled() => {}
                 Some(Event::Ended(ending)) => {
                     self.has_worked.get_or_init(|| ());
                     return Ok(Some(ending.into_outcome(job.contract.as_ref())));
