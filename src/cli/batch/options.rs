@@ -15,6 +15,9 @@ pub(in crate::cli) struct Options {
     /// What separates cells: one character, or tab
     #[arg(long, value_name = "CHAR", value_parser = delimiter)]
     pub(super) delimiter: Option<u8>,
+    /// What a quote at the start of a cell is
+    #[arg(long, value_name = "MEANING")]
+    pub(super) quotes: Option<Quotes>,
     /// The line that names the columns; 0 for a list of single values with no header
     #[arg(long, value_name = "LINE")]
     pub(super) header_row: Option<usize>,
@@ -48,6 +51,14 @@ impl Format {
             _ => None,
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub(super) enum Quotes {
+    /// It encloses the cell, as spreadsheets write it
+    Enclose,
+    /// It is part of the cell, as databases write TSV
+    Text,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]

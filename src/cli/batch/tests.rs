@@ -159,6 +159,32 @@ fn an_option_settles_it() {
 }
 
 #[test]
+fn a_row_of_data_that_names_fields_does_not_replace_the_header() {
+    let contract = json!({"type": "object", "properties": {"name": {}, "ok": {}}, "required": ["name"]});
+    let answers = "name,answer\nAda,ok\nName,OK\nEve,no\n";
+    for text in [answers, "Customer,City\nAda,London\nname,unknown\nEve,Rome\n", "name,answer\n\nName,OK\nEve,no\n"] {
+        assert_refused("a.csv", &contract, text, &["line 1 or line 3", "--header-row"]);
+    }
+    assert_eq!(inputs("a.csv --header-row 1", &contract, answers).as_array().unwrap().len(), 3);
+    for title in ["By,Ann\n\n", "Answers,\n"] {
+        assert_eq!(
+            inputs("a.csv", &contract, format!("{title}name,ok\nEve,no\n")),
+            json!([{"name": "Eve", "ok": "no"}])
+        );
+    }
+}
+
+#[test]
+fn two_stray_quotes_do_not_join_the_rows_of_a_tsv() {
+    let (none, text) = (&Value::Null, "name\tsize\n\"Al\t12\nPipe 5\"\t14\n");
+    assert_refused("a.tsv", none, text, &["line 2", "line 3", "--quotes text"]);
+    let rows = json!([{"name": "\"Al", "size": "12"}, {"name": "Pipe 5\"", "size": "14"}]);
+    assert_eq!(inputs("a.tsv --quotes text", none, text), rows);
+    assert_eq!(inputs("a.tsv --quotes enclose", none, text), json!([{"name": "Al\t12\nPipe 5", "size": "14"}]));
+    assert_eq!(inputs("a.tsv", none, "name\tsize\n\"A\nB\"\t1\n"), json!([{"name": "A\nB", "size": "1"}]));
+}
+
+#[test]
 fn an_array_is_cut_into_items_and_json_lines_are_not() {
     let items = json!([{"a": "],\\\"[", "b": [1, {}]}, 2, "x", [3]]);
     for (file, text) in [("a.json", items.to_string()), ("a.json", format!("{items:#}")), ("a", format!("{items:#}"))] {
@@ -239,11 +265,14 @@ fn numbers_are_read_by_one_rule_for_the_column() {
 fn dates_are_read_by_one_rule_for_the_column() {
     let date = json!({"type": "string", "format": "date"});
     assert_eq!(
-        cells("a.csv", date.clone(), &["01/02/2024", "25.3.2024", "2024/4/5"]),
-        json!(["2024-02-01", "2024-03-25", "2024-04-05"])
+        cells("a.csv", date.clone(), &["01/02/2024", "25/3/2024", "3.4.2024", "2024/4/5"]),
+        json!(["2024-02-01", "2024-03-25", "2024-04-03", "2024-04-05"])
     );
     assert_eq!(cells("a.csv --date-order mdy", date.clone(), &["01/02/2024"]), json!(["2024-01-02"]));
     assert_refused("a.csv", &column(date.clone()), table(&["01/02/2024"]), &["line 2", "--date-order"]);
     assert_refused("a.csv", &column(date.clone()), table(&["3/25/2024", "01.02.2024"]), &["line 3", "--date-order"]);
+    assert_eq!(cells("a.csv", date.clone(), &["1.2.2024", "25.3.2024"]), json!(["2024-02-01", "2024-03-25"]));
+    assert_refused("a.csv", &column(date.clone()), table(&["01.02.2024"]), &["line 2", "--date-order"]);
+    assert_refused("a.csv", &column(date.clone()), table(&["25.3.2024", "01/02/2024"]), &["line 3", "--date-order"]);
     assert_refused("a.csv", &column(date), table(&["13/02/2024", "02/13/2024"]), &["line 3", "another order"]);
 }

@@ -25,12 +25,24 @@ pub(super) struct Column {
     pub doubt: Option<Error>,
     /// The same for a date with dots, which as a rule has the day first even beside American dates.
     pub dotted_doubt: Option<Error>,
+    /// Whether a date without dots has shown the order. One with dots says nothing of the others.
+    pub is_order_shown: bool,
 }
 
 impl Column {
     pub fn new(place: usize, name: &str) -> Self {
         let (name, field) = (name.to_owned(), Some(name.to_owned()));
-        Self { place, name, field, kind: None, decimal: None, order: None, doubt: None, dotted_doubt: None }
+        Self {
+            place,
+            name,
+            field,
+            kind: None,
+            decimal: None,
+            order: None,
+            doubt: None,
+            dotted_doubt: None,
+            is_order_shown: false,
+        }
     }
 
     /// Learns from a cell how the column writes numbers or dates.
@@ -49,14 +61,11 @@ impl Column {
     pub fn settle(&mut self, options: &Options) -> Result<()> {
         self.decimal = options.decimal.or(self.decimal);
         self.order = options.date_order.or(self.order);
-        if let Some(doubt) = self.dotted_doubt.take().filter(|_| self.order == Some(DateOrder::Mdy)) {
+        if let Some(doubt) = self.dotted_doubt.take().filter(|_| self.order != Some(DateOrder::Dmy)) {
             return Err(doubt);
         }
-        let is_known = if self.kind.as_ref().is_some_and(|kind| kind.date) {
-            self.order.is_some()
-        } else {
-            self.decimal.is_some()
-        };
+        let is_date = self.kind.as_ref().is_some_and(|kind| kind.date);
+        let is_known = if is_date { self.is_order_shown } else { self.decimal.is_some() };
         self.doubt.take().filter(|_| !is_known).map_or(Ok(()), Err)
     }
 
@@ -91,14 +100,13 @@ impl Column {
             [None, Some(_)] => DateOrder::Mdy,
             [Some(a), Some(b)] if a != b => {
                 let doubt = self.refusal(line, cell, &format!("may be {a} or {b}"), REMEDY);
-                if cell.contains('.') {
-                    self.dotted_doubt.get_or_insert_with(|| doubt.clone());
-                }
-                self.doubt.get_or_insert(doubt);
+                let first = if cell.contains('.') { &mut self.dotted_doubt } else { &mut self.doubt };
+                first.get_or_insert(doubt);
                 return Ok(());
             }
             _ => return Ok(()),
         };
+        self.is_order_shown |= !cell.contains('.');
         if *self.order.get_or_insert(order) != order {
             return Err(self.refusal(line, cell, "has day and month in another order than a date above it", REMEDY));
         }

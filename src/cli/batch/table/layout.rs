@@ -5,7 +5,7 @@ use std::io::Read;
 use super::DELIMITERS;
 use super::columns::{is_name_of, named_fields};
 use super::records::{Record, Records, refusal};
-use crate::cli::batch::options::{self, Format, Options};
+use crate::cli::batch::options::{self, Format, Options, Quotes};
 use crate::cli::batch::source::{Stored, unreadable};
 use crate::contract::Fields;
 use crate::error::{Error, Result};
@@ -16,6 +16,7 @@ const SAMPLE_BYTES: usize = 1 << 20;
 
 pub(super) struct Layout {
     pub delimiter: u8,
+    pub quotes: Option<Quotes>,
     /// `None` for a file with nothing in it, and for a list with no header.
     pub header: Option<Record>,
     /// Whether text stands above the header.
@@ -34,8 +35,9 @@ impl Layout {
     pub fn find(file: &Stored, format: Format, options: &Options, contracts: &[Fields], longest: u64) -> Result<Self> {
         let declared = declared_delimiter(file)?;
         let first_line = options.header_row.unwrap_or(1).max(1 + usize::from(declared.is_some()));
-        let sample =
-            |delimiter| Ok(Sample::new(Records::new(file.read()?, delimiter, first_line, longest)?, delimiter));
+        let sample = |delimiter| {
+            Ok(Sample::new(Records::new(file.read()?, delimiter, options.quotes, first_line, longest)?, delimiter))
+        };
         let Sample { delimiter, mut rows, error } = match options.delimiter.or(declared) {
             Some(delimiter) => sample(delimiter)?,
             None => {
@@ -52,10 +54,10 @@ impl Layout {
             Some(line) if rows.first().is_some_and(|row| row.line == line) => Some(0),
             Some(line) => return Err(refusal(line, "it names no columns", "give --header-row the line that does")),
             None if rows.is_empty() => None,
-            None => Some(header_by_contract(&rows, contracts).map_or_else(|| header_by_looks(&rows), Ok)?),
+            None => Some(header_by_contract(&rows, contracts)?.map_or_else(|| header_by_looks(&rows), Ok)?),
         };
         let has_title = place.is_some_and(|place| place > 0);
-        Ok(Self { delimiter, header: place.map(|place| rows.swap_remove(place)), has_title })
+        Ok(Self { delimiter, quotes: options.quotes, header: place.map(|place| rows.swap_remove(place)), has_title })
     }
 }
 
@@ -119,7 +121,7 @@ fn choose(samples: &[Sample], usual: u8, starts_at_header: bool) -> Result<usize
 }
 
 /// The first row that names the most fields, if that cannot be chance.
-fn header_by_contract(rows: &[Record], contracts: &[Fields]) -> Option<usize> {
+fn header_by_contract(rows: &[Record], contracts: &[Fields]) -> Result<Option<usize>> {
     let evidence = |place: usize, fields: &Fields| {
         let (row, required) = (&rows[place], fields.required());
         let is_complete = required.iter().all(|field| row.filled().any(|cell| is_name_of(cell, field)));
@@ -127,11 +129,21 @@ fn header_by_contract(rows: &[Record], contracts: &[Fields]) -> Option<usize> {
         (named > 1 || (named == 1 && is_complete && (place == 0 || !required.is_empty()))).then_some(named)
     };
     let named = |place: usize| contracts.iter().filter_map(|fields| evidence(place, fields)).max();
-    (0..rows.len())
-        .rev()
-        .filter_map(|place| Some((place, named(place)?)))
-        .max_by_key(|(_, named)| *named)
-        .map(|(place, _)| place)
+    let candidates = (0..rows.len()).rev().filter_map(|place| Some((place, named(place)?)));
+    let Some((best, _)) = candidates.max_by_key(|(_, named)| *named) else { return Ok(None) };
+    // A row of data may name fields too. What is left out above it must look like a title, and not like a table.
+    let is_rival = |place: &usize| {
+        let is_as_full = rows[*place].filled().count() >= rows[best].filled().count().max(2);
+        let is_set_off = rows[place + 1..=best].iter().any(|row| row.follows_empty_row);
+        is_as_full && (!is_set_off || named(*place).is_some())
+    };
+    match (0..best).find(is_rival).map(|place| rows[place].line) {
+        Some(line) => {
+            let cause = format!("the header may be line {line} or line {}", rows[best].line);
+            Err(refusal(line, &cause, "name the header's line with --header-row"))
+        }
+        None => Ok(Some(best)),
+    }
 }
 
 /// The first row with several cells in use. Rows of one cell above it are a title.

@@ -93,11 +93,11 @@ impl Table {
 
     /// The rows below the header.
     pub fn rows(&self, file: &Stored) -> Result<Records> {
+        let from = |line| Records::new(file.read()?, self.delimiter(), self.layout.quotes, line, self.longest);
         let Some(header) = &self.layout.header else {
-            let first_line = 1 + usize::from(layout::declared_delimiter(file)?.is_some());
-            return Records::new(file.read()?, self.delimiter(), first_line, self.longest);
+            return from(1 + usize::from(layout::declared_delimiter(file)?.is_some()));
         };
-        let mut rows = Records::new(file.read()?, self.delimiter(), header.line, self.longest)?;
+        let mut rows = from(header.line)?;
         rows.next()?;
         rows.skips_spaces = header.cells.len() > 1 && header.cells[1..].iter().all(|name| name.starts_with(' '));
         Ok(rows)

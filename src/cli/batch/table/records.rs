@@ -5,12 +5,14 @@
 
 use std::io::BufRead;
 
+use crate::cli::batch::options::Quotes;
 use crate::cli::batch::source::{Reader, unreadable};
 use crate::error::{Error, Result};
 
 /// As many as a spreadsheet has.
 const MAX_COLUMNS: usize = 16_384;
-const QUOTING: &str = "put the whole cell in quotes and double each quote inside it, or name another --delimiter";
+const QUOTING: &str = "put the whole cell in quotes and double each quote inside it; or add --quotes text if no cell \
+                       is enclosed in quotes; or name another --delimiter";
 
 pub(in crate::cli::batch) struct Record {
     /// The line on which it starts.
@@ -28,6 +30,7 @@ impl Record {
 pub(in crate::cli::batch) struct Records {
     source: Reader,
     delimiter: u8,
+    quotes: Option<Quotes>,
     longest: u64,
     /// Whether the spaces that start a cell belong to the delimiter.
     pub skips_spaces: bool,
@@ -38,8 +41,8 @@ pub(in crate::cli::batch) struct Records {
 
 impl Records {
     /// Starts at `line`. What stands above it need not be CSV.
-    pub fn new(source: Reader, delimiter: u8, line: usize, longest: u64) -> Result<Self> {
-        let mut records = Self { source, delimiter, longest, skips_spaces: false, line: 1, size: 0 };
+    pub fn new(source: Reader, delimiter: u8, quotes: Option<Quotes>, line: usize, longest: u64) -> Result<Self> {
+        let mut records = Self { source, delimiter, quotes, longest, skips_spaces: false, line: 1, size: 0 };
         while records.line < line && records.take()?.is_some() {}
         Ok(records)
     }
@@ -78,7 +81,7 @@ impl Records {
     fn cell(&mut self, line: usize) -> Result<Vec<u8>> {
         let (mut cell, delimiter) = (Vec::new(), self.delimiter);
         self.copy_until(&mut cell, line, |bytes| bytes.iter().position(|byte| *byte != b' '))?;
-        let is_quoted = self.peek()? == Some(b'"');
+        let is_quoted = self.quotes != Some(Quotes::Text) && self.peek()? == Some(b'"');
         if is_quoted || self.skips_spaces {
             cell.clear();
         }
@@ -92,6 +95,12 @@ impl Records {
             let cause =
                 format!("a quote opens a cell, and text follows the quote that closes it on line {}", self.line);
             return Err(refusal(opened, &cause, QUOTING));
+        }
+        // Many programs write TSV with no quoting, and then two stray quotes would join the rows between them.
+        if delimiter == b'\t' && self.quotes.is_none() && self.line > opened && cell.contains(&b'\t') {
+            let cause =
+                format!("its quote and that on line {} may enclose one cell, or be text in two rows", self.line);
+            return Err(refusal(opened, &cause, "add --quotes enclose or --quotes text"));
         }
         Ok(cell)
     }
