@@ -22,7 +22,7 @@ use crate::manifest::command::UserCommand;
 use crate::process::{LastLines, Tethered, describe_exit};
 use crate::protocol::{Changes, Fault, Mismatch, Outcome, Payload, Side, Violation, code};
 use crate::spec::{self, Limits};
-use crate::text::{clip, decode};
+use crate::text::{announced_encoding, clip, decode};
 
 /// Between SIGTERM and SIGKILL, for a command that is cancelled or out of time.
 pub(super) const GRACE: Duration = Duration::from_secs(1);
@@ -102,7 +102,12 @@ impl Exec {
         if !status.success() {
             return Err(failure(program, status, &said, &output));
         }
-        Ok(Outcome { changes: changes(&state_file)?, ..self.parse(&output) })
+        let mut outcome = Outcome { changes: changes(&state_file)?, ..self.parse(&output) };
+        // UTF-8 that is cut inside its first character beyond ASCII looks the same.
+        if outcome.error.is_none() && std::str::from_utf8(&output).is_err() && announced_encoding(&output) == Ok(None) {
+            outcome.caveats.push(format!("the output of `{program}` is not UTF-8, and was read as Windows-1252"));
+        }
+        Ok(outcome)
     }
 
     fn parse(&self, output: &[u8]) -> Outcome {

@@ -2,10 +2,10 @@
 
 mod decode;
 
-pub(crate) use decode::decode;
 pub use decode::decode_text;
 #[cfg(feature = "cli")]
-pub(crate) use decode::{Survey, Undecodable, announced_encoding};
+pub(crate) use decode::{Survey, Undecodable};
+pub(crate) use decode::{announced_encoding, decode};
 
 /// Spells out the characters that a terminal would obey. Line feeds and tabs stay.
 pub(crate) fn printable(text: &str) -> String {

@@ -5,6 +5,14 @@ use serde_json::json;
 use crate::support::{System, assert_has};
 
 #[test]
+fn output_that_is_read_as_windows_1252_says_so() {
+    let system = System::new(r#"agents.cut = { exec = ["head", "-c", "4"], stdout = "text" }"#);
+    let _processes = system.start(&["cut"]);
+    assert_has(&system.run("cut", json!("Zoë"))["caveats"].to_string(), &["not UTF-8", "Windows-1252"]);
+    assert_eq!(system.run("cut", json!("Zoe"))["caveats"], json!([]));
+}
+
+#[test]
 fn one_stray_byte_does_not_decide_the_encoding_of_an_input() {
     let system = System::new(r#"agents.echo.exec = ["cat"]"#);
     let _processes = system.start(&["echo"]);
