@@ -52,7 +52,8 @@ class Agent:
         if _host.IS_HOSTED:
             version = {} if self._version is None else {"version": self._version}
             ready = {"messages": "message" in self._handlers, **version, **schemas}
-            run_loop(_host.Worker(pipes, self._handlers).serve(ready))
+            worker = _host.Worker(pipes, self._handlers)
+            run_loop(worker.serve(ready), on_end=worker.ending.set)
         else:
             pipes.writer.write(json.dumps(schemas[str(_host.CONTRACT)], indent=2).encode() + b"\n")
             pipes.writer.flush()

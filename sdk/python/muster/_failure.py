@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import sys
 import traceback
 
 from ._json import Misfit, printable
@@ -11,6 +12,8 @@ DEFAULT_CODE = "agent_error"
 # The host takes no longer code.
 CODE_BYTES = 64
 MESSAGE_LENGTH = 4000
+# Of each part of a traceback. The host would still be copying a huge message when the task times out.
+LOGGED_LENGTH = 16_000
 MOST_LEAVES = 8
 MOST_CAUSES = 4
 
@@ -40,7 +43,7 @@ def describe(error: BaseException, is_cancelled: bool) -> Json:
     found = sorted(leaves(error), key=lambda leaf: (not isinstance(leaf, Permanent), not isinstance(leaf, Failure)))
     if not all(isinstance(leaf, Failure) for leaf in found):
         with contextlib.suppress(BaseException):
-            traceback.print_exception(error)
+            sys.stderr.write("".join(clip(part, LOGGED_LENGTH) for part in traceback.format_exception(error)))
     kind = "permanent" if isinstance(found[0], Permanent) else "retryable"
     return {"class": kind, "code": code_of(found[0]), "message": summary(found)}
 

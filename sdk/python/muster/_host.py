@@ -58,6 +58,8 @@ class Worker:
         self.jobs: dict[int, Job] = {}
         self.cache: dict[str, Cached] = {}
         self.writing = threading.Lock()
+        self.ending = threading.Event()
+        """Set when the process is about to exit. A job that this cuts short has no answer; the host starts it again."""
 
     def write(self, line: str) -> None:
         # If the host is gone, the end of the input follows.
@@ -125,4 +127,5 @@ class Worker:
         del self.jobs[job.start["id"]]
         job.close()
         job.give_back()
-        self.write(line)
+        if not self.ending.is_set():
+            self.write(line)

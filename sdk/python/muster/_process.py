@@ -85,8 +85,11 @@ class Threads(ThreadPoolExecutor):
         return super().submit(call)
 
 
-def run_loop(work: Coroutine[Any, Any, T]) -> T:
-    """Like `asyncio.run`, whose loop would end when any of its tasks raises `SystemExit` or `KeyboardInterrupt`."""
+def run_loop(work: Coroutine[Any, Any, T], on_end: Callable[[], None] = lambda: None) -> T:
+    """Like `asyncio.run`, whose loop would end when any of its tasks raises `SystemExit` or `KeyboardInterrupt`.
+
+    `on_end` is called before the tasks that are left are cancelled.
+    """
     loop, parent = asyncio.new_event_loop(), os.getpid()
     asyncio.set_event_loop(loop)
     FORKS.loop = loop
@@ -105,6 +108,7 @@ def run_loop(work: Coroutine[Any, Any, T]) -> T:
                         raise
         return main.result()
     finally:
+        on_end()
         with contextlib.closing(loop):
             loop.run_until_complete(wind_down())
             asyncio.set_event_loop(None)

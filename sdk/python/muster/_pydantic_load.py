@@ -2,14 +2,14 @@
 
 import contextlib
 import enum
+import functools
 import inspect
-import uuid
 from collections import deque
 from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from ._json import Misfit, Path, as_text, misfit, spell
 from ._plain import is_same_number
@@ -110,8 +110,10 @@ def require_unchanged(layouts: Layouts, data: Any, value: Any) -> None:
             # By name, since a TypedDict has an order of its own, and leaves out the keys that it does not know.
             pairs = [(key, given, value[key]) for key, given in data.items() if key in value]
         elif len(data) == len(value):
+            for name, key in zip(data, value, strict=True):
+                check(name, key, (path, name))
             pairs = list(zip(data, data.values(), value.values(), strict=True))
-        elif len(set(map(meaning_of_key, data))) < len(data):
+        elif has_colliding_keys(data, value):
             raise misfit(path, "keys that still differ once they are read as their type", list(data))
         else:
             # The author's code has added or dropped some, as a `__post_init__` may.
@@ -123,14 +125,22 @@ def require_unchanged(layouts: Layouts, data: Any, value: Any) -> None:
         check(data, value, ())
 
 
-def meaning_of_key(key: str) -> Decimal | str:
-    """The same for two spellings of one number or one UUID."""
-    with contextlib.suppress(InvalidOperation):
-        if (number := Decimal(key)).is_finite():
-            return number
-    with contextlib.suppress(ValueError):
-        return uuid.UUID(key).hex
-    return key
+def has_colliding_keys(data: dict[str, Any], value: Mapping[Any, Any]) -> bool:
+    """Whether two keys spell one number, one moment or the like, as the types of the keys that were made read them."""
+    kinds: dict[Any, None] = dict.fromkeys(type(key) for key in value if type(key) is not str)
+
+    def meaning(name: str) -> Any:
+        for kind in kinds:
+            with contextlib.suppress(ValidationError, PydanticUserError):
+                return next(iter(reader_of_keys(kind).validate_json(as_text({name: None}))))
+        return name
+
+    return len(set(map(meaning, data))) < len(data)
+
+
+@functools.lru_cache(maxsize=64)
+def reader_of_keys(kind: Any) -> Any:
+    return TypeAdapter(dict[kind, None])
 
 
 def unmet(given: Any, made: Any) -> str | None:

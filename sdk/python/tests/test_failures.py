@@ -75,6 +75,16 @@ async def grouped(task):
 async def threaded(task):
     return await asyncio.to_thread(plain, task)
 
+async def leaving(task):
+    if task.input == "exit":
+        while not os.path.exists("started"):
+            await asyncio.sleep(0.01)
+        asyncio.get_running_loop().call_soon(sys.exit, 4)
+    elif os.path.exists("started"):
+        return "stayed"
+    open("started", "w").close()
+    await asyncio.Event().wait()
+
 muster.agent(globals()[sys.argv[1]]).serve()
 """
 HAS_GROUPS = sys.version_info >= (3, 11)
@@ -118,6 +128,15 @@ def test_the_error_names_whatever_was_raised(project: Project, handler: str) -> 
     errors = {code: result["error"] for code, result in zip(RAISED, results, strict=True)}
     assert {code: error for code, error in errors.items() if RAISED[code] not in error or len(error) > 5000} == {}
     assert before["output"] == after["output"]
+    assert (project.folder / ".muster/local.log").stat().st_size < 10**6
+
+
+def test_an_exit_outside_any_task_is_named_and_fails_no_neighbour(project: Project) -> None:
+    declare(project, "leaving", attempts=1)
+    project.write("muster.toml", (project.folder / "muster.toml").read_text() + "concurrency = 2\n")
+    neighbour, culprit = project.batch("py", ["stay", "exit"])
+    assert "exited with 4" in culprit["error"]
+    assert neighbour["output"] == "stayed"
 
 
 @pytest.mark.parametrize("handler", HANDLERS)
