@@ -102,17 +102,19 @@ impl Exec {
         if !status.success() {
             return Err(failure(program, status, &said, &output));
         }
-        let mut outcome = Outcome { changes: changes(&state_file)?, ..self.parse(&output) };
-        // UTF-8 that is cut inside its first character beyond ASCII looks the same.
-        if outcome.error.is_none() && std::str::from_utf8(&output).is_err() && announced_encoding(&output) == Ok(None) {
-            outcome.caveats.push(format!("the output of `{program}` is not UTF-8, and was read as Windows-1252"));
-        }
-        Ok(outcome)
+        Ok(Outcome { changes: changes(&state_file)?, ..self.parse(&output) })
     }
 
     fn parse(&self, output: &[u8]) -> Outcome {
+        let utf8 = std::str::from_utf8(output);
+        let mut caveats = Vec::new();
+        // UTF-8 that is cut inside its first character beyond ASCII looks the same.
+        if utf8.is_err() && announced_encoding(output) == Ok(None) {
+            let program = self.command.program();
+            caveats.push(format!("the output of `{program}` is not UTF-8, and was read as Windows-1252"));
+        }
         // UTF-8 is taken as it is, line ends included.
-        let text = match std::str::from_utf8(output).map(str::to_owned).or_else(|_| decode(output)) {
+        let text = match utf8.map(str::to_owned).or_else(|_| decode(output)) {
             Ok(text) => text,
             Err(why) => {
                 let came = format!("other bytes ({})", why.located());
@@ -122,7 +124,7 @@ impl Exec {
         };
         if self.text_output {
             let line_end = text.strip_suffix("\r\n").or(text.strip_suffix('\n'));
-            return Outcome::complete(Payload::new(line_end.unwrap_or(&text).into()));
+            return Outcome { caveats, ..Outcome::complete(Payload::new(line_end.unwrap_or(&text).into())) };
         }
         // Valid UTF-8 may also be UTF-16, or start with a byte order mark.
         let parsed = match json::parse::<Value>(&text) {
@@ -132,7 +134,7 @@ impl Exec {
         let mismatch = match parsed {
             Ok(value) => {
                 let confidence = value["confidence"].as_f64().unwrap_or(1.0);
-                return Outcome { confidence, ..Outcome::complete(Payload::new(value)) };
+                return Outcome { confidence, caveats, ..Outcome::complete(Payload::new(value)) };
             }
             Err(ParseError::Unkept(unkept)) => {
                 let expected = format!("a value that arrives as it is ({})", unkept.remedy());
