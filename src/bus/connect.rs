@@ -96,6 +96,7 @@ impl Bus {
             limits,
             link,
             closing,
+            provisioned_on: Default::default(),
             lanes: Default::default(),
             desk: Default::default(),
         })))

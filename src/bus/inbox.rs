@@ -129,6 +129,7 @@ impl Bus {
     }
 
     pub(super) async fn depths_of(&self, agent: &str) -> Result<BTreeMap<(String, Lane), usize>> {
+        self.require_provisioned().await?;
         let stream = self.stream(Store::Inbox).await?;
         let mut subjects = stream.info_with_subjects(self.names.every_lane(agent)).await.map_err(refused)?;
         let mut depths = BTreeMap::new();

@@ -84,6 +84,8 @@ pub(crate) struct Inner {
     pub limits: Limits,
     link: tokio::sync::watch::Receiver<connect::Link>,
     closing: Arc<std::sync::atomic::AtomicBool>,
+    /// When the connection began on which the streams were last seen to be ready.
+    provisioned_on: Mutex<Option<tokio::time::Instant>>,
     /// The consumers that this process has made sure of.
     lanes: Mutex<HashSet<String>>,
     texts: blobs::Texts,

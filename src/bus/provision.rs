@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::consumer::{AckPolicy, pull};
 use async_nats::jetstream::context::{CreateStreamError, CreateStreamErrorKind, GetStreamErrorKind};
-use async_nats::jetstream::stream::{Config, DiscardPolicy, Republish, RetentionPolicy};
+use async_nats::jetstream::stream::{Config, DiscardPolicy, Republish, RetentionPolicy, State};
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 
@@ -65,16 +65,38 @@ impl Bus {
         Ok(try_join_all(Store::ALL.map(|store| self.has_stream(store))).await?.into_iter().all(|is_there| is_there))
     }
 
-    /// Whether a leader has ever run on this broker.
+    /// Whether a leader has created the streams on this broker.
+    ///
+    /// The broker lists a stream a moment before it is ready. The inbox is the last stream, and a consumer or a message
+    /// shows that it is ready too.
     pub async fn is_provisioned(&self) -> Result<bool> {
-        self.has_stream(Store::Inbox).await
+        let connection = self.link().since;
+        let inbox = self.stream_state(Store::Inbox).await?;
+        let is_provisioned = inbox.is_some_and(|inbox| inbox.consumer_count > 0 || inbox.last_sequence > 0);
+        if is_provisioned {
+            *lock(&self.provisioned_on) = Some(connection);
+        }
+        Ok(is_provisioned)
+    }
+
+    /// Comes before every read, because nats-server 2.9 crashes when a stream is read while it is being created. It
+    /// asks the broker once for each connection, since the broker that comes back may be an empty one.
+    pub(super) async fn require_provisioned(&self) -> Result<()> {
+        let is_known = *lock(&self.provisioned_on) == Some(self.link().since);
+        // Boxed, so that every read does not carry the room for this rare request.
+        if is_known || Box::pin(self.is_provisioned()).await? { Ok(()) } else { Err(self.unprovisioned()) }
     }
 
     pub(super) async fn has_stream(&self, store: Store) -> Result<bool> {
+        Ok(self.stream_state(store).await?.is_some())
+    }
+
+    /// `None` if there is no such stream.
+    async fn stream_state(&self, store: Store) -> Result<Option<State>> {
         match self.jetstream.get_stream(self.names.stream(store)).await.map_err(|error| (error.kind(), error)) {
-            Ok(_) => Ok(true),
+            Ok(stream) => Ok(Some(stream.cached_info().state.clone())),
             Err((GetStreamErrorKind::JetStream(cause), _)) if cause.error_code() == ErrorCode::STREAM_NOT_FOUND => {
-                Ok(false)
+                Ok(None)
             }
             Err((_, error)) => Err(refused(error).help("check that the broker runs with JetStream")),
         }

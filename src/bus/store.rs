@@ -79,6 +79,7 @@ impl Bus {
         };
         let subject = format!("STREAM.MSG.GET.{}", self.names.stream(store));
         Box::pin(async move {
+            self.require_provisioned().await?;
             match self.jetstream.request(subject, &request).await.map_err(refused)? {
                 Response::Ok(Found { message }) => Ok(Some(message)),
                 Response::Err { error } if error.error_code() == ErrorCode::NO_MESSAGE_FOUND => Ok(None),

@@ -1,5 +1,6 @@
 //! The broker's store, or a machine's clock, changes under processes that keep running.
 
+use std::collections::HashSet;
 use std::process::Command;
 
 use serde_json::json;
@@ -25,6 +26,34 @@ const RESTORE: &str = "rm -r broker && cp -a copy broker";
 
 fn await_failure(system: &System, run: &str) -> serde_json::Value {
     eventually("the run has failed", || Some(system.show(run)).filter(|report| report["status"] == "failed"))
+}
+
+/// nats-server 2.9 crashes when a stream is read while it is being created.
+#[test]
+fn nobody_reads_from_a_new_or_emptied_broker_before_a_leader_has_set_it_up() {
+    let mut system = system("");
+    let _worker = system.spawn_agent("worker");
+    for _ in ["new", "emptied"] {
+        let peer = Peer::new(&system);
+        let requests = peer.requests();
+        let next_request = || requests.recv_timeout(std::time::Duration::from_secs(90)).unwrap();
+        let run = system.spawn(&["run", "worker", "--input", "1"]);
+        let (mut leader, mut callers) = (None, HashSet::new());
+        loop {
+            let (request, sender) = next_request();
+            assert!(!request.starts_with("STREAM.MSG.GET"), "`{sender}` has sent {request}");
+            if request == "STREAM.CREATE.muster_test_inbox" {
+                break;
+            }
+            callers.insert(sender);
+            if callers.contains("operator") && callers.contains("worker") {
+                leader.get_or_insert_with(|| Process::spawn("leader", &mut system.command("muster-leader")));
+            }
+        }
+        assert_eq!(run.finish().expect(0).stdout, "1\n");
+        drop(leader);
+        with_broker_stopped(&mut system, "rm -r broker");
+    }
 }
 
 #[test]

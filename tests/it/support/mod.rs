@@ -228,6 +228,16 @@ impl System {
     }
 }
 
+impl Drop for System {
+    /// The supervisor's log is the only record of what a command's own broker and programs said.
+    fn drop(&mut self) {
+        let log = self.read(".muster/local.log");
+        if std::thread::panicking() && !log.is_empty() {
+            eprintln!("--- .muster/local.log\n{}", log.lines().take(200).collect::<Vec<_>>().join("\n"));
+        }
+    }
+}
+
 /// Asserts that a run is complete, and returns its output.
 #[track_caller]
 pub fn completed(report: Value) -> Value {

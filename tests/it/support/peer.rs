@@ -152,6 +152,21 @@ impl Peer {
         })
     }
 
+    /// From now on, gives the subject of each request to JetStream, without `$JS.API.`, and who sent it.
+    pub fn requests(&self) -> std::sync::mpsc::Receiver<(String, String)> {
+        let (client, (keep, kept)) = (self.jetstream.client(), std::sync::mpsc::channel());
+        let mut requests = self.runtime.block_on(client.subscribe("$JS.API.>")).unwrap();
+        // A round trip, after which the broker has the subscription.
+        self.runtime.block_on(client.request("$JS.API.INFO", "".into())).unwrap();
+        self.runtime.spawn(async move {
+            while let Some(request) = futures_util::StreamExt::next(&mut requests).await {
+                let sender = request.reply.as_deref().and_then(|reply| reply.split('.').nth(2)).unwrap_or_default();
+                let _ = keep.send((request.subject["$JS.API.".len()..].to_owned(), sender.to_owned()));
+            }
+        });
+        kept
+    }
+
     /// Sets a stream's `max_bytes`, as an operator may; -1 is no limit.
     pub fn limit_bytes(&self, store: &str, max_bytes: i64) {
         let mut config =
