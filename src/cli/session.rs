@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::Globals;
 use super::output::{Exit, indented, note};
 use crate::client::Client;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::local::{self, Attachment, Need, Trouble};
 use crate::manifest::{Project, env};
 use crate::protocol::OPERATOR;
@@ -26,6 +26,22 @@ pub(super) struct Session {
 /// Whether the system will be gone when this command is.
 pub(super) async fn is_transient(project: &Project) -> bool {
     env::var("NATS_URL").is_none() && !local::dev_is_running(&project.root).await
+}
+
+/// The broker may die after the supervisor has given out its address. It is then started again at the same one.
+async fn connect_to_local_broker(project: Arc<Project>, identity: &str, url: &str) -> Result<Client> {
+    let give_up_at = Instant::now() + local::BROKER_WAIT;
+    loop {
+        match Client::open(project.clone(), identity, Some(url)).await {
+            Err(error) if error.kind() == ErrorKind::Broker && Instant::now() < give_up_at => {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+            Err(error) if error.kind() == ErrorKind::Broker => {
+                return Err(error.help("the reason is in .muster/local.log, or in the output of `muster dev`"));
+            }
+            opened => return opened,
+        }
+    }
 }
 
 impl Session {
@@ -76,7 +92,11 @@ impl Session {
             project.init_keys()?;
             attachments.push(local::attach(&project.root, &project.manifest, Need::Broker).await?);
         }
-        match Client::open(Arc::new(project), identity, attachments.first().map(|local| local.url.as_str())).await {
+        let opened = match attachments.first() {
+            Some(local) => connect_to_local_broker(Arc::new(project), identity, &local.url).await,
+            None => Client::open(Arc::new(project), identity, None).await,
+        };
+        match opened {
             Ok(client) => Ok(Self { client, is_disposable, attachments, needed: HashMap::new() }),
             Err(error) => {
                 futures_util::future::join_all(attachments.into_iter().map(Attachment::leave)).await;

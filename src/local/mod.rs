@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::client::{Attachment, attach, dev_is_running};
 pub(crate) use self::find::find_program;
 pub(crate) use self::install::nats_server;
-pub(crate) use self::supervisor::supervise;
+pub(crate) use self::supervisor::{BROKER_WAIT, supervise};
 
 /// One process to keep running, in the project's root and with `NATS_URL` added to its environment.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -24,7 +24,8 @@ const FLEET_CHECK: Duration = Duration::from_secs(1);
 /// The client that started us may have been killed before it called.
 const FIRST_CLIENT_WAIT: Duration = Duration::from_secs(5);
 const HANDOVER_WAIT: Duration = Duration::from_secs(3);
-const BROKER_WAIT: Duration = Duration::from_secs(15);
+/// How long a command waits for a broker that is being restarted.
+pub(crate) const BROKER_WAIT: Duration = Duration::from_secs(15);
 
 pub(super) type FleetSource = Arc<dyn Fn() -> Result<Fleet, Error> + Send + Sync>;
 

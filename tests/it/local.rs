@@ -1,9 +1,12 @@
 //! Projects without `NATS_URL`: the system that a command starts for itself, and `muster dev`.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::support::{System, assert_has, eventually, program};
+use crate::support::{NATS_SERVER, System, assert_has, eventually, program};
 
 fn project() -> System {
     let system = System::empty();
@@ -48,6 +51,26 @@ fn commands_at_once_share_one_system_which_ends_with_the_last() {
     await_no_process(&system);
     assert_eq!(system.muster(&["runs", "list", "--json"]).json()["runs"].as_array().unwrap().len(), 3);
     assert_eq!(processes(&system), [""; 0]);
+}
+
+#[test]
+fn a_command_waits_for_a_broker_that_dies_before_it_has_connected() {
+    // The first server says where it listens only when it is dead, and its end is seen a second later.
+    const DIES_ONCE: &str = r#"#!/bin/sh
+        if [ "$1" != --addr ] || [ -e first.log ]; then exec "$REAL_SERVER" "$@"; fi
+        "$REAL_SERVER" "$@" 2>first.log &
+        until grep -qs "Server is ready" first.log; do sleep 0.05; done
+        kill -9 $! && wait
+        cat first.log
+        sleep 1
+    "#;
+    let mut system = project();
+    system.write("server", DIES_ONCE);
+    std::fs::set_permissions(system.path("server"), Permissions::from_mode(0o755)).unwrap();
+    system.env.push(("REAL_SERVER".into(), NATS_SERVER.display().to_string()));
+    system.env.push(("NATS_SERVER_BIN".into(), system.path("server").display().to_string()));
+    assert_eq!(system.muster(&["run", "echo", "hi"]).expect(0).stdout, "hi\n");
+    assert_has(&system.read(".muster/local.log"), &["the broker is back"]);
 }
 
 #[test]
