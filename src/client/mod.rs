@@ -167,7 +167,15 @@ impl Client {
         self.check_trust().await?;
         let (deadline, once) = (tokio::time::Instant::now() + PATIENCE, crate::protocol::new_id());
         loop {
-            match self.bus.send(LEADER, lane, address, body.clone(), trace, Some(&once)).await {
+            let restored = self.bus.restored();
+            let sent = tokio::select! {
+                biased;
+                sent = self.bus.send(LEADER, lane, address, body.clone(), trace, Some(&once)) => sent,
+                // No answer will come to what was sent before, and waiting for one would use up all the patience.
+                () = restored => Err(Error::broker("the connection was lost before the broker confirmed the request")
+                    .help("it may have been stored; `muster runs list` shows the runs")),
+            };
+            match sent {
                 Err(error) if error.kind() == crate::ErrorKind::Broker && tokio::time::Instant::now() < deadline => {
                     tokio::time::sleep(Duration::from_millis(50)).await;
                 }

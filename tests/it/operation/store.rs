@@ -57,6 +57,26 @@ fn nobody_reads_from_a_new_or_emptied_broker_before_a_leader_has_set_it_up() {
 }
 
 #[test]
+fn a_submit_that_a_restart_of_the_broker_swallows_is_sent_again() {
+    let mut system = system("");
+    let _replicas = system.start(&["worker"]);
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let connect = muster::Client::connect_to(system.path("muster.toml"), system.url.as_ref().unwrap());
+    let client = runtime.block_on(connect).unwrap();
+
+    system.broker().signal(rustix::process::Signal::STOP);
+    let submit = runtime.spawn(async move { client.submit(muster::Request::new("worker", json!(1))).await });
+    // Nothing shows that a frozen broker has been sent the frame. The client first looks around, for 1.5 s at most.
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    system.kill_broker();
+    system.start_broker(&[]);
+
+    let watch = runtime.block_on(submit).unwrap().unwrap();
+    assert_eq!(completed(system.watch(watch.run_id())), 1);
+    assert_eq!(system.ran("worker", "start").len(), 1);
+}
+
+#[test]
 fn deadlines_fire_after_the_broker_comes_back_empty_or_from_an_older_copy() {
     let mut system = system(LATE);
     let _leader = system.leader();
