@@ -28,7 +28,7 @@ test-models: $(TOOLS)/ready ## Agents and teams against a real model server and 
 	MCP_PYTHON=$(abspath $(TOOLS))/bin/python $(CARGO) test --locked --test live
 
 # The tests import the SDK as pip installs it. The peer of tests/peer needs Python 3.11.
-test-python: programs lint-python ## The Python SDK, and a peer written from docs/protocol.md against the real leader
+test-python: programs lint-python ## The Python SDK, and a peer written from docs/reference/protocol.md against the real leader
 	$(TOOLS)/bin/pip install --quiet --no-build-isolation --force-reinstall sdk/python/
 	MUSTER_BIN=$(abspath target/debug) $(TOOLS)/bin/pytest --quiet -p no:cacheprovider sdk/python/tests tests/peer
 
@@ -56,7 +56,7 @@ deploy-files: programs ## Rewrite deploy/ after a change to `muster deploy` or t
 programs:
 	$(CARGO) build --locked --bins --examples
 
-# About fifteen minutes after the build, on a machine that does nothing else. SECTIONS picks some; see docs/performance.md.
+# About fifteen minutes after the build, on a machine that does nothing else. SECTIONS picks some; see docs/operations/performance.md.
 REDIS_SERVER ?= $(or $(shell command -v redis-server),$(abspath target/redis/bin/redis-server))
 bench: bench-programs target/bench/ready $(REDIS_SERVER) ## Speed and memory, beside bare JetStream, Celery and AutoGen
 	target/bench/bin/python benches/run.py target/release $(REDIS_SERVER) $(SECTIONS)
@@ -78,7 +78,7 @@ $(abspath target/redis/bin/redis-server):
 	@command -v micromamba >/dev/null || { echo "install redis-server, or micromamba to fetch it" >&2; exit 1; }
 	micromamba create --yes --quiet --prefix $(abspath target/redis) --channel conda-forge redis-server
 
-chaos: $(TOOLS)/ready ## 10,000 runs through faults and operations, then overload and a memory cap; see docs/reliability.md
+chaos: $(TOOLS)/ready ## 10,000 runs through faults and operations, then overload and a memory cap; see docs/operations/reliability.md
 	$(CARGO) build --locked --release --bin muster --bin muster-leader --example test-agent
 	$(TOOLS)/bin/python -m tests.chaos target/release --seed $(SEED)
 

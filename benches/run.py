@@ -1,6 +1,6 @@
 """Measures Muster and its peers. Usage: run.py PROGRAMS REDIS_SERVER [SECTION...]
 
-PROGRAMS is the folder of a release build. docs/performance.md has the method.
+PROGRAMS is the folder of a release build. docs/operations/performance.md has the method.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Compares the cost of one item at one size and at ten times that size. docs/performance.md has the method."""
+"""Compares the cost of one item at one size and at ten times that size. docs/operations/performance.md has the method."""
 
 import argparse
 import json

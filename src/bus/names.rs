@@ -1,4 +1,4 @@
-//! Every subject, stream and consumer name. `docs/protocol.md` lists them for other implementations.
+//! Every subject, stream and consumer name. `docs/reference/protocol.md` lists them for other implementations.
 
 use std::fmt::{Display, Write};
 

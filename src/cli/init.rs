@@ -30,22 +30,22 @@ pub(super) const BRIEF: Files = embed!("examples/brief/":
 
 /// Something for the brief pipeline to read.
 pub(super) const MANUAL: Files = embed!("":
-    "docs/agents.md",
-    "docs/architecture.md",
-    "docs/batch.md",
-    "docs/cli.md",
-    "docs/contracts.md",
-    "docs/errors.md",
-    "docs/local.md",
-    "docs/manifest.md",
-    "docs/messages.md",
-    "docs/models.md",
-    "docs/protocol.md",
-    "docs/python.md",
-    "docs/teams.md",
-    "docs/values.md",
-    "docs/workers.md",
-    "docs/workflows.md",
+    "docs/guides/agents.md",
+    "docs/internals/architecture.md",
+    "docs/guides/batch.md",
+    "docs/reference/cli.md",
+    "docs/guides/contracts.md",
+    "docs/reference/errors.md",
+    "docs/guides/local.md",
+    "docs/reference/manifest.md",
+    "docs/guides/messages.md",
+    "docs/guides/models.md",
+    "docs/reference/protocol.md",
+    "docs/guides/python.md",
+    "docs/guides/teams.md",
+    "docs/reference/values.md",
+    "docs/reference/workers.md",
+    "docs/guides/workflows.md",
 );
 
 const EXEC: Files = embed!("examples/exec/": "muster.toml", "count.py", "report.py", "contracts/counts/1.0.0.json");

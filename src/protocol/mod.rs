@@ -1,4 +1,4 @@
-//! Frames, ids, the codec and signatures, as `docs/protocol.md` specifies them. No I/O.
+//! Frames, ids, the codec and signatures, as `docs/reference/protocol.md` specifies them. No I/O.
 
 mod body;
 pub(crate) mod codec;

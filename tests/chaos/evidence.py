@@ -1,4 +1,4 @@
-"""What a trial leaves behind, as plain data for the checker. The formats are those of docs/protocol.md."""
+"""What a trial leaves behind, as plain data for the checker. The formats are those of docs/reference/protocol.md."""
 
 import hashlib
 import json

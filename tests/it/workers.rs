@@ -203,7 +203,7 @@ fn a_task_awaits_the_reply_of_another_worker() {
 }
 
 fn shell_worker() -> &'static str {
-    include_str!("../../docs/workers.md").split("```sh\n").nth(1).unwrap().split("```").next().unwrap()
+    include_str!("../../docs/reference/workers.md").split("```sh\n").nth(1).unwrap().split("```").next().unwrap()
 }
 
 #[test]

@@ -77,7 +77,7 @@ def test_tasks_that_are_sent_at_once_and_may_share_a_signature_are_served(run: R
 
 
 def test_the_golden_signatures_verify() -> None:
-    lines = (Path(__file__).parents[2] / "docs/vectors.txt").read_text().splitlines()
+    lines = (Path(__file__).parents[2] / "docs/reference/vectors.txt").read_text().splitlines()
     vectors = dict(line.split() for line in lines if not line.startswith("#"))
     for name, hashes in (("SEALED", 0), ("SHARED", 3)):
         sealed = msgpack.unpackb(bytes.fromhex(vectors[name]))

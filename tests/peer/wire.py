@@ -1,4 +1,4 @@
-"""Keys, signatures and subjects, as docs/protocol.md gives them."""
+"""Keys, signatures and subjects, as docs/reference/protocol.md gives them."""
 
 import base64
 import binascii

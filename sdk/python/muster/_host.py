@@ -1,4 +1,4 @@
-"""The worker's end of the protocol in docs/workers.md."""
+"""The worker's end of the protocol in docs/reference/workers.md."""
 
 import asyncio
 import contextlib

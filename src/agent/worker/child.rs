@@ -70,7 +70,7 @@ impl Child {
                 let cause = format!("the worker speaks protocol {protocol}, and this host speaks {}", wire::VERSION);
                 Err(Error::usage(cause).help("use an SDK and a `muster-agent` of the same release"))
             }
-            Some(Err(why)) => Err(Error::usage(why).help("see `ready` in docs/workers.md")),
+            Some(Err(why)) => Err(Error::usage(why).help("see `ready` in docs/reference/workers.md")),
             None => Err(Error::system(format!("the worker never got ready: {}", child.end().await))
                 .help("mend what it reports; a Python agent must end by calling `serve()`")),
         }
