@@ -1,39 +1,17 @@
 //! The API for agents' authors, and the host that runs their handlers.
 
-mod account;
-mod builder;
-#[cfg(feature = "model")]
-mod converse;
-mod exec;
+mod api;
 mod host;
-mod job;
-#[cfg(feature = "model")]
-mod kit;
-mod mailroom;
-#[cfg(feature = "model")]
-mod model;
-mod oversee;
-mod payloads;
-#[cfg(feature = "model")]
-mod prompted;
-mod reply;
-mod social;
-mod starts;
-mod talking;
-mod task;
-pub mod testing;
-mod typed;
-mod version;
-#[cfg(feature = "cli")]
-mod worker;
+mod kinds;
 
-pub use builder::{Agent, agent};
+pub use api::builder::{Agent, agent};
 #[cfg(feature = "model")]
-pub use model::Model;
+pub use api::model::Model;
+pub use api::reply::{Failure, Reply};
+pub use api::task::{Context, Revision, Task, Upstream};
+pub use api::testing;
 #[cfg(feature = "cli")]
-pub(crate) use prompted::ModelAgent;
-pub use reply::{Failure, Reply};
-pub use task::{Context, Revision, Task, Upstream};
+pub(crate) use kinds::model::ModelAgent;
 
 use std::io::Write;
 use std::path::Path;
@@ -58,11 +36,11 @@ pub(crate) async fn serve_hosted(manifest: Option<&Path>, name: &str) -> Result<
     let agent = project.system.agent(name)?;
     let handlers = match &agent.kind {
         Kind::Exec { command, text_output } => {
-            job::Handlers { task: exec::handler(&project, agent, command, *text_output)?, message: None }
+            host::job::Handlers { task: kinds::exec::handler(&project, agent, command, *text_output)?, message: None }
         }
         Kind::Worker(command) => {
             let command = crate::manifest::command::UserCommand::new(&project, command, &agent.env)?;
-            return worker::serve(project, name, command).await;
+            return kinds::worker::serve(project, name, command).await;
         }
         Kind::Model(spec) => ModelAgent::new(&project, name, spec)?.into_handlers(),
         Kind::Binary(binary) => {

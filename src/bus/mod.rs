@@ -2,64 +2,36 @@
 //!
 //! Anybody may be able to put bytes on any subject, so every reader here checks signatures and steps over junk.
 
-mod alarms;
-mod blobs;
-mod checkpoints;
-mod connect;
-mod dead;
-mod delivery;
-mod fetch;
-mod frames;
-mod health;
 mod inbox;
-mod inbox_limit;
-mod index;
-mod keys;
 mod live;
-mod log;
-mod mail;
-mod names;
-mod notary;
-mod pace;
-#[cfg(feature = "cli")]
-mod permissions;
-mod presence;
-mod provision;
-mod pull;
-mod results;
-mod retry;
-mod sessions;
+mod nats;
+mod sign;
 mod store;
-#[cfg(feature = "cli")]
-mod switchboard;
-mod tidy;
-mod waits;
-mod working_set;
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
-pub(crate) use alarms::{Alarm, AlarmCursor, Resume, Signal};
-pub(crate) use checkpoints::Checkpoint;
-pub(crate) use connect::Patience;
-pub(crate) use dead::DeadLetter;
-pub(crate) use delivery::Delivery;
-pub(crate) use health::Concern;
 pub(crate) use inbox::Turn;
-pub(crate) use index::Listing;
+pub(crate) use inbox::delivery::Delivery;
+pub(crate) use inbox::pull::Puller;
+pub(crate) use live::presence::{Monitor, Sighting};
+#[cfg(feature = "cli")]
+pub(crate) use live::router::Switchboard;
 pub(crate) use live::{Listener, News};
-pub(crate) use log::{Appended, Log};
-pub(crate) use mail::{MemoryCursor, Shelf};
+pub(crate) use nats::connect::Patience;
+pub(crate) use nats::health::Concern;
 #[cfg(feature = "cli")]
-pub(crate) use permissions::{Permissions, consumer_of};
-pub(crate) use presence::{Monitor, Sighting};
-pub(crate) use pull::Puller;
-pub(crate) use retry::persist;
-pub(crate) use store::Raw;
-#[cfg(feature = "cli")]
-pub(crate) use switchboard::Switchboard;
+pub(crate) use nats::permissions::{Permissions, consumer_of};
+pub(crate) use nats::retry::persist;
+pub(crate) use nats::streams::Raw;
+pub(crate) use store::alarms::{Alarm, AlarmCursor, Resume, Signal};
+pub(crate) use store::checkpoints::Checkpoint;
+pub(crate) use store::dead_letters::DeadLetter;
+pub(crate) use store::index::Listing;
+pub(crate) use store::log::{Appended, Log};
+pub(crate) use store::mail::{MemoryCursor, Shelf};
 
-pub(crate) use working_set::{Loading, WorkingSet};
+pub(crate) use store::working_set::{Loading, WorkingSet};
 
 use crate::memory::{Allowance, Budget};
 use crate::spec::Limits;
@@ -71,26 +43,26 @@ pub(crate) struct Bus(Arc<Inner>);
 pub(crate) struct Inner {
     client: async_nats::Client,
     jetstream: async_nats::jetstream::Context,
-    names: names::Names,
+    names: nats::subjects::Names,
     identity: String,
-    keys: keys::Keys,
-    pub health: Arc<health::Health>,
+    keys: sign::keys::Keys,
+    pub health: Arc<nats::health::Health>,
     /// Where the connection runs.
     runtime: tokio::runtime::Handle,
     pub allowance: Allowance,
     /// For the payloads that are being worked on.
     pub memory: Budget,
-    depths: inbox_limit::Depths,
+    depths: inbox::limit::Depths,
     pub limits: Limits,
-    link: tokio::sync::watch::Receiver<connect::Link>,
+    link: tokio::sync::watch::Receiver<nats::connect::Link>,
     closing: Arc<std::sync::atomic::AtomicBool>,
     /// When the connection began on which the streams were last seen to be ready.
     provisioned_on: Mutex<Option<tokio::time::Instant>>,
     /// The consumers that this process has made sure of.
     lanes: Mutex<HashSet<String>>,
-    texts: blobs::Texts,
+    texts: store::blobs::Texts,
     /// What is about to be signed.
-    desk: Mutex<notary::Desk>,
+    desk: Mutex<sign::batch_sign::Desk>,
 }
 
 impl std::ops::Deref for Bus {

@@ -53,10 +53,10 @@ pub(super) enum Command {
     Check(Check),
     /// Run the broker, the leader, every agent and the web page, with merged logs, and restart what dies
     #[command(after_help = "Example:\n  muster dev      then, in another terminal: muster run ...")]
-    Dev(super::serve::Listen),
+    Dev(super::commands::serve::Listen),
     /// Serve the web page and the HTTP API until SIGTERM
     #[command(after_help = "Examples:\n  muster serve\n  MUSTER_TOKEN=... muster serve --listen 0.0.0.0:7700")]
-    Serve(super::serve::Listen),
+    Serve(super::commands::serve::Listen),
     /// Run an agent, a workflow or a team
     #[command(after_help = format!("Examples:\n  muster run brief \"What is a lease?\"\n  muster run count --input '{{\"text\": \"a b\"}}' --json\n  \
         muster run brief --input @question.json --id order-42 --detach\n\n{EXIT_CODES}"))]
@@ -95,10 +95,10 @@ pub(super) enum Command {
         after_help = "Examples:\n  muster send --from adam eve \"There is water at (7, 2).\" --after-ticks 1\n  \
         muster send --from adam eve \"Are you there?\" --kind question --wait 30s"
     )]
-    Send(super::mail::Send),
+    Send(super::commands::mail::Send),
     /// Show messages between agents, and what has become of each
     #[command(after_help = "Examples:\n  muster messages --agent eve\n  muster messages ID --json")]
-    Messages(super::mail::Messages),
+    Messages(super::commands::mail::Messages),
     /// List what an agent has kept of its messages
     #[command(after_help = "Example:\n  muster memory eve")]
     Memory {
@@ -107,19 +107,19 @@ pub(super) enum Command {
     },
     /// Move the system's logical clock on, which delivers the messages that wait for it
     #[command(after_help = "Examples:\n  muster tick\n  muster tick 10 --wait 1m")]
-    Tick(super::mail::Tick),
+    Tick(super::commands::mail::Tick),
     /// Manage the keys that sign frames
     #[command(
         subcommand,
         after_help = "Examples:\n  muster keys init\n\nTo replace keys, deploy after each of:\n  \
         muster keys rotate\n  muster keys rotate --switch\n  muster keys retire"
     )]
-    Keys(super::keys::Keys),
+    Keys(super::commands::keys::Keys),
     /// Write the files that deploy this manifest
     #[command(
         after_help = "Examples:\n  muster deploy compose\n  muster deploy k8s --image registry.example.com/newsroom:1.4"
     )]
-    Deploy(super::deploy::Deploy),
+    Deploy(super::commands::deploy::Deploy),
     /// Become one replica of the leader or of an agent, with the program and the `env` that the manifest gives it
     #[command(after_help = "Example:\n  muster start writer")]
     Start {
@@ -230,7 +230,7 @@ pub(super) struct Batch {
     #[arg(long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     #[command(flatten)]
-    pub reading: super::batch::Options,
+    pub reading: super::commands::batch::Options,
 }
 
 #[derive(Subcommand)]

@@ -1,26 +1,10 @@
 //! The commands and their output.
 
-mod agents;
 mod args;
-mod batch;
-mod check;
-mod contracts;
-mod demo;
-mod deploy;
-mod escalations;
-mod follow;
-mod init;
-mod keys;
-mod launch;
-mod mail;
+mod commands;
 mod output;
 pub mod programs;
-mod progress;
-mod run;
-mod runs;
-mod serve;
-mod session;
-mod show;
+mod system;
 
 use std::path::PathBuf;
 
@@ -49,26 +33,26 @@ impl Globals {
 async fn execute(Cli { manifest, json, quiet, command }: Cli) -> Result<Exit> {
     let globals = &Globals { manifest, json, quiet };
     match command {
-        Command::Demo(args) => demo::demo(globals, args).await,
-        Command::Init(args) => init::init(globals, &args),
-        Command::Check(args) => check::check(globals, &args).await,
-        Command::Dev(args) => launch::dev(globals, &args).await,
-        Command::Serve(args) => serve::serve(globals, &args).await,
-        Command::Run(args) => run::run(globals, args).await,
-        Command::Batch(args) => batch::batch(globals, args).await,
-        Command::Runs(command) => runs::runs(globals, command).await,
-        Command::Agents => agents::agents(globals).await,
-        Command::Inbox(Inbox::Peek { agent, limit }) => agents::peek(globals, &agent, limit).await,
-        Command::Contracts(Contracts::Diff { old, new }) => contracts::diff(globals, &old, &new),
-        Command::Contracts(Contracts::Usage { since }) => contracts::usage(globals, since).await,
-        Command::Escalations(command) => escalations::escalations(globals, command).await,
-        Command::Send(args) => mail::send(globals, args).await,
-        Command::Messages(args) => mail::messages(globals, args).await,
-        Command::Memory { agent } => mail::memory(globals, &agent).await,
-        Command::Tick(args) => mail::tick(globals, args).await,
-        Command::Keys(command) => keys::keys(globals, command),
-        Command::Deploy(args) => deploy::deploy(globals, args),
-        Command::Start { name } => launch::start(globals, &name),
+        Command::Demo(args) => commands::demo::demo(globals, args).await,
+        Command::Init(args) => commands::init::init(globals, &args),
+        Command::Check(args) => commands::check::check(globals, &args).await,
+        Command::Dev(args) => system::launch::dev(globals, &args).await,
+        Command::Serve(args) => commands::serve::serve(globals, &args).await,
+        Command::Run(args) => commands::run::run(globals, args).await,
+        Command::Batch(args) => commands::batch::batch(globals, args).await,
+        Command::Runs(command) => commands::runs::runs(globals, command).await,
+        Command::Agents => commands::agents::agents(globals).await,
+        Command::Inbox(Inbox::Peek { agent, limit }) => commands::agents::peek(globals, &agent, limit).await,
+        Command::Contracts(Contracts::Diff { old, new }) => commands::contracts::diff(globals, &old, &new),
+        Command::Contracts(Contracts::Usage { since }) => commands::contracts::usage(globals, since).await,
+        Command::Escalations(command) => commands::escalations::escalations(globals, command).await,
+        Command::Send(args) => commands::mail::send(globals, args).await,
+        Command::Messages(args) => commands::mail::messages(globals, args).await,
+        Command::Memory { agent } => commands::mail::memory(globals, &agent).await,
+        Command::Tick(args) => commands::mail::tick(globals, args).await,
+        Command::Keys(command) => commands::keys::keys(globals, command),
+        Command::Deploy(args) => commands::deploy::deploy(globals, args),
+        Command::Start { name } => system::launch::start(globals, &name),
         Command::NatsServer => {
             output::out(local::nats_server().await?.display());
             Ok(Exit::Success)
@@ -76,7 +60,9 @@ async fn execute(Cli { manifest, json, quiet, command }: Cli) -> Result<Exit> {
         Command::Supervise => {
             let manifest = globals.manifest.clone().unwrap_or_default();
             let root = manifest.parent().map(PathBuf::from).unwrap_or_default();
-            local::supervise(&root, Mode::OnDemand, move || launch::fleet(&manifest)).await.map(|()| Exit::Success)
+            local::supervise(&root, Mode::OnDemand, move || system::launch::fleet(&manifest))
+                .await
+                .map(|()| Exit::Success)
         }
     }
 }

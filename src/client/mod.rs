@@ -2,9 +2,9 @@
 
 mod answer;
 #[cfg(feature = "cli")]
-pub(crate) mod fleet;
+mod deploy_check;
 #[cfg(feature = "cli")]
-mod gate;
+pub(crate) mod fleet;
 #[cfg(feature = "cli")]
 pub(crate) mod listing;
 mod mail;

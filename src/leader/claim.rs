@@ -7,10 +7,10 @@ use tokio::sync::oneshot;
 
 use super::Leader;
 use super::admission::{Arrival, Permit, Queue};
-use super::drive::{Command, Note, Owner};
-use super::opening::Submission;
+use super::crash_loop::{self, Trial, Verdict};
+use super::owner::{Command, Note, Owner};
 use super::registry::{Entered, Key, LocalOwner, Place, Replayed};
-use super::suspicion::{self, Trial, Verdict};
+use super::submission::Submission;
 use crate::bus::{Appended, Delivery, Log, WorkingSet, persist};
 use crate::contract::Lane;
 use crate::error::{Error, Result};
@@ -163,7 +163,7 @@ impl<'a> Claimant<'a> {
             Request::Wake(_, child) => (None, child.clone(), false),
         };
         let (done, logged) = oneshot::channel();
-        let is_suspect = suspicion::is_suspect(self.delivery);
+        let is_suspect = crash_loop::is_suspect(self.delivery);
         let command = Command { message, input, child, names_no_child, is_suspect, done };
         let _ = owner.mailbox.send(Box::new(Note::Command(command)));
         Ok(logged.await.ok().map(|()| Disposal::Ack))
@@ -197,7 +197,7 @@ impl<'a> Claimant<'a> {
     }
 
     async fn prepare_guarded(&mut self) -> Result<Prepared> {
-        if !suspicion::is_suspect(self.delivery) {
+        if !crash_loop::is_suspect(self.delivery) {
             return self.prepare(Verdict::GoOn).await;
         }
         let (leader, (root, run_id)) = (self.leader, &self.key);
@@ -205,7 +205,7 @@ impl<'a> Claimant<'a> {
         if trial.verdict() != Verdict::GoOn {
             leader
                 .bus
-                .dead_letter(&self.delivery.raw, &Refusal::new(Cause::CrashLoop, suspicion::fault(run_id).message))
+                .dead_letter(&self.delivery.raw, &Refusal::new(Cause::CrashLoop, crash_loop::fault(run_id).message))
                 .await;
         }
         let prepared = match trial.verdict() {
@@ -279,7 +279,7 @@ impl<'a> Claimant<'a> {
         let mut payloads = WorkingSet::new(&self.key.0);
         let (start, fault) = match verdict {
             Verdict::GoOn => Box::pin(self.leader.start_of(submission, &mut payloads)).await?,
-            _ => (submission.outline(), Some(suspicion::fault(&self.key.1))),
+            _ => (submission.outline(), Some(crash_loop::fault(&self.key.1))),
         };
         let run = Run::new(start.clone())
             .map(Box::new)
@@ -323,7 +323,7 @@ impl<'a> Claimant<'a> {
             leader.registry.keep(&self.key, replayed);
             return Ok(instead);
         }
-        inputs.extend((verdict == Verdict::SetAside).then(|| Input::Fail(suspicion::fault(&self.key.1))));
+        inputs.extend((verdict == Verdict::SetAside).then(|| Input::Fail(crash_loop::fault(&self.key.1))));
         let mut owner = Owner::new(leader, self.delivery, replayed, self.permit.take());
         owner.claim(unblocks, inputs).await?;
         Ok(Prepared::Owner(owner))

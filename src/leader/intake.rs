@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Leader;
 use super::admission::{Arrival, Move, Queue, Ticket};
 use super::claim::{Claimant, Request};
-use super::opening::Submission;
+use super::submission::Submission;
 use crate::bus::{Alarm, Delivery, Listing, Turn, persist};
 use crate::contract::Lane;
 use crate::error::{ErrorKind, Result};

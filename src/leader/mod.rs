@@ -4,25 +4,17 @@
 //! appends a claim, which makes every earlier owner's next append fail. A message is acknowledged only once the log
 //! shows that the run is finished, parked, or claimed under another message.
 
-mod account;
 mod admission;
-mod alarms;
-mod attempt;
 mod claim;
-mod drive;
+mod crash_loop;
 mod effects;
 mod fleet;
 mod intake;
-mod notify;
-mod opening;
+mod maintenance;
+mod owner;
 mod registry;
-mod release;
-mod repair;
-mod retention;
-mod spans;
-mod suspicion;
-mod think;
-mod wait_index;
+mod submission;
+mod telemetry;
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
@@ -52,19 +44,19 @@ struct Leader {
     /// The lanes of its inbox that it serves, and the loops that do.
     lanes: Mutex<HashSet<Lane>>,
     lane_loops: TaskTracker,
-    notifier: notify::Notifier,
-    models: think::Models,
+    notifier: effects::notify::Notifier,
+    models: effects::model_call::Models,
 }
 
 /// Drives runs until SIGTERM.
 pub(crate) async fn serve(project: Project) -> Result<()> {
     let project = Arc::new(project);
-    let (system, notifier) = (&project.system, notify::Notifier::new(&project)?);
+    let (system, notifier) = (&project.system, effects::notify::Notifier::new(&project)?);
     let profile = Heartbeat { slots: system.leader_concurrency as u32, ..Heartbeat::default() };
     Replica::host(&project, LEADER, profile, async |replica| {
         let bus = replica.bus.clone();
         let ready = persist("set up the broker", || async {
-            repair::provision(&bus, system).await?;
+            maintenance::provision::provision(&bus, system).await?;
             Ok((bus.monitor("*").await?, Switchboard::open(&bus).await?))
         });
         let Some((fleet, switchboard)) = replica.stopping.run_until_cancelled(ready).await.transpose()? else {
@@ -82,7 +74,7 @@ pub(crate) async fn serve(project: Project) -> Result<()> {
             lanes: Mutex::default(),
             lane_loops: TaskTracker::new(),
             notifier,
-            models: think::models(system),
+            models: effects::model_call::models(system),
         });
         system.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         // The backlogs are found first, so that new runs do not pass them. What this leaves undone is done later.

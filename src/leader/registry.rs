@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::drive::Mailbox;
+use super::owner::Mailbox;
 use crate::bus::{Log, WorkingSet};
 use crate::run::Run;
 use crate::sync::lock;

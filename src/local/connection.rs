@@ -3,7 +3,7 @@
 use futures_util::future::BoxFuture;
 use tokio::sync::{broadcast, mpsc, oneshot};
 
-use super::crew::Setting;
+use super::programs::Setting;
 use super::protocol::{Answer, Greeting, Line, Report};
 use super::{Mode, Need};
 use crate::Error;

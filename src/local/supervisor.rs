@@ -12,8 +12,8 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until, tim
 
 use super::broker::Broker;
 use super::connection::{Admission, Event, attend};
-use super::crew::{Crew, Setting};
 use super::log::{Log, tell};
+use super::programs::{Crew, Setting};
 use super::protocol::{Line, Report};
 use super::state_dir::{POLL, StateDir};
 use super::stop::Stop;

@@ -7,7 +7,7 @@ mod document;
 pub(crate) mod env;
 pub(crate) mod identities;
 #[cfg(feature = "cli")]
-mod ledger;
+mod lockfile;
 mod partial;
 #[cfg(feature = "cli")]
 pub(crate) mod rotation;

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::error::{Complaint, retry_after};
 use super::reader::Reader;
-use super::remote::Secrets;
+use super::secrets::Secrets;
 use super::{Chat, Completion, ModelError, Provider, anthropic, openai, schema};
 use crate::error::{Error, Result};
 use crate::outgoing::{self, causes};

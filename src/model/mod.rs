@@ -13,8 +13,8 @@ mod mcp;
 mod metered;
 mod openai;
 mod reader;
-mod remote;
 mod schema;
+mod secrets;
 mod sse;
 mod strict;
 #[cfg(test)]

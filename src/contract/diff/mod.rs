@@ -5,11 +5,11 @@
 
 mod change;
 mod finding;
-mod judge;
 mod limits;
 mod objects;
 mod relate;
 mod rust_type;
+mod version_bump;
 mod walk;
 
 #[cfg(test)]

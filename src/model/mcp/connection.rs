@@ -19,7 +19,7 @@ use super::http::{self, HttpError};
 use super::stdio::{self, ServerProcess};
 use super::{ToolOutput, ToolServer};
 use crate::manifest::command::UserCommand;
-use crate::model::remote::Secrets;
+use crate::model::secrets::Secrets;
 use crate::model::{ModelError, Tool};
 use crate::outgoing::{self, causes};
 

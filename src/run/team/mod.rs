@@ -1,15 +1,15 @@
 //! A team's run is a workflow that grows. Each call to the leader's model is a step, and so is each delegation, so
 //! retries, escalations, cancels and recovery are those of any other step.
 
-mod briefing;
-mod deliberate;
+mod answer;
+mod prompt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Run;
 use super::event::At;
-use super::step::{StepState, Unit};
+use super::state::step::{StepState, Unit};
 use crate::chat::Completion;
 use crate::protocol::{LEADER, Outcome, Payload};
 use crate::spec::{OnError, Step, Team};
@@ -79,7 +79,7 @@ impl Run {
     pub(super) fn direct(&mut self, at: At, turn: &Payload) -> Result<(), String> {
         let turn: Turn = turn.parse().map_err(|error| format!("a team's turn is unreadable: {error}"))?;
         let mut lead = self.lead.take().ok_or(NO_TEAM)?;
-        self.set(at, super::step::Phase::Done(Some(Box::new(Outcome::complete(Payload::default())))))?;
+        self.set(at, super::state::step::Phase::Done(Some(Box::new(Outcome::complete(Payload::default())))))?;
         let first = self.steps.len();
         for order in &turn.orders {
             match order {

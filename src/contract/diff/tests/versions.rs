@@ -2,7 +2,7 @@ use semver::Version;
 use serde_json::{Value, json};
 
 use crate::contract::diff::diff;
-use crate::contract::diff::judge::{Bump, Judgement, Order};
+use crate::contract::diff::version_bump::{Bump, Judgement, Order};
 use crate::contract::schema::fixtures::{closed, object, schema, with};
 
 fn base() -> Value {

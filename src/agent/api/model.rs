@@ -1,0 +1,65 @@
+//! A model, as a Rust handler uses it.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use crate::agent::host::job::Job;
+use crate::agent::kinds::model::conversation::Conversation;
+use crate::agent::{Failure, Task};
+use crate::chat::{Opening, Shape};
+use crate::contract::Schema;
+use crate::model::Metered;
+use crate::protocol::{Fault, Payload, code, digest};
+
+/// The model that the manifest gives to the agent, for one task.
+///
+/// Its calls are paced, counted, streamed and checkpointed like those of a `model` agent. So within one task, the
+/// same question is asked once.
+pub struct Model<'a> {
+    job: &'a Job,
+    model: &'a Metered,
+}
+
+impl<I> Task<I> {
+    /// `None` if the agent has no `model` in the manifest, or that model has no name in this environment.
+    pub fn model(&self) -> Option<Model<'_>> {
+        self.job.setting.model.as_ref().map(|model| Model { job: &self.job, model })
+    }
+}
+
+impl Model<'_> {
+    /// Asks for an answer of type `T`. One that does not fit goes back to the model twice, and is then a failure.
+    ///
+    /// ```no_run
+    /// # async fn translate(task: muster::Task<String>) -> Result<String, muster::Failure> {
+    /// let model = task.model().ok_or(muster::Failure::permanent("name a model in the manifest"))?;
+    /// let french: String = model.ask("Translate this into French.", &task.input).await?;
+    /// # Ok(french) }
+    /// ```
+    pub async fn ask<T: DeserializeOwned + JsonSchema>(
+        &self,
+        instructions: &str,
+        input: &impl Serialize,
+    ) -> Result<T, Failure> {
+        let (job, input) = (self.job, crate::json::to_value(input).map_err(Failure::permanent)?);
+        let schema = schemars::schema_for!(T).to_value();
+        let name = digest(json!([instructions, input, schema]).to_string().as_bytes());
+        let is_text = schema == schemars::schema_for!(String).to_value();
+        let schema = (!is_text).then(|| Schema::compile(schema)).transpose().map_err(Failure::permanent)?;
+        let chat = Opening { instructions, input: &input, shared: job.shared(), with_state: false, extras: Vec::new() }
+            .chat()
+            .map_err(Failure)?;
+        let shape = Shape { schema: schema.as_ref(), contract: None };
+        let conversation =
+            Conversation { job, model: self.model, name, shape, kit: None, max_turns: 0, max_repairs: 2 };
+        let outcome = conversation.hold(chat).await.map_err(Failure)?;
+        let unfit =
+            |why: &str| Failure(Fault::permanent(code::MODEL, format!("the model's answer cannot be used: {why}")));
+        match outcome.fault().map(|fault| fault.message).or(outcome.caveats.first().cloned()) {
+            Some(why) => Err(unfit(&why)),
+            None => Payload::parse(&outcome.output).map_err(|error| unfit(&error.to_string())),
+        }
+    }
+}

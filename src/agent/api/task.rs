@@ -1,0 +1,156 @@
+//! A task, as a Rust handler sees it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::agent::Failure;
+use crate::agent::host::job::Job;
+use crate::json;
+use crate::protocol::{Fault, State, TeamContext, code};
+use crate::sync::lock;
+use crate::text::printable;
+
+/// One piece of work. Its input has passed its contract.
+pub struct Task<I> {
+    /// The input, lifted to the newest version that the agent accepts.
+    pub input: I,
+    pub(crate) job: Job,
+}
+
+impl<I> Task<I> {
+    /// Tells whoever watches the run how far the task is, from 0 to 1. Never waits, and is not stored.
+    pub fn progress(&self, fraction: f64, note: impl AsRef<str>) {
+        self.job.report(Some(fraction), note.as_ref());
+    }
+
+    /// The agent's `config` table in the manifest.
+    pub fn config<C: DeserializeOwned>(&self) -> Result<C, Failure> {
+        C::deserialize(&self.job.setting.config)
+            .map_err(|error| Failure::permanent(format!("the agent's `config` in the manifest is wrong: {error}")))
+    }
+
+    /// The folder of the manifest, which its paths are relative to.
+    pub fn dir(&self) -> &Path {
+        &self.job.setting.dir
+    }
+
+    /// The run that the task belongs to.
+    pub fn run_id(&self) -> &str {
+        &self.job.address.run
+    }
+
+    /// The same on every attempt, so it can be the idempotency key of a side effect.
+    pub fn id(&self) -> &str {
+        &self.job.address.task
+    }
+
+    /// Counts from 1.
+    pub fn attempt(&self) -> u32 {
+        self.job.address.attempt
+    }
+
+    /// The contract version that the input has, as `name@x.y.z`.
+    pub fn contract(&self) -> Option<String> {
+        self.job.contract.as_ref().map(ToString::to_string)
+    }
+
+    /// A read-only view of the run so far.
+    pub fn context(&self) -> Context<'_> {
+        let context = &self.job.context;
+        Context {
+            request: self.job.tally.request.get_or_init(|| context.request.value()),
+            steps: context.steps.parse().unwrap_or_default(),
+            revision: context.revision.as_ref().and_then(|revision| revision.parse().ok()),
+            team: self.job.shared().team.as_ref(),
+        }
+    }
+
+    /// One key of a state, as it was when the task was sent. [`Reply::set_state`](crate::agent::Reply::set_state) changes it.
+    pub fn state(&self, state: State, key: &str) -> Option<&Value> {
+        self.job.shared().states.0.get(&state)?.get(key)
+    }
+
+    /// Does `work` and stores its value, unless this task has stored one under `name` already: in an earlier attempt,
+    /// or in a replica that died. A failure is not stored, and work that is interrupted is done again.
+    ///
+    /// Give each piece of work a name of its own: a name that is used again gives its first value, with a warning. A value
+    /// that would come back from JSON as something else fails the task, and is not stored.
+    ///
+    /// ```no_run
+    /// # async fn fetch(url: &str) -> Result<String, muster::Failure> { Ok(url.to_owned()) }
+    /// # async fn handle(task: muster::Task<String>) -> Result<(), muster::Failure> {
+    /// let page = task.once("page", fetch(&task.input)).await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn once<T: Serialize + DeserializeOwned>(
+        &self,
+        name: &str,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        let checked_work = async {
+            let value = work.await.map_err(|failure| failure.0)?;
+            let unfit = |why| Fault::permanent(code::AGENT, format!("the value of checkpoint `{name}` {why}"));
+            json::check_round_trip(&value).map_err(unfit)?;
+            Ok(value)
+        };
+        let (value, _) = self.job.once(&format!("own/{name}"), checked_work).await.map_err(Failure)?;
+        let uses = *lock(&self.job.tally.checkpoint_uses).entry(name.to_owned()).and_modify(|n| *n += 1).or_insert(1);
+        if uses == 2 {
+            let warning = format!(
+                "the checkpoint `{name}` is used again, so it gives its first value and its work is not done; give each \
+                 piece of work a name of its own"
+            );
+            tracing::warn!("{}", printable(&warning));
+            self.job.report(None, &warning);
+        }
+        Ok(value)
+    }
+
+    /// Whether the task was cancelled or has timed out. An async handler is simply dropped at its next `await`; one
+    /// that computes for long should look here now and then.
+    pub fn is_cancelled(&self) -> bool {
+        self.job.cancelled.is_cancelled()
+    }
+}
+
+/// What a task may know about its run.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Context<'a> {
+    /// The input of the run.
+    pub request: &'a Value,
+    /// By step id: the steps that this one needs, directly or not.
+    pub steps: BTreeMap<String, Upstream>,
+    /// Set when a revise loop has sent the work back.
+    pub revision: Option<Revision>,
+    /// Set when the task is done for a team.
+    pub team: Option<&'a TeamContext>,
+}
+
+/// An earlier step that a task builds on.
+#[derive(Debug, Deserialize)]
+#[non_exhaustive]
+pub struct Upstream {
+    /// `complete`, `partial`, `failed` or `skipped`.
+    pub status: String,
+    /// None if it was skipped.
+    pub confidence: Option<f64>,
+    /// What its result rests on.
+    pub sources: Vec<String>,
+}
+
+/// Why a step runs again.
+#[derive(Debug, Deserialize)]
+#[non_exhaustive]
+pub struct Revision {
+    /// Counts from 1.
+    pub round: u32,
+    /// The reviewer's output, or the reason that a person gave.
+    pub feedback: Value,
+    /// What this step gave last time.
+    pub previous: Value,
+}

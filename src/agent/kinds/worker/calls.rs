@@ -1,0 +1,50 @@
+//! What a worker may ask its host to do for a job.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::agent::host::job::Job;
+use crate::bus::persist;
+use crate::mail::Standing;
+use crate::protocol::{Fault, code};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Request {
+    Talk(Value),
+    AwaitReply { question: String, timeout_seconds: f64 },
+    Memories {},
+    Mark { message_id: String, status: Standing },
+    Remember {},
+    Start { target: String, input: Value },
+    Tick {},
+    Checkpoint { name: String },
+    Keep { name: String, value: Value },
+}
+
+pub(super) async fn perform(job: &Job, method: &str, params: Option<Value>) -> Result<Value, Fault> {
+    let wrong = |why: String| Fault::permanent(code::AGENT, format!("cannot call `{method}`: {why}"));
+    let request = serde_json::from_value(json!({method: params.unwrap_or_else(|| json!({}))}));
+    Ok(match request.map_err(|error| wrong(error.to_string()))? {
+        Request::Talk(talk) => json!(job.talk(&talk, None).await?),
+        Request::AwaitReply { question, timeout_seconds } => {
+            let patience = Duration::try_from_secs_f64(timeout_seconds).map_err(|error| wrong(error.to_string()))?;
+            json!(job.await_reply(&question, patience).await?)
+        }
+        Request::Memories {} => json!(job.memories(usize::MAX).await?),
+        Request::Mark { message_id, status } => json!(job.mark(&message_id, status, None).await?),
+        Request::Remember {} => json!(job.remember(None).await?),
+        Request::Start { target, input } => json!(job.start(&target, input).await?),
+        Request::Tick {} => json!(job.tick().await?),
+        Request::Checkpoint { name } => {
+            let (Some(bus), name) = (job.bus(), format!("own/{name}")) else { return Ok(Value::Null) };
+            let found = persist("read a checkpoint", || bus.checkpoint(&job.address, &name)).await;
+            json!(found.map_err(|error| wrong(error.to_string()))?.map(|kept| json!({"value": kept.value.value()})))
+        }
+        Request::Keep { name, value } => {
+            json!({"value": job.once(&format!("own/{name}"), async { Ok(value) }).await?.0})
+        }
+    })
+}

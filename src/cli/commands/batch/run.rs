@@ -1,0 +1,75 @@
+//! The run of one input, and the row that reports it.
+
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use crate::cli::output::describe;
+use crate::client::{Client, Request};
+use crate::error::Result;
+use crate::run::Report;
+
+/// How long a line waits for a broker that is away. Its run has an id, so to submit it again is safe.
+const OUTAGE: Duration = Duration::from_secs(60);
+
+/// What is printed for a line. It is kept as text, since it may have to wait for the lines before it.
+pub(super) struct Row {
+    pub line: usize,
+    pub status: String,
+    pub error: Option<String>,
+    pub json: String,
+}
+
+impl From<Value> for Row {
+    fn from(row: Value) -> Self {
+        Self {
+            line: row["line"].as_u64().unwrap_or_default() as usize,
+            status: row["status"].as_str().unwrap_or_default().to_owned(),
+            error: row["error"].as_str().map(str::to_owned),
+            json: row.to_string(),
+        }
+    }
+}
+
+/// The row of one line. An error is one that every later line would meet too.
+pub(super) async fn run_line(
+    client: &Client,
+    line: usize,
+    run_id: &str,
+    request: Result<Request, String>,
+) -> Result<Value> {
+    let invalid = |why: &str| json!({"line": line, "run_id": null, "status": "invalid", "output": null, "confidence": null, "caveats": [], "error": why});
+    let request = match request {
+        Ok(request) => request,
+        Err(why) => return Ok(invalid(&why)),
+    };
+    let mut failing_since = None;
+    let report = loop {
+        match client.run_listed(request.clone()).await {
+            Ok(report) => break report,
+            Err(error) if error.kind() == crate::ErrorKind::InboxFull => {
+                failing_since = None;
+                tokio::time::sleep(Duration::from_millis(250)).await
+            }
+            Err(error) if error.is_retryable() => {
+                let since = failing_since.get_or_insert_with(|| {
+                    tracing::warn!("cannot submit line {line} yet, and will keep trying: {}", error.message());
+                    Instant::now()
+                });
+                if since.elapsed() > OUTAGE {
+                    return Err(error);
+                }
+                tokio::time::sleep(Duration::from_millis(250)).await
+            }
+            Err(error) => return Ok(invalid(error.message())),
+        }
+    };
+    let Report { status, output, confidence, caveats, errors, waiting, .. } = report;
+    let error = errors
+        .last()
+        .map(describe::error)
+        .or(waiting.first().map(|wait| format!("{} {}: {}", wait.kind, wait.id, wait.reason)));
+    let mut row = json!({"line": line, "run_id": run_id, "status": status, "output": null, "confidence": confidence, "caveats": caveats, "error": error});
+    row["output"] = output;
+    Ok(row)
+}

@@ -1,0 +1,206 @@
+//! `muster send`, `messages`, `memory` and `tick`.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use clap::Args;
+use serde_json::json;
+
+use crate::cli::Globals;
+use crate::cli::output::{Exit, note, one_line, out, out_json, table};
+use crate::cli::system::connection::Session;
+use crate::client::MessageReport;
+use crate::error::{Error, ErrorKind, Result};
+use crate::mail::{Occasion, Post, Speaker, Talk};
+use crate::protocol::{MessageKind, id_of, new_id};
+use crate::spec::Span;
+
+#[derive(Args)]
+pub(crate) struct Send {
+    /// The agent to tell
+    to: String,
+    /// What to say
+    content: String,
+    /// The agent to speak as; its key must be in .muster/keys/ or MUSTER_KEY_FILE
+    #[arg(long, value_name = "AGENT")]
+    from: String,
+    /// inform, question or reply [default: reply with --reply-to, else inform]
+    #[arg(long, value_parser = |text: &str| serde_json::from_value::<MessageKind>(text.into()).map_err(|error| error.to_string()))]
+    kind: Option<MessageKind>,
+    /// The id of the message that this answers
+    #[arg(long, value_name = "ID")]
+    reply_to: Option<String>,
+    /// Hold it back for this long
+    #[arg(long, value_name = "DURATION", value_parser = Span::parse)]
+    after: Option<Span>,
+    /// Hold it back until the logical clock has moved on this far
+    #[arg(long, value_name = "N", conflicts_with = "at_tick")]
+    after_ticks: Option<u64>,
+    /// Hold it back until the logical clock says this
+    #[arg(long, value_name = "TICK")]
+    at_tick: Option<u64>,
+    /// Wait this long for a reply, and print it; exit 3 if none comes
+    #[arg(long, value_name = "DURATION", value_parser = Span::parse)]
+    wait: Option<Span>,
+}
+
+#[derive(Args)]
+pub(crate) struct Messages {
+    /// One message, with the cause and the trace of each event
+    id: Option<String>,
+    /// Only messages from or to this agent
+    #[arg(long, conflicts_with = "id")]
+    agent: Option<String>,
+    /// How many
+    #[arg(long, value_name = "N", default_value = "20")]
+    limit: NonZeroUsize,
+}
+
+#[derive(Args)]
+pub(crate) struct Tick {
+    /// How far to move the clock; 0 only reads it
+    #[arg(default_value = "1")]
+    by: u64,
+    /// Wait up to this long until the messages that are due are consumed and no run is running; else exit 3
+    #[arg(long, value_name = "DURATION", value_parser = Span::parse)]
+    wait: Option<Span>,
+}
+
+pub(crate) async fn send(globals: &Globals, args: Send) -> Result<Exit> {
+    let project = globals.project()?;
+    project.system.agent(&args.from)?;
+    let Send { to, content, from, kind, reply_to, after, after_ticks, at_tick, wait } = args;
+    let kind = kind.unwrap_or(if reply_to.is_some() { MessageKind::Reply } else { MessageKind::Inform });
+    let talk = json!(Talk {
+        to,
+        kind,
+        content,
+        reply_to,
+        after_seconds: after.map(|after| after.0.as_secs_f64()),
+        after_ticks,
+        at_tick
+    });
+    Session::with_identity(project, &from, async |session| {
+        session.start_programs("").await?;
+        let (bus, project) = (session.client.bus.clone(), session.client.project.clone());
+        bus.await_provisioned(Duration::from_secs(10)).await?;
+        let (post, speaker) =
+            (Post::new(bus, project), Speaker { cause: Occasion::default(), origin: None, trace: None, fellows: &[] });
+        let message = post.talk(&id_of(&from, &new_id()), &talk, &speaker).await?.map_err(|(code, why)| {
+            let kind =
+                if matches!(code, "rate_limit" | "inbox_full") { ErrorKind::InboxFull } else { ErrorKind::Usage };
+            Error::new(kind, format!("the message was refused: {why}"))
+        })?;
+        let reply = match wait {
+            Some(wait) => tokio::time::timeout(wait.0, post.await_reply(&message.id)).await.ok().transpose()?,
+            None => None,
+        };
+        match &reply {
+            _ if globals.json => out_json(&json!({"message": message, "reply": reply})),
+            Some(reply) => drop(out(&reply.content)),
+            None => drop(out(&message.id)),
+        }
+        linger(session).await?;
+        Ok(if wait.is_some() && reply.is_none() { Exit::Unfinished } else { Exit::Success })
+    })
+    .await
+}
+
+pub(crate) async fn tick(globals: &Globals, args: Tick) -> Result<Exit> {
+    Session::with(globals.project()?, async |session| {
+        session.start_programs("").await?;
+        let tick = session.client.tick(args.by).await?;
+        if globals.json {
+            out_json(&json!({"tick": tick}));
+        } else {
+            out(tick);
+        }
+        match args.wait {
+            Some(wait) => Ok(if settle(session, wait.0).await? { Exit::Success } else { Exit::Unfinished }),
+            None => linger(session).await.map(|()| Exit::Success),
+        }
+    })
+    .await
+}
+
+/// A system that ends with this command first gets to deliver what is due.
+pub(super) async fn linger(session: &mut Session) -> Result<()> {
+    let system = &session.client.project.system;
+    let talks = system.agents.keys().any(|name| system.is_listener(name));
+    if talks && session.is_transient() && !settle(session, Duration::from_secs(30)).await? {
+        note("Some messages or runs are unfinished. They are kept, and go on with the next command or `muster dev`.");
+    }
+    Ok(())
+}
+
+async fn settle(session: &mut Session, patience: Duration) -> Result<bool> {
+    let client = session.client.clone();
+    let settled = async {
+        while !client.is_settled().await? {
+            tokio::time::sleep(Duration::from_millis(25)).await;
+        }
+        Ok(true)
+    };
+    tokio::select! {
+        settled = tokio::time::timeout(patience, settled) => settled.unwrap_or(Ok(false)),
+        error = session.broken() => Err(error),
+    }
+}
+
+pub(crate) async fn messages(globals: &Globals, args: Messages) -> Result<Exit> {
+    Session::with(globals.project()?, async |session| {
+        let reports = match &args.id {
+            Some(id) => vec![session.client.message(id).await?],
+            None => session.client.messages(args.agent.as_deref(), args.limit.get()).await?,
+        };
+        match &reports[..] {
+            _ if globals.json => out_json(&json!({"messages": reports})),
+            [] => note("No agent has sent a message."),
+            _ => reports.iter().for_each(|report| show(report, args.id.is_some())),
+        }
+        Ok(Exit::Success)
+    })
+    .await
+}
+
+fn show(MessageReport { message, events, .. }: &MessageReport, in_full: bool) {
+    let answers = message.reply_to.as_ref().map(|id| format!(" to {}", one_line(id, 200))).unwrap_or_default();
+    out(format_args!(
+        "{}  {} → {}  {}{answers}, sent at tick {} for {}\n  {:?}",
+        one_line(&message.id, 200),
+        message.sender,
+        one_line(&message.recipient, 80),
+        message.kind,
+        message.sent_tick,
+        message.deliver_tick,
+        message.content
+    ));
+    for event in events {
+        let Occasion { run_id, task_id, tool_call_id, trace_id, .. } = &event.cause;
+        let facts = [("run", run_id), ("task", task_id), ("tool call", tool_call_id), ("trace", trace_id)];
+        let facts =
+            facts.into_iter().filter(|_| in_full).filter_map(|(name, id)| Some(format!("{name} {}", id.as_ref()?)));
+        let about: Vec<String> = event.detail.clone().into_iter().chain(facts).collect();
+        let line = format!("{}  {:10}  {}  {}", event.timestamp, event.event, event.by, about.join(", "));
+        out(format_args!("  {}", one_line(line.trim_end(), 2400)));
+    }
+    out("");
+}
+
+pub(crate) async fn memory(globals: &Globals, agent: &str) -> Result<Exit> {
+    Session::with(globals.project()?, async |session| {
+        let memories = session.client.memories(agent).await?;
+        if globals.json {
+            out_json(&json!({"agent": agent, "memories": memories}));
+        } else if memories.is_empty() {
+            note(format_args!("`{agent}` has no memories."));
+        } else {
+            let rows = memories
+                .into_iter()
+                .map(|m| [m.message_id, m.tick.to_string(), m.sender, m.status.to_string(), m.content]);
+            table(["MESSAGE", "TICK", "FROM", "STATUS", "CONTENT"], rows);
+        }
+        Ok(Exit::Success)
+    })
+    .await
+}

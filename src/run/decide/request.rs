@@ -1,0 +1,86 @@
+//! A request for a run, before there is a run.
+
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+
+use crate::protocol::{ContractId, Fault, Payload, code, digest};
+use crate::run::event::{Event, Start, WaitKind};
+use crate::run::{Env, Offline, Run, RunStatus};
+use crate::spec::System;
+
+/// Tells whether two requests are the same. The order of keys does not count.
+pub(crate) fn request_digest(target: &str, input: &Payload) -> String {
+    let mut text = format!("{target}\0").into_bytes();
+    serde_json::to_writer(&mut text, &Sorted(&input.value())).expect("writing to memory cannot fail");
+    digest(&text)
+}
+
+/// Writes a value with the keys of its objects in order, and makes no copy of it.
+struct Sorted<'a>(&'a Value);
+
+impl Serialize for Sorted<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::Array(items) => serializer.collect_seq(items.iter().map(Sorted)),
+            Value::Object(fields) => {
+                let mut fields: Vec<_> = fields.iter().map(|(key, value)| (key, Sorted(value))).collect();
+                fields.sort_unstable_by_key(|(key, _)| *key);
+                serializer.collect_map(fields)
+            }
+            plain => plain.serialize(serializer),
+        }
+    }
+}
+
+impl Start {
+    /// Holds the input of a workflow to the workflow's contract, and lifts it. An agent does that for itself.
+    pub fn admit(&mut self, system: &System) -> Result<(), Fault> {
+        if let Some(ports) = system.ports.get(&self.target).filter(|_| !system.agents.contains_key(&self.target)) {
+            let admitted = ports.accepts.admit(&system.catalog, self.contract.as_ref(), &self.input)?;
+            self.received = admitted.received(Some(&self.producer));
+            (self.input, self.contract) = (admitted.payload, admitted.contract);
+        }
+        Ok(())
+    }
+}
+
+/// Plays the first moves of a run, to refuse before anything is queued an input that could not even begin.
+/// Returns the version that the input is to be sent as.
+pub(crate) fn rehearse(system: &System, target: &str, input: &Payload) -> Result<Option<ContractId>, Fault> {
+    let unknown = |error: crate::Error| Fault::permanent(code::REFUSED, error.message());
+    system.limits.admit(input).map_err(|why| Fault::permanent(code::LIMIT, format!("the input {why}")))?;
+    let contract =
+        system.target(target).map_err(unknown)?.accepts.identify(input, |_| false)?.map(|found| found.id.clone());
+    if system.agents.contains_key(target) || system.teams.contains_key(target) {
+        return Ok(contract);
+    }
+    let plan = Payload::of(&system.plan(target).map_err(unknown)?);
+    // What `${VAR}` stands for, and what a session holds, is known only to the leader.
+    if ["${", "session_state"].iter().any(|word| plan.text().contains(word)) {
+        return Ok(contract);
+    }
+    let (input, producer) = (input.clone(), crate::protocol::OPERATOR.to_owned());
+    let mut start =
+        Start { target: target.to_owned(), plan, input, producer, contract: contract.clone(), ..Start::default() };
+    start.admit(system)?;
+    let mut run = Run::new(start).map_err(|why| Fault::permanent(code::REFUSED, why))?;
+    let env = Env { now: run.start.created_at, system, fleet: &Offline };
+    for event in run.decide(&env, []) {
+        // One bad item is no reason to refuse the others.
+        match event {
+            Event::Asked(wait) if wait.kind == WaitKind::BadInput && wait.at.is_some_and(|at| at.item.is_none()) => {
+                let fault = wait.subject.error.unwrap_or_else(|| Fault::permanent(code::CONTRACT, &wait.reason));
+                return Err(Fault {
+                    message: format!("for `{}`, {}", wait.consumer.unwrap_or_default(), fault.message),
+                    ..fault
+                });
+            }
+            Event::Assigned(task) if task.at.item.is_none() && run.plan.is_nested(&task.agent) => {
+                rehearse(system, &task.agent, &task.handoff.payload)?;
+            }
+            Event::Ending { status: RunStatus::Failed, fault } => return Err(fault),
+            _ => {}
+        }
+    }
+    Ok(contract)
+}

@@ -1,0 +1,294 @@
+//! A run as users see it. This is the JSON that commands print: add fields, change none.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::protocol::{Status, Timestamp, Usage};
+use crate::run::event::WaitKind;
+
+/// Where a run stands.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RunStatus {
+    /// Accepted, and no leader has taken it yet.
+    #[default]
+    Pending,
+    /// A leader drives it.
+    Running,
+    /// Nothing can happen until a person answers.
+    Waiting,
+    /// Every step is done in full.
+    Complete,
+    /// It has an output, but a step was partial or a failure was tolerated.
+    Partial,
+    /// It ended without an output; `errors` says why.
+    Failed,
+    /// Somebody cancelled it.
+    Cancelled,
+}
+
+impl RunStatus {
+    /// Whether the run has ended for good.
+    pub fn is_finished(self) -> bool {
+        !matches!(self, Self::Pending | Self::Running | Self::Waiting)
+    }
+}
+
+impl fmt::Display for RunStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Everything that a run's log says. Times are RFC 3339.
+#[derive(Debug, Clone, Default, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The version of this JSON.
+    pub schema_version: &'static str,
+    /// The run's id.
+    pub run_id: String,
+    /// The agent, workflow or team that it runs.
+    pub target: String,
+    /// The request.
+    pub input: Value,
+    /// When it was submitted.
+    pub created_at: String,
+    /// When it ended.
+    pub finished_at: Option<String>,
+    /// Where it stands.
+    pub status: RunStatus,
+    /// Null until it is complete or partial.
+    pub output: Value,
+    /// The lowest confidence of the results that it accepted, once it is complete or partial.
+    pub confidence: Option<f64>,
+    /// What a reader of the output should know.
+    pub caveats: Vec<String>,
+    /// One line on how far it has come.
+    pub summary: String,
+    /// Each step, in the order of the workflow.
+    pub steps: Vec<StepReport>,
+    /// The result of every attempt, in the order in which they came.
+    pub results: Vec<StepResult>,
+    /// Every choice that the run or a person made.
+    pub decisions: Vec<Decision>,
+    /// The steps and items that failed for good, and what ended the run.
+    pub errors: Vec<RunError>,
+    /// The approvals and escalations that are open, those of nested runs too.
+    pub waiting: Vec<Waiting>,
+    /// What all its calls to models have used, those of nested runs too.
+    pub usage: Option<Usage>,
+    /// The states as they are now, by name.
+    pub state: Value,
+    /// The run that this one is a step of.
+    pub parent_run_id: Option<String>,
+    /// The session that it belongs to.
+    pub session_id: Option<String>,
+    /// The id of its OpenTelemetry trace.
+    pub trace_id: Option<String>,
+}
+
+/// Where one step stands.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct StepReport {
+    /// The step's id.
+    pub id: String,
+    /// Whom it calls.
+    pub agent: String,
+    /// The steps that it needs.
+    pub needs: Vec<String>,
+    /// `pending`, `queued`, `running`, `waiting`, `complete`, `partial`, `failed`, `skipped` or `cancelled`.
+    pub status: &'static str,
+    /// For a `for_each`: how many items it has.
+    pub items: Option<usize>,
+    /// For a `for_each`: how many of them are done.
+    pub items_done: Option<usize>,
+    /// Its confidence, once it is done.
+    pub confidence: Option<f64>,
+    /// Why nobody takes its task.
+    pub stalled: Option<String>,
+}
+
+/// The result of one attempt.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct StepResult {
+    /// The step's id.
+    pub step: String,
+    /// The item of a `for_each`, from 0.
+    pub item: Option<usize>,
+    /// Who did the work.
+    pub agent: String,
+    /// `complete`, `partial` or `failed`.
+    pub status: RunStatus,
+    /// From 1; 0 for a result that was reused from an earlier run.
+    pub attempt: u32,
+    /// The contract of the output, as `name@x.y.z`.
+    pub contract: Option<String>,
+    /// From 0 to 1.
+    pub confidence: f64,
+    /// The output.
+    pub output: Value,
+    /// What it rests on.
+    pub sources: Vec<String>,
+    /// For a failure: `class`, `code`, `message` and perhaps `violation`.
+    pub error: Value,
+    /// The keys that it changes, by state; null if none.
+    pub changes: Value,
+    /// The replica, the `agent_version`, the timing, the `usage` of models, and the version of the input that it received.
+    pub metadata: Value,
+    /// Each time that a replica started the attempt, oldest first. There are several after a crash or a deploy.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub starts: Vec<StartReport>,
+    /// The task; for a nested run, that run's id.
+    pub task_id: String,
+    /// The RESULT frame.
+    pub message_id: String,
+    /// When it was logged.
+    pub timestamp: String,
+    /// For a team's member: whether the team shows its answer.
+    #[serde(skip)]
+    pub(crate) shown: Option<bool>,
+}
+
+/// One start of an attempt.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct StartReport {
+    /// The replica, unless it died before it could say so.
+    pub replica: Option<String>,
+    /// When it began, likewise.
+    pub started_at: Option<String>,
+    /// `result`, `handed_back`, `worker_died` or `replica_lost`.
+    pub ended: String,
+}
+
+impl StepResult {
+    /// Leaves out an answer that its team does not show.
+    pub(crate) fn conceal(&mut self) {
+        if self.shown == Some(false) {
+            self.output = Value::Null;
+        }
+    }
+}
+
+/// What a task was handed. It is no part of a report, where each item of a list might repeat one large input.
+#[derive(Debug, Serialize)]
+pub(crate) struct TaskReport {
+    pub task_id: String,
+    pub step: String,
+    pub item: Option<usize>,
+    pub agent: String,
+    /// Whether it is a run of its own, under the task's id.
+    pub nested: bool,
+    pub producer: String,
+    pub contract: Option<String>,
+    pub input: Value,
+}
+
+/// A choice, and why.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Decision {
+    /// When it was made.
+    pub timestamp: String,
+    /// The step that it is about.
+    pub step: Option<String>,
+    /// The item that it is about.
+    pub item: Option<usize>,
+    /// In words.
+    pub text: String,
+}
+
+/// A failure that no further attempt follows.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct RunError {
+    /// When it was logged.
+    pub timestamp: String,
+    /// The step that failed; none if it was the run as a whole.
+    pub step: Option<String>,
+    /// The item that failed.
+    pub item: Option<usize>,
+    /// A word to match on, such as `timeout`.
+    pub code: String,
+    /// In words.
+    pub message: String,
+}
+
+/// An open approval or escalation.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Waiting {
+    /// Its id, as `<run id>:<number>`.
+    pub id: String,
+    /// The run that waits, which may be a nested one.
+    pub run_id: String,
+    /// `approval` or `escalation`.
+    pub kind: &'static str,
+    /// `approve_input`, `approve_output`, `bad_input`, `bad_output`, `low_confidence` or `revisions_exhausted`.
+    pub cause: String,
+    /// The step that waits. One of a nested run is `outer/inner`.
+    pub step: Option<String>,
+    /// The item that waits; the outermost, where loops are nested.
+    pub item: Option<usize>,
+    /// In words.
+    pub reason: String,
+    /// Who made the payload.
+    pub producer: Option<String>,
+    /// Who is to get it.
+    pub consumer: Option<String>,
+    /// The contract that it has or breaks.
+    pub contract: Option<String>,
+    /// For a violation: each `path`, with what was `expected` and the `actual` value.
+    pub mismatches: Vec<Value>,
+    /// The payload in question.
+    pub payload: Value,
+    /// Since when it waits.
+    pub since: String,
+    #[serde(skip)]
+    pub(crate) number: u32,
+    #[serde(skip)]
+    pub(crate) wait_kind: WaitKind,
+}
+
+impl Report {
+    pub(crate) fn concealed(mut self) -> Self {
+        self.results.iter_mut().for_each(StepResult::conceal);
+        self
+    }
+
+    /// The report of a run whose request never began one.
+    pub(crate) fn refused(mut self, why: String) -> Self {
+        let (timestamp, code) = (self.created_at.clone(), crate::protocol::code::REFUSED.to_owned());
+        (self.status, self.summary) = (RunStatus::Failed, format!("failed: {why}"));
+        self.errors.push(RunError { timestamp, step: None, item: None, code, message: why });
+        self
+    }
+
+    pub(crate) fn pending(run_id: &str, target: &str, input: Value, created_at: Timestamp) -> Self {
+        Self {
+            schema_version: "1.0.0",
+            run_id: run_id.to_owned(),
+            target: target.to_owned(),
+            input,
+            created_at: created_at.to_string(),
+            summary: "pending: no leader has taken the run yet".to_owned(),
+            ..Self::default()
+        }
+    }
+}
+
+impl From<Status> for RunStatus {
+    fn from(status: Status) -> Self {
+        match status {
+            Status::Complete => Self::Complete,
+            Status::Partial => Self::Partial,
+            Status::Failed => Self::Failed,
+        }
+    }
+}
