@@ -11,7 +11,7 @@ use crate::spec::audit::{Finding, direct_handoffs};
 
 impl Client {
     pub(crate) async fn audit_live(&self) -> Result<Vec<Finding>> {
-        if !self.bus.is_provisioned().await? {
+        if !self.bus.provisioning().is_done().await? {
             return Ok(Vec::new());
         }
         let mut live = self.sightings().await?;
@@ -102,7 +102,7 @@ impl Client {
     async fn stranded(&self) -> Result<Vec<Finding>> {
         let (system, mut findings) = (&self.project.system, Vec::new());
         for ((agent, lane), count) in
-            self.bus.inbox_depths().await?.into_iter().filter(|((agent, _), _)| agent != LEADER)
+            self.bus.inboxes().depths().await?.into_iter().filter(|((agent, _), _)| agent != LEADER)
         {
             let versions =
                 system.ports.get(&agent).map(|ports| ports.accepts.versions().iter().map(|contract| &contract.id));
@@ -139,11 +139,11 @@ impl Client {
         let (system, mut missing) = (&self.project.system, BTreeMap::<String, BTreeSet<String>>::new());
         // An open run has a message in the leader's inbox, or an alarm, or has asked a person.
         let mut runs: BTreeSet<(String, String)> = BTreeSet::new();
-        runs.extend(self.bus.needing_attention().await?.into_iter().map(|mark| (mark.root.clone(), mark.root)));
-        let alarms = self.bus.new_alarms(&mut AlarmCursor::default()).await?.alarms;
+        runs.extend(self.bus.waits().needing_attention().await?.into_iter().map(|mark| (mark.root.clone(), mark.root)));
+        let alarms = self.bus.alarms().read_new(&mut AlarmCursor::default()).await?.alarms;
         runs.extend(alarms.into_iter().map(|(_, alarm)| (alarm.root_id, alarm.run_id)));
         let (mut from, mut asked_for) = (0, BTreeMap::new());
-        while let Some(queued) = self.bus.next_queued(LEADER, None, from).await? {
+        while let Some(queued) = self.bus.inboxes().next_queued(LEADER, None, from).await? {
             from = queued.raw.sequence + 1;
             let Ok(Frame { address, body, .. }) = queued.frame else { continue };
             let run = if let Body::Task(task) = body {

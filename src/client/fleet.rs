@@ -62,7 +62,8 @@ pub(crate) struct TaskView {
 impl Client {
     /// The replicas that have been heard from lately, less those that stopped in good order.
     pub(crate) async fn sightings(&self) -> Result<Vec<Sighting>> {
-        let mut seen = if self.bus.is_provisioned().await? { self.bus.sightings("*").await? } else { Vec::new() };
+        let mut seen =
+            if self.bus.provisioning().is_done().await? { self.bus.presence().list("*").await? } else { Vec::new() };
         seen.retain(|seen| seen.heartbeat.state != ReplicaState::Stopped);
         seen.sort_by(|a, b| a.heartbeat.replica.cmp(&b.heartbeat.replica));
         Ok(seen)
@@ -71,7 +72,8 @@ impl Client {
     /// The leader, the manifest's agents, and any others that have replicas or tasks.
     pub(crate) async fn agents(&self) -> Result<Vec<AgentView>> {
         let (system, sightings) = (&self.project.system, self.sightings().await?);
-        let depths = if self.bus.is_provisioned().await? { self.bus.inbox_depths().await? } else { BTreeMap::new() };
+        let depths =
+            if self.bus.provisioning().is_done().await? { self.bus.inboxes().depths().await? } else { BTreeMap::new() };
         let heard_of =
             sightings.iter().map(|seen| seen.name.as_str()).chain(depths.keys().map(|(agent, _)| agent.as_str()));
         let others: BTreeSet<&str> =
@@ -136,9 +138,13 @@ impl Client {
         let held: HashSet<&String> =
             sightings.iter().filter(|seen| seen.is_alive(&self.bus)).flat_map(|seen| &seen.heartbeat.held).collect();
         let mut views = Vec::new();
-        for queued in if self.bus.is_provisioned().await? { self.bus.peek(agent, limit).await? } else { Vec::new() } {
+        for queued in if self.bus.provisioning().is_done().await? {
+            self.bus.inboxes().peek(agent, limit).await?
+        } else {
+            Vec::new()
+        } {
             let frame = match queued.frame {
-                Ok(frame) => self.bus.check_limits(&frame).await?.map(|()| frame),
+                Ok(frame) => self.bus.frames().check_limits(&frame).await?.map(|()| frame),
                 refused => refused,
             };
             let address = frame.as_ref().ok().map(|frame| &frame.address).filter(|address| address.is_in_run());
@@ -147,7 +153,7 @@ impl Client {
                 .ok()
                 .and_then(|frame| if let Body::Task(task) = &frame.body { Some(task) } else { None });
             if let Some((address, task)) = address.zip(task) {
-                self.bus.load(&address.root, vec![&task.input]).await?;
+                self.bus.blobs().load(&address.root, vec![&task.input]).await?;
             }
             views.push(TaskView {
                 sequence: queued.raw.sequence,

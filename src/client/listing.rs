@@ -36,8 +36,8 @@ impl Client {
         let keep = |run: &Listing| {
             status.is_none_or(|status| run.status == status) && target.is_none_or(|target| run.target == target)
         };
-        let mut found = if self.bus.is_provisioned().await? {
-            self.bus.listings(before, limit.saturating_add(1), keep).await?
+        let mut found = if self.bus.provisioning().is_done().await? {
+            self.bus.index().list(before, limit.saturating_add(1), keep).await?
         } else {
             Vec::new()
         };
@@ -64,6 +64,6 @@ impl Client {
 
     /// Oldest first.
     pub(crate) async fn dead_letters(&self) -> Result<Vec<DeadLetter>> {
-        if self.bus.is_provisioned().await? { self.bus.dead_letters().await } else { Ok(Vec::new()) }
+        if self.bus.provisioning().is_done().await? { self.bus.dead_letters().list().await } else { Ok(Vec::new()) }
     }
 }

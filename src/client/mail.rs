@@ -24,15 +24,15 @@ pub struct MessageReport {
 impl Client {
     /// Moves the system's logical clock on, and returns where it then stands. By 0, it only reads the clock.
     pub async fn tick(&self, by: u64) -> Result<u64> {
-        self.bus.await_provisioned(PATIENCE).await?;
-        if by == 0 { self.bus.tick().await } else { self.bus.advance_clock(by).await }
+        self.bus.provisioning().wait_until_done(PATIENCE).await?;
+        if by == 0 { self.bus.logical_clock().now().await } else { self.bus.logical_clock().advance(by).await }
     }
 
     /// What an agent has kept of its messages, oldest first.
     pub async fn memories(&self, agent: &str) -> Result<Vec<Memory>> {
         self.project.system.agent(agent)?;
         let mut recollection = Recollection::default();
-        if self.bus.is_provisioned().await? {
+        if self.bus.provisioning().is_done().await? {
             recollection.catch_up(&self.bus, agent).await?;
         }
         Ok(recollection.memories.into_values().collect())
@@ -50,8 +50,8 @@ impl Client {
             }
             ids.len() < limit
         };
-        if self.bus.is_provisioned().await? {
-            self.bus.recent_events(see).await?;
+        if self.bus.provisioning().is_done().await? {
+            self.bus.mail().recent_events(see).await?;
         }
         let mut reports = Vec::new();
         for id in &ids {
@@ -63,7 +63,7 @@ impl Client {
 
     /// One message, with what has become of it.
     pub async fn message(&self, id: &str) -> Result<MessageReport> {
-        let possible = owner_of(id).is_some() && self.bus.is_provisioned().await?;
+        let possible = owner_of(id).is_some() && self.bus.provisioning().is_done().await?;
         let found = if possible { self.find_message(id).await? } else { None };
         found.ok_or_else(|| {
             Error::not_found(format!("there is no message `{id}`")).help("`muster messages` shows those that are kept")
@@ -71,7 +71,7 @@ impl Client {
     }
 
     async fn find_message(&self, id: &str) -> Result<Option<MessageReport>> {
-        let stored = self.bus.events_of::<MessageEvent>(id).await?.into_iter();
+        let stored = self.bus.mail().events_of::<MessageEvent>(id).await?.into_iter();
         let mut events: Vec<_> = stored
             .filter(|(writer, event)| *writer == event.by && event.message_id == id)
             .map(|(_, event)| event)
@@ -110,12 +110,14 @@ impl Client {
         use crate::protocol::{Body, LEADER, Timestamp};
 
         // Work is stored before what caused it is acknowledged, so an inbox that nothing was added to shows it all.
-        let (before, tick) = (self.bus.inbox_position().await?, self.bus.tick().await?);
-        for (agent, lane) in self.bus.inbox_depths().await?.into_keys() {
+        let (before, tick) = (self.bus.inboxes().last_sequence().await?, self.bus.logical_clock().now().await?);
+        for (agent, lane) in self.bus.inboxes().depths().await?.into_keys() {
             if agent == LEADER {
                 return Ok(false);
             }
-            for queued in if lane == Lane::mail() { self.bus.peek(&agent, usize::MAX).await? } else { Vec::new() } {
+            for queued in
+                if lane == Lane::mail() { self.bus.inboxes().peek(&agent, usize::MAX).await? } else { Vec::new() }
+            {
                 let Ok(Body::Message(message)) = queued.frame.map(|frame| frame.body) else { continue };
                 let is_due = message.deliver_tick <= tick && message.deliver_at.is_none_or(|at| at <= Timestamp::now());
                 // A broker that was killed can come back with a message that was acknowledged, and keep it for long.
@@ -125,6 +127,6 @@ impl Client {
                 }
             }
         }
-        Ok(before == self.bus.inbox_position().await?)
+        Ok(before == self.bus.inboxes().last_sequence().await?)
     }
 }

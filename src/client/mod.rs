@@ -84,7 +84,7 @@ impl Client {
 
     /// Waits until a leader has created the streams.
     pub(crate) async fn await_ready(&self, patience: Duration) -> Result<()> {
-        self.bus.await_provisioned(patience).await
+        self.bus.provisioning().wait_until_done(patience).await
     }
 
     /// Everything that is known about a run now.
@@ -133,7 +133,7 @@ impl Client {
             Error::not_found(format!("there is no run `{run_id}`"))
                 .help("`muster runs list` shows the runs that are kept")
         };
-        if check_id("a run", run_id).is_err() || !self.bus.is_provisioned().await? {
+        if check_id("a run", run_id).is_err() || !self.bus.provisioning().is_done().await? {
             return Err(unknown());
         }
         self.try_find(run_id).await?.ok_or_else(unknown)
@@ -156,7 +156,7 @@ impl Client {
     /// The target of a run, which as a rule takes no look at its log.
     #[cfg(feature = "cli")]
     pub(crate) async fn target_of(&self, root: &str) -> Result<String> {
-        match self.bus.listing(root, root).await? {
+        match self.bus.index().get(root, root).await? {
             Some(listing) => Ok(listing.target),
             None => self.with_report(root, |report| report.target).await,
         }
@@ -170,7 +170,7 @@ impl Client {
             let restored = self.bus.restored();
             let sent = tokio::select! {
                 biased;
-                sent = self.bus.send(LEADER, lane, address, body.clone(), trace, Some(&once)) => sent,
+                sent = self.bus.inboxes().send(LEADER, lane, address, body.clone(), trace, Some(&once)) => sent,
                 // No answer will come to what was sent before, and waiting for one would use up all the patience.
                 () = restored => Err(Error::broker("the connection was lost before the broker confirmed the request")
                     .help("it may have been stored; `muster runs list` shows the runs")),

@@ -24,7 +24,7 @@ pub(crate) struct Pending {
 
 impl Client {
     pub(super) async fn try_find(&self, run_id: &str) -> Result<Option<(Log, Found)>> {
-        let mut listing = self.bus.find_listing(run_id).await?;
+        let mut listing = self.bus.index().find(run_id).await?;
         loop {
             // Read before the log: a TASK that is gone by now has left a log behind, or a newer record.
             let pending = match listing.as_ref().and_then(|listing| listing.message) {
@@ -38,7 +38,7 @@ impl Client {
                 (None, None, Some(listing)) if listing.message.is_some() => listing,
                 (None, None, _) => return Ok(None),
             };
-            listing = self.bus.listing(&gone.root_id, run_id).await?;
+            listing = self.bus.index().get(&gone.root_id, run_id).await?;
             if listing.as_ref() == Some(&gone) {
                 return Ok(Some((log, Found::Refused(Box::new(self.refusal_report(&gone).await?)))));
             }
@@ -46,7 +46,7 @@ impl Client {
     }
 
     pub(super) async fn pending_at(&self, message: u64, run_id: &str) -> Result<Option<Pending>> {
-        let Some(queued) = self.bus.queued(message).await? else { return Ok(None) };
+        let Some(queued) = self.bus.inboxes().get(message).await? else { return Ok(None) };
         let Some(Body::Task(task)) =
             queued.frame.ok().filter(|frame| frame.address.task == run_id).map(|frame| frame.body)
         else {
@@ -68,7 +68,7 @@ impl Client {
 
     /// What a leader has said of the message that was at this sequence, if it has refused it.
     pub(super) async fn why_refused(&self, message: u64) -> Result<Option<String>> {
-        let letter = self.bus.refusal_in_inbox(LEADER, Some(message)).await?;
+        let letter = self.bus.dead_letters().refusal_in_inbox(LEADER, Some(message)).await?;
         Ok(letter.map(|letter| format!("{}: {}", letter.cause, letter.detail)))
     }
 
@@ -89,7 +89,7 @@ impl Client {
         let give_up_at = Instant::now() + limits.dead_after.0 + limits.heartbeat.0;
         loop {
             // Whatever keeps the broker from answering, the send will meet it too, and say it better.
-            let leaders = tokio::time::timeout(Duration::from_secs(1), self.bus.sightings(LEADER)).await;
+            let leaders = tokio::time::timeout(Duration::from_secs(1), self.bus.presence().list(LEADER)).await;
             let mut leaders = leaders.ok().and_then(Result::ok).unwrap_or_default().into_iter();
             let doubter = leaders.find(|seen| {
                 let heartbeat = &seen.heartbeat;

@@ -125,7 +125,7 @@ impl Client {
     /// The run is accepted either way. Without this record it is only unseen until a leader takes it.
     async fn list_pending(&self, listing: Option<Listing>) {
         if let Some(listing) = listing
-            && let Err(error) = self.bus.list(&listing).await
+            && let Err(error) = self.bus.index().put(&listing).await
         {
             tracing::warn!("the run is queued, but is not listed yet: {}", error.message());
         }
@@ -148,7 +148,7 @@ impl Client {
         }
         let input = input.unstored_copy();
         if let Some(asked) = &digest {
-            self.bus.await_provisioned(PATIENCE).await?;
+            self.bus.provisioning().wait_until_done(PATIENCE).await?;
             match Box::pin(self.try_find(&run_id)).await? {
                 None | Some((_, Found::Refused(_))) => {}
                 Some((log, found)) => {
@@ -163,8 +163,11 @@ impl Client {
             }
         }
         let address = Address { session, ..Address::of_run(&run_id, &run_id) };
-        let listener =
-            if with_progress { self.bus.watch_run(&address).await? } else { self.bus.watch_log(&address).await? };
+        let listener = if with_progress {
+            self.bus.live().watch_run(&address).await?
+        } else {
+            self.bus.live().watch_log(&address).await?
+        };
         let mut watch = Watch::before_submit(self, &run_id, Log::new(&self.bus, &run_id, &run_id, 0), listener, digest);
         let task = TaskBody { input, contract, target: Some(target.clone()), retry, ..TaskBody::default() };
         let trace = trace.map(|trace| trace.to_string());
@@ -192,7 +195,7 @@ impl Client {
             return Err(Error::not_found(format!("`{}` has no step `{from}`", start.target)).help(remedy));
         }
         let retry = Some(Retry { run_id: run_id.to_owned(), from: from.map(str::to_owned) });
-        self.bus.load(&start.root_id, vec![&start.input]).await?;
+        self.bus.blobs().load(&start.root_id, vec![&start.input]).await?;
         let input = start.input.unstored_copy();
         self.submit(Request {
             session: start.session.clone(),

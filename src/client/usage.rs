@@ -45,13 +45,13 @@ impl Client {
         let system = &self.project.system;
         let mut counts = Counts(system.catalog.all().map(|contract| (contract.id.clone(), Usage::default())).collect());
         let mut depths = BTreeMap::new();
-        if self.bus.is_provisioned().await? {
+        if self.bus.provisioning().is_done().await? {
             self.count_traffic(
                 SystemTime::now().checked_sub(window).map(Timestamp::from).unwrap_or_default(),
                 &mut counts,
             )
             .await?;
-            depths = self.bus.inbox_depths().await?;
+            depths = self.bus.inboxes().depths().await?;
         }
         let mut sightings = self.sightings().await?;
         sightings.retain(|seen| seen.is_alive(&self.bus));
@@ -105,10 +105,10 @@ impl Client {
             outcome.contract.iter().for_each(|contract| Counts::count(&mut counts.of(contract).sent, who, at));
             outcome.metadata.received.iter().for_each(|received| receive(counts, who, received, at));
         };
-        self.bus.results_since(since, &mut see).await?;
+        self.bus.results().for_each_since(since, &mut see).await?;
         let mut before = None;
         loop {
-            let page = self.bus.listings(before, 256, |_| true).await?;
+            let page = self.bus.index().list(before, 256, |_| true).await?;
             for (_, run) in page.iter().filter(|(_, run)| run.created_at >= since) {
                 run.received.iter().for_each(|received| receive(counts, &run.target, received, run.created_at));
             }

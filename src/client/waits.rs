@@ -38,13 +38,13 @@ impl Client {
 
     /// Up to `limit` of the system's waits, from those after a cursor.
     pub(crate) async fn wait_page(&self, after: u64, limit: usize) -> Result<WaitPage> {
-        if !self.bus.is_provisioned().await? {
+        if !self.bus.provisioning().is_done().await? {
             return Ok(WaitPage { waits: Vec::new(), has_more: false, total: 0 });
         }
         let Some(total) = self.count_indexed_waits().await? else {
             return self.wait_page_from_logs(after, limit).await;
         };
-        let mut stored = self.bus.indexed_waits(after, limit.saturating_add(1)).await?;
+        let mut stored = self.bus.waits().list(after, limit.saturating_add(1)).await?;
         let has_more = stored.len() > limit;
         stored.truncate(limit);
         let (read, now) = (stored.len() as u64, Timestamp::now());
@@ -64,18 +64,18 @@ impl Client {
     /// `None` if the index cannot be relied on: leaders of the first release do not write to it, and one of today's
     /// takes a moment to make up for that.
     async fn count_indexed_waits(&self) -> Result<Option<u64>> {
-        let leaders = self.bus.sightings(LEADER).await?;
+        let leaders = self.bus.presence().list(LEADER).await?;
         let newest = leaders.iter().map(|seen| seen.signed_at).max().unwrap_or_default();
         let lately = self.bus.limits.dead_after.0 * 3;
         if leaders.iter().any(|seen| seen.heartbeat.edition == 0 && newest.since(seen.signed_at) < lately) {
             return Ok(None);
         }
-        self.bus.count_waits().await
+        self.bus.waits().count().await
     }
 
     async fn wait_page_from_logs(&self, after: u64, limit: usize) -> Result<WaitPage> {
         let mut waits = Vec::new();
-        for mark in self.bus.needing_attention().await? {
+        for mark in self.bus.waits().needing_attention().await? {
             match Log::read(&self.bus, &mark.root, &mark.root).await {
                 Ok((_, Some(run))) => waits.extend(self.waits_within(&run, Place::default()).await?),
                 Ok((_, None)) => {}

@@ -73,7 +73,7 @@ impl Watch {
         run: Option<Run>,
         expected: Option<String>,
     ) -> Result<Self> {
-        let listener = client.bus.watch_run(&Address::of_run(log.root(), run_id)).await?;
+        let listener = client.bus.live().watch_run(&Address::of_run(log.root(), run_id)).await?;
         let watch = Self { run, stale: true, ..Self::before_submit(client, run_id, log, listener, expected) };
         watch.check_request()?;
         Ok(watch)
@@ -250,7 +250,7 @@ impl Watch {
         let client = &self.client;
         let looks = if client.bus.is_clustered() { 30 } else { 3 };
         let is_gone = match (has_read_the_store, self.message) {
-            (false, _) => client.is_connected() && matches!(client.bus.is_provisioned().await, Ok(false)),
+            (false, _) => client.is_connected() && matches!(client.bus.provisioning().is_done().await, Ok(false)),
             (true, Some(message)) if !matches!(client.pending_at(message, &self.run_id).await, Ok(None)) => false,
             (true, _) => match client.try_find(&self.run_id).await {
                 Ok(Some((_, Found::Pending(pending)))) => {

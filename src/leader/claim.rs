@@ -121,7 +121,7 @@ impl<'a> Claimant<'a> {
                     if owner.commit().await? == Appended::Stored {
                         // It would keep its place in the queue, and begin the run anew if it outlasted the log.
                         if let Some(task) = replaced {
-                            Box::pin(leader.bus.withdraw(task)).await;
+                            Box::pin(leader.bus.inboxes().withdraw(task)).await;
                         }
                         return Ok(Ok((owner, place)));
                     }
@@ -205,7 +205,8 @@ impl<'a> Claimant<'a> {
         if trial.verdict() != Verdict::GoOn {
             leader
                 .bus
-                .dead_letter(&self.delivery.raw, &Refusal::new(Cause::CrashLoop, crash_loop::fault(run_id).message))
+                .dead_letters()
+                .record(&self.delivery.raw, &Refusal::new(Cause::CrashLoop, crash_loop::fault(run_id).message))
                 .await;
         }
         let prepared = match trial.verdict() {
@@ -237,7 +238,7 @@ impl<'a> Claimant<'a> {
         match (&self.request, pending) {
             (Request::Submission(submission), _) => {
                 // A parent that finds its task gone signs a new one, so a nested run need not fail of this.
-                if let Err(refusal) = leader.bus.check_fresh(&submission.frame, &self.delivery.raw)
+                if let Err(refusal) = leader.bus.frames().check_fresh(&submission.frame, &self.delivery.raw)
                     && submission.frame.from == LEADER
                 {
                     return Ok(Prepared::Done(leader.refuse(self.delivery, refusal).await));
@@ -374,12 +375,12 @@ enum Pending {
 
 impl Leader {
     async fn pending_message(&self, root: &str, run: &str) -> Result<Option<u64>> {
-        Ok(persist("read the index", || self.bus.listing(root, run)).await?.and_then(|listing| listing.message))
+        Ok(persist("read the index", || self.bus.index().get(root, run)).await?.and_then(|listing| listing.message))
     }
 
     async fn pending(&self, root: &str, run: &str) -> Result<Pending> {
         let Some(message) = self.pending_message(root, run).await? else { return Ok(Pending::No) };
-        let queued = persist("read the inbox", || self.bus.queued(message)).await?;
+        let queued = persist("read the inbox", || self.bus.inboxes().get(message)).await?;
         let found = queued.and_then(|queued| self.open_submission(&queued.raw, None).ok());
         Ok(found
             .filter(|found| found.frame.address.task == run)

@@ -73,12 +73,12 @@ impl<'a> Trial<'a> {
     async fn record(&self, own_strike: Option<String>) -> Result<()> {
         let mut strikes = strikes_by_others(self.leader, &self.address).await?;
         strikes.extend(own_strike);
-        persist("record a run's strikes", || self.leader.bus.set_note(&self.address, NOTE, &strikes)).await
+        persist("record a run's strikes", || self.leader.bus.notes().put(&self.address, NOTE, &strikes)).await
     }
 }
 
 async fn strikes_by_others(leader: &Leader, address: &Address) -> Result<BTreeSet<String>> {
-    let stored = persist("read a run's strikes", || leader.bus.note(address, NOTE)).await?;
+    let stored = persist("read a run's strikes", || leader.bus.notes().get(address, NOTE)).await?;
     let mut strikes: BTreeSet<String> = stored.unwrap_or_default();
     strikes.remove(&leader.replica.id);
     Ok(strikes)

@@ -112,8 +112,8 @@ impl Leader {
     }
 
     fn open_fresh(&self, delivery: &Delivery) -> Result<Frame, Refusal> {
-        let frame = self.bus.open_mine(&delivery.raw)?;
-        self.bus.check_fresh(&frame, &delivery.raw).map(|()| frame)
+        let frame = self.bus.frames().open_mine(&delivery.raw)?;
+        self.bus.frames().check_fresh(&frame, &delivery.raw).map(|()| frame)
     }
 
     async fn open_control(&self, delivery: &Delivery) -> Result<Result<Request, Refusal>> {
@@ -121,7 +121,7 @@ impl Leader {
             Ok(frame) => frame,
             Err(refusal) => return Ok(Err(refusal)),
         };
-        if let Err(refusal) = persist("check an answer", || self.bus.check_limits(&frame)).await? {
+        if let Err(refusal) = persist("check an answer", || self.bus.frames().check_limits(&frame)).await? {
             return Ok(Err(refusal));
         }
         let Frame { address, body, from, .. } = frame;
@@ -157,16 +157,20 @@ impl Leader {
         self.open_queue(&moving.0).await?;
         if let Some(deadline) = self.project.system.workflows.get(submission.target()).and_then(|flow| flow.deadline) {
             let alarm = Alarm::at(delivery.raw.time + deadline.0, &address.root, &address.task);
-            persist("set an alarm", || self.bus.set_alarm(&alarm)).await?;
+            persist("set an alarm", || self.bus.alarms().set(&alarm)).await?;
         }
-        let message =
-            match self.bus.send_in_turn(lane, address, submission.moved(), delivery.trace.as_deref(), turn).await {
-                Ok(message) => message,
-                Err(error) => return Ok(self.try_later(&error)),
-            };
+        let message = match self
+            .bus
+            .inboxes()
+            .send_in_order(lane, address, submission.moved(), delivery.trace.as_deref(), turn)
+            .await
+        {
+            Ok(message) => message,
+            Err(error) => return Ok(self.try_later(&error)),
+        };
         moving.has_arrived();
         let listing = Listing::pending(&address.root, &address.task, submission.target(), delivery.raw.time, message);
-        persist("write the index", || self.bus.list(&listing)).await?;
+        persist("write the index", || self.bus.index().put(&listing)).await?;
         Ok(Disposal::Ack)
     }
 
@@ -179,13 +183,13 @@ impl Leader {
     ) -> Result<()> {
         self.open_queue(queue).await?;
         let wake = super::wake_up("its turn has come", crate::protocol::Wake { child: None, bytes });
-        self.bus.send(LEADER, &queue.lane, address, wake, None, None).await?;
+        self.bus.inboxes().send(LEADER, &queue.lane, address, wake, None, None).await?;
         queue.add_to_backlog();
         Ok(())
     }
 
     async fn open_queue(self: &Arc<Self>, queue: &Queue) -> Result<()> {
-        persist("open a queue", || self.bus.open_lane(LEADER, &queue.lane)).await?;
+        persist("open a queue", || self.bus.lanes().open(LEADER, &queue.lane)).await?;
         self.serve_lane(&queue.lane);
         Ok(())
     }
@@ -199,7 +203,7 @@ impl Leader {
     /// What another leader has sent under a key that is unknown here may be all that keeps a run alive, so it stays.
     pub(super) async fn refuse(&self, delivery: &Delivery, refusal: Refusal) -> Disposal {
         let raw = &delivery.raw;
-        self.bus.dead_letter(raw, &refusal).await;
+        self.bus.dead_letters().record(raw, &refusal).await;
         let may_be_a_peers = refusal.cause == Cause::UnknownKey
             && Sealed::self_signed(Domain::Frame, &raw.subject, &raw.payload).is_some_and(|seal| seal.signer == LEADER);
         if may_be_a_peers { Disposal::HandBack(self.bus.limits.lease.0) } else { Disposal::Ack }
@@ -214,7 +218,10 @@ impl Leader {
         match handled {
             Ok(disposal) => disposal,
             Err(error) => {
-                self.bus.dead_letter(&delivery.raw, &Refusal::new(Cause::Unreadable, error.to_string())).await;
+                self.bus
+                    .dead_letters()
+                    .record(&delivery.raw, &Refusal::new(Cause::Unreadable, error.to_string()))
+                    .await;
                 Disposal::HandBack(self.bus.limits.lease.0)
             }
         }

@@ -57,7 +57,7 @@ pub(crate) async fn serve(project: Project) -> Result<()> {
         let bus = replica.bus.clone();
         let ready = persist("set up the broker", || async {
             maintenance::provision::provision(&bus, system).await?;
-            Ok((bus.monitor("*").await?, Switchboard::open(&bus).await?))
+            Ok((bus.presence().monitor("*").await?, Switchboard::open(&bus).await?))
         });
         let Some((fleet, switchboard)) = replica.stopping.run_until_cancelled(ready).await.transpose()? else {
             return Ok(());

@@ -24,7 +24,7 @@ pub(super) struct Submission {
 
 impl Leader {
     pub(super) fn open_submission(&self, raw: &Raw, trace: Option<&str>) -> Result<Submission, Refusal> {
-        let (frame, task) = self.bus.open_task(raw)?;
+        let (frame, task) = self.bus.frames().open_task(raw)?;
         let address = &frame.address;
         let is_root = address.root == address.task && address.run == address.task;
         if task.target.is_none() {
@@ -85,7 +85,7 @@ impl Leader {
             return Ok((start, Some(Fault::permanent(code::LIMIT, cause))));
         }
         start.request = request_digest(submission.target(), &task.input);
-        if let Err(refusal) = self.bus.check_fresh(frame, raw) {
+        if let Err(refusal) = self.bus.frames().check_fresh(frame, raw) {
             return Ok((start, Some(self.refusal_of(raw, &refusal).await)));
         }
         let fault = self.complete(&mut start, task).await.err();
@@ -94,13 +94,13 @@ impl Leader {
 
     /// Holds the input to the limits, and loads what becomes a part of the run's state.
     async fn check_payloads(&self, Submission { frame, task, .. }: &Submission) -> Result<Result<(), Refusal>> {
-        let state = || self.bus.load(&frame.address.root, task.plan.iter().chain(&task.shared).collect());
+        let state = || self.bus.blobs().load(&frame.address.root, task.plan.iter().chain(&task.shared).collect());
         match persist("load a run's definition", state).await {
             Err(error) if error.kind() == ErrorKind::Unreadable => {
                 Ok(Err(Refusal::new(Cause::Unreadable, error.message())))
             }
             Err(error) => Err(error),
-            Ok(()) => persist("check a run's input", || self.bus.check_limits(frame)).await,
+            Ok(()) => persist("check a run's input", || self.bus.frames().check_limits(frame)).await,
         }
     }
 
@@ -109,13 +109,15 @@ impl Leader {
     async fn can_keep(&self, Submission { frame, task, .. }: &Submission) -> bool {
         const DEEPEST_LIMIT: usize = 100;
         task.input.size() <= self.bus.allowance.budget / 4
-            && persist("check a run's input", || self.bus.measure(&frame.address.root, vec![&task.input])).await.is_ok()
+            && persist("check a run's input", || self.bus.blobs().measure(&frame.address.root, vec![&task.input]))
+                .await
+                .is_ok()
             && task.input.shape().depth <= DEEPEST_LIMIT
-            && matches!(self.bus.find_unkept(&frame.address.root, &task.input).await, Ok(None) | Err(_))
+            && matches!(self.bus.blobs().find_unkept(&frame.address.root, &task.input).await, Ok(None) | Err(_))
     }
 
     async fn refusal_of(&self, raw: &Raw, refusal: &Refusal) -> Fault {
-        self.bus.dead_letter(raw, refusal).await;
+        self.bus.dead_letters().record(raw, refusal).await;
         Fault::permanent(code::REFUSED, format!("the request was refused: {refusal}"))
     }
 
@@ -150,7 +152,7 @@ impl Leader {
     /// A session's state, as much of its history as the run's teams look at, and how far it was read.
     async fn recall(&self, session: &str, plan: &Plan) -> Result<(Payload, u64)> {
         let most = plan.teams.values().map(|team| team.history_runs).max().unwrap_or(0);
-        let (mut shared, position) = self.bus.read_session(session, most).await?;
+        let (mut shared, position) = self.bus.sessions().read(session, most).await?;
         shared.keep_history(|name| plan.teams.get(name).map_or(0, |team| team.history_runs));
         Ok((Payload::of(&shared), position))
     }
@@ -172,7 +174,7 @@ impl Leader {
         let mut earlier = earlier.ok_or_else(gone)?;
         // Outside the budget, since the new run's input holds a part of that already.
         let payloads = earlier.take_new_payloads();
-        persist("read an earlier run", || self.bus.load(log.root(), payloads.iter().collect())).await?;
+        persist("read an earlier run", || self.bus.blobs().load(log.root(), payloads.iter().collect())).await?;
         let plan: Plan = start.plan.parse().map_err(|error| Error::unreadable(error.to_string()))?;
         let system = &self.project.system;
         let version_today = |name: &str, recorded: &str| match plan.is_nested(name) {
@@ -191,7 +193,7 @@ impl Submission {
     /// The lane in which its run waits for a turn. `None` if the run will fail at once.
     pub fn queue(&self, leader: &Leader) -> Option<Lane> {
         let can_start = self.task.plan.is_some() || leader.project.system.ports.contains_key(self.target());
-        let is_fresh = leader.bus.check_fresh(&self.frame, &self.raw).is_ok();
+        let is_fresh = leader.bus.frames().check_fresh(&self.frame, &self.raw).is_ok();
         (can_start && is_fresh).then(|| Lane::queue(self.task.depth.unwrap_or(0), self.target()))
     }
 
@@ -245,7 +247,7 @@ impl Submission {
         if start.seed == self.original.message_id || self.original.from == LEADER {
             return Ok(false);
         }
-        if persist("check a run's input", || leader.bus.check_limits(&self.frame)).await?.is_err() {
+        if persist("check a run's input", || leader.bus.frames().check_limits(&self.frame)).await?.is_err() {
             return Ok(true);
         }
         let hold = || leader.bus.hold(&self.frame.address.root, "the input", [self.task.input.clone()]);

@@ -74,12 +74,12 @@ impl Post {
         let event = MessageEvent { by: self.name().to_owned(), timestamp: Timestamp::now().to_string(), ..event };
         crate::telemetry::METRICS.messages.add(&[("event", &event.event)], 1);
         let name = if which.is_empty() { event.event.clone() } else { crate::protocol::id_of(&event.event, &which) };
-        persist("record an event", || self.bus.file_once(Shelf::Events, &event.message_id, &name, event.clone()))
+        persist("record an event", || self.bus.mail().create(Shelf::Events, &event.message_id, &name, event.clone()))
             .await
             .map(drop)
     }
 
     pub async fn recorded(&self, id: &str, event: &str) -> Result<Option<MessageEvent>> {
-        persist("read an event", || self.bus.filed(Shelf::Events, id, event)).await
+        persist("read an event", || self.bus.mail().get(Shelf::Events, id, event)).await
     }
 }

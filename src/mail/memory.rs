@@ -66,10 +66,10 @@ pub(crate) struct Recollection {
 
 impl Recollection {
     pub async fn catch_up(&mut self, bus: &Bus, owner: &str) -> Result<()> {
-        if !bus.memories_hold(&self.cursor).await? {
+        if !bus.memories().is_cursor_valid(&self.cursor).await? {
             *self = Self::default();
         }
-        for memory in bus.new_memories::<Memory>(owner, &mut self.cursor).await? {
+        for memory in bus.memories().read_new::<Memory>(owner, &mut self.cursor).await? {
             // By revision and not by order, since a copy of an old version verifies too.
             if self.memories.get(&memory.message_id).is_none_or(|known| known.revision <= memory.revision) {
                 self.memories.insert(memory.message_id.clone(), memory);
@@ -106,7 +106,7 @@ impl Post {
             timestamp: Timestamp::now().to_string(),
             ..Memory::default()
         };
-        let first = persist("store a memory", || self.bus.create_memory(&message.id, memory.clone())).await?;
+        let first = persist("store a memory", || self.bus.memories().create(&message.id, memory.clone())).await?;
         self.record(MessageEvent::new("remembered", &message.id, cause)).await?;
         Ok(self.recall(|all| all.get(&message.id).cloned()).await?.unwrap_or(first))
     }
@@ -119,7 +119,7 @@ impl Post {
         let mut memory = self.recall(|all| all.get(id).cloned()).await?.ok_or_else(unknown)?;
         if memory.status != status {
             (memory.status, memory.revision) = (status, memory.revision + 1);
-            persist("store a memory", || self.bus.revise_memory(id, &memory)).await?;
+            persist("store a memory", || self.bus.memories().revise(id, &memory)).await?;
         }
         self.record_nth(MessageEvent::new(&status.to_string(), id, cause), &memory.revision.to_string()).await?;
         Ok(memory)

@@ -17,8 +17,8 @@ const CLOCK_POLL: Duration = Duration::from_millis(50);
 impl Post {
     /// The message in a frame that is sound. What is not has no sender that could be named in an event.
     pub fn open(&self, raw: &Raw) -> Result<Message, Refusal> {
-        let frame = self.bus.open_mine(raw)?;
-        self.bus.check_fresh(&frame, raw)?;
+        let frame = self.bus.frames().open_mine(raw)?;
+        self.bus.frames().check_fresh(&frame, raw)?;
         match frame.body {
             Body::Message(message) if owner_of(&message.id) == Some(&frame.from) => Ok(*message),
             Body::Message(_) => Err(Refusal::new(Cause::Forged, format!("its id is not one of `{}`'s", frame.from))),
@@ -87,7 +87,7 @@ impl Post {
     pub async fn follow_clock(&self) {
         loop {
             if !self.clock.is_closed()
-                && let Ok(now) = self.bus.tick().await
+                && let Ok(now) = self.bus.logical_clock().now().await
             {
                 self.clock.send_if_modified(|known| std::mem::replace(known, now) != now);
             }
@@ -99,7 +99,8 @@ impl Post {
     pub async fn deliver(&self, message: &Message, cause: &Occasion) -> Result<()> {
         self.record(MessageEvent::of("delivered", message, cause)).await?;
         if let Some(question) = &message.reply_to {
-            persist("pass a reply on", || self.bus.file_once(Shelf::Notes, question, "reply", message.clone())).await?;
+            persist("pass a reply on", || self.bus.mail().create(Shelf::Notes, question, "reply", message.clone()))
+                .await?;
         }
         Ok(())
     }
@@ -108,7 +109,8 @@ impl Post {
     pub async fn await_reply(&self, question: &str) -> Result<Message> {
         let mut pause = Duration::from_millis(5);
         loop {
-            if let Some(reply) = persist("look for a reply", || self.bus.filed(Shelf::Notes, question, "reply")).await?
+            if let Some(reply) =
+                persist("look for a reply", || self.bus.mail().get(Shelf::Notes, question, "reply")).await?
             {
                 return Ok(reply);
             }
@@ -124,11 +126,11 @@ impl Post {
         loop {
             (started.number, started.counted) = (started.number + 1, started.counted + 1);
             let name = format!("start-{}", started.number);
-            if persist("count a start", || self.bus.file_once(Shelf::Notes, id, &name, own.clone())).await? == own {
+            if persist("count a start", || self.bus.mail().create(Shelf::Notes, id, &name, own.clone())).await? == own {
                 return Ok(started);
             }
             let name = format!("handed-back-{}", started.number);
-            let excuse = persist("count a start", || self.bus.filed::<bool>(Shelf::Notes, id, &name)).await?;
+            let excuse = persist("count a start", || self.bus.mail().get::<bool>(Shelf::Notes, id, &name)).await?;
             started.counted -= u32::from(excuse.is_some());
         }
     }
@@ -136,7 +138,7 @@ impl Post {
     /// A start that a deploy has cut short is neither a failure nor a crash.
     pub async fn excuse_start(&self, id: &str, started: &Started) -> Result<()> {
         let name = format!("handed-back-{}", started.number);
-        persist("count a start", || self.bus.file_once(Shelf::Notes, id, &name, true)).await.map(drop)
+        persist("count a start", || self.bus.mail().create(Shelf::Notes, id, &name, true)).await.map(drop)
     }
 }
 

@@ -158,7 +158,7 @@ impl Post {
             )));
         }
         let rate = system.messages.per_minute;
-        if !persist("count a message", || self.bus.admit_talk(rate)).await? {
+        if !persist("count a message", || self.bus.rate_limits().admit_message(rate)).await? {
             return Ok(Err((
                 "rate_limit",
                 format!("`messages.per_minute` is {rate}, and `{}` has used that up; try later", self.name()),
@@ -168,7 +168,7 @@ impl Post {
         let (lane, address, header) = (Lane::mail(), Address::default(), speaker.trace.map(|_| trace.to_string()));
         let sent = persist("send a message", || async {
             let body = Body::Message(Box::new(message.clone()));
-            match self.bus.send(to, &lane, &address, body, header.as_deref(), Some(&message.id)).await {
+            match self.bus.inboxes().send(to, &lane, &address, body, header.as_deref(), Some(&message.id)).await {
                 Err(full) if full.kind() == ErrorKind::InboxFull => Ok(Err(("inbox_full", full.message().to_owned()))),
                 sent => sent.map(|_| Ok::<_, Objection>(())),
             }
@@ -202,6 +202,6 @@ impl Post {
     }
 
     pub async fn tick(&self) -> Result<u64, Error> {
-        persist("read the clock", || self.bus.tick()).await
+        persist("read the clock", || self.bus.logical_clock().now()).await
     }
 }

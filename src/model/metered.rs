@@ -147,12 +147,14 @@ impl Metered {
         let (bus, broken) = (caller.bus, |error: Error| Fault::retryable(code::MODEL, error.to_string()));
         if let Some(rate) = self.spec.requests_per_minute {
             let alone = self.booking.lock().await;
-            let booked =
-                persist("book a turn", || bus.book_turn(&self.name, Duration::from_secs(60) / rate.get())).await;
+            let booked = persist("book a turn", || {
+                bus.rate_limits().reserve_model_call(&self.name, Duration::from_secs(60) / rate.get())
+            })
+            .await;
             drop(alone);
             caller.wait(booked.map_err(broken)?, "`requests_per_minute`").await;
         }
-        match persist("read a slot", || bus.read_slot(bus.identity(), caller.address)).await.map_err(broken)? {
+        match persist("read a slot", || bus.results().get(bus.identity(), caller.address)).await.map_err(broken)? {
             Some(_) => Err(Fault::permanent(code::CANCELLED, "the task was cancelled")),
             None => Ok(()),
         }

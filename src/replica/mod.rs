@@ -91,7 +91,7 @@ impl Replica {
         replica.handlers.close();
         replica.handlers.wait().await;
         drop(chores);
-        replica.bus.beat(Heartbeat { state: ReplicaState::Stopped, ..replica.heartbeat() }).await;
+        replica.bus.presence().send_heartbeat(Heartbeat { state: ReplicaState::Stopped, ..replica.heartbeat() }).await;
         replica.bus.close().await;
         lock(&replica.failure).take().map_or(served, Err)
     }
@@ -128,8 +128,8 @@ impl Replica {
 
     async fn keep_beating(self: Arc<Self>) {
         loop {
-            self.bus.beat(self.heartbeat()).await;
-            self.bus.forget_old_texts();
+            self.bus.presence().send_heartbeat(self.heartbeat()).await;
+            self.bus.blobs().forget_old_texts();
             tokio::select! {
                 () = sleep(self.bus.limits.heartbeat.0) => {}
                 () = self.bus.restored() => {}
@@ -170,7 +170,7 @@ impl Replica {
         static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
         let _turn = ONE_AT_A_TIME.lock().await;
         let before = Timestamp::now();
-        let right = self.bus.beat_for_the_time(self.heartbeat()).await?;
+        let right = self.bus.presence().send_heartbeat_and_read_clock(self.heartbeat()).await?;
         let after = Timestamp::now();
         if before.since(right).max(right.since(after)) > TOLERANCE && after.since(before) < TOLERANCE {
             tracing::warn!("this machine's clock says {after}, and the broker's {right}; going by the broker's");
@@ -183,7 +183,7 @@ impl Replica {
     pub async fn announce(self: &Arc<Self>) {
         self.stopping.run_until_cancelled(self.broker_time()).await;
         probes::ready(self);
-        self.bus.beat(self.heartbeat()).await;
+        self.bus.presence().send_heartbeat(self.heartbeat()).await;
         tracing::info!("{READY}, as {}", self.id);
     }
 

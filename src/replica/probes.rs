@@ -87,7 +87,7 @@ async fn measure(replica: Option<&Replica>) -> String {
     let Some(replica) = replica else { return metrics::render() };
     let (bus, up) = (&replica.bus, replica.bus.link().up);
     let depths =
-        if up { timeout(Duration::from_secs(2), bus.inbox_depths()).await.ok().and_then(Result::ok) } else { None };
+        if up { timeout(Duration::from_secs(2), bus.inboxes().depths()).await.ok().and_then(Result::ok) } else { None };
     let lanes = lock(&replica.lanes).clone();
     static ALONE: Mutex<()> = Mutex::new(());
     let _alone = lock(&ALONE);
@@ -96,7 +96,7 @@ async fn measure(replica: Option<&Replica>) -> String {
     METRICS.inbox_depth.clear();
     if let Some(depths) = depths {
         let own = lanes.into_iter().map(|lane| ((bus.identity().to_owned(), lane), 0));
-        for ((agent, lane), depth) in own.chain(bus.opened_lanes().into_iter().map(|key| (key, 0))).chain(depths) {
+        for ((agent, lane), depth) in own.chain(bus.lanes().opened().into_iter().map(|key| (key, 0))).chain(depths) {
             let lane = lane.to_string();
             // Anybody can store a message under any name.
             let plain =

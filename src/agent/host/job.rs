@@ -145,7 +145,7 @@ impl Job {
         let find_or_make = || async {
             if let Some(bus) = self.bus()
                 && let Some(known) =
-                    persist("read a checkpoint", || bus.checkpoint(&self.address, name)).await.map_err(broken)?
+                    persist("read a checkpoint", || bus.checkpoints().get(&self.address, name)).await.map_err(broken)?
             {
                 return Ok::<_, Fault>(known);
             }
@@ -153,7 +153,9 @@ impl Job {
             let value = Payload::new(value);
             let Some(bus) = self.bus() else { return Ok(Checkpoint { attempt: self.address.attempt, value }) };
             bus.limits.admit(&value).map_err(unfit)?;
-            persist("store a checkpoint", || bus.keep(&self.address, name, &value)).await.map_err(broken)
+            persist("store a checkpoint", || bus.checkpoints().create(&self.address, name, &value))
+                .await
+                .map_err(broken)
         };
         let cell = lock(&self.tally.checkpoints).entry(name.to_owned()).or_default().clone();
         let Checkpoint { attempt, value } = cell.get_or_try_init(find_or_make).await?;

@@ -25,7 +25,7 @@ impl Host {
                 Disposal::HandBack(self.bus.limits.lease.0)
             }),
             Err(refusal) => {
-                self.bus.dead_letter(&delivery.raw, &refusal).await;
+                self.bus.dead_letters().record(&delivery.raw, &refusal).await;
                 Disposal::Ack
             }
         }

@@ -129,8 +129,16 @@ impl Job {
             ..TaskBody::default()
         };
         let (lane, address, trace) = (Lane::runs(0), Address::of_run(&run, &run), self.trace.to_string());
-        let send =
-            || post.bus.send(LEADER, &lane, &address, Body::Task(Box::new(task.clone())), Some(&trace), Some(&run));
+        let send = || {
+            post.bus.inboxes().send(
+                LEADER,
+                &lane,
+                &address,
+                Body::Task(Box::new(task.clone())),
+                Some(&trace),
+                Some(&run),
+            )
+        };
         persist("start a run", send).await.map_err(fault)?;
         post.record_consequence("started", &run, &self.speaker(None)).await.map_err(fault)?;
         Ok(run)

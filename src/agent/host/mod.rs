@@ -113,8 +113,8 @@ pub(super) async fn serve_while_able(
     Replica::host(&project, name, profile, async |replica| {
         let bus = replica.bus.clone();
         let ready = persist("join the system", || async {
-            bus.await_provisioned(Duration::from_secs(2)).await?;
-            Ok((bus.monitor(name).await?, bus.listen_for_cancels().await?))
+            bus.provisioning().wait_until_done(Duration::from_secs(2)).await?;
+            Ok((bus.presence().monitor(name).await?, bus.live().listen_for_cancels().await?))
         });
         let Some((peers, mut cancels)) = replica.stopping.run_until_cancelled(ready).await.transpose()? else {
             return Ok(());
@@ -171,13 +171,14 @@ impl Host {
     async fn take(self: Arc<Self>, delivery: Delivery, slot: Slot) -> Disposal {
         let (frame, mut task) = match self
             .bus
+            .frames()
             .open_task(&delivery.raw)
-            .and_then(|opened| self.bus.check_fresh(&opened.0, &delivery.raw).map(|()| opened))
+            .and_then(|opened| self.bus.frames().check_fresh(&opened.0, &delivery.raw).map(|()| opened))
         {
             Ok(opened) => opened,
             Err(refusal) => {
                 self.note_refusal(&delivery, &refusal);
-                self.bus.dead_letter(&delivery.raw, &refusal).await;
+                self.bus.dead_letters().record(&delivery.raw, &refusal).await;
                 return Disposal::Ack;
             }
         };
@@ -236,7 +237,7 @@ impl Host {
             tracing::warn!("failed: {}", crate::text::printable(&fault.message));
         }
         let result = Body::Result(Box::new(outcome));
-        persist("store a result", || self.bus.fill_slot(self.bus.identity(), address, result.clone())).await?;
+        persist("store a result", || self.bus.results().create(self.bus.identity(), address, result.clone())).await?;
         Ok(Disposal::Ack)
     }
 
@@ -247,7 +248,7 @@ impl Host {
     }
 
     async fn is_done(&self, address: &Address) -> Result<bool> {
-        Ok(persist("look for a result", || self.bus.read_slot(self.bus.identity(), address)).await?.is_some())
+        Ok(persist("look for a result", || self.bus.results().get(self.bus.identity(), address)).await?.is_some())
     }
 
     /// Waits until nobody else is working on the attempt. `None` if it has its result by then.
@@ -316,7 +317,7 @@ impl Host {
 
     /// The inner error is how the attempt ends, if its payloads cannot be had.
     async fn load(&self, delivery: &Delivery, frame: &Frame, task: &TaskBody) -> Result<Result<Loaded, Box<Outcome>>> {
-        let refusal = match persist("check a task's input", || self.bus.check_limits(frame)).await? {
+        let refusal = match persist("check a task's input", || self.bus.frames().check_limits(frame)).await? {
             Err(refusal) => refusal,
             Ok(()) => match persist("load a task's input", || self.loader.load(&frame.address.root, task)).await {
                 Ok(Ok(loaded)) => return Ok(Ok(loaded)),
@@ -337,7 +338,7 @@ impl Host {
     }
 
     async fn refuse(&self, delivery: &Delivery, code: &str, refusal: Refusal) -> Outcome {
-        self.bus.dead_letter(&delivery.raw, &refusal).await;
+        self.bus.dead_letters().record(&delivery.raw, &refusal).await;
         Outcome::failed(Fault::permanent(code, refusal.detail))
     }
 

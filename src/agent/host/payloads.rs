@@ -57,7 +57,7 @@ impl Loader {
         let (bus, context) = (&self.bus, task.context.iter());
         let own: Vec<&Payload> =
             [&task.input].into_iter().chain(&task.shared).chain(context.clone().flat_map(|c| &c.revision)).collect();
-        bus.measure(root, own.clone()).await?;
+        bus.blobs().measure(root, own.clone()).await?;
         let mut weight = Weight::default();
         own.iter().for_each(|payload| weight.add(payload.size(), payload.shape()));
         if let Err(why) = bus.allowance.admit(&weight) {
@@ -69,7 +69,7 @@ impl Loader {
             Some(loaded) => loaded,
             None => self.wait_and_load(root, weight.most(), &common).await?,
         };
-        bus.load(root, own).await?;
+        bus.blobs().load(root, own).await?;
         twins.iter().for_each(|twin| twin.share_content_of(&task.input));
         common.iter().zip(&loaded.common).for_each(|(payload, known)| payload.share_content_of(&known.payload));
         Ok(Ok(loaded))
@@ -100,7 +100,7 @@ impl Loader {
         if let Some(loaded) = self.without_waiting(root, bytes, common) {
             return Ok(loaded);
         }
-        bus.measure(root, common.to_vec()).await?;
+        bus.blobs().measure(root, common.to_vec()).await?;
         let bytes_of = |payload: &Payload| payload.size() + if self.parses_common { payload.shape().parsed } else { 0 };
         let mut reservation =
             bus.memory.reserve(bytes + common.iter().map(|payload| bytes_of(payload)).sum::<u64>()).await;
@@ -110,7 +110,7 @@ impl Loader {
             held.push(match self.find(root, payload) {
                 Some(known) => known,
                 None => {
-                    bus.load(root, vec![payload]).await?;
+                    bus.blobs().load(root, vec![payload]).await?;
                     let new = Arc::new(Common { payload: payload.clone(), _reservation: share });
                     let mut known = lock(&self.common);
                     known.retain(|_, common| common.strong_count() > 0);

@@ -76,10 +76,10 @@ impl<'a> Starts<'a> {
     }
 
     async fn stored(&self) -> Result<Option<Vec<StartRecord>>> {
-        persist("read a task's starts", || self.bus.note(self.address, NOTE)).await
+        persist("read a task's starts", || self.bus.notes().get(self.address, NOTE)).await
     }
 
     async fn write(&self, starts: &[StartRecord]) -> Result<()> {
-        persist("record a task's starts", || self.bus.set_note(self.address, NOTE, &starts)).await
+        persist("record a task's starts", || self.bus.notes().put(self.address, NOTE, &starts)).await
     }
 }

@@ -33,7 +33,7 @@ pub(super) async fn oversee(
     let overseer = Overseer { replica, address: job.address.clone(), extensions: AtomicU32::new(0) };
     let (cancelled, waiting) = (job.cancelled.clone(), job.tally.waiting.subscribe());
     let mut work = AbortOnDropHandle::new(tokio::spawn(handler(job)));
-    let relay = async |progress| replica.bus.tell_leader(&overseer.address, Body::Progress(progress)).await;
+    let relay = async |progress| replica.bus.live().send_to_leader(&overseer.address, Body::Progress(progress)).await;
     let relay_all = async {
         while let Some(progress) = reports.recv().await {
             relay(progress).await;
@@ -70,7 +70,7 @@ impl Overseer<'_> {
             // An ACK is not stored, and a leader that has missed it keeps no timeout of its own.
             self.acknowledge().await;
             sleep(bus.limits.lease.0).await;
-            if let Ok(Some(_)) = bus.read_slot(bus.identity(), &self.address).await {
+            if let Ok(Some(_)) = bus.results().get(bus.identity(), &self.address).await {
                 return;
             }
         }
@@ -101,6 +101,6 @@ impl Overseer<'_> {
 
     async fn acknowledge(&self) {
         let ack = Ack { replica: self.replica.id.clone(), extensions: self.extensions.load(Ordering::Relaxed) };
-        self.replica.bus.tell_leader(&self.address, Body::Ack(ack)).await;
+        self.replica.bus.live().send_to_leader(&self.address, Body::Ack(ack)).await;
     }
 }

@@ -38,7 +38,7 @@ impl Delivery {
     pub async fn ack(&self) {
         let link = self.bus.link();
         let is_there = async {
-            let stored = self.bus.get(Store::Inbox, Query::At(self.raw.sequence)).await;
+            let stored = self.bus.streams().get(Store::Inbox, Query::At(self.raw.sequence)).await;
             stored.is_ok_and(|stored| stored.is_some_and(|stored| stored.payload == self.raw.payload))
         };
         if link.up && (link.restored_at == self.restored_at || is_there.await) {

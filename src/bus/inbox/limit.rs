@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use crate::bus::Bus;
+use super::Inboxes;
 use crate::contract::Lane;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -23,16 +23,16 @@ pub(in crate::bus) struct Look {
     sent_since: usize,
 }
 
-impl Bus {
+impl Inboxes<'_> {
     /// Counts one more message, unless the lanes together are full.
-    pub(super) async fn check_room(&self, agent: &str, lanes: &[&Lane]) -> Result<()> {
-        let limit = self.limits.inbox.get() as usize;
+    pub(super) async fn check_room(self, agent: &str, lanes: &[&Lane]) -> Result<()> {
+        let limit = self.bus.limits.inbox.get() as usize;
         let depth = |look: &Look| lanes.iter().filter_map(|lane| look.depths.get(lane)).sum::<usize>();
         let still_holds = |look: &Look| match depth(look) {
             depth if depth >= limit => look.at.elapsed() < Duration::from_millis(10),
             depth => depth + look.sent_since < limit && look.at.elapsed() < Duration::from_secs(1),
         };
-        let mut looks = self.depths.lock().await;
+        let mut looks = self.bus.depths.lock().await;
         if !looks.get(agent).is_some_and(still_holds) {
             // Whatever keeps the broker from answering, the send will meet it too, and say it better.
             let found = tokio::time::timeout(Duration::from_millis(500), Box::pin(self.depths_of(agent))).await;
@@ -43,14 +43,14 @@ impl Bus {
         let look = looks.get_mut(agent).expect("it was there, or has just been added");
         if depth(look) >= limit {
             let fullest = lanes.iter().max_by_key(|lane| look.depths.get(**lane)).unwrap_or(&lanes[0]);
-            return Err(self.inbox_full(&self.names.inbox(agent, fullest)));
+            return Err(self.full_error(&self.bus.names.inbox(agent, fullest)));
         }
         look.sent_since += 1;
         Ok(())
     }
 
-    pub(in crate::bus) fn inbox_full(&self, subject: &str) -> Error {
-        let cause = format!("the inbox {subject} is full: `limits.inbox` is {}", self.limits.inbox);
+    pub(in crate::bus) fn full_error(self, subject: &str) -> Error {
+        let cause = format!("the inbox {subject} is full: `limits.inbox` is {}", self.bus.limits.inbox);
         Error::new(ErrorKind::InboxFull, cause).help("try again later, add replicas, or raise the limit")
     }
 }

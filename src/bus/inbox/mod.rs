@@ -40,13 +40,25 @@ impl Turn {
     }
 }
 
+/// The inboxes of all agents and of the leader.
+#[derive(Clone, Copy)]
+pub(crate) struct Inboxes<'a> {
+    bus: &'a Bus,
+}
+
 impl Bus {
+    pub fn inboxes(&self) -> Inboxes<'_> {
+        Inboxes { bus: self }
+    }
+}
+
+impl Inboxes<'_> {
     /// Stores a frame in an inbox and returns its sequence, or refuses at once if the inbox is full.
     ///
     /// The broker drops a second frame with the same `once` within two minutes, and returns the sequence of the
     /// first. That saves work and guarantees nothing: anybody can use up an id.
     pub async fn send(
-        &self,
+        self,
         to: &str,
         lane: &Lane,
         address: &Address,
@@ -63,81 +75,85 @@ impl Bus {
             // What is about a run that was accepted is no new work.
             _ => {}
         }
-        self.spill(&address.root, body.payloads()).await?;
-        let (subject, headers) = (self.names.inbox(to, lane), trace_headers(trace));
-        let payload = self.seal_frame_with_others(&subject, &self.frame(to, address, body)).await;
+        self.bus.blobs().store_large(&address.root, body.payloads()).await?;
+        let (subject, headers) = (self.bus.names.inbox(to, lane), trace_headers(trace));
+        let payload = self.bus.frames().seal(&subject, &self.bus.frames().build(to, address, body)).await;
         if let Some(id) = once {
             let mut headers = headers.clone();
             headers.insert("Nats-Msg-Id", id);
-            if let Some(sequence) = self.put(&subject, payload.clone(), None, headers).await? {
+            if let Some(sequence) = self.bus.streams().put(&subject, payload.clone(), None, headers).await? {
                 return Ok(sequence);
             }
             // A cluster also calls it a duplicate of a frame that it has only proposed, and may have lost. If that one
             // was stored after all, whoever has taken it has said so by the end of this pause.
-            Box::pin(tokio::time::sleep(self.limits.heartbeat.0 * 2)).await;
+            Box::pin(tokio::time::sleep(self.bus.limits.heartbeat.0 * 2)).await;
         }
-        self.put(&subject, payload, None, headers).await?.ok_or_else(|| refused("it has not confirmed a frame"))
+        self.bus
+            .streams()
+            .put(&subject, payload, None, headers)
+            .await?
+            .ok_or_else(|| refused("it has not confirmed a frame"))
     }
 
     /// Stores a TASK in one of the leader's own lanes, in its turn. Returns its sequence.
-    pub async fn send_in_turn(
-        &self,
+    pub async fn send_in_order(
+        self,
         lane: &Lane,
         address: &Address,
         body: Body,
         trace: Option<&str>,
         turn: Turn,
     ) -> Result<u64> {
-        let subject = self.names.inbox(LEADER, lane);
-        let payload = self.seal_frame_with_others(&subject, &self.frame(LEADER, address, body)).await;
+        let subject = self.bus.names.inbox(LEADER, lane);
+        let payload = self.bus.frames().seal(&subject, &self.bus.frames().build(LEADER, address, body)).await;
         if let Some(before) = turn.after {
             let _ = before.await;
         }
-        let sent = self.jetstream.publish_with_headers(subject.clone(), trace_headers(trace), payload).await;
+        let sent = self.bus.jetstream.publish_with_headers(subject.clone(), trace_headers(trace), payload).await;
         drop(turn.done);
         let stored = match async { sent?.await }.await {
             Ok(ack) => Some(ack.sequence),
-            Err(error) => self.explain(&subject, error)?,
+            Err(error) => self.bus.streams().explain(&subject, error)?,
         };
         stored.ok_or_else(|| refused("it has not confirmed a frame"))
     }
 
     /// The message at a sequence, if nobody has acknowledged it yet.
-    pub async fn queued(&self, sequence: u64) -> Result<Option<Queued>> {
-        Ok(self.get(Store::Inbox, Query::At(sequence)).await?.map(|raw| self.describe(raw)))
+    pub async fn get(self, sequence: u64) -> Result<Option<Queued>> {
+        Ok(self.bus.streams().get(Store::Inbox, Query::At(sequence)).await?.map(|raw| self.describe(raw)))
     }
 
     /// Takes a message out of its inbox. If that fails, a replica finds the task's result and does it instead.
-    pub async fn withdraw(&self, sequence: u64) {
-        let _ = self.delete(Store::Inbox, sequence).await;
+    pub async fn withdraw(self, sequence: u64) {
+        let _ = self.bus.streams().delete(Store::Inbox, sequence).await;
     }
 
     /// The oldest messages of an inbox. It reads the stream, so no consumer notices.
-    pub async fn peek(&self, agent: &str, limit: usize) -> Result<Vec<Queued>> {
-        let found = self.scan(Store::Inbox, &self.names.every_lane(agent), 0, limit).await?;
+    pub async fn peek(self, agent: &str, limit: usize) -> Result<Vec<Queued>> {
+        let found = self.bus.streams().scan(Store::Inbox, &self.bus.names.every_lane(agent), 0, limit).await?;
         Ok(found.into_iter().map(|raw| self.describe(raw)).collect())
     }
 
     /// The oldest message of an inbox from a sequence on, in one lane or in any.
-    pub async fn next_queued(&self, agent: &str, lane: Option<&Lane>, from: u64) -> Result<Option<Queued>> {
-        let filter = lane.map_or_else(|| self.names.every_lane(agent), |lane| self.names.inbox(agent, lane));
-        Ok(self.get(Store::Inbox, Query::Next(&filter, from)).await?.map(|raw| self.describe(raw)))
+    pub async fn next_queued(self, agent: &str, lane: Option<&Lane>, from: u64) -> Result<Option<Queued>> {
+        let filter = lane.map_or_else(|| self.bus.names.every_lane(agent), |lane| self.bus.names.inbox(agent, lane));
+        Ok(self.bus.streams().get(Store::Inbox, Query::Next(&filter, from)).await?.map(|raw| self.describe(raw)))
     }
 
     /// The sequence of the last message that any inbox has had.
-    pub async fn inbox_position(&self) -> Result<u64> {
-        Ok(self.stream(Store::Inbox).await?.get_info().await.map_err(refused)?.state.last_sequence)
+    pub async fn last_sequence(self) -> Result<u64> {
+        Ok(self.bus.streams().stream(Store::Inbox).await?.get_info().await.map_err(refused)?.state.last_sequence)
     }
 
     /// By agent and lane: how many messages there are, held ones included.
-    pub async fn inbox_depths(&self) -> Result<BTreeMap<(String, Lane), usize>> {
+    pub async fn depths(self) -> Result<BTreeMap<(String, Lane), usize>> {
         self.depths_of("*").await
     }
 
-    pub(super) async fn depths_of(&self, agent: &str) -> Result<BTreeMap<(String, Lane), usize>> {
-        self.require_provisioned().await?;
-        let stream = self.stream(Store::Inbox).await?;
-        let mut subjects = stream.info_with_subjects(self.names.every_lane(agent)).await.map_err(refused)?;
+    pub(super) async fn depths_of(self, agent: &str) -> Result<BTreeMap<(String, Lane), usize>> {
+        self.bus.provisioning().require_done().await?;
+        let stream = self.bus.streams().stream(Store::Inbox).await?;
+        let mut subjects = stream.info_with_subjects(self.bus.names.every_lane(agent)).await.map_err(refused)?;
         let mut depths = BTreeMap::new();
         while let Some((subject, count)) = subjects.try_next().await.map_err(refused)? {
             if let [_, _, _, agent, lane] = subject.split('.').collect::<Vec<_>>()[..] {
@@ -147,8 +163,8 @@ impl Bus {
         Ok(depths)
     }
 
-    fn describe(&self, raw: Raw) -> Queued {
+    fn describe(self, raw: Raw) -> Queued {
         let lane = Lane::from_token(raw.subject.rsplit('.').next().unwrap_or_default());
-        Queued { lane, frame: self.open(&raw), raw }
+        Queued { lane, frame: self.bus.frames().open(&raw), raw }
     }
 }

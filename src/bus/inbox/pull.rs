@@ -77,7 +77,9 @@ impl Puller {
         let restored_at = self.bus.link().restored_at;
         if std::mem::replace(&mut self.restored_at, restored_at) != restored_at {
             for lane in &self.open {
-                stop.run_until_cancelled(self.bus.remove_undeliverable(&self.agent, lane)).await.transpose()?;
+                stop.run_until_cancelled(self.bus.inboxes().remove_undeliverable(&self.agent, lane))
+                    .await
+                    .transpose()?;
             }
         }
         let turn = self.busy.as_ref().map(|(lane, until)| (lane, until.saturating_duration_since(Instant::now())));

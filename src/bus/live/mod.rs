@@ -29,43 +29,58 @@ pub(crate) struct Listener {
     own_log: String,
 }
 
+/// Sends and receives the frames that are not stored.
+#[derive(Clone, Copy)]
+pub(crate) struct Live<'a> {
+    bus: &'a Bus,
+}
+
 impl Bus {
+    pub fn live(&self) -> Live<'_> {
+        Live { bus: self }
+    }
+}
+
+impl Live<'_> {
     /// Sends ACK or PROGRESS to the owner of a run.
-    pub async fn tell_leader(&self, address: &Address, body: Body) {
+    pub async fn send_to_leader(self, address: &Address, body: Body) {
         if address.is_in_run() {
-            self.announce(self.names.live(self.identity(), address), LEADER, address, body).await;
+            self.bus.frames().publish(self.bus.names.live(self.bus.identity(), address), LEADER, address, body).await;
         }
     }
 
-    pub async fn tell_watchers(&self, address: &Address, progress: Progress) {
-        self.announce(self.names.progress(address), OPERATOR, address, Body::Progress(progress)).await;
+    pub async fn send_to_watchers(self, address: &Address, progress: Progress) {
+        self.bus.frames().publish(self.bus.names.progress(address), OPERATOR, address, Body::Progress(progress)).await;
     }
 
     /// Tells an agent's replicas that a CANCEL has won an attempt's slot.
-    pub async fn tell_agent(&self, agent: &str, address: &Address, cancel: Body) {
-        self.announce(self.names.cancel(agent), agent, address, cancel).await;
+    pub async fn send_to_agent(self, agent: &str, address: &Address, cancel: Body) {
+        self.bus.frames().publish(self.bus.names.cancel(agent), agent, address, cancel).await;
     }
 
     /// PROGRESS and new log entries, of a run and of those nested under its root.
-    pub async fn watch_run(&self, address: &Address) -> Result<Listener> {
-        self.listen(format!("watch.{}.>", Token(&address.root)), self.names.subject(format!("watch.{}", run(address))))
-            .await
+    pub async fn watch_run(self, address: &Address) -> Result<Listener> {
+        self.listen(
+            format!("watch.{}.>", Token(&address.root)),
+            self.bus.names.subject(format!("watch.{}", run(address))),
+        )
+        .await
     }
 
     /// New entries of one run's log alone. A subject with no wildcard costs the broker much less to subscribe to.
-    pub async fn watch_log(&self, address: &Address) -> Result<Listener> {
+    pub async fn watch_log(self, address: &Address) -> Result<Listener> {
         let filter = format!("watch.{}", run(address));
-        self.listen(filter.clone(), self.names.subject(filter)).await
+        self.listen(filter.clone(), self.bus.names.subject(filter)).await
     }
 
     /// CANCEL for this agent.
-    pub async fn listen_for_cancels(&self) -> Result<Listener> {
-        self.listen(format!("cancel.{}", self.identity()), String::new()).await
+    pub async fn listen_for_cancels(self) -> Result<Listener> {
+        self.listen(format!("cancel.{}", self.bus.identity()), String::new()).await
     }
 
-    async fn listen(&self, filter: String, own_log: String) -> Result<Listener> {
-        let messages = self.client.subscribe(self.names.subject(filter)).await.map_err(refused)?;
-        Ok(Listener::new(self, Box::pin(messages), own_log))
+    async fn listen(self, filter: String, own_log: String) -> Result<Listener> {
+        let messages = self.bus.client.subscribe(self.bus.names.subject(filter)).await.map_err(refused)?;
+        Ok(Listener::new(self.bus, Box::pin(messages), own_log))
     }
 }
 
@@ -106,27 +121,27 @@ impl Listener {
                 raw.sequence = sequence();
                 if header("Nats-Last-Sequence") != Some("0") {
                     // Something was in the slot before, and the first valid frame is the one that counts.
-                    return Box::pin(self.bus.first_in_slot(&raw.subject))
+                    return Box::pin(self.bus.results().first_in_slot(&raw.subject))
                         .await
                         .ok()?
                         .map(|frame| News::Frame(Box::new(frame)));
                 }
-                self.bus.open_slot(&raw)
+                self.bus.results().open_slot(&raw)
             }
             _ => self.open_live(&raw),
         };
         match opened {
             Ok(frame) => Some(News::Frame(Box::new(frame))),
             Err(refusal) => {
-                self.bus.note_pushed_junk(raw, refusal);
+                self.bus.dead_letters().record_pushed_junk(raw, refusal);
                 None
             }
         }
     }
 
     fn open_live(&self, raw: &Raw) -> Result<Frame, Refusal> {
-        let (frame, names) = (self.bus.open(raw)?, &self.bus.names);
-        self.bus.check_fresh(&frame, raw)?;
+        let (frame, names) = (self.bus.frames().open(raw)?, &self.bus.names);
+        self.bus.frames().check_fresh(&frame, raw)?;
         let proper = match &frame.body {
             Body::Progress(_) if frame.to == OPERATOR => names.progress(&frame.address),
             Body::Ack(_) | Body::Progress(_) => names.live(&frame.from, &frame.address),

@@ -53,53 +53,74 @@ pub(crate) struct Monitor {
     _listener: AbortOnDropHandle<()>,
 }
 
+/// The heartbeats of all replicas.
+#[derive(Clone, Copy)]
+pub(crate) struct Presence<'a> {
+    bus: &'a Bus,
+}
+
 impl Bus {
-    pub async fn beat(&self, heartbeat: Heartbeat) {
-        let subject = self.names.presence(self.identity(), &heartbeat.replica);
-        self.announce(subject, LEADER, &Address::default(), Body::Heartbeat(Box::new(heartbeat))).await;
+    pub fn presence(&self) -> Presence<'_> {
+        Presence { bus: self }
+    }
+}
+
+impl Presence<'_> {
+    pub async fn send_heartbeat(self, heartbeat: Heartbeat) {
+        let subject = self.bus.names.presence(self.bus.identity(), &heartbeat.replica);
+        self.bus.frames().publish(subject, LEADER, &Address::default(), Body::Heartbeat(Box::new(heartbeat))).await;
     }
 
     /// Stores a heartbeat, and returns the time by the broker's clock at which it did.
-    pub async fn beat_for_the_time(&self, heartbeat: Heartbeat) -> Result<Timestamp> {
-        let subject = self.names.presence(self.identity(), &heartbeat.replica);
-        let frame = self.frame(LEADER, &Address::default(), Body::Heartbeat(Box::new(heartbeat)));
-        let payload = self.seal_frame_with_others(&subject, &frame).await;
-        let sequence = self.put(&subject, payload.clone(), None, Default::default()).await?.unwrap_or_default();
-        let stored = self.get(Store::Presence, Query::At(sequence.max(1))).await?.filter(|raw| raw.payload == payload);
+    pub async fn send_heartbeat_and_read_clock(self, heartbeat: Heartbeat) -> Result<Timestamp> {
+        let subject = self.bus.names.presence(self.bus.identity(), &heartbeat.replica);
+        let frame = self.bus.frames().build(LEADER, &Address::default(), Body::Heartbeat(Box::new(heartbeat)));
+        let payload = self.bus.frames().seal(&subject, &frame).await;
+        let sequence =
+            self.bus.streams().put(&subject, payload.clone(), None, Default::default()).await?.unwrap_or_default();
+        let stored = self
+            .bus
+            .streams()
+            .get(Store::Presence, Query::At(sequence.max(1)))
+            .await?
+            .filter(|raw| raw.payload == payload);
         stored.map(|raw| raw.time).ok_or_else(|| refused("the next heartbeat has replaced this one"))
     }
 
     /// The stored heartbeats of one identity, or with `*` of all.
-    pub async fn sightings(&self, name: &str) -> Result<Vec<Sighting>> {
-        let stored =
-            self.scan(Store::Presence, &self.names.subject(format!("presence.{name}.*")), 0, usize::MAX).await?;
-        Ok(stored.iter().filter_map(|raw| self.sight(raw).ok()).collect())
+    pub async fn list(self, name: &str) -> Result<Vec<Sighting>> {
+        let stored = self
+            .bus
+            .streams()
+            .scan(Store::Presence, &self.bus.names.subject(format!("presence.{name}.*")), 0, usize::MAX)
+            .await?;
+        Ok(stored.iter().filter_map(|raw| self.open(raw).ok()).collect())
     }
 
     /// Starts following one identity, or with `*` all.
-    pub async fn monitor(&self, name: &str) -> Result<Monitor> {
+    pub async fn monitor(self, name: &str) -> Result<Monitor> {
         let mut beats =
-            self.client.subscribe(self.names.subject(format!("presence.{name}.*"))).await.map_err(refused)?;
+            self.bus.client.subscribe(self.bus.names.subject(format!("presence.{name}.*"))).await.map_err(refused)?;
         let sightings = Arc::new(Sightings::default());
-        self.sightings(name).await?.into_iter().for_each(|sighting| record(&sightings, sighting));
-        let (bus, shared) = (self.clone(), sightings.clone());
+        self.list(name).await?.into_iter().for_each(|sighting| record(&sightings, sighting));
+        let (bus, shared) = (self.bus.clone(), sightings.clone());
         // Beside the connection, so that a busy process does not take the others for dead.
-        let listener = self.runtime.spawn(async move {
+        let listener = self.bus.runtime.spawn(async move {
             while let Some(raw) = beats.next().await.as_ref().map(Raw::from) {
-                match bus.sight(&raw) {
+                match bus.presence().open(&raw) {
                     Ok(sighting) => record(&shared, sighting),
-                    Err(refusal) => bus.note_pushed_junk(raw, refusal),
+                    Err(refusal) => bus.dead_letters().record_pushed_junk(raw, refusal),
                 }
             }
         });
-        Ok(Monitor { bus: self.clone(), sightings, _listener: AbortOnDropHandle::new(listener) })
+        Ok(Monitor { bus: self.bus.clone(), sightings, _listener: AbortOnDropHandle::new(listener) })
     }
 
-    fn sight(&self, raw: &Raw) -> Result<Sighting, Refusal> {
-        let frame = self.open(raw)?;
-        self.check_fresh(&frame, raw)?;
+    fn open(self, raw: &Raw) -> Result<Sighting, Refusal> {
+        let frame = self.bus.frames().open(raw)?;
+        self.bus.frames().check_fresh(&frame, raw)?;
         match frame.body {
-            Body::Heartbeat(heartbeat) if self.names.presence(&frame.from, &heartbeat.replica) == raw.subject => {
+            Body::Heartbeat(heartbeat) if self.bus.names.presence(&frame.from, &heartbeat.replica) == raw.subject => {
                 Ok(Sighting {
                     name: frame.from,
                     heartbeat: *heartbeat,

@@ -57,21 +57,29 @@ struct Record<T> {
     record: T,
 }
 
+/// Plain reads and writes on any stream. The stores are built on these.
+#[derive(Clone, Copy)]
+pub(in crate::bus) struct Streams<'a> {
+    bus: &'a Bus,
+}
+
 impl Bus {
-    pub(in crate::bus) async fn stream(&self, store: Store) -> Result<Stream<()>> {
-        self.jetstream.get_stream_no_info(self.names.stream(store)).await.map_err(refused)
+    pub(in crate::bus) fn streams(&self) -> Streams<'_> {
+        Streams { bus: self }
+    }
+}
+
+impl<'a> Streams<'a> {
+    pub async fn stream(self, store: Store) -> Result<Stream<()>> {
+        self.bus.jetstream.get_stream_no_info(self.bus.names.stream(store)).await.map_err(refused)
     }
 
-    pub(in crate::bus) async fn get(&self, store: Store, query: Query<'_>) -> Result<Option<Raw>> {
+    pub async fn get(self, store: Store, query: Query<'_>) -> Result<Option<Raw>> {
         self.get_encoded(store, query).await?.map(Raw::try_from).transpose()
     }
 
     /// The client library's own read fails on a header that it cannot parse, and anybody can store one.
-    pub(in crate::bus) fn get_encoded(
-        &self,
-        store: Store,
-        query: Query<'_>,
-    ) -> BoxFuture<'_, Result<Option<RawMessage>>> {
+    pub fn get_encoded(self, store: Store, query: Query<'_>) -> BoxFuture<'a, Result<Option<RawMessage>>> {
         #[derive(Deserialize)]
         struct Found {
             message: RawMessage,
@@ -81,10 +89,10 @@ impl Bus {
             Query::Last(subject) => json!({"last_by_subj": subject}),
             Query::Next(subject, from) => json!({"next_by_subj": subject, "seq": from.max(1)}),
         };
-        let subject = format!("STREAM.MSG.GET.{}", self.names.stream(store));
+        let subject = format!("STREAM.MSG.GET.{}", self.bus.names.stream(store));
         Box::pin(async move {
-            self.require_provisioned().await?;
-            match self.jetstream.request(subject, &request).await.map_err(refused)? {
+            self.bus.provisioning().require_done().await?;
+            match self.bus.jetstream.request(subject, &request).await.map_err(refused)? {
                 Response::Ok(Found { message }) => Ok(Some(message)),
                 Response::Err { error } if error.error_code() == ErrorCode::NO_MESSAGE_FOUND => Ok(None),
                 Response::Err { error } => Err(refused(error)),
@@ -93,13 +101,7 @@ impl Bus {
     }
 
     /// The messages that match, from a sequence on and at most `limit` of them.
-    pub(in crate::bus) async fn scan(
-        &self,
-        store: Store,
-        filter: &str,
-        mut from: u64,
-        limit: usize,
-    ) -> Result<Vec<Raw>> {
+    pub async fn scan(self, store: Store, filter: &str, mut from: u64, limit: usize) -> Result<Vec<Raw>> {
         let mut found = Vec::new();
         while found.len() < limit
             && let Some(raw) = self.get(store, Query::Next(filter, from)).await?
@@ -112,7 +114,7 @@ impl Bus {
 
     /// The messages that match, up to and including `end`. The broker gives one message for each request, and the next
     /// request needs its sequence, so the range is read in several parts at once.
-    pub(in crate::bus) async fn scan_range(&self, store: Store, filter: &str, from: u64, end: u64) -> Result<Vec<Raw>> {
+    pub async fn scan_range(self, store: Store, filter: &str, from: u64, end: u64) -> Result<Vec<Raw>> {
         const PARTS: u64 = 16;
         let width = (end + 1).saturating_sub(from).div_ceil(PARTS).max(1);
         let read = |first: u64| async move {
@@ -129,8 +131,8 @@ impl Bus {
     }
 
     /// The first message on a subject that `open` accepts, and the sequence that a write must follow if there is none.
-    pub(in crate::bus) async fn first_valid<T>(
-        &self,
+    pub async fn first_valid<T>(
+        self,
         store: Store,
         subject: &str,
         open: impl Fn(&Raw) -> Result<T, Refusal>,
@@ -144,7 +146,7 @@ impl Bus {
             from = raw.sequence + 1;
             match open(&raw) {
                 Ok(valid) => return Ok((Some(valid), last.sequence)),
-                Err(refusal) => self.note_junk(&raw, &refusal).await,
+                Err(refusal) => self.bus.dead_letters().record_junk(&raw, &refusal).await,
             }
         }
         Ok((None, last.sequence))
@@ -153,8 +155,8 @@ impl Bus {
     /// Stores a message and returns its sequence. With `after`, only if that is the subject's last sequence: `None`
     /// then means that the caller must read the subject and decide from what is there. So must one that gets an
     /// error, since the write may have landed. A write with an id gives `None` while its twin is not confirmed.
-    pub(in crate::bus) fn put<'a>(
-        &'a self,
+    pub fn put(
+        self,
         subject: &'a str,
         payload: impl Into<Bytes>,
         after: Option<u64>,
@@ -170,26 +172,26 @@ impl Bus {
         self.publish(subject, message)
     }
 
-    fn publish<'a>(&'a self, subject: &'a str, message: PublishMessage) -> BoxFuture<'a, Result<Option<u64>>> {
+    fn publish(self, subject: &'a str, message: PublishMessage) -> BoxFuture<'a, Result<Option<u64>>> {
         Box::pin(async move {
-            let sent = async { self.jetstream.send_publish(subject.to_owned(), message).await?.await };
+            let sent = async { self.bus.jetstream.send_publish(subject.to_owned(), message).await?.await };
             sent.await
                 .map_or_else(|error| self.explain(subject, error), |ack| Ok(Some(ack.sequence).filter(|at| *at > 0)))
         })
     }
 
-    pub(in crate::bus) fn explain(&self, subject: &str, error: PublishError) -> Result<Option<u64>> {
+    pub fn explain(self, subject: &str, error: PublishError) -> Result<Option<u64>> {
         let cause =
             std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<async_nats::jetstream::Error>());
         match (error.kind(), cause.map(async_nats::jetstream::Error::error_code)) {
             (_, Some(ErrorCode(10071 | 10158 | 10164))) => Ok(None),
-            (_, Some(ErrorCode(10077))) if error.to_string().contains("per subject") => Err(self.inbox_full(subject)),
+            (_, Some(ErrorCode(10077))) if error.to_string().contains("per subject") => Err(self.bus.inboxes().full_error(subject)),
             // The limit of the account, of the server, and of the stream or its disk.
             (_, Some(ErrorCode(10002 | 10023 | 10077))) => {
                 Err(Error::broker(format!("the broker's store is full, or cannot be written: {error}"))
                     .help("raise the broker's max_file_store, or the stream's max_bytes if it has one, or lower `limits.retention`").caused_by(error))
             }
-            (PublishErrorKind::StreamNotFound, _) => Err(self.unprovisioned()),
+            (PublishErrorKind::StreamNotFound, _) => Err(self.unprovisioned_error()),
             (PublishErrorKind::MaxPayloadExceeded, _) => {
                 Err(refused(error).help("give the broker a max_payload of 1 MiB or more"))
             }
@@ -198,10 +200,11 @@ impl Bus {
     }
 
     /// Removes one message, which need not be there. Unlike a purge, it costs the same however much is stored.
-    pub(in crate::bus) async fn delete(&self, store: Store, sequence: u64) -> Result<()> {
+    pub async fn delete(self, store: Store, sequence: u64) -> Result<()> {
         let (subject, request) =
-            (format!("STREAM.MSG.DELETE.{}", self.names.stream(store)), json!({"seq": sequence, "no_erase": true}));
+            (format!("STREAM.MSG.DELETE.{}", self.bus.names.stream(store)), json!({"seq": sequence, "no_erase": true}));
         match self
+            .bus
             .jetstream
             .request::<_, _, Response<serde::de::IgnoredAny>>(subject, &request)
             .await
@@ -213,7 +216,7 @@ impl Bus {
     }
 
     /// Removes the record of a subject in a store that keeps only the latest.
-    pub(in crate::bus) async fn remove(&self, store: Store, subject: &str) -> Result<()> {
+    pub async fn remove(self, store: Store, subject: &str) -> Result<()> {
         match self.get(store, Query::Last(subject)).await? {
             Some(raw) => self.delete(store, raw.sequence).await,
             None => Ok(()),
@@ -222,38 +225,38 @@ impl Bus {
 
     /// Whether the message that was stored at this place and time is still there. After the store is restored from an
     /// older copy, another may have its sequence.
-    pub(in crate::bus) async fn still_has(&self, store: Store, sequence: u64, time: Timestamp) -> Result<bool> {
+    pub async fn still_has(self, store: Store, sequence: u64, time: Timestamp) -> Result<bool> {
         Ok(self.get(store, Query::At(sequence)).await?.is_some_and(|raw| raw.time == time))
     }
 
-    pub(in crate::bus) async fn purge(&self, store: Store, filter: String) -> Result<()> {
+    pub async fn purge(self, store: Store, filter: String) -> Result<()> {
         self.stream(store).await?.purge().filter(filter).await.map(drop).map_err(refused)
     }
 
-    pub(super) fn unprovisioned(&self) -> Error {
-        Error::broker(format!("the broker has no streams for system `{}`", self.names.system))
+    pub(super) fn unprovisioned_error(self) -> Error {
+        Error::broker(format!("the broker has no streams for system `{}`", self.bus.names.system))
             .help("start a `muster-leader`, which creates them, and check that the broker runs with JetStream")
     }
 
-    pub(in crate::bus) fn seal_record(&self, subject: &str, record: &impl Serialize) -> Vec<u8> {
-        Sealed::seal(&self.signer(), Domain::Record, subject, encode_record(record))
+    pub fn seal_record(self, subject: &str, record: &impl Serialize) -> Vec<u8> {
+        Sealed::seal(&self.bus.signer(), Domain::Record, subject, encode_record(record))
     }
 
     /// Stores a record with no regard for what the subject holds.
-    pub(in crate::bus) async fn put_record(&self, subject: &str, record: &impl Serialize) -> Result<()> {
+    pub async fn put_record(self, subject: &str, record: &impl Serialize) -> Result<()> {
         self.put(subject, self.seal_record(subject, record), None, HeaderMap::new()).await.map(drop)
     }
 
     /// Stores a record unless the subject has one by this identity, and returns the one that holds.
-    pub(in crate::bus) async fn create_record<T: Serialize + DeserializeOwned>(
-        &self,
+    pub async fn create_record<T: Serialize + DeserializeOwned>(
+        self,
         store: Store,
         subject: &str,
         record: T,
     ) -> Result<T> {
         let (payload, mut after) = (self.seal_record(subject, &record), 0);
         while self.put(subject, payload.clone(), Some(after), HeaderMap::new()).await?.is_none() {
-            match self.first_valid(store, subject, |raw| self.open_record(raw, &[self.identity()])).await? {
+            match self.first_valid(store, subject, |raw| self.open_record(raw, &[self.bus.identity()])).await? {
                 (Some(winner), _) => return Ok(winner),
                 (None, last) if last == after => return Err(refused("another write to the record is under way")),
                 (None, last) => after = last,
@@ -263,7 +266,7 @@ impl Bus {
     }
 
     /// Opens a record that one of `writers` signed.
-    pub(in crate::bus) fn open_record<T: DeserializeOwned>(&self, raw: &Raw, writers: &[&str]) -> Result<T, Refusal> {
+    pub fn open_record<T: DeserializeOwned>(self, raw: &Raw, writers: &[&str]) -> Result<T, Refusal> {
         let (writer, record) = self.open_signed_record(raw)?;
         if !writers.contains(&writer.as_str()) {
             return Err(Refusal::new(Cause::NotAllowed, format!("`{writer}` may not write this record")));
@@ -272,8 +275,8 @@ impl Bus {
     }
 
     /// Opens anybody's record, and says whose it is.
-    pub(in crate::bus) fn open_signed_record<T: DeserializeOwned>(&self, raw: &Raw) -> Result<(String, T), Refusal> {
-        let sealed = self.unseal(Domain::Record, raw)?;
+    pub fn open_signed_record<T: DeserializeOwned>(self, raw: &Raw) -> Result<(String, T), Refusal> {
+        let sealed = self.bus.unseal(Domain::Record, raw)?;
         match codec::decode::<Record<serde::de::IgnoredAny>>(&sealed.bytes)?.format {
             ..=RECORD_FORMAT => Ok((sealed.signer, codec::decode_checked::<Record<T>>(&sealed.bytes)?.record)),
             newer => Err(Refusal::new(Cause::UnknownVersion, format!("record format {newer} is from a later release"))),

@@ -10,35 +10,47 @@ use crate::protocol::{
     Address, Body, Cause, Domain, Frame, LEADER, Payload, Refusal, Sealed, TaskBody, Timestamp, new_id,
 };
 
+/// Makes, signs and checks frames.
+#[derive(Clone, Copy)]
+pub(crate) struct Frames<'a> {
+    bus: &'a Bus,
+}
+
 impl Bus {
+    pub fn frames(&self) -> Frames<'_> {
+        Frames { bus: self }
+    }
+}
+
+impl Frames<'_> {
     /// A frame from this identity, dated now. A sender that had to wait makes a new one.
-    pub(in crate::bus) fn frame(&self, to: &str, address: &Address, body: Body) -> Frame {
-        let (from, to) = (self.identity().to_owned(), to.to_owned());
+    pub(in crate::bus) fn build(self, to: &str, address: &Address, body: Body) -> Frame {
+        let (from, to) = (self.bus.identity().to_owned(), to.to_owned());
         Frame { message_id: new_id(), from, to, address: address.clone(), timestamp: Timestamp::now(), body }
     }
 
-    pub(in crate::bus) async fn seal_frame_with_others(&self, subject: &str, frame: &Frame) -> Bytes {
-        self.seal_with_others(Domain::Frame, subject, frame.encode()).await
+    pub(in crate::bus) async fn seal(self, subject: &str, frame: &Frame) -> Bytes {
+        self.bus.seal_with_others(Domain::Frame, subject, frame.encode()).await
     }
 
     /// Checks the signature, the form, and that the signer may say this. Large payloads are not loaded yet.
-    pub fn open(&self, raw: &Raw) -> Result<Frame, Refusal> {
-        let sealed = self.unseal(Domain::Frame, raw)?;
+    pub fn open(self, raw: &Raw) -> Result<Frame, Refusal> {
+        let sealed = self.bus.unseal(Domain::Frame, raw)?;
         let frame = Frame::decode(&sealed.bytes)?;
         frame.check_authority(&sealed.signer)?;
         Ok(frame)
     }
 
     /// Opens a frame in this identity's inbox.
-    pub fn open_mine(&self, raw: &Raw) -> Result<Frame, Refusal> {
+    pub fn open_mine(self, raw: &Raw) -> Result<Frame, Refusal> {
         match self.open(raw)? {
-            frame if frame.to == self.identity() => Ok(frame),
+            frame if frame.to == self.bus.identity() => Ok(frame),
             frame => Err(Refusal::new(Cause::NotAllowed, format!("it is addressed to `{}`", frame.to))),
         }
     }
 
     /// Opens a frame in a lane of this identity's inbox that is for tasks.
-    pub fn open_task(&self, raw: &Raw) -> Result<(Frame, TaskBody), Refusal> {
+    pub fn open_task(self, raw: &Raw) -> Result<(Frame, TaskBody), Refusal> {
         let frame = self.open_mine(raw)?;
         match &frame.body {
             Body::Task(task) => {
@@ -50,12 +62,12 @@ impl Bus {
     }
 
     /// A copy of a frame verifies as well as the original. What gives it away is the time since it was signed.
-    pub fn check_fresh(&self, frame: &Frame, raw: &Raw) -> Result<(), Refusal> {
+    pub fn check_fresh(self, frame: &Frame, raw: &Raw) -> Result<(), Refusal> {
         let apart = raw.time.since(frame.timestamp).max(frame.timestamp.since(raw.time));
-        if apart <= self.limits.clock_skew.0 {
+        if apart <= self.bus.limits.clock_skew.0 {
             return Ok(());
         }
-        let (signed, came, limit) = (frame.timestamp, raw.time, self.limits.clock_skew);
+        let (signed, came, limit) = (frame.timestamp, raw.time, self.bus.limits.clock_skew);
         Err(Refusal::new(
             Cause::Stale,
             format!("signed at {signed} but came at {came}, and `limits.clock_skew` is {limit}"),
@@ -63,7 +75,7 @@ impl Bus {
     }
 
     /// Holds what users supply in a frame to the limits, and leaves it unloaded. The inner error is final.
-    pub async fn check_limits(&self, frame: &Frame) -> Result<Result<(), Refusal>> {
+    pub async fn check_limits(self, frame: &Frame) -> Result<Result<(), Refusal>> {
         let limited: Option<&Payload> = match &frame.body {
             Body::Task(task) => Some(&task.input),
             Body::Result(outcome) => Some(&outcome.output),
@@ -71,18 +83,18 @@ impl Bus {
             _ => None,
         };
         let past = |cause, why| Refusal::new(cause, format!("the payload {why}"));
-        if let Some(Err(why)) = limited.map(|payload| self.limits.admit_size(payload.size())) {
+        if let Some(Err(why)) = limited.map(|payload| self.bus.limits.admit_size(payload.size())) {
             return Ok(Err(past(Cause::TooLarge, why)));
         }
         let root = &frame.address.root;
         // A result's changes become a part of its run's state.
         let changes = if let Body::Result(outcome) = &frame.body { outcome.changes.as_ref() } else { None };
         let measured = async {
-            self.measure(root, limited.into_iter().collect()).await?;
-            self.load(root, changes.into_iter().collect()).await?;
+            self.bus.blobs().measure(root, limited.into_iter().collect()).await?;
+            self.bus.blobs().load(root, changes.into_iter().collect()).await?;
             // The leader sends only what has passed here.
             for payload in limited.into_iter().chain(changes).filter(|_| frame.from != LEADER) {
-                if let Some(unkept) = self.find_unkept(root, payload).await? {
+                if let Some(unkept) = self.bus.blobs().find_unkept(root, payload).await? {
                     return Ok(Some(unkept));
                 }
             }
@@ -95,18 +107,18 @@ impl Bus {
             Err(error) => Err(error),
             Ok(Some(unkept)) => Ok(Err(past(Cause::Unreadable, format!("cannot be kept as it is: {unkept}")))),
             Ok(None) => Ok(limited
-                .map_or(Ok(()), |payload| self.limits.admit(payload))
+                .map_or(Ok(()), |payload| self.bus.limits.admit(payload))
                 .map_err(|why| past(Cause::TooDeep, why))),
         }
     }
 
     /// Sends a frame that is not stored, unless the broker is away: such frames are only of use at once.
-    pub(in crate::bus) async fn announce(&self, subject: String, to: &str, address: &Address, body: Body) {
-        if self.link().up {
+    pub(in crate::bus) async fn publish(self, subject: String, to: &str, address: &Address, body: Body) {
+        if self.bus.link().up {
             // Signed alone: to look for company is to yield, and a caller that is cut off then would lose the frame.
-            let bytes = self.frame(to, address, body).encode();
-            let payload = Sealed::seal(&self.signer(), Domain::Frame, &subject, bytes);
-            if let Err(error) = self.client.publish(subject, payload.into()).await {
+            let bytes = self.build(to, address, body).encode();
+            let payload = Sealed::seal(&self.bus.signer(), Domain::Frame, &subject, bytes);
+            if let Err(error) = self.bus.client.publish(subject, payload.into()).await {
                 tracing::debug!("a live frame was not sent: {error}");
             }
         }

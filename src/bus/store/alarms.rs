@@ -77,48 +77,68 @@ pub(crate) struct NewAlarms {
     pub alarms: Vec<(u64, Alarm)>,
 }
 
+/// The stored timers of parked and queued runs.
+#[derive(Clone, Copy)]
+pub(crate) struct Alarms<'a> {
+    bus: &'a Bus,
+}
+
 impl Bus {
-    pub async fn set_alarm(&self, alarm: &Alarm) -> Result<()> {
-        let subject = self.names.alarm(&alarm.root_id, &alarm.name());
+    pub fn alarms(&self) -> Alarms<'_> {
+        Alarms { bus: self }
+    }
+}
+
+impl Alarms<'_> {
+    pub async fn set(self, alarm: &Alarm) -> Result<()> {
+        let subject = self.bus.names.alarm(&alarm.root_id, &alarm.name());
         let is_later = |raw: &crate::bus::Raw| {
-            self.open_record::<Alarm>(raw, &[LEADER]).is_ok_and(|known| known.log_position > alarm.log_position)
+            self.bus
+                .streams()
+                .open_record::<Alarm>(raw, &[LEADER])
+                .is_ok_and(|known| known.log_position > alarm.log_position)
         };
-        self.index_unless(&subject, self.seal_record(&subject, alarm).into(), is_later).await
+        self.bus.index().put_unless(&subject, self.bus.streams().seal_record(&subject, alarm).into(), is_later).await
     }
 
-    pub async fn clear_alarm(&self, root: &str, run: &str) -> Result<()> {
-        self.remove(Store::Index, &self.names.alarm(root, run)).await
+    pub async fn clear(self, root: &str, run: &str) -> Result<()> {
+        self.bus.streams().remove(Store::Index, &self.bus.names.alarm(root, run)).await
     }
 
     /// Whether nobody has rung or replaced the alarm at a sequence.
-    pub async fn is_alarm_set(&self, sequence: u64) -> Result<bool> {
-        Ok(self.get(Store::Index, Query::At(sequence)).await?.is_some())
+    pub async fn is_set(self, sequence: u64) -> Result<bool> {
+        Ok(self.bus.streams().get(Store::Index, Query::At(sequence)).await?.is_some())
     }
 
     /// Removes an alarm that has rung, or leaves the run's deadline in its place. A newer one of the run stays.
-    pub async fn finish_alarm(&self, sequence: u64, deadline: Option<Alarm>) -> Result<()> {
-        let Some(alarm) = deadline else { return self.delete(Store::Index, sequence).await };
-        let subject = self.names.alarm(&alarm.root_id, &alarm.run_id);
-        self.put(&subject, self.seal_record(&subject, &alarm), Some(sequence), HeaderMap::new()).await.map(drop)
+    pub async fn finish(self, sequence: u64, deadline: Option<Alarm>) -> Result<()> {
+        let Some(alarm) = deadline else { return self.bus.streams().delete(Store::Index, sequence).await };
+        let subject = self.bus.names.alarm(&alarm.root_id, &alarm.run_id);
+        self.bus
+            .streams()
+            .put(&subject, self.bus.streams().seal_record(&subject, &alarm), Some(sequence), HeaderMap::new())
+            .await
+            .map(drop)
     }
 
     /// The alarms that were set since the last call with this cursor.
-    pub async fn new_alarms(&self, cursor: &mut AlarmCursor) -> Result<NewAlarms> {
-        let connection = self.link().restored_at;
-        let stream = self.stream(Store::Index).await?.get_info().await.map_err(refused)?;
+    pub async fn read_new(self, cursor: &mut AlarmCursor) -> Result<NewAlarms> {
+        let connection = self.bus.link().restored_at;
+        let stream = self.bus.streams().stream(Store::Index).await?.get_info().await.map_err(refused)?;
         let (store, end) =
             (Some((connection, std::time::SystemTime::from(stream.created).into())), stream.state.last_sequence);
         let from_the_start = cursor.store != store || end + 1 < cursor.next;
         let from = if from_the_start { 1 } else { cursor.next };
-        let filter = self.names.subject("index.alarm.>");
+        let filter = self.bus.names.subject("index.alarm.>");
         // As a rule there is none, which one request shows.
-        let first = if from <= end { self.get(Store::Index, Query::Next(&filter, from)).await? } else { None };
+        let first =
+            if from <= end { self.bus.streams().get(Store::Index, Query::Next(&filter, from)).await? } else { None };
         let stored = match first {
-            Some(first) => self.scan_range(Store::Index, &filter, first.sequence, end).await?,
+            Some(first) => self.bus.streams().scan_range(Store::Index, &filter, first.sequence, end).await?,
             None => Vec::new(),
         };
         *cursor = AlarmCursor { next: end + 1, store };
-        let open = |raw: &crate::bus::Raw| Some((raw.sequence, self.open_record(raw, &[LEADER]).ok()?));
+        let open = |raw: &crate::bus::Raw| Some((raw.sequence, self.bus.streams().open_record(raw, &[LEADER]).ok()?));
         Ok(NewAlarms { from_the_start, alarms: stored.iter().filter_map(open).collect() })
     }
 }

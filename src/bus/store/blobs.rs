@@ -65,15 +65,30 @@ struct Chunk {
     bytes: Vec<u8>,
 }
 
+/// The store of large payloads.
+#[derive(Clone, Copy)]
+pub(crate) struct Blobs<'a> {
+    bus: &'a Bus,
+}
+
 impl Bus {
+    pub fn blobs(&self) -> Blobs<'_> {
+        Blobs { bus: self }
+    }
+}
+
+impl Blobs<'_> {
     /// Stores those of the payloads that are large and not stored yet.
-    pub(in crate::bus) async fn spill(&self, root: &str, payloads: Vec<&Payload>) -> Result<()> {
+    pub(in crate::bus) async fn store_large(self, root: &str, payloads: Vec<&Payload>) -> Result<()> {
         for payload in payloads {
             if payload.blob().is_none() && payload.size() > Payload::INLINE {
                 let text = payload.text();
                 let blob = Blob { digest: digest(text.as_bytes()), size: text.len() as u64 };
                 for (number, chunk) in (0..).zip(text.as_bytes().chunks(CHUNK)) {
-                    self.put_record(&self.names.chunk(root, &blob.digest, number), &Bytes::new(chunk)).await?;
+                    self.bus
+                        .streams()
+                        .put_record(&self.bus.names.chunk(root, &blob.digest, number), &Bytes::new(chunk))
+                        .await?;
                 }
                 payload.stored_as(blob);
             }
@@ -82,7 +97,7 @@ impl Bus {
     }
 
     /// Checks that stored payloads are whole, and finds their shapes. They stay references.
-    pub async fn measure(&self, root: &str, payloads: Vec<&Payload>) -> Result<()> {
+    pub async fn measure(self, root: &str, payloads: Vec<&Payload>) -> Result<()> {
         for payload in payloads {
             if let Some(blob) = payload.unmeasured() {
                 payload.measured_as(Box::pin(self.text_of(root, blob)).await?.shape);
@@ -93,7 +108,7 @@ impl Bus {
 
     /// What a payload from another writer holds that would not be kept. Stored ones are read without this check, since
     /// a log must always open.
-    pub async fn find_unkept(&self, root: &str, payload: &Payload) -> Result<Option<Unkept>> {
+    pub async fn find_unkept(self, root: &str, payload: &Payload) -> Result<Option<Unkept>> {
         match payload.blob() {
             Some(blob) => Ok(json::check(Box::pin(self.text_of(root, blob)).await?.text.as_bytes()).err()),
             None => Ok(payload.unkept().cloned()),
@@ -101,7 +116,7 @@ impl Bus {
     }
 
     /// Loads payloads with no regard for the budget; a [`WorkingSet`](crate::bus::WorkingSet) keeps to it.
-    pub async fn load(&self, root: &str, payloads: Vec<&Payload>) -> Result<()> {
+    pub async fn load(self, root: &str, payloads: Vec<&Payload>) -> Result<()> {
         for payload in payloads {
             if let Some(blob) = payload.missing() {
                 let Text { text, shape, .. } = Box::pin(self.text_of(root, blob)).await?;
@@ -111,18 +126,18 @@ impl Bus {
         Ok(())
     }
 
-    pub fn forget_old_texts(&self) {
-        lock(&self.texts.recent).retain(|text| text.used_at.elapsed() < Duration::from_secs(3));
+    pub fn forget_old_texts(self) {
+        lock(&self.bus.texts.recent).retain(|text| text.used_at.elapsed() < Duration::from_secs(3));
     }
 
-    async fn text_of(&self, root: &str, blob: &Blob) -> Result<Text> {
+    async fn text_of(self, root: &str, blob: &Blob) -> Result<Text> {
         // By root as well: a reference is passed on as it is, so it must hold under its own root.
-        let key = self.names.chunk(root, &blob.digest, blob.size);
-        if let Some(text) = self.texts.find(&key) {
+        let key = self.bus.names.chunk(root, &blob.digest, blob.size);
+        if let Some(text) = self.bus.texts.find(&key) {
             return Ok(text);
         }
-        let _on_its_way = self.texts.fetching.reserve(blob.size.saturating_mul(3)).await;
-        if let Some(text) = self.texts.find(&key) {
+        let _on_its_way = self.bus.texts.fetching.reserve(blob.size.saturating_mul(3)).await;
+        if let Some(text) = self.bus.texts.find(&key) {
             return Ok(text);
         }
         let not_json =
@@ -134,20 +149,20 @@ impl Bus {
             text = text.replace(['\n', '\r'], " ");
         }
         let text = Text { key, text: text.into(), shape, used_at: Instant::now() };
-        self.texts.add(text.clone());
+        self.bus.texts.add(text.clone());
         Ok(text)
     }
 
     /// Any identity may store chunks, and only the digest tells right ones from wrong. Whoever refers to a payload
     /// has stored all of it, so each writer's chunks are tried on their own.
-    async fn fetch(&self, root: &str, blob: &Blob) -> Result<Vec<u8>> {
+    async fn fetch(self, root: &str, blob: &Blob) -> Result<Vec<u8>> {
         let broken = |what: String| Error::unreadable(format!("the stored payload {} {what}", blob.digest));
         let (mut tried, mut why) = (Vec::new(), "lacks chunk 0".to_owned());
         'writers: while let Some(first) = self.chunk(root, blob, 0, |writer| !tried.iter().any(|t| t == writer)).await?
         {
             tried.push(first.writer.clone());
             let mut text = first.bytes;
-            text.reserve_exact((blob.size.min(self.limits.payload.0) as usize).saturating_sub(text.len()));
+            text.reserve_exact((blob.size.min(self.bus.limits.payload.0) as usize).saturating_sub(text.len()));
             for number in 1.. {
                 if text.len() as u64 >= blob.size {
                     break;
@@ -163,28 +178,22 @@ impl Bus {
             }
             why = "does not match its size and digest".to_owned();
             let refusal = Refusal::new(Cause::Forged, format!("what `{}` stored {why}", first.writer));
-            self.note_junk(&first.raw, &refusal).await;
+            self.bus.dead_letters().record_junk(&first.raw, &refusal).await;
         }
         Err(broken(why))
     }
 
     /// The first chunk with this number that verifies and is from a wanted writer.
-    async fn chunk(
-        &self,
-        root: &str,
-        blob: &Blob,
-        number: u64,
-        wanted: impl Fn(&str) -> bool,
-    ) -> Result<Option<Chunk>> {
-        let (subject, mut from) = (self.names.chunk(root, &blob.digest, number), 0);
-        while let Some(raw) = self.get(Store::Blobs, Query::Next(&subject, from)).await? {
+    async fn chunk(self, root: &str, blob: &Blob, number: u64, wanted: impl Fn(&str) -> bool) -> Result<Option<Chunk>> {
+        let (subject, mut from) = (self.bus.names.chunk(root, &blob.digest, number), 0);
+        while let Some(raw) = self.bus.streams().get(Store::Blobs, Query::Next(&subject, from)).await? {
             from = raw.sequence + 1;
-            match self.open_signed_record::<ByteBuf>(&raw) {
+            match self.bus.streams().open_signed_record::<ByteBuf>(&raw) {
                 Ok((writer, bytes)) if wanted(&writer) => {
                     return Ok(Some(Chunk { raw, writer, bytes: bytes.into_vec() }));
                 }
                 Ok(_) => {}
-                Err(refusal) => self.note_junk(&raw, &refusal).await,
+                Err(refusal) => self.bus.dead_letters().record_junk(&raw, &refusal).await,
             }
         }
         Ok(None)

@@ -17,19 +17,32 @@ pub(crate) struct Checkpoint {
 /// The handler of a message has no run to keep chunks under, so its checkpoints must each fit one NATS message.
 const LARGEST_OF_A_MESSAGE: u64 = 256 * 1024;
 
+/// The store of checkpoints.
+#[derive(Clone, Copy)]
+pub(crate) struct Checkpoints<'a> {
+    bus: &'a Bus,
+}
+
 impl Bus {
-    pub async fn checkpoint(&self, address: &Address, name: &str) -> Result<Option<Checkpoint>> {
-        let ((store, subject), open) =
-            (self.place(address, name), |raw: &_| self.open_record::<Checkpoint>(raw, &[self.identity()]));
-        let (found, _) = self.first_valid(store, &subject, open).await?;
-        self.load(&address.root, found.iter().map(|found| &found.value).collect()).await?;
+    pub fn checkpoints(&self) -> Checkpoints<'_> {
+        Checkpoints { bus: self }
+    }
+}
+
+impl Checkpoints<'_> {
+    pub async fn get(self, address: &Address, name: &str) -> Result<Option<Checkpoint>> {
+        let ((store, subject), open) = (self.location(address, name), |raw: &_| {
+            self.bus.streams().open_record::<Checkpoint>(raw, &[self.bus.identity()])
+        });
+        let (found, _) = self.bus.streams().first_valid(store, &subject, open).await?;
+        self.bus.blobs().load(&address.root, found.iter().map(|found| &found.value).collect()).await?;
         Ok(found)
     }
 
     /// Stores a value unless the name has one, and returns the one that holds.
-    pub async fn keep(&self, address: &Address, name: &str, value: &Payload) -> Result<Checkpoint> {
+    pub async fn create(self, address: &Address, name: &str, value: &Payload) -> Result<Checkpoint> {
         match value.size() {
-            _ if address.is_in_run() => self.spill(&address.root, vec![value]).await?,
+            _ if address.is_in_run() => self.bus.blobs().store_large(&address.root, vec![value]).await?,
             ..=LARGEST_OF_A_MESSAGE => {}
             size => {
                 return Err(Error::usage(format!(
@@ -37,18 +50,21 @@ impl Bus {
                 )));
             }
         }
-        let (store, subject) = self.place(address, name);
-        let kept =
-            self.create_record(store, &subject, Checkpoint { attempt: address.attempt, value: value.clone() }).await?;
-        self.load(&address.root, vec![&kept.value]).await.map(|()| kept)
+        let (store, subject) = self.location(address, name);
+        let kept = self
+            .bus
+            .streams()
+            .create_record(store, &subject, Checkpoint { attempt: address.attempt, value: value.clone() })
+            .await?;
+        self.bus.blobs().load(&address.root, vec![&kept.value]).await.map(|()| kept)
     }
 
     /// The name is a user's text, of any length.
-    fn place(&self, address: &Address, name: &str) -> (Store, String) {
+    fn location(self, address: &Address, name: &str) -> (Store, String) {
         let name = format!("once-{}", &digest(name.as_bytes())[..32]);
         match address.is_in_run() {
-            true => (Store::Results, self.names.note(self.identity(), address, &name)),
-            false => (Store::Mail, self.shelf(Shelf::Notes, self.identity(), &address.task, name)),
+            true => (Store::Results, self.bus.names.note(self.bus.identity(), address, &name)),
+            false => (Store::Mail, self.bus.mail().subject(Shelf::Notes, self.bus.identity(), &address.task, name)),
         }
     }
 }

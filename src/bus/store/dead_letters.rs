@@ -30,42 +30,54 @@ pub(crate) struct DeadLetter {
     pub sequence: Option<u64>,
 }
 
+/// The store of dead letters.
+#[derive(Clone, Copy)]
+pub(crate) struct DeadLetters<'a> {
+    bus: &'a Bus,
+}
+
 impl Bus {
+    pub fn dead_letters(&self) -> DeadLetters<'_> {
+        DeadLetters { bus: self }
+    }
+}
+
+impl DeadLetters<'_> {
     /// Records a refusal. The same message gives the same record, however often it is met.
-    pub async fn dead_letter(&self, raw: &Raw, refusal: &Refusal) {
+    pub async fn record(self, raw: &Raw, refusal: &Refusal) {
         let letter = self.letter(raw, refusal);
-        if let Err(error) = persist("record a dead letter", || self.file(&letter)).await {
+        if let Err(error) = persist("record a dead letter", || self.put(&letter)).await {
             tracing::error!("a dead letter was not recorded: {error}");
         }
     }
 
     /// Records junk that a reader steps over. It tries once, since the reader has its own work to get on with.
-    pub(in crate::bus) async fn note_junk(&self, raw: &Raw, refusal: &Refusal) {
-        if self.identity() != OPERATOR {
-            let _ = self.file(&self.letter(raw, refusal)).await;
+    pub(in crate::bus) async fn record_junk(self, raw: &Raw, refusal: &Refusal) {
+        if self.bus.identity() != OPERATOR {
+            let _ = self.put(&self.letter(raw, refusal)).await;
         }
     }
 
     /// Records junk that was pushed at this process, and does not wait: what the sender pushes next would pile up in
     /// memory, with real frames behind it. What comes faster than it can be recorded is only counted.
-    pub(in crate::bus) fn note_pushed_junk(&self, raw: Raw, refusal: Refusal) {
+    pub(in crate::bus) fn record_pushed_junk(self, raw: Raw, refusal: Refusal) {
         static RECORDING: Semaphore = Semaphore::const_new(64);
         let Ok(turn) = RECORDING.try_acquire() else { return count(&refusal) };
-        let bus = self.clone();
+        let bus = self.bus.clone();
         tokio::spawn(async move {
-            bus.note_junk(&raw, &refusal).await;
+            bus.dead_letters().record_junk(&raw, &refusal).await;
             drop(turn);
         });
     }
 
-    fn letter(&self, raw: &Raw, refusal: &Refusal) -> DeadLetter {
+    fn letter(self, raw: &Raw, refusal: &Refusal) -> DeadLetter {
         tracing::warn!(subject = ?clip(&raw.subject, 200), "refused a message: {}", crate::text::printable(&refusal.to_string()));
         count(refusal);
         let identity = [raw.subject.as_bytes(), &raw.sequence.to_be_bytes(), &raw.payload].concat();
         DeadLetter {
             id: format!("dead-{}", &digest(&identity)[..12]),
             timestamp: Timestamp::now(),
-            by: self.identity().to_owned(),
+            by: self.bus.identity().to_owned(),
             subject: clip(&raw.subject, 2000),
             cause: refusal.cause.to_string(),
             detail: refusal.detail.clone(),
@@ -75,37 +87,45 @@ impl Bus {
         }
     }
 
-    async fn file(&self, letter: &DeadLetter) -> Result<()> {
-        self.put_record(&self.names.subject(format!("dead.{}.{}", letter.by, letter.id)), letter).await
+    async fn put(self, letter: &DeadLetter) -> Result<()> {
+        self.bus
+            .streams()
+            .put_record(&self.bus.names.subject(format!("dead.{}.{}", letter.by, letter.id)), letter)
+            .await
     }
 
     /// Oldest first.
-    pub async fn dead_letters(&self) -> Result<Vec<DeadLetter>> {
-        let stored = self.scan(Store::Dead, &self.names.subject("dead.>"), 0, usize::MAX).await?;
+    pub async fn list(self) -> Result<Vec<DeadLetter>> {
+        let stored = self.bus.streams().scan(Store::Dead, &self.bus.names.subject("dead.>"), 0, usize::MAX).await?;
         Ok(stored.iter().filter_map(|raw| self.open_letter(raw)).collect())
     }
 
     /// The last refusal of something in an identity's inbox, among its newest dead letters. With `message`, that of
     /// the message at this sequence.
-    pub async fn refusal_in_inbox(&self, identity: &str, message: Option<u64>) -> Result<Option<DeadLetter>> {
+    pub async fn refusal_in_inbox(self, identity: &str, message: Option<u64>) -> Result<Option<DeadLetter>> {
         const NEWEST: u64 = 256;
-        let (filter, inbox) =
-            (self.names.subject(format!("dead.{identity}.*")), self.names.subject(format!("inbox.{identity}.")));
-        let Some(last) = self.get(Store::Dead, Query::Last(&filter)).await? else { return Ok(None) };
+        let (filter, inbox) = (
+            self.bus.names.subject(format!("dead.{identity}.*")),
+            self.bus.names.subject(format!("inbox.{identity}.")),
+        );
+        let Some(last) = self.bus.streams().get(Store::Dead, Query::Last(&filter)).await? else { return Ok(None) };
         let is_meant = |letter: &DeadLetter| {
             letter.subject.starts_with(&inbox) && message.is_none_or(|_| letter.sequence == message)
         };
         if let Some(letter) = self.open_letter(&last).filter(is_meant) {
             return Ok(Some(letter));
         }
-        let stored =
-            self.scan_range(Store::Dead, &filter, last.sequence.saturating_sub(NEWEST).max(1), last.sequence).await?;
+        let stored = self
+            .bus
+            .streams()
+            .scan_range(Store::Dead, &filter, last.sequence.saturating_sub(NEWEST).max(1), last.sequence)
+            .await?;
         Ok(stored.iter().rev().filter_map(|raw| self.open_letter(raw)).find(is_meant))
     }
 
-    fn open_letter(&self, raw: &Raw) -> Option<DeadLetter> {
+    fn open_letter(self, raw: &Raw) -> Option<DeadLetter> {
         let writer = raw.subject.split('.').nth(3)?;
-        self.open_record::<DeadLetter>(raw, &[writer]).ok().filter(|letter| letter.by == writer)
+        self.bus.streams().open_record::<DeadLetter>(raw, &[writer]).ok().filter(|letter| letter.by == writer)
     }
 }
 

@@ -86,12 +86,12 @@ impl Log {
 
     /// Replays a run's log. The run is `None` if the log is empty.
     pub async fn read(bus: &Bus, root: &str, run: &str) -> Result<(Self, Option<Run>)> {
-        Self::replay(bus, root, run, bus.listing(root, run).await?).await
+        Self::replay(bus, root, run, bus.index().get(root, run).await?).await
     }
 
     /// Replays the log of a run that may be nested in any other.
     pub async fn find(bus: &Bus, run: &str) -> Result<(Self, Option<Run>)> {
-        Self::of_listed(bus, run, bus.find_listing(run).await?).await
+        Self::of_listed(bus, run, bus.index().find(run).await?).await
     }
 
     /// A run with no record is taken for a root run.
@@ -132,7 +132,7 @@ impl Log {
         while let Some((sequence, sealed)) = self.next_entry(end).await? {
             self.fold(sequence, &sealed, run).await?;
             if self.length == first_new + LONG {
-                self.ahead = self.bus.scan_range(Store::Log, &self.subject, self.tail + 1, end).await?.into();
+                self.ahead = self.bus.streams().scan_range(Store::Log, &self.subject, self.tail + 1, end).await?.into();
             }
         }
         self.ahead = VecDeque::new();
@@ -157,6 +157,7 @@ impl Log {
             Some(end) if end.sequence == self.last => is_it(end),
             _ => self
                 .bus
+                .streams()
                 .get(Store::Log, Query::At(self.last))
                 .await?
                 .is_some_and(|raw| raw.subject == self.subject && is_it(&raw)),
@@ -186,7 +187,7 @@ impl Log {
             self.halt(&format!("entry {sequence} is from a later release ({})", refusal.detail), "upgrade Muster")
         })?;
         let known = events.iter().filter_map(|(_, event)| event.as_ref().ok());
-        self.bus.load(&self.root, known.flat_map(Event::state_payloads).collect()).await?;
+        self.bus.blobs().load(&self.root, known.flat_map(Event::state_payloads).collect()).await?;
         for (time, event) in &events {
             let folded = match event {
                 Ok(event) if is_strict => Run::fold(run, *time, event),
@@ -200,13 +201,13 @@ impl Log {
 
     /// The last message on the subject, valid or not.
     async fn end(&self) -> Result<Option<Raw>> {
-        if let Some(last) = self.bus.get(Store::Log, Query::Last(&self.subject)).await? {
+        if let Some(last) = self.bus.streams().get(Store::Log, Query::Last(&self.subject)).await? {
             return Ok(Some(last));
         }
         // Once a subject's last message is deleted, nats-server 2.9 may say that it has none.
         let (mut end, mut from) = (None, self.first);
         while from > 0
-            && let Some(raw) = self.bus.get(Store::Log, Query::Next(&self.subject, from)).await?
+            && let Some(raw) = self.bus.streams().get(Store::Log, Query::Next(&self.subject, from)).await?
         {
             (from, end) = (raw.sequence + 1, Some(raw));
         }
@@ -227,7 +228,9 @@ impl Log {
         while tail < end {
             let fetched = match self.ahead.pop_front() {
                 Some(raw) => Some(raw),
-                None => self.bus.get(Store::Log, Query::Next(&self.subject, self.first.max(tail + 1))).await?,
+                None => {
+                    self.bus.streams().get(Store::Log, Query::Next(&self.subject, self.first.max(tail + 1))).await?
+                }
             };
             let Some(raw) = fetched else { break };
             tail = raw.sequence;
@@ -259,7 +262,7 @@ impl Log {
             if is_suspect && self.takes_the_run(&raw) {
                 stranger.get_or_insert(refusal.detail.clone());
             }
-            self.bus.note_junk(&raw, &refusal).await;
+            self.bus.dead_letters().record_junk(&raw, &refusal).await;
         }
         if let Some(why) = stranger {
             return Ok(Next::UnknownLeader(why));
@@ -311,7 +314,7 @@ impl Log {
     /// Appends events after everything read so far, waiting out any outage.
     pub async fn append(&mut self, mut events: &[(Timestamp, Event)]) -> Result<Appended> {
         let payloads = || events.iter().flat_map(|(_, event)| event.payloads()).collect();
-        persist("store a large payload", || self.bus.spill(&self.root, payloads())).await?;
+        persist("store a large payload", || self.bus.blobs().store_large(&self.root, payloads())).await?;
         while !events.is_empty() {
             let (bytes, taken) = self.entry_of(events);
             let this = tokio::sync::Mutex::new(&mut *self);
@@ -347,7 +350,7 @@ impl Log {
         let payload = self.bus.seal_with_others(Domain::Log, &self.subject, bytes.to_vec()).await;
         loop {
             if let Some(sequence) =
-                self.bus.put(&self.subject, payload.clone(), Some(self.tail), HeaderMap::new()).await?
+                self.bus.streams().put(&self.subject, payload.clone(), Some(self.tail), HeaderMap::new()).await?
             {
                 self.advance(sequence, bytes);
                 return Ok(Appended::Stored);

@@ -39,23 +39,46 @@ struct Snapshot {
     shared: Payload,
 }
 
+/// The store of sessions.
+#[derive(Clone, Copy)]
+pub(crate) struct Sessions<'a> {
+    bus: &'a Bus,
+}
+
 impl Bus {
+    pub fn sessions(&self) -> Sessions<'_> {
+        Sessions { bus: self }
+    }
+}
+
+impl Sessions<'_> {
     /// Adds a run's changes unless they are there. `read_through` is how far the run had read when it began.
-    pub async fn add_to_session(&self, session: &str, seed: &str, changes: &Payload, read_through: u64) -> Result<()> {
+    pub async fn append(self, session: &str, seed: &str, changes: &Payload, read_through: u64) -> Result<()> {
         // A copy, since the original may be stored under its run, and expires with it.
         let mut entry = Entry { seed: seed.to_owned(), changes: changes.unstored_copy(), after: None };
-        self.spill(&blob_root(session), vec![&entry.changes]).await?;
-        let (subject, mut from) = (self.session_subject(session), read_through + 1);
+        self.bus.blobs().store_large(&blob_root(session), vec![&entry.changes]).await?;
+        let (subject, mut from) = (self.subject(session), read_through + 1);
         loop {
-            let last = self.get(Store::Sessions, Query::Last(&subject)).await?.map_or(0, |raw| raw.sequence);
+            let last =
+                self.bus.streams().get(Store::Sessions, Query::Last(&subject)).await?.map_or(0, |raw| raw.sequence);
             if entry.after.replace(last) == Some(last) {
                 return Err(refused("another write to the session is under way"));
             }
-            let since =
-                if from <= last { self.scan(Store::Sessions, &subject, from, usize::MAX).await? } else { Vec::new() };
-            let is_own = |raw: &Raw| self.open_record::<Entry>(raw, &[LEADER]).is_ok_and(|known| known.seed == seed);
+            let since = if from <= last {
+                self.bus.streams().scan(Store::Sessions, &subject, from, usize::MAX).await?
+            } else {
+                Vec::new()
+            };
+            let is_own = |raw: &Raw| {
+                self.bus.streams().open_record::<Entry>(raw, &[LEADER]).is_ok_and(|known| known.seed == seed)
+            };
             if since.iter().any(is_own)
-                || self.put(&subject, self.seal_record(&subject, &entry), Some(last), HeaderMap::new()).await?.is_some()
+                || self
+                    .bus
+                    .streams()
+                    .put(&subject, self.bus.streams().seal_record(&subject, &entry), Some(last), HeaderMap::new())
+                    .await?
+                    .is_some()
             {
                 return Ok(());
             }
@@ -64,9 +87,9 @@ impl Bus {
     }
 
     /// A session's states, with at least the last `history` exchanges of each team, and how far it was read.
-    pub async fn read_session(&self, session: &str, history: usize) -> Result<(Shared, u64)> {
-        let before = self.get(Store::Index, Query::Last(&self.snapshot_subject(session))).await?;
-        let before = before.and_then(|raw| self.open_record::<Snapshot>(&raw, &[LEADER]).ok());
+    pub async fn read(self, session: &str, history: usize) -> Result<(Shared, u64)> {
+        let before = self.bus.streams().get(Store::Index, Query::Last(&self.snapshot_subject(session))).await?;
+        let before = before.and_then(|raw| self.bus.streams().open_record::<Snapshot>(&raw, &[LEADER]).ok());
         let history = before.as_ref().map_or(history, |before| before.history.max(history));
         let mut reading = match before.as_ref().filter(|before| before.history == history) {
             Some(before) => self.resume_reading(session, before).await?,
@@ -99,11 +122,11 @@ impl Bus {
     }
 
     /// `None` if the snapshot is not of the entries that are stored now, or cannot be read.
-    async fn resume_reading(&self, session: &str, snapshot: &Snapshot) -> Result<Option<Reading>> {
-        if !self.still_has(Store::Sessions, snapshot.through, snapshot.stored_at).await? {
+    async fn resume_reading(self, session: &str, snapshot: &Snapshot) -> Result<Option<Reading>> {
+        if !self.bus.streams().still_has(Store::Sessions, snapshot.through, snapshot.stored_at).await? {
             return Ok(None);
         }
-        match self.load(&snapshot_root(session), vec![&snapshot.shared]).await {
+        match self.bus.blobs().load(&snapshot_root(session), vec![&snapshot.shared]).await {
             Err(error) if error.is_retryable() => return Err(error),
             Err(_) => return Ok(None),
             Ok(()) => {}
@@ -113,24 +136,26 @@ impl Bus {
     }
 
     /// Returns false at an entry that can be told from a copy only by reading from the start.
-    async fn read_on(&self, session: &str, reading: &mut Reading) -> Result<bool> {
-        let (subject, what) = (self.session_subject(session), format!("session `{session}`"));
+    async fn read_on(self, session: &str, reading: &mut Reading) -> Result<bool> {
+        let (subject, what) = (self.subject(session), format!("session `{session}`"));
         let unreadable = |why: String| Error::unreadable(format!("cannot read {what}: {why}"));
-        while let Some(raw) = self.get(Store::Sessions, Query::Next(&subject, reading.at.through + 1)).await? {
-            match self.open_record::<Entry>(&raw, &[LEADER]) {
+        while let Some(raw) =
+            self.bus.streams().get(Store::Sessions, Query::Next(&subject, reading.at.through + 1)).await?
+        {
+            match self.bus.streams().open_record::<Entry>(&raw, &[LEADER]) {
                 Ok(Entry { after: None, .. }) if reading.seeds.is_none() => return Ok(false),
                 Ok(Entry { seed, changes, after }) => {
                     let is_copy = after.is_some_and(|after| after < reading.at.last_entry);
                     if !is_copy && reading.seeds.as_mut().is_none_or(|seeds| seeds.insert(seed)) {
-                        self.load(&blob_root(session), vec![&changes]).await?;
+                        self.bus.blobs().load(&blob_root(session), vec![&changes]).await?;
                         reading.apply(changes.parse().map_err(|error| unreadable(error.to_string()))?);
                         reading.at.last_entry = raw.sequence;
                     }
                 }
                 Err(refusal) if refusal.cause == Cause::UnknownVersion => return Err(unreadable(refusal.detail)),
                 Err(refusal) => {
-                    self.check_for_lost_key(&raw, &refusal, LEADER, &what)?;
-                    self.note_junk(&raw, &refusal).await;
+                    self.bus.check_for_lost_key(&raw, &refusal, LEADER, &what)?;
+                    self.bus.dead_letters().record_junk(&raw, &refusal).await;
                 }
             }
             (reading.at.through, reading.at.stored_at) = (raw.sequence, raw.time);
@@ -139,21 +164,21 @@ impl Bus {
         Ok(true)
     }
 
-    async fn save_snapshot(&self, session: &str, snapshot: &Snapshot, before: Option<&Snapshot>) -> Result<()> {
+    async fn save_snapshot(self, session: &str, snapshot: &Snapshot, before: Option<&Snapshot>) -> Result<()> {
         let root = snapshot_root(session);
         if before.is_some_and(|before| before.shared.blob().is_some()) {
-            self.purge(Store::Blobs, self.names.subject(format!("blob.{}.>", Token(&root)))).await?;
+            self.bus.streams().purge(Store::Blobs, self.bus.names.subject(format!("blob.{}.>", Token(&root)))).await?;
         }
-        self.spill(&root, vec![&snapshot.shared]).await?;
-        self.put_record(&self.snapshot_subject(session), snapshot).await
+        self.bus.blobs().store_large(&root, vec![&snapshot.shared]).await?;
+        self.bus.streams().put_record(&self.snapshot_subject(session), snapshot).await
     }
 
-    fn session_subject(&self, session: &str) -> String {
-        self.names.subject(format_args!("session.{}", Token(session)))
+    fn subject(self, session: &str) -> String {
+        self.bus.names.subject(format_args!("session.{}", Token(session)))
     }
 
-    fn snapshot_subject(&self, session: &str) -> String {
-        self.names.subject(format_args!("index.session.{}", Token(session)))
+    fn snapshot_subject(self, session: &str) -> String {
+        self.bus.names.subject(format_args!("index.session.{}", Token(session)))
     }
 }
 

@@ -28,75 +28,109 @@ pub(crate) struct Mark {
     sequence: u64,
 }
 
+/// The index of open approvals and escalations.
+#[derive(Clone, Copy)]
+pub(crate) struct Waits<'a> {
+    bus: &'a Bus,
+}
+
 impl Bus {
+    pub fn waits(&self) -> Waits<'_> {
+        Waits { bus: self }
+    }
+}
+
+impl Waits<'_> {
     /// A wait that is indexed already keeps its place.
-    pub async fn index_wait(&self, wait: &OpenWait) -> Result<()> {
-        let subject = self.names.wait(&wait.root_id, &wait.run_id, wait.number as usize);
+    pub async fn put(self, wait: &OpenWait) -> Result<()> {
+        let subject = self.bus.names.wait(&wait.root_id, &wait.run_id, wait.number as usize);
         let record =
-            self.seal_with_others(Domain::Record, &subject, crate::bus::nats::streams::encode_record(wait)).await;
-        if self.put(&subject, record.clone(), Some(0), HeaderMap::new()).await?.is_none()
-            && self.get(Store::Waits, Query::Last(&subject)).await?.and_then(|raw| self.open_wait(&raw)).is_none()
+            self.bus.seal_with_others(Domain::Record, &subject, crate::bus::nats::streams::encode_record(wait)).await;
+        if self.bus.streams().put(&subject, record.clone(), Some(0), HeaderMap::new()).await?.is_none()
+            && self
+                .bus
+                .streams()
+                .get(Store::Waits, Query::Last(&subject))
+                .await?
+                .and_then(|raw| self.open(&raw))
+                .is_none()
         {
-            self.put(&subject, record, None, HeaderMap::new()).await?;
+            self.bus.streams().put(&subject, record, None, HeaderMap::new()).await?;
         }
         Ok(())
     }
 
-    pub async fn unindex_wait(&self, root: &str, run: &str, number: usize) -> Result<()> {
-        self.remove(Store::Waits, &self.names.wait(root, run, number)).await
+    pub async fn remove(self, root: &str, run: &str, number: usize) -> Result<()> {
+        self.bus.streams().remove(Store::Waits, &self.bus.names.wait(root, run, number)).await
     }
 
     /// `None` if no leader that indexes waits has run on this broker.
-    pub async fn count_waits(&self) -> Result<Option<u64>> {
-        match self.stream(Store::Waits).await?.get_info().await {
+    pub async fn count(self) -> Result<Option<u64>> {
+        match self.bus.streams().stream(Store::Waits).await?.get_info().await {
             Ok(stream) => Ok(Some(stream.state.messages)),
-            Err(_) if !self.has_stream(Store::Waits).await? => Ok(None),
+            Err(_) if !self.bus.provisioning().has_stream(Store::Waits).await? => Ok(None),
             Err(error) => Err(refused(error)),
         }
     }
 
     /// Up to `limit` records from those after a sequence, each with its own. One that does not verify has no wait.
-    pub async fn indexed_waits(&self, after: u64, limit: usize) -> Result<Vec<(u64, Option<OpenWait>)>> {
+    pub async fn list(self, after: u64, limit: usize) -> Result<Vec<(u64, Option<OpenWait>)>> {
         // For any other filter, nats-server 2.9 looks at every subject in a block.
-        let stored = self.scan(Store::Waits, ">", after.saturating_add(1), limit).await?;
-        Ok(stored.iter().map(|raw| (raw.sequence, self.open_wait(raw))).collect())
+        let stored = self.bus.streams().scan(Store::Waits, ">", after.saturating_add(1), limit).await?;
+        Ok(stored.iter().map(|raw| (raw.sequence, self.open(raw))).collect())
     }
 
-    fn open_wait(&self, raw: &Raw) -> Option<OpenWait> {
-        self.open_record(raw, &[LEADER]).ok()
+    fn open(self, raw: &Raw) -> Option<OpenWait> {
+        self.bus.streams().open_record(raw, &[LEADER]).ok()
     }
 
     /// A mark that is there stays, since its waits may have yet to be indexed.
-    pub async fn mark_attention(&self, root: &str) -> Result<()> {
+    pub async fn mark_attention(self, root: &str) -> Result<()> {
         self.put_mark(root, 0).await
     }
 
-    pub async fn mark_as_indexed(&self, mark: &Mark) -> Result<()> {
+    pub async fn mark_as_indexed(self, mark: &Mark) -> Result<()> {
         self.put_mark(&mark.root, mark.sequence).await
     }
 
-    async fn put_mark(&self, root: &str, after: u64) -> Result<()> {
-        let subject = self.names.attention(root);
+    async fn put_mark(self, root: &str, after: u64) -> Result<()> {
+        let subject = self.bus.names.attention(root);
         let mark = codec::encode(&StoredMark { format: RECORD_FORMAT, record: root.to_owned(), indexed: true });
-        self.put(&subject, Sealed::seal(&self.signer(), Domain::Record, &subject, mark), Some(after), HeaderMap::new())
+        self.bus
+            .streams()
+            .put(
+                &subject,
+                Sealed::seal(&self.bus.signer(), Domain::Record, &subject, mark),
+                Some(after),
+                HeaderMap::new(),
+            )
             .await
             .map(drop)
     }
 
-    pub async fn clear_attention(&self, root: &str) -> Result<()> {
-        self.remove(Store::Index, &self.names.attention(root)).await
+    pub async fn clear_attention(self, root: &str) -> Result<()> {
+        self.bus.streams().remove(Store::Index, &self.bus.names.attention(root)).await
     }
 
     /// The unfinished root runs that have asked a person for something.
-    pub async fn needing_attention(&self) -> Result<Vec<Mark>> {
-        let filter = self.names.subject("index.attention.*");
-        let Some(first) = self.get(Store::Index, Query::Next(&filter, 0)).await? else { return Ok(Vec::new()) };
-        let end = self.stream(Store::Index).await?.get_info().await.map_err(refused)?.state.last_sequence;
+    pub async fn needing_attention(self) -> Result<Vec<Mark>> {
+        let filter = self.bus.names.subject("index.attention.*");
+        let Some(first) = self.bus.streams().get(Store::Index, Query::Next(&filter, 0)).await? else {
+            return Ok(Vec::new());
+        };
+        let end = self.bus.streams().stream(Store::Index).await?.get_info().await.map_err(refused)?.state.last_sequence;
         let open = |raw: &Raw| {
-            let sealed = self.unseal(Domain::Record, raw).ok().filter(|sealed| sealed.signer == LEADER)?;
+            let sealed = self.bus.unseal(Domain::Record, raw).ok().filter(|sealed| sealed.signer == LEADER)?;
             let StoredMark { record, indexed, .. } = codec::decode(&sealed.bytes).ok()?;
             Some(Mark { root: record, is_indexed: indexed, sequence: raw.sequence })
         };
-        Ok(self.scan_range(Store::Index, &filter, first.sequence, end).await?.iter().filter_map(open).collect())
+        Ok(self
+            .bus
+            .streams()
+            .scan_range(Store::Index, &filter, first.sequence, end)
+            .await?
+            .iter()
+            .filter_map(open)
+            .collect())
     }
 }

@@ -66,7 +66,7 @@ impl WorkingSet {
             if let Some(blob) = payload.missing() {
                 match self.first_with.get(&blob.digest).filter(|first| **first < self.loaded) {
                     Some(first) => payload.share_content_of(&self.payloads[*first]),
-                    None => bus.load(&self.root, vec![payload]).await?,
+                    None => bus.blobs().load(&self.root, vec![payload]).await?,
                 }
             }
             self.loaded += 1;
@@ -90,7 +90,7 @@ impl WorkingSet {
             match first.filter(|first| *first < self.weighed) {
                 Some(first) => payload.measured_as(self.payloads[first].shape()),
                 None => {
-                    bus.measure(&self.root, vec![payload]).await?;
+                    bus.blobs().measure(&self.root, vec![payload]).await?;
                     self.weight.add(payload.size(), payload.shape());
                 }
             }

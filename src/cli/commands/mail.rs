@@ -83,7 +83,7 @@ pub(crate) async fn send(globals: &Globals, args: Send) -> Result<Exit> {
     Session::with_identity(project, &from, async |session| {
         session.start_programs("").await?;
         let (bus, project) = (session.client.bus.clone(), session.client.project.clone());
-        bus.await_provisioned(Duration::from_secs(10)).await?;
+        bus.provisioning().wait_until_done(Duration::from_secs(10)).await?;
         let (post, speaker) =
             (Post::new(bus, project), Speaker { cause: Occasion::default(), origin: None, trace: None, fellows: &[] });
         let message = post.talk(&id_of(&from, &new_id()), &talk, &speaker).await?.map_err(|(code, why)| {

@@ -139,7 +139,7 @@ impl Session {
             let mut say_at = (!globals.quiet).then(|| Instant::now() + Duration::from_secs(5));
             while let Some(name) = missing.last() {
                 client.await_ready(Duration::from_secs(30)).await?;
-                if client.bus.sightings(name).await?.iter().any(|seen| seen.is_serving(&client.bus)) {
+                if client.bus.presence().list(name).await?.iter().any(|seen| seen.is_serving(&client.bus)) {
                     missing.pop();
                     continue;
                 }

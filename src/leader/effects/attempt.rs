@@ -41,7 +41,7 @@ pub(crate) struct Attempt {
 
 impl Leader {
     pub(crate) async fn returned(&self, task: usize, frame: &Frame) -> Result<Input> {
-        let outcome = Box::new(persist("load a result", || self.bus.outcome(frame)).await?);
+        let outcome = Box::new(persist("load a result", || self.bus.results().outcome(frame)).await?);
         Ok(Input::Returned { task, attempt: frame.address.attempt, outcome, message_id: frame.message_id.clone() })
     }
 }
@@ -62,15 +62,16 @@ impl Attempt {
         let (leader, Dispatch { task, to, address, body, .. }) = (&self.leader, &self.dispatch);
         let aborted = async {
             let winner =
-                persist("cancel a task", || leader.bus.fill_slot(to, address, Body::Cancel(cancel.clone()))).await?;
+                persist("cancel a task", || leader.bus.results().create(to, address, Body::Cancel(cancel.clone())))
+                    .await?;
             match &winner.body {
                 Body::Cancel(cancel) if body.target.is_some() => {
                     leader.signal(&address.root, &address.task, Signal::Cancel(cancel.clone())).await?
                 }
                 Body::Cancel(_) if to != LEADER => {
-                    leader.bus.tell_agent(to, address, winner.body.clone()).await;
+                    leader.bus.live().send_to_agent(to, address, winner.body.clone()).await;
                     if let Some(message) = self.message_in_inbox().await? {
-                        leader.bus.withdraw(message).await;
+                        leader.bus.inboxes().withdraw(message).await;
                     }
                 }
                 _ => {}
@@ -126,16 +127,16 @@ impl Attempt {
         let (leader, Dispatch { task, to, address, .. }) = (self.leader.clone(), self.dispatch.clone());
         let mut somewhere = self.message_in_inbox().await?.is_some()
             || leader.fleet.any(&to, |replica| replica.held.contains(&address.key()));
-        if let Some(frame) = persist("read a slot", || leader.bus.read_slot(&to, &address)).await? {
+        if let Some(frame) = persist("read a slot", || leader.bus.results().get(&to, &address)).await? {
             return leader.returned(task, &frame).await.map(Some);
         }
         if to == LEADER
             && let Some(listing) =
-                persist("read the index", || leader.bus.listing(&address.root, &address.task)).await?
+                persist("read the index", || leader.bus.index().get(&address.root, &address.task)).await?
         {
             // While it is pending, its TASK has moved to the queue of its target.
             somewhere |= match listing.message {
-                Some(message) => persist("read an inbox", || leader.bus.queued(message)).await?.is_some(),
+                Some(message) => persist("read an inbox", || leader.bus.inboxes().get(message)).await?.is_some(),
                 None => true,
             };
             match listing.status {
@@ -155,7 +156,7 @@ impl Attempt {
 
     async fn message_in_inbox(&self) -> Result<Option<u64>> {
         let Some(message) = self.dispatch.message else { return Ok(None) };
-        let queued = persist("read an inbox", || self.leader.bus.queued(message)).await?;
+        let queued = persist("read an inbox", || self.leader.bus.inboxes().get(message)).await?;
         Ok(queued
             .filter(|queued| queued.frame.as_ref().is_ok_and(|frame| frame.address == self.dispatch.address))
             .map(|_| message))
@@ -168,8 +169,8 @@ impl Attempt {
         let began = Instant::now();
         let message = persist("dispatch a task", || async {
             let sent = async {
-                bus.open_lane(to, lane).await?;
-                bus.send(to, lane, address, Body::Task(Box::new(body.clone())), trace, once.as_deref()).await
+                bus.lanes().open(to, lane).await?;
+                bus.inboxes().send(to, lane, address, Body::Task(Box::new(body.clone())), trace, once.as_deref()).await
             };
             sent.await.inspect_err(|error| match error.kind() {
                 ErrorKind::InboxFull => self.stalled(Some(format!("the inbox of `{to}` is full"))),
@@ -189,14 +190,14 @@ impl Attempt {
     /// Why a task that was in its inbox has left it with no result that can be believed.
     async fn why_refused(&self, message: u64) -> Option<String> {
         let (bus, Dispatch { to, address, .. }) = (&self.leader.bus, &self.dispatch);
-        if let Ok(Some(letter)) = bus.refusal_in_inbox(to, Some(message)).await {
+        if let Ok(Some(letter)) = bus.dead_letters().refusal_in_inbox(to, Some(message)).await {
             return Some(format!(
                 "`{to}` has refused the task ({}): {}",
                 letter.cause,
                 crate::text::clip(&letter.detail, 600)
             ));
         }
-        let refusal = bus.refusal_in_slot(to, address).await.ok()??;
+        let refusal = bus.results().refusal_in_slot(to, address).await.ok()??;
         Some(format!("the leader has refused the result of `{to}` ({}): {}", refusal.cause, refusal.detail))
     }
 

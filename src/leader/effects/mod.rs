@@ -95,9 +95,10 @@ impl Owner {
                 let (changes, position) =
                     (run.for_session().cloned().unwrap_or_default(), run.start.session_position.unwrap_or(0));
                 tokio::spawn(async move {
-                    while let Err(error) =
-                        persist("add to a session", || leader.bus.add_to_session(&session, &seed, &changes, position))
-                            .await
+                    while let Err(error) = persist("add to a session", || {
+                        leader.bus.sessions().append(&session, &seed, &changes, position)
+                    })
+                    .await
                     {
                         tracing::error!("{error}");
                         sleep(leader.bus.limits.lease.0).await;
@@ -119,7 +120,7 @@ impl Owner {
     pub async fn announce_claim(&mut self) {
         self.relay.begins_at = Some(Instant::now() + 4 * LAG);
         let ack = Ack { replica: self.leader.replica.id.clone(), extensions: 0 };
-        self.leader.bus.tell_leader(&self.address(), Body::Ack(ack)).await;
+        self.leader.bus.live().send_to_leader(&self.address(), Body::Ack(ack)).await;
     }
 
     pub async fn hear(&mut self, news: News, batch: &mut Batch) -> Result<()> {
@@ -154,7 +155,7 @@ impl Owner {
             Body::Progress(progress) if self.may_relay(batch).await? => {
                 let progress =
                     Progress { step: Some(self.run.step_of(task).to_owned()), wake: None, ..progress.clone() };
-                self.leader.bus.tell_watchers(&frame.address, progress).await;
+                self.leader.bus.live().send_to_watchers(&frame.address, progress).await;
             }
             // Another owner has put it there. This one finds that out when it tries to log it, and stops.
             Body::Cancel(_) if !self.effects.contains_key(&Effect::Abort { task, attempt }) => {

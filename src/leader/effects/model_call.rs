@@ -45,11 +45,12 @@ impl Attempt {
     pub async fn think(self, question: Question, trace: TraceParent) {
         let (leader, address) = (&self.leader, &self.dispatch.address);
         let thought = async {
-            let frame = match persist("read a slot", || leader.bus.read_slot(LEADER, address)).await? {
+            let frame = match persist("read a slot", || leader.bus.results().get(LEADER, address)).await? {
                 Some(frame) => frame,
                 None => {
                     let result = Body::Result(Box::new(self.consult(&question, trace).await));
-                    persist("store a model's answer", || leader.bus.fill_slot(LEADER, address, result.clone())).await?
+                    persist("store a model's answer", || leader.bus.results().create(LEADER, address, result.clone()))
+                        .await?
                 }
             };
             leader.returned(self.dispatch.task, &frame).await
@@ -79,7 +80,7 @@ impl Attempt {
         let relay = async {
             while let Some(report) = reports.recv().await {
                 if !question.quiet || report.chunk.is_none() {
-                    bus.tell_watchers(address, Progress { step: dispatch.body.step.clone(), ..report }).await;
+                    bus.live().send_to_watchers(address, Progress { step: dispatch.body.step.clone(), ..report }).await;
                 }
             }
         };

@@ -80,7 +80,7 @@ impl Leader {
     }
 
     pub(crate) async fn notify(&self, root: &str, notice: Option<(String, String)>) {
-        let _ = persist("write the index", || self.bus.mark_attention(root)).await;
+        let _ = persist("write the index", || self.bus.waits().mark_attention(root)).await;
         let Some((id, notice)) = notice else { return };
         let sent =
             tokio::join!(insist(|| self.notifier.run_command(&notice)), insist(|| self.notifier.call_webhook(&notice)));
@@ -92,7 +92,8 @@ impl Leader {
                 time: Timestamp::now(),
             };
             self.bus
-                .dead_letter(&raw, &Refusal::new(Cause::Undelivered, format!("nobody was told of {id}: {why}")))
+                .dead_letters()
+                .record(&raw, &Refusal::new(Cause::Undelivered, format!("nobody was told of {id}: {why}")))
                 .await;
         }
     }

@@ -33,7 +33,7 @@ impl Leader {
             match self.send_signal(&Address::of_run(root, run), &signal).await {
                 Err(error) if error.kind() == ErrorKind::InboxFull => {
                     let signal = Some(Box::new(signal.clone()));
-                    self.bus.set_alarm(&Alarm { signal, ..Alarm::at(Timestamp::now(), root, run) }).await
+                    self.bus.alarms().set(&Alarm { signal, ..Alarm::at(Timestamp::now(), root, run) }).await
                 }
                 sent => sent,
             }
@@ -48,7 +48,7 @@ impl Leader {
                 wake_up("a nested run has moved on", Wake { child: Some(child.clone()), bytes: 0 })
             }
         };
-        self.bus.send(LEADER, &Lane::control(), address, body, None, None).await.map(drop)
+        self.bus.inboxes().send(LEADER, &Lane::control(), address, body, None, None).await.map(drop)
     }
 
     pub(crate) async fn ring_alarms(self: &Arc<Self>) {
@@ -71,7 +71,7 @@ impl Leader {
     }
 
     async fn ring_due(self: &Arc<Self>, cursor: &mut AlarmCursor, alarms: &mut Alarms) -> Result<bool> {
-        let new = self.bus.new_alarms(cursor).await?;
+        let new = self.bus.alarms().read_new(cursor).await?;
         if new.from_the_start {
             alarms.clear();
         }
@@ -104,30 +104,36 @@ impl Leader {
         let tasks = alarms.values().flat_map(|(_, alarm)| &alarm.resume).flat_map(|resume| &resume.untaken);
         let mut lanes: HashMap<_, _> = tasks.map(|task| ((&task.agent, &task.lane), u64::MAX)).collect();
         for ((agent, lane), first) in lanes.iter_mut().filter(|((agent, lane), _)| !self.takes(agent, lane)) {
-            *first = self.bus.next_queued(agent, Some(lane), 0).await?.map_or(u64::MAX, |queued| queued.raw.sequence);
+            *first = self
+                .bus
+                .inboxes()
+                .next_queued(agent, Some(lane), 0)
+                .await?
+                .map_or(u64::MAX, |queued| queued.raw.sequence);
         }
         Ok(lanes)
     }
 
     /// A run past its deadline only has to end, which needs no turn in its queue.
     async fn ring(self: &Arc<Self>, sequence: u64, alarm: &Alarm) -> Result<()> {
-        if !self.bus.is_alarm_set(sequence).await? {
+        if !self.bus.alarms().is_set(sequence).await? {
             return Ok(());
         }
         let address = Address::of_run(&alarm.root_id, &alarm.run_id);
         if let Some(signal) = &alarm.signal {
             self.send_signal(&address, signal).await?;
-            return self.bus.finish_alarm(sequence, None).await;
+            return self.bus.alarms().finish(sequence, None).await;
         }
         let Some(resume) =
             alarm.resume.as_ref().filter(|resume| resume.deadline.is_none_or(|at| Timestamp::now() < at))
         else {
             self.bus
+                .inboxes()
                 .send(LEADER, &Lane::control(), &address, wake_up("the deadline has come", Wake::default()), None, None)
                 .await?;
-            return self.bus.finish_alarm(sequence, None).await;
+            return self.bus.alarms().finish(sequence, None).await;
         };
         self.wake_in_turn(&self.admission.queue(resume.queue.clone()), &address, resume.bytes).await?;
-        self.bus.finish_alarm(sequence, resume.deadline.map(|at| Alarm { at, resume: None, ..alarm.clone() })).await
+        self.bus.alarms().finish(sequence, resume.deadline.map(|at| Alarm { at, resume: None, ..alarm.clone() })).await
     }
 }

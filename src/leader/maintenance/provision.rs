@@ -18,12 +18,12 @@ const MOST_LANES: usize = 4096;
 pub(crate) async fn provision(bus: &Bus, system: &System) -> Result<()> {
     let copies = crate::manifest::env::var("MUSTER_BROKER_REPLICAS").map(|text| text.parse::<std::num::NonZeroUsize>());
     let copies = copies.transpose().map_err(|_| Error::usage("MUSTER_BROKER_REPLICAS is not a number from 1"))?;
-    bus.provision(copies.map_or(system.stream_replicas, usize::from)).await?;
+    bus.provisioning().create_streams(copies.map_or(system.stream_replicas, usize::from)).await?;
     let own = system.leader_lanes().map(|lane| (LEADER, lane));
     let of_agents =
         system.agents.keys().flat_map(|name| system.standing_lanes(name).into_iter().map(|lane| (name.as_str(), lane)));
     for (agent, lane) in of_agents.chain(own).collect::<Vec<_>>() {
-        bus.open_lane(agent, &lane).await?;
+        bus.lanes().open(agent, &lane).await?;
     }
     Ok(())
 }
@@ -51,7 +51,7 @@ impl Leader {
     /// Never returns. It is done anew for each connection, since the broker may have been killed in between.
     async fn tidy_inboxes(&self) {
         let connected_at = Timestamp::now();
-        while !self.bus.remove_acknowledged(connected_at).await.unwrap_or(false) {
+        while !self.bus.inboxes().remove_acknowledged(connected_at).await.unwrap_or(false) {
             sleep(self.bus.limits.lease.0).await;
         }
         std::future::pending().await
@@ -68,7 +68,7 @@ impl Leader {
             if checked_at.elapsed() > self.bus.limits.lease.0 {
                 checked_at = Instant::now();
                 self.registry.forget_old();
-                if let Ok(false) = self.bus.has_all_streams().await {
+                if let Ok(false) = self.bus.provisioning().has_all_streams().await {
                     return tracing::warn!("a stream has been deleted; creating it again");
                 }
             }
@@ -78,15 +78,15 @@ impl Leader {
     /// Creates the consumers that are missing, and serves every lane of the leader's that has one: a queue that
     /// another leader has opened, and a depth that `limits.nesting` no longer allows.
     pub(crate) async fn mend_lanes(self: &Arc<Self>) -> Result<()> {
-        let (opened, is_serving) = (self.bus.opened_lanes(), !lock(&self.lanes).is_empty());
-        let (consumers, depths) = tokio::try_join!(self.bus.consumers(), self.bus.inbox_depths())?;
+        let (opened, is_serving) = (self.bus.lanes().opened(), !lock(&self.lanes).is_empty());
+        let (consumers, depths) = tokio::try_join!(self.bus.lanes().list(), self.bus.inboxes().depths())?;
         let in_use =
             depths.into_keys().filter(|(agent, lane)| consumers.len() < MOST_LANES && self.may_have_lane(agent, lane));
         let missing: std::collections::BTreeSet<_> =
             opened.into_iter().chain(in_use).filter(|key| !consumers.contains_key(key)).collect();
         for (agent, lane) in &missing {
             tracing::warn!("lane {lane} of `{agent}` has no consumer; creating it");
-            self.bus.reopen_lane(agent, lane).await?;
+            self.bus.lanes().reopen(agent, lane).await?;
         }
         for ((_, lane), waiting) in
             consumers.iter().filter(|((agent, lane), _)| agent == LEADER && is_lane_of_runs(lane))
@@ -96,7 +96,7 @@ impl Leader {
             }
             if is_serving && !lock(&self.lanes).contains(lane) {
                 // This also gives it the lease of today's manifest.
-                self.bus.open_lane(LEADER, lane).await?;
+                self.bus.lanes().open(LEADER, lane).await?;
                 self.serve_lane(lane);
             }
         }

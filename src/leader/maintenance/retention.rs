@@ -27,7 +27,7 @@ impl Leader {
         let (time, read_at) = match (self.replica.broker_time().await, *last_reading) {
             (Ok(time), _) => (time, Instant::now()),
             (Err(_), Some(reading)) => reading,
-            (Err(_), None) => (self.bus.last_listed_at().await?, Instant::now()),
+            (Err(_), None) => (self.bus.index().last_written_at().await?, Instant::now()),
         };
         *last_reading = Some((time, read_at));
         Ok(time + read_at.elapsed())
@@ -37,13 +37,13 @@ impl Leader {
     async fn expire_older_than(&self, retention: Duration, now: Timestamp) -> Result<()> {
         let mut from = 0;
         while let Some((raw, listing)) =
-            self.bus.next_listing(from).await?.filter(|(raw, _)| raw.time + retention <= now)
+            self.bus.index().next_from(from).await?.filter(|(raw, _)| raw.time + retention <= now)
         {
             from = raw.sequence + 1;
             if let Some(listing) = listing
                 && (listing.status.is_finished() || self.was_refused(&listing).await?)
             {
-                self.bus.expire(&listing.root_id).await?;
+                self.bus.index().remove_run(&listing.root_id).await?;
             }
         }
         Ok(())
@@ -52,8 +52,8 @@ impl Leader {
     /// Whether a run is listed as pending, though its TASK is gone and has begun nothing.
     async fn was_refused(&self, listing: &Listing) -> Result<bool> {
         let (Some(message), root) = (listing.message, &listing.root_id) else { return Ok(false) };
-        Ok(self.bus.queued(message).await?.is_none()
+        Ok(self.bus.inboxes().get(message).await?.is_none()
             && matches!(Log::read(&self.bus, root, root).await, Ok((_, None)))
-            && self.bus.listing(root, root).await?.as_ref() == Some(listing))
+            && self.bus.index().get(root, root).await?.as_ref() == Some(listing))
     }
 }

@@ -51,8 +51,8 @@ impl Leader {
         let (bus, start) = (&self.bus, &run.start);
         let write = |number: usize| async move {
             match run.open_wait(number, place) {
-                Some(wait) => persist("index a wait", || bus.index_wait(&wait)).await,
-                None => persist("index a wait", || bus.unindex_wait(&start.root_id, &start.run_id, number)).await,
+                Some(wait) => persist("index a wait", || bus.waits().put(&wait)).await,
+                None => persist("index a wait", || bus.waits().remove(&start.root_id, &start.run_id, number)).await,
             }
         };
         stream::iter(waits).map(write).buffered(AT_ONCE).try_collect().await
@@ -119,7 +119,7 @@ impl Leader {
     }
 
     pub(crate) async fn index_unindexed_waits(&self) -> Result<()> {
-        let mut marks = self.bus.needing_attention().await?;
+        let mut marks = self.bus.waits().needing_attention().await?;
         marks.retain(|mark| !mark.is_indexed);
         for mark in &marks {
             let mut runs = vec![(mark.root.clone(), Place::default())];
@@ -139,14 +139,14 @@ impl Leader {
                         .await?;
                 }
             }
-            self.bus.mark_as_indexed(mark).await?;
+            self.bus.waits().mark_as_indexed(mark).await?;
         }
         Ok(())
     }
 
     async fn unindex_stale_waits(&self) -> Result<()> {
         let (mut after, mut by_run) = (0, HashMap::<_, Vec<usize>>::new());
-        while let page @ [.., (last, _)] = &self.bus.indexed_waits(after, 256).await?[..] {
+        while let page @ [.., (last, _)] = &self.bus.waits().list(after, 256).await?[..] {
             after = *last;
             for wait in page.iter().filter_map(|(_, wait)| wait.as_ref()) {
                 by_run.entry((wait.root_id.clone(), wait.run_id.clone())).or_default().push(wait.number as usize);
@@ -159,7 +159,7 @@ impl Leader {
                 Err(_) => continue,
             };
             for number in waits.into_iter().filter(|number| !run.as_ref().is_some_and(|run| run.is_open(*number))) {
-                self.bus.unindex_wait(&root, &run_id, number).await?;
+                self.bus.waits().remove(&root, &run_id, number).await?;
             }
         }
         Ok(())

@@ -390,7 +390,7 @@ impl Owner {
     async fn heed_parent(&mut self) -> Result<Appended> {
         if let Some(slot) = self.parent_slot().filter(|_| self.run.finished.is_none())
             && let Some(Frame { body: Body::Cancel(cancel), .. }) =
-                persist("read a slot", || self.leader.bus.read_slot(LEADER, &slot)).await?
+                persist("read a slot", || self.leader.bus.results().get(LEADER, &slot)).await?
         {
             self.claim(Some(Vec::new()), vec![Input::Cancel { reason: cancel.reason }]).await?;
         }

@@ -30,7 +30,7 @@ impl Owner {
             stalled: run.stalled().filter(|_| run.parked_for() == Some(ParkedFor::Replica)).cloned(),
             ..Listing::pending(&start.root_id, &start.run_id, &start.target, start.created_at, 0)
         };
-        persist("write the index", || self.leader.bus.list(&listing)).await?;
+        persist("write the index", || self.leader.bus.index().put(&listing)).await?;
         let was_stalled = run.was_ever_parked_for(ParkedFor::Replica);
         let is_news = was_stalled || (run.was_ever_parked_for(ParkedFor::Person) && status != RunStatus::Waiting);
         match &start.parent {
@@ -52,14 +52,14 @@ impl Owner {
             return self.list().await.map(|()| Disposal::Ack);
         }
         if let Some(alarm) = self.alarm() {
-            persist("set an alarm", || self.leader.bus.set_alarm(&alarm)).await?;
+            persist("set an alarm", || self.leader.bus.alarms().set(&alarm)).await?;
         }
         self.list().await?;
         let waits_for_long = matches!(self.run.parked_for(), Some(ParkedFor::Person | ParkedFor::Replica));
         if let Some(slot) = self.parent_slot().filter(|_| waits_for_long) {
             // Only a shortcut: the parent also polls the index.
             let ack = Ack { replica: self.leader.replica.id.clone(), extensions: 0 };
-            self.leader.bus.tell_leader(&slot, Body::Ack(ack)).await;
+            self.leader.bus.live().send_to_leader(&slot, Body::Ack(ack)).await;
         }
         let mut disposal = Disposal::Ack;
         if self.run.parked_for() == Some(ParkedFor::Room)
@@ -78,12 +78,12 @@ impl Owner {
             let mut outcome = finished.outcome.clone();
             outcome.metadata.received.clone_from(&start.received);
             let result = Body::Result(Box::new(outcome));
-            persist("store a nested run's result", || bus.fill_slot(LEADER, &slot, result.clone())).await?;
+            persist("store a nested run's result", || bus.results().create(LEADER, &slot, result.clone())).await?;
         } else if run.needed_a_person() {
-            persist("write the index", || bus.clear_attention(&start.root_id)).await?;
+            persist("write the index", || bus.waits().clear_attention(&start.root_id)).await?;
         }
         if run.was_ever_parked() || run.has_deadline() {
-            persist("clear an alarm", || bus.clear_alarm(&start.root_id, &start.run_id)).await?;
+            persist("clear an alarm", || bus.alarms().clear(&start.root_id, &start.run_id)).await?;
         }
         spans::run(run);
         let (run_id, trace_id) = (start.run_id.as_str(), start.trace.split('-').nth(1));

@@ -40,7 +40,7 @@ pub(super) async fn perform(job: &Job, method: &str, params: Option<Value>) -> R
         Request::Tick {} => json!(job.tick().await?),
         Request::Checkpoint { name } => {
             let (Some(bus), name) = (job.bus(), format!("own/{name}")) else { return Ok(Value::Null) };
-            let found = persist("read a checkpoint", || bus.checkpoint(&job.address, &name)).await;
+            let found = persist("read a checkpoint", || bus.checkpoints().get(&job.address, &name)).await;
             json!(found.map_err(|error| wrong(error.to_string()))?.map(|kept| json!({"value": kept.value.value()})))
         }
         Request::Keep { name, value } => {
