@@ -14,26 +14,26 @@ use std::sync::{Arc, Mutex};
 pub(crate) use inbox::Turn;
 pub(crate) use inbox::delivery::Delivery;
 pub(crate) use inbox::pull::Puller;
-pub(crate) use live::presence::{Monitor, Sighting};
+pub(crate) use live::presence::{Monitor, ReplicaStatus};
 #[cfg(feature = "cli")]
-pub(crate) use live::router::Switchboard;
-pub(crate) use live::{Listener, News};
-pub(crate) use nats::connect::Patience;
-pub(crate) use nats::health::Concern;
+pub(crate) use live::router::LiveRouter;
+pub(crate) use live::{Listener, Notification};
+pub(crate) use nats::connect::ConnectMode;
+pub(crate) use nats::health::HealthIssue;
 #[cfg(feature = "cli")]
 pub(crate) use nats::permissions::{Permissions, consumer_of};
-pub(crate) use nats::retry::persist;
+pub(crate) use nats::retry::retry_forever;
 pub(crate) use nats::streams::Raw;
 pub(crate) use store::alarms::{Alarm, AlarmCursor, Resume, Signal};
 pub(crate) use store::checkpoints::Checkpoint;
 pub(crate) use store::dead_letters::DeadLetter;
-pub(crate) use store::index::Listing;
+pub(crate) use store::index::IndexRecord;
 pub(crate) use store::log::{Appended, Log};
-pub(crate) use store::mail::{MemoryCursor, Shelf};
+pub(crate) use store::mail::{MailRecordKind, MemoryCursor};
 
 pub(crate) use store::working_set::{Loading, WorkingSet};
 
-use crate::memory::{Allowance, Budget};
+use crate::memory::{Budget, MemoryLimits};
 use crate::spec::Limits;
 
 /// A cheap handle on one identity's connection.
@@ -49,7 +49,7 @@ pub(crate) struct Inner {
     pub health: Arc<nats::health::Health>,
     /// Where the connection runs.
     runtime: tokio::runtime::Handle,
-    pub allowance: Allowance,
+    pub memory_limits: MemoryLimits,
     /// For the payloads that are being worked on.
     pub memory: Budget,
     depths: inbox::limit::Depths,

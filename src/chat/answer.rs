@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{Completion, find_json};
 use crate::contract::{Contract, Schema};
 use crate::json::ParseError;
-use crate::protocol::{ContractId, Fault, Mismatch, Outcome, Payload, Side, Status, Violation};
+use crate::protocol::{ContractId, Mismatch, Outcome, Payload, Side, Status, TaskError, Violation};
 use crate::text::clip;
 
 /// What an answer must be. Without a schema, it is text.
@@ -52,7 +52,7 @@ impl<'a> Shape<'a> {
         let not_json = |why: &str| whole("JSON", &format!("{:?} ({why})", clip(text, 80)));
         let output = match find_json(text).map(|found| found.parse()) {
             Ok(Ok(output)) => output,
-            Ok(Err(ParseError::Unkept(unkept))) => {
+            Ok(Err(ParseError::LossyValue(unkept))) => {
                 let came = format!("one that cannot: {}; {}", unkept.what(), unkept.remedy());
                 let mismatch = Mismatch::new(unkept.path, "a value that can be kept as it is", came);
                 return refuse(clip(text, 100_000).into(), vec![mismatch]);
@@ -73,7 +73,7 @@ impl<'a> Shape<'a> {
 }
 
 /// Sends a refused answer back to the model.
-pub(crate) fn complaint(fault: &Fault) -> String {
+pub(crate) fn complaint(fault: &TaskError) -> String {
     let mismatches = fault.violation.iter().flat_map(|violation| &violation.mismatches);
     let listed: String =
         mismatches.map(|m| format!("\n- at {}, expected {}, got {}", m.path, m.expected, m.actual)).collect();

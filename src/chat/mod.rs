@@ -11,6 +11,6 @@ mod turns;
 pub(crate) use answer::{Shape, complaint};
 pub(crate) use json::find_json;
 pub(crate) use names::{match_name, offer_names};
-pub(crate) use prompt::{Opening, as_text, quoted};
+pub(crate) use prompt::{Prompt, as_text, quoted};
 pub(crate) use raw::RawJson;
 pub(crate) use turns::{Chat, Completion, Message, Tool, ToolCall, or_placeholder};

@@ -4,13 +4,13 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{Chat, Message};
-use crate::protocol::{Fault, Shared, States, code};
+use crate::protocol::{Shared, States, TaskError, code};
 
 /// Far more than any model reads. Without a bound, an input that repeats `{key}` multiplies the state by its length.
 const MOST_FILLED: usize = 32 << 20;
 
 /// What a model is told before it says anything.
-pub(crate) struct Opening<'a> {
+pub(crate) struct Prompt<'a> {
     pub instructions: &'a str,
     pub input: &'a Value,
     pub shared: &'a Shared,
@@ -19,9 +19,9 @@ pub(crate) struct Opening<'a> {
     pub extras: Vec<String>,
 }
 
-impl Opening<'_> {
+impl Prompt<'_> {
     /// What other agents wrote goes into the user's message, as quoted data: the system message is the manifest's.
-    pub fn chat(self) -> Result<Chat, Fault> {
+    pub fn chat(self) -> Result<Chat, TaskError> {
         let (states, team) = (&self.shared.states, self.shared.team.as_ref());
         let (mut system, mut user) = (vec![self.instructions.to_owned()], vec![as_text(self.input)]);
         if (self.with_state || team.is_some_and(|team| team.state_in_messages)) && !states.is_empty() {
@@ -59,7 +59,7 @@ pub(crate) fn quoted(tag: &str, label: &str, data: &impl Serialize) -> String {
 
 /// Replaces `{key}` and `{{ key }}` where a state has that key. It is one pass of look-ups: nothing is evaluated,
 /// and what a value holds is not read again.
-fn fill(mut text: &str, states: &States) -> Result<String, Fault> {
+fn fill(mut text: &str, states: &States) -> Result<String, TaskError> {
     let mut filled = String::new();
     let most = text.len() + MOST_FILLED;
     while let Some(start) = text.find('{') {
@@ -76,7 +76,7 @@ fn fill(mut text: &str, states: &States) -> Result<String, Fault> {
         }
         if filled.len() + text.len() > most {
             let cause = "the state's values would add more than 32 MiB to the prompt; name large keys less often";
-            return Err(Fault::permanent(code::LIMIT, cause));
+            return Err(TaskError::permanent(code::LIMIT, cause));
         }
     }
     Ok(filled + text)

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use crate::json::{self, ParseError, Reason, Unkept};
+use crate::json::{self, LossyValue, ParseError, Reason};
 
 /// The text of one JSON value. It is empty for a field that is absent.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -105,10 +105,10 @@ impl<'a> RawJson<'a> {
     }
 
     /// Refuses an object that has one of its own keys twice, with different values.
-    pub fn check_keys(self) -> Result<(), Unkept> {
+    pub fn check_keys(self) -> Result<(), LossyValue> {
         let mut seen = HashMap::new();
         match self.fields().find(|(name, value)| seen.insert(name.clone(), *value).is_some_and(|old| old != *value)) {
-            Some((name, _)) => Err(Unkept { path: json::field_path("$", &name), reason: Reason::RepeatedKey }),
+            Some((name, _)) => Err(LossyValue { path: json::field_path("$", &name), reason: Reason::RepeatedKey }),
             None => Ok(()),
         }
     }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::run::RunStatus;
-use crate::spec::Span;
+use crate::spec::HumanDuration;
 
 /// Runs teams of agents as separate processes, and loses nothing when one dies.
 #[derive(Parser)]
@@ -207,8 +207,8 @@ pub(super) struct Start {
 #[derive(Args, Default)]
 pub(super) struct Follow {
     /// Stop watching after this long, with exit code 3; the run goes on
-    #[arg(long, value_name = "DURATION", value_parser = Span::parse)]
-    pub wait: Option<Span>,
+    #[arg(long, value_name = "DURATION", value_parser = HumanDuration::parse)]
+    pub wait: Option<HumanDuration>,
     /// Print each event as a line of JSON
     #[arg(long)]
     pub stream: bool,
@@ -340,8 +340,8 @@ pub(super) enum Contracts {
     /// Show who sent and accepted which version, and whether an old one can be dropped
     Usage {
         /// How far to look back
-        #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = Span::parse)]
-        since: Span,
+        #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = HumanDuration::parse)]
+        since: HumanDuration,
     },
 }
 

@@ -14,7 +14,7 @@ impl Client {
         if !self.bus.provisioning().is_done().await? {
             return Ok(Vec::new());
         }
-        let mut live = self.sightings().await?;
+        let mut live = self.replica_statuses().await?;
         live.retain(|seen| seen.is_alive(&self.bus));
         let live: Vec<(&str, &Heartbeat)> = live.iter().map(|seen| (seen.name.as_str(), &seen.heartbeat)).collect();
         let mut findings = Vec::new();

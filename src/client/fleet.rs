@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::Client;
-use crate::bus::Sighting;
+use crate::bus::ReplicaStatus;
 use crate::error::{Error, Result};
 use crate::protocol::{Body, LEADER, ReplicaState, Timestamp};
 
@@ -61,7 +61,7 @@ pub(crate) struct TaskView {
 
 impl Client {
     /// The replicas that have been heard from lately, less those that stopped in good order.
-    pub(crate) async fn sightings(&self) -> Result<Vec<Sighting>> {
+    pub(crate) async fn replica_statuses(&self) -> Result<Vec<ReplicaStatus>> {
         let mut seen =
             if self.bus.provisioning().is_done().await? { self.bus.presence().list("*").await? } else { Vec::new() };
         seen.retain(|seen| seen.heartbeat.state != ReplicaState::Stopped);
@@ -71,16 +71,18 @@ impl Client {
 
     /// The leader, the manifest's agents, and any others that have replicas or tasks.
     pub(crate) async fn agents(&self) -> Result<Vec<AgentView>> {
-        let (system, sightings) = (&self.project.system, self.sightings().await?);
+        let (system, replica_statuses) = (&self.project.system, self.replica_statuses().await?);
         let depths =
             if self.bus.provisioning().is_done().await? { self.bus.inboxes().depths().await? } else { BTreeMap::new() };
-        let heard_of =
-            sightings.iter().map(|seen| seen.name.as_str()).chain(depths.keys().map(|(agent, _)| agent.as_str()));
+        let heard_of = replica_statuses
+            .iter()
+            .map(|seen| seen.name.as_str())
+            .chain(depths.keys().map(|(agent, _)| agent.as_str()));
         let others: BTreeSet<&str> =
             heard_of.filter(|name| *name != LEADER && !system.agents.contains_key(*name)).collect();
         let view = |name: &str| {
             let replicas: Vec<_> =
-                sightings.iter().filter(|seen| seen.name == name).map(|seen| self.replica_view(seen)).collect();
+                replica_statuses.iter().filter(|seen| seen.name == name).map(|seen| self.replica_view(seen)).collect();
             let lanes: BTreeMap<_, _> =
                 depths.iter().filter(|(key, _)| key.0 == name).map(|(key, n)| (key.1.to_string(), *n)).collect();
             let queued = lanes.values().sum::<usize>();
@@ -104,7 +106,7 @@ impl Client {
         Ok([LEADER].into_iter().chain(system.agents.keys().map(String::as_str)).chain(others).map(view).collect())
     }
 
-    fn replica_view(&self, seen: &Sighting) -> ReplicaView {
+    fn replica_view(&self, seen: &ReplicaStatus) -> ReplicaView {
         let (heartbeat, alive) = (&seen.heartbeat, seen.is_alive(&self.bus));
         ReplicaView {
             id: heartbeat.replica.clone(),
@@ -134,9 +136,12 @@ impl Client {
                 Error::not_found(format!("there is no agent `{agent}`")).help(crate::text::suggest(agent, known))
             );
         }
-        let sightings = self.sightings().await?;
-        let held: HashSet<&String> =
-            sightings.iter().filter(|seen| seen.is_alive(&self.bus)).flat_map(|seen| &seen.heartbeat.held).collect();
+        let replica_statuses = self.replica_statuses().await?;
+        let held: HashSet<&String> = replica_statuses
+            .iter()
+            .filter(|seen| seen.is_alive(&self.bus))
+            .flat_map(|seen| &seen.heartbeat.held)
+            .collect();
         let mut views = Vec::new();
         for queued in if self.bus.provisioning().is_done().await? {
             self.bus.inboxes().peek(agent, limit).await?

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{Client, Found};
-use crate::bus::{DeadLetter, Listing};
+use crate::bus::{DeadLetter, IndexRecord};
 use crate::error::Result;
 use crate::protocol::Timestamp;
 use crate::run::RunStatus;
@@ -33,7 +33,7 @@ impl Client {
         before: Option<u64>,
         limit: usize,
     ) -> Result<RunPage> {
-        let keep = |run: &Listing| {
+        let keep = |run: &IndexRecord| {
             status.is_none_or(|status| run.status == status) && target.is_none_or(|target| run.target == target)
         };
         let mut found = if self.bus.provisioning().is_done().await? {
@@ -52,7 +52,7 @@ impl Client {
             }
         }
         found.retain(|(_, run)| keep(run));
-        let view = |(_, Listing { run_id, target, status, created_at, updated_at, .. })| RunView {
+        let view = |(_, IndexRecord { run_id, target, status, created_at, updated_at, .. })| RunView {
             run_id,
             target,
             status,

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::{Client, PATIENCE};
 use crate::error::{Error, Result};
-use crate::mail::{Memory, MessageEvent, Recollection};
+use crate::mail::{Memory, MemoryCache, MessageEvent};
 use crate::protocol::{Message, owner_of};
 
 /// A message, and what has become of it.
@@ -31,7 +31,7 @@ impl Client {
     /// What an agent has kept of its messages, oldest first.
     pub async fn memories(&self, agent: &str) -> Result<Vec<Memory>> {
         self.project.system.agent(agent)?;
-        let mut recollection = Recollection::default();
+        let mut recollection = MemoryCache::default();
         if self.bus.provisioning().is_done().await? {
             recollection.catch_up(&self.bus, agent).await?;
         }

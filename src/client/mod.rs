@@ -25,7 +25,7 @@ pub use request::Request;
 pub(crate) use request::check_id;
 pub use watch::{Update, Watch};
 
-use crate::bus::{Bus, Log, Patience};
+use crate::bus::{Bus, ConnectMode, Log};
 use crate::contract::Lane;
 use crate::error::{Error, Result};
 use crate::manifest::{Project, Reader};
@@ -63,7 +63,7 @@ impl Client {
 
     pub(crate) async fn open(project: Arc<Project>, identity: &str, url: Option<&str>) -> Result<Self> {
         Ok(Self {
-            bus: Bus::connect(&project, identity, url, Patience::GiveUp).await?,
+            bus: Bus::connect(&project, identity, url, ConnectMode::GiveUp).await?,
             project,
             trusted_at: Arc::default(),
         })
@@ -72,7 +72,7 @@ impl Client {
     /// For a server, which may start before its broker.
     pub(crate) async fn open_patiently(project: Arc<Project>, url: Option<&str>) -> Result<Self> {
         Ok(Self {
-            bus: Bus::connect(&project, OPERATOR, url, Patience::Wait).await?,
+            bus: Bus::connect(&project, OPERATOR, url, ConnectMode::Wait).await?,
             project,
             trusted_at: Arc::default(),
         })

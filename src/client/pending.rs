@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::{Client, Found};
-use crate::bus::{Listing, Log};
+use crate::bus::{IndexRecord, Log};
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::{Body, LEADER, OPERATOR, Payload, ReplicaState, Timestamp};
 use crate::run::Report;
@@ -57,7 +57,7 @@ impl Client {
         Ok(Some(Pending { target: task.target.unwrap_or_default(), input: task.input, stored_at, message, is_queued }))
     }
 
-    async fn refusal_report(&self, listing: &Listing) -> Result<Report> {
+    async fn refusal_report(&self, listing: &IndexRecord) -> Result<Report> {
         let why = match self.why_refused(listing.message.unwrap_or_default()).await? {
             Some(why) => format!("the leader refused the request ({why})"),
             None => "the request is gone from the leader's inbox, and began no run".to_owned(),

@@ -6,11 +6,11 @@ use futures_util::future::BoxFuture;
 use serde_json::Value;
 
 use super::{Client, Found, PATIENCE, Watch};
-use crate::bus::{Listing, Log};
+use crate::bus::{IndexRecord, Log};
 use crate::contract::Lane;
 use crate::error::{Error, Result, UsageKind};
 use crate::protocol::{Address, Body, ContractId, Frame, Payload, Retry, TaskBody, Timestamp, new_id};
-use crate::run::{Report, rehearse, request_digest};
+use crate::run::{Report, dry_run, request_digest};
 use crate::spec::System;
 use crate::telemetry::TraceParent;
 
@@ -66,7 +66,7 @@ impl Request {
         system.target(&self.target)?;
         self.id.as_deref().map_or(Ok(()), |id| check_id("a run", id))?;
         self.session.as_deref().map_or(Ok(()), |id| check_id("a session", id))?;
-        rehearse(system, &self.target, &self.input).map_err(|fault| {
+        dry_run(system, &self.target, &self.input).map_err(|fault| {
             let hint = if self.input.value().is_string() {
                 "; text is sent as one JSON string, and --input takes an object"
             } else {
@@ -123,7 +123,7 @@ impl Client {
     }
 
     /// The run is accepted either way. Without this record it is only unseen until a leader takes it.
-    async fn list_pending(&self, listing: Option<Listing>) {
+    async fn list_pending(&self, listing: Option<IndexRecord>) {
         if let Some(listing) = listing
             && let Err(error) = self.bus.index().put(&listing).await
         {
@@ -133,11 +133,11 @@ impl Client {
 
     /// Returns the record that lists the run as pending, unless the request has joined an earlier one. Boxed, so that
     /// it is compiled here and not in the caller's crate.
-    fn queue(&self, request: Request, with_progress: bool) -> BoxFuture<'_, Result<(Watch, Option<Listing>)>> {
+    fn queue(&self, request: Request, with_progress: bool) -> BoxFuture<'_, Result<(Watch, Option<IndexRecord>)>> {
         Box::pin(self.check_and_send(request, with_progress))
     }
 
-    async fn check_and_send(&self, request: Request, with_progress: bool) -> Result<(Watch, Option<Listing>)> {
+    async fn check_and_send(&self, request: Request, with_progress: bool) -> Result<(Watch, Option<IndexRecord>)> {
         let contract = request.check(&self.project.system)?;
         let Request { target, input, id, session, trace, retry } = request;
         let (run_id, digest) =
@@ -173,7 +173,7 @@ impl Client {
         let trace = trace.map(|trace| trace.to_string());
         let message = self.send(&Lane::runs(0), &address, Body::Task(Box::new(task)), trace.as_deref()).await?;
         watch.message = Some(message);
-        Ok((watch, Some(Listing::pending(&run_id, &run_id, &target, Timestamp::now(), message))))
+        Ok((watch, Some(IndexRecord::pending(&run_id, &run_id, &target, Timestamp::now(), message))))
     }
 
     /// Makes a new run of a finished one that reuses its finished steps and items. With `from`, that step and all

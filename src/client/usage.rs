@@ -53,10 +53,10 @@ impl Client {
             .await?;
             depths = self.bus.inboxes().depths().await?;
         }
-        let mut sightings = self.sightings().await?;
-        sightings.retain(|seen| seen.is_alive(&self.bus));
+        let mut replica_statuses = self.replica_statuses().await?;
+        replica_statuses.retain(|seen| seen.is_alive(&self.bus));
         let running =
-            sightings.iter().filter_map(|seen| Some((&seen.name, &seen.heartbeat.produces.as_ref()?.contract)));
+            replica_statuses.iter().filter_map(|seen| Some((&seen.name, &seen.heartbeat.produces.as_ref()?.contract)));
         let declared = system.ports.iter().filter_map(|(name, ports)| Some((name, &ports.produces.as_ref()?.id)));
         let producers: Vec<(&String, &ContractId)> = running.chain(declared).collect();
 
@@ -76,8 +76,9 @@ impl Client {
                 (None, None) => None,
             };
             (usage.contract, usage.can_drop) = (id.to_string(), obstacle.is_none());
-            usage.reason = obstacle
-                .unwrap_or_else(|| format!("nobody produces it, and it was not used in {}", crate::spec::Span(window)));
+            usage.reason = obstacle.unwrap_or_else(|| {
+                format!("nobody produces it, and it was not used in {}", crate::spec::HumanDuration(window))
+            });
         }
         Ok(counts.0.into_values().collect())
     }

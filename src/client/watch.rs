@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::request::conflict;
 use super::{Client, Found};
-use crate::bus::{Listener, Log, News, Raw};
+use crate::bus::{Listener, Log, Notification, Raw};
 use crate::error::{Error, Result};
 use crate::protocol::{Address, Body, Progress};
 use crate::run::{Decision, Report, Run, RunStatus, StepReport, StepResult};
@@ -214,13 +214,13 @@ impl Watch {
         None
     }
 
-    fn hear(&mut self, news: News) -> Option<Update> {
+    fn hear(&mut self, news: Notification) -> Option<Update> {
         let frame = match news {
-            News::Logged(entry) => {
+            Notification::Logged(entry) => {
                 self.announced.extend(entry);
                 return None;
             }
-            News::Frame(frame) => frame,
+            Notification::Frame(frame) => frame,
         };
         let Body::Progress(Progress { fraction, note, chunk, step, .. }) = frame.body else { return None };
         Some(Update::Progress { run_id: frame.address.run, step: step.unwrap_or_default(), fraction, note, chunk })

@@ -53,7 +53,7 @@ fn meaning(value: &Value, keywords: bool) -> Value {
 
 /// Lifts a payload from one major version to a later one.
 #[derive(Clone)]
-pub(crate) struct Lift {
+pub(crate) struct Migration {
     pub to: u64,
     pub apply: Arc<dyn Fn(Value) -> Result<Value, String> + Send + Sync>,
 }
@@ -62,7 +62,7 @@ pub(crate) struct Lift {
 pub(crate) struct Catalog {
     contracts: BTreeMap<ContractId, Arc<Contract>>,
     /// By contract name and the major version that they start from.
-    lifts: BTreeMap<(String, u64), Lift>,
+    lifts: BTreeMap<(String, u64), Migration>,
 }
 
 impl Catalog {
@@ -71,11 +71,11 @@ impl Catalog {
     }
 
     /// Returns the migration that this one replaces.
-    pub fn add_lift(&mut self, name: &str, from: u64, lift: Lift) -> Option<Lift> {
+    pub fn add_migration(&mut self, name: &str, from: u64, lift: Migration) -> Option<Migration> {
         self.lifts.insert((name.to_owned(), from), lift)
     }
 
-    pub fn lift(&self, id: &ContractId) -> Option<&Lift> {
+    pub fn lift(&self, id: &ContractId) -> Option<&Migration> {
         self.lifts.get(&(id.name.clone(), id.version.major))
     }
 

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::{Catalog, Contract};
-use crate::protocol::{ContractId, Fault, Mismatch, Payload, Received, Side, Violation, code};
+use crate::protocol::{ContractId, Mismatch, Payload, Received, Side, TaskError, Violation, code};
 
 /// The versions that one agent or workflow accepts. With none, it takes anything.
 #[derive(Clone, Default)]
-pub(crate) struct Intake {
+pub(crate) struct AcceptedVersions {
     /// Every known version of each accepted major, newest first.
     versions: Vec<Arc<Contract>>,
 }
@@ -43,7 +43,7 @@ impl From<Violation> for Rejection {
     }
 }
 
-impl From<Rejection> for Fault {
+impl From<Rejection> for TaskError {
     fn from(rejection: Rejection) -> Self {
         match rejection {
             Rejection::Violation(violation) => violation.into(),
@@ -55,7 +55,7 @@ impl From<Rejection> for Fault {
     }
 }
 
-impl Intake {
+impl AcceptedVersions {
     /// Accepts each of these, and every older version of the same major.
     pub fn new(catalog: &Catalog, newest: &[Arc<Contract>]) -> Self {
         let accepted =
@@ -160,7 +160,11 @@ impl Intake {
     }
 
     /// The migration that leads on from a version, unless it leads past everything that is accepted.
-    fn next<'a>(&'a self, catalog: &'a Catalog, from: &ContractId) -> Option<(&'a super::Lift, &'a Arc<Contract>)> {
+    fn next<'a>(
+        &'a self,
+        catalog: &'a Catalog,
+        from: &ContractId,
+    ) -> Option<(&'a super::Migration, &'a Arc<Contract>)> {
         let lift = catalog.lift(from)?;
         let mut later = self.majors().filter(|c| c.id.name == from.name && c.id.version.major >= lift.to).peekable();
         later.peek()?;

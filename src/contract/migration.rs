@@ -21,7 +21,7 @@ const OPERATIONS: [(&str, Option<&str>); 5] =
     [("rename", Some("to")), ("move", Some("to")), ("set", Some("value")), ("default", Some("value")), ("drop", None)];
 
 #[derive(Clone, Debug)]
-pub(crate) struct Migration {
+pub(crate) struct DeclarativeMigration {
     steps: Vec<Step>,
 }
 
@@ -48,8 +48,8 @@ impl fmt::Display for Step {
     }
 }
 
-impl Migration {
-    pub(crate) fn parse(json: &Value) -> Result<Migration, String> {
+impl DeclarativeMigration {
+    pub(crate) fn parse(json: &Value) -> Result<DeclarativeMigration, String> {
         const EXAMPLE: &str = r#"{"steps": [{"rename": "old", "to": "new"}]}"#;
         let file = json.as_object().ok_or_else(|| format!("a migration looks like {EXAMPLE}, not {}", brief(json)))?;
         // The format comes first, since a newer file may well have keys that are unknown here.
@@ -68,7 +68,7 @@ impl Migration {
         let steps = file.get("steps").and_then(Value::as_array);
         let steps = steps.ok_or_else(|| format!("a migration needs an array `steps`, as in {EXAMPLE}"))?;
         let parse = |(json, number)| Step::parse(json, number).map_err(|cause| format!("step {number}: {cause}"));
-        Ok(Migration { steps: steps.iter().zip(1..).map(parse).collect::<Result<_, _>>()? })
+        Ok(DeclarativeMigration { steps: steps.iter().zip(1..).map(parse).collect::<Result<_, _>>()? })
     }
 }
 

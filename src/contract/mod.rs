@@ -10,10 +10,10 @@ mod migration;
 mod reference;
 mod schema;
 
-pub(crate) use catalog::{Catalog, Contract, Lift};
+pub(crate) use catalog::{Catalog, Contract, Migration};
 #[cfg(feature = "cli")]
 pub(crate) use fields::{FieldType, Fields};
-pub(crate) use intake::Intake;
-pub(crate) use migration::Migration;
+pub(crate) use intake::AcceptedVersions;
+pub(crate) use migration::DeclarativeMigration;
 pub(crate) use reference::{Lane, Reference};
 pub(crate) use schema::Schema;

@@ -34,13 +34,13 @@ pub(crate) enum ParseError {
     #[error(transparent)]
     Invalid(#[from] serde_json::Error),
     #[error(transparent)]
-    Unkept(#[from] Unkept),
+    LossyValue(#[from] LossyValue),
 }
 
 /// A value that would arrive as something else.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("at {path}, {}; {}", self.what(), self.remedy())]
-pub(crate) struct Unkept {
+pub(crate) struct LossyValue {
     /// Such as `$.orders[2].id`.
     pub path: String,
     pub reason: Reason,
@@ -56,7 +56,7 @@ pub(crate) enum Reason {
     RepeatedKey,
 }
 
-impl Unkept {
+impl LossyValue {
     pub fn what(&self) -> String {
         match &self.reason {
             Reason::LargeInteger(number) => format!("the integer {} does not fit 64 bits", clip(number, EXCERPT)),

@@ -2,21 +2,21 @@
 
 use std::borrow::Cow;
 
-use super::{Reason, Unkept, field_path, number};
+use super::{LossyValue, Reason, field_path, number};
 
 /// The parser refuses what is deeper.
 const DEEPEST: usize = 128;
 
 /// Finds the first value that would not be kept. It stops where the text is not JSON, which is for the parser to report.
-pub(crate) fn check(text: &[u8]) -> Result<(), Unkept> {
+pub(crate) fn check(text: &[u8]) -> Result<(), LossyValue> {
     check_where(text, |_| true)
 }
 
 /// For text of which only a part is passed on: `matters` says that of a path.
-pub(crate) fn check_where(text: &[u8], matters: impl Fn(&str) -> bool) -> Result<(), Unkept> {
+pub(crate) fn check_where(text: &[u8], matters: impl Fn(&str) -> bool) -> Result<(), LossyValue> {
     match (Scanner { text, at: 0, path: Vec::new(), fields: Vec::new(), matters: &matters }).value() {
         Ok(()) | Err(Stop::NotJson) => Ok(()),
-        Err(Stop::Unkept(unkept)) => Err(unkept),
+        Err(Stop::LossyValue(unkept)) => Err(unkept),
     }
 }
 
@@ -49,7 +49,7 @@ fn escape_length(text: &[u8]) -> Option<usize> {
 
 enum Stop {
     NotJson,
-    Unkept(Unkept),
+    LossyValue(LossyValue),
 }
 
 enum Segment<'a> {
@@ -79,7 +79,7 @@ impl<'a> Scanner<'a> {
             Segment::Index(index) => format!("{path}[{index}]"),
             Segment::Key(key) => field_path(path, &String::from_utf8_lossy(&name_of(key))),
         });
-        if (self.matters)(&path) { Err(Stop::Unkept(Unkept { path, reason })) } else { Ok(()) }
+        if (self.matters)(&path) { Err(Stop::LossyValue(LossyValue { path, reason })) } else { Ok(()) }
     }
 
     /// The next byte that is not white space.

@@ -7,7 +7,7 @@ use super::*;
 
 fn refusal(text: &str) -> String {
     match parse::<Value>(text) {
-        Err(ParseError::Unkept(unkept)) => unkept.to_string(),
+        Err(ParseError::LossyValue(unkept)) => unkept.to_string(),
         other => panic!("{text} gave {other:?}"),
     }
 }

@@ -10,7 +10,7 @@ use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value};
 
-use super::{ParseError, Reason, Unkept, field_path};
+use super::{LossyValue, ParseError, Reason, field_path};
 
 const RAW_VALUE_KEY: &str = "$serde_json::private::RawValue";
 const NUMBER_KEY: &str = "$serde_json::private::Number";
@@ -90,7 +90,7 @@ impl Serialize for Plain<'_> {
 pub(crate) struct Decoded<const FROM_RUST: bool = false> {
     pub value: Value,
     /// The first float that is not finite. The value has null in its place.
-    pub unkept: Option<Box<Unkept>>,
+    pub unkept: Option<Box<LossyValue>>,
 }
 
 impl<const FROM_RUST: bool> Decoded<FROM_RUST> {
@@ -138,7 +138,7 @@ impl<'de, const FROM_RUST: bool> Visitor<'de> for Decoded<FROM_RUST> {
     }
 
     fn visit_f64<E>(self, value: f64) -> Result<Self, E> {
-        let unkept = || Box::new(Unkept { path: "$".to_owned(), reason: Reason::NotFinite(value.to_string()) });
+        let unkept = || Box::new(LossyValue { path: "$".to_owned(), reason: Reason::NotFinite(value.to_string()) });
         Ok(Self { value: value.into(), unkept: (!value.is_finite()).then(unkept) })
     }
 

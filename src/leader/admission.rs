@@ -50,7 +50,7 @@ struct Load {
 }
 
 /// A run's right to be driven.
-pub(super) struct Permit {
+pub(super) struct RunPermit {
     queue: Arc<Queue>,
     bytes: u64,
 }
@@ -62,7 +62,7 @@ pub(super) struct Ticket(Arc<Queue>);
 pub(super) struct Move(pub Arc<Queue>);
 
 pub(super) enum Arrival {
-    Admitted(Permit),
+    Admitted(RunPermit),
     MustQueue(Move, Turn),
 }
 
@@ -93,10 +93,10 @@ impl Queue {
         self.room.concurrency.saturating_sub(load.runs).min(by_bytes.max(usize::from(load.runs == 0)))
     }
 
-    fn grant(self: &Arc<Self>, load: &mut Load, bytes: u64) -> Permit {
+    fn grant(self: &Arc<Self>, load: &mut Load, bytes: u64) -> RunPermit {
         (load.runs, load.bytes) = (load.runs + 1, load.bytes + bytes);
         self.room.used.fetch_add(bytes, Ordering::Relaxed);
-        Permit { queue: self.clone(), bytes }
+        RunPermit { queue: self.clone(), bytes }
     }
 
     /// A run that comes from outside the lane goes ahead only if there is room for all that wait, too.
@@ -110,7 +110,7 @@ impl Queue {
     }
 
     /// For a run that another leader was driving a moment ago. Its tasks are under way whatever this one does.
-    pub fn take_over(self: &Arc<Self>, bytes: u64) -> Permit {
+    pub fn take_over(self: &Arc<Self>, bytes: u64) -> RunPermit {
         self.grant(&mut lock(&self.load), bytes)
     }
 
@@ -147,7 +147,7 @@ impl Queue {
 }
 
 impl Ticket {
-    pub async fn admit(self, bytes: u64) -> Permit {
+    pub async fn admit(self, bytes: u64) -> RunPermit {
         let queue = &self.0;
         let _first = queue.tickets.lock().await;
         loop {
@@ -182,7 +182,7 @@ impl Drop for Move {
     }
 }
 
-impl Permit {
+impl RunPermit {
     /// Follows a run as it grows. Returns false if it must make way, and come back when there is room for its size.
     pub fn resize(&mut self, bytes: u64) -> bool {
         const WORTH_THE_TROUBLE: u64 = 8 * BASE_FOOTPRINT;
@@ -195,7 +195,7 @@ impl Permit {
     }
 }
 
-impl Drop for Permit {
+impl Drop for RunPermit {
     fn drop(&mut self) {
         let mut load = lock(&self.queue.load);
         (load.runs, load.bytes) = (load.runs - 1, load.bytes - self.bytes);
@@ -211,8 +211,8 @@ mod tests {
 
     const MIB: u64 = 1 << 20;
 
-    fn fill(queue: &Arc<Queue>, bytes: u64) -> Vec<Permit> {
-        let admitted = || if let Arrival::Admitted(permit) = queue.arrive(bytes) { Some(permit) } else { None };
+    fn fill(queue: &Arc<Queue>, bytes: u64) -> Vec<RunPermit> {
+        let admitted = || if let Arrival::Admitted(run_permit) = queue.arrive(bytes) { Some(run_permit) } else { None };
         std::iter::from_fn(admitted).collect()
     }
 

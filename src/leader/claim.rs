@@ -6,16 +6,16 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use super::Leader;
-use super::admission::{Arrival, Permit, Queue};
+use super::admission::{Arrival, Queue, RunPermit};
 use super::crash_loop::{self, Trial, Verdict};
 use super::owner::{Command, Note, Owner};
 use super::registry::{Entered, Key, LocalOwner, Place, Replayed};
 use super::submission::Submission;
-use crate::bus::{Appended, Delivery, Log, WorkingSet, persist};
+use crate::bus::{Appended, Delivery, Log, WorkingSet, retry_forever};
 use crate::contract::Lane;
 use crate::error::{Error, Result};
 use crate::protocol::{Address, Cause, LEADER, Refusal, Timestamp};
-use crate::replica::{Disposal, Slot};
+use crate::replica::{AckAction, Permit};
 use crate::run::{Effect, Event, Input, Run};
 
 /// What a message asks of a run.
@@ -37,8 +37,8 @@ pub(super) struct Claimant<'a> {
     delivery: &'a Delivery,
     key: Key,
     request: Request,
-    slot: Slot,
-    permit: Option<Permit>,
+    permit: Permit,
+    run_permit: Option<RunPermit>,
     /// Whether the run may be taken for a new one without a look at its log.
     may_be_new: bool,
     /// The queued TASK in whose place this message begins the run.
@@ -48,7 +48,7 @@ pub(super) struct Claimant<'a> {
 enum Prepared {
     /// It has made its first decision, and has yet to log it.
     Owner(Box<Owner>),
-    Done(Disposal),
+    Done(AckAction),
     /// The run was under way when its leader went, so it goes ahead of its queue.
     NeedsRoom {
         queue: Arc<Queue>,
@@ -71,8 +71,8 @@ impl<'a> Claimant<'a> {
         leader: &'a Arc<Leader>,
         delivery: &'a Delivery,
         request: Request,
-        slot: Slot,
-        permit: Option<Permit>,
+        permit: Permit,
+        run_permit: Option<RunPermit>,
     ) -> Box<Self> {
         let key = match &request {
             Request::Submission(submission) => {
@@ -82,12 +82,12 @@ impl<'a> Claimant<'a> {
         };
         // Nearly every first delivery of a TASK is of a new run, and the first append finds out if it is not.
         let may_be_new = delivery.count == 1 && matches!(request, Request::Submission(_));
-        Box::new(Self { leader, delivery, key, request, slot, permit, may_be_new, replaces: None })
+        Box::new(Self { leader, delivery, key, request, permit, run_permit, may_be_new, replaces: None })
     }
 
-    pub async fn see_through(mut self: Box<Self>) -> Result<Disposal> {
-        if self.permit.is_some() {
-            self.slot.release();
+    pub async fn see_through(mut self: Box<Self>) -> Result<AckAction> {
+        if self.run_permit.is_some() {
+            self.permit.release();
         }
         match Box::pin(self.claim()).await? {
             Ok((owner, place)) => {
@@ -99,7 +99,7 @@ impl<'a> Claimant<'a> {
     }
 
     /// The error says what becomes of a message that does not make an owner.
-    async fn claim(&mut self) -> Result<Result<(Box<Owner>, Place), Disposal>> {
+    async fn claim(&mut self) -> Result<Result<(Box<Owner>, Place), AckAction>> {
         let leader = self.leader;
         loop {
             let place = match leader.registry.enter(&self.key).await {
@@ -110,7 +110,7 @@ impl<'a> Claimant<'a> {
                     }
                     self.may_be_new = false;
                     if leader.replica.stopping.run_until_cancelled(departure.happened()).await.is_none() {
-                        return Ok(Err(Disposal::HandBack(Duration::ZERO)));
+                        return Ok(Err(AckAction::HandBack(Duration::ZERO)));
                     }
                     continue;
                 }
@@ -125,13 +125,13 @@ impl<'a> Claimant<'a> {
                         }
                         return Ok(Ok((owner, place)));
                     }
-                    self.permit = Box::pin(owner.give_up()).await?;
+                    self.run_permit = Box::pin(owner.give_up()).await?;
                 }
                 Prepared::Done(disposal) => return Ok(Err(disposal)),
                 Prepared::NeedsRoom { queue, bytes, deadline } => {
                     drop(place);
                     if !Box::pin(self.await_room(&queue, bytes, deadline)).await {
-                        return Ok(Err(Disposal::HandBack(Duration::ZERO)));
+                        return Ok(Err(AckAction::HandBack(Duration::ZERO)));
                     }
                 }
                 Prepared::LookAgain => {}
@@ -141,17 +141,17 @@ impl<'a> Claimant<'a> {
     }
 
     /// Lets this leader's own owner of the run deal with the message. `None` if it must be dealt with once that has gone.
-    async fn hand_to(&mut self, owner: LocalOwner) -> Result<Option<Disposal>> {
+    async fn hand_to(&mut self, owner: LocalOwner) -> Result<Option<AckAction>> {
         let message = self.delivery.raw.sequence;
         let (input, child, names_no_child) = match &self.request {
             // The broker has delivered the owner's own message again. Both keep its lease.
             _ if self.is_own(owner.message) => {
-                self.permit = None;
-                self.slot.release();
+                self.run_permit = None;
+                self.permit.release();
                 return Ok(None);
             }
             Request::Submission(submission) => {
-                self.permit = None;
+                self.run_permit = None;
                 return match self.leader.read(&self.key).await? {
                     Read::Run(replayed) if !replayed.run.owner().is_some_and(|owner| self.is_own(owner.1)) => {
                         self.repeated(submission, &replayed.run).await.map(Some)
@@ -166,7 +166,7 @@ impl<'a> Claimant<'a> {
         let is_suspect = crash_loop::is_suspect(self.delivery);
         let command = Command { message, input, child, names_no_child, is_suspect, done };
         let _ = owner.mailbox.send(Box::new(Note::Command(command)));
-        Ok(logged.await.ok().map(|()| Disposal::Ack))
+        Ok(logged.await.ok().map(|()| AckAction::Ack))
     }
 
     /// Whether a run that is claimed under `message` lives on the message in hand.
@@ -178,7 +178,7 @@ impl<'a> Claimant<'a> {
     /// Returns false if another leader should have the message.
     async fn await_room(&mut self, queue: &Arc<Queue>, bytes: u64, deadline: Option<Timestamp>) -> bool {
         let leader = self.leader;
-        self.slot.release();
+        self.permit.release();
         let another_may_have_room = async {
             loop {
                 tokio::time::sleep(leader.bus.limits.lease.0 * 6).await;
@@ -188,7 +188,7 @@ impl<'a> Claimant<'a> {
             }
         };
         tokio::select! {
-            permit = queue.ticket().admit(bytes) => self.permit = Some(permit),
+            run_permit = queue.ticket().admit(bytes) => self.run_permit = Some(run_permit),
             () = tokio::time::sleep(deadline.unwrap_or_default().since(Timestamp::now())), if deadline.is_some() => {}
             () = another_may_have_room => return false,
             () = leader.replica.stopping.cancelled() => return false,
@@ -210,7 +210,7 @@ impl<'a> Claimant<'a> {
                 .await;
         }
         let prepared = match trial.verdict() {
-            Verdict::DoNotTouch => Ok(Prepared::Done(Disposal::HandBack(Duration::from_secs(3600)))),
+            Verdict::DoNotTouch => Ok(Prepared::Done(AckAction::HandBack(Duration::from_secs(3600)))),
             verdict => Box::pin(self.prepare(verdict)).await,
         };
         trial.survived().await?;
@@ -222,7 +222,7 @@ impl<'a> Claimant<'a> {
         // A cancel and a deadline, which come by the control lane, also end a run that is still queued.
         let may_end_it = match &self.request {
             Request::Control { input, .. } => matches!(input, Some(Input::Cancel { .. })),
-            Request::Wake(_, child) => child.is_none() && self.permit.is_none(),
+            Request::Wake(_, child) => child.is_none() && self.run_permit.is_none(),
             Request::Submission(_) => false,
         };
         // Read before the log: a TASK that is gone by now has left a log behind, or has moved.
@@ -243,19 +243,19 @@ impl<'a> Claimant<'a> {
                 {
                     return Ok(Prepared::Done(leader.refuse(self.delivery, refusal).await));
                 }
-                if self.permit.is_none() && verdict == Verdict::GoOn && submission.moved_from().is_none() {
+                if self.run_permit.is_none() && verdict == Verdict::GoOn && submission.moved_from().is_none() {
                     match leader.arrive(submission) {
                         Some(Arrival::MustQueue(moving, turn)) => {
                             return Box::pin(leader.move_to_queue(self.delivery, submission, moving, turn))
                                 .await
                                 .map(Prepared::Done);
                         }
-                        Some(Arrival::Admitted(permit)) => self.permit = Some(permit),
+                        Some(Arrival::Admitted(run_permit)) => self.run_permit = Some(run_permit),
                         None => {}
                     }
                 }
-                let permit = self.permit.take();
-                self.begin(submission, log, None, verdict, permit).await
+                let run_permit = self.run_permit.take();
+                self.begin(submission, log, None, verdict, run_permit).await
             }
             (request, Pending::Queued(submission, message)) => {
                 let input = if let Request::Control { input, .. } = request { input.clone() } else { None };
@@ -275,7 +275,7 @@ impl<'a> Claimant<'a> {
         log: Log,
         input: Option<Input>,
         verdict: Verdict,
-        permit: Option<Permit>,
+        run_permit: Option<RunPermit>,
     ) -> Result<Prepared> {
         let mut payloads = WorkingSet::new(&self.key.0);
         let (start, fault) = match verdict {
@@ -285,7 +285,7 @@ impl<'a> Claimant<'a> {
         let run = Run::new(start.clone())
             .map(Box::new)
             .map_err(|why| Error::unreadable(format!("cannot start run {}: {why}", start.run_id)))?;
-        let mut owner = Owner::new(self.leader, self.delivery, Replayed { log, run, payloads }, permit);
+        let mut owner = Owner::new(self.leader, self.delivery, Replayed { log, run, payloads }, run_permit);
         owner.unlogged.push((Timestamp::now(), Event::Started(Box::new(start))));
         owner.claim(Some(Vec::new()), input.into_iter().chain(fault.map(Input::Fail)).collect()).await?;
         Ok(Prepared::Owner(owner))
@@ -305,7 +305,7 @@ impl<'a> Claimant<'a> {
             // What the message says was logged together with its claim.
             _ if lives_on_this => self.resume(run, verdict),
             Request::Submission(submission) => Some(Prepared::Done(self.repeated(submission, run).await?)),
-            _ if run.was_claimed_under(self.delivery.raw.sequence) => Some(Prepared::Done(Disposal::Ack)),
+            _ if run.was_claimed_under(self.delivery.raw.sequence) => Some(Prepared::Done(AckAction::Ack)),
             _ if run.finished.is_some() => Some(self.too_late("had ended already").await),
             Request::Control { input, .. } => {
                 unblocks = unblocks.filter(|_| input.is_some());
@@ -315,24 +315,24 @@ impl<'a> Claimant<'a> {
             // Its owner may be about to log that the nested run is parked, so this claim is needed even if it has one.
             Request::Wake(_, Some(child)) => {
                 unblocks = Some(run.task_of_child(child).into_iter().collect());
-                run.task_of_child(child).is_none().then_some(Prepared::Done(Disposal::Ack))
+                run.task_of_child(child).is_none().then_some(Prepared::Done(AckAction::Ack))
             }
             // Whoever parks it next sees to its waking.
-            Request::Wake(_, None) => (run.is_active() && !is_overdue(run)).then_some(Prepared::Done(Disposal::Ack)),
+            Request::Wake(_, None) => (run.is_active() && !is_overdue(run)).then_some(Prepared::Done(AckAction::Ack)),
         };
         if let Some(instead) = instead {
             leader.registry.keep(&self.key, replayed);
             return Ok(instead);
         }
         inputs.extend((verdict == Verdict::SetAside).then(|| Input::Fail(crash_loop::fault(&self.key.1))));
-        let mut owner = Owner::new(leader, self.delivery, replayed, self.permit.take());
+        let mut owner = Owner::new(leader, self.delivery, replayed, self.run_permit.take());
         owner.claim(unblocks, inputs).await?;
         Ok(Prepared::Owner(owner))
     }
 
     /// The run's own message has come again. `None` if the run is to be claimed now.
     fn resume(&self, run: &Run, verdict: Verdict) -> Option<Prepared> {
-        if self.permit.is_some() || verdict != Verdict::GoOn || is_overdue(run) {
+        if self.run_permit.is_some() || verdict != Verdict::GoOn || is_overdue(run) {
             return None;
         }
         let (queue, bytes) = (self.leader.queue_of(run), run.footprint());
@@ -341,9 +341,9 @@ impl<'a> Claimant<'a> {
     }
 
     /// A TASK for a run that another message has begun.
-    async fn repeated(&self, submission: &Submission, run: &Run) -> Result<Disposal> {
+    async fn repeated(&self, submission: &Submission, run: &Run) -> Result<AckAction> {
         if !submission.conflicts_with(self.leader, &run.start).await? {
-            return Ok(Disposal::Ack);
+            return Ok(AckAction::Ack);
         }
         let why = format!("run {} exists already, with another target or input", self.key.1);
         Ok(self.leader.refuse(self.delivery, Refusal::new(Cause::Conflict, why)).await)
@@ -356,7 +356,7 @@ impl<'a> Claimant<'a> {
                     .refuse(self.delivery, Refusal::new(Cause::Conflict, format!("run {} {why}", self.key.1)))
                     .await
             }
-            _ => Disposal::Ack,
+            _ => AckAction::Ack,
         })
     }
 }
@@ -375,12 +375,14 @@ enum Pending {
 
 impl Leader {
     async fn pending_message(&self, root: &str, run: &str) -> Result<Option<u64>> {
-        Ok(persist("read the index", || self.bus.index().get(root, run)).await?.and_then(|listing| listing.message))
+        Ok(retry_forever("read the index", || self.bus.index().get(root, run))
+            .await?
+            .and_then(|listing| listing.message))
     }
 
     async fn pending(&self, root: &str, run: &str) -> Result<Pending> {
         let Some(message) = self.pending_message(root, run).await? else { return Ok(Pending::No) };
-        let queued = persist("read the inbox", || self.bus.inboxes().get(message)).await?;
+        let queued = retry_forever("read the inbox", || self.bus.inboxes().get(message)).await?;
         let found = queued.and_then(|queued| self.open_submission(&queued.raw, None).ok());
         Ok(found
             .filter(|found| found.frame.address.task == run)
@@ -392,7 +394,7 @@ impl Leader {
     }
 
     pub(super) async fn read(&self, (root, run): &Key) -> Result<Read> {
-        Ok(match persist("read a run's log", || Log::read(&self.bus, root, run)).await? {
+        Ok(match retry_forever("read a run's log", || Log::read(&self.bus, root, run)).await? {
             (log, Some(run)) => Read::Run(Replayed { log, run: Box::new(run), payloads: WorkingSet::new(root) }),
             (log, None) => Read::Empty(log),
         })

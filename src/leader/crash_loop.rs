@@ -12,9 +12,9 @@ use std::collections::BTreeSet;
 use tokio::sync::{RwLockReadGuard, RwLockWriteGuard};
 
 use super::Leader;
-use crate::bus::{Delivery, persist};
+use crate::bus::{Delivery, retry_forever};
 use crate::error::Result;
-use crate::protocol::{Address, Fault, code};
+use crate::protocol::{Address, TaskError, code};
 
 const NOTE: &str = "strikes";
 const MOST_STRIKES: u32 = 3;
@@ -73,20 +73,23 @@ impl<'a> Trial<'a> {
     async fn record(&self, own_strike: Option<String>) -> Result<()> {
         let mut strikes = strikes_by_others(self.leader, &self.address).await?;
         strikes.extend(own_strike);
-        persist("record a run's strikes", || self.leader.bus.notes().put(&self.address, NOTE, &strikes)).await
+        retry_forever("record a run's strikes", || self.leader.bus.notes().put(&self.address, NOTE, &strikes)).await
     }
 }
 
 async fn strikes_by_others(leader: &Leader, address: &Address) -> Result<BTreeSet<String>> {
-    let stored = persist("read a run's strikes", || leader.bus.notes().get(address, NOTE)).await?;
+    let stored = retry_forever("read a run's strikes", || leader.bus.notes().get(address, NOTE)).await?;
     let mut strikes: BTreeSet<String> = stored.unwrap_or_default();
     strikes.remove(&leader.replica.id);
     Ok(strikes)
 }
 
-pub(super) fn fault(run_id: &str) -> Fault {
+pub(super) fn fault(run_id: &str) -> TaskError {
     let cause = format!(
         "run {run_id} was set aside, because a leader died each of the last {MOST_STRIKES} times that it worked on it"
     );
-    Fault::permanent(code::CRASH_LOOP, format!("{cause}; give leaders more memory or mend its templates, and retry it"))
+    TaskError::permanent(
+        code::CRASH_LOOP,
+        format!("{cause}; give leaders more memory or mend its templates, and retry it"),
+    )
 }

@@ -1,7 +1,7 @@
 //! What the leader reads out of heartbeats.
 
 use super::Leader;
-use crate::bus::Sighting;
+use crate::bus::ReplicaStatus;
 use crate::contract::Lane;
 use crate::protocol::{ContractId, Heartbeat, LEADER, ReplicaState, Timestamp};
 use crate::run::Fleet;
@@ -21,7 +21,7 @@ impl Fleet for Leader {
     }
 
     fn has_let_go(&self, agent: &str, replica: &str, attempt: &str, began: Timestamp) -> bool {
-        let has_said_so = |seen: &Sighting| {
+        let has_said_so = |seen: &ReplicaStatus| {
             let heartbeat = &seen.heartbeat;
             let is_newer = seen.silence() + self.bus.limits.heartbeat.0 < Timestamp::now().since(began);
             // The list is optional, so of another implementation it proves nothing.
@@ -38,7 +38,7 @@ impl Leader {
         if self.takes(agent, lane) {
             return None;
         }
-        let problem = |seen: &Sighting| {
+        let problem = |seen: &ReplicaStatus| {
             seen.heartbeat.problem.clone().filter(|_| seen.is_alive(&self.bus) && serves_lane(&seen.heartbeat, lane))
         };
         Some(match (self.fleet.find(agent, problem), contract) {

@@ -7,11 +7,11 @@ use super::Leader;
 use super::admission::{Arrival, Move, Queue, Ticket};
 use super::claim::{Claimant, Request};
 use super::submission::Submission;
-use crate::bus::{Alarm, Delivery, Listing, Turn, persist};
+use crate::bus::{Alarm, Delivery, IndexRecord, Turn, retry_forever};
 use crate::contract::Lane;
 use crate::error::{ErrorKind, Result};
 use crate::protocol::{Address, Answer, Body, Cause, Domain, Frame, LEADER, Refusal, Sealed};
-use crate::replica::{Disposal, Slot};
+use crate::replica::{AckAction, Permit};
 use crate::run::{BASE_FOOTPRINT, Input};
 use crate::sync::lock;
 
@@ -32,37 +32,43 @@ impl Leader {
             if lane.queue_of().is_some() {
                 let queue = leader.admission.queue(lane);
                 let gate = Some(queue.gate());
-                let take = move |delivery, slot| leader.clone().take_queued(delivery, slot, queue.ticket_from_lane());
+                let take =
+                    move |delivery, permit| leader.clone().take_queued(delivery, permit, queue.ticket_from_lane());
                 replica.serve(lanes, INTAKE_SLOTS, gate, take).await;
             } else if lane == Lane::control() {
                 replica
-                    .serve(lanes, CONTROL_SLOTS, None, move |delivery, slot| {
-                        leader.clone().take_control(delivery, slot)
+                    .serve(lanes, CONTROL_SLOTS, None, move |delivery, permit| {
+                        leader.clone().take_control(delivery, permit)
                     })
                     .await;
             } else {
-                replica.serve(lanes, INTAKE_SLOTS, None, move |delivery, slot| leader.take_run(delivery, slot)).await;
+                replica
+                    .serve(lanes, INTAKE_SLOTS, None, move |delivery, permit| leader.take_run(delivery, permit))
+                    .await;
             }
         });
     }
 
     /// A TASK: a new run, the same run asked for again, or one whose owner has gone. New runs get their permits, or
     /// their places in a queue, before this returns, and so in the order in which they were submitted.
-    fn take_run(self: &Arc<Self>, delivery: Delivery, slot: Slot) -> impl Future<Output = Disposal> + use<> {
+    fn take_run(self: &Arc<Self>, delivery: Delivery, permit: Permit) -> impl Future<Output = AckAction> + use<> {
         let opened = self.open_submission(&delivery.raw, delivery.trace.as_deref()).map(Box::new);
         let arrival =
             opened.as_ref().ok().filter(|_| delivery.count == 1).and_then(|submission| self.arrive(submission));
         let leader = self.clone();
         async move {
             let handled = match (opened, arrival) {
-                _ if leader.replica.stopping.is_cancelled() => Ok(Disposal::HandBack(Duration::ZERO)),
+                _ if leader.replica.stopping.is_cancelled() => Ok(AckAction::HandBack(Duration::ZERO)),
                 (Err(refusal), _) => Ok(Box::pin(leader.refuse(&delivery, refusal)).await),
                 (Ok(submission), Some(Arrival::MustQueue(moving, turn))) => {
                     Box::pin(leader.move_to_queue(&delivery, &submission, moving, turn)).await
                 }
                 (Ok(submission), arrival) => {
-                    let permit = if let Some(Arrival::Admitted(permit)) = arrival { Some(permit) } else { None };
-                    Claimant::new(&leader, &delivery, Request::Submission(submission), slot, permit).see_through().await
+                    let run_permit =
+                        if let Some(Arrival::Admitted(run_permit)) = arrival { Some(run_permit) } else { None };
+                    Claimant::new(&leader, &delivery, Request::Submission(submission), permit, run_permit)
+                        .see_through()
+                        .await
                 }
             };
             Box::pin(leader.conclude(&delivery, handled)).await
@@ -76,7 +82,7 @@ impl Leader {
     }
 
     /// A TASK or a wake-up that has waited for its turn.
-    async fn take_queued(self: Arc<Self>, delivery: Delivery, slot: Slot, ticket: Ticket) -> Disposal {
+    async fn take_queued(self: Arc<Self>, delivery: Delivery, permit: Permit, ticket: Ticket) -> AckAction {
         let opened = self.open_fresh(&delivery).and_then(|frame| match &frame.body {
             Body::Task(task) if frame.from == LEADER && task.moved.is_some() => {
                 let submission = Box::new(self.open_submission(&delivery.raw, delivery.trace.as_deref())?);
@@ -92,8 +98,10 @@ impl Leader {
         });
         let handled = match opened {
             Ok((bytes, request)) => match self.replica.stopping.run_until_cancelled(ticket.admit(bytes)).await {
-                Some(permit) => Claimant::new(&self, &delivery, request, slot, Some(permit)).see_through().await,
-                None => Ok(Disposal::HandBack(Duration::ZERO)),
+                Some(run_permit) => {
+                    Claimant::new(&self, &delivery, request, permit, Some(run_permit)).see_through().await
+                }
+                None => Ok(AckAction::HandBack(Duration::ZERO)),
             },
             Err(refusal) => Ok(Box::pin(self.refuse(&delivery, refusal)).await),
         };
@@ -101,10 +109,10 @@ impl Leader {
     }
 
     /// A CANCEL, an ANSWER or a wake-up. It takes effect at once, however full the run's queue is.
-    async fn take_control(self: Arc<Self>, delivery: Delivery, slot: Slot) -> Disposal {
+    async fn take_control(self: Arc<Self>, delivery: Delivery, permit: Permit) -> AckAction {
         let handled = match Box::pin(self.open_control(&delivery)).await {
-            _ if self.replica.stopping.is_cancelled() => Ok(Disposal::HandBack(Duration::ZERO)),
-            Ok(Ok(request)) => Claimant::new(&self, &delivery, request, slot, None).see_through().await,
+            _ if self.replica.stopping.is_cancelled() => Ok(AckAction::HandBack(Duration::ZERO)),
+            Ok(Ok(request)) => Claimant::new(&self, &delivery, request, permit, None).see_through().await,
             Ok(Err(refusal)) => Ok(Box::pin(self.refuse(&delivery, refusal)).await),
             Err(error) => Err(error),
         };
@@ -121,7 +129,7 @@ impl Leader {
             Ok(frame) => frame,
             Err(refusal) => return Ok(Err(refusal)),
         };
-        if let Err(refusal) = persist("check an answer", || self.bus.frames().check_limits(&frame)).await? {
+        if let Err(refusal) = retry_forever("check an answer", || self.bus.frames().check_limits(&frame)).await? {
             return Ok(Err(refusal));
         }
         let Frame { address, body, from, .. } = frame;
@@ -152,12 +160,12 @@ impl Leader {
         submission: &Submission,
         moving: Move,
         turn: Turn,
-    ) -> Result<Disposal> {
+    ) -> Result<AckAction> {
         let (address, lane) = (&submission.frame.address, &moving.0.lane);
         self.open_queue(&moving.0).await?;
         if let Some(deadline) = self.project.system.workflows.get(submission.target()).and_then(|flow| flow.deadline) {
             let alarm = Alarm::at(delivery.raw.time + deadline.0, &address.root, &address.task);
-            persist("set an alarm", || self.bus.alarms().set(&alarm)).await?;
+            retry_forever("set an alarm", || self.bus.alarms().set(&alarm)).await?;
         }
         let message = match self
             .bus
@@ -169,9 +177,10 @@ impl Leader {
             Err(error) => return Ok(self.try_later(&error)),
         };
         moving.has_arrived();
-        let listing = Listing::pending(&address.root, &address.task, submission.target(), delivery.raw.time, message);
-        persist("write the index", || self.bus.index().put(&listing)).await?;
-        Ok(Disposal::Ack)
+        let listing =
+            IndexRecord::pending(&address.root, &address.task, submission.target(), delivery.raw.time, message);
+        retry_forever("write the index", || self.bus.index().put(&listing)).await?;
+        Ok(AckAction::Ack)
     }
 
     /// Puts a parked run at the end of its queue.
@@ -189,30 +198,30 @@ impl Leader {
     }
 
     async fn open_queue(self: &Arc<Self>, queue: &Queue) -> Result<()> {
-        persist("open a queue", || self.bus.lanes().open(LEADER, &queue.lane)).await?;
+        retry_forever("open a queue", || self.bus.lanes().open(LEADER, &queue.lane)).await?;
         self.serve_lane(&queue.lane);
         Ok(())
     }
 
     /// A message whose run cannot be queued stays where it is, and the broker offers it again.
-    pub(super) fn try_later(&self, error: &crate::Error) -> Disposal {
+    pub(super) fn try_later(&self, error: &crate::Error) -> AckAction {
         let limits = &self.bus.limits;
-        Disposal::HandBack(if error.kind() == ErrorKind::InboxFull { limits.lease.0 } else { limits.renewal() })
+        AckAction::HandBack(if error.kind() == ErrorKind::InboxFull { limits.lease.0 } else { limits.renewal() })
     }
 
     /// What another leader has sent under a key that is unknown here may be all that keeps a run alive, so it stays.
-    pub(super) async fn refuse(&self, delivery: &Delivery, refusal: Refusal) -> Disposal {
+    pub(super) async fn refuse(&self, delivery: &Delivery, refusal: Refusal) -> AckAction {
         let raw = &delivery.raw;
         self.bus.dead_letters().record(raw, &refusal).await;
         let may_be_a_peers = refusal.cause == Cause::UnknownKey
             && Sealed::self_signed(Domain::Frame, &raw.subject, &raw.payload).is_some_and(|seal| seal.signer == LEADER);
-        if may_be_a_peers { Disposal::HandBack(self.bus.limits.lease.0) } else { Disposal::Ack }
+        if may_be_a_peers { AckAction::HandBack(self.bus.limits.lease.0) } else { AckAction::Ack }
     }
 
     /// A log that this replica cannot read halts its run and loses nothing: a later deployment may be able to.
-    async fn conclude(&self, delivery: &Delivery, handled: Result<Disposal>) -> Disposal {
+    async fn conclude(&self, delivery: &Delivery, handled: Result<AckAction>) -> AckAction {
         // If this replica dies with the run's last spans unsent, the message comes back and another emits them.
-        if let (Ok(Disposal::Ack), Some(lag)) = (&handled, crate::telemetry::export_lag()) {
+        if let (Ok(AckAction::Ack), Some(lag)) = (&handled, crate::telemetry::export_lag()) {
             self.replica.stopping.run_until_cancelled(tokio::time::sleep(lag)).await;
         }
         match handled {
@@ -222,7 +231,7 @@ impl Leader {
                     .dead_letters()
                     .record(&delivery.raw, &Refusal::new(Cause::Unreadable, error.to_string()))
                     .await;
-                Disposal::HandBack(self.bus.limits.lease.0)
+                AckAction::HandBack(self.bus.limits.lease.0)
             }
         }
     }

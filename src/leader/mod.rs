@@ -24,7 +24,7 @@ use tokio_util::task::TaskTracker;
 
 use self::admission::Admission;
 use self::registry::Registry;
-use crate::bus::{Bus, Monitor, Switchboard, persist};
+use crate::bus::{Bus, LiveRouter, Monitor, retry_forever};
 use crate::contract::Lane;
 use crate::error::Result;
 use crate::manifest::Project;
@@ -36,7 +36,7 @@ struct Leader {
     bus: Bus,
     project: Arc<Project>,
     fleet: Monitor,
-    switchboard: Switchboard,
+    live_router: LiveRouter,
     admission: Admission,
     registry: Registry,
     /// Taken whole by a run that may be killing leaders, and shared by the other suspects.
@@ -55,21 +55,21 @@ pub(crate) async fn serve(project: Project) -> Result<()> {
     let profile = Heartbeat { slots: system.leader_concurrency as u32, ..Heartbeat::default() };
     Replica::host(&project, LEADER, profile, async |replica| {
         let bus = replica.bus.clone();
-        let ready = persist("set up the broker", || async {
+        let ready = retry_forever("set up the broker", || async {
             maintenance::provision::provision(&bus, system).await?;
-            Ok((bus.presence().monitor("*").await?, Switchboard::open(&bus).await?))
+            Ok((bus.presence().monitor("*").await?, LiveRouter::open(&bus).await?))
         });
-        let Some((fleet, switchboard)) = replica.stopping.run_until_cancelled(ready).await.transpose()? else {
+        let Some((fleet, live_router)) = replica.stopping.run_until_cancelled(ready).await.transpose()? else {
             return Ok(());
         };
         let leader = Arc::new(Leader {
             replica: replica.clone(),
-            admission: Admission::new(system.leader_concurrency, bus.allowance.budget / 2),
-            registry: Registry::new(bus.allowance.budget / 16),
+            admission: Admission::new(system.leader_concurrency, bus.memory_limits.budget / 2),
+            registry: Registry::new(bus.memory_limits.budget / 16),
             bus,
             project: project.clone(),
             fleet,
-            switchboard,
+            live_router,
             suspects: Default::default(),
             lanes: Mutex::default(),
             lane_loops: TaskTracker::new(),

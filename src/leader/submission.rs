@@ -1,12 +1,12 @@
 //! From a TASK in the leader's inbox to the first event of a run.
 
 use super::Leader;
-use crate::bus::{Loading, Log, Raw, WorkingSet, persist};
+use crate::bus::{Loading, Log, Raw, WorkingSet, retry_forever};
 use crate::contract::Lane;
 use crate::error::{Error, ErrorKind, Result};
 use crate::manifest::env;
 use crate::protocol::{
-    Body, Cause, Fault, Frame, LEADER, Moved, OPERATOR, Payload, Refusal, Retry, TaskBody, code, owner_of,
+    Body, Cause, Frame, LEADER, Moved, OPERATOR, Payload, Refusal, Retry, TaskBody, TaskError, code, owner_of,
 };
 use crate::run::{BASE_FOOTPRINT, Parent, Start, request_digest};
 use crate::spec::Plan;
@@ -38,7 +38,8 @@ impl Leader {
             ));
         }
         if frame.from != LEADER && frame.from != OPERATOR {
-            let allowed = self.project.system.agents.get(&frame.from).map_or(&[][..], |agent| &agent.manners.may_start);
+            let allowed =
+                self.project.system.agents.get(&frame.from).map_or(&[][..], |agent| &agent.message_policy.may_start);
             let plain =
                 owner_of(&address.task) == Some(&frame.from) && address.session.is_none() && task.retry.is_none();
             if !plain || task.target.as_ref().is_none_or(|target| !allowed.contains(target)) {
@@ -66,7 +67,7 @@ impl Leader {
         &self,
         submission: &Submission,
         payloads: &mut WorkingSet,
-    ) -> Result<(Start, Option<Fault>)> {
+    ) -> Result<(Start, Option<TaskError>)> {
         let Submission { frame, task, raw, .. } = submission;
         let mut start = submission.outline();
         if let Err(refusal) = self.check_payloads(submission).await? {
@@ -80,9 +81,9 @@ impl Leader {
             (submission.queue(self).map(|lane| self.admission.queue(lane)), tokio::sync::Mutex::new(payloads));
         let load =
             || async { payloads.lock().await.load(&self.bus, queue.as_ref().map(|queue| &queue.line), || ()).await };
-        if let Loading::TooLarge(why) = persist("load a run's input", load).await? {
+        if let Loading::TooLarge(why) = retry_forever("load a run's input", load).await? {
             let cause = format!("the input {why}; give the leader more memory and retry the run");
-            return Ok((start, Some(Fault::permanent(code::LIMIT, cause))));
+            return Ok((start, Some(TaskError::permanent(code::LIMIT, cause))));
         }
         start.request = request_digest(submission.target(), &task.input);
         if let Err(refusal) = self.bus.frames().check_fresh(frame, raw) {
@@ -95,12 +96,12 @@ impl Leader {
     /// Holds the input to the limits, and loads what becomes a part of the run's state.
     async fn check_payloads(&self, Submission { frame, task, .. }: &Submission) -> Result<Result<(), Refusal>> {
         let state = || self.bus.blobs().load(&frame.address.root, task.plan.iter().chain(&task.shared).collect());
-        match persist("load a run's definition", state).await {
+        match retry_forever("load a run's definition", state).await {
             Err(error) if error.kind() == ErrorKind::Unreadable => {
                 Ok(Err(Refusal::new(Cause::Unreadable, error.message())))
             }
             Err(error) => Err(error),
-            Ok(()) => persist("check a run's input", || self.bus.frames().check_limits(frame)).await,
+            Ok(()) => retry_forever("check a run's input", || self.bus.frames().check_limits(frame)).await,
         }
     }
 
@@ -108,23 +109,26 @@ impl Leader {
     /// and can be retried once the limit is raised.
     async fn can_keep(&self, Submission { frame, task, .. }: &Submission) -> bool {
         const DEEPEST_LIMIT: usize = 100;
-        task.input.size() <= self.bus.allowance.budget / 4
-            && persist("check a run's input", || self.bus.blobs().measure(&frame.address.root, vec![&task.input]))
+        task.input.size() <= self.bus.memory_limits.budget / 4
+            && retry_forever("check a run's input", || self.bus.blobs().measure(&frame.address.root, vec![&task.input]))
                 .await
                 .is_ok()
             && task.input.shape().depth <= DEEPEST_LIMIT
-            && matches!(self.bus.blobs().find_unkept(&frame.address.root, &task.input).await, Ok(None) | Err(_))
+            && matches!(self.bus.blobs().find_lossy_value(&frame.address.root, &task.input).await, Ok(None) | Err(_))
     }
 
-    async fn refusal_of(&self, raw: &Raw, refusal: &Refusal) -> Fault {
+    async fn refusal_of(&self, raw: &Raw, refusal: &Refusal) -> TaskError {
         self.bus.dead_letters().record(raw, refusal).await;
-        Fault::permanent(code::REFUSED, format!("the request was refused: {refusal}"))
+        TaskError::permanent(code::REFUSED, format!("the request was refused: {refusal}"))
     }
 
-    async fn complete(&self, start: &mut Start, task: &TaskBody) -> Result<(), Fault> {
+    async fn complete(&self, start: &mut Start, task: &TaskBody) -> Result<(), TaskError> {
         let refused = |error: Error| {
             let remedy = "if the manifest has changed, deploy it to the leader and retry the run";
-            Fault::permanent(code::REFUSED, format!("the leader cannot start the run: {}; {remedy}", error.message()))
+            TaskError::permanent(
+                code::REFUSED,
+                format!("the leader cannot start the run: {}; {remedy}", error.message()),
+            )
         };
         start.plan = match &task.plan {
             Some(pinned) => pinned.clone(),
@@ -134,8 +138,8 @@ impl Leader {
         (start.shared, start.tokens_left) = (task.shared.clone(), task.tokens_left);
         if let Some(session) = start.session.as_ref().filter(|_| start.parent.is_none()) {
             let plan = start.plan.parse().unwrap_or_default();
-            let read = persist("read a session", || self.recall(session, &plan)).await;
-            let (shared, position) = read.map_err(|error| Fault::permanent(code::REFUSED, error.to_string()))?;
+            let read = retry_forever("read a session", || self.recall(session, &plan)).await;
+            let (shared, position) = read.map_err(|error| TaskError::permanent(code::REFUSED, error.to_string()))?;
             (start.shared, start.session_position) = (Some(shared), Some(position));
         }
         if let Some(retry) = &task.retry {
@@ -170,11 +174,11 @@ impl Leader {
 
     async fn reusable(&self, start: &Start, retry: &Retry) -> Result<Payload> {
         let gone = || Error::usage(format!("there is no run {} to retry", retry.run_id));
-        let (log, earlier) = persist("read an earlier run", || Log::find(&self.bus, &retry.run_id)).await?;
+        let (log, earlier) = retry_forever("read an earlier run", || Log::find(&self.bus, &retry.run_id)).await?;
         let mut earlier = earlier.ok_or_else(gone)?;
         // Outside the budget, since the new run's input holds a part of that already.
         let payloads = earlier.take_new_payloads();
-        persist("read an earlier run", || self.bus.blobs().load(log.root(), payloads.iter().collect())).await?;
+        retry_forever("read an earlier run", || self.bus.blobs().load(log.root(), payloads.iter().collect())).await?;
         let plan: Plan = start.plan.parse().map_err(|error| Error::unreadable(error.to_string()))?;
         let system = &self.project.system;
         let version_today = |name: &str, recorded: &str| match plan.is_nested(name) {
@@ -247,11 +251,11 @@ impl Submission {
         if start.seed == self.original.message_id || self.original.from == LEADER {
             return Ok(false);
         }
-        if persist("check a run's input", || leader.bus.frames().check_limits(&self.frame)).await?.is_err() {
+        if retry_forever("check a run's input", || leader.bus.frames().check_limits(&self.frame)).await?.is_err() {
             return Ok(true);
         }
         let hold = || leader.bus.hold(&self.frame.address.root, "the input", [self.task.input.clone()]);
-        Ok(persist("load a run's input", hold)
+        Ok(retry_forever("load a run's input", hold)
             .await
             .map_or(true, |_held| start.request != request_digest(self.target(), &self.task.input)))
     }

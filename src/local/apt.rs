@@ -9,7 +9,7 @@ use std::process::Stdio;
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
-use crate::process::Tethered;
+use crate::process::ChildProcess;
 use crate::text::printable;
 
 /// Read after the system's settings, which keep their say on proxies and trust. Hooks assume root and act on the
@@ -137,7 +137,7 @@ async fn run(command: &mut Command) -> Result<(), String> {
     let name = command.as_std().get_program().display().to_string();
     let failed = |error| format!("cannot run {name}: {error}");
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
-    let mut process = Tethered::spawn(command).map_err(failed)?;
+    let mut process = ChildProcess::spawn(command).map_err(failed)?;
     let mut errors = Vec::new();
     if let Some(mut stderr) = process.child.stderr.take() {
         stderr.read_to_end(&mut errors).await.map_err(failed)?;

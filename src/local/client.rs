@@ -13,7 +13,7 @@ use super::install::OVERRIDE;
 use super::log::tell;
 use super::protocol::{Answer, Line, Report};
 use super::state_dir::{POLL, StateDir};
-use super::{Need, Trouble, nats_server};
+use super::{Need, ProgramExit, nats_server};
 use crate::process::describe_exit;
 use crate::text::printable;
 use crate::{Error, ErrorKind};
@@ -53,16 +53,16 @@ impl Attachment {
 
     /// The next time that a program ends unasked. Cancel-safe.
     ///
-    /// The end of the supervisor, which takes all programs with it, is reported once as [`Trouble::SUPERVISOR`].
-    pub(crate) async fn trouble(&mut self) -> Trouble {
+    /// The end of the supervisor, which takes all programs with it, is reported once as [`ProgramExit::SUPERVISOR`].
+    pub(crate) async fn trouble(&mut self) -> ProgramExit {
         let Some(line) = &mut self.line else { return future::pending().await };
-        if let Ok(Some(Report::Trouble(trouble))) = line.receive().await {
+        if let Ok(Some(Report::ProgramExit(trouble))) = line.receive().await {
             return trouble;
         }
         self.line = None;
         let who = if self.dev { "`muster dev`" } else { "the local supervisor" };
         let last_lines = format!("{who} has stopped, and the broker and the agents with it");
-        Trouble { label: Trouble::SUPERVISOR.into(), code: None, last_lines }
+        ProgramExit { label: ProgramExit::SUPERVISOR.into(), code: None, last_lines }
     }
 }
 

@@ -33,7 +33,7 @@ pub(super) async fn attend(mut line: Line, setting: Setting, events: mpsc::Unbou
         tokio::select! {
             _ = line.receive::<()>() => break,
             trouble = troubles.recv() => match trouble {
-                Ok(trouble) => line.send(&Report::Trouble(trouble)).await,
+                Ok(trouble) => line.send(&Report::ProgramExit(trouble)).await,
                 // A program that keeps failing will be reported again.
                 Err(broadcast::error::RecvError::Lagged(_)) => {}
                 Err(broadcast::error::RecvError::Closed) => break,

@@ -64,7 +64,7 @@ pub(crate) enum Need {
 
 /// A program exited without being asked to, or could not be started.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Trouble {
+pub(crate) struct ProgramExit {
     pub label: String,
     /// `None` if a signal ended it or it never started.
     pub code: Option<i32>,
@@ -72,7 +72,7 @@ pub(crate) struct Trouble {
     pub last_lines: String,
 }
 
-impl Trouble {
+impl ProgramExit {
     /// The label when the supervisor itself has ended. Nothing is restarted after that.
     pub(crate) const SUPERVISOR: &str = "supervisor";
 }

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::log::Log;
 use super::running::{Backoff, Running, describe};
 use super::stop::Stop;
-use super::{Fleet, Mode, Program, Trouble};
+use super::{Fleet, Mode, Program, ProgramExit};
 
 /// What all programs have in common.
 #[derive(Clone)]
@@ -20,7 +20,7 @@ pub(super) struct Setting {
     pub root: PathBuf,
     pub mode: Mode,
     pub log: Log,
-    pub troubles: broadcast::Sender<Trouble>,
+    pub troubles: broadcast::Sender<ProgramExit>,
 }
 
 impl Setting {
@@ -121,7 +121,7 @@ async fn keep(program: &Program, url: &str, setting: &Setting, stop: &Stop) {
                 }
             };
         // It fails only when no client is listening.
-        let _ = setting.troubles.send(Trouble { label: label.clone(), code, last_lines });
+        let _ = setting.troubles.send(ProgramExit { label: label.clone(), code, last_lines });
         let pause = backoff.pause_after_death(Instant::now());
         setting.log.note(format!("{label} {cause}; restarting it in {pause:?}"));
         stop.asked.run_until_cancelled(sleep(pause)).await;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
 
-use super::Trouble;
+use super::ProgramExit;
 use super::state_dir::StateDir;
 use crate::{Error, ErrorKind};
 
@@ -45,7 +45,7 @@ impl Answer {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Report {
-    Trouble(Trouble),
+    ProgramExit(ProgramExit),
     /// To the last client: everything else has stopped, and the supervisor is about to exit.
     Exiting,
 }

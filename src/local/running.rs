@@ -14,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::log::Log;
 use super::stop::Stop;
-use crate::process::{Tethered, describe_exit};
+use crate::process::{ChildProcess, describe_exit};
 use crate::text::printable;
 
 /// Longer lines are split, so that output with no line ends cannot fill our memory.
@@ -25,7 +25,7 @@ const OUTPUT_WAIT: Duration = Duration::from_millis(500);
 
 /// A tethered process whose output goes to the log.
 pub(super) struct Running {
-    process: Tethered,
+    process: ChildProcess,
     reader: AbortOnDropHandle<()>,
     tail: watch::Receiver<VecDeque<String>>,
 }
@@ -40,7 +40,7 @@ impl Running {
     ) -> io::Result<Self> {
         // One pipe for both streams keeps their lines in order.
         let (output, input) = io::pipe()?;
-        let process = Tethered::spawn(command.stdout(input.try_clone()?).stderr(input))?;
+        let process = ChildProcess::spawn(command.stdout(input.try_clone()?).stderr(input))?;
         let mut output = BufReader::new(pipe::Receiver::from_owned_fd(output.into())?);
         let (keep, tail) = watch::channel(VecDeque::new());
         let (label, log) = (label.to_owned(), log.clone());

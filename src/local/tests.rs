@@ -161,7 +161,7 @@ async fn dev_follows_changes_outlives_clients_and_refuses_a_second_dev() {
 
     let mut client = project.attach(Need::Broker).await.unwrap();
     stop.asked.cancel();
-    assert_eq!(timeout(LONG, client.trouble()).await.unwrap().label, Trouble::SUPERVISOR);
+    assert_eq!(timeout(LONG, client.trouble()).await.unwrap().label, ProgramExit::SUPERVISOR);
     assert!(!supervisor.is_finished());
     stop.now.cancel();
     timeout(LONG, supervisor).await.unwrap().unwrap();

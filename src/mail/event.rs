@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Post;
-use crate::bus::{Shelf, persist};
+use super::Mailer;
+use crate::bus::{MailRecordKind, retry_forever};
 use crate::error::Result;
 use crate::protocol::{Message, Timestamp};
 
@@ -63,7 +63,7 @@ impl MessageEvent {
     }
 }
 
-impl Post {
+impl Mailer {
     /// Stores an event, unless this agent has stored one of its kind about the message.
     pub async fn record(&self, event: MessageEvent) -> Result<()> {
         self.record_nth(event, "").await
@@ -74,12 +74,14 @@ impl Post {
         let event = MessageEvent { by: self.name().to_owned(), timestamp: Timestamp::now().to_string(), ..event };
         crate::telemetry::METRICS.messages.add(&[("event", &event.event)], 1);
         let name = if which.is_empty() { event.event.clone() } else { crate::protocol::id_of(&event.event, &which) };
-        persist("record an event", || self.bus.mail().create(Shelf::Events, &event.message_id, &name, event.clone()))
-            .await
-            .map(drop)
+        retry_forever("record an event", || {
+            self.bus.mail().create(MailRecordKind::Events, &event.message_id, &name, event.clone())
+        })
+        .await
+        .map(drop)
     }
 
     pub async fn recorded(&self, id: &str, event: &str) -> Result<Option<MessageEvent>> {
-        persist("read an event", || self.bus.mail().get(Shelf::Events, id, event)).await
+        retry_forever("read an event", || self.bus.mail().get(MailRecordKind::Events, id, event)).await
     }
 }

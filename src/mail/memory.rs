@@ -5,8 +5,8 @@ use std::fmt;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{MessageEvent, Occasion, Post};
-use crate::bus::{Bus, MemoryCursor, persist};
+use super::{Mailer, MessageEvent, Occasion};
+use crate::bus::{Bus, MemoryCursor, retry_forever};
 use crate::error::{Error, Result};
 use crate::protocol::{Message, MessageKind, Timestamp};
 
@@ -59,12 +59,12 @@ impl fmt::Display for Standing {
 
 /// An agent's memories, as far as they have been read.
 #[derive(Default)]
-pub(crate) struct Recollection {
+pub(crate) struct MemoryCache {
     cursor: MemoryCursor,
     pub memories: IndexMap<String, Memory>,
 }
 
-impl Recollection {
+impl MemoryCache {
     pub async fn catch_up(&mut self, bus: &Bus, owner: &str) -> Result<()> {
         if !bus.memories().is_cursor_valid(&self.cursor).await? {
             *self = Self::default();
@@ -79,14 +79,14 @@ impl Recollection {
     }
 }
 
-impl Post {
+impl Mailer {
     /// The newest `most` memories, oldest first.
     pub async fn memories(&self, most: usize) -> Result<Vec<Memory>> {
         self.recall(|all| all.values().skip(all.len().saturating_sub(most)).cloned().collect()).await
     }
 
     async fn recall<T>(&self, look: impl Fn(&IndexMap<String, Memory>) -> T) -> Result<T> {
-        persist("read the memory", || async {
+        retry_forever("read the memory", || async {
             let mut recollection = self.recollection.lock().await;
             recollection.catch_up(&self.bus, self.name()).await?;
             Ok(look(&recollection.memories))
@@ -106,7 +106,7 @@ impl Post {
             timestamp: Timestamp::now().to_string(),
             ..Memory::default()
         };
-        let first = persist("store a memory", || self.bus.memories().create(&message.id, memory.clone())).await?;
+        let first = retry_forever("store a memory", || self.bus.memories().create(&message.id, memory.clone())).await?;
         self.record(MessageEvent::new("remembered", &message.id, cause)).await?;
         Ok(self.recall(|all| all.get(&message.id).cloned()).await?.unwrap_or(first))
     }
@@ -119,7 +119,7 @@ impl Post {
         let mut memory = self.recall(|all| all.get(id).cloned()).await?.ok_or_else(unknown)?;
         if memory.status != status {
             (memory.status, memory.revision) = (status, memory.revision + 1);
-            persist("store a memory", || self.bus.memories().revise(id, &memory)).await?;
+            retry_forever("store a memory", || self.bus.memories().revise(id, &memory)).await?;
         }
         self.record_nth(MessageEvent::new(&status.to_string(), id, cause), &memory.revision.to_string()).await?;
         Ok(memory)

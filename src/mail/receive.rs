@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::{MessageEvent, Occasion, Post};
-use crate::bus::{Raw, Shelf, persist};
+use super::{Mailer, MessageEvent, Occasion};
+use crate::bus::{MailRecordKind, Raw, retry_forever};
 use crate::error::Result;
 use crate::protocol::{Body, Cause, Message, Refusal, Timestamp, owner_of};
 use crate::spec::Objection;
@@ -14,7 +14,7 @@ use crate::sync::lock;
 /// How often a replica looks at the clock while a message waits for a tick.
 const CLOCK_POLL: Duration = Duration::from_millis(50);
 
-impl Post {
+impl Mailer {
     /// The message in a frame that is sound. What is not has no sender that could be named in an event.
     pub fn open(&self, raw: &Raw) -> Result<Message, Refusal> {
         let frame = self.bus.frames().open_mine(raw)?;
@@ -99,8 +99,10 @@ impl Post {
     pub async fn deliver(&self, message: &Message, cause: &Occasion) -> Result<()> {
         self.record(MessageEvent::of("delivered", message, cause)).await?;
         if let Some(question) = &message.reply_to {
-            persist("pass a reply on", || self.bus.mail().create(Shelf::Notes, question, "reply", message.clone()))
-                .await?;
+            retry_forever("pass a reply on", || {
+                self.bus.mail().create(MailRecordKind::Notes, question, "reply", message.clone())
+            })
+            .await?;
         }
         Ok(())
     }
@@ -110,7 +112,8 @@ impl Post {
         let mut pause = Duration::from_millis(5);
         loop {
             if let Some(reply) =
-                persist("look for a reply", || self.bus.mail().get(Shelf::Notes, question, "reply")).await?
+                retry_forever("look for a reply", || self.bus.mail().get(MailRecordKind::Notes, question, "reply"))
+                    .await?
             {
                 return Ok(reply);
             }
@@ -126,11 +129,16 @@ impl Post {
         loop {
             (started.number, started.counted) = (started.number + 1, started.counted + 1);
             let name = format!("start-{}", started.number);
-            if persist("count a start", || self.bus.mail().create(Shelf::Notes, id, &name, own.clone())).await? == own {
+            if retry_forever("count a start", || self.bus.mail().create(MailRecordKind::Notes, id, &name, own.clone()))
+                .await?
+                == own
+            {
                 return Ok(started);
             }
             let name = format!("handed-back-{}", started.number);
-            let excuse = persist("count a start", || self.bus.mail().get::<bool>(Shelf::Notes, id, &name)).await?;
+            let excuse =
+                retry_forever("count a start", || self.bus.mail().get::<bool>(MailRecordKind::Notes, id, &name))
+                    .await?;
             started.counted -= u32::from(excuse.is_some());
         }
     }
@@ -138,7 +146,9 @@ impl Post {
     /// A start that a deploy has cut short is neither a failure nor a crash.
     pub async fn excuse_start(&self, id: &str, started: &Started) -> Result<()> {
         let name = format!("handed-back-{}", started.number);
-        persist("count a start", || self.bus.mail().create(Shelf::Notes, id, &name, true)).await.map(drop)
+        retry_forever("count a start", || self.bus.mail().create(MailRecordKind::Notes, id, &name, true))
+            .await
+            .map(drop)
     }
 }
 

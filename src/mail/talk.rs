@@ -7,8 +7,8 @@ use opentelemetry::trace::SpanKind;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{MessageEvent, Occasion, Post};
-use crate::bus::persist;
+use super::{Mailer, MessageEvent, Occasion};
+use crate::bus::retry_forever;
 use crate::contract::Lane;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::{Address, Body, Message, MessageKind, Origin, Timestamp, new_id};
@@ -93,7 +93,7 @@ impl Talk {
 const LONGEST_DELAY: Duration = Duration::from_secs(3653 * 86_400);
 
 /// The work that a message is sent from.
-pub(crate) struct Speaker<'a> {
+pub(crate) struct SendContext<'a> {
     pub cause: Occasion,
     pub origin: Option<&'a Origin>,
     pub trace: Option<TraceParent>,
@@ -101,10 +101,10 @@ pub(crate) struct Speaker<'a> {
     pub fellows: &'a [String],
 }
 
-impl Post {
+impl Mailer {
     /// Queues a message under an id, unless one is queued under it already. `talk` is as JSON, since a model or a
     /// worker may have written it. The inner error is a refusal, which has left only its event.
-    pub async fn talk(&self, id: &str, talk: &Value, speaker: &Speaker<'_>) -> Result<Result<Message, Objection>> {
+    pub async fn talk(&self, id: &str, talk: &Value, speaker: &SendContext<'_>) -> Result<Result<Message, Objection>> {
         let message = match self.recorded(id, "queued").await?.and_then(|event| event.message) {
             Some(sent) => sent,
             None => {
@@ -132,7 +132,7 @@ impl Post {
         Ok(Ok(message))
     }
 
-    async fn send(&self, message: &mut Message, speaker: &Speaker<'_>) -> Result<Result<(), Objection>> {
+    async fn send(&self, message: &mut Message, speaker: &SendContext<'_>) -> Result<Result<(), Objection>> {
         let answered = match &message.reply_to {
             Some(id) if id.len() <= crate::protocol::Frame::MAX_ID && !id.is_empty() => {
                 self.recorded(id, "delivered").await?.and_then(|event| event.message)
@@ -158,7 +158,7 @@ impl Post {
             )));
         }
         let rate = system.messages.per_minute;
-        if !persist("count a message", || self.bus.rate_limits().admit_message(rate)).await? {
+        if !retry_forever("count a message", || self.bus.rate_limits().admit_message(rate)).await? {
             return Ok(Err((
                 "rate_limit",
                 format!("`messages.per_minute` is {rate}, and `{}` has used that up; try later", self.name()),
@@ -166,7 +166,7 @@ impl Post {
         }
         let (start, trace) = (Timestamp::now(), TraceParent::derive(speaker.trace, &new_id()));
         let (lane, address, header) = (Lane::mail(), Address::default(), speaker.trace.map(|_| trace.to_string()));
-        let sent = persist("send a message", || async {
+        let sent = retry_forever("send a message", || async {
             let body = Body::Message(Box::new(message.clone()));
             match self.bus.inboxes().send(to, &lane, &address, body, header.as_deref(), Some(&message.id)).await {
                 Err(full) if full.kind() == ErrorKind::InboxFull => Ok(Err(("inbox_full", full.message().to_owned()))),
@@ -192,7 +192,7 @@ impl Post {
     }
 
     /// Notes on the message that led to this work that the work has `sent` a message or `started` a run.
-    pub async fn record_consequence(&self, event: &str, id: &str, speaker: &Speaker<'_>) -> Result<()> {
+    pub async fn record_consequence(&self, event: &str, id: &str, speaker: &SendContext<'_>) -> Result<()> {
         let Some(origin) = speaker.origin else { return Ok(()) };
         let event = MessageEvent {
             detail: Some(id.to_owned()),
@@ -202,6 +202,6 @@ impl Post {
     }
 
     pub async fn tick(&self) -> Result<u64, Error> {
-        persist("read the clock", || self.bus.logical_clock().now()).await
+        retry_forever("read the clock", || self.bus.logical_clock().now()).await
     }
 }

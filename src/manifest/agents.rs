@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::tables::{one_or_many, policy};
-use crate::spec::{self, Kind, Manners, Problem, Prompted, Span, check_variable};
+use crate::spec::{self, DefinitionError, HumanDuration, Kind, MessagePolicy, Prompted, check_variable};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -38,7 +38,7 @@ pub(super) struct Agent {
     secrets: Vec<String>,
     replicas: Option<u32>,
     concurrency: Option<NonZeroU32>,
-    timeout: Option<Span>,
+    timeout: Option<HumanDuration>,
     max_attempts: Option<NonZeroU32>,
 }
 
@@ -51,11 +51,11 @@ enum Stdout {
 
 impl Agent {
     /// An agent of which nothing is known but its name. Nobody starts it from this definition.
-    pub fn unread(name: &str) -> Result<spec::Agent, Problem> {
+    pub fn unread(name: &str) -> Result<spec::Agent, DefinitionError> {
         Self { binary: Some(name.to_owned()), ..Self::default() }.into_spec(name)
     }
 
-    pub fn into_spec(self, name: &str) -> Result<spec::Agent, Problem> {
+    pub fn into_spec(self, name: &str) -> Result<spec::Agent, DefinitionError> {
         let kind = self.kind(name)?;
         self.check_keys(&kind)?;
         self.env.keys().try_for_each(|name| check_variable("env", name))?;
@@ -66,7 +66,7 @@ impl Agent {
             kind,
             model: self.model,
             version: self.version,
-            manners: Manners {
+            message_policy: MessagePolicy {
                 talks_to: self.talks_to,
                 may_start: self.may_start,
                 remember: self.remember.as_ref().map(crate::chat::as_text),
@@ -82,17 +82,17 @@ impl Agent {
         })
     }
 
-    fn kind(&self, name: &str) -> Result<Kind, Problem> {
+    fn kind(&self, name: &str) -> Result<Kind, DefinitionError> {
         match (&self.binary, &self.exec, &self.worker, &self.model) {
             (Some(binary), None, None, _) => Ok(Kind::Binary(binary.clone())),
             (None, Some(command), None, None) if command.is_empty() => {
-                Err(Problem::new(&["exec"], "`exec` is empty", "list the program and its arguments"))
+                Err(DefinitionError::new(&["exec"], "`exec` is empty", "list the program and its arguments"))
             }
             (None, Some(command), None, None) => {
                 Ok(Kind::Exec { command: command.clone(), text_output: self.stdout == Some(Stdout::Text) })
             }
             (None, None, Some(command), None) if command.is_empty() => {
-                Err(Problem::new(&["worker"], "`worker` is empty", "list the program and its arguments"))
+                Err(DefinitionError::new(&["worker"], "`worker` is empty", "list the program and its arguments"))
             }
             (None, None, Some(command), None) => Ok(Kind::Worker(command.clone())),
             (None, None, None, Some(_)) => Ok(Kind::Model(Prompted {
@@ -105,13 +105,13 @@ impl Agent {
             })),
             _ => {
                 let remedy = "give it one of `exec = [\"program\", \"argument\"]`, `worker = [\"program\", \"argument\"]`, `binary = \"program\"` or `model = \"name\"`";
-                Err(Problem::new(&[], format!("agent `{name}` must be of exactly one kind"), remedy))
+                Err(DefinitionError::new(&[], format!("agent `{name}` must be of exactly one kind"), remedy))
             }
         }
     }
 
     /// A key that would have no effect is a mistake.
-    fn check_keys(&self, kind: &Kind) -> Result<(), Problem> {
+    fn check_keys(&self, kind: &Kind) -> Result<(), DefinitionError> {
         let (exec, model) = (matches!(kind, Kind::Exec { .. }), matches!(kind, Kind::Model(_)));
         let worker = matches!(kind, Kind::Worker(_));
         let misplaced = [
@@ -126,7 +126,7 @@ impl Agent {
         ];
         match misplaced.into_iter().find(|(.., misplaced)| *misplaced) {
             Some((key, kind, _)) => {
-                Err(Problem::new(&[key], format!("`{key}` is a key of {kind} agents"), "remove it"))
+                Err(DefinitionError::new(&[key], format!("`{key}` is a key of {kind} agents"), "remove it"))
             }
             None => Ok(()),
         }

@@ -7,7 +7,7 @@ use semver::Version;
 use serde_json::Value;
 
 use super::{MigrationFile, read_text, shown};
-use crate::contract::{Catalog, Contract, Lift, Migration, Schema};
+use crate::contract::{Catalog, Contract, DeclarativeMigration, Migration, Schema};
 use crate::error::{Error, Result};
 use crate::json;
 use crate::protocol::ContractId;
@@ -25,10 +25,11 @@ pub(super) fn load(folder: &Path) -> Result<(Catalog, Vec<MigrationFile>)> {
             if let Some(version) = Version::parse(&stem).ok().filter(|v| v.pre.is_empty() && v.build.is_empty()) {
                 catalog.add(Contract::new(ContractId { name: name.clone(), version }, read_schema(&file)?));
             } else if let Some((from, to)) = majors(&stem) {
-                let migration = Arc::new(Migration::parse(&read_json(&file)?).map_err(|cause| fault(&cause))?);
+                let migration =
+                    Arc::new(DeclarativeMigration::parse(&read_json(&file)?).map_err(|cause| fault(&cause))?);
                 migrations.push(MigrationFile { contract: name.clone(), from, to, migration: migration.clone() });
-                let lift = Lift { to, apply: Arc::new(move |payload| migration.apply(payload)) };
-                if catalog.add_lift(&name, from, lift).is_some() {
+                let lift = Migration { to, apply: Arc::new(move |payload| migration.apply(payload)) };
+                if catalog.add_migration(&name, from, lift).is_some() {
                     return Err(fault(&format!("another migration starts from {name}@{from}")).help("keep one of them"));
                 }
             } else {

@@ -10,7 +10,7 @@ use toml::de::{DeTable, DeValue};
 use super::typed::{Item, Mistake, ReadError};
 use super::{env, read_text, shown};
 use crate::error::{Error, Excerpt, Result};
-use crate::spec::Problem;
+use crate::spec::DefinitionError;
 use crate::text::suggest;
 
 type Wanted<'a> = &'a dyn Fn(&[&str]) -> bool;
@@ -89,14 +89,14 @@ impl Document {
                 explained.help(suggest(&wrong, valid))
             }
             Mistake::MissingKey(_) => explained.help("add it"),
-            Mistake::Unkept(_) => explained.help("put it in quotes, so that it is passed on as a string"),
+            Mistake::LossyValue(_) => explained.help("put it in quotes, so that it is passed on as a string"),
             Mistake::Unexpected { .. } | Mistake::Other(_) => explained,
         };
         self.at(explained, error.span.unwrap_or_default())
     }
 
     /// Points at the last key of the problem's path that the file has.
-    pub fn locate(&self, problem: Problem) -> Error {
+    pub fn locate(&self, problem: DefinitionError) -> Error {
         let mut span = 0..0;
         if let Ok(table) = DeTable::parse(&self.text) {
             let root = DeValue::Table(table.into_inner());

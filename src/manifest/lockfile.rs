@@ -16,7 +16,7 @@ const HEADER: &str =
     "# Written by `muster check`, which uses it to notice a contract edited in place. Commit this file.\n";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Ledger {
+struct Lockfile {
     format: u32,
     #[serde(default)]
     contracts: BTreeMap<String, String>,
@@ -25,12 +25,12 @@ struct Ledger {
 impl Project {
     /// Returns the versions that were edited. With `record`, it adds those that are new; with `accept_edits` as well,
     /// it takes the edited ones as they are now.
-    pub fn reconcile_ledger(&self, record: bool, accept_edits: bool) -> Result<Vec<Finding>> {
+    pub fn reconcile_lockfile(&self, record: bool, accept_edits: bool) -> Result<Vec<Finding>> {
         let file = self.root.join("contracts.lock");
         let before = if file.exists() {
             Document::read(&file)?.parse()?
         } else {
-            Ledger { format: FORMAT, contracts: BTreeMap::new() }
+            Lockfile { format: FORMAT, contracts: BTreeMap::new() }
         };
         if before.format > FORMAT {
             return Err(Error::usage(format!("{} is from a later release", shown(&file))).help("upgrade Muster"));

@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 pub(crate) use contracts::{read_json, read_schema};
 pub(crate) use variables::Variables;
 
-use crate::contract::{Catalog, Migration};
+use crate::contract::{Catalog, DeclarativeMigration};
 use crate::error::{Error, Result};
 use crate::protocol::{LEADER, OPERATOR};
 use crate::spec::System;
@@ -57,7 +57,7 @@ pub(crate) struct MigrationFile {
     pub contract: String,
     pub from: u64,
     pub to: u64,
-    pub migration: std::sync::Arc<Migration>,
+    pub migration: std::sync::Arc<DeclarativeMigration>,
 }
 
 impl Project {

@@ -13,7 +13,7 @@ use super::tables::{Manifest, ports};
 use crate::contract::Catalog;
 use crate::error::Result;
 use crate::protocol::LEADER;
-use crate::spec::{Graph, Limits, MessageLimits, Ports, Problem, Step, System, Workflow, check_name};
+use crate::spec::{DefinitionError, Graph, Limits, MessageLimits, Ports, Step, System, Workflow, check_name};
 
 /// The system's warnings are only those about settings that this reader ignores.
 pub(super) fn parse(document: &Document, catalog: Catalog, agent: Option<&str>) -> Result<System> {
@@ -48,7 +48,7 @@ pub(super) fn parse(document: &Document, catalog: Catalog, agent: Option<&str>) 
 }
 
 /// The reader's own table is checked against the names of the others. What they say is added only after that.
-fn check_with_outlines(mut system: System, written: &Value) -> Result<System, Problem> {
+fn check_with_outlines(mut system: System, written: &Value) -> Result<System, DefinitionError> {
     let mut others = Vec::new();
     for kind in ["agents", "workflows", "teams"] {
         for (name, table) in entries(written, kind) {
@@ -65,7 +65,7 @@ fn check_with_outlines(mut system: System, written: &Value) -> Result<System, Pr
     system.check()?;
     for (name, table) in others {
         match system.agents.get_mut(name) {
-            Some(agent) => agent.manners.talks_to = strings(table, "talks_to").map(str::to_owned).collect(),
+            Some(agent) => agent.message_policy.talks_to = strings(table, "talks_to").map(str::to_owned).collect(),
             None => _ = system.workflows.insert(name.clone(), outline_steps(name, table)),
         }
     }

@@ -8,8 +8,10 @@ use serde_json::{Map, Value};
 
 use super::agents::Agent;
 use super::teams::Team;
-use crate::contract::{Catalog, Intake, Reference};
-use crate::spec::{self, Limits, McpServer, MessageLimits, Model, Notify, Policy, Ports, Problem, Span, Step, System};
+use crate::contract::{AcceptedVersions, Catalog, Reference};
+use crate::spec::{
+    self, DefinitionError, HumanDuration, Limits, McpServer, MessageLimits, Model, Notify, Policy, Ports, Step, System,
+};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -59,7 +61,7 @@ struct Workflow {
     accepts: Vec<String>,
     produces: Option<String>,
     output: Option<Value>,
-    deadline: Option<Span>,
+    deadline: Option<HumanDuration>,
     token_budget: Option<NonZeroU64>,
     session_state: Map<String, Value>,
     workflow_session_state: Map<String, Value>,
@@ -73,7 +75,7 @@ pub(super) fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<
 }
 
 impl Manifest {
-    pub fn into_system(self, catalog: Catalog) -> Result<System, Problem> {
+    pub fn into_system(self, catalog: Catalog) -> Result<System, DefinitionError> {
         let mut system = System {
             name: self.name,
             limits: self.limits,
@@ -87,7 +89,7 @@ impl Manifest {
             ..System::default()
         };
         for (name, agent) in self.agents {
-            let within = |problem: Problem| problem.within(&["agents", &name]);
+            let within = |problem: DefinitionError| problem.within(&["agents", &name]);
             let ports =
                 ports(&catalog, &agent.description, &agent.accepts, agent.produces.as_deref()).map_err(within)?;
             system.ports.insert(name.clone(), Ports { session_state: agent.session_state.clone(), ..ports });
@@ -105,7 +107,7 @@ impl Manifest {
                 .insert(name, spec::Workflow { steps, output, deadline, token_budget, workflow_session_state });
         }
         for (name, team) in self.teams {
-            let within = |problem: Problem| problem.within(&["teams", &name]);
+            let within = |problem: DefinitionError| problem.within(&["teams", &name]);
             if team.enable_team_history.is_some() {
                 system.warnings.push(format!(
                     "team `{name}`: `enable_team_history` is deprecated; write `add_history_to_messages`"
@@ -119,10 +121,13 @@ impl Manifest {
     }
 }
 
-pub(super) fn policy(timeout: Option<Span>, max_attempts: Option<NonZeroU32>) -> Result<Policy, Problem> {
-    match timeout.unwrap_or(Span::secs(300)) {
+pub(super) fn policy(
+    timeout: Option<HumanDuration>,
+    max_attempts: Option<NonZeroU32>,
+) -> Result<Policy, DefinitionError> {
+    match timeout.unwrap_or(HumanDuration::secs(300)) {
         none if none.0.is_zero() => {
-            Err(Problem::new(&["timeout"], "no task can finish in no time", "set a `timeout` such as \"5m\""))
+            Err(DefinitionError::new(&["timeout"], "no task can finish in no time", "set a `timeout` such as \"5m\""))
         }
         timeout => Ok(Policy { timeout, max_attempts: max_attempts.map_or(3, NonZeroU32::get) }),
     }
@@ -133,16 +138,16 @@ pub(super) fn ports(
     description: &str,
     accepts: &[String],
     produces: Option<&str>,
-) -> Result<Ports, Problem> {
+) -> Result<Ports, DefinitionError> {
     let resolve = |key: &str, text: &str| {
         let reference: Reference =
-            text.parse().map_err(|cause| Problem::new(&[key], cause, "write it as name@major"))?;
-        catalog.resolve(&reference).cloned().map_err(|(cause, remedy)| Problem::new(&[key], cause, remedy))
+            text.parse().map_err(|cause| DefinitionError::new(&[key], cause, "write it as name@major"))?;
+        catalog.resolve(&reference).cloned().map_err(|(cause, remedy)| DefinitionError::new(&[key], cause, remedy))
     };
     let accepted = accepts.iter().map(|text| resolve("accepts", text)).collect::<Result<Vec<_>, _>>()?;
     Ok(Ports {
         description: description.to_owned(),
-        accepts: Intake::new(catalog, &accepted),
+        accepts: AcceptedVersions::new(catalog, &accepted),
         produces: produces.map(|text| resolve("produces", text)).transpose()?,
         session_state: Map::new(),
     })

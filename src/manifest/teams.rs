@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::tables::{one_or_many, policy};
-use crate::spec::{self, Mode, Problem, Span};
+use crate::spec::{self, DefinitionError, HumanDuration, Mode};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -21,9 +21,9 @@ pub(super) struct Team {
     #[serde(default, deserialize_with = "one_or_many")]
     pub accepts: Vec<String>,
     pub produces: Option<String>,
-    deadline: Option<Span>,
+    deadline: Option<HumanDuration>,
     token_budget: Option<NonZeroU64>,
-    timeout: Option<Span>,
+    timeout: Option<HumanDuration>,
     max_attempts: Option<NonZeroU32>,
     max_rounds: Option<NonZeroU32>,
     max_delegations: Option<NonZeroU32>,
@@ -42,11 +42,11 @@ pub(super) struct Team {
 }
 
 impl Team {
-    pub fn into_spec(self) -> Result<spec::Team, Problem> {
+    pub fn into_spec(self) -> Result<spec::Team, DefinitionError> {
         let history = match (self.add_history_to_messages, self.enable_team_history) {
             (Some(new), Some(old)) if new != old => {
                 let cause = "`enable_team_history` contradicts `add_history_to_messages`, whose older name it is";
-                return Err(Problem::new(&["enable_team_history"], cause, "remove it"));
+                return Err(DefinitionError::new(&["enable_team_history"], cause, "remove it"));
             }
             (new, old) => new.or(old).unwrap_or(false),
         };

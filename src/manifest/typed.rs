@@ -10,7 +10,7 @@ use serde::de::{
 use toml::Spanned;
 use toml::de::DeValue;
 
-use crate::json::{Reason, Unkept, exact_number, field_path};
+use crate::json::{LossyValue, Reason, exact_number, field_path};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{mistake}")]
@@ -31,7 +31,7 @@ pub(super) enum Mistake {
     #[error("expected {expected}, not {came}")]
     Unexpected { expected: String, came: String },
     #[error("at {}, {}", .0.path, .0.what())]
-    Unkept(Unkept),
+    LossyValue(LossyValue),
     #[error("{0}")]
     Other(String),
 }
@@ -120,7 +120,7 @@ impl<'i> Item<'i> {
 
     fn visit<V: Visitor<'i>>(self, visitor: V) -> Result<V::Value, ReadError> {
         let Self { value, path, file, .. } = self;
-        let unkept = |reason| ReadError::from(Mistake::Unkept(Unkept { path: path.clone(), reason }));
+        let unkept = |reason| ReadError::from(Mistake::LossyValue(LossyValue { path: path.clone(), reason }));
         match value {
             DeValue::String(text) => visitor.visit_str(&text),
             DeValue::Boolean(truth) => visitor.visit_bool(truth),

@@ -13,14 +13,14 @@ pub(crate) const LIGHT: u64 = 64 * 1024;
 
 /// What this process may use.
 #[derive(Debug, Clone)]
-pub(crate) struct Allowance {
+pub(crate) struct MemoryLimits {
     /// What it plans with: `limits.memory`, or half of the cap if that is less.
     pub budget: u64,
     /// The size at which the process would be killed, and what sets it.
     cap: Option<(u64, &'static str)>,
 }
 
-impl Allowance {
+impl MemoryLimits {
     pub fn of(limits: &Limits) -> Self {
         let configured = limits.memory_cap.map(|cap| (cap.0, "`limits.memory_cap`"));
         let cap = configured.into_iter().chain(cap::detect()).min();

@@ -7,7 +7,7 @@ use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use reqwest::{Client, Response, Url};
 use serde_json::Value;
 
-use super::error::{Complaint, retry_after};
+use super::error::{ServerError, retry_after};
 use super::reader::Reader;
 use super::secrets::Secrets;
 use super::{Chat, Completion, ModelError, Provider, anthropic, openai, schema};
@@ -120,7 +120,7 @@ impl Model {
             {
                 words.extend_from_slice(&bytes);
             }
-            let complaint = Complaint::from_reply(response.status().as_u16(), &words);
+            let complaint = ServerError::from_reply(response.status().as_u16(), &words);
             let error = complaint.judge(&body, retry_after(response.headers(), SystemTime::now()));
             let culprit = OPTIONAL.iter().position(|(name, other)| {
                 body.get(name).is_some()

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::joiner::{Joiner, LoneHalf};
 use super::{Chat, Completion, Message, ModelError, RawJson, ToolCall};
-use crate::json::{self, ParseError, Unkept};
+use crate::json::{self, LossyValue, ParseError};
 use crate::text::clip;
 
 const OPEN: &str = "<think>";
@@ -77,12 +77,12 @@ pub(super) fn parse_arguments(text: &str) -> Result<Value, String> {
     let inner = inner.map(|outer| Joiner::new(LoneHalf::Escaped).push(outer));
     let text = inner.as_deref().filter(|inner| RawJson::new(inner).is_ok_and(RawJson::is_object)).unwrap_or(text);
     json::parse(text).map_err(|error| match error {
-        ParseError::Unkept(unkept) => refuse_call(&unkept),
+        ParseError::LossyValue(unkept) => refuse_call(&unkept),
         ParseError::Invalid(error) => format!("the arguments are not JSON ({error}): {}", clip(text, 500)),
     })
 }
 
-pub(super) fn refuse_call(unkept: &Unkept) -> String {
+pub(super) fn refuse_call(unkept: &LossyValue) -> String {
     format!("the call was not made, because a value would change: {unkept}")
 }
 
@@ -157,7 +157,7 @@ pub(super) struct Text {
 #[derive(Default, PartialEq)]
 enum Phase {
     #[default]
-    Opening,
+    Prompt,
     Thinking,
     Answering,
 }
@@ -167,7 +167,7 @@ impl Text {
         self.held.push_str(piece);
         loop {
             match self.phase {
-                Phase::Opening => {
+                Phase::Prompt => {
                     self.held.drain(..self.held.len() - self.held.trim_start().len());
                     if OPEN.starts_with(&self.held) {
                         return;
@@ -186,7 +186,7 @@ impl Text {
                         return;
                     };
                     self.held.drain(..at + CLOSE.len());
-                    self.phase = Phase::Opening;
+                    self.phase = Phase::Prompt;
                 }
                 Phase::Answering => return self.answer.push_str(&std::mem::take(&mut self.held)),
             }
@@ -200,7 +200,7 @@ impl Text {
     }
 
     fn into_answer(self) -> String {
-        if self.phase == Phase::Opening && self.held != OPEN {
+        if self.phase == Phase::Prompt && self.held != OPEN {
             return self.held;
         }
         // Some chat templates write the opening tag themselves. No JSON string holds a line feed, so none is split.

@@ -6,7 +6,7 @@ use reqwest::header::HeaderMap;
 use serde_json::Value;
 
 use super::RawJson;
-use crate::protocol::Fault;
+use crate::protocol::TaskError;
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub(crate) enum ModelError {
@@ -25,11 +25,11 @@ pub(crate) enum ModelError {
 }
 
 impl ModelError {
-    pub fn into_fault(self, code: &str) -> Fault {
+    pub fn into_fault(self, code: &str) -> TaskError {
         match self {
-            Self::Retryable(message) | Self::RateLimited { message, .. } => Fault::retryable(code, message),
+            Self::Retryable(message) | Self::RateLimited { message, .. } => TaskError::retryable(code, message),
             Self::Permanent(message) | Self::NoTools(message) | Self::NoSchema(message) => {
-                Fault::permanent(code, message)
+                TaskError::permanent(code, message)
             }
         }
     }
@@ -88,14 +88,14 @@ const NO_SCHEMA: &[&str] = &[
 ];
 
 /// An error as a server words it, in a reply of its own or in the middle of a stream.
-pub(super) struct Complaint {
+pub(super) struct ServerError {
     status: Option<u16>,
     words: String,
     /// The words with the error's type and code, in lower case.
     clues: String,
 }
 
-impl Complaint {
+impl ServerError {
     pub fn from_reply(status: u16, body: &[u8]) -> Self {
         Self { status: Some(status), ..Self::from_text(String::from_utf8_lossy(body).trim()) }
     }
@@ -189,10 +189,10 @@ mod tests {
         ];
         let sent = json!({"tools": [], "response_format": {}});
         for (status, body, expected) in cases {
-            let error = Complaint::from_reply(status, body.as_bytes()).judge(&sent, None);
+            let error = ServerError::from_reply(status, body.as_bytes()).judge(&sent, None);
             assert!(format!("{error:?}").starts_with(expected), "{body}: {error:?}");
         }
-        let unasked = Complaint::from_reply(400, b"does not support tools").judge(&json!({}), None);
+        let unasked = ServerError::from_reply(400, b"does not support tools").judge(&json!({}), None);
         assert!(matches!(unasked, ModelError::Permanent(_)));
     }
 

@@ -10,18 +10,18 @@ use tokio::sync::{Mutex, mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Chat, Completion, Endpoint, Model, ModelError, Provider, emulate, schema};
-use crate::bus::{Bus, persist};
+use crate::bus::{Bus, retry_forever};
 use crate::error::{Error, Result};
 use crate::manifest::env;
 use crate::pause::Pause;
-use crate::protocol::{Address, Fault, Progress, Timestamp, Usage, code, new_id};
+use crate::protocol::{Address, Progress, TaskError, Timestamp, Usage, code, new_id};
 use crate::spec::{self, System};
 use crate::telemetry::{METRICS, Span, TraceParent, content, tokens};
 
 /// How long one call waits out rate limits before it costs an attempt after all.
 const PATIENCE: Duration = Duration::from_secs(3600);
 
-pub(crate) struct Metered {
+pub(crate) struct MeteredModel {
     /// Its name in the manifest.
     name: String,
     spec: spec::Model,
@@ -52,7 +52,7 @@ pub(crate) struct Answered {
     pub usage: Usage,
 }
 
-impl Metered {
+impl MeteredModel {
     /// For what cannot work without its model.
     pub fn require(system: &System, name: &str) -> Result<Self> {
         Self::new(system, name)?.ok_or_else(|| {
@@ -91,9 +91,9 @@ impl Metered {
         Ok(Some(Self { name: name.to_owned(), spec, provider, client, lacks_tools, booking: Mutex::new(()) }))
     }
 
-    pub async fn ask(&self, chat: &Chat, caller: &Caller<'_>) -> Result<Answered, Fault> {
+    pub async fn ask(&self, chat: &Chat, caller: &Caller<'_>) -> Result<Answered, TaskError> {
         if caller.tokens_left == Some(0) {
-            return Err(Fault::permanent(code::BUDGET, "the run has used up its `token_budget`"));
+            return Err(TaskError::permanent(code::BUDGET, "the run has used up its `token_budget`"));
         }
         let (mut constrained, began, mut pause) = (true, Instant::now(), Duration::from_secs(1));
         loop {
@@ -126,7 +126,7 @@ impl Metered {
 
     /// Asks once more for a call, with the start of it written. Ollama ignores a schema under Anthropic's protocol,
     /// which alone lets a request begin the answer. If this fails too, the first answer stands.
-    async fn insist(&self, chat: &Chat, caller: &Caller<'_>, first: &mut Answered) -> Result<(), Fault> {
+    async fn insist(&self, chat: &Chat, caller: &Caller<'_>, first: &mut Answered) -> Result<(), TaskError> {
         if self.provider != Provider::Anthropic || caller.tokens_left.is_some_and(|left| left <= first.usage.tokens()) {
             return Ok(());
         }
@@ -143,19 +143,22 @@ impl Metered {
     }
 
     /// The slot is read last, so that no request follows a cancel, whether or not word of it has come.
-    async fn await_turn(&self, caller: &Caller<'_>) -> Result<(), Fault> {
-        let (bus, broken) = (caller.bus, |error: Error| Fault::retryable(code::MODEL, error.to_string()));
+    async fn await_turn(&self, caller: &Caller<'_>) -> Result<(), TaskError> {
+        let (bus, broken) = (caller.bus, |error: Error| TaskError::retryable(code::MODEL, error.to_string()));
         if let Some(rate) = self.spec.requests_per_minute {
             let alone = self.booking.lock().await;
-            let booked = persist("book a turn", || {
+            let booked = retry_forever("book a turn", || {
                 bus.rate_limits().reserve_model_call(&self.name, Duration::from_secs(60) / rate.get())
             })
             .await;
             drop(alone);
             caller.wait(booked.map_err(broken)?, "`requests_per_minute`").await;
         }
-        match persist("read a slot", || bus.results().get(bus.identity(), caller.address)).await.map_err(broken)? {
-            Some(_) => Err(Fault::permanent(code::CANCELLED, "the task was cancelled")),
+        match retry_forever("read a slot", || bus.results().get(bus.identity(), caller.address))
+            .await
+            .map_err(broken)?
+        {
+            Some(_) => Err(TaskError::permanent(code::CANCELLED, "the task was cancelled")),
             None => Ok(()),
         }
     }
@@ -173,7 +176,11 @@ impl Metered {
         };
         let limit = caller.timeout.unwrap_or(Duration::MAX);
         let said = timeout(limit, self.client.chat(chat, &mut on_text)).await.unwrap_or_else(|_| {
-            Err(ModelError::Retryable(format!("model `{}` timed out after {}", self.spec.model, spec::Span(limit))))
+            Err(ModelError::Retryable(format!(
+                "model `{}` timed out after {}",
+                self.spec.model,
+                spec::HumanDuration(limit)
+            )))
         });
         caller.stream(unsent).await;
         let said = said.map(|completion| Answered { usage: self.usage(chat, &completion, start), completion });
@@ -232,7 +239,7 @@ impl Metered {
         });
     }
 
-    fn fault(&self, error: ModelError) -> Fault {
+    fn fault(&self, error: ModelError) -> TaskError {
         match self.spec.api_key_env.as_ref().filter(|name| env::var(name).is_none()) {
             Some(name) if matches!(error, ModelError::Permanent(_)) => {
                 error.reword(|words| format!("{words} ({name} is not set)"))

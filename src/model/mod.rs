@@ -23,7 +23,7 @@ mod tests;
 use client::{Endpoint, Model};
 use error::ModelError;
 pub(crate) use mcp::{ToolOutput, ToolServer, Toolbox};
-pub(crate) use metered::{Answered, Caller, Metered};
+pub(crate) use metered::{Answered, Caller, MeteredModel};
 
 use crate::chat::{Chat, Completion, Message, RawJson, Tool, ToolCall, find_json};
 use crate::spec::Provider;

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::draft::Draft;
-use super::error::Complaint;
+use super::error::ServerError;
 use super::joiner::LoneHalf;
 use super::sse::Events;
 use super::{Chat, Completion, ModelError, Provider, RawJson, anthropic, openai};
@@ -88,7 +88,7 @@ impl<'a> Reader<'a> {
 
     fn apply(&mut self, event: RawJson, on_text: &mut dyn FnMut(&str)) -> Result<(), ModelError> {
         if event.get("error").is_given() || ["type", "object"].iter().any(|name| event.get(name).text() == "error") {
-            return Err(Complaint::from_text(event.as_written()).judge(self.sent, None));
+            return Err(ServerError::from_text(event.as_written()).judge(self.sent, None));
         }
         match self.provider {
             Provider::OpenAi => openai::read(event, &mut self.draft),

@@ -23,14 +23,14 @@ const GUARD: &str = "trap '' HUP INT QUIT TERM USR1 USR2 TSTP TTIN TTOU; read -r
 /// The child shares a new process group with a guard, a shell that kills the group once we are gone. So Ctrl-C at the
 /// terminal does not reach the child, and a descendant that moves to a group of its own (a daemon) is not followed.
 #[derive(Debug)]
-pub(crate) struct Tethered {
+pub(crate) struct ChildProcess {
     pub child: Child,
     guard: Child,
     /// Cancelled when it is stopped or dropped, once nobody whom we follow can write any more.
     stopped: CancellationToken,
 }
 
-impl Tethered {
+impl ChildProcess {
     /// Starts the command with the stdio that the caller has set.
     pub(crate) fn spawn(command: &mut Command) -> io::Result<Self> {
         // The guard comes first, so that there is no moment at which the child runs unguarded.
@@ -78,7 +78,7 @@ impl Tethered {
     }
 }
 
-impl Drop for Tethered {
+impl Drop for ChildProcess {
     fn drop(&mut self) {
         self.kill();
         self.stopped.cancel();
@@ -107,8 +107,8 @@ mod tests {
     const LONG: Duration = Duration::from_secs(20);
 
     /// Returns once the script has printed its first byte.
-    async fn start(script: &str) -> (Tethered, ChildStdout) {
-        let mut process = Tethered::spawn(Command::new("sh").args(["-c", script]).stdout(Stdio::piped())).unwrap();
+    async fn start(script: &str) -> (ChildProcess, ChildStdout) {
+        let mut process = ChildProcess::spawn(Command::new("sh").args(["-c", script]).stdout(Stdio::piped())).unwrap();
         let mut output = process.child.stdout.take().unwrap();
         output.read_u8().await.unwrap();
         (process, output)
@@ -153,7 +153,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_missing_command_is_not_found() {
-        let error = Tethered::spawn(&mut Command::new("/no/such/command")).unwrap_err();
+        let error = ChildProcess::spawn(&mut Command::new("/no/such/command")).unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::NotFound);
     }
 }

@@ -25,8 +25,8 @@ pub(crate) use keys::{Keyring, Signer};
 pub use message::{Message, MessageKind};
 pub(crate) use message::{Origin, id_of, owner_of};
 pub(crate) use outcome::{
-    ContractId, ErrorClass, Fault, Interruption, Metadata, Mismatch, Nested, Outcome, Received, Side, StartRecord,
-    Status, Violation, code,
+    ContractId, ErrorClass, Interruption, Metadata, Mismatch, Nested, Outcome, Received, Side, StartRecord, Status,
+    TaskError, Violation, code,
 };
 pub(crate) use payload::{Blob, Parsed, Payload, digest};
 pub(crate) use seal::{Cause, Domain, Refusal, Sealed, Unsealed};

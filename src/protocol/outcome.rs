@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Payload, Timestamp};
 use crate::text::clip;
 
-/// The values of [`Fault::code`] that the runtime gives or acts on.
+/// The values of [`TaskError::code`] that the runtime gives or acts on.
 pub(crate) mod code {
     pub const BUDGET: &str = "token_budget";
     pub const AGENT: &str = "agent_error";
@@ -67,7 +67,7 @@ pub(crate) struct Outcome {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub caveats: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub error: Option<Fault>,
+    pub error: Option<TaskError>,
     /// [`Changes`](super::Changes) to the states, which hold once the result is accepted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changes: Option<Payload>,
@@ -98,7 +98,7 @@ impl Outcome {
         }
     }
 
-    pub fn failed(fault: Fault) -> Self {
+    pub fn failed(fault: TaskError) -> Self {
         Self { status: Status::Failed, confidence: 0.0, error: Some(fault), ..Self::complete(Payload::default()) }
     }
 
@@ -121,8 +121,8 @@ impl Outcome {
     }
 
     /// Why the task failed, if it did. A peer may say `failed` and give no reason.
-    pub fn fault(&self) -> Option<Fault> {
-        let unexplained = || Fault::permanent(code::AGENT, "the agent failed and gave no reason");
+    pub fn fault(&self) -> Option<TaskError> {
+        let unexplained = || TaskError::permanent(code::AGENT, "the agent failed and gave no reason");
         (self.status == Status::Failed).then(|| self.error.clone().unwrap_or_else(unexplained))
     }
 }
@@ -206,7 +206,7 @@ pub(crate) enum ErrorClass {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Fault {
+pub(crate) struct TaskError {
     pub class: ErrorClass,
     #[serde(default)]
     pub code: String,
@@ -215,7 +215,7 @@ pub(crate) struct Fault {
     pub violation: Option<Box<Violation>>,
 }
 
-impl Fault {
+impl TaskError {
     pub fn new(class: ErrorClass, code: &str, message: impl AsRef<str>) -> Self {
         Self { class, code: code.to_owned(), message: clip(message.as_ref(), 4000), violation: None }
     }
@@ -281,7 +281,7 @@ impl fmt::Display for Violation {
     }
 }
 
-impl From<Violation> for Fault {
+impl From<Violation> for TaskError {
     fn from(violation: Violation) -> Self {
         let fault = Self::new(ErrorClass::ContractViolation, code::CONTRACT, violation.to_string());
         Self { violation: Some(Box::new(violation)), ..fault }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use super::Shape;
-use crate::json::{Decoded, Plain, Unkept};
+use crate::json::{Decoded, LossyValue, Plain};
 use crate::sync::lock;
 
 /// Names JSON text that is stored in chunks under a root run.
@@ -35,7 +35,7 @@ struct Shared {
     size: OnceLock<u64>,
     shape: OnceLock<Shape>,
     /// What another writer put into it that it cannot hold.
-    unkept: Option<Box<Unkept>>,
+    unkept: Option<Box<LossyValue>>,
     /// For a list of other payloads, which is put together only when it is read.
     items: Option<Vec<Payload>>,
 }
@@ -164,7 +164,7 @@ impl Payload {
     }
 
     /// A float in a frame that JSON cannot hold, and that has been read as null.
-    pub fn unkept(&self) -> Option<&Unkept> {
+    pub fn unkept(&self) -> Option<&LossyValue> {
         self.0.unkept.as_deref()
     }
 

@@ -16,7 +16,7 @@ use crate::sync::lock;
 
 /// What becomes of a message when its handler is done.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Disposal {
+pub(crate) enum AckAction {
     /// Whatever it asked for is stored.
     Ack,
     /// Another replica should have it, after this delay.
@@ -26,12 +26,12 @@ pub(crate) enum Disposal {
 }
 
 /// One of a replica's places for work. A handler that only waits gives it up.
-pub(crate) struct Slot {
+pub(crate) struct Permit {
     slots: Arc<Semaphore>,
     permit: Option<OwnedSemaphorePermit>,
 }
 
-impl Slot {
+impl Permit {
     pub fn release(&mut self) {
         self.permit = None;
     }
@@ -83,9 +83,9 @@ impl Replica {
         lanes: Vec<Lane>,
         slots: usize,
         gate: Option<Gate>,
-        handle: impl Fn(Delivery, Slot) -> F + Send + Sync + 'static,
+        handle: impl Fn(Delivery, Permit) -> F + Send + Sync + 'static,
     ) where
-        F: Future<Output = Disposal> + Send + 'static,
+        F: Future<Output = AckAction> + Send + 'static,
     {
         lock(&self.lanes).extend(lanes.iter().cloned());
         let (slots, mut puller) = (Arc::new(Semaphore::new(slots)), Puller::new(&self.bus, lanes));
@@ -94,7 +94,7 @@ impl Replica {
             while let Some(free) = replica.stopping.run_until_cancelled(replica.await_room(&slots, gate.as_ref())).await
             {
                 let take = |delivery: Delivery| {
-                    let slot = Slot { permit: slots.clone().try_acquire_owned().ok(), slots: slots.clone() };
+                    let slot = Permit { permit: slots.clone().try_acquire_owned().ok(), slots: slots.clone() };
                     replica.supervise(delivery.clone(), Box::pin(handle(delivery, slot)));
                 };
                 // A small batch lets other replicas have their share of a backlog.
@@ -130,7 +130,7 @@ impl Replica {
         sleep_until(stopped_at + self.bus.limits.renewal() + Duration::from_millis(50)).await;
     }
 
-    fn supervise(self: &Arc<Self>, delivery: Delivery, work: BoxFuture<'static, Disposal>) {
+    fn supervise(self: &Arc<Self>, delivery: Delivery, work: BoxFuture<'static, AckAction>) {
         let lease = Lease(self.clone(), self.next_lease.fetch_add(1, Ordering::Relaxed));
         lock(&self.leases).insert(lease.1, delivery.clone());
         let work = async move {
@@ -141,16 +141,16 @@ impl Replica {
             };
             let disposal = tokio::select! {
                 disposal = work => disposal,
-                () = cut_off => Disposal::HandBack(Duration::ZERO),
+                () = cut_off => AckAction::HandBack(Duration::ZERO),
             };
-            if matches!(disposal, Disposal::HandBack(_)) && replica.stopping.is_cancelled() {
+            if matches!(disposal, AckAction::HandBack(_)) && replica.stopping.is_cancelled() {
                 replica.await_end_of_pulls().await;
             }
             drop(lease);
             match disposal {
-                Disposal::Ack => delivery.ack().await,
-                Disposal::HandBack(delay) => delivery.hand_back(delay).await,
-                Disposal::Leave => {}
+                AckAction::Ack => delivery.ack().await,
+                AckAction::HandBack(delay) => delivery.hand_back(delay).await,
+                AckAction::Leave => {}
             }
         };
         self.handlers.spawn_on(work, &self.runtime);

@@ -9,17 +9,17 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-pub(crate) use lease::{Disposal, Gate, Hold, Slot};
+pub(crate) use lease::{AckAction, Gate, Hold, Permit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use crate::bus::{Bus, Concern, Delivery, Patience};
+use crate::bus::{Bus, ConnectMode, Delivery, HealthIssue};
 use crate::error::{Error, Result};
 use crate::manifest::{Project, env};
 use crate::protocol::{AgentVersion, EDITION, Heartbeat, LEADER, OPERATOR, ReplicaState, Timestamp};
-use crate::spec::Span;
+use crate::spec::HumanDuration;
 use crate::sync::lock;
 use crate::telemetry::Telemetry;
 
@@ -59,11 +59,12 @@ impl Replica {
         let _telemetry = Telemetry::for_service(&project.system.name, identity);
         let mut signals = Signals::listen()?;
         probes::listen().await?;
-        let drain = env::var("MUSTER_DRAIN").map_or(Ok(project.system.limits.drain), |text| Span::parse(&text));
+        let drain =
+            env::var("MUSTER_DRAIN").map_or(Ok(project.system.limits.drain), |text| HumanDuration::parse(&text));
         let drain = drain.map_err(|cause| Error::usage(format!("MUSTER_DRAIN: {cause}")))?;
         let (project, identity) = (project.clone(), identity.to_owned());
         let bus = tokio::select! {
-            connected = thread::run(async move { Bus::connect(&project, &identity, None, Patience::Wait).await }) => connected?,
+            connected = thread::run(async move { Bus::connect(&project, &identity, None, ConnectMode::Wait).await }) => connected?,
             () = signals.next() => return Ok(()),
         };
         let replica = Arc::new(Self::new(bus, profile));
@@ -192,10 +193,10 @@ impl Replica {
         self.suspended.store(problem.is_some(), Ordering::Relaxed);
         match problem {
             Some(problem) => {
-                self.bus.health.report(Concern::Worker, problem, None);
+                self.bus.health.report(HealthIssue::Worker, problem, None);
                 lock(&self.held).values().for_each(CancellationToken::cancel);
             }
-            None => self.bus.health.clear(Concern::Worker),
+            None => self.bus.health.clear(HealthIssue::Worker),
         }
     }
 

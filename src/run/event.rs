@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::RunStatus;
 use crate::contract::Lane;
-use crate::protocol::{Answer, ContractId, Fault, Outcome, Payload, Place, Received, Timestamp};
+use crate::protocol::{Answer, ContractId, Outcome, Payload, Place, Received, TaskError, Timestamp};
 
 /// A step, by its position in the pinned workflow, or one item of it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -130,7 +130,7 @@ pub(crate) enum Event {
     /// The run will end so, once its attempts in flight are stopped.
     Ending {
         status: RunStatus,
-        fault: Fault,
+        fault: TaskError,
     },
     Finished {
         status: RunStatus,

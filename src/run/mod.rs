@@ -12,8 +12,8 @@ mod team;
 mod tests;
 mod view;
 
-pub(crate) use decide::parking::Untaken;
-pub(crate) use decide::request::{rehearse, request_digest};
+pub(crate) use decide::parking::UnservedTask;
+pub(crate) use decide::request::{dry_run, request_digest};
 pub(crate) use decide::{Env, Fleet, Input, Offline};
 pub(crate) use event::{Event, Parent, ParkedFor, Start, WaitKind};
 pub(crate) use state::footprint::BASE as BASE_FOOTPRINT;

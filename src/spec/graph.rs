@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::template::{Name, names_in_expression, names_in_value};
-use super::{OnError, Problem, Step, Workflow, check_name};
+use super::{DefinitionError, OnError, Step, Workflow, check_name};
 use crate::text::suggest;
 
 type Steps = BTreeSet<usize>;
@@ -28,12 +28,12 @@ impl Graph {
         [&mut self.ancestors, &mut self.loops, &mut self.waits_for].into_iter().for_each(|all| all.push(Steps::new()));
     }
 
-    pub fn of(workflow: &Workflow) -> Result<Self, Problem> {
+    pub fn of(workflow: &Workflow) -> Result<Self, DefinitionError> {
         let steps = &workflow.steps;
         let find = |index: usize, key: &str, id: &str| {
             steps.iter().position(|step| step.id == id).ok_or_else(|| {
                 let cause = format!("step `{}` names `{id}`, which is not a step of this workflow", steps[index].id);
-                at_step(index, Problem::new(&[key], cause, suggest(id, steps.iter().map(|step| &step.id))))
+                at_step(index, DefinitionError::new(&[key], cause, suggest(id, steps.iter().map(|step| &step.id))))
             })
         };
         let mut needs = Vec::new();
@@ -47,7 +47,7 @@ impl Graph {
             let cause = format!("step `{}` needs itself, directly or through other steps", steps[index].id);
             at_step(
                 index,
-                Problem::new(&["needs"], cause, "break the cycle; to go back to an earlier step, use `revise`"),
+                DefinitionError::new(&["needs"], cause, "break the cycle; to go back to an earlier step, use `revise`"),
             )
         })?;
 
@@ -59,7 +59,7 @@ impl Graph {
                     format!("step `{}` revises from `{}`, which it does not need", steps[end].id, steps[from].id);
                 return Err(at_step(
                     end,
-                    Problem::new(&["revise"], cause, "revise from an earlier step that it depends on"),
+                    DefinitionError::new(&["revise"], cause, "revise from an earlier step that it depends on"),
                 ));
             }
             let between = ancestors[end].iter().copied().filter(|step| ancestors[*step].contains(&from));
@@ -79,23 +79,23 @@ impl Graph {
                 let cause =
                     format!("step `{}` is caught between revise loops that redo the same step", steps[index].id);
                 let remedy = "put one reviewer after the other, or join them in one step that revises";
-                at_step(index, Problem::new(&[], cause, remedy))
+                at_step(index, DefinitionError::new(&[], cause, remedy))
             })?;
         }
         Ok(Self { needs, ancestors, loops, waits_for })
     }
 
     /// Checks everything about a workflow that does not depend on the rest of the manifest.
-    pub fn check(workflow: &Workflow) -> Result<(), Problem> {
+    pub fn check(workflow: &Workflow) -> Result<(), DefinitionError> {
         let steps = &workflow.steps;
         if steps.is_empty() {
-            return Err(Problem::new(&[], "the workflow has no steps", "add a [[workflows.NAME.steps]] table"));
+            return Err(DefinitionError::new(&[], "the workflow has no steps", "add a [[workflows.NAME.steps]] table"));
         }
         for (index, step) in steps.iter().enumerate() {
             check_name("a step", &step.id).map_err(|problem| at_step(index, problem.within(&["id"])))?;
             if steps[..index].iter().any(|earlier| earlier.id == step.id) {
                 let cause = format!("two steps have the id `{}`", step.id);
-                return Err(at_step(index, Problem::new(&["id"], cause, "give each step its own id")));
+                return Err(at_step(index, DefinitionError::new(&["id"], cause, "give each step its own id")));
             }
         }
         let graph = Self::of(workflow)?;
@@ -109,7 +109,7 @@ impl Graph {
         }
     }
 
-    fn check_keys(&self, index: usize, step: &Step) -> Result<(), Problem> {
+    fn check_keys(&self, index: usize, step: &Step) -> Result<(), DefinitionError> {
         let gate = step.gate.as_ref();
         let in_range = |bound: f64| (0.0..=1.0).contains(&bound);
         let (key, cause, remedy) = if step.max_parallel.is_some() && step.for_each.is_none() {
@@ -128,10 +128,10 @@ impl Graph {
         } else {
             return Ok(());
         };
-        Err(Problem::new(&[key], cause, remedy))
+        Err(DefinitionError::new(&[key], cause, remedy))
     }
 
-    fn check_templates(&self, steps: &[Step], index: usize) -> Result<(), Problem> {
+    fn check_templates(&self, steps: &[Step], index: usize) -> Result<(), DefinitionError> {
         let step = &steps[index];
         let visible = || self.ancestors[index].iter().map(|ancestor| &steps[*ancestor]).collect();
         let mut roots = everywhere();
@@ -164,11 +164,12 @@ fn check_names(
     names: Result<BTreeSet<Name>, String>,
     roots: &[&str],
     visible: Vec<&Step>,
-) -> Result<(), Problem> {
+) -> Result<(), DefinitionError> {
     const OF_A_STEP: [&str; 5] = ["output", "status", "confidence", "sources", "errors"];
     const OF_A_REVISION: [&str; 3] = ["round", "feedback", "previous"];
     let is_visible = |id: &str| visible.iter().any(|step| step.id == id);
-    let names = names.map_err(|cause| Problem::new(&[key], cause, "templates and conditions are written in Jinja"))?;
+    let names =
+        names.map_err(|cause| DefinitionError::new(&[key], cause, "templates and conditions are written in Jinja"))?;
     // Nothing can be subtracted from a step, so `steps.fetch-data` is wrong even if there is a step `fetch`.
     for name in &names {
         if let Some(meant) = name.meant()
@@ -177,7 +178,7 @@ fn check_names(
             && is_visible(id)
         {
             let cause = format!("`{key}` has `steps.{id}`, and Jinja does not read that as the step `{id}`");
-            return Err(Problem::new(&[key], cause, format!("write `{meant}`")));
+            return Err(DefinitionError::new(&[key], cause, format!("write `{meant}`")));
         }
     }
     for name in names {
@@ -191,12 +192,16 @@ fn check_names(
             ["revision", field, ..] if !OF_A_REVISION.contains(&field) => suggest(field, OF_A_REVISION),
             _ => continue,
         };
-        return Err(Problem::new(&[key], format!("`{key}` reads `{name}`, which is not there"), name.remedy(remedy)));
+        return Err(DefinitionError::new(
+            &[key],
+            format!("`{key}` reads `{name}`, which is not there"),
+            name.remedy(remedy),
+        ));
     }
     Ok(())
 }
 
-fn at_step(index: usize, problem: Problem) -> Problem {
+fn at_step(index: usize, problem: DefinitionError) -> DefinitionError {
     problem.within(&["steps", &index.to_string()])
 }
 

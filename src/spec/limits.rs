@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::Problem;
-use super::units::{Size, Span};
+use super::DefinitionError;
+use super::units::{HumanDuration, Size};
 use crate::protocol::Payload;
 
 #[derive(Debug, Clone, Deserialize)]
@@ -17,13 +17,13 @@ pub(crate) struct Limits {
     pub inbox: NonZeroU32,
     pub items: usize,
     pub nesting: u32,
-    pub heartbeat: Span,
-    pub dead_after: Span,
-    pub lease: Span,
+    pub heartbeat: HumanDuration,
+    pub dead_after: HumanDuration,
+    pub lease: HumanDuration,
     pub deliveries: NonZeroU32,
-    pub drain: Span,
-    pub clock_skew: Span,
-    pub retention: Span,
+    pub drain: HumanDuration,
+    pub clock_skew: HumanDuration,
+    pub retention: HumanDuration,
     pub memory: Size,
     pub memory_cap: Option<Size>,
 }
@@ -36,13 +36,13 @@ impl Default for Limits {
             inbox: const { NonZeroU32::new(100_000).unwrap() },
             items: 10_000,
             nesting: 8,
-            heartbeat: Span::secs(1),
-            dead_after: Span::secs(5),
-            lease: Span::secs(5),
+            heartbeat: HumanDuration::secs(1),
+            dead_after: HumanDuration::secs(5),
+            lease: HumanDuration::secs(5),
             deliveries: const { NonZeroU32::new(5).unwrap() },
-            drain: Span::secs(30),
-            clock_skew: Span::secs(120),
-            retention: Span::secs(30 * 86_400),
+            drain: HumanDuration::secs(30),
+            clock_skew: HumanDuration::secs(120),
+            retention: HumanDuration::secs(30 * 86_400),
             memory: Size(256 << 20),
             memory_cap: None,
         }
@@ -50,7 +50,7 @@ impl Default for Limits {
 }
 
 impl Limits {
-    pub fn check(&self) -> Result<(), Problem> {
+    pub fn check(&self) -> Result<(), DefinitionError> {
         let rules = [
             ("depth", (1..=100).contains(&self.depth), "between 1 and 100"),
             ("nesting", self.nesting <= 32, "at most 32"),
@@ -63,7 +63,7 @@ impl Limits {
         ];
         match rules.into_iter().find(|(_, holds, _)| !holds) {
             Some((key, _, rule)) => {
-                Err(Problem::new(&[key], format!("`limits.{key}` is out of range"), format!("make it {rule}")))
+                Err(DefinitionError::new(&[key], format!("`limits.{key}` is out of range"), format!("make it {rule}")))
             }
             None => Ok(()),
         }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::template::{Scope, names_in_expression};
-use super::{Limits, Problem, System};
+use super::{DefinitionError, Limits, System};
 use crate::protocol::{Message, MessageKind, owner_of};
 use crate::text::{clip, suggest};
 
@@ -30,14 +30,14 @@ impl Default for MessageLimits {
 
 /// An agent's keys about messages.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Manners {
+pub(crate) struct MessagePolicy {
     pub talks_to: Vec<String>,
     pub may_start: Vec<String>,
     /// A condition on `message`.
     pub remember: Option<String>,
 }
 
-impl Manners {
+impl MessagePolicy {
     /// Without a condition, an agent keeps everything, unless it has a handler to decide.
     pub fn keeps(&self, message: &Message, has_handler: bool) -> Result<bool, String> {
         let Some(condition) = &self.remember else { return Ok(!has_handler) };
@@ -45,19 +45,19 @@ impl Manners {
         scope.holds(condition, &Limits::default()).map_err(|error| error.to_string())
     }
 
-    fn check(&self, system: &System) -> Result<(), Problem> {
+    fn check(&self, system: &System) -> Result<(), DefinitionError> {
         if let Some(name) = self.talks_to.iter().find(|name| *name != "*" && !system.agents.contains_key(*name)) {
-            return Err(Problem::new(
+            return Err(DefinitionError::new(
                 &["talks_to"],
                 format!("`{name}` is not an agent"),
                 suggest(name, system.agents.keys()),
             ));
         }
         if let Some(error) = self.may_start.iter().find_map(|name| system.target(name).err()) {
-            return Err(Problem { path: vec!["may_start".to_owned()], error });
+            return Err(DefinitionError { path: vec!["may_start".to_owned()], error });
         }
         let Some(condition) = &self.remember else { return Ok(()) };
-        let problem = |cause, remedy| Problem::new(&["remember"], cause, remedy);
+        let problem = |cause, remedy| DefinitionError::new(&["remember"], cause, remedy);
         let example = || "write true, false, or a condition such as \"message.sender == 'adam'\"".to_owned();
         let Value::Object(fields) = json!(Message::default()) else { unreachable!("a message is a struct") };
         for name in names_in_expression(condition).map_err(|cause| problem(cause, example()))? {
@@ -76,20 +76,24 @@ impl Manners {
 pub(crate) type Objection = (&'static str, String);
 
 impl System {
-    pub(super) fn check_manners(&self) -> Result<(), Problem> {
+    pub(super) fn check_message_policies(&self) -> Result<(), DefinitionError> {
         // Four bytes a character, with room to spare in one NATS message.
         if self.messages.max_length.get() > 100_000 {
             let remedy = "make it at most 100000; larger things are the inputs of tasks";
-            return Err(Problem::new(&["messages", "max_length"], "`messages.max_length` is out of range", remedy));
+            return Err(DefinitionError::new(
+                &["messages", "max_length"],
+                "`messages.max_length` is out of range",
+                remedy,
+            ));
         }
         self.agents
             .iter()
-            .try_for_each(|(name, agent)| agent.manners.check(self).map_err(|p| p.within(&["agents", name])))
+            .try_for_each(|(name, agent)| agent.message_policy.check(self).map_err(|p| p.within(&["agents", name])))
     }
 
     /// The agents that one may talk to. `*` is every other.
     pub fn audience<'a>(&'a self, sender: &'a str) -> impl Iterator<Item = &'a String> {
-        let listed = self.agents.get(sender).map_or(&[][..], |agent| &agent.manners.talks_to);
+        let listed = self.agents.get(sender).map_or(&[][..], |agent| &agent.message_policy.talks_to);
         self.agents
             .keys()
             .filter(move |name| listed.iter().any(|entry| entry == *name || (entry == "*" && *name != sender)))

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 
 use serde::Deserialize;
 
-use super::{Problem, Span};
+use super::{DefinitionError, HumanDuration};
 use crate::text::suggest;
 
 // Muster's own tools. An agent has the first two if it lists them, `talk` if it may talk to anybody, and `remember`
@@ -23,11 +23,11 @@ pub(crate) enum Provider {
 }
 
 impl Provider {
-    pub fn parse(name: &str) -> Result<Self, Problem> {
+    pub fn parse(name: &str) -> Result<Self, DefinitionError> {
         match name {
             "openai" => Ok(Self::OpenAi),
             "anthropic" => Ok(Self::Anthropic),
-            _ => Err(Problem::new(
+            _ => Err(DefinitionError::new(
                 &["provider"],
                 format!("unknown provider `{name}`"),
                 "write `anthropic`, or `openai` for any OpenAI-compatible server, such as Ollama",
@@ -47,7 +47,7 @@ pub(crate) struct Model {
     pub requests_per_minute: Option<NonZeroU32>,
     pub max_tokens: Option<NonZeroU32>,
     pub temperature: Option<f64>,
-    pub stall_timeout: Option<Span>,
+    pub stall_timeout: Option<HumanDuration>,
     pub tool_calling: Option<bool>,
     /// For a million tokens.
     pub input_price: Option<f64>,
@@ -55,7 +55,7 @@ pub(crate) struct Model {
 }
 
 impl Model {
-    pub fn check(&self) -> Result<(), Problem> {
+    pub fn check(&self) -> Result<(), DefinitionError> {
         if !self.provider.contains("${") {
             Provider::parse(&self.provider)?;
         }
@@ -68,7 +68,9 @@ impl Model {
             .into_iter()
             .find(|(_, number)| number.is_some_and(|number| !(0.0..f64::INFINITY).contains(&number)))
         {
-            Some((key, _)) => Err(Problem::new(&[key], format!("`{key}` is out of range"), "make it 0 or more")),
+            Some((key, _)) => {
+                Err(DefinitionError::new(&[key], format!("`{key}` is out of range"), "make it 0 or more"))
+            }
             None => Ok(()),
         }
     }
@@ -85,11 +87,11 @@ pub(crate) struct McpServer {
 }
 
 impl McpServer {
-    pub fn check(&self) -> Result<(), Problem> {
+    pub fn check(&self) -> Result<(), DefinitionError> {
         let (local, remote) = (!self.command.is_empty(), self.url.is_some());
         if local == remote || (local && !self.headers.is_empty()) || (remote && !self.env.is_empty()) {
             let remedy = "give it either `command`, with `env`, or `url`, with `headers`";
-            return Err(Problem::new(&[], "an MCP server must be of exactly one kind", remedy));
+            return Err(DefinitionError::new(&[], "an MCP server must be of exactly one kind", remedy));
         }
         self.env.keys().try_for_each(|name| super::check_variable("env", name))?;
         self.secrets.iter().try_for_each(|name| super::check_variable("secrets", name))
@@ -115,7 +117,7 @@ impl Prompted {
         self.tools.iter().filter_map(|tool| Some(tool.strip_prefix(server)?.strip_prefix('.')?.to_owned())).collect()
     }
 
-    pub fn check<'a>(&self, servers: impl Iterator<Item = &'a String> + Clone) -> Result<(), Problem> {
+    pub fn check<'a>(&self, servers: impl Iterator<Item = &'a String> + Clone) -> Result<(), DefinitionError> {
         for tool in self.tools.iter().filter(|tool| *tool != UPDATE_STATE && *tool != MARK_MEMORY) {
             let remedy = match tool.split_once('.').filter(|(_, name)| !name.is_empty()) {
                 Some((server, _)) if servers.clone().any(|known| known == server) => continue,
@@ -124,7 +126,7 @@ impl Prompted {
                 None if tool == TALK => "list whom it may talk to in `talks_to`, which gives it that tool".to_owned(),
                 None => format!("write `<server>.<tool>`, `<server>.*`, `{UPDATE_STATE}` or `{MARK_MEMORY}`"),
             };
-            return Err(Problem::new(
+            return Err(DefinitionError::new(
                 &["tools"],
                 format!("`{tool}` names no tool of an MCP server in the manifest"),
                 remedy,

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Span, Step, Team, Workflow};
+use super::{HumanDuration, Step, Team, Workflow};
 use crate::protocol::LEADER;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -27,7 +27,7 @@ pub(crate) struct Plan {
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Policy {
-    pub timeout: Span,
+    pub timeout: HumanDuration,
     pub max_attempts: u32,
 }
 

@@ -8,10 +8,10 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{
-    Graph, Limits, Manners, McpServer, MessageLimits, Model, Plan, Policy, Problem, Prompted, Span, Team, Workflow,
-    check_name, graph,
+    DefinitionError, Graph, HumanDuration, Limits, McpServer, MessageLimits, MessagePolicy, Model, Plan, Policy,
+    Prompted, Team, Workflow, check_name, graph,
 };
-use crate::contract::{Catalog, Contract, Intake, Lane};
+use crate::contract::{AcceptedVersions, Catalog, Contract, Lane};
 use crate::error::{Error, Result};
 use crate::protocol::{LEADER, OPERATOR};
 use crate::text::suggest;
@@ -43,7 +43,7 @@ pub(crate) struct System {
 #[derive(Clone, Default)]
 pub(crate) struct Ports {
     pub description: String,
-    pub accepts: Intake,
+    pub accepts: AcceptedVersions,
     pub produces: Option<Arc<Contract>>,
     pub session_state: Map<String, Value>,
 }
@@ -56,7 +56,7 @@ pub(crate) struct Agent {
     pub model: Option<String>,
     /// What its author calls this version of it.
     pub version: Option<String>,
-    pub manners: Manners,
+    pub message_policy: MessagePolicy,
     pub config: Value,
     pub env: BTreeMap<String, String>,
     /// The variables that only the agents that list them get.
@@ -65,7 +65,7 @@ pub(crate) struct Agent {
     pub request: bool,
     pub replicas: u32,
     pub concurrency: usize,
-    pub timeout: Span,
+    pub timeout: HumanDuration,
     pub max_attempts: u32,
 }
 
@@ -96,7 +96,7 @@ impl Notify {
 }
 
 impl System {
-    pub fn check(&self) -> Result<(), Problem> {
+    pub fn check(&self) -> Result<(), DefinitionError> {
         check_name("a system", &self.name).map_err(|problem| problem.within(&["name"]))?;
         self.limits.check().map_err(|problem| problem.within(&["limits"]))?;
         let agents = self.agents.keys().map(|name| ("agents", name));
@@ -106,7 +106,7 @@ impl System {
             check_name("an agent, a workflow or a team", name).map_err(|problem| problem.within(&[table, name]))?;
             if taken.contains(&name.to_lowercase()) {
                 let remedy = "agents, workflows and teams share one set of names, in which `leader` and `operator` are Muster's own";
-                return Err(Problem::new(&[table, name], format!("the name `{name}` is taken"), remedy));
+                return Err(DefinitionError::new(&[table, name], format!("the name `{name}` is taken"), remedy));
             }
             taken.push(name.to_lowercase());
         }
@@ -118,7 +118,7 @@ impl System {
             self.check_team(team).map_err(|problem| problem.within(&["teams", name]))?;
         }
         self.check_models()?;
-        self.check_manners()?;
+        self.check_message_policies()?;
         self.check_nesting()
     }
 
@@ -128,16 +128,16 @@ impl System {
         workflows.chain(self.teams.iter().map(|(name, team)| ("teams", name, team.members.iter().collect())))
     }
 
-    fn check_team(&self, team: &Team) -> Result<(), Problem> {
+    fn check_team(&self, team: &Team) -> Result<(), DefinitionError> {
         team.check()?;
         if let Some(name) = team.members.iter().find(|name| !self.ports.contains_key(*name)) {
             let cause = format!("the member `{name}` is not an agent, a workflow or a team");
-            return Err(Problem::new(&["members"], cause, suggest(name, self.ports.keys())));
+            return Err(DefinitionError::new(&["members"], cause, suggest(name, self.ports.keys())));
         }
         self.check_model_name(&team.model)
     }
 
-    fn check_models(&self) -> Result<(), Problem> {
+    fn check_models(&self) -> Result<(), DefinitionError> {
         for (name, model) in &self.models {
             check_name("a model", name)
                 .and_then(|()| model.check())
@@ -149,7 +149,7 @@ impl System {
                 .map_err(|problem| problem.within(&["mcp", name]))?;
         }
         for (name, agent) in &self.agents {
-            let within = |problem: Problem| problem.within(&["agents", name]);
+            let within = |problem: DefinitionError| problem.within(&["agents", name]);
             agent.model.iter().try_for_each(|model| self.check_model_name(model)).map_err(within)?;
             if let Kind::Model(prompted) = &agent.kind {
                 prompted.check(self.mcp.keys()).map_err(within)?;
@@ -158,34 +158,38 @@ impl System {
         Ok(())
     }
 
-    fn check_model_name(&self, name: &str) -> Result<(), Problem> {
+    fn check_model_name(&self, name: &str) -> Result<(), DefinitionError> {
         let remedy = match self.models.len() {
             _ if self.models.contains_key(name) => return Ok(()),
             0 => format!("add a table [models.{name}] with `provider`, `base_url` and `model`"),
             _ => suggest(name, self.models.keys()),
         };
-        Err(Problem::new(&["model"], format!("the manifest has no model `{name}`"), remedy))
+        Err(DefinitionError::new(&["model"], format!("the manifest has no model `{name}`"), remedy))
     }
 
-    fn check_callees(&self, workflow: &Workflow) -> Result<(), Problem> {
+    fn check_callees(&self, workflow: &Workflow) -> Result<(), DefinitionError> {
         for (index, step) in workflow.steps.iter().enumerate() {
             if let Some(name) = step.callees().find(|name| !self.ports.contains_key(*name)) {
                 let key = if *name == step.agent { "agent" } else { "gate" };
                 let cause = format!("step `{}` calls `{name}`, which is not an agent, a workflow or a team", step.id);
-                return Err(Problem::new(&["steps", &index.to_string(), key], cause, suggest(name, self.ports.keys())));
+                return Err(DefinitionError::new(
+                    &["steps", &index.to_string(), key],
+                    cause,
+                    suggest(name, self.ports.keys()),
+                ));
             }
         }
         Ok(())
     }
 
-    fn check_nesting(&self) -> Result<(), Problem> {
+    fn check_nesting(&self) -> Result<(), DefinitionError> {
         let composites: Vec<_> = self.composites().collect();
         let position = |callee: &&String| composites.iter().position(|(_, name, _)| name == callee);
         let edges: Vec<Vec<usize>> =
             composites.iter().map(|(.., callees)| callees.iter().filter_map(position).collect()).collect();
         let problem = |index: usize, cause: &str, remedy: &str| {
             let (table, name, _) = composites[index];
-            Problem::new(&[table, name], format!("`{name}` {cause}"), remedy)
+            DefinitionError::new(&[table, name], format!("`{name}` {cause}"), remedy)
         };
         graph::closure(&edges).map_err(|index| {
             problem(index, "runs itself, as a step or a member", "break the cycle; to repeat steps, use `revise`")

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::plan::Policy;
-use super::{Problem, Span};
+use super::{DefinitionError, HumanDuration};
 
 /// The tool with which a team's leader keeps its context.
 pub(crate) const SET_CONTEXT: &str = "set_team_context";
@@ -29,7 +29,7 @@ pub(crate) struct Team {
     pub max_rounds: u32,
     pub max_delegations: u32,
     pub max_repairs: u32,
-    pub deadline: Option<Span>,
+    pub deadline: Option<HumanDuration>,
     pub token_budget: Option<u64>,
     pub show_members_responses: bool,
     pub share_member_interactions: bool,
@@ -41,7 +41,7 @@ pub(crate) struct Team {
 }
 
 impl Team {
-    pub fn check(&self) -> Result<(), Problem> {
+    pub fn check(&self) -> Result<(), DefinitionError> {
         let twice = self.members.iter().enumerate().find(|(index, name)| self.members[..*index].contains(name));
         let (cause, remedy) = match twice {
             _ if self.members.is_empty() => ("the team has no members".to_owned(), "list agents, workflows or teams"),
@@ -51,6 +51,6 @@ impl Team {
             }
             None => return Ok(()),
         };
-        Err(Problem::new(&["members"], cause, remedy))
+        Err(DefinitionError::new(&["members"], cause, remedy))
     }
 }

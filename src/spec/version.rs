@@ -2,18 +2,18 @@
 
 use serde_json::{Value, json};
 
-use super::{Kind, Plan, Problem, System};
+use super::{DefinitionError, Kind, Plan, System};
 use crate::protocol::digest;
 
 /// Starts a version that Muster has worked out, and no author's.
 const DIGEST: &str = "sha256:";
 
-pub(crate) fn check_version(version: &str) -> Result<(), Problem> {
+pub(crate) fn check_version(version: &str) -> Result<(), DefinitionError> {
     if (1..=128).contains(&version.len()) && !version.contains(char::is_control) {
         return Ok(());
     }
     let cause = format!("{:?} cannot be the version of an agent", crate::text::clip(version, 80));
-    Err(Problem::new(&["version"], cause, "use 1 to 128 bytes of printable text"))
+    Err(DefinitionError::new(&["version"], cause, "use 1 to 128 bytes of printable text"))
 }
 
 impl System {

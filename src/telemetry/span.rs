@@ -17,7 +17,7 @@ use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{Config, IdGenerator, RandomIdGenerator, SamplingDecision, ShouldSample};
 
 use super::setup::TRACER;
-use crate::protocol::{Fault, Timestamp, Usage, digest};
+use crate::protocol::{TaskError, Timestamp, Usage, digest};
 
 /// One span's place in a trace; as text, a W3C `traceparent`.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -81,7 +81,7 @@ pub(crate) struct Span {
     pub start: Timestamp,
     pub end: Timestamp,
     pub attributes: Vec<KeyValue>,
-    pub fault: Option<Fault>,
+    pub fault: Option<TaskError>,
 }
 
 impl Span {

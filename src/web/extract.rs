@@ -12,7 +12,7 @@ use super::App;
 use super::problem::Problem;
 use crate::client::Client;
 use crate::error::Error;
-use crate::memory::{Allowance, Budget, LIGHT, Reservation, Weight};
+use crate::memory::{Budget, LIGHT, MemoryLimits, Reservation, Weight};
 use crate::protocol::Shape;
 
 /// Room for what a body holds besides its payload.
@@ -89,8 +89,8 @@ pub(super) struct BodyBudget {
 }
 
 impl BodyBudget {
-    fn new(allowance: &Allowance) -> Self {
-        Self { text: Budget::new(allowance.budget / 4), parsed: Budget::new(allowance.budget / 4) }
+    fn new(memory_limits: &MemoryLimits) -> Self {
+        Self { text: Budget::new(memory_limits.budget / 4), parsed: Budget::new(memory_limits.budget / 4) }
     }
 }
 
@@ -99,8 +99,8 @@ impl<T: DeserializeOwned> FromRequest<App> for Body<T> {
 
     async fn from_request(request: Request, app: &App) -> Result<Self, Problem> {
         let client = app.connected()?;
-        let (limit, allowance) = (client.project.system.limits.payload, &client.bus.allowance);
-        let (budget, mut text) = (app.bodies.get_or_init(|| BodyBudget::new(allowance)), None);
+        let (limit, memory_limits) = (client.project.system.limits.payload, &client.bus.memory_limits);
+        let (budget, mut text) = (app.bodies.get_or_init(|| BodyBudget::new(memory_limits)), None);
         let announced =
             request.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
         let media =
@@ -130,7 +130,7 @@ impl<T: DeserializeOwned> FromRequest<App> for Body<T> {
         let mut weight = Weight::default();
         let wrong = |error| malformed(format!("the body is wrong: {error}"));
         weight.add(bytes.len() as u64, Shape::of_text(if bytes.is_empty() { b"{}" } else { &bytes }).map_err(wrong)?);
-        allowance.admit(&weight).map_err(|why| {
+        memory_limits.admit(&weight).map_err(|why| {
             Problem::new(
                 StatusCode::PAYLOAD_TOO_LARGE,
                 format!("the body {why}"),

@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::agent::host::job::{Handler, Handlers};
 use crate::agent::kinds::rust;
 use crate::agent::{Failure, Reply, Task, host};
-use crate::contract::{Lift, Schema, diff};
+use crate::contract::{Migration, Schema, diff};
 use crate::error::{Error, Result};
 use crate::protocol::Message;
 use crate::spec::System;
@@ -27,7 +27,7 @@ pub fn agent(name: impl Into<String>) -> Agent {
 pub struct Agent {
     name: String,
     version: Option<String>,
-    lifts: Vec<(String, u64, Lift)>,
+    lifts: Vec<(String, u64, Migration)>,
     on_message: Option<Result<Handler>>,
 }
 
@@ -64,7 +64,7 @@ impl Agent {
             let lifted = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| lift(old)));
             crate::json::to_value(&lifted.map_err(|_| "the migration panicked")??).map_err(|error| error.to_string())
         };
-        self.lifts.push((contract.to_owned(), from, Lift { to, apply: Arc::new(apply) }));
+        self.lifts.push((contract.to_owned(), from, Migration { to, apply: Arc::new(apply) }));
         self
     }
 
@@ -122,7 +122,7 @@ impl Agent {
                 return Err(Error::usage(cause)
                     .help(format!("check the numbers, or add contracts/{contract}/{}.0.0.json", lift.to)));
             }
-            project.system.catalog.add_lift(&contract, from, lift);
+            project.system.catalog.add_migration(&contract, from, lift);
         }
         check_types(&project.system, &self.name, input, output)?;
         let handlers = Handlers { task: rust::handler(handler)?, message: self.on_message.transpose()? };

@@ -8,10 +8,10 @@ use serde_json::json;
 use crate::agent::host::job::Job;
 use crate::agent::kinds::model::conversation::Conversation;
 use crate::agent::{Failure, Task};
-use crate::chat::{Opening, Shape};
+use crate::chat::{Prompt, Shape};
 use crate::contract::Schema;
-use crate::model::Metered;
-use crate::protocol::{Fault, Payload, code, digest};
+use crate::model::MeteredModel;
+use crate::protocol::{Payload, TaskError, code, digest};
 
 /// The model that the manifest gives to the agent, for one task.
 ///
@@ -19,7 +19,7 @@ use crate::protocol::{Fault, Payload, code, digest};
 /// same question is asked once.
 pub struct Model<'a> {
     job: &'a Job,
-    model: &'a Metered,
+    model: &'a MeteredModel,
 }
 
 impl<I> Task<I> {
@@ -48,7 +48,7 @@ impl Model<'_> {
         let name = digest(json!([instructions, input, schema]).to_string().as_bytes());
         let is_text = schema == schemars::schema_for!(String).to_value();
         let schema = (!is_text).then(|| Schema::compile(schema)).transpose().map_err(Failure::permanent)?;
-        let chat = Opening { instructions, input: &input, shared: job.shared(), with_state: false, extras: Vec::new() }
+        let chat = Prompt { instructions, input: &input, shared: job.shared(), with_state: false, extras: Vec::new() }
             .chat()
             .map_err(Failure)?;
         let shape = Shape { schema: schema.as_ref(), contract: None };
@@ -56,7 +56,7 @@ impl Model<'_> {
             Conversation { job, model: self.model, name, shape, kit: None, max_turns: 0, max_repairs: 2 };
         let outcome = conversation.hold(chat).await.map_err(Failure)?;
         let unfit =
-            |why: &str| Failure(Fault::permanent(code::MODEL, format!("the model's answer cannot be used: {why}")));
+            |why: &str| Failure(TaskError::permanent(code::MODEL, format!("the model's answer cannot be used: {why}")));
         match outcome.fault().map(|fault| fault.message).or(outcome.caveats.first().cloned()) {
             Some(why) => Err(unfit(&why)),
             None => Payload::parse(&outcome.output).map_err(|error| unfit(&error.to_string())),

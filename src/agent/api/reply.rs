@@ -6,7 +6,7 @@ use std::ops::Deref;
 
 use serde_json::Value;
 
-use crate::protocol::{ErrorClass, Fault, State, States, code};
+use crate::protocol::{ErrorClass, State, States, TaskError, code};
 
 /// A task's output, and how far it can be trusted.
 #[derive(Debug, Clone, PartialEq)]
@@ -80,17 +80,17 @@ impl<O> Reply<O> {
 /// Why a handler has no reply. `?` turns any other error into a retryable failure, and
 /// [`Failure::from_boxed`] does so for a boxed or an `anyhow` one.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Failure(pub(crate) Fault);
+pub struct Failure(pub(crate) TaskError);
 
 impl Failure {
     /// Another attempt may succeed. The leader makes one after a pause, up to `max_attempts`.
     pub fn retryable(message: impl fmt::Display) -> Self {
-        Self(Fault::retryable(code::AGENT, message.to_string()))
+        Self(TaskError::retryable(code::AGENT, message.to_string()))
     }
 
     /// No attempt will succeed, so the step fails at once.
     pub fn permanent(message: impl fmt::Display) -> Self {
-        Self(Fault::permanent(code::AGENT, message.to_string()))
+        Self(TaskError::permanent(code::AGENT, message.to_string()))
     }
 
     /// A retryable failure, as `?` gives, for an error that `?` cannot convert: a `Box<dyn Error>` of any sort, an

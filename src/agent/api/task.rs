@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::agent::Failure;
 use crate::agent::host::job::Job;
 use crate::json;
-use crate::protocol::{Fault, State, TeamContext, code};
+use crate::protocol::{State, TaskError, TeamContext, code};
 use crate::sync::lock;
 use crate::text::printable;
 
@@ -93,7 +93,7 @@ impl<I> Task<I> {
     ) -> Result<T, Failure> {
         let checked_work = async {
             let value = work.await.map_err(|failure| failure.0)?;
-            let unfit = |why| Fault::permanent(code::AGENT, format!("the value of checkpoint `{name}` {why}"));
+            let unfit = |why| TaskError::permanent(code::AGENT, format!("the value of checkpoint `{name}` {why}"));
             json::check_round_trip(&value).map_err(unfit)?;
             Ok(value)
         };

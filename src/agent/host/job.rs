@@ -11,11 +11,11 @@ use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::bus::{Bus, Checkpoint, persist};
+use crate::bus::{Bus, Checkpoint, retry_forever};
 use crate::error::Error;
-use crate::mail::Post;
+use crate::mail::Mailer;
 use crate::protocol::{
-    Address, ContractId, Fault, Origin, Outcome, Parsed, Payload, Progress, Shared, State, TaskContext, Timestamp,
+    Address, ContractId, Origin, Outcome, Parsed, Payload, Progress, Shared, State, TaskContext, TaskError, Timestamp,
     Usage, code,
 };
 use crate::sync::lock;
@@ -55,11 +55,11 @@ pub(crate) struct Setting {
     pub config: Value,
     pub dir: PathBuf,
     /// Absent in a unit test.
-    pub post: Option<Arc<Post>>,
+    pub post: Option<Arc<Mailer>>,
     /// Whether anybody may talk to the agent.
     pub listens: bool,
     #[cfg(feature = "model")]
-    pub model: Option<crate::model::Metered>,
+    pub model: Option<crate::model::MeteredModel>,
 }
 
 /// What an attempt gathers as it goes.
@@ -112,9 +112,9 @@ impl Job {
         *lock(&self.tally.usage)
     }
 
-    pub async fn unless_cancelled<T>(&self, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    pub async fn unless_cancelled<T>(&self, work: impl Future<Output = Result<T, TaskError>>) -> Result<T, TaskError> {
         let finished = self.cancelled.run_until_cancelled(work).await;
-        finished.unwrap_or_else(|| Err(Fault::permanent(code::CANCELLED, "the task was cancelled")))
+        finished.unwrap_or_else(|| Err(TaskError::permanent(code::CANCELLED, "the task was cancelled")))
     }
 
     /// What a command is told about its task, but for the request and the earlier steps.
@@ -138,22 +138,23 @@ impl Job {
     pub async fn once<T: Serialize + DeserializeOwned>(
         &self,
         name: &str,
-        work: impl Future<Output = Result<T, Fault>>,
-    ) -> Result<(T, u32), Fault> {
-        let unfit = |why: String| Fault::permanent(code::AGENT, format!("the value of checkpoint `{name}` {why}"));
+        work: impl Future<Output = Result<T, TaskError>>,
+    ) -> Result<(T, u32), TaskError> {
+        let unfit = |why: String| TaskError::permanent(code::AGENT, format!("the value of checkpoint `{name}` {why}"));
         let broken = |error: Error| unfit(format!("cannot be kept: {}", error.message()));
         let find_or_make = || async {
             if let Some(bus) = self.bus()
-                && let Some(known) =
-                    persist("read a checkpoint", || bus.checkpoints().get(&self.address, name)).await.map_err(broken)?
+                && let Some(known) = retry_forever("read a checkpoint", || bus.checkpoints().get(&self.address, name))
+                    .await
+                    .map_err(broken)?
             {
-                return Ok::<_, Fault>(known);
+                return Ok::<_, TaskError>(known);
             }
             let value = crate::json::to_value(&work.await?).map_err(|error| unfit(format!("is not JSON: {error}")))?;
             let value = Payload::new(value);
             let Some(bus) = self.bus() else { return Ok(Checkpoint { attempt: self.address.attempt, value }) };
             bus.limits.admit(&value).map_err(unfit)?;
-            persist("store a checkpoint", || bus.checkpoints().create(&self.address, name, &value))
+            retry_forever("store a checkpoint", || bus.checkpoints().create(&self.address, name, &value))
                 .await
                 .map_err(broken)
         };

@@ -12,49 +12,55 @@ use super::job::Job;
 use super::watchdog::oversee;
 use crate::bus::Delivery;
 use crate::error::Result;
-use crate::mail::{MessageEvent, Post};
-use crate::protocol::{Address, ErrorClass, Fault, Message, Origin, Payload, TaskContext, Timestamp, code, new_id};
-use crate::replica::{Disposal, Hold, Slot};
+use crate::mail::{Mailer, MessageEvent};
+use crate::protocol::{Address, ErrorClass, Message, Origin, Payload, TaskContext, TaskError, Timestamp, code, new_id};
+use crate::replica::{AckAction, Hold, Permit};
 use crate::telemetry::{Span, TraceParent};
 
 impl Host {
-    pub async fn take_message(self: Arc<Self>, post: Arc<Post>, delivery: Delivery, slot: Slot) -> Disposal {
+    pub async fn take_message(self: Arc<Self>, post: Arc<Mailer>, delivery: Delivery, slot: Permit) -> AckAction {
         match post.open(&delivery.raw) {
             Ok(message) => self.receive(&post, &delivery, slot, &message).await.unwrap_or_else(|error| {
                 tracing::error!("cannot take in a message: {error}");
-                Disposal::HandBack(self.bus.limits.lease.0)
+                AckAction::HandBack(self.bus.limits.lease.0)
             }),
             Err(refusal) => {
                 self.bus.dead_letters().record(&delivery.raw, &refusal).await;
-                Disposal::Ack
+                AckAction::Ack
             }
         }
     }
 
-    async fn receive(&self, post: &Post, delivery: &Delivery, mut slot: Slot, message: &Message) -> Result<Disposal> {
+    async fn receive(
+        &self,
+        post: &Mailer,
+        delivery: &Delivery,
+        mut slot: Permit,
+        message: &Message,
+    ) -> Result<AckAction> {
         let parent = delivery.trace.as_deref().and_then(TraceParent::parse);
         let mut job = self.job_for(message, TraceParent::derive(parent, &new_id()));
         let cause = job.speaker(None).cause;
         if !post.admit(message, delivery.raw.time, &cause).await? {
-            return Ok(Disposal::Ack);
+            return Ok(AckAction::Ack);
         }
         // The broker keeps a message that waits for long, and a replica one that waits for a tick. Neither takes a slot.
         let wait = message.deliver_at.map_or(Duration::ZERO, |at| at.since(Timestamp::now()));
         if wait > self.bus.limits.lease.0 * 2 {
-            return Ok(Disposal::HandBack(wait.min(Duration::from_secs(3600))));
+            return Ok(AckAction::HandBack(wait.min(Duration::from_secs(3600))));
         }
         let Some(hold) =
             self.replica.stopping.run_until_cancelled(self.await_due(post, &mut slot, message, wait)).await
         else {
-            return Ok(Disposal::HandBack(Duration::ZERO));
+            return Ok(AckAction::HandBack(Duration::ZERO));
         };
         if post.recorded(&message.id, "consumed").await?.is_some() {
-            return Ok(Disposal::Ack);
+            return Ok(AckAction::Ack);
         }
         let start = Timestamp::now();
         post.deliver(message, &cause).await?;
 
-        let kept = self.agent.manners.keeps(message, self.handlers.message.is_some());
+        let kept = self.agent.message_policy.keeps(message, self.handlers.message.is_some());
         if kept == Ok(true) {
             post.remember(message, &cause).await?;
         }
@@ -65,7 +71,7 @@ impl Host {
             .clone()
             .err()
             .and_then(|(_, fault)| fault)
-            .or(kept.err().map(|why| Fault::permanent(code::TEMPLATE, why)));
+            .or(kept.err().map(|why| TaskError::permanent(code::TEMPLATE, why)));
         Span::emit(|| {
             let (name, attributes) = (
                 format!("process {}", message.recipient),
@@ -90,7 +96,7 @@ impl Host {
             );
         }
         if let Err((Some(pause), _)) = handled {
-            return Ok(Disposal::HandBack(pause));
+            return Ok(AckAction::HandBack(pause));
         }
         if post.recorded(&message.id, "remembered").await?.is_none() {
             post.record(MessageEvent::new("ignored", &message.id, &cause)).await?;
@@ -98,11 +104,11 @@ impl Host {
         let consumed = MessageEvent::new("consumed", &message.id, &cause);
         post.record(fault.into_iter().fold(consumed, |event, fault| event.because(&fault.code, &fault.message)))
             .await?;
-        Ok(Disposal::Ack)
+        Ok(AckAction::Ack)
     }
 
     /// Waits until the message is due, and no replica is at work on a copy of it.
-    async fn await_due(&self, post: &Post, slot: &mut Slot, message: &Message, wait: Duration) -> Hold {
+    async fn await_due(&self, post: &Mailer, slot: &mut Permit, message: &Message, wait: Duration) -> Hold {
         if !wait.is_zero() || !post.has_reached(message.deliver_tick).await {
             slot.release();
             sleep(wait).await;
@@ -121,17 +127,17 @@ impl Host {
     /// The error has the pause before the next start, if there is to be one, and what went wrong.
     async fn handle(
         &self,
-        post: &Post,
+        post: &Mailer,
         mut job: Job,
-        mut slot: Slot,
-    ) -> Result<Result<(), (Option<Duration>, Option<Fault>)>> {
+        mut slot: Permit,
+    ) -> Result<Result<(), (Option<Duration>, Option<TaskError>)>> {
         let Some(handler) = &self.handlers.message else { return Ok(Ok(())) };
         let (id, started) = (job.address.task.clone(), post.count_start(&job.address.task).await?);
         let attempt = started.counted;
         if attempt > self.agent.max_attempts.max(self.bus.limits.deliveries.get()) {
             let why =
                 format!("its handler was started {} times, and did not finish (`limits.deliveries`)", attempt - 1);
-            return Ok(Err((None, Some(Fault::permanent(code::CRASH_LOOP, why)))));
+            return Ok(Err((None, Some(TaskError::permanent(code::CRASH_LOOP, why)))));
         }
         let reports;
         (job.progress, reports) = mpsc::channel(256);

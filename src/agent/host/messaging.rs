@@ -6,20 +6,20 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::job::Job;
-use crate::bus::persist;
+use crate::bus::retry_forever;
 use crate::contract::Lane;
 use crate::error::Error;
-use crate::mail::{Memory, Occasion, Post, Speaker, Standing, Talk};
+use crate::mail::{Mailer, Memory, Occasion, SendContext, Standing, Talk};
 use crate::pause::Pause;
-use crate::protocol::{Address, Body, Fault, LEADER, Message, Payload, TaskBody, code, id_of, owner_of};
+use crate::protocol::{Address, Body, LEADER, Message, Payload, TaskBody, TaskError, code, id_of, owner_of};
 use crate::sync::lock;
 
-fn fault(error: Error) -> Fault {
-    Fault::permanent(code::AGENT, error.to_string())
+fn fault(error: Error) -> TaskError {
+    TaskError::permanent(code::AGENT, error.to_string())
 }
 
 impl Job {
-    pub fn speaker(&self, tool_call: Option<&str>) -> Speaker<'_> {
+    pub fn speaker(&self, tool_call: Option<&str>) -> SendContext<'_> {
         let cause = Occasion {
             run_id: self.address.is_in_run().then(|| self.address.run.clone()),
             task_id: Some(self.address.task.clone()),
@@ -28,18 +28,18 @@ impl Job {
             trace_id: Some(self.trace.trace_id()),
         };
         let fellows = self.shared().team.as_ref().map_or(&[][..], |team| &team.members);
-        Speaker { cause, origin: self.origin.as_ref(), trace: Some(self.trace), fellows }
+        SendContext { cause, origin: self.origin.as_ref(), trace: Some(self.trace), fellows }
     }
 
-    fn post(&self) -> Result<&Post, Fault> {
+    fn post(&self) -> Result<&Mailer, TaskError> {
         self.setting
             .post
             .as_deref()
-            .ok_or_else(|| Fault::permanent(code::AGENT, "this needs a broker, and a unit test has none"))
+            .ok_or_else(|| TaskError::permanent(code::AGENT, "this needs a broker, and a unit test has none"))
     }
 
     /// The id of a message follows from the task and from what is said, so another attempt says nothing twice.
-    pub async fn talk(&self, talk: &Value, tool_call: Option<&str>) -> Result<Message, Fault> {
+    pub async fn talk(&self, talk: &Value, tool_call: Option<&str>) -> Result<Message, TaskError> {
         let words = json!([
             talk["to"],
             talk["kind"].as_str().unwrap_or("inform"),
@@ -53,21 +53,22 @@ impl Job {
             said.iter().filter(|(earlier, _)| *earlier == words).count()
         };
         let Some(post) = &self.setting.post else {
-            let talk = Talk::deserialize(talk).map_err(|error| Fault::permanent(code::AGENT, error.to_string()))?;
+            let talk = Talk::deserialize(talk).map_err(|error| TaskError::permanent(code::AGENT, error.to_string()))?;
             return Ok(talk.draft(&id_of("test", &(words, repeat)), "test", 0));
         };
         let id = id_of(post.bus.identity(), &(&self.address.task, words, repeat));
         post.talk(&id, talk, &self.speaker(tool_call)).await.map_err(fault)?.map_err(|(code, why)| {
-            let refusal = if matches!(code, "rate_limit" | "inbox_full") { Fault::retryable } else { Fault::permanent };
+            let refusal =
+                if matches!(code, "rate_limit" | "inbox_full") { TaskError::retryable } else { TaskError::permanent };
             refusal(code, format!("the message was refused: {why}"))
         })
     }
 
     /// The task's own timeout stands still meanwhile.
-    pub async fn await_reply(&self, question: &str, patience: Duration) -> Result<Option<Message>, Fault> {
+    pub async fn await_reply(&self, question: &str, patience: Duration) -> Result<Option<Message>, TaskError> {
         let Some(post) = &self.setting.post else { return Ok(None) };
         if owner_of(question) != Some(post.bus.identity()) {
-            return Err(Fault::permanent(
+            return Err(TaskError::permanent(
                 code::AGENT,
                 "a reply can be awaited only to one of the agent's own messages",
             ));
@@ -76,50 +77,51 @@ impl Job {
         tokio::time::timeout(patience, post.await_reply(question)).await.ok().transpose().map_err(fault)
     }
 
-    pub async fn memories(&self, most: usize) -> Result<Vec<Memory>, Fault> {
+    pub async fn memories(&self, most: usize) -> Result<Vec<Memory>, TaskError> {
         let Some(post) = &self.setting.post else { return Ok(Vec::new()) };
         post.memories(most).await.map_err(fault)
     }
 
     /// As many memories as an agent that cannot ask for them is shown. `None` if nobody may talk to it.
-    pub async fn recall(&self) -> Result<Option<Vec<Memory>>, Fault> {
+    pub async fn recall(&self) -> Result<Option<Vec<Memory>>, TaskError> {
         match self.setting.post.as_ref().filter(|_| self.setting.listens) {
             Some(post) => self.memories(post.project.system.messages.recall).await.map(Some),
             None => Ok(None),
         }
     }
 
-    pub async fn mark(&self, id: &str, status: Standing, tool_call: Option<&str>) -> Result<Memory, Fault> {
+    pub async fn mark(&self, id: &str, status: Standing, tool_call: Option<&str>) -> Result<Memory, TaskError> {
         self.post()?.mark(id, status, &self.speaker(tool_call).cause).await.map_err(fault)
     }
 
-    pub async fn tick(&self) -> Result<u64, Fault> {
+    pub async fn tick(&self) -> Result<u64, TaskError> {
         let Some(post) = &self.setting.post else { return Ok(0) };
         post.tick().await.map_err(fault)
     }
 
     /// The message that this job is the handling of.
-    fn message(&self, action: &str) -> Result<Message, Fault> {
+    fn message(&self, action: &str) -> Result<Message, TaskError> {
         let message = self.input.parse().ok().filter(|_| !self.address.is_in_run());
-        message.ok_or_else(|| Fault::permanent(code::AGENT, format!("`{action}` is for the handler of a message")))
+        message.ok_or_else(|| TaskError::permanent(code::AGENT, format!("`{action}` is for the handler of a message")))
     }
 
-    pub async fn remember(&self, tool_call: Option<&str>) -> Result<Memory, Fault> {
+    pub async fn remember(&self, tool_call: Option<&str>) -> Result<Memory, TaskError> {
         self.post()?.remember(&self.message("remember")?, &self.speaker(tool_call).cause).await.map_err(fault)
     }
 
     /// Starts a run because of a message. The same target and input give the same run.
-    pub async fn start(&self, target: &str, input: Value) -> Result<String, Fault> {
+    pub async fn start(&self, target: &str, input: Value) -> Result<String, TaskError> {
         let (post, message, input) = (self.post()?, self.message("start")?, Payload::new(input));
         let (system, name) = (&post.project.system, post.bus.identity());
-        if !system.agent(name).map_err(fault)?.manners.may_start.iter().any(|allowed| allowed == target) {
-            return Err(Fault::permanent(
+        if !system.agent(name).map_err(fault)?.message_policy.may_start.iter().any(|allowed| allowed == target) {
+            return Err(TaskError::permanent(
                 code::REFUSED,
                 format!("`{name}` may not start `{target}`; that takes an entry in its `may_start`"),
             ));
         }
-        let contract = crate::run::rehearse(system, target, &input)
-            .map_err(|fault| Fault::permanent(&fault.code, format!("cannot start `{target}`: {}", fault.message)))?;
+        let contract = crate::run::dry_run(system, target, &input).map_err(|fault| {
+            TaskError::permanent(&fault.code, format!("cannot start `{target}`: {}", fault.message))
+        })?;
         let run = id_of(name, &(&message.id, crate::run::request_digest(target, &input)));
         let task = TaskBody {
             input,
@@ -139,7 +141,7 @@ impl Job {
                 Some(&run),
             )
         };
-        persist("start a run", send).await.map_err(fault)?;
+        retry_forever("start a run", send).await.map_err(fault)?;
         post.record_consequence("started", &run, &self.speaker(None)).await.map_err(fault)?;
         Ok(run)
     }

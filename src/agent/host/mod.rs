@@ -17,16 +17,16 @@ use tokio::sync::{RwLock, mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::Instrument;
 
-use crate::bus::{Bus, Concern, Delivery, Monitor, News, persist};
+use crate::bus::{Bus, Delivery, HealthIssue, Monitor, Notification, retry_forever};
 use crate::contract::{Catalog, Lane};
 use crate::error::{ErrorKind, Result};
-use crate::mail::Post;
+use crate::mail::Mailer;
 use crate::manifest::{Project, env};
 use crate::protocol::{
-    Address, Body, Cause, Fault, Frame, Heartbeat, Interruption, LEADER, Mismatch, Outcome, Payload, Refusal, Sealed,
-    Side, StartRecord, Status, TaskBody, Timestamp, Violation, code, new_id,
+    Address, Body, Cause, Frame, Heartbeat, Interruption, LEADER, Mismatch, Outcome, Payload, Refusal, Sealed, Side,
+    StartRecord, Status, TaskBody, TaskError, Timestamp, Violation, code, new_id,
 };
-use crate::replica::{Disposal, Hold, Replica, Slot};
+use crate::replica::{AckAction, Hold, Permit, Replica};
 use crate::spec::{self, Ports};
 use crate::sync::lock;
 use crate::telemetry::TraceParent;
@@ -99,7 +99,7 @@ pub(super) async fn serve_while_able(
         listens: project.system.is_listener(name),
         #[cfg(feature = "model")]
         model: match (&agent.kind, &agent.model) {
-            (spec::Kind::Binary(_), Some(model)) => crate::model::Metered::new(&project.system, model)?,
+            (spec::Kind::Binary(_), Some(model)) => crate::model::MeteredModel::new(&project.system, model)?,
             _ => None,
         },
     };
@@ -112,7 +112,7 @@ pub(super) async fn serve_while_able(
     let lanes = Lane::served_with(ports.accepts.versions().iter().map(|contract| &contract.id));
     Replica::host(&project, name, profile, async |replica| {
         let bus = replica.bus.clone();
-        let ready = persist("join the system", || async {
+        let ready = retry_forever("join the system", || async {
             bus.provisioning().wait_until_done(Duration::from_secs(2)).await?;
             Ok((bus.presence().monitor(name).await?, bus.live().listen_for_cancels().await?))
         });
@@ -121,11 +121,11 @@ pub(super) async fn serve_while_able(
         };
         let canceller = replica.clone();
         tokio::spawn(async move {
-            while let News::Frame(frame) = cancels.next().await {
+            while let Notification::Frame(frame) = cancels.next().await {
                 canceller.cancel(&frame.address.key());
             }
         });
-        let post = Arc::new(Post::new(bus.clone(), project.clone()));
+        let post = Arc::new(Mailer::new(bus.clone(), project.clone()));
         let host = Arc::new(Host {
             replica: replica.clone(),
             loader: Loader::new(&bus, matches!(agent.kind, spec::Kind::Binary(_))),
@@ -168,7 +168,7 @@ pub(super) async fn serve_while_able(
 }
 
 impl Host {
-    async fn take(self: Arc<Self>, delivery: Delivery, slot: Slot) -> Disposal {
+    async fn take(self: Arc<Self>, delivery: Delivery, slot: Permit) -> AckAction {
         let (frame, mut task) = match self
             .bus
             .frames()
@@ -179,10 +179,10 @@ impl Host {
             Err(refusal) => {
                 self.note_refusal(&delivery, &refusal);
                 self.bus.dead_letters().record(&delivery.raw, &refusal).await;
-                return Disposal::Ack;
+                return AckAction::Ack;
             }
         };
-        self.bus.health.clear(Concern::RefusedTask);
+        self.bus.health.clear(HealthIssue::RefusedTask);
         if let Some(context) = task.context.as_mut().filter(|_| !self.agent.request) {
             context.request = Payload::default();
         }
@@ -195,7 +195,7 @@ impl Host {
         );
         self.work(&delivery, slot, &frame, &task).instrument(span).await.unwrap_or_else(|error| {
             tracing::error!("cannot work on a task: {error}");
-            Disposal::HandBack(self.bus.limits.lease.0)
+            AckAction::HandBack(self.bus.limits.lease.0)
         })
     }
 
@@ -204,19 +204,19 @@ impl Host {
         let is_of_the_set_up = matches!(refusal.cause, Cause::UnknownKey | Cause::RetiredKey | Cause::Stale);
         if is_of_the_set_up && Sealed::unverified(&delivery.raw.payload).is_ok_and(|sealed| sealed.signer == LEADER) {
             let problem = format!("it refuses the leader's tasks: {}", refusal.detail);
-            self.bus.health.report(Concern::RefusedTask, &problem, Some(self.bus.limits.heartbeat.0 * 60));
+            self.bus.health.report(HealthIssue::RefusedTask, &problem, Some(self.bus.limits.heartbeat.0 * 60));
         }
     }
 
-    async fn work(&self, delivery: &Delivery, mut slot: Slot, frame: &Frame, task: &TaskBody) -> Result<Disposal> {
+    async fn work(&self, delivery: &Delivery, mut slot: Permit, frame: &Frame, task: &TaskBody) -> Result<AckAction> {
         let (address, stopping) = (&frame.address, &self.replica.stopping);
         let turn = stopping.run_until_cancelled(self.await_turn(delivery, &mut slot, address)).await.transpose()?;
         if let Some(None) = turn {
-            return Ok(Disposal::Ack);
+            return Ok(AckAction::Ack);
         }
         let mut starts = Starts::read(&self.bus, delivery, address).await?;
         let Some(hold) = turn.flatten() else {
-            return starts.hand_back(Vec::new()).await.map(|()| Disposal::HandBack(Duration::ZERO));
+            return starts.hand_back(Vec::new()).await.map(|()| AckAction::HandBack(Duration::ZERO));
         };
         let parent = delivery.trace.as_deref().and_then(TraceParent::parse);
         // The leader can work this id out, and stands in for the span if this replica dies.
@@ -228,7 +228,7 @@ impl Host {
         self.account(Processed { frame, task, queued_at: delivery.raw.time, taken_at, parent, trace }, ran.as_ref());
         // Whoever gets a task that was cut short finds out from its slot whether it is still wanted.
         let Some(mut outcome) = ran else {
-            return starts.hand_back(attempt.own_starts).await.map(|()| Disposal::HandBack(Duration::ZERO));
+            return starts.hand_back(attempt.own_starts).await.map(|()| AckAction::HandBack(Duration::ZERO));
         };
         outcome.metadata.replica = Some(self.replica.id.clone());
         outcome.metadata.agent_version = self.replica.agent_version().map(|known| known.version);
@@ -237,8 +237,9 @@ impl Host {
             tracing::warn!("failed: {}", crate::text::printable(&fault.message));
         }
         let result = Body::Result(Box::new(outcome));
-        persist("store a result", || self.bus.results().create(self.bus.identity(), address, result.clone())).await?;
-        Ok(Disposal::Ack)
+        retry_forever("store a result", || self.bus.results().create(self.bus.identity(), address, result.clone()))
+            .await?;
+        Ok(AckAction::Ack)
     }
 
     pub fn is_held_elsewhere(&self, key: &str) -> bool {
@@ -248,14 +249,14 @@ impl Host {
     }
 
     async fn is_done(&self, address: &Address) -> Result<bool> {
-        Ok(persist("look for a result", || self.bus.results().get(self.bus.identity(), address)).await?.is_some())
+        Ok(retry_forever("look for a result", || self.bus.results().get(self.bus.identity(), address)).await?.is_some())
     }
 
     /// Waits until nobody else is working on the attempt. `None` if it has its result by then.
     ///
     /// The broker delivers running tasks again after an outage. To hand one back would use up its deliveries, and to
     /// acknowledge it would take away its holder's safety net, so this replica keeps the lease and stands by.
-    async fn await_turn(&self, delivery: &Delivery, slot: &mut Slot, address: &Address) -> Result<Option<Hold>> {
+    async fn await_turn(&self, delivery: &Delivery, slot: &mut Permit, address: &Address) -> Result<Option<Hold>> {
         let key = address.key();
         let is_held = || self.is_held_elsewhere(&key);
         loop {
@@ -317,18 +318,22 @@ impl Host {
 
     /// The inner error is how the attempt ends, if its payloads cannot be had.
     async fn load(&self, delivery: &Delivery, frame: &Frame, task: &TaskBody) -> Result<Result<Loaded, Box<Outcome>>> {
-        let refusal = match persist("check a task's input", || self.bus.frames().check_limits(frame)).await? {
+        let refusal = match retry_forever("check a task's input", || self.bus.frames().check_limits(frame)).await? {
             Err(refusal) => refusal,
-            Ok(()) => match persist("load a task's input", || self.loader.load(&frame.address.root, task)).await {
-                Ok(Ok(loaded)) => return Ok(Ok(loaded)),
-                Ok(Err(why)) => {
-                    let cause =
-                        format!("the input {why}; give `{}` more memory and retry the run", self.bus.identity());
-                    return Ok(Err(Box::new(Outcome::failed(Fault::permanent(code::LIMIT, cause)))));
+            Ok(()) => {
+                match retry_forever("load a task's input", || self.loader.load(&frame.address.root, task)).await {
+                    Ok(Ok(loaded)) => return Ok(Ok(loaded)),
+                    Ok(Err(why)) => {
+                        let cause =
+                            format!("the input {why}; give `{}` more memory and retry the run", self.bus.identity());
+                        return Ok(Err(Box::new(Outcome::failed(TaskError::permanent(code::LIMIT, cause)))));
+                    }
+                    Err(error) if error.kind() == ErrorKind::Unreadable => {
+                        Refusal::new(Cause::Unreadable, error.message())
+                    }
+                    Err(error) => return Err(error),
                 }
-                Err(error) if error.kind() == ErrorKind::Unreadable => Refusal::new(Cause::Unreadable, error.message()),
-                Err(error) => return Err(error),
-            },
+            }
         };
         Ok(Err(Box::new(self.refuse(delivery, code::REFUSED, refusal).await)))
     }
@@ -339,7 +344,7 @@ impl Host {
 
     async fn refuse(&self, delivery: &Delivery, code: &str, refusal: Refusal) -> Outcome {
         self.bus.dead_letters().record(&delivery.raw, &refusal).await;
-        Outcome::failed(Fault::permanent(code, refusal.detail))
+        Outcome::failed(TaskError::permanent(code, refusal.detail))
     }
 
     /// `None` if the task was cancelled, or the drain ran out.
@@ -399,7 +404,7 @@ impl Host {
         if let Err(why) =
             within_limits.and_then(|()| outcome.check_size().map_err(|why| format!("the result is too large: {why}")))
         {
-            return Outcome::failed(Fault::permanent(code::LIMIT, why));
+            return Outcome::failed(TaskError::permanent(code::LIMIT, why));
         }
         let contract = self.ports.produces.as_ref();
         outcome.contract = contract.map(|contract| contract.id.clone());

@@ -60,7 +60,7 @@ impl Loader {
         bus.blobs().measure(root, own.clone()).await?;
         let mut weight = Weight::default();
         own.iter().for_each(|payload| weight.add(payload.size(), payload.shape()));
-        if let Err(why) = bus.allowance.admit(&weight) {
+        if let Err(why) = bus.memory_limits.admit(&weight) {
             return Ok(Err(why));
         }
         let stored = context.flat_map(|c| [&c.request, &c.steps]).filter(|payload| payload.blob().is_some());

@@ -2,7 +2,7 @@
 //!
 //! A first delivery writes nothing unless it is handed back, so a later one that finds no record knows of a crash.
 
-use crate::bus::{Bus, Delivery, persist};
+use crate::bus::{Bus, Delivery, retry_forever};
 use crate::error::Result;
 use crate::protocol::{Address, Interruption, StartRecord, Timestamp};
 
@@ -76,10 +76,10 @@ impl<'a> Starts<'a> {
     }
 
     async fn stored(&self) -> Result<Option<Vec<StartRecord>>> {
-        persist("read a task's starts", || self.bus.notes().get(self.address, NOTE)).await
+        retry_forever("read a task's starts", || self.bus.notes().get(self.address, NOTE)).await
     }
 
     async fn write(&self, starts: &[StartRecord]) -> Result<()> {
-        persist("record a task's starts", || self.bus.notes().put(self.address, NOTE, &starts)).await
+        retry_forever("record a task's starts", || self.bus.notes().put(self.address, NOTE, &starts)).await
     }
 }

@@ -6,7 +6,7 @@ use opentelemetry::KeyValue;
 use opentelemetry::trace::SpanKind;
 
 use super::Host;
-use crate::protocol::{Fault, Frame, Outcome, TaskBody, Timestamp, code};
+use crate::protocol::{Frame, Outcome, TaskBody, TaskError, Timestamp, code};
 use crate::run::RunStatus;
 use crate::telemetry::{METRICS, Span, TraceParent, content, messaging};
 
@@ -58,7 +58,7 @@ impl Host {
             attributes
                 .extend(task.input.missing().is_none().then(|| content("muster.input", &task.input.value())).flatten());
             attributes.extend(outcome.and_then(|outcome| content("muster.output", &outcome.output.value())));
-            let fault = outcome.map_or_else(|| Some(Fault::permanent(code::CANCELLED, "")), Outcome::fault);
+            let fault = outcome.map_or_else(|| Some(TaskError::permanent(code::CANCELLED, "")), Outcome::fault);
             Some(Span {
                 id: trace,
                 parent,

@@ -9,9 +9,9 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::job::{Handler, Job};
-use crate::protocol::{Ack, Address, Body, Fault, Outcome, Progress, code};
+use crate::protocol::{Ack, Address, Body, Outcome, Progress, TaskError, code};
 use crate::replica::Replica;
-use crate::spec::Span;
+use crate::spec::HumanDuration;
 
 /// A RESULT that comes sooner says all that an ACK would, and saves a signature and its check.
 const ACK_AFTER: Duration = Duration::from_millis(100);
@@ -45,7 +45,7 @@ pub(super) async fn oversee(
         () = cancelled.cancelled() => (None, None),
         joined = &mut work => (Some(joined.unwrap_or_else(|error| Outcome::failed(crate::agent::kinds::rust::panicked(error)))), None),
         () = replica.abandoning.cancelled() => (None, None),
-        () = overseer.run_out(allowed, waiting) => (None, Some(Fault::retryable(code::TIMEOUT, format!("timed out after {}", Span(allowed))))),
+        () = overseer.run_out(allowed, waiting) => (None, Some(TaskError::retryable(code::TIMEOUT, format!("timed out after {}", HumanDuration(allowed))))),
         () = overseer.slot_taken() => (None, None),
         () = relay_all => (None, None),
     };

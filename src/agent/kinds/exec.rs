@@ -19,8 +19,8 @@ use crate::json::{self, ParseError};
 use crate::mail::Memory;
 use crate::manifest::Project;
 use crate::manifest::command::UserCommand;
-use crate::process::{LastLines, Tethered, describe_exit};
-use crate::protocol::{Changes, Fault, Mismatch, Outcome, Payload, Side, Violation, code};
+use crate::process::{ChildProcess, LastLines, describe_exit};
+use crate::protocol::{Changes, Mismatch, Outcome, Payload, Side, TaskError, Violation, code};
 use crate::spec::{self, Limits};
 use crate::text::{announced_encoding, clip, decode};
 
@@ -52,9 +52,10 @@ pub(crate) fn handler(
 }
 
 impl Exec {
-    async fn run(&self, job: &Job) -> Result<Outcome, Fault> {
+    async fn run(&self, job: &Job) -> Result<Outcome, TaskError> {
         let program = self.command.program();
-        let broken = |error: std::io::Error| Fault::retryable(code::AGENT, format!("cannot run `{program}`: {error}"));
+        let broken =
+            |error: std::io::Error| TaskError::retryable(code::AGENT, format!("cannot run `{program}`: {error}"));
         let folder = task_folder(job, job.recall().await?).map_err(broken)?;
         let state_file = folder.path().join("state.json");
         let mut command = self.command.build();
@@ -62,8 +63,9 @@ impl Exec {
             .envs(variables(job))
             .env("MUSTER_CONTEXT_FILE", folder.path().join(CONTEXT))
             .env("MUSTER_STATE_FILE", &state_file);
-        let mut process = Tethered::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()))
-            .map_err(broken)?;
+        let mut process =
+            ChildProcess::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()))
+                .map_err(broken)?;
         let (Some(mut stdin), Some(stdout), Some(stderr)) =
             (process.child.stdin.take(), process.child.stdout.take(), process.child.stderr.take())
         else {
@@ -82,7 +84,7 @@ impl Exec {
             let mut output = Vec::new();
             stdout.take(self.limits.payload.0 + 1).read_to_end(&mut output).await.map_err(broken)?;
             match output.len() as u64 > self.limits.payload.0 {
-                true => Err(Fault::permanent(
+                true => Err(TaskError::permanent(
                     code::LIMIT,
                     format!("the output is larger than `limits.payload`, {}", self.limits.payload),
                 )),
@@ -93,7 +95,7 @@ impl Exec {
             let status = job.cancelled.run_until_cancelled(process.child.wait()).await;
             // Also after a clean exit, to end the children that it left behind.
             process.stop(GRACE).await;
-            status.ok_or_else(|| Fault::permanent(code::CANCELLED, "the task was cancelled"))?.map_err(broken)
+            status.ok_or_else(|| TaskError::permanent(code::CANCELLED, "the task was cancelled"))?.map_err(broken)
         };
         let (output, said, status) = tokio::select! {
             ended = async { tokio::try_join!(read, relay(stderr, job).map(Ok), wait) } => ended?,
@@ -136,7 +138,7 @@ impl Exec {
                 let confidence = value["confidence"].as_f64().unwrap_or(1.0);
                 return Outcome { confidence, caveats, ..Outcome::complete(Payload::new(value)) };
             }
-            Err(ParseError::Unkept(unkept)) => {
+            Err(ParseError::LossyValue(unkept)) => {
                 let expected = format!("a value that arrives as it is ({})", unkept.remedy());
                 Mismatch::new(&unkept.path, expected, format!("one that does not: {}", unkept.what()))
             }
@@ -179,8 +181,9 @@ fn task_folder(job: &Job, memories: Option<Vec<Memory>>) -> std::io::Result<Temp
 }
 
 /// The changes that the command has written, if any.
-fn changes(file: &Path) -> Result<Option<Payload>, Fault> {
-    let unreadable = |why: String| Fault::permanent(code::AGENT, format!("MUSTER_STATE_FILE cannot be read: {why}"));
+fn changes(file: &Path) -> Result<Option<Payload>, TaskError> {
+    let unreadable =
+        |why: String| TaskError::permanent(code::AGENT, format!("MUSTER_STATE_FILE cannot be read: {why}"));
     let text = match std::fs::read(file) {
         Ok(bytes) => decode(&bytes).map_err(|why| unreadable(why.located()))?,
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
@@ -189,7 +192,7 @@ fn changes(file: &Path) -> Result<Option<Payload>, Fault> {
     match json::parse(&text) {
         _ if text.trim().is_empty() => Ok(None),
         Ok(states) => Ok(Changes::of(states)),
-        Err(ParseError::Unkept(unkept)) => Err(unreadable(unkept.to_string())),
+        Err(ParseError::LossyValue(unkept)) => Err(unreadable(unkept.to_string())),
         Err(error) => {
             Err(unreadable(format!(r#"{error}; write JSON such as {{"session_state": {{"key": "value"}}}}"#)))
         }
@@ -220,7 +223,7 @@ async fn relay(mut stderr: impl AsyncRead + Unpin, job: &Job) -> LastLines {
 }
 
 /// A command that has written nothing to standard error may have explained itself on standard output.
-fn failure(program: &str, status: ExitStatus, said: &LastLines, output: &[u8]) -> Fault {
+fn failure(program: &str, status: ExitStatus, said: &LastLines, output: &[u8]) -> TaskError {
     let mut words = said.to_string();
     if words.is_empty() {
         let mut printed = LastLines::default();
@@ -229,8 +232,8 @@ fn failure(program: &str, status: ExitStatus, said: &LastLines, output: &[u8]) -
     }
     let message = format!("`{program}` {}{}{words}", describe_exit(status), if words.is_empty() { "" } else { ": " });
     if status.code() == Some(EXIT_PERMANENT) {
-        Fault::permanent(code::AGENT, message)
+        TaskError::permanent(code::AGENT, message)
     } else {
-        Fault::retryable(code::AGENT, message)
+        TaskError::retryable(code::AGENT, message)
     }
 }

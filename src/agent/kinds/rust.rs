@@ -13,7 +13,7 @@ use crate::agent::host::job::{Handler, Job};
 use crate::agent::{Failure, Reply, Task};
 use crate::error::{Error, Result};
 use crate::json;
-use crate::protocol::{Changes, Fault, Mismatch, Outcome, Payload, Side, Status, Violation, code};
+use crate::protocol::{Changes, Mismatch, Outcome, Payload, Side, Status, TaskError, Violation, code};
 
 /// Handlers get a runtime apart from the one that renews leases, and each task a thread of its own in it.
 struct Workshop(Option<Runtime>);
@@ -50,7 +50,7 @@ where
     }))
 }
 
-fn decode<I: DeserializeOwned>(job: Job) -> Result<Task<I>, Fault> {
+fn decode<I: DeserializeOwned>(job: Job) -> Result<Task<I>, TaskError> {
     if let Some(path) = json::is_misread_by_serde(&job.input.value()) {
         let expected = "no key that serde_json takes for syntax, as it does with `raw_value` or `arbitrary_precision`";
         let mismatch = Mismatch::new(path, expected, "a key that starts with `$serde_json::private::`");
@@ -76,9 +76,9 @@ fn decode<I: DeserializeOwned>(job: Job) -> Result<Task<I>, Fault> {
     Ok(Task { input, job })
 }
 
-fn encode<O: Serialize>(reply: Reply<O>) -> Result<Outcome, Fault> {
+fn encode<O: Serialize>(reply: Reply<O>) -> Result<Outcome, TaskError> {
     let output = json::to_value(&reply.output)
-        .map_err(|error| Fault::permanent(code::AGENT, format!("the output cannot be written as JSON: {error}")))?;
+        .map_err(|error| TaskError::permanent(code::AGENT, format!("the output cannot be written as JSON: {error}")))?;
     let Reply { confidence, sources, caveats, partial, changes, .. } = reply;
     let status = if partial { Status::Partial } else { Status::Complete };
     Ok(Outcome {
@@ -92,10 +92,10 @@ fn encode<O: Serialize>(reply: Reply<O>) -> Result<Outcome, Fault> {
 }
 
 /// A panic is a bug, and the same input would most likely meet it again.
-pub(crate) fn panicked(error: tokio::task::JoinError) -> Fault {
+pub(crate) fn panicked(error: tokio::task::JoinError) -> TaskError {
     let panic = error.try_into_panic().ok();
     let said = panic
         .as_ref()
         .and_then(|panic| panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied()));
-    Fault::permanent(code::PANIC, format!("the handler panicked: {}", said.unwrap_or("no message")))
+    TaskError::permanent(code::PANIC, format!("the handler panicked: {}", said.unwrap_or("no message")))
 }

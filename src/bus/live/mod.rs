@@ -15,7 +15,7 @@ use super::nats::subjects::{Token, run};
 use crate::error::Result;
 use crate::protocol::{Address, Body, Cause, Frame, LEADER, OPERATOR, Progress, Refusal};
 
-pub(crate) enum News {
+pub(crate) enum Notification {
     Frame(Box<Frame>),
     /// A log under the root run has a new entry, which is here if it is the log that is being watched.
     Logged(Option<Raw>),
@@ -90,7 +90,7 @@ impl Listener {
     }
 
     /// The next message that holds up. Safe to cancel: at worst, a notification that follows junk is lost.
-    pub async fn next(&mut self) -> News {
+    pub async fn next(&mut self) -> Notification {
         loop {
             let Some(message) = self.messages.next().await else { return std::future::pending().await };
             if let Some(news) = self.open(&message).await {
@@ -100,12 +100,12 @@ impl Listener {
     }
 
     /// The next message, if it has come already and holds up.
-    pub async fn ready(&mut self) -> Option<News> {
+    pub async fn ready(&mut self) -> Option<Notification> {
         let message = self.messages.next().now_or_never()??;
         self.open(&message).await
     }
 
-    async fn open(&self, message: &Message) -> Option<News> {
+    async fn open(&self, message: &Message) -> Option<Notification> {
         let mut raw = Raw::from(message);
         let header = |name: &str| message.headers.as_ref()?.get(name).map(|value| value.as_str());
         let sequence = || header("Nats-Sequence").and_then(|sequence| sequence.parse().ok()).unwrap_or(0);
@@ -114,7 +114,7 @@ impl Listener {
             ["watch", root, run] => {
                 let (is_own, subject) =
                     (raw.subject == self.own_log, self.bus.names.subject(format_args!("log.{root}.{run}")));
-                return Some(News::Logged(is_own.then(|| Raw { subject, sequence: sequence(), ..raw })));
+                return Some(Notification::Logged(is_own.then(|| Raw { subject, sequence: sequence(), ..raw })));
             }
             ["live", _, _, _, _, _] => {
                 raw.subject = self.bus.names.subject(format!("result.{}", tokens[3..].join(".")));
@@ -124,14 +124,14 @@ impl Listener {
                     return Box::pin(self.bus.results().first_in_slot(&raw.subject))
                         .await
                         .ok()?
-                        .map(|frame| News::Frame(Box::new(frame)));
+                        .map(|frame| Notification::Frame(Box::new(frame)));
                 }
                 self.bus.results().open_slot(&raw)
             }
             _ => self.open_live(&raw),
         };
         match opened {
-            Ok(frame) => Some(News::Frame(Box::new(frame))),
+            Ok(frame) => Some(Notification::Frame(Box::new(frame))),
             Err(refusal) => {
                 self.bus.dead_letters().record_pushed_junk(raw, refusal);
                 None

@@ -20,7 +20,7 @@ pub(in crate::bus) const MEMORY: Duration = Duration::from_secs(600);
 
 /// The last that was heard of one replica.
 #[derive(Debug, Clone)]
-pub(crate) struct Sighting {
+pub(crate) struct ReplicaStatus {
     pub name: String,
     pub heartbeat: Heartbeat,
     pub signed_at: Timestamp,
@@ -29,7 +29,7 @@ pub(crate) struct Sighting {
     age_when_heard: Duration,
 }
 
-impl Sighting {
+impl ReplicaStatus {
     pub fn silence(&self) -> Duration {
         self.heard.elapsed() + self.age_when_heard
     }
@@ -44,12 +44,12 @@ impl Sighting {
     }
 }
 
-type Sightings = Mutex<HashMap<String, Sighting>>;
+type ReplicaStatuses = Mutex<HashMap<String, ReplicaStatus>>;
 
 /// Follows heartbeats for as long as it is kept.
 pub(crate) struct Monitor {
     bus: Bus,
-    sightings: Arc<Sightings>,
+    replica_statuses: Arc<ReplicaStatuses>,
     _listener: AbortOnDropHandle<()>,
 }
 
@@ -88,7 +88,7 @@ impl Presence<'_> {
     }
 
     /// The stored heartbeats of one identity, or with `*` of all.
-    pub async fn list(self, name: &str) -> Result<Vec<Sighting>> {
+    pub async fn list(self, name: &str) -> Result<Vec<ReplicaStatus>> {
         let stored = self
             .bus
             .streams()
@@ -101,9 +101,9 @@ impl Presence<'_> {
     pub async fn monitor(self, name: &str) -> Result<Monitor> {
         let mut beats =
             self.bus.client.subscribe(self.bus.names.subject(format!("presence.{name}.*"))).await.map_err(refused)?;
-        let sightings = Arc::new(Sightings::default());
-        self.list(name).await?.into_iter().for_each(|sighting| record(&sightings, sighting));
-        let (bus, shared) = (self.bus.clone(), sightings.clone());
+        let replica_statuses = Arc::new(ReplicaStatuses::default());
+        self.list(name).await?.into_iter().for_each(|sighting| record(&replica_statuses, sighting));
+        let (bus, shared) = (self.bus.clone(), replica_statuses.clone());
         // Beside the connection, so that a busy process does not take the others for dead.
         let listener = self.bus.runtime.spawn(async move {
             while let Some(raw) = beats.next().await.as_ref().map(Raw::from) {
@@ -113,15 +113,15 @@ impl Presence<'_> {
                 }
             }
         });
-        Ok(Monitor { bus: self.bus.clone(), sightings, _listener: AbortOnDropHandle::new(listener) })
+        Ok(Monitor { bus: self.bus.clone(), replica_statuses, _listener: AbortOnDropHandle::new(listener) })
     }
 
-    fn open(self, raw: &Raw) -> Result<Sighting, Refusal> {
+    fn open(self, raw: &Raw) -> Result<ReplicaStatus, Refusal> {
         let frame = self.bus.frames().open(raw)?;
         self.bus.frames().check_fresh(&frame, raw)?;
         match frame.body {
             Body::Heartbeat(heartbeat) if self.bus.names.presence(&frame.from, &heartbeat.replica) == raw.subject => {
-                Ok(Sighting {
+                Ok(ReplicaStatus {
                     name: frame.from,
                     heartbeat: *heartbeat,
                     signed_at: frame.timestamp,
@@ -135,15 +135,15 @@ impl Presence<'_> {
 }
 
 /// A copy of a heartbeat does not bring a replica back to life.
-fn record(sightings: &Sightings, sighting: Sighting) {
-    let mut sightings = lock(sightings);
+fn record(replica_statuses: &ReplicaStatuses, sighting: ReplicaStatus) {
+    let mut replica_statuses = lock(replica_statuses);
     let key = format!("{}.{}", sighting.name, sighting.heartbeat.replica);
-    match sightings.get(&key) {
+    match replica_statuses.get(&key) {
         Some(known) if known.signed_at >= sighting.signed_at => return,
         Some(_) => {}
-        None => sightings.retain(|_, known| known.silence() < MEMORY),
+        None => replica_statuses.retain(|_, known| known.silence() < MEMORY),
     }
-    sightings.insert(key, sighting);
+    replica_statuses.insert(key, sighting);
 }
 
 impl Monitor {
@@ -153,14 +153,14 @@ impl Monitor {
     }
 
     /// The first answer that the last heartbeat of any replica of `name` gives, alive or not.
-    pub fn find<T>(&self, name: &str, look: impl Fn(&Sighting) -> Option<T>) -> Option<T> {
-        lock(&self.sightings).values().filter(|seen| seen.name == name).find_map(look)
+    pub fn find<T>(&self, name: &str, look: impl Fn(&ReplicaStatus) -> Option<T>) -> Option<T> {
+        lock(&self.replica_statuses).values().filter(|seen| seen.name == name).find_map(look)
     }
 
     /// The version of the live replica of `name` that was deployed last.
     pub fn agent_version(&self, name: &str) -> Option<String> {
-        let sightings = lock(&self.sightings);
-        let serving = sightings.values().filter(|seen| seen.name == name && seen.is_serving(&self.bus));
+        let replica_statuses = lock(&self.replica_statuses);
+        let serving = replica_statuses.values().filter(|seen| seen.name == name && seen.is_serving(&self.bus));
         let latest = serving.filter_map(|seen| seen.heartbeat.agent_version.as_ref()).max_by_key(|known| known.since);
         latest.map(|known| known.version.clone())
     }
@@ -171,7 +171,7 @@ impl Monitor {
         let link = self.bus.link();
         let deaf = !link.up || link.since.elapsed() < self.grace();
         let alive =
-            |seen: &Sighting| seen.is_alive(&self.bus) || (deaf && seen.heartbeat.state != ReplicaState::Stopped);
-        lock(&self.sightings).values().any(|seen| seen.name == name && alive(seen) && test(&seen.heartbeat))
+            |seen: &ReplicaStatus| seen.is_alive(&self.bus) || (deaf && seen.heartbeat.state != ReplicaState::Stopped);
+        lock(&self.replica_statuses).values().any(|seen| seen.name == name && alive(seen) && test(&seen.heartbeat))
     }
 }

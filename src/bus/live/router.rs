@@ -23,7 +23,7 @@ use crate::sync::lock;
 /// By `ROOT.RUN`. A run has two owners here while one has yet to find out that it is superseded.
 type Lines = Arc<Mutex<HashMap<String, Vec<mpsc::Sender<Box<Message>>>>>>;
 
-pub(crate) struct Switchboard {
+pub(crate) struct LiveRouter {
     bus: Bus,
     lines: Lines,
     _relay: AbortOnDropHandle<()>,
@@ -35,7 +35,7 @@ struct Line {
     messages: mpsc::Receiver<Box<Message>>,
 }
 
-impl Switchboard {
+impl LiveRouter {
     pub async fn open(bus: &Bus) -> Result<Self> {
         let messages = bus.client.subscribe(bus.names.subject("live.>")).await.map_err(refused)?;
         let lines = Lines::default();

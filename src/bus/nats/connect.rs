@@ -10,14 +10,14 @@ use percent_encoding::percent_decode_str;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::health::{Concern, Health};
+use super::health::{Health, HealthIssue};
 use super::subjects::Names;
 use crate::bus::sign::keys::Keys;
 use crate::bus::store::blobs::Texts;
-use crate::bus::{Bus, Inner, persist};
+use crate::bus::{Bus, Inner, retry_forever};
 use crate::error::{Error, ErrorKind, Result};
 use crate::manifest::{Project, env};
-use crate::memory::{Allowance, Budget};
+use crate::memory::{Budget, MemoryLimits};
 use crate::protocol::{LEADER, Timestamp};
 
 /// The unread messages that one subscription keeps in memory. The client library drops the rest, which loses nothing:
@@ -35,14 +35,14 @@ pub(crate) struct Link {
 
 /// What to do when the broker is not there at first. Once connected, everybody reconnects without end.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Patience {
+pub(crate) enum ConnectMode {
     GiveUp,
     Wait,
 }
 
 impl Bus {
     /// Connects as `identity`, to `url`, else `NATS_URL`, else the local broker of the project.
-    pub async fn connect(project: &Project, identity: &str, url: Option<&str>, patience: Patience) -> Result<Self> {
+    pub async fn connect(project: &Project, identity: &str, url: Option<&str>, patience: ConnectMode) -> Result<Self> {
         let keys = Keys::load(project.key_files(identity))?;
         let health = Arc::new(Health::default());
         let servers = servers(&url.map_or_else(|| project.broker_url(), |url| Ok(url.to_owned()))?)?;
@@ -73,14 +73,15 @@ impl Bus {
                 first => first,
             }
         };
-        let client = if patience == Patience::Wait { persist("connect", dial).await? } else { dial().await? };
+        let client = if patience == ConnectMode::Wait { retry_forever("connect", dial).await? } else { dial().await? };
         let mut jetstream = async_nats::jetstream::new(client.clone());
         // A request that an outage swallowed holds up its work for this long.
-        jetstream.set_timeout(Duration::from_secs(if patience == Patience::Wait { 3 } else { 10 }));
+        jetstream.set_timeout(Duration::from_secs(if patience == ConnectMode::Wait { 3 } else { 10 }));
         let limits = project.system.limits.clone();
-        let allowance = Allowance::of(&limits);
+        let memory_limits = MemoryLimits::of(&limits);
         // A leader keeps the other half for the state of its runs, and a server a quarter for requests as they come in.
-        let memory = Budget::new(if identity == LEADER { allowance.budget / 2 } else { allowance.budget / 4 * 3 });
+        let memory =
+            Budget::new(if identity == LEADER { memory_limits.budget / 2 } else { memory_limits.budget / 4 * 3 });
         Ok(Self(Arc::new(Inner {
             client,
             jetstream,
@@ -89,8 +90,8 @@ impl Bus {
             keys,
             health,
             runtime: tokio::runtime::Handle::current(),
-            texts: Texts::new(&allowance),
-            allowance,
+            texts: Texts::new(&memory_limits),
+            memory_limits,
             memory,
             depths: Default::default(),
             limits,
@@ -148,7 +149,7 @@ fn note(link: &watch::Sender<Link>, health: &Health, event: Event) {
             if words.to_lowercase().contains("permissions violation") {
                 let problem =
                     format!("{words}; give the broker the permissions that `muster deploy` writes for this manifest");
-                health.report(Concern::Permission, &problem, Some(Duration::from_secs(8)));
+                health.report(HealthIssue::Permission, &problem, Some(Duration::from_secs(8)));
             }
         }
         other => tracing::debug!("connection: {other}"),

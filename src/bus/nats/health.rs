@@ -13,7 +13,7 @@ use crate::text::clip;
 const LEAST_MAX_PAYLOAD: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Concern {
+pub(crate) enum HealthIssue {
     Worker,
     Permission,
     RefusedTask,
@@ -21,14 +21,14 @@ pub(crate) enum Concern {
 
 /// Each problem with the time at which it is forgotten, unless it has come up again.
 #[derive(Default)]
-pub(crate) struct Health(Mutex<BTreeMap<Concern, (String, Option<Instant>)>>);
+pub(crate) struct Health(Mutex<BTreeMap<HealthIssue, (String, Option<Instant>)>>);
 
 impl Health {
-    pub fn report(&self, concern: Concern, problem: &str, lasting: Option<Duration>) {
+    pub fn report(&self, concern: HealthIssue, problem: &str, lasting: Option<Duration>) {
         lock(&self.0).insert(concern, (clip(problem, 600), lasting.map(|lasting| Instant::now() + lasting)));
     }
 
-    pub fn clear(&self, concern: Concern) {
+    pub fn clear(&self, concern: HealthIssue) {
         lock(&self.0).remove(&concern);
     }
 }

@@ -75,7 +75,7 @@ impl Permissions {
         let audience: Vec<String> = system.audience(name).map(|other| format!("inbox.{other}.mail")).collect();
         let talks = !audience.is_empty();
         self.write(audience.into_iter().chain(talks.then(|| format!("rate.{name}"))));
-        self.write((!agent.manners.may_start.is_empty()).then_some("inbox.leader.runs-0"));
+        self.write((!agent.message_policy.may_start.is_empty()).then_some("inbox.leader.runs-0"));
         let is_paced = self.pace(system, agent.model.iter());
         self.hear([format!("cancel.{name}"), format!("presence.{name}.*")]);
         self.ask("STREAM.INFO", &[Store::Inbox]);

@@ -8,7 +8,10 @@ use backoff::backoff::Backoff;
 use crate::error::Result;
 
 /// Repeats `call` until it succeeds, or fails in a way that repeating cannot mend.
-pub(crate) async fn persist<T, F: Future<Output = Result<T>>>(what: &str, mut call: impl FnMut() -> F) -> Result<T> {
+pub(crate) async fn retry_forever<T, F: Future<Output = Result<T>>>(
+    what: &str,
+    mut call: impl FnMut() -> F,
+) -> Result<T> {
     const LONGEST: Duration = Duration::from_secs(1);
     let schedule = || {
         ExponentialBackoffBuilder::new()

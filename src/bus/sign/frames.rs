@@ -94,7 +94,7 @@ impl Frames<'_> {
             self.bus.blobs().load(root, changes.into_iter().collect()).await?;
             // The leader sends only what has passed here.
             for payload in limited.into_iter().chain(changes).filter(|_| frame.from != LEADER) {
-                if let Some(unkept) = self.bus.blobs().find_unkept(root, payload).await? {
+                if let Some(unkept) = self.bus.blobs().find_lossy_value(root, payload).await? {
                     return Ok(Some(unkept));
                 }
             }

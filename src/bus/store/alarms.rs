@@ -9,7 +9,7 @@ use crate::bus::nats::subjects::Store;
 use crate::contract::Lane;
 use crate::error::Result;
 use crate::protocol::{Cancel, LEADER, Timestamp};
-use crate::run::Untaken;
+use crate::run::UnservedTask;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Alarm {
@@ -59,7 +59,7 @@ pub(crate) struct Resume {
     pub bytes: u64,
     pub deadline: Option<Timestamp>,
     /// It is woken sooner if one of these can be taken, or is gone.
-    pub untaken: Vec<Untaken>,
+    pub untaken: Vec<UnservedTask>,
 }
 
 /// How far a reader has come.

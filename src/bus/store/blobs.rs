@@ -11,8 +11,8 @@ use crate::bus::Bus;
 use crate::bus::nats::streams::{Query, Raw};
 use crate::bus::nats::subjects::Store;
 use crate::error::{Error, Result};
-use crate::json::{self, Unkept};
-use crate::memory::{Allowance, Budget};
+use crate::json::{self, LossyValue};
+use crate::memory::{Budget, MemoryLimits};
 use crate::protocol::{Blob, Cause, Payload, Refusal, Shape, digest};
 use crate::sync::lock;
 
@@ -36,8 +36,12 @@ struct Text {
 }
 
 impl Texts {
-    pub fn new(allowance: &Allowance) -> Self {
-        Self { recent: Mutex::default(), most: allowance.budget / 16, fetching: Budget::new(allowance.budget / 8) }
+    pub fn new(memory_limits: &MemoryLimits) -> Self {
+        Self {
+            recent: Mutex::default(),
+            most: memory_limits.budget / 16,
+            fetching: Budget::new(memory_limits.budget / 8),
+        }
     }
 
     fn find(&self, key: &str) -> Option<Text> {
@@ -108,7 +112,7 @@ impl Blobs<'_> {
 
     /// What a payload from another writer holds that would not be kept. Stored ones are read without this check, since
     /// a log must always open.
-    pub async fn find_unkept(self, root: &str, payload: &Payload) -> Result<Option<Unkept>> {
+    pub async fn find_lossy_value(self, root: &str, payload: &Payload) -> Result<Option<LossyValue>> {
         match payload.blob() {
             Some(blob) => Ok(json::check(Box::pin(self.text_of(root, blob)).await?.text.as_bytes()).err()),
             None => Ok(payload.unkept().cloned()),

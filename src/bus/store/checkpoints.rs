@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::bus::nats::subjects::Store;
-use crate::bus::{Bus, Shelf};
+use crate::bus::{Bus, MailRecordKind};
 use crate::error::{Error, Result};
 use crate::protocol::{Address, Payload, digest};
 
@@ -64,7 +64,9 @@ impl Checkpoints<'_> {
         let name = format!("once-{}", &digest(name.as_bytes())[..32]);
         match address.is_in_run() {
             true => (Store::Results, self.bus.names.note(self.bus.identity(), address, &name)),
-            false => (Store::Mail, self.bus.mail().subject(Shelf::Notes, self.bus.identity(), &address.task, name)),
+            false => {
+                (Store::Mail, self.bus.mail().subject(MailRecordKind::Notes, self.bus.identity(), &address.task, name))
+            }
         }
     }
 }

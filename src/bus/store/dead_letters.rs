@@ -5,7 +5,7 @@ use tokio::sync::Semaphore;
 
 use crate::bus::nats::streams::{Query, Raw};
 use crate::bus::nats::subjects::Store;
-use crate::bus::{Bus, persist};
+use crate::bus::{Bus, retry_forever};
 use crate::error::Result;
 use crate::protocol::{OPERATOR, Refusal, Timestamp, digest};
 use crate::text::clip;
@@ -46,7 +46,7 @@ impl DeadLetters<'_> {
     /// Records a refusal. The same message gives the same record, however often it is met.
     pub async fn record(self, raw: &Raw, refusal: &Refusal) {
         let letter = self.letter(raw, refusal);
-        if let Err(error) = persist("record a dead letter", || self.put(&letter)).await {
+        if let Err(error) = retry_forever("record a dead letter", || self.put(&letter)).await {
             tracing::error!("a dead letter was not recorded: {error}");
         }
     }

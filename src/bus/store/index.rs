@@ -12,7 +12,7 @@ use crate::protocol::{Domain, LEADER, OPERATOR, Received, Timestamp};
 use crate::run::RunStatus;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Listing {
+pub(crate) struct IndexRecord {
     pub run_id: String,
     pub root_id: String,
     pub target: String,
@@ -31,7 +31,7 @@ pub(crate) struct Listing {
     pub stalled: Option<String>,
 }
 
-impl Listing {
+impl IndexRecord {
     pub fn pending(root_id: &str, run_id: &str, target: &str, created_at: Timestamp, message: u64) -> Self {
         Self {
             run_id: run_id.to_owned(),
@@ -63,10 +63,10 @@ impl Bus {
 
 impl Index<'_> {
     /// Writes a run's record, unless the index has one that reflects as much of the log, or a later TASK.
-    pub async fn put(self, listing: &Listing) -> Result<()> {
+    pub async fn put(self, listing: &IndexRecord) -> Result<()> {
         let subject = self.bus.names.listing(&listing.root_id, &listing.run_id);
         let payload = self.bus.seal_with_others(Domain::Record, &subject, encode_record(listing)).await;
-        let position = |listing: &Listing| (listing.last_sequence, listing.message);
+        let position = |listing: &IndexRecord| (listing.last_sequence, listing.message);
         let is_later = |raw: &Raw| self.open(raw).is_some_and(|known| position(&known) >= position(listing));
         self.put_unless(&subject, payload, is_later).await
     }
@@ -87,7 +87,7 @@ impl Index<'_> {
         Ok(())
     }
 
-    pub async fn get(self, root: &str, run: &str) -> Result<Option<Listing>> {
+    pub async fn get(self, root: &str, run: &str) -> Result<Option<IndexRecord>> {
         Ok(self
             .bus
             .streams()
@@ -97,7 +97,7 @@ impl Index<'_> {
     }
 
     /// The record of a run whose root is not known.
-    pub async fn find(self, run: &str) -> Result<Option<Listing>> {
+    pub async fn find(self, run: &str) -> Result<Option<IndexRecord>> {
         if let Some(listing) = self.get(run, run).await? {
             return Ok(Some(listing));
         }
@@ -110,8 +110,8 @@ impl Index<'_> {
         self,
         before: Option<u64>,
         limit: usize,
-        keep: impl Fn(&Listing) -> bool,
-    ) -> Result<Vec<(u64, Listing)>> {
+        keep: impl Fn(&IndexRecord) -> bool,
+    ) -> Result<Vec<(u64, IndexRecord)>> {
         let filter = self.bus.names.subject("index.run.*");
         let state = self.bus.streams().stream(Store::Index).await?.get_info().await.map_err(refused)?.state;
         // The broker searches only forwards, so this reads one window after another, going back.
@@ -134,7 +134,7 @@ impl Index<'_> {
     }
 
     /// The first root run at or after a sequence, going by when it last changed.
-    pub async fn next_from(self, from: u64) -> Result<Option<(Raw, Option<Listing>)>> {
+    pub async fn next_from(self, from: u64) -> Result<Option<(Raw, Option<IndexRecord>)>> {
         let found =
             self.bus.streams().get(Store::Index, Query::Next(&self.bus.names.subject("index.run.*"), from)).await?;
         Ok(found.map(|raw| (raw.clone(), self.open(&raw))))
@@ -147,8 +147,8 @@ impl Index<'_> {
     }
 
     /// A client may say only that a run is pending.
-    fn open(self, raw: &Raw) -> Option<Listing> {
-        let pending = |listing: &Listing| listing.status == RunStatus::Pending && listing.last_sequence == 0;
+    fn open(self, raw: &Raw) -> Option<IndexRecord> {
+        let pending = |listing: &IndexRecord| listing.status == RunStatus::Pending && listing.last_sequence == 0;
         let (writer, listing) = self.bus.streams().open_signed_record(raw).ok()?;
         (writer == LEADER || (writer == OPERATOR && pending(&listing))).then_some(listing)
     }

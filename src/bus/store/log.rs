@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::bus::nats::streams::{Query, Raw, refused};
 use crate::bus::nats::subjects::Store;
 use crate::bus::sign::keys::UNKNOWN_KEY_REMEDY;
-use crate::bus::{Bus, Listing, persist};
+use crate::bus::{Bus, IndexRecord, retry_forever};
 use crate::error::{Error, Result};
 use crate::protocol::{Cause, Domain, LEADER, Refusal, Sealed, Timestamp, codec};
 use crate::run::{Event, Run};
@@ -95,19 +95,19 @@ impl Log {
     }
 
     /// A run with no record is taken for a root run.
-    pub async fn of_listed(bus: &Bus, run: &str, listing: Option<Listing>) -> Result<(Self, Option<Run>)> {
+    pub async fn of_listed(bus: &Bus, run: &str, listing: Option<IndexRecord>) -> Result<(Self, Option<Run>)> {
         let root = listing.as_ref().map_or(run, |listing| &listing.root_id).to_owned();
         Self::replay(bus, &root, run, listing).await
     }
 
-    async fn replay(bus: &Bus, root: &str, run: &str, listing: Option<Listing>) -> Result<(Self, Option<Run>)> {
+    async fn replay(bus: &Bus, root: &str, run: &str, listing: Option<IndexRecord>) -> Result<(Self, Option<Run>)> {
         let first = listing.as_ref().map_or(0, |listing| listing.first_sequence);
         let (mut log, mut state) = (Self::new(bus, root, run, first), None);
         let mut looks = 0;
         loop {
             log.catch_up(&mut state).await?;
             // Retention removes a finished run's whole log before its record.
-            let expired = |listing: &Listing| state.is_none() && listing.status.is_finished();
+            let expired = |listing: &IndexRecord| state.is_none() && listing.status.is_finished();
             if listing.as_ref().is_none_or(|listing| log.last >= listing.last_sequence || expired(listing)) {
                 return Ok((log, state));
             }
@@ -314,11 +314,11 @@ impl Log {
     /// Appends events after everything read so far, waiting out any outage.
     pub async fn append(&mut self, mut events: &[(Timestamp, Event)]) -> Result<Appended> {
         let payloads = || events.iter().flat_map(|(_, event)| event.payloads()).collect();
-        persist("store a large payload", || self.bus.blobs().store_large(&self.root, payloads())).await?;
+        retry_forever("store a large payload", || self.bus.blobs().store_large(&self.root, payloads())).await?;
         while !events.is_empty() {
             let (bytes, taken) = self.entry_of(events);
             let this = tokio::sync::Mutex::new(&mut *self);
-            if persist("append to a run's log", || async { this.lock().await.write(&bytes).await }).await?
+            if retry_forever("append to a run's log", || async { this.lock().await.write(&bytes).await }).await?
                 == Appended::Superseded
             {
                 return Ok(Appended::Superseded);

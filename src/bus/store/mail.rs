@@ -12,7 +12,7 @@ use crate::protocol::{Cause, OPERATOR, Refusal, Timestamp};
 
 /// The subjects of these records name their writer, and a record that anybody else has signed is junk.
 #[derive(Clone, Copy)]
-pub(crate) enum Shelf {
+pub(crate) enum MailRecordKind {
     Events,
     Notes,
 }
@@ -34,15 +34,15 @@ impl Bus {
 }
 
 impl Mail<'_> {
-    pub(super) fn subject(self, shelf: Shelf, writer: &str, id: &str, name: impl std::fmt::Display) -> String {
-        let kind = if matches!(shelf, Shelf::Events) { "mail" } else { "mailnote" };
+    pub(super) fn subject(self, shelf: MailRecordKind, writer: &str, id: &str, name: impl std::fmt::Display) -> String {
+        let kind = if matches!(shelf, MailRecordKind::Events) { "mail" } else { "mailnote" };
         self.bus.names.subject(format_args!("{kind}.{writer}.{}.{name}", Token(id)))
     }
 
     /// Stores a record about a message unless this identity has one of that name, and returns the one that holds.
     pub async fn create<T: Serialize + DeserializeOwned>(
         self,
-        shelf: Shelf,
+        shelf: MailRecordKind,
         id: &str,
         name: &str,
         record: T,
@@ -51,7 +51,7 @@ impl Mail<'_> {
     }
 
     /// This identity's own record about a message.
-    pub async fn get<T: DeserializeOwned>(self, shelf: Shelf, id: &str, name: &str) -> Result<Option<T>> {
+    pub async fn get<T: DeserializeOwned>(self, shelf: MailRecordKind, id: &str, name: &str) -> Result<Option<T>> {
         Ok(self
             .bus
             .streams()
@@ -62,8 +62,11 @@ impl Mail<'_> {
 
     /// Everybody's events about a message, oldest first, each with its writer.
     pub async fn events_of<T: DeserializeOwned>(self, id: &str) -> Result<Vec<(String, T)>> {
-        let stored =
-            self.bus.streams().scan(Store::Mail, &self.subject(Shelf::Events, "*", id, "*"), 0, usize::MAX).await?;
+        let stored = self
+            .bus
+            .streams()
+            .scan(Store::Mail, &self.subject(MailRecordKind::Events, "*", id, "*"), 0, usize::MAX)
+            .await?;
         Ok(stored.iter().filter_map(|raw| Some((writer(raw).to_owned(), self.open_own(raw).ok()?))).collect())
     }
 

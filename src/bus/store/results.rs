@@ -9,7 +9,7 @@ use crate::bus::Bus;
 use crate::bus::nats::streams::{Query, Raw, refused};
 use crate::bus::nats::subjects::Store;
 use crate::error::Result;
-use crate::protocol::{Address, Body, Cause, Fault, Frame, LEADER, Outcome, Refusal, Timestamp, code};
+use crate::protocol::{Address, Body, Cause, Frame, LEADER, Outcome, Refusal, TaskError, Timestamp, code};
 
 /// The result slots of all attempts.
 #[derive(Clone, Copy)]
@@ -71,15 +71,16 @@ impl Results<'_> {
 
     /// How the frame in a slot ends its attempt. A result that cannot be taken in fails it, with the reason.
     pub async fn outcome(self, frame: &Frame) -> Result<Outcome> {
-        let refusal =
-            |why: String| Outcome::failed(Fault::permanent(code::REFUSED, format!("the result was refused: {why}")));
+        let refusal = |why: String| {
+            Outcome::failed(TaskError::permanent(code::REFUSED, format!("the result was refused: {why}")))
+        };
         Ok(match (&frame.body, self.bus.frames().check_limits(frame).await?) {
             (Body::Result(_), Err(why)) => refusal(why.to_string()),
             (Body::Result(outcome), Ok(())) => outcome.check_size().map_or_else(refusal, |()| (**outcome).clone()),
             (Body::Cancel(cancel), _) if cancel.timed_out => {
-                Outcome::failed(Fault::retryable(code::TIMEOUT, &cancel.reason))
+                Outcome::failed(TaskError::retryable(code::TIMEOUT, &cancel.reason))
             }
-            (Body::Cancel(cancel), _) => Outcome::failed(Fault::permanent(code::CANCELLED, &cancel.reason)),
+            (Body::Cancel(cancel), _) => Outcome::failed(TaskError::permanent(code::CANCELLED, &cancel.reason)),
             (other, _) => refusal(format!("it is a {}", other.method())),
         })
     }

@@ -49,7 +49,7 @@ impl WorkingSet {
         before_waiting: impl FnOnce(),
     ) -> Result<Loading> {
         self.weigh(bus).await?;
-        if let Err(why) = bus.allowance.admit(&self.weight) {
+        if let Err(why) = bus.memory_limits.admit(&self.weight) {
             return Ok(Loading::TooLarge(why));
         }
         let bytes = self.weight.most();

@@ -4,12 +4,12 @@ use serde_json::json;
 
 use crate::cli::Globals;
 use crate::cli::output::{Exit, note, one_line, out_json, table};
-use crate::cli::system::connection::Session;
+use crate::cli::system::connection::Connection;
 use crate::client::fleet::{AgentView, ReplicaView, TaskView};
 use crate::error::Result;
 
 pub(crate) async fn agents(globals: &Globals) -> Result<Exit> {
-    Session::with(globals.project()?, async |session| {
+    Connection::with(globals.project()?, async |session| {
         let agents = session.client.agents().await?;
         if globals.json {
             out_json(&json!({"agents": agents}));
@@ -48,7 +48,7 @@ fn rows(agent: &AgentView) -> Vec<[String; 7]> {
 }
 
 pub(crate) async fn peek(globals: &Globals, agent: &str, limit: usize) -> Result<Exit> {
-    Session::with(globals.project()?, async |session| {
+    Connection::with(globals.project()?, async |session| {
         let tasks = session.client.peek(agent, limit).await?;
         let row = |task: &TaskView| {
             let state = if task.held { "held" } else { "queued" };

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::cli::output::{Exit, counted, out, out_json};
-use crate::cli::system::connection::Session;
+use crate::cli::system::connection::Connection;
 use crate::cli::{Globals, args};
 use crate::error::Result;
 use crate::manifest::Project;
@@ -13,7 +13,7 @@ pub(crate) async fn check(globals: &Globals, args: &args::Check) -> Result<Exit>
     let project = globals.project()?;
     let system = &project.system;
     let mut findings = [audit(system), project.lint_migrations()].concat();
-    findings.extend(project.reconcile_ledger(false, args.accept_edits)?);
+    findings.extend(project.reconcile_lockfile(false, args.accept_edits)?);
     let counts = [
         (system.agents.len(), "agent"),
         (system.workflows.len(), "workflow"),
@@ -25,10 +25,10 @@ pub(crate) async fn check(globals: &Globals, args: &args::Check) -> Result<Exit>
     if !args.live {
         return conclude(globals, args, &project, &findings, &checked);
     }
-    Session::with(project, async |session| {
+    Connection::with(project, async |session| {
         findings.extend(session.client.audit_live().await?);
         let replicas =
-            session.client.sightings().await?.iter().filter(|seen| seen.is_alive(&session.client.bus)).count();
+            session.client.replica_statuses().await?.iter().filter(|seen| seen.is_alive(&session.client.bus)).count();
         if replicas == 0 {
             let remedy = "if a system is deployed, set NATS_URL to its broker and check the manifest's `name`";
             findings.push(Finding::warning("--live", "no replica is running, so none was checked", remedy));
@@ -48,7 +48,7 @@ fn conclude(
 ) -> Result<Exit> {
     let ok = findings.iter().all(|finding| finding.level != Level::Error);
     // A version that fails the check is still being written, and will be edited again.
-    project.reconcile_ledger(ok || args.accept_edits, args.accept_edits)?;
+    project.reconcile_lockfile(ok || args.accept_edits, args.accept_edits)?;
     if globals.json {
         out_json(&json!({"ok": ok, "findings": findings}));
     } else {

@@ -8,13 +8,13 @@ use serde_json::json;
 
 use crate::cli::Globals;
 use crate::cli::output::{Exit, note, out, out_json, table};
-use crate::cli::system::connection::Session;
+use crate::cli::system::connection::Connection;
 use crate::client::usage::{Tally, Usage};
 use crate::contract::diff::{self, Verdict};
 use crate::contract::{Reference, Schema};
 use crate::error::{Error, Result};
 use crate::manifest::read_schema;
-use crate::spec::Span;
+use crate::spec::HumanDuration;
 
 pub(crate) fn diff(globals: &Globals, old: &str, new: &str) -> Result<Exit> {
     let ((old_schema, old_version), (new_schema, new_version)) = (load(globals, old)?, load(globals, new)?);
@@ -57,8 +57,8 @@ fn load(globals: &Globals, name: &str) -> Result<(Schema, Option<Version>)> {
     }
 }
 
-pub(crate) async fn usage(globals: &Globals, since: Span) -> Result<Exit> {
-    Session::with(globals.project()?, async |session| {
+pub(crate) async fn usage(globals: &Globals, since: HumanDuration) -> Result<Exit> {
+    Connection::with(globals.project()?, async |session| {
         let usage = session.client.usage(since.0).await?;
         let who = |tallies: &BTreeMap<String, Tally>| {
             tallies.iter().map(|(name, tally)| format!("{name} ({})", tally.count)).collect::<Vec<_>>().join(", ")

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::init::{BRIEF, MANUAL, write};
 use crate::cli::output::follow::{epilogue, until_done};
 use crate::cli::output::{Exit, note, out, out_json};
-use crate::cli::system::connection::Session;
+use crate::cli::system::connection::Connection;
 use crate::cli::{Globals, args};
 use crate::client::Request;
 use crate::error::{Error, Result};
@@ -41,7 +41,7 @@ pub(crate) async fn demo(globals: &Globals, args: args::Demo) -> Result<Exit> {
         );
         note(format_args!("Question:  {question}\nDocuments: {docs}\n"));
     }
-    Session::disposable(project, async |session| {
+    Connection::disposable(project, async |session| {
         session.start_programs("brief").await?;
         let watch = session.client.submit(request).await?;
         let report = until_done(globals, session, watch, &args::Follow::default()).await?;

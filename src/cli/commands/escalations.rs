@@ -9,16 +9,16 @@ use crate::cli::Globals;
 use crate::cli::args::{Escalations, Ruling};
 use crate::cli::output::describe;
 use crate::cli::output::{Exit, note, out, out_json, table};
-use crate::cli::system::connection::Session;
+use crate::cli::system::connection::Connection;
 use crate::client::{Answer, Client};
 use crate::error::Result;
 
 pub(crate) async fn escalations(globals: &Globals, command: Escalations) -> Result<Exit> {
     let project = globals.project()?;
     match command {
-        Escalations::List => Session::with(project, async |session| list(globals, &session.client).await).await,
+        Escalations::List => Connection::with(project, async |session| list(globals, &session.client).await).await,
         Escalations::Show { id } => {
-            Session::with(project, async |session| show_one(globals, &session.client, &id).await).await
+            Connection::with(project, async |session| show_one(globals, &session.client, &id).await).await
         }
         Escalations::Resolve { which, ruling, reason } => {
             let answer = match ruling {
@@ -28,7 +28,7 @@ pub(crate) async fn escalations(globals: &Globals, command: Escalations) -> Resu
                 Ruling { .. } => Answer::fail(),
             };
             let answer = reason.into_iter().fold(answer, Answer::reason);
-            Session::with(project, async |session| settle(globals, session, &which, answer).await).await
+            Connection::with(project, async |session| settle(globals, session, &which, answer).await).await
         }
     }
 }

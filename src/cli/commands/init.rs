@@ -114,7 +114,7 @@ pub(crate) fn init(globals: &Globals, args: &Init) -> Result<Exit> {
     }
     let project = Project::load(&write(&root, &files, &system_name(&root))?)?;
     project.init_keys()?;
-    project.reconcile_ledger(true, false)?;
+    project.reconcile_lockfile(true, false)?;
     if globals.json {
         out_json(
             &json!({"manifest": project.manifest, "files": files.iter().map(|(file, _)| file).collect::<Vec<_>>()}),

@@ -8,12 +8,12 @@ use serde_json::json;
 
 use crate::cli::Globals;
 use crate::cli::output::{Exit, note, one_line, out, out_json, table};
-use crate::cli::system::connection::Session;
+use crate::cli::system::connection::Connection;
 use crate::client::MessageReport;
 use crate::error::{Error, ErrorKind, Result};
-use crate::mail::{Occasion, Post, Speaker, Talk};
+use crate::mail::{Mailer, Occasion, SendContext, Talk};
 use crate::protocol::{MessageKind, id_of, new_id};
-use crate::spec::Span;
+use crate::spec::HumanDuration;
 
 #[derive(Args)]
 pub(crate) struct Send {
@@ -31,8 +31,8 @@ pub(crate) struct Send {
     #[arg(long, value_name = "ID")]
     reply_to: Option<String>,
     /// Hold it back for this long
-    #[arg(long, value_name = "DURATION", value_parser = Span::parse)]
-    after: Option<Span>,
+    #[arg(long, value_name = "DURATION", value_parser = HumanDuration::parse)]
+    after: Option<HumanDuration>,
     /// Hold it back until the logical clock has moved on this far
     #[arg(long, value_name = "N", conflicts_with = "at_tick")]
     after_ticks: Option<u64>,
@@ -40,8 +40,8 @@ pub(crate) struct Send {
     #[arg(long, value_name = "TICK")]
     at_tick: Option<u64>,
     /// Wait this long for a reply, and print it; exit 3 if none comes
-    #[arg(long, value_name = "DURATION", value_parser = Span::parse)]
-    wait: Option<Span>,
+    #[arg(long, value_name = "DURATION", value_parser = HumanDuration::parse)]
+    wait: Option<HumanDuration>,
 }
 
 #[derive(Args)]
@@ -62,8 +62,8 @@ pub(crate) struct Tick {
     #[arg(default_value = "1")]
     by: u64,
     /// Wait up to this long until the messages that are due are consumed and no run is running; else exit 3
-    #[arg(long, value_name = "DURATION", value_parser = Span::parse)]
-    wait: Option<Span>,
+    #[arg(long, value_name = "DURATION", value_parser = HumanDuration::parse)]
+    wait: Option<HumanDuration>,
 }
 
 pub(crate) async fn send(globals: &Globals, args: Send) -> Result<Exit> {
@@ -80,12 +80,14 @@ pub(crate) async fn send(globals: &Globals, args: Send) -> Result<Exit> {
         after_ticks,
         at_tick
     });
-    Session::with_identity(project, &from, async |session| {
+    Connection::with_identity(project, &from, async |session| {
         session.start_programs("").await?;
         let (bus, project) = (session.client.bus.clone(), session.client.project.clone());
         bus.provisioning().wait_until_done(Duration::from_secs(10)).await?;
-        let (post, speaker) =
-            (Post::new(bus, project), Speaker { cause: Occasion::default(), origin: None, trace: None, fellows: &[] });
+        let (post, speaker) = (
+            Mailer::new(bus, project),
+            SendContext { cause: Occasion::default(), origin: None, trace: None, fellows: &[] },
+        );
         let message = post.talk(&id_of(&from, &new_id()), &talk, &speaker).await?.map_err(|(code, why)| {
             let kind =
                 if matches!(code, "rate_limit" | "inbox_full") { ErrorKind::InboxFull } else { ErrorKind::Usage };
@@ -107,7 +109,7 @@ pub(crate) async fn send(globals: &Globals, args: Send) -> Result<Exit> {
 }
 
 pub(crate) async fn tick(globals: &Globals, args: Tick) -> Result<Exit> {
-    Session::with(globals.project()?, async |session| {
+    Connection::with(globals.project()?, async |session| {
         session.start_programs("").await?;
         let tick = session.client.tick(args.by).await?;
         if globals.json {
@@ -124,7 +126,7 @@ pub(crate) async fn tick(globals: &Globals, args: Tick) -> Result<Exit> {
 }
 
 /// A system that ends with this command first gets to deliver what is due.
-pub(super) async fn linger(session: &mut Session) -> Result<()> {
+pub(super) async fn linger(session: &mut Connection) -> Result<()> {
     let system = &session.client.project.system;
     let talks = system.agents.keys().any(|name| system.is_listener(name));
     if talks && session.is_transient() && !settle(session, Duration::from_secs(30)).await? {
@@ -133,7 +135,7 @@ pub(super) async fn linger(session: &mut Session) -> Result<()> {
     Ok(())
 }
 
-async fn settle(session: &mut Session, patience: Duration) -> Result<bool> {
+async fn settle(session: &mut Connection, patience: Duration) -> Result<bool> {
     let client = session.client.clone();
     let settled = async {
         while !client.is_settled().await? {
@@ -148,7 +150,7 @@ async fn settle(session: &mut Session, patience: Duration) -> Result<bool> {
 }
 
 pub(crate) async fn messages(globals: &Globals, args: Messages) -> Result<Exit> {
-    Session::with(globals.project()?, async |session| {
+    Connection::with(globals.project()?, async |session| {
         let reports = match &args.id {
             Some(id) => vec![session.client.message(id).await?],
             None => session.client.messages(args.agent.as_deref(), args.limit.get()).await?,
@@ -188,7 +190,7 @@ fn show(MessageReport { message, events, .. }: &MessageReport, in_full: bool) {
 }
 
 pub(crate) async fn memory(globals: &Globals, agent: &str) -> Result<Exit> {
-    Session::with(globals.project()?, async |session| {
+    Connection::with(globals.project()?, async |session| {
         let memories = session.client.memories(agent).await?;
         if globals.json {
             out_json(&json!({"agent": agent, "memories": memories}));

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::cli::output::follow::follow;
 use crate::cli::output::{Exit, note, out, out_json, quoted};
-use crate::cli::system::connection::{Session, is_transient};
+use crate::cli::system::connection::{Connection, is_transient};
 use crate::cli::{Globals, args};
 use crate::client::{Request, Watch};
 use crate::error::{Error, Result};
@@ -30,7 +30,7 @@ pub(crate) async fn run(globals: &Globals, args: args::Run) -> Result<Exit> {
     request = args.session.into_iter().fold(request, Request::session);
     request.check(&project.system)?;
     check_detach(&project, &args.start).await?;
-    Session::with(project, async |session| {
+    Connection::with(project, async |session| {
         session.start_programs(&args.target).await?;
         let client = session.client.clone();
         let watch = tokio::select! {
@@ -57,7 +57,7 @@ pub(super) async fn check_detach(project: &Project, start: &args::Start) -> Resu
 /// Stays with a run that was just submitted, or prints its id and leaves.
 pub(super) async fn attend(
     globals: &Globals,
-    session: &mut Session,
+    session: &mut Connection,
     watch: Watch,
     start: &args::Start,
 ) -> Result<Exit> {

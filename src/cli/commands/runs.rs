@@ -7,13 +7,13 @@ use crate::cli::args::{Runs, Which};
 use crate::cli::output::describe;
 use crate::cli::output::follow::follow;
 use crate::cli::output::{Exit, note, out_json, quoted, table};
-use crate::cli::system::connection::Session;
+use crate::cli::system::connection::Connection;
 use crate::cli::system::launch;
 use crate::cli::{Globals, args};
 use crate::client::listing::{RunPage, RunView};
 use crate::client::{Answer, Client};
 use crate::error::{Error, Result, UsageKind};
-use crate::process::Tethered;
+use crate::process::ChildProcess;
 use crate::run::{RunStatus, Waiting};
 
 pub(crate) async fn runs(globals: &Globals, command: Runs) -> Result<Exit> {
@@ -21,7 +21,7 @@ pub(crate) async fn runs(globals: &Globals, command: Runs) -> Result<Exit> {
     if let Runs::Retry { start, .. } = &command {
         check_detach(&project, start).await?;
     }
-    Session::with(project, async |session| {
+    Connection::with(project, async |session| {
         let client = session.client.clone();
         match command {
             Runs::List { status, target, limit, before } => {
@@ -80,7 +80,7 @@ fn list(globals: &Globals, page: RunPage) {
     }
 }
 
-async fn cancel(globals: &Globals, session: &mut Session, run: &str, reason: Option<String>) -> Result<Exit> {
+async fn cancel(globals: &Globals, session: &mut Connection, run: &str, reason: Option<String>) -> Result<Exit> {
     let client = &session.client;
     let mut report = client.report(run).await?;
     if report.status.is_finished() {
@@ -109,15 +109,15 @@ async fn cancel(globals: &Globals, session: &mut Session, run: &str, reason: Opt
     Ok(Exit::Success)
 }
 
-fn lone_leader(client: &Client, url: &str) -> Result<Tethered> {
+fn lone_leader(client: &Client, url: &str) -> Result<ChildProcess> {
     let program = launch::program(&client.project, crate::protocol::LEADER)?;
     let mut command = tokio::process::Command::new(&program.command);
     command.envs(program.env).env("NATS_URL", url).env("RUST_LOG", "error");
-    Tethered::spawn(&mut command).map_err(|error| Error::system(format!("cannot start a leader: {error}")))
+    ChildProcess::spawn(&mut command).map_err(|error| Error::system(format!("cannot start a leader: {error}")))
 }
 
 /// Answers the one wait that `which` names. On a system that ends with this command, it stays to watch the run.
-pub(crate) async fn settle(globals: &Globals, session: &mut Session, which: &Which, answer: Answer) -> Result<Exit> {
+pub(crate) async fn settle(globals: &Globals, session: &mut Connection, which: &Which, answer: Answer) -> Result<Exit> {
     let client = session.client.clone();
     let wait = pick(&which.run, waits_named(&client, &which.run).await?, which)?;
     let answer = which.by.iter().fold(answer, Answer::by);

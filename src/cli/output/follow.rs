@@ -5,7 +5,7 @@ use serde_json::json;
 use super::describe;
 use super::progress::Progress;
 use super::{Exit, note, out, out_json, quoted, readable};
-use crate::cli::system::connection::Session;
+use crate::cli::system::connection::Connection;
 use crate::cli::{Globals, args};
 use crate::client::{Update, Watch};
 use crate::error::Result;
@@ -14,7 +14,7 @@ use crate::text::printable;
 
 pub(crate) async fn follow(
     globals: &Globals,
-    session: &mut Session,
+    session: &mut Connection,
     watch: Watch,
     args: &args::Follow,
 ) -> Result<Exit> {
@@ -51,7 +51,7 @@ impl Drop for Bookmark {
 
 pub(crate) async fn until_done(
     globals: &Globals,
-    session: &mut Session,
+    session: &mut Connection,
     mut watch: Watch,
     args: &args::Follow,
 ) -> Result<Report> {

@@ -8,12 +8,12 @@ use crate::cli::Globals;
 use crate::cli::output::{Exit, indented, note};
 use crate::client::Client;
 use crate::error::{Error, ErrorKind, Result};
-use crate::local::{self, Attachment, Need, Trouble};
+use crate::local::{self, Attachment, Need, ProgramExit};
 use crate::manifest::{Project, env};
 use crate::protocol::OPERATOR;
 use crate::replica::Signals;
 
-pub(crate) struct Session {
+pub(crate) struct Connection {
     pub client: Client,
     /// Whether the project and its runs are thrown away afterwards.
     pub is_disposable: bool,
@@ -44,7 +44,7 @@ async fn connect_to_local_broker(project: Arc<Project>, identity: &str, url: &st
     }
 }
 
-impl Session {
+impl Connection {
     /// Runs a command against the system. Whatever was started for it is gone when this returns, also after Ctrl-C.
     pub async fn with(project: Project, command: impl AsyncFnOnce(&mut Self) -> Result<Exit>) -> Result<Exit> {
         Self::run(project, OPERATOR, false, command).await
@@ -161,8 +161,8 @@ impl Session {
     pub async fn broken(&mut self) -> Error {
         let Some(local) = self.attachments.last_mut() else { return std::future::pending().await };
         loop {
-            let Trouble { label, code, last_lines } = local.trouble().await;
-            if label == Trouble::SUPERVISOR {
+            let ProgramExit { label, code, last_lines } = local.trouble().await;
+            if label == ProgramExit::SUPERVISOR {
                 return Error::broker("the local system has stopped")
                     .help("nothing is lost: `muster runs watch RUN` goes on with a run");
             }

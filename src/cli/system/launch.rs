@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::local::{self, Fleet, Mode, Program, find_program};
 use crate::manifest::command::UserCommand;
 use crate::manifest::{Project, Reader, env, read_text};
-use crate::model::Metered;
+use crate::model::MeteredModel;
 use crate::protocol::{LEADER, digest};
 use crate::replica::Signals;
 use crate::spec::{Kind, Plan};
@@ -70,7 +70,7 @@ pub(crate) fn start(globals: &Globals, name: &str) -> Result<Exit> {
 pub(crate) fn fleet(manifest: &Path) -> Result<Fleet> {
     let project = Project::load(manifest)?;
     project.init_keys()?;
-    project.reconcile_ledger(true, false)?;
+    project.reconcile_lockfile(true, false)?;
     let system = &project.system;
     let roles = [(LEADER, system.leader_replicas)]
         .into_iter()
@@ -138,7 +138,7 @@ pub(crate) fn program(project: &Project, name: &str) -> Result<Program> {
 pub(super) fn check_programs(project: &Project, plan: &Plan) -> Result<()> {
     program(project, LEADER)?;
     for (name, team) in &plan.teams {
-        let ready = Metered::require(&project.system, &team.model).and_then(|_| env::expand(&team.instructions));
+        let ready = MeteredModel::require(&project.system, &team.model).and_then(|_| env::expand(&team.instructions));
         ready.map_err(|error| error.within(format_args!("team `{name}` cannot run")))?;
     }
     for (name, agent) in plan
@@ -147,15 +147,16 @@ pub(super) fn check_programs(project: &Project, plan: &Plan) -> Result<()> {
         .filter_map(|name| Some((name, project.system.agents.get(name)?)))
         .filter(|(_, agent)| agent.replicas > 0)
     {
-        let checked = program(project, name).and_then(|_| env::expand_value(&agent.config)).and_then(|_| match &agent
-            .kind
-        {
-            Kind::Exec { command, .. } | Kind::Worker(command) => {
-                UserCommand::new(project, command, &agent.env).map(drop)
-            }
-            Kind::Model(spec) => ModelAgent::new(project, name, spec).map(drop),
-            Kind::Binary(_) => agent.model.iter().try_for_each(|model| Metered::new(&project.system, model).map(drop)),
-        });
+        let checked =
+            program(project, name).and_then(|_| env::expand_value(&agent.config)).and_then(|_| match &agent.kind {
+                Kind::Exec { command, .. } | Kind::Worker(command) => {
+                    UserCommand::new(project, command, &agent.env).map(drop)
+                }
+                Kind::Model(spec) => ModelAgent::new(project, name, spec).map(drop),
+                Kind::Binary(_) => {
+                    agent.model.iter().try_for_each(|model| MeteredModel::new(&project.system, model).map(drop))
+                }
+            });
         checked.map_err(|error| error.within(format_args!("agent `{name}` cannot start")))?;
     }
     Ok(())

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::path::Segment;
-use super::{Action, Migration, Step};
+use super::{Action, DeclarativeMigration, Step};
 use crate::contract::schema::words::brief;
 use crate::json::field_path;
 
@@ -11,7 +11,7 @@ use crate::json::field_path;
 /// with `[]` in its path adds its value to every item, so a small payload can grow a thousandfold.
 const MOST_ADDED: usize = 256 << 20;
 
-impl Migration {
+impl DeclarativeMigration {
     /// Only `set` and `drop` discard anything. The caller validates the result.
     pub(crate) fn apply(&self, value: Value) -> Result<Value, String> {
         self.apply_within(value, MOST_ADDED)

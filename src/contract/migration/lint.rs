@@ -3,14 +3,14 @@
 use indexmap::IndexSet;
 
 use super::path::{Path, Segment};
-use super::{Action, Migration, Step};
+use super::{Action, DeclarativeMigration, Step};
 use crate::contract::schema::words::nearest;
 use crate::contract::schema::{Kinds, Node, Schema, Shape};
 
 /// Definitions that share definitions have exponentially many paths.
 const MAX_PATHS: usize = 10_000;
 
-impl Migration {
+impl DeclarativeMigration {
     pub(crate) fn lint(&self, from: &Schema, to: &Schema) -> Vec<String> {
         let mut faults = Vec::new();
         self.check_steps(from, to, &mut faults);

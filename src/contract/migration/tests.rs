@@ -1,10 +1,10 @@
 use serde_json::{Value, json};
 
-use super::Migration;
+use super::DeclarativeMigration;
 use crate::contract::schema::fixtures::{closed, object, pydantic, schema};
 
-fn migration(steps: Value) -> Migration {
-    Migration::parse(&json!({"format": 1, "steps": steps})).unwrap()
+fn migration(steps: Value) -> DeclarativeMigration {
+    DeclarativeMigration::parse(&json!({"format": 1, "steps": steps})).unwrap()
 }
 
 fn apply(step: Value, payload: Value) -> Result<Value, String> {
@@ -99,7 +99,7 @@ fn a_bad_file_is_refused_with_the_step_and_a_remedy() {
     let paths =
         ["", "a..b", "a[0]", "a[", "a.*.b", "a[]b"].map(|path| (second(json!({"drop": path})), "is not a path"));
     for (file, expected) in cases.into_iter().chain(paths) {
-        let error = Migration::parse(&file).unwrap_err();
+        let error = DeclarativeMigration::parse(&file).unwrap_err();
         assert!(error.contains(expected), "{error}");
     }
 }

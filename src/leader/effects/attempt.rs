@@ -6,11 +6,11 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
-use crate::bus::{Signal, persist};
+use crate::bus::{Signal, retry_forever};
 use crate::error::{ErrorKind, Result};
 use crate::leader::Leader;
 use crate::leader::owner::{Mailbox, Note};
-use crate::protocol::{Body, Cancel, Fault, Frame, LEADER, code};
+use crate::protocol::{Body, Cancel, Frame, LEADER, TaskError, code};
 use crate::run::{Dispatch, Input, RunStatus};
 
 /// How an effect tells its owner what it has found.
@@ -41,7 +41,7 @@ pub(crate) struct Attempt {
 
 impl Leader {
     pub(crate) async fn returned(&self, task: usize, frame: &Frame) -> Result<Input> {
-        let outcome = Box::new(persist("load a result", || self.bus.results().outcome(frame)).await?);
+        let outcome = Box::new(retry_forever("load a result", || self.bus.results().outcome(frame)).await?);
         Ok(Input::Returned { task, attempt: frame.address.attempt, outcome, message_id: frame.message_id.clone() })
     }
 }
@@ -61,9 +61,10 @@ impl Attempt {
     pub async fn abort(self, cancel: Cancel) {
         let (leader, Dispatch { task, to, address, body, .. }) = (&self.leader, &self.dispatch);
         let aborted = async {
-            let winner =
-                persist("cancel a task", || leader.bus.results().create(to, address, Body::Cancel(cancel.clone())))
-                    .await?;
+            let winner = retry_forever("cancel a task", || {
+                leader.bus.results().create(to, address, Body::Cancel(cancel.clone()))
+            })
+            .await?;
             match &winner.body {
                 Body::Cancel(cancel) if body.target.is_some() => {
                     leader.signal(&address.root, &address.task, Signal::Cancel(cancel.clone())).await?
@@ -82,7 +83,7 @@ impl Attempt {
     }
 
     pub fn conclude(&self, returned: Result<Input>) {
-        self.tell(returned.unwrap_or_else(|error| Input::Fail(Fault::permanent(code::REFUSED, error.to_string()))));
+        self.tell(returned.unwrap_or_else(|error| Input::Fail(TaskError::permanent(code::REFUSED, error.to_string()))));
     }
 
     /// The result usually reaches the owner as a notification, which ends this. Polling is for when it does not.
@@ -127,16 +128,16 @@ impl Attempt {
         let (leader, Dispatch { task, to, address, .. }) = (self.leader.clone(), self.dispatch.clone());
         let mut somewhere = self.message_in_inbox().await?.is_some()
             || leader.fleet.any(&to, |replica| replica.held.contains(&address.key()));
-        if let Some(frame) = persist("read a slot", || leader.bus.results().get(&to, &address)).await? {
+        if let Some(frame) = retry_forever("read a slot", || leader.bus.results().get(&to, &address)).await? {
             return leader.returned(task, &frame).await.map(Some);
         }
         if to == LEADER
             && let Some(listing) =
-                persist("read the index", || leader.bus.index().get(&address.root, &address.task)).await?
+                retry_forever("read the index", || leader.bus.index().get(&address.root, &address.task)).await?
         {
             // While it is pending, its TASK has moved to the queue of its target.
             somewhere |= match listing.message {
-                Some(message) => persist("read an inbox", || leader.bus.inboxes().get(message)).await?.is_some(),
+                Some(message) => retry_forever("read an inbox", || leader.bus.inboxes().get(message)).await?.is_some(),
                 None => true,
             };
             match listing.status {
@@ -156,7 +157,7 @@ impl Attempt {
 
     async fn message_in_inbox(&self) -> Result<Option<u64>> {
         let Some(message) = self.dispatch.message else { return Ok(None) };
-        let queued = persist("read an inbox", || self.leader.bus.inboxes().get(message)).await?;
+        let queued = retry_forever("read an inbox", || self.leader.bus.inboxes().get(message)).await?;
         Ok(queued
             .filter(|queued| queued.frame.as_ref().is_ok_and(|frame| frame.address == self.dispatch.address))
             .map(|_| message))
@@ -167,7 +168,7 @@ impl Attempt {
         // Once a message is known to be gone, its id would only make the broker drop the new one.
         let once = message.is_none().then(|| address.key());
         let began = Instant::now();
-        let message = persist("dispatch a task", || async {
+        let message = retry_forever("dispatch a task", || async {
             let sent = async {
                 bus.lanes().open(to, lane).await?;
                 bus.inboxes().send(to, lane, address, Body::Task(Box::new(body.clone())), trace, once.as_deref()).await

@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Leader;
 use super::owner::{Batch, LAG, Mailbox, Owner};
 use super::telemetry::spans;
-use crate::bus::{News, persist};
+use crate::bus::{Notification, retry_forever};
 use crate::error::Result;
 use crate::protocol::{Ack, Body, LEADER, Progress, Timestamp};
 use crate::run::{Effect, Input};
@@ -83,19 +83,19 @@ impl Owner {
                 let inherited = task < self.first_own_task || dispatch.message.is_some();
                 tokio::spawn(Box::pin(attempt(dispatch).see_through(Some(trace.to_string()), inherited)))
             }
-            Effect::Think { task, .. } => {
+            Effect::CallModel { task, .. } => {
                 let question = Question::of(&leader, run).expect("only a team thinks");
                 tokio::spawn(
                     attempt(run.dispatch(task))
                         .think(question, spans::of_attempt(&run.start, &run.address(task).key())),
                 )
             }
-            Effect::Remember => {
+            Effect::SaveSession => {
                 let (session, seed) = (run.start.session.clone().unwrap_or_default(), run.start.seed.clone());
                 let (changes, position) =
                     (run.for_session().cloned().unwrap_or_default(), run.start.session_position.unwrap_or(0));
                 tokio::spawn(async move {
-                    while let Err(error) = persist("add to a session", || {
+                    while let Err(error) = retry_forever("add to a session", || {
                         leader.bus.sessions().append(&session, &seed, &changes, position)
                     })
                     .await
@@ -103,7 +103,7 @@ impl Owner {
                         tracing::error!("{error}");
                         sleep(leader.bus.limits.lease.0).await;
                     }
-                    reporter.tell(Input::Remembered);
+                    reporter.tell(Input::SessionSaved);
                 })
             }
             Effect::Abort { task, .. } => tokio::spawn(attempt(run.whereabouts(task)).abort(run.cancellation(task))),
@@ -123,8 +123,8 @@ impl Owner {
         self.leader.bus.live().send_to_leader(&self.address(), Body::Ack(ack)).await;
     }
 
-    pub async fn hear(&mut self, news: News, batch: &mut Batch) -> Result<()> {
-        let News::Frame(frame) = news else { return Ok(()) };
+    pub async fn hear(&mut self, news: Notification, batch: &mut Batch) -> Result<()> {
+        let Notification::Frame(frame) = news else { return Ok(()) };
         if let Body::Ack(ack) = &frame.body
             && frame.from == LEADER
         {

@@ -6,13 +6,13 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
-use crate::bus::{Raw, persist};
+use crate::bus::{Raw, retry_forever};
 use crate::error::{Error, Result};
 use crate::leader::Leader;
 use crate::manifest::command::UserCommand;
 use crate::manifest::{Project, env};
 use crate::outgoing::{self, causes};
-use crate::process::{Tethered, describe_exit};
+use crate::process::{ChildProcess, describe_exit};
 use crate::protocol::{Cause, Place, Refusal, Timestamp};
 use crate::run::Run;
 
@@ -44,7 +44,7 @@ impl Notifier {
         let Some(command) = &self.command else { return Ok(()) };
         let failed = |error: std::io::Error| format!("cannot run `{}`: {error}", command.program());
         let mut process =
-            Tethered::spawn(command.build().stdin(Stdio::piped()).stdout(Stdio::null())).map_err(failed)?;
+            ChildProcess::spawn(command.build().stdin(Stdio::piped()).stdout(Stdio::null())).map_err(failed)?;
         if let Some(mut stdin) = process.child.stdin.take() {
             let _ = stdin.write_all(notice.as_bytes()).await;
         }
@@ -80,7 +80,7 @@ impl Leader {
     }
 
     pub(crate) async fn notify(&self, root: &str, notice: Option<(String, String)>) {
-        let _ = persist("write the index", || self.bus.waits().mark_attention(root)).await;
+        let _ = retry_forever("write the index", || self.bus.waits().mark_attention(root)).await;
         let Some((id, notice)) = notice else { return };
         let sent =
             tokio::join!(insist(|| self.notifier.run_command(&notice)), insist(|| self.notifier.call_webhook(&notice)));

@@ -7,13 +7,13 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, sleep};
 
-use crate::bus::{Alarm, AlarmCursor, Signal, persist};
+use crate::bus::{Alarm, AlarmCursor, Signal, retry_forever};
 use crate::contract::Lane;
 use crate::error::{ErrorKind, Result};
 use crate::leader::registry::Key;
 use crate::leader::{Leader, wake_up};
 use crate::protocol::{Address, Body, LEADER, Timestamp, Wake};
-use crate::run::{Fleet, Untaken};
+use crate::run::{Fleet, UnservedTask};
 
 /// The most that one queue gets in a round, so that ten thousand alarms of one target do not delay another's.
 const ROUND: usize = 256;
@@ -29,7 +29,7 @@ impl Leader {
     /// Tells a run of its parent or its child. The sender may hold a place in the control lane, so it must not wait
     /// for one: if the lane is full, an alarm delivers the signal later.
     pub(crate) async fn signal(&self, root: &str, run: &str, signal: Signal) -> Result<()> {
-        persist("reach a run", || async {
+        retry_forever("reach a run", || async {
             match self.send_signal(&Address::of_run(root, run), &signal).await {
                 Err(error) if error.kind() == ErrorKind::InboxFull => {
                     let signal = Some(Box::new(signal.clone()));
@@ -77,8 +77,9 @@ impl Leader {
         }
         alarms.extend(new.alarms.into_iter().map(|(sequence, alarm)| (key_of(&alarm), (sequence, alarm))));
         let (waiting_from, now) = (self.first_untaken(alarms).await?, Timestamp::now());
-        let has_moved =
-            |task: &Untaken| waiting_from.get(&(&task.agent, &task.lane)).is_some_and(|first| task.message < *first);
+        let has_moved = |task: &UnservedTask| {
+            waiting_from.get(&(&task.agent, &task.lane)).is_some_and(|first| task.message < *first)
+        };
         let is_due =
             |alarm: &Alarm| alarm.at <= now || alarm.resume.iter().flat_map(|resume| &resume.untaken).any(has_moved);
         let mut due: Vec<&(u64, Alarm)> = alarms.values().filter(|(_, alarm)| is_due(alarm)).collect();

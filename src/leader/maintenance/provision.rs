@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::time::{Instant, sleep};
 
-use crate::bus::{Bus, persist};
+use crate::bus::{Bus, retry_forever};
 use crate::contract::Lane;
 use crate::error::{Error, Result};
 use crate::leader::Leader;
@@ -42,7 +42,8 @@ impl Leader {
                 () = self.tidy_inboxes() => {}
                 () = self.watch_set_up() => {}
             }
-            if let Err(error) = persist("set up the broker", || provision(&self.bus, &self.project.system)).await {
+            if let Err(error) = retry_forever("set up the broker", || provision(&self.bus, &self.project.system)).await
+            {
                 tracing::error!("{error}");
             }
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::bus::{Listing, Log};
+use crate::bus::{IndexRecord, Log};
 use crate::error::Result;
 use crate::leader::Leader;
 use crate::protocol::Timestamp;
@@ -50,7 +50,7 @@ impl Leader {
     }
 
     /// Whether a run is listed as pending, though its TASK is gone and has begun nothing.
-    async fn was_refused(&self, listing: &Listing) -> Result<bool> {
+    async fn was_refused(&self, listing: &IndexRecord) -> Result<bool> {
         let (Some(message), root) = (listing.message, &listing.root_id) else { return Ok(false) };
         Ok(self.bus.inboxes().get(message).await?.is_none()
             && matches!(Log::read(&self.bus, root, root).await, Ok((_, None)))

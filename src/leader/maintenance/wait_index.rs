@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, sleep};
 
-use crate::bus::{Log, persist};
+use crate::bus::{Log, retry_forever};
 use crate::error::Result;
 use crate::leader::Leader;
 use crate::leader::owner::Owner;
@@ -51,8 +51,10 @@ impl Leader {
         let (bus, start) = (&self.bus, &run.start);
         let write = |number: usize| async move {
             match run.open_wait(number, place) {
-                Some(wait) => persist("index a wait", || bus.waits().put(&wait)).await,
-                None => persist("index a wait", || bus.waits().remove(&start.root_id, &start.run_id, number)).await,
+                Some(wait) => retry_forever("index a wait", || bus.waits().put(&wait)).await,
+                None => {
+                    retry_forever("index a wait", || bus.waits().remove(&start.root_id, &start.run_id, number)).await
+                }
             }
         };
         stream::iter(waits).map(write).buffered(AT_ONCE).try_collect().await
@@ -71,7 +73,7 @@ impl Leader {
             return Ok(run.place_in_root().unwrap_or_default());
         };
         let (_, parent) =
-            persist("read a run's log", || Log::read(&self.bus, &run.start.root_id, &parent.run_id)).await?;
+            retry_forever("read a run's log", || Log::read(&self.bus, &run.start.root_id, &parent.run_id)).await?;
         let Some((task, parent)) = parent.and_then(|parent| Some((parent.task_of_child(&run.start.run_id)?, parent)))
         else {
             return Ok(Place::default());

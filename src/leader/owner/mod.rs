@@ -12,17 +12,17 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Leader;
-use super::admission::{Arrival, Permit, Queue};
+use super::admission::{Arrival, Queue, RunPermit};
 use super::crash_loop::{self, Trial};
 use super::effects::{Relay, Running};
 use super::registry::{LocalOwner, Place, Replayed};
 use super::telemetry::account;
 use super::telemetry::spans;
-use crate::bus::{Appended, Delivery, Listener, Loading, Log, WorkingSet, persist};
+use crate::bus::{Appended, Delivery, Listener, Loading, Log, WorkingSet, retry_forever};
 use crate::error::Result;
 use crate::memory::LIGHT;
-use crate::protocol::{self, Address, Body, Fault, Frame, LEADER, Timestamp, code};
-use crate::replica::Disposal;
+use crate::protocol::{self, Address, Body, Frame, LEADER, TaskError, Timestamp, code};
+use crate::replica::AckAction;
 use crate::run::{Effect, Env, Event, Input, Run};
 
 /// How long news that changes no decision may wait for an append that happens anyway, and how long a run goes
@@ -66,7 +66,7 @@ pub(super) struct Owner {
     used_at: Instant,
     releases: u32,
     pub queue: Arc<Queue>,
-    pub permit: Option<Permit>,
+    pub run_permit: Option<RunPermit>,
     /// Whether another owner may still be driving the run.
     pub has_rival: bool,
     /// Whether the run's parent may have seen it parked.
@@ -98,13 +98,18 @@ pub(super) struct Batch {
 }
 
 impl Owner {
-    pub fn new(leader: &Arc<Leader>, delivery: &Delivery, replayed: Replayed, permit: Option<Permit>) -> Box<Self> {
+    pub fn new(
+        leader: &Arc<Leader>,
+        delivery: &Delivery,
+        replayed: Replayed,
+        run_permit: Option<RunPermit>,
+    ) -> Box<Self> {
         let (Replayed { log, run, payloads }, message, now) = (replayed, delivery.raw.sequence, Instant::now());
         Box::new(Self {
             leader: leader.clone(),
             message,
             queue: leader.queue_of(&run),
-            permit,
+            run_permit,
             has_rival: run.owner().is_some() && run.is_active(),
             was_seen_parked: run.was_ever_parked(),
             suspect_until: crash_loop::is_suspect(delivery).then(|| now + leader.bus.limits.lease.0 * 2),
@@ -140,9 +145,9 @@ impl Owner {
         Input::Claim { replica: self.leader.replica.id.clone(), message, unblocks }
     }
 
-    pub async fn drive(mut self: Box<Self>, place: Place) -> Result<Disposal> {
+    pub async fn drive(mut self: Box<Self>, place: Place) -> Result<AckAction> {
         let (leader, address) = (self.leader.clone(), self.address());
-        let mut listener = leader.switchboard.listen(&address);
+        let mut listener = leader.live_router.listen(&address);
         let (mailbox, mut notes) = mpsc::unbounded_channel();
         place.open(LocalOwner { message: self.message, mailbox: mailbox.clone() });
         if self.has_rival {
@@ -177,7 +182,7 @@ impl Owner {
                     Box::pin(self.list()).await?;
                 }
                 if leader.replica.stopping.is_cancelled() {
-                    return Ok(Disposal::HandBack(Duration::ZERO));
+                    return Ok(AckAction::HandBack(Duration::ZERO));
                 }
             }
         }
@@ -257,23 +262,23 @@ impl Owner {
     /// Whether the run may go on here, by `leader.concurrency` and by its size.
     fn has_room(&mut self) -> bool {
         let bytes = self.run.footprint() + self.payloads.bytes().min(LIGHT);
-        if let Some(permit) = &mut self.permit {
-            return permit.resize(bytes) || self.run.is_ending();
+        if let Some(run_permit) = &mut self.run_permit {
+            return run_permit.resize(bytes) || self.run.is_ending();
         }
         if !self.run.effects().iter().any(Effect::needs_room) {
             return true;
         }
-        self.permit = match self.has_rival {
+        self.run_permit = match self.has_rival {
             true => Some(self.queue.take_over(bytes)),
             false => {
-                if let Arrival::Admitted(permit) = self.queue.arrive(bytes) {
-                    Some(permit)
+                if let Arrival::Admitted(run_permit) = self.queue.arrive(bytes) {
+                    Some(run_permit)
                 } else {
                     None
                 }
             }
         };
-        self.permit.is_some()
+        self.run_permit.is_some()
     }
 
     /// Resolves once the run has been idle for a while, or has had its turn and another waits for the memory. One that
@@ -327,7 +332,7 @@ impl Owner {
             let was_loaded = self.payloads.is_reserved();
             if let Loading::TooLarge(why) = self.load_payloads().await? {
                 let cause = format!("the run's payloads {why}; give the leader more memory and retry the run");
-                inputs.push(Input::Fail(Fault::permanent(code::LIMIT, cause)));
+                inputs.push(Input::Fail(TaskError::permanent(code::LIMIT, cause)));
             }
             now = Timestamp::now();
             if !was_loaded {
@@ -345,7 +350,7 @@ impl Owner {
     async fn load_payloads(&mut self) -> Result<Loading> {
         let (bus, line) = (&self.leader.bus, &self.queue.line);
         let parts = tokio::sync::Mutex::new((&mut self.payloads, &mut self.run));
-        persist("load a run's payloads", || async {
+        retry_forever("load a run's payloads", || async {
             let (payloads, run) = &mut *parts.lock().await;
             payloads.load(bus, Some(line), || run.drop_parsed()).await
         })
@@ -369,7 +374,7 @@ impl Owner {
 
     pub async fn is_current(&mut self) -> Result<bool> {
         let log = tokio::sync::Mutex::new(&mut self.log);
-        persist("read a run's log", || async { log.lock().await.is_current().await }).await
+        retry_forever("read a run's log", || async { log.lock().await.is_current().await }).await
     }
 
     /// The slot in which a nested run's parent waits for its result.
@@ -390,7 +395,7 @@ impl Owner {
     async fn heed_parent(&mut self) -> Result<Appended> {
         if let Some(slot) = self.parent_slot().filter(|_| self.run.finished.is_none())
             && let Some(Frame { body: Body::Cancel(cancel), .. }) =
-                persist("read a slot", || self.leader.bus.results().get(LEADER, &slot)).await?
+                retry_forever("read a slot", || self.leader.bus.results().get(LEADER, &slot)).await?
         {
             self.claim(Some(Vec::new()), vec![Input::Cancel { reason: cancel.reason }]).await?;
         }

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use super::Owner;
-use crate::bus::{Alarm, Listing, Resume, Signal, persist};
+use crate::bus::{Alarm, IndexRecord, Resume, Signal, retry_forever};
 use crate::error::Result;
-use crate::leader::admission::Permit;
+use crate::leader::admission::RunPermit;
 use crate::leader::claim::Read;
 use crate::leader::registry::{Key, Replayed};
 use crate::leader::telemetry::spans;
 use crate::protocol::{Ack, Body, LEADER, Timestamp};
-use crate::replica::Disposal;
+use crate::replica::AckAction;
 use crate::run::{ParkedFor, RunStatus};
 
 /// A run that waits for a replica is looked at this often, in case whatever should have woken it was lost.
@@ -20,7 +20,7 @@ impl Owner {
     /// Brings the index up to date. A parent that has seen this run parked may be parked itself, so it is woken.
     pub async fn list(&self) -> Result<()> {
         let (run, start, status) = (&self.run, &self.run.start, self.run.status());
-        let listing = Listing {
+        let listing = IndexRecord {
             status,
             updated_at: Timestamp::now(),
             first_sequence: self.log.first,
@@ -28,9 +28,9 @@ impl Owner {
             message: None,
             received: start.received.clone(),
             stalled: run.stalled().filter(|_| run.parked_for() == Some(ParkedFor::Replica)).cloned(),
-            ..Listing::pending(&start.root_id, &start.run_id, &start.target, start.created_at, 0)
+            ..IndexRecord::pending(&start.root_id, &start.run_id, &start.target, start.created_at, 0)
         };
-        persist("write the index", || self.leader.bus.index().put(&listing)).await?;
+        retry_forever("write the index", || self.leader.bus.index().put(&listing)).await?;
         let was_stalled = run.was_ever_parked_for(ParkedFor::Replica);
         let is_news = was_stalled || (run.was_ever_parked_for(ParkedFor::Person) && status != RunStatus::Waiting);
         match &start.parent {
@@ -42,17 +42,17 @@ impl Owner {
     }
 
     /// The run is finished or parked. All of this may be done twice, and is, if the replica dies before its ack.
-    pub async fn release(mut self: Box<Self>, key: &Key) -> Result<Disposal> {
+    pub async fn release(mut self: Box<Self>, key: &Key) -> Result<AckAction> {
         self.effects.clear();
         if self.payloads.is_reserved() {
             self.release_payloads();
         }
         if self.run.finished.is_some() {
             self.wind_up().await?;
-            return self.list().await.map(|()| Disposal::Ack);
+            return self.list().await.map(|()| AckAction::Ack);
         }
         if let Some(alarm) = self.alarm() {
-            persist("set an alarm", || self.leader.bus.alarms().set(&alarm)).await?;
+            retry_forever("set an alarm", || self.leader.bus.alarms().set(&alarm)).await?;
         }
         self.list().await?;
         let waits_for_long = matches!(self.run.parked_for(), Some(ParkedFor::Person | ParkedFor::Replica));
@@ -61,7 +61,7 @@ impl Owner {
             let ack = Ack { replica: self.leader.replica.id.clone(), extensions: 0 };
             self.leader.bus.live().send_to_leader(&slot, Body::Ack(ack)).await;
         }
-        let mut disposal = Disposal::Ack;
+        let mut disposal = AckAction::Ack;
         if self.run.parked_for() == Some(ParkedFor::Room)
             && let Err(error) = self.leader.wake_in_turn(&self.queue, &self.address(), self.run.footprint()).await
         {
@@ -78,12 +78,13 @@ impl Owner {
             let mut outcome = finished.outcome.clone();
             outcome.metadata.received.clone_from(&start.received);
             let result = Body::Result(Box::new(outcome));
-            persist("store a nested run's result", || bus.results().create(LEADER, &slot, result.clone())).await?;
+            retry_forever("store a nested run's result", || bus.results().create(LEADER, &slot, result.clone()))
+                .await?;
         } else if run.needed_a_person() {
-            persist("write the index", || bus.waits().clear_attention(&start.root_id)).await?;
+            retry_forever("write the index", || bus.waits().clear_attention(&start.root_id)).await?;
         }
         if run.was_ever_parked() || run.has_deadline() {
-            persist("clear an alarm", || bus.alarms().clear(&start.root_id, &start.run_id)).await?;
+            retry_forever("clear an alarm", || bus.alarms().clear(&start.root_id, &start.run_id)).await?;
         }
         spans::run(run);
         let (run_id, trace_id) = (start.run_id.as_str(), start.trace.split('-').nth(1));
@@ -113,9 +114,9 @@ impl Owner {
     }
 
     /// Its claim has lost to another's. Returns its permit, for the next try.
-    pub async fn give_up(mut self: Box<Self>) -> Result<Option<Permit>> {
-        let (leader, permit, waits) =
-            (self.leader.clone(), self.permit.take(), std::mem::take(&mut self.indexed_waits));
+    pub async fn give_up(mut self: Box<Self>) -> Result<Option<RunPermit>> {
+        let (leader, run_permit, waits) =
+            (self.leader.clone(), self.run_permit.take(), std::mem::take(&mut self.indexed_waits));
         let key = (self.run.start.root_id.clone(), self.run.start.run_id.clone());
         drop(self);
         if !waits.is_empty()
@@ -123,27 +124,27 @@ impl Owner {
         {
             leader.reindex_waits(&replayed.run, waits).await?;
         }
-        Ok(permit)
+        Ok(run_permit)
     }
 
     /// Another owner has claimed the run, or the store has lost it. If the claim is under this very message, the
     /// message is that owner's lease now.
-    pub async fn let_go(mut self: Box<Self>, key: &Key) -> Result<Disposal> {
+    pub async fn let_go(mut self: Box<Self>, key: &Key) -> Result<AckAction> {
         let (leader, message, waits) = (self.leader.clone(), self.message, std::mem::take(&mut self.indexed_waits));
         self.keep_state(key);
         let replayed = match leader.read_kept(key).await {
             Ok(Read::Run(replayed)) => replayed,
-            Ok(Read::Empty(_)) => return Ok(Disposal::Leave),
+            Ok(Read::Empty(_)) => return Ok(AckAction::Leave),
             // As when the other's key is not known here. If that one holds the message, a word would disturb it.
             Err(error) => {
                 tracing::warn!("{error}");
-                return Ok(Disposal::Leave);
+                return Ok(AckAction::Leave);
             }
         };
         leader.reindex_waits(&replayed.run, waits).await?;
         let run = &replayed.run;
         let elsewhere = run.was_claimed_under(message) && run.owner().is_some_and(|owner| owner.1 != message);
         leader.registry.keep(key, replayed);
-        Ok(if elsewhere { Disposal::Ack } else { Disposal::Leave })
+        Ok(if elsewhere { AckAction::Ack } else { AckAction::Leave })
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use opentelemetry::KeyValue;
 use opentelemetry::trace::SpanKind;
 
-use crate::protocol::{Answer, Fault, LEADER, Outcome, Timestamp, code};
+use crate::protocol::{Answer, LEADER, Outcome, TaskError, Timestamp, code};
 use crate::run::{Attempt, Run, Start};
 use crate::telemetry::{Span, TraceParent, export_lag, messaging, tokens};
 
@@ -71,7 +71,7 @@ pub(crate) fn attempt(start: &Start, attempt: &Attempt) {
         if outcome.metadata.replica.as_ref().map_or(timed_out, |finisher| finisher != replica) {
             let mut attributes = messaging("process", agent, &key);
             attributes.push(KeyValue::new("muster.replica", replica.clone()));
-            let fault = Some(Fault::retryable("interrupted", "the replica gave no result"));
+            let fault = Some(TaskError::retryable("interrupted", "the replica gave no result"));
             emit(
                 (send.child(replica), send),
                 format!("process {agent}"),

@@ -19,7 +19,7 @@ use super::connection::last_words;
 use super::incoming::{MAX_MESSAGE_BYTES, Pending};
 use crate::chat::RawJson;
 use crate::model::ModelError;
-use crate::process::{Pipe, Tethered, describe_exit};
+use crate::process::{ChildProcess, Pipe, describe_exit};
 
 /// How far apart a server's exit and the end of its output may be.
 const LINGER: Duration = Duration::from_millis(500);
@@ -49,7 +49,7 @@ struct Ending {
 }
 
 pub(super) fn spawn(command: &mut Command) -> io::Result<(Pipes, ServerProcess)> {
-    let mut process = Tethered::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()))?;
+    let mut process = ChildProcess::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()))?;
     let child = &mut process.child;
     let (Some(input), Some(output), Some(log)) = (child.stdin.take(), child.stdout.take(), child.stderr.take()) else {
         unreachable!("all three are piped");

@@ -4,16 +4,16 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::Decider;
-use crate::contract::{Intake, Lane};
-use crate::protocol::{Fault, Outcome, Payload, Violation, code};
+use crate::contract::{AcceptedVersions, Lane};
+use crate::protocol::{Outcome, Payload, TaskError, Violation, code};
 use crate::run::Run;
 use crate::run::event::{Assignment, At, Event, Handoff, Wait, WaitKind};
 use crate::spec::Approve;
 use crate::spec::template::{Scope, TemplateError, names_in_expression};
 
-pub(super) fn template_fault(key: &str, why: TemplateError) -> Fault {
+pub(super) fn template_fault(key: &str, why: TemplateError) -> TaskError {
     let code = if matches!(why, TemplateError::Limit(_)) { code::LIMIT } else { code::TEMPLATE };
-    Fault::permanent(code, format!("cannot work out `{key}`: {why}"))
+    TaskError::permanent(code, format!("cannot work out `{key}`: {why}"))
 }
 
 impl Run {
@@ -46,7 +46,7 @@ impl Decider<'_> {
         }
     }
 
-    fn try_begin(&mut self, at: At) -> Result<(), Fault> {
+    fn try_begin(&mut self, at: At) -> Result<(), TaskError> {
         let step = self.step(at);
         let whole_list = step.for_each.as_ref().filter(|_| at.item.is_none()).cloned();
         if let Some(condition) = step.when.clone() {
@@ -72,7 +72,7 @@ impl Decider<'_> {
         }
     }
 
-    fn expand(&mut self, at: At, list: &str) -> Result<(), Fault> {
+    fn expand(&mut self, at: At, list: &str) -> Result<(), TaskError> {
         let limits = &self.env.system.limits;
         let items = self.run.scope(at).items(list, limits).map_err(|why| template_fault("for_each", why))?;
         match items.as_array() {
@@ -91,7 +91,7 @@ impl Decider<'_> {
         }
     }
 
-    fn assign(&mut self, at: At) -> Result<(), Fault> {
+    fn assign(&mut self, at: At) -> Result<(), TaskError> {
         let (agent, mut handoff) = self.prepare(at)?;
         if let Some(outcome) = self.run.reuse.outcome(at, &handoff, &agent) {
             if at.item.is_none() {
@@ -101,7 +101,7 @@ impl Decider<'_> {
             return Ok(());
         }
         let admitted = self.env.system.limits.admit(&handoff.payload);
-        admitted.map_err(|why| Fault::permanent(code::LIMIT, format!("the input {why}")))?;
+        admitted.map_err(|why| TaskError::permanent(code::LIMIT, format!("the input {why}")))?;
         let needs_approval = self.step(at).approve == Some(Approve::Before) && !self.run.unit(at).approved;
         match self.route(&agent, &mut handoff) {
             Err(violation) => self.escalate_input(at, &agent, &handoff, violation.into()),
@@ -122,7 +122,7 @@ impl Decider<'_> {
         Ok(())
     }
 
-    pub fn escalate_input(&mut self, at: At, agent: &str, handoff: &Handoff, fault: Fault) {
+    pub fn escalate_input(&mut self, at: At, agent: &str, handoff: &Handoff, fault: TaskError) {
         self.ask(Wait {
             kind: WaitKind::BadInput,
             at: Some(at),
@@ -134,7 +134,7 @@ impl Decider<'_> {
     }
 
     /// Who gets the task, and with what.
-    fn prepare(&self, at: At) -> Result<(String, Handoff), Fault> {
+    fn prepare(&self, at: At) -> Result<(String, Handoff), TaskError> {
         let (run, step, unit) = (&*self.run, self.step(at), self.run.unit(at));
         let fallback = step.fallback().filter(|_| !unit.doubted.is_empty());
         let agent = fallback.and_then(|fallback| fallback.agent.clone()).unwrap_or_else(|| step.agent.clone());
@@ -182,7 +182,7 @@ impl Decider<'_> {
     /// A producer's own label is believed, since the consumer checks the payload again. Live replicas count as
     /// much as the manifest does: during a deploy, the leader may be the last to learn of a new version.
     fn route(&self, agent: &str, handoff: &mut Handoff) -> Result<Lane, Violation> {
-        let unknown = Intake::default();
+        let unknown = AcceptedVersions::default();
         let intake = self.env.system.ports.get(agent).map_or(&unknown, |ports| &ports.accepts);
         let lane = match &handoff.contract {
             Some(label) if intake.major_of(label).is_some() || self.env.fleet.serves(agent, label) => {

@@ -3,7 +3,7 @@
 use super::Decider;
 use super::begin::template_fault;
 use super::result::given_up;
-use crate::protocol::{Fault, Outcome, Payload, Ruling, Side, Status, code};
+use crate::protocol::{Outcome, Payload, Ruling, Side, Status, TaskError, code};
 use crate::run::RunStatus;
 use crate::run::event::{Event, Wait, WaitKind};
 use crate::run::state::step::{StepState, combine};
@@ -34,7 +34,7 @@ impl Decider<'_> {
     }
 
     /// `None` while the output waits for a person.
-    fn outcome(&mut self) -> Result<Option<Outcome>, Fault> {
+    fn outcome(&mut self) -> Result<Option<Outcome>, TaskError> {
         let run = &*self.run;
         let supplied = match run.waits.last().filter(|question| question.wait.at.is_none()) {
             None => None,
@@ -57,7 +57,7 @@ impl Decider<'_> {
             .system
             .limits
             .admit(&output)
-            .map_err(|why| Fault::permanent(code::LIMIT, format!("the output {why}")))?;
+            .map_err(|why| TaskError::permanent(code::LIMIT, format!("the output {why}")))?;
         // A team's leader has made up for the members that failed, so they leave a caveat and no gap.
         let parts =
             run.workflow.steps.iter().zip(&run.steps).filter_map(|(step, state)| Some((step, state.outcome()?)));

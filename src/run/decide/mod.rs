@@ -13,7 +13,7 @@ use super::state::step::Phase;
 use super::state::task::{Flight, TaskState};
 use super::{Run, RunStatus};
 use crate::contract::Lane;
-use crate::protocol::{Answer, ContractId, Fault, Outcome, Payload, Timestamp, code};
+use crate::protocol::{Answer, ContractId, Outcome, Payload, TaskError, Timestamp, code};
 use crate::spec::{Step, System};
 
 /// What happened outside. Late, repeated and reordered inputs are harmless.
@@ -55,13 +55,13 @@ pub(crate) enum Input {
         wait: usize,
     },
     /// The session has the run's changes.
-    Remembered,
+    SessionSaved,
     Answer(Box<Answer>),
     Cancel {
         reason: String,
     },
     /// The run cannot go on, for a reason outside its steps.
-    Fail(Fault),
+    Fail(TaskError),
     /// Its target has as many runs going as it may.
     NoRoom,
 }
@@ -162,7 +162,7 @@ impl Decider<'_> {
         self.emit(Event::Settled { at, outcome: outcome.map(Box::new) });
     }
 
-    pub fn fail(&mut self, at: At, fault: Fault) {
+    pub fn fail(&mut self, at: At, fault: TaskError) {
         self.settle(at, Some(Outcome::failed(fault)));
     }
 
@@ -171,7 +171,7 @@ impl Decider<'_> {
         self.emit(Event::Asked(Box::new(wait)));
     }
 
-    pub fn end(&mut self, status: RunStatus, fault: Fault) {
+    pub fn end(&mut self, status: RunStatus, fault: TaskError) {
         // A run whose changes may be in its session already is past cancelling.
         if self.run.ending.is_none() && self.run.concluded.is_none() {
             self.emit(Event::Ending { status, fault });
@@ -218,9 +218,9 @@ impl Decider<'_> {
             }
             Input::Notified { wait } if self.run.unannounced.contains(&wait) => self.emit(Event::Notified { wait }),
             Input::Notified { .. } => {}
-            Input::Remembered => self.run.concluded.clone().into_iter().for_each(|outcome| self.close(outcome)),
+            Input::SessionSaved => self.run.concluded.clone().into_iter().for_each(|outcome| self.close(outcome)),
             Input::Answer(answer) => self.hear(answer),
-            Input::Cancel { reason } => self.end(RunStatus::Cancelled, Fault::permanent(code::CANCELLED, reason)),
+            Input::Cancel { reason } => self.end(RunStatus::Cancelled, TaskError::permanent(code::CANCELLED, reason)),
             Input::Fail(fault) => self.end(RunStatus::Failed, fault),
             Input::NoRoom => self.has_room = false,
         }
@@ -246,7 +246,7 @@ impl Decider<'_> {
         if let Some(deadline) = self.run.workflow.deadline.filter(|_| self.run.deadline().is_some_and(|at| at <= now)) {
             self.end(
                 RunStatus::Failed,
-                Fault::permanent(code::DEADLINE, format!("the deadline of {deadline} has passed")),
+                TaskError::permanent(code::DEADLINE, format!("the deadline of {deadline} has passed")),
             );
         }
         if self.run.ending.is_some() {
@@ -255,7 +255,7 @@ impl Decider<'_> {
         let grace = self.env.system.limits.lease.0;
         let is_due = |task: &usize| self.run.alarm(*task, grace).is_some_and(|alarm| alarm <= now);
         for task in self.run.open_tasks.iter().copied().filter(is_due).collect::<Vec<_>>() {
-            if matches!(self.run.tasks[task].state, TaskState::Resting { .. }) {
+            if matches!(self.run.tasks[task].state, TaskState::Backoff { .. }) {
                 self.emit(Event::Attempted { task });
             } else if !self.notice_hand_back(task) {
                 self.emit(Event::Overdue { task });
@@ -310,10 +310,10 @@ impl Decider<'_> {
     }
 
     /// A step's fault as the run's. It is permanent there: the step has had its retries, and its escalation.
-    fn blame(&self, at: At, fault: Fault) -> Fault {
+    fn blame(&self, at: At, fault: TaskError) -> TaskError {
         let step = self.step(at);
         let item = at.item.map(|item| format!(", item {item},")).unwrap_or_default();
         let bound = step.max_failures.map(|most| format!(" (`max_failures` is {most})")).unwrap_or_default();
-        Fault::permanent(&fault.code, format!("step `{}`{item} failed{bound}: {}", step.id, fault.message))
+        TaskError::permanent(&fault.code, format!("step `{}`{item} failed{bound}: {}", step.id, fault.message))
     }
 }

@@ -36,12 +36,12 @@ impl Parking {
 pub(crate) struct Timers {
     /// The next attempt of one of its tasks.
     pub at: Option<Timestamp>,
-    pub untaken: Vec<Untaken>,
+    pub untaken: Vec<UnservedTask>,
 }
 
 /// The first of a run's tasks in a lane that no replica serves.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Untaken {
+pub(crate) struct UnservedTask {
     pub agent: String,
     pub lane: Lane,
     pub message: u64,
@@ -76,10 +76,10 @@ impl Run {
         for &number in &self.open_tasks {
             let task = &self.tasks[number];
             reason = match &task.state {
-                TaskState::Resting { until } if until.since(env.now) < long => return None,
-                TaskState::Resting { .. } if reason == ParkedFor::Replica => reason,
-                TaskState::Resting { .. } => ParkedFor::Time,
-                TaskState::Flying(flight) => {
+                TaskState::Backoff { until } if until.since(env.now) < long => return None,
+                TaskState::Backoff { .. } if reason == ParkedFor::Replica => reason,
+                TaskState::Backoff { .. } => ParkedFor::Time,
+                TaskState::InFlight(flight) => {
                     let for_long = env.now.since(flight.stalled_at.max(self.parking.claimed_at)) >= long;
                     let is_queued = flight.message.is_some() && flight.started_at.is_none();
                     let has_no_taker = || {
@@ -105,15 +105,17 @@ impl Run {
         for &number in &self.open_tasks {
             let (agent, lane) = (self.answerer(number), &self.tasks[number].assignment.lane);
             match &self.tasks[number].state {
-                TaskState::Resting { until } => timers.at = Some(timers.at.map_or(*until, |at| at.min(*until))),
-                TaskState::Flying(flight) if agent != LEADER => {
+                TaskState::Backoff { until } => timers.at = Some(timers.at.map_or(*until, |at| at.min(*until))),
+                TaskState::InFlight(flight) if agent != LEADER => {
                     let message = flight.message.unwrap_or_default();
                     match timers.untaken.iter_mut().find(|known| known.agent == agent && known.lane == *lane) {
                         Some(known) => known.message = known.message.min(message),
-                        None => timers.untaken.push(Untaken { agent: agent.to_owned(), lane: lane.clone(), message }),
+                        None => {
+                            timers.untaken.push(UnservedTask { agent: agent.to_owned(), lane: lane.clone(), message })
+                        }
                     }
                 }
-                TaskState::Flying(_) | TaskState::Closed => {}
+                TaskState::InFlight(_) | TaskState::Closed => {}
             }
         }
         timers

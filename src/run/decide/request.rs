@@ -3,7 +3,7 @@
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use crate::protocol::{ContractId, Fault, Payload, code, digest};
+use crate::protocol::{ContractId, Payload, TaskError, code, digest};
 use crate::run::event::{Event, Start, WaitKind};
 use crate::run::{Env, Offline, Run, RunStatus};
 use crate::spec::System;
@@ -34,7 +34,7 @@ impl Serialize for Sorted<'_> {
 
 impl Start {
     /// Holds the input of a workflow to the workflow's contract, and lifts it. An agent does that for itself.
-    pub fn admit(&mut self, system: &System) -> Result<(), Fault> {
+    pub fn admit(&mut self, system: &System) -> Result<(), TaskError> {
         if let Some(ports) = system.ports.get(&self.target).filter(|_| !system.agents.contains_key(&self.target)) {
             let admitted = ports.accepts.admit(&system.catalog, self.contract.as_ref(), &self.input)?;
             self.received = admitted.received(Some(&self.producer));
@@ -46,9 +46,9 @@ impl Start {
 
 /// Plays the first moves of a run, to refuse before anything is queued an input that could not even begin.
 /// Returns the version that the input is to be sent as.
-pub(crate) fn rehearse(system: &System, target: &str, input: &Payload) -> Result<Option<ContractId>, Fault> {
-    let unknown = |error: crate::Error| Fault::permanent(code::REFUSED, error.message());
-    system.limits.admit(input).map_err(|why| Fault::permanent(code::LIMIT, format!("the input {why}")))?;
+pub(crate) fn dry_run(system: &System, target: &str, input: &Payload) -> Result<Option<ContractId>, TaskError> {
+    let unknown = |error: crate::Error| TaskError::permanent(code::REFUSED, error.message());
+    system.limits.admit(input).map_err(|why| TaskError::permanent(code::LIMIT, format!("the input {why}")))?;
     let contract =
         system.target(target).map_err(unknown)?.accepts.identify(input, |_| false)?.map(|found| found.id.clone());
     if system.agents.contains_key(target) || system.teams.contains_key(target) {
@@ -63,20 +63,20 @@ pub(crate) fn rehearse(system: &System, target: &str, input: &Payload) -> Result
     let mut start =
         Start { target: target.to_owned(), plan, input, producer, contract: contract.clone(), ..Start::default() };
     start.admit(system)?;
-    let mut run = Run::new(start).map_err(|why| Fault::permanent(code::REFUSED, why))?;
+    let mut run = Run::new(start).map_err(|why| TaskError::permanent(code::REFUSED, why))?;
     let env = Env { now: run.start.created_at, system, fleet: &Offline };
     for event in run.decide(&env, []) {
         // One bad item is no reason to refuse the others.
         match event {
             Event::Asked(wait) if wait.kind == WaitKind::BadInput && wait.at.is_some_and(|at| at.item.is_none()) => {
-                let fault = wait.subject.error.unwrap_or_else(|| Fault::permanent(code::CONTRACT, &wait.reason));
-                return Err(Fault {
+                let fault = wait.subject.error.unwrap_or_else(|| TaskError::permanent(code::CONTRACT, &wait.reason));
+                return Err(TaskError {
                     message: format!("for `{}`, {}", wait.consumer.unwrap_or_default(), fault.message),
                     ..fault
                 });
             }
             Event::Assigned(task) if task.at.item.is_none() && run.plan.is_nested(&task.agent) => {
-                rehearse(system, &task.agent, &task.handoff.payload)?;
+                dry_run(system, &task.agent, &task.handoff.payload)?;
             }
             Event::Ending { status: RunStatus::Failed, fault } => return Err(fault),
             _ => {}

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::Decider;
 use super::begin::template_fault;
 use crate::contract::Lane;
-use crate::protocol::{Answer, ErrorClass, Fault, LEADER, Outcome, Payload, Ruling, Side, Status, code};
+use crate::protocol::{Answer, ErrorClass, LEADER, Outcome, Payload, Ruling, Side, Status, TaskError, code};
 use crate::run::event::{At, Event, Wait, WaitKind};
 use crate::spec::{Approve, Exhausted};
 
@@ -18,7 +18,7 @@ impl Decider<'_> {
         }
     }
 
-    fn recover(&mut self, at: At, number: usize, fault: Fault, outcome: Outcome) {
+    fn recover(&mut self, at: At, number: usize, fault: TaskError, outcome: Outcome) {
         let task = &self.run.tasks[number];
         let (assignment, counted) = (task.assignment.clone(), task.attempt - task.excused);
         let agent = &assignment.agent;
@@ -163,7 +163,7 @@ impl Decider<'_> {
 
     fn halt(&mut self, at: At, code: &str, reason: &str) {
         self.say(at, format!("{reason}; halting"));
-        self.fail(at, Fault::permanent(code, reason));
+        self.fail(at, TaskError::permanent(code, reason));
     }
 
     fn send_back(&mut self, at: At, feedback: Payload, why: &str) {
@@ -237,7 +237,7 @@ impl Decider<'_> {
                     subject,
                 );
             }
-            _ => self.fail(at, Fault::permanent(code::REJECTED, rejected)),
+            _ => self.fail(at, TaskError::permanent(code::REJECTED, rejected)),
         }
     }
 
@@ -267,9 +267,9 @@ impl WaitKind {
     }
 }
 
-pub(super) fn given_up(answer: &Answer, wait: &str) -> Fault {
+pub(super) fn given_up(answer: &Answer, wait: &str) -> TaskError {
     let reason = answer.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
-    Fault::permanent(code::REJECTED, format!("{} failed the run{reason}: {wait}", answer.by))
+    TaskError::permanent(code::REJECTED, format!("{} failed the run{reason}: {wait}", answer.by))
 }
 
 /// Rounds down, so that a confidence just under a bound does not read as the bound itself.

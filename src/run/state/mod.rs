@@ -14,7 +14,7 @@ use super::decide::parking::Parking;
 use super::decide::reuse::Reuse;
 use super::event::{At, Event, ParkedFor, Start, Wait};
 use super::team::Lead;
-use crate::protocol::{Answer, Changes, Fault, Outcome, Payload, Ruling, Shared, Timestamp, Usage};
+use crate::protocol::{Answer, Changes, Outcome, Payload, Ruling, Shared, TaskError, Timestamp, Usage};
 use crate::spec::{Graph, OnError, Plan, Workflow};
 use footprint::Footprint;
 use step::{Phase, Revision, StepState, Unit};
@@ -49,7 +49,7 @@ pub(crate) struct Run {
     /// The context: it only grows.
     pub attempts: Vec<Attempt>,
     pub(super) decisions: Vec<(Timestamp, Option<At>, String)>,
-    pub(super) errors: Vec<(Timestamp, Option<At>, Fault)>,
+    pub(super) errors: Vec<(Timestamp, Option<At>, TaskError)>,
 
     /// The last claim, as replica and inbox message, and the messages of all claims.
     owner: Option<(String, u64)>,
@@ -59,8 +59,8 @@ pub(crate) struct Run {
     /// Whether a reader has stepped over an event that it does not know.
     pub(super) has_gaps: bool,
     /// A failure that is not tolerated, until the run is ending because of it.
-    pub(super) fatal: Option<(At, Fault)>,
-    pub(super) ending: Option<(RunStatus, Fault)>,
+    pub(super) fatal: Option<(At, TaskError)>,
+    pub(super) ending: Option<(RunStatus, TaskError)>,
     pub(super) concluded: Option<Outcome>,
     pub finished: Option<Finished>,
 }
@@ -202,7 +202,7 @@ impl Run {
             Event::Postponed { task: number, until, lane } => {
                 let task =
                     self.tasks.get_mut(*number).filter(|task| task.flight().is_none()).ok_or("no task to postpone")?;
-                task.state = TaskState::Resting { until: *until };
+                task.state = TaskState::Backoff { until: *until };
                 if let Some(lane) = lane {
                     task.assignment.lane = lane.clone();
                     task.excused += 1;
@@ -212,7 +212,7 @@ impl Run {
                 self.set(at, Phase::Working)?;
             }
             Event::Attempted { task } => match self.tasks.get_mut(*task) {
-                Some(task) if matches!(task.state, TaskState::Resting { .. }) => task.take_off(now),
+                Some(task) if matches!(task.state, TaskState::Backoff { .. }) => task.take_off(now),
                 _ => return Err(format!("task {task} is not due for another attempt")),
             },
             Event::Asked(wait) => {
@@ -385,7 +385,7 @@ impl Run {
 
     fn flight(&mut self, task: usize) -> Result<&mut Flight, String> {
         match self.tasks.get_mut(task).map(|task| &mut task.state) {
-            Some(TaskState::Flying(flight)) => Ok(flight),
+            Some(TaskState::InFlight(flight)) => Ok(flight),
             _ => Err(format!("task {task} is not in flight")),
         }
     }

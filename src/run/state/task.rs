@@ -8,7 +8,7 @@ use crate::contract::Lane;
 use crate::protocol::{Address, Cancel, LEADER, Payload, Place, TaskBody, TaskContext, Timestamp, digest};
 use crate::run::Run;
 use crate::run::event::Assignment;
-use crate::spec::Span;
+use crate::spec::HumanDuration;
 
 #[derive(Debug)]
 pub(crate) struct Task {
@@ -22,8 +22,8 @@ pub(crate) struct Task {
 /// `assigned` → Flying → `returned` → Closed → `postponed` → Resting → `attempted` → Flying …
 #[derive(Debug)]
 pub(crate) enum TaskState {
-    Flying(Flight),
-    Resting { until: Timestamp },
+    InFlight(Flight),
+    Backoff { until: Timestamp },
     Closed,
 }
 
@@ -46,14 +46,14 @@ pub(crate) struct Flight {
 impl Task {
     pub fn flight(&self) -> Option<&Flight> {
         match &self.state {
-            TaskState::Flying(flight) => Some(flight),
-            TaskState::Resting { .. } | TaskState::Closed => None,
+            TaskState::InFlight(flight) => Some(flight),
+            TaskState::Backoff { .. } | TaskState::Closed => None,
         }
     }
 
     pub fn take_off(&mut self, now: Timestamp) {
         self.attempt += 1;
-        self.state = TaskState::Flying(Flight { sent_at: now, ..Flight::default() });
+        self.state = TaskState::InFlight(Flight { sent_at: now, ..Flight::default() });
     }
 
     /// Half a second, doubling up to a minute, give or take half. The jitter comes from the task's id.
@@ -73,9 +73,9 @@ pub(crate) enum Effect {
     /// Win the attempt's result slot, or report the result that did.
     Abort { task: usize, attempt: u32 },
     /// Ask the team's model, unless the attempt has a result, and report that.
-    Think { task: usize, attempt: u32 },
+    CallModel { task: usize, attempt: u32 },
     /// Add the run's changes to its session.
-    Remember,
+    SaveSession,
     /// Tell a person about a wait.
     Notify { wait: usize },
 }
@@ -83,7 +83,7 @@ pub(crate) enum Effect {
 impl Effect {
     /// Whether it is work that `leader.concurrency` bounds. A run may always end, and tell a person.
     pub fn needs_room(&self) -> bool {
-        matches!(self, Self::Dispatch { .. } | Self::Think { .. })
+        matches!(self, Self::Dispatch { .. } | Self::CallModel { .. })
     }
 }
 
@@ -106,12 +106,12 @@ impl Run {
             let abort = flight.overdue || self.ending.is_some();
             Some(match self.tasks[task].assignment.agent.as_str() {
                 _ if abort => Effect::Abort { task, attempt },
-                LEADER => Effect::Think { task, attempt },
+                LEADER => Effect::CallModel { task, attempt },
                 _ => Effect::Dispatch { task, attempt },
             })
         });
         let notices = self.unannounced.iter().map(|&wait| Effect::Notify { wait });
-        flying.chain(notices).chain(self.concluded.as_ref().map(|_| Effect::Remember)).collect()
+        flying.chain(notices).chain(self.concluded.as_ref().map(|_| Effect::SaveSession)).collect()
     }
 
     pub fn address(&self, task: usize) -> Address {
@@ -215,9 +215,10 @@ impl Run {
     pub fn cancellation(&self, task: usize) -> Cancel {
         match (&self.ending, self.timeout(task)) {
             (Some((_, fault)), _) => Cancel { reason: fault.message.clone(), timed_out: false },
-            (None, timeout) => {
-                Cancel { reason: format!("no result within {}", Span(timeout.unwrap_or_default())), timed_out: true }
-            }
+            (None, timeout) => Cancel {
+                reason: format!("no result within {}", HumanDuration(timeout.unwrap_or_default())),
+                timed_out: true,
+            },
         }
     }
 
@@ -229,9 +230,9 @@ impl Run {
     /// steps in only a `grace` later.
     pub(crate) fn alarm(&self, task: usize, grace: Duration) -> Option<Timestamp> {
         match &self.tasks[task].state {
-            TaskState::Resting { until } => Some(*until),
-            TaskState::Flying(flight) if !flight.overdue => Some(flight.started_at? + self.timeout(task)? + grace),
-            TaskState::Flying(_) | TaskState::Closed => None,
+            TaskState::Backoff { until } => Some(*until),
+            TaskState::InFlight(flight) if !flight.overdue => Some(flight.started_at? + self.timeout(task)? + grace),
+            TaskState::InFlight(_) | TaskState::Closed => None,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{Lead, Order, Turn};
 use crate::chat::{Completion, ToolCall, complaint, offer_names};
-use crate::protocol::{Fault, LEADER, Outcome, Payload, code};
+use crate::protocol::{LEADER, Outcome, Payload, TaskError, code};
 use crate::run::RunStatus;
 use crate::run::decide::Decider;
 use crate::run::event::{At, Event};
@@ -21,7 +21,7 @@ impl Decider<'_> {
             (Mode::Route, fault, Some(bound)) => {
                 let why = fault.flatten().map(|fault| fault.message).or_else(|| lead.last_objection());
                 let message = format!("no member has answered, and {bound}: {}", why.unwrap_or_default());
-                self.end(RunStatus::Failed, Fault::permanent(code::LIMIT, message));
+                self.end(RunStatus::Failed, TaskError::permanent(code::LIMIT, message));
             }
             _ => self.emit(Event::Consulting {}),
         }
@@ -30,7 +30,7 @@ impl Decider<'_> {
 
     pub(in crate::run) fn deliberate(&mut self, at: At, said: &Payload) {
         let (Some(lead), Ok(completion)) = (&self.run.lead, said.parse::<Completion>()) else {
-            return self.fail(at, Fault::permanent(code::REFUSED, "what the team's model said is unreadable"));
+            return self.fail(at, TaskError::permanent(code::REFUSED, "what the team's model said is unreadable"));
         };
         let (offered, mut turn) =
             (self.run.offers_tools(lead, self.env.system), Turn { completion, orders: Vec::new(), complaint: None });

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{Lead, Order, Run};
-use crate::chat::{Chat, Message, Opening, Shape, Tool, as_text};
-use crate::protocol::{Fault, Outcome, Status};
+use crate::chat::{Chat, Message, Prompt, Shape, Tool, as_text};
+use crate::protocol::{Outcome, Status, TaskError};
 use crate::spec::{Mode, Ports, SET_CONTEXT, System};
 
 const ROUTE: &str = "You lead a team. Each member is a tool. Call the one member that is best placed to handle the \
@@ -15,11 +15,11 @@ const COORDINATE: &str = "You lead a team. Each member is a tool, and knows only
 
 impl Run {
     /// The conversation so far. `instructions` are the team's, with the leader's environment filled in.
-    pub fn briefing(&self, system: &System, instructions: &str) -> Result<Chat, Fault> {
+    pub fn briefing(&self, system: &System, instructions: &str) -> Result<Chat, TaskError> {
         let lead = self.lead.as_ref().expect("only a team has a briefing");
         let (team, routes) = (&lead.team, lead.team.mode == Mode::Route);
         let (input, with_state) = (&self.start.input.value(), team.add_state_in_messages);
-        let mut chat = Opening { instructions, input, shared: &self.shared, with_state, extras: Vec::new() }.chat()?;
+        let mut chat = Prompt { instructions, input, shared: &self.shared, with_state, extras: Vec::new() }.chat()?;
         chat.system = format!("{}\n\n{}", if routes { ROUTE } else { COORDINATE }, chat.system).trim_end().to_owned();
 
         let own: Vec<_> = self.shared.history.iter().filter(|earlier| earlier.name == self.start.target).collect();

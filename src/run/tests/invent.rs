@@ -21,7 +21,7 @@ pub(super) fn system(seed: u64) -> (Sim, String) {
         let dice = &mut dice_for(json!([seed, agent, task.step, task.input.value(), attempt]));
         match dice.u8(..40) {
             0 => broken("no"),
-            1..6 => Outcome::failed(Fault::retryable("agent_error", "not now")),
+            1..6 => Outcome::failed(TaskError::retryable("agent_error", "not now")),
             _ if agent == LEADER => model(dice),
             _ => work(dice, agent),
         }

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::contract::{Catalog, Contract, Schema};
-use crate::protocol::{Answer, ContractId, Fault, Outcome, Payload, Ruling, TaskBody, Timestamp, codec};
+use crate::protocol::{Answer, ContractId, Outcome, Payload, Ruling, TaskBody, TaskError, Timestamp, codec};
 use crate::spec::System;
 
 type Agents = dyn Fn(&str, &TaskBody, u32) -> Outcome;
@@ -44,7 +44,7 @@ fn sure(confidence: f64, output: Value) -> Outcome {
 }
 
 fn broken(why: &str) -> Outcome {
-    Outcome::failed(Fault::permanent("agent_error", why))
+    Outcome::failed(TaskError::permanent("agent_error", why))
 }
 
 fn answer(ruling: Ruling, reason: &str, payload: Option<Value>) -> Answer {
@@ -161,8 +161,8 @@ impl Sim {
     fn perform(&mut self, run: &Run, effect: Effect) -> Input {
         let (task, attempt, cancel) = match effect {
             Effect::Notify { wait } => return Input::Notified { wait },
-            Effect::Remember => return Input::Remembered,
-            Effect::Dispatch { task, attempt } | Effect::Think { task, attempt } => (task, attempt, false),
+            Effect::SaveSession => return Input::SessionSaved,
+            Effect::Dispatch { task, attempt } | Effect::CallModel { task, attempt } => (task, attempt, false),
             Effect::Abort { task, attempt } => (task, attempt, true),
         };
         let Dispatch { to, address, body, .. } = run.dispatch(task);

@@ -18,7 +18,7 @@ fn a_run_whose_tasks_nobody_takes_parks_after_a_while_and_is_still_running() {
 
     sim.step(&mut run, 30, Vec::new());
     assert_eq!((run.parked_for(), run.status()), (Some(ParkedFor::Replica), RunStatus::Running));
-    assert_eq!(run.timers().untaken, [Untaken { agent: "a".to_owned(), lane: Lane::any(), message: 7 }]);
+    assert_eq!(run.timers().untaken, [UnservedTask { agent: "a".to_owned(), lane: Lane::any(), message: 7 }]);
 
     sim.step(&mut run, 100, vec![claim()]);
     assert_eq!((run.is_active(), run.effects().len()), (true, 2));
@@ -30,7 +30,8 @@ fn a_long_pause_between_attempts_is_a_stored_timer() {
     sim.system.agents["a"].max_attempts = 9;
     let (mut run, mut parked_after) = (sim.begin(json!(1)), Vec::new());
     for attempt in 1..9 {
-        let (outcome, now) = (Box::new(Outcome::failed(Fault::retryable("busy", "later"))), u64::from(attempt) * 1000);
+        let (outcome, now) =
+            (Box::new(Outcome::failed(TaskError::retryable("busy", "later"))), u64::from(attempt) * 1000);
         sim.step(&mut run, now, vec![Input::Returned { task: 0, attempt, outcome, message_id: String::new() }]);
         if run.parked_for() == Some(ParkedFor::Time) {
             assert_eq!(run.timers().at, run.next_alarm(Duration::ZERO));

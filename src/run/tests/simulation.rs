@@ -163,10 +163,10 @@ impl World<'_> {
     fn perform(&mut self, stored: &mut Stored, effect: Effect) -> Vec<Input> {
         let (task, attempt) = match effect {
             Effect::Notify { wait } => return vec![Input::Notified { wait }],
-            Effect::Remember => return vec![Input::Remembered],
-            Effect::Dispatch { task, attempt } | Effect::Think { task, attempt } | Effect::Abort { task, attempt } => {
-                (task, attempt)
-            }
+            Effect::SaveSession => return vec![Input::SessionSaved],
+            Effect::Dispatch { task, attempt }
+            | Effect::CallModel { task, attempt }
+            | Effect::Abort { task, attempt } => (task, attempt),
         };
         let (Dispatch { to, address, body, .. }, queued) =
             (stored.run.dispatch(task), Input::Queued { task, attempt, message: 1 });

@@ -44,7 +44,7 @@ fn items_keep_their_order_and_tolerated_failures_are_null() {
     let steps = "output = { all = '{{ steps.each.output }}', failed = '{{ steps.each.errors[0].item }}' }
         steps = [{ id = 'each', agent = 'a', for_each = 'input', when = 'item != 3', on_error = 'continue', max_parallel = 2 }]";
     let mut sim = Sim::new(steps, |_, task, attempt| match task.input.value().as_u64() {
-        Some(1) if attempt == 1 => Outcome::failed(Fault::retryable("busy", "later")),
+        Some(1) if attempt == 1 => Outcome::failed(TaskError::retryable("busy", "later")),
         Some(2) => broken("no twos"),
         _ => Outcome::complete(task.input.clone()),
     });
@@ -84,7 +84,7 @@ fn what_cannot_be_worked_out_fails_the_run_by_name() {
 #[test]
 fn only_a_retryable_error_gets_more_attempts_under_one_task_id() {
     let steps = "steps = [{ id = 'one', agent = 'a' }]";
-    let report = Sim::new(steps, |_, _, _| Outcome::failed(Fault::retryable("busy", "later"))).play(json!(1));
+    let report = Sim::new(steps, |_, _, _| Outcome::failed(TaskError::retryable("busy", "later"))).play(json!(1));
     assert_eq!(
         (report.status, report.results.iter().map(|result| result.attempt).collect()),
         (RunStatus::Failed, vec![1, 2, 3])

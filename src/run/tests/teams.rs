@@ -14,7 +14,7 @@ fn a_team_ends_the_same_wherever_its_log_is_cut() {
         };
         let says = |text: &str, calls| ok(json!(Completion { text: text.to_owned(), calls, ..Completion::default() }));
         match (agent, task.step.as_deref().unwrap()) {
-            (_, "leader.1") if attempt == 1 => Outcome::failed(Fault::retryable("model_error", "overloaded")),
+            (_, "leader.1") if attempt == 1 => Outcome::failed(TaskError::retryable("model_error", "overloaded")),
             (_, "leader.1") => says(
                 "",
                 vec![call("a", json!({"task": "x"})), call("b", json!({"task": "y"})), call("strict", json!({}))],

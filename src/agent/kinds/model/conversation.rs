@@ -8,13 +8,13 @@ use opentelemetry::trace::SpanKind;
 use super::tools::Kit;
 use crate::agent::host::job::Job;
 use crate::chat::{Chat, Completion, Message, Shape, ToolCall, complaint};
-use crate::model::{Answered, Caller, Metered, ToolOutput};
-use crate::protocol::{Changes, Fault, Outcome, States, Timestamp, code, new_id};
+use crate::model::{Answered, Caller, MeteredModel, ToolOutput};
+use crate::protocol::{Changes, Outcome, States, TaskError, Timestamp, code, new_id};
 use crate::telemetry::{Span, TraceParent};
 
 pub(crate) struct Conversation<'a> {
     pub job: &'a Job,
-    pub model: &'a Metered,
+    pub model: &'a MeteredModel,
     /// Tells its checkpoints from those of the task's other conversations.
     pub name: String,
     pub shape: Shape<'a>,
@@ -26,7 +26,7 @@ pub(crate) struct Conversation<'a> {
 
 impl Conversation<'_> {
     /// An answer that does not hold, after every repair, comes back as a failed outcome with its violation.
-    pub async fn hold(&self, mut chat: Chat) -> Result<Outcome, Fault> {
+    pub async fn hold(&self, mut chat: Chat) -> Result<Outcome, TaskError> {
         let (mut turns, mut repairs, mut changes, mut caveat) = (0, 0, States::default(), None);
         chat.schema = self.shape.json();
         if let Some(kit) = &self.kit {
@@ -71,11 +71,11 @@ impl Conversation<'_> {
         }
     }
 
-    async fn ask(&self, chat: &Chat, turn: u32) -> Result<Completion, Fault> {
+    async fn ask(&self, chat: &Chat, turn: u32) -> Result<Completion, TaskError> {
         let job = self.job;
         let ask = async {
             let bus =
-                job.bus().ok_or_else(|| Fault::permanent(code::MODEL, "a model is called only in a real task"))?;
+                job.bus().ok_or_else(|| TaskError::permanent(code::MODEL, "a model is called only in a real task"))?;
             let tokens_left = job.tokens_left.map(|left| left.saturating_sub(job.usage().tokens()));
             let (address, progress, waiting) = (&job.address, &job.progress, &job.tally.waiting);
             let caller = Caller { bus, address, trace: job.trace, progress, waiting, tokens_left, timeout: None };
@@ -97,7 +97,7 @@ impl Conversation<'_> {
         call: &ToolCall,
         turn: u32,
         index: usize,
-    ) -> Result<ToolOutput, Fault> {
+    ) -> Result<ToolOutput, TaskError> {
         let job = self.job;
         let run = async {
             job.report(None, &format!("calling {}", call.name));
@@ -128,7 +128,7 @@ fn trace(job: &Job, call: &ToolCall, start: Timestamp, failed: bool) {
                 KeyValue::new("gen_ai.tool.name", name),
                 KeyValue::new("gen_ai.tool.call.id", call.id.clone()),
             ],
-            fault: failed.then(|| Fault::permanent(code::TOOL, "")),
+            fault: failed.then(|| TaskError::permanent(code::TOOL, "")),
         })
     });
 }

@@ -10,20 +10,20 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 
 use crate::agent::host::job::{Handler, Handlers, Job};
-use crate::chat::{Chat, Opening, Shape, quoted};
+use crate::chat::{Chat, Prompt, Shape, quoted};
 use crate::contract::Contract;
 use crate::error::{Error, Result};
 use crate::manifest::command::UserCommand;
 use crate::manifest::{Project, env};
-use crate::model::{Metered, ToolServer, Toolbox};
-use crate::protocol::{Fault, Outcome, Payload};
+use crate::model::{MeteredModel, ToolServer, Toolbox};
+use crate::protocol::{Outcome, Payload, TaskError};
 use crate::spec::{MARK_MEMORY, Prompted, REMEMBER, TALK, UPDATE_STATE};
 use conversation::Conversation;
 use tools::Kit;
 
 pub(crate) struct ModelAgent {
     spec: Prompted,
-    model: Metered,
+    model: MeteredModel,
     toolbox: Toolbox,
     audience: Vec<String>,
     produces: Option<Arc<Contract>>,
@@ -55,7 +55,7 @@ impl ModelAgent {
                 on_message: spec.on_message.as_deref().map(env::expand).transpose()?,
                 ..spec.clone()
             },
-            model: Metered::require(system, model)?,
+            model: MeteredModel::require(system, model)?,
             toolbox: Toolbox::new(servers),
             audience: system.audience(name).cloned().collect(),
             produces: system.target(name)?.produces.clone(),
@@ -74,7 +74,7 @@ impl ModelAgent {
         Handlers { task: handler(), message: agent.spec.on_message.as_ref().map(|_| handler()) }
     }
 
-    async fn answer(&self, job: &Job) -> Result<Outcome, Fault> {
+    async fn answer(&self, job: &Job) -> Result<Outcome, TaskError> {
         let Prompted { max_turns, max_repairs, tools, .. } = &self.spec;
         let is_task = job.address.is_in_run();
         let mut own: Vec<&str> =
@@ -96,7 +96,7 @@ impl ModelAgent {
     }
 
     /// What other agents have said is always quoted and attributed, and never in the system message.
-    async fn opening(&self, job: &Job) -> Result<Chat, Fault> {
+    async fn opening(&self, job: &Job) -> Result<Chat, TaskError> {
         let Prompted { instructions, on_message, add_state_in_messages: with_state, .. } = &self.spec;
         let mut extras = Vec::new();
         if let Some(revision) = &job.context.revision {
@@ -121,6 +121,6 @@ impl ModelAgent {
             ),
             None => (instructions, &*given),
         };
-        Opening { instructions, input, shared: job.shared(), with_state: *with_state, extras }.chat()
+        Prompt { instructions, input, shared: job.shared(), with_state: *with_state, extras }.chat()
     }
 }

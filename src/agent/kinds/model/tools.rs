@@ -9,7 +9,7 @@ use crate::agent::host::job::Job;
 use crate::chat::{Tool, ToolCall, match_name, quoted};
 use crate::mail::Standing;
 use crate::model::{ToolOutput, Toolbox};
-use crate::protocol::{Fault, State, code};
+use crate::protocol::{State, TaskError, code};
 use crate::spec::{MARK_MEMORY, REMEMBER, TALK, UPDATE_STATE};
 
 /// The longest that a model may wait for a reply.
@@ -38,7 +38,7 @@ struct Mark {
 }
 
 impl Kit<'_> {
-    pub async fn tools(&self) -> Result<Vec<Tool>, Fault> {
+    pub async fn tools(&self) -> Result<Vec<Tool>, TaskError> {
         let mut tools = self.toolbox.tools().await.map_err(|error| error.into_fault(code::TOOL))?;
         tools.retain(|tool| !self.own.contains(&tool.name.as_str()));
         Ok(tools.into_iter().chain(self.own.iter().map(|name| self.describe(name))).collect())
@@ -89,7 +89,7 @@ impl Kit<'_> {
     }
 
     /// What the model can put right comes back as an output with `is_error`.
-    pub async fn call(&self, job: &Job, call: &ToolCall) -> Result<ToolOutput, Fault> {
+    pub async fn call(&self, job: &Job, call: &ToolCall) -> Result<ToolOutput, TaskError> {
         let said = match &call.arguments {
             Err(why) => Err(why.clone()),
             Ok(arguments) if self.own.contains(&call.name.as_str()) => {
@@ -108,7 +108,7 @@ impl Kit<'_> {
 }
 
 async fn own_call(job: &Job, call: &ToolCall, mut arguments: Value, audience: &[String]) -> Result<String, String> {
-    let (id, words) = (Some(call.id.as_str()), |fault: Fault| fault.message);
+    let (id, words) = (Some(call.id.as_str()), |fault: TaskError| fault.message);
     match call.name.as_str() {
         TALK => {
             let wait = arguments.as_object_mut().and_then(|fields| fields.shift_remove("wait_seconds")?.as_f64());

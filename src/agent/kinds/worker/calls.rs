@@ -6,9 +6,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::agent::host::job::Job;
-use crate::bus::persist;
+use crate::bus::retry_forever;
 use crate::mail::Standing;
-use crate::protocol::{Fault, code};
+use crate::protocol::{TaskError, code};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -24,8 +24,8 @@ enum Request {
     Keep { name: String, value: Value },
 }
 
-pub(super) async fn perform(job: &Job, method: &str, params: Option<Value>) -> Result<Value, Fault> {
-    let wrong = |why: String| Fault::permanent(code::AGENT, format!("cannot call `{method}`: {why}"));
+pub(super) async fn perform(job: &Job, method: &str, params: Option<Value>) -> Result<Value, TaskError> {
+    let wrong = |why: String| TaskError::permanent(code::AGENT, format!("cannot call `{method}`: {why}"));
     let request = serde_json::from_value(json!({method: params.unwrap_or_else(|| json!({}))}));
     Ok(match request.map_err(|error| wrong(error.to_string()))? {
         Request::Talk(talk) => json!(job.talk(&talk, None).await?),
@@ -40,7 +40,7 @@ pub(super) async fn perform(job: &Job, method: &str, params: Option<Value>) -> R
         Request::Tick {} => json!(job.tick().await?),
         Request::Checkpoint { name } => {
             let (Some(bus), name) = (job.bus(), format!("own/{name}")) else { return Ok(Value::Null) };
-            let found = persist("read a checkpoint", || bus.checkpoints().get(&job.address, &name)).await;
+            let found = retry_forever("read a checkpoint", || bus.checkpoints().get(&job.address, &name)).await;
             json!(found.map_err(|error| wrong(error.to_string()))?.map(|kept| json!({"value": kept.value.value()})))
         }
         Request::Keep { name, value } => {

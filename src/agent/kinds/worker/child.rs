@@ -15,7 +15,7 @@ use super::wire::{self, Event, Line, Ready};
 use crate::agent::kinds::exec::GRACE;
 use crate::error::{Error, Result};
 use crate::manifest::command::UserCommand;
-use crate::process::{LastLines, Pipe, Tethered, describe_exit};
+use crate::process::{ChildProcess, LastLines, Pipe, describe_exit};
 use crate::spec::Limits;
 use crate::sync::lock;
 use crate::text::printable;
@@ -23,7 +23,7 @@ use crate::text::printable;
 pub(super) struct Child {
     pub link: Arc<Link>,
     program: String,
-    process: Tethered,
+    process: ChildProcess,
     log: Arc<Log>,
     feeder: AbortOnDropHandle<()>,
     /// Those of standard output and of standard error.
@@ -36,8 +36,9 @@ impl Child {
         let program = command.program().to_owned();
         let mut command = command.build();
         command.env("MUSTER_WORKER", wire::VERSION.to_string());
-        let mut process = Tethered::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()))
-            .map_err(|error| Error::system(format!("cannot run `{program}`: {error}")))?;
+        let mut process =
+            ChildProcess::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()))
+                .map_err(|error| Error::system(format!("cannot run `{program}`: {error}")))?;
         let (Some(stdin), Some(stdout), Some(stderr)) =
             (process.child.stdin.take(), process.child.stdout.take(), process.child.stderr.take())
         else {

@@ -10,7 +10,7 @@ use tokio::sync::{RwLock, watch};
 use super::link::{Link, Lost};
 use crate::agent::host::job::{Handler, Job};
 use crate::pause::Pause;
-use crate::protocol::{Fault, Outcome, Timestamp, code};
+use crate::protocol::{Outcome, TaskError, Timestamp, code};
 use crate::sync::lock;
 
 /// One that is forgotten is found again, at the price of one more death.
@@ -45,7 +45,7 @@ impl Company {
         })
     }
 
-    async fn run(&self, kind: &str, job: &Job) -> Result<Outcome, Fault> {
+    async fn run(&self, kind: &str, job: &Job) -> Result<Outcome, TaskError> {
         let is_culprit = lock(&self.culprits).contains(&job.address.task);
         // A worker that is slow to start again has its tasks handed back before one of them could be tried alone.
         let mut alone = is_culprit || lock(&job.tally.starts).is_suspect;
@@ -55,7 +55,7 @@ impl Company {
                 false => (Some(await_paused(job, self.floor.read()).await?), None),
             };
             let link = await_paused(job, self.next_link()).await?;
-            let link = link.ok_or_else(|| Fault::retryable(code::AGENT, "the worker's host is stopping"))?;
+            let link = link.ok_or_else(|| TaskError::retryable(code::AGENT, "the worker's host is stopping"))?;
             let started_at = *lock(&job.tally.starts).present.insert(Timestamp::now());
             match link.run(kind, job, self.patience).await {
                 Ok(outcome) => return Ok(outcome),
@@ -71,7 +71,10 @@ impl Company {
                         culprits.push_front(job.address.task.clone());
                         culprits.truncate(MOST_CULPRITS);
                     }
-                    return Err(Fault::retryable(code::AGENT, format!("the worker died of this {kind}: {epitaph}")));
+                    return Err(TaskError::retryable(
+                        code::AGENT,
+                        format!("the worker died of this {kind}: {epitaph}"),
+                    ));
                 }
             }
             // The handler starts from its top, and what it says again must get the ids that it had.
@@ -85,7 +88,7 @@ impl Company {
 }
 
 /// The job's timeout stands still if there is any wait. A pause costs two frames, so none is made for nothing.
-async fn await_paused<T>(job: &Job, wait: impl Future<Output = T>) -> Result<T, Fault> {
+async fn await_paused<T>(job: &Job, wait: impl Future<Output = T>) -> Result<T, TaskError> {
     let paused = async {
         let _pause = Pause::new(&job.tally.waiting);
         std::future::pending().await

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::calls;
 use super::wire::{self, Cache, Call, Event};
 use crate::agent::host::job::Job;
-use crate::protocol::{Fault, Outcome, code};
+use crate::protocol::{Outcome, TaskError, code};
 use crate::sync::lock;
 
 /// A worker that logs a line before it sends it does the two in quick succession.
@@ -81,7 +81,7 @@ impl Link {
     }
 
     fn refuse(&self, id: u64, call: &Call) {
-        self.send(wire::answer(id, call.call, Err(Fault::permanent(code::CANCELLED, "the task is over"))));
+        self.send(wire::answer(id, call.call, Err(TaskError::permanent(code::CANCELLED, "the task is over"))));
     }
 
     /// Tells every job that the worker is gone, and how it went.
@@ -120,10 +120,10 @@ impl Link {
         id: u64,
         job: &Job,
         events: &mut UnboundedReceiver<Event>,
-    ) -> Result<Option<Outcome>, Fault> {
+    ) -> Result<Option<Outcome>, TaskError> {
         let mut calls = FuturesUnordered::new();
         // A line that was not read, and the time by which the worker must have said something else about the job.
-        let mut misplaced: Option<(Fault, Instant)> = None;
+        let mut misplaced: Option<(TaskError, Instant)> = None;
         loop {
             let event = tokio::select! {
                 event = job.unless_cancelled(async { Ok(events.recv().await) }) => event?,

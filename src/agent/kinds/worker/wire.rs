@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::agent::host::job::Job;
 use crate::json;
 use crate::protocol::{
-    Blob, Changes, ContractId, ErrorClass, Fault, Mismatch, Outcome, Payload, Side, States, Status, Violation, code,
+    Blob, Changes, ContractId, ErrorClass, Mismatch, Outcome, Payload, Side, States, Status, TaskError, Violation, code,
 };
 use crate::text::clip;
 
@@ -46,9 +46,9 @@ pub(super) enum Event {
     /// The worker has done with the job.
     Ended(Ending),
     /// A call that cannot be read, and so cannot be answered.
-    Garbled(Fault),
+    Garbled(TaskError),
     /// A line that ends with something that needs an answer, after other text. It may be only a copy for a log.
-    Misplaced(Fault),
+    Misplaced(TaskError),
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -69,7 +69,7 @@ pub(super) struct Call {
 pub(super) enum Ending {
     Result(Finished),
     Failure(Failed),
-    Garbled(Fault),
+    Garbled(TaskError),
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -112,7 +112,7 @@ impl Ending {
                 Outcome::failed(Violation::new(Side::Input, contract, mismatches).into())
             }
             Self::Failure(Failed { class, code, message, .. }) => {
-                let fault = Fault::new(class.unwrap_or(ErrorClass::Retryable), code::AGENT, message);
+                let fault = TaskError::new(class.unwrap_or(ErrorClass::Retryable), code::AGENT, message);
                 Outcome::failed(match code.filter(|code| !code.is_empty()) {
                     Some(code) => fault.with_own_code(&code),
                     None => fault,
@@ -167,19 +167,19 @@ impl Head {
 }
 
 /// Users' values must be exact. In the rest of a line, which is only shown, a broken character is replaced.
-fn body<T: DeserializeOwned>(line: &[u8], is_cut: bool, values: &[&str]) -> Result<T, Fault> {
+fn body<T: DeserializeOwned>(line: &[u8], is_cut: bool, values: &[&str]) -> Result<T, TaskError> {
     if is_cut {
-        return Err(Fault::permanent(code::LIMIT, "the worker wrote more than `limits.payload` allows"));
+        return Err(TaskError::permanent(code::LIMIT, "the worker wrote more than `limits.payload` allows"));
     }
     json::check_where(line, |path| values.iter().any(|name| json::is_in_field(path, name))).map_err(|unkept| {
-        Fault::permanent(code::AGENT, format!("the worker wrote a value that cannot be kept: {unkept}"))
+        TaskError::permanent(code::AGENT, format!("the worker wrote a value that cannot be kept: {unkept}"))
     })?;
     let line = json::replace_half_surrogates(line);
     let read = match values {
         [] => serde_json::from_str(&String::from_utf8_lossy(&line)),
         _ => serde_json::from_slice(&line),
     };
-    read.map_err(|error| Fault::permanent(code::AGENT, format!("the worker wrote an unreadable line: {error}")))
+    read.map_err(|error| TaskError::permanent(code::AGENT, format!("the worker wrote an unreadable line: {error}")))
 }
 
 /// For a line that is not of the protocol: the job whose `result`, `failure` or `call` begins in the middle of it.
@@ -189,7 +189,7 @@ fn misplaced(line: &[u8]) -> Line {
         let kind = kind.filter(|kind| matches!(kind.as_str(), "result" | "failure" | "call"))?;
         let before = clip(&String::from_utf8_lossy(&line[..start]), 80);
         let why = format!("the worker wrote {before:?} and a `{kind}` on one line; write other text to standard error");
-        Some(Line::About(id?, Event::Misplaced(Fault::permanent(code::AGENT, why))))
+        Some(Line::About(id?, Event::Misplaced(TaskError::permanent(code::AGENT, why))))
     });
     found.unwrap_or(Line::Stray)
 }
@@ -277,7 +277,7 @@ pub(super) fn cancel(id: u64) -> String {
     json!({"type": "cancel", "id": id}).to_string()
 }
 
-pub(super) fn answer(id: u64, call: u64, answer: Result<Value, Fault>) -> String {
+pub(super) fn answer(id: u64, call: u64, answer: Result<Value, TaskError>) -> String {
     let (key, value) = answer.map_or_else(|fault| ("error", json!(fault)), |value| ("value", value));
     json!({"type": "answer", "id": id, "call": call, key: value}).to_string()
 }
@@ -368,7 +368,7 @@ mod tests {
                 Line::About(_, Event::Ended(ending)) => {
                     let outcome = ending.into_outcome(None);
                     assert_eq!(outcome.fault().is_some(), outcome.error.is_some(), "a failure has no reason");
-                    let complaint = |fault: Fault| {
+                    let complaint = |fault: TaskError| {
                         fault.message.split(['"', '`']).next().map(|words| words.replace(char::is_numeric, ""))
                     };
                     format!("{:?} {:?}", outcome.status, outcome.error.and_then(complaint))

@@ -121,8 +121,10 @@ impl<R: BufRead> Head<R> {
                 _ if read as u64 == room && !self.bytes.ends_with(b"\n") => Syntax::TooLong,
                 Ok(_) => Syntax::Json,
                 // A row of a table may begin with a long number or with NaN.
-                Err(ParseError::Unkept(_)) if b"{[".contains(&first) && !b"}]".contains(&last) => Syntax::Unfinished,
-                Err(ParseError::Unkept(_)) if b"{[\"".contains(&first) || !has_delimiter(text) => Syntax::Json,
+                Err(ParseError::LossyValue(_)) if b"{[".contains(&first) && !b"}]".contains(&last) => {
+                    Syntax::Unfinished
+                }
+                Err(ParseError::LossyValue(_)) if b"{[\"".contains(&first) || !has_delimiter(text) => Syntax::Json,
                 Err(ParseError::Invalid(error)) if error.is_eof() => Syntax::Unfinished,
                 Err(_) => Syntax::Other,
             };

@@ -11,7 +11,7 @@ use super::lines;
 use super::options::{Format, Options};
 use super::source::Source;
 use super::table::Table;
-use crate::contract::Intake;
+use crate::contract::AcceptedVersions;
 use crate::error::{Error, Result};
 use crate::json::{self, ParseError};
 use crate::text::{Undecodable, decode};
@@ -43,7 +43,7 @@ pub(super) enum Content {
 
 impl Input {
     /// `longest` is the most bytes that one input may have.
-    pub fn open(path: &Path, options: &Options, accepts: &Intake, longest: u64) -> Result<Self> {
+    pub fn open(path: &Path, options: &Options, accepts: &AcceptedVersions, longest: u64) -> Result<Self> {
         let (format, source) = find_format(Source::open(path, options.encoding)?, path, options, longest)?;
         let input = |items, total| Self { items, total, table: None, notes: Vec::new() };
         let mut file = match source {
@@ -138,7 +138,7 @@ impl Item {
             })?,
         };
         json::parse(line.trim_end()).map_err(|error| match error {
-            ParseError::Unkept(unkept) => unkept.to_string(),
+            ParseError::LossyValue(unkept) => unkept.to_string(),
             // Decoding has made a line feed of each carriage return.
             _ if line.trim_end().contains('\n') => "lines end in CR alone; save the file with LF or CRLF".to_owned(),
             ParseError::Invalid(error) => format!(

@@ -29,10 +29,10 @@ use self::run::{Row, run_line};
 use self::sheet::Sheet;
 use self::tally::Tally;
 use crate::cli::output::{Exit, note, quoted};
-use crate::cli::system::connection::Session;
+use crate::cli::system::connection::Connection;
 use crate::cli::{Globals, args};
 use crate::client::Request;
-use crate::contract::Intake;
+use crate::contract::AcceptedVersions;
 use crate::error::{Error, Result};
 use crate::memory::Budget;
 use crate::protocol::new_id;
@@ -54,7 +54,7 @@ pub(crate) async fn batch(globals: &Globals, args: args::Batch) -> Result<Exit> 
     let (sender, mut inputs) = mpsc::channel(1);
     std::thread::spawn(move || items.try_for_each(|item| sender.blocking_send(item).ok()));
 
-    Session::with(project, async |session| {
+    Connection::with(project, async |session| {
         session.start_programs(&args.target).await?;
         if !globals.quiet {
             notes.iter().for_each(note);
@@ -62,7 +62,7 @@ pub(crate) async fn batch(globals: &Globals, args: args::Batch) -> Result<Exit> 
         }
         let (client, slots) = (session.client.clone(), Arc::new(Semaphore::new(args.parallel.get())));
         // Each line counts from when it is read until it is printed, once for its input and once for its output.
-        let memory = &Budget::new(client.bus.allowance.budget / 4);
+        let memory = &Budget::new(client.bus.memory_limits.budget / 4);
         let admit = |item: Item| async move { (memory.reserve(2 * item.size() as u64).await, item) };
         let has_file = results.is_some();
         let start = |(room, item): (_, Item)| {
@@ -107,7 +107,7 @@ pub(crate) async fn batch(globals: &Globals, args: args::Batch) -> Result<Exit> 
 }
 
 /// What a target accepts. A workflow that names nothing accepts what its first step does, if that is given the input.
-fn accepted<'a>(system: &'a System, target: &str) -> Result<&'a Intake> {
+fn accepted<'a>(system: &'a System, target: &str) -> Result<&'a AcceptedVersions> {
     let accepts = &system.target(target)?.accepts;
     let first_step = system.workflows.get(target).and_then(|workflow| workflow.steps.first());
     let is_given_input = |step: &&crate::spec::Step| {

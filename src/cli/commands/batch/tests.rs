@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::input::Input;
 use super::options::Options;
-use crate::contract::{Catalog, Contract, Intake, Schema};
+use crate::contract::{AcceptedVersions, Catalog, Contract, Schema};
 use crate::protocol::ContractId;
 
 const LONGEST: u64 = 1000;
@@ -31,7 +31,7 @@ fn read(command: &str, contract: &Value, bytes: impl AsRef<[u8]>) -> Result<Vec<
             Schema::compile(contract.clone()).unwrap(),
         ));
     }
-    let accepts = Intake::new(&catalog, &catalog.all().cloned().collect::<Vec<Arc<_>>>());
+    let accepts = AcceptedVersions::new(&catalog, &catalog.all().cloned().collect::<Vec<Arc<_>>>());
     let input =
         Input::open(&folder.path().join(file), &options, &accepts, LONGEST).map_err(|error| error.to_string())?;
     let items: Vec<_> =

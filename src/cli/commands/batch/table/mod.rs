@@ -15,7 +15,7 @@ use self::records::{Record, Records, refusal};
 use super::input::{Content, Item};
 use super::options::{Format, Options};
 use super::source::Stored;
-use crate::contract::{Fields, Intake};
+use crate::contract::{AcceptedVersions, Fields};
 use crate::error::Result;
 use crate::json::quote;
 use crate::text::clip;
@@ -31,7 +31,13 @@ pub(super) struct Table {
 }
 
 impl Table {
-    pub fn check(file: &Stored, format: Format, options: &Options, accepts: &Intake, longest: u64) -> Result<Self> {
+    pub fn check(
+        file: &Stored,
+        format: Format,
+        options: &Options,
+        accepts: &AcceptedVersions,
+        longest: u64,
+    ) -> Result<Self> {
         let contracts: Vec<_> = accepts.majors().filter_map(|contract| Fields::of(&contract.schema)).collect();
         let layout = Layout::find(file, format, options, &contracts, longest)?;
         let columns = match &layout.header {
