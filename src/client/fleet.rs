@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -10,7 +11,8 @@ use crate::bus::ReplicaStatus;
 use crate::error::{Error, Result};
 use crate::protocol::{Body, LEADER, ReplicaState, Timestamp};
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Agent")]
 pub(crate) struct AgentView {
     pub name: String,
     pub description: String,
@@ -23,11 +25,13 @@ pub(crate) struct AgentView {
     pub replicas: Vec<ReplicaView>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Replica")]
 pub(crate) struct ReplicaView {
     pub id: String,
     pub alive: bool,
     /// `serving`, `draining` or `dead`.
+    #[schemars(extend("enum" = ["serving", "draining", "dead"]))]
     pub state: &'static str,
     pub running: u32,
     pub slots: u32,

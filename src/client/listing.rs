@@ -1,5 +1,6 @@
 //! The lists of runs and of dead letters.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Client, Found};
@@ -8,14 +9,15 @@ use crate::error::Result;
 use crate::protocol::Timestamp;
 use crate::run::RunStatus;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(crate) struct RunPage {
     pub runs: Vec<RunView>,
     /// The `before` of the next page, if there is one.
     pub next: Option<u64>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "ListedRun")]
 pub(crate) struct RunView {
     pub run_id: String,
     pub target: String,

@@ -1,6 +1,7 @@
 //! Messages, memories and the logical clock, from outside.
 
 use indexmap::IndexSet;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Client, PATIENCE};
@@ -9,13 +10,15 @@ use crate::mail::{Memory, MemoryCache, MessageEvent};
 use crate::protocol::{Message, owner_of};
 
 /// A message, and what has become of it.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, JsonSchema)]
 #[non_exhaustive]
+#[schemars(rename = "Message")]
 pub struct MessageReport {
     /// The message. Of one that was rejected, only the start is kept.
     #[serde(flatten)]
     pub message: Message,
     /// The furthest that it has come: `rejected`, `queued`, `delivered` or `consumed`.
+    #[schemars(extend("enum" = ["rejected", "queued", "delivered", "consumed"]))]
     pub status: String,
     /// In the order in which they happened.
     pub events: Vec<MessageEvent>,

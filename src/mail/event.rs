@@ -1,5 +1,6 @@
 //! What has happened to a message.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Mailer;
@@ -8,7 +9,7 @@ use crate::error::Result;
 use crate::protocol::{Message, Timestamp};
 
 /// One thing that happened to a message. Times are RFC 3339.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct MessageEvent {
@@ -20,6 +21,7 @@ pub struct MessageEvent {
     /// The agent that did it.
     pub by: String,
     /// When.
+    #[schemars(with = "Timestamp")]
     pub timestamp: String,
     /// The work in which it happened.
     pub cause: Occasion,
@@ -29,11 +31,12 @@ pub struct MessageEvent {
     pub detail: Option<String>,
     /// With `queued`, `rejected` and `delivered`: the message itself.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
     pub(crate) message: Option<Message>,
 }
 
 /// The work in which something happened to a message.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Occasion {

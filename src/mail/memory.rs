@@ -3,6 +3,7 @@
 use std::fmt;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Mailer, MessageEvent, Occasion};
@@ -11,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::protocol::{Message, MessageKind, Timestamp};
 
 /// Something that an agent was told, and by whom.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Memory {
@@ -30,6 +31,7 @@ pub struct Memory {
     /// The logical clock when it was kept.
     pub tick: u64,
     /// When it was kept, in RFC 3339.
+    #[schemars(with = "Timestamp")]
     pub timestamp: String,
     /// Whether its owner has checked it.
     pub status: Standing,
@@ -38,7 +40,7 @@ pub struct Memory {
 }
 
 /// What the owner of a memory has found it to be.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Standing {

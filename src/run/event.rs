@@ -1,5 +1,6 @@
 //! What a run's log is made of. These types are a stored format: add optional fields and variants, change none.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::RunStatus;
@@ -239,8 +240,9 @@ pub(crate) struct Wait {
     pub subject: Outcome,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "WaitCause")]
 pub(crate) enum WaitKind {
     ApproveInput,
     ApproveOutput,

@@ -10,14 +10,13 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
+use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::json;
 
 use super::App;
-use super::api::Reply;
 use super::extract::{Connected, Path, malformed};
-use super::problem::Problem;
-use super::runs::{Linked, linked};
+use super::problem::{Problem, Reply};
+use super::runs::linked;
 use crate::client::{Update, Watch};
 
 /// The id of the last event.
@@ -61,11 +60,26 @@ pub(super) async fn stream(
     Ok(([("x-accel-buffering", "no")], events).into_response())
 }
 
-#[derive(Serialize)]
-struct Done<'a> {
+/// The `data` of one event. Besides `type`, it has the keys of a Step, a Result, a Decision, a Report or a Problem.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Event", bound = "")]
+pub(super) struct Tagged<T> {
     #[serde(flatten)]
-    report: Linked<'a>,
-    r#type: &'static str,
+    #[schemars(skip)]
+    fields: T,
+    r#type: EventType,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[expect(dead_code, reason = "an `Update` writes the first four itself")]
+enum EventType {
+    Step,
+    Progress,
+    Result,
+    Decision,
+    Done,
+    Error,
 }
 
 fn text(data: &impl Serialize) -> String {
@@ -77,9 +91,8 @@ async fn next(mut watch: Watch, mut position: Position) -> (Event, Option<(Watch
     let update = match watch.next().await {
         Ok(update) => update,
         Err(error) => {
-            let mut data = Problem::from(error).json();
-            data["type"] = json!("error");
-            return (Event::default().data(data.to_string()), None);
+            let problem = Problem::from(error);
+            return (Event::default().data(text(&Tagged { fields: problem.body(), r#type: EventType::Error })), None);
         }
     };
     match &update {
@@ -87,7 +100,10 @@ async fn next(mut watch: Watch, mut position: Position) -> (Event, Option<(Watch
         Update::Decision(_) => position.decisions += 1,
         Update::Step(_) | Update::Progress { .. } => {}
         Update::Done(report) => {
-            return (Event::default().id(DONE).data(text(&Done { report: linked(report), r#type: "done" })), None);
+            return (
+                Event::default().id(DONE).data(text(&Tagged { fields: linked(report), r#type: EventType::Done })),
+                None,
+            );
         }
     }
     let id = format!("{}-{}", position.results, position.decisions);

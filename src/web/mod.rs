@@ -5,6 +5,8 @@ mod events;
 mod extract;
 mod guard;
 mod json;
+mod lists;
+mod openapi;
 mod page;
 mod problem;
 mod runs;

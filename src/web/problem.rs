@@ -2,14 +2,32 @@
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::json::Json;
 use crate::error::{Error, ErrorKind, UsageKind};
 
+/// What a handler returns.
+pub(super) type Reply<T> = Result<T, Problem>;
+
 pub(super) struct Problem {
     status: StatusCode,
     error: Error,
+}
+
+/// The body of every response that reports an error.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Problem")]
+pub(super) struct ProblemBody<'a> {
+    error: ErrorDetail<'a>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct ErrorDetail<'a> {
+    kind: ErrorKind,
+    message: &'a str,
+    remedy: Option<&'a str>,
 }
 
 impl Problem {
@@ -35,8 +53,9 @@ impl Problem {
         Self { status, ..self }
     }
 
-    pub fn json(&self) -> Value {
-        json!({"error": {"kind": self.error.kind(), "message": self.error.message(), "remedy": self.error.remedy()}})
+    pub fn body(&self) -> ProblemBody<'_> {
+        let error = &self.error;
+        ProblemBody { error: ErrorDetail { kind: error.kind(), message: error.message(), remedy: error.remedy() } }
     }
 }
 
@@ -56,7 +75,7 @@ impl From<Error> for Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let mut response = (self.status, Json(self.json())).into_response();
+        let mut response = (self.status, Json(self.body())).into_response();
         if self.error.is_retryable() {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
         }

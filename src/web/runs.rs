@@ -5,13 +5,13 @@ use std::time::Duration;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::api::Reply;
 use super::extract::{Body, Connected, Path, Query, malformed, page_size};
 use super::json::Json;
-use super::problem::Problem;
+use super::problem::{Problem, Reply};
 use crate::client::Request;
 use crate::client::listing::RunPage;
 use crate::error::{Error, UsageKind};
@@ -20,8 +20,9 @@ use crate::run::{Report, RunStatus};
 
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-/// The report as commands print it, and the link that they print beside it.
-#[derive(Serialize)]
+/// Everything that a run's log says, and a link to its trace.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Report")]
 pub(super) struct Linked<'a> {
     #[serde(flatten)]
     report: &'a Report,
@@ -37,9 +38,10 @@ pub(super) fn acted(has_effect: bool, report: &Report) -> Response {
     (if has_effect { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(linked(report))).into_response()
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Submission {
+    /// An agent, a workflow or a team.
     target: String,
     #[serde(default = "no_input")]
     input: Value,
@@ -107,7 +109,7 @@ pub(super) async fn task(Connected(client): Connected, Path((run, task)): Path<(
     })
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Cancellation {
     reason: Option<String>,

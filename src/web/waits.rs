@@ -2,12 +2,12 @@
 
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
-use super::api::Reply;
 use super::extract::{Body, Connected, Path, Query, malformed, page_size};
-use super::problem::Problem;
+use super::problem::{Problem, Reply};
 use super::runs::acted;
 use crate::client::{Answer, Client};
 use crate::error::{Error, ErrorKind, UsageKind};
@@ -21,6 +21,16 @@ const LONG_PAGE: usize = 8 << 20;
 pub(super) struct Page {
     limit: Option<usize>,
     after: Option<u64>,
+}
+
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "`list` writes this shape piece by piece, to bound its memory")]
+pub(super) struct Waits {
+    waiting: Vec<Waiting>,
+    /// On all pages.
+    total: u64,
+    /// The `after` of the next page.
+    next: Option<u64>,
 }
 
 /// With no `limit` and no `after`, it lists them all.
@@ -46,8 +56,9 @@ pub(super) async fn list(Connected(client): Connected, Query(Page { limit, after
     Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "Approval")]
 pub(super) struct Verdict {
     reason: Option<String>,
     by: Option<String>,
@@ -61,27 +72,38 @@ pub(super) async fn approve(
     settle(&client, &id, "approval", Answer::approve(), verdict).await
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Rejection {
+    // Optional here, so that a missing reason and a blank one get the same error.
+    #[schemars(required)]
+    reason: Option<String>,
+    by: Option<String>,
+}
+
 pub(super) async fn reject(
     Connected(client): Connected,
     Path(id): Path<String>,
-    Body(verdict, _): Body<Verdict>,
+    Body(Rejection { reason, by }, _): Body<Rejection>,
 ) -> Reply<Response> {
+    let verdict = Verdict { reason, by };
     let reason = verdict.reason.clone().filter(|reason| !reason.trim().is_empty());
     let answer = Answer::reject(reason.ok_or_else(|| malformed("a rejection needs a `reason`"))?);
     settle(&client, &id, "approval", answer, verdict).await
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Resolution {
     action: Action,
+    /// With `supply`, and with no other action.
     #[serde(default, deserialize_with = "even_null")]
     payload: Option<Value>,
     reason: Option<String>,
     by: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Action {
     Retry,

@@ -1,5 +1,6 @@
 //! Dead letters: a record of whatever was refused, with its cause.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
@@ -13,7 +14,7 @@ use crate::text::clip;
 /// Enough to see what a message was, and little enough that a flood of junk stays small.
 const EXCERPT: usize = 2048;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct DeadLetter {
     pub id: String,
     pub timestamp: Timestamp,

@@ -2,14 +2,15 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::protocol::{Status, Timestamp, Usage};
+use crate::protocol::{Mismatch, Status, Timestamp, Usage};
 use crate::run::event::WaitKind;
 
 /// Where a run stands.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum RunStatus {
@@ -44,7 +45,7 @@ impl fmt::Display for RunStatus {
 }
 
 /// Everything that a run's log says. Times are RFC 3339.
-#[derive(Debug, Clone, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Report {
     /// The version of this JSON.
@@ -56,8 +57,10 @@ pub struct Report {
     /// The request.
     pub input: Value,
     /// When it was submitted.
+    #[schemars(with = "Timestamp")]
     pub created_at: String,
     /// When it ended.
+    #[schemars(with = "Option<Timestamp>")]
     pub finished_at: Option<String>,
     /// Where it stands.
     pub status: RunStatus,
@@ -92,8 +95,9 @@ pub struct Report {
 }
 
 /// Where one step stands.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
+#[schemars(rename = "Step")]
 pub struct StepReport {
     /// The step's id.
     pub id: String,
@@ -102,6 +106,7 @@ pub struct StepReport {
     /// The steps that it needs.
     pub needs: Vec<String>,
     /// `pending`, `queued`, `running`, `waiting`, `complete`, `partial`, `failed`, `skipped` or `cancelled`.
+    #[schemars(extend("enum" = ["pending", "queued", "running", "waiting", "complete", "partial", "failed", "skipped", "cancelled"]))]
     pub status: &'static str,
     /// For a `for_each`: how many items it has.
     pub items: Option<usize>,
@@ -114,8 +119,9 @@ pub struct StepReport {
 }
 
 /// The result of one attempt.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, JsonSchema)]
 #[non_exhaustive]
+#[schemars(rename = "Result")]
 pub struct StepResult {
     /// The step's id.
     pub step: String,
@@ -124,6 +130,7 @@ pub struct StepResult {
     /// Who did the work.
     pub agent: String,
     /// `complete`, `partial` or `failed`.
+    #[schemars(with = "Status")]
     pub status: RunStatus,
     /// From 1; 0 for a result that was reused from an earlier run.
     pub attempt: u32,
@@ -136,10 +143,12 @@ pub struct StepResult {
     /// What it rests on.
     pub sources: Vec<String>,
     /// For a failure: `class`, `code`, `message` and perhaps `violation`.
+    #[schemars(extend("type" = ["object", "null"]))]
     pub error: Value,
     /// The keys that it changes, by state; null if none.
     pub changes: Value,
     /// The replica, the `agent_version`, the timing, the `usage` of models, and the version of the input that it received.
+    #[schemars(extend("type" = "object"))]
     pub metadata: Value,
     /// Each time that a replica started the attempt, oldest first. There are several after a crash or a deploy.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -149,6 +158,7 @@ pub struct StepResult {
     /// The RESULT frame.
     pub message_id: String,
     /// When it was logged.
+    #[schemars(with = "Timestamp")]
     pub timestamp: String,
     /// For a team's member: whether the team shows its answer.
     #[serde(skip)]
@@ -156,8 +166,9 @@ pub struct StepResult {
 }
 
 /// One start of an attempt.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, JsonSchema)]
 #[non_exhaustive]
+#[schemars(rename = "Start")]
 pub struct StartReport {
     /// The replica, unless it died before it could say so.
     pub replica: Option<String>,
@@ -177,7 +188,8 @@ impl StepResult {
 }
 
 /// What a task was handed. It is no part of a report, where each item of a list might repeat one large input.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(rename = "Task")]
 pub(crate) struct TaskReport {
     pub task_id: String,
     pub step: String,
@@ -191,10 +203,11 @@ pub(crate) struct TaskReport {
 }
 
 /// A choice, and why.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Decision {
     /// When it was made.
+    #[schemars(with = "Timestamp")]
     pub timestamp: String,
     /// The step that it is about.
     pub step: Option<String>,
@@ -205,10 +218,11 @@ pub struct Decision {
 }
 
 /// A failure that no further attempt follows.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct RunError {
     /// When it was logged.
+    #[schemars(with = "Timestamp")]
     pub timestamp: String,
     /// The step that failed; none if it was the run as a whole.
     pub step: Option<String>,
@@ -221,16 +235,19 @@ pub struct RunError {
 }
 
 /// An open approval or escalation.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, JsonSchema)]
 #[non_exhaustive]
+#[schemars(rename = "Wait")]
 pub struct Waiting {
     /// Its id, as `<run id>:<number>`.
     pub id: String,
     /// The run that waits, which may be a nested one.
     pub run_id: String,
     /// `approval` or `escalation`.
+    #[schemars(extend("enum" = ["approval", "escalation"]))]
     pub kind: &'static str,
     /// `approve_input`, `approve_output`, `bad_input`, `bad_output`, `low_confidence` or `revisions_exhausted`.
+    #[schemars(with = "WaitKind")]
     pub cause: String,
     /// The step that waits. One of a nested run is `outer/inner`.
     pub step: Option<String>,
@@ -245,10 +262,12 @@ pub struct Waiting {
     /// The contract that it has or breaks.
     pub contract: Option<String>,
     /// For a violation: each `path`, with what was `expected` and the `actual` value.
+    #[schemars(with = "Vec<Mismatch>")]
     pub mismatches: Vec<Value>,
     /// The payload in question.
     pub payload: Value,
     /// Since when it waits.
+    #[schemars(with = "Timestamp")]
     pub since: String,
     #[serde(skip)]
     pub(crate) number: u32,

@@ -1,0 +1,66 @@
+//! The OpenAPI document. Its operations are written in `openapi.json`, and its schemas are generated from the types
+//! that the handlers read and write. Generated clients use the schemas' names, so a renamed type keeps its old name
+//! with `#[schemars(rename)]`.
+
+use schemars::Schema;
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use serde_json::{Map, Value};
+
+use super::json::Json;
+use super::problem::ProblemBody;
+use super::{events, lists, runs, waits};
+use crate::client::listing::RunPage;
+use crate::run::TaskReport;
+
+pub(super) async fn document() -> Json<Value> {
+    let mut document: Value = serde_json::from_str(include_str!("openapi.json")).expect("the embedded file is JSON");
+    let mut schemas = request_schemas();
+    schemas.extend(response_schemas());
+    document["components"]["schemas"] = schemas.into();
+    Json(document)
+}
+
+fn request_schemas() -> Map<String, Value> {
+    let mut generator = settings().for_deserialize().into_generator();
+    generator.subschema_for::<runs::Submission>();
+    generator.subschema_for::<runs::Cancellation>();
+    generator.subschema_for::<waits::Verdict>();
+    generator.subschema_for::<waits::Rejection>();
+    generator.subschema_for::<waits::Resolution>();
+    generator.take_definitions(true)
+}
+
+fn response_schemas() -> Map<String, Value> {
+    // Those defaults are for reading stored records, and say nothing about a response.
+    let remove_default = RecursiveTransform(|schema: &mut Schema| drop(schema.remove("default")));
+    let mut generator = settings().for_serialize().with_transform(remove_default).into_generator();
+    generator.subschema_for::<ProblemBody>();
+    generator.subschema_for::<RunPage>();
+    generator.subschema_for::<runs::Linked>();
+    generator.subschema_for::<TaskReport>();
+    generator.subschema_for::<events::Tagged<()>>();
+    generator.subschema_for::<waits::Waits>();
+    generator.subschema_for::<lists::Agents>();
+    generator.subschema_for::<lists::Targets>();
+    generator.subschema_for::<lists::DeadLetters>();
+    generator.subschema_for::<lists::Messages>();
+    generator.subschema_for::<lists::Memories>();
+    generator.take_definitions(true)
+}
+
+fn settings() -> SchemaSettings {
+    SchemaSettings::draft2020_12()
+        .with(|settings| settings.definitions_path = "/components/schemas".into())
+        .with_transform(RecursiveTransform(use_plain_enum))
+}
+
+/// An enum with documented variants comes as a `oneOf` of constants. Client generators handle `enum` much better.
+fn use_plain_enum(schema: &mut Schema) {
+    let Some(variants) = schema.get("oneOf").and_then(Value::as_array) else { return };
+    let names: Option<Vec<Value>> = variants.iter().map(|variant| variant.get("const").cloned()).collect();
+    let Some(names) = names else { return };
+    schema.remove("oneOf");
+    schema.insert("type".to_owned(), "string".into());
+    schema.insert("enum".to_owned(), names.into());
+}
