@@ -16,6 +16,7 @@ use crate::error::{Error, Result};
 use crate::protocol::Message;
 use crate::spec::System;
 use futures_util::TryFutureExt;
+use futures_util::future::BoxFuture;
 
 /// Starts describing the agent that the manifest calls `name`.
 pub fn agent(name: impl Into<String>) -> Agent {
@@ -100,6 +101,15 @@ impl Agent {
         let settings = SchemaSettings::draft2020_12();
         let input = settings.clone().for_deserialize().into_generator().into_root_schema_for::<I>().to_value();
         let output = settings.for_serialize().into_generator().into_root_schema_for::<O>().to_value();
+        self.start(input, output, rust::handler(handler)?).await
+    }
+
+    /// Boxed, and not generic, so that the host is compiled once with the library and not again in every agent.
+    fn start(self, input: Value, output: Value, task: Handler) -> BoxFuture<'static, Result<()>> {
+        Box::pin(self.check_and_serve(input, output, task))
+    }
+
+    async fn check_and_serve(self, input: Value, output: Value, task: Handler) -> Result<()> {
         let arguments: Vec<String> =
             std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
         match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
@@ -125,7 +135,7 @@ impl Agent {
             project.system.catalog.add_migration(&contract, from, lift);
         }
         check_types(&project.system, &self.name, input, output)?;
-        let handlers = Handlers { task: rust::handler(handler)?, message: self.on_message.transpose()? };
+        let handlers = Handlers { task, message: self.on_message.transpose()? };
         host::serve(Arc::new(project), &self.name, self.version.as_deref(), handlers).await
     }
 }

@@ -1,6 +1,7 @@
 //! A conversation with a model, up to an answer that holds. Each finished call, to the model or to a tool, is a
 //! checkpoint: whoever takes the task over goes through the same turns without making them again.
 
+use futures_util::future::BoxFuture;
 use futures_util::future::join_all;
 use opentelemetry::KeyValue;
 use opentelemetry::trace::SpanKind;
@@ -26,7 +27,12 @@ pub(crate) struct Conversation<'a> {
 
 impl Conversation<'_> {
     /// An answer that does not hold, after every repair, comes back as a failed outcome with its violation.
-    pub async fn hold(&self, mut chat: Chat) -> Result<Outcome, TaskError> {
+    /// Boxed, so that it is compiled once with the library and not again in every agent that asks a model.
+    pub fn hold(&self, chat: Chat) -> BoxFuture<'_, Result<Outcome, TaskError>> {
+        Box::pin(self.take_turns(chat))
+    }
+
+    async fn take_turns(&self, mut chat: Chat) -> Result<Outcome, TaskError> {
         let (mut turns, mut repairs, mut changes, mut caveat) = (0, 0, States::default(), None);
         chat.schema = self.shape.json();
         if let Some(kit) = &self.kit {
