@@ -20,6 +20,8 @@ struct Globals {
     manifest: Option<PathBuf>,
     json: bool,
     quiet: bool,
+    /// The documents of `muster demo` and of the template `brief`, each with its path.
+    manual: &'static [(&'static str, &'static str)],
 }
 
 impl Globals {
@@ -30,8 +32,11 @@ impl Globals {
     }
 }
 
-async fn execute(Cli { manifest, json, quiet, command }: Cli) -> Result<Exit> {
-    let globals = &Globals { manifest, json, quiet };
+async fn execute(
+    Cli { manifest, json, quiet, command }: Cli,
+    manual: &'static [(&'static str, &'static str)],
+) -> Result<Exit> {
+    let globals = &Globals { manifest, json, quiet, manual };
     match command {
         Command::Demo(args) => commands::demo::demo(globals, args).await,
         Command::Init(args) => commands::init::init(globals, &args),

@@ -40,11 +40,17 @@ struct Agent {
     manifest: Option<PathBuf>,
 }
 
-/// `muster`
+/// `muster`, with no documents of its own for the demo.
 pub fn muster() -> ExitCode {
+    muster_with_manual(&[])
+}
+
+/// `muster`. The program passes in the pages of the manual, each with its path, so that the library does not embed
+/// them and an edit to a page does not compile it again.
+pub fn muster_with_manual(manual: &'static [(&'static str, &'static str)]) -> ExitCode {
     let cli = super::Cli::parse();
     Telemetry::for_command();
-    block_on(super::execute(cli))
+    block_on(super::execute(cli, manual))
 }
 
 /// `muster-leader`

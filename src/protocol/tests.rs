@@ -72,7 +72,7 @@ fn samples() -> Vec<Frame> {
 #[test]
 fn frames_and_signatures_match_the_golden_vectors() {
     let sealed = Sealed::seal(&signer(LEADER, 1), Domain::Frame, SUBJECT, samples()[0].encode());
-    let vectors = include_str!("../../docs/reference/vectors.txt");
+    let vectors = std::fs::read_to_string("docs/reference/vectors.txt").unwrap();
     let vector = |name: &str| {
         let line = vectors.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
         hex::decode(line.unwrap_or_else(|| panic!("no vector for {name}"))).unwrap()

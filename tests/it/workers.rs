@@ -202,13 +202,14 @@ fn a_task_awaits_the_reply_of_another_worker() {
     assert_eq!(each(&system.run("py", json!({"ask": " "}))["results"], "/error/code"), json!(["length"]));
 }
 
-fn shell_worker() -> &'static str {
-    include_str!("../../docs/reference/workers.md").split("```sh\n").nth(1).unwrap().split("```").next().unwrap()
+fn shell_worker() -> String {
+    let page = std::fs::read_to_string("docs/reference/workers.md").unwrap();
+    page.split("```sh\n").nth(1).unwrap().split("```").next().unwrap().to_owned()
 }
 
 #[test]
 fn a_worker_needs_no_sdk() {
-    let system = System::with_files("agents.w.worker = [\"sh\", \"worker.sh\"]", &[("worker.sh", shell_worker())]);
+    let system = System::with_files("agents.w.worker = [\"sh\", \"worker.sh\"]", &[("worker.sh", &shell_worker())]);
     let _all = system.start(&["w"]);
     assert_eq!(completed(system.run("w", json!({}))), "hello");
 }
@@ -270,7 +271,7 @@ import json; print(json.dumps({"type": "result", "id": 1, "sources": [f"{n:x>200
 fn a_worker_with_no_cache_gets_the_request_in_every_task_unless_it_declines() {
     for (setting, request) in [("", large_request()), ("agents.py.request = false", Value::Null)] {
         let manifest = format!("agents.py.worker = ['sh', '-c', 'tee heard | sh worker.sh']\n{setting}\n{EACH}");
-        let system = System::with_files(&manifest, &[("worker.sh", shell_worker())]);
+        let system = System::with_files(&manifest, &[("worker.sh", &shell_worker())]);
         let _all = system.start(&["py"]);
         completed(system.run("each", large_request()));
         assert!(heard(&system, ITEMS).iter().all(|line| line.get("request") == Some(&request)));

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::init::{BRIEF, MANUAL, write};
+use super::init::{BRIEF, write};
 use crate::cli::output::follow::{epilogue, until_done};
 use crate::cli::output::{Exit, note, out, out_json};
 use crate::cli::system::connection::Connection;
@@ -19,7 +19,7 @@ pub(crate) async fn demo(globals: &Globals, args: args::Demo) -> Result<Exit> {
     let scratch = scratch.map_err(|error| {
         Error::system(format!("cannot make a temporary folder: {error}")).help("set TMPDIR to a writable one")
     })?;
-    let manifest = write(scratch.path(), &[BRIEF, MANUAL].concat(), "demo")?;
+    let manifest = write(scratch.path(), &[BRIEF, globals.manual].concat(), "demo")?;
     if let Some(docs) = &args.docs {
         let folder = docs.canonicalize().ok().filter(|folder| folder.is_dir());
         let folder = folder.ok_or_else(|| {

@@ -28,26 +28,6 @@ pub(super) const BRIEF: Files = embed!("examples/brief/":
     "contracts/review/1.0.0.json",
 );
 
-/// Something for the brief pipeline to read.
-pub(super) const MANUAL: Files = embed!("":
-    "docs/guides/agents.md",
-    "docs/internals/architecture.md",
-    "docs/guides/batch.md",
-    "docs/reference/cli.md",
-    "docs/guides/contracts.md",
-    "docs/reference/errors.md",
-    "docs/guides/local.md",
-    "docs/reference/manifest.md",
-    "docs/guides/messages.md",
-    "docs/guides/models.md",
-    "docs/reference/protocol.md",
-    "docs/guides/python.md",
-    "docs/guides/teams.md",
-    "docs/reference/values.md",
-    "docs/reference/workers.md",
-    "docs/guides/workflows.md",
-);
-
 const EXEC: Files = embed!("examples/exec/": "muster.toml", "count.py", "report.py", "contracts/counts/1.0.0.json");
 
 const TEAM: Files = embed!("examples/team/": "muster.toml");
@@ -87,7 +67,9 @@ const GARDEN: Files = embed!("examples/garden/": "muster.toml", "adam.py", "eve.
 
 pub(crate) fn init(globals: &Globals, args: &Init) -> Result<Exit> {
     let (files, try_it) = match args.template {
-        Template::Brief => ([BRIEF, MANUAL].concat(), format!("muster run brief \"{}\"", super::demo::QUESTION)),
+        Template::Brief => {
+            ([BRIEF, globals.manual].concat(), format!("muster run brief \"{}\"", super::demo::QUESTION))
+        }
         Template::Exec => {
             (EXEC.to_vec(), "muster run words \"the quick brown fox jumps over the lazy dog\"".to_owned())
         }

@@ -51,8 +51,8 @@ async fn an_error_keeps_its_source() {
 
 #[test]
 fn the_page_of_errors_lists_every_code() {
-    let (source, page) =
-        (include_str!("../../../src/protocol/outcome.rs"), include_str!("../../../docs/reference/errors.md"));
+    let source = std::fs::read_to_string("src/protocol/outcome.rs").unwrap();
+    let page = std::fs::read_to_string("docs/reference/errors.md").unwrap();
     let codes: Vec<&str> =
         source.lines().filter_map(|line| line.split_once(": &str = \"")?.1.split('"').next()).collect();
     assert!(codes.len() > 15);
