@@ -162,6 +162,8 @@ pub(super) enum Template {
     Team,
     /// A long-lived Python agent, with the SDK beside it
     Python,
+    /// A typed Rust agent, as a Cargo package
+    Rust,
     /// Adam tells Eve where water is, and Eve checks; in Python, with no model
     Garden,
 }

@@ -103,3 +103,17 @@ fn a_rust_agent_refuses_to_start_when_its_types_disagree_with_the_files() {
         assert_has(&refused.stderr, &["disagrees with", &format!("$.{field}")]);
     }
 }
+
+/// The template's program is built as the example `summarize`. `make test-template` builds it as a user does.
+#[test]
+fn the_rust_template_names_this_library_and_fits_its_contracts() {
+    let system = System::empty();
+    assert_has(&system.muster(&["init", "--template", "rust"]).expect(0).stdout, &["cargo build"]);
+    let package: toml::Value = toml::from_str(&system.read("Cargo.toml")).unwrap();
+    assert_eq!(package["dependencies"]["muster-agents"]["path"].as_str(), Some(env!("CARGO_MANIFEST_DIR")));
+
+    std::fs::create_dir_all(system.path("target/debug")).unwrap();
+    std::os::unix::fs::symlink(program("summarize"), system.path("target/debug/summarize")).unwrap();
+    let ended = system.muster(&["run", "summarize", "--input", r#"{"body": "Bees dance. They fly."}"#]).expect(0);
+    assert_eq!(ended.json(), json!({"text": "Bees dance."}));
+}

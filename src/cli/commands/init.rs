@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::cli::Globals;
 use crate::cli::args::{Init, Template};
-use crate::cli::output::{Exit, out, out_json, quoted};
+use crate::cli::output::{Exit, note, out, out_json, quoted};
 use crate::error::{Error, Result};
 use crate::manifest::{Project, shown};
 
@@ -63,9 +63,25 @@ const PYTHON: Files = embed!("examples/python/":
     "contracts/summary/1.0.0.json",
 );
 
+const RUST: Files = embed!("examples/rust/":
+    "muster.toml",
+    "src/main.rs",
+    "contracts/article/1.0.0.json",
+    "contracts/summary/1.0.0.json",
+);
+
+/// Under its real name, Cargo would take the template for a package and leave it out of Muster's own.
+const CARGO_TOML: &str = include_str!("../../../examples/rust/Cargo.toml.in");
+
+/// Where the library that this program was built from is, if it is still there.
+const SOURCE: &str = env!("CARGO_MANIFEST_DIR");
+
 const GARDEN: Files = embed!("examples/garden/": "muster.toml", "adam.py", "eve.py", "world.py", "world.txt");
 
 pub(crate) fn init(globals: &Globals, args: &Init) -> Result<Exit> {
+    let cargo_toml = CARGO_TOML.replace("MUSTER_SOURCE", &toml::Value::from(SOURCE).to_string());
+    let summarize =
+        r#"muster run summarize --input '{"body": "Bees dance. The dance tells other bees where to fly."}'"#;
     let (files, try_it) = match args.template {
         Template::Brief => {
             ([BRIEF, globals.manual].concat(), format!("muster run brief \"{}\"", super::demo::QUESTION))
@@ -77,10 +93,10 @@ pub(crate) fn init(globals: &Globals, args: &Init) -> Result<Exit> {
             TEAM.to_vec(),
             "MUSTER_MODEL=qwen3 muster run panel \"We rewrite our billing system over the summer.\"".to_owned(),
         ),
-        Template::Python => (
-            [PYTHON, SDK].concat(),
-            r#"muster run summarize --input '{"body": "Bees dance. The dance tells other bees where to fly."}'"#
-                .to_owned(),
+        Template::Python => ([PYTHON, SDK].concat(), summarize.to_owned()),
+        Template::Rust => (
+            [RUST, &[("Cargo.toml", &cargo_toml), (".gitignore", "/target\n")]].concat(),
+            format!("cargo build\n  {summarize}"),
         ),
         Template::Garden => (
             [GARDEN, SDK].concat(),
@@ -97,6 +113,9 @@ pub(crate) fn init(globals: &Globals, args: &Init) -> Result<Exit> {
     let project = Project::load(&write(&root, &files, &system_name(&root))?)?;
     project.init_keys()?;
     project.reconcile_lockfile(true, false)?;
+    if matches!(args.template, Template::Rust) && !Path::new(SOURCE).join("Cargo.toml").is_file() {
+        note("warning: Muster's source is not on this machine; set the `path` or `git` of muster-agents in Cargo.toml");
+    }
     if globals.json {
         out_json(
             &json!({"manifest": project.manifest, "files": files.iter().map(|(file, _)| file).collect::<Vec<_>>()}),
