@@ -176,7 +176,9 @@ impl Client {
                     .help("it may have been stored; `muster runs list` shows the runs")),
             };
             match sent {
-                Err(error) if error.kind() == crate::ErrorKind::Broker && tokio::time::Instant::now() < deadline => {
+                Err(error)
+                    if error.kind() == crate::error::ErrorKind::Broker && tokio::time::Instant::now() < deadline =>
+                {
                     tokio::time::sleep(Duration::from_millis(50)).await;
                 }
                 settled => return settled,

@@ -204,7 +204,7 @@ impl Leader {
     }
 
     /// A message whose run cannot be queued stays where it is, and the broker offers it again.
-    pub(super) fn try_later(&self, error: &crate::Error) -> AckAction {
+    pub(super) fn try_later(&self, error: &crate::error::Error) -> AckAction {
         let limits = &self.bus.limits;
         AckAction::HandBack(if error.kind() == ErrorKind::InboxFull { limits.lease.0 } else { limits.renewal() })
     }

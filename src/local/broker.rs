@@ -15,7 +15,7 @@ use super::nats_server;
 use super::running::{Backoff, Running, describe};
 use super::state_dir::StateDir;
 use super::stop::Stop;
-use crate::Error;
+use crate::error::Error;
 
 /// The server listens only after it has recovered its streams, which takes a while for a large store.
 const START_LIMIT: Duration = Duration::from_secs(60);

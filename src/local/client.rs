@@ -14,9 +14,9 @@ use super::log::tell;
 use super::protocol::{Answer, Line, Report};
 use super::state_dir::{POLL, StateDir};
 use super::{Need, ProgramExit, nats_server};
+use crate::error::{Error, ErrorKind};
 use crate::process::describe_exit;
 use crate::text::printable;
-use crate::{Error, ErrorKind};
 
 /// Longer than a `muster dev` can take to stop.
 const ATTACH_LIMIT: Duration = Duration::from_secs(60);

@@ -6,7 +6,7 @@ use tokio::sync::{broadcast, mpsc, oneshot};
 use super::programs::Setting;
 use super::protocol::{Answer, Greeting, Line, Report};
 use super::{Mode, Need};
-use crate::Error;
+use crate::error::Error;
 
 /// Gives the broker's URL when the system is ready. The connection awaits it, so that the supervisor need not.
 pub(super) type Admission = BoxFuture<'static, Result<String, Error>>;

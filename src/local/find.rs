@@ -3,7 +3,7 @@
 use std::env;
 use std::path::{self, Path, PathBuf};
 
-use crate::Error;
+use crate::error::Error;
 use crate::manifest::command::is_executable;
 
 /// The absolute path of a project's program.

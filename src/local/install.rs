@@ -10,7 +10,7 @@ use tokio::process::Command;
 use super::find::{executable, in_path};
 use super::log::tell;
 use super::{apt, state_dir};
-use crate::Error;
+use crate::error::Error;
 
 pub(super) const OVERRIDE: &str = "NATS_SERVER_BIN";
 const NAME: &str = "nats-server";

@@ -10,7 +10,7 @@ use console::{Color, Style};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use super::state_dir::StateDir;
-use crate::Error;
+use crate::error::Error;
 use crate::text::printable;
 
 const LARGEST_FILE: u64 = 1 << 20;

@@ -13,7 +13,7 @@ use tokio::net::UnixStream;
 
 use super::ProgramExit;
 use super::state_dir::StateDir;
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 const GREETING_WAIT: Duration = Duration::from_secs(10);
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 use tokio::net::{UnixListener, UnixStream};
 
-use crate::Error;
+use crate::error::Error;
 
 /// How often to look again at a lock or socket, neither of which announces a change.
 pub(super) const POLL: Duration = Duration::from_millis(3);

@@ -18,7 +18,7 @@ use super::protocol::{Line, Report};
 use super::state_dir::{POLL, StateDir};
 use super::stop::Stop;
 use super::{Fleet, Mode, Need};
-use crate::Error;
+use crate::error::Error;
 
 const FLEET_CHECK: Duration = Duration::from_secs(1);
 /// The client that started us may have been killed before it called.

@@ -14,7 +14,7 @@ use super::state_dir::{POLL, StateDir};
 use super::stop::Stop;
 use super::supervisor::{FleetSource, serve};
 use super::*;
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 const LONG: Duration = Duration::from_secs(30);
 

@@ -25,7 +25,7 @@ pub(crate) use units::{HumanDuration, Size};
 pub(crate) use version::check_version;
 pub(crate) use workflow::{Approve, Exhausted, OnError, Step, Workflow};
 
-use crate::Error;
+use crate::error::Error;
 
 /// A fault in a definition, and the keys that lead to it in the manifest.
 #[derive(Debug)]

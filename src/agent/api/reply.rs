@@ -161,7 +161,7 @@ mod tests {
         let (plain, sendable): (Box<dyn Error>, Box<dyn Error + Send + Sync>) = (inner().into(), inner().into());
         assert_eq!(Failure::from_boxed(plain), Failure::retryable("disk full"));
         assert_eq!(Failure::from_boxed(sendable), Failure::retryable("disk full"));
-        let ours = crate::Error::system("cannot write: disk full").caused_by(inner());
+        let ours = crate::error::Error::system("cannot write: disk full").caused_by(inner());
         assert_eq!(Failure::from(ours).to_string(), "cannot write: disk full");
     }
 

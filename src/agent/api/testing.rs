@@ -44,7 +44,7 @@ pub struct Outcome<O> {
     /// The notes that it reported, in order.
     pub progress: Vec<String>,
     /// What it told other agents, in order. Nothing was checked or sent, and no reply came.
-    pub talk: Vec<crate::Talk>,
+    pub talk: Vec<crate::mail::Talk>,
 }
 
 impl<I> Trial<I> {

@@ -47,7 +47,7 @@ impl Start {
 /// Plays the first moves of a run, to refuse before anything is queued an input that could not even begin.
 /// Returns the version that the input is to be sent as.
 pub(crate) fn dry_run(system: &System, target: &str, input: &Payload) -> Result<Option<ContractId>, TaskError> {
-    let unknown = |error: crate::Error| TaskError::permanent(code::REFUSED, error.message());
+    let unknown = |error: crate::error::Error| TaskError::permanent(code::REFUSED, error.message());
     system.limits.admit(input).map_err(|why| TaskError::permanent(code::LIMIT, format!("the input {why}")))?;
     let contract =
         system.target(target).map_err(unknown)?.accepts.identify(input, |_| false)?.map(|found| found.id.clone());

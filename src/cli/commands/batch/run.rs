@@ -47,7 +47,7 @@ pub(super) async fn run_line(
     let report = loop {
         match client.run_listed(request.clone()).await {
             Ok(report) => break report,
-            Err(error) if error.kind() == crate::ErrorKind::InboxFull => {
+            Err(error) if error.kind() == crate::error::ErrorKind::InboxFull => {
                 failing_since = None;
                 tokio::time::sleep(Duration::from_millis(250)).await
             }
