@@ -1,4 +1,4 @@
-"""The decorator, and the program that it makes of a function."""
+"""The `@muster.agent` decorator, and the `Agent` that it returns."""
 
 import json
 import sys
@@ -16,34 +16,39 @@ OnTask = Callable[[Task[Any]], object] | Callable[[AsyncTask[Any]], Awaitable[ob
 OnMessage = TypeVar(
     "OnMessage", bound=Callable[[Task[Message]], object] | Callable[[AsyncTask[Message]], Awaitable[object]]
 )
-VERSION_LENGTH = 128
+MAX_VERSION_LENGTH = 128
 
 
 class Agent:
-    """What `@muster.agent` makes of a function."""
+    """What `@muster.agent` makes of a function.
+
+    The decorator reads the function's annotations, which give the agent's input and output types. `on_message` may then
+    add a handler for messages. The program calls `serve` last, or a test gives the agent to `muster.testing.Trial`.
+    """
 
     def __init__(self, function: OnTask, *, version: str | None = None) -> None:
         if version is not None:
             if not isinstance(version, str):
                 raise TypeError(f'`version` must be a string, such as "3", and not {version!r}')
-            if not 1 <= len(version) <= VERSION_LENGTH or printable(version) != version:
-                raise ValueError(f"`version` must be text of 1 to {VERSION_LENGTH} characters")
+            if not 1 <= len(version) <= MAX_VERSION_LENGTH or printable(version) != version:
+                raise ValueError(f"`version` must be text of 1 to {MAX_VERSION_LENGTH} characters")
         self._version = version
-        self._handlers = {"task": Handler(function, of_messages=False)}
+        self._handlers = {"task": Handler(function, is_for_messages=False)}
 
     def on_message(self, function: OnMessage) -> OnMessage:
         """Decorates the function that decides what to do with each message."""
         if "message" in self._handlers:
             raise TypeError("an agent has one handler of messages")
-        self._handlers["message"] = Handler(function, of_messages=True)
+        self._handlers["message"] = Handler(function, is_for_messages=True)
         return function
 
     def serve(self) -> None:
-        """Says that the agent is ready, and works until its host stops. Load whatever is slow before this.
+        """Says that the agent is ready, and works until its host stops. Do any slow loading before this call.
 
         Started with `--contract accepts` or `--contract produces`, it prints that schema instead.
         """
-        handler, pipes = self._handlers["task"], _host.PIPES
+        handler = self._handlers["task"]
+        pipes = _host.PIPES
         schemas = {"accepts": handler.input.schema("validation"), "produces": handler.output.schema("serialization")}
         if pipes is None:
             if _host.CONTRACT is not None:
@@ -67,7 +72,7 @@ def agent(function: OnTask | None = None, *, version: str | None = None) -> Agen
     """Makes an agent of `def f(task: Task[Input]) -> Output`, or of `async def f(task: AsyncTask[Input]) -> Output`.
 
     With `@muster.agent(version="3")`, each result records that version, and `muster runs retry` reuses no result of
-    another.
+    another version.
     """
     if function is None:
         return lambda function: Agent(function, version=version)

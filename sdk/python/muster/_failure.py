@@ -9,21 +9,22 @@ from ._json import Misfit, printable
 from ._values import Failure, Json, Permanent
 
 DEFAULT_CODE = "agent_error"
-# The host takes no longer code.
-CODE_BYTES = 64
-MESSAGE_LENGTH = 4000
-# Of each part of a traceback. The host would still be copying a huge message when the task times out.
-LOGGED_LENGTH = 16_000
-MOST_LEAVES = 8
-MOST_CAUSES = 4
+# The host refuses a code that is longer than this.
+MAX_CODE_BYTES = 64
+MAX_MESSAGE_LENGTH = 4000
+# The limit for each part of a logged traceback. Without it, the host could still be copying a huge message when the
+# task times out.
+MAX_LOGGED_LENGTH = 16_000
+MAX_LEAVES = 8
+MAX_CAUSES = 4
 
 
 class Unreadable(Misfit):
     """The input is not of the handler's type. Unlike a `Misfit` inside the handler, this is the sender's fault."""
 
 
-def report(error: BaseException, *, is_cancelled: bool) -> Json:
-    """Never raises, since a job that gets no last line waits for its timeout."""
+def failure_body(error: BaseException, *, is_cancelled: bool) -> Json:
+    """The body of the `failure` line. This never raises, since the host would then wait until the task times out."""
     try:
         return describe(error, is_cancelled)
     except BaseException:
@@ -36,24 +37,25 @@ def describe(error: BaseException, is_cancelled: bool) -> Json:
         keys = ("path", "expected", "actual")
         mismatches = [dict(zip(keys, map(printable, each), strict=True)) for each in error.mismatches[:100]]
         body = {"class": "contract_violation", "code": "contract_violation", "mismatches": mismatches}
-        return body | {"message": clip(words(error), MESSAGE_LENGTH)}
+        return body | {"message": clip(message_of(error), MAX_MESSAGE_LENGTH)}
     if is_cancelled and isinstance(error, asyncio.CancelledError):
         return {"class": "retryable", "code": "cancelled", "message": "the task was cancelled"}
-    # One `Permanent` dooms the next attempt too, whatever has failed beside it.
+    # The first error decides the class and the code. A `Permanent` sorts first, because it would fail the next attempt
+    # too, whatever else is in its group.
     found = sorted(leaves(error), key=lambda leaf: (not isinstance(leaf, Permanent), not isinstance(leaf, Failure)))
     if not all(isinstance(leaf, Failure) for leaf in found):
         with contextlib.suppress(BaseException):
-            sys.stderr.write("".join(clip(part, LOGGED_LENGTH) for part in traceback.format_exception(error)))
+            sys.stderr.write("".join(clip(part, MAX_LOGGED_LENGTH) for part in traceback.format_exception(error)))
     kind = "permanent" if isinstance(found[0], Permanent) else "retryable"
     return {"class": kind, "code": code_of(found[0]), "message": summary(found)}
 
 
 def leaves(error: BaseException) -> list[BaseException]:
-    """Those of a group of exceptions, however nested, or the error itself."""
+    """The exceptions in an exception group, however nested. For any other error, the error itself."""
     found, waiting = [], [error]
     while waiting:
         each = waiting.pop()
-        # By name, since on Python 3.10 the class comes from a package.
+        # The class is matched by name, since on Python 3.10 it comes from a package.
         is_group = any(base.__name__ == "BaseExceptionGroup" for base in type(each).__mro__)
         if is_group and not isinstance(each, Failure):
             waiting += reversed(each.exceptions)  # type: ignore[attr-defined]
@@ -64,29 +66,29 @@ def leaves(error: BaseException) -> list[BaseException]:
 
 def code_of(error: BaseException) -> str:
     code = printable(str(getattr(error, "code", ""))) if isinstance(error, Failure) else ""
-    return code if 0 < len(code.encode()) <= CODE_BYTES else DEFAULT_CODE
+    return code if 0 < len(code.encode()) <= MAX_CODE_BYTES else DEFAULT_CODE
 
 
 def summary(errors: list[BaseException]) -> str:
-    distinct = list(dict.fromkeys(story(error) for error in errors))
-    shown = distinct[:MOST_LEAVES]
+    distinct = list(dict.fromkeys(with_causes(error) for error in errors))
+    shown = distinct[:MAX_LEAVES]
     rest = f"; and {len(distinct) - len(shown)} more" if len(distinct) > len(shown) else ""
-    return "; also ".join(clip(text, MESSAGE_LENGTH // len(shown)) for text in shown) + rest
+    return "; also ".join(clip(text, MAX_MESSAGE_LENGTH // len(shown)) for text in shown) + rest
 
 
-def story(error: BaseException) -> str:
-    """The error, and what led to it. Of a long chain, the first causes and the last."""
-    text = words(error) if isinstance(error, Failure) else ""
+def with_causes(error: BaseException) -> str:
+    """Describes the error and its causes. A long chain is cut down to its first few causes and its last."""
+    text = message_of(error) if isinstance(error, Failure) else ""
     if not text.strip():
-        text = headline(error, 3000) + location(error)
+        text = type_and_message(error, 3000) + location(error)
     chain = causes(error)
-    if len(chain) > MOST_CAUSES:
-        chain = [*chain[: MOST_CAUSES - 1], chain[-1]]
+    if len(chain) > MAX_CAUSES:
+        chain = [*chain[: MAX_CAUSES - 1], chain[-1]]
     for link, cause in chain:
-        # A message often quotes its cause.
-        untold = [leaf for leaf in leaves(cause)[:MOST_LEAVES] if not words(leaf) or words(leaf) not in text]
-        if untold:
-            text += f"; {link} " + " and ".join(headline(leaf, 600) for leaf in untold)
+        # A message often quotes its cause, which then need not be repeated.
+        unquoted = [leaf for leaf in leaves(cause)[:MAX_LEAVES] if not message_of(leaf) or message_of(leaf) not in text]
+        if unquoted:
+            text += f"; {link} " + " and ".join(type_and_message(leaf, 600) for leaf in unquoted)
     return text
 
 
@@ -94,7 +96,7 @@ def causes(error: BaseException) -> list[tuple[str, BaseException]]:
     chain: list[tuple[str, BaseException]] = []
     seen = {id(error)}
     while True:
-        # Who raises a `Failure` has chosen its words, and adds to them only with `from`.
+        # The author has chosen the message of a `Failure`, so only an explicit `raise ... from` adds a cause to it.
         has_context = not error.__suppress_context__ and not isinstance(error, Failure)
         if error.__cause__ is not None:
             link, error = "caused by", error.__cause__
@@ -108,8 +110,8 @@ def causes(error: BaseException) -> list[tuple[str, BaseException]]:
         chain.append((link, error))
 
 
-def headline(error: BaseException, length: int) -> str:
-    text = words(error)
+def type_and_message(error: BaseException, length: int) -> str:
+    text = message_of(error)
     return f"{type(error).__name__}: {clip(text, length)}" if text.strip() else type(error).__name__
 
 
@@ -118,15 +120,15 @@ def location(error: BaseException) -> str:
     return printable(f" ({frames[-1][0].f_code.co_filename}, line {frames[-1][1]})") if frames else ""
 
 
-def words(error: BaseException) -> str:
-    """Its `__str__` may be broken."""
-    for spell in (str, BaseException.__str__):
+def message_of(error: BaseException) -> str:
+    """The error's message. Its own `__str__` may raise, so that of `BaseException` is the fallback."""
+    for to_text in (str, BaseException.__str__):
         with contextlib.suppress(BaseException):
-            return printable(spell(error))
+            return printable(to_text(error))
     return ""
 
 
 def clip(text: str, length: int) -> str:
-    """Keeps both ends, since a long message often ends with its point."""
+    """Cuts out the middle, since the most useful part of a long message is often its end."""
     half = (length - 3) // 2
     return text if len(text) <= length else f"{text[:half]} … {text[-half:]}"

@@ -1,4 +1,4 @@
-"""Runs a user's function for one job, and turns whatever it does into the job's last line."""
+"""Runs a user's function for one job, and turns what it returns or raises into a `result` or `failure` line."""
 
 import asyncio
 import functools
@@ -7,22 +7,30 @@ import operator
 from collections.abc import Callable
 from typing import Any, get_args, get_origin, get_type_hints
 
-from ._failure import Unreadable, report
+from ._failure import Unreadable, failure_body
 from ._job import Job, sending
 from ._json import Misfit, as_text, to_json
 from ._plain import members
 from ._process import exit_if_forked
 from ._shapes import Shape
 from ._task import AsyncTask, BaseTask, Task
-from ._values import STATES, Json, Message, Permanent, Reply, read
+from ._values import STATES, Json, Message, Permanent, Reply, from_json
 
 
 class Handler:
-    def __init__(self, function: Callable[[Any], Any], *, of_messages: bool) -> None:
-        self.function, self.of_messages = function, of_messages
+    """A user's function for tasks or for messages, with the input and output types that its annotations name.
+
+    One is made when the function is decorated, and it serves every job. `run` and `run_async` catch whatever the
+    function raises, and return the line that ends the job.
+    """
+
+    def __init__(self, function: Callable[[Any], Any], *, is_for_messages: bool) -> None:
+        self.function, self.is_for_messages = function, is_for_messages
         self.is_async = inspect.iscoroutinefunction(function)
-        name, wanted = getattr(function, "__name__", repr(function)), AsyncTask if self.is_async else Task
-        signature, hints = inspect.signature(function), get_type_hints(function, include_extras=True)
+        name = getattr(function, "__name__", repr(function))
+        wanted = AsyncTask if self.is_async else Task
+        signature = inspect.signature(function)
+        hints = get_type_hints(function, include_extras=True)
         try:
             (parameter,) = signature.bind(None).arguments
         except TypeError:
@@ -30,18 +38,20 @@ class Handler:
         given = hints.get(parameter, Any)
         if given is not Any and (get_origin(given) or given) is not wanted:
             raise TypeError(f"the argument of `{name}` must be a `muster.{wanted.__name__}[...]`")
+        # The function may return a union, and each member may be a bare output or a `Reply[Output]`.
         outputs = [
-            inner(each) if Reply in (each, get_origin(each)) else each for each in members(hints.get("return", Any))
+            type_argument(each) if Reply in (each, get_origin(each)) else each
+            for each in members(hints.get("return", Any))
         ]
-        self.input = Shape(Any if of_messages else inner(given))
-        self.output = Shape(Any if of_messages or Any in outputs else functools.reduce(operator.or_, outputs))
+        self.input = Shape(Any if is_for_messages else type_argument(given))
+        self.output = Shape(Any if is_for_messages or Any in outputs else functools.reduce(operator.or_, outputs))
 
     def run(self, job: Job) -> str:
         try:
             task = Task(job, self.read_input(job))
-            return self.result(job, task, self.function(task))
+            return self.result_line(job, task, self.function(task))
         except BaseException as error:
-            return failure(job, error)
+            return failure_line(job, error)
 
     async def run_async(self, job: Job) -> str:
         loop, running = asyncio.get_running_loop(), asyncio.current_task()
@@ -51,50 +61,52 @@ class Handler:
             if job.is_cancelled:
                 raise asyncio.CancelledError
             task = AsyncTask(job, self.read_input(job))
-            return self.result(job, task, await self.function(task))
+            return self.result_line(job, task, await self.function(task))
         except BaseException as error:
-            return failure(job, error)
+            return failure_line(job, error)
 
     def read_input(self, job: Job) -> Any:
         try:
-            return read(Message, job.start["input"]) if self.of_messages else self.input.load(job.start["input"])
+            if self.is_for_messages:
+                return from_json(Message, job.start["input"])
+            return self.input.load(job.start["input"])
         except Misfit as misfit:
             raise Unreadable(*misfit.mismatches) from None
 
-    def result(self, job: Job, task: BaseTask[Any], returned: Any) -> str:
+    def result_line(self, job: Job, task: BaseTask[Any], returned: Any) -> str:
         exit_if_forked(job.pid, None)
         if inspect.iscoroutine(returned):
             returned.close()
             raise Permanent("the handler returned a coroutine; await it in an `async def`")
-        if self.of_messages:
+        if self.is_for_messages:
             return job.line("result", {})
         reply = returned if isinstance(returned, Reply) else Reply(returned)
         with sending("the output"):
             body = {"output": self.output.dump(reply.output), "changes": {}}
         for state in STATES:
             with sending(f"`{state}`"):
-                body["changes"][state] = changes(job.start[state], getattr(task, state))
+                body["changes"][state] = state_changes(job.start[state], getattr(task, state))
         with sending("the reply"):
-            notes = {"sources": listed(reply.sources), "caveats": listed(reply.caveats)}
+            notes = {"sources": as_strings(reply.sources), "caveats": as_strings(reply.caveats)}
             body |= to_json({"confidence": float(reply.confidence), **notes, "partial": bool(reply.partial)})
             return job.line("result", body)
 
 
-def inner(annotation: Any) -> Any:
+def type_argument(annotation: Any) -> Any:
     return next(iter(get_args(annotation)), Any)
 
 
-def listed(notes: Any) -> list[str]:
+def as_strings(notes: Any) -> list[str]:
     return [notes] if isinstance(notes, str) else [str(note) for note in notes]
 
 
-def changes(before: Json, state: Json) -> Json:
-    """Compares text, since Python holds True equal to 1."""
+def state_changes(before: Json, state: Json) -> Json:
+    """The keys that have changed, with None for a deleted one. It compares JSON text, since in Python `True == 1`."""
     after = to_json(dict(state))
     changed = {key: value for key, value in after.items() if as_text(value) != as_text(before.get(key))}
     return {key: None for key in before if key not in after} | changed
 
 
-def failure(job: Job, error: BaseException) -> str:
+def failure_line(job: Job, error: BaseException) -> str:
     exit_if_forked(job.pid, error)
-    return job.line("failure", report(error, is_cancelled=job.is_cancelled))
+    return job.line("failure", failure_body(error, is_cancelled=job.is_cancelled))

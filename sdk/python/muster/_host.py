@@ -9,7 +9,7 @@ import sys
 import threading
 from typing import BinaryIO, NamedTuple
 
-from ._handler import Handler, failure
+from ._handler import Handler, failure_line
 from ._job import Job
 from ._json import as_text
 from ._values import Cached, Json
@@ -34,36 +34,44 @@ def claim_pipes() -> Pipes:
 
 
 def release_pipes(pipes: Pipes) -> None:
-    """For a forked child, which must not write to the host, nor hide from it that the worker has died."""
+    """Runs in a forked child, which must not write to the host, nor keep the pipes open after the worker has died."""
     with open(os.devnull, "r+b") as nothing:
         for pipe in pipes:
             os.dup2(nothing.fileno(), pipe.fileno(), inheritable=False)
 
 
-def contract_asked(arguments: list[str]) -> str | None:
+def contract_argument(arguments: list[str]) -> str | None:
     """The word after `--contract`, wherever that stands among the program's own arguments."""
     words = [word for each in arguments for word in (each.split("=", 1) if each.startswith("--contract=") else [each])]
     return [*words, ""][words.index("--contract") + 1] if "--contract" in words else None
 
 
-# On import, since loading a model prints too. The variable goes, so that no subprocess takes itself for a worker.
+# The pipes are claimed on import, because code that runs before `serve`, such as the loading of a model, may print.
+# The variable is removed, so that no subprocess takes itself for a worker.
 IS_HOSTED = os.environ.pop("MUSTER_WORKER", None) is not None
-CONTRACT = contract_asked(sys.argv[1:])
+CONTRACT = contract_argument(sys.argv[1:])
 PIPES = claim_pipes() if IS_HOSTED or CONTRACT in ("accepts", "produces") else None
 
 
 class Worker:
+    """The process's connection to its host.
+
+    `serve` writes the `ready` line, and then a thread gives each line from the host to `dispatch`. A task or a message
+    becomes a `Job`, which `start_job` runs on a thread of its own, or on the event loop if its handler is async.
+    `finish_job` writes the job's result or failure. When the host closes the input, every job is cancelled.
+    """
+
     def __init__(self, pipes: Pipes, handlers: dict[str, Handler]) -> None:
         self.pipes, self.handlers = pipes, handlers
         self.jobs: dict[int, Job] = {}
         self.cache: dict[str, Cached] = {}
-        self.writing = threading.Lock()
+        self.write_lock = threading.Lock()
         self.ending = threading.Event()
-        """Set when the process is about to exit. A job that this cuts short has no answer; the host starts it again."""
+        """Set when the process is about to exit. A job that ends later writes no line, so it is started again."""
 
     def write(self, line: str) -> None:
-        # If the host is gone, the end of the input follows.
-        with self.writing, contextlib.suppress(BrokenPipeError):
+        # A broken pipe means that the host is gone. The input then ends too, which stops the worker.
+        with self.write_lock, contextlib.suppress(BrokenPipeError):
             self.pipes.writer.write(line.encode() + b"\n")
             self.pipes.writer.flush()
 
@@ -71,7 +79,7 @@ class Worker:
         """Returns when the host closes the input."""
         loop, closed = asyncio.get_running_loop(), asyncio.Event()
 
-        # On a thread, so that a coroutine that blocks keeps no answer or cancel from the other handlers.
+        # This has its own thread, so that answers and cancels reach other handlers while a coroutine blocks the loop.
         def listen() -> None:
             try:
                 for line in self.pipes.reader:
@@ -91,9 +99,9 @@ class Worker:
         line: Json = json.loads(text)
         if handler := self.handlers.get(line["type"]):
             cached = {key: self.cache[digest] for key, digest in line.get("cached", {}).items()}
-            self.begin(handler, Job(line, self.write, cached), loop)
+            self.start_job(handler, Job(line, self.write, cached), loop)
         elif line["type"] == "cache":
-            # Work moves on, and earlier values no longer need a copy for each of many tasks.
+            # A new value suggests that few tasks still read the earlier ones, so their spare copies are freed.
             for earlier in self.cache.values():
                 earlier.shrink()
             self.cache[line["digest"]] = Cached(text)
@@ -105,25 +113,25 @@ class Worker:
             elif line["type"] == "cancel":
                 job.cancel()
 
-    def begin(self, handler: Handler, job: Job, loop: asyncio.AbstractEventLoop) -> None:
+    def start_job(self, handler: Handler, job: Job, loop: asyncio.AbstractEventLoop) -> None:
         async def run_async() -> None:
             try:
                 line = await handler.run_async(job)
             except GeneratorExit as error:
                 # When an awaited task raises this, Python closes the inner coroutines and raises it in the outermost.
-                line = failure(job, error)
-            self.end(job, line)
+                line = failure_line(job, error)
+            self.finish_job(job, line)
 
         self.jobs[job.start["id"]] = job
         if handler.is_async:
             asyncio.run_coroutine_threadsafe(run_async(), loop)
             return
         try:
-            threading.Thread(target=lambda: self.end(job, handler.run(job)), daemon=True).start()
+            threading.Thread(target=lambda: self.finish_job(job, handler.run(job)), daemon=True).start()
         except RuntimeError as error:
-            self.end(job, failure(job, error))
+            self.finish_job(job, failure_line(job, error))
 
-    def end(self, job: Job, line: str) -> None:
+    def finish_job(self, job: Job, line: str) -> None:
         del self.jobs[job.start["id"]]
         job.close()
         job.give_back()

@@ -1,4 +1,4 @@
-"""One task's line to its host. Any thread may use it."""
+"""The worker's state for one task or message: its calls to the host, and whether it is cancelled."""
 
 import contextlib
 import itertools
@@ -13,8 +13,8 @@ from ._json import as_text, to_json
 from ._values import Cached, Copy, Failure, Json, Permanent, Retryable
 
 
-def failure_of(fault: Json) -> Failure:
-    return (Retryable if fault["class"] == "retryable" else Permanent)(fault["message"], code=fault["code"])
+def failure_of(error: Json) -> Failure:
+    return (Retryable if error["class"] == "retryable" else Permanent)(error["message"], code=error["code"])
 
 
 @contextlib.contextmanager
@@ -27,6 +27,13 @@ def sending(what: str) -> Iterator[None]:
 
 
 class Job:
+    """One task or message that the host has given to the worker. Any thread may use it.
+
+    It is made from the host's `task` or `message` line, which it keeps as `start`. While the handler runs, `call` sends
+    a request to the host, and `answer` completes that request's future. `cancel` may come at any time. When the handler
+    has returned, the worker calls `close` and `give_back`.
+    """
+
     def __init__(self, start: Json, write: Callable[[str], None], cached: dict[str, Cached] | None = None) -> None:
         """`cached` has, by their keys, the values that the host has left out of `start`."""
         self.start, self.write = start, write
@@ -36,10 +43,11 @@ class Job:
         self.is_cancelled = False
         self.interrupt: Callable[[], object] = lambda: None
         self.lock = threading.Lock()
-        self.numbers = itertools.count(1)
-        self.waiting: dict[int, Future[Any]] = {}
+        self.call_numbers = itertools.count(1)
+        self.pending_calls: dict[int, Future[Any]] = {}
 
     def value(self, key: str) -> Any:
+        """A field of `start`, or a borrowed copy of it if the host has sent it as a cached value."""
         if key not in self.cached:
             return self.start[key]
         copy = self.cached[key].borrow()
@@ -47,13 +55,13 @@ class Job:
         return copy.value
 
     def give_back(self) -> None:
-        """For when the handler has returned. A cancel is too early, since the handler may go on after it."""
+        """Returns the borrowed copies. Call it once the handler has returned, since it may still run after a cancel."""
         while self.borrowed:
             cached, copy = self.borrowed.pop()
             cached.give_back(copy)
 
     def line(self, kind: str, body: Json) -> str:
-        """`body` is JSON already."""
+        """A line of the protocol for this job. `body` must hold only JSON's types."""
         # With these two keys first, the host knows whose line it is even if the rest is too long to read.
         return as_text({"type": kind, "id": self.start["id"], **body})
 
@@ -67,19 +75,19 @@ class Job:
         with sending(f"the arguments of `{method}`"):
             params = to_json(params)
         future: Future[Any] = Future()
-        # From here on, a caller that stops waiting cannot cancel it under the answer.
+        # A running future cannot be cancelled, so `answer` can set its result even if the caller has stopped waiting.
         future.set_running_or_notify_cancel()
         with self.lock:
             if self.is_cancelled:
                 raise CancelledError
-            number = next(self.numbers)
-            self.waiting[number] = future
+            number = next(self.call_numbers)
+            self.pending_calls[number] = future
         self.write(self.line("call", {"call": number, "method": method, "params": params}))
         return future
 
     def answer(self, line: Json) -> None:
         with self.lock:
-            future = self.waiting.pop(line["call"], None)
+            future = self.pending_calls.pop(line["call"], None)
         if future is None:
             return
         if "error" in line:
@@ -93,9 +101,9 @@ class Job:
         self.close()
 
     def close(self) -> None:
-        """The host answers no more calls, so whoever still waits is woken."""
+        """Fails the pending calls with `CancelledError`, since the host will not answer them."""
         with self.lock:
             self.is_cancelled = True
-            waiting, self.waiting = self.waiting, {}
-        for future in waiting.values():
+            pending_calls, self.pending_calls = self.pending_calls, {}
+        for future in pending_calls.values():
             future.set_exception(CancelledError())

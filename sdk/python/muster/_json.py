@@ -1,4 +1,4 @@
-"""Makes JSON of a Python value, or says where it would not arrive as it is. The limits are those of the host."""
+"""Converts a Python value to JSON, or says which part of it JSON would change. The limits are those of the host."""
 
 import dataclasses
 import enum
@@ -8,25 +8,25 @@ import re
 from typing import Any
 
 Path = tuple[Any, ...]
-"""`()` for the whole value, else the path of the parent and a key or an index. It is spelled out only for an error."""
+"""`()` for the whole value, else the path of the parent and a key or an index. It is formatted only for an error."""
 
 INTEGERS = range(-(2**63), 2**64)
-# More than any host takes, and less than Python's stack.
-DEEPEST = 200
-EXCERPT = 90
+# This is deeper than any host accepts, and shallow enough for Python's recursion limit.
+MAX_DEPTH = 200
+EXCERPT_LENGTH = 90
 SURROGATE = re.compile("[\ud800-\udfff]")
-PLAIN_KEY = re.compile(rf"[\w$@-]{{1,{EXCERPT}}}")
+PLAIN_KEY = re.compile(rf"[\w$@-]{{1,{EXCERPT_LENGTH}}}")
 
 
 class Unkept(ValueError):
-    """A value would arrive as something else."""
+    """An outgoing value cannot be written as JSON, or would be read back as a different value."""
 
     def __init__(self, path: Path, cause: str, remedy: str) -> None:
-        super().__init__(f"at {spell(path)}, {cause}; {remedy}")
+        super().__init__(f"at {format_path(path)}, {cause}; {remedy}")
 
 
 class Misfit(ValueError):
-    """A value is not of its type. Each mismatch is a path, what was expected there, and what was found."""
+    """Incoming JSON does not fit its type. Each mismatch is a path, what was expected there, and what was found."""
 
     def __init__(self, *mismatches: tuple[str, str, str]) -> None:
         super().__init__("; ".join(f"at {path}, expected {want}, got {got}" for path, want, got in mismatches))
@@ -34,10 +34,10 @@ class Misfit(ValueError):
 
 
 def misfit(path: Path, expected: str, value: Any) -> Misfit:
-    return Misfit((spell(path), expected, as_text(value)[:200]))
+    return Misfit((format_path(path), expected, as_text(value)[:200]))
 
 
-def spell(path: Path) -> str:
+def format_path(path: Path) -> str:
     """Such as `$.orders[2]["unit price"]`."""
     parts = []
     while path:
@@ -47,17 +47,17 @@ def spell(path: Path) -> str:
         elif PLAIN_KEY.fullmatch(key):
             parts.append(f".{key}")
         else:
-            parts.append(f"[{json.dumps(printable(key[:EXCERPT]), ensure_ascii=False)}]")
+            parts.append(f"[{json.dumps(printable(key[:EXCERPT_LENGTH]), ensure_ascii=False)}]")
     return "$" + "".join(reversed(parts))
 
 
 def printable(text: str) -> str:
-    """For words that only people read: half a surrogate pair, as a file name can hold, becomes its escape."""
+    """Escapes any lone surrogate, which a file name can hold. Use it only for text that people read, never for data."""
     return str.encode(text, errors="backslashreplace").decode()
 
 
 def as_text(data: Any) -> str:
-    """For what is JSON already."""
+    """Serializes data that holds only JSON's types. For any other value, use `encode`."""
     return json.dumps(data, allow_nan=False, separators=(",", ":"))
 
 
@@ -66,22 +66,22 @@ def encode(value: Any) -> str:
 
 
 def to_json(value: Any, path: Path = (), depth: int = 0) -> Any:
-    """The value as dicts, lists and scalars, or an `Unkept`."""
+    """Returns the value as dicts, lists and scalars, or raises an `Unkept`."""
     if value is None or value is True or value is False:
         return value
     if isinstance(value, enum.Enum):
         return to_json(value.value, path, depth)
     if isinstance(value, str):
-        return whole_text(value, path)
+        return valid_text(value, path)
     if isinstance(value, int):
         if not INTEGERS.start <= value < INTEGERS.stop:
-            shown = f" {value}" if abs(value) < 10**EXCERPT else ""
+            shown = f" {value}" if abs(value) < 10**EXCERPT_LENGTH else ""
             raise Unkept(path, f"the integer{shown} does not fit 64 bits", "send it as a string")
         return value
     if isinstance(value, float):
         require_finite(value, path)
         return value
-    if depth >= DEEPEST:
+    if depth >= MAX_DEPTH:
         raise too_deep(path, depth)
     if isinstance(value, list | tuple):
         return [to_json(item, (path, index), depth + 1) for index, item in enumerate(value)]
@@ -114,7 +114,7 @@ def key_of(key: Any, path: Path) -> str:
     if isinstance(key, enum.Enum):
         key = key.value
     if isinstance(key, str):
-        return whole_text(key, (path, key))
+        return valid_text(key, (path, key))
     if isinstance(key, float):
         require_finite(key, path)
     if key is None or isinstance(key, int | float):
@@ -122,7 +122,7 @@ def key_of(key: Any, path: Path) -> str:
     raise Unkept(path, f"a key of type {type(key).__name__} is not JSON", "make it a string")
 
 
-def whole_text(text: str, path: Path) -> str:
+def valid_text(text: str, path: Path) -> str:
     """Joins the two halves of a surrogate pair, and refuses a half that is alone."""
     if text.isascii() or not SURROGATE.search(text):
         return text
@@ -143,7 +143,7 @@ def repeated_key(path: Path) -> Unkept:
 
 
 def too_deep(path: Path, depth: int) -> Unkept:
-    """Names only the start of the path."""
+    """The error names only the start of the path, since the whole of it is too long to read."""
     while path and depth > 8:
         path, depth = path[0], depth - 1
-    return Unkept(path, f"the value contains itself, or nests more than {DEEPEST} deep", "flatten it")
+    return Unkept(path, f"the value contains itself, or nests more than {MAX_DEPTH} deep", "flatten it")

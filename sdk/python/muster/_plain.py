@@ -1,4 +1,7 @@
-"""The types that need no Pydantic: a schema for each, and how it is read from JSON."""
+"""The "plain" types, which need no Pydantic: JSON's own types, literals, enums, unions and dataclasses.
+
+`plain` picks the function for a type, and that function builds the type's schema and its reader.
+"""
 
 import contextlib
 import dataclasses
@@ -10,7 +13,7 @@ from decimal import Decimal
 from functools import partial
 from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
 
-from ._json import Misfit, Path, as_text, encode, misfit, spell
+from ._json import Misfit, Path, as_text, encode, format_path, misfit
 from ._values import Json
 
 SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
@@ -28,30 +31,31 @@ class Cost(NamedTuple):
     untyped: int = 0
     """Values read as `Any` or as a dict, which would fit anything."""
     literals: int = 0
-    """Minus one for each `Literal` that matches, since that is how a type says which one it is."""
+    """Minus one for each `Literal` that matches, since a literal field usually tags a member of a union."""
     converted: int = 0
     """Integers read as floats, and the reverse."""
     defaulted: int = 0
+    """Fields that the value lacks, and that get their default."""
 
 
 EXACT = Cost()
 
 
 class Plain(NamedTuple):
-    """Both functions raise a `Misfit` for a value that is not of the type."""
+    """The schema and the reader of one type. `load` and `cost` raise a `Misfit` for a value that does not fit it."""
 
     schema: Json
     kinds: tuple[type, ...]
-    """What a value in JSON may be, so that most unions need not weigh their members."""
+    """The types that the JSON value may have. Most unions can pick a member by these alone, without `cost`."""
     load: Callable[[Any, Path], Any]
     cost: Callable[[Any, Path], Cost]
-    """Builds nothing, so that a member of a union that loses runs no `__post_init__`."""
+    """Builds no value, so that a union runs no `__post_init__` of a member that it does not pick."""
     is_json: bool = True
-    """Whether it reads into JSON's own types only."""
+    """Whether `load` returns only JSON's own types."""
 
 
 def members(annotation: Any) -> tuple[Any, ...]:
-    """Those of a union, or the type itself."""
+    """The members of a union. For any other type, the type itself."""
     return get_args(annotation) if get_origin(annotation) in (Union, types.UnionType) else (annotation,)
 
 
@@ -77,6 +81,7 @@ def require(fits: bool, path: Path, expected: str, value: Any) -> None:
 
 
 def plain(annotation: Any, enclosing: tuple[Any, ...]) -> Plain:
+    """`enclosing` has the dataclasses that contain this type. One that contains itself is left to Pydantic."""
     origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
     if annotation in (Any, object):
         return Plain({}, (*SCALARS, list, dict), lambda value, _: value, lambda *_: Cost(untyped=1))
@@ -135,7 +140,7 @@ def choice(options: list[Any], own: Cost) -> Plain:
 
 
 def flags(kind: type[enum.Flag]) -> Plain:
-    """Any combination is a value too, so the members cannot be listed."""
+    """Any combination of flags is valid too, so the schema cannot list the values."""
 
     def load(value: Any, path: Path) -> Any:
         with contextlib.suppress(ValueError):
@@ -209,14 +214,14 @@ def mapping(item: Plain) -> Plain:
 def record(kind: Any, enclosing: tuple[Any, ...]) -> Plain:
     hints, fields = get_type_hints(kind, include_extras=True), dataclasses.fields(kind)
     parts = {field.name: plain(hints[field.name], enclosing) for field in fields}
-    taken = [field for field in fields if field.init]
-    required = [field.name for field in taken if field.default is field.default_factory is dataclasses.MISSING]
+    init_fields = [field for field in fields if field.init]
+    required = [field.name for field in init_fields if field.default is field.default_factory is dataclasses.MISSING]
 
     def names_in(value: Any, path: Path) -> list[str]:
         require(isinstance(value, dict), path, "object", value)
-        if missing := [(spell((path, name)), "a value", "nothing") for name in required if name not in value]:
+        if missing := [(format_path((path, name)), "a value", "nothing") for name in required if name not in value]:
             raise Misfit(*missing)
-        return [field.name for field in taken if field.name in value]
+        return [field.name for field in init_fields if field.name in value]
 
     def load(value: Any, path: Path) -> Any:
         given = {name: parts[name].load(value[name], (path, name)) for name in names_in(value, path)}
@@ -228,7 +233,7 @@ def record(kind: Any, enclosing: tuple[Any, ...]) -> Plain:
     def cost(value: Any, path: Path) -> Cost:
         costs = [parts[name].cost(value[name], (path, name)) for name in names_in(value, path)]
         dropped = sum(size(each) for key, each in value.items() if key not in parts)
-        return total(costs, Cost(dropped=dropped, defaulted=len(taken) - len(costs)))
+        return total(costs, Cost(dropped=dropped, defaulted=len(init_fields) - len(costs)))
 
     properties = {name: part.schema for name, part in parts.items()}
     return Plain({"type": "object", "required": required, "properties": properties}, (dict,), load, cost, is_json=False)

@@ -1,4 +1,4 @@
-"""Keeps what one handler does to its process, by forking or by exiting, from the other tasks."""
+"""Protects the other tasks of a worker from a handler that forks, or that raises `SystemExit`."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 def exit_if_forked(parent: int, error: BaseException | None) -> None:
-    """Ends a forked child that has left its handler, as Python ends a program that leaves its last line."""
+    """In a forked child whose handler has returned or raised, exits as Python would at the end of a program."""
     if os.getpid() == parent:
         return
     status = 0 if error is None else 1
@@ -35,11 +35,11 @@ def exit_if_forked(parent: int, error: BaseException | None) -> None:
         os._exit(status)
 
 
-class Forks(threading.local):
-    """Keeps a child that an asyncio task has forked from going on with its copy of the loop, and so of every task."""
+class ForkGuard(threading.local):
+    """Ends a child that an asyncio task has forked, before its copy of the event loop can run the other tasks again."""
 
     loop: asyncio.AbstractEventLoop | None = None
-    """Set on the thread that runs it."""
+    """Set only on the thread that runs the loop."""
 
     def before(self) -> None:
         self.parent = os.getpid()
@@ -57,16 +57,19 @@ class Forks(threading.local):
             exit_if_forked(parent, RuntimeError("a forked process cannot await on its parent's event loop"))
 
         loop.call_soon(end)
-        # asyncio has no public way to go before what is already due.
+        # This moves `end` to the front of the loop's queue, which asyncio has no public way to do.
         getattr(loop, "_ready", deque()).rotate()
 
 
-FORKS = Forks()
-os.register_at_fork(before=FORKS.before, after_in_child=FORKS.in_child)
+FORK_GUARD = ForkGuard()
+os.register_at_fork(before=FORK_GUARD.before, after_in_child=FORK_GUARD.in_child)
 
 
-class Threads(ThreadPoolExecutor):
-    """For `asyncio.to_thread`. Before Python 3.13, whoever awaits a thread that raises `StopIteration` hangs."""
+class GuardedExecutor(ThreadPoolExecutor):
+    """The executor of `asyncio.to_thread`. It ends a child that is forked on one of its threads.
+
+    It also replaces a `StopIteration`, which before Python 3.13 would hang whoever awaits the thread.
+    """
 
     def submit(self, function: Callable[..., T], /, *args: Any, **keywords: Any) -> Future[T]:
         parent = os.getpid()
@@ -86,14 +89,14 @@ class Threads(ThreadPoolExecutor):
 
 
 def run_loop(work: Coroutine[Any, Any, T], on_end: Callable[[], None] = lambda: None) -> T:
-    """Like `asyncio.run`, whose loop would end when any of its tasks raises `SystemExit` or `KeyboardInterrupt`.
+    """Like `asyncio.run`, but the loop goes on when one of its tasks raises `SystemExit` or `KeyboardInterrupt`.
 
     `on_end` is called before the tasks that are left are cancelled.
     """
     loop, parent = asyncio.new_event_loop(), os.getpid()
     asyncio.set_event_loop(loop)
-    FORKS.loop = loop
-    loop.set_default_executor(Threads(thread_name_prefix="asyncio"))
+    FORK_GUARD.loop = loop
+    loop.set_default_executor(GuardedExecutor(thread_name_prefix="asyncio"))
     main = loop.create_task(work)
     try:
         with cancelled_by_interrupt(main):
@@ -102,7 +105,8 @@ def run_loop(work: Coroutine[Any, Any, T], on_end: Callable[[], None] = lambda: 
                     loop.run_until_complete(main)
                 except (SystemExit, KeyboardInterrupt) as error:
                     exit_if_forked(parent, error)
-                    # Whoever awaits the task gets its error next. One that no task raised comes from a signal.
+                    # If a task raised the error, the loop goes on and gives it to whoever awaits that task. An error
+                    # with no coroutine in its traceback comes from a signal, and ends the loop.
                     frames = traceback.walk_tb(error.__traceback__)
                     if not any(frame.f_code.co_flags & inspect.CO_COROUTINE for frame, _ in frames):
                         raise
@@ -110,14 +114,14 @@ def run_loop(work: Coroutine[Any, Any, T], on_end: Callable[[], None] = lambda: 
     finally:
         on_end()
         with contextlib.closing(loop):
-            loop.run_until_complete(wind_down())
+            loop.run_until_complete(shut_down())
             asyncio.set_event_loop(None)
-            FORKS.loop = None
+            FORK_GUARD.loop = None
 
 
 @contextlib.contextmanager
 def cancelled_by_interrupt(main: asyncio.Task[Any]) -> Iterator[None]:
-    """Python would raise Ctrl-C in whichever handler is running, and so fail one task where the worker should end."""
+    """Makes Ctrl-C end the worker. Python would raise it in whichever handler is running, and fail only that task."""
     is_main_thread, parent = threading.current_thread() is threading.main_thread(), os.getpid()
     if not is_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield
@@ -138,7 +142,7 @@ def cancelled_by_interrupt(main: asyncio.Task[Any]) -> Iterator[None]:
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-async def wind_down() -> None:
+async def shut_down() -> None:
     others = asyncio.all_tasks() - {asyncio.current_task()}
     for task in others:
         task.cancel()

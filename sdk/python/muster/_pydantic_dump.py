@@ -1,4 +1,4 @@
-"""Holds Pydantic's dump against the value that it was made of, since a dump leaves things out in silence."""
+"""Dumps a value with Pydantic, and compares the dump with the value, since Pydantic can drop or mask data silently."""
 
 import datetime
 import functools
@@ -10,22 +10,22 @@ from typing import Any
 import pydantic_core
 from pydantic import BaseModel
 
-from ._json import DEEPEST, Path, Unkept, repeated_key, require_finite, too_deep, whole_text
+from ._json import MAX_DEPTH, Path, Unkept, repeated_key, require_finite, too_deep, valid_text
 from ._pydantic_layout import Layout, Layouts
 
 COLLECTIONS = (list, tuple, set, frozenset, deque)
 MASK = "**********"
 # The value of a field that is not there. Newer Pydantics have one of their own.
 MISSING = getattr(pydantic_core, "MISSING", object())
-MOST_ZEROS = 1000
+MAX_ZEROS = 1000
 MINUTE = datetime.timedelta(minutes=1)
 
 
 def dump_model(model: Any, path: Path) -> Any:
-    """For a model that no annotation has announced."""
+    """Dumps a model by its own class, for when no annotation names its type."""
     is_custom = type(model).model_dump is not BaseModel.model_dump
     write = functools.partial(model.model_dump, mode="json", by_alias=True)
-    return Dump(layouts_of(model.__class__)).whole(model, write, path, is_custom=is_custom)
+    return Dump(layouts_of(model.__class__)).write_checked(model, write, path, is_custom=is_custom)
 
 
 @functools.lru_cache(maxsize=256)
@@ -34,19 +34,23 @@ def layouts_of(kind: Any) -> Layouts:
 
 
 class Dump:
-    """With `to_restore`, fields get the keys that they are read by, which need not be those that they are written by.
+    """Walks a value and its dump together, and raises an `Unkept` where the dump has lost something.
 
-    Under a serializer of the author's (`is_custom`), the dump may differ from the value in any way but a mask.
+    With `to_restore`, the dump is for a checkpoint. Each field then gets the key that Pydantic reads it by, which need
+    not be the key that Pydantic writes.
+
+    `is_custom` says that a serializer of the agent's author made this part. The dump may then differ from the value in
+    any way, except that it must not hold a masked secret.
     """
 
     def __init__(self, layouts: Layouts, *, to_restore: bool = False) -> None:
         self.layouts, self.to_restore = layouts, to_restore
 
-    def whole(self, value: Any, write: Callable[[], Any], path: Path, *, is_custom: bool = False) -> Any:
-        return self.check(value, self.attempt(value, write, path), path, is_custom or self.layouts.has_serializer)
+    def write_checked(self, value: Any, write: Callable[[], Any], path: Path, *, is_custom: bool = False) -> Any:
+        return self.check(value, self.try_write(value, write, path), path, is_custom or self.layouts.has_serializer)
 
     def check(self, value: Any, data: Any, path: Path, is_custom: bool) -> Any:
-        """Returns the dump, mended where that is possible."""
+        """Returns `data`, the dump of `value`, corrected where that is possible."""
         if value is data:
             return data
         if hasattr(type(value), "get_secret_value"):
@@ -64,7 +68,7 @@ class Dump:
             pairs = enumerate(zip(value, data, strict=True))
             return [self.check(item, written, (path, index), is_custom) for index, (item, written) in pairs]
         if isinstance(value, Iterator) and isinstance(data, list) and MASK in data:
-            # Its items are spent, so only the dump can tell.
+            # The dump has consumed the iterator, so only the mask shows that an item was a secret.
             raise masked("secret", (path, data.index(MASK)))
         return data if is_custom else scalar(value, data, path)
 
@@ -74,8 +78,9 @@ class Dump:
         if not data and needs_fields and not is_custom and isinstance(value, BaseModel):
             # The annotation is `BaseModel`, or another base with no fields, and so stands for any model.
             write = functools.partial(value.model_dump, mode="json", by_alias=True, round_trip=self.to_restore)
-            data = self.attempt(value, write, path)
-        made, taken = dict(data), set()
+            data = self.try_write(value, write, path)
+        made = dict(data)
+        taken = set()
         for name, field in fields.items():
             if field.written in data:
                 if field.written in taken:
@@ -105,27 +110,27 @@ class Dump:
             made[name] = self.check(item, written, (path, name), False)
         return made
 
-    def attempt(self, value: Any, write: Callable[[], Any], path: Path) -> Any:
+    def try_write(self, value: Any, write: Callable[[], Any], path: Path) -> Any:
         try:
             return write()
         except (TypeError, ValueError) as error:
-            raise self.blame(value, path, error) from None
+            raise self.locate_error(value, path, error) from None
 
-    def blame(self, value: Any, path: Path, error: Exception) -> Unkept:
+    def locate_error(self, value: Any, path: Path, error: Exception) -> Unkept:
         """Pydantic's error has no path, so this looks for the innermost part that cannot be written."""
-        for _ in range(DEEPEST):
+        for _ in range(MAX_DEPTH):
             culprit = next((part for part in self.parts(value) if not is_writable(value, *part[1:])), None)
             if culprit is None:
                 break
             path, value = (path, culprit[0]), culprit[2]
         else:
-            return too_deep(path, DEEPEST)
+            return too_deep(path, MAX_DEPTH)
         if isinstance(value, bytes | bytearray) and value.decode(errors="ignore").encode() != value:
             return Unkept(path, "these bytes are not UTF-8 text", "encode them, as `pydantic.Base64Bytes` does")
         return Unkept(path, f"Pydantic cannot write this {type(value).__name__} ({error})", "convert it")
 
     def parts(self, value: Any) -> list[tuple[str | int, Any, Any]]:
-        """Of each: its key in JSON, its name in Python, and its value."""
+        """For each field or item of the value: its key in JSON, its name in Python, and its value."""
         if layout := self.layouts.of(value):
             if layout.is_root:
                 return self.parts(value.root)
@@ -149,24 +154,26 @@ def is_writable(parent: Any, name: Any, item: Any) -> bool:
 
 def scalar(value: Any, data: Any, path: Path) -> Any:
     if isinstance(value, str):
-        whole_text(value, path)
+        valid_text(value, path)
     elif isinstance(value, float) and not isinstance(data, str):
         require_finite(value, path)
     elif isinstance(value, int) and isinstance(data, float) and value != data:
         raise Unkept(path, "a float cannot hold this integer", "annotate it as `int`")
     elif isinstance(value, Decimal) and isinstance(data, str) and data == str(value):
-        # Some Pydantics export a pattern for decimals that has no room for the exponent in their own "1E-8".
-        return f"{value:f}" if value.is_finite() and abs(value.adjusted()) <= MOST_ZEROS else data
+        # Some Pydantics export a pattern for decimals that refuses an exponent, though they write "1E-8" themselves.
+        return f"{value:f}" if value.is_finite() and abs(value.adjusted()) <= MAX_ZEROS else data
     elif isinstance(value, datetime.datetime | datetime.time) and (value.utcoffset() or MINUTE) % MINUTE:
         raise Unkept(path, "the offset of this time's zone is not in whole minutes", "convert it to UTC")
     return data
 
 
 def as_input(data: dict[str, Any], layout: Layout) -> dict[str, Any]:
+    """Moves each field of a dump to the place from which Pydantic reads it."""
     places = {field.written: field.read for field in layout.fields.values()}
     made: dict[str, Any] = {}
     for key, item in data.items():
-        # A computed field is read from nowhere. A path through a list cannot be built, so the name has to do.
+        # A computed field has no such place, so it is dropped. An alias path through a list cannot be built, so the
+        # next alias or the field's name is used.
         usable = [place for place in places.get(key, [[key]]) if all(isinstance(part, str) for part in place)]
         if usable:
             *parents, last = map(str, usable[0])

@@ -1,4 +1,7 @@
-"""What Pydantic's core schema says of each model and dataclass: the keys of its fields, and whose code handles them."""
+"""Reads from Pydantic's core schema the layout of each record, which is a model or a dataclass.
+
+A layout has the keys of the record's fields, and says where the agent's author has added a serializer or a validator.
+"""
 
 import dataclasses
 from collections.abc import Iterator, Mapping
@@ -6,7 +9,8 @@ from typing import Any, NamedTuple
 
 Schema = Mapping[str, Any]
 RECORDS = ("model", "dataclass")
-PARTS = (
+# The keys under which a node of a core schema holds other nodes.
+CHILD_KEYS = (
     *("schema", "items_schema", "keys_schema", "values_schema", "extras_schema", "arguments_schema", "return_schema"),
     *("lax_schema", "strict_schema", "json_schema", "python_schema"),
     *("choices", "steps", "definitions", "fields", "computed_fields"),
@@ -33,12 +37,15 @@ class Layout(NamedTuple):
 
 
 class Layouts:
-    """What the author's own serializers and validators make of a value is meant, so those are noted."""
+    """The layouts of the records in one schema, and of any others that `of` meets later.
+
+    The author's serializers and validators change values on purpose, so the checks of dumps and inputs allow for them.
+    """
 
     def __init__(self, schema: Schema) -> None:
         self.by_class: dict[type, Layout] = {}
         self.definitions: dict[str, Schema] = {}
-        self.learn(schema)
+        self.add_schema(schema)
         self.has_serializer, self.has_validator = self.custom_code(schema)
 
     def of(self, value: Any) -> Layout | None:
@@ -46,13 +53,13 @@ class Layouts:
         if kind not in self.by_class:
             # A subclass, or a value in a field typed `Any`.
             if hasattr(kind, "__pydantic_fields_set__") or "__pydantic_core_schema__" in vars(kind):
-                self.learn(kind.__pydantic_core_schema__)
+                self.add_schema(kind.__pydantic_core_schema__)
             elif dataclasses.is_dataclass(kind):
                 names = [field.name for field in dataclasses.fields(kind)]
                 self.by_class[kind] = Layout({name: Field(name, [[name]]) for name in names})
         return self.by_class.get(kind)
 
-    def learn(self, schema: Schema) -> None:
+    def add_schema(self, schema: Schema) -> None:
         nodes = all_nodes(schema)
         self.definitions.update({node["ref"]: node for node in nodes if "ref" in node})
         for node in nodes:
@@ -60,10 +67,12 @@ class Layouts:
                 self.by_class[node["cls"]] = self.layout(node)
 
     def layout(self, record: Schema) -> Layout:
-        inner, has_serializer, has_validator = record["schema"], is_serializer(record), False
+        inner = record["schema"]
+        has_serializer = is_serializer(record)
+        has_validator = False
         if record.get("root_model"):
-            in_root = self.custom_code(inner)
-            return Layout({}, has_serializer or in_root[0], in_root[1], is_root=True)
+            root_has_serializer, root_has_validator = self.custom_code(inner)
+            return Layout({}, has_serializer or root_has_serializer, root_has_validator, is_root=True)
         while "fields" not in inner and "schema" in inner:
             has_validator |= is_validator(inner)
             inner = inner["schema"]
@@ -82,7 +91,7 @@ class Layouts:
         return Layout(fields, has_serializer or is_serializer(inner), has_validator)
 
     def custom_code(self, schema: Schema) -> tuple[bool, bool]:
-        """Whether it has a serializer and a validator of the author's, short of the records that it holds."""
+        """Whether the schema has a serializer of the author's, and whether a validator. Nested records do not count."""
         has_serializer = has_validator = False
         seen, waiting = set(), [schema]
         while waiting:
@@ -97,7 +106,7 @@ class Layouts:
             elif node.get("type") == "definitions":
                 waiting.append(node["schema"])
             elif node.get("type") not in RECORDS:
-                waiting += parts(node)
+                waiting += children(node)
         return has_serializer, has_validator
 
 
@@ -107,12 +116,12 @@ def all_nodes(schema: Schema) -> list[Schema]:
         node = waiting.pop()
         if id(node) not in nodes:
             nodes[id(node)] = node
-            waiting += parts(node)
+            waiting += children(node)
     return list(nodes.values())
 
 
-def parts(node: Schema) -> Iterator[Schema]:
-    for key in PARTS:
+def children(node: Schema) -> Iterator[Schema]:
+    for key in CHILD_KEYS:
         found = node.get(key)
         if isinstance(found, dict):
             found = list(found.values()) if key in ("fields", "choices") else [found]
@@ -136,15 +145,15 @@ def is_excluded(field: Schema) -> bool:
 
 
 def is_serializer(node: Schema) -> bool:
-    return is_authors(node.get("serialization", {}).get("function"))
+    return is_custom_function(node.get("serialization", {}).get("function"))
 
 
 def is_validator(node: Schema) -> bool:
     reads_raw_input = node.get("type") in ("function-before", "function-wrap", "function-plain")
-    return reads_raw_input and is_authors(node["function"]["function"])
+    return reads_raw_input and is_custom_function(node["function"]["function"])
 
 
-def is_authors(function: Any) -> bool:
+def is_custom_function(function: Any) -> bool:
     function = getattr(function, "func", function)
     package = (getattr(function, "__module__", None) or "").partition(".")[0]
     return function is not None and package not in ("pydantic", "pydantic_core")

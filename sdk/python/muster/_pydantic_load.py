@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from ._json import Misfit, Path, as_text, misfit, spell
+from ._json import Misfit, Path, as_text, format_path, misfit
 from ._plain import is_same_number
 from ._pydantic_layout import Layouts, Schema, all_nodes
 
@@ -21,7 +21,7 @@ FLOAT_DIGITS = 17
 CAN_FORBID = "extra" in inspect.signature(TypeAdapter.validate_json).parameters
 
 
-def has_choice(schema: Schema) -> bool:
+def has_smart_union(schema: Schema) -> bool:
     """Whether a union is left to pick its member, and no record takes unknown keys on purpose."""
     nodes = all_nodes(schema)
     modes = {node.get("mode", "smart") for node in nodes if node.get("type") == "union"}
@@ -30,15 +30,15 @@ def has_choice(schema: Schema) -> bool:
 
 
 def has_computed_key(layouts: Layouts, text: str) -> bool:
-    """A model writes such a key and does not read it, yet is no worse a fit for that."""
+    """Whether the JSON has a computed field's key. Forbidding extra keys would then refuse a model's own output."""
     fields = (field for layout in list(layouts.by_class.values()) for field in layout.fields.values())
     return any(f"{as_text(field.written)}:" in text for field in fields if field.is_computed)
 
 
-def validate(adapter: Any, layouts: Layouts, data: Any, *, has_choice: bool) -> Any:
-    # From text, since a strict model takes a date or a tuple only from JSON.
+def validate(adapter: Any, layouts: Layouts, data: Any, *, has_smart_union: bool) -> Any:
+    # The data is validated as text, since a strict model takes a date or a tuple only from JSON.
     text = as_text(data)
-    if has_choice and CAN_FORBID and not has_computed_key(layouts, text):
+    if has_smart_union and CAN_FORBID and not has_computed_key(layouts, text):
         # Pydantic picks the member with the most fields set, which may drop keys that another member would keep.
         # It also reads 7 as a datetime where an enum has that value, unless it is strict.
         for strict in (True, None):
@@ -47,19 +47,19 @@ def validate(adapter: Any, layouts: Layouts, data: Any, *, has_choice: bool) -> 
     try:
         return adapter.validate_json(text)
     except ValidationError as error:
-        found = [(place_of(each, data), each["msg"], repr(each["input"])[:200]) for each in error.errors()]
+        found = [(error_path(each, data), each["msg"], repr(each["input"])[:200]) for each in error.errors()]
         raise Misfit(*((path, f"a valid value ({why})", got) for path, why, got in found)) from None
 
 
-def place_of(error: Mapping[str, Any], data: Any) -> str:
-    """Pydantic's location also names the members of unions, which are no part of the input."""
+def error_path(error: Mapping[str, Any], data: Any) -> str:
+    """The path of an error in the input. Pydantic's location also names the members of unions, which this drops."""
     path: Path = ()
     for index, key in enumerate(error["loc"], 1):
         if (inner := part(data, key)) is not ABSENT:
             path, data = (path, key), inner
         elif error["type"].startswith("missing") and index == len(error["loc"]):
             path = (path, key)
-    return spell(path)
+    return format_path(path)
 
 
 def part(data: Any, key: str | int) -> Any:
@@ -69,7 +69,10 @@ def part(data: Any, key: str | int) -> Any:
 
 
 def require_unchanged(layouts: Layouts, data: Any, value: Any) -> None:
-    """What a validator of the author's makes of raw input is meant, and is not looked at."""
+    """Raises a `Misfit` where Pydantic has changed `data` in reading it as `value`.
+
+    A part that the author's own validator has read is not checked, since that changes it on purpose.
+    """
 
     def check(data: Any, value: Any, path: Path) -> None:
         if isinstance(value, enum.Enum):
@@ -87,7 +90,7 @@ def require_unchanged(layouts: Layouts, data: Any, value: Any) -> None:
             check_set(data, value, path)
         elif isinstance(data, dict) and isinstance(value, Mapping):
             check_mapping(data, value, path)
-        elif expected := unmet(data, value):
+        elif expected := expected_if_changed(data, value):
             raise misfit(path, expected, data)
 
     def check_field(data: Any, places: list[list[str | int]], value: Any, path: Path) -> None:
@@ -99,7 +102,7 @@ def require_unchanged(layouts: Layouts, data: Any, value: Any) -> None:
                 return check(given, value, inner)
 
     def check_set(data: list[Any], value: set[Any] | frozenset[Any], path: Path) -> None:
-        # A set has no order, but a converted number is equal to what it was made of, or to that rounded.
+        # A set has no order, so each number is looked up by its value, or else by its value as a float.
         items = {item: item for item in value}
         for index, given in enumerate(data):
             if isinstance(given, int | float):
@@ -107,7 +110,7 @@ def require_unchanged(layouts: Layouts, data: Any, value: Any) -> None:
 
     def check_mapping(data: dict[str, Any], value: Mapping[Any, Any], path: Path) -> None:
         if all(type(key) is str for key in value):
-            # By name, since a TypedDict has an order of its own, and leaves out the keys that it does not know.
+            # Items are paired by key, since a TypedDict has its own order, and drops the keys that it does not know.
             pairs = [(key, given, value[key]) for key, given in data.items() if key in value]
         elif len(data) == len(value):
             for name, key in zip(data, value, strict=True):
@@ -116,7 +119,7 @@ def require_unchanged(layouts: Layouts, data: Any, value: Any) -> None:
         elif has_colliding_keys(data, value):
             raise misfit(path, "keys that still differ once they are read as their type", list(data))
         else:
-            # The author's code has added or dropped some, as a `__post_init__` may.
+            # The author's code has added or dropped keys, as a `__post_init__` may.
             pairs = []
         for key, given, item in pairs:
             check(given, item, (path, key))
@@ -126,16 +129,16 @@ def require_unchanged(layouts: Layouts, data: Any, value: Any) -> None:
 
 
 def has_colliding_keys(data: dict[str, Any], value: Mapping[Any, Any]) -> bool:
-    """Whether two keys spell one number, one moment or the like, as the types of the keys that were made read them."""
+    """Whether two keys of `data` become equal when read as the type of `value`'s keys, as "1" and "01" do for `int`."""
     kinds: dict[Any, None] = dict.fromkeys(type(key) for key in value if type(key) is not str)
 
-    def meaning(name: str) -> Any:
+    def parse_key(name: str) -> Any:
         for kind in kinds:
             with contextlib.suppress(ValidationError, PydanticUserError):
                 return next(iter(reader_of_keys(kind).validate_json(as_text({name: None}))))
         return name
 
-    return len(set(map(meaning, data))) < len(data)
+    return len(set(map(parse_key, data))) < len(data)
 
 
 @functools.lru_cache(maxsize=64)
@@ -143,8 +146,8 @@ def reader_of_keys(kind: Any) -> Any:
     return TypeAdapter(dict[kind, None])
 
 
-def unmet(given: Any, made: Any) -> str | None:
-    """What was expected, if a scalar has become another. Only what Pydantic's own conversions give counts."""
+def expected_if_changed(given: Any, made: Any) -> str | None:
+    """If reading has changed a scalar's value, says what was expected. Only Pydantic's own conversions count."""
     if not isinstance(made, int | float | Decimal) or type(given) is type(made):
         return None
     if isinstance(given, bool):

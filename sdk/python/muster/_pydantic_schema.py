@@ -14,7 +14,7 @@ CLOCK = r"[0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?"
 ZONE = "([Zz]|[+-][0-9]{2}:[0-9]{2})"
 
 
-class Contract(GenerateJsonSchema):
+class ContractGenerator(GenerateJsonSchema):
     def datetime_schema(self, schema: Any) -> Json:
         """The format `date-time` needs a zone, which a `NaiveDatetime` must not have."""
         made = super().datetime_schema(schema)
@@ -30,7 +30,7 @@ class Contract(GenerateJsonSchema):
         return made
 
     def enum_schema(self, schema: Any) -> Json:
-        """Any combination of flags is a value too."""
+        """Any combination of flags is valid too, so the schema cannot list the values."""
         made = super().enum_schema(schema)
         if issubclass(schema["cls"], enum.Flag):
             made.pop("enum", None)
@@ -48,7 +48,7 @@ class Contract(GenerateJsonSchema):
         return made
 
     def default_schema(self, schema: Any) -> Json:
-        """The host fills a contract's defaults into an input, so one that JSON spoils is left to Pydantic."""
+        """The host fills a contract's defaults into an input, so one that JSON would change is left to Pydantic."""
         made = super().default_schema(schema)
         if "default" in made and "default" in schema:
             dump = Dump(Layouts({}), to_restore=self.mode == "validation")

@@ -1,4 +1,4 @@
-"""Whether a checkpoint would give back the value that its work returned."""
+"""Checks that a value which is stored as a checkpoint would be read back unchanged."""
 
 import dataclasses
 import datetime
@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
 
-from ._json import Path, Unkept, whole_text
+from ._json import Path, Unkept, valid_text
 from ._plain import members
 
 REMEDY = "give it a type in `of` that reads back what it writes, or store a simpler value"
@@ -17,8 +17,8 @@ CONVERTIBLE = (dict, list, tuple, str, int, float)
 
 
 def require_same(before: Any, after: Any, declared: list[Any], path: Path) -> None:
-    """`declared` has the annotations that may apply at this place."""
-    if isinstance(before, str) and isinstance(after, str) and whole_text(before, path) == after:
+    """Raises an `Unkept` where `after` differs from `before`. `declared` has the annotations that may apply here."""
+    if isinstance(before, str) and isinstance(after, str) and valid_text(before, path) == after:
         return
     if class_of(before) is not class_of(after):
         if isinstance(before, Iterator) or is_equal_number(before, after):
@@ -35,14 +35,14 @@ def require_same(before: Any, after: Any, declared: list[Any], path: Path) -> No
                 continue
             require_same(value, restored.get(name), [hints.get(name, Any)], (path, name))
     elif isinstance(before, Mapping):
-        inner, keys = inside(declared), {key: key for key in after}
+        inner, keys = item_annotations(declared), {key: key for key in after}
         for key, value in before.items():
             if key not in keys:
                 raise Unkept((path, str(key)), f"this key of type {type(key).__name__} would not come back", REMEDY)
             require_same(key, keys[key], inner, (path, str(key)))
             require_same(value, after[key], inner, (path, str(key)))
     elif isinstance(before, list | tuple | deque) and len(before) == len(after):
-        inner = inside(declared)
+        inner = item_annotations(declared)
         for index, (value, item) in enumerate(zip(before, after, strict=True)):
             require_same(value, item, inner, (path, index))
     elif not is_equal(before, after):
@@ -63,13 +63,13 @@ def is_converted_by_author(record: Any, name: str) -> bool:
 
 
 def class_of(value: Any) -> Any:
-    """Pydantic makes a class of `Page[int]`, which stands for `Page`."""
+    """The value's class. Pydantic makes a separate class for `Page[int]`, which counts as `Page` here."""
     return getattr(type(value), "__pydantic_generic_metadata__", {}).get("origin") or type(value)
 
 
 def is_equal(before: Any, after: Any) -> bool:
     if isinstance(before, datetime.datetime):
-        # Python holds a time in the hour that daylight saving repeats unequal to that of any other zone.
+        # With `==`, a time in the hour that daylight saving repeats never equals a time in another zone.
         return bool(before.isoformat() == after.isoformat())
     if isinstance(before, Decimal) and before.is_nan():
         return bool(after.is_nan())
@@ -79,7 +79,7 @@ def is_equal(before: Any, after: Any) -> bool:
 
 
 def is_equal_number(before: Any, after: Any) -> bool:
-    """Such as 3 in a float field, or NumPy's float."""
+    """Whether only the type of a number has changed, as for 3 in a float field, or for NumPy's float."""
     is_number = isinstance(before, int | float) and not isinstance(before, bool)
     return is_number and type(after) in (int, float) and bool(before == after)
 
@@ -101,7 +101,7 @@ def alternatives(declared: list[Any]) -> Iterator[Any]:
                 yield member
 
 
-def inside(declared: list[Any]) -> list[Any]:
+def item_annotations(declared: list[Any]) -> list[Any]:
     """The annotations of whatever these containers hold."""
     found: list[Any] = []
     for each in alternatives(declared):

@@ -12,7 +12,14 @@ Mode = Literal["validation", "serialization"]
 
 
 class Shape:
-    """Plain types never go through Pydantic, so that installing it changes nothing about them."""
+    """One type annotation, with its schema and its conversions to and from JSON.
+
+    A handler has one for its input, which it reads with `load`, and one for its output, which it writes with `dump`. A
+    checkpoint has one too, and uses `store` and `restore`.
+
+    The types of `_plain` never go through Pydantic, so that installing it changes nothing about them. Every other type
+    gets a Pydantic `adapter`, and only then is Pydantic imported.
+    """
 
     def __init__(self, annotation: Any) -> None:
         self.annotation = annotation
@@ -25,18 +32,18 @@ class Shape:
             except ImportError:
                 raise TypeError(f"{error}; use JSON's types and dataclasses, or install Pydantic 2") from None
             from ._pydantic_layout import Layouts
-            from ._pydantic_load import has_choice
+            from ._pydantic_load import has_smart_union
 
             self.adapter = TypeAdapter(annotation)
             self.layouts = Layouts(self.adapter.core_schema)
-            self.has_choice = has_choice(self.adapter.core_schema)
+            self.has_smart_union = has_smart_union(self.adapter.core_schema)
 
     def schema(self, mode: Mode) -> Json:
         if self.adapter is None:
             return self.plain.schema
-        from ._pydantic_schema import Contract
+        from ._pydantic_schema import ContractGenerator
 
-        return dict(self.adapter.json_schema(mode=mode, schema_generator=Contract))
+        return dict(self.adapter.json_schema(mode=mode, schema_generator=ContractGenerator))
 
     def load(self, data: Any) -> Any:
         """Reads an input, or raises a `Misfit`."""
@@ -56,21 +63,21 @@ class Shape:
         def write() -> Any:
             return self.adapter.dump_python(value, mode="json", by_alias=True, round_trip=to_restore, warnings=False)
 
-        return to_json(Dump(self.layouts, to_restore=to_restore).whole(value, write, ()))
+        return to_json(Dump(self.layouts, to_restore=to_restore).write_checked(value, write, ()))
 
     def store(self, value: Any) -> Any:
         """Gives JSON from which `restore` makes the same value, or raises an `Unkept` or a `Misfit`."""
         data = self.dump(value, to_restore=True)
-        # From a copy, since a `__post_init__` may change what it is given.
+        # It is restored from a copy, since a `__post_init__` may change what it is given.
         restored = self.restore(json.loads(as_text(data)))
         if self.adapter is not None or not self.plain.is_json:
             require_same(value, restored, [self.annotation], ())
         return data
 
     def restore(self, data: Any) -> Any:
-        """Reads a checkpoint. It takes more than `load` does, since an older SDK stored values unchecked."""
+        """Reads a checkpoint. It is less strict than `load`, since an older SDK stored values unchecked."""
         if self.adapter is None:
             return self.plain.load(data, ())
         from ._pydantic_load import validate
 
-        return validate(self.adapter, self.layouts, data, has_choice=self.has_choice)
+        return validate(self.adapter, self.layouts, data, has_smart_union=self.has_smart_union)

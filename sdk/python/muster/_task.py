@@ -14,18 +14,20 @@ from typing import Any, Generic, Literal, TypeVar, overload
 from ._job import Job
 from ._json import printable
 from ._shapes import Shape
-from ._values import Json, Kind, Memory, Message, Permanent, Team, read
+from ._values import Json, Kind, Memory, Message, Permanent, Team, from_json
 
 T = TypeVar("T")
 Input = TypeVar("Input")
 
 
 class BaseTask(Generic[Input]):
+    """What `Task` and `AsyncTask` share. One is made for each call of a handler, and is of no use once that returns."""
+
     def __init__(self, job: Job, input: Input) -> None:
         start = job.start
         self._job = job
-        self._turns: dict[str, Any] = {}
-        self._uses: Counter[str] = Counter()
+        self._checkpoint_locks: dict[str, Any] = {}
+        self._checkpoint_uses: Counter[str] = Counter()
         self.input = input
         self.id: str = start["task_id"]
         """The same on every attempt, so it can be an idempotency key."""
@@ -37,7 +39,7 @@ class BaseTask(Generic[Input]):
         self.config: Any = start["config"]
         self.revision: Json | None = start["revision"]
         """Set when a revise loop has sent the work back."""
-        self.team: Team | None = start["team"] and read(Team, start["team"])
+        self.team: Team | None = start["team"] and from_json(Team, start["team"])
         self.session_state: Json = copy.deepcopy(start["session_state"])
         """Change it in place, like the other two states. The changed keys are stored once the reply is accepted."""
         self.team_session_state: Json = copy.deepcopy(start["team_session_state"])
@@ -64,9 +66,12 @@ class BaseTask(Generic[Input]):
         self._job.progress(known, printable(str(note)))
 
     def _count_use(self, name: str) -> None:
-        """For when a checkpoint has its value, so that another try after its work has raised does not count."""
-        self._uses[name] += 1
-        if self._uses[name] == 2:
+        """Warns when a checkpoint's name is used twice.
+
+        Call it only once the checkpoint has a value, so that a second try after its work has raised does not count.
+        """
+        self._checkpoint_uses[name] += 1
+        if self._checkpoint_uses[name] == 2:
             warning = (
                 f"the checkpoint {name!r} is used again, so it gives its first value and does no work; "
                 "give each piece of work a name of its own, as by adding its index"
@@ -75,14 +80,14 @@ class BaseTask(Generic[Input]):
             self.progress(note=f"warning: {warning}")
 
 
-def stored(name: str, shape: Shape, value: object) -> Any:
+def checkpoint_json(name: str, shape: Shape, value: object) -> Any:
     try:
         return shape.store(value)
     except (TypeError, ValueError, RecursionError) as error:
         raise Permanent(f"the checkpoint {name!r} cannot be kept: {error}") from None
 
 
-def words(to: str, content: str, kind: Kind | None, reply_to: str | None) -> Json:
+def talk_params(to: str, content: str, kind: Kind | None, reply_to: str | None) -> Json:
     return {"to": to, "content": content, "kind": kind or ("reply" if reply_to else "inform"), "reply_to": reply_to}
 
 
@@ -102,12 +107,12 @@ class Task(BaseTask[Input]):
         A value that would not come back the same is a `Permanent` failure. Each piece of work needs its own `name`.
         """
         shape = Shape(of)
-        with self._turns.setdefault(name, threading.RLock()):
-            kept = self._call("checkpoint", name=name)
-            if kept is None:
-                kept = self._call("keep", name=name, value=stored(name, shape, work()))
+        with self._checkpoint_locks.setdefault(name, threading.RLock()):
+            checkpoint = self._call("checkpoint", name=name)
+            if checkpoint is None:
+                checkpoint = self._call("keep", name=name, value=checkpoint_json(name, shape, work()))
             self._count_use(name)
-        return shape.restore(kept["value"])
+        return shape.restore(checkpoint["value"])
 
     def talk(
         self,
@@ -120,30 +125,30 @@ class Task(BaseTask[Input]):
         after_ticks: int | None = None,
         at_tick: int | None = None,
     ) -> Message:
-        """Queues a message, or raises a `Failure` whose `code` says why not. Another attempt says nothing twice."""
+        """Queues a message, or raises a `Failure` whose `code` says why not. A retry does not send it again."""
         when = {"after_seconds": after_seconds, "after_ticks": after_ticks, "at_tick": at_tick}
-        return read(Message, self._call("talk", **words(to, content, kind, reply_to), **when))
+        return from_json(Message, self._call("talk", **talk_params(to, content, kind, reply_to), **when))
 
     def await_reply(self, question: Message, timeout: float) -> Message | None:
-        """The first reply, or None after `timeout` seconds. The task's own timeout stands still meanwhile."""
+        """The first reply, or None after `timeout` seconds. The task's own timeout is paused meanwhile."""
         reply = self._call("await_reply", question=question.id, timeout_seconds=timeout)
-        return None if reply is None else read(Message, reply)
+        return None if reply is None else from_json(Message, reply)
 
     def memories(self) -> list[Memory]:
         """Everything that this agent has kept, oldest first."""
-        return [read(Memory, memory) for memory in self._call("memories")]
+        return [from_json(Memory, memory) for memory in self._call("memories")]
 
     def mark(self, message_id: str, status: Literal["verified", "refuted"]) -> Memory:
-        """Says what this agent has found one of its memories to be."""
-        return read(Memory, self._call("mark", message_id=message_id, status=status))
+        """Records that this agent has verified or refuted one of its memories."""
+        return from_json(Memory, self._call("mark", message_id=message_id, status=status))
 
     def tick(self) -> int:
-        """Where the system's logical clock stands."""
+        """The current tick of the system's logical clock."""
         return int(self._call("tick"))
 
     def remember(self: "Task[Message]") -> Memory:
         """In the handler of a message: keeps it as a memory, which is unverified."""
-        return read(Memory, self._call("remember"))
+        return from_json(Memory, self._call("remember"))
 
     def start(self: "Task[Message]", target: str, input: object) -> str:
         """In the handler of a message: starts a run of one of the agent's `may_start`, and returns its id."""
@@ -163,14 +168,14 @@ class AsyncTask(BaseTask[Input]):
     async def once(self, name: str, work: Callable[[], object], *, of: Any = Any) -> Any:
         """See `Task.once`. What `work` returns is awaited if it can be."""
         shape = Shape(of)
-        async with self._turns.setdefault(name, asyncio.Lock()):
-            kept = await self._call("checkpoint", name=name)
-            if kept is None:
+        async with self._checkpoint_locks.setdefault(name, asyncio.Lock()):
+            checkpoint = await self._call("checkpoint", name=name)
+            if checkpoint is None:
                 made = work()
                 value = await made if inspect.isawaitable(made) else made
-                kept = await self._call("keep", name=name, value=stored(name, shape, value))
+                checkpoint = await self._call("keep", name=name, value=checkpoint_json(name, shape, value))
             self._count_use(name)
-        return shape.restore(kept["value"])
+        return shape.restore(checkpoint["value"])
 
     async def talk(
         self,
@@ -185,20 +190,20 @@ class AsyncTask(BaseTask[Input]):
     ) -> Message:
         """See `Task.talk`."""
         when = {"after_seconds": after_seconds, "after_ticks": after_ticks, "at_tick": at_tick}
-        return read(Message, await self._call("talk", **words(to, content, kind, reply_to), **when))
+        return from_json(Message, await self._call("talk", **talk_params(to, content, kind, reply_to), **when))
 
     async def await_reply(self, question: Message, timeout: float) -> Message | None:
         """See `Task.await_reply`."""
         reply = await self._call("await_reply", question=question.id, timeout_seconds=timeout)
-        return None if reply is None else read(Message, reply)
+        return None if reply is None else from_json(Message, reply)
 
     async def memories(self) -> list[Memory]:
         """See `Task.memories`."""
-        return [read(Memory, memory) for memory in await self._call("memories")]
+        return [from_json(Memory, memory) for memory in await self._call("memories")]
 
     async def mark(self, message_id: str, status: Literal["verified", "refuted"]) -> Memory:
         """See `Task.mark`."""
-        return read(Memory, await self._call("mark", message_id=message_id, status=status))
+        return from_json(Memory, await self._call("mark", message_id=message_id, status=status))
 
     async def tick(self) -> int:
         """See `Task.tick`."""
@@ -206,7 +211,7 @@ class AsyncTask(BaseTask[Input]):
 
     async def remember(self: "AsyncTask[Message]") -> Memory:
         """See `Task.remember`."""
-        return read(Memory, await self._call("remember"))
+        return from_json(Memory, await self._call("remember"))
 
     async def start(self: "AsyncTask[Message]", target: str, input: object) -> str:
         """See `Task.start`."""

@@ -1,4 +1,4 @@
-"""The values that a handler gets, returns and raises."""
+"""The values that a handler gets, returns and raises, and the cache of large values that many tasks read."""
 
 import json
 import threading
@@ -10,7 +10,7 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 Json = dict[str, Any]
 Kind = Literal["inform", "question", "reply"]
-Standing = Literal["unverified", "verified", "refuted"]
+MemoryStatus = Literal["unverified", "verified", "refuted"]
 STATES = ("session_state", "team_session_state", "workflow_session_state")
 
 
@@ -63,7 +63,7 @@ class Memory:
     message_id: str
     sender: str
     content: str
-    status: Standing = "unverified"
+    status: MemoryStatus = "unverified"
     kind: Kind = "inform"
     source: str = "agent_message"
     sent_tick: int = 0
@@ -80,8 +80,8 @@ class Team:
     interactions: Sequence[Mapping[str, Any]] = ()
 
 
-def read(record: type[T], value: Json) -> T:
-    """Leaves out the keys that a newer host may add."""
+def from_json(record: type[T], value: Json) -> T:
+    """Makes a dataclass from the host's JSON, and ignores the keys that a newer host may add."""
     known = {each.name for each in fields(record)}  # type: ignore[arg-type]
     return record(**{key: item for key, item in value.items() if key in known})
 
@@ -91,6 +91,7 @@ class Copy(NamedTuple):
 
     value: Any
     is_spent: threading.Event
+    """Set if no later task may have this copy, because it was changed or because it cannot notice a change."""
 
 
 class Cached:
@@ -100,8 +101,8 @@ class Cached:
     `for_each` quadratic, so a copy notes whether it was changed, and if not, it goes on to a later task.
     """
 
-    # Only subclasses of dict and list can note a change, and a few libraries refuse those. Most values are read a few
-    # times only, and are not worth that.
+    # The first copies are ordinary dicts and lists, each used once. Only subclasses can note a change, and a few
+    # libraries refuse those, which is not worth the risk for a value that is read only a few times.
     PLAIN_COPIES = 8
 
     def __init__(self, line: bytes) -> None:
@@ -136,9 +137,11 @@ class Cached:
 
 
 def noting_changes(*methods: str) -> Callable[[type[T]], type[T]]:
+    """A class decorator that makes these methods, and the mutators that dict and list share, set `_changed`."""
+
     def noting(method: Callable[..., Any]) -> Callable[..., Any]:
         def change(self: Any, /, *args: Any, **keywords: Any) -> Any:
-            # `dataclasses.asdict` makes instances of its own, which nobody watches.
+            # `dataclasses.asdict` makes instances of its own, which have no `_changed`.
             if hasattr(self, "_changed"):
                 self._changed.set()
             return method(self, *args, **keywords)

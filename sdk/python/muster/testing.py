@@ -16,7 +16,7 @@ __all__ = ["Trial"]
 
 @dataclass
 class Trial:
-    """An agent's surroundings. Set the fields that matter, call `run` or `tell`, and look at them again.
+    """A stand-in for an agent's host. Set the fields that matter, call `run` or `tell`, and look at them again.
 
     The manifest is not read, so contract files, `talks_to` and `may_start` are not checked.
     """
@@ -64,7 +64,7 @@ class Trial:
         return replace(message, sent_tick=self.tick, deliver_tick=self.tick)
 
     def _handle(self, kind: str, input: object, attempt: int) -> Json:
-        def hear(text: str) -> None:
+        def handle_line(text: str) -> None:
             line = json.loads(text)
             if line["type"] == "progress":
                 self.progress.append((line["fraction"], line["note"]))
@@ -82,7 +82,7 @@ class Trial:
         start = {key: getattr(self, key) for key in ("config", "steps", "revision", "team", *STATES)}
         start |= {"type": kind, "id": 1, "input": input, "request": input, "attempt": attempt, "session_id": None}
         start |= {"task_id": f"task-{self._tasks}", "run_id": "test", "traceparent": f"00-{'1' * 32}-{'1' * 16}-00"}
-        job, handler = Job(json.loads(encode(start)), hear), self.agent._handlers[kind]
+        job, handler = Job(json.loads(encode(start)), handle_line), self.agent._handlers[kind]
         if handler.is_async:
             # The test may have an event loop of its own.
             with ThreadPoolExecutor(1) as pool:
