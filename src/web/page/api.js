@@ -2,17 +2,17 @@
 
 import { fill, paint, problem } from "./dom.js";
 
-const TOKEN = "muster-token";
+const TOKEN_KEY = "muster-token";
 
-export const useToken = (token) => sessionStorage.setItem(TOKEN, token);
-export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
+export const useToken = (token) => sessionStorage.setItem(TOKEN_KEY, token);
+export const hasToken = () => sessionStorage.getItem(TOKEN_KEY) !== null;
 
 export const failure = (message, remedy) => Object.assign(new Error(message), { remedy });
 
 /** A template tag that escapes what is put into a path. */
 export const path = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
 
-/** `?a=1`, less what is empty. */
+/** A query string such as `?a=1`, without the parameters that are empty. */
 export function query(parameters) {
   const text = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value)).toString();
   return text && `?${text}`;
@@ -40,7 +40,7 @@ function stringify(body) {
 }
 
 async function request(route, { headers = {}, ...options }) {
-  if (hasToken()) headers.authorization = `Bearer ${sessionStorage.getItem(TOKEN)}`;
+  if (hasToken()) headers.authorization = `Bearer ${sessionStorage.getItem(TOKEN_KEY)}`;
   const response = await fetch(`api/v1/${route}`, { headers, ...options }).catch(() => {
     throw failure("The server cannot be reached.", "Check that `muster serve` or `muster dev` is running.");
   });
@@ -83,16 +83,16 @@ export function poll(signal, errors, refresh) {
   return () => wake();
 }
 
-/** Gives `hear` each event of a run, across lost connections. `EventSource` cannot send a token. */
-export async function follow(run, signal, hear) {
-  let last = "";
-  while (!signal.aborted && last !== "done") {
-    // A browser opens only six connections to a server, so a tab that nobody sees gives its own back.
-    const unseen = new AbortController();
-    document.addEventListener("visibilitychange", () => unseen.abort(), { signal: unseen.signal });
+/** Calls `onEvent` with each event of a run, and reconnects. It uses `fetch`, since `EventSource` cannot send a token. */
+export async function follow(run, signal, onEvent) {
+  let lastEventId = "";
+  while (!signal.aborted && lastEventId !== "done") {
+    // A browser opens only six connections to a server, so a hidden tab closes its connection.
+    const untilHidden = new AbortController();
+    document.addEventListener("visibilitychange", () => untilHidden.abort(), { signal: untilHidden.signal });
     try {
       if (document.hidden) continue;
-      const options = { signal: AbortSignal.any([signal, unseen.signal]), headers: { "last-event-id": last } };
+      const options = { signal: AbortSignal.any([signal, untilHidden.signal]), headers: { "last-event-id": lastEventId } };
       const response = await request(path`runs/${run}/events`, options);
       const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
       let rest = "";
@@ -100,14 +100,14 @@ export async function follow(run, signal, hear) {
         const lines = (rest + chunk.value).split("\n");
         rest = lines.pop();
         for (const line of lines) {
-          if (line.startsWith("id:")) last = line.slice(3).trim();
-          if (line.startsWith("data:")) hear(parse(line.slice(5)));
+          if (line.startsWith("id:")) lastEventId = line.slice(3).trim();
+          if (line.startsWith("data:")) onEvent(parse(line.slice(5)));
         }
       }
     } catch {
-      // The view's poll says what is wrong.
+      // The error is ignored, because the view also polls, and shows what is wrong.
     } finally {
-      unseen.abort();
+      untilHidden.abort();
       await pause(1000);
     }
   }

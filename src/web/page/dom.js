@@ -1,18 +1,18 @@
-// Builds the DOM. A string always becomes a text node, so nothing that an agent says is ever parsed.
+// Builds the DOM. A string always becomes a text node, so nothing that an agent says is ever parsed as HTML.
 
 const present = (children) => children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
 
 function build(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
-    // The policy forbids a style attribute, and allows this.
+    // The Content Security Policy forbids a style attribute, but allows setting `node.style`.
     else if (name === "style") Object.assign(node.style, value);
     else if (value != null && value !== false) node.setAttribute(name, value === true ? "" : value);
   }
   return fill(node, children);
 }
 
-/** `h("a.button", {href}, "text")`. The attributes may be left out. */
+/** Makes an element, as in `h("a.button", {href}, "text")`. The attributes may be left out. */
 export function h(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
   const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
@@ -62,7 +62,7 @@ export const badge = (status) => h("span.badge", { "data-status": status }, stat
 
 export const empty = (title, ...hint) => h("div.empty", h("strong", title), h("p", hint));
 
-/** A sentence of Muster's, which puts names between backticks. */
+/** Renders one of Muster's messages, in which a name between backticks is shown as code. */
 export const sentence = (text) => text?.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
 
 export function problem({ message, remedy }) {
@@ -73,7 +73,7 @@ export const field = (label, control, hint) => h("label.field", h("span", label)
 
 export const heading = (title, ...beside) => h("div.heading", h("h1", title), beside);
 
-/** Pairs of a name and a value, less those without a value. */
+/** Renders pairs of a name and a value as a list, and skips those without a value. */
 export function facts(pairs) {
   const known = pairs.filter(([, value]) => value != null && value !== false && value !== "");
   return h("dl.facts", known.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
@@ -98,7 +98,7 @@ export function folded(summary, render) {
   return details;
 }
 
-/** Does what a form asks, once at a time, and shows a refusal in `errors`. */
+/** Runs `work` unless the form is still busy with an earlier call, and shows any failure in `errors`. */
 export async function attempt(form, errors, work) {
   if (form.ariaBusy === "true") return;
   form.ariaBusy = "true";

@@ -36,7 +36,7 @@ export function fleetView(_, signal) {
   poll(signal, errors, async () => {
     const { agents } = await get("agents", signal);
     const live = agents.flatMap((agent) => agent.replicas).filter((replica) => replica.alive);
-    // It changes with each heartbeat, and is shown only for the dead.
+    // `last_seen` is shown only for dead replicas. For a live one, each heartbeat would change it and cause a repaint.
     for (const replica of live) replica.last_seen = null;
     total.textContent = `${count(live.length, "live replica")}, ${count(agents.reduce((sum, agent) => sum + agent.waiting, 0), "task")} queued`;
     paint(list, agents, () => agents.map(agentCard));

@@ -6,7 +6,7 @@ import { confidence, meter } from "./format.js";
 const [WIDTH, HEIGHT, GAP_X, GAP_Y] = [196, 76, 56, 20];
 const px = (number) => `${number}px`;
 
-/** Puts each step one column past the furthest that it needs, and centres the columns. */
+/** Puts each step one column to the right of all the steps that it needs, and centres the columns. */
 function layout(steps) {
   const [byId, depths, columns] = [new Map(steps.map((step) => [step.id, step])), new Map(), []];
   const depth = (id) => {
@@ -15,9 +15,9 @@ function layout(steps) {
   };
   for (const step of steps) (columns[depth(step.id)] ??= []).push(step.id);
   const rows = Math.max(...columns.map((column) => column.length));
-  const spots = columns.flatMap((column, x) =>
+  const positions = columns.flatMap((column, x) =>
     column.map((id, y) => [id, { x: x * (WIDTH + GAP_X), y: GAP_Y + (y + (rows - column.length) / 2) * (HEIGHT + GAP_Y) }]));
-  return { spots: new Map(spots), width: columns.length * (WIDTH + GAP_X) - GAP_X, height: rows * (HEIGHT + GAP_Y) + GAP_Y };
+  return { positions: new Map(positions), width: columns.length * (WIDTH + GAP_X) - GAP_X, height: rows * (HEIGHT + GAP_Y) + GAP_Y };
 }
 
 /** An edge that passes a column goes over the top, where no step hides it. */
@@ -31,7 +31,7 @@ function edge(from, to, status) {
   return svg("path", { class: "edge", "data-status": status, d: `M${x1} ${y1}${way}H${x2 - 1}m-5 -4l5 4l-5 4` });
 }
 
-function node(step, spot, progress, isChosen, choose) {
+function node(step, position, progress, isChosen, choose) {
   const live = step.status === "running" ? progress : null;
   const fraction = step.items ? step.items_done / step.items : live?.fraction;
   const detail = [
@@ -44,7 +44,7 @@ function node(step, spot, progress, isChosen, choose) {
     "aria-pressed": String(isChosen),
     "aria-description": step.needs.length ? `needs ${step.needs.join(", ")}` : null,
     title: [step.id, detail].filter(Boolean).join(": "),
-    style: { left: px(spot.x), top: px(spot.y), width: px(WIDTH), height: px(HEIGHT) },
+    style: { left: px(position.x), top: px(position.y), width: px(WIDTH), height: px(HEIGHT) },
     onclick: () => choose(isChosen ? null : step.id),
   };
   return h("button.step", attributes,
@@ -54,12 +54,12 @@ function node(step, spot, progress, isChosen, choose) {
     step.status === "running" && fraction != null && meter(fraction));
 }
 
-/** `progress` has the last word of each step, and `chosen` is the step that the timeline is narrowed to. */
+/** `progress` has the latest progress report of each step, and `chosen` is the step that the timeline is narrowed to. */
 export function graph({ steps, progress, chosen }, choose) {
   if (steps.length === 0) return h("p.muted.unplanned", "No step has been planned yet.");
-  const { spots, width, height } = layout(steps);
-  const edges = steps.flatMap((step) => step.needs.map((need) => edge(spots.get(need), spots.get(step.id), step.status)));
+  const { positions, width, height } = layout(steps);
+  const edges = steps.flatMap((step) => step.needs.map((need) => edge(positions.get(need), positions.get(step.id), step.status)));
   return h("div.canvas", { style: { width: px(width), height: px(height) } },
     svg("svg", { width, height, "aria-hidden": "true" }, edges),
-    steps.map((step) => node(step, spots.get(step.id), progress[step.id], step.id === chosen, choose)));
+    steps.map((step) => node(step, positions.get(step.id), progress[step.id], step.id === chosen, choose)));
 }

@@ -18,7 +18,7 @@ function fieldName(parent, path) {
 }
 
 function* lines(value, mismatches, path = "$", name = null, depth = 0, end = "") {
-  const line = { depth, name, faults: mismatches.filter((mismatch) => mismatch.path === path) };
+  const line = { depth, name, errors: mismatches.filter((mismatch) => mismatch.path === path) };
   if (value === null || typeof value !== "object" || JSON.isRawJSON?.(value)) {
     return yield { ...line, text: JSON.stringify(value), kind: typeof value === "string" ? "string" : "literal", end };
   }
@@ -32,21 +32,21 @@ function* lines(value, mismatches, path = "$", name = null, depth = 0, end = "")
     const [innerPath, comma] = [isList ? `${path}[${key}]` : fieldPath(path, key), index < entries.length - 1 ? "," : ""];
     yield* lines(inner, mismatches, innerPath, isList ? null : key, depth + 1, comma);
   }
-  for (const [field, fault] of missing) yield { depth: depth + 1, name: field, faults: [fault], text: "missing", kind: "missing" };
-  yield { depth, name: null, faults: [], end: close + end };
+  for (const [field, error] of missing) yield { depth: depth + 1, name: field, errors: [error], text: "missing", kind: "missing" };
+  yield { depth, name: null, errors: [], end: close + end };
 }
 
-function render({ depth, name, faults, text, kind, end }) {
+function render({ depth, name, errors, text, kind, end }) {
   const content = [
     name !== null && [h("span.key", JSON.stringify(name)), ": "],
     text && h(`span.${kind}`, text),
     end,
-    faults.map((fault) => h("span.expected", `expected ${fault.expected}`)),
+    errors.map((error) => h("span.expected", `expected ${error.expected}`)),
   ];
-  return h(faults.length ? "mark.line" : "span.line", { style: { paddingLeft: `${depth * 2 + 1.5}ch` } }, content);
+  return h(errors.length ? "mark.line" : "span.line", { style: { paddingLeft: `${depth * 2 + 1.5}ch` } }, content);
 }
 
-/** A string is shown as the text that it is. Of a large value, the start is shown until the rest is asked for. */
+/** Renders a payload. A string is shown as plain text, and a large value is cut short until "Show all" is clicked. */
 export function payload(value, mismatches = []) {
   const node = h("div.payload", { tabindex: 0 });
   const more = (whole) => h("button.more", { type: "button", onclick: () => fill(node, whole()).focus() }, "Show all");
@@ -67,7 +67,7 @@ export function payload(value, mismatches = []) {
 
 export const pretty = (value) => JSON.stringify(value, null, 2);
 
-/** What was typed into an editor, to be sent as it stands. */
+/** The JSON that was typed into an editor, to be sent unchanged. It throws if the text is not JSON. */
 export function typed(editor) {
   try {
     return new JsonText(editor.value);

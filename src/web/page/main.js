@@ -1,4 +1,8 @@
-// Chooses the view from the URL's fragment, and asks for the token when the server does.
+// Chooses the view from the URL's fragment, and asks for the token when the server wants one.
+//
+// A view is a function of the URL's parameters and of a signal, which aborts when the user leaves the view. It returns
+// its nodes at once, and fills them from `poll` in api.js. A new view needs an entry in `VIEWS` and a link in
+// index.html, and a new file must be listed in ../page.rs.
 
 import { get, hasToken, poll, useToken } from "./api.js";
 import { empty, field, fill, h, heading, problem } from "./dom.js";
@@ -11,7 +15,7 @@ import { waitsView } from "./waits.js";
 
 const VIEWS = new Map(Object.entries({ runs: runsView, waits: waitsView, fleet: fleetView, messages: messagesView, start: startView }));
 const main = document.querySelector("main");
-let shown = new AbortController();
+let currentView = new AbortController();
 
 function show(content) {
   fill(main, content);
@@ -19,9 +23,9 @@ function show(content) {
 }
 
 function route() {
-  shown.abort();
-  shown = new AbortController();
-  const { signal } = shown;
+  currentView.abort();
+  currentView = new AbortController();
+  const { signal } = currentView;
   const [, name, id, search] = /^#?\/?([^/?]*)\/?([^?]*)(.*)$/.exec(location.hash);
   const view = name === "runs" && id ? runView : VIEWS.get(name || "runs");
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#/${name || "runs"}` ? "page" : null;
@@ -45,8 +49,8 @@ function refreshHeader(signal) {
 }
 
 function askForToken() {
-  if (shown.signal.aborted) return;
-  shown.abort();
+  if (currentView.signal.aborted) return;
+  currentView.abort();
   const token = h("input", { type: "password", required: true, pattern: "\\s*[!-~]+\\s*", autocomplete: "current-password" });
   const onsubmit = (event) => {
     event.preventDefault();

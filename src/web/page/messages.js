@@ -35,7 +35,7 @@ function memoryCards({ agent, memories }) {
 }
 
 export function messagesView({ agent = "" }, signal) {
-  const [errors, filters, told, none, kept] = [h("div"), h("div.filters"), h("div.stack"), h("div"), h("div.stack")];
+  const [errors, filters, messageList, none, memoryList] = [h("div"), h("div.filters"), h("div.stack"), h("div"), h("div.stack")];
   const choose = (name) => {
     agent = name;
     history.replaceState(null, "", `#/messages${query({ agent })}`);
@@ -50,11 +50,11 @@ export function messagesView({ agent = "" }, signal) {
       get(`messages${query({ agent, limit: NEWEST })}`, signal),
       agent ? get(path`agents/${agent}/memories`, signal) : {},
     ]);
-    keyed(told, messages.reverse(), (message) => `${message.id} ${message.events.length}`, messageCard);
+    keyed(messageList, messages.reverse(), (message) => `${message.id} ${message.events.length}`, messageCard);
     const hint = ["An agent may write to those in its ", h("code", "talks_to"), "."];
     paint(none, messages.length, (length) => length === 0 && empty("There are no messages.", hint));
-    paint(kept, memory, memoryCards);
+    paint(memoryList, memory, memoryCards);
   });
   const section = (title, ...content) => h("section", { "aria-label": title }, h("h2", title), content);
-  return [heading("Messages", filters), errors, h("div.columns", section("Latest", told, none), section("Memories", kept))];
+  return [heading("Messages", filters), errors, h("div.columns", section("Latest", messageList, none), section("Memories", memoryList))];
 }

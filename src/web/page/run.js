@@ -38,16 +38,16 @@ function request({ input, state }) {
 }
 
 export function runView({ id }, signal) {
-  const [head, errors, refusals, about, result, asked] = [h("div", heading("Run")), h("div"), h("div"), h("div"), h("div.stack"), h("div.stack")];
+  const [head, errors, cancelErrors, about, result, inputAndState] = [h("div", heading("Run")), h("div"), h("div"), h("div"), h("div.stack"), h("div.stack")];
   const [steps, history] = [h("div.card.graph", { role: "group", "aria-label": "Steps" }), timeline(id)];
   const waits = waitList((wait) => ({ linksRun: wait.run_id !== id }));
   const body = h("div.stack", { hidden: true },
-    about, steps, waits.nodes, result, h("section", { "aria-label": "Timeline" }, h("h2", "Timeline"), history.nodes), asked);
+    about, steps, waits.nodes, result, h("section", { "aria-label": "Timeline" }, h("h2", "Timeline"), history.nodes), inputAndState);
   const progress = Object.create(null);
   let [report, chosen] = [null, null];
 
   const cancel = () => {
-    if (confirm("Cancel this run? Its tasks are stopped.")) attempt(head, refusals, () => post(path`runs/${id}/cancel`, {}).then(wake));
+    if (confirm("Cancel this run? Its tasks are stopped.")) attempt(head, cancelErrors, () => post(path`runs/${id}/cancel`, {}).then(wake));
   };
   const title = ({ target, status, trace_url: trace }) =>
     heading(target,
@@ -72,10 +72,10 @@ export function runView({ id }, signal) {
     const stalled = report.steps.filter((step) => step.stalled).map((step) => `${step.id}: ${step.stalled}`);
     paint(result, { ...only("status", "output", "caveats", "errors"), stalled }, outcome);
     history.update(report, chosen);
-    paint(asked, only("input", "state"), request);
+    paint(inputAndState, only("input", "state"), request);
   }
 
-  function hear(event) {
+  function handleEvent(event) {
     if (event.type !== "progress") return wake();
     if (event.run_id !== id) return;
     const note = event.note ?? ((progress[event.step]?.note ?? "") + (event.chunk ?? "")).slice(-30);
@@ -87,9 +87,9 @@ export function runView({ id }, signal) {
     const isFirst = report === null;
     report = await get(path`runs/${id}`, signal);
     render();
-    if (isFirst && !isFinished(report.status)) follow(id, signal, hear);
+    if (isFirst && !isFinished(report.status)) follow(id, signal, handleEvent);
     return isFinished(report.status);
   });
   addEventListener("settled", wake, { signal });
-  return [head, errors, refusals, body];
+  return [head, errors, cancelErrors, body];
 }

@@ -12,7 +12,7 @@ export function runsView({ status = "", target = "", before = "" }, signal) {
   const link = (before) => `#/runs${query({ status, target, before })}`;
   const options = (names) => [["", "All"], ...names.map((name) => [name, name])];
 
-  // A filter changes the URL without a new view, so that the arrow keys can go on through its options.
+  // A filter changes the URL without a new view, so that it keeps the focus while the arrow keys change it.
   const filter = (change) => (value) => {
     change(value);
     before = "";

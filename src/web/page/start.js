@@ -6,9 +6,9 @@ import { chips } from "./format.js";
 import { payload, pretty, typed } from "./json.js";
 
 /** A value of the schema's shape with only its required fields, to be filled in. */
-function sketch(schema, root = schema, depth = 0) {
+function exampleOf(schema, root = schema, depth = 0) {
   if (depth > 8 || typeof schema !== "object" || !schema) return null;
-  const inner = (part) => sketch(part, root, depth + 1);
+  const inner = (part) => exampleOf(part, root, depth + 1);
   const given = [schema.examples?.[0], schema.default, schema.const, schema.enum?.[0]].find((value) => value !== undefined);
   if (given !== undefined) return given;
   if (schema.$ref) return inner(schema.$ref.split("/").slice(1).reduce((node, name) => node?.[name], root));
@@ -18,7 +18,7 @@ function sketch(schema, root = schema, depth = 0) {
   return { string: "", number: least, integer: least, boolean: false, array: [] }[type] ?? inner((schema.anyOf ?? schema.oneOf)?.[0]);
 }
 
-/** `crypto.randomUUID` is missing over plain HTTP. */
+/** A random idempotency key. `crypto.randomUUID` would be simpler, but it is missing over plain HTTP. */
 const newKey = () => `web-${[...crypto.getRandomValues(new Uint8Array(8))].map((byte) => byte.toString(16).padStart(2, "0")).join("")}`;
 
 function form(targets, chosen) {
@@ -30,7 +30,7 @@ function form(targets, chosen) {
 
   const suggest = () => {
     const isUntouched = input.value === suggested;
-    suggested = format.value === "text" ? "" : pretty(sketch(target.accepts.at(-1)?.schema) ?? {});
+    suggested = format.value === "text" ? "" : pretty(exampleOf(target.accepts.at(-1)?.schema) ?? {});
     if (isUntouched) input.value = suggested;
   };
   const choose = (name) => {

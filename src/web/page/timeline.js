@@ -7,22 +7,22 @@ import { payload } from "./json.js";
 
 const PAGE = 200;
 
-/** What the task was given is fetched only when somebody looks. */
+/** A result's input and output. The input is fetched only here, when the user opens the entry. */
 function handoff(run, result) {
   const { metadata, error } = result;
   const input = h("div", h("h3", "Input"));
   const violation = error?.violation;
-  const faults = (side) => (violation?.side === side ? violation.mismatches : []);
+  const mismatchesOf = (side) => (violation?.side === side ? violation.mismatches : []);
   const given = (task) => [
     h("h3", "Input", task.producer && ` from ${task.producer} `, chips([task.contract])),
-    payload(task.input, faults("input")),
+    payload(task.input, mismatchesOf("input")),
     task.nested && h("p", runLink(task.task_id, `Open the run of ${task.agent}`)),
   ];
   if (result.attempt === 0) input.append(h("p.muted", "The result is reused from an earlier run."));
   else get(path`runs/${run}/tasks/${result.task_id}`).then((task) => fill(input, given(task)), (why) => input.append(problem(why)));
   return [
     error && problem({ message: error.message, remedy: error.code }),
-    h("div.pair", input, h("div", h("h3", "Output ", chips([result.contract])), payload(result.output, faults("output")))),
+    h("div.pair", input, h("div", h("h3", "Output ", chips([result.contract])), payload(result.output, mismatchesOf("output")))),
     result.changes && [h("h3", "Changes to the state"), payload(result.changes)],
     facts([
       ["Replica", metadata.replica],

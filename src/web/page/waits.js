@@ -5,7 +5,7 @@ import { attempt, empty, facts, field, fill, h, heading, keyed, paint, sentence,
 import { chips, place, runLink, time } from "./format.js";
 import { payload, pretty, typed } from "./json.js";
 
-const NAME = "muster-name";
+const NAME_KEY = "muster-name";
 const PAGE = 50;
 const TITLES = {
   approve_input: "Approve the input",
@@ -20,14 +20,14 @@ function waitCard(wait, { linksRun }) {
   const isApproval = wait.kind === "approval";
   const [errors, actions] = [h("div"), h("div.actions")];
   const reason = h("input", { placeholder: isApproval ? "Needed to reject" : "Optional" });
-  const by = h("input", { value: localStorage.getItem(NAME), placeholder: "operator", autocomplete: "name" });
+  const by = h("input", { value: localStorage.getItem(NAME_KEY), placeholder: "operator", autocomplete: "name" });
   const editor = h("textarea", { rows: 8, spellcheck: "false" });
   const correction = h("div", { hidden: true }, field("Corrected payload", editor));
 
   const button = (selector, label, verb, more = () => ({})) => {
     const settle = async () => {
       const body = { ...more(), reason: reason.value.trim() || null, by: by.value.trim() || null };
-      localStorage.setItem(NAME, by.value.trim());
+      localStorage.setItem(NAME_KEY, by.value.trim());
       const { isStored } = await post(path`waits/${wait.id}/${verb}`, body);
       const outcome = isStored ? "Your answer is stored, and takes effect when a leader is back." : "Settled.";
       fill(actions, h("p.muted", { role: "status" }, outcome));
@@ -57,7 +57,7 @@ function waitCard(wait, { linksRun }) {
         resolve("button.danger", "Fail the run", "fail"),
       ]);
 
-  const faults = wait.mismatches.map(({ path, expected, actual }) => [h("code", path), expected, actual]);
+  const mismatchRows = wait.mismatches.map(({ path, expected, actual }) => [h("code", path), expected, actual]);
   const card = h(`article.card.wait.${wait.kind}`, { "aria-label": `${wait.kind} ${wait.id}` },
     h("header", h("h2", TITLES[wait.cause] ?? wait.cause), h("span.badge", { "data-status": isApproval ? "waiting" : "failed" }, wait.kind)),
     facts([
@@ -68,7 +68,7 @@ function waitCard(wait, { linksRun }) {
       ["Contract", wait.contract && chips([wait.contract])],
       ["Since", time(wait.since)],
     ]),
-    faults.length ? table(["Field", "Expected", "Found"], faults) : h("p.words", sentence(wait.reason)),
+    mismatchRows.length ? table(["Field", "Expected", "Found"], mismatchRows) : h("p.words", sentence(wait.reason)),
     payload(wait.payload, wait.mismatches),
     !isApproval && correction,
     errors,
