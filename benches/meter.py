@@ -1,4 +1,4 @@
-"""A system that is used through its HTTP API, and what all of its processes spend meanwhile."""
+"""For scale.py: a client of a system's HTTP API, and a meter of what all the system's processes spend."""
 
 import contextlib
 import http.client
@@ -10,14 +10,14 @@ from typing import Any
 
 from rig import Rig, cpu_seconds, free_port, until
 
-# In seconds. It ends a hung case, and is far enough off for one whose cost is quadratic.
-PATIENCE = 1800
+# In seconds. It ends a case that hangs, and is long enough for a case whose cost is quadratic.
+TIMEOUT = 1800
 
 
 @contextlib.contextmanager
 def respond(port: int, path: str, body: object = None) -> Iterator[http.client.HTTPResponse]:
     """A request with a body is a POST."""
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)) as connection:
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=TIMEOUT)) as connection:
         text = None if body is None else json.dumps(body, separators=(",", ":"))
         connection.request("GET" if body is None else "POST", path, text, {"Content-Type": "application/json"})
         yield connection.getresponse()
@@ -68,17 +68,17 @@ class Cost:
 
 
 class Meter:
-    """Measures from its making to `cost`. No process may start or end in between."""
+    """Measures from when it is made until `cost` is called. No process may start or end in between."""
 
     def __init__(self, rig: Rig, agent: str | None = None) -> None:
-        """With `agent`, also what that agent's code is given to read."""
+        """With `agent`, it also counts the bytes that the agent's code reads."""
         self._rig, self._agent = rig, agent
         self._hosts = [process.child.pid for process in rig.processes]
         self._workers = [child for pid in self._hosts for child in children(pid)]
         self._before = self._totals()
 
     def cost(self, items: int) -> Cost:
-        until("the inboxes are empty", lambda: inboxes_are_empty(self._rig), pause=0.1, patience=PATIENCE)
+        until("the inboxes are empty", lambda: inboxes_are_empty(self._rig), pause=0.1, timeout=TIMEOUT)
         return Cost(items, {name: total - self._before[name] for name, total in self._totals().items()})
 
     def _totals(self) -> dict[str, float]:
@@ -101,7 +101,7 @@ class Meter:
 
 
 def inboxes_are_empty(rig: Rig) -> bool:
-    """Then every run has ended or is parked. To ask the monitoring port adds nothing to the broker's traffic."""
+    """True once every run has ended or is parked. It asks the monitoring port, which adds no traffic to measure."""
     accounts = fetch(rig.monitor_port, "/jsz?streams=true")["account_details"]
     streams = {stream["name"]: stream for account in accounts for stream in account.get("stream_detail", [])}
     return not streams["muster_scale_inbox"]["state"]["messages"]

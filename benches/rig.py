@@ -17,18 +17,18 @@ PARCEL = {
     "properties": {"text": {"type": "string", "maxLength": 1000}},
     "additionalProperties": False,
 }
-PORTS = 'binary = "load", accepts = "parcel@1", produces = "parcel@1"'
+PARCEL_AGENT = 'binary = "load", accepts = "parcel@1", produces = "parcel@1"'
 MANIFEST = f"""
 name = "${{SYSTEM:-bench}}"
 leader.concurrency = 16384
 limits.retention = "${{RETENTION:-30d}}"
-agents.pass = {{ {PORTS}, concurrency = 256 }}
+agents.pass = {{ {PARCEL_AGENT}, concurrency = 256 }}
 agents.either = {{ binary = "load", accepts = ["parcel@1", "packet@1"], concurrency = 256 }}
-agents.stuck = {{ {PORTS}, config.sleep_ms = 200000 }}
-agents.nap8 = {{ {PORTS}, config.sleep_ms = 50 }}
-agents.nap4 = {{ {PORTS}, config.sleep_ms = 50, concurrency = 4 }}
-agents.long = {{ {PORTS}, config = {{ sleep_ms = 3000, announce = true }} }}
-agents.next = {{ {PORTS}, config.announce = true }}
+agents.stuck = {{ {PARCEL_AGENT}, config.sleep_ms = 200000 }}
+agents.nap8 = {{ {PARCEL_AGENT}, config.sleep_ms = 50 }}
+agents.nap4 = {{ {PARCEL_AGENT}, config.sleep_ms = 50, concurrency = 4 }}
+agents.long = {{ {PARCEL_AGENT}, config = {{ sleep_ms = 3000, announce = true }} }}
+agents.next = {{ {PARCEL_AGENT}, config.announce = true }}
 workflows.three.steps = [{{ id = "a", agent = "pass" }}, {{ id = "b", agent = "pass" }}, {{ id = "c", agent = "pass" }}]
 workflows.relay.steps = [{{ id = "a", agent = "long" }}, {{ id = "b", agent = "next" }}]
 """
@@ -40,8 +40,8 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def until(what: str, holds: Callable[[], object], pause: float = 0.02, patience: float = 120) -> None:
-    deadline = time.monotonic() + patience
+def until(what: str, holds: Callable[[], object], pause: float = 0.02, timeout: float = 120) -> None:
+    deadline = time.monotonic() + timeout
     while not holds():
         if time.monotonic() > deadline:
             raise SystemExit(f"gave up waiting until {what}")
@@ -82,7 +82,10 @@ class Process:
 
 
 class Rig:
-    """Without `programs`, only the folder and its processes."""
+    """A temporary folder, and the processes that are started in it. Leaving the `with` block removes them all.
+
+    With `programs`, the folder of Muster's programs, it also writes a project and starts its brokers.
+    """
 
     def __init__(
         self,

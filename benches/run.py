@@ -30,7 +30,7 @@ Measures = dict[str, Callable[[], float]]
 
 
 def in_turns(measures: Measures) -> Figures:
-    """The median of each. They take turns, so that a machine whose speed drifts treats them alike."""
+    """The median of each measure. They take turns, so that a machine whose speed drifts treats them alike."""
     _warm_up, *rounds = ([measure() for measure in measures.values()] for _ in range(1 + ROUNDS))
     return dict(zip(measures, map(statistics.median, zip(*rounds, strict=True)), strict=True))
 
@@ -80,42 +80,42 @@ def autogen(rig: Rig) -> Measures:
 
 
 def peers() -> Figures:
-    with Rig(PROGRAMS) as ours, Rig(PROGRAMS) as floor, Rig() as queue, Rig() as framework:
-        return in_turns(muster(ours) | bare(floor) | celery(queue) | autogen(framework))
+    with Rig(PROGRAMS) as ours, Rig(PROGRAMS) as baseline, Rig() as queue, Rig() as framework:
+        return in_turns(muster(ours) | bare(baseline) | celery(queue) | autogen(framework))
 
 
-def starts(process: Process) -> list[float]:
+def start_times(process: Process) -> list[float]:
     return [float(line) for line in process.log.read_text().splitlines() if line.replace(".", "").isdigit()]
 
 
-def take_over(rig: Rig, victim: str, number: int) -> float:
-    """From the kill to the next start: of the same task for an agent, and of the next step for a leader."""
+def takeover_seconds(rig: Rig, victim: str, number: int) -> float:
+    """Seconds from a kill until work goes on: the same task if an agent was killed, or the next step if a leader."""
     system = {"SYSTEM": f"{victim}-{number}"}
     leader, agent, after = rig.leader(**system), rig.agent("long", **system), rig.agent("next", **system)
     rig.load("submit", "relay", 1, **system)
-    until("the task starts", lambda: starts(agent))
+    until("the task starts", lambda: start_times(agent))
     spare = rig.agent("long", **system) if victim == "agent" else rig.leader(**system)
-    time.sleep(max(0, starts(agent)[0] + random.Random(number).uniform(1.5, 2.5) - time.time()))
+    time.sleep(max(0, start_times(agent)[0] + random.Random(number).uniform(1.5, 2.5) - time.time()))
     (agent if victim == "agent" else leader).child.kill()
     killed, witness = time.time(), spare if victim == "agent" else after
-    until("the work is taken up", lambda: starts(witness))
+    until("the work is taken up", lambda: start_times(witness))
     for process in (leader, agent, after, spare):
         process.child.kill()
-    return starts(witness)[0] - killed
+    return start_times(witness)[0] - killed
 
 
 def takeover() -> Figures:
     figures = {}
     with Rig(PROGRAMS) as rig, ThreadPoolExecutor(10) as pool:
         for victim in ("agent", "leader"):
-            times = sorted(pool.map(take_over, [rig] * 30, [victim] * 30, range(30)))
+            times = sorted(pool.map(takeover_seconds, [rig] * 30, [victim] * 30, range(30)))
             for name, index in (("min", 0), ("p50", 15), ("p90", 27), ("max", 29)):
                 figures[f"{victim} takeover {name} s"] = times[index]
     return figures
 
 
 def memory() -> Figures:
-    """Runs are admitted by bytes, and the default budget would not take 10,000."""
+    """`limits.memory` is raised, because the default budget would not admit 10,000 runs."""
     with Rig(PROGRAMS, manifest=f'{MANIFEST}limits.memory = "2GiB"\n') as rig:
         leader, agent = rig.leader(), rig.agent("pass")
         # With no replica at all, the runs would park.
@@ -269,7 +269,7 @@ def tracing() -> Figures:
 
 
 def scale() -> Figures:
-    """It prints a table of its own."""
+    """Returns no figures, since `compare` prints a table of its own."""
     compare(PROGRAMS)
     return {}
 

@@ -1,4 +1,4 @@
-"""Compares the cost of one item at one size and at ten times that size. docs/operations/performance.md has the method."""
+"""Compares the cost of one item at one size and at ten times that. docs/operations/performance.md has the method."""
 
 import argparse
 import json
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from meter import PATIENCE, Api, Cost, Meter, inboxes_are_empty
+from meter import TIMEOUT, Api, Cost, Meter, inboxes_are_empty
 from rig import Rig, until
 
 HERE = Path(__file__).resolve().parent
@@ -34,7 +34,7 @@ workflows.signed.steps = [{{ id = "sign", agent = "rust", approve = "before" }}]
 workflows.family.steps = [{{ id = "each", agent = "signed", for_each = "input.items", max_parallel = 10000 }}]
 """
 
-# By what was done to each item.
+# The key says what was done to each item, such as "parking a run".
 Costs = dict[str, Cost]
 
 
@@ -63,7 +63,7 @@ def for_each(agent: str, rig: Rig, count: int) -> Costs:
 
 
 def await_parked(rig: Rig, api: Api, count: int) -> None:
-    """Asks for the count only when all is quiet, so that the asking is no part of the cost to speak of."""
+    """Asks the API for the count only once the inboxes are empty, so that the polling adds little to the cost."""
 
     def are_parked() -> bool:
         if not inboxes_are_empty(rig):
@@ -71,7 +71,7 @@ def await_parked(rig: Rig, api: Api, count: int) -> None:
         page = api.call("/waits?limit=1")
         return bool(page.get("total", len(page["waiting"])) == count)
 
-    until(f"{count} runs are parked", are_parked, pause=0.1, patience=PATIENCE)
+    until(f"{count} runs are parked", are_parked, pause=0.1, timeout=TIMEOUT)
 
 
 def every_wait(api: Api) -> list[Any]:
@@ -124,7 +124,7 @@ def turns(rig: Rig, count: int) -> Costs:
     return {"a turn": meter.cost(count)}
 
 
-# Each with the smaller of its two sizes.
+# Each case has its function, and the smaller of its two sizes.
 CASES: dict[str, tuple[Callable[[Rig, int], Costs], int]] = {
     "items-rust": (partial(for_each, "rust"), 1000),
     "items-python": (partial(for_each, "python"), 1000),

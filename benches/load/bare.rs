@@ -1,4 +1,4 @@
-//! The floor: a stored task and a stored result on JetStream, with no signature, contract or log.
+//! The baseline: a stored task and a stored result on JetStream, with no signature, contract or log.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
