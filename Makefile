@@ -86,7 +86,7 @@ $(abspath target/redis/bin/redis-server):
 	@command -v micromamba >/dev/null || { echo "install redis-server, or micromamba to fetch it" >&2; exit 1; }
 	micromamba create --yes --quiet --prefix $(abspath target/redis) --channel conda-forge redis-server
 
-chaos: $(TOOLS)/ready ## 10,000 runs through faults and operations, then overload and a memory cap; see docs/operations/reliability.md
+chaos: $(TOOLS)/ready ## 10,000 runs through faults and operations, then overload and a memory cap; see docs/internals/testing.md
 	$(CARGO) build --locked --release --bin muster --bin muster-leader --example test-agent
 	$(TOOLS)/bin/python -m tests.chaos target/release --seed $(SEED)
 

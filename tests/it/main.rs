@@ -29,6 +29,7 @@ mod overload;
 mod probes;
 mod secrets;
 mod sessions;
+mod structure;
 mod support;
 mod teams;
 mod templates;
