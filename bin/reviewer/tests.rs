@@ -54,6 +54,19 @@ fn agreement_falls_as_the_wording_departs() {
     assert!((0.5..1.0).contains(&agreement("It listens on port 8080.")));
 }
 
+#[test]
+fn cited_lines_are_read_with_the_blocks_around_them() {
+    let docs = TempDir::new().unwrap();
+    let root = docs.path().canonicalize().unwrap();
+    let text = "---\r\na: 1\r\n---\r\n# Server\r\n\r\n> | Name | Default |\r\n> |---|---|\r\n> | port | 80 |\r\n";
+    fs::write(root.join("guide.md"), text).unwrap();
+    let agrees = |line| {
+        let draft = draft("Name: port; Default: 80.", "guide.md", line, line);
+        source::check(&root, &draft.statements[0], false).is_ok()
+    };
+    assert_eq!([7, 8].map(agrees), [false, true]);
+}
+
 #[tokio::test]
 async fn an_altered_statement_is_faulted() {
     for (text, fault) in [

@@ -5,6 +5,8 @@ mod markdown;
 mod rst;
 mod table;
 
+use std::ops::Range;
+
 /// The longest code block that is kept whole. Longer ones are listings, not answers.
 const MAX_CODE_LINES: usize = 10;
 /// A paragraph is cut at the first sentence end after this many lines, so that a citation stays checkable.
@@ -114,25 +116,23 @@ impl Builder {
         self.open.last().map(|&(_, section)| section)
     }
 
+    /// What a reader sees of reStructuredText or plain text. The Markdown parser removes its markup itself.
     fn plain(&self, text: &str) -> String {
-        inline::strip(text, self.format)
+        if self.format == Format::Rst { inline::strip(text) } else { normalize(text) }
     }
 
     /// Adds a passage that covers `lines`, counted from 0.
-    fn push(&mut self, text: String, lines: std::ops::Range<usize>) {
+    fn push(&mut self, text: String, lines: Range<usize>) {
         if text.contains(char::is_alphanumeric) {
             let section = self.section();
             self.document.passages.push(Passage { text, line: lines.start + 1, end_line: lines.end, section });
         }
     }
 
-    fn paragraph(&mut self, lines: &[&str], mut start: usize) {
-        let mut rest = lines;
-        while !rest.is_empty() {
-            let cut = (MAX_PARAGRAPH_LINES..rest.len()).find(|&n| rest[n - 1].ends_with(['.', '!', '?']));
-            let (part, after) = rest.split_at(cut.unwrap_or(rest.len()).min(2 * MAX_PARAGRAPH_LINES));
-            self.push(self.plain(&part.join(" ")), start..start + part.len());
-            (rest, start) = (after, start + part.len());
+    fn paragraph(&mut self, lines: &[&str], start: usize) {
+        for part in paragraph_parts(lines) {
+            let cited = start + part.start..start + part.end;
+            self.push(self.plain(&lines[part].join(" ")), cited);
         }
     }
 
@@ -159,6 +159,25 @@ impl Builder {
             }
         }
     }
+}
+
+/// The ranges of a paragraph's lines that each become a passage.
+fn paragraph_parts(lines: &[&str]) -> Vec<Range<usize>> {
+    let mut parts = Vec::new();
+    let mut start = 0;
+    while start < lines.len() {
+        let limit = lines.len().min(start + 2 * MAX_PARAGRAPH_LINES);
+        let sentence_end = (start + MAX_PARAGRAPH_LINES..limit).find(|&n| lines[n - 1].ends_with(['.', '!', '?']));
+        let end = sentence_end.unwrap_or(limit);
+        parts.push(start..end);
+        start = end;
+    }
+    parts
+}
+
+/// Puts one space between words, and writes `---` as a dash.
+fn normalize(text: &str) -> String {
+    text.split_whitespace().map(|word| if word == "---" { "—" } else { word }).collect::<Vec<_>>().join(" ")
 }
 
 fn introduces(passage: &Passage, code_start: usize) -> bool {

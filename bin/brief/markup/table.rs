@@ -4,16 +4,6 @@ use std::ops::Range;
 
 use super::{Builder, end_of};
 
-/// Reads a Markdown table whose header is at `start`, and returns the line after it.
-pub fn piped(lines: &[&str], start: usize, out: &mut Builder) -> usize {
-    let end = end_of(lines, start + 2, |line| line.contains('|'));
-    let header = cells(lines[start]);
-    for (n, line) in lines.iter().enumerate().take(end).skip(start + 2) {
-        row(&header, &cells(line), n..n + 1, out);
-    }
-    end
-}
-
 /// Reads a reStructuredText table drawn with `+---+`, and returns the line after it.
 pub fn grid(lines: &[&str], start: usize, out: &mut Builder) -> usize {
     let end = end_of(lines, start + 1, |line| line.trim_start().starts_with(['+', '|']));
@@ -74,11 +64,19 @@ fn extend(row: &mut Vec<String>, continued: Vec<String>) {
 }
 
 fn row(header: &[String], cells: &[String], lines: Range<usize>, out: &mut Builder) {
-    let named = cells.iter().enumerate().filter_map(|(column, cell)| {
-        let (name, cell) = (header.get(column).map(|name| out.plain(name)).unwrap_or_default(), out.plain(cell));
-        let cell = cell.strip_suffix('.').filter(|_| cell.contains(' ')).unwrap_or(&cell);
-        (!cell.is_empty()).then(|| if name.is_empty() { cell.to_owned() } else { format!("{name}: {cell}") })
-    });
-    let text = named.collect::<Vec<_>>().join("; ");
-    out.push(format!("{text}."), lines);
+    let plain = |cells: &[String]| cells.iter().map(|cell| out.plain(cell)).collect::<Vec<_>>();
+    out.push(row_text(&plain(header), &plain(cells)), lines);
+}
+
+/// A row as one sentence, such as `Name: timeout; Default: 45 s.` The header and the cells must be free of markup.
+pub fn row_text(header: &[String], cells: &[String]) -> String {
+    let mut named = Vec::new();
+    for (column, cell) in cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty()) {
+        let cell = cell.strip_suffix('.').filter(|_| cell.contains(' ')).unwrap_or(cell);
+        match header.get(column) {
+            Some(name) if !name.is_empty() => named.push(format!("{name}: {cell}")),
+            _ => named.push(cell.to_owned()),
+        }
+    }
+    format!("{}.", named.join("; "))
 }

@@ -31,6 +31,65 @@ fn markdown_keeps_lines_and_loses_marks() {
     assert_eq!(outline(text, Format::Markdown), expected);
 }
 
+fn markdown(text: &str) -> Vec<String> {
+    outline(text, Format::Markdown)
+}
+
+#[test]
+fn front_matter_counts_only_at_the_top() {
+    assert_eq!(markdown("+++\na = 1\n\nb = 2\n+++\nText.\n"), ["6-6 |  | Text."]);
+    assert_eq!(markdown("---\nNever closed.\n"), ["2-2 |  | Never closed."]);
+    assert_eq!(markdown("One.\n\n---\nTwo.\n\n---\n"), ["1-1 |  | One.", "4-4 |  | Two."]);
+}
+
+#[test]
+fn only_a_line_feed_counts_as_the_end_of_a_line() {
+    let text = "---\na: 1\n---\nTitle\n=====\n\nRun `a\nb`:\n\n```\nmake\n\nmake test\n```\n\nA | B\n-|-\n1 | 2\n";
+    let expected = ["7-13 | Title | Run a b:\n    make\n    make test", "18-18 | Title | A: 1; B: 2."];
+    assert_eq!(markdown(text), expected);
+    assert_eq!(markdown(&text.replace('\n', "\r\n")), expected);
+    assert_eq!(markdown("One\r\rtwo.\n\nThree."), ["1-1 |  | One two.", "3-3 |  | Three."]);
+}
+
+#[test]
+fn quotes_and_lists_hold_blocks_of_their_own() {
+    let text = "> # Note\n> One\nline.\n>\n> > Run:\n> > ```\n> > make\n> > ```\n\n\
+                1. Outer\n   - inner\n     item\n\n         code\n2. > Quoted.\n";
+    let expected = [
+        "2-3 | Note | One line.",
+        "5-7 | Note | Run:\n    make",
+        "10-10 | Note | Outer",
+        "11-12 | Note | inner item",
+        "14-14 | Note |     code",
+        "15-15 | Note | Quoted.",
+    ];
+    assert_eq!(markdown(text), expected);
+}
+
+#[test]
+fn html_loses_its_tags_and_comments_but_placeholders_stay() {
+    let text = "<p align=\"center\">\n  <img\n src=\"a.png\"> Fast &amp; <b>small</b>\n</p>\n\n\
+                <!-- hidden\n\n# hidden\n--> Shown.\n\nRun <name><!--x--> with<br/>a <kbd>key</kbd>.\n";
+    let expected = ["1-4 |  | Fast & small", "9-9 |  | Shown.", "11-11 |  | Run <name> with a key."];
+    assert_eq!(markdown(text), expected);
+}
+
+#[test]
+fn a_link_shows_its_label_and_code_like_prose_stays_whole() {
+    let text = "[![badge](b.svg)](c)\nSee [one], [two](a_(b)), [3][c::D] and <https://a.example>.\n\n[one]: a.md 'Title'\n\n\
+                Take 2*3*4 of m[0][1] in Vec<std::string>.\n";
+    let expected =
+        ["1-2 |  | See one, two, 3 and https://a.example.", "6-6 |  | Take 2*3*4 of m[0][1] in Vec<std::string>."];
+    assert_eq!(markdown(text), expected);
+}
+
+#[test]
+fn a_long_paragraph_is_cut_at_the_end_of_a_sentence() {
+    let text = format!("{}**bold.\nstill** plain.\n", "word\n".repeat(17));
+    let first = format!("1-18 |  | {}bold.", "word ".repeat(17));
+    assert_eq!(markdown(&text), [first.as_str(), "19-19 |  | still plain."]);
+}
+
 #[test]
 fn a_signature_is_the_title_of_what_is_indented_below_it() {
     let text = "Files\n=====\n\n.. module:: os\n   :synopsis: Hidden.\n\n.. function:: walk(top)\n   :noindex:\n\n   \
