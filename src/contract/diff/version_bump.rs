@@ -21,7 +21,7 @@ pub(crate) enum Order {
     Consumers,
     Producers,
     /// Consumers accept both majors first, with a migration between them.
-    DeclarativeMigration,
+    Migration,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -56,7 +56,7 @@ impl Diff {
             (true, true) if !new_major => Order::Either,
             (true, _) => Order::Consumers,
             (false, true) if !new_major => Order::Producers,
-            (false, _) => Order::DeclarativeMigration,
+            (false, _) => Order::Migration,
         };
         let numbering = match (versions, needs) {
             (Some((old, new)), _) if version_ok == Some(true) && old == new => None,
@@ -74,7 +74,7 @@ impl Diff {
             Order::Consumers if new_major => Some("Deploy consumers first, accepting both majors."),
             Order::Consumers => Some("Deploy consumers first."),
             Order::Producers => Some("Deploy producers first."),
-            Order::DeclarativeMigration => {
+            Order::Migration => {
                 Some("First let consumers accept both majors, with a migration; then switch producers.")
             }
         };

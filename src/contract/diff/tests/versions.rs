@@ -31,11 +31,11 @@ fn each_kind_of_change_gets_its_bump_and_its_order() {
         (&grown, Some("1.1.0"), Bump::Minor, Some(false), Order::Either, true),
         (&grown, Some("2.0.0"), Bump::Minor, Some(true), Order::Consumers, true),
         (&required, Some("1.3.0"), Bump::Major, Some(false), Order::Producers, false),
-        (&required, Some("2.0.0"), Bump::Major, Some(true), Order::DeclarativeMigration, true),
+        (&required, Some("2.0.0"), Bump::Major, Some(true), Order::Migration, true),
         (&removed, None, Bump::Major, None, Order::Consumers, false),
         (&undecided, Some("1.3.0"), Bump::Major, Some(false), Order::Producers, false),
-        (&undecided, Some("2.0.0"), Bump::Major, Some(true), Order::DeclarativeMigration, true),
-        (&replaced, None, Bump::Major, None, Order::DeclarativeMigration, false),
+        (&undecided, Some("2.0.0"), Bump::Major, Some(true), Order::Migration, true),
+        (&replaced, None, Bump::Major, None, Order::Migration, false),
     ];
     for (new, version, needs, version_ok, order, ok) in cases {
         let found = judge(new, version);
