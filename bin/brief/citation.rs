@@ -1,4 +1,4 @@
-//! A place in the documents.
+//! A citation: the file and the lines that a claim or a statement comes from.
 
 use std::fmt;
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::citation::Citation;
 
 /// The line of a brief that starts its list of sources.
-pub const SOURCES: &str = "Sources:";
+pub const SOURCES_HEADING: &str = "Sources:";
 
 /// A cited brief, or the plain word that there is no answer.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::citation::Citation;
 
 /// The confidence from which evidence counts as an answer.
-pub const ANSWERED: f64 = 0.5;
+pub const ANSWER_THRESHOLD: f64 = 0.5;
 
 /// What the documents say about a question.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -1,4 +1,4 @@
-//! The folder of documents that the manifest names.
+//! Finds the folder of documents that the manifest names, and reads its files.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,6 +7,7 @@ use muster::{Failure, Task};
 use serde::Deserialize;
 
 const MAX_FILE_BYTES: u64 = 32 << 20;
+/// The end of every error about the folder.
 pub const REMEDY: &str = "set `config.docs` in the manifest (or `--docs` of `muster demo`) to a folder of Markdown, reStructuredText or plain text files";
 
 #[derive(Deserialize)]
@@ -14,7 +15,7 @@ struct Config {
     docs: PathBuf,
 }
 
-/// The folder, with links resolved so that a path can be tested for lying inside it.
+/// The folder's path with its links resolved, so that callers can test whether another path is inside it.
 pub fn locate<I>(task: &Task<I>) -> Result<PathBuf, Failure> {
     let path = task.dir().join(task.config::<Config>()?.docs);
     let cause = match path.canonicalize() {

@@ -5,12 +5,14 @@ const ABBREVIATIONS: [&str; 9] = ["e.g.", "i.e.", "etc.", "vs.", "cf.", "Mr.", "
 /// The sentences of a passage. Code stays with the sentence that introduces it.
 pub fn sentences(text: &str) -> Vec<&str> {
     let prose = if text.starts_with("    ") { "" } else { text.lines().next().unwrap_or_default() };
-    let (mut found, mut start, mut depth) = (Vec::new(), 0, 0_usize);
+    let mut found = Vec::new();
+    let mut start = 0;
+    let mut open_parentheses = 0_usize;
     for (at, c) in prose.char_indices() {
         match c {
-            '(' => depth += 1,
-            ')' => depth = depth.saturating_sub(1),
-            ' ' if depth == 0 && ends_sentence(&prose[start..at]) => {
+            '(' => open_parentheses += 1,
+            ')' => open_parentheses = open_parentheses.saturating_sub(1),
+            ' ' if open_parentheses == 0 && ends_sentence(&prose[start..at]) => {
                 found.push(&text[start..at]);
                 start = at + 1;
             }
@@ -24,7 +26,7 @@ pub fn sentences(text: &str) -> Vec<&str> {
 fn ends_sentence(text: &str) -> bool {
     let word = text.rsplit(' ').next().unwrap_or_default();
     let bare = word.trim_end_matches([')', '"']);
-    // A lone mark or an initial ends nothing, and neither does an ellipsis.
+    // A punctuation mark on its own, an initial and an ellipsis do not end a sentence.
     bare.ends_with(['.', '!', '?'])
         && (bare.len() > 2 || bare.starts_with(|c: char| c.is_ascii_digit()))
         && !bare.ends_with("..")

@@ -9,6 +9,7 @@ use walkdir::{DirEntry, WalkDir};
 use crate::folder::{self, REMEDY};
 use crate::markup::{Document, Format};
 
+/// How many skipped files are named, of those that cannot be read and of those of another type.
 const MAX_NOTES: usize = 10;
 
 pub struct File {
@@ -26,7 +27,9 @@ pub struct Corpus {
 impl Corpus {
     /// `root` must have its links resolved.
     pub fn load(root: &Path) -> Result<Self, Failure> {
-        let (mut files, mut notes, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        let mut files = Vec::new();
+        let mut notes = Vec::new();
+        let mut seen = HashSet::new();
         let mut skip = |path: &Path, why: &str| {
             notes.push(format!("skipped {}: {why}", path.strip_prefix(root).unwrap_or(path).display()));
         };
@@ -36,7 +39,10 @@ impl Corpus {
             match entry {
                 Ok(entry) if entry.file_type().is_dir() => {
                     let entered = if is_ignored(&entry) { Ok(false) } else { first_visit(&entry, root, &mut seen) };
-                    if !entered.inspect_err(|why| skip(entry.path(), why)).unwrap_or(false) {
+                    if let Err(why) = &entered {
+                        skip(entry.path(), why);
+                    }
+                    if entered != Ok(true) {
                         walk.skip_current_dir();
                     }
                 }
@@ -56,18 +62,7 @@ impl Corpus {
                 }
             }
         }
-        if notes.len() > MAX_NOTES {
-            let more = notes.split_off(MAX_NOTES).len();
-            notes.push(format!("skipped {more} more"));
-        }
-        if !other_kinds.is_empty() {
-            let more = other_kinds.split_off(other_kinds.len().min(MAX_NOTES)).len();
-            let more = if more == 0 { String::new() } else { format!(" and {more} more") };
-            notes.push(format!(
-                "skipped {}{more}: not Markdown, reStructuredText or plain text",
-                other_kinds.join(", ")
-            ));
-        }
+        let notes = summarize_skipped(notes, other_kinds);
         if files.iter().all(|file: &File| file.document.passages.is_empty()) {
             let skipped = if notes.is_empty() { String::new() } else { format!(" ({})", notes.join("; ")) };
             return Err(Failure::permanent(format!("no document with text in {}{skipped}; {REMEDY}", root.display())));
@@ -76,16 +71,32 @@ impl Corpus {
     }
 }
 
+/// Cuts the notes to a readable number, and adds one for all the files of other types.
+fn summarize_skipped(mut notes: Vec<String>, mut other_kinds: Vec<String>) -> Vec<String> {
+    if notes.len() > MAX_NOTES {
+        let more = notes.split_off(MAX_NOTES).len();
+        notes.push(format!("skipped {more} more"));
+    }
+    if !other_kinds.is_empty() {
+        let more = other_kinds.split_off(other_kinds.len().min(MAX_NOTES)).len();
+        let more = if more == 0 { String::new() } else { format!(" and {more} more") };
+        notes.push(format!("skipped {}{more}: not Markdown, reStructuredText or plain text", other_kinds.join(", ")));
+    }
+    notes
+}
+
 fn is_ignored(entry: &DirEntry) -> bool {
     entry.is_hidden() || entry.file_name() == "target" || entry.file_name() == "node_modules"
 }
 
-/// False if another link has already led here. The reviewer accepts no citation outside the folder.
+/// Returns false if another link has already led to this entry. A link that leaves the folder is an error, because the
+/// reviewer accepts no citation outside it.
 fn first_visit(entry: &DirEntry, root: &Path, seen: &mut HashSet<PathBuf>) -> Result<bool, String> {
     let real = entry.path().canonicalize().map_err(|error| error.to_string())?;
     if real.starts_with(root) { Ok(seen.insert(real)) } else { Err("a link that leaves the folder".to_owned()) }
 }
 
+/// Returns `None` for a file that has already been read through another link.
 fn read(entry: &DirEntry, format: Format, root: &Path, seen: &mut HashSet<PathBuf>) -> Result<Option<File>, String> {
     if !first_visit(entry, root, seen)? {
         return Ok(None);

@@ -1,6 +1,6 @@
-//! What the search knows about English.
+//! The lists of English words that the search uses.
 
-/// Words that carry no subject.
+/// Words that say nothing about the subject of a text.
 pub const STOP_WORDS: &str = "a about after all also am an and another any anything are aren as at be because been \
     before being both but by can cannot could d did didn do does doesn doing don during each either else everything \
     few for from had has have having he her here him his how i if in inside into is isn it its itself just ll m may \
@@ -14,7 +14,7 @@ pub const FRAMING: &str = "actually available best between check describe differ
     get give go good happen kind know let like long look make many mean need often piece possible purpose put really \
     right say see simple take tell thing try use want way work";
 
-/// What kind of thing a name is, as in "the with statement". The name says more than its kind.
+/// Words that say what kind of thing a name is, as in "the with statement". They weigh less than the name.
 pub const KINDS: &str = "clause command function keyword loop method module operator option statement";
 
 /// Words that documents and questions use for one another.
@@ -61,19 +61,21 @@ pub const SYNONYMS: &[&str] = &[
     "cost price fee",
 ];
 
-/// Parts of a path that mark a record of changes, which says what was so once and not what is so now.
+/// Parts of a path that mark a record of changes, whose statements may be out of date.
 pub const HISTORY_FILES: [&str; 6] = ["changelog", "changes.", "whatsnew", "news.", "release-notes", "release_notes"];
 /// Words of a question that asks for such a record.
 pub const HISTORY_WORDS: &str = "added changed changelog deprecated introduced new release removed version";
 
 /// Openings of a passage that is such a record.
 pub const HISTORY_NOTES: [&str; 3] = ["New in version", "Changed in version", "Deprecated since"];
-/// Parts of a path that mark a text written to answer questions, where a reference lists every corner.
+/// Parts of a path that mark a text written to answer questions. It is preferred to a reference, which lists every
+/// detail.
 pub const GUIDE_FILES: [&str; 6] = ["faq", "glossary", "guide", "howto", "readme", "tutorial"];
 
-/// Openings of a sentence that leans on the one before.
+/// Openings of a sentence that refers to the one before.
 pub const BACK_REFERENCES: &str = "also but however instead it its otherwise such that these they this those thus";
 
-pub fn listed(list: &str, word: &str) -> bool {
+/// Whether `word` is in a list of words with spaces between them, in any case.
+pub fn is_listed(list: &str, word: &str) -> bool {
     list.split(' ').any(|known| known.eq_ignore_ascii_case(word))
 }

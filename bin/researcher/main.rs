@@ -1,4 +1,8 @@
 //! `muster-researcher`: finds the passages of a folder of documents that answer a question.
+//!
+//! `corpus` reads the folder, `query` finds the key words of the question, `rank` scores every passage against them,
+//! and `claims` quotes the best passages. `english` holds the word lists. The modules in `bin/brief` are shared with
+//! the writer and the reviewer.
 
 #[path = "../brief/citation.rs"]
 mod citation;
@@ -27,7 +31,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use corpus::Corpus;
-use findings::{ANSWERED, Findings};
+use findings::{ANSWER_THRESHOLD, Findings};
 use query::{MAX_TERMS, Query};
 
 /// A question for the documents.
@@ -63,8 +67,15 @@ async fn research(task: Task<Question>) -> Result<Reply<Findings>, Failure> {
     let claims = claims::select(&ranking, &mut query);
 
     let confidence = claims.iter().map(|claim| claim.confidence).fold(0.0, f64::max);
-    let sources: Vec<_> = claims.iter().filter(|_| confidence >= ANSWERED).map(|c| c.citation.source()).collect();
+    let mut sources = Vec::new();
+    if confidence >= ANSWER_THRESHOLD {
+        sources.extend(claims.iter().map(|claim| claim.citation.source()));
+    }
     let unknown_words = ranking.unknown_words;
     let findings = Findings { question: question.clone(), claims, confidence, unknown_words, notes: notes.clone() };
-    Ok(notes.into_iter().fold(Reply::new(findings).confidence(confidence).sources(sources), Reply::caveat))
+    let mut reply = Reply::new(findings).confidence(confidence).sources(sources);
+    for note in notes {
+        reply = reply.caveat(note);
+    }
+    Ok(reply)
 }

@@ -1,18 +1,19 @@
-//! The key words of a question, and where a text has them.
+//! Finds the key words of a question, called its terms, and finds those terms in a text.
 
 use std::collections::HashMap;
 
 use bm25::{DefaultTokenizer, Tokenizer};
 
-use crate::english::{FRAMING, HISTORY_WORDS, KINDS, STOP_WORDS, SYNONYMS, listed};
+use crate::english::{FRAMING, HISTORY_WORDS, KINDS, STOP_WORDS, SYNONYMS, is_listed};
 
-/// A set of terms is the bits of a `u32`.
+/// A set of terms is stored as the bits of a `u32`, so there can be no more than this.
 pub const MAX_TERMS: usize = 32;
-/// What a synonym, a misspelling or part of a word is worth beside the word itself.
-const LOOSE: f64 = 0.75;
+/// The credit for a synonym, a misspelling or part of a word. The word itself gets 1.
+const LOOSE_CREDIT: f64 = 0.75;
 /// How many key words apart two terms may stand and still count as a phrase.
-const PHRASE_SPAN: usize = 3;
+const PHRASE_DISTANCE: usize = 3;
 
+/// One key word of the question.
 pub struct Term {
     /// As the question spells it.
     pub word: String,
@@ -22,24 +23,29 @@ pub struct Term {
     synonyms: Vec<String>,
 }
 
-/// The terms that a word or a text has.
+/// The terms that a word or a text has. In each set of terms, bit `n` stands for the query's term `n`.
 #[derive(Clone, Copy, Default)]
 pub struct Hits {
+    /// Terms that occur with the same stem.
     exact: u32,
+    /// Terms that occur as a synonym or, in a wide search, as a misspelling or a compound.
     loose: u32,
+    /// Terms that occur exactly, more than once.
     repeated: u32,
     /// Terms that stand close to the term before them in the question.
     phrased: u32,
     /// Those of them that also keep its order, which tells "text to number" from "number to text".
     ordered: u32,
-    /// The number of words that are not stop words, and how many of them are terms.
+    /// The number of words that are not stop words.
     pub words: u32,
+    /// How many of those words are terms.
     matched: u32,
 }
 
 impl Hits {
+    /// How well a term is matched: 1, [`LOOSE_CREDIT`] or 0.
     pub fn credit(self, term: usize) -> f64 {
-        if self.has(term) { 1.0 } else { LOOSE * f64::from(self.loose >> term & 1) }
+        if self.has(term) { 1.0 } else { LOOSE_CREDIT * f64::from(self.loose >> term & 1) }
     }
 
     fn has(self, term: usize) -> bool {
@@ -63,6 +69,7 @@ impl Hits {
         (self.ordered | self.ordered >> 1) >> term & 1 == 1
     }
 
+    /// The hits of two texts together.
     pub fn and(self, other: Self) -> Self {
         Self {
             exact: self.exact | other.exact,
@@ -76,52 +83,62 @@ impl Hits {
     }
 }
 
+/// The terms of one question. A query is made for each task, and then scans every passage and title of the documents.
+/// Scanning needs `&mut` only because it fills the cache of words.
 pub struct Query {
     pub terms: Vec<Term>,
     pub wide: bool,
+    /// Whether the question is about versions or changes.
     pub asks_history: bool,
     stemmer: DefaultTokenizer,
-    /// Stemming is the costly part, and a million words of text have only some thousand different ones.
-    known: HashMap<String, Hits>,
+    /// The hits of each word seen so far. Stemming is slow, and a million words of text have only some thousand
+    /// different ones.
+    cache: HashMap<String, Hits>,
 }
 
 impl Query {
     pub fn new(question: &str, wide: bool) -> Self {
         let stemmer = DefaultTokenizer::builder().stopwords(false).build();
-        let (mut terms, framing) = (Vec::<Term>::new(), stemmer.tokenize(FRAMING));
-        for word in words(question).filter(|word| !listed(STOP_WORDS, word) || is_code(word, question)) {
+        let framing_stems = stemmer.tokenize(FRAMING);
+        let mut terms: Vec<Term> = Vec::new();
+        for word in words(question).filter(|word| !is_listed(STOP_WORDS, word) || is_code(word, question)) {
             for stem in stemmer.tokenize(word) {
                 if terms.len() < MAX_TERMS && terms.iter().all(|term| term.stem != stem) {
                     let groups = SYNONYMS.iter().map(|group| stemmer.tokenize(group));
                     let synonyms = groups.filter(|group| group.contains(&stem)).flatten().collect();
                     // "Work" frames a question, but "working directory" is its subject.
-                    let frames = framing.contains(&stem) && !word.ends_with("ing");
-                    let names = |name: &Term| question.contains(&format!("the {} {word}", name.word));
-                    let framing = frames || (listed(KINDS, word) && terms.last().is_some_and(names));
+                    let frames = framing_stems.contains(&stem) && !word.ends_with("ing");
+                    let is_named_by = |name: &Term| question.contains(&format!("the {} {word}", name.word));
+                    let framing = frames || (is_listed(KINDS, word) && terms.last().is_some_and(is_named_by));
                     terms.push(Term { word: word.to_owned(), framing, stem, synonyms });
                 }
             }
         }
-        let asks_history = words(question).any(|word| listed(HISTORY_WORDS, word));
-        Self { terms, wide, asks_history, stemmer, known: HashMap::new() }
+        let asks_history = words(question).any(|word| is_listed(HISTORY_WORDS, word));
+        Self { terms, wide, asks_history, stemmer, cache: HashMap::new() }
     }
 
     pub fn scan(&mut self, text: &str) -> Hits {
-        let (mut all, mut recent) = (Hits::default(), [0; PHRASE_SPAN]);
+        let mut all = Hits::default();
+        // The terms of each of the last few words, as a ring buffer.
+        let mut recent = [0; PHRASE_DISTANCE];
         for word in words(text) {
-            let mut hits = self.known.get(word).copied().unwrap_or_else(|| self.learn(word));
+            let mut hits = self.cache.get(word).copied().unwrap_or_else(|| self.scan_new_word(word));
             if hits.words > 0 {
-                let (here, near) = (hits.exact | hits.loose, recent.iter().fold(0, |near, terms| near | terms));
+                let here = hits.exact | hits.loose;
+                let near = recent.iter().fold(0, |near, terms| near | terms);
+                // A shift by one bit lines each term up with the term after it in the question.
                 hits.ordered |= here & near << 1;
                 hits.phrased |= hits.ordered | (near & here << 1);
-                recent[all.words as usize % PHRASE_SPAN] = here;
+                recent[all.words as usize % PHRASE_DISTANCE] = here;
                 all = all.and(hits);
             }
         }
         all
     }
 
-    fn learn(&mut self, word: &str) -> Hits {
+    /// Works out the hits of one word, and caches them.
+    fn scan_new_word(&mut self, word: &str) -> Hits {
         let stems = self.stemmer.tokenize(&with_camel_parts(word));
         let mut hits = Hits::default();
         for (index, term) in self.terms.iter().enumerate() {
@@ -131,14 +148,14 @@ impl Query {
         }
         hits.ordered = hits.exact & hits.exact << 1;
         if hits.exact | hits.loose == 0 {
-            hits.words = u32::from(!listed(STOP_WORDS, word));
+            hits.words = u32::from(!is_listed(STOP_WORDS, word));
         } else {
-            // `assertListEqual` is only one third about lists, but wholly about itself.
+            // `assertListEqual` counts as three words for the term "list", and as one if it is itself a term.
             let whole = self.terms.iter().any(|term| stems.first() == Some(&term.stem));
             hits.words = if whole { 1 } else { stems.len().max(2) as u32 - 1 };
             hits.matched = (hits.exact | hits.loose).count_ones().min(hits.words);
         }
-        self.known.insert(word.to_owned(), hits);
+        self.cache.insert(word.to_owned(), hits);
         hits
     }
 }
@@ -175,7 +192,8 @@ fn with_camel_parts(word: &str) -> String {
     if parts == word { parts } else { format!("{word} {parts}") }
 }
 
-/// Whether `stem` is a compound of the term, or one slip of the keyboard away. Short words resemble too many.
+/// Whether `stem` is a compound of the term, or differs from it by one typo. Short words are left out, because they
+/// resemble too many others.
 fn resembles(term: &str, stem: &str) -> bool {
     let (short, long) = if term.len() <= stem.len() { (term, stem) } else { (stem, term) };
     if short.len() < 5 || term.contains(|c: char| c.is_ascii_digit()) {
@@ -184,13 +202,14 @@ fn resembles(term: &str, stem: &str) -> bool {
     if stem.starts_with(term) || stem.ends_with(term) || (short.len() >= 6 && long.starts_with(short)) {
         return true;
     }
-    let same = short.bytes().zip(long.bytes()).take_while(|(a, b)| a == b).count();
-    let slip = match (&short.as_bytes()[same..], &long.as_bytes()[same..]) {
+    let common_start = short.bytes().zip(long.bytes()).take_while(|(a, b)| a == b).count();
+    // After the common start, a typo is two letters swapped, or one letter added or replaced.
+    let is_typo = match (&short.as_bytes()[common_start..], &long.as_bytes()[common_start..]) {
         ([a, b, left @ ..], [c, d, right @ ..]) if (a, b) == (d, c) && left == right => true,
         (left, [_, right @ ..]) => left == right || left.get(1..) == Some(right),
         _ => false,
     };
-    slip && same > 0 && long.len() >= 6
+    is_typo && common_start > 0 && long.len() >= 6
 }
 
 #[cfg(test)]
@@ -210,13 +229,13 @@ mod tests {
     #[test]
     fn a_word_matches_its_forms_and_less_so_its_synonyms() {
         let hits = Query::new("delete temporary cafés", false).scan("Removes the TemporaryDirectory of a Cafe");
-        assert_eq!([0, 1, 2].map(|term| hits.credit(term)), [LOOSE, 1.0, 1.0]);
+        assert_eq!([0, 1, 2].map(|term| hits.credit(term)), [LOOSE_CREDIT, 1.0, 1.0]);
     }
 
     #[test]
     fn only_a_wide_search_forgives_a_slip() {
         assert_eq!(Query::new("timeuot", false).scan("timeout").credit(0), 0.0);
-        assert_eq!(Query::new("timeuot", true).scan("timeout").credit(0), LOOSE);
+        assert_eq!(Query::new("timeuot", true).scan("timeout").credit(0), LOOSE_CREDIT);
         assert_eq!(Query::new("bread", true).scan("break thread").credit(0), 0.0);
     }
 }

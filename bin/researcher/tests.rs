@@ -1,3 +1,5 @@
+//! Tests of the researcher on small folders.
+
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
@@ -56,7 +58,7 @@ async fn sharing_words_with_the_documents_is_no_answer_even_in_a_wide_search() {
     let docs = folder(&[("guide.md", GUIDE.as_bytes())]);
     for question in ["Do port workers run at night?", "How much should I tip the server?", "What is it?", "???"] {
         let reply = attempt(docs.path(), question, true).await.unwrap();
-        assert!(reply.output.confidence < ANSWERED, "{question}: {}", reply.output.confidence);
+        assert!(reply.output.confidence < ANSWER_THRESHOLD, "{question}: {}", reply.output.confidence);
         assert!(reply.sources.is_empty());
     }
     assert_eq!(ask(&docs, "Which port does Postgres use?").await.unknown_words, ["Postgres"]);
@@ -67,8 +69,8 @@ async fn a_wide_search_finds_what_a_slip_hid() {
     let docs = folder(&[("guide.md", GUIDE.as_bytes())]);
     let question = "What is the default timeuot?";
     let wide = attempt(docs.path(), question, true).await.unwrap().output;
-    assert!(ask(&docs, question).await.confidence < ANSWERED);
-    assert!(wide.confidence >= ANSWERED && wide.claims[0].text.contains("45 s"), "{wide:?}");
+    assert!(ask(&docs, question).await.confidence < ANSWER_THRESHOLD);
+    assert!(wide.confidence >= ANSWER_THRESHOLD && wide.claims[0].text.contains("45 s"), "{wide:?}");
     assert!(wide.confidence < ask(&docs, "What is the default timeout?").await.confidence);
 }
 

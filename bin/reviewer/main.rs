@@ -1,4 +1,7 @@
 //! `muster-reviewer`: checks each statement of a draft against the lines that it cites.
+//!
+//! `source` reads the cited lines and has `compare` match their words with the statement's. `text` checks that the
+//! brief says only what its statements say. If the agent has a model, `model` then asks it about the meaning.
 
 #[path = "../brief/citation.rs"]
 mod citation;
@@ -17,7 +20,7 @@ mod review;
 mod sentences;
 
 mod compare;
-mod judge;
+mod model;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -25,8 +28,17 @@ mod text;
 
 use muster::{Failure, Reply, Task};
 
+use compare::Objection;
 use draft::Draft;
 use review::{Fault, Reason, Review, Verdict};
+use source::Source;
+
+/// A statement in which no check has found a fault so far.
+struct Passed {
+    /// Its place among the draft's statements.
+    index: usize,
+    source: Source,
+}
 
 #[tokio::main]
 async fn main() -> Result<(), muster::Error> {
@@ -34,26 +46,32 @@ async fn main() -> Result<(), muster::Error> {
 }
 
 async fn review(task: Task<Draft>) -> Result<Reply<Review>, Failure> {
-    let (root, draft) = (folder::locate(&task)?, &task.input);
-    let (total, model) = (draft.statements.len(), task.model());
-    let (mut reasons, mut sound) = (Vec::new(), Vec::new());
+    let root = folder::locate(&task)?;
+    let draft = &task.input;
+    let total = draft.statements.len();
+    let model = task.model();
+    let mut reasons = Vec::new();
+    let mut passed = Vec::new();
     for (index, statement) in draft.statements.iter().enumerate() {
         let citation = &statement.citation;
         task.progress(index as f64 / total as f64, format!("checking {citation}"));
         match source::check(&root, statement, model.is_some()) {
-            Ok(source) => sound.push((index, source)),
-            Err((fault, why)) => reasons.push(against(draft, index, fault, &why)),
+            Ok(source) => passed.push(Passed { index, source }),
+            Err(Objection { fault, why }) => reasons.push(reason_against(draft, index, fault, &why)),
         }
     }
     if let Err(detail) = text::check(draft) {
         reasons.push(Reason { fault: Fault::TextMismatch, detail, citation: None });
     }
     // The model can add to the faults that code has found, and cannot take one away.
-    if let Some(model) = model.filter(|_| !sound.is_empty()) {
-        reasons.extend(judge::judge(&model, draft, &mut sound).await?);
+    if let Some(model) = model
+        && !passed.is_empty()
+    {
+        reasons.extend(model::check(&model, draft, &mut passed).await?);
     }
-    let agreement: f64 = sound.iter().fold(0.0, |sum, (_, source)| sum + source.agreement);
-    let confirmed: Vec<_> = sound.iter().map(|(index, _)| draft.statements[*index].citation.source()).collect();
+    let agreement: f64 = passed.iter().fold(0.0, |sum, Passed { source, .. }| sum + source.agreement);
+    let confirmed: Vec<_> =
+        passed.iter().map(|Passed { index, .. }| draft.statements[*index].citation.source()).collect();
 
     let verdict = if reasons.is_empty() { Verdict::Approved } else { Verdict::NeedsRevision };
     let (summary, confidence) = match total {
@@ -61,6 +79,7 @@ async fn review(task: Task<Draft>) -> Result<Reply<Review>, Failure> {
         0 if reasons.is_empty() => ("The draft says that it has no answer.".to_owned(), draft.confidence),
         0 => ("The draft cites nothing.".to_owned(), 0.0),
         _ => {
+            // A fault in the brief as a whole counts as one more statement, with no agreement.
             let checks = total + reasons.iter().filter(|reason| reason.citation.is_none()).count();
             (format!("{} of {total} statements agree with their sources.", confirmed.len()), agreement / checks as f64)
         }
@@ -69,7 +88,7 @@ async fn review(task: Task<Draft>) -> Result<Reply<Review>, Failure> {
     Ok(Reply::new(review).confidence(confidence).sources(confirmed))
 }
 
-fn against(draft: &Draft, index: usize, fault: Fault, why: &str) -> Reason {
+fn reason_against(draft: &Draft, index: usize, fault: Fault, why: &str) -> Reason {
     let citation = &draft.statements[index].citation;
     Reason { fault, detail: format!("statement {} ({citation}): {why}", index + 1), citation: Some(citation.clone()) }
 }

@@ -1,4 +1,4 @@
-//! Reads the lines that a statement cites, afresh from the disk.
+//! Reads the lines that a statement cites from the disk, and checks the statement against them.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -9,14 +9,14 @@ use crate::folder;
 use crate::markup::{Document, Format};
 use crate::review::Fault;
 
-/// A statement's source, in which code finds no fault.
+/// The source of a statement that has passed the checks of this module.
 pub struct Source {
     pub text: String,
     /// How closely the statement follows it, from 0 to 1.
     pub agreement: f64,
 }
 
-/// With `reworded`, other words than the source's are no fault, since a model goes on to judge their meaning.
+/// With `reworded`, the statement may use other words than its source, because a model then checks their meaning.
 pub fn check(root: &Path, statement: &Statement, reworded: bool) -> Result<Source, Objection> {
     let &Citation { ref file, line, end_line } = &statement.citation;
     let path = resolve(root, file)?;
@@ -24,7 +24,7 @@ pub fn check(root: &Path, statement: &Statement, reworded: bool) -> Result<Sourc
     let text = folder::read(&path).map_err(unreadable)?;
     let lines = text.lines().count();
     if line == 0 || line > end_line || end_line > lines {
-        return Err((Fault::LinesOutOfRange, format!("these are not among the file's {lines} lines")));
+        return Err(Objection::new(Fault::LinesOutOfRange, format!("these are not among the file's {lines} lines")));
     }
 
     // The whole file is parsed, since a table row or a line of code means little without what is above it.
@@ -33,8 +33,8 @@ pub fn check(root: &Path, statement: &Statement, reworded: bool) -> Result<Sourc
     let passages: Vec<_> = cited.iter().map(|passage| passage.text.as_str()).collect();
     let text = passages.join("\n\n");
     let agreement = match compare::compare(&statement.text, &passages) {
-        Err((Fault::Unsupported, _)) if reworded && !passages.is_empty() => {
-            compare::loosely(&statement.text, &format!("{} {text}", statement.topic))?
+        Err(Objection { fault: Fault::Unsupported, .. }) if reworded && !passages.is_empty() => {
+            compare::compare_reworded(&statement.text, &format!("{} {text}", statement.topic))?
         }
         compared => compared?,
     };
@@ -42,14 +42,14 @@ pub fn check(root: &Path, statement: &Statement, reworded: bool) -> Result<Sourc
     let sections = cited.iter().flat_map(|passage| document.enclosing(passage));
     let titles: Vec<_> = sections.flat_map(|section| words(&document.sections[section].title)).collect();
     if words(&statement.topic).iter().any(|word| !titles.contains(word)) {
-        return Err((Fault::WrongTopic, format!("the lines do not stand under \"{}\"", statement.topic)));
+        return Err(Objection::new(Fault::WrongTopic, format!("the lines do not stand under \"{}\"", statement.topic)));
     }
     Ok(Source { text, agreement })
 }
 
 fn resolve(root: &Path, file: &str) -> Result<PathBuf, Objection> {
-    let outside = || (Fault::OutsideFolder, "the path leaves the documents folder".to_owned());
-    // Judged by its spelling first, so that the answer does not reveal which files exist elsewhere.
+    let outside = || Objection::new(Fault::OutsideFolder, "the path leaves the documents folder".to_owned());
+    // The path is checked as text first, so that the error does not reveal which files exist elsewhere.
     if !Path::new(file).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
         return Err(outside());
     }
@@ -58,5 +58,5 @@ fn resolve(root: &Path, file: &str) -> Result<PathBuf, Objection> {
 }
 
 fn unreadable(why: impl std::fmt::Display) -> Objection {
-    (Fault::UnreadableFile, format!("cannot read the file: {why}"))
+    Objection::new(Fault::UnreadableFile, format!("cannot read the file: {why}"))
 }

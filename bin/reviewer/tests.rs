@@ -1,3 +1,5 @@
+//! Tests of the reviewer without a model.
+
 use std::fs;
 
 use muster::testing::Trial;

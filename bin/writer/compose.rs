@@ -1,16 +1,19 @@
 //! Chooses the claims that fit a brief, and lays them out.
 
 use crate::citation::Citation;
-use crate::draft::{Draft, SOURCES, Statement};
-use crate::findings::{ANSWERED, Claim, Findings};
+use crate::draft::{Draft, SOURCES_HEADING, Statement};
+use crate::findings::{ANSWER_THRESHOLD, Claim, Findings};
 use crate::review::{Fault, Review};
 
-/// A brief stops growing at the first length, and no further claim may take it past the second.
+/// A brief of this many words takes no more claims.
 const ENOUGH_WORDS: usize = 135;
+/// No claim after the first may make a brief longer than this.
 const MAX_WORDS: usize = 175;
-/// From this confidence on, a miss is near enough to be worth a look.
+/// A brief with no answer still names the closest passage, if that has at least this confidence.
 const NEAR_MISS: f64 = 0.4;
 
+/// Writes a draft without a model. Every fault in `feedback` withdraws its passage, since a quotation cannot be
+/// reworded.
 pub fn compose(findings: &Findings, feedback: Option<&Review>) -> Draft {
     let evidence = Evidence::new(findings, feedback, |_| true);
     let statements = choose(&evidence.answers());
@@ -24,6 +27,7 @@ pub struct Evidence<'a> {
 }
 
 impl<'a> Evidence<'a> {
+    /// `rules_out` says which kinds of fault in the last review withdraw the passage that they are about.
     pub fn new(findings: &'a Findings, feedback: Option<&Review>, rules_out: impl Fn(Fault) -> bool) -> Self {
         let mut withdrawn = feedback.map(|review| review.withdrawn.clone()).unwrap_or_default();
         let reasons = feedback.iter().flat_map(|review| &review.reasons).filter(|reason| rules_out(reason.fault));
@@ -41,18 +45,19 @@ impl<'a> Evidence<'a> {
 
     /// The claims that match the question well enough to be stated.
     pub fn answers(&self) -> Vec<&'a Claim> {
-        self.usable().filter(|claim| claim.confidence.min(self.findings.confidence) >= ANSWERED).collect()
+        self.usable().filter(|claim| claim.confidence.min(self.findings.confidence) >= ANSWER_THRESHOLD).collect()
     }
 
     /// Without statements, the draft says that there is no answer.
     pub fn into_draft(self, statements: Vec<Statement>) -> Draft {
-        let (findings, answered) = (self.findings, !statements.is_empty());
+        let findings = self.findings;
+        let answered = !statements.is_empty();
         let best = self.usable().map(|claim| claim.confidence).fold(0.0, f64::max).min(findings.confidence);
         let (text, confidence) = if answered {
             (lay_out(&statements), best)
-        } else if best >= ANSWERED {
+        } else if best >= ANSWER_THRESHOLD {
             ("The documents do not answer this question: the passages found only share its words.".to_owned(), 0.0)
-        } else if findings.confidence >= ANSWERED && !self.withdrawn.is_empty() {
+        } else if findings.confidence >= ANSWER_THRESHOLD && !self.withdrawn.is_empty() {
             let text =
                 "The documents do not confirm an answer to this question: the passages found did not pass review.";
             (text.to_owned(), best)
@@ -64,7 +69,8 @@ impl<'a> Evidence<'a> {
 }
 
 fn choose(claims: &[&Claim]) -> Vec<Statement> {
-    let (mut chosen, mut words) = (Vec::<Statement>::new(), 0);
+    let mut chosen: Vec<Statement> = Vec::new();
+    let mut words = 0;
     for claim in claims {
         let same_topic = |s: &Statement| s.topic == claim.topic && s.citation.file == claim.citation.file;
         let label = if chosen.iter().any(same_topic) { "" } else { &claim.topic };
@@ -82,19 +88,31 @@ fn choose(claims: &[&Claim]) -> Vec<Statement> {
     chosen
 }
 
+/// The text of the brief: a paragraph for each statement, and then the list of sources.
 fn lay_out(statements: &[Statement]) -> String {
-    let (mut paragraphs, mut sources) = (Vec::new(), vec![SOURCES.to_owned()]);
-    let mut above = None;
+    let mut paragraphs = Vec::new();
+    let mut sources = vec![SOURCES_HEADING.to_owned()];
+    let mut previous_section = None;
     for (number, Statement { text, topic, citation }) in (1..).zip(statements) {
-        let is_new = above.replace((topic, &citation.file)) != Some((topic, &citation.file));
-        let mut lead = Vec::new();
-        if is_new && !topic.is_empty() {
-            lead.push(if topic.ends_with(['?', ':', '.', '!']) { topic.clone() } else { format!("{topic}:") });
+        let section = Some((topic, &citation.file));
+        let mut first_line = Vec::new();
+        if section != previous_section && !topic.is_empty() {
+            first_line.push(if topic.ends_with(['?', ':', '.', '!']) { topic.clone() } else { format!("{topic}:") });
         }
+        previous_section = section;
+
+        // The mark goes after the prose and before any code.
         let mut lines = text.lines().peekable();
-        lead.extend(lines.next_if(|line| !line.starts_with("    ")).map(str::to_owned));
-        lead.push(format!("[{number}]"));
-        paragraphs.push(lines.fold(lead.join(" "), |paragraph, code| format!("{paragraph}\n{code}")));
+        if let Some(prose) = lines.next_if(|line| !line.starts_with("    ")) {
+            first_line.push(prose.to_owned());
+        }
+        first_line.push(format!("[{number}]"));
+        let mut paragraph = first_line.join(" ");
+        for code in lines {
+            paragraph.push('\n');
+            paragraph.push_str(code);
+        }
+        paragraphs.push(paragraph);
         sources.push(format!("[{number}] {citation}"));
     }
     format!("{}\n\n{}", paragraphs.join("\n\n"), sources.join("\n"))

@@ -1,4 +1,7 @@
 //! `muster-writer`: composes a cited brief from the researcher's findings.
+//!
+//! Without a model, `compose` chooses claims and quotes them. With one, `model` has it choose and word the statements.
+//! In both cases `compose` lays out the text and its citations.
 
 #[path = "../brief/citation.rs"]
 mod citation;
@@ -13,9 +16,9 @@ mod findings;
 mod review;
 
 mod compose;
+mod model;
 #[cfg(test)]
 mod tests;
-mod wording;
 
 use muster::{Failure, Reply, Task};
 use schemars::JsonSchema;
@@ -43,12 +46,13 @@ async fn write(task: Task<Assignment>) -> Result<Reply<Draft>, Failure> {
     let Assignment { findings, feedback } = &task.input;
     task.progress(0.5, if feedback.is_some() { "revising the brief" } else { "composing the brief" });
     let draft = match task.model() {
-        Some(model) => wording::compose(&model, findings, feedback.as_ref()).await?,
+        Some(model) => model::compose(&model, findings, feedback.as_ref()).await?,
         None => compose::compose(findings, feedback.as_ref()),
     };
 
     let sources: Vec<_> = draft.statements.iter().map(|statement| statement.citation.source()).collect();
-    let (answered, confidence, withdrawn) = (draft.answered, draft.confidence, draft.withdrawn.clone());
+    let Draft { answered, confidence, .. } = draft;
+    let withdrawn = draft.withdrawn.clone();
     let mut reply = Reply::new(draft).confidence(confidence).sources(sources);
     for citation in withdrawn {
         reply = reply.caveat(format!("left out {citation}, which the review could not confirm"));

@@ -1,3 +1,5 @@
+//! Tests of the writer without a model.
+
 use muster::testing::Trial;
 
 use super::*;

@@ -2,8 +2,8 @@
 
 use super::normalize;
 
-/// How far ahead a closing mark is looked for. It keeps a line full of unpaired marks linear in time.
-const REACH: usize = 1000;
+/// How many bytes ahead a closing mark is looked for. The limit keeps the time linear for a line of unpaired marks.
+const MAX_LOOKAHEAD: usize = 1000;
 
 pub fn strip(text: &str) -> String {
     let mut plain = String::with_capacity(text.len());
@@ -11,8 +11,8 @@ pub fn strip(text: &str) -> String {
     while let Some(at) = rest.find(['`', '*', ':', '[', '\\']) {
         plain.push_str(&rest[..at]);
         rest = &rest[at..];
-        let reach = (0..=REACH.min(rest.len())).rfind(|&n| rest.is_char_boundary(n)).unwrap_or(0);
-        let ahead = &rest[..reach];
+        let lookahead = (0..=MAX_LOOKAHEAD.min(rest.len())).rfind(|&n| rest.is_char_boundary(n)).unwrap_or(0);
+        let ahead = &rest[..lookahead];
         let in_word = plain.ends_with(char::is_alphanumeric);
         let (shown, after) = markup(ahead, in_word).unwrap_or_else(|| (ahead[..1].to_owned(), &ahead[1..]));
         plain.push_str(&shown);
@@ -48,10 +48,11 @@ fn delimited(text: &str) -> Option<(&str, &str)> {
     rest.split_once(&text[..text.len() - rest.len()])
 }
 
+/// Stars count as emphasis only if no space is just inside them and no letter follows them, so `2 * 3 * 4` stays.
 fn emphasis(text: &str) -> Option<(String, &str)> {
     let (inner, after) = delimited(text)?;
-    let hugs = inner.trim() == inner && !after.starts_with(char::is_alphanumeric);
-    hugs.then(|| (strip(inner), after))
+    let is_emphasis = inner.trim() == inner && !after.starts_with(char::is_alphanumeric);
+    is_emphasis.then(|| (strip(inner), after))
 }
 
 fn escape(text: &str) -> Option<(String, &str)> {

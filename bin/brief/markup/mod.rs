@@ -1,4 +1,10 @@
-//! Turns a document into plain passages that remember their lines and the headings above them.
+//! Turns a document into passages of plain text, each with its line numbers and the headings above it.
+//!
+//! `markdown` reads Markdown, and `rst` reads reStructuredText and plain text, with `inline` for the markup inside a
+//! paragraph. `table` turns table rows into sentences. Each reader hands its blocks to a [`Builder`].
+//!
+//! A new format needs a variant of [`Format`], its file endings in [`Format::of`], and a reader that
+//! [`Document::parse`] calls. The researcher and the reviewer share this module, so both see the same passages.
 
 mod inline;
 mod markdown;
@@ -7,9 +13,10 @@ mod table;
 
 use std::ops::Range;
 
-/// The longest code block that is kept whole. Longer ones are listings, not answers.
+/// The longest code block that is kept as one passage. A longer one is too long to quote as an answer.
 const MAX_CODE_LINES: usize = 10;
-/// A paragraph is cut at the first sentence end after this many lines, so that a citation stays checkable.
+/// A paragraph is cut at the first sentence end after this many lines, so that a citation stays short enough
+/// for a person to check. With no sentence end, it is cut at twice as many.
 const MAX_PARAGRAPH_LINES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -20,7 +27,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// The format that a file's name announces, or `None` if it is not a document.
+    /// The format that a file's name indicates, or `None` if it is not a document.
     pub fn of(name: &str) -> Option<Self> {
         let name = name.rsplit('/').next().unwrap_or(name);
         let lowercase = name.to_lowercase();
@@ -33,12 +40,16 @@ impl Format {
             (".txt", Self::Plain),
             (".text", Self::Plain),
         ];
-        let announced = known.into_iter().find(|(ending, _)| lowercase.ends_with(ending)).map(|(_, format)| format);
-        announced.or_else(|| (!has_extension(name)).then_some(Self::Plain))
+        match known.into_iter().find(|(ending, _)| lowercase.ends_with(ending)) {
+            Some((_, format)) => Some(format),
+            None if has_extension(name) => None,
+            None => Some(Self::Plain),
+        }
     }
 }
 
-/// What follows the dot in `Apache-2.0`, `README.Debian` or `COPYING.LIB` is no type of file.
+/// Whether a name ends in a file type. The part after the dot in `Apache-2.0`, `README.Debian` or `COPYING.LIB` is not
+/// one.
 fn has_extension(name: &str) -> bool {
     let Some((stem, suffix)) = name.rsplit_once('.') else { return false };
     let is_variant = ["README", "LICENSE", "LICENCE", "COPYING", "NEWS", "NOTICE"].contains(&stem)
@@ -46,10 +57,11 @@ fn has_extension(name: &str) -> bool {
     !is_variant && suffix.starts_with(char::is_alphabetic) && suffix.chars().all(char::is_alphanumeric)
 }
 
-/// What stands under a heading, a signature or a defined term.
+/// The part of a document under one heading, signature or defined term.
 #[derive(Debug)]
 pub struct Section {
     pub title: String,
+    /// The index of the section around this one.
     pub parent: Option<usize>,
 }
 
@@ -58,11 +70,15 @@ pub struct Section {
 pub struct Passage {
     /// Prose on one line, then any code on lines indented by four spaces. Either part may be absent.
     pub text: String,
+    /// The first line, counted from 1.
     pub line: usize,
+    /// The last line, included.
     pub end_line: usize,
+    /// The index of the innermost section around it.
     pub section: Option<usize>,
 }
 
+/// The sections and passages of one file, in the order of their lines.
 #[derive(Debug, Default)]
 pub struct Document {
     pub sections: Vec<Section>,
@@ -75,7 +91,7 @@ impl Document {
         let mut builder = Builder { format, document: Self::default(), open: Vec::new() };
         match format {
             Format::Markdown => markdown::parse(&lines, &mut builder),
-            // Plain text that has any structure borrows it from the same habits: underlines, bullets, indents.
+            // Plain text shows its structure as reStructuredText does: with underlines, bullets and indents.
             Format::Rst | Format::Plain => rst::parse(&lines, &mut builder),
         }
         builder.document
@@ -87,16 +103,20 @@ impl Document {
     }
 }
 
-/// What ends a section. Any heading ends a definition, hence the order.
+/// How deeply a section is nested. A new section ends every open one that is at least as deep. Every heading must end
+/// every definition, so `Heading` sorts first.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Depth {
     Heading { level: usize },
     Definition { indent: usize },
 }
 
+/// Builds a [`Document`]. A reader calls it in the order of the file: `open` for each title, and `push`, `paragraph` or
+/// `code` for the text, which goes into the innermost open section.
 struct Builder {
     format: Format,
     document: Document,
+    /// The open sections with their indexes, outermost first.
     open: Vec<(Depth, usize)>,
 }
 
@@ -138,20 +158,23 @@ impl Builder {
 
     /// Adds code, as part of the paragraph above if that introduces it.
     fn code(&mut self, lines: &[&str], start: usize) {
-        let filled: Vec<_> = (start..).zip(lines).filter(|(_, line)| !line.is_empty()).collect();
-        let margin = filled.iter().map(|(_, line)| indent(line)).min().unwrap_or(0);
-        let whole = filled.len() <= MAX_CODE_LINES;
-        // Markdown often documents options in one long commented listing, so its stanzas are searched too.
-        if !whole && self.format != Format::Markdown {
+        let non_empty: Vec<_> = (start..).zip(lines).filter(|(_, line)| !line.is_empty()).collect();
+        let margin = non_empty.iter().map(|(_, line)| indent(line)).min().unwrap_or(0);
+        let is_short = non_empty.len() <= MAX_CODE_LINES;
+        // Markdown often documents options in one long commented listing, so there each group of lines between blank
+        // lines becomes a passage.
+        if !is_short && self.format != Format::Markdown {
             return;
         }
-        let stanzas = filled.chunk_by(|a, b| whole || a.0 + 1 == b.0);
-        for stanza in stanzas.flat_map(|stanza| stanza.chunks(MAX_CODE_LINES)) {
-            let text: Vec<_> = stanza.iter().map(|(_, line)| format!("    {}", &line[margin..])).collect();
-            let (text, first, end) = (text.join("\n"), stanza[0].0, stanza[stanza.len() - 1].0 + 1);
+        let groups = non_empty.chunk_by(|(above, _), (below, _)| is_short || above + 1 == *below);
+        for group in groups.flat_map(|group| group.chunks(MAX_CODE_LINES)) {
+            let indented: Vec<_> = group.iter().map(|(_, line)| format!("    {}", &line[margin..])).collect();
+            let text = indented.join("\n");
+            let first = group[0].0;
+            let end = group[group.len() - 1].0 + 1;
             let section = self.section();
             match self.document.passages.last_mut() {
-                Some(above) if whole && above.section == section && introduces(above, first) => {
+                Some(above) if is_short && above.section == section && introduces(above, first) => {
                     above.text = format!("{}\n{text}", above.text);
                     above.end_line = end;
                 }

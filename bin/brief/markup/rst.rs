@@ -2,7 +2,9 @@
 
 use super::{Builder, Depth, Format, end_of, indent, list_item, rule, table};
 
+/// Directives whose body is code.
 const CODE: &str = "code code-block sourcecode doctest testcode parsed-literal";
+/// Directives that are skipped with their body.
 const HIDDEN: &str = "audit-event codeauthor contents figure highlight image include index literalinclude math meta \
                       moduleauthor productionlist program raw sectionauthor tabularcolumns testcleanup testoutput \
                       testsetup toctree";
@@ -10,6 +12,7 @@ const HIDDEN: &str = "audit-event codeauthor contents figure highlight image inc
 const WRAPPERS: &str = "container csv-table glossary list-table only rst-class table";
 /// Directives whose argument is the start of their text.
 const NOTES: &str = "attention caution danger error hint impl-detail important note seealso tip warning";
+/// Directives about versions and platforms, each with the words that open its passage.
 const LABELS: [(&str, &str); 5] = [
     ("versionadded", "New in version"),
     ("versionchanged", "Changed in version"),
@@ -33,13 +36,15 @@ struct Parser<'a> {
     out: &'a mut Builder,
     /// Underline characters in order of first use, which is what gives a heading its level.
     underlines: Vec<char>,
+    /// The Python module that the last `module` or `currentmodule` directive named; empty if there is none.
     module: &'a str,
 }
 
-/// Each method reads the block at `at`, and returns the line after it.
+/// Unless its comment says otherwise, each method reads the block at `at`, and returns the line after it.
 impl<'a> Parser<'a> {
     fn block(&mut self, at: usize) -> usize {
-        let (line, margin) = (self.lines[at].trim_start(), indent(self.lines[at]));
+        let line = self.lines[at].trim_start();
+        let margin = indent(self.lines[at]);
         let next = self.lines.get(at + 1).copied().unwrap_or_default();
         self.out.close(Depth::Definition { indent: margin });
         if let Some((name, argument)) = directive(line) {
@@ -82,17 +87,20 @@ impl<'a> Parser<'a> {
         if !self.lines[end - 1].ends_with("::") {
             return end;
         }
-        let margin =
-            indent(self.lines[end - 1]) + if end == at + 1 && list_item(self.lines[at]).is_some() { 2 } else { 0 };
+        // The code after `::` is indented further than the text, which in a list item starts after the bullet.
+        let bullet_width = if end == at + 1 && list_item(self.lines[at]).is_some() { 2 } else { 0 };
+        let margin = indent(self.lines[end - 1]) + bullet_width;
         let code_end = self.end_of_body(end, margin);
         self.out.code(&self.lines[end..code_end], end);
         code_end
     }
 
+    /// Whether the line `at` belongs to the paragraph that begins at `start`.
     fn continues(&self, start: usize, at: usize) -> bool {
-        let (above, line) = (self.lines[at - 1], self.lines[at].trim_start());
+        let above = self.lines[at - 1];
+        let line = self.lines[at].trim_start();
         let may_list = list_item(self.lines[start]).is_some() || above.ends_with(':');
-        // Notes often hold one fact a line. A line that stops well short of the margin was not wrapped.
+        // Plain text often has one fact on each line. A short line was not wrapped, so it ends its paragraph.
         let unwrapped = self.out.format == Format::Plain && above.len() < 55 && !line.starts_with(char::is_lowercase);
         !(line.is_empty() || line.starts_with(".. ") || unwrapped || (may_list && list_item(line).is_some()))
     }
@@ -100,18 +108,18 @@ impl<'a> Parser<'a> {
     fn directive(&mut self, at: usize, name: &str, argument: &'a str) -> usize {
         let margin = indent(self.lines[at]);
         let after_options = end_of(self.lines, at + 1, |line| indent(line) > margin && is_option(line));
-        if listed(CODE, name) {
+        if is_listed(CODE, name) {
             let end = self.end_of_body(after_options, margin);
             self.out.code(&self.lines[after_options..end], after_options);
             end
-        } else if listed(HIDDEN, name) {
+        } else if is_listed(HIDDEN, name) {
             self.end_of_body(at + 1, margin)
-        } else if listed("module currentmodule", name) {
+        } else if is_listed("module currentmodule", name) {
             self.module = if argument == "None" { "" } else { argument };
             end_of(self.lines, at + 1, |line| indent(line) > margin)
-        } else if listed(WRAPPERS, name) || argument.is_empty() {
+        } else if is_listed(WRAPPERS, name) || argument.is_empty() {
             after_options
-        } else if listed(NOTES, name) {
+        } else if is_listed(NOTES, name) {
             self.paragraph(at, argument)
         } else if let Some((_, label)) = LABELS.iter().find(|(known, _)| *known == name) {
             self.labelled(at, label, argument)
@@ -120,18 +128,19 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// A note on a version. It stays in one piece: without its label, "The default is 3" would pass for current.
+    /// A note on a version. It stays one passage, because without its label "The default is 3" would seem to be
+    /// current.
     fn labelled(&mut self, at: usize, label: &str, argument: &str) -> usize {
         let body_end = self.end_of_body(at + 1, indent(self.lines[at]));
         let end = (at..body_end).rfind(|&n| !self.lines[n].is_empty()).unwrap_or(at) + 1;
-        let stop = if argument.contains(' ') || label.ends_with(':') {
+        let punctuation = if argument.contains(' ') || label.ends_with(':') {
             ""
         } else if end > at + 1 {
             ":"
         } else {
             "."
         };
-        let text = format!("{label} {argument}{stop} {}", self.lines[at + 1..end].join(" "));
+        let text = format!("{label} {argument}{punctuation} {}", self.lines[at + 1..end].join(" "));
         self.out.push(self.out.plain(&text), at..end);
         end
     }
@@ -139,8 +148,9 @@ impl<'a> Parser<'a> {
     /// One or more signatures that share the description below them.
     fn definition(&mut self, at: usize, name: &str) -> usize {
         let margin = indent(self.lines[at]);
-        let stacked = |line: &str| directive(line.trim_start()).is_some_and(|(other, _)| other == name);
-        let is_signature = |line: &str| indent(line) > margin + 3 || (indent(line) == margin && stacked(line));
+        let is_same_directive = |line: &str| directive(line.trim_start()).is_some_and(|(other, _)| other == name);
+        let is_signature =
+            |line: &str| indent(line) > margin + 3 || (indent(line) == margin && is_same_directive(line));
         let end = end_of(self.lines, at + 1, is_signature);
         let mut title = String::new();
         for line in self.lines[at..end].iter().filter(|line| !is_option(line)).map(|line| line.trim_start()) {
@@ -150,7 +160,7 @@ impl<'a> Parser<'a> {
                 title.push_str(if wrapped { " " } else { ", " });
             }
             let qualified = self.module.is_empty() || signature.split('.').next() == self.module.split('.').next();
-            if !wrapped && !qualified && listed(MEMBERS, name) && margin == 0 {
+            if !wrapped && !qualified && is_listed(MEMBERS, name) && margin == 0 {
                 title.push_str(self.module);
                 title.push('.');
             }
@@ -160,15 +170,17 @@ impl<'a> Parser<'a> {
         end_of(self.lines, end, |line| indent(line) > margin && is_option(line))
     }
 
+    /// The first line from `start` on that is neither empty nor indented beyond `margin`.
     fn end_of_body(&self, start: usize, margin: usize) -> usize {
         end_of(self.lines, start, |line| line.is_empty() || indent(line) > margin)
     }
 }
 
-fn listed(list: &str, name: &str) -> bool {
+fn is_listed(list: &str, name: &str) -> bool {
     list.split(' ').any(|known| known == name)
 }
 
+/// The name and the argument of a line such as `.. function:: walk(top)`.
 fn directive(line: &str) -> Option<(&str, &str)> {
     let (name, argument) = line.strip_prefix(".. ")?.split_once("::")?;
     (!name.contains(' ')).then(|| (name.strip_prefix("py:").unwrap_or(name), argument.trim()))

@@ -1,3 +1,5 @@
+//! Tests of the passages that each format gives.
+
 use super::{Document, Format};
 
 /// Each passage as `lines | titles | text`.
@@ -76,7 +78,8 @@ fn html_loses_its_tags_and_comments_but_placeholders_stay() {
 
 #[test]
 fn a_link_shows_its_label_and_code_like_prose_stays_whole() {
-    let text = "[![badge](b.svg)](c)\nSee [one], [two](a_(b)), [3][c::D] and <https://a.example>.\n\n[one]: a.md 'Title'\n\n\
+    let text = "[![badge](b.svg)](c)\nSee [one], [two](a_(b)), [3][c::D] and <https://a.example>.\n\n\
+                [one]: a.md 'Title'\n\n\
                 Take 2*3*4 of m[0][1] in Vec<std::string>.\n";
     let expected =
         ["1-2 |  | See one, two, 3 and https://a.example.", "6-6 |  | Take 2*3*4 of m[0][1] in Vec<std::string>."];

@@ -5,10 +5,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::against;
 use crate::draft::Draft;
 use crate::review::{Fault, Reason, Verdict};
-use crate::source::Source;
+use crate::{Passed, reason_against};
 
 const INSTRUCTIONS: &str = "Review a brief. Each statement comes with the source that it cites. Other wording is \
     fine. Object to a statement that claims anything which its source does not. The verdict is APPROVED if you have \
@@ -27,13 +26,13 @@ struct Objection {
     why: String,
 }
 
-/// The model's reasons for a revision. `sound` holds statements by index, and loses those that it objects to.
-pub async fn judge(model: &Model<'_>, draft: &Draft, sound: &mut Vec<(usize, Source)>) -> Result<Vec<Reason>, Failure> {
-    let pair = |(index, source): &(usize, Source)| {
+/// Returns the model's reasons for a revision, and removes from `passed` the statements that the model objects to.
+pub async fn check(model: &Model<'_>, draft: &Draft, passed: &mut Vec<Passed>) -> Result<Vec<Reason>, Failure> {
+    let pair = |Passed { index, source }: &Passed| {
         let statement = &draft.statements[*index];
         json!({"statement": index + 1, "topic": statement.topic, "text": statement.text, "source": source.text})
     };
-    let input = json!({"question": draft.question, "statements": sound.iter().map(pair).collect::<Vec<_>>()});
+    let input = json!({"question": draft.question, "statements": passed.iter().map(pair).collect::<Vec<_>>()});
     let Judgement { objections, verdict } = model.ask(INSTRUCTIONS, &input).await?;
     if verdict == Verdict::Approved {
         return Ok(Vec::new());
@@ -46,9 +45,9 @@ pub async fn judge(model: &Model<'_>, draft: &Draft, sound: &mut Vec<(usize, Sou
     if objections.is_empty() {
         return Ok(vec![general("it gave no reason")]);
     }
-    sound.retain(|(index, _)| objections.iter().all(|objection| objection.statement != index + 1));
+    passed.retain(|Passed { index, .. }| objections.iter().all(|objection| objection.statement != index + 1));
     let reason = |Objection { statement, why }: &Objection| match statement.checked_sub(1) {
-        Some(index) if index < draft.statements.len() => against(draft, index, Fault::Unsupported, why),
+        Some(index) if index < draft.statements.len() => reason_against(draft, index, Fault::Unsupported, why),
         _ => general(why),
     };
     Ok(objections.iter().map(reason).collect())

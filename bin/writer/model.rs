@@ -1,4 +1,5 @@
-//! Has a model choose the claims and word them. It names a passage by number, so it never writes a citation.
+//! Has a model choose the claims and word them. The model names a passage by its number, and code writes the
+//! citation.
 
 use muster::{Failure, Model};
 use schemars::JsonSchema;
@@ -28,9 +29,9 @@ struct Worded {
 }
 
 pub async fn compose(model: &Model<'_>, findings: &Findings, feedback: Option<&Review>) -> Result<Draft, Failure> {
-    // Wording can be mended, so a fault in it does not rule out the passage.
-    let of_wording = |fault| matches!(fault, Fault::ChangedNumber | Fault::ChangedNegation | Fault::Unsupported);
-    let evidence = Evidence::new(findings, feedback, |fault| !of_wording(fault));
+    // The model can reword a statement, so a fault in the wording does not rule out the passage.
+    let is_in_wording = |fault| matches!(fault, Fault::ChangedNumber | Fault::ChangedNegation | Fault::Unsupported);
+    let evidence = Evidence::new(findings, feedback, |fault| !is_in_wording(fault));
     let claims = evidence.answers();
     if claims.is_empty() {
         return Ok(evidence.into_draft(Vec::new()));
