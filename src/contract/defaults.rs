@@ -22,16 +22,18 @@ impl Schema {
 }
 
 /// One default, and every object that lacks it.
-struct Gap<'a> {
+struct MissingDefault<'a> {
     name: &'a str,
     /// `None` when the field's own schema refuses its default, as with Pydantic's `x: str = None`.
     default: Option<Value>,
+    /// The JSON pointers of those objects.
     pointers: Vec<String>,
 }
 
-impl Gap<'_> {
-    /// Returns the objects that it changed. Two parts of an `allOf` may offer a default for the same field.
-    fn close(&self, value: &mut Value) -> Vec<&str> {
+impl MissingDefault<'_> {
+    /// Inserts the default, and returns the objects that it changed. It skips an object that has the field by now,
+    /// because two parts of an `allOf` may each have a default for it.
+    fn insert(&self, value: &mut Value) -> Vec<&str> {
         let Some(default) = &self.default else { return Vec::new() };
         let mut changed = Vec::new();
         for pointer in &self.pointers {
@@ -45,7 +47,8 @@ impl Gap<'_> {
         changed
     }
 
-    fn reopen(&self, value: &mut Value, changed: &[&str]) {
+    /// Undoes [`Self::insert`].
+    fn remove(&self, value: &mut Value, changed: &[&str]) {
         for pointer in changed {
             if let Some(Value::Object(fields)) = value.pointer_mut(pointer) {
                 fields.shift_remove(self.name);
@@ -54,47 +57,52 @@ impl Gap<'_> {
     }
 }
 
-fn fill(node: Node<'_>, value: &mut Value, within: &[usize]) {
-    let mut search = Search { gaps: IndexMap::new(), within, pointer: String::new() };
+fn fill(node: Node<'_>, value: &mut Value, enclosing: &[usize]) {
+    let mut search = Search { all_missing: IndexMap::new(), enclosing, pointer: String::new() };
     search.visit(node, value);
-    let gaps: Vec<_> = search.gaps.into_values().filter(|gap| gap.default.is_some()).collect();
-    let changed: Vec<_> = gaps.iter().map(|gap| gap.close(value)).collect();
-    if gaps.is_empty() || node.accepts(value) {
+    let all_missing: Vec<_> = search.all_missing.into_values().filter(|missing| missing.default.is_some()).collect();
+    let changed: Vec<_> = all_missing.iter().map(|missing| missing.insert(value)).collect();
+    if all_missing.is_empty() || node.accepts(value) {
         return;
     }
-    for (gap, changed) in gaps.iter().zip(changed) {
-        gap.reopen(value, &changed);
+    for (missing, changed) in all_missing.iter().zip(changed) {
+        missing.remove(value, &changed);
     }
-    // A rule over several fields, such as `maxProperties` or `oneOf`, objects to some default. Trying each default
-    // everywhere at once keeps the number of validations down to the size of the schema, not of the payload.
-    for gap in &gaps {
-        let changed = gap.close(value);
+    // A rule over several fields, such as `maxProperties` or `oneOf`, refuses one of the defaults. Each default is now
+    // tried in all its places at once, so the number of validations grows with the schema and not with the payload.
+    for missing in &all_missing {
+        let changed = missing.insert(value);
         if !node.accepts(value) {
-            gap.reopen(value, &changed);
+            missing.remove(value, &changed);
         }
     }
 }
 
+/// A walk over a value and its schema that collects the defaults that the value lacks.
 struct Search<'a, 'w> {
-    gaps: IndexMap<usize, Gap<'a>>,
+    /// By the id of the field's schema.
+    all_missing: IndexMap<usize, MissingDefault<'a>>,
     /// The object schemas whose defaults the value is part of. They are not filled again, which ends recursion.
-    within: &'w [usize],
+    enclosing: &'w [usize],
+    /// The JSON pointer of the value that is being visited.
     pointer: String,
 }
 
 impl<'a> Search<'a, '_> {
     fn visit(&mut self, node: Node<'a>, value: &Value) {
-        let parent = self.pointer.len();
+        let parent_length = self.pointer.len();
         let nested = |value: &Value| value.is_object() || value.is_array();
         match value {
             Value::Object(fields) => {
                 for (name, property) in node.entries("properties").filter(|(name, _)| !fields.contains_key(*name)) {
-                    self.note(node, name, property);
+                    self.record_missing(node, name, property);
                 }
                 for (name, field) in fields.iter().filter(|(_, field)| nested(field)) {
                     self.pointer.extend(["/", &name.replace('~', "~0").replace('/', "~1")]);
-                    node.field(name).into_iter().for_each(|child| self.visit(child, field));
-                    self.pointer.truncate(parent);
+                    for child in node.field(name) {
+                        self.visit(child, field);
+                    }
+                    self.pointer.truncate(parent_length);
                 }
             }
             Value::Array(items) => {
@@ -102,32 +110,32 @@ impl<'a> Search<'a, '_> {
                     let Some(child) = node.item(position) else { break };
                     self.pointer.extend(["/", &position.to_string()]);
                     self.visit(child, item);
-                    self.pointer.truncate(parent);
+                    self.pointer.truncate(parent_length);
                 }
             }
             _ => return,
         }
+        // The same value is also visited with each subschema that applies to it as a whole.
         let branches = ["anyOf", "oneOf"].map(|keyword| node.list(keyword).find(|branch| branch.accepts(value)));
         let outcome = node.child("if").and_then(|test| node.child(if test.accepts(value) { "then" } else { "else" }));
-        for part in
-            node.target().into_iter().chain(node.list("allOf")).chain(branches.into_iter().flatten()).chain(outcome)
-        {
+        let always = node.target().into_iter().chain(node.list("allOf"));
+        for part in always.chain(branches.into_iter().flatten()).chain(outcome) {
             self.visit(part, value);
         }
     }
 
-    fn note(&mut self, object: Node<'a>, name: &'a str, property: Node<'a>) {
-        if self.within.contains(&object.id()) || self.within.len() > MAX_NESTING {
+    fn record_missing(&mut self, object: Node<'a>, name: &'a str, property: Node<'a>) {
+        if self.enclosing.contains(&object.id()) || self.enclosing.len() > MAX_NESTING {
             return;
         }
         let Some(default) = property.annotation("default") else { return };
-        let gap = self.gaps.entry(property.id()).or_insert_with(|| {
+        let missing = self.all_missing.entry(property.id()).or_insert_with(|| {
             let mut default = default.clone();
-            fill(property, &mut default, &[self.within, &[object.id()]].concat());
-            Gap { name, default: property.accepts(&default).then_some(default), pointers: Vec::new() }
+            fill(property, &mut default, &[self.enclosing, &[object.id()]].concat());
+            MissingDefault { name, default: property.accepts(&default).then_some(default), pointers: Vec::new() }
         });
-        if gap.default.is_some() {
-            gap.pointers.push(self.pointer.clone());
+        if missing.default.is_some() {
+            missing.pointers.push(self.pointer.clone());
         }
     }
 }

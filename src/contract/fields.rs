@@ -42,7 +42,7 @@ impl<'a> Fields<'a> {
         self.objects().flat_map(Shape::names).collect()
     }
 
-    /// Those that every alternative requires.
+    /// The fields that every alternative requires.
     pub fn required(&self) -> IndexSet<&'a str> {
         self.objects().map(Shape::required).reduce(|a, b| &a & &b).unwrap_or_default()
     }
@@ -52,7 +52,8 @@ impl<'a> Fields<'a> {
         FieldType::of(&self.0)
     }
 
-    /// `None` if the schema says nothing about the field. An alternative that merely tolerates it does not count.
+    /// The type of a field, or `None` if the schema says nothing about it. An alternative that only allows the field,
+    /// by not forbidding undeclared ones, does not count.
     pub fn field(&self, name: &str) -> Option<FieldType> {
         let described: Vec<_> =
             self.objects().map(|shape| shape.field(name)).filter(|nodes| !nodes.is_empty()).collect();

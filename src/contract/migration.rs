@@ -1,4 +1,8 @@
-//! A declarative file that lifts a payload from one major version of a contract to another.
+//! Migration files, which convert a payload from one major version of a contract to another by a list of steps.
+//!
+//! This file parses them, with `path` for the paths in a step. `apply` runs the steps on a payload, and `lint` checks
+//! them against the two schemas. A new operation needs an entry in `OPERATIONS`, an `Action` that `Step::parse` makes,
+//! and a case for that action in both `apply` and `lint`.
 
 mod apply;
 mod lint;
@@ -14,12 +18,15 @@ use serde_json::{Map, Value};
 use self::path::{Path, Segment};
 use super::schema::words::{brief, either, nearest};
 
+/// The version of the file format that this build reads.
 const FORMAT: u64 = 1;
 
 /// Each operation, with the other key that it takes.
 const OPERATIONS: [(&str, Option<&str>); 5] =
     [("rename", Some("to")), ("move", Some("to")), ("set", Some("value")), ("default", Some("value")), ("drop", None)];
 
+/// A parsed migration file. It is parsed when the manifest is loaded, and then applied to each payload of the old
+/// version.
 #[derive(Clone, Debug)]
 pub(crate) struct DeclarativeMigration {
     steps: Vec<Step>,
@@ -27,6 +34,7 @@ pub(crate) struct DeclarativeMigration {
 
 #[derive(Clone, Debug)]
 struct Step {
+    /// Its place in the file, counted from 1.
     number: usize,
     operation: &'static str,
     path: Path,
@@ -105,6 +113,7 @@ impl Step {
     }
 }
 
+/// The path that `path` has once its last field is called `name`.
 fn renamed(path: &Path, name: &Path) -> Result<Path, String> {
     match name[..] {
         [Segment::Field(_)] => Ok(Path::join(&path[..path.len() - 1], name)),
@@ -119,7 +128,7 @@ fn move_to(from: &Path, to: Path) -> Result<Action, String> {
     if *from == to {
         return Err(format!("{from} would stay where it is; correct `to`, or remove the step"));
     }
-    if from.split().0 != to.split().0 {
+    if from.split_at_last_each().0 != to.split_at_last_each().0 {
         return Err(format!(
             "{from} and {to} are not in the same array item; keep both paths alike up to the last `[]`, \
              and move the array itself in a step of its own"

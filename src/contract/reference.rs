@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::protocol::ContractId;
 
-/// `findings@2`, `findings@2.1` or `findings@2.1.0`: every version that starts so.
+/// `findings@2`, `findings@2.1` or `findings@2.1.0`, which stands for every version that starts with those numbers.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Reference {
     pub name: String,
@@ -49,6 +49,7 @@ impl Lane {
         Self("any".to_owned())
     }
 
+    /// For payloads that every replica of the same major version can read.
     pub fn major(id: &ContractId) -> Self {
         Self(format!("{}@{}", id.name, id.version.major))
     }
@@ -58,7 +59,7 @@ impl Lane {
         Self(format!("{}@{}-{}-{}", id.name, id.version.major, id.version.minor, id.version.patch))
     }
 
-    /// The leader's lane for new runs inside `depth` others.
+    /// The leader's lane for new runs that are nested inside `depth` others.
     pub fn runs(depth: u32) -> Self {
         Self(format!("runs-{depth}"))
     }
@@ -76,10 +77,11 @@ impl Lane {
     /// The depth and the target, if this is a lane of [`Self::queue`].
     pub fn queue_of(&self) -> Option<(u32, &str)> {
         let (depth, target) = self.0.strip_prefix("queue-")?.split_once('-')?;
-        Some((depth.parse().ok()?, target)).filter(|(depth, target)| *self == Self::queue(*depth, target))
+        let depth = depth.parse().ok()?;
+        (*self == Self::queue(depth, target)).then_some((depth, target))
     }
 
-    /// The leader's lane for cancels, answers and wake-ups, which need no run slot.
+    /// The leader's lane for cancels, answers and wake-ups, which need no run permit.
     pub fn control() -> Self {
         Self("control".to_owned())
     }
@@ -95,14 +97,17 @@ impl Lane {
         for id in versions {
             lanes.push(Self::major(id));
             // No replica knows a version older than x.0.0, so nothing is ever sent to that lane.
-            lanes.extend((id.version.minor > 0 || id.version.patch > 0).then(|| Self::exact(id)));
+            if id.version.minor > 0 || id.version.patch > 0 {
+                lanes.push(Self::exact(id));
+            }
         }
         lanes.sort();
         lanes.dedup();
         lanes
     }
 
-    /// The lane in a subject or a consumer's name. A cluster garbles a delivery whose subject has an `@`.
+    /// The lane as it is written in a subject or in the name of a consumer. `@` is replaced, because a NATS cluster
+    /// garbles a delivery whose subject has one.
     pub fn token(&self) -> String {
         self.0.replace('@', "~")
     }

@@ -1,4 +1,9 @@
 //! A compiled JSON Schema, and the view of it that checking, defaults, migrations and diffs share.
+//!
+//! The `jsonschema` crate decides whether a value is valid, with the wider string formats of `formats`. The other files
+//! read the schema itself: `index` locates its subschemas, `node` reads one of them, and `shape` expands them into a
+//! list of alternatives, with `number` for their bounds. `explain` says why a value was refused, and `words` puts
+//! values and schemas into words.
 
 mod explain;
 mod formats;
@@ -23,10 +28,12 @@ use serde_json::Value;
 use self::index::Index;
 pub(super) use self::node::Node;
 pub(super) use self::number::{Bound, End, equal, is_multiple};
-pub(super) use self::shape::{Kinds, Shape};
+pub(super) use self::shape::{Kinds, Shape, SizeRange};
 use crate::protocol::Mismatch;
+use crate::text::clip;
 
-/// Cheap to clone.
+/// A valid JSON Schema. It is compiled once and never changes, and its clones share it. `check` validates a value, and
+/// `root` gives the view from which other modules walk the schema.
 #[derive(Clone)]
 pub(crate) struct Schema(Arc<Compiled>);
 
@@ -55,7 +62,7 @@ impl Schema {
         }
         let json = Box::new(json);
         let index = Index::build(&json, draft)?;
-        let validator = options(draft).build(&json).map_err(|error| refusal(&error))?;
+        let validator = options(draft).build(&json).map_err(|error| compile_error_message(&error))?;
         Ok(Schema(Arc::new(Compiled { json, validator, index })))
     }
 
@@ -81,9 +88,10 @@ impl Schema {
         Node::new(&self.0, &self.0.json)
     }
 
-    /// What the schema uses that the validator understands and [`Shape`] does not.
-    pub(super) fn obstacle(&self) -> Option<&str> {
-        self.0.index.obstacle.as_deref()
+    /// Names a feature of the schema that the validator understands and [`Shape`] does not, if it has one. Diffs and
+    /// lints cannot judge such a schema.
+    pub(super) fn unsupported_feature(&self) -> Option<&str> {
+        self.0.index.unsupported_feature.as_deref()
     }
 }
 
@@ -99,7 +107,8 @@ fn options<'a>(draft: Draft) -> ValidationOptions<'a> {
     if draft >= Draft::Draft201909 { options } else { options.with_format("uuid", formats::is_uuid) }
 }
 
-fn refusal(error: &ValidationError<'_>) -> String {
+/// The message for a schema that does not compile.
+fn compile_error_message(error: &ValidationError<'_>) -> String {
     if let ValidationErrorKind::Referencing(cause) = error.kind() {
         return format!(
             "a `$ref` cannot be followed ({cause}); other files and URLs are never read, \
@@ -118,6 +127,6 @@ fn refusal(error: &ValidationError<'_>) -> String {
     format!(
         "not a valid JSON Schema at #{}: {}; correct it, or name the draft that it is written for in `$schema`",
         error.instance_path(),
-        crate::text::clip(&error.to_string(), 200)
+        clip(&error.to_string(), 200)
     )
 }

@@ -1,7 +1,10 @@
-//! Reading and making JSON so that no value changes in silence. No I/O.
+//! Reads and writes JSON, and refuses a value that would otherwise change without notice. Nothing here does I/O.
 //!
 //! `serde_json` rounds a number that is too long for it, keeps the last of two equal keys, and writes a NaN as null.
 //! So JSON text from outside goes through [`parse`], and a user's Rust value through [`to_value`].
+//!
+//! `scan` checks JSON text before it is parsed, with `number` for the numbers in it. `value` passes values through
+//! serde unchanged, and `round_trip` checks that a Rust type reads back what it writes.
 
 mod number;
 mod round_trip;
@@ -37,7 +40,7 @@ pub(crate) enum ParseError {
     LossyValue(#[from] LossyValue),
 }
 
-/// A value that would arrive as something else.
+/// A value that would change if it were parsed or written as JSON.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("at {path}, {}; {}", self.what(), self.remedy())]
 pub(crate) struct LossyValue {
@@ -46,7 +49,7 @@ pub(crate) struct LossyValue {
     pub reason: Reason,
 }
 
-/// The text is the value as it was written.
+/// Why a value would change. The string in a variant is the value as it was written.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Reason {
     LargeInteger(String),
@@ -77,7 +80,7 @@ impl LossyValue {
         }
     }
 
-    /// `source` is where the value stands, such as a file.
+    /// `source` says where the value came from, such as the name of a file.
     pub fn into_error(self, source: impl fmt::Display) -> Error {
         let cause = format!("{source}: at {}, {}", self.path, self.what());
         Error::usage_of(UsageKind::InvalidInput, cause).help(self.remedy())

@@ -11,8 +11,10 @@ const FLOAT_DIGITS: usize = 17;
 
 /// The number that a JSON literal stands for, unless it would be rounded. `None` if the text is no JSON number.
 pub(crate) fn exact_number(literal: &str) -> Option<Result<Number, Reason>> {
-    let parse = |()| literal.parse().map_err(|_| Reason::LongDecimal(literal.to_owned()));
-    is_literal(literal).then(|| check(literal).and_then(parse))
+    if !is_literal(literal) {
+        return None;
+    }
+    Some(check(literal).and_then(|()| literal.parse().map_err(|_| Reason::LongDecimal(literal.to_owned()))))
 }
 
 pub(super) fn is_literal(text: &str) -> bool {
@@ -24,8 +26,7 @@ pub(super) fn is_literal(text: &str) -> bool {
         && exponent.is_none_or(|exponent| is_digits(exponent.strip_prefix(['+', '-']).unwrap_or(exponent)))
 }
 
-/// A decimal passes if it is how some program writes a float: in its shortest form, or rounded to up to 17 digits, as
-/// C's `%.17g` makes 0.10000000000000001 of 0.1.
+/// Checks that a JSON number fits a 64-bit integer or float without being rounded.
 pub(super) fn check(literal: &str) -> Result<(), Reason> {
     let parts = Parts::of(literal);
     if parts.exponent.is_none() && literal.len() <= SAFE_DIGITS {
@@ -35,17 +36,26 @@ pub(super) fn check(literal: &str) -> Result<(), Reason> {
         let fits = literal.parse::<i64>().is_ok() || literal.parse::<u64>().is_ok();
         return if fits { Ok(()) } else { Err(Reason::LargeInteger(literal.to_owned())) };
     }
+    if fits_float(literal, &parts) { Ok(()) } else { Err(Reason::LongDecimal(literal.to_owned())) }
+}
+
+/// Whether a decimal is how some program writes a float: in its shortest form, or rounded to up to 17 digits. For
+/// example, C's `%.17g` writes 0.1 as 0.10000000000000001.
+fn fits_float(literal: &str, parts: &Parts) -> bool {
     let (digits, power) = parts.significant();
-    let is_written_so = |text: String| Parts::of(&text).significant() == (digits.clone(), power);
-    let is_kept = digits.is_empty()
-        || digits.len() <= FLOAT_DIGITS
-            && literal.parse::<f64>().is_ok_and(|float| {
-                float.is_finite()
-                    && (is_written_so(format!("{float:e}"))
-                        || is_written_so(format!("{float:.*e}", digits.len() - 1))
-                        || Number::from_f64(float).is_some_and(|number| is_written_so(number.to_string())))
-            });
-    if is_kept { Ok(()) } else { Err(Reason::LongDecimal(literal.to_owned())) }
+    let is_zero = digits.is_empty();
+    if is_zero {
+        return true;
+    }
+    if digits.len() > FLOAT_DIGITS {
+        return false;
+    }
+    let Ok(float) = literal.parse::<f64>() else { return false };
+    let has_same_digits = |text: String| Parts::of(&text).significant() == (digits.clone(), power);
+    float.is_finite()
+        && (has_same_digits(format!("{float:e}"))
+            || has_same_digits(format!("{float:.*e}", digits.len() - 1))
+            || Number::from_f64(float).is_some_and(|number| has_same_digits(number.to_string())))
 }
 
 /// A literal without its sign.

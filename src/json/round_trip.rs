@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{field_path, is_misread_by_serde, to_value};
 
 /// Writes the value, reads it and writes it again, which shows up a field that has one name for writing and another for
-/// reading. The error follows "the value".
+/// reading. The error is the rest of a sentence that starts with "the value".
 pub(crate) fn check_round_trip<T: Serialize + DeserializeOwned>(value: &T) -> Result<(), String> {
     let write = |value: &T| to_value(value).map_err(|error| format!("is not JSON: {error}"));
     let written = write(value)?;
@@ -24,7 +24,10 @@ fn difference(before: &Value, after: &Value, path: &str) -> Option<String> {
         _ if before == after || unordered(before) == unordered(after) => None,
         (Value::Object(before), Value::Object(after)) => before.keys().chain(after.keys()).find_map(|name| {
             let path = field_path(path, name);
-            before.get(name).zip(after.get(name)).map_or(Some(path.clone()), |(a, b)| difference(a, b, &path))
+            match (before.get(name), after.get(name)) {
+                (Some(before), Some(after)) => difference(before, after, &path),
+                _ => Some(path),
+            }
         }),
         (Value::Array(before), Value::Array(after)) if before.len() == after.len() => {
             let mut pairs = before.iter().zip(after).enumerate();

@@ -1,37 +1,44 @@
-//! Looks through JSON text for what a parser would change. The parser itself never shows a number's digits.
+//! Scans JSON text for values that parsing would change. This needs its own scanner, because `serde_json` does not
+//! show the digits that a number was written with.
 
 use std::borrow::Cow;
 
 use super::{LossyValue, Reason, field_path, number};
 
-/// The parser refuses what is deeper.
-const DEEPEST: usize = 128;
+/// The scan stops at this depth of nesting, because the parser refuses deeper text anyway.
+const MAX_DEPTH: usize = 128;
 
-/// Finds the first value that would not be kept. It stops where the text is not JSON, which is for the parser to report.
+/// Finds the first value that would not be kept. It stops where the text is not JSON, which is for the parser to
+/// report.
 pub(crate) fn check(text: &[u8]) -> Result<(), LossyValue> {
     check_where(text, |_| true)
 }
 
-/// For text of which only a part is passed on: `matters` says that of a path.
+/// Like [`check`], for text of which only a part is passed on. It reports a value only if `matters` is true of its
+/// path.
 pub(crate) fn check_where(text: &[u8], matters: impl Fn(&str) -> bool) -> Result<(), LossyValue> {
-    match (Scanner { text, at: 0, path: Vec::new(), fields: Vec::new(), matters: &matters }).value() {
+    let mut scanner = Scanner { text, at: 0, path: Vec::new(), fields: Vec::new(), matters: &matters };
+    match scanner.value() {
         Ok(()) | Err(Stop::NotJson) => Ok(()),
-        Err(Stop::LossyValue(unkept)) => Err(unkept),
+        Err(Stop::LossyValue(lossy)) => Err(lossy),
     }
 }
 
 /// Puts U+FFFD for each half of a surrogate pair. It is for text that is only shown, such as the message of a failure.
 pub(crate) fn replace_half_surrogates(text: &[u8]) -> Cow<'_, [u8]> {
-    let mut mended = Cow::Borrowed(text);
+    let mut replaced = Cow::Borrowed(text);
     let mut at = 0;
     while let Some(found) = text.get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
         at += found;
-        at += escape_length(&text[at..]).unwrap_or_else(|| {
-            mended.to_mut()[at..at + 6].copy_from_slice(br"\ufffd");
-            6
-        });
+        match escape_length(&text[at..]) {
+            Some(length) => at += length,
+            None => {
+                replaced.to_mut()[at..at + 6].copy_from_slice(br"\ufffd");
+                at += 6;
+            }
+        }
     }
-    mended
+    replaced
 }
 
 /// How many bytes to pass over for the escape that starts the text. `None` for half of a surrogate pair.
@@ -47,6 +54,7 @@ fn escape_length(text: &[u8]) -> Option<usize> {
     }
 }
 
+/// Why a scan ended early.
 enum Stop {
     NotJson,
     LossyValue(LossyValue),
@@ -59,7 +67,9 @@ enum Segment<'a> {
 }
 
 struct Field<'a> {
+    /// As it is written, with its quotes.
     key: &'a [u8],
+    /// The key without its quotes and escapes.
     name: Cow<'a, [u8]>,
     value: &'a [u8],
 }
@@ -68,12 +78,13 @@ struct Scanner<'a> {
     text: &'a [u8],
     at: usize,
     path: Vec<Segment<'a>>,
-    /// Those of all the objects that are open.
+    /// The fields so far of all the objects that are open, outermost first.
     fields: Vec<Field<'a>>,
     matters: &'a dyn Fn(&str) -> bool,
 }
 
 impl<'a> Scanner<'a> {
+    /// Ends the scan with `reason`, unless the current path does not matter.
     fn refuse(&self, reason: Reason) -> Result<(), Stop> {
         let path = self.path.iter().fold("$".to_owned(), |path, segment| match segment {
             Segment::Index(index) => format!("{path}[{index}]"),
@@ -90,9 +101,12 @@ impl<'a> Scanner<'a> {
         self.text.get(self.at).copied().ok_or(Stop::NotJson)
     }
 
+    /// Consumes `byte` if it comes next, and returns whether it did.
     fn take(&mut self, byte: u8) -> Result<bool, Stop> {
         let is_next = self.peek()? == byte;
-        self.at += usize::from(is_next);
+        if is_next {
+            self.at += 1;
+        }
         Ok(is_next)
     }
 
@@ -102,7 +116,7 @@ impl<'a> Scanner<'a> {
 
     fn value(&mut self) -> Result<(), Stop> {
         match self.peek()? {
-            _ if self.path.len() > DEEPEST => Err(Stop::NotJson),
+            _ if self.path.len() > MAX_DEPTH => Err(Stop::NotJson),
             b'"' => self.string().map(drop),
             b'[' => self.array(),
             b'{' => self.object(),
@@ -140,6 +154,7 @@ impl<'a> Scanner<'a> {
             self.path.pop();
             self.fields.push(Field { key, name: name_of(key), value: self.text[start..self.at].trim_ascii() });
         }
+        // Sorting puts the fields with the same name next to each other.
         self.fields[first..].sort_unstable_by(|a, b| a.name.cmp(&b.name));
         for index in first + 1..self.fields.len() {
             let (earlier, field) = (&self.fields[index - 1], &self.fields[index]);
@@ -153,7 +168,7 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    /// Returns it as it is written, with its quotes.
+    /// Scans a string, and returns it as it is written, with its quotes.
     fn string(&mut self) -> Result<&'a [u8], Stop> {
         self.expect(b'"')?;
         let start = self.at - 1;
@@ -190,6 +205,10 @@ impl<'a> Scanner<'a> {
 
 /// A key without its quotes and escapes.
 fn name_of(key: &[u8]) -> Cow<'_, [u8]> {
-    let decoded = key.contains(&b'\\').then(|| serde_json::from_slice::<String>(key).ok()).flatten();
-    decoded.map_or(Cow::Borrowed(&key[1..key.len() - 1]), |name| Cow::Owned(name.into_bytes()))
+    if key.contains(&b'\\')
+        && let Ok(name) = serde_json::from_slice::<String>(key)
+    {
+        return Cow::Owned(name.into_bytes());
+    }
+    Cow::Borrowed(&key[1..key.len() - 1])
 }

@@ -1,3 +1,5 @@
+//! Tests that a JSON value is either kept exactly or refused with its path.
+
 use std::collections::BTreeMap;
 
 use proptest::prelude::*;
@@ -7,7 +9,7 @@ use super::*;
 
 fn refusal(text: &str) -> String {
     match parse::<Value>(text) {
-        Err(ParseError::LossyValue(unkept)) => unkept.to_string(),
+        Err(ParseError::LossyValue(lossy)) => lossy.to_string(),
         other => panic!("{text} gave {other:?}"),
     }
 }
@@ -76,8 +78,8 @@ fn broken_text_is_left_to_the_parser() {
 
 #[test]
 fn halves_are_replaced_and_pairs_stay() {
-    let mended = replace_half_surrogates(br#""\ud83d \ud83d\ud83d\ude00 \\ud83d \ude00""#);
-    assert_eq!(parse::<String>(mended).unwrap(), "\u{fffd} \u{fffd}😀 \\ud83d \u{fffd}");
+    let replaced = replace_half_surrogates(br#""\ud83d \ud83d\ud83d\ude00 \\ud83d \ude00""#);
+    assert_eq!(parse::<String>(replaced).unwrap(), "\u{fffd} \u{fffd}😀 \\ud83d \u{fffd}");
 }
 
 #[test]

@@ -1,8 +1,8 @@
-//! JSON values on their way through serde.
+//! Passes JSON values through serde without changing them.
 //!
-//! With its features `raw_value` and `arbitrary_precision`, `serde_json` takes an object whose first key starts with
-//! `$serde_json::private::` for syntax. Muster's programs are built without them, but any dependency of a Rust agent can
-//! turn them on.
+//! With its features `raw_value` and `arbitrary_precision`, `serde_json` treats an object whose first key starts with
+//! `$serde_json::private::` as an internal marker, not as data. Muster's programs are built without those features, but
+//! any dependency of a Rust agent can turn them on.
 
 use std::sync::LazyLock;
 
@@ -15,8 +15,8 @@ use super::{LossyValue, ParseError, Reason, field_path};
 const RAW_VALUE_KEY: &str = "$serde_json::private::RawValue";
 const NUMBER_KEY: &str = "$serde_json::private::Number";
 
-/// Those of the two that this build takes for syntax.
-static SYNTAX_KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+/// Those of the two keys that `serde_json` treats as markers in this build.
+static MARKER_KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| {
     let is_kept = |key: &&str| Value::deserialize(&serde_json::json!({*key: "1"})).is_ok_and(|read| read.is_object());
     [RAW_VALUE_KEY, NUMBER_KEY].into_iter().filter(|key| !is_kept(key)).collect()
 });
@@ -27,22 +27,23 @@ pub(crate) fn to_value(value: &impl Serialize) -> Result<Value, ParseError> {
     if find(&json, &Value::is_null).is_none() {
         return Ok(json);
     }
-    // MessagePack keeps such a float, and has the same structure.
+    // A null may stand for such a float. MessagePack keeps the float and has the same structure, so the value is
+    // written again in that format to find out.
     let mut packed = Vec::new();
     if value.serialize(&mut rmp_serde::Serializer::new(&mut packed).with_struct_map().with_human_readable()).is_ok()
-        && let Ok(Decoded::<true> { unkept: Some(unkept), .. }) = rmp_serde::from_slice(&packed)
+        && let Ok(Decoded::<true> { unkept: Some(lossy), .. }) = rmp_serde::from_slice(&packed)
     {
-        return Err((*unkept).into());
+        return Err((*lossy).into());
     }
     Ok(json)
 }
 
-/// The path of an object that a `serde_json::Value` in a user's type would take for syntax, in this build.
+/// The path of an object that a `serde_json::Value` in a user's type would mistake for a marker, in this build.
 pub(crate) fn is_misread_by_serde(value: &Value) -> Option<String> {
     let is_misread = |value: &Value| {
-        value.as_object().and_then(|fields| fields.keys().next()).is_some_and(|key| SYNTAX_KEYS.contains(&key.as_str()))
+        value.as_object().and_then(|fields| fields.keys().next()).is_some_and(|key| MARKER_KEYS.contains(&key.as_str()))
     };
-    if SYNTAX_KEYS.is_empty() { None } else { find(value, &is_misread) }
+    if MARKER_KEYS.is_empty() { None } else { find(value, &is_misread) }
 }
 
 /// The path of the first part of a value that is wanted.
@@ -57,10 +58,12 @@ fn find(value: &Value, is_wanted: &impl Fn(&Value) -> bool) -> Option<String> {
     }
 }
 
+/// Turns a path within an item into a path within its array.
 fn in_item(index: usize, path: &str) -> String {
     format!("$[{index}]{}", &path[1..])
 }
 
+/// Turns a path within a field into a path within its object.
 fn in_field(name: &str, path: &str) -> String {
     field_path("$", name) + &path[1..]
 }
@@ -98,11 +101,14 @@ impl<const FROM_RUST: bool> Decoded<FROM_RUST> {
         Ok(Self { value: value.into(), unkept: None })
     }
 
-    /// Takes note of what a part could not keep, and returns that part's value.
-    fn absorb(&mut self, part: Self, place: impl FnOnce(&str) -> String) -> Value {
-        if let (None, Some(mut unkept)) = (&self.unkept, part.unkept) {
-            unkept.path = place(&unkept.path);
-            self.unkept = Some(unkept);
+    /// Returns the value of an item or a field, and keeps its lossy value if that is the first. `place` turns a path
+    /// within the part into a path within the whole.
+    fn take_part(&mut self, part: Self, place: impl FnOnce(&str) -> String) -> Value {
+        if self.unkept.is_none()
+            && let Some(mut lossy) = part.unkept
+        {
+            lossy.path = place(&lossy.path);
+            self.unkept = Some(lossy);
         }
         part.value
     }
@@ -138,8 +144,11 @@ impl<'de, const FROM_RUST: bool> Visitor<'de> for Decoded<FROM_RUST> {
     }
 
     fn visit_f64<E>(self, value: f64) -> Result<Self, E> {
-        let unkept = || Box::new(LossyValue { path: "$".to_owned(), reason: Reason::NotFinite(value.to_string()) });
-        Ok(Self { value: value.into(), unkept: (!value.is_finite()).then(unkept) })
+        if value.is_finite() {
+            return Self::of(value);
+        }
+        let lossy = LossyValue { path: "$".to_owned(), reason: Reason::NotFinite(value.to_string()) };
+        Ok(Self { value: Value::Null, unkept: Some(Box::new(lossy)) })
     }
 
     fn visit_str<E>(self, value: &str) -> Result<Self, E> {
@@ -153,7 +162,7 @@ impl<'de, const FROM_RUST: bool> Visitor<'de> for Decoded<FROM_RUST> {
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
         let mut list = Vec::new();
         while let Some(item) = items.next_element()? {
-            list.push(self.absorb(item, |path| in_item(list.len(), path)));
+            list.push(self.take_part(item, |path| in_item(list.len(), path)));
         }
         Ok(Self { value: Value::Array(list), ..self })
     }
@@ -168,16 +177,17 @@ impl<'de, const FROM_RUST: bool> Visitor<'de> for Decoded<FROM_RUST> {
                 fields.next_key()?
             };
             let Some(name) = name else { break };
-            let field = self.absorb(fields.next_value()?, |path| in_field(&name, path));
+            let field = self.take_part(fields.next_value()?, |path| in_field(&name, path));
             object.insert(name, field);
         }
-        Ok(Self { value: disguised_number(&object).unwrap_or(Value::Object(object)), ..self })
+        Ok(Self { value: number_in_marker(&object).unwrap_or(Value::Object(object)), ..self })
     }
 }
 
-/// With `arbitrary_precision`, the parser hands over each float as such an object.
-fn disguised_number(object: &Map<String, Value>) -> Option<Value> {
-    if object.len() != 1 || !SYNTAX_KEYS.contains(&NUMBER_KEY) {
+/// The number that an object stands for. With `arbitrary_precision`, the parser hands over each float as an object with
+/// the one key [`NUMBER_KEY`].
+fn number_in_marker(object: &Map<String, Value>) -> Option<Value> {
+    if object.len() != 1 || !MARKER_KEYS.contains(&NUMBER_KEY) {
         return None;
     }
     object.get(NUMBER_KEY)?.as_str()?.parse().ok().map(Value::Number)

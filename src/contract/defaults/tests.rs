@@ -1,3 +1,5 @@
+//! Tests of which defaults are filled in.
+
 use serde_json::{Value, json};
 
 use crate::contract::schema::fixtures::{object, pydantic, schema, versioned, with, zod};

@@ -43,26 +43,30 @@ pub(crate) enum ChangeKind {
     RuleChanged,
 }
 
-/// A difference with the old schema in the writer's place.
+/// What identifies a difference in both directions. Its topic is stated as if the old schema were the writer.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Subject {
+struct Difference {
     place: Place,
     topic: Topic,
     old: String,
     new: String,
 }
 
+/// One difference, with what each direction found about it.
 pub(super) struct Pair {
-    subject: Subject,
-    /// What new readers make of old payloads.
+    difference: Difference,
+    /// What happens when a new reader gets an old payload.
     forward: Option<Finding>,
+    /// What happens when an old reader gets a new payload.
     backward: Option<Finding>,
 }
 
+/// Groups the findings by difference, and keeps the worst one of each direction.
 pub(super) fn pair(forward: Vec<Finding>, backward: Vec<Finding>) -> Vec<Pair> {
     let mut pairs = IndexMap::new();
-    for (finding, is_forward) in forward.into_iter().map(|f| (f, true)).chain(backward.into_iter().map(|f| (f, false)))
-    {
+    let forward = forward.into_iter().map(|finding| (finding, true));
+    let backward = backward.into_iter().map(|finding| (finding, false));
+    for (finding, is_forward) in forward.chain(backward) {
         let Finding { place, mut topic, writer: mut old, reader: mut new, .. } = finding.clone();
         if !is_forward {
             std::mem::swap(&mut old, &mut new);
@@ -70,11 +74,11 @@ pub(super) fn pair(forward: Vec<Finding>, backward: Vec<Finding>) -> Vec<Pair> {
                 *owner = if *owner == Owner::Writer { Owner::Reader } else { Owner::Writer };
             }
         }
-        let subject = Subject { place, topic, old, new };
-        let pair = pairs.entry(subject.clone()).or_insert(Pair { subject, forward: None, backward: None });
-        let slot = if is_forward { &mut pair.forward } else { &mut pair.backward };
-        if slot.as_ref().is_none_or(|earlier| earlier.verdict < finding.verdict) {
-            *slot = Some(finding);
+        let difference = Difference { place, topic, old, new };
+        let pair = pairs.entry(difference.clone()).or_insert(Pair { difference, forward: None, backward: None });
+        let kept = if is_forward { &mut pair.forward } else { &mut pair.backward };
+        if kept.as_ref().is_none_or(|earlier| earlier.verdict < finding.verdict) {
+            *kept = Some(finding);
         }
     }
     pairs.into_values().collect()
@@ -92,7 +96,7 @@ impl Pair {
             (None, Some(_)) => widened,
             _ => changed,
         };
-        match self.subject.topic {
+        match self.difference.topic {
             Topic::Field { owner: Owner::Writer, .. } => FieldRemoved,
             Topic::Field { required: true, .. } => RequiredFieldAdded,
             Topic::Field { .. } => OptionalFieldAdded,
@@ -110,7 +114,7 @@ impl Pair {
     }
 
     fn change(&self, mut text: String) -> Change {
-        if let Some(variant) = &self.subject.place.variant {
+        if let Some(variant) = &self.difference.place.variant {
             text = format!("where {variant}: {text}");
         }
         let kind = self.kind();
@@ -118,7 +122,7 @@ impl Pair {
         let old_reads_new =
             if kind == ChangeKind::FieldRemoved { Verdict::Breaks } else { verdict(self.backward.as_ref()) };
         Change {
-            path: self.subject.place.path.clone(),
+            path: self.difference.place.path.clone(),
             kind,
             text,
             new_reads_old: verdict(self.forward.as_ref()),
@@ -126,9 +130,10 @@ impl Pair {
         }
     }
 
+    /// The difference in words for two versions of one contract.
     pub(super) fn as_edit(&self) -> Change {
         use ChangeKind::*;
-        let Subject { old, new, .. } = &self.subject;
+        let Difference { old, new, .. } = &self.difference;
         let mut text = match self.kind() {
             RequiredFieldAdded => format!("new required field ({new})"),
             OptionalFieldAdded if verdict(self.backward.as_ref()) == Verdict::Breaks => {
@@ -156,6 +161,8 @@ impl Pair {
         change
     }
 
+    /// The difference in words for a producer and a consumer, or `None` if the consumer can read the producer's
+    /// payloads.
     pub(super) fn as_handoff(&self) -> Option<Change> {
         let finding = self.forward.as_ref().filter(|finding| !finding.verdict.is_compatible())?;
         let Finding { writer, reader, .. } = finding;
@@ -181,11 +188,11 @@ impl Pair {
     }
 
     pub(super) fn warning(&self) -> Option<String> {
-        matches!(self.subject.topic, Topic::Field { owner: Owner::Writer, deprecated: false, .. }).then(|| {
+        matches!(self.difference.topic, Topic::Field { owner: Owner::Writer, deprecated: false, .. }).then(|| {
             format!(
                 "{} was removed without first being deprecated; \
                  release a version that marks it \"deprecated\": true, so that its readers get notice",
-                self.subject.place.path
+                self.difference.place.path
             )
         })
     }

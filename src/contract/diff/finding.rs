@@ -1,8 +1,9 @@
-//! One difference, as seen from a writer towards a reader.
+//! A finding: one difference between two schemas, with its effect when the reader gets the writer's payloads.
 
 use super::Verdict;
 use crate::json::field_path;
 
+/// Where in a payload a difference is.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Place {
     pub(super) path: String,
@@ -49,12 +50,13 @@ pub(super) struct Finding {
     /// What each side says on the topic. The opposite walk uses the same words, which is how findings pair up.
     pub(super) writer: String,
     pub(super) reader: String,
-    /// The writer's values that the reader does not take, since a long list is cut short.
+    /// The writer's values that the reader does not take. They are named apart, because `writer` may cut a long list
+    /// short.
     pub(super) refused: Option<String>,
 }
 
 impl Finding {
-    pub(super) fn about(self, refused: String) -> Finding {
+    pub(super) fn with_refused(self, refused: String) -> Finding {
         Finding { refused: Some(refused), ..self }
     }
 }
@@ -93,8 +95,9 @@ pub(super) fn worst(findings: &[Finding]) -> Verdict {
     Verdict::worst(findings.iter().map(|finding| finding.verdict))
 }
 
-/// For when the comparison left out something that might rule out the offending payloads.
-pub(super) fn doubt(findings: &mut [Finding]) {
+/// Turns `Breaks` into `Undecided`. It is for a comparison that ignored something which might rule out the failing
+/// payloads.
+pub(super) fn mark_undecided(findings: &mut [Finding]) {
     for finding in findings {
         finding.verdict = finding.verdict.min(Verdict::Undecided);
     }

@@ -1,7 +1,12 @@
-//! What changed between two schemas, and who can still read whom.
+//! Compares two schemas: what changed, and whether each side can still read the other's payloads.
 //!
-//! `walk` answers one question: could a payload of the writer fail the reader? A diff asks it in both directions
-//! and pairs up the answers, so that soundness rests on that walk alone.
+//! The *writer* is the schema that a payload was made for, and the *reader* is the one that it is checked against.
+//! `walk` answers one question: could a payload of the writer fail the reader? It uses `objects` for fields, `limits`
+//! for bounds and patterns, and `relate` for quick tests, and reports each way to fail as a `finding`.
+//!
+//! A diff asks that question in both directions, so a verdict of "compatible" depends on that one walk alone. `change`
+//! pairs the findings and puts them into words, and `version_bump` turns them into a version and an order of
+//! deployment. `rust_type` is a separate, more lenient comparison of a Rust type with its contract.
 
 mod change;
 mod finding;

@@ -1,4 +1,5 @@
-//! Quick tests on subschemas. Each says yes only when that is certain.
+//! Quick tests of how two subschemas relate, and names for the branches of a union. The tests for "allows anything",
+//! "same" and "disjoint" return true only when that is certain.
 
 use std::collections::HashSet;
 
@@ -6,14 +7,16 @@ use serde_json::Value;
 
 use crate::contract::schema::words::{self, brief};
 use crate::contract::schema::{Kinds, Node, Shape, equal};
+use crate::text::clip;
 
-/// Every keyword that can refuse a value. Any other is an annotation or a place to keep definitions.
-fn holds(keyword: &str) -> Option<Holds> {
+/// What the value of a keyword is, for every keyword that can refuse a value. Any other keyword is an annotation or a
+/// place to keep definitions.
+fn keyword_value(keyword: &str) -> Option<KeywordValue> {
     Some(match keyword {
         "type" | "enum" | "const" | "required" | "dependentRequired" | "format" | "pattern" | "multipleOf"
         | "minimum" | "maximum" | "exclusiveMinimum" | "exclusiveMaximum" | "minLength" | "maxLength" | "minItems"
         | "maxItems" | "uniqueItems" | "minContains" | "maxContains" | "minProperties" | "maxProperties"
-        | "contentEncoding" | "contentMediaType" => Holds::Data,
+        | "contentEncoding" | "contentMediaType" => KeywordValue::Data,
         "allOf"
         | "anyOf"
         | "oneOf"
@@ -28,23 +31,24 @@ fn holds(keyword: &str) -> Option<Holds> {
         | "unevaluatedItems"
         | "additionalProperties"
         | "propertyNames"
-        | "unevaluatedProperties" => Holds::Schemas,
-        "properties" | "patternProperties" | "dependentSchemas" | "dependencies" => Holds::NamedSchemas,
-        "$ref" | "$dynamicRef" | "$recursiveRef" => Holds::Reference,
+        | "unevaluatedProperties" => KeywordValue::Schemas,
+        "properties" | "patternProperties" | "dependentSchemas" | "dependencies" => KeywordValue::NamedSchemas,
+        "$ref" | "$dynamicRef" | "$recursiveRef" => KeywordValue::Reference,
         _ => return None,
     })
 }
 
-enum Holds {
+enum KeywordValue {
     Data,
     Schemas,
     NamedSchemas,
     Reference,
 }
 
+/// The keywords of a node that can refuse a value.
 fn constraints(node: Node<'_>) -> impl Iterator<Item = &str> {
     let keys = node.json().as_object().into_iter().flat_map(|map| map.keys());
-    keys.map(String::as_str).filter(move |key| holds(key).is_some() && node.get(key).is_some())
+    keys.map(String::as_str).filter(move |key| keyword_value(key).is_some() && node.get(key).is_some())
 }
 
 /// The definition that a node refers to, if it does nothing else.
@@ -59,7 +63,7 @@ pub(super) fn is_any(nodes: &[Node<'_>]) -> bool {
 
 /// Whether two subschemas are written alike, defaults included, apart from annotations and names of definitions.
 pub(super) fn same(a: Node<'_>, b: Node<'_>) -> bool {
-    a.draft() == b.draft() && Likeness::default().nodes(a, b)
+    a.draft() == b.draft() && Comparison::default().nodes(a, b)
 }
 
 /// Whether two subschemas hold a value to the same rule, which may span several keywords.
@@ -71,23 +75,27 @@ pub(super) fn same_rule(keyword: &str, a: Node<'_>, b: Node<'_>) -> bool {
         "contains" => &["contains", "minContains", "maxContains"],
         _ => &[keyword],
     };
-    a.draft() == b.draft() && keywords.iter().all(|keyword| Likeness::default().keyword(keyword, a, b))
+    a.draft() == b.draft() && keywords.iter().all(|keyword| Comparison::default().keyword(keyword, a, b))
 }
 
+/// One test of whether two subschemas are written alike.
 #[derive(Default)]
-struct Likeness {
-    /// A pair met again counts as alike: if it is not, its first comparison fails the whole test.
-    met: HashSet<(usize, usize)>,
+struct Comparison {
+    /// The pairs of nodes seen so far. A pair that comes up again counts as alike, which ends recursion. If the pair
+    /// differs, its first comparison fails the whole test anyway.
+    seen: HashSet<(usize, usize)>,
 }
 
-impl Likeness {
+impl Comparison {
     fn nodes(&mut self, a: Node<'_>, b: Node<'_>) -> bool {
         match (a.json(), b.json()) {
             (Value::Object(x), Value::Object(y)) => {
                 let only_in_b = constraints(b).filter(|key| a.get(key).is_none());
-                !self.met.insert((a.id(), b.id()))
-                    || (x.get("default") == y.get("default")
-                        && constraints(a).chain(only_in_b).all(|key| self.keyword(key, a, b)))
+                if !self.seen.insert((a.id(), b.id())) {
+                    return true;
+                }
+                x.get("default") == y.get("default")
+                    && constraints(a).chain(only_in_b).all(|key| self.keyword(key, a, b))
             }
             (Value::Array(x), Value::Array(y)) => {
                 x.len() == y.len() && x.iter().zip(y).all(|(x, y)| self.nodes(a.at(x), b.at(y)))
@@ -101,14 +109,14 @@ impl Likeness {
             (Some(x), Some(y)) => (x, y),
             (x, y) => return x.is_none() && y.is_none(),
         };
-        match holds(keyword) {
-            None | Some(Holds::Data) => equal(x, y),
-            Some(Holds::Schemas) => self.nodes(a.at(x), b.at(y)),
-            Some(Holds::NamedSchemas) => {
+        match keyword_value(keyword) {
+            None | Some(KeywordValue::Data) => equal(x, y),
+            Some(KeywordValue::Schemas) => self.nodes(a.at(x), b.at(y)),
+            Some(KeywordValue::NamedSchemas) => {
                 a.entries(keyword).count() == b.entries(keyword).count()
                     && a.entries(keyword).all(|(name, x)| y.get(name).is_some_and(|y| self.nodes(x, b.at(y))))
             }
-            Some(Holds::Reference) => {
+            Some(KeywordValue::Reference) => {
                 keyword == "$ref" && a.target().zip(b.target()).is_some_and(|(x, y)| self.nodes(x, y))
             }
         }
@@ -123,7 +131,7 @@ pub(super) fn disjoint(a: &Shape<'_>, b: &Shape<'_>, within: Kinds) -> bool {
 fn disjoint_to_depth(a: &Shape<'_>, b: &Shape<'_>, within: Kinds, depth: usize) -> bool {
     let common = a.kinds & b.kinds & within;
     if let (Some(x), Some(y)) = (&a.values, &b.values) {
-        return !share(x, y);
+        return !have_common_value(x, y);
     }
     if common != Kinds::OBJECT || depth == 0 {
         return common == Kinds::NONE;
@@ -134,15 +142,15 @@ fn disjoint_to_depth(a: &Shape<'_>, b: &Shape<'_>, within: Kinds, depth: usize) 
     })
 }
 
-fn share(a: &[&Value], b: &[&Value]) -> bool {
+fn have_common_value(a: &[&Value], b: &[&Value]) -> bool {
     a.iter().any(|a| b.iter().any(|b| equal(a, b)))
 }
 
 /// Whether two object shapes could be versions of one branch of a union: no tag differs, and a field is shared.
-pub(super) fn akin(a: &Shape<'_>, b: &Shape<'_>) -> bool {
+pub(super) fn may_be_same_variant(a: &Shape<'_>, b: &Shape<'_>) -> bool {
     let (ours, theirs) = (a.names(), b.names());
     let tag_differs = |name: &&str| match (Shape::listed(&a.field(name)), Shape::listed(&b.field(name))) {
-        (Some(x), Some(y)) => !share(&x, &y),
+        (Some(x), Some(y)) => !have_common_value(&x, &y),
         _ => false,
     };
     (ours.is_empty() || theirs.is_empty() || !ours.is_disjoint(&theirs)) && !ours.intersection(&theirs).any(tag_differs)
@@ -164,7 +172,7 @@ pub(super) fn variant(shape: &Shape<'_>, kind: Kinds) -> String {
     match tag(shape) {
         Some(tag) if kind == Kinds::OBJECT => format!("an object whose {tag}"),
         _ if kind == Kinds::OBJECT && !names.is_empty() => {
-            format!("an object with {}", crate::text::clip(&names.join(", "), 80))
+            format!("an object with {}", clip(&names.join(", "), 80))
         }
         _ => words::shapes(std::slice::from_ref(shape), kind),
     }

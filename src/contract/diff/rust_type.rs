@@ -1,11 +1,11 @@
-//! Holds the schema of a Rust type against a contract file.
+//! Compares the schema of a Rust type with a contract file.
 //!
-//! An agent refuses to start over a disagreement, so this errs the other way from a diff: it reports only what is
-//! definite, and leaves the rest to the validation of each payload.
+//! A disagreement stops the agent from starting. So, unlike a diff, this comparison reports only what is certain, and
+//! leaves the rest to the validation of each payload.
 
 use indexmap::IndexSet;
 
-use super::relate::{akin, is_any, unwrapped, variant};
+use super::relate::{is_any, may_be_same_variant, unwrapped, variant};
 use crate::contract::schema::words::{self, brief, nearest};
 use crate::contract::schema::{Kinds, Node, Schema, Shape, equal};
 use crate::json::field_path;
@@ -21,8 +21,9 @@ pub(crate) enum Side {
     Output,
 }
 
+/// One message for each certain disagreement, without repeats.
 pub(crate) fn disagreements(rust_type: &Schema, file: &Schema, side: Side) -> Vec<String> {
-    if rust_type.obstacle().or(file.obstacle()).is_some() {
+    if rust_type.unsupported_feature().or(file.unsupported_feature()).is_some() {
         return Vec::new();
     }
     let mut check = Check { side, open: Vec::new(), steps: 0 };
@@ -32,6 +33,7 @@ pub(crate) fn disagreements(rust_type: &Schema, file: &Schema, side: Side) -> Ve
 
 struct Check {
     side: Side,
+    /// The comparisons under way, by the ids of their nodes. One that comes up again is skipped, which ends recursion.
     open: Vec<Vec<usize>>,
     steps: usize,
 }
@@ -50,14 +52,15 @@ impl Check {
             return Vec::new();
         }
         let Some((rust, file)) = Shape::all(rust).zip(Shape::all(file)) else { return Vec::new() };
-        let (rust_kinds, file_kinds) = (Kinds::of_shapes(&rust), Kinds::of_shapes(&file));
+        let rust_kinds = Kinds::of_shapes(&rust);
+        let file_kinds = Kinds::of_shapes(&file);
         if rust_kinds == Kinds::ALL {
             return Vec::new();
         }
         let (sent, taken) = if self.side == Side::Input { (&file, &rust) } else { (&rust, &file) };
         let mut found = Vec::new();
-        if file_kinds != Kinds::ALL && Kinds::of_shapes(sent).without(Kinds::of_shapes(taken) | excused) != Kinds::NONE
-        {
+        let refused_kinds = Kinds::of_shapes(sent).without(Kinds::of_shapes(taken) | excused);
+        if file_kinds != Kinds::ALL && refused_kinds != Kinds::NONE {
             let verb = if self.side == Side::Input { "reads" } else { "writes" };
             let (rust, file) = (words::kinds(rust_kinds), words::kinds(file_kinds));
             found.push(format!("{path}: the type {verb} {rust}, but the contract has {file}; change one of them"));
@@ -78,10 +81,12 @@ impl Check {
         found
     }
 
+    /// Reports the values of the writer that are in no `enum` or `const` of the readers.
     fn listed_values(&self, writer: &Shape<'_>, readers: &[&Shape<'_>], kind: Kinds, path: &str) -> Option<String> {
         let taken = readers.iter().map(|reader| reader.values.clone()).collect::<Option<Vec<_>>>()?.concat();
         let Some(sent) = &writer.values else {
-            // A `String` may only ever hold the listed values, and a pattern may allow only those.
+            // Only an input is certain to fail. A `String` that the type writes may always hold a listed value, and a
+            // pattern in the contract may allow only listed values.
             let definite = self.side == Side::Input && kind == Kinds::STRING && writer.patterns().is_empty();
             return definite.then(|| self.unmatched("any string", path));
         };
@@ -102,17 +107,21 @@ impl Check {
         }
     }
 
+    /// The disagreements with the branch of the reader that has the fewest. `is_only_writer` says that the writer has
+    /// no other branch of this kind.
     fn closest(
         &mut self,
         writer: &Shape<'_>,
         readers: &[&Shape<'_>],
-        alone: bool,
+        is_only_writer: bool,
         kind: Kinds,
         path: &str,
     ) -> Vec<String> {
-        let only_pair = alone && readers.len() == 1;
-        let trials =
-            readers.iter().filter(|reader| only_pair || kind == Kinds::ARRAY || akin(writer, reader)).map(|reader| {
+        let only_pair = is_only_writer && readers.len() == 1;
+        let trials = readers
+            .iter()
+            .filter(|reader| only_pair || kind == Kinds::ARRAY || may_be_same_variant(writer, reader))
+            .map(|reader| {
                 let (rust, file) = if self.side == Side::Input { (*reader, writer) } else { (writer, *reader) };
                 if kind == Kinds::ARRAY { self.items(rust, file, path) } else { self.fields(rust, file, path) }
             });
@@ -137,10 +146,10 @@ impl Check {
         let mut found = Vec::new();
         for name in in_rust.union(&in_file).copied() {
             let path = field_path(path, name);
-            if let Some(fault) = self.presence(rust, file, name) {
+            if let Some(mismatch) = self.presence_mismatch(rust, file, name) {
                 let meant = nearest(name, in_file.difference(&in_rust).copied()).filter(|_| !in_file.contains(name));
                 let hint = meant.map(|meant| format!(" (the contract has `{meant}`)")).unwrap_or_default();
-                found.push(format!("{path}: {fault}{hint}"));
+                found.push(format!("{path}: {mismatch}{hint}"));
             } else if in_rust.contains(name) && in_file.contains(name) {
                 // An `Option` that is skipped when `None` still has null in its schema.
                 let skippable = self.side == Side::Output && !rust.required().contains(name);
@@ -157,13 +166,14 @@ impl Check {
         found
     }
 
-    fn presence(&self, rust: &Shape<'_>, file: &Shape<'_>, name: &str) -> Option<&'static str> {
+    /// What is wrong, if the two sides disagree on whether a field is there.
+    fn presence_mismatch(&self, rust: &Shape<'_>, file: &Shape<'_>, name: &str) -> Option<&'static str> {
         let (in_rust, in_file) = (rust.names().contains(name), file.names().contains(name));
         // A file that lists no fields says nothing about them, and a conditional rule may declare more.
-        let undeclared =
-            !in_file && (file.is_closed() || !file.names().is_empty()) && file.rules(Kinds::OBJECT).next().is_none();
-        let undeclared = undeclared && (file.is_closed() || is_any(&file.field(name)));
-        let always =
+        let lists_all_fields =
+            (file.is_closed() || !file.names().is_empty()) && file.rules(Kinds::OBJECT).next().is_none();
+        let undeclared = !in_file && lists_all_fields && (file.is_closed() || is_any(&file.field(name)));
+        let always_has_field =
             |shape: &Shape<'_>| shape.required().contains(name) || shape.field_annotation(name, "default").is_some();
         match self.side {
             Side::Input if undeclared => {
@@ -175,13 +185,15 @@ impl Check {
             Side::Input if !in_rust && rust.is_closed() => {
                 Some("the contract declares this field, but the type denies unknown fields; add it to the type")
             }
-            Side::Input if in_file && rust.required().contains(name) && !always(file) => {
+            Side::Input if in_file && rust.required().contains(name) && !always_has_field(file) => {
                 Some("the type requires this field, but the contract makes it optional; use an Option or a default")
             }
             Side::Output if !in_rust && file.required().contains(name) && !rust.is_map() => {
                 Some("the contract requires this field, but the type never writes it; add it to the type")
             }
-            Side::Output if in_rust && file.required().contains(name) && !always(rust) && !is_nullable(file, name) => {
+            Side::Output
+                if in_rust && file.required().contains(name) && !always_has_field(rust) && !is_nullable(file, name) =>
+            {
                 Some("the contract requires this field, but it is optional in the type; make the two agree")
             }
             _ => None,
@@ -189,7 +201,8 @@ impl Check {
     }
 }
 
-/// An `Option` is written as null, which does for a required field that may be null.
+/// Whether a field may be null. An `Option` then satisfies it even if it is required, because `None` is written as
+/// null.
 fn is_nullable(shape: &Shape<'_>, name: &str) -> bool {
     Shape::all(&shape.field(name)).is_none_or(|shapes| Kinds::of_shapes(&shapes).meets(Kinds::NULL))
 }

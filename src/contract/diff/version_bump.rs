@@ -1,4 +1,4 @@
-//! From a diff to a version number and an order of deployment.
+//! Works out from a diff which version number a change needs, and whether consumers or producers are deployed first.
 
 use semver::Version;
 use serde::Serialize;
@@ -14,6 +14,7 @@ pub(crate) enum Bump {
     Major,
 }
 
+/// Which side to deploy first. The names of the variants are the values of `deploy_first` in JSON output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Order {
@@ -30,7 +31,7 @@ pub(crate) struct Judgement {
     /// Whether the version rose by at least `needs`; `None` unless both versions are known.
     pub(crate) version_ok: Option<bool>,
     pub(crate) deploy_first: Order,
-    /// False when the change breaks or cannot be judged, and no new major version fences it off.
+    /// False when the change breaks or cannot be judged, and the new version is not a new major.
     pub(crate) ok: bool,
     pub(crate) summary: String,
 }
@@ -40,7 +41,7 @@ impl Diff {
         let worst = self.new_reads_old.max(self.old_reads_new);
         // Any 2.x consumer may meet any 2.x payload, so a minor version must hold in both directions.
         let (needs, effect) = match worst {
-            Verdict::Breaks => (Bump::Major, self.breakage()),
+            Verdict::Breaks => (Bump::Major, self.describe_break()),
             Verdict::Undecided => (Bump::Major, "Compatibility cannot be decided, which counts as breaking."),
             Verdict::SafeIfDeclared => (Bump::Minor, "Compatible, as long as writers send only declared fields."),
             Verdict::Safe if !self.changes.is_empty() => (Bump::Minor, "Compatible."),
@@ -48,10 +49,11 @@ impl Diff {
             Verdict::Safe => (Bump::None, "No change."),
         };
         let versions = old.zip(new);
-        let given = versions.and_then(|(old, new)| bump(old, new));
-        let version_ok = versions.map(|_| given >= Some(needs));
-        let new_major = given == Some(Bump::Major);
-        // A consumer refuses a major that it does not accept, whatever the payload, so producers cannot lead one.
+        let actual_bump = versions.and_then(|(old, new)| bump(old, new));
+        let version_ok = versions.map(|_| actual_bump >= Some(needs));
+        let new_major = actual_bump == Some(Bump::Major);
+        // A consumer refuses a major that it does not accept, whatever the payload, so with a new major the producers
+        // never go first.
         let deploy_first = match (self.new_reads_old.is_compatible(), self.old_reads_new.is_compatible()) {
             (true, true) if !new_major => Order::Either,
             (true, _) => Order::Consumers,
@@ -61,8 +63,8 @@ impl Diff {
         let numbering = match (versions, needs) {
             (Some((old, new)), _) if version_ok == Some(true) && old == new => None,
             (Some((old, new)), _) if version_ok == Some(true) => Some(format!("{old} to {new} is a fitting version.")),
-            (Some((old, new)), _) if given.is_none() => Some(format!("{new} is older than {old}; swap the two.")),
-            (Some((old, new)), _) => Some(format!("{new} is the wrong version: call it {}.", next(old, needs))),
+            (Some((old, new)), _) if actual_bump.is_none() => Some(format!("{new} is older than {old}; swap the two.")),
+            (Some((old, new)), _) => Some(format!("{new} is the wrong version: call it {}.", next_version(old, needs))),
             (None, Bump::None) => None,
             (None, Bump::Patch) => Some("It needs a new patch version.".to_owned()),
             (None, Bump::Minor) => Some("It needs a new minor version.".to_owned()),
@@ -82,7 +84,7 @@ impl Diff {
         Judgement { needs, version_ok, deploy_first, ok: worst.is_compatible() || new_major, summary }
     }
 
-    fn breakage(&self) -> &'static str {
+    fn describe_break(&self) -> &'static str {
         match (self.new_reads_old, self.old_reads_new) {
             (Verdict::Breaks, Verdict::Breaks) => "Breaks in both directions.",
             (Verdict::Breaks, _) => "Breaks new consumers of old payloads.",
@@ -91,17 +93,22 @@ impl Diff {
     }
 }
 
-/// `None` when the version went down.
+/// The part of the version that rose, or `None` if the version went down.
 fn bump(old: &Version, new: &Version) -> Option<Bump> {
-    (new >= old).then(|| match new {
-        _ if new.major != old.major => Bump::Major,
-        _ if new.minor != old.minor => Bump::Minor,
-        _ if new != old => Bump::Patch,
-        _ => Bump::None,
-    })
+    if new < old {
+        None
+    } else if new.major != old.major {
+        Some(Bump::Major)
+    } else if new.minor != old.minor {
+        Some(Bump::Minor)
+    } else if new != old {
+        Some(Bump::Patch)
+    } else {
+        Some(Bump::None)
+    }
 }
 
-fn next(old: &Version, bump: Bump) -> Version {
+fn next_version(old: &Version, bump: Bump) -> Version {
     match bump {
         Bump::Major => Version::new(old.major.saturating_add(1), 0, 0),
         Bump::Minor => Version::new(old.major, old.minor.saturating_add(1), 0),

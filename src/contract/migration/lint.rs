@@ -1,4 +1,4 @@
-//! Faults of a migration that show in the two schemas alone. Whatever depends on the payload is left out.
+//! Finds the mistakes in a migration that the two schemas alone reveal. Those that depend on the payload are left out.
 
 use indexmap::IndexSet;
 
@@ -7,41 +7,45 @@ use super::{Action, DeclarativeMigration, Step};
 use crate::contract::schema::words::nearest;
 use crate::contract::schema::{Kinds, Node, Schema, Shape};
 
-/// Definitions that share definitions have exponentially many paths.
+/// A limit is needed because definitions that share other definitions have exponentially many paths.
 const MAX_PATHS: usize = 10_000;
 
 impl DeclarativeMigration {
     pub(crate) fn lint(&self, from: &Schema, to: &Schema) -> Vec<String> {
-        let mut faults = Vec::new();
-        self.check_steps(from, to, &mut faults);
-        self.check_required(from, to, &mut faults);
-        self.check_left_behind(from, to, &mut faults);
-        faults
+        let mut errors = Vec::new();
+        self.check_steps(from, to, &mut errors);
+        self.check_required(from, to, &mut errors);
+        self.check_left_behind(from, to, &mut errors);
+        errors
     }
 
-    fn check_steps(&self, from: &Schema, to: &Schema, faults: &mut Vec<String>) {
+    /// Checks that each step reads a field that can exist, or writes one that the new schema declares.
+    fn check_steps(&self, from: &Schema, to: &Schema, errors: &mut Vec<String>) {
         for (done, step) in self.steps.iter().enumerate() {
-            if step.takes() && !may_exist(&step.path, &self.steps[..done], from) {
-                faults.push(if may_hold(from, &step.path) {
+            if step.reads_its_path() && !may_exist(&step.path, &self.steps[..done], from) {
+                errors.push(if may_hold(from, &step.path) {
                     format!("{step}: an earlier step has taken that field away; reorder the steps or correct the path")
                 } else {
-                    let remedy = hint(from, &step.path).unwrap_or_else(|| "correct the path".to_owned());
+                    let remedy = spelling_hint(from, &step.path).unwrap_or_else(|| "correct the path".to_owned());
                     format!("{step}: the old schema does not declare that field and no earlier step makes it; {remedy}")
                 });
             }
-            let written = destination(&step.path, &self.steps[done + 1..]).filter(|_| !step.takes());
-            if let Some(path) = written.filter(|path| !may_hold(to, path)) {
-                let remedy = hint(to, &path).unwrap_or_else(|| "correct the path".to_owned());
-                faults.push(format!("{step}: the new schema does not declare {path}; {remedy}"));
+            if !step.reads_its_path()
+                && let Some(path) = destination(&step.path, &self.steps[done + 1..])
+                && !may_hold(to, &path)
+            {
+                let remedy = spelling_hint(to, &path).unwrap_or_else(|| "correct the path".to_owned());
+                errors.push(format!("{step}: the new schema does not declare {path}; {remedy}"));
             }
         }
     }
 
-    fn check_required(&self, from: &Schema, to: &Schema, faults: &mut Vec<String>) {
+    /// Checks that each field that the new schema requires comes from somewhere.
+    fn check_required(&self, from: &Schema, to: &Schema, errors: &mut Vec<String>) {
         for Field { path, required } in fields(to) {
             let parent = &path[..path.len() - 1];
             if required && may_exist(parent, &self.steps, from) && !may_exist(&path, &self.steps, from) {
-                faults.push(format!(
+                errors.push(format!(
                     "the new schema requires {path}, but neither the old schema nor a step provides it; \
                      add a rename, move, set or default step"
                 ));
@@ -49,7 +53,8 @@ impl DeclarativeMigration {
         }
     }
 
-    fn check_left_behind(&self, from: &Schema, to: &Schema, faults: &mut Vec<String>) {
+    /// Checks that each old field is dropped, or ends up where the new schema declares one.
+    fn check_left_behind(&self, from: &Schema, to: &Schema, errors: &mut Vec<String>) {
         let mut reported: Vec<Path> = Vec::new();
         let old = fields(from);
         for Field { path, .. } in &old {
@@ -57,16 +62,17 @@ impl DeclarativeMigration {
             if reported.iter().any(|parent| path.starts_with(parent)) {
                 continue;
             }
-            // An object that the steps take apart is judged by its fields; its shell matters only where it is refused.
-            let leaves = |inner: &Field| {
+            // If the steps move or drop fields of this object, those are checked one by one. The object that is left is
+            // reported only if the new schema forbids it.
+            let is_taken_out = |inner: &Field| {
                 inner.path.starts_with(path)
                     && !destination(&inner.path, &self.steps).is_some_and(|at| at.starts_with(&end))
             };
-            if old.iter().any(leaves) && !refuses(to, &end) {
+            if old.iter().any(is_taken_out) && !forbids_undeclared(to, &end) {
                 continue;
             }
-            let remedy = hint(to, &end).unwrap_or_else(|| "rename, move or drop it".to_owned());
-            faults.push(if end == *path {
+            let remedy = spelling_hint(to, &end).unwrap_or_else(|| "rename, move or drop it".to_owned());
+            errors.push(if end == *path {
                 format!(
                     "the new schema does not know the old field {path}, and no step renames, moves or drops it; \
                      {remedy}"
@@ -81,7 +87,7 @@ impl DeclarativeMigration {
 
 impl Step {
     /// Whether the step's path is a source rather than a target.
-    fn takes(&self) -> bool {
+    fn reads_its_path(&self) -> bool {
         matches!(self.action, Action::MoveTo(_) | Action::Drop)
     }
 }
@@ -106,7 +112,7 @@ fn may_exist(path: &[Segment], steps: &[Step], old: &Schema) -> bool {
 fn destination(path: &Path, steps: &[Step]) -> Option<Path> {
     steps.iter().try_fold(path.clone(), |path, step| match (&step.action, path.strip_prefix(&step.path[..])) {
         (Action::MoveTo(to), Some(rest)) => Some(Path::join(to, rest)),
-        // The wrapper that a value is lifted out of is replaced by it.
+        // A move from `a.b` to `a` replaces the object `a`.
         (Action::MoveTo(to), None) if path.starts_with(to) && step.path.starts_with(&path) => None,
         (Action::Drop | Action::Set(_), Some(_)) => None,
         _ => Some(path),
@@ -115,7 +121,10 @@ fn destination(path: &Path, steps: &[Step]) -> Option<Path> {
 
 /// The alternatives that the schema has at `path`; `None` when it leaves that open.
 fn shapes_at<'a>(schema: &'a Schema, path: &[Segment]) -> Option<Vec<Shape<'a>>> {
-    let mut shapes = Shape::all(&[schema.root()]).filter(|_| schema.obstacle().is_none())?;
+    if schema.unsupported_feature().is_some() {
+        return None;
+    }
+    let mut shapes = Shape::all(&[schema.root()])?;
     for segment in path {
         let mut next = Vec::new();
         for shape in &shapes {
@@ -135,21 +144,26 @@ fn shapes_at<'a>(schema: &'a Schema, path: &[Segment]) -> Option<Vec<Shape<'a>>>
                 _ => {}
             }
         }
-        shapes = Some(next).filter(|next| next.len() <= MAX_PATHS)?;
+        if next.len() > MAX_PATHS {
+            return None;
+        }
+        shapes = next;
     }
     Some(shapes)
 }
 
+/// Whether the schema declares `path`, or leaves that open.
 fn may_hold(schema: &Schema, path: &[Segment]) -> bool {
     shapes_at(schema, path).is_none_or(|shapes| !shapes.is_empty())
 }
 
-fn refuses(schema: &Schema, path: &[Segment]) -> bool {
+/// Whether the schema forbids undeclared fields in the object that would hold `path`.
+fn forbids_undeclared(schema: &Schema, path: &[Segment]) -> bool {
     let parents = path.split_last().and_then(|(_, parent)| shapes_at(schema, parent));
     parents.is_some_and(|parents| parents.iter().all(|parent| !parent.kinds.meets(Kinds::OBJECT) || parent.is_closed()))
 }
 
-fn hint(schema: &Schema, path: &[Segment]) -> Option<String> {
+fn spelling_hint(schema: &Schema, path: &[Segment]) -> Option<String> {
     let (last, parent) = path.split_last()?;
     let meant = nearest(last.name()?, shapes_at(schema, parent)?.iter().flat_map(Shape::names))?;
     Some(format!("did you mean `{meant}`?"))
@@ -157,7 +171,7 @@ fn hint(schema: &Schema, path: &[Segment]) -> Option<String> {
 
 struct Field {
     path: Path,
-    /// In every alternative, and with no default to fall back on.
+    /// Whether every alternative requires it and gives it no default.
     required: bool,
 }
 
@@ -168,6 +182,8 @@ fn fields(schema: &Schema) -> Vec<Field> {
     found
 }
 
+/// Adds the fields below `path` to `found`. `choices` are the alternatives for the value there, and `trail` holds the
+/// ids of the subschemas that are already entered.
 fn collect(choices: &[Vec<Node<'_>>], path: &Path, trail: &[usize], found: &mut Vec<Field>) {
     let Some(shapes) = choices.iter().map(|nodes| Shape::all(nodes)).collect::<Option<Vec<_>>>() else { return };
     let shapes = shapes.concat();

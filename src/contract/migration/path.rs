@@ -1,4 +1,4 @@
-//! Paths such as `claims[].source` and `labels["app.name"]`.
+//! The paths in the steps of a migration, such as `claims[].source` and `labels["app.name"]`.
 
 use std::fmt;
 use std::ops::Deref;
@@ -20,7 +20,7 @@ pub(super) struct Path(Vec<Segment>);
 
 impl Path {
     pub(super) fn parse(json: &Value) -> Result<Path, String> {
-        json.as_str().and_then(segments).map(Path).ok_or_else(|| {
+        json.as_str().and_then(parse_segments).map(Path).ok_or_else(|| {
             format!(
                 "{} is not a path; write a string of names joined by dots, with [] for every item of an array \
                  and [\"a.b\"] for a name with a dot, a bracket or a star",
@@ -34,9 +34,9 @@ impl Path {
     }
 
     /// The part up to and including the last `[]`, and the field names after it.
-    pub(super) fn split(&self) -> (&[Segment], Vec<&str>) {
-        let (scope, rest) =
-            self.split_at(self.iter().rposition(|segment| *segment == Segment::Each).map_or(0, |at| at + 1));
+    pub(super) fn split_at_last_each(&self) -> (&[Segment], Vec<&str>) {
+        let scope_length = self.iter().rposition(|segment| *segment == Segment::Each).map_or(0, |at| at + 1);
+        let (scope, rest) = self.split_at(scope_length);
         (scope, rest.iter().filter_map(Segment::name).collect())
     }
 }
@@ -50,7 +50,7 @@ impl Segment {
     }
 }
 
-fn segments(text: &str) -> Option<Vec<Segment>> {
+fn parse_segments(text: &str) -> Option<Vec<Segment>> {
     // A leading `$` is optional, so that a path can be pasted from a diff.
     let text = match text.strip_prefix('$') {
         Some(rest) if rest.is_empty() || rest.starts_with(['.', '[']) => rest.to_owned(),
@@ -90,9 +90,13 @@ impl Deref for Path {
 
 impl fmt::Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.iter().fold("$".to_owned(), |path, segment| match segment {
-            Segment::Field(name) => field_path(&path, name),
-            Segment::Each => path + "[]",
-        }))
+        let mut path = "$".to_owned();
+        for segment in self.iter() {
+            match segment {
+                Segment::Field(name) => path = field_path(&path, name),
+                Segment::Each => path.push_str("[]"),
+            }
+        }
+        f.write_str(&path)
     }
 }

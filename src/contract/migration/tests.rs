@@ -1,3 +1,5 @@
+//! Tests of parsing, running and linting migration files.
+
 use serde_json::{Value, json};
 
 use super::DeclarativeMigration;
@@ -127,7 +129,7 @@ fn lint_passes_a_complete_migration() {
 
 #[test]
 fn lint_finds_typos_gaps_and_fields_left_behind() {
-    let faults = lint(json!([{"rename": "claims[].orign", "to": "source"}, {"set": "lnag", "value": "en"}]));
+    let errors = lint(json!([{"rename": "claims[].orign", "to": "source"}, {"set": "lnag", "value": "en"}]));
     let expected = [
         "step 1 (rename $.claims[].orign): the old schema does not declare that field and no earlier step makes it; \
          did you mean `origin`?",
@@ -137,15 +139,15 @@ fn lint_finds_typos_gaps_and_fields_left_behind() {
         "does not know the old field $.claims[].origin",
         "does not know the old field $.meta,",
     ];
-    assert_eq!(faults.len(), expected.len(), "{faults:#?}");
-    assert!(faults.iter().zip(expected).all(|(fault, expected)| fault.contains(expected)), "{faults:#?}");
+    assert_eq!(errors.len(), expected.len(), "{errors:#?}");
+    assert!(errors.iter().zip(expected).all(|(error, expected)| error.contains(expected)), "{errors:#?}");
 
-    let faults = lint(json!([{"move": "meta.author", "to": "autor"}, {"drop": "meta.author"}])).join("\n");
+    let errors = lint(json!([{"move": "meta.author", "to": "autor"}, {"drop": "meta.author"}])).join("\n");
     assert!(
-        faults.contains("ends up at $.autor, which the new schema does not know; did you mean `author`?"),
-        "{faults}"
+        errors.contains("ends up at $.autor, which the new schema does not know; did you mean `author`?"),
+        "{errors}"
     );
-    assert!(faults.contains("step 2 (drop $.meta.author): an earlier step has taken"), "{faults}");
+    assert!(errors.contains("step 2 (drop $.meta.author): an earlier step has taken"), "{errors}");
 }
 
 #[test]

@@ -1,7 +1,8 @@
-//! Why a value was refused.
+//! Explains why a schema refused a value.
 //!
 //! The validator's own report collects every error and copies the value for each branch of a union, which is too
-//! much for a large payload. This walk asks it only yes or no, enters the parts that fail, and stops at ten.
+//! much for a large payload. This walk only asks the validator whether each part is valid, enters the parts that are
+//! not, and stops at ten mismatches.
 
 mod unfinished;
 
@@ -10,7 +11,7 @@ use jsonschema::error::ValidationErrorKind;
 use serde_json::{Map, Value};
 
 use super::words::{self, brief, describe};
-use super::{Kinds, Node, Schema, Shape, equal};
+use super::{Kinds, Node, Schema, Shape, SizeRange, equal};
 use crate::json::field_path;
 use crate::protocol::Mismatch;
 
@@ -25,18 +26,20 @@ pub(super) fn mismatches(schema: &Schema, value: &Value) -> Vec<Mismatch> {
     [report.found, report.unfinished].concat()
 }
 
+/// The mismatches found so far in one value.
 struct Report<'s> {
     schema: &'s Schema,
     found: Vec<Mismatch>,
-    /// Where the regex engine reached a limit, so that the value may well be right.
+    /// The places where the regex engine reached a limit, so that the value may in fact be valid.
     unfinished: Vec<Mismatch>,
+    /// How many branches of unions have been tried.
     tries: usize,
     /// How many parts were entered only to look for such a limit.
     probes: usize,
 }
 
 impl Report<'_> {
-    /// An empty report, for a part of the schema that may not be the one to blame.
+    /// An empty report in which to try a part of the schema. `adopt` keeps what it finds.
     fn trial(&self) -> Self {
         Report { found: Vec::new(), unfinished: Vec::new(), ..*self }
     }
@@ -45,7 +48,9 @@ impl Report<'_> {
         for mismatch in trial.found {
             self.add(&mismatch.path, mismatch.expected, mismatch.actual);
         }
-        trial.unfinished.into_iter().for_each(|mismatch| self.add_unfinished(mismatch));
+        for mismatch in trial.unfinished {
+            self.add_unfinished(mismatch);
+        }
     }
 
     fn len(&self) -> usize {
@@ -79,31 +84,32 @@ impl Report<'_> {
             return self.add(path, expected.to_owned(), brief(value));
         }
         if !kind.meets(Kinds::OBJECT | Kinds::ARRAY) || likely.iter().all(|shape| shape.values.is_some()) {
-            if all
-                .iter()
-                .flat_map(|shape| &shape.parts)
-                .any(|part| part.get("$ref").is_some() && part.target().is_none())
-            {
+            let has_unresolved_ref = |part: &Node<'_>| part.get("$ref").is_some() && part.target().is_none();
+            if all.iter().flat_map(|shape| &shape.parts).any(has_unresolved_ref) {
                 return self.ask_validator(nodes, value, path);
             }
             return self.add(path, words::shapes(&all, kind), brief(value));
         }
-        if let (Value::Object(fields), true) = (value, likely.len() > 1) {
+        if let Value::Object(fields) = value
+            && likely.len() > 1
+        {
             self.keep_tagged(&mut likely, fields, path);
-            let foreign = |shape: &Shape<'_>| {
+            // The branches that declare most of the value's fields are the likeliest to be meant.
+            let undeclared_count = |shape: &Shape<'_>| {
                 fields.len() - shape.names().iter().filter(|name| fields.contains_key(**name)).count()
             };
-            let fewest = likely.iter().map(|shape| foreign(shape)).min();
-            let (near, far): (Vec<_>, Vec<_>) = likely.into_iter().partition(|shape| Some(foreign(shape)) == fewest);
-            if far.iter().any(|shape| self.if_only_unfinished(|trial| trial.container(shape, value, path))) {
+            let fewest = likely.iter().map(|shape| undeclared_count(shape)).min();
+            let (closest_shapes, other_shapes): (Vec<_>, Vec<_>) =
+                likely.into_iter().partition(|shape| Some(undeclared_count(shape)) == fewest);
+            if other_shapes.iter().any(|shape| self.if_only_unfinished(|trial| trial.container(shape, value, path))) {
                 return;
             }
-            likely = near;
+            likely = closest_shapes;
         }
         self.closest(&likely, value, path);
     }
 
-    /// Reports a date-time or a time that would pass with a zone.
+    /// Reports a date-time or a time that would pass with a zone, and returns whether the value is one.
     fn lacks_zone(&mut self, nodes: &[Node<'_>], value: &Value, path: &str) -> bool {
         let mut formats = Shape::all(nodes).into_iter().flatten().flat_map(|shape| shape.formats());
         let Some(format) = formats.find(|format| matches!(*format, "date-time" | "time")) else { return false };
@@ -132,10 +138,13 @@ impl Report<'_> {
         }
     }
 
+    /// Reports the mismatches of the alternative that has the fewest.
     fn closest(&mut self, likely: &[&Shape<'_>], value: &Value, path: &str) {
         let mut reports = Vec::new();
         for shape in likely {
-            self.tries += usize::from(likely.len() > 1);
+            if likely.len() > 1 {
+                self.tries += 1;
+            }
             let mut trial = self.trial();
             trial.container(shape, value, path);
             self.tries = trial.tries;
@@ -150,10 +159,11 @@ impl Report<'_> {
         }
     }
 
+    /// Reports the mismatches of an object or an array against one alternative.
     fn container(&mut self, shape: &Shape<'_>, value: &Value, path: &str) {
-        let (size, (min, max)) = match value {
-            Value::Object(fields) => (fields.len(), shape.span("minProperties", "maxProperties")),
-            _ => (value.as_array().map_or(0, Vec::len), shape.span("minItems", "maxItems")),
+        let (size, SizeRange { min, max }) = match value {
+            Value::Object(fields) => (fields.len(), shape.size_range("minProperties", "maxProperties")),
+            _ => (value.as_array().map_or(0, Vec::len), shape.size_range("minItems", "maxItems")),
         };
         if (size as u64) < min || max.is_some_and(|max| size as u64 > max) {
             self.add(path, words::shapes(std::slice::from_ref(shape), Kinds::of(value)), brief(value));
@@ -217,6 +227,7 @@ impl Report<'_> {
         }
     }
 
+    /// Reports an error of the validator as mismatches.
     fn translate(&mut self, error: &ValidationError<'_>, mut value: &Value, path: &str) {
         let mut path = path.to_owned();
         for token in error.instance_path().as_str().split('/').skip(1) {

@@ -1,5 +1,5 @@
-//! The string formats that take more than the validator's own do, so that what a library writes for a type passes the
-//! schema that it exports for that type.
+//! String formats that accept more than the validator's own, so that the values which a library such as Pydantic writes
+//! for a type pass the schema that it exports for that type.
 
 use std::net::Ipv6Addr;
 use std::sync::LazyLock;

@@ -7,13 +7,17 @@ use std::sync::OnceLock;
 use jsonschema::{Draft, Registry, Validator};
 use serde_json::{Value, json};
 
+/// The name under which a schema is registered, so that the validator of a subschema can refer into it. It is never
+/// fetched.
 const BASE: &str = "https://contract.invalid/schema";
 
 pub(super) struct Index {
     pub(super) draft: Draft,
     pub(super) has_defaults: bool,
     pub(super) has_patterns: bool,
-    pub(super) obstacle: Option<String>,
+    /// See [`super::Schema::unsupported_feature`].
+    pub(super) unsupported_feature: Option<String>,
+    /// Every object in the document, by its [`address`].
     places: HashMap<usize, Place>,
     /// From the text of a `$ref` to a JSON pointer.
     targets: HashMap<String, String>,
@@ -28,6 +32,7 @@ struct Place {
     validator: OnceLock<Option<Validator>>,
 }
 
+/// Identifies a subschema by where it is in memory.
 pub(super) fn address(value: &Value) -> usize {
     std::ptr::from_ref(value).addr()
 }
@@ -38,7 +43,7 @@ impl Index {
             draft,
             has_defaults: false,
             has_patterns: false,
-            obstacle: (draft < Draft::Draft7).then(|| "a draft older than 07".to_owned()),
+            unsupported_feature: (draft < Draft::Draft7).then(|| "a draft older than 07".to_owned()),
             places: HashMap::new(),
             targets: HashMap::new(),
             patterns: HashMap::new(),
@@ -54,7 +59,7 @@ impl Index {
         Ok(index)
     }
 
-    /// Takes every object for a subschema, since a `$ref` may point anywhere in the document.
+    /// Records every object as a subschema, since a `$ref` may point anywhere in the document.
     fn scan<'a>(&mut self, value: &'a Value, pointer: String, all: &mut Vec<&'a Value>) {
         match value {
             Value::Object(map) => {
@@ -78,20 +83,21 @@ impl Index {
         }
     }
 
+    /// Finds the target of each `$ref`, and notes any feature that the walks over a schema do not support.
     fn resolve(&mut self, root: &Value, all: &[&Value]) {
         let id = if self.draft == Draft::Draft4 { "id" } else { "$id" };
         for value in all {
             if value["$dynamicRef"].is_string() || value["$recursiveRef"].is_string() {
-                self.obstacle = Some("a dynamic `$ref`".to_owned());
+                self.unsupported_feature = Some("a dynamic `$ref`".to_owned());
             }
             if value["$schema"].is_string() && Draft::default().detect(value) != self.draft {
-                self.obstacle = Some("more than one draft".to_owned());
+                self.unsupported_feature = Some("more than one draft".to_owned());
             }
         }
         let references = || all.iter().filter_map(|value| value["$ref"].as_str());
         // Below a nested id, the same `$ref` text leads somewhere else.
         if all.iter().skip(1).any(|value| value[id].is_string()) && references().next().is_some() {
-            self.obstacle = Some(format!("`$ref` together with a nested `{id}`"));
+            self.unsupported_feature = Some(format!("`$ref` together with a nested `{id}`"));
             return;
         }
         for reference in references() {
@@ -104,13 +110,16 @@ impl Index {
                 anchor.map(|value| self.places[&address(value)].pointer.clone())
             };
             match pointer.filter(|pointer| local && root.pointer(pointer).is_some()) {
-                Some(pointer) => drop(self.targets.insert(reference.to_owned(), pointer)),
-                None => self.obstacle = Some(format!("the `$ref` \"{reference}\"")),
+                Some(pointer) => {
+                    self.targets.insert(reference.to_owned(), pointer);
+                }
+                None => self.unsupported_feature = Some(format!("the `$ref` \"{reference}\"")),
             }
         }
     }
 
-    /// Every walk over a schema relies on this to end: a cycle must pass through a field or an item.
+    /// Refuses a cycle of subschemas that does not pass through a field or an item. Every walk over a schema relies on
+    /// this check to terminate.
     fn refuse_loop(
         &self,
         root: &Value,
@@ -143,6 +152,7 @@ impl Index {
         root.pointer(self.targets.get(value.get("$ref")?.as_str()?)?)
     }
 
+    /// The validator of one subschema, or `None` if it does not compile on its own.
     pub(super) fn validator(&self, root: &Value, value: &Value) -> Option<&Validator> {
         let place = self.places.get(&address(value))?;
         let compile = || {

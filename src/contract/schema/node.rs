@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::Compiled;
 use super::index::address;
 
-/// A slice of nodes stands for "all of these", so an empty slice allows any value.
+/// A view of one subschema. A slice of nodes stands for "all of these", so an empty slice allows any value.
 #[derive(Clone, Copy)]
 pub(crate) struct Node<'a> {
     schema: &'a Compiled,
@@ -30,7 +30,7 @@ impl<'a> Node<'a> {
         self.schema.index.draft
     }
 
-    /// The subschema that `json`, a part of the same document, is.
+    /// The node for `json`, which must be a part of the same document.
     pub(crate) fn at(self, json: &'a Value) -> Self {
         Node { json, ..self }
     }
@@ -62,11 +62,13 @@ impl<'a> Node<'a> {
         entries.map(move |(name, json)| (name.as_str(), self.at(json)))
     }
 
+    /// The subschema that this node's `$ref` points to.
     pub(crate) fn target(self) -> Option<Self> {
         self.schema.index.target(&self.schema.json, self.json).map(|json| self.at(json))
     }
 
-    /// An annotation such as `default`, here or behind a wrapper. Generators put these beside `$ref` in any draft.
+    /// An annotation such as `default`, on this node or behind its `$ref` or `allOf`. It is read even beside a `$ref`
+    /// in a draft that ignores it there, because schema generators put it there in every draft.
     pub(crate) fn annotation(self, keyword: &str) -> Option<&'a Value> {
         let mut wrapped = self.target().into_iter().chain(self.list("allOf"));
         self.json.get(keyword).or_else(|| wrapped.find_map(|node| node.annotation(keyword)))

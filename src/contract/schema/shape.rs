@@ -1,4 +1,4 @@
-//! A schema with `$ref`, `allOf`, `anyOf` and `oneOf` multiplied out into a list of alternatives.
+//! A schema with `$ref`, `allOf`, `anyOf` and `oneOf` expanded into a list of alternatives.
 
 use std::ops::{BitAnd, BitOr};
 
@@ -75,6 +75,7 @@ impl Kinds {
         }
     }
 
+    /// Whether the two sets have a kind in common.
     pub(crate) fn meets(self, other: Kinds) -> bool {
         self & other != Kinds::NONE
     }
@@ -102,25 +103,39 @@ impl BitOr for Kinds {
     }
 }
 
-/// One alternative. A value has the shape when it meets the own keywords of every part and matches no rival.
+/// How many items, fields or characters a value may have. Both ends are included.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct SizeRange {
+    pub(crate) min: u64,
+    pub(crate) max: Option<u64>,
+}
+
+impl SizeRange {
+    pub(crate) const ANY: SizeRange = SizeRange { min: 0, max: None };
+}
+
+/// One alternative of a schema. A value has the shape when it meets the keywords of every part, apart from those that
+/// lead to other parts, and matches none of the excluded branches. [`Shape::all`] builds shapes when they are needed,
+/// and they borrow from the schema.
 #[derive(Clone)]
 pub(crate) struct Shape<'a> {
-    /// Outermost first.
+    /// The subschemas that all apply, outermost first.
     pub(crate) parts: Vec<Node<'a>>,
     /// The other branches of each `oneOf` that was entered.
-    pub(crate) rivals: Vec<Node<'a>>,
+    pub(crate) excluded: Vec<Node<'a>>,
     pub(crate) kinds: Kinds,
-    /// What `const` and `enum` leave.
+    /// The values that `const` and `enum` allow, if the shape has either.
     pub(crate) values: Option<Vec<&'a Value>>,
 }
 
 impl<'a> Shape<'a> {
     /// The alternatives for a value that meets all of `nodes`; `None` when there are too many.
     pub(crate) fn all(nodes: &[Node<'a>]) -> Option<Vec<Self>> {
-        let any = Shape { parts: Vec::new(), rivals: Vec::new(), kinds: Kinds::ALL, values: None };
+        let any = Shape { parts: Vec::new(), excluded: Vec::new(), kinds: Kinds::ALL, values: None };
         nodes.iter().try_fold(vec![any], |shapes, node| narrow(shapes, *node))
     }
 
+    /// The alternatives for a value that has this shape and also meets `node`; `None` when there are too many.
     fn with(mut self, node: Node<'a>) -> Option<Vec<Self>> {
         if self.parts.iter().any(|part| part.id() == node.id()) {
             return Some(vec![self]);
@@ -135,7 +150,7 @@ impl<'a> Shape<'a> {
             for branch in node.list(keyword) {
                 for mut shape in narrow(shapes.clone(), branch)? {
                     if keyword == "oneOf" {
-                        shape.rivals.extend(node.list(keyword).filter(|other| other.id() != branch.id()));
+                        shape.excluded.extend(node.list(keyword).filter(|other| other.id() != branch.id()));
                     }
                     union.push(shape);
                 }
@@ -193,6 +208,7 @@ impl<'a> Shape<'a> {
         self.parts.iter().filter_map(|part| part.child(keyword)).collect()
     }
 
+    /// The keywords of [`RULES`] that apply to `kinds`, each with the part that has it.
     pub(crate) fn rules(&self, kinds: Kinds) -> impl Iterator<Item = (&'static str, Node<'a>)> {
         let keywords = RULES.into_iter().filter(move |(_, bears_on)| bears_on.meets(kinds));
         keywords.flat_map(|(keyword, _)| {
@@ -227,10 +243,11 @@ impl<'a> Shape<'a> {
         !self.has_patterned_fields() && Shape::is_never(&self.children("additionalProperties"))
     }
 
-    /// Whether undeclared fields are the point, as in a map or a free-form object, rather than merely tolerated.
+    /// Whether the object is meant to hold undeclared fields, as a map or a free-form object is, and does not only
+    /// allow them.
     pub(crate) fn is_map(&self) -> bool {
-        let invites = self.keyword("additionalProperties").next().is_some() || self.has_patterned_fields();
-        (invites || self.keyword("properties").next().is_none()) && !self.is_closed()
+        let expects_undeclared = self.keyword("additionalProperties").next().is_some() || self.has_patterned_fields();
+        (expects_undeclared || self.keyword("properties").next().is_none()) && !self.is_closed()
     }
 
     pub(crate) fn prefix_len(&self) -> usize {
@@ -241,10 +258,13 @@ impl<'a> Shape<'a> {
         self.parts.iter().filter_map(|part| part.item(position)).collect()
     }
 
-    /// The tightest of a pair of keywords such as `minItems` and `maxItems`.
-    pub(crate) fn span(&self, min: &'static str, max: &'static str) -> (u64, Option<u64>) {
+    /// The tightest range that a pair of keywords such as `minItems` and `maxItems` gives.
+    pub(crate) fn size_range(&self, min: &'static str, max: &'static str) -> SizeRange {
         let count = |value: &Value| value.as_u64().or_else(|| value.as_f64().map(|float| float as u64));
-        (self.keyword(min).filter_map(count).max().unwrap_or(0), self.keyword(max).filter_map(count).min())
+        SizeRange {
+            min: self.keyword(min).filter_map(count).max().unwrap_or(0),
+            max: self.keyword(max).filter_map(count).min(),
+        }
     }
 
     pub(crate) fn bound(&self, end: End) -> Option<Bound> {

@@ -1,3 +1,5 @@
+//! Tests of compiling a schema, and of the mismatches that it reports.
+
 mod values;
 
 use serde_json::{Value, json};
@@ -5,7 +7,7 @@ use serde_json::{Value, json};
 use super::Schema;
 use super::fixtures::{DRAFT_7, closed, object, pydantic, schema, versioned, with, zod};
 
-fn faults(json: Value, payload: Value) -> Vec<String> {
+fn mismatches(json: Value, payload: Value) -> Vec<String> {
     let mismatches = schema(json).check(&payload).err().unwrap_or_default();
     mismatches.iter().map(|m| format!("{} | {} | {}", m.path, m.expected, m.actual)).collect()
 }
@@ -16,14 +18,14 @@ fn findings(key: &str, value: Value) -> Value {
 
 #[test]
 fn a_missing_field_is_named_by_its_own_path() {
-    assert_eq!(faults(pydantic(), json!({"title": "t", "claims": []})), ["$.body | a string (required) | nothing"]);
+    assert_eq!(mismatches(pydantic(), json!({"title": "t", "claims": []})), ["$.body | a string (required) | nothing"]);
 }
 
 #[test]
 fn faults_inside_arrays_and_definitions_have_full_paths() {
     let claims = json!([{"text": "a", "line": 1}, {"text": "", "line": 0, "sorce": 1, "level": "mid"}]);
     assert_eq!(
-        faults(pydantic(), findings("claims", claims)),
+        mismatches(pydantic(), findings("claims", claims)),
         [
             r#"$.claims[1].text | a string of at least 1 character | """#,
             "$.claims[1].line | an integer that is at least 1 | 0",
@@ -36,28 +38,31 @@ fn faults_inside_arrays_and_definitions_have_full_paths() {
 #[test]
 fn a_union_reports_the_branch_that_was_meant() {
     assert_eq!(
-        faults(versioned(), json!({"schema_version": "2.0", "text": "x"})),
+        mismatches(versioned(), json!({"schema_version": "2.0", "text": "x"})),
         [
             "$.title | a string (required) | nothing",
             "$.body | a string (required) | nothing",
             r#"$.text | no such field | "x""#
         ]
     );
-    assert_eq!(faults(versioned(), json!({"schema_version": "3.0"})), [r#"$.schema_version | "1.0" or "2.0" | "3.0""#]);
     assert_eq!(
-        faults(versioned(), json!({"title": "t", "body": "b"})),
+        mismatches(versioned(), json!({"schema_version": "3.0"})),
+        [r#"$.schema_version | "1.0" or "2.0" | "3.0""#]
+    );
+    assert_eq!(
+        mismatches(versioned(), json!({"title": "t", "body": "b"})),
         [r#"$.schema_version | "2.0" (required) | nothing"#]
     );
     assert_eq!(
-        faults(pydantic(), findings("lead", json!({"text": "a"}))),
+        mismatches(pydantic(), findings("lead", json!({"text": "a"}))),
         ["$.lead.line | an integer that is at least 1 (required) | nothing"]
     );
-    assert_eq!(faults(pydantic(), findings("lead", json!(3))), ["$.lead | an object or null | 3"]);
+    assert_eq!(mismatches(pydantic(), findings("lead", json!(3))), ["$.lead | an object or null | 3"]);
     assert_eq!(
-        faults(pydantic(), findings("exhibit", json!({"kind": "table", "rows": 0}))),
+        mismatches(pydantic(), findings("exhibit", json!({"kind": "table", "rows": 0}))),
         ["$.exhibit.rows | an integer that is above 0 | 0"]
     );
-    let twice = faults(pydantic(), findings("exhibit", json!({"speaker": "s", "rows": 1})));
+    let twice = mismatches(pydantic(), findings("exhibit", json!({"speaker": "s", "rows": 1})));
     assert!(twice[0].starts_with("$.exhibit | a value that matches exactly one"), "{twice:?}");
 }
 
@@ -73,19 +78,19 @@ fn known_formats_are_enforced_in_every_draft_and_unknown_ones_ignored() {
     for draft in [DRAFT_7, "https://json-schema.org/draft/2020-12/schema"] {
         for (format, good) in cases {
             let json = json!({"$schema": draft, "type": "string", "format": format});
-            assert!(faults(json.clone(), json!(good)).is_empty(), "{format}");
-            assert_eq!(faults(json, json!("no pe")), [format!(r#"$ | a string in the format {format} | "no pe""#)]);
+            assert!(mismatches(json.clone(), json!(good)).is_empty(), "{format}");
+            assert_eq!(mismatches(json, json!("no pe")), [format!(r#"$ | a string in the format {format} | "no pe""#)]);
         }
     }
-    assert!(faults(json!({"format": "uint32"}), json!("x")).is_empty());
+    assert!(mismatches(json!({"format": "uint32"}), json!("x")).is_empty());
 }
 
 #[test]
 fn zod_schemas_work_as_they_are() {
     let user = json!({"id": "0190a8f0-5d3c-7b1e-9c55-3f1f0d2a6b7c", "backup": "a@b.c", "point": [1, "x"]});
-    assert!(faults(zod(), user.clone()).is_empty());
+    assert!(mismatches(zod(), user.clone()).is_empty());
     let friend = with(with(user.clone(), "backup", json!(".a@b.c")), "point", json!([1, 2]));
-    let found = faults(zod(), with(user, "friends", json!([friend])));
+    let found = mismatches(zod(), with(user, "friends", json!([friend])));
     assert!(found[0].starts_with("$.friends[0].backup | a string matching /^(?!"), "{found:?}");
     assert_eq!(found[1..], ["$.friends[0].point[1] | a string | 2"]);
 }
@@ -118,14 +123,14 @@ fn rarer_keywords_are_explained_too() {
         (json!(false), json!(1), "$ | nothing | 1"),
     ];
     for (json, payload, expected) in cases {
-        assert_eq!(faults(json, payload), [expected]);
+        assert_eq!(mismatches(json, payload), [expected]);
     }
 }
 
 #[test]
 fn the_report_stays_small_however_large_the_payload() {
     let items = json!({"items": object(json!({"a": {"type": "integer"}}), &["a"])});
-    assert_eq!(faults(items, json!(vec![json!({}); 50_000])).len(), 10);
+    assert_eq!(mismatches(items, json!(vec![json!({}); 50_000])).len(), 10);
     let long = "é".repeat(15 << 20);
     let nested = json!({"list": vec![0; 100_000]});
     let payload = json!({"a": long, "b": nested, long.as_str(): 1});
@@ -142,7 +147,7 @@ fn nested_untagged_unions_are_explained_without_trying_every_combination() {
     let payload = (0..40).fold(json!(1), |inner, _| json!({"next": inner}));
     let json = json!({"oneOf": [branch("a"), with(branch("b"), "minProperties", json!(2))]});
     assert_eq!(
-        faults(json, payload),
+        mismatches(json, payload),
         [format!("${} | an object or an object of at least 2 fields | 1", ".next".repeat(40))]
     );
 }

@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 use serde_json::Value;
 
-use super::{Bound, End, Kinds, Node, Shape};
+use super::{Bound, End, Kinds, Node, Shape, SizeRange};
 use crate::json::{EXCERPT, quote};
 use crate::text::clip;
 
@@ -24,7 +24,7 @@ pub(crate) fn brief(value: &Value) -> String {
     format!("{} ({size})", clip(&text, EXCERPT))
 }
 
-/// Stops soon after the excerpt is full, however large the value is.
+/// Appends a value as JSON, and stops soon after the excerpt is full, however large the value is.
 fn excerpt(value: &Value, text: &mut String) {
     let full = |text: &str| text.chars().count() > EXCERPT;
     match value {
@@ -124,15 +124,18 @@ fn choices(shape: &Shape<'_>, within: Kinds) -> Vec<String> {
     nouns(shape.kinds).filter(|(kind, _)| kind.meets(within)).map(with_limits).collect()
 }
 
+/// A phrase for each limit that the shape puts on values of one kind.
 fn limits(shape: &Shape<'_>, kind: Kinds) -> Vec<String> {
     let mut limits = Vec::new();
     if kind == Kinds::OBJECT {
-        limits.extend(span(shape.span("minProperties", "maxProperties"), "field"));
+        limits.extend(size_limit(shape.size_range("minProperties", "maxProperties"), "field"));
     } else if kind == Kinds::ARRAY {
-        limits.extend(span(shape.span("minItems", "maxItems"), "item"));
-        limits.extend(shape.unique_items().then(|| "without duplicates".to_owned()));
+        limits.extend(size_limit(shape.size_range("minItems", "maxItems"), "item"));
+        if shape.unique_items() {
+            limits.push("without duplicates".to_owned());
+        }
     } else if kind == Kinds::STRING {
-        limits.extend(span(shape.span("minLength", "maxLength"), "character"));
+        limits.extend(size_limit(shape.size_range("minLength", "maxLength"), "character"));
         limits.extend(shape.formats().iter().map(|format| format!("in the format {format}")));
         limits.extend(shape.patterns().iter().map(|pattern| format!("matching /{}/", clip(pattern, EXCERPT))));
     } else if kind.meets(Kinds::NUMBER) {
@@ -151,8 +154,8 @@ pub(crate) fn rule(keyword: &str, part: Node<'_>) -> String {
     format!("meeting the rule `{keyword}`: {}", brief(&part.json()[keyword]))
 }
 
-fn span(span: (u64, Option<u64>), noun: &str) -> Option<String> {
-    match span {
+fn size_limit(sizes: SizeRange, noun: &str) -> Option<String> {
+    match (sizes.min, sizes.max) {
         (0, None) => None,
         (min, None) => Some(format!("of at least {}", count(min, noun))),
         (min, Some(max)) if min == max => Some(format!("of exactly {}", count(max, noun))),

@@ -1,3 +1,5 @@
+//! Tests of the kind, the verdicts and the words for each change.
+
 use serde_json::{Value, json};
 
 use crate::contract::diff::Verdict::{self, *};

@@ -1,3 +1,5 @@
+//! Tests of comparing Rust types with contract files.
+
 #![expect(dead_code, reason = "the types exist for their schemas")]
 
 use std::collections::HashMap;

@@ -1,3 +1,5 @@
+//! Tests of the version and the order of deployment that a change needs.
+
 use semver::Version;
 use serde_json::{Value, json};
 

@@ -1,7 +1,8 @@
 //! Tells a match that the regex engine could not finish from one that failed.
 //!
-//! The engine gives up on a pattern with a lookaround or a backreference after a million steps back. The validator then
-//! passes the value only if it would pass either way, and its "no" does not say which of the two happened.
+//! The engine gives up on a pattern with a lookaround or a backreference after a million backtracking steps. The
+//! validator then passes the value only if it would pass either way, and a refusal does not say whether the engine gave
+//! up.
 
 use jsonschema::ValidationError;
 use jsonschema::error::ValidationErrorKind;
@@ -22,11 +23,12 @@ impl Report<'_> {
     }
 
     pub(super) fn unfinished_name(&mut self, shape: &Shape<'_>, name: &str, parent: &str) -> bool {
-        let (patterns, rules) = (shape.has_patterned_fields(), shape.children("propertyNames"));
-        if !patterns && rules.is_empty() {
+        let rules = shape.children("propertyNames");
+        if !shape.has_patterned_fields() && rules.is_empty() {
             return false;
         }
-        let (path, name) = (field_path(parent, name), Value::from(name));
+        let path = field_path(parent, name);
+        let name = Value::from(name);
         for (pattern, validator) in shape.parts.iter().flat_map(|part| part.name_patterns()) {
             if validator.validate(&name).is_err_and(|error| self.unfinished_match(&error, Some(pattern), &name, &path))
             {
@@ -52,7 +54,8 @@ impl Report<'_> {
         only_unfinished
     }
 
-    /// Without a `pattern`, it is the one that `error` points at.
+    /// Reports `error` if it says that the engine gave up. Without a `pattern`, the message names the one that `error`
+    /// points at.
     pub(super) fn unfinished_match(
         &mut self,
         error: &ValidationError<'_>,

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{DRAFT_7, Schema, faults, schema};
+use super::{DRAFT_7, Schema, mismatches, schema};
 
 #[test]
 fn formats_take_what_libraries_write() {
@@ -30,7 +30,7 @@ fn formats_take_what_libraries_write() {
 fn a_time_that_lacks_only_a_zone_is_told_so() {
     for (format, naive) in [("date-time", "2025-01-02T03:04:05.000006"), ("time", "03:04:05")] {
         let optional = json!({"items": {"anyOf": [{"type": "string", "format": format}, {"type": "null"}]}});
-        let found = faults(optional, json!([naive, naive.replace("03", "33")]));
+        let found = mismatches(optional, json!([naive, naive.replace("03", "33")]));
         assert!(found[0].starts_with(&format!("$[0] | a {format} with a time zone")), "{found:?}");
         assert!(found[0].contains("lacks a time zone") && found[0].contains("+02:00"), "{found:?}");
         assert!(!found[1].contains("zone"), "{found:?}");
@@ -59,13 +59,13 @@ fn a_match_that_the_engine_gives_up_on_is_neither_a_pass_nor_a_mismatch() {
     std::thread::scope(|threads| {
         for (json, payload, path) in cases {
             threads.spawn(move || {
-                let found = faults(json.clone(), payload.clone());
+                let found = mismatches(json.clone(), payload.clone());
                 assert!(found.len() == 1 && found[0].starts_with(path), "{json}: {found:?}");
                 assert!(found[0].contains("reached its limit") && found[0].contains(pattern), "{json}: {found:?}");
             });
         }
     });
-    assert_eq!(faults(string, json!("<script")), [format!("$ | a string matching /{pattern}/ | \"<script\"")]);
+    assert_eq!(mismatches(string, json!("<script")), [format!("$ | a string matching /{pattern}/ | \"<script\"")]);
 }
 
 #[test]

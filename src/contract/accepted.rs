@@ -1,17 +1,19 @@
-//! What a consumer takes: which version a payload is, whether it holds, and how it is lifted to the newest.
+//! The contract versions that a consumer accepts, and how an input is identified, checked and migrated to the newest.
 
 use std::sync::Arc;
 
-use super::{Catalog, Contract};
+use super::{Catalog, Contract, Migration};
 use crate::protocol::{ContractId, Mismatch, Payload, Received, Side, TaskError, Violation, code};
 
-/// The versions that one agent or workflow accepts. With none, it takes anything.
+/// The contract versions that one agent or workflow accepts; with none, it takes any payload. The set is built once
+/// from the catalog and never changes. Each input then goes through [`Self::admit`].
 #[derive(Clone, Default)]
 pub(crate) struct AcceptedVersions {
     /// Every known version of each accepted major, newest first.
     versions: Vec<Arc<Contract>>,
 }
 
+/// An input that fits its contract, with its migrations applied and its defaults filled in.
 #[derive(Debug)]
 pub(crate) struct Admitted {
     pub payload: Payload,
@@ -19,35 +21,37 @@ pub(crate) struct Admitted {
     pub sent: Option<ContractId>,
     /// The version that it has now.
     pub contract: Option<ContractId>,
+    /// The names of the migrations that were applied, in order.
     pub migrations: Vec<String>,
 }
 
 impl Admitted {
     /// What a result says about the input that it came from.
     pub fn received(&self, producer: Option<&str>) -> Option<Received> {
-        let (producer, migrations) = (producer.map(str::to_owned), self.migrations.clone());
-        self.sent.clone().map(|contract| Received { contract, producer, migrations })
+        let contract = self.sent.clone()?;
+        Some(Received { contract, producer: producer.map(str::to_owned), migrations: self.migrations.clone() })
     }
 }
 
+/// Why an input was not admitted.
 #[derive(Debug)]
-pub(crate) enum Rejection {
+pub(crate) enum AdmitError {
     Violation(Violation),
-    /// The payload may well be right: it is of a version that only a newer deployment knows.
+    /// The payload may be valid, but it has a version that only a newer deployment knows.
     Newer(ContractId),
 }
 
-impl From<Violation> for Rejection {
+impl From<Violation> for AdmitError {
     fn from(violation: Violation) -> Self {
         Self::Violation(violation)
     }
 }
 
-impl From<Rejection> for TaskError {
-    fn from(rejection: Rejection) -> Self {
-        match rejection {
-            Rejection::Violation(violation) => violation.into(),
-            Rejection::Newer(sent) => Self::retryable(
+impl From<AdmitError> for TaskError {
+    fn from(error: AdmitError) -> Self {
+        match error {
+            AdmitError::Violation(violation) => violation.into(),
+            AdmitError::Newer(sent) => Self::retryable(
                 code::NEWER_CONTRACT,
                 format!("the input is {sent}, which this deployment does not know yet"),
             ),
@@ -81,12 +85,14 @@ impl AcceptedVersions {
         self.versions.iter().find(|contract| same_major(&contract.id, id))
     }
 
-    /// The versions that a handler gets to see: those from which no migration leads on.
+    /// The versions that a handler can receive: the newest of each accepted major from which no migration leads
+    /// further.
     pub fn shapes<'a>(&'a self, catalog: &'a Catalog) -> impl Iterator<Item = &'a Arc<Contract>> {
-        self.majors().filter(|contract| self.next(catalog, &contract.id).is_none())
+        self.majors().filter(|contract| self.next_migration(catalog, &contract.id).is_none())
     }
 
-    /// Finds the version of a payload that names none: the newest that it fits, `preferred` ones first.
+    /// Finds the version of a payload that names none: the newest that it fits, trying `preferred` ones first. If it
+    /// fits none, the error is the one with the fewest mismatches. Returns `None` if any payload is accepted.
     pub fn identify(
         &self,
         payload: &Payload,
@@ -97,13 +103,18 @@ impl AcceptedVersions {
         for contract in first.into_iter().chain(rest) {
             match contract.check(Side::Input, &payload.value()) {
                 Ok(()) => return Ok(Some(contract)),
-                Err(miss) if nearest.as_ref().is_none_or(|best| miss.mismatches.len() < best.mismatches.len()) => {
-                    nearest = Some(miss);
+                Err(violation)
+                    if nearest.as_ref().is_none_or(|best| violation.mismatches.len() < best.mismatches.len()) =>
+                {
+                    nearest = Some(violation);
                 }
                 Err(_) => {}
             }
         }
-        nearest.map_or(Ok(None), Err)
+        match nearest {
+            Some(violation) => Err(violation),
+            None => Ok(None),
+        }
     }
 
     /// Checks a payload against the version that it was sent as, migrates it and fills in defaults.
@@ -112,66 +123,79 @@ impl AcceptedVersions {
         catalog: &Catalog,
         label: Option<&ContractId>,
         payload: &Payload,
-    ) -> Result<Admitted, Rejection> {
+    ) -> Result<Admitted, AdmitError> {
         let mut admitted =
             Admitted { payload: payload.clone(), sent: None, contract: label.cloned(), migrations: Vec::new() };
         let label = label.filter(|label| self.knows(&label.name));
         let sent = match label {
-            Some(label) => self.check_as(label, payload).map(|()| label)?,
+            Some(label) => {
+                self.check_as(label, payload)?;
+                label
+            }
             None => match self.identify(payload, |_| false)? {
                 Some(contract) => &contract.id,
                 None => return Ok(admitted),
             },
         };
-        let mut shape = self.major_of(sent).ok_or_else(|| self.unaccepted(sent))?;
-        (admitted.sent, admitted.contract) = (Some(sent.clone()), Some(sent.clone()));
-        if shape.schema.has_defaults() {
+        let mut current = self.major_of(sent).ok_or_else(|| self.unaccepted(sent))?;
+        admitted.sent = Some(sent.clone());
+        admitted.contract = Some(sent.clone());
+        if current.schema.has_defaults() {
             let mut value = payload.to_value();
-            shape.schema.fill_defaults(&mut value);
+            current.schema.fill_defaults(&mut value);
             admitted.payload = Payload::new(value);
         }
-        while let Some((lift, to)) = self.next(catalog, &shape.id) {
-            let name = format!("{}/{}-to-{}", shape.id.name, shape.id.version.major, lift.to);
+        while let Some((migration, to)) = self.next_migration(catalog, &current.id) {
+            let name = format!("{}/{}-to-{}", current.id.name, current.id.version.major, migration.to);
             let failed = |why| {
                 let mismatch = Mismatch::new("$", format!("a payload that migration {name} can lift"), why);
                 Violation::new(Side::Input, Some(&to.id), vec![mismatch])
             };
-            let mut value = (lift.apply)(admitted.payload.to_value()).map_err(failed)?;
+            let mut value = (migration.apply)(admitted.payload.to_value()).map_err(failed)?;
             to.schema.fill_defaults(&mut value);
             to.check(Side::Input, &value).map_err(|mut violation| {
-                violation.mismatches.iter_mut().for_each(|m| m.actual = format!("{} after migration {name}", m.actual));
+                for mismatch in &mut violation.mismatches {
+                    mismatch.actual = format!("{} after migration {name}", mismatch.actual);
+                }
                 violation
             })?;
             admitted.payload = Payload::new(value);
             admitted.migrations.push(name);
             admitted.contract = Some(to.id.clone());
-            shape = to;
+            current = to;
         }
         Ok(admitted)
     }
 
-    fn check_as(&self, label: &ContractId, payload: &Payload) -> Result<(), Rejection> {
+    /// Checks a payload against the version that it names, or against the newest of that major if the version is
+    /// unknown.
+    fn check_as(&self, label: &ContractId, payload: &Payload) -> Result<(), AdmitError> {
         let newest = self.major_of(label).ok_or_else(|| self.unaccepted(label))?;
         let contract = self.versions.iter().find(|contract| contract.id == *label).unwrap_or(newest);
         match contract.check(Side::Input, &payload.value()) {
-            Err(_) if *label > newest.id => Err(Rejection::Newer(label.clone())),
+            Err(_) if *label > newest.id => Err(AdmitError::Newer(label.clone())),
             checked => Ok(checked?),
         }
     }
 
-    /// The migration that leads on from a version, unless it leads past everything that is accepted.
-    fn next<'a>(
+    /// The migration that starts from a version, with the contract of its result. Returns `None` if there is none, or
+    /// if it leads beyond every accepted version.
+    fn next_migration<'a>(
         &'a self,
         catalog: &'a Catalog,
         from: &ContractId,
-    ) -> Option<(&'a super::Migration, &'a Arc<Contract>)> {
-        let lift = catalog.lift(from)?;
-        let mut later = self.majors().filter(|c| c.id.name == from.name && c.id.version.major >= lift.to).peekable();
+    ) -> Option<(&'a Migration, &'a Arc<Contract>)> {
+        let migration = catalog.lift(from)?;
+        let mut later =
+            self.majors().filter(|c| c.id.name == from.name && c.id.version.major >= migration.to).peekable();
         later.peek()?;
-        let to = later.find(|c| c.id.version.major == lift.to).or_else(|| catalog.newest_of(&from.name, lift.to))?;
-        Some((lift, to))
+        let to = later
+            .find(|c| c.id.version.major == migration.to)
+            .or_else(|| catalog.newest_of(&from.name, migration.to))?;
+        Some((migration, to))
     }
 
+    /// The violation for a payload whose major version is not accepted.
     pub fn unaccepted(&self, label: &ContractId) -> Violation {
         let accepted: Vec<String> = self.majors().map(|c| format!("{}@{}", c.id.name, c.id.version.major)).collect();
         let mismatch = Mismatch::new("$", accepted.join(" or "), label.to_string());
