@@ -1,4 +1,4 @@
-//! A set of files, and writing it without harm to what the user has written.
+//! A set of generated files, which is written without overwriting the user's own.
 
 use std::fs;
 use std::io;
@@ -14,37 +14,47 @@ use crate::manifest::shown;
 const HEADER: &str = "# Written by `muster deploy`, which replaces it. Keep your changes in a file of your own.\n";
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Handling {
-    /// Replaced, if it still starts with the header.
+pub(super) enum FileKind {
+    /// A generated file. It replaces an existing file only if that starts with `HEADER`.
     Generated,
-    /// Replaced. Any container's user can read it, and only its folder keeps others out.
+    /// A copy of a key file, which is always replaced. Any container's user can read it, so only its folder's mode
+    /// keeps other users out.
     Copy,
-    /// The user's to fill in, so written only once.
+    /// A file for the user to fill in. It is written only if it does not exist.
     Secrets,
 }
 
+struct File {
+    /// The path, relative to the output folder.
+    path: String,
+    text: String,
+    kind: FileKind,
+}
+
+/// The files of one deployment. They are collected in memory, and then written together by `write`.
 #[derive(Default)]
-pub(crate) struct Files(Vec<(String, String, Handling)>);
+pub(crate) struct Files(Vec<File>);
 
 impl Files {
-    pub(super) fn add(&mut self, path: impl Into<String>, text: String, handling: Handling) {
-        let text = if handling == Handling::Generated { format!("{HEADER}{text}") } else { text };
-        self.0.push((path.into(), text, handling));
+    pub(super) fn add(&mut self, path: impl Into<String>, text: String, kind: FileKind) {
+        let text = if kind == FileKind::Generated { format!("{HEADER}{text}") } else { text };
+        self.0.push(File { path: path.into(), text, kind });
     }
 
     pub(super) fn add_yaml(&mut self, path: &str, documents: &[Value]) -> Result<()> {
         let texts: Result<Vec<String>, _> = documents.iter().map(serde_saphyr::to_string).collect();
         let texts = texts.map_err(|error| Error::system(format!("cannot write {path}: {error}")))?;
-        self.add(path, texts.join("---\n"), Handling::Generated);
+        self.add(path, texts.join("---\n"), FileKind::Generated);
         Ok(())
     }
 
-    /// Returns the paths that it has written.
+    /// Writes the files into `folder`, and returns the paths that it has written. If a generated file would replace one
+    /// of the user's, it writes nothing.
     pub fn write(mut self, folder: &Path) -> Result<Vec<PathBuf>> {
-        self.add(".gitignore", ".muster/\n.env\nusers.conf\n".to_owned(), Handling::Generated);
-        // First, so that no secret is ever there without it.
+        self.add(".gitignore", ".muster/\n.env\nusers.conf\n".to_owned(), FileKind::Generated);
+        // The `.gitignore` is written first, so that no secret is ever there without it.
         self.0.rotate_right(1);
-        for (path, ..) in self.0.iter().filter(|(.., handling)| *handling == Handling::Generated) {
+        for File { path, .. } in self.0.iter().filter(|file| file.kind == FileKind::Generated) {
             let path = folder.join(path);
             if fs::read(&path).is_ok_and(|text| !text.starts_with(HEADER.trim_end().as_bytes())) {
                 return Err(Error::usage(format!("{} was not written by `muster deploy`", shown(&path)))
@@ -52,10 +62,10 @@ impl Files {
             }
         }
         let mut written = Vec::new();
-        for (path, text, handling) in self.0 {
+        for File { path, text, kind } in self.0 {
             let path = folder.join(path);
-            if handling != Handling::Secrets || !path.exists() {
-                put(&path, &text, if handling == Handling::Secrets { 0o600 } else { 0o644 })?;
+            if kind != FileKind::Secrets || !path.exists() {
+                write_file(&path, &text, if kind == FileKind::Secrets { 0o600 } else { 0o644 })?;
                 written.push(path);
             }
         }
@@ -63,8 +73,8 @@ impl Files {
     }
 }
 
-/// Modes are set whatever the umask, since containers read these files as other users.
-pub(super) fn put(path: &Path, text: &str, mode: u32) -> Result<()> {
+/// Writes a file. It sets the modes whatever the umask is, since containers read these files as other users.
+pub(super) fn write_file(path: &Path, text: &str, mode: u32) -> Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
     let attempt = || -> io::Result<()> {
         let is_new = !folder.exists();

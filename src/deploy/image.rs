@@ -1,13 +1,14 @@
-//! The project's own Dockerfile, on top of Muster's image, and what is kept out of it.
+//! Writes the project's Dockerfile, which builds on Muster's image, and its `.dockerignore`.
 
 use std::path::PathBuf;
 
-use super::files::put;
-use super::{Deployment, USER};
+use super::constants::USER;
+use super::deployment::Deployment;
+use super::files::write_file;
 use crate::error::Result;
 use crate::manifest::read_text;
 
-/// The last line that matches wins, so these go at the end.
+/// In `.dockerignore` the last line that matches wins, so these lines go at the end.
 const IGNORED: &str = "\
 # No key or secret goes into an image. `muster deploy` keeps these lines last.
 **/.muster
@@ -15,17 +16,19 @@ const IGNORED: &str = "\
 ";
 
 impl Deployment<'_> {
-    /// Both files are the user's to edit. Returns the paths that it has written.
+    /// Writes the Dockerfile if there is none, and makes `.dockerignore` end with `IGNORED`. The user's other edits to
+    /// both are kept. Returns the paths that it has written.
     pub fn write_image_files(&self) -> Result<Vec<PathBuf>> {
-        let (dockerfile, ignore) = (self.project.root.join("Dockerfile"), self.project.root.join(".dockerignore"));
+        let dockerfile = self.project.root.join("Dockerfile");
+        let ignore = self.project.root.join(".dockerignore");
         let mut written = Vec::new();
         let ignored = if ignore.exists() { read_text(&ignore)? } else { ".git\ntarget\ndeploy\n".to_owned() };
         if !ignored.ends_with(IGNORED) {
-            put(&ignore, &format!("{}\n\n{IGNORED}", ignored.replace(IGNORED, "").trim_end()), 0o644)?;
+            write_file(&ignore, &format!("{}\n\n{IGNORED}", ignored.replace(IGNORED, "").trim_end()), 0o644)?;
             written.push(ignore);
         }
         if !dockerfile.exists() {
-            put(&dockerfile, &self.dockerfile(), 0o644)?;
+            write_file(&dockerfile, &self.dockerfile(), 0o644)?;
             written.push(dockerfile);
         }
         Ok(written)

@@ -1,12 +1,13 @@
-//! The broker's configuration: a user for each identity, who logs in with the identity's key.
+//! Generates the broker's configuration. It has a user for each identity, who logs in with that identity's key.
 
 use serde_json::Value;
 
-use super::Deployment;
-use super::files::{Files, Handling};
+use super::deployment::Deployment;
+use super::files::{FileKind, Files};
 use crate::bus::Permissions;
 
-/// Users in the default account can be bypassed on some versions (CVE-2023-47090).
+/// The users get an account of their own, because on some versions of nats-server, a client can bypass the login of the
+/// default account (CVE-2023-47090).
 pub(super) const ACCOUNT: &str = "MUSTER";
 
 pub(crate) fn files(deployment: &Deployment) -> Files {
@@ -15,15 +16,15 @@ pub(crate) fn files(deployment: &Deployment) -> Files {
     files
 }
 
-/// `server` is the part of the configuration that depends on where it runs.
+/// Adds the configuration files under `folder`. `server` is the part that depends on where the broker runs.
 pub(super) fn add(deployment: &Deployment, files: &mut Files, folder: &str, server: &str) {
     let main = format!(
         "{server}\n# `muster deploy` writes this file once every identity has a key in identities.toml.\ninclude \"users.conf\"\n"
     );
-    files.add(format!("{folder}nats.conf"), main, Handling::Generated);
-    files.add(format!("{folder}permissions.conf"), permissions(deployment), Handling::Generated);
-    if deployment.unlisted().is_empty() {
-        files.add(format!("{folder}users.conf"), users(deployment), Handling::Generated);
+    files.add(format!("{folder}nats.conf"), main, FileKind::Generated);
+    files.add(format!("{folder}permissions.conf"), permissions(deployment), FileKind::Generated);
+    if deployment.identities_without_public_key().is_empty() {
+        files.add(format!("{folder}users.conf"), users(deployment), FileKind::Generated);
     }
 }
 
@@ -35,7 +36,8 @@ fn permissions(deployment: &Deployment) -> String {
     };
     let block = |identity: &str| {
         let Permissions { publish, subscribe, .. } = Permissions::of(system, identity);
-        let (publish, subscribe) = (list(&publish), list(&subscribe));
+        let publish = list(&publish);
+        let subscribe = list(&subscribe);
         format!("\nallowed_{identity} = {{\n  publish: [\n{publish}  ]\n  subscribe: [\n{subscribe}  ]\n}}\n")
     };
     system.identities().map(block).collect()

@@ -56,10 +56,10 @@ pub(crate) fn deploy(globals: &Globals, args: Deploy) -> Result<Exit> {
         Target::K8s => format!("{build} && docker push {}\n  kubectl apply --kustomize {here}/base", deployment.image),
         Target::Nats => format!("nats-server --config {here}/nats.conf"),
     };
-    let mut keyless = deployment.unlisted();
+    let mut keyless = deployment.identities_without_public_key();
     if !matches!(args.target, Target::Nats) {
         written.extend(deployment.write_image_files()?);
-        keyless = deployment.keyless();
+        keyless = deployment.identities_missing_a_key();
     }
     if !keyless.is_empty() {
         note(format_args!(

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::objects::{container_ports, deployment, pod, probe, requests, service};
-use crate::deploy::JAEGER_IMAGE;
+use super::objects::{container_ports, deployment, pod, probe, resource_requests, service};
+use crate::deploy::constants::JAEGER_IMAGE;
 
 pub(super) fn objects() -> Vec<Value> {
     let ports = [("otlp", 4318), ("ui", 16686), ("admin", 14269)];
@@ -17,7 +17,7 @@ pub(super) fn objects() -> Vec<Value> {
         "ports": container_ports(&ports),
         "livenessProbe": probe("admin", "/", 12),
         "readinessProbe": probe("admin", "/", 2),
-        "resources": requests("100m", "256Mi"),
+        "resources": resource_requests("100m", "256Mi"),
         "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
     });
     let template = pod("jaeger", container, json!([{"name": "tmp", "emptyDir": {}}]));

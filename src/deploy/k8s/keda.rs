@@ -1,28 +1,30 @@
-//! The overlay that scales each agent on its inbox.
+//! The overlay that scales each agent by the number of tasks in its inbox.
 
 use serde_json::{Value, json};
 
-use super::KUSTOMIZE;
-use super::broker::{MONITOR, PEERS};
-use super::objects::object;
+use super::broker::{MONITOR_PORT, PEERS_SERVICE};
+use super::objects::{KUSTOMIZE_API_VERSION, object};
 use crate::bus::consumer_of;
+use crate::deploy::deployment::Deployment;
 use crate::deploy::files::Files;
-use crate::deploy::{Deployment, nats};
+use crate::deploy::nats;
 use crate::error::Result;
 
-const MOST_REPLICAS: u32 = 10;
+const MAX_REPLICAS: u32 = 10;
 
 pub(super) fn add(deployment: &Deployment, files: &mut Files, namespace: &str) -> Result<()> {
     let system = &deployment.project.system;
-    let (mut scalers, mut patches) = (Vec::new(), Vec::new());
+    let mut scalers = Vec::new();
+    let mut patches = Vec::new();
     // An agent with no replicas is one that the operator starts elsewhere.
     for service in deployment.services.iter().filter(|service| service.replicas > 0) {
         let Some(agent) = system.agents.get(service.identity) else { continue };
-        // The scaler counts held tasks too, so this asks for as many replicas as give each task a slot.
+        // The scaler counts running tasks as well as queued ones, so this asks for enough replicas to run them all at
+        // once.
         let trigger = |lane| {
             let (stream, consumer) = consumer_of(system, service.identity, lane);
             let metadata = json!({
-                "natsServerMonitoringEndpoint": format!("{PEERS}.{namespace}.svc:{MONITOR}"),
+                "natsServerMonitoringEndpoint": format!("{PEERS_SERVICE}.{namespace}.svc:{MONITOR_PORT}"),
                 "account": nats::ACCOUNT,
                 "stream": stream,
                 "consumer": consumer,
@@ -33,16 +35,16 @@ pub(super) fn add(deployment: &Deployment, files: &mut Files, namespace: &str) -
         let spec = json!({
             "scaleTargetRef": {"name": service.name},
             "minReplicaCount": service.replicas,
-            "maxReplicaCount": service.replicas.max(MOST_REPLICAS),
+            "maxReplicaCount": service.replicas.max(MAX_REPLICAS),
             "triggers": system.standing_lanes(service.identity).iter().map(trigger).collect::<Value>(),
         });
         scalers.push(object("keda.sh/v1alpha1", "ScaledObject", &service.name, spec));
-        // Otherwise every `kubectl apply` would undo the scaling.
+        // The Deployment's own count of replicas is removed, or every `kubectl apply` would undo the scaling.
         let patch = r#"[{"op": "remove", "path": "/spec/replicas"}]"#;
         patches.push(json!({"target": {"kind": "Deployment", "name": service.name}, "patch": patch}));
     }
     let overlay = json!({
-        "apiVersion": KUSTOMIZE,
+        "apiVersion": KUSTOMIZE_API_VERSION,
         "kind": "Kustomization",
         "namespace": namespace,
         "resources": ["../base", "scalers.yaml"],

@@ -1,4 +1,7 @@
-//! Kubernetes files: a Kustomize base, and an overlay that scales agents with KEDA.
+//! Generates the files for Kubernetes: a Kustomize base, and an overlay that scales agents with KEDA.
+//!
+//! `broker`, `jaeger` and `process` each return the objects of one workload, built from the parts in `objects`. `keda`
+//! adds the overlay.
 
 mod broker;
 mod jaeger;
@@ -8,34 +11,39 @@ mod process;
 
 use serde_json::{Value, json};
 
-use super::files::{Files, Handling};
-use super::{Deployment, IDENTITIES_COPY, Service, TOKEN, label, nats, password};
+use self::objects::KUSTOMIZE_API_VERSION;
+use super::constants::{IDENTITIES_COPY, TOKEN_VARIABLE};
+use super::deployment::{Deployment, Service, dns_label, random_password};
+use super::files::{FileKind, Files};
+use super::nats;
 use crate::error::Result;
 
-const KUSTOMIZE: &str = "kustomize.config.k8s.io/v1beta1";
-
 pub(crate) fn files(deployment: &Deployment) -> Result<Files> {
-    let namespace = format!("muster-{}", label(&deployment.project.system.name));
+    let namespace = format!("muster-{}", dns_label(&deployment.project.system.name));
     let mut parts = vec![
-        ("namespace.yaml".to_owned(), vec![restricted(&namespace)]),
+        ("namespace.yaml".to_owned(), vec![restricted_namespace(&namespace)]),
         ("nats.yaml".to_owned(), broker::objects()),
         ("jaeger.yaml".to_owned(), jaeger::objects()),
     ];
     let mut files = Files::default();
     let mut secrets = vec![json!({"name": broker::SECRET, "envs": [".muster/nats.env"]})];
-    files.add("base/.muster/nats.env", format!("{}={}\n", broker::PASSWORD, password()?), Handling::Secrets);
+    files.add(
+        "base/.muster/nats.env",
+        format!("{}={}\n", broker::PASSWORD_VARIABLE, random_password()?),
+        FileKind::Secrets,
+    );
     for service in &deployment.services {
         let is_agent = deployment.project.system.agents.contains_key(service.identity);
         let file = format!("{}{}.yaml", if is_agent { "agents/" } else { "" }, service.name);
         parts.push((file, process::objects(deployment, service)));
-        let (key, variables) =
-            (format!("{}={}", process::KEY, service.key_copy()), format!(".muster/{}.env", service.name));
-        files.add(format!("base/{variables}"), blanks(service)?, Handling::Secrets);
-        secrets.push(json!({"name": process::secret(service), "files": [key], "envs": [variables]}));
+        let key = format!("{}={}", process::KEY, service.key_copy_path());
+        let variables = format!(".muster/{}.env", service.name);
+        files.add(format!("base/{variables}"), env_file(service)?, FileKind::Secrets);
+        secrets.push(json!({"name": process::secret_name(service), "files": [key], "envs": [variables]}));
     }
     // The generators put a digest in each name, so that pods are replaced when a key or a permission changes.
     let base = json!({
-        "apiVersion": KUSTOMIZE,
+        "apiVersion": KUSTOMIZE_API_VERSION,
         "kind": "Kustomization",
         "namespace": namespace,
         "resources": parts.iter().map(|(file, _)| file).collect::<Vec<_>>(),
@@ -55,17 +63,21 @@ pub(crate) fn files(deployment: &Deployment) -> Result<Files> {
     Ok(files)
 }
 
-fn restricted(namespace: &str) -> Value {
+fn restricted_namespace(namespace: &str) -> Value {
     let labels =
         json!({"pod-security.kubernetes.io/enforce": "restricted", "pod-security.kubernetes.io/warn": "restricted"});
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace, "labels": labels}})
 }
 
-/// The variables of one Secret, for the operator to fill in.
-fn blanks(service: &Service) -> Result<String> {
-    let line = |name: &String| match name == TOKEN && service.is_web() {
-        true => password().map(|token| format!("{TOKEN}={token}\n")),
-        false => Ok(format!("# {name}=\n")),
+/// Returns the variables of a service's Secret, as comments for the operator to fill in. Only the web server's token
+/// gets a value.
+fn env_file(service: &Service) -> Result<String> {
+    let line = |name: &String| {
+        if name == TOKEN_VARIABLE && service.is_web() {
+            random_password().map(|token| format!("{TOKEN_VARIABLE}={token}\n"))
+        } else {
+            Ok(format!("# {name}=\n"))
+        }
     };
     service.variables.keys().map(line).collect()
 }

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::deploy::USER;
+use crate::deploy::constants::USER;
+
+pub(super) const KUSTOMIZE_API_VERSION: &str = "kustomize.config.k8s.io/v1beta1";
 
 pub(super) fn labels(name: &str) -> Value {
     json!({"app.kubernetes.io/name": name})
@@ -12,7 +14,7 @@ pub(super) fn object(version: &str, kind: &str, name: &str, spec: Value) -> Valu
     json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
-/// A new pod is ready before an old one is stopped.
+/// A Deployment whose rollout has a new pod ready before it stops an old one.
 pub(super) fn deployment(name: &str, replicas: u32, template: Value) -> Value {
     let spec = json!({
         "replicas": replicas,
@@ -54,7 +56,7 @@ pub(super) fn probe(port: &str, path: &str, failures: u32) -> Value {
     json!({"httpGet": {"path": path, "port": port}, "periodSeconds": 5, "timeoutSeconds": 3, "failureThreshold": failures})
 }
 
-pub(super) fn requests(cpu: &str, memory: &str) -> Value {
+pub(super) fn resource_requests(cpu: &str, memory: &str) -> Value {
     json!({"requests": {"cpu": cpu, "memory": memory}})
 }
 
@@ -62,13 +64,14 @@ pub(super) fn container_ports(ports: &[(&str, u16)]) -> Value {
     ports.iter().map(|(name, port)| json!({"name": name, "containerPort": port})).collect()
 }
 
-pub(super) fn service(name: &str, of: &str, ports: &[(&str, u16)]) -> Value {
+pub(super) fn service(name: &str, workload: &str, ports: &[(&str, u16)]) -> Value {
     let ports: Value = ports.iter().map(|(name, port)| json!({"name": name, "port": port})).collect();
-    object("v1", "Service", name, json!({"selector": labels(of), "ports": ports}))
+    object("v1", "Service", name, json!({"selector": labels(workload), "ports": ports}))
 }
 
-/// One at a time. A least number would keep a node with an agent's only replica from ever being drained.
-pub(super) fn budget(name: &str) -> Value {
+/// Lets one pod be evicted at a time. With `minAvailable` instead, a node that has an agent's only replica could never
+/// be drained.
+pub(super) fn disruption_budget(name: &str) -> Value {
     let spec = json!({"maxUnavailable": 1, "selector": {"matchLabels": labels(name)}});
     object("policy/v1", "PodDisruptionBudget", name, spec)
 }
