@@ -1,4 +1,4 @@
-//! Unpacking a package from the system's apt sources, without root and without touching apt's own state.
+//! Unpacks a package from the system's apt sources, without root and without changing apt's own state.
 
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder};
@@ -12,8 +12,8 @@ use tokio::process::Command;
 use crate::process::ChildProcess;
 use crate::text::printable;
 
-/// Read after the system's settings, which keep their say on proxies and trust. Hooks assume root and act on the
-/// system's state, and only the lists of packages are worth downloading.
+/// apt reads these after the system's settings, which still decide on proxies and trust. The hooks are cleared because
+/// they assume root and change the system's state. Of the indexes, only the lists of packages are downloaded.
 const SETTINGS: &str = r#"
 #clear APT::Update::Pre-Invoke;
 #clear APT::Update::Post-Invoke;
@@ -42,14 +42,19 @@ pub(super) async fn unpack(package: &str, work: &Path) -> Result<PathBuf, String
     let mut apt = Apt { work, options: Vec::new() };
     apt.set("Dir::State::lists", &work.join("lists"));
     apt.set("Dir::Cache", &work.join("cache"));
-    if !apt.understands_sources().await {
-        apt.keep_sound_sources().await.map_err(unwritable)?;
+    if !apt.accepts_sources().await {
+        apt.use_only_valid_sources().await.map_err(unwritable)?;
     }
 
-    // An update fails when any source does, so it is the download that decides.
-    let update = apt.get(&["update"]).await;
-    let download = apt.get(&["download", package]).await;
-    download.map_err(|cause| update.err().map_or(cause.clone(), |earlier| format!("{cause} ({earlier})")))?;
+    // An update fails if any one source does, so only a failed download is an error. The update's error is added to it.
+    let update = apt.apt_get(&["update"]).await;
+    let download = apt.apt_get(&["download", package]).await;
+    if let Err(cause) = download {
+        return Err(match update {
+            Err(earlier) => format!("{cause} ({earlier})"),
+            Ok(()) => cause,
+        });
+    }
 
     let archive = files_in(work).into_iter().find(|path| has_extension(path, "deb"));
     let files = work.join("files");
@@ -69,26 +74,27 @@ impl Apt<'_> {
         self.options.extend(["-o".into(), option]);
     }
 
-    async fn get(&self, args: &[&str]) -> Result<(), String> {
+    async fn apt_get(&self, args: &[&str]) -> Result<(), String> {
         let mut command = Command::new("apt-get");
         run(command.args(["-q", "-c", "apt.conf"]).args(&self.options).args(args).current_dir(self.work)).await
     }
 
-    async fn understands_sources(&self) -> bool {
-        self.get(&["update", "--print-uris"]).await.is_ok()
+    async fn accepts_sources(&self) -> bool {
+        self.apt_get(&["update", "--print-uris"]).await.is_ok()
     }
 
-    /// One malformed entry makes apt refuse them all, so this moves to a copy that has only the ones it accepts.
-    async fn keep_sound_sources(&mut self) -> std::io::Result<()> {
+    /// Switches to a copy of the sources that has only the entries that apt accepts. One malformed entry makes apt
+    /// refuse them all.
+    async fn use_only_valid_sources(&mut self) -> std::io::Result<()> {
         let copy = self.work.join("sources");
-        // An entry can hold a password.
+        // The copy is private, because an entry can hold a password.
         DirBuilder::new().mode(0o700).create(&copy)?;
         self.set("Dir::Etc::sourcelist", Path::new("/dev/null"));
         self.set("Dir::Etc::sourceparts", &copy);
         for (number, (extension, entry)) in system_sources().await.into_iter().enumerate() {
             let path = copy.join(format!("{number:04}.{extension}"));
             fs::write(&path, entry)?;
-            if !self.understands_sources().await {
+            if !self.accepts_sources().await {
                 fs::remove_file(path)?;
             }
         }
@@ -132,7 +138,7 @@ fn has_extension(path: &Path, extension: &str) -> bool {
     path.extension().is_some_and(|found| found == extension)
 }
 
-/// On failure, gives the first error that the command printed.
+/// Runs a command. If it fails, returns the first error that it printed.
 async fn run(command: &mut Command) -> Result<(), String> {
     let name = command.as_std().get_program().display().to_string();
     let failed = |error| format!("cannot run {name}: {error}");

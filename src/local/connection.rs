@@ -1,44 +1,48 @@
-//! The supervisor's side of one client.
+//! The supervisor's side of its connection to one client.
 
 use futures_util::future::BoxFuture;
 use tokio::sync::{broadcast, mpsc, oneshot};
 
-use super::programs::Setting;
-use super::protocol::{Answer, Greeting, Line, Report};
-use super::{Mode, Need};
+use super::programs::Context;
+use super::protocol::{AttachReply, Channel, Greeting, Notice};
+use super::types::{Mode, Need};
 use crate::error::Error;
 
-/// Gives the broker's URL when the system is ready. The connection awaits it, so that the supervisor need not.
-pub(super) type Admission = BoxFuture<'static, Result<String, Error>>;
+/// Resolves to the broker's URL when the system is ready. The connection's task awaits it, so that the supervisor's
+/// loop is not held up.
+pub(super) type PendingUrl = BoxFuture<'static, Result<String, Error>>;
 
 /// Each `Joined` is followed by one `Left`, also for a client that was refused.
-pub(super) enum Event {
-    Joined(Need, oneshot::Sender<Result<Admission, Error>>),
-    /// The client's `leave` returns when the line is dropped.
-    Left(Line),
+pub(super) enum ClientEvent {
+    Joined(Need, oneshot::Sender<Result<PendingUrl, Error>>),
+    /// The client's `leave` returns when the channel is dropped.
+    Left(Channel),
 }
 
-pub(super) async fn attend(mut line: Line, setting: Setting, events: mpsc::UnboundedSender<Event>) {
-    line.send(&Greeting { dev: setting.mode == Mode::Dev, pid: std::process::id() }).await;
-    let Ok(Some(need)) = line.receive().await else { return };
-    // Subscribed before any program is started, so that the first failure is not missed.
-    let mut troubles = setting.troubles.subscribe();
+pub(super) async fn serve_client(mut channel: Channel, context: Context, events: mpsc::UnboundedSender<ClientEvent>) {
+    channel.send(&Greeting { dev: context.mode == Mode::Dev, pid: std::process::id() }).await;
+    let Ok(Some(need)) = channel.receive().await else { return };
+    // This subscribes before any program is started, so that the first failure is not missed.
+    let mut exits = context.exits.subscribe();
     let (reply, decision) = oneshot::channel();
-    let _ = events.send(Event::Joined(need, reply));
-    // With no decision the supervisor is stopping, and the client will try its successor.
+    let _ = events.send(ClientEvent::Joined(need, reply));
+    // No decision means that the supervisor is stopping. The client will then try the next supervisor.
     let Ok(decision) = decision.await else { return };
-    let ready = async { decision?.await }.await;
-    line.send(&ready.map_or_else(|error| Answer::refused(&error), |url| Answer::Ready { url })).await;
+    let ready = match decision {
+        Ok(pending_url) => pending_url.await,
+        Err(error) => Err(error),
+    };
+    channel.send(&ready.map_or_else(|error| AttachReply::refused(&error), |url| AttachReply::Ready { url })).await;
     loop {
         tokio::select! {
-            _ = line.receive::<()>() => break,
-            trouble = troubles.recv() => match trouble {
-                Ok(trouble) => line.send(&Report::ProgramExit(trouble)).await,
+            _ = channel.receive::<()>() => break,
+            exit = exits.recv() => match exit {
+                Ok(exit) => channel.send(&Notice::ProgramExit(exit)).await,
                 // A program that keeps failing will be reported again.
                 Err(broadcast::error::RecvError::Lagged(_)) => {}
                 Err(broadcast::error::RecvError::Closed) => break,
             },
         }
     }
-    let _ = events.send(Event::Left(line));
+    let _ = events.send(ClientEvent::Left(channel));
 }

@@ -1,4 +1,4 @@
-//! Finding programs on disk.
+//! Finds programs on disk.
 
 use std::env;
 use std::path::{self, Path, PathBuf};
@@ -42,9 +42,9 @@ pub(super) fn in_path(name: &str) -> impl Iterator<Item = PathBuf> {
     folders.into_iter().filter_map(move |folder| executable(&folder.join(name)))
 }
 
-/// The path made absolute, since children run in another folder, if it is a file that we may execute.
+/// Returns the absolute path, if it is an executable file. It must be absolute because children run in another folder.
 pub(super) fn executable(path: &Path) -> Option<PathBuf> {
-    is_executable(path).then(|| path::absolute(path).ok())?
+    if is_executable(path) { path::absolute(path).ok() } else { None }
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Finding a usable nats-server, and getting one where there is none.
+//! Finds a usable nats-server, and gets one if there is none.
 
 use std::path::{self, Path, PathBuf};
 use std::process::Stdio;
@@ -8,41 +8,43 @@ use std::{env, fs};
 use tokio::process::Command;
 
 use super::find::{executable, in_path};
-use super::log::tell;
+use super::output::print_notice;
 use super::{apt, state_dir};
 use crate::error::Error;
 
-pub(super) const OVERRIDE: &str = "NATS_SERVER_BIN";
+pub(super) const SERVER_VARIABLE: &str = "NATS_SERVER_BIN";
 const NAME: &str = "nats-server";
-const OLDEST: [u32; 3] = [2, 9, 10];
-/// Where packages put it, and `PATH` often does not look.
-const FOLDERS: [&str; 5] =
+const MIN_VERSION: [u32; 3] = [2, 9, 10];
+/// Packages install the server in these folders, which are often not in `PATH`.
+const INSTALL_FOLDERS: [&str; 5] =
     ["/usr/sbin", "/usr/local/sbin", "/usr/local/bin", "/opt/homebrew/bin", "/home/linuxbrew/.linuxbrew/bin"];
 
 /// The nats-server to run: `NATS_SERVER_BIN`, else an installed one, else one unpacked into the user's cache.
 pub(crate) async fn nats_server() -> Result<PathBuf, Error> {
-    if let Some(chosen) = env::var_os(OVERRIDE).filter(|value| !value.is_empty()) {
+    if let Some(chosen) = env::var_os(SERVER_VARIABLE).filter(|value| !value.is_empty()) {
         return chosen_server(Path::new(&chosen)).await.map_err(|cause| {
-            Error::usage(format!("{OVERRIDE} is wrong: {cause}"))
+            Error::usage(format!("{SERVER_VARIABLE} is wrong: {cause}"))
                 .help("set it to the path of nats-server 2.9.10 or later, or unset it")
         });
     }
-    let mut refused = None;
-    for path in in_path(NAME).chain(FOLDERS.iter().filter_map(|folder| executable(&Path::new(folder).join(NAME)))) {
-        match check(&path).await {
+    let mut first_error = None;
+    for path in
+        in_path(NAME).chain(INSTALL_FOLDERS.iter().filter_map(|folder| executable(&Path::new(folder).join(NAME))))
+    {
+        match check_server(&path).await {
             Ok(()) => return Ok(path),
-            Err(cause) => refused = refused.or(Some(cause)),
+            Err(cause) => first_error = first_error.or(Some(cause)),
         }
     }
-    let lack = refused.unwrap_or_else(|| format!("{NAME} is not installed"));
-    cached(&lack).await.map_err(|cause| {
+    let why_needed = first_error.unwrap_or_else(|| format!("{NAME} is not installed"));
+    cached_server(&why_needed).await.map_err(|cause| {
         let release = fs::read_to_string("/etc/os-release").unwrap_or_default();
         let install = match install_command(env::consts::OS, &release) {
             Some(command) => format!("run `{command}`"),
             None => format!("put a release of {NAME} in PATH"),
         };
-        Error::system(format!("{lack}, and the system's package cannot be unpacked: {cause}"))
-            .help(format!("{install}, or set {OVERRIDE} to the path of version 2.9.10 or later"))
+        Error::system(format!("{why_needed}, and the system's package cannot be unpacked: {cause}"))
+            .help(format!("{install}, or set {SERVER_VARIABLE} to the path of version 2.9.10 or later"))
     })
 }
 
@@ -51,13 +53,15 @@ async fn chosen_server(chosen: &Path) -> Result<PathBuf, String> {
     let path = by_name
         .or_else(|| executable(chosen))
         .ok_or_else(|| format!("{} is not an executable file", chosen.display()))?;
-    check(&path).await.map(|()| path)
+    check_server(&path).await.map(|()| path)
 }
 
-async fn cached(lack: &str) -> Result<PathBuf, String> {
+/// Returns the server in the user's cache, after unpacking it there if need be. `why_needed` tells the user why no
+/// installed server is used.
+async fn cached_server(why_needed: &str) -> Result<PathBuf, String> {
     let cache = cache_folder().ok_or("there is no home folder; set XDG_CACHE_HOME")?;
     let server = cache.join(NAME);
-    if check(&server).await.is_ok() {
+    if check_server(&server).await.is_ok() {
         return Ok(server);
     }
     if in_path("apt-get").next().is_none() {
@@ -65,19 +69,19 @@ async fn cached(lack: &str) -> Result<PathBuf, String> {
     }
     let unwritable = |error| format!("cannot write to {}: {error}; set XDG_CACHE_HOME", cache.display());
     fs::create_dir_all(&cache).map_err(unwritable)?;
-    tell(&format!("{lack}; unpacking the system's package into {}", cache.display()));
-    let _turn = state_dir::wait_for_lock(&cache.join("unpack.lock")).await.map_err(unwritable)?;
-    if check(&server).await.is_ok() {
+    print_notice(&format!("{why_needed}; unpacking the system's package into {}", cache.display()));
+    let _lock = state_dir::wait_for_lock(&cache.join("unpack.lock")).await.map_err(unwritable)?;
+    if check_server(&server).await.is_ok() {
         return Ok(server);
     }
-    // The name is fixed, so that what an interrupted attempt left behind goes with the next one.
+    // The folder's name is fixed, so that each attempt removes what an interrupted one has left behind.
     let work = cache.join("unpack");
     let _ = fs::remove_dir_all(&work);
     let outcome = async {
         let files = apt::unpack(NAME, &work).await?;
         let unpacked = ["usr/sbin", "usr/bin"].iter().find_map(|folder| executable(&files.join(folder).join(NAME)));
         let unpacked = unpacked.ok_or("the package does not hold the program")?;
-        check(&unpacked).await?;
+        check_server(&unpacked).await?;
         fs::rename(unpacked, &server).map_err(unwritable)
     }
     .await;
@@ -91,22 +95,22 @@ fn cache_folder() -> Option<PathBuf> {
     path::absolute(base.join("muster")).ok()
 }
 
-/// Says why the program will not do, if it will not.
-async fn check(path: &Path) -> Result<(), String> {
+/// Checks that the program is a nats-server of a supported version.
+async fn check_server(path: &Path) -> Result<(), String> {
     let shown = path.display();
-    let asking = Command::new(path).arg("--version").stdin(Stdio::null()).kill_on_drop(true).output();
-    let output = tokio::time::timeout(Duration::from_secs(10), asking)
+    let running = Command::new(path).arg("--version").stdin(Stdio::null()).kill_on_drop(true).output();
+    let output = tokio::time::timeout(Duration::from_secs(10), running)
         .await
         .map_err(|_| format!("{shown} does not answer `--version`"))?
         .map_err(|error| format!("{shown} does not run: {error}"))?;
     match version(&String::from_utf8_lossy(&output.stdout)) {
-        Some(found) if found >= OLDEST => Ok(()),
+        Some(found) if found >= MIN_VERSION => Ok(()),
         Some([major, minor, patch]) => Err(format!("{shown} is version {major}.{minor}.{patch}, which is too old")),
         None => Err(format!("{shown} is not {NAME}")),
     }
 }
 
-/// Reads `nats-server: v2.11.0-RC.1`.
+/// Parses output such as `nats-server: v2.11.0-RC.1`.
 fn version(output: &str) -> Option<[u32; 3]> {
     let mut numbers = output.split_once("nats-server: v")?.1.split(|c: char| !c.is_ascii_digit());
     let mut next = || numbers.next()?.parse().ok();
@@ -136,9 +140,9 @@ mod tests {
 
     #[test]
     fn versions_compare_as_numbers() {
-        assert_eq!(version("nats-server: v2.9.10\n"), Some(OLDEST));
-        assert!(version("nats-server: v2.9.9\n").unwrap() < OLDEST);
-        assert!(version("nats-server: v2.11.0-RC.1\n").unwrap() > OLDEST);
+        assert_eq!(version("nats-server: v2.9.10\n"), Some(MIN_VERSION));
+        assert!(version("nats-server: v2.9.9\n").unwrap() < MIN_VERSION);
+        assert!(version("nats-server: v2.11.0-RC.1\n").unwrap() > MIN_VERSION);
         assert_eq!(version("GNU bash, version 5.2.15"), None);
     }
 

@@ -1,7 +1,8 @@
-//! What a supervisor and a client say to each other, one JSON value a line.
+//! The messages between a supervisor and a client, as one JSON value a line.
 //!
-//! The supervisor sends a [`Greeting`]. A caller that only wanted to know who is there hangs up. A client sends its
-//! [`Need`](super::Need), gets an [`Answer`] and then [`Report`]s, and leaves by closing its side.
+//! The supervisor first sends a [`Greeting`]. A caller that only wanted to know which supervisor is there then
+//! disconnects. A client sends its [`Need`](super::Need), receives an [`AttachReply`] and then any [`Notice`]s, and
+//! leaves by closing its side.
 
 use std::io;
 use std::time::Duration;
@@ -11,11 +12,11 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
 
-use super::ProgramExit;
 use super::state_dir::StateDir;
+use super::types::ProgramExit;
 use crate::error::{Error, ErrorKind};
 
-const GREETING_WAIT: Duration = Duration::from_secs(10);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Greeting {
@@ -24,12 +25,12 @@ pub(super) struct Greeting {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Answer {
+pub(super) enum AttachReply {
     Ready { url: String },
     Refused { kind: ErrorKind, message: String, remedy: Option<String> },
 }
 
-impl Answer {
+impl AttachReply {
     pub(super) fn refused(error: &Error) -> Self {
         Self::Refused { kind: error.kind(), message: error.message().into(), remedy: error.remedy().map(Into::into) }
     }
@@ -44,35 +45,36 @@ impl Answer {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Report {
+pub(super) enum Notice {
     ProgramExit(ProgramExit),
-    /// To the last client: everything else has stopped, and the supervisor is about to exit.
+    /// Tells the last client that everything else has stopped, and that the supervisor is about to exit.
     Exiting,
 }
 
+/// Either end of a connection between a client and the supervisor.
 #[derive(Debug)]
-pub(super) struct Line(Lines<BufReader<UnixStream>>);
+pub(super) struct Channel(Lines<BufReader<UnixStream>>);
 
-impl Line {
+impl Channel {
     pub(super) fn new(stream: UnixStream) -> Self {
         Self(BufReader::new(stream).lines())
     }
 
-    /// Calls the project's supervisor. `None` if there is none, or it is starting or stopping.
-    pub(super) async fn call(state: &StateDir) -> Result<Option<(Self, Greeting)>, Error> {
-        let mut line = match state.connect().await {
+    /// Connects to the project's supervisor. Returns `None` if there is none, or if it is starting or stopping.
+    pub(super) async fn connect(state: &StateDir) -> Result<Option<(Self, Greeting)>, Error> {
+        let mut channel = match state.connect().await {
             Ok(stream) => Self::new(stream),
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Err(state.unusable(error)),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Err(state.io_error(error)),
             Err(_) => return Ok(None),
         };
-        let greeting = tokio::time::timeout(GREETING_WAIT, line.receive()).await.map_err(|_| {
+        let greeting = tokio::time::timeout(GREETING_TIMEOUT, channel.receive()).await.map_err(|_| {
             Error::system("this project's supervisor does not answer")
                 .help("if `muster dev` is suspended, resume it with `fg` or end it")
         })??;
-        Ok(greeting.map(|greeting| (line, greeting)))
+        Ok(greeting.map(|greeting| (channel, greeting)))
     }
 
-    /// A failure means that the other side is gone, which the next `receive` reports.
+    /// Ignores a failed write. It means that the other side is gone, which the next `receive` reports.
     pub(super) async fn send(&mut self, message: &impl Serialize) {
         if let Ok(mut bytes) = serde_json::to_vec(message) {
             bytes.push(b'\n');
@@ -80,7 +82,7 @@ impl Line {
         }
     }
 
-    /// `None` once the other side has closed. Cancel-safe.
+    /// Returns `None` once the other side has closed. Cancel-safe.
     pub(super) async fn receive<T: DeserializeOwned>(&mut self) -> Result<Option<T>, Error> {
         let Ok(Some(line)) = self.0.next_line().await else { return Ok(None) };
         serde_json::from_str(&line).map(Some).map_err(|error| {
@@ -89,7 +91,7 @@ impl Line {
         })
     }
 
-    /// Closes our side, and can still receive.
+    /// Closes the sending half. The channel can still receive.
     pub(super) async fn close(&mut self) {
         let _ = self.0.get_mut().shutdown().await;
     }

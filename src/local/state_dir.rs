@@ -1,4 +1,4 @@
-//! The files in a project's `.muster/`.
+//! The supervisor's files in a project's `.muster/`: its locks, its socket, its output and the broker's address.
 
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io;
@@ -12,11 +12,11 @@ use tokio::net::{UnixListener, UnixStream};
 use crate::error::Error;
 
 /// How often to look again at a lock or socket, neither of which announces a change.
-pub(super) const POLL: Duration = Duration::from_millis(3);
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(3);
 
 const SOCKET: &str = "supervisor.sock";
 /// macOS allows 104 bytes and Linux 108.
-const LONGEST_SOCKET_PATH: usize = 100;
+const MAX_SOCKET_PATH_BYTES: usize = 100;
 
 #[derive(Clone, Debug)]
 pub(super) struct StateDir {
@@ -25,8 +25,8 @@ pub(super) struct StateDir {
 }
 
 impl StateDir {
-    /// Touches nothing on disk.
-    pub(super) fn of(root: &Path) -> Result<Self, Error> {
+    /// Works out the paths, and creates nothing on disk.
+    pub(super) fn locate(root: &Path) -> Result<Self, Error> {
         // The parent of a bare file name is the empty path, which `absolute` refuses.
         let root = path::absolute(Path::new(".").join(root)).map_err(|error| {
             Error::system(format!("cannot read the current folder: {error}")).help("change to a folder that exists")
@@ -35,28 +35,28 @@ impl StateDir {
     }
 
     pub(super) fn create(root: &Path) -> Result<Self, Error> {
-        let state = Self::of(root)?;
-        fs::create_dir_all(&state.path).map_err(|error| state.unusable(error))?;
+        let state = Self::locate(root)?;
+        fs::create_dir_all(&state.path).map_err(|error| state.io_error(error))?;
         let ignore = state.path.join(".gitignore");
         if !ignore.exists() {
-            fs::write(ignore, "*\n").map_err(|error| state.unusable(error))?;
+            fs::write(ignore, "*\n").map_err(|error| state.io_error(error))?;
         }
         Ok(state)
     }
 
-    pub(super) fn unusable(&self, error: io::Error) -> Error {
+    pub(super) fn io_error(&self, error: io::Error) -> Error {
         Error::system(format!("cannot use {}: {error}", self.path.display()))
             .help("keep the project in a writable folder on a local disk, or set NATS_URL to use another broker")
     }
 
-    /// The lock that makes its holder the project's supervisor, if it is free.
+    /// Takes the lock that makes its holder the project's supervisor. Returns `None` if the lock is held.
     pub(super) fn try_lock(&self) -> Result<Option<File>, Error> {
-        try_lock(&self.path.join("supervisor.lock")).map_err(|error| self.unusable(error))
+        try_lock(&self.path.join("supervisor.lock")).map_err(|error| self.io_error(error))
     }
 
-    /// The lock that a client holds while it starts a supervisor, so that clients do not start one each.
-    pub(super) fn try_start_lock(&self) -> Result<Option<File>, Error> {
-        try_lock(&self.path.join("start.lock")).map_err(|error| self.unusable(error))
+    /// Takes the lock that a client holds while it starts a supervisor, so that several clients do not start one each.
+    pub(super) fn try_lock_start(&self) -> Result<Option<File>, Error> {
+        try_lock(&self.path.join("start.lock")).map_err(|error| self.io_error(error))
     }
 
     pub(super) fn log_path(&self) -> PathBuf {
@@ -64,26 +64,27 @@ impl StateDir {
     }
 
     pub(super) fn open_log(&self) -> Result<File, Error> {
-        File::options().create(true).append(true).open(self.log_path()).map_err(|error| self.unusable(error))
+        File::options().create(true).append(true).open(self.log_path()).map_err(|error| self.io_error(error))
     }
 
     pub(super) fn last_port(&self) -> Option<u16> {
         fs::read_to_string(self.path.join("broker.port")).ok()?.trim().parse().ok().filter(|port| *port != 0)
     }
 
-    pub(super) fn publish_broker(&self, url: &str, port: u16) -> io::Result<()> {
+    pub(super) fn write_broker_url(&self, url: &str, port: u16) -> io::Result<()> {
         fs::write(self.path.join("broker.port"), format!("{port}\n"))?;
-        // Renamed into place, so that a reader never sees half of it.
+        // The file is renamed into place, so that a reader never sees half of it.
         let draft = self.path.join("broker.url.new");
         fs::write(&draft, format!("{url}\n"))?;
         fs::rename(draft, self.path.join("broker.url"))
     }
 
-    pub(super) fn withdraw_broker(&self) {
+    pub(super) fn remove_broker_url(&self) {
         let _ = fs::remove_file(self.path.join("broker.url"));
     }
 
-    /// Only for the holder of the lock, since it replaces the socket that a killed supervisor left.
+    /// Binds the socket. Only the holder of the supervisor's lock may call this, because it replaces any socket that a
+    /// killed supervisor has left.
     pub(super) fn listen(&self) -> io::Result<UnixListener> {
         self.remove_socket();
         let (path, _link) = self.socket_address()?;
@@ -102,14 +103,15 @@ impl StateDir {
         let _ = fs::remove_file(self.path.join(SOCKET));
     }
 
-    /// A deep project is reached through a short link, which is needed only for the moment of binding or connecting.
+    /// Returns a path to the socket that is short enough for the system. If the real path is too long, it goes through
+    /// a link in a temporary folder, which the caller must keep until it has bound or connected.
     fn socket_address(&self) -> io::Result<(PathBuf, Option<TempDir>)> {
         let direct = self.path.join(SOCKET);
-        if direct.as_os_str().len() <= LONGEST_SOCKET_PATH {
+        if direct.as_os_str().len() <= MAX_SOCKET_PATH_BYTES {
             return Ok((direct, None));
         }
         let folder = match tempfile::tempdir() {
-            Ok(folder) if folder.path().join("m").join(SOCKET).as_os_str().len() <= LONGEST_SOCKET_PATH => folder,
+            Ok(folder) if folder.path().join("m").join(SOCKET).as_os_str().len() <= MAX_SOCKET_PATH_BYTES => folder,
             _ => tempfile::tempdir_in("/tmp")?,
         };
         let link = folder.path().join("m");
@@ -118,12 +120,12 @@ impl StateDir {
     }
 }
 
-/// Polls, because a blocked thread could not be cancelled by Ctrl-C.
+/// Waits for a lock by polling, because Ctrl-C could not cancel a blocked thread.
 pub(super) async fn wait_for_lock(path: &Path) -> io::Result<File> {
     loop {
         match try_lock(path)? {
             Some(lock) => return Ok(lock),
-            None => tokio::time::sleep(POLL * 10).await,
+            None => tokio::time::sleep(POLL_INTERVAL * 10).await,
         }
     }
 }

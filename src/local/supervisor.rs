@@ -1,4 +1,4 @@
-//! The one process that owns a project's broker and programs.
+//! The supervisor: the one process that owns a project's local broker and programs.
 
 use std::fs::File;
 use std::path::Path;
@@ -11,23 +11,26 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until, timeout};
 
 use super::broker::Broker;
-use super::connection::{Admission, Event, attend};
-use super::log::{Log, tell};
-use super::programs::{Crew, Setting};
-use super::protocol::{Line, Report};
-use super::state_dir::{POLL, StateDir};
-use super::stop::Stop;
-use super::{Fleet, Mode, Need};
+use super::connection::{ClientEvent, PendingUrl, serve_client};
+use super::output::{MergedOutput, print_notice};
+use super::programs::{Context, ProgramManager};
+use super::protocol::{Channel, Notice};
+use super::shutdown::Shutdown;
+use super::state_dir::{POLL_INTERVAL, StateDir};
+use super::types::{Mode, Need, ProgramSet};
 use crate::error::Error;
 
-const FLEET_CHECK: Duration = Duration::from_secs(1);
-/// The client that started us may have been killed before it called.
-const FIRST_CLIENT_WAIT: Duration = Duration::from_secs(5);
-const HANDOVER_WAIT: Duration = Duration::from_secs(3);
+/// How often `muster dev` looks for changes to the project.
+const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
+/// How long an on-demand supervisor waits for its first client, which may have been killed before it connected.
+const FIRST_CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a new client waits for the programs of an earlier version of the project to exit.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a command waits for a broker that is being restarted.
-pub(crate) const BROKER_WAIT: Duration = Duration::from_secs(15);
+pub(crate) const BROKER_RESTART_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub(super) type FleetSource = Arc<dyn Fn() -> Result<Fleet, Error> + Send + Sync>;
+/// Reads the project as it is now. It may block.
+pub(super) type ProgramLoader = Arc<dyn Fn() -> Result<ProgramSet, Error> + Send + Sync>;
 
 /// Supervises the project until a signal comes or, on demand, until the last client is gone.
 ///
@@ -35,50 +38,69 @@ pub(super) type FleetSource = Arc<dyn Fn() -> Result<Fleet, Error> + Send + Sync
 pub(crate) async fn supervise(
     root: &Path,
     mode: Mode,
-    fleet: impl Fn() -> Result<Fleet, Error> + Send + Sync + 'static,
+    load_programs: impl Fn() -> Result<ProgramSet, Error> + Send + Sync + 'static,
 ) -> Result<(), Error> {
-    let last_client = serve(root, mode, Arc::new(fleet), Stop::on_signals()?).await?;
-    // Left for the kernel to close, which tells the client that this process is gone too.
+    let last_client = serve(root, mode, Arc::new(load_programs), Shutdown::on_signals()?).await?;
+    // The socket is left for the kernel to close, which tells the client that this process has exited too.
     std::mem::forget(last_client);
     Ok(())
 }
 
-/// Returns the line to the client whose leaving ended it, if that is how it ended.
-pub(super) async fn serve(root: &Path, mode: Mode, fleet: FleetSource, stop: Stop) -> Result<Option<Line>, Error> {
+/// Does the work of [`supervise`]. If the supervisor stopped because its last client left, returns the channel to that
+/// client.
+pub(super) async fn serve(
+    root: &Path,
+    mode: Mode,
+    load_programs: ProgramLoader,
+    shutdown: Shutdown,
+) -> Result<Option<Channel>, Error> {
     let state = StateDir::create(root)?;
     let lock = match mode {
-        Mode::Dev => stop.asked.run_until_cancelled(lock_for_dev(&state)).await.transpose()?,
-        // If another supervisor has it, our client will find that one.
+        Mode::Dev => match shutdown.requested.run_until_cancelled(lock_for_dev(&state)).await {
+            Some(locked) => Some(locked?),
+            None => None,
+        },
+        // If another supervisor has the lock, the client that started this one will connect to that one.
         Mode::OnDemand => state.try_lock()?,
     };
     let Some(lock) = lock else { return Ok(None) };
-    state.withdraw_broker();
-    let log = match mode {
-        Mode::Dev => Log::to_stderr(),
-        Mode::OnDemand => Log::to_file(&state)?,
+    state.remove_broker_url();
+    let output = match mode {
+        Mode::Dev => MergedOutput::to_stderr(),
+        Mode::OnDemand => MergedOutput::to_file(&state)?,
     };
-    let listener = state.listen().map_err(|error| state.unusable(error))?;
-    let setting = Setting { root: state.root.clone(), mode, log, troubles: broadcast::Sender::new(64) };
-    let crew = Crew::new(setting.clone(), stop.clone());
-    let mut supervisor =
-        Supervisor { state, lock: Arc::new(lock), setting, stop: stop.clone(), fleet, broker: None, crew };
+    let listener = state.listen().map_err(|error| state.io_error(error))?;
+    let context = Context { root: state.root.clone(), mode, output, exits: broadcast::Sender::new(64) };
+    let programs = ProgramManager::new(context.clone(), shutdown.clone());
+    let mut supervisor = Supervisor {
+        state,
+        lock: Arc::new(lock),
+        context,
+        shutdown: shutdown.clone(),
+        load_programs,
+        broker: None,
+        programs,
+    };
 
-    let outcome = stop.asked.run_until_cancelled(supervisor.run(listener)).await.transpose();
+    let outcome = shutdown.requested.run_until_cancelled(supervisor.run(listener)).await.unwrap_or(Ok(None));
     supervisor.shut_down().await;
     let mut last_client = outcome?;
-    if let Some(Some(line)) = &mut last_client {
-        stop.asked.run_until_cancelled(line.send(&Report::Exiting)).await;
+    if let Some(channel) = &mut last_client {
+        shutdown.requested.run_until_cancelled(channel.send(&Notice::Exiting)).await;
     }
-    Ok(last_client.flatten())
+    Ok(last_client)
 }
 
+/// Takes the supervisor's lock, and waits for an on-demand supervisor to release it. Fails if another `muster dev` has
+/// it.
 async fn lock_for_dev(state: &StateDir) -> Result<File, Error> {
-    let (start, mut told) = (Instant::now(), false);
+    let start = Instant::now();
+    let mut has_printed_notice = false;
     loop {
         if let Some(lock) = state.try_lock()? {
             return Ok(lock);
         }
-        let notice = match Line::call(state).await? {
+        let notice = match Channel::connect(state).await? {
             Some((_, other)) if other.dev => {
                 let message = format!("`muster dev` is already running in this project, as process {}", other.pid);
                 return Err(Error::usage(message).help("use that one, or stop it first"));
@@ -87,132 +109,145 @@ async fn lock_for_dev(state: &StateDir) -> Result<File, Error> {
             None if start.elapsed() > Duration::from_secs(1) => Some("waiting for the last supervisor to stop"),
             None => None,
         };
-        if let Some(notice) = notice.filter(|_| !told) {
-            tell(notice);
-            told = true;
+        if let Some(notice) = notice.filter(|_| !has_printed_notice) {
+            print_notice(notice);
+            has_printed_notice = true;
         }
-        sleep(POLL * 10).await;
+        sleep(POLL_INTERVAL * 10).await;
     }
 }
 
+/// The state of a supervisor. [`serve`] creates it once it has the lock. `run` admits clients, and starts the broker
+/// and the programs when they are first needed. `shut_down` is always called afterwards, however `run` has ended.
 struct Supervisor {
     state: StateDir,
     lock: Arc<File>,
-    setting: Setting,
-    stop: Stop,
-    fleet: FleetSource,
+    context: Context,
+    shutdown: Shutdown,
+    load_programs: ProgramLoader,
     broker: Option<Broker>,
-    crew: Crew,
+    programs: ProgramManager,
 }
 
 impl Supervisor {
-    async fn run(&mut self, listener: UnixListener) -> Result<Option<Line>, Error> {
+    /// Handles clients. On demand, it returns the channel to the last client when that one leaves, or `None` if no
+    /// client came. Under `muster dev`, it returns only with an error.
+    async fn run(&mut self, listener: UnixListener) -> Result<Option<Channel>, Error> {
         let (sender, mut events) = mpsc::unbounded_channel();
-        // Callers are greeted from a task, so that a slow start is not mistaken for a hung supervisor.
-        let mut reception = JoinSet::new();
-        reception.spawn(receive_callers(listener, self.setting.clone(), sender));
+        // Clients are greeted from a separate task, so that they do not mistake a slow start for a supervisor that
+        // hangs.
+        let mut acceptor = JoinSet::new();
+        acceptor.spawn(accept_clients(listener, self.context.clone(), sender));
 
-        let dev = self.setting.mode == Mode::Dev;
+        let dev = self.context.mode == Mode::Dev;
         if dev {
-            self.provide(Need::Everything).await?;
+            self.ensure_running(Need::Everything).await?;
         }
-        let mut check = interval(FLEET_CHECK);
-        check.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        check.reset();
-        let give_up = Instant::now() + FIRST_CLIENT_WAIT;
-        let (mut clients, mut complaint) = (0_usize, None);
+        let mut reload = interval(RELOAD_INTERVAL);
+        reload.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        reload.reset();
+        let first_client_deadline = Instant::now() + FIRST_CLIENT_TIMEOUT;
+        let mut clients = 0_usize;
+        let mut last_error = None;
         loop {
             tokio::select! {
                 Some(event) = events.recv() => match event {
-                    Event::Joined(need, reply) => {
+                    ClientEvent::Joined(need, reply) => {
                         clients += 1;
                         let _ = reply.send(self.admit(need).await);
                     }
-                    Event::Left(line) => {
+                    ClientEvent::Left(channel) => {
                         clients -= 1;
                         if clients == 0 && !dev {
-                            return Ok(Some(line));
+                            return Ok(Some(channel));
                         }
                     }
                 },
-                _ = check.tick(), if dev => {
-                    let latest = self.provide(Need::Everything).await.err().map(|error| error.to_string());
-                    if let Some(text) = latest.as_ref().filter(|_| latest != complaint) {
-                        self.setting.log.note(format!("{text}\nthe programs stay as they are until that is fixed"));
+                _ = reload.tick(), if dev => {
+                    let latest = self.ensure_running(Need::Everything).await.err().map(|error| error.to_string());
+                    if let Some(text) = latest.as_ref().filter(|_| latest != last_error) {
+                        self.context.output.note(format!("{text}\nthe programs stay as they are until that is fixed"));
                     }
-                    complaint = latest;
+                    last_error = latest;
                 }
-                () = sleep_until(give_up), if clients == 0 && !dev => return Ok(None),
+                () = sleep_until(first_client_deadline), if clients == 0 && !dev => return Ok(None),
             }
         }
     }
 
     /// Starts what is needed and not running yet, from the project as it is now.
-    async fn provide(&mut self, need: Need) -> Result<&Broker, Error> {
-        let fleet = match need {
+    async fn ensure_running(&mut self, need: Need) -> Result<&Broker, Error> {
+        let set = match need {
             Need::Broker => None,
-            Need::Everything => Some(read_fleet(self.fleet.clone()).await?),
+            Need::Everything => Some(load_in_background(self.load_programs.clone()).await?),
         };
         let broker = match self.broker.take() {
             Some(broker) => broker,
-            None => Broker::start(&self.state, &self.lock, &self.setting.log, self.stop.part()).await?,
+            None => Broker::start(&self.state, &self.lock, &self.context.output, self.shutdown.for_part()).await?,
         };
-        if let Some(fleet) = fleet {
-            self.crew.follow(fleet, &broker.url);
+        if let Some(set) = set {
+            self.programs.update(set, &broker.url);
         }
         Ok(self.broker.insert(broker))
     }
 
-    async fn admit(&mut self, need: Need) -> Result<Admission, Error> {
-        let broker = self.provide(need).await?;
-        let (url, mut up) = (broker.url.clone(), broker.up.clone());
-        let outdated = self.crew.dismissed();
-        let log = match self.setting.mode {
+    /// Starts what a new client needs, and returns a future that resolves when the client can use the system.
+    async fn admit(&mut self, need: Need) -> Result<PendingUrl, Error> {
+        let broker = self.ensure_running(need).await?;
+        let url = broker.url.clone();
+        let mut up = broker.up.clone();
+        let outdated = self.programs.wait_for_stopping();
+        let where_to_look = match self.context.mode {
             Mode::Dev => "the output of `muster dev`".into(),
             Mode::OnDemand => self.state.log_path().display().to_string(),
         };
         Ok(Box::pin(async move {
             if need == Need::Everything {
-                // Outdated programs must not get this client's work. One that is slow to go has stopped taking any.
-                let _ = timeout(HANDOVER_WAIT, outdated).await;
+                // Outdated programs must not get this client's work. One that outlasts the timeout has at least stopped
+                // taking tasks.
+                let _ = timeout(HANDOVER_TIMEOUT, outdated).await;
             }
-            match timeout(BROKER_WAIT, up.wait_for(|up| *up)).await {
+            match timeout(BROKER_RESTART_TIMEOUT, up.wait_for(|up| *up)).await {
                 Ok(_) => Ok(url),
                 Err(_) => Err(Error::broker("the local broker is down and does not restart")
-                    .help(format!("the reason is in {log}"))),
+                    .help(format!("the reason is in {where_to_look}"))),
             }
         }))
     }
 
-    /// The broker goes last, because programs need it to hand back their tasks.
+    /// Stops the programs and then the broker, because the programs need the broker to hand back their tasks.
     async fn shut_down(self) {
         self.state.remove_socket();
-        if self.setting.mode == Mode::Dev && self.broker.is_some() {
-            let grace = self.setting.grace();
-            self.setting.log.note(format!("stopping; tasks have {grace:?} to finish, or press Ctrl-C to stop at once"));
+        if self.context.mode == Mode::Dev && self.broker.is_some() {
+            let grace_period = self.context.grace_period();
+            self.context
+                .output
+                .note(format!("stopping; tasks have {grace_period:?} to finish, or press Ctrl-C to stop at once"));
         }
-        self.crew.stop().await;
+        self.programs.stop().await;
         if let Some(broker) = self.broker {
             broker.stop().await;
         }
-        self.setting.log.flush().await;
+        self.context.output.flush().await;
     }
 }
 
-async fn receive_callers(listener: UnixListener, setting: Setting, events: mpsc::UnboundedSender<Event>) {
+async fn accept_clients(listener: UnixListener, context: Context, events: mpsc::UnboundedSender<ClientEvent>) {
     let mut connections = JoinSet::new();
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => drop(connections.spawn(attend(Line::new(stream), setting.clone(), events.clone()))),
-            // Out of file descriptors, most likely, until a client leaves.
-            Err(_) => sleep(POLL * 10).await,
+            Ok((stream, _)) => {
+                connections.spawn(serve_client(Channel::new(stream), context.clone(), events.clone()));
+            }
+            // The likely cause is a lack of file descriptors, which lasts until a client leaves.
+            Err(_) => sleep(POLL_INTERVAL * 10).await,
         }
         while connections.try_join_next().is_some() {}
     }
 }
 
-async fn read_fleet(source: FleetSource) -> Result<Fleet, Error> {
-    tokio::task::spawn_blocking(move || source()).await.map_err(|error| {
+async fn load_in_background(load_programs: ProgramLoader) -> Result<ProgramSet, Error> {
+    tokio::task::spawn_blocking(move || load_programs()).await.map_err(|error| {
         Error::system(format!("cannot read the project: {error}")).help("this is a bug in muster; please report it")
     })?
 }

@@ -1,4 +1,4 @@
-//! A supervisor in this process, with a real broker and shell scripts for programs.
+//! Tests of a supervisor in this process, with a real broker, and with shell scripts as its programs.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,13 +10,13 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::state_dir::{POLL, StateDir};
-use super::stop::Stop;
-use super::supervisor::{FleetSource, serve};
+use super::shutdown::Shutdown;
+use super::state_dir::{POLL_INTERVAL, StateDir};
+use super::supervisor::{ProgramLoader, serve};
 use super::*;
 use crate::error::{Error, ErrorKind};
 
-const LONG: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 struct Project {
     root: PathBuf,
@@ -37,7 +37,7 @@ impl Project {
         *self.script.lock().unwrap() = script.into();
     }
 
-    fn fleet(&self) -> FleetSource {
+    fn loader(&self) -> ProgramLoader {
         let script = self.script.clone();
         Arc::new(move || {
             let script = script.lock().unwrap().clone();
@@ -47,17 +47,17 @@ impl Project {
             let args = vec!["-c".into(), script.clone()];
             let program =
                 Program { label: "agent".into(), command: "sh".into(), args, env: Vec::new(), hidden: Vec::new() };
-            Ok(Fleet { programs: vec![program], fingerprint: script })
+            Ok(ProgramSet { programs: vec![program], fingerprint: script })
         })
     }
 
-    async fn supervise(&self, mode: Mode) -> (Stop, JoinHandle<()>) {
+    async fn supervise(&self, mode: Mode) -> (Shutdown, JoinHandle<()>) {
         // A first download must not count against the deadlines.
         nats_server().await.unwrap();
-        let (root, fleet, stop) = (self.root.clone(), self.fleet(), Stop::default());
-        let handle = stop.clone();
-        let task = tokio::spawn(async move { drop(serve(&root, mode, fleet, stop).await.unwrap()) });
-        let state = StateDir::of(&self.root).unwrap();
+        let (root, loader, shutdown) = (self.root.clone(), self.loader(), Shutdown::default());
+        let handle = shutdown.clone();
+        let task = tokio::spawn(async move { drop(serve(&root, mode, loader, shutdown).await.unwrap()) });
+        let state = StateDir::locate(&self.root).unwrap();
         until(async || state.connect().await.is_ok()).await;
         (handle, task)
     }
@@ -72,10 +72,10 @@ impl Project {
 }
 
 async fn until(condition: impl AsyncFn() -> bool) {
-    let deadline = Instant::now() + LONG;
+    let deadline = Instant::now() + TIMEOUT;
     while !condition().await {
         assert!(Instant::now() < deadline, "the condition never held");
-        sleep(POLL).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
@@ -112,8 +112,8 @@ async fn a_program_that_dies_is_reported_and_restarted() {
     project.supervise(Mode::OnDemand).await;
     let mut client = project.attach(Need::Everything).await.unwrap();
     for _ in 0..2 {
-        let trouble = timeout(LONG, client.trouble()).await.unwrap();
-        assert_eq!((&*trouble.label, trouble.code, &*trouble.last_lines), ("agent", Some(3), "starting\nno key"));
+        let exit = timeout(TIMEOUT, client.next_program_exit()).await.unwrap();
+        assert_eq!((&*exit.label, exit.code, &*exit.last_lines), ("agent", Some(3), "starting\nno key"));
     }
     client.leave().await;
 }
@@ -140,7 +140,7 @@ async fn a_port_that_was_taken_since_last_time_is_given_up() {
     let project = Project::new("");
     let stranger = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let taken = stranger.local_addr().unwrap();
-    StateDir::create(&project.root).unwrap().publish_broker("stale", taken.port()).unwrap();
+    StateDir::create(&project.root).unwrap().write_broker_url("stale", taken.port()).unwrap();
     project.supervise(Mode::OnDemand).await;
     let client = project.attach(Need::Broker).await.unwrap();
     assert_ne!(address(&client.url), taken.to_string());
@@ -150,19 +150,19 @@ async fn a_port_that_was_taken_since_last_time_is_given_up() {
 #[tokio::test]
 async fn dev_follows_changes_outlives_clients_and_refuses_a_second_dev() {
     let project = Project::new("sleep 60");
-    let (stop, supervisor) = project.supervise(Mode::Dev).await;
+    let (shutdown, supervisor) = project.supervise(Mode::Dev).await;
     project.attach(Need::Everything).await.unwrap().leave().await;
     assert!(dev_is_running(&project.root).await);
-    let error = serve(&project.root, Mode::Dev, project.fleet(), Stop::default()).await.unwrap_err();
+    let error = serve(&project.root, Mode::Dev, project.loader(), Shutdown::default()).await.unwrap_err();
     assert!(error.message().contains("already running"));
 
     project.edit("trap '' TERM; echo stubborn >version; sleep 60");
     until(async || project.read("version") == "stubborn").await;
 
     let mut client = project.attach(Need::Broker).await.unwrap();
-    stop.asked.cancel();
-    assert_eq!(timeout(LONG, client.trouble()).await.unwrap().label, ProgramExit::SUPERVISOR);
+    shutdown.requested.cancel();
+    assert_eq!(timeout(TIMEOUT, client.next_program_exit()).await.unwrap().label, ProgramExit::SUPERVISOR);
     assert!(!supervisor.is_finished());
-    stop.now.cancel();
-    timeout(LONG, supervisor).await.unwrap().unwrap();
+    shutdown.forced.cancel();
+    timeout(TIMEOUT, supervisor).await.unwrap().unwrap();
 }

@@ -30,7 +30,7 @@ pub(crate) async fn is_transient(project: &Project) -> bool {
 
 /// The broker may die after the supervisor has given out its address. It is then started again at the same one.
 async fn connect_to_local_broker(project: Arc<Project>, identity: &str, url: &str) -> Result<Client> {
-    let give_up_at = Instant::now() + local::BROKER_WAIT;
+    let give_up_at = Instant::now() + local::BROKER_RESTART_TIMEOUT;
     loop {
         match Client::open(project.clone(), identity, Some(url)).await {
             Err(error) if error.kind() == ErrorKind::Broker && Instant::now() < give_up_at => {
@@ -161,7 +161,7 @@ impl Connection {
     pub async fn broken(&mut self) -> Error {
         let Some(local) = self.attachments.last_mut() else { return std::future::pending().await };
         loop {
-            let ProgramExit { label, code, last_lines } = local.trouble().await;
+            let ProgramExit { label, code, last_lines } = local.next_program_exit().await;
             if label == ProgramExit::SUPERVISOR {
                 return Error::broker("the local system has stopped")
                     .help("nothing is lost: `muster runs watch RUN` goes on with a run");

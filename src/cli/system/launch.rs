@@ -10,7 +10,7 @@ use crate::cli::Globals;
 use crate::cli::commands::serve::{Listen, beside_dev};
 use crate::cli::output::{Exit, note};
 use crate::error::{Error, Result};
-use crate::local::{self, Fleet, Mode, Program, find_program};
+use crate::local::{self, ProgramSet, Mode, Program, find_program};
 use crate::manifest::command::UserCommand;
 use crate::manifest::{Project, Reader, env, read_text};
 use crate::model::MeteredModel;
@@ -67,7 +67,7 @@ pub(crate) fn start(globals: &Globals, name: &str) -> Result<Exit> {
 }
 
 /// What the manifest asks for now. The fingerprint changes with anything that a program reads when it starts.
-pub(crate) fn fleet(manifest: &Path) -> Result<Fleet> {
+pub(crate) fn fleet(manifest: &Path) -> Result<ProgramSet> {
     let project = Project::load(manifest)?;
     project.init_keys()?;
     project.reconcile_lockfile(true, false)?;
@@ -102,7 +102,7 @@ pub(crate) fn fleet(manifest: &Path) -> Result<Fleet> {
     let scripts = scripts.map(|word| project.root.join(word)).filter(|file| file.is_file());
     let code = programs.iter().map(|program| program.command.clone()).chain(scripts);
     let built: Vec<_> = code.map(|file| file.metadata().and_then(|file| file.modified()).ok()).collect();
-    Ok(Fleet { fingerprint: digest(format!("{texts}{programs:?}{built:?}").as_bytes()), programs })
+    Ok(ProgramSet { fingerprint: digest(format!("{texts}{programs:?}{built:?}").as_bytes()), programs })
 }
 
 fn binary<'a>(project: &'a Project, name: &str) -> &'a str {

@@ -13,30 +13,34 @@ use super::state_dir::StateDir;
 use crate::error::Error;
 use crate::text::printable;
 
-const LARGEST_FILE: u64 = 1 << 20;
+const MAX_FILE_BYTES: u64 = 1 << 20;
 const QUEUED_LINES: usize = 1024;
 const LABEL_WIDTH: usize = 12;
 const COLORS: [Color; 5] = [Color::Cyan, Color::Green, Color::Yellow, Color::Magenta, Color::Blue];
 
 /// Tells the user something on standard error. Unlike `eprintln!`, it survives a closed pipe.
-pub(super) fn tell(text: &str) {
+pub(super) fn print_notice(text: &str) {
     let _ = io::stderr().write_all(format!("muster: {text}\n").as_bytes());
 }
 
 enum Entry {
-    Line { label: String, text: String, _place: Option<OwnedSemaphorePermit> },
+    Line { label: String, text: String, _permit: Option<OwnedSemaphorePermit> },
     Flush(oneshot::Sender<()>),
 }
 
-/// A thread does the writing, so that a stalled terminal holds up talkative children but never the supervisor.
+/// A handle to the merged output, which goes to standard error under `muster dev`, and to `local.log` otherwise. The
+/// supervisor creates it as it starts, and flushes it last.
+///
+/// A thread does the writing. So a stalled terminal holds up children that print a lot, but never the supervisor.
 #[derive(Clone)]
-pub(super) struct Log {
+pub(super) struct MergedOutput {
     entries: mpsc::UnboundedSender<Entry>,
-    /// Bounds the children's lines alone, so that a flood of them does not crowd out a note.
-    places: Arc<Semaphore>,
+    /// Limits how many lines of children may be queued. The supervisor's notes need no permit, so a flood of lines does
+    /// not block them.
+    permits: Arc<Semaphore>,
 }
 
-impl Log {
+impl MergedOutput {
     pub(super) fn to_stderr() -> Self {
         Self::start(|label, text| {
             let color = COLORS[label.bytes().map(usize::from).sum::<usize>() % COLORS.len()];
@@ -46,7 +50,8 @@ impl Log {
     }
 
     pub(super) fn to_file(state: &StateDir) -> Result<Self, Error> {
-        let (mut file, path) = (state.open_log()?, state.log_path());
+        let mut file = state.open_log()?;
+        let path = state.log_path();
         Ok(Self::start(move |label, text| append(&mut file, &path, &format!("{label:<LABEL_WIDTH$} | {text}\n"))))
     }
 
@@ -61,19 +66,19 @@ impl Log {
                 }
             }
         });
-        Self { entries: sender, places: Arc::new(Semaphore::new(QUEUED_LINES)) }
+        Self { entries: sender, permits: Arc::new(Semaphore::new(QUEUED_LINES)) }
     }
 
-    /// A child's line, already made printable.
+    /// Queues a child's line, whose control characters the caller has escaped.
     pub(super) async fn line(&self, label: &str, text: String) {
-        let place = self.places.clone().acquire_owned().await.ok();
-        let _ = self.entries.send(Entry::Line { label: label.into(), text, _place: place });
+        let permit = self.permits.clone().acquire_owned().await.ok();
+        let _ = self.entries.send(Entry::Line { label: label.into(), text, _permit: permit });
     }
 
-    /// The supervisor's own words.
+    /// Queues a message from the supervisor itself.
     pub(super) fn note(&self, text: impl AsRef<str>) {
         for line in text.as_ref().lines() {
-            let _ = self.entries.send(Entry::Line { label: "muster".into(), text: printable(line), _place: None });
+            let _ = self.entries.send(Entry::Line { label: "muster".into(), text: printable(line), _permit: None });
         }
     }
 
@@ -86,8 +91,8 @@ impl Log {
 }
 
 fn append(file: &mut File, path: &Path, line: &str) -> io::Result<()> {
-    if file.metadata()?.len() >= LARGEST_FILE {
-        // Copied rather than renamed, because the file is also this process's standard error.
+    if file.metadata()?.len() >= MAX_FILE_BYTES {
+        // The full file is copied and not renamed, because it is also this process's standard error.
         let _ = fs::copy(path, path.with_extension("log.1"));
         file.set_len(0)?;
     }
@@ -107,7 +112,7 @@ mod tests {
             append(&mut file, &path, &format!("{number:>1023}\n")).unwrap();
         }
         let text = fs::read_to_string(&path).unwrap();
-        assert!(text.len() as u64 <= LARGEST_FILE && text.ends_with(" 2999\n"));
-        assert_eq!(fs::metadata(state.path.join("local.log.1")).unwrap().len(), LARGEST_FILE);
+        assert!(text.len() as u64 <= MAX_FILE_BYTES && text.ends_with(" 2999\n"));
+        assert_eq!(fs::metadata(state.path.join("local.log.1")).unwrap().len(), MAX_FILE_BYTES);
     }
 }

@@ -1,4 +1,4 @@
-//! Asking for a stop, politely and then not.
+//! A shutdown in two stages: first with a grace period, and then by force.
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -6,15 +6,15 @@ use tokio_util::sync::CancellationToken;
 use crate::error::Error;
 
 #[derive(Clone, Default)]
-pub(super) struct Stop {
-    /// Stop, and give processes their grace.
-    pub asked: CancellationToken,
-    /// Cut the grace short.
-    pub now: CancellationToken,
+pub(super) struct Shutdown {
+    /// Cancelled when processes are to stop, within their grace period.
+    pub requested: CancellationToken,
+    /// Cancelled when processes are to be killed at once.
+    pub forced: CancellationToken,
 }
 
-impl Stop {
-    /// The first SIGINT or SIGTERM asks, and the second insists.
+impl Shutdown {
+    /// The first SIGINT or SIGTERM requests the shutdown, and the second forces it.
     pub(super) fn on_signals() -> Result<Self, Error> {
         let listen = |kind| {
             signal(kind).map_err(|error| {
@@ -22,8 +22,8 @@ impl Stop {
             })
         };
         let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-        let stop = Self::default();
-        let stages = [stop.asked.clone(), stop.now.clone()];
+        let shutdown = Self::default();
+        let stages = [shutdown.requested.clone(), shutdown.forced.clone()];
         tokio::spawn(async move {
             for stage in stages {
                 tokio::select! {
@@ -32,11 +32,12 @@ impl Stop {
                 }
             }
         });
-        Ok(stop)
+        Ok(shutdown)
     }
 
-    /// A stop for one part, which is asked separately but hurried with the whole.
-    pub(super) fn part(&self) -> Self {
-        Self { asked: CancellationToken::new(), now: self.now.clone() }
+    /// Returns a shutdown for one part of the system. It is requested separately from this one, but forced together
+    /// with it.
+    pub(super) fn for_part(&self) -> Self {
+        Self { requested: CancellationToken::new(), forced: self.forced.clone() }
     }
 }

@@ -1,0 +1,55 @@
+//! The values that commands, clients and the supervisor pass to each other.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// One process to keep running, in the project's root and with `NATS_URL` added to its environment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Program {
+    /// The program's name in the merged output, such as `leader` or `writer.2`.
+    pub label: String,
+    pub command: PathBuf,
+    pub args: Vec<String>,
+    pub env: Vec<(String, String)>,
+    /// The environment variables that the program must not inherit.
+    pub hidden: Vec<String>,
+}
+
+/// All the programs of a project. They are restarted when the fingerprint changes.
+#[derive(Clone, Debug)]
+pub(crate) struct ProgramSet {
+    pub programs: Vec<Program>,
+    pub fingerprint: String,
+}
+
+/// How a supervisor runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mode {
+    /// In the foreground, with everything started, until a signal.
+    Dev,
+    /// In the background, with what its clients ask for, until the last of them is gone.
+    OnDemand,
+}
+
+/// What a client wants running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Need {
+    Broker,
+    Everything,
+}
+
+/// A program exited without being asked to, or could not be started.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct ProgramExit {
+    pub label: String,
+    /// `None` if a signal ended it or it never started.
+    pub code: Option<i32>,
+    /// The end of the program's output, with control characters escaped.
+    pub last_lines: String,
+}
+
+impl ProgramExit {
+    /// The label when the supervisor itself has ended. Nothing is restarted after that.
+    pub(crate) const SUPERVISOR: &str = "supervisor";
+}
