@@ -1,16 +1,19 @@
-//! The `main` of each of Muster's own programs. Not part of the public API.
+//! The `main` function of each of Muster's own programs. They are not part of the public API.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
 
-use super::output::{Exit, report};
+use super::args::Cli;
+use super::dispatch::execute;
+use super::output::{Exit, print_error};
 use crate::error::{Error, Result};
 use crate::manifest::Project;
 use crate::telemetry::Telemetry;
 
-const ENVIRONMENT: &str = "\
+const ENVIRONMENT_HELP: &str = "\
 Environment:
   NATS_URL          the broker; without it, that of this project's `muster dev`
   NATS_CREDS        a credentials file; or NATS_NKEY, NATS_TOKEN, or NATS_USER and NATS_PASSWORD
@@ -22,8 +25,8 @@ Environment:
 
 /// Drives runs until SIGTERM. Start as many as you like.
 #[derive(Parser)]
-#[command(name = "muster-leader", version, after_help = ENVIRONMENT)]
-struct Leader {
+#[command(name = "muster-leader", version, after_help = ENVIRONMENT_HELP)]
+struct LeaderArgs {
     /// The manifest [default: MUSTER_MANIFEST, else muster.toml here or above]
     #[arg(long, value_name = "FILE")]
     manifest: Option<PathBuf>,
@@ -31,8 +34,8 @@ struct Leader {
 
 /// Serves one agent that the manifest defines, until SIGTERM. Start as many as you like.
 #[derive(Parser)]
-#[command(name = "muster-agent", version, after_help = ENVIRONMENT)]
-struct Agent {
+#[command(name = "muster-agent", version, after_help = ENVIRONMENT_HELP)]
+struct AgentArgs {
     /// The agent's name in the manifest
     name: String,
     /// The manifest [default: MUSTER_MANIFEST, else muster.toml here or above]
@@ -40,42 +43,43 @@ struct Agent {
     manifest: Option<PathBuf>,
 }
 
-/// `muster`, with no documents of its own for the demo.
+/// Runs `muster` without a manual, so that the demo has no documents of its own.
 pub fn muster() -> ExitCode {
     muster_with_manual(&[])
 }
 
-/// `muster`. The program passes in the pages of the manual, each with its path, so that the library does not embed
-/// them and an edit to a page does not compile it again.
+/// Runs `muster`. `manual` holds the pages of the manual, as pairs of a path and a text. The program passes them in so
+/// that the library does not embed them, and an edit to a page does not recompile the library.
 pub fn muster_with_manual(manual: &'static [(&'static str, &'static str)]) -> ExitCode {
-    let cli = super::Cli::parse();
+    let cli = Cli::parse();
     Telemetry::for_command();
-    block_on(super::execute(cli, manual))
+    block_on(execute(cli, manual))
 }
 
-/// `muster-leader`
+/// Runs `muster-leader`.
 pub fn leader() -> ExitCode {
-    let Leader { manifest } = Leader::parse();
+    let LeaderArgs { manifest } = LeaderArgs::parse();
     block_on(async { crate::leader::serve(Project::find(manifest.as_deref())?).await.map(|()| Exit::Success) })
 }
 
-/// `muster-agent`
+/// Runs `muster-agent`.
 pub fn agent() -> ExitCode {
-    let Agent { name, manifest } = Agent::parse();
+    let AgentArgs { name, manifest } = AgentArgs::parse();
     block_on(async { crate::agent::serve_hosted(manifest.as_deref(), &name).await.map(|()| Exit::Success) })
 }
 
+/// Runs a program on a new Tokio runtime, prints its error if it fails, and returns its exit code.
 fn block_on(program: impl Future<Output = Result<Exit>>) -> ExitCode {
-    // Two threads even on one core, so that a long computation does not stop the renewal of leases.
+    // There are two threads even on one core, so that a long computation does not stop the renewal of leases.
     let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2));
-    let ended = match tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build() {
+    let outcome = match tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build() {
         Ok(runtime) => {
-            let ended = runtime.block_on(program);
-            // A read of standard input may still be blocked.
-            runtime.shutdown_timeout(std::time::Duration::from_millis(100));
-            ended
+            let outcome = runtime.block_on(program);
+            // The shutdown has a timeout because a read of standard input may still be blocked.
+            runtime.shutdown_timeout(Duration::from_millis(100));
+            outcome
         }
         Err(error) => Err(Error::system(format!("cannot start threads: {error}"))),
     };
-    ExitCode::from(ended.unwrap_or_else(|error| report(&error)) as u8)
+    ExitCode::from(outcome.unwrap_or_else(|error| print_error(&error)) as u8)
 }

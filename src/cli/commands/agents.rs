@@ -1,25 +1,43 @@
-//! `muster agents` and `muster inbox peek`.
+//! `muster agents` and `muster inbox peek`: show the agents' replicas, and the tasks that wait for them.
 
+use clap::Subcommand;
 use serde_json::json;
 
-use crate::cli::Globals;
-use crate::cli::output::{Exit, note, one_line, out_json, table};
-use crate::cli::system::connection::Connection;
+use crate::cli::globals::Globals;
+use crate::cli::output::{Exit, note, one_line, print_json, print_table};
+use crate::cli::system::Connection;
 use crate::client::fleet::{AgentView, ReplicaView, TaskView};
 use crate::error::Result;
 
+#[derive(Subcommand)]
+pub(crate) enum InboxCommand {
+    /// Show the oldest tasks in an inbox, without taking them
+    Peek {
+        /// An agent, or `leader`
+        agent: String,
+        /// How many
+        #[arg(long, value_name = "N", default_value = "20")]
+        limit: usize,
+    },
+}
+
 pub(crate) async fn agents(globals: &Globals) -> Result<Exit> {
-    Connection::with(globals.project()?, async |session| {
-        let agents = session.client.agents().await?;
+    Connection::with(globals.project()?, async |connection| {
+        let agents = connection.client.agents().await?;
         if globals.json {
-            out_json(&json!({"agents": agents}));
+            print_json(&json!({"agents": agents}));
             return Ok(Exit::Success);
         }
-        table(["AGENT", "WAITING", "REPLICA", "STATE", "LOAD", "ACCEPTS", "PRODUCES"], agents.iter().flat_map(rows));
+        print_table(
+            ["AGENT", "WAITING", "REPLICA", "STATE", "LOAD", "ACCEPTS", "PRODUCES"],
+            agents.iter().flat_map(rows),
+        );
         for replica in agents.iter().flat_map(|agent| &agent.replicas).filter(|replica| replica.alive) {
-            replica.problem.iter().for_each(|problem| note(format_args!("{} cannot work: {problem}", replica.id)));
+            if let Some(problem) = &replica.problem {
+                note(format_args!("{} cannot work: {problem}", replica.id));
+            }
         }
-        if session.is_transient() && !agents.iter().any(|agent| agent.alive) {
+        if connection.is_transient() && !agents.iter().any(|agent| agent.alive) {
             note("Nothing is running. `muster dev` starts it all, and `muster run` does for as long as it needs.");
         }
         Ok(Exit::Success)
@@ -27,10 +45,11 @@ pub(crate) async fn agents(globals: &Globals) -> Result<Exit> {
     .await
 }
 
+/// Returns a table row for each replica of an agent, or one row that says it has none.
 fn rows(agent: &AgentView) -> Vec<[String; 7]> {
     let row = |replica: &ReplicaView| {
-        let (load, produces) =
-            (format!("{}/{}", replica.running, replica.slots), replica.produces.clone().unwrap_or_default());
+        let load = format!("{}/{}", replica.running, replica.slots);
+        let produces = replica.produces.clone().unwrap_or_default();
         [
             agent.name.clone(),
             agent.waiting.to_string(),
@@ -48,8 +67,8 @@ fn rows(agent: &AgentView) -> Vec<[String; 7]> {
 }
 
 pub(crate) async fn peek(globals: &Globals, agent: &str, limit: usize) -> Result<Exit> {
-    Connection::with(globals.project()?, async |session| {
-        let tasks = session.client.peek(agent, limit).await?;
+    Connection::with(globals.project()?, async |connection| {
+        let tasks = connection.client.peek(agent, limit).await?;
         let row = |task: &TaskView| {
             let state = if task.held { "held" } else { "queued" };
             let what = task
@@ -60,9 +79,9 @@ pub(crate) async fn peek(globals: &Globals, agent: &str, limit: usize) -> Result
             [task.queued_at.to_string(), state.to_owned(), task.lane.clone(), run, step, one_line(&what, 80)]
         };
         match &tasks[..] {
-            _ if globals.json => out_json(&json!({"agent": agent, "tasks": tasks})),
+            _ if globals.json => print_json(&json!({"agent": agent, "tasks": tasks})),
             [] => note(format_args!("The inbox of `{agent}` is empty.")),
-            tasks => table(["SINCE", "STATE", "LANE", "RUN", "STEP", "INPUT"], tasks.iter().map(row)),
+            tasks => print_table(["SINCE", "STATE", "LANE", "RUN", "STEP", "INPUT"], tasks.iter().map(row)),
         }
         Ok(Exit::Success)
     })

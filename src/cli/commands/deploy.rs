@@ -1,25 +1,25 @@
-//! `muster deploy`.
+//! `muster deploy`: writes the files that `crate::deploy` generates, and says what to do next.
 
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use serde_json::json;
 
-use crate::cli::Globals;
-use crate::cli::output::{Exit, counted, note, out, out_json, quoted};
+use crate::cli::globals::Globals;
+use crate::cli::output::{Exit, counted, note, print_json, print_line, shell_quoted};
 use crate::deploy::{Deployment, compose, k8s, nats};
 use crate::error::Result;
 use crate::manifest::shown;
 
 #[derive(Args)]
-pub(crate) struct Deploy {
+pub(crate) struct DeployArgs {
     /// What to write
     target: Target,
     /// Where to write it [default: deploy/TARGET in the project]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// The project's image [default: its name]
-    #[arg(long, value_name = "NAME[:TAG]", value_parser = image)]
+    #[arg(long, value_name = "NAME[:TAG]", value_parser = parse_image)]
     image: Option<String>,
 }
 
@@ -33,13 +33,13 @@ enum Target {
     Nats,
 }
 
-fn image(text: &str) -> Result<String, &'static str> {
+fn parse_image(text: &str) -> Result<String, &'static str> {
     let safe = text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.:/@".contains(c));
     let valid = safe && text.starts_with(|first: char| first.is_ascii_alphanumeric());
-    valid.then(|| text.to_owned()).ok_or("write it as registry.example.com/name:tag")
+    if valid { Ok(text.to_owned()) } else { Err("write it as registry.example.com/name:tag") }
 }
 
-pub(crate) fn deploy(globals: &Globals, args: Deploy) -> Result<Exit> {
+pub(crate) fn deploy(globals: &Globals, args: DeployArgs) -> Result<Exit> {
     let project = globals.project()?;
     let deployment = Deployment::new(&project, args.image)?;
     let (name, files) = match args.target {
@@ -49,29 +49,33 @@ pub(crate) fn deploy(globals: &Globals, args: Deploy) -> Result<Exit> {
     };
     let folder = args.out.unwrap_or_else(|| project.root.join("deploy").join(name));
     let mut written = files.write(&folder)?;
-    let (here, root) = (quoted(&shown(&folder)), quoted(&shown(&project.root)));
+    let quoted_folder = shell_quoted(&shown(&folder));
+    let root = shell_quoted(&shown(&project.root));
     let build = format!("docker build --tag {} {root}", deployment.image);
     let next = match args.target {
-        Target::Compose => format!("{build}\n  cd {here} && docker compose up --detach"),
-        Target::K8s => format!("{build} && docker push {}\n  kubectl apply --kustomize {here}/base", deployment.image),
-        Target::Nats => format!("nats-server --config {here}/nats.conf"),
+        Target::Compose => format!("{build}\n  cd {quoted_folder} && docker compose up --detach"),
+        Target::K8s => {
+            format!("{build} && docker push {}\n  kubectl apply --kustomize {quoted_folder}/base", deployment.image)
+        }
+        Target::Nats => format!("nats-server --config {quoted_folder}/nats.conf"),
     };
-    let mut keyless = deployment.identities_without_public_key();
+    // A broker needs only the public keys. The other targets need the private keys too.
+    let mut missing_keys = deployment.identities_without_public_key();
     if !matches!(args.target, Target::Nats) {
         written.extend(deployment.write_image_files()?);
-        keyless = deployment.identities_missing_a_key();
+        missing_keys = deployment.identities_missing_a_key();
     }
-    if !keyless.is_empty() {
+    if !missing_keys.is_empty() {
         note(format_args!(
             "warning: it cannot start without the keys of {}\n  \
              help: put them in .muster/keys/, or make them with `muster keys init`; then run this again",
-            keyless.join(", ")
+            missing_keys.join(", ")
         ));
     }
     if globals.json {
-        out_json(&json!({"files": written, "image": deployment.image, "missing_keys": keyless}));
+        print_json(&json!({"files": written, "image": deployment.image, "missing_keys": missing_keys}));
     } else {
-        out(format_args!("Wrote {}, for {}. Next:\n\n  {next}", counted(written.len(), "file"), shown(&folder)));
+        print_line(format_args!("Wrote {}, for {}. Next:\n\n  {next}", counted(written.len(), "file"), shown(&folder)));
     }
     Ok(Exit::Success)
 }

@@ -1,65 +1,113 @@
-//! `muster escalations`.
+//! `muster escalations`: lists and shows open waits and dead letters, and resolves escalations.
 
+use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::run::read_input;
-use super::runs::{settle, waits_named};
+use super::shared::json_argument::read_json_argument;
+use super::shared::waits::{WaitSelector, answer_wait, find_waits};
 use crate::bus::DeadLetter;
-use crate::cli::Globals;
-use crate::cli::args::{Escalations, Ruling};
-use crate::cli::output::describe;
-use crate::cli::output::{Exit, note, out, out_json, table};
-use crate::cli::system::connection::Connection;
+use crate::cli::globals::Globals;
+use crate::cli::output::{Exit, describe, note, print_json, print_line, print_table};
+use crate::cli::system::Connection;
 use crate::client::{Answer, Client};
 use crate::error::Result;
+use crate::run::Waiting;
 
-pub(crate) async fn escalations(globals: &Globals, command: Escalations) -> Result<Exit> {
+#[derive(Subcommand)]
+pub(crate) enum EscalationsCommand {
+    /// List open escalations and approvals, and dead letters
+    List,
+    /// Show one in full, with its payload
+    Show {
+        /// Its id, or the id of its run
+        id: String,
+    },
+    /// Settle an escalation
+    #[command(
+        after_help = "Examples:\n  muster escalations resolve RUN --retry\n  muster escalations resolve RUN:0 --payload @fixed.json"
+    )]
+    Resolve {
+        #[command(flatten)]
+        which: WaitSelector,
+        #[command(flatten)]
+        ruling: Resolution,
+        /// Why, for the log
+        #[arg(long)]
+        reason: Option<String>,
+    },
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub(crate) struct Resolution {
+    /// Try again, as after a deploy that fixes the cause
+    #[arg(long)]
+    retry: bool,
+    /// Go on with this corrected payload
+    #[arg(long, value_name = "JSON|@FILE|-", allow_hyphen_values = true)]
+    payload: Option<String>,
+    /// Go on with the result as it is; not for a contract violation
+    #[arg(long)]
+    accept: bool,
+    /// Fail the run
+    #[arg(long)]
+    fail: bool,
+}
+
+pub(crate) async fn escalations(globals: &Globals, command: EscalationsCommand) -> Result<Exit> {
     let project = globals.project()?;
     match command {
-        Escalations::List => Connection::with(project, async |session| list(globals, &session.client).await).await,
-        Escalations::Show { id } => {
-            Connection::with(project, async |session| show_one(globals, &session.client, &id).await).await
+        EscalationsCommand::List => {
+            Connection::with(project, async |connection| list(globals, &connection.client).await).await
         }
-        Escalations::Resolve { which, ruling, reason } => {
-            let answer = match ruling {
-                Ruling { payload: Some(source), .. } => Answer::supply(read_input("--payload", &source)?),
-                Ruling { retry: true, .. } => Answer::retry(),
-                Ruling { accept: true, .. } => Answer::approve(),
-                Ruling { .. } => Answer::fail(),
+        EscalationsCommand::Show { id } => {
+            Connection::with(project, async |connection| show_one(globals, &connection.client, &id).await).await
+        }
+        EscalationsCommand::Resolve { which, ruling, reason } => {
+            let mut answer = match ruling {
+                Resolution { payload: Some(source), .. } => Answer::supply(read_json_argument("--payload", &source)?),
+                Resolution { retry: true, .. } => Answer::retry(),
+                Resolution { accept: true, .. } => Answer::approve(),
+                Resolution { .. } => Answer::fail(),
             };
-            let answer = reason.into_iter().fold(answer, Answer::reason);
-            Connection::with(project, async |session| settle(globals, session, &which, answer).await).await
+            if let Some(reason) = reason {
+                answer = answer.reason(reason);
+            }
+            Connection::with(project, async |connection| answer_wait(globals, connection, &which, answer).await).await
         }
     }
 }
 
 async fn list(globals: &Globals, client: &Client) -> Result<Exit> {
-    const NEWEST: usize = 20;
-    let (mut waits, letters) = (Vec::new(), client.dead_letters().await?);
+    const SHOWN_LETTERS: usize = 20;
+    let letters = client.dead_letters().await?;
+    let mut waits = Vec::new();
     for wait in client.all_waits().await? {
         waits.push(if globals.json { client.with_wait(&wait, |waiting| waiting).await? } else { wait.outline() });
     }
     if globals.json {
-        out_json(&json!({"waiting": waits, "dead_letters": letters}));
+        print_json(&json!({"waiting": waits, "dead_letters": letters}));
         return Ok(Exit::Success);
     }
     if waits.is_empty() {
         note("Nothing waits for a person.");
     } else {
-        let what =
-            |wait: &crate::run::Waiting| format!("{}{}", describe::place(wait.step.as_deref(), wait.item), wait.reason);
-        table(
+        let what = |wait: &Waiting| format!("{}{}", describe::place(wait.step.as_deref(), wait.item), wait.reason);
+        print_table(
             ["ID", "KIND", "SINCE", "WHAT"],
             waits.iter().map(|wait| [wait.id.clone(), wait.kind.to_owned(), wait.since.clone(), what(wait)]),
         );
     }
     if !letters.is_empty() {
-        out("");
+        print_line("");
         let row = |dead: &DeadLetter| {
             [dead.id.clone(), dead.timestamp.to_string(), dead.by.clone(), dead.cause.clone(), dead.detail.clone()]
         };
-        table(["DEAD LETTER", "WHEN", "REFUSED BY", "CAUSE", "DETAIL"], letters.iter().rev().take(NEWEST).map(row));
-        if letters.len() > NEWEST {
+        print_table(
+            ["DEAD LETTER", "WHEN", "REFUSED BY", "CAUSE", "DETAIL"],
+            letters.iter().rev().take(SHOWN_LETTERS).map(row),
+        );
+        if letters.len() > SHOWN_LETTERS {
             note(format_args!("These are the newest of {} dead letters; --json has them all.", letters.len()));
         }
     }
@@ -72,16 +120,16 @@ async fn show_one(globals: &Globals, client: &Client, id: &str) -> Result<Exit> 
     } else {
         None
     };
-    let waits = if letter.is_none() { waits_named(client, id).await? } else { Vec::new() };
+    let waits = if letter.is_none() { find_waits(client, id).await? } else { Vec::new() };
     if globals.json {
-        out_json(&json!({"waiting": waits, "dead_letters": letter.as_slice()}));
+        print_json(&json!({"waiting": waits, "dead_letters": letter.as_slice()}));
     } else if let Some(DeadLetter { id, timestamp, by, subject, cause, detail, size, excerpt, .. }) = letter {
         let start = String::from_utf8_lossy(&hex::decode(excerpt).unwrap_or_default()).into_owned();
-        out(format_args!(
+        print_line(format_args!(
             "{id}: `{by}` refused {size} bytes on {subject} at {timestamp}\n{cause}: {detail}\nIt began: {start:?}"
         ));
     } else {
-        out(waits.iter().map(|wait| describe::wait(wait, None)).collect::<Vec<_>>().join("\n\n"));
+        print_line(waits.iter().map(|wait| describe::wait(wait, None)).collect::<Vec<_>>().join("\n\n"));
     }
     Ok(Exit::Success)
 }

@@ -1,91 +1,50 @@
-//! `muster init`.
+//! `muster init`: writes a starter project.
 
 use std::path::{Path, PathBuf};
 
+use clap::{Args, ValueEnum};
 use serde_json::json;
 
-use crate::cli::Globals;
-use crate::cli::args::{Init, Template};
-use crate::cli::output::{Exit, note, out, out_json, quoted};
+use super::shared::templates::{
+    BRIEF, BRIEF_QUESTION, CARGO_TOML, EXEC, GARDEN, PYTHON, RUST, SDK, SOURCE_DIR, TEAM, write_project,
+};
+use crate::cli::globals::Globals;
+use crate::cli::output::{Exit, note, print_json, print_line, shell_quoted};
 use crate::error::{Error, Result};
 use crate::manifest::{Project, shown};
 
-/// Files of this repository, by their path below a folder of it.
-macro_rules! embed {
-    ($folder:literal: $($file:literal),+ $(,)?) => {
-        &[$(($file, include_str!(concat!("../../../", $folder, $file)))),+]
-    };
+#[derive(Args)]
+pub(crate) struct InitArgs {
+    /// Where to put it; no file is overwritten
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+    /// What to start from
+    #[arg(long, value_name = "NAME", default_value = "brief")]
+    template: Template,
 }
 
-pub(super) type Files = &'static [(&'static str, &'static str)];
+#[derive(Clone, Copy, ValueEnum)]
+enum Template {
+    /// The researcher, writer and reviewer of `muster demo`
+    Brief,
+    /// Two short Python scripts, and a contract between them
+    Exec,
+    /// Two model agents, and teams that route and coordinate them
+    Team,
+    /// A long-lived Python agent, with the SDK beside it
+    Python,
+    /// A typed Rust agent, as a Cargo package
+    Rust,
+    /// Adam tells Eve where water is, and Eve checks; in Python, with no model
+    Garden,
+}
 
-pub(super) const BRIEF: Files = embed!("examples/brief/":
-    "muster.toml",
-    "contracts/question/1.0.0.json",
-    "contracts/findings/1.0.0.json",
-    "contracts/assignment/1.0.0.json",
-    "contracts/draft/1.0.0.json",
-    "contracts/review/1.0.0.json",
-);
-
-const EXEC: Files = embed!("examples/exec/": "muster.toml", "count.py", "report.py", "contracts/counts/1.0.0.json");
-
-const TEAM: Files = embed!("examples/team/": "muster.toml");
-
-/// Written into a project, so that it runs with a bare `python3`.
-const SDK: Files = embed!("sdk/python/":
-    "muster/__init__.py",
-    "muster/_agent.py",
-    "muster/_failure.py",
-    "muster/_handler.py",
-    "muster/_host.py",
-    "muster/_job.py",
-    "muster/_json.py",
-    "muster/_plain.py",
-    "muster/_process.py",
-    "muster/_pydantic_dump.py",
-    "muster/_pydantic_layout.py",
-    "muster/_pydantic_load.py",
-    "muster/_pydantic_schema.py",
-    "muster/_same.py",
-    "muster/_shapes.py",
-    "muster/_task.py",
-    "muster/_values.py",
-    "muster/testing.py",
-    "muster/py.typed",
-);
-
-const PYTHON: Files = embed!("examples/python/":
-    "muster.toml",
-    "agent.py",
-    "test_agent.py",
-    "contracts/article/1.0.0.json",
-    "contracts/summary/1.0.0.json",
-);
-
-const RUST: Files = embed!("examples/rust/":
-    "muster.toml",
-    "src/main.rs",
-    "contracts/article/1.0.0.json",
-    "contracts/summary/1.0.0.json",
-);
-
-/// Under its real name, Cargo would take the template for a package and leave it out of Muster's own.
-const CARGO_TOML: &str = include_str!("../../../examples/rust/Cargo.toml.in");
-
-/// Where the library that this program was built from is, if it is still there.
-const SOURCE: &str = env!("CARGO_MANIFEST_DIR");
-
-const GARDEN: Files = embed!("examples/garden/": "muster.toml", "adam.py", "eve.py", "world.py", "world.txt");
-
-pub(crate) fn init(globals: &Globals, args: &Init) -> Result<Exit> {
-    let cargo_toml = CARGO_TOML.replace("MUSTER_SOURCE", &toml::Value::from(SOURCE).to_string());
+pub(crate) fn init(globals: &Globals, args: &InitArgs) -> Result<Exit> {
+    let cargo_toml = CARGO_TOML.replace("MUSTER_SOURCE", &toml::Value::from(SOURCE_DIR).to_string());
     let summarize =
         r#"muster run summarize --input '{"body": "Bees dance. The dance tells other bees where to fly."}'"#;
-    let (files, try_it) = match args.template {
-        Template::Brief => {
-            ([BRIEF, globals.manual].concat(), format!("muster run brief \"{}\"", super::demo::QUESTION))
-        }
+    let (files, first_commands) = match args.template {
+        Template::Brief => ([BRIEF, globals.manual].concat(), format!("muster run brief \"{}\"", BRIEF_QUESTION)),
         Template::Exec => {
             (EXEC.to_vec(), "muster run words \"the quick brown fox jumps over the lazy dog\"".to_owned())
         }
@@ -106,51 +65,35 @@ pub(crate) fn init(globals: &Globals, args: &Init) -> Result<Exit> {
     };
     let root =
         std::path::absolute(&args.dir).map_err(|error| Error::usage(format!("cannot use that folder: {error}")))?;
-    if let Some((taken, _)) = files.iter().find(|(file, _)| root.join(file).symlink_metadata().is_ok()) {
-        return Err(Error::usage(format!("{} exists already", shown(&root.join(taken))))
+    if let Some((existing, _)) = files.iter().find(|(file, _)| root.join(file).symlink_metadata().is_ok()) {
+        return Err(Error::usage(format!("{} exists already", shown(&root.join(existing))))
             .help("name a new folder: `muster init DIR`"));
     }
-    let project = Project::load(&write(&root, &files, &system_name(&root))?)?;
+    let project = Project::load(&write_project(&root, &files, &system_name(&root))?)?;
     project.init_keys()?;
     project.reconcile_lockfile(true, false)?;
-    if matches!(args.template, Template::Rust) && !Path::new(SOURCE).join("Cargo.toml").is_file() {
+    if matches!(args.template, Template::Rust) && !Path::new(SOURCE_DIR).join("Cargo.toml").is_file() {
         note("warning: Muster's source is not on this machine; set the `path` or `git` of muster-agents in Cargo.toml");
     }
     if globals.json {
-        out_json(
+        print_json(
             &json!({"manifest": project.manifest, "files": files.iter().map(|(file, _)| file).collect::<Vec<_>>()}),
         );
     } else {
-        let enter = if args.dir == Path::new(".") {
+        let cd_command = if args.dir == Path::new(".") {
             String::new()
         } else {
-            format!("  cd {}\n", quoted(&args.dir.to_string_lossy()))
+            format!("  cd {}\n", shell_quoted(&args.dir.to_string_lossy()))
         };
-        out(format_args!("Made {}. Try it:\n\n{enter}  {try_it}", shown(&project.manifest)));
+        print_line(format_args!("Made {}. Try it:\n\n{cd_command}  {first_commands}", shown(&project.manifest)));
     }
     Ok(Exit::Success)
 }
 
-/// Writes a template under a name of its own, and returns its manifest.
-pub(crate) fn write(root: &Path, files: &[(&str, &str)], name: &str) -> Result<PathBuf> {
-    for (file, text) in files {
-        let rename =
-            |line: &str| if line.starts_with("name = ") { format!("name = \"{name}\"\n") } else { format!("{line}\n") };
-        let text = if *file == "muster.toml" { text.lines().map(rename).collect() } else { (*text).to_owned() };
-        let path = root.join(file);
-        let written = std::fs::create_dir_all(path.parent().unwrap_or(root)).and_then(|()| std::fs::write(&path, text));
-        written.map_err(|error| {
-            Error::system(format!("cannot write {}: {error}", shown(&path)))
-                .help("choose a folder that you can write to")
-        })?;
-    }
-    Ok(root.join("muster.toml"))
-}
-
+/// Makes a valid name for a system from the name of the project's folder.
 fn system_name(root: &Path) -> String {
     let folder = root.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let words: Vec<&str> = folder.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    Some(words.join("-").chars().take(48).collect::<String>())
-        .filter(|name| !name.is_empty())
-        .unwrap_or_else(|| "project".to_owned())
+    let name: String = words.join("-").chars().take(48).collect();
+    if name.is_empty() { "project".to_owned() } else { name }
 }

@@ -1,15 +1,15 @@
-//! `muster keys`.
+//! `muster keys`: makes, rotates and retires the keys of identities.
 
 use clap::Subcommand;
 use serde_json::json;
 
-use crate::cli::Globals;
-use crate::cli::output::{Exit, out, out_json};
+use crate::cli::globals::Globals;
+use crate::cli::output::{Exit, print_json, print_line};
 use crate::error::Result;
 use crate::manifest::{Project, shown};
 
 #[derive(Subcommand)]
-pub(crate) enum Keys {
+pub(crate) enum KeysCommand {
     /// Write the missing private keys to .muster/keys/, and the public ones to identities.toml
     Init,
     /// Make new keys and list them beside the old ones; once that is deployed, --switch signs with them
@@ -30,23 +30,23 @@ pub(crate) enum Keys {
     },
 }
 
-pub(crate) fn keys(globals: &Globals, command: Keys) -> Result<Exit> {
+pub(crate) fn keys(globals: &Globals, command: KeysCommand) -> Result<Exit> {
     let project = globals.project()?;
-    let (field, names, done, next) = match command {
-        Keys::Init => return init(globals, &project),
-        Keys::Rotate { names, switch: false } => (
+    let (json_field, names, what_happened, next_step) = match command {
+        KeysCommand::Init => return init(globals, &project),
+        KeysCommand::Rotate { names, switch: false } => (
             "added",
             project.stage_keys(&names)?,
             "New keys are listed, and not used yet, for",
             "Deploy to the broker and to every process. Then: muster keys rotate --switch",
         ),
-        Keys::Rotate { names, switch: true } => (
+        KeysCommand::Rotate { names, switch: true } => (
             "switched",
             project.switch_keys(&names)?,
             "Switched to the new keys of",
             "Deploy them. Once no process is left with an old key: muster keys retire",
         ),
-        Keys::Retire { names, key } => (
+        KeysCommand::Retire { names, key } => (
             "retired",
             key.map_or_else(|| project.retire_keys(&names), |key| project.retire_key(&key))?,
             "Retired the old keys of",
@@ -54,9 +54,9 @@ pub(crate) fn keys(globals: &Globals, command: Keys) -> Result<Exit> {
         ),
     };
     if globals.json {
-        out_json(&json!({field: names, "identities": project.identities_file()}));
+        print_json(&json!({json_field: names, "identities": project.identities_file()}));
     } else {
-        out(format_args!("{done} {}.\n{next}", names.join(", ")));
+        print_line(format_args!("{what_happened} {}.\n{next_step}", names.join(", ")));
     }
     Ok(Exit::Success)
 }
@@ -65,11 +65,11 @@ fn init(globals: &Globals, project: &Project) -> Result<Exit> {
     let added = project.init_keys()?;
     let (public, private) = (project.identities_file(), project.root.join(".muster/keys"));
     if globals.json {
-        out_json(&json!({"added": added, "identities": public, "keys": private}));
+        print_json(&json!({"added": added, "identities": public, "keys": private}));
     } else if added.is_empty() {
-        out("Every identity has its key.");
+        print_line("Every identity has its key.");
     } else {
-        out(format_args!(
+        print_line(format_args!(
             "New keys for {}.\nCommit {}. Keep {} secret.",
             added.join(", "),
             shown(&public),

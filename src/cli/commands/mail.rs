@@ -1,4 +1,4 @@
-//! `muster send`, `messages`, `memory` and `tick`.
+//! `muster send`, `messages`, `memory` and `tick`: the commands for messages between agents.
 
 use std::num::NonZeroUsize;
 use std::time::Duration;
@@ -6,9 +6,9 @@ use std::time::Duration;
 use clap::Args;
 use serde_json::json;
 
-use crate::cli::Globals;
-use crate::cli::output::{Exit, note, one_line, out, out_json, table};
-use crate::cli::system::connection::Connection;
+use crate::cli::globals::Globals;
+use crate::cli::output::{Exit, note, one_line, print_json, print_line, print_table};
+use crate::cli::system::{Connection, finish_pending_work, wait_until_idle};
 use crate::client::MessageReport;
 use crate::error::{Error, ErrorKind, Result};
 use crate::mail::{Mailer, Occasion, SendContext, Talk};
@@ -16,7 +16,7 @@ use crate::protocol::{MessageKind, id_of, new_id};
 use crate::spec::HumanDuration;
 
 #[derive(Args)]
-pub(crate) struct Send {
+pub(crate) struct SendArgs {
     /// The agent to tell
     to: String,
     /// What to say
@@ -45,7 +45,7 @@ pub(crate) struct Send {
 }
 
 #[derive(Args)]
-pub(crate) struct Messages {
+pub(crate) struct MessagesArgs {
     /// One message, with the cause and the trace of each event
     id: Option<String>,
     /// Only messages from or to this agent
@@ -57,7 +57,7 @@ pub(crate) struct Messages {
 }
 
 #[derive(Args)]
-pub(crate) struct Tick {
+pub(crate) struct TickArgs {
     /// How far to move the clock; 0 only reads it
     #[arg(default_value = "1")]
     by: u64,
@@ -66,10 +66,10 @@ pub(crate) struct Tick {
     wait: Option<HumanDuration>,
 }
 
-pub(crate) async fn send(globals: &Globals, args: Send) -> Result<Exit> {
+pub(crate) async fn send(globals: &Globals, args: SendArgs) -> Result<Exit> {
     let project = globals.project()?;
     project.system.agent(&args.from)?;
-    let Send { to, content, from, kind, reply_to, after, after_ticks, at_tick, wait } = args;
+    let SendArgs { to, content, from, kind, reply_to, after, after_ticks, at_tick, wait } = args;
     let kind = kind.unwrap_or(if reply_to.is_some() { MessageKind::Reply } else { MessageKind::Inform });
     let talk = json!(Talk {
         to,
@@ -80,95 +80,71 @@ pub(crate) async fn send(globals: &Globals, args: Send) -> Result<Exit> {
         after_ticks,
         at_tick
     });
-    Connection::with_identity(project, &from, async |session| {
-        session.start_programs("").await?;
-        let (bus, project) = (session.client.bus.clone(), session.client.project.clone());
+    Connection::with_identity(project, &from, async |connection| {
+        connection.start_programs("").await?;
+        let bus = connection.client.bus.clone();
+        let project = connection.client.project.clone();
         bus.provisioning().wait_until_done(Duration::from_secs(10)).await?;
-        let (post, speaker) = (
-            Mailer::new(bus, project),
-            SendContext { cause: Occasion::default(), origin: None, trace: None, fellows: &[] },
-        );
-        let message = post.talk(&id_of(&from, &new_id()), &talk, &speaker).await?.map_err(|(code, why)| {
+        let mailer = Mailer::new(bus, project);
+        let context = SendContext { cause: Occasion::default(), origin: None, trace: None, fellows: &[] };
+        let message = mailer.talk(&id_of(&from, &new_id()), &talk, &context).await?.map_err(|(code, why)| {
             let kind =
                 if matches!(code, "rate_limit" | "inbox_full") { ErrorKind::InboxFull } else { ErrorKind::Usage };
             Error::new(kind, format!("the message was refused: {why}"))
         })?;
         let reply = match wait {
-            Some(wait) => tokio::time::timeout(wait.0, post.await_reply(&message.id)).await.ok().transpose()?,
+            Some(wait) => tokio::time::timeout(wait.0, mailer.await_reply(&message.id)).await.ok().transpose()?,
             None => None,
         };
         match &reply {
-            _ if globals.json => out_json(&json!({"message": message, "reply": reply})),
-            Some(reply) => drop(out(&reply.content)),
-            None => drop(out(&message.id)),
+            _ if globals.json => print_json(&json!({"message": message, "reply": reply})),
+            Some(reply) => print_line(&reply.content),
+            None => print_line(&message.id),
         }
-        linger(session).await?;
+        finish_pending_work(connection).await?;
         Ok(if wait.is_some() && reply.is_none() { Exit::Unfinished } else { Exit::Success })
     })
     .await
 }
 
-pub(crate) async fn tick(globals: &Globals, args: Tick) -> Result<Exit> {
-    Connection::with(globals.project()?, async |session| {
-        session.start_programs("").await?;
-        let tick = session.client.tick(args.by).await?;
+pub(crate) async fn tick(globals: &Globals, args: TickArgs) -> Result<Exit> {
+    Connection::with(globals.project()?, async |connection| {
+        connection.start_programs("").await?;
+        let tick = connection.client.tick(args.by).await?;
         if globals.json {
-            out_json(&json!({"tick": tick}));
+            print_json(&json!({"tick": tick}));
         } else {
-            out(tick);
+            print_line(tick);
         }
         match args.wait {
-            Some(wait) => Ok(if settle(session, wait.0).await? { Exit::Success } else { Exit::Unfinished }),
-            None => linger(session).await.map(|()| Exit::Success),
+            Some(wait) => Ok(if wait_until_idle(connection, wait.0).await? { Exit::Success } else { Exit::Unfinished }),
+            None => finish_pending_work(connection).await.map(|()| Exit::Success),
         }
     })
     .await
 }
 
-/// A system that ends with this command first gets to deliver what is due.
-pub(super) async fn linger(session: &mut Connection) -> Result<()> {
-    let system = &session.client.project.system;
-    let talks = system.agents.keys().any(|name| system.is_listener(name));
-    if talks && session.is_transient() && !settle(session, Duration::from_secs(30)).await? {
-        note("Some messages or runs are unfinished. They are kept, and go on with the next command or `muster dev`.");
-    }
-    Ok(())
-}
-
-async fn settle(session: &mut Connection, patience: Duration) -> Result<bool> {
-    let client = session.client.clone();
-    let settled = async {
-        while !client.is_settled().await? {
-            tokio::time::sleep(Duration::from_millis(25)).await;
-        }
-        Ok(true)
-    };
-    tokio::select! {
-        settled = tokio::time::timeout(patience, settled) => settled.unwrap_or(Ok(false)),
-        error = session.broken() => Err(error),
-    }
-}
-
-pub(crate) async fn messages(globals: &Globals, args: Messages) -> Result<Exit> {
-    Connection::with(globals.project()?, async |session| {
+pub(crate) async fn messages(globals: &Globals, args: MessagesArgs) -> Result<Exit> {
+    Connection::with(globals.project()?, async |connection| {
         let reports = match &args.id {
-            Some(id) => vec![session.client.message(id).await?],
-            None => session.client.messages(args.agent.as_deref(), args.limit.get()).await?,
+            Some(id) => vec![connection.client.message(id).await?],
+            None => connection.client.messages(args.agent.as_deref(), args.limit.get()).await?,
         };
         match &reports[..] {
-            _ if globals.json => out_json(&json!({"messages": reports})),
+            _ if globals.json => print_json(&json!({"messages": reports})),
             [] => note("No agent has sent a message."),
-            _ => reports.iter().for_each(|report| show(report, args.id.is_some())),
+            _ => reports.iter().for_each(|report| print_message(report, args.id.is_some())),
         }
         Ok(Exit::Success)
     })
     .await
 }
 
-fn show(MessageReport { message, events, .. }: &MessageReport, in_full: bool) {
-    let answers = message.reply_to.as_ref().map(|id| format!(" to {}", one_line(id, 200))).unwrap_or_default();
-    out(format_args!(
-        "{}  {} → {}  {}{answers}, sent at tick {} for {}\n  {:?}",
+/// Prints a message and its events. With `in_full`, each event also names what caused it.
+fn print_message(MessageReport { message, events, .. }: &MessageReport, in_full: bool) {
+    let in_reply_to = message.reply_to.as_ref().map(|id| format!(" to {}", one_line(id, 200))).unwrap_or_default();
+    print_line(format_args!(
+        "{}  {} → {}  {}{in_reply_to}, sent at tick {} for {}\n  {:?}",
         one_line(&message.id, 200),
         message.sender,
         one_line(&message.recipient, 80),
@@ -179,28 +155,29 @@ fn show(MessageReport { message, events, .. }: &MessageReport, in_full: bool) {
     ));
     for event in events {
         let Occasion { run_id, task_id, tool_call_id, trace_id, .. } = &event.cause;
-        let facts = [("run", run_id), ("task", task_id), ("tool call", tool_call_id), ("trace", trace_id)];
-        let facts =
-            facts.into_iter().filter(|_| in_full).filter_map(|(name, id)| Some(format!("{name} {}", id.as_ref()?)));
-        let about: Vec<String> = event.detail.clone().into_iter().chain(facts).collect();
-        let line = format!("{}  {:10}  {}  {}", event.timestamp, event.event, event.by, about.join(", "));
-        out(format_args!("  {}", one_line(line.trim_end(), 2400)));
+        let mut details = Vec::from_iter(event.detail.clone());
+        if in_full {
+            let ids = [("run", run_id), ("task", task_id), ("tool call", tool_call_id), ("trace", trace_id)];
+            details.extend(ids.into_iter().filter_map(|(name, id)| Some(format!("{name} {}", id.as_ref()?))));
+        }
+        let line = format!("{}  {:10}  {}  {}", event.timestamp, event.event, event.by, details.join(", "));
+        print_line(format_args!("  {}", one_line(line.trim_end(), 2400)));
     }
-    out("");
+    print_line("");
 }
 
 pub(crate) async fn memory(globals: &Globals, agent: &str) -> Result<Exit> {
-    Connection::with(globals.project()?, async |session| {
-        let memories = session.client.memories(agent).await?;
+    Connection::with(globals.project()?, async |connection| {
+        let memories = connection.client.memories(agent).await?;
         if globals.json {
-            out_json(&json!({"agent": agent, "memories": memories}));
+            print_json(&json!({"agent": agent, "memories": memories}));
         } else if memories.is_empty() {
             note(format_args!("`{agent}` has no memories."));
         } else {
             let rows = memories
                 .into_iter()
                 .map(|m| [m.message_id, m.tick.to_string(), m.sender, m.status.to_string(), m.content]);
-            table(["MESSAGE", "TICK", "FROM", "STATUS", "CONTENT"], rows);
+            print_table(["MESSAGE", "TICK", "FROM", "STATUS", "CONTENT"], rows);
         }
         Ok(Exit::Success)
     })

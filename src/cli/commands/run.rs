@@ -1,19 +1,37 @@
-//! `muster run`.
+//! `muster run`: submits one run, and follows it.
 
-use std::io::Read;
-use std::path::Path;
-
+use clap::Args;
 use serde_json::{Value, json};
 
-use crate::cli::output::follow::follow;
-use crate::cli::output::{Exit, note, out, out_json, quoted};
-use crate::cli::system::connection::{Connection, is_transient};
-use crate::cli::{Globals, args};
-use crate::client::{Request, Watch};
-use crate::error::{Error, Result};
-use crate::manifest::{Project, env, read_json};
+use super::shared::follow::{StartArgs, check_detach, follow_or_detach};
+use super::shared::json_argument::read_json_argument;
+use crate::cli::globals::Globals;
+use crate::cli::output::{Exit, note};
+use crate::cli::system::{Connection, finish_pending_work};
+use crate::client::Request;
+use crate::error::Result;
+use crate::manifest::env;
 
-pub(crate) async fn run(globals: &Globals, args: args::Run) -> Result<Exit> {
+#[derive(Args)]
+pub(crate) struct RunArgs {
+    /// An agent, a workflow or a team of the manifest
+    target: String,
+    /// The input, as one string [default: an empty object]
+    text: Option<String>,
+    /// The input as JSON, as @FILE, or as - for standard input
+    #[arg(long, value_name = "JSON|@FILE|-", conflicts_with = "text", allow_hyphen_values = true)]
+    input: Option<String>,
+    /// Name the run; a second run with this id joins the first
+    #[arg(long)]
+    id: Option<String>,
+    /// The conversation that the run belongs to
+    #[arg(long)]
+    session: Option<String>,
+    #[command(flatten)]
+    start: StartArgs,
+}
+
+pub(crate) async fn run(globals: &Globals, args: RunArgs) -> Result<Exit> {
     let project = globals.project()?;
     project.system.target(&args.target)?;
     let looks_like_json = |text: &str| text.parse::<Value>().is_ok_and(|value| value.is_object() || value.is_array());
@@ -22,80 +40,30 @@ pub(crate) async fn run(globals: &Globals, args: args::Run) -> Result<Exit> {
     }
     let input = match (args.text, &args.input) {
         (Some(text), _) => Value::String(text),
-        (None, Some(source)) => read_input("--input", source)?,
+        (None, Some(source)) => read_json_argument("--input", source)?,
         (None, None) => json!({}),
     };
     let mut request = Request::new(&args.target, input).traceparent(&env::var("TRACEPARENT").unwrap_or_default());
-    request = args.id.into_iter().fold(request, Request::id);
-    request = args.session.into_iter().fold(request, Request::session);
+    if let Some(id) = args.id {
+        request = request.id(id);
+    }
+    if let Some(session) = args.session {
+        request = request.session(session);
+    }
     request.check(&project.system)?;
     check_detach(&project, &args.start).await?;
-    Connection::with(project, async |session| {
-        session.start_programs(&args.target).await?;
-        let client = session.client.clone();
+    Connection::with(project, async |connection| {
+        connection.start_programs(&args.target).await?;
+        let client = connection.client.clone();
         let watch = tokio::select! {
             submitted = client.submit(request) => submitted?,
-            error = session.broken() => return Err(error),
+            error = connection.wait_for_failure() => return Err(error),
         };
-        let exit = attend(globals, session, watch, &args.start).await?;
+        let exit = follow_or_detach(globals, connection, watch, &args.start).await?;
         if exit != Exit::Unfinished {
-            super::mail::linger(session).await?;
+            finish_pending_work(connection).await?;
         }
         Ok(exit)
     })
     .await
-}
-
-pub(super) async fn check_detach(project: &Project, start: &args::Start) -> Result<()> {
-    if start.detach && is_transient(project).await {
-        return Err(Error::usage("--detach needs a system that keeps running")
-            .help("start `muster dev` in another terminal, or set NATS_URL"));
-    }
-    Ok(())
-}
-
-/// Stays with a run that was just submitted, or prints its id and leaves.
-pub(super) async fn attend(
-    globals: &Globals,
-    session: &mut Connection,
-    watch: Watch,
-    start: &args::Start,
-) -> Result<Exit> {
-    if !start.detach {
-        return follow(globals, session, watch, &start.follow).await;
-    }
-    if globals.json {
-        out_json(&session.client.report(watch.run_id()).await?);
-    } else {
-        out(watch.run_id());
-    }
-    Ok(Exit::Success)
-}
-
-/// JSON that is given in place, as `@FILE`, or as `-` for standard input.
-pub(super) fn read_input(option: &str, source: &str) -> Result<Value> {
-    if let Some(file) = source.strip_prefix('@') {
-        return read_json(Path::new(file));
-    }
-    let text = if source == "-" { read_standard_input()? } else { source.to_owned() };
-    crate::json::check(text.as_bytes()).map_err(|unkept| unkept.into_error(option))?;
-    serde_json::from_str(&text).map_err(|error| {
-        let cause = match source {
-            "-" if text.trim().is_empty() => "standard input is empty".to_owned(),
-            "-" => format!("standard input is not valid JSON: {error}"),
-            _ => format!("{option} is not valid JSON: {error}"),
-        };
-        Error::usage(cause).help(match Path::new(source).is_file() {
-            true => format!("to read that file, write {option} {}", quoted(&format!("@{source}"))),
-            false => "give JSON such as '{\"key\": \"value\"}', or @FILE, or - for standard input".to_owned(),
-        })
-    })
-}
-
-fn read_standard_input() -> Result<String> {
-    let mut bytes = Vec::new();
-    let read = std::io::stdin().read_to_end(&mut bytes);
-    read.map_err(|error| Error::usage(format!("cannot read standard input: {error}")))?;
-    crate::text::decode(&bytes)
-        .map_err(|why| Error::usage(format!("standard input is not text: {}", why.located())).help(why.remedy()))
 }

@@ -1,73 +1,147 @@
-//! `muster runs`.
+//! `muster runs`: lists, shows, follows, cancels, approves and retries runs.
 
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use super::run::{attend, check_detach};
-use crate::cli::args::{Runs, Which};
-use crate::cli::output::describe;
-use crate::cli::output::follow::follow;
-use crate::cli::output::{Exit, note, out_json, quoted, table};
-use crate::cli::system::connection::Connection;
-use crate::cli::system::launch;
-use crate::cli::{Globals, args};
+use clap::Subcommand;
+
+use super::shared::follow::{FollowArgs, StartArgs, check_detach, follow, follow_or_detach};
+use super::shared::waits::{WaitSelector, answer_wait};
+use crate::cli::globals::Globals;
+use crate::cli::output::{EXIT_CODES, Exit, describe, note, print_json, print_table};
+use crate::cli::system::{Connection, replica_program};
 use crate::client::listing::{RunPage, RunView};
 use crate::client::{Answer, Client};
-use crate::error::{Error, Result, UsageKind};
+use crate::error::{Error, Result};
 use crate::process::ChildProcess;
-use crate::run::{RunStatus, Waiting};
+use crate::protocol::LEADER;
+use crate::run::RunStatus;
 
-pub(crate) async fn runs(globals: &Globals, command: Runs) -> Result<Exit> {
+#[derive(Subcommand)]
+pub(crate) enum RunsCommand {
+    /// List runs, the one that changed last first; nested runs are left out
+    List {
+        /// Only pending, running, waiting, complete, partial, failed or cancelled runs
+        #[arg(long, value_parser = |text: &str| serde_json::from_value::<RunStatus>(text.into()).map_err(|error| error.to_string()))]
+        status: Option<RunStatus>,
+        /// Only runs of this agent, workflow or team
+        #[arg(long)]
+        target: Option<String>,
+        /// How many
+        #[arg(long, value_name = "N", default_value = "20")]
+        limit: NonZeroUsize,
+        /// Go on from where an earlier page ended
+        #[arg(long, value_name = "CURSOR")]
+        before: Option<u64>,
+    },
+    /// Show a run's steps, decisions, errors and output
+    Show {
+        /// The run's id
+        run: String,
+    },
+    /// Follow a run until it ends or waits for a person
+    #[command(after_help = EXIT_CODES)]
+    Watch {
+        /// The run's id
+        run: String,
+        #[command(flatten)]
+        follow: FollowArgs,
+    },
+    /// Stop a run, with its running and queued tasks
+    Cancel {
+        /// The run's id
+        run: String,
+        /// Why, for the log
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// Approve what a run waits for
+    Approve {
+        #[command(flatten)]
+        which: WaitSelector,
+        /// Why, for the log
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// Refuse what a run waits for; the reason feeds its revise loop, and without one the step fails
+    Reject {
+        #[command(flatten)]
+        which: WaitSelector,
+        /// What is wrong
+        #[arg(long)]
+        reason: String,
+    },
+    /// Make a new run that reuses the finished steps and items of an earlier one
+    #[command(after_help = EXIT_CODES)]
+    Retry {
+        /// The earlier run's id
+        run: String,
+        /// Run this step, and all that follow from it, again too
+        #[arg(long, value_name = "STEP")]
+        from: Option<String>,
+        #[command(flatten)]
+        start: StartArgs,
+    },
+}
+
+pub(crate) async fn runs(globals: &Globals, command: RunsCommand) -> Result<Exit> {
     let project = globals.project()?;
-    if let Runs::Retry { start, .. } = &command {
+    if let RunsCommand::Retry { start, .. } = &command {
         check_detach(&project, start).await?;
     }
-    Connection::with(project, async |session| {
-        let client = session.client.clone();
+    Connection::with(project, async |connection| {
+        let client = connection.client.clone();
         match command {
-            Runs::List { status, target, limit, before } => {
-                list(globals, client.runs(status, target.as_deref(), before, limit.get()).await?);
+            RunsCommand::List { status, target, limit, before } => {
+                print_page(globals, client.runs(status, target.as_deref(), before, limit.get()).await?);
                 Ok(Exit::Success)
             }
-            Runs::Show { run } => {
+            RunsCommand::Show { run } => {
                 let report = client.report(&run).await?;
                 if globals.json {
-                    out_json(&report)
+                    print_json(&report)
                 } else {
-                    describe::report(&report)
+                    describe::print_report(&report)
                 }
                 Ok(Exit::Success)
             }
-            Runs::Watch { run, follow: args } => {
+            RunsCommand::Watch { run, follow: args } => {
                 let report = client.report(&run).await?;
                 if matches!(report.status, RunStatus::Pending | RunStatus::Running) {
-                    session.start_programs(&report.target).await?;
+                    connection.start_programs(&report.target).await?;
                 }
-                follow(globals, session, client.watch(&run).await?, &args).await
+                follow(globals, connection, client.watch(&run).await?, &args).await
             }
-            Runs::Cancel { run, reason } => cancel(globals, session, &run, reason).await,
-            Runs::Approve { which, reason } => {
-                settle(globals, session, &which, reason.into_iter().fold(Answer::approve(), Answer::reason)).await
+            RunsCommand::Cancel { run, reason } => cancel(globals, connection, &run, reason).await,
+            RunsCommand::Approve { which, reason } => {
+                let mut answer = Answer::approve();
+                if let Some(reason) = reason {
+                    answer = answer.reason(reason);
+                }
+                answer_wait(globals, connection, &which, answer).await
             }
-            Runs::Reject { which, reason } => settle(globals, session, &which, Answer::reject(reason)).await,
-            Runs::Retry { run, from, start } => {
+            RunsCommand::Reject { which, reason } => {
+                answer_wait(globals, connection, &which, Answer::reject(reason)).await
+            }
+            RunsCommand::Retry { run, from, start } => {
                 let earlier = client.report(&run).await?;
                 if earlier.status == RunStatus::Complete && from.is_none() && !globals.quiet {
                     note(format_args!(
                         "Run {run} is complete, so only a changed step or agent runs again; --from names another."
                     ));
                 }
-                session.start_programs(&earlier.target).await?;
-                session.await_agents(globals).await?;
-                attend(globals, session, client.retry(&run, from.as_deref()).await?, &start).await
+                connection.start_programs(&earlier.target).await?;
+                connection.wait_for_agents(globals).await?;
+                follow_or_detach(globals, connection, client.retry(&run, from.as_deref()).await?, &start).await
             }
         }
     })
     .await
 }
 
-fn list(globals: &Globals, page: RunPage) {
+fn print_page(globals: &Globals, page: RunPage) {
     if globals.json {
-        out_json(&page);
+        print_json(&page);
     } else if page.runs.is_empty() {
         note("There are no such runs.");
     } else {
@@ -75,23 +149,27 @@ fn list(globals: &Globals, page: RunPage) {
             let took = run.status.is_finished().then(|| format!("{:.1?}", run.updated_at.since(run.created_at)));
             [run.run_id, run.target, run.status.to_string(), run.created_at.to_string(), took.unwrap_or_default()]
         };
-        table(["RUN", "TARGET", "STATUS", "CREATED", "TOOK"], page.runs.into_iter().map(row));
-        page.next.inspect(|cursor| note(format_args!("There are more: add --before {cursor}")));
+        print_table(["RUN", "TARGET", "STATUS", "CREATED", "TOOK"], page.runs.into_iter().map(row));
+        if let Some(cursor) = page.next {
+            note(format_args!("There are more: add --before {cursor}"));
+        }
     }
 }
 
-async fn cancel(globals: &Globals, session: &mut Connection, run: &str, reason: Option<String>) -> Result<Exit> {
-    let client = &session.client;
+async fn cancel(globals: &Globals, connection: &mut Connection, run: &str, reason: Option<String>) -> Result<Exit> {
+    let client = &connection.client;
     let mut report = client.report(run).await?;
     if report.status.is_finished() {
         note(format_args!("run {run} had ended already: it is {}", report.status));
     } else {
-        client
-            .cancel(run, &reason.map_or_else(|| "cancelled".to_owned(), |reason| format!("cancelled: {reason}")))
-            .await?;
-        // Only a leader, since agents would start on the very tasks that are to be cancelled.
-        let mut leader =
-            session.local_url().filter(|_| session.is_transient()).map(|url| lone_leader(client, url)).transpose()?;
+        let reason = reason.map_or_else(|| "cancelled".to_owned(), |reason| format!("cancelled: {reason}"));
+        client.cancel(run, &reason).await?;
+        // A transient system gets a leader but no agents, because they would start on the tasks that are being
+        // cancelled.
+        let mut leader = match connection.local_url() {
+            Some(url) if connection.is_transient() => Some(spawn_leader(client, url)?),
+            _ => None,
+        };
         let ended =
             tokio::time::timeout(Duration::from_secs(10), client.watch(run).await?.through_waits().finish()).await;
         if let Some(leader) = &mut leader {
@@ -104,75 +182,14 @@ async fn cancel(globals: &Globals, session: &mut Connection, run: &str, reason: 
         note(format_args!("run {run} is {}", report.status));
     }
     if globals.json {
-        out_json(&report);
+        print_json(&report);
     }
     Ok(Exit::Success)
 }
 
-fn lone_leader(client: &Client, url: &str) -> Result<ChildProcess> {
-    let program = launch::program(&client.project, crate::protocol::LEADER)?;
+fn spawn_leader(client: &Client, url: &str) -> Result<ChildProcess> {
+    let program = replica_program(&client.project, LEADER)?;
     let mut command = tokio::process::Command::new(&program.command);
     command.envs(program.env).env("NATS_URL", url).env("RUST_LOG", "error");
     ChildProcess::spawn(&mut command).map_err(|error| Error::system(format!("cannot start a leader: {error}")))
-}
-
-/// Answers the one wait that `which` names. On a system that ends with this command, it stays to watch the run.
-pub(crate) async fn settle(globals: &Globals, session: &mut Connection, which: &Which, answer: Answer) -> Result<Exit> {
-    let client = session.client.clone();
-    let wait = pick(&which.run, waits_named(&client, &which.run).await?, which)?;
-    let answer = which.by.iter().fold(answer, Answer::by);
-    client.check_answer(&wait, &answer)?;
-    let root = client.find(&wait.run_id).await?.0.root().to_owned();
-    session.start_programs(&client.target_of(&root).await?).await?;
-    match client.answer(&wait, answer).await? {
-        true if globals.quiet => {}
-        true => note(format_args!("{} {} is settled", wait.kind, wait.id)),
-        false => note("No leader has answered yet. The answer is stored, and takes effect when one does."),
-    }
-    if session.is_transient() {
-        return follow(globals, session, client.watch(&root).await?.only_new(), &args::Follow::default()).await;
-    }
-    if globals.json {
-        out_json(&client.report(&root).await?);
-    }
-    Ok(Exit::Success)
-}
-
-/// The open waits of a run and of those inside it, or the one with an id such as `RUN:0`.
-pub(super) async fn waits_named(client: &Client, name: &str) -> Result<Vec<Waiting>> {
-    let (report, only) = match (client.report(name).await, name.rsplit_once(':')) {
-        (Err(error), Some((run, _))) if error.usage_kind() == Some(UsageKind::NotFound) => {
-            (client.report(run).await?, true)
-        }
-        (report, _) => (report?, false),
-    };
-    let waits: Vec<Waiting> = report.waiting.into_iter().filter(|wait| !only || wait.id == name).collect();
-    if waits.is_empty() {
-        let cause = format!("nothing waits for a person under `{name}`: the run is {}", report.status);
-        return Err(Error::usage(cause).help(format!(
-            "`muster escalations list` shows what is open, and `muster runs watch {}` what becomes of this run",
-            quoted(&report.run_id)
-        )));
-    }
-    Ok(waits)
-}
-
-fn pick(name: &str, waits: Vec<Waiting>, which: &Which) -> Result<Waiting> {
-    let in_step = |wait: &Waiting, step: &str| {
-        wait.step.iter().any(|path| path == step || path.split('/').any(|part| part == step))
-    };
-    let matches = |wait: &&Waiting| {
-        which.step.as_ref().is_none_or(|step| in_step(wait, step))
-            && which.item.is_none_or(|item| wait.item == Some(item))
-    };
-    let cause = match waits.iter().filter(matches).collect::<Vec<_>>()[..] {
-        [only] => return Ok(only.clone()),
-        [] => format!("that step or item of `{name}` does not wait; these do:"),
-        _ => format!("several things wait in `{name}`:"),
-    };
-    let listed = waits
-        .iter()
-        .take(20)
-        .map(|wait| format!("\n  {}{}", describe::place(wait.step.as_deref(), wait.item), wait.id));
-    Err(Error::usage(cause + &listed.collect::<String>()).help("pick one with --step and --item, or by its id"))
 }

@@ -1,4 +1,4 @@
-//! `muster serve`, and the same server inside `muster dev`.
+//! `muster serve`: serves the web page and the HTTP API. `muster dev` runs the same server.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
@@ -9,7 +9,7 @@ use clap::Args;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::cli::Globals;
+use crate::cli::globals::Globals;
 use crate::cli::output::{Exit, note};
 use crate::client::Client;
 use crate::error::Result;
@@ -19,10 +19,10 @@ use crate::protocol::OPERATOR;
 use crate::replica::Signals;
 use crate::web::Server;
 
-const PORT: u16 = 7700;
+const DEFAULT_PORT: u16 = 7700;
 
 #[derive(Args)]
-pub(crate) struct Listen {
+pub(crate) struct ListenArgs {
     /// Where to serve the page and the API; anywhere but on loopback needs MUSTER_TOKEN [default: 127.0.0.1:7700]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
@@ -31,65 +31,70 @@ pub(crate) struct Listen {
     allow_host: Vec<String>,
 }
 
-impl Listen {
+impl ListenArgs {
     async fn bind(&self, default_port: u16) -> Result<Server> {
         let address = self.listen.unwrap_or((Ipv4Addr::LOCALHOST, default_port).into());
         Server::bind(address, env::var("MUSTER_TOKEN"), &self.allow_host).await
     }
 
-    /// Several projects may be in development at once, so only an address that was asked for has to be free.
-    pub async fn bind_for_dev(&self) -> Result<Server> {
-        match self.bind(PORT).await {
+    /// Binds the server of `muster dev`. Several projects may be in development at once, so without `--listen` it takes
+    /// any free port if the default one is in use.
+    pub(super) async fn bind_for_dev(&self) -> Result<Server> {
+        match self.bind(DEFAULT_PORT).await {
             Err(_) if self.listen.is_none() => self.bind(0).await,
             bound => bound,
         }
     }
 }
 
-pub(crate) async fn serve(globals: &Globals, args: &Listen) -> Result<Exit> {
-    let (project, mut signals) = (Arc::new(globals.project()?), Signals::listen()?);
-    let server = args.bind(PORT).await?;
+pub(crate) async fn serve(globals: &Globals, args: &ListenArgs) -> Result<Exit> {
+    let project = Arc::new(globals.project()?);
+    let mut signals = Signals::listen()?;
+    let server = args.bind(DEFAULT_PORT).await?;
     let mut attachment = None;
     if env::var("NATS_URL").is_none() {
         project.init_keys()?;
         attachment = Some(local::attach(&project.root, &project.manifest, Need::Everything).await?);
     }
-    announce(&server.url());
-    let (current, stopping) = (watch::Sender::new(None), CancellationToken::new());
+    print_url(&server.url());
+    let current_client = watch::Sender::new(None);
+    let stopping = CancellationToken::new();
     let connect = async {
         let url = attachment.as_ref().map(|local| local.url.as_str());
-        current.send_replace(Some(Client::open_patiently(project, url).await?));
+        current_client.send_replace(Some(Client::open_patiently(project, url).await?));
         std::future::pending().await
     };
     let until_stopped = async {
-        let ended = tokio::select! {
+        let outcome = tokio::select! {
             failed = connect => failed,
             () = signals.next() => Ok(Exit::Success),
         };
         stopping.cancel();
-        ended
+        outcome
     };
-    let (ended, ()) = tokio::join!(until_stopped, server.run(current.subscribe(), stopping.clone()));
-    replace(&current, None).await;
+    let (outcome, ()) = tokio::join!(until_stopped, server.run(current_client.subscribe(), stopping.clone()));
+    replace_client(&current_client, None).await;
     if let Some(attachment) = attachment {
         attachment.leave().await;
     }
-    ended
+    outcome
 }
 
-/// Serves until a signal comes. The first change of `fingerprint` says that this process has the project's broker, and
-/// each later one that the project has to be read again.
-pub(crate) async fn beside_dev(
+/// Runs the server of `muster dev` until a signal comes. The first change of `fingerprint` shows that this process has
+/// become the project's supervisor. Each later change means that the project must be loaded again.
+pub(super) async fn serve_for_dev(
     server: Server,
     manifest: &Path,
     mut fingerprint: watch::Receiver<String>,
     mut signals: Signals,
 ) {
-    let (current, stopping, url) = (watch::Sender::new(None), CancellationToken::new(), server.url());
-    let follow = async {
+    let current_client = watch::Sender::new(None);
+    let stopping = CancellationToken::new();
+    let url = server.url();
+    let reconnect_on_change = async {
         while fingerprint.changed().await.is_ok() {
             let client = loop {
-                // The broker may still be starting. What else can be wrong, the supervisor reports.
+                // The broker may still be starting. Any other error is left for the supervisor to report.
                 if let Ok(project) = Project::load(manifest)
                     && let Ok(client) = Client::open(Arc::new(project), OPERATOR, None).await
                 {
@@ -97,29 +102,30 @@ pub(crate) async fn beside_dev(
                 }
                 tokio::time::sleep(Duration::from_millis(200)).await;
             };
-            if !replace(&current, Some(client)).await {
-                announce(&url);
+            if !replace_client(&current_client, Some(client)).await {
+                print_url(&url);
             }
         }
     };
     let until_stopped = async {
         tokio::select! {
-            () = follow => {}
+            () = reconnect_on_change => {}
             () = signals.next() => {}
         }
         stopping.cancel();
-        replace(&current, None).await;
+        replace_client(&current_client, None).await;
     };
-    tokio::join!(until_stopped, server.run(current.subscribe(), stopping.clone()));
+    tokio::join!(until_stopped, server.run(current_client.subscribe(), stopping.clone()));
 }
 
-/// Returns whether there was a client before. Requests that have that one go on with it.
-async fn replace(current: &watch::Sender<Option<Client>>, client: Option<Client>) -> bool {
-    let Some(former) = current.send_replace(client) else { return false };
+/// Gives the server another client, and closes the previous one. Returns whether there was one. Requests that already
+/// have the previous client keep it.
+async fn replace_client(current_client: &watch::Sender<Option<Client>>, client: Option<Client>) -> bool {
+    let Some(former) = current_client.send_replace(client) else { return false };
     former.bus.close().await;
     true
 }
 
-fn announce(url: &str) {
+fn print_url(url: &str) {
     note(format_args!("The web page and the HTTP API are at {url}"));
 }

@@ -1,12 +1,21 @@
-//! Runs and waits, in words.
+//! Describes runs, steps, errors and waits in words, for people to read.
 
-use super::{indented, out, quoted, readable, table};
+use super::format::{indented, shell_quoted, value_as_text};
+use super::print::{print_line, print_table};
 use crate::protocol::Usage;
-use crate::run::{Report, RunError, RunStatus, StepResult, Waiting};
+use crate::run::{Report, RunError, RunStatus, StepReport, StepResult, Waiting};
 use crate::text::clip;
 
-pub(crate) fn report(report: &Report) {
-    let (usage, link) = (report.usage.as_ref().map(usage), trace_link(report));
+/// Prints a whole report, as `muster runs show` does.
+pub(crate) fn print_report(report: &Report) {
+    print_facts(report);
+    print_steps(report);
+    print_sections(report);
+}
+
+fn print_facts(report: &Report) {
+    let usage = report.usage.as_ref().map(usage);
+    let link = trace_link(report);
     let facts = [
         ("run", Some(&report.run_id)),
         ("target", Some(&report.target)),
@@ -19,47 +28,60 @@ pub(crate) fn report(report: &Report) {
         ("models", usage.as_ref()),
         ("input", Some(&clip(&report.input.to_string(), 300))),
     ];
-    for (name, value) in facts.iter().filter_map(|(name, value)| Some((name, (*value)?))) {
-        out(format_args!("{name:9}{value}"));
+    for (name, value) in facts {
+        if let Some(value) = value {
+            print_line(format_args!("{name:9}{value}"));
+        }
     }
+}
+
+fn print_steps(report: &Report) {
     if !report.steps.is_empty() {
-        out("");
-        let results = |id: &str| report.results.iter().filter(|result| result.step == id).count().to_string();
+        print_line("");
+        let count_results = |id: &str| report.results.iter().filter(|result| result.step == id).count().to_string();
         let rows = report
             .steps
             .iter()
-            .map(|step| [step.id.clone(), step.agent.clone(), results(&step.id), super::progress::state(step)]);
-        table(["STEP", "AGENT", "RESULTS", "STATUS"], rows);
+            .map(|step| [step.id.clone(), step.agent.clone(), count_results(&step.id), step_state(step)]);
+        print_table(["STEP", "AGENT", "RESULTS", "STATUS"], rows);
     }
-    let section = |title: &str, lines: Vec<String>| {
-        lines.is_empty() || out(format_args!("\n{title}\n{}", indented(&lines.join("\n"), 2)))
-    };
+}
+
+fn print_sections(report: &Report) {
     let decisions =
         report.decisions.iter().map(|d| format!("{} {}{}", d.timestamp, place(d.step.as_deref(), d.item), d.text));
-    section("Decisions", decisions.collect());
+    print_section("Decisions", decisions.collect());
     let repeated = report.results.iter().filter(|result| result.starts.len() > 1);
-    section("Started more than once", repeated.flat_map(starts).collect());
-    section("Errors", report.errors.iter().map(error).collect());
-    section("Caveats", report.caveats.clone());
-    section("Waiting", report.waiting.iter().map(|waiting| wait(waiting, Some(2000))).collect());
+    print_section("Started more than once", repeated.flat_map(starts).collect());
+    print_section("Errors", report.errors.iter().map(error).collect());
+    print_section("Caveats", report.caveats.clone());
+    print_section("Waiting", report.waiting.iter().map(|waiting| wait(waiting, Some(2000))).collect());
     if matches!(report.status, RunStatus::Complete | RunStatus::Partial) {
-        section(
+        print_section(
             &format!("Output (confidence {:.2})", report.confidence.unwrap_or_default()),
-            vec![readable(&report.output)],
+            vec![value_as_text(&report.output)],
         );
     }
 }
 
+fn print_section(title: &str, lines: Vec<String>) {
+    if !lines.is_empty() {
+        print_line(format_args!("\n{title}\n{}", indented(&lines.join("\n"), 2)));
+    }
+}
+
+/// Returns a line for each time that an attempt was started.
 fn starts(result: &StepResult) -> impl Iterator<Item = String> {
     result.starts.iter().map(|start| {
-        let (place, attempt) = (place(Some(&result.step), result.item), result.attempt);
+        let place = place(Some(&result.step), result.item);
+        let attempt = result.attempt;
         let replica = start.replica.as_ref().map(|replica| format!(" on {replica}")).unwrap_or_default();
         let at = start.started_at.as_ref().map(|at| format!(" at {at}")).unwrap_or_default();
         format!("{place}attempt {attempt} began{replica}{at}: {}", start.ended.replace('_', " "))
     })
 }
 
-pub(super) fn trace_link(report: &Report) -> Option<String> {
+pub(crate) fn trace_link(report: &Report) -> Option<String> {
     crate::telemetry::trace_link(report.trace_id.as_ref()?)
 }
 
@@ -69,18 +91,23 @@ pub(crate) fn usage(usage: &Usage) -> String {
     format!("{about}{} tokens in, {} out{cost}", usage.input_tokens, usage.output_tokens)
 }
 
-/// `step[item]: `, or nothing for the run as a whole.
+/// Returns the prefix `step: ` or `step[item]: `, or an empty string for the run as a whole.
 pub(crate) fn place(step: Option<&str>, item: Option<usize>) -> String {
-    step.map(|step| format!("{step}{}: ", item.map(|item| format!("[{item}]")).unwrap_or_default())).unwrap_or_default()
+    match (step, item) {
+        (Some(step), Some(item)) => format!("{step}[{item}]: "),
+        (Some(step), None) => format!("{step}: "),
+        (None, _) => String::new(),
+    }
 }
 
 pub(crate) fn error(error: &RunError) -> String {
     format!("{}{}", place(error.step.as_deref(), error.item), error.message)
 }
 
-/// What waits, its payload, and the commands that settle it.
+/// Describes an approval or an escalation, with its payload clipped to `limit`, and the commands that answer it.
 pub(crate) fn wait(wait: &Waiting, limit: Option<usize>) -> String {
-    let (id, payload) = (quoted(&wait.id), readable(&wait.payload));
+    let id = shell_quoted(&wait.id);
+    let payload = value_as_text(&wait.payload);
     let shown = clip(&payload, limit.unwrap_or(usize::MAX));
     let rest = if shown == payload { String::new() } else { format!("\nSee all of it:  muster escalations show {id}") };
     let commands = match wait.wait_kind {
@@ -98,4 +125,12 @@ pub(crate) fn wait(wait: &Waiting, limit: Option<usize>) -> String {
         wait.reason,
         indented(&shown, 4)
     )
+}
+
+/// Describes a step's status, with its count of items, its confidence and the reason for a stall where it has them.
+pub(super) fn step_state(step: &StepReport) -> String {
+    let items = step.items.zip(step.items_done).map(|(all, done)| format!(", {done} of {all} items"));
+    let confidence = step.confidence.map(|confidence| format!(", confidence {confidence:.2}"));
+    let stalled = step.stalled.as_ref().map(|why| format!(", waiting because {why}"));
+    [Some(step.status.to_owned()), items, confidence, stalled].into_iter().flatten().collect()
 }

@@ -5,23 +5,31 @@ use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-use super::describe;
-use super::{note, one_line, status_style};
+use super::describe::{self, step_state};
+use super::format::{one_line, status_style};
+use super::print::note;
 use crate::client::Update;
 use crate::run::StepReport;
 
-pub(super) struct Progress {
+/// Above this many items, a step's decisions and its notes in the plain log are left out, as they would hide the rest.
+const MANY_ITEMS: usize = 20;
+/// In the plain log, a step whose status has not changed is printed at most this often.
+const REPEAT_INTERVAL: Duration = Duration::from_secs(2);
+
+/// The progress display of one run. A command creates it when it starts to watch the run, and passes each update to
+/// `show`. When it is dropped, its last lines stay on the screen.
+pub(crate) struct Progress {
     run_id: String,
     quiet: bool,
-    /// Absent where standard error is no terminal.
+    /// `None` if standard error is not a terminal, or with `quiet`.
     display: Option<MultiProgress>,
-    lines: HashMap<String, Line>,
+    lines: HashMap<String, StepLine>,
 }
 
-struct Line {
+struct StepLine {
     bar: ProgressBar,
     step: StepReport,
-    printed: Instant,
+    printed_at: Instant,
 }
 
 impl Progress {
@@ -32,34 +40,38 @@ impl Progress {
 
     pub fn show(&mut self, update: &Update) {
         match update {
-            Update::Step(step) => self.step(step),
+            Update::Step(step) => self.show_step(step),
             Update::Progress { run_id, step, fraction, note: Some(text), .. } => {
                 let percent = fraction.map(|fraction| format!("{:.0}% ", fraction * 100.0)).unwrap_or_default();
                 match self.lines.get(step).filter(|_| *run_id == self.run_id) {
                     Some(line) if self.display.is_some() => {
-                        line.bar.set_message(one_line(&format!("{} {percent}{text}", state(&line.step)), 200))
+                        line.bar.set_message(one_line(&format!("{} {percent}{text}", step_state(&line.step)), 200))
                     }
-                    // The notes of ten thousand items would bury everything else.
-                    Some(line) if line.step.items.is_some_and(|items| items > 20) => {}
-                    _ if self.display.is_none() => self.say(&format!("{step}: {percent}{text}")),
+                    Some(line) if line.step.items.is_some_and(|items| items > MANY_ITEMS) => {}
+                    _ if self.display.is_none() => self.print_message(&format!("{step}: {percent}{text}")),
                     _ => {}
                 }
             }
             Update::Decision(decision) => {
-                let crowded = decision
+                let has_many_items = decision
                     .step
                     .as_ref()
                     .and_then(|step| self.lines.get(step)?.step.items)
-                    .is_some_and(|items| items > 20);
-                if !crowded {
-                    self.say(&format!("{}{}", describe::place(decision.step.as_deref(), decision.item), decision.text));
+                    .is_some_and(|items| items > MANY_ITEMS);
+                if !has_many_items {
+                    self.print_message(&format!(
+                        "{}{}",
+                        describe::place(decision.step.as_deref(), decision.item),
+                        decision.text
+                    ));
                 }
             }
             _ => {}
         }
     }
 
-    pub fn say(&self, text: &str) {
+    /// Prints a line of text. On a terminal it appears above the lines of the steps.
+    pub fn print_message(&self, text: &str) {
         match &self.display {
             _ if self.quiet => {}
             Some(display) => display.suspend(|| note(one_line(text, 400))),
@@ -67,50 +79,51 @@ impl Progress {
         }
     }
 
-    fn step(&mut self, step: &StepReport) {
+    fn show_step(&mut self, step: &StepReport) {
         let known = self.lines.get(&step.id);
-        let is_news = known.is_none_or(|line| {
+        let is_due = known.is_none_or(|line| {
             (line.step.status, &line.step.stalled) != (step.status, &step.stalled)
-                || line.printed.elapsed() > Duration::from_secs(2)
+                || line.printed_at.elapsed() > REPEAT_INTERVAL
         });
-        if self.display.is_none() && is_news && step.status != "pending" {
-            self.say(&format!("{}: {}", step.id, state(step)));
+        if self.display.is_none() && is_due && step.status != "pending" {
+            self.print_message(&format!("{}: {}", step.id, step_state(step)));
         }
         let bar = known.map(|line| line.bar.clone()).unwrap_or_else(|| match &self.display {
             Some(display) => display.add(ProgressBar::new_spinner()).with_prefix(step.id.clone()),
             None => ProgressBar::hidden(),
         });
-        let printed = known.filter(|_| !is_news).map_or_else(Instant::now, |line| line.printed);
+        let printed_at = known.filter(|_| !is_due).map_or_else(Instant::now, |line| line.printed_at);
         if self.display.is_some() {
-            let (busy, style) = (matches!(step.status, "queued" | "running"), status_style(step.status).for_stderr());
-            let mark = match step.status {
-                _ if busy => "{spinner:.cyan}",
-                "complete" => "✓",
-                "failed" | "cancelled" => "✗",
-                "partial" | "waiting" => "!",
-                _ => "·",
-            };
-            let template = format!("{} {{prefix:<12.bold}} {{wide_msg}}", style.apply_to(mark));
-            bar.set_style(ProgressStyle::with_template(&template).unwrap_or_else(|_| ProgressStyle::default_spinner()));
-            bar.set_message(one_line(&state(step), 200));
-            if busy { bar.enable_steady_tick(Duration::from_millis(100)) } else { bar.disable_steady_tick() }
+            draw_step(&bar, step);
         }
-        self.lines.insert(step.id.clone(), Line { bar, step: step.clone(), printed });
+        self.lines.insert(step.id.clone(), StepLine { bar, step: step.clone(), printed_at });
     }
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        self.lines.values().for_each(|line| line.bar.abandon());
+        for line in self.lines.values() {
+            line.bar.abandon();
+        }
         if self.display.is_some() && !self.lines.is_empty() {
             note("");
         }
     }
 }
 
-pub(crate) fn state(step: &StepReport) -> String {
-    let items = step.items.zip(step.items_done).map(|(all, done)| format!(", {done} of {all} items"));
-    let confidence = step.confidence.map(|confidence| format!(", confidence {confidence:.2}"));
-    let stalled = step.stalled.as_ref().map(|why| format!(", waiting because {why}"));
-    [Some(step.status.to_owned()), items, confidence, stalled].into_iter().flatten().collect()
+/// Redraws the line of a step on the terminal.
+fn draw_step(bar: &ProgressBar, step: &StepReport) {
+    let is_busy = matches!(step.status, "queued" | "running");
+    let style = status_style(step.status).for_stderr();
+    let mark = match step.status {
+        _ if is_busy => "{spinner:.cyan}",
+        "complete" => "✓",
+        "failed" | "cancelled" => "✗",
+        "partial" | "waiting" => "!",
+        _ => "·",
+    };
+    let template = format!("{} {{prefix:<12.bold}} {{wide_msg}}", style.apply_to(mark));
+    bar.set_style(ProgressStyle::with_template(&template).unwrap_or_else(|_| ProgressStyle::default_spinner()));
+    bar.set_message(one_line(&step_state(step), 200));
+    if is_busy { bar.enable_steady_tick(Duration::from_millis(100)) } else { bar.disable_steady_tick() }
 }

@@ -1,4 +1,12 @@
 //! How a command reaches a running system, or starts a local one.
+//!
+//! A command does its work inside [`Connection::with`]. `launch` turns the manifest into the programs that
+//! `crate::local` supervises, and `idle` lets a command wait for the work that it has caused.
 
-pub(super) mod connection;
-pub(super) mod launch;
+mod connection;
+mod idle;
+mod launch;
+
+pub(super) use self::connection::{Connection, will_be_transient};
+pub(super) use self::idle::{finish_pending_work, wait_until_idle};
+pub(super) use self::launch::{load_program_set, replica_program};

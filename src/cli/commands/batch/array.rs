@@ -1,17 +1,17 @@
-//! A JSON array, cut into its items without holding more than one.
+//! Reads a JSON array item by item, with only one item in memory at a time.
 
 use std::io::BufRead;
 
 use serde::de::IgnoredAny;
 
-use super::input::{Content, Item, without_position};
-use super::source::unreadable;
+use super::item::{Content, Item, without_position};
+use super::source::read_error;
 use crate::error::{Error, Result};
 use crate::json::{self, ParseError};
 
-pub(super) struct Array<R> {
+pub(super) struct ArrayReader<R> {
     source: R,
-    longest: u64,
+    max_bytes: u64,
     line: usize,
     /// The line on which the latest item starts.
     item_line: usize,
@@ -19,59 +19,64 @@ pub(super) struct Array<R> {
 }
 
 /// Counts the items, and refuses a file that is not one whole array.
-pub(super) fn check(source: impl BufRead, longest: u64) -> Result<usize> {
-    let mut array = Array::new(source, longest);
+pub(super) fn check(source: impl BufRead, max_bytes: u64) -> Result<usize> {
+    let mut array = ArrayReader::new(source, max_bytes);
     while let Some(item) = array.next_item()? {
         if let Content::Json(text) = item.content
             && let Err(ParseError::Invalid(error)) = json::parse::<IgnoredAny>(text)
         {
             array.line = array.item_line + error.line().saturating_sub(1);
-            return Err(array.broken(&format!("item {} is not valid JSON: {}", item.line, without_position(&error))));
+            return Err(array.syntax_error(&format!(
+                "item {} is not valid JSON: {}",
+                item.line,
+                without_position(&error)
+            )));
         }
     }
     Ok(array.count)
 }
 
-impl<R: BufRead> Array<R> {
-    pub fn new(source: R, longest: u64) -> Self {
-        Self { source, longest, line: 1, item_line: 1, count: 0 }
+impl<R: BufRead> ArrayReader<R> {
+    pub fn new(source: R, max_bytes: u64) -> Self {
+        Self { source, max_bytes, line: 1, item_line: 1, count: 0 }
     }
 
-    /// Not to be called again after the end.
+    /// Returns `None` at the end of the array, and must not be called again after that.
     pub fn next_item(&mut self) -> Result<Option<Item>> {
-        let mut mark = self.take()?;
+        let mut separator = self.take()?;
         if self.count == 0 {
-            if mark != Some(b'[') {
-                return Err(self.broken("it does not start with `[`"));
+            if separator != Some(b'[') {
+                return Err(self.syntax_error("it does not start with `[`"));
             }
-            mark = if self.peek()? == Some(b']') { self.take()? } else { Some(b',') };
+            separator = if self.peek()? == Some(b']') { self.take()? } else { Some(b',') };
         }
-        match mark {
-            Some(b',') => self.item().map(Some),
+        match separator {
+            Some(b',') => self.read_item().map(Some),
             Some(b']') if self.peek()?.is_none() => Ok(None),
-            Some(b']') => Err(self.broken("more follows the end of the array")),
-            _ => Err(self.broken(&format!("item {} is followed by neither `,` nor `]`", self.count))),
+            Some(b']') => Err(self.syntax_error("more follows the end of the array")),
+            _ => Err(self.syntax_error(&format!("item {} is followed by neither `,` nor `]`", self.count))),
         }
     }
 
     /// Reads up to the next comma or closing bracket that belongs to the array.
-    fn item(&mut self) -> Result<Item> {
+    fn read_item(&mut self) -> Result<Item> {
         if self.peek()?.is_some_and(|byte| b",]".contains(&byte)) {
-            return Err(self.broken("a comma has no item beside it"));
+            return Err(self.syntax_error("a comma has no item beside it"));
         }
         self.count += 1;
         self.item_line = self.line;
-        let (mut text, mut nesting) = (Vec::new(), Nesting::default());
+        let mut text = Vec::new();
+        let mut nesting = Nesting::default();
         loop {
-            let bytes = self.source.fill_buf().map_err(unreadable)?;
+            let bytes = self.source.fill_buf().map_err(read_error)?;
             if bytes.is_empty() {
                 self.line = self.item_line;
-                return Err(self.broken(&format!("the file ends in item {}, before the array does", self.count)));
+                return Err(self.syntax_error(&format!("the file ends in item {}, before the array does", self.count)));
             }
-            let end = bytes.iter().position(|byte| nesting.ends_at(*byte));
+            let end = bytes.iter().position(|byte| nesting.advance(*byte));
             let part = &bytes[..end.unwrap_or(bytes.len())];
             self.line += memchr::memchr_iter(b'\n', part).count();
-            if text.len() as u64 <= self.longest {
+            if text.len() as u64 <= self.max_bytes {
                 text.extend_from_slice(part);
             }
             let read = part.len();
@@ -80,7 +85,7 @@ impl<R: BufRead> Array<R> {
                 break;
             }
         }
-        let content = if text.len() as u64 > self.longest {
+        let content = if text.len() as u64 > self.max_bytes {
             Content::Invalid("the item is longer than `limits.payload`".to_owned())
         } else {
             Content::Json(text)
@@ -88,10 +93,10 @@ impl<R: BufRead> Array<R> {
         Ok(Item { line: self.count, content, cells: None })
     }
 
-    /// The next byte that is not white space.
+    /// Skips white space, and returns the next byte without consuming it.
     fn peek(&mut self) -> Result<Option<u8>> {
         loop {
-            match self.source.fill_buf().map_err(unreadable)?.first().copied() {
+            match self.source.fill_buf().map_err(read_error)?.first().copied() {
                 Some(byte) if byte.is_ascii_whitespace() => {
                     self.line += usize::from(byte == b'\n');
                     self.source.consume(1);
@@ -107,12 +112,13 @@ impl<R: BufRead> Array<R> {
         Ok(next)
     }
 
-    fn broken(&self, cause: &str) -> Error {
+    fn syntax_error(&self, cause: &str) -> Error {
         Error::usage(format!("line {}: not a JSON array: {cause}", self.line))
             .help("mend the file, or add --format jsonl if each line is an input")
     }
 }
 
+/// Tracks the brackets and strings inside one item.
 #[derive(Default)]
 struct Nesting {
     depth: usize,
@@ -121,7 +127,8 @@ struct Nesting {
 }
 
 impl Nesting {
-    fn ends_at(&mut self, byte: u8) -> bool {
+    /// Takes in the next byte. Returns true if that byte is the first one after the item.
+    fn advance(&mut self, byte: u8) -> bool {
         match byte {
             _ if self.escaped => self.escaped = false,
             b'\\' if self.in_string => self.escaped = true,

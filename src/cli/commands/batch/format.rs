@@ -1,28 +1,31 @@
-//! Finds a file's format, once, from its extension and its first lines.
+//! Detects a file's format from its extension and its first lines.
 
 use std::io::{BufRead, Read};
 
 use serde::de::IgnoredAny;
 
 use super::options::Format;
-use super::source::unreadable;
+use super::source::read_error;
+use super::table::DELIMITERS;
 use crate::error::{Error, Result};
 use crate::json::{self, ParseError};
 
-/// How many lines that are not JSON may stand above the first object of JSON Lines.
-const PREAMBLE: usize = 20;
+/// How many lines that are not JSON may come before the first object in a file of JSON Lines.
+const MAX_PREAMBLE_LINES: usize = 20;
 
-/// Reads a file's first lines and keeps their bytes, so that a stream can be put together again.
-pub(super) struct Head<R> {
+/// Reads a file's first lines to detect its format. It keeps the bytes that it has read, so that the caller can put
+/// them back in front of a stream.
+pub(super) struct FormatDetector<R> {
     pub reader: R,
     pub bytes: Vec<u8>,
-    /// The most that is kept. A line that passes it is cut.
+    /// The most bytes that are kept. A line that goes past this limit is cut short.
     limit: u64,
 }
 
+/// What detection needs to know about a line, without the white space around it.
 struct Line {
-    first: u8,
-    last: u8,
+    first_byte: u8,
+    last_byte: u8,
     length: usize,
     syntax: Syntax,
     has_delimiter: bool,
@@ -37,20 +40,23 @@ enum Syntax {
     Other,
 }
 
-impl<R: BufRead> Head<R> {
-    pub fn new(reader: R, longest: u64) -> Self {
-        Self { reader, bytes: Vec::new(), limit: longest.saturating_add(2) }
+impl<R: BufRead> FormatDetector<R> {
+    pub fn new(reader: R, max_bytes: u64) -> Self {
+        Self { reader, bytes: Vec::new(), limit: max_bytes.saturating_add(2) }
     }
 
-    /// A stream is read no further than is needed, so JSON Lines are known by their first line.
-    pub fn format(&mut self, extension: Option<Format>, is_stream: bool) -> Result<Format> {
-        let Some(first) = self.line()? else { return Ok(Format::Jsonl) };
+    /// Reads no more lines than it needs. A stream may be slow, so JSON Lines from a stream are recognized by their
+    /// first line.
+    pub fn detect(&mut self, extension: Option<Format>, is_stream: bool) -> Result<Format> {
+        let Some(first) = self.next_line()? else { return Ok(Format::Jsonl) };
         let expects_lines = extension == Some(Format::Jsonl) || (is_stream && extension.is_none());
         let is_json = first.syntax == Syntax::Json;
-        match (first.first, extension) {
-            (b'{', _) if first.length == 1 => Err(indented()),
+        match (first.first_byte, extension) {
+            (b'{', _) if first.length == 1 => Err(indented_json_error()),
             (b'[', _) if first.length == 1 => Ok(Format::Json),
-            (b'{' | b'[', _) if is_json && (expects_lines || first.first == b'{' || self.line()?.is_some()) => {
+            (b'{' | b'[', _)
+                if is_json && (expects_lines || first.first_byte == b'{' || self.next_line()?.is_some()) =>
+            {
                 Ok(Format::Jsonl)
             }
             (b'[', Some(Format::Json)) => Ok(Format::Json),
@@ -60,8 +66,8 @@ impl<R: BufRead> Head<R> {
             (b'[', _) if first.syntax == Syntax::TooLong => {
                 Ok(if expects_lines { Format::Jsonl } else { Format::Json })
             }
-            (b'{' | b'[', _) if first.syntax == Syntax::Unfinished && self.continues(&first)? => {
-                if first.first == b'[' { Ok(Format::Json) } else { Err(indented()) }
+            (b'{' | b'[', _) if first.syntax == Syntax::Unfinished && self.value_continues(&first)? => {
+                if first.first_byte == b'[' { Ok(Format::Json) } else { Err(indented_json_error()) }
             }
             (b'[', _) if first.syntax == Syntax::Unfinished => Ok(Format::Jsonl),
             (b'{', _) | (_, Some(_)) => Ok(Format::Jsonl),
@@ -71,47 +77,53 @@ impl<R: BufRead> Head<R> {
         }
     }
 
-    /// Whether the value that a line leaves unfinished goes on, rather than being a bad line among good ones.
-    fn continues(&mut self, line: &Line) -> Result<bool> {
-        let Some(next) = self.line()? else { return Ok(line.first == b'[') };
-        let asks_for_more = b"[{,".contains(&line.last);
+    /// Whether the JSON value that `line` leaves unfinished continues on the next lines. If not, `line` is a bad line
+    /// in a file of JSON Lines.
+    fn value_continues(&mut self, line: &Line) -> Result<bool> {
+        let Some(next) = self.next_line()? else { return Ok(line.first_byte == b'[') };
+        let ends_open = b"[{,".contains(&line.last_byte);
         if next.syntax != Syntax::Json {
-            return Ok(asks_for_more || next.first != b'{');
+            return Ok(ends_open || next.first_byte != b'{');
         }
-        // A cut line can end in a comma too, but then no later line closes it.
-        Ok(asks_for_more && self.line()?.is_some_and(|third| b"]},".contains(&third.first)))
+        // A truncated line can end in a comma too, but then no later line closes or continues its value.
+        Ok(ends_open && self.next_line()?.is_some_and(|third| b"]},".contains(&third.first_byte)))
     }
 
-    /// One column of a CSV is JSON Lines too, for as long as each cell is quoted.
+    /// Decides about a file that starts with a JSON string. A CSV file of one column looks the same while its cells are
+    /// quoted, so a line that is not JSON makes the format unknown.
     fn strings_or_column(&mut self) -> Result<Format> {
-        while let Some(line) = self.line()? {
+        while let Some(line) = self.next_line()? {
             match line.syntax {
-                Syntax::Other | Syntax::Unfinished => return Err(unknown()),
-                Syntax::Json if line.first == b'"' => {}
+                Syntax::Other | Syntax::Unfinished => return Err(unknown_format_error()),
+                Syntax::Json if line.first_byte == b'"' => {}
                 _ => break,
             }
         }
         Ok(Format::Jsonl)
     }
 
+    /// Decides about a file whose first line is not JSON. It is JSON Lines if an object or an array follows soon, and
+    /// otherwise a table if a line has a delimiter.
     fn table_or_preamble(&mut self, first: &Line) -> Result<Format> {
         let mut has_delimiter = first.has_delimiter;
-        for _ in 0..PREAMBLE {
-            match self.line()? {
-                Some(line) if line.syntax == Syntax::Json && b"{[".contains(&line.first) => return Ok(Format::Jsonl),
+        for _ in 0..MAX_PREAMBLE_LINES {
+            match self.next_line()? {
+                Some(line) if line.syntax == Syntax::Json && b"{[".contains(&line.first_byte) => {
+                    return Ok(Format::Jsonl);
+                }
                 Some(line) => has_delimiter |= line.has_delimiter,
                 None => break,
             }
         }
-        if has_delimiter { Ok(Format::Csv) } else { Err(unknown()) }
+        if has_delimiter { Ok(Format::Csv) } else { Err(unknown_format_error()) }
     }
 
-    /// The next line that is not blank.
-    fn line(&mut self) -> Result<Option<Line>> {
+    /// Reads the next line that is not blank.
+    fn next_line(&mut self) -> Result<Option<Line>> {
         loop {
             let start = self.bytes.len();
             let room = self.limit - start as u64;
-            let read = (&mut self.reader).take(room).read_until(b'\n', &mut self.bytes).map_err(unreadable)?;
+            let read = (&mut self.reader).take(room).read_until(b'\n', &mut self.bytes).map_err(read_error)?;
             if read == 0 {
                 return Ok(None);
             }
@@ -128,21 +140,27 @@ impl<R: BufRead> Head<R> {
                 Err(ParseError::Invalid(error)) if error.is_eof() => Syntax::Unfinished,
                 Err(_) => Syntax::Other,
             };
-            return Ok(Some(Line { first, last, length: text.len(), syntax, has_delimiter: has_delimiter(text) }));
+            return Ok(Some(Line {
+                first_byte: first,
+                last_byte: last,
+                length: text.len(),
+                syntax,
+                has_delimiter: has_delimiter(text),
+            }));
         }
     }
 }
 
 fn has_delimiter(line: &[u8]) -> bool {
-    line.iter().any(|byte| super::table::DELIMITERS.contains(byte))
+    line.iter().any(|byte| DELIMITERS.contains(byte))
 }
 
-pub(super) fn indented() -> Error {
+pub(super) fn indented_json_error() -> Error {
     Error::usage("it is indented JSON, but neither JSON Lines nor one array")
         .help("write one input a line; `jq -c .` does that for objects, and `jq -c '.items[]'` for an array in one")
 }
 
-fn unknown() -> Error {
+fn unknown_format_error() -> Error {
     Error::usage("it is not JSON Lines, and may or may not be a table of one column")
         .help("add --format csv if its first line names a column, or --format jsonl")
 }

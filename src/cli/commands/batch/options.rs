@@ -1,32 +1,34 @@
-//! The options that settle what a file leaves open.
+//! The options that tell `muster batch` how to read a file that is ambiguous.
+
+use std::path::Path;
 
 use clap::{Args, ValueEnum};
 use encoding_rs::Encoding;
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Where the file leaves it open")]
-pub(crate) struct Options {
+pub(super) struct Options {
     /// What the file is; by default its extension and content tell
     #[arg(long)]
-    pub(super) format: Option<Format>,
+    pub format: Option<Format>,
     /// The encoding of a file with no byte order mark, such as windows-1251 or shift_jis
-    #[arg(long, value_name = "NAME", value_parser = encoding)]
-    pub(super) encoding: Option<&'static Encoding>,
+    #[arg(long, value_name = "NAME", value_parser = parse_encoding)]
+    pub encoding: Option<&'static Encoding>,
     /// What separates cells: one character, or tab
-    #[arg(long, value_name = "CHAR", value_parser = delimiter)]
-    pub(super) delimiter: Option<u8>,
+    #[arg(long, value_name = "CHAR", value_parser = parse_delimiter)]
+    pub delimiter: Option<u8>,
     /// What a quote at the start of a cell is
     #[arg(long, value_name = "MEANING")]
-    pub(super) quotes: Option<Quotes>,
+    pub quotes: Option<Quotes>,
     /// The line that names the columns; 0 for a list of single values with no header
     #[arg(long, value_name = "LINE")]
-    pub(super) header_row: Option<usize>,
+    pub header_row: Option<usize>,
     /// The decimal mark in number columns
     #[arg(long, value_name = "MARK")]
-    pub(super) decimal: Option<Decimal>,
+    pub decimal: Option<Decimal>,
     /// How to read 01/02/2024 in date columns
     #[arg(long, value_name = "ORDER")]
-    pub(super) date_order: Option<DateOrder>,
+    pub date_order: Option<DateOrder>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -42,7 +44,7 @@ pub(super) enum Format {
 }
 
 impl Format {
-    pub fn of_extension(file: &std::path::Path) -> Option<Self> {
+    pub fn from_extension(file: &Path) -> Option<Self> {
         match file.extension()?.to_str()?.to_lowercase().as_str() {
             "jsonl" | "ndjson" => Some(Self::Jsonl),
             "json" => Some(Self::Json),
@@ -79,12 +81,12 @@ pub(super) enum DateOrder {
     Mdy,
 }
 
-fn encoding(name: &str) -> Result<&'static Encoding, &'static str> {
+fn parse_encoding(name: &str) -> Result<&'static Encoding, &'static str> {
     Encoding::for_label_no_replacement(name.as_bytes())
         .ok_or("use a name such as utf-8, utf-16le, windows-1250, macintosh, shift_jis, gbk or euc-kr")
 }
 
-pub(super) fn delimiter(text: &str) -> Result<u8, &'static str> {
+pub(super) fn parse_delimiter(text: &str) -> Result<u8, &'static str> {
     match text.as_bytes() {
         b"tab" | br"\t" | b"\t" => Ok(b'\t'),
         [mark] if mark.is_ascii_punctuation() && *mark != b'"' => Ok(*mark),

@@ -1,4 +1,4 @@
-//! The run of one input, and the row that reports it.
+//! Runs one input of a batch, and makes the row that reports its result.
 
 use std::time::{Duration, Instant};
 
@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 
 use crate::cli::output::describe;
 use crate::client::{Client, Request};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::run::Report;
 
-/// How long a line waits for a broker that is away. Its run has an id, so to submit it again is safe.
-const OUTAGE: Duration = Duration::from_secs(60);
+/// How long a line is retried while the broker is unavailable. Its run has a fixed id, so submitting it again is safe.
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(60);
+const RETRY_DELAY: Duration = Duration::from_millis(250);
 
 /// What is printed for a line. It is kept as text, since it may have to wait for the lines before it.
 pub(super) struct Row {
@@ -31,7 +32,8 @@ impl From<Value> for Row {
     }
 }
 
-/// The row of one line. An error is one that every later line would meet too.
+/// Runs one line, and returns its row. An invalid request gives a row too. An error means that the broker has stayed
+/// unavailable, so every later line would fail as well.
 pub(super) async fn run_line(
     client: &Client,
     line: usize,
@@ -47,19 +49,19 @@ pub(super) async fn run_line(
     let report = loop {
         match client.run_listed(request.clone()).await {
             Ok(report) => break report,
-            Err(error) if error.kind() == crate::error::ErrorKind::InboxFull => {
+            Err(error) if error.kind() == ErrorKind::InboxFull => {
                 failing_since = None;
-                tokio::time::sleep(Duration::from_millis(250)).await
+                tokio::time::sleep(RETRY_DELAY).await
             }
             Err(error) if error.is_retryable() => {
                 let since = failing_since.get_or_insert_with(|| {
                     tracing::warn!("cannot submit line {line} yet, and will keep trying: {}", error.message());
                     Instant::now()
                 });
-                if since.elapsed() > OUTAGE {
+                if since.elapsed() > OUTAGE_TIMEOUT {
                     return Err(error);
                 }
-                tokio::time::sleep(Duration::from_millis(250)).await
+                tokio::time::sleep(RETRY_DELAY).await
             }
             Err(error) => return Ok(invalid(error.message())),
         }

@@ -1,4 +1,4 @@
-//! The columns and cells of a table of results, written so that a spreadsheet shows them and obeys none.
+//! Lays out the columns and cells of a table of results. Text is escaped so that no spreadsheet runs it as a formula.
 
 use std::collections::HashSet;
 use std::io::{self, Write};
@@ -7,41 +7,45 @@ use csv::{QuoteStyle, Terminator, Writer, WriterBuilder};
 use indexmap::IndexSet;
 use serde_json::Value;
 
-/// Objects whose keys are longer than this, all together, stay in one column as JSON.
+/// The limit on the total length of the keys that become columns. An object that would exceed it is written to a single
+/// column, as JSON.
 const MAX_KEY_BYTES: usize = 4096;
-const AFTER_OUTPUT: [&str; 5] = ["confidence", "caveats", "error", "line", "run_id"];
+const TRAILING_COLUMNS: [&str; 5] = ["confidence", "caveats", "error", "line", "run_id"];
 
+/// The layout of a table of results. Every row is first passed to `add_columns_for`. Then `write_header` starts the
+/// table, and `cells` gives the cells of each row.
 pub(super) struct Sheet {
     delimiter: u8,
     has_decimal_comma: bool,
-    inputs: Spread,
-    outputs: Spread,
+    inputs: ColumnGroup,
+    outputs: ColumnGroup,
 }
 
-/// The columns over which the inputs or the outputs are spread: one for each key, and one for any other value.
+/// The columns for the inputs, or those for the outputs. There is one for each key of the objects, and one more if some
+/// value must be written whole.
 #[derive(Default)]
-struct Spread {
+struct ColumnGroup {
     keys: IndexSet<String>,
     key_bytes: usize,
-    has_whole: bool,
+    has_whole_column: bool,
 }
 
 impl Sheet {
     /// `columns` are those of the input, if it is a table.
     pub fn new(delimiter: u8, has_decimal_comma: bool, columns: Vec<String>) -> Self {
-        let inputs = Spread { keys: columns.into_iter().collect(), ..Spread::default() };
-        Self { delimiter, has_decimal_comma, inputs, outputs: Spread::default() }
+        let inputs = ColumnGroup { keys: columns.into_iter().collect(), ..ColumnGroup::default() };
+        Self { delimiter, has_decimal_comma, inputs, outputs: ColumnGroup::default() }
     }
 
-    /// To be called for every row before the first is written.
-    pub fn survey(&mut self, input: &Value, row: &Value) {
-        self.inputs.survey(input);
-        self.outputs.survey(&row["output"]);
+    /// Adds the columns that a row needs. It must be called for every row before the header is written.
+    pub fn add_columns_for(&mut self, input: &Value, row: &Value) {
+        self.inputs.add_columns_for(input);
+        self.outputs.add_columns_for(&row["output"]);
     }
 
-    /// Writes the header.
-    pub fn start<W: Write>(&mut self, mut out: W) -> io::Result<Writer<W>> {
-        self.outputs.has_whole |= self.outputs.keys.is_empty();
+    /// Writes the header, and returns the writer for the rows.
+    pub fn write_header<W: Write>(&mut self, mut out: W) -> io::Result<Writer<W>> {
+        self.outputs.has_whole_column |= self.outputs.keys.is_empty();
         // Without a byte order mark, Excel does not read UTF-8.
         out.write_all("\u{feff}".as_bytes())?;
         // A spreadsheet may cut at commas and semicolons alike, which would start a new cell inside unquoted text.
@@ -51,13 +55,14 @@ impl Sheet {
             .terminator(Terminator::CRLF)
             .quote_style(quotes)
             .from_writer(out);
-        writer.write_record(self.header().iter().map(|name| as_text(name)))?;
+        writer.write_record(self.header().iter().map(|name| escape_formula(name)))?;
         Ok(writer)
     }
 
     fn header(&self) -> Vec<String> {
         let taken: HashSet<_> = self.inputs.keys.iter().map(|key| key.to_lowercase()).collect();
-        let apart = |mut names: Vec<String>, prefix: &str| {
+        // Muster's own columns get a prefix, as often as it takes, if the input has a column of the same name.
+        let make_distinct = |mut names: Vec<String>, prefix: &str| {
             while names.iter().any(|name| taken.contains(&name.to_lowercase())) {
                 names.iter_mut().for_each(|name| name.insert_str(0, prefix));
             }
@@ -65,18 +70,28 @@ impl Sheet {
         };
         let mut results = vec!["status".to_owned()];
         results.extend(self.outputs.keys.iter().map(|key| format!("output.{key}")));
-        results.extend(self.outputs.has_whole.then(|| "output".to_owned()));
-        results.extend(AFTER_OUTPUT.map(str::to_owned));
-        let whole_input = Vec::from_iter(self.inputs.has_whole.then(|| "input".to_owned()));
-        self.inputs.keys.iter().cloned().chain(apart(whole_input, "whole.")).chain(apart(results, "result.")).collect()
+        if self.outputs.has_whole_column {
+            results.push("output".to_owned());
+        }
+        results.extend(TRAILING_COLUMNS.map(str::to_owned));
+        let whole_input = if self.inputs.has_whole_column { vec!["input".to_owned()] } else { Vec::new() };
+        self.inputs
+            .keys
+            .iter()
+            .cloned()
+            .chain(make_distinct(whole_input, "whole."))
+            .chain(make_distinct(results, "result."))
+            .collect()
     }
 
     pub fn cells(&self, input: &Value, row: &Value) -> Vec<String> {
-        let mut cells: Vec<_> = self.inputs.spread(input).map(|value| self.cell(value)).collect();
+        let mut cells: Vec<_> = self.inputs.values(input).map(|value| self.cell(value)).collect();
         cells.push(self.cell(&row["status"]));
-        cells.extend(self.outputs.spread(&row["output"]).map(|value| self.cell(value)));
-        cells.extend(AFTER_OUTPUT.map(|key| match &row[key] {
-            Value::Array(caveats) => as_text(&caveats.iter().filter_map(Value::as_str).collect::<Vec<_>>().join("\n")),
+        cells.extend(self.outputs.values(&row["output"]).map(|value| self.cell(value)));
+        cells.extend(TRAILING_COLUMNS.map(|key| match &row[key] {
+            Value::Array(caveats) => {
+                escape_formula(&caveats.iter().filter_map(Value::as_str).collect::<Vec<_>>().join("\n"))
+            }
             value => self.cell(value),
         }));
         cells
@@ -85,15 +100,15 @@ impl Sheet {
     fn cell(&self, value: &Value) -> String {
         match value {
             Value::Null => String::new(),
-            Value::String(text) => as_text(text),
+            Value::String(text) => escape_formula(text),
             Value::Number(number) if self.has_decimal_comma => number.to_string().replace('.', ","),
             value => value.to_string(),
         }
     }
 }
 
-impl Spread {
-    fn survey(&mut self, value: &Value) {
+impl ColumnGroup {
+    fn add_columns_for(&mut self, value: &Value) {
         let keys = value.as_object().into_iter().flat_map(|object| object.keys());
         let new: Vec<_> = keys.filter(|key| !self.keys.contains(*key)).collect();
         let key_bytes = self.key_bytes + new.iter().map(|key| key.len()).sum::<usize>();
@@ -101,21 +116,23 @@ impl Spread {
             self.key_bytes = key_bytes;
             self.keys.extend(new.into_iter().cloned());
         }
-        self.has_whole |= !value.is_null() && !self.fits(value);
+        self.has_whole_column |= !value.is_null() && !self.fits(value);
     }
 
+    /// Whether the value is an object that is not empty, and has a column for each of its keys.
     fn fits(&self, value: &Value) -> bool {
         value.as_object().is_some_and(|object| !object.is_empty() && object.keys().all(|key| self.keys.contains(key)))
     }
 
-    fn spread<'a>(&'a self, value: &'a Value) -> impl Iterator<Item = &'a Value> {
+    /// Returns what goes in each column of the group, with null for an empty cell.
+    fn values<'a>(&'a self, value: &'a Value) -> impl Iterator<Item = &'a Value> {
         let (object, whole) = if self.fits(value) { (value, &Value::Null) } else { (&Value::Null, value) };
-        self.keys.iter().map(move |key| &object[key]).chain(self.has_whole.then_some(whole))
+        self.keys.iter().map(move |key| &object[key]).chain(self.has_whole_column.then_some(whole))
     }
 }
 
-/// Puts an apostrophe before text that a spreadsheet would take for a formula. A negative number is none.
-fn as_text(text: &str) -> String {
+/// Puts an apostrophe before text that a spreadsheet would take for a formula. A negative number is left as it is.
+fn escape_formula(text: &str) -> String {
     let is_digits = |digits: &str| {
         digits.split(['.', ',']).all(|part| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit()))
     };

@@ -1,4 +1,4 @@
-//! The bytes of a batch's file: opened, turned into UTF-8, and kept where they can be read twice.
+//! Opens a batch's file, decodes it to UTF-8, and stores a stream so that it can be read more than once.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
@@ -11,16 +11,16 @@ use crate::text::{Survey, Undecodable, announced_encoding};
 
 pub(super) type Reader = Box<dyn BufRead + Send>;
 
-const PIECE: usize = 64 << 10;
+const CHUNK_BYTES: usize = 64 << 10;
 
 pub(super) enum Source {
-    File(Stored),
+    File(StoredFile),
     /// Standard input or a pipe, which can be read only once.
     Stream(Reader),
 }
 
 /// A file that is read from its start for each pass.
-pub(super) struct Stored {
+pub(super) struct StoredFile {
     file: File,
     encoding: Option<&'static Encoding>,
 }
@@ -28,62 +28,67 @@ pub(super) struct Stored {
 impl Source {
     pub fn open(path: &Path, encoding: Option<&'static Encoding>) -> Result<Self> {
         if path == Path::new("-") {
-            return decoded(io::stdin(), encoding).map(Self::Stream);
+            return decoding_reader(io::stdin(), encoding).map(Self::Stream);
         }
-        let unreadable =
-            |error: io::Error| Error::usage(error.to_string()).help("name a CSV, TSV, JSON or JSON Lines file");
-        let file = File::open(path).map_err(unreadable)?;
+        let file = File::open(path)
+            .map_err(|error| Error::usage(error.to_string()).help("name a CSV, TSV, JSON or JSON Lines file"))?;
         if path.is_file() {
-            Ok(Self::File(Stored { file, encoding }))
+            Ok(Self::File(StoredFile { file, encoding }))
         } else {
-            decoded(file, encoding).map(Self::Stream)
+            decoding_reader(file, encoding).map(Self::Stream)
         }
     }
 
-    /// Copies a stream to a temporary file that has no name, and so is gone with this process.
-    pub fn store(self) -> Result<Stored> {
+    /// Makes the source readable more than once. A stream is copied to a temporary file that has no name, and so
+    /// disappears with this process.
+    pub fn store(self) -> Result<StoredFile> {
         let mut stream = match self {
             Self::File(stored) => return Ok(stored),
             Self::Stream(stream) => stream,
         };
-        let full = |error: io::Error| {
+        let copy_error = |error: io::Error| {
             Error::system(format!("cannot copy it to a temporary file: {error}"))
                 .help("set TMPDIR to a folder with room, or name a file")
         };
-        let mut file = tempfile::tempfile().map_err(full)?;
+        let mut file = tempfile::tempfile().map_err(copy_error)?;
         match io::copy(&mut stream, &mut file) {
-            Ok(_) => Ok(Stored { file, encoding: None }),
-            Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(unreadable(error)),
-            Err(error) => Err(full(error)),
+            Ok(_) => Ok(StoredFile { file, encoding: None }),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(read_error(error)),
+            Err(error) => Err(copy_error(error)),
         }
     }
 }
 
-impl Stored {
-    /// Readers share one position, so a new one ends the use of the last.
+impl StoredFile {
+    /// Starts a pass over the file. All readers share one file position, so an earlier reader must not be used after
+    /// this.
     pub fn read(&self) -> Result<Reader> {
-        let mut file = self.file.try_clone().map_err(unreadable)?;
-        file.rewind().map_err(unreadable)?;
-        decoded(file, self.encoding)
+        let mut file = self.file.try_clone().map_err(read_error)?;
+        file.rewind().map_err(read_error)?;
+        decoding_reader(file, self.encoding)
     }
 
-    /// What the bytes are that no byte order mark or option accounts for.
+    /// Reads the whole file to gather evidence of its encoding. Where a byte order mark or `--encoding` names one, the
+    /// survey sees the decoded text.
     pub fn survey(&self) -> Result<Survey> {
-        let (mut reader, mut survey, mut piece) = (self.read()?, Survey::default(), Vec::new());
-        while (&mut reader).take(PIECE as u64).read_to_end(&mut piece).map_err(unreadable)? > 0 {
-            let next = reader.fill_buf().map_err(unreadable)?;
+        let mut reader = self.read()?;
+        let mut survey = Survey::default();
+        let mut chunk = Vec::new();
+        while (&mut reader).take(CHUNK_BYTES as u64).read_to_end(&mut chunk).map_err(read_error)? > 0 {
+            // If the chunk ends inside a UTF-8 character, the start of that character is kept for the next chunk.
+            let next = reader.fill_buf().map_err(read_error)?;
             let is_inside_character = next.first().is_some_and(|byte| byte & 0xc0 == 0x80);
-            let start = piece.iter().rev().take(3).position(|byte| *byte >= 0xc0).filter(|_| is_inside_character);
-            let whole = piece.len() - start.map_or(0, |back| back + 1);
-            survey.add(&piece[..whole]);
-            piece.drain(..whole);
+            let start = chunk.iter().rev().take(3).position(|byte| *byte >= 0xc0).filter(|_| is_inside_character);
+            let whole = chunk.len() - start.map_or(0, |back| back + 1);
+            survey.add(&chunk[..whole]);
+            chunk.drain(..whole);
         }
         Ok(survey)
     }
 
-    /// Makes every later pass give UTF-8. Returns whether the file had to be taken for Windows-1252.
-    pub fn settle_encoding(&mut self) -> Result<bool> {
-        let encoding = self.survey()?.encoding().map_err(undecodable)?;
+    /// Makes every later pass return UTF-8. Returns true if the file is not UTF-8, and is read as Windows-1252.
+    pub fn detect_encoding(&mut self) -> Result<bool> {
+        let encoding = self.survey()?.encoding().map_err(encoding_error)?;
         if encoding != UTF_8 {
             self.encoding = Some(encoding);
         }
@@ -91,7 +96,7 @@ impl Stored {
     }
 }
 
-pub(super) fn unreadable(error: io::Error) -> Error {
+pub(super) fn read_error(error: io::Error) -> Error {
     let remedy = match error.kind() {
         io::ErrorKind::InvalidData => "export the file again, or name its encoding with --encoding",
         _ => "name a CSV, TSV, JSON or JSON Lines file",
@@ -99,7 +104,7 @@ pub(super) fn unreadable(error: io::Error) -> Error {
     Error::usage(error.to_string()).help(remedy)
 }
 
-pub(super) fn undecodable(why: Undecodable) -> Error {
+pub(super) fn encoding_error(why: Undecodable) -> Error {
     Error::usage(why.located()).help(match why {
         Undecodable::StrayByte { .. } | Undecodable::OtherEncoding { .. } => {
             format!("{}; or name its encoding, as in --encoding windows-1251 or --encoding shift_jis", why.remedy())
@@ -108,13 +113,14 @@ pub(super) fn undecodable(why: Undecodable) -> Error {
     })
 }
 
-/// Drops a byte order mark, and gives UTF-8 if the file's start or `given` says what it is. Else the bytes stay.
-fn decoded(source: impl Read + Send + 'static, given: Option<&'static Encoding>) -> Result<Reader> {
-    let mut source = BufReader::with_capacity(PIECE, source);
-    // A stream may have no more than a short line so far, so this waits only for what could be a byte order mark.
+/// Drops a byte order mark, and decodes to UTF-8 if the start of the file or `named_encoding` tells the encoding.
+/// Otherwise the bytes pass through unchanged.
+fn decoding_reader(source: impl Read + Send + 'static, named_encoding: Option<&'static Encoding>) -> Result<Reader> {
+    let mut source = BufReader::with_capacity(CHUNK_BYTES, source);
+    // A stream may have sent only one short line so far, so this waits for no more bytes than a byte order mark needs.
     let mut head = Vec::new();
     while head.len() < 4 && !head.contains(&b'\n') {
-        let more = source.fill_buf().map_err(unreadable)?;
+        let more = source.fill_buf().map_err(read_error)?;
         let length = more.len();
         if length == 0 {
             break;
@@ -122,17 +128,18 @@ fn decoded(source: impl Read + Send + 'static, given: Option<&'static Encoding>)
         head.extend(more);
         source.consume(length);
     }
+    // These start a ZIP archive (such as .xlsx), an OLE file (such as .xls) and a gzip file.
     if [&b"PK\x03\x04"[..], b"\xd0\xcf\x11\xe0", b"\x1f\x8b"].iter().any(|magic| head.starts_with(magic)) {
         return Err(
             Error::usage("it is a workbook or an archive, not text").help("save the sheet as CSV, or unpack the file")
         );
     }
-    let (encoding, mark) = match announced_encoding(&head).map_err(undecodable)? {
-        Some((encoding, mark)) if encoding == UTF_8 => (None, mark),
-        Some((encoding, mark)) if mark > 0 || given.is_none() => (Some(encoding), mark),
-        _ => (given, 0),
+    let (encoding, bom_length) = match announced_encoding(&head).map_err(encoding_error)? {
+        Some((encoding, bom_length)) if encoding == UTF_8 => (None, bom_length),
+        Some((encoding, bom_length)) if bom_length > 0 || named_encoding.is_none() => (Some(encoding), bom_length),
+        _ => (named_encoding, 0),
     };
-    let source = Cursor::new(head.split_off(mark)).chain(source);
+    let source = Cursor::new(head.split_off(bom_length)).chain(source);
     Ok(match encoding {
         Some(encoding) => {
             let decoder = encoding.new_decoder_without_bom_handling();
@@ -142,7 +149,7 @@ fn decoded(source: impl Read + Send + 'static, given: Option<&'static Encoding>)
     })
 }
 
-/// Gives UTF-8, and fails at a malformed character instead of replacing it.
+/// A reader that decodes to UTF-8. It fails at a malformed character, and does not replace it.
 struct Transcoder<R> {
     source: R,
     decoder: Decoder,

@@ -1,4 +1,4 @@
-//! Files as people save them: each is read rightly or refused whole.
+//! Tests with files as people save them. Each must be read correctly, or be refused as a whole.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use super::options::Options;
 use crate::contract::{AcceptedVersions, Catalog, Contract, Schema};
 use crate::protocol::ContractId;
 
-const LONGEST: u64 = 1000;
+const MAX_BYTES: u64 = 1000;
 
 #[derive(Parser)]
 struct Command {
@@ -19,7 +19,8 @@ struct Command {
     options: Options,
 }
 
-/// Each input with its line, or the refusal. `command` is a file's name and options; a null contract is none.
+/// Returns each input with its line, or the error. `command` is a file's name and options. A null `contract` means that
+/// there is none.
 fn read(command: &str, contract: &Value, bytes: impl AsRef<[u8]>) -> Result<Vec<(usize, Value)>, String> {
     let Command { file, options } = Command::parse_from(["batch"].into_iter().chain(command.split(' ')));
     let folder = tempfile::tempdir().unwrap();
@@ -33,7 +34,7 @@ fn read(command: &str, contract: &Value, bytes: impl AsRef<[u8]>) -> Result<Vec<
     }
     let accepts = AcceptedVersions::new(&catalog, &catalog.all().cloned().collect::<Vec<Arc<_>>>());
     let input =
-        Input::open(&folder.path().join(file), &options, &accepts, LONGEST).map_err(|error| error.to_string())?;
+        Input::open(&folder.path().join(file), &options, &accepts, MAX_BYTES).map_err(|error| error.to_string())?;
     let items: Vec<_> =
         input.items.map(|item| (item.line, item.parse().unwrap_or_else(|why| json!({"invalid": why})))).collect();
     assert_eq!(input.total, Some(items.len()));

@@ -1,80 +1,88 @@
-//! Gives a cell the type that the contract gives its column.
+//! Converts the cells of a column to the type that the contract gives that column.
 
 use serde_json::Value;
 
-use super::records::refusal;
+use super::records::line_error;
 use super::{date, number};
 use crate::cli::commands::batch::options::{DateOrder, Decimal, Options};
 use crate::contract::FieldType;
 use crate::error::{Error, Result};
 use crate::json::{self, exact_number, quote};
 
+/// One named column of a table. In the first pass, `observe` sees each cell and learns how the column writes numbers
+/// and dates, and `finish_observing` refuses the file if that is still ambiguous. In the second pass, `read` converts
+/// each cell.
 pub(super) struct Column {
-    /// Among the cells of a row, from 0.
-    pub place: usize,
-    /// As the header has it.
+    /// The column's position in a row, from 0.
+    pub index: usize,
+    /// The name in the header.
     pub name: String,
-    /// Its key in the input. `None` if the cell is the whole input.
+    /// The column's key in the input. `None` if the cell is the whole input.
     pub field: Option<String>,
-    /// `None` if no contract speaks of it.
+    /// `None` if no contract describes the column. Its cells are then strings.
     pub kind: Option<FieldType>,
-    /// How it writes numbers and dates, once an option or a cell has shown that.
+    /// The decimal mark, once an option or a cell has shown it.
     pub decimal: Option<Decimal>,
+    /// The order of day and month, once an option or a cell has shown it.
     pub order: Option<DateOrder>,
-    /// The refusal for its first cell that reads in two ways. It holds unless another cell shows the way.
-    pub doubt: Option<Error>,
-    /// The same for a date with dots, which as a rule has the day first even beside American dates.
-    pub dotted_doubt: Option<Error>,
-    /// Whether a date without dots has shown the order. One with dots says nothing of the others.
-    pub is_order_shown: bool,
+    /// The error for the first cell that can be read in two ways. It is raised unless another cell shows which way is
+    /// right.
+    pub ambiguity: Option<Error>,
+    /// The same for a date with dots. Such a date usually has the day first, even beside American dates, so only a
+    /// column that has the day first clears this error.
+    pub dotted_ambiguity: Option<Error>,
+    /// Whether a date without dots has shown the order. A date with dots says nothing about dates without them.
+    pub is_order_known: bool,
 }
 
 impl Column {
-    pub fn new(place: usize, name: &str) -> Self {
-        let (name, field) = (name.to_owned(), Some(name.to_owned()));
+    pub fn new(index: usize, name: &str) -> Self {
         Self {
-            place,
-            name,
-            field,
+            index,
+            name: name.to_owned(),
+            field: Some(name.to_owned()),
             kind: None,
             decimal: None,
             order: None,
-            doubt: None,
-            dotted_doubt: None,
-            is_order_shown: false,
+            ambiguity: None,
+            dotted_ambiguity: None,
+            is_order_known: false,
         }
     }
 
     /// Learns from a cell how the column writes numbers or dates.
-    pub fn survey(&mut self, line: usize, cell: &str, options: &Options) -> Result<()> {
+    pub fn observe(&mut self, line: usize, cell: &str, options: &Options) -> Result<()> {
         match &self.kind {
             Some(kind) if kind.words.iter().any(|word| word == cell.trim()) => Ok(()),
-            Some(kind) if kind.date && options.date_order.is_none() => self.survey_date(line, cell.trim()),
+            Some(kind) if kind.date && options.date_order.is_none() => self.observe_date(line, cell.trim()),
             Some(kind) if !kind.text && (kind.integer || kind.fraction) => {
-                self.survey_number(line, cell.trim(), kind.fraction, options)
+                self.observe_number(line, cell.trim(), kind.fraction, options)
             }
             _ => Ok(()),
         }
     }
 
-    /// Called once all cells have been surveyed.
-    pub fn settle(&mut self, options: &Options) -> Result<()> {
+    /// Fixes how the column is read, after all its cells have been observed. Fails if a cell is still ambiguous.
+    pub fn finish_observing(&mut self, options: &Options) -> Result<()> {
         self.decimal = options.decimal.or(self.decimal);
         self.order = options.date_order.or(self.order);
-        if let Some(doubt) = self.dotted_doubt.take().filter(|_| self.order != Some(DateOrder::Dmy)) {
-            return Err(doubt);
+        if let Some(ambiguity) = self.dotted_ambiguity.take().filter(|_| self.order != Some(DateOrder::Dmy)) {
+            return Err(ambiguity);
         }
         let is_date = self.kind.as_ref().is_some_and(|kind| kind.date);
-        let is_known = if is_date { self.is_order_shown } else { self.decimal.is_some() };
-        self.doubt.take().filter(|_| !is_known).map_or(Ok(()), Err)
+        let is_known = if is_date { self.is_order_known } else { self.decimal.is_some() };
+        match self.ambiguity.take() {
+            Some(error) if !is_known => Err(error),
+            _ => Ok(()),
+        }
     }
 
-    fn survey_number(&mut self, line: usize, cell: &str, takes_fractions: bool, options: &Options) -> Result<()> {
+    fn observe_number(&mut self, line: usize, cell: &str, takes_fractions: bool, options: &Options) -> Result<()> {
         const REMEDY: &str = "add --decimal comma if one and a half is written 1,5, or --decimal point if it is 1.5";
         let [point, comma] = [Decimal::Point, Decimal::Comma].map(|mark| number::literal(cell, mark));
-        if !takes_fractions && point.iter().chain(&comma).any(|literal| number::is_abridged(literal)) {
+        if !takes_fractions && point.iter().chain(&comma).any(|literal| number::has_dropped_digits(literal)) {
             let remedy = "format the column as text or as a number with no decimals, and export it again";
-            return Err(self.refusal(
+            return Err(self.cell_error(
                 line,
                 cell,
                 "may be an integer whose last digits a spreadsheet has dropped",
@@ -84,44 +92,47 @@ impl Column {
         match (point, comma) {
             _ if options.decimal.is_some() => {}
             (Some(_), None) => self.decimal = Some(Decimal::Point),
-            (None, Some(_)) => return Err(self.refusal(line, cell, "is a number only with a decimal comma", REMEDY)),
-            (Some(point), Some(comma)) if point != comma && self.doubt.is_none() => {
-                self.doubt = Some(self.refusal(line, cell, &format!("may be {point} or {comma}"), REMEDY));
+            (None, Some(_)) => {
+                return Err(self.cell_error(line, cell, "is a number only with a decimal comma", REMEDY));
+            }
+            (Some(point), Some(comma)) if point != comma && self.ambiguity.is_none() => {
+                self.ambiguity = Some(self.cell_error(line, cell, &format!("may be {point} or {comma}"), REMEDY));
             }
             _ => {}
         }
         Ok(())
     }
 
-    fn survey_date(&mut self, line: usize, cell: &str) -> Result<()> {
+    fn observe_date(&mut self, line: usize, cell: &str) -> Result<()> {
         const REMEDY: &str = "add --date-order dmy if the day comes first, or --date-order mdy if the month does";
         let order = match [DateOrder::Dmy, DateOrder::Mdy].map(|order| date::iso(cell, order)) {
             [Some(_), None] => DateOrder::Dmy,
             [None, Some(_)] => DateOrder::Mdy,
             [Some(a), Some(b)] if a != b => {
-                let doubt = self.refusal(line, cell, &format!("may be {a} or {b}"), REMEDY);
-                let first = if cell.contains('.') { &mut self.dotted_doubt } else { &mut self.doubt };
-                first.get_or_insert(doubt);
+                let ambiguity = self.cell_error(line, cell, &format!("may be {a} or {b}"), REMEDY);
+                let first = if cell.contains('.') { &mut self.dotted_ambiguity } else { &mut self.ambiguity };
+                first.get_or_insert(ambiguity);
                 return Ok(());
             }
             _ => return Ok(()),
         };
-        self.is_order_shown |= !cell.contains('.');
+        self.is_order_known |= !cell.contains('.');
         if *self.order.get_or_insert(order) != order {
-            return Err(self.refusal(line, cell, "has day and month in another order than a date above it", REMEDY));
+            return Err(self.cell_error(line, cell, "has day and month in another order than a date above it", REMEDY));
         }
         Ok(())
     }
 
-    fn refusal(&self, line: usize, cell: &str, cause: &str, remedy: &str) -> Error {
-        refusal(line, &self.about(cell, cause), remedy)
+    fn cell_error(&self, line: usize, cell: &str, cause: &str, remedy: &str) -> Error {
+        line_error(line, &self.describe_cell(cell, cause), remedy)
     }
 
-    fn about(&self, cell: &str, cause: &str) -> String {
+    fn describe_cell(&self, cell: &str, cause: &str) -> String {
         format!("{} in the column {} {cause}", quote(cell), quote(&self.name))
     }
 
-    /// The cell's value, `None` if its field is to be left out, or why it does not fit.
+    /// Returns the cell's value, or `None` if its field is to be left out of the input. The error says why the cell
+    /// does not fit.
     pub fn read(&self, cell: &str) -> Result<Option<Value>, String> {
         let Some(kind) = &self.kind else { return Ok(Some(cell.into())) };
         let is_text = kind.text && !kind.date;
@@ -130,19 +141,20 @@ impl Column {
             "" if kind.optional => return Ok(None),
             "" if kind.null => Value::Null,
             _ if is_text || kind.words.iter().any(|listed| listed == cell) => cell.into(),
-            _ => match self.typed(kind, word).map_err(|why| self.about(cell, &why))? {
+            _ => match self.convert(kind, word).map_err(|why| self.describe_cell(cell, &why))? {
                 Some(value) => value,
-                // The contract's own check says which strings it takes.
+                // The cell is passed on as a string, and the check against the contract decides whether it is allowed.
                 None if kind.text || !kind.words.is_empty() => word.into(),
-                None => return Err(self.about(cell, &format!("is not {}", expected(kind)))),
+                None => return Err(self.describe_cell(cell, &format!("is not {}", describe_type(kind)))),
             },
         }))
     }
 
-    fn typed(&self, kind: &FieldType, word: &str) -> Result<Option<Value>, String> {
+    /// Tries each type that the column allows, apart from free text. Returns `None` if the word is none of them.
+    fn convert(&self, kind: &FieldType, word: &str) -> Result<Option<Value>, String> {
         let lowercase = word.to_lowercase();
-        let mut alike = kind.words.iter().filter(|listed| listed.to_lowercase() == lowercase);
-        if let (Some(listed), None) = (alike.next(), alike.next()) {
+        let mut matching = kind.words.iter().filter(|listed| listed.to_lowercase() == lowercase);
+        if let (Some(listed), None) = (matching.next(), matching.next()) {
             return Ok(Some(listed.as_str().into()));
         }
         if kind.date {
@@ -153,7 +165,7 @@ impl Column {
         }
         if (kind.integer || kind.fraction)
             && let Some(literal) = number::literal(word, self.decimal.unwrap_or(Decimal::Point))
-            && let Some(literal) = if kind.fraction { Some(literal) } else { number::whole(&literal) }
+            && let Some(literal) = if kind.fraction { Some(literal) } else { number::as_integer(&literal) }
             && let Some(number) = exact_number(&literal)
         {
             return number
@@ -169,7 +181,7 @@ impl Column {
     }
 }
 
-fn expected(kind: &FieldType) -> String {
+fn describe_type(kind: &FieldType) -> String {
     let kinds = [
         (kind.fraction, "a number"),
         (kind.integer && !kind.fraction, "an integer"),

@@ -1,8 +1,9 @@
-//! Dates as spreadsheets write them.
+//! Parses dates as spreadsheets write them.
 
 use crate::cli::commands::batch::options::DateOrder;
 
-/// `2024-02-01` for a date in digits whose year has four. The contract's check knows the lengths of the months.
+/// Converts a date in digits, with a year of four digits, to the form `2024-02-01`. The lengths of the months are left
+/// to the check against the contract.
 pub(super) fn iso(cell: &str, order: DateOrder) -> Option<String> {
     let parts: Vec<_> = cell.split(['/', '.', '-']).map(str::trim).collect();
     let [year, month, day] = match (&parts[..], order) {

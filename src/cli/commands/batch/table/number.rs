@@ -1,11 +1,11 @@
-//! Numbers as spreadsheets write them. All is done on digits, so nothing is rounded.
+//! Parses numbers as spreadsheets write them. It works on their digits as text, so nothing is rounded.
 
 use crate::cli::commands::batch::options::Decimal;
 
-/// Besides the mark that is not the decimal one, these may stand between thousands.
-const SPACERS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
+/// These may separate thousands, as may the point or comma that is not the decimal mark.
+const GROUP_SEPARATORS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
 
-/// The JSON literal for a cell, if it is a number under that decimal mark.
+/// Returns the JSON literal for a cell, if it is a number with that decimal mark.
 pub(super) fn literal(cell: &str, decimal: Decimal) -> Option<String> {
     let (mark, grouping) = if decimal == Decimal::Point { ('.', ',') } else { (',', '.') };
     let (sign, unsigned) = match cell.strip_prefix(['-', '−']) {
@@ -17,7 +17,7 @@ pub(super) fn literal(cell: &str, decimal: Decimal) -> Option<String> {
         None => (unsigned, String::new()),
     };
     let (whole, fraction) = mantissa.split_once(mark).unwrap_or((mantissa, ""));
-    let groups: Vec<_> = whole.split(|c| c == grouping || SPACERS.contains(&c)).collect();
+    let groups: Vec<_> = whole.split(|c| c == grouping || GROUP_SEPARATORS.contains(&c)).collect();
     let is_grouped = (1..=3).contains(&groups[0].len())
         && !whole.starts_with('0')
         && exponent.is_empty()
@@ -31,8 +31,9 @@ pub(super) fn literal(cell: &str, decimal: Decimal) -> Option<String> {
     Some(format!("{sign}{:0>1}{point}{fraction}{exponent}", whole.trim_start_matches('0')))
 }
 
-/// The integer that a literal such as `12.0` or `1.25e2` spells out to its last digit.
-pub(super) fn whole(literal: &str) -> Option<String> {
+/// Returns the integer for a literal such as `12.0` or `1.25e2`. Returns `None` if it has a fraction, or if not all its
+/// digits are written.
+pub(super) fn as_integer(literal: &str) -> Option<String> {
     let (digits, decimals) = digits(literal);
     let (whole, fraction) = digits.split_at(digits.len().checked_sub(usize::try_from(decimals).ok()?)?);
     let whole = whole.trim_start_matches('0');
@@ -41,11 +42,11 @@ pub(super) fn whole(literal: &str) -> Option<String> {
 }
 
 /// Whether the exponent stands for digits that are not written, as in `1.23e17`.
-pub(super) fn is_abridged(literal: &str) -> bool {
+pub(super) fn has_dropped_digits(literal: &str) -> bool {
     digits(literal).1 < 0
 }
 
-/// A literal's digits, and how many of them are decimals.
+/// Returns a literal's digits, and how many of them are decimals. The count is negative if the exponent adds zeros.
 fn digits(literal: &str) -> (String, i64) {
     let (mantissa, exponent) = literal.split_once('e').unwrap_or((literal, "0"));
     let decimals = mantissa.split_once('.').map_or(0, |(_, fraction)| fraction.len() as i64);

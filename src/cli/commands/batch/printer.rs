@@ -1,21 +1,23 @@
 //! Prints a batch's rows and progress, and counts them for its exit code.
 
+use indexmap::IndexMap;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
 use super::run::Row;
-use crate::cli::output::{Exit, counted, note, one_line, out};
+use crate::cli::output::{Exit, counted, note, one_line, try_print_line};
 use crate::run::RunStatus;
 
-pub(super) struct Tally {
+pub(super) struct RowPrinter {
     bar: ProgressBar,
     quiet: bool,
     /// Whether the results go to a file too, so that a terminal need not show them.
     has_file: bool,
-    counts: indexmap::IndexMap<String, usize>,
+    /// The number of rows that have each status.
+    counts: IndexMap<String, usize>,
 }
 
-impl Tally {
+impl RowPrinter {
     pub fn new(total: Option<usize>, quiet: bool, has_file: bool) -> Self {
         let (bar, template) = match total {
             _ if quiet => (ProgressBar::hidden(), ""),
@@ -31,7 +33,7 @@ impl Tally {
         }
     }
 
-    /// Returns false if nobody reads the results any more.
+    /// Prints and counts a row. Returns false if standard output has been closed.
     pub fn print(&mut self, row: &Row) -> bool {
         let status = &row.status;
         *self.counts.entry(status.to_owned()).or_default() += 1;
@@ -39,14 +41,17 @@ impl Tally {
         if let Some(error) = &row.error {
             self.bar.suspend(|| note(format_args!("line {}: {status}: {}", row.line, one_line(error, 300))));
         }
-        if console::Term::stdout().is_term() {
-            self.has_file || self.bar.suspend(|| out(&row.json))
-        } else {
-            out(&row.json)
+        if !console::Term::stdout().is_term() {
+            return try_print_line(&row.json);
         }
+        if self.has_file {
+            return true;
+        }
+        self.bar.suspend(|| try_print_line(&row.json))
     }
 
-    pub fn conclude(self) -> Exit {
+    /// Prints the counts, and returns the exit code of the worst status. An invalid line counts as failed.
+    pub fn finish(self) -> Exit {
         self.bar.finish_and_clear();
         if !self.quiet {
             let counts: String = self.counts.iter().map(|(status, count)| format!(", {count} {status}")).collect();

@@ -1,0 +1,57 @@
+//! `muster dev`, which runs a local system in the foreground, and the two hidden commands for local systems.
+
+use std::path::PathBuf;
+
+use super::serve::{ListenArgs, serve_for_dev};
+use crate::cli::globals::Globals;
+use crate::cli::output::{Exit, note, print_line};
+use crate::cli::system::load_program_set;
+use crate::error::{Error, Result};
+use crate::local::{self, Mode};
+use crate::manifest::{Project, env};
+use crate::replica::Signals;
+
+pub(crate) async fn dev(globals: &Globals, args: &ListenArgs) -> Result<Exit> {
+    if env::var("NATS_URL").is_some() {
+        return Err(Error::usage("`muster dev` runs a broker of its own, and NATS_URL names another")
+            .help("unset NATS_URL, or start `muster-leader` and the agents against it yourself"));
+    }
+    let Project { manifest, root, system, .. } = globals.project()?;
+    let server = args.bind_for_dev().await?;
+    let targets: Vec<&str> =
+        system.teams.keys().chain(system.workflows.keys()).chain(system.agents.keys()).map(String::as_str).collect();
+    note(format_args!("Starting `{}`. In another terminal, `muster run` takes: {}", system.name, targets.join(", ")));
+    let (fingerprint_sender, fingerprint) = tokio::sync::watch::channel(String::new());
+    let serving = serve_for_dev(server, &manifest, fingerprint, Signals::listen()?);
+    let manifest = manifest.clone();
+    // The supervisor calls this regularly. A new fingerprint makes the web server load the project again too.
+    let load_programs = move || {
+        let set = load_program_set(&manifest)?;
+        fingerprint_sender.send_if_modified(|known| {
+            let has_changed = *known != set.fingerprint;
+            known.clone_from(&set.fingerprint);
+            has_changed
+        });
+        Ok(set)
+    };
+    let mut supervising = std::pin::pin!(local::supervise(&root, Mode::Dev, load_programs));
+    let outcome = tokio::select! {
+        outcome = &mut supervising => outcome,
+        () = serving => supervising.await,
+    };
+    outcome.map(|()| Exit::Success)
+}
+
+/// `muster supervise`: runs a local system in the background, until its last client has left.
+pub(crate) async fn supervise(globals: &Globals) -> Result<Exit> {
+    let manifest = globals.manifest.clone().unwrap_or_default();
+    let root = manifest.parent().map(PathBuf::from).unwrap_or_default();
+    local::supervise(&root, Mode::OnDemand, move || load_program_set(&manifest)).await?;
+    Ok(Exit::Success)
+}
+
+/// `muster nats-server`: prints the path of the broker's program, after unpacking it if need be.
+pub(crate) async fn print_nats_server_path() -> Result<Exit> {
+    print_line(local::nats_server().await?.display());
+    Ok(Exit::Success)
+}

@@ -1,0 +1,6 @@
+//! The arguments and the code that several commands use.
+
+pub(super) mod follow;
+pub(super) mod json_argument;
+pub(super) mod templates;
+pub(super) mod waits;

@@ -1,0 +1,99 @@
+//! The files of the starter projects, for `muster init` and `muster demo`.
+//!
+//! A new template is a folder in `examples/`, a list of its files here, and a variant of `Template` in `init.rs`.
+
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, Result};
+use crate::manifest::shown;
+
+/// Embeds files from a folder of this repository. Each keeps its path relative to that folder.
+macro_rules! embed {
+    ($folder:literal: $($file:literal),+ $(,)?) => {
+        &[$(($file, include_str!(concat!("../../../../", $folder, $file)))),+]
+    };
+}
+
+/// Pairs of a path and a text.
+type Files = &'static [(&'static str, &'static str)];
+
+pub(crate) const BRIEF: Files = embed!("examples/brief/":
+    "muster.toml",
+    "contracts/question/1.0.0.json",
+    "contracts/findings/1.0.0.json",
+    "contracts/assignment/1.0.0.json",
+    "contracts/draft/1.0.0.json",
+    "contracts/review/1.0.0.json",
+);
+
+/// The question that the demo asks by default, and that `muster init` suggests for `BRIEF`.
+pub(crate) const BRIEF_QUESTION: &str = "Who owns a run when the leader is killed?";
+
+pub(crate) const EXEC: Files =
+    embed!("examples/exec/": "muster.toml", "count.py", "report.py", "contracts/counts/1.0.0.json");
+
+pub(crate) const TEAM: Files = embed!("examples/team/": "muster.toml");
+
+/// The Python SDK. It is written into a project, so that the project runs with a bare `python3`.
+pub(crate) const SDK: Files = embed!("sdk/python/":
+    "muster/__init__.py",
+    "muster/_agent.py",
+    "muster/_failure.py",
+    "muster/_handler.py",
+    "muster/_host.py",
+    "muster/_job.py",
+    "muster/_json.py",
+    "muster/_plain.py",
+    "muster/_process.py",
+    "muster/_pydantic_dump.py",
+    "muster/_pydantic_layout.py",
+    "muster/_pydantic_load.py",
+    "muster/_pydantic_schema.py",
+    "muster/_same.py",
+    "muster/_shapes.py",
+    "muster/_task.py",
+    "muster/_values.py",
+    "muster/testing.py",
+    "muster/py.typed",
+);
+
+pub(crate) const PYTHON: Files = embed!("examples/python/":
+    "muster.toml",
+    "agent.py",
+    "test_agent.py",
+    "contracts/article/1.0.0.json",
+    "contracts/summary/1.0.0.json",
+);
+
+pub(crate) const RUST: Files = embed!("examples/rust/":
+    "muster.toml",
+    "src/main.rs",
+    "contracts/article/1.0.0.json",
+    "contracts/summary/1.0.0.json",
+);
+
+/// The `Cargo.toml` of the Rust template. It is stored under another name, because Cargo would otherwise take the
+/// template's folder for a package, and leave it out of Muster's own package.
+pub(crate) const CARGO_TOML: &str = include_str!("../../../../examples/rust/Cargo.toml.in");
+
+/// The folder from which this program was built. It may no longer exist.
+pub(crate) const SOURCE_DIR: &str = env!("CARGO_MANIFEST_DIR");
+
+pub(crate) const GARDEN: Files =
+    embed!("examples/garden/": "muster.toml", "adam.py", "eve.py", "world.py", "world.txt");
+
+/// Writes a template's files into `root`, with `name` as the system's name. Returns the path of the manifest.
+pub(crate) fn write_project(root: &Path, files: &[(&str, &str)], name: &str) -> Result<PathBuf> {
+    for (file, text) in files {
+        let rename =
+            |line: &str| if line.starts_with("name = ") { format!("name = \"{name}\"\n") } else { format!("{line}\n") };
+        let text = if *file == "muster.toml" { text.lines().map(rename).collect() } else { (*text).to_owned() };
+        let path = root.join(file);
+        let written = std::fs::create_dir_all(path.parent().unwrap_or(root)).and_then(|()| std::fs::write(&path, text));
+        written.map_err(|error| {
+            Error::system(format!("cannot write {}: {error}", shown(&path)))
+                .help("choose a folder that you can write to")
+        })?;
+    }
+    Ok(root.join("muster.toml"))
+}
