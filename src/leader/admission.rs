@@ -1,8 +1,10 @@
-//! Which runs a leader drives now. Each target has a queue of its own at each depth of nesting, so neither another
-//! target's backlog nor a run's own parents can keep it waiting.
+//! Admission: which runs a leader drives now, and which must wait.
 //!
-//! A queue may have `leader.concurrency` runs going, and as many bytes as are still free. So one busy target gets half of
-//! the memory, and there is always some left for the next. A queue with no run going always gets one.
+//! Each target has a queue of its own at each depth of nesting, so neither another target's backlog nor a run's own
+//! parents can keep the run waiting. The waiting messages are in a lane on the broker; a [`Queue`] only counts them.
+//!
+//! A queue may have `leader.concurrency` runs going, and may hold as many bytes as are still free. So one busy target
+//! gets half of the memory, and some is always left for the next. A queue with no run going may always start one.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,103 +15,130 @@ use tokio::sync::{Notify, oneshot};
 use crate::bus::Turn;
 use crate::contract::Lane;
 use crate::replica::Gate;
-use crate::run::BASE_FOOTPRINT;
+use crate::run::{BASE_FOOTPRINT, Run};
 use crate::sync::lock;
 
 pub(super) struct Admission {
-    room: Arc<Room>,
+    capacity: Arc<Capacity>,
     queues: Mutex<HashMap<Lane, Arc<Queue>>>,
 }
 
-struct Room {
+/// The limits that all queues share.
+struct Capacity {
+    /// How many runs each queue may have going.
     concurrency: usize,
+    /// The memory for the state of all runs, and how much of it is in use.
     bytes: u64,
     used: AtomicU64,
+    /// Notified when a permit or a ticket is dropped.
     changed: Arc<Notify>,
 }
 
+/// This leader's account of the runs of one target at one depth.
 pub(super) struct Queue {
     pub lane: Lane,
-    /// In which its runs wait for memory to load their payloads.
-    pub line: tokio::sync::Mutex<()>,
-    room: Arc<Room>,
+    /// Lets only one run of this queue at a time wait for memory for its payloads.
+    pub memory_waiters: tokio::sync::Mutex<()>,
+    capacity: Arc<Capacity>,
     load: Mutex<Load>,
-    /// In which its tickets wait.
-    tickets: tokio::sync::Mutex<()>,
+    /// Held by the ticket that is next, so that tickets are admitted in order.
+    ticket_order: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
 struct Load {
+    /// How many runs have a permit, and their total size.
     runs: usize,
     bytes: u64,
     tickets: usize,
-    /// How many messages wait in the lane, as far as this leader knows, and how many are on their way there.
+    /// How many messages wait in the lane, as far as this leader knows.
     backlog: usize,
+    /// How many messages are on their way to the lane.
     moving: usize,
+    /// The end of the chain of [`Turn`]s that keeps those messages in order.
     last_move: Option<oneshot::Receiver<()>>,
 }
 
-/// A run's right to be driven.
+/// Permission to drive one run. Dropping it makes room for another.
 pub(super) struct RunPermit {
     queue: Arc<Queue>,
     bytes: u64,
 }
 
-/// The place of a message that this leader has in hand, ahead of those in the lane.
+/// Stands for a message that this leader has received and that waits for a permit, ahead of those still in the lane.
 pub(super) struct Ticket(Arc<Queue>);
 
-/// A message on its way to the end of the lane.
-pub(super) struct Move(pub Arc<Queue>);
+/// Stands for a message that is on its way to the end of the lane, so that later runs do not overtake it.
+pub(super) struct PendingMove {
+    pub queue: Arc<Queue>,
+}
 
+/// The answer to a run that asks for room.
 pub(super) enum Arrival {
     Admitted(RunPermit),
-    MustQueue(Move, Turn),
+    MustQueue(PendingMove, Turn),
+}
+
+impl Arrival {
+    pub fn into_permit(self) -> Option<RunPermit> {
+        match self {
+            Self::Admitted(run_permit) => Some(run_permit),
+            Self::MustQueue(..) => None,
+        }
+    }
 }
 
 impl Admission {
     pub fn new(concurrency: usize, bytes: u64) -> Self {
-        let room = Room { concurrency, bytes, used: AtomicU64::new(0), changed: Arc::default() };
-        Self { room: Arc::new(room), queues: Mutex::default() }
+        let capacity = Capacity { concurrency, bytes, used: AtomicU64::new(0), changed: Arc::default() };
+        Self { capacity: Arc::new(capacity), queues: Mutex::default() }
     }
 
     pub fn queue(&self, lane: Lane) -> Arc<Queue> {
         let new = |lane: &Lane| Queue {
             lane: lane.clone(),
-            line: Default::default(),
-            room: self.room.clone(),
+            memory_waiters: Default::default(),
+            capacity: self.capacity.clone(),
             load: Mutex::default(),
-            tickets: Default::default(),
+            ticket_order: Default::default(),
         };
         lock(&self.queues).entry(lane).or_insert_with_key(|lane| Arc::new(new(lane))).clone()
+    }
+
+    pub fn queue_of(&self, run: &Run) -> Arc<Queue> {
+        self.queue(Lane::queue(run.depth(), &run.start.target))
     }
 }
 
 impl Queue {
-    /// How many more runs of this size it may have going.
+    /// How many more runs of this size the queue may have going.
     fn room_for(&self, load: &Load, bytes: u64) -> usize {
-        let free = self.room.bytes.saturating_sub(self.room.used.load(Ordering::Relaxed));
-        // Each one adds to its share and takes from what is free.
+        let free = self.capacity.bytes.saturating_sub(self.capacity.used.load(Ordering::Relaxed));
+        // Each run counts twice, since it both adds to the queue's share and takes from what is free.
         let by_bytes = (free.saturating_sub(load.bytes) / (2 * bytes.max(1))) as usize;
-        self.room.concurrency.saturating_sub(load.runs).min(by_bytes.max(usize::from(load.runs == 0)))
+        let by_bytes = if load.runs == 0 { by_bytes.max(1) } else { by_bytes };
+        let by_count = self.capacity.concurrency.saturating_sub(load.runs);
+        by_count.min(by_bytes)
     }
 
     fn grant(self: &Arc<Self>, load: &mut Load, bytes: u64) -> RunPermit {
-        (load.runs, load.bytes) = (load.runs + 1, load.bytes + bytes);
-        self.room.used.fetch_add(bytes, Ordering::Relaxed);
+        load.runs += 1;
+        load.bytes += bytes;
+        self.capacity.used.fetch_add(bytes, Ordering::Relaxed);
         RunPermit { queue: self.clone(), bytes }
     }
 
-    /// A run that comes from outside the lane goes ahead only if there is room for all that wait, too.
+    /// Admits a run that has not waited in the lane, but only if there is also room for all the runs that are waiting.
     pub fn arrive(self: &Arc<Self>, bytes: u64) -> Arrival {
         let mut load = lock(&self.load);
         if self.room_for(&load, bytes) > load.tickets + load.backlog + load.moving {
             return Arrival::Admitted(self.grant(&mut load, bytes));
         }
         load.moving += 1;
-        Arrival::MustQueue(Move(self.clone()), Turn::after(&mut load.last_move))
+        Arrival::MustQueue(PendingMove { queue: self.clone() }, Turn::after(&mut load.last_move))
     }
 
-    /// For a run that another leader was driving a moment ago. Its tasks are under way whatever this one does.
+    /// Admits a run that another leader was driving a moment ago, even without room: its tasks are under way anyway.
     pub fn take_over(self: &Arc<Self>, bytes: u64) -> RunPermit {
         self.grant(&mut lock(&self.load), bytes)
     }
@@ -119,7 +148,7 @@ impl Queue {
         Ticket(self.clone())
     }
 
-    /// For a message that has come from the lane.
+    /// Returns a ticket for a message that has come from the lane, and takes the message out of the backlog.
     pub fn ticket_from_lane(self: &Arc<Self>) -> Ticket {
         let ticket = self.ticket();
         let mut load = lock(&self.load);
@@ -142,16 +171,17 @@ impl Queue {
             let load = lock(&queue.load);
             queue.room_for(&load, BASE_FOOTPRINT).saturating_sub(load.tickets)
         };
-        Gate { room: Box::new(room), changed: self.room.changed.clone() }
+        Gate { room: Box::new(room), changed: self.capacity.changed.clone() }
     }
 }
 
 impl Ticket {
+    /// Waits until the tickets ahead have been admitted and there is room.
     pub async fn admit(self, bytes: u64) -> RunPermit {
         let queue = &self.0;
-        let _first = queue.tickets.lock().await;
+        let _first_in_line = queue.ticket_order.lock().await;
         loop {
-            let changed = queue.room.changed.notified();
+            let changed = queue.capacity.changed.notified();
             {
                 let mut load = lock(&queue.load);
                 if queue.room_for(&load, bytes) > 0 {
@@ -166,42 +196,46 @@ impl Ticket {
 impl Drop for Ticket {
     fn drop(&mut self) {
         lock(&self.0.load).tickets -= 1;
-        self.0.room.changed.notify_waiters();
+        self.0.capacity.changed.notify_waiters();
     }
 }
 
-impl Move {
-    pub fn has_arrived(self) {
-        self.0.add_to_backlog();
+impl PendingMove {
+    /// Counts the message as part of the backlog, now that it is in the lane.
+    pub fn complete(self) {
+        self.queue.add_to_backlog();
     }
 }
 
-impl Drop for Move {
+impl Drop for PendingMove {
     fn drop(&mut self) {
-        lock(&self.0.load).moving -= 1;
+        lock(&self.queue.load).moving -= 1;
     }
 }
 
 impl RunPermit {
-    /// Follows a run as it grows. Returns false if it must make way, and come back when there is room for its size.
+    /// Records the run's current size. Returns false if the run has grown past the budget, and must go back to its
+    /// queue until there is room for that size. A small run never must, and neither must a queue's only run.
     pub fn resize(&mut self, bytes: u64) -> bool {
-        const WORTH_THE_TROUBLE: u64 = 8 * BASE_FOOTPRINT;
-        let (room, before) = (&self.queue.room, std::mem::replace(&mut self.bytes, bytes));
+        const MIN_BYTES_TO_YIELD: u64 = 8 * BASE_FOOTPRINT;
+        let capacity = &self.queue.capacity;
+        let before = std::mem::replace(&mut self.bytes, bytes);
         let mut load = lock(&self.queue.load);
         load.bytes = load.bytes - before + bytes;
-        room.used.fetch_add(bytes, Ordering::Relaxed);
-        let used = room.used.fetch_sub(before, Ordering::Relaxed) - before;
-        used <= room.bytes || load.runs == 1 || bytes <= before || bytes < WORTH_THE_TROUBLE
+        capacity.used.fetch_add(bytes, Ordering::Relaxed);
+        let used = capacity.used.fetch_sub(before, Ordering::Relaxed) - before;
+        used <= capacity.bytes || load.runs == 1 || bytes <= before || bytes < MIN_BYTES_TO_YIELD
     }
 }
 
 impl Drop for RunPermit {
     fn drop(&mut self) {
         let mut load = lock(&self.queue.load);
-        (load.runs, load.bytes) = (load.runs - 1, load.bytes - self.bytes);
-        self.queue.room.used.fetch_sub(self.bytes, Ordering::Relaxed);
+        load.runs -= 1;
+        load.bytes -= self.bytes;
+        self.queue.capacity.used.fetch_sub(self.bytes, Ordering::Relaxed);
         drop(load);
-        self.queue.room.changed.notify_waiters();
+        self.queue.capacity.changed.notify_waiters();
     }
 }
 
@@ -212,8 +246,7 @@ mod tests {
     const MIB: u64 = 1 << 20;
 
     fn fill(queue: &Arc<Queue>, bytes: u64) -> Vec<RunPermit> {
-        let admitted = || if let Arrival::Admitted(run_permit) = queue.arrive(bytes) { Some(run_permit) } else { None };
-        std::iter::from_fn(admitted).collect()
+        std::iter::from_fn(|| queue.arrive(bytes).into_permit()).collect()
     }
 
     #[test]

@@ -1,11 +1,11 @@
-//! Finding a run that kills leaders. All the runs of a leader die together, so deliveries cannot name it.
+//! Finding a run that kills leaders, for example by exhausting their memory.
 //!
-//! A run whose message keeps coming back is a suspect. Before each of its first decisions it is given a strike, which
-//! is taken back afterwards, so only a death in between leaves one. A run that has a strike decides alone among the
-//! suspects.
+//! All the runs of a leader are redelivered when it dies, so the number of deliveries only makes a run a *suspect*.
+//! The leader stores a *strike* before each of a suspect's first decisions and removes it afterwards, so a strike
+//! remains only if the leader died during that decision. A run that has a strike decides alone among the suspects.
 //!
-//! A strike is the id of the replica that gave it. Two leaders may try one run at once, and a count that each put
-//! back as it had found it would creep up with no death at all.
+//! Strikes are stored as a set of replica ids, and not as a count. Two leaders may try one run at once, and if each
+//! restored the count that it had found, the count could grow without any crash.
 
 use std::collections::BTreeSet;
 
@@ -16,77 +16,97 @@ use crate::bus::{Delivery, retry_forever};
 use crate::error::Result;
 use crate::protocol::{Address, TaskError, code};
 
-const NOTE: &str = "strikes";
-const MOST_STRIKES: u32 = 3;
+/// The name of the note in which a run's strikes are stored.
+const STRIKES_NOTE: &str = "strikes";
+const DELIVERIES_TO_SUSPECT: u64 = 3;
+const STRIKES_TO_SET_ASIDE: u32 = 3;
+const STRIKES_TO_SKIP: u32 = STRIKES_TO_SET_ASIDE + 2;
 
 pub(super) fn is_suspect(delivery: &Delivery) -> bool {
-    delivery.count >= 3
+    delivery.count >= DELIVERIES_TO_SUSPECT
 }
 
+/// What to do with a run, given its strikes.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Verdict {
-    GoOn,
-    /// Fail it, which takes no decision that reads a payload.
+    Proceed,
+    /// Fail the run. That decision reads no payload, so it should be safe.
     SetAside,
-    /// Even that has killed leaders.
-    DoNotTouch,
+    /// Do not even read the run's log, because leaders have also died while setting it aside.
+    Skip,
 }
 
-/// A decision of a suspect, from its strike until [`Trial::survived`].
-pub(super) struct Trial<'a> {
+/// This replica's strike against a suspect, which lasts for one decision: from [`Strike::add`] to [`Strike::remove`].
+/// Dropping it releases the lock, but leaves the strike in the store.
+pub(super) struct Strike<'a> {
     leader: &'a Leader,
     address: Address,
-    strikes: u32,
-    _place: (Option<RwLockReadGuard<'a, ()>>, Option<RwLockWriteGuard<'a, ()>>),
+    /// How many strikes the run had from other replicas.
+    earlier_strikes: u32,
+    _guard: SuspectGuard<'a>,
 }
 
-impl<'a> Trial<'a> {
-    /// `before_waiting` must give up any memory that another suspect could be waiting for.
-    pub async fn begin(leader: &'a Leader, address: Address, before_waiting: impl FnOnce()) -> Result<Self> {
-        let strikes = strikes_by_others(leader, &address).await?.len() as u32;
-        let place = match leader.suspects.try_read().ok().filter(|_| strikes == 0) {
-            Some(shared) => (Some(shared), None),
+/// A hold on `Leader::suspect_lock`.
+enum SuspectGuard<'a> {
+    Shared { _guard: RwLockReadGuard<'a, ()> },
+    Exclusive { _guard: RwLockWriteGuard<'a, ()> },
+}
+
+impl<'a> Strike<'a> {
+    /// Waits until the suspect may decide, and stores the strike. `before_waiting` must free any memory that the
+    /// suspect which holds the lock could be waiting for.
+    pub async fn add(leader: &'a Leader, address: Address, before_waiting: impl FnOnce()) -> Result<Self> {
+        let earlier_strikes = strikes_by_others(leader, &address).await?.len() as u32;
+        let guard = match leader.suspect_lock.try_read().ok().filter(|_| earlier_strikes == 0) {
+            Some(shared) => SuspectGuard::Shared { _guard: shared },
             None => {
                 before_waiting();
-                match strikes {
-                    0 => (Some(leader.suspects.read().await), None),
-                    _ => (None, Some(leader.suspects.write().await)),
+                if earlier_strikes == 0 {
+                    SuspectGuard::Shared { _guard: leader.suspect_lock.read().await }
+                } else {
+                    SuspectGuard::Exclusive { _guard: leader.suspect_lock.write().await }
                 }
             }
         };
-        let trial = Self { leader, address, strikes, _place: place };
-        trial.record(Some(leader.replica.id.clone())).await.map(|()| trial)
+        let strike = Self { leader, address, earlier_strikes, _guard: guard };
+        strike.store(Some(leader.replica.id.clone())).await?;
+        Ok(strike)
     }
 
     pub fn verdict(&self) -> Verdict {
-        match self.strikes {
-            ..MOST_STRIKES => Verdict::GoOn,
-            strikes if strikes < MOST_STRIKES + 2 => Verdict::SetAside,
-            _ => Verdict::DoNotTouch,
+        match self.earlier_strikes {
+            ..STRIKES_TO_SET_ASIDE => Verdict::Proceed,
+            STRIKES_TO_SET_ASIDE..STRIKES_TO_SKIP => Verdict::SetAside,
+            STRIKES_TO_SKIP.. => Verdict::Skip,
         }
     }
 
-    pub async fn survived(self) -> Result<()> {
-        self.record(None).await
+    /// Removes the strike from the store, since the leader has survived the decision.
+    pub async fn remove(self) -> Result<()> {
+        self.store(None).await
     }
 
-    async fn record(&self, own_strike: Option<String>) -> Result<()> {
+    /// Stores the strikes of the other replicas, and this replica's if it is given.
+    async fn store(&self, own_strike: Option<String>) -> Result<()> {
         let mut strikes = strikes_by_others(self.leader, &self.address).await?;
         strikes.extend(own_strike);
-        retry_forever("record a run's strikes", || self.leader.bus.notes().put(&self.address, NOTE, &strikes)).await
+        retry_forever("record a run's strikes", || self.leader.bus.notes().put(&self.address, STRIKES_NOTE, &strikes))
+            .await
     }
 }
 
 async fn strikes_by_others(leader: &Leader, address: &Address) -> Result<BTreeSet<String>> {
-    let stored = retry_forever("read a run's strikes", || leader.bus.notes().get(address, NOTE)).await?;
+    let stored = retry_forever("read a run's strikes", || leader.bus.notes().get(address, STRIKES_NOTE)).await?;
     let mut strikes: BTreeSet<String> = stored.unwrap_or_default();
     strikes.remove(&leader.replica.id);
     Ok(strikes)
 }
 
-pub(super) fn fault(run_id: &str) -> TaskError {
+/// The error with which a run fails when it is set aside.
+pub(super) fn set_aside_error(run_id: &str) -> TaskError {
     let cause = format!(
-        "run {run_id} was set aside, because a leader died each of the last {MOST_STRIKES} times that it worked on it"
+        "run {run_id} was set aside, because a leader died each of the last {STRIKES_TO_SET_ASIDE} times that it \
+         worked on it"
     );
     TaskError::permanent(
         code::CRASH_LOOP,

@@ -1,4 +1,4 @@
-//! What the leader reads out of heartbeats.
+//! Questions about the replicas of a system, which the leader answers from their heartbeats.
 
 use super::Leader;
 use crate::bus::ReplicaStatus;
@@ -12,8 +12,8 @@ fn serves_lane(replica: &Heartbeat, lane: &Lane) -> bool {
 
 impl Fleet for Leader {
     fn serves(&self, agent: &str, id: &ContractId) -> bool {
-        let takes = |known: &ContractId| known.name == id.name && known.version.major == id.version.major;
-        self.fleet.any(agent, |replica| replica.accepts.iter().any(|offer| takes(&offer.contract)))
+        let is_same_major = |known: &ContractId| known.name == id.name && known.version.major == id.version.major;
+        self.fleet.any(agent, |replica| replica.accepts.iter().any(|offer| is_same_major(&offer.contract)))
     }
 
     fn takes(&self, agent: &str, lane: &Lane) -> bool {
@@ -21,25 +21,32 @@ impl Fleet for Leader {
     }
 
     fn has_let_go(&self, agent: &str, replica: &str, attempt: &str, began: Timestamp) -> bool {
-        let has_said_so = |seen: &ReplicaStatus| {
-            let heartbeat = &seen.heartbeat;
-            let is_newer = seen.silence() + self.bus.limits.heartbeat.0 < Timestamp::now().since(began);
-            // The list is optional, so of another implementation it proves nothing.
+        let has_said_so = |status: &ReplicaStatus| {
+            let heartbeat = &status.heartbeat;
+            let is_since_start = status.silence() + self.bus.limits.heartbeat.0 < Timestamp::now().since(began);
+            // The list of held attempts is optional, so another implementation may leave out an attempt that it holds.
             let lists_all = heartbeat.edition > 0 || heartbeat.state == ReplicaState::Draining;
-            heartbeat.state == ReplicaState::Stopped || (is_newer && lists_all && !heartbeat.held.contains(attempt))
+            heartbeat.state == ReplicaState::Stopped
+                || (is_since_start && lists_all && !heartbeat.held.contains(attempt))
         };
-        self.fleet.find(agent, |seen| (seen.heartbeat.replica == replica).then(|| has_said_so(seen))).unwrap_or(false)
+        self.fleet
+            .find(agent, |status| (status.heartbeat.replica == replica).then(|| has_said_so(status)))
+            .unwrap_or(false)
     }
 }
 
 impl Leader {
-    /// Why no replica takes the tasks of a lane, if none does.
-    pub(super) fn why_untaken(&self, agent: &str, lane: &Lane, contract: Option<&ContractId>) -> Option<String> {
+    /// Says why no replica takes the tasks of a lane. Returns `None` if one does.
+    pub(super) fn why_unserved(&self, agent: &str, lane: &Lane, contract: Option<&ContractId>) -> Option<String> {
         if self.takes(agent, lane) {
             return None;
         }
-        let problem = |seen: &ReplicaStatus| {
-            seen.heartbeat.problem.clone().filter(|_| seen.is_alive(&self.bus) && serves_lane(&seen.heartbeat, lane))
+        let problem = |status: &ReplicaStatus| {
+            status
+                .heartbeat
+                .problem
+                .clone()
+                .filter(|_| status.is_alive(&self.bus) && serves_lane(&status.heartbeat, lane))
         };
         Some(match (self.fleet.find(agent, problem), contract) {
             (Some(problem), _) => format!("`{agent}` cannot work: {}", crate::text::clip(&problem, 600)),
@@ -50,6 +57,7 @@ impl Leader {
         })
     }
 
+    /// Whether another replica of the leader is alive.
     pub(super) fn has_live_peer(&self) -> bool {
         self.fleet.any(LEADER, |leader| leader.replica != self.replica.id)
     }

@@ -1,20 +1,50 @@
-//! The leader: an agent whose tasks are runs. It drives `run/` over `bus/`.
+//! The leader: an agent whose tasks are runs. It feeds inputs to the run logic of `run/`, logs the events that come
+//! out, and performs their effects through `bus/`.
 //!
-//! A lease belongs to a message, not to a run, so it cannot say who owns a run. The log does: an owner first
-//! appends a claim, which makes every earlier owner's next append fail. A message is acknowledged only once the log
-//! shows that the run is finished, parked, or claimed under another message.
+//! A message in the leader's inbox passes through these modules, in this order:
+//!
+//! 1. `intake` checks the message and turns it into a request about one run. `submission` reads a TASK that asks for
+//!    a new run.
+//! 2. `admission` decides whether the run may go on now. If not, `enqueue` puts it in the queue of its target.
+//! 3. `claim` decides whether the message makes this replica the run's owner, and logs the claim.
+//! 4. `owner` drives the run until it ends, parks or is claimed by another replica.
+//! 5. `effects` does what the run's state calls for, such as sending a task, and reports back to the owner.
+//!
+//! The other modules support those:
+//!
+//! | Module | Does |
+//! |---|---|
+//! | `crash_loop` | finds a run that kills leaders |
+//! | `fleet` | answers questions about replicas from their heartbeats |
+//! | `maintenance` | runs the background jobs that belong to no single run |
+//! | `registry` | tracks the runs that this replica works on, and caches the state of released ones |
+//! | `replay` | rebuilds a run's state from its log |
+//! | `signal` | passes cancels and wake-ups between a parent and its nested runs |
+//! | `telemetry` | turns logged events into metrics and spans |
+//! | `wait_index` | writes open approvals and escalations to their index |
+//!
+//! What a run does next is never decided here. A new kind of step goes in `spec/` and `run/`, and needs a change in
+//! `effects` only if it does something new outside the run.
+//!
+//! A lease belongs to a message, and several messages can concern one run, so a lease cannot say who owns a run. The
+//! log does: an owner first appends a claim, which makes the next append of every earlier owner fail. A message is
+//! acknowledged only once the log shows that the run is finished, parked, or claimed under another message.
 
 mod admission;
 mod claim;
 mod crash_loop;
 mod effects;
+mod enqueue;
 mod fleet;
 mod intake;
 mod maintenance;
 mod owner;
 mod registry;
+mod replay;
+mod signal;
 mod submission;
 mod telemetry;
+mod wait_index;
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
@@ -23,44 +53,61 @@ use std::time::Duration;
 use tokio_util::task::TaskTracker;
 
 use self::admission::Admission;
+use self::effects::model_call::{Models, load_models};
+use self::effects::notify::Notifier;
+use self::maintenance::provision::provision;
 use self::registry::Registry;
 use crate::bus::{Bus, LiveRouter, Monitor, retry_forever};
 use crate::contract::Lane;
 use crate::error::Result;
 use crate::manifest::Project;
-use crate::protocol::{Body, Heartbeat, LEADER, Progress, Wake};
+use crate::protocol::{Heartbeat, LEADER};
 use crate::replica::Replica;
 
+/// How long the checks at startup may delay serving. The maintenance jobs finish whatever the checks leave undone.
+const STARTUP_CHECK_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The state that all runs and background jobs of one leader replica share.
+///
+/// [`serve`] creates the one `Leader` of a process, after the broker has been set up. It then runs the startup checks,
+/// announces the replica, calls [`Leader::serve_lane`] for each lane of the inbox, and runs the maintenance jobs. Each
+/// message that arrives gets a [`Claimant`](claim::Claimant), which may produce an [`Owner`](owner::Owner). On SIGTERM
+/// the jobs stop, the lanes are no longer pulled, and each owner logs its pending events and hands its message back.
+/// A `Leader` holds nothing that must survive a crash.
 struct Leader {
     replica: Arc<Replica>,
     bus: Bus,
     project: Arc<Project>,
+    /// The latest heartbeat of every replica in the system.
     fleet: Monitor,
     live_router: LiveRouter,
     admission: Admission,
     registry: Registry,
-    /// Taken whole by a run that may be killing leaders, and shared by the other suspects.
-    suspects: tokio::sync::RwLock<()>,
-    /// The lanes of its inbox that it serves, and the loops that do.
-    lanes: Mutex<HashSet<Lane>>,
+    /// A suspect run holds this while it decides: exclusively if it has a strike, and shared otherwise. See
+    /// [`crash_loop`].
+    suspect_lock: tokio::sync::RwLock<()>,
+    served_lanes: Mutex<HashSet<Lane>>,
+    /// One loop for each of `served_lanes`.
     lane_loops: TaskTracker,
-    notifier: effects::notify::Notifier,
-    models: effects::model_call::Models,
+    notifier: Notifier,
+    models: Models,
 }
 
 /// Drives runs until SIGTERM.
 pub(crate) async fn serve(project: Project) -> Result<()> {
     let project = Arc::new(project);
-    let (system, notifier) = (&project.system, effects::notify::Notifier::new(&project)?);
+    let system = &project.system;
+    let notifier = Notifier::new(&project)?;
     let profile = Heartbeat { slots: system.leader_concurrency as u32, ..Heartbeat::default() };
     Replica::host(&project, LEADER, profile, async |replica| {
         let bus = replica.bus.clone();
-        let ready = retry_forever("set up the broker", || async {
-            maintenance::provision::provision(&bus, system).await?;
+        let set_up = retry_forever("set up the broker", || async {
+            provision(&bus, system).await?;
             Ok((bus.presence().monitor("*").await?, LiveRouter::open(&bus).await?))
         });
-        let Some((fleet, live_router)) = replica.stopping.run_until_cancelled(ready).await.transpose()? else {
-            return Ok(());
+        let (fleet, live_router) = match replica.stopping.run_until_cancelled(set_up).await {
+            Some(subscriptions) => subscriptions?,
+            None => return Ok(()),
         };
         let leader = Arc::new(Leader {
             replica: replica.clone(),
@@ -70,32 +117,26 @@ pub(crate) async fn serve(project: Project) -> Result<()> {
             project: project.clone(),
             fleet,
             live_router,
-            suspects: Default::default(),
-            lanes: Mutex::default(),
+            suspect_lock: Default::default(),
+            served_lanes: Mutex::default(),
             lane_loops: TaskTracker::new(),
             notifier,
-            models: effects::model_call::models(system),
+            models: load_models(system),
         });
-        system.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        // The backlogs are found first, so that new runs do not pass them. What this leaves undone is done later.
-        let first_look = async { tokio::join!(leader.mend_lanes(), leader.index_unindexed_waits()) };
-        replica.stopping.run_until_cancelled(tokio::time::timeout(Duration::from_secs(3), first_look)).await;
+        for warning in &system.warnings {
+            tracing::warn!("{warning}");
+        }
+        let startup_checks = tokio::time::timeout(STARTUP_CHECK_TIMEOUT, maintenance::run_startup_checks(&leader));
+        replica.stopping.run_until_cancelled(startup_checks).await;
         replica.announce().await;
-        system.leader_lanes().for_each(|lane| leader.serve_lane(&lane));
+        for lane in system.leader_lanes() {
+            leader.serve_lane(&lane);
+        }
 
-        // What no message would ever start. Every replica does all of it: each step is safe to repeat.
-        let maintenance = async {
-            tokio::join!(leader.ring_alarms(), leader.expire_runs(), leader.repair(), leader.mend_wait_index())
-        };
-        replica.stopping.run_until_cancelled(maintenance).await;
+        replica.stopping.run_until_cancelled(maintenance::run_jobs(&leader)).await;
         leader.lane_loops.close();
         leader.lane_loops.wait().await;
         Ok(())
     })
     .await
-}
-
-/// A frame that has some replica claim a parked run and look at it again.
-fn wake_up(why: &str, wake: Wake) -> Body {
-    Body::Progress(Progress { note: Some(why.to_owned()), wake: Some(wake), ..Progress::default() })
 }

@@ -1,4 +1,4 @@
-//! From a TASK in the leader's inbox to the first event of a run.
+//! Checking a TASK that asks for a run, and building the [`Start`] that is the first event of the run's log.
 
 use super::Leader;
 use crate::bus::{Loading, Log, Raw, WorkingSet, retry_forever};
@@ -11,6 +11,7 @@ use crate::protocol::{
 use crate::run::{BASE_FOOTPRINT, Parent, Start, request_digest};
 use crate::spec::Plan;
 use crate::telemetry::TraceParent;
+use crate::text::clip;
 
 /// A TASK that asks for a run. The run's id is the task's.
 pub(super) struct Submission {
@@ -18,11 +19,12 @@ pub(super) struct Submission {
     task: TaskBody,
     raw: Raw,
     trace: Option<TraceParent>,
-    /// Who sent it and when, be it this frame or the one that a leader has moved.
+    /// Who submitted the run, and when. For a copy that a leader has moved to a queue, this describes the first TASK.
     original: Moved,
 }
 
 impl Leader {
+    /// Verifies a TASK, and checks that its sender may start such a run.
     pub(super) fn open_submission(&self, raw: &Raw, trace: Option<&str>) -> Result<Submission, Refusal> {
         let (frame, task) = self.bus.frames().open_task(raw)?;
         let address = &frame.address;
@@ -30,25 +32,20 @@ impl Leader {
         if task.target.is_none() {
             return Err(Refusal::new(Cause::Malformed, "a TASK for the leader needs a `target`"));
         }
-        let is_plain = task.plan.is_none() && task.depth.is_none() && task.shared.is_none() && task.moved.is_none();
-        if frame.from != LEADER && !(is_root && is_plain) {
+        let has_leader_fields =
+            task.plan.is_some() || task.depth.is_some() || task.shared.is_some() || task.moved.is_some();
+        if frame.from != LEADER && (!is_root || has_leader_fields) {
             return Err(Refusal::new(
                 Cause::NotAllowed,
                 "only the leader starts a nested run, or brings its own definitions",
             ));
         }
-        if frame.from != LEADER && frame.from != OPERATOR {
-            let allowed =
-                self.project.system.agents.get(&frame.from).map_or(&[][..], |agent| &agent.message_policy.may_start);
-            let plain =
-                owner_of(&address.task) == Some(&frame.from) && address.session.is_none() && task.retry.is_none();
-            if !plain || task.target.as_ref().is_none_or(|target| !allowed.contains(target)) {
-                let why =
-                    format!("`{}` may start only its `may_start`, under ids of its own and in no session", frame.from);
-                return Err(Refusal::new(Cause::NotAllowed, why));
-            }
+        if frame.from != LEADER && frame.from != OPERATOR && !self.agent_may_start(&frame, &task) {
+            let why =
+                format!("`{}` may start only its `may_start`, under ids of its own and in no session", frame.from);
+            return Err(Refusal::new(Cause::NotAllowed, why));
         }
-        // Even an input that travels inline can take most of a megabyte while it is parsed.
+        // The parsed input is dropped until it is needed: even one that travels inline can take most of a megabyte.
         if raw.payload.len() > 4096 {
             task.input.release();
         }
@@ -61,42 +58,52 @@ impl Leader {
         Ok(Submission { frame, task, raw: raw.clone(), trace: trace.and_then(TraceParent::parse), original })
     }
 
-    /// The start of the run, and the reason if it must fail at once. The submit was confirmed, so even a request
-    /// that is refused gets a run that says why. The input is left loaded in `payloads`.
-    pub(super) async fn start_of(
+    fn agent_may_start(&self, frame: &Frame, task: &TaskBody) -> bool {
+        let Some(agent) = self.project.system.agents.get(&frame.from) else { return false };
+        owner_of(&frame.address.task) == Some(&frame.from)
+            && frame.address.session.is_none()
+            && task.retry.is_none()
+            && task.target.as_ref().is_some_and(|target| agent.message_policy.may_start.contains(target))
+    }
+
+    /// Returns the start of the run, and an error if the run must fail at once. The broker has confirmed the submit, so
+    /// even a request that is refused gets a run that says why. The input is left loaded in `payloads`.
+    pub(super) async fn build_start(
         &self,
         submission: &Submission,
         payloads: &mut WorkingSet,
     ) -> Result<(Start, Option<TaskError>)> {
         let Submission { frame, task, raw, .. } = submission;
-        let mut start = submission.outline();
+        let mut start = submission.partial_start();
         if let Err(refusal) = self.check_payloads(submission).await? {
-            if !self.can_keep(submission).await {
+            if !self.can_keep_input(submission).await {
                 start.input = Payload::default();
             }
-            return Ok((start, Some(self.refusal_of(raw, &refusal).await)));
+            return Ok((start, Some(self.record_refusal(raw, &refusal).await)));
         }
         payloads.add([task.input.clone()]);
-        let (queue, payloads) =
-            (submission.queue(self).map(|lane| self.admission.queue(lane)), tokio::sync::Mutex::new(payloads));
-        let load =
-            || async { payloads.lock().await.load(&self.bus, queue.as_ref().map(|queue| &queue.line), || ()).await };
+        let queue = submission.queue_lane(self).map(|lane| self.admission.queue(lane));
+        let memory_waiters = queue.as_ref().map(|queue| &queue.memory_waiters);
+        // The mutex is never contended. It lets each try of the closure borrow the payloads mutably.
+        let payloads = tokio::sync::Mutex::new(payloads);
+        let load = || async { payloads.lock().await.load(&self.bus, memory_waiters, || ()).await };
         if let Loading::TooLarge(why) = retry_forever("load a run's input", load).await? {
             let cause = format!("the input {why}; give the leader more memory and retry the run");
             return Ok((start, Some(TaskError::permanent(code::LIMIT, cause))));
         }
         start.request = request_digest(submission.target(), &task.input);
         if let Err(refusal) = self.bus.frames().check_fresh(frame, raw) {
-            return Ok((start, Some(self.refusal_of(raw, &refusal).await)));
+            return Ok((start, Some(self.record_refusal(raw, &refusal).await)));
         }
-        let fault = self.complete(&mut start, task).await.err();
-        Ok((start, fault))
+        let error = self.complete_start(&mut start, task).await.err();
+        Ok((start, error))
     }
 
-    /// Holds the input to the limits, and loads what becomes a part of the run's state.
+    /// Loads the payloads that become part of the run's state, and checks the input against the limits. The inner error
+    /// refuses the request.
     async fn check_payloads(&self, Submission { frame, task, .. }: &Submission) -> Result<Result<(), Refusal>> {
-        let state = || self.bus.blobs().load(&frame.address.root, task.plan.iter().chain(&task.shared).collect());
-        match retry_forever("load a run's definition", state).await {
+        let load_state = || self.bus.blobs().load(&frame.address.root, task.plan.iter().chain(&task.shared).collect());
+        match retry_forever("load a run's definition", load_state).await {
             Err(error) if error.kind() == ErrorKind::Unreadable => {
                 Ok(Err(Refusal::new(Cause::Unreadable, error.message())))
             }
@@ -105,24 +112,26 @@ impl Leader {
         }
     }
 
-    /// An input that is over a limit may have been accepted before that was lowered. If it is whole, its run keeps it,
-    /// and can be retried once the limit is raised.
-    async fn can_keep(&self, Submission { frame, task, .. }: &Submission) -> bool {
-        const DEEPEST_LIMIT: usize = 100;
+    /// Whether a refused run can keep its input, so that it can be retried. An input that is over a limit may have been
+    /// accepted before the limit was lowered, and is kept if it is intact and safe to load.
+    async fn can_keep_input(&self, Submission { frame, task, .. }: &Submission) -> bool {
+        const MAX_DEPTH: usize = 100;
         task.input.size() <= self.bus.memory_limits.budget / 4
             && retry_forever("check a run's input", || self.bus.blobs().measure(&frame.address.root, vec![&task.input]))
                 .await
                 .is_ok()
-            && task.input.shape().depth <= DEEPEST_LIMIT
+            && task.input.shape().depth <= MAX_DEPTH
             && matches!(self.bus.blobs().find_lossy_value(&frame.address.root, &task.input).await, Ok(None) | Err(_))
     }
 
-    async fn refusal_of(&self, raw: &Raw, refusal: &Refusal) -> TaskError {
+    /// Records a dead letter, and returns the error with which the run fails.
+    async fn record_refusal(&self, raw: &Raw, refusal: &Refusal) -> TaskError {
         self.bus.dead_letters().record(raw, refusal).await;
         TaskError::permanent(code::REFUSED, format!("the request was refused: {refusal}"))
     }
 
-    async fn complete(&self, start: &mut Start, task: &TaskBody) -> Result<(), TaskError> {
+    /// Adds the run's definitions, its session's state, and the results that a retry reuses.
+    async fn complete_start(&self, start: &mut Start, task: &TaskBody) -> Result<(), TaskError> {
         let refused = |error: Error| {
             let remedy = "if the manifest has changed, deploy it to the leader and retry the run";
             TaskError::permanent(
@@ -132,18 +141,22 @@ impl Leader {
         };
         start.plan = match &task.plan {
             Some(pinned) => pinned.clone(),
-            None => Payload::of(&self.pin(&start.target).map_err(refused)?),
+            None => Payload::of(&self.pin_plan(&start.target).map_err(refused)?),
         };
         start.admit(&self.project.system)?;
-        (start.shared, start.tokens_left) = (task.shared.clone(), task.tokens_left);
-        if let Some(session) = start.session.as_ref().filter(|_| start.parent.is_none()) {
+        start.shared = task.shared.clone();
+        start.tokens_left = task.tokens_left;
+        if let Some(session) = &start.session
+            && start.parent.is_none()
+        {
             let plan = start.plan.parse().unwrap_or_default();
-            let read = retry_forever("read a session", || self.recall(session, &plan)).await;
+            let read = retry_forever("read a session", || self.read_session(session, &plan)).await;
             let (shared, position) = read.map_err(|error| TaskError::permanent(code::REFUSED, error.to_string()))?;
-            (start.shared, start.session_position) = (Some(shared), Some(position));
+            start.shared = Some(shared);
+            start.session_position = Some(position);
         }
         if let Some(retry) = &task.retry {
-            match self.reusable(start, retry).await {
+            match self.reusable_results(start, retry).await {
                 Ok(reused) => start.reused = Some(reused),
                 // The earlier nested run may have been cancelled before it began.
                 Err(_) if start.parent.is_some() => {}
@@ -153,15 +166,16 @@ impl Leader {
         Ok(())
     }
 
-    /// A session's state, as much of its history as the run's teams look at, and how far it was read.
-    async fn recall(&self, session: &str, plan: &Plan) -> Result<(Payload, u64)> {
-        let most = plan.teams.values().map(|team| team.history_runs).max().unwrap_or(0);
-        let (mut shared, position) = self.bus.sessions().read(session, most).await?;
+    /// Returns a session's state with as much of its history as the run's teams use, and the position read up to.
+    async fn read_session(&self, session: &str, plan: &Plan) -> Result<(Payload, u64)> {
+        let history_runs = plan.teams.values().map(|team| team.history_runs).max().unwrap_or(0);
+        let (mut shared, position) = self.bus.sessions().read(session, history_runs).await?;
         shared.keep_history(|name| plan.teams.get(name).map_or(0, |team| team.history_runs));
         Ok((Payload::of(&shared), position))
     }
 
-    fn pin(&self, target: &str) -> Result<Plan> {
+    /// Copies the target's definitions from the manifest, and expands the environment variables in their templates.
+    fn pin_plan(&self, target: &str) -> Result<Plan> {
         let mut plan = self.project.system.plan(target)?;
         for step in plan.workflows.values_mut().flat_map(|workflow| &mut workflow.steps) {
             let fallback = step.gate.as_mut().and_then(|gate| gate.fallback.as_mut()?.input.as_mut());
@@ -172,20 +186,25 @@ impl Leader {
         Ok(plan)
     }
 
-    async fn reusable(&self, start: &Start, retry: &Retry) -> Result<Payload> {
-        let gone = || Error::usage(format!("there is no run {} to retry", retry.run_id));
+    /// The results of an earlier run that its retry need not compute again.
+    async fn reusable_results(&self, start: &Start, retry: &Retry) -> Result<Payload> {
+        let not_found = || Error::usage(format!("there is no run {} to retry", retry.run_id));
         let (log, earlier) = retry_forever("read an earlier run", || Log::find(&self.bus, &retry.run_id)).await?;
-        let mut earlier = earlier.ok_or_else(gone)?;
-        // Outside the budget, since the new run's input holds a part of that already.
+        let mut earlier = earlier.ok_or_else(not_found)?;
+        // These are loaded outside the memory budget. The new run's input holds a part of the budget already, and
+        // waiting for more could deadlock.
         let payloads = earlier.take_new_payloads();
         retry_forever("read an earlier run", || self.bus.blobs().load(log.root(), payloads.iter().collect())).await?;
         let plan: Plan = start.plan.parse().map_err(|error| Error::unreadable(error.to_string()))?;
         let system = &self.project.system;
-        let version_today = |name: &str, recorded: &str| match plan.is_nested(name) {
-            true => system.nested_digest(&plan, name),
-            false => self.fleet.agent_version(name).or_else(|| system.version_as_written(name, recorded)),
+        let current_version = |name: &str, recorded: &str| {
+            if plan.is_nested(name) {
+                system.nested_digest(&plan, name)
+            } else {
+                self.fleet.agent_version(name).or_else(|| system.version_as_written(name, recorded))
+            }
         };
-        earlier.reusable(&plan.workflow(&start.target), retry.from.as_deref(), &version_today).map_err(Error::usage)
+        earlier.reusable(&plan.workflow(&start.target), retry.from.as_deref(), &current_version).map_err(Error::usage)
     }
 }
 
@@ -194,43 +213,44 @@ impl Submission {
         self.task.target.as_deref().unwrap_or_default()
     }
 
-    /// The lane in which its run waits for a turn. `None` if the run will fail at once.
-    pub fn queue(&self, leader: &Leader) -> Option<Lane> {
+    /// The lane in which the run would wait for room. Returns `None` if the run will fail at once.
+    pub fn queue_lane(&self, leader: &Leader) -> Option<Lane> {
         let can_start = self.task.plan.is_some() || leader.project.system.ports.contains_key(self.target());
         let is_fresh = leader.bus.frames().check_fresh(&self.frame, &self.raw).is_ok();
         (can_start && is_fresh).then(|| Lane::queue(self.task.depth.unwrap_or(0), self.target()))
     }
 
-    /// About how much memory its run takes at first.
-    pub fn bytes(&self) -> u64 {
+    /// About how much memory the run takes at first.
+    pub fn estimated_bytes(&self) -> u64 {
         BASE_FOOTPRINT + 2 * self.raw.payload.len() as u64
     }
 
-    /// The body of its copy in a queue.
-    pub fn moved(&self) -> Body {
+    /// The body of the copy of this TASK that is put in a queue.
+    pub fn queued_copy(&self) -> Body {
         Body::Task(Box::new(TaskBody { moved: Some(Box::new(self.original.clone())), ..self.task.clone() }))
     }
 
-    /// For such a copy: the sequence of the TASK that it stands for.
+    /// If this TASK is a queued copy, the sequence of the original.
     pub fn moved_from(&self) -> Option<u64> {
         self.task.moved.as_ref().map(|moved| moved.sequence)
     }
 
     /// As much of the run's start as is known without reading a payload.
-    pub fn outline(&self) -> Start {
+    pub fn partial_start(&self) -> Start {
         let Self { frame, task, trace, original, .. } = self;
+        // Only the leader may name a producer other than the sender.
+        let producer = match &task.producer {
+            Some(producer) if original.from == LEADER => producer.clone(),
+            _ => original.from.clone(),
+        };
         Start {
             run_id: frame.address.task.clone(),
             root_id: frame.address.root.clone(),
-            target: crate::text::clip(self.target(), 200),
+            target: clip(self.target(), 200),
             plan: Payload::of(&Plan::default()),
             input: task.input.clone(),
             contract: task.contract.clone(),
-            producer: task
-                .producer
-                .clone()
-                .filter(|_| original.from == LEADER)
-                .unwrap_or_else(|| original.from.clone()),
+            producer,
             session: frame.address.session.clone(),
             origin: task.origin.clone(),
             seed: original.message_id.clone(),
@@ -246,7 +266,7 @@ impl Submission {
         }
     }
 
-    /// Whether this asks for something else than the run that has its id.
+    /// Whether this TASK asks for another target or input than the existing run with the same id.
     pub async fn conflicts_with(&self, leader: &Leader, start: &Start) -> Result<bool> {
         if start.seed == self.original.message_id || self.original.from == LEADER {
             return Ok(false);
@@ -255,8 +275,7 @@ impl Submission {
             return Ok(true);
         }
         let hold = || leader.bus.hold(&self.frame.address.root, "the input", [self.task.input.clone()]);
-        Ok(retry_forever("load a run's input", hold)
-            .await
-            .map_or(true, |_held| start.request != request_digest(self.target(), &self.task.input)))
+        let Ok(_held) = retry_forever("load a run's input", hold).await else { return Ok(true) };
+        Ok(start.request != request_digest(self.target(), &self.task.input))
     }
 }

@@ -1,212 +1,224 @@
-//! Seeing one attempt through on the broker: into its inbox, and back out of its slot.
+//! The effects that send an attempt to an agent's inbox and wait for its result, and that cancel it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
+use super::Reporter;
 use crate::bus::{Signal, retry_forever};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::leader::Leader;
-use crate::leader::owner::{Mailbox, Note};
 use crate::protocol::{Body, Cancel, Frame, LEADER, TaskError, code};
 use crate::run::{Dispatch, Input, RunStatus};
+use crate::text::clip;
 
-/// How an effect tells its owner what it has found.
-#[derive(Clone)]
-pub(super) struct Reporter {
-    pub mailbox: Mailbox,
-    pub effect: u64,
-    /// Has the effect look at the store now, and not at its next poll.
-    pub look_now: Arc<Notify>,
-}
-
-impl Reporter {
-    /// The owner may have let the run go; the next one finds everything in the store.
-    pub fn tell(&self, input: Input) {
-        let _ = self.mailbox.send(Box::new(Note::Input(self.effect, input)));
-    }
-}
-
-pub(crate) struct Attempt {
+/// Performs one effect on one attempt. Each `…_and_report` method is an effect, and ends by reporting the attempt's
+/// result to the owner.
+pub(super) struct AttemptDriver {
     pub leader: Arc<Leader>,
     pub dispatch: Dispatch,
     reporter: Reporter,
-    /// Why the task left its inbox without a result, the last time that it was looked for.
-    refused: Option<String>,
-    /// Why nobody takes a task of its nested run, likewise.
-    child_stalled: Option<String>,
+    /// Why the task had left its inbox without a result, as of the last poll.
+    refusal_reason: Option<String>,
+    /// Why no replica takes a task of the attempt's nested run, as of the last poll.
+    child_stall_reason: Option<String>,
 }
 
 impl Leader {
-    pub(crate) async fn returned(&self, task: usize, frame: &Frame) -> Result<Input> {
+    /// Turns the frame in a result slot into the input that ends its attempt.
+    pub(in crate::leader) async fn load_result(&self, task: usize, frame: &Frame) -> Result<Input> {
         let outcome = Box::new(retry_forever("load a result", || self.bus.results().outcome(frame)).await?);
         Ok(Input::Returned { task, attempt: frame.address.attempt, outcome, message_id: frame.message_id.clone() })
     }
 }
 
-impl Attempt {
-    pub fn new(leader: &Arc<Leader>, dispatch: Dispatch, reporter: Reporter) -> Self {
-        Self { leader: leader.clone(), dispatch, reporter, refused: None, child_stalled: None }
+impl AttemptDriver {
+    pub fn new(leader: Arc<Leader>, dispatch: Dispatch, reporter: Reporter) -> Self {
+        Self { leader, dispatch, reporter, refusal_reason: None, child_stall_reason: None }
     }
 
-    /// `inherited` says that an earlier owner may have dispatched the attempt already.
-    pub async fn see_through(mut self, trace: Option<String>, inherited: bool) {
-        let returned = self.await_result(trace.as_deref(), inherited).await;
-        self.conclude(returned);
+    /// Sends the task and waits for its result. If `may_be_sent`, an earlier effect or owner may have sent the task
+    /// already, so it is looked for first.
+    pub async fn dispatch_and_report(mut self, trace: Option<String>, may_be_sent: bool) {
+        let result = self.send_and_poll(trace.as_deref(), may_be_sent).await;
+        self.report_result(result);
     }
 
-    /// Ends the attempt by winning its slot, so that a cancel cannot race a success.
-    pub async fn abort(self, cancel: Cancel) {
-        let (leader, Dispatch { task, to, address, body, .. }) = (&self.leader, &self.dispatch);
-        let aborted = async {
-            let winner = retry_forever("cancel a task", || {
-                leader.bus.results().create(to, address, Body::Cancel(cancel.clone()))
-            })
-            .await?;
-            match &winner.body {
-                Body::Cancel(cancel) if body.target.is_some() => {
-                    leader.signal(&address.root, &address.task, Signal::Cancel(cancel.clone())).await?
-                }
-                Body::Cancel(_) if to != LEADER => {
-                    leader.bus.live().send_to_agent(to, address, winner.body.clone()).await;
-                    if let Some(message) = self.message_in_inbox().await? {
-                        leader.bus.inboxes().withdraw(message).await;
-                    }
-                }
-                _ => {}
+    /// Ends the attempt by writing a CANCEL to its result slot. The slot keeps only its first frame, so a cancel cannot
+    /// race a success. Whichever frame has won is reported.
+    pub async fn abort_and_report(self, cancel: Cancel) {
+        let result = self.abort(&cancel).await;
+        self.report_result(result);
+    }
+
+    async fn abort(&self, cancel: &Cancel) -> Result<Input> {
+        let leader = &self.leader;
+        let Dispatch { task, to, address, body, .. } = &self.dispatch;
+        let winner =
+            retry_forever("cancel a task", || leader.bus.results().create(to, address, Body::Cancel(cancel.clone())))
+                .await?;
+        match &winner.body {
+            // A task that has a target is a nested run.
+            Body::Cancel(cancel) if body.target.is_some() => {
+                leader.send_or_store_signal(&address.root, &address.task, Signal::Cancel(cancel.clone())).await?
             }
-            leader.returned(*task, &winner).await
-        };
-        self.conclude(aborted.await);
+            Body::Cancel(_) if to != LEADER => {
+                leader.bus.live().send_to_agent(to, address, winner.body.clone()).await;
+                if let Some(message) = self.find_in_inbox().await? {
+                    leader.bus.inboxes().withdraw(message).await;
+                }
+            }
+            // Either a result has won, or the attempt is a call to a team's model, which has no agent to tell.
+            _ => {}
+        }
+        leader.load_result(*task, &winner).await
     }
 
-    pub fn conclude(&self, returned: Result<Input>) {
-        self.tell(returned.unwrap_or_else(|error| Input::Fail(TaskError::permanent(code::REFUSED, error.to_string()))));
-    }
-
-    /// The result usually reaches the owner as a notification, which ends this. Polling is for when it does not.
-    async fn await_result(&mut self, trace: Option<&str>, inherited: bool) -> Result<Input> {
-        let (leader, nested) = (self.leader.clone(), self.dispatch.to == LEADER);
-        let (bus, tick) = (&leader.bus, leader.bus.limits.heartbeat.0);
-        let (mut pause, longest) = (tick * 2, tick * 30);
-        let mut was_stalled = true;
-        let (began, mut due) = (Instant::now(), Instant::now());
-        if !inherited {
-            Box::pin(self.publish(trace)).await?;
-            due += pause;
+    /// The result usually reaches the owner as a notification, and the owner then stops this effect. Polling is for
+    /// when the notification is lost, and for finding out why a task is not being worked on.
+    async fn send_and_poll(&mut self, trace: Option<&str>, may_be_sent: bool) -> Result<Input> {
+        let leader = self.leader.clone();
+        let is_nested_run = self.dispatch.to == LEADER;
+        let heartbeat = leader.bus.limits.heartbeat.0;
+        let mut poll_interval = heartbeat * 2;
+        let max_poll_interval = heartbeat * 30;
+        // This starts as true, so that a stall which an earlier owner has logged is cleared.
+        let mut child_was_stalled = true;
+        let started_at = Instant::now();
+        let mut poll_at = Instant::now();
+        if !may_be_sent {
+            Box::pin(self.send_task(trace)).await?;
+            poll_at += poll_interval;
         }
         loop {
-            let restored = bus.restored();
-            if due <= Instant::now() {
-                if let Some(returned) = Box::pin(self.look(trace)).await? {
-                    return Ok(returned);
+            let reconnected = leader.bus.restored();
+            if poll_at <= Instant::now() {
+                if let Some(result) = Box::pin(self.poll_once(trace)).await? {
+                    return Ok(result);
                 }
-                pause = (pause * 2).min(longest);
-                due = Instant::now() + pause;
+                poll_interval = (poll_interval * 2).min(max_poll_interval);
+                poll_at = Instant::now() + poll_interval;
             }
-            if !nested && began.elapsed() >= tick * 2 {
+            if !is_nested_run && started_at.elapsed() >= heartbeat * 2 {
                 let Dispatch { to, lane, body, .. } = &self.dispatch;
-                self.stalled(self.refused.clone().or_else(|| leader.why_untaken(to, lane, body.contract.as_ref())));
+                let why_unserved = || leader.why_unserved(to, lane, body.contract.as_ref());
+                self.report_stall(self.refusal_reason.clone().or_else(why_unserved));
             }
-            if nested && (self.child_stalled.is_some() || was_stalled) {
-                was_stalled = self.child_stalled.is_some();
-                self.stalled(self.child_stalled.clone());
+            if is_nested_run && (self.child_stall_reason.is_some() || child_was_stalled) {
+                child_was_stalled = self.child_stall_reason.is_some();
+                self.report_stall(self.child_stall_reason.clone());
             }
+            let pause = poll_at.saturating_duration_since(Instant::now()).min(heartbeat).max(Duration::from_millis(1));
             tokio::select! {
-                () = sleep(due.saturating_duration_since(Instant::now()).min(tick).max(Duration::from_millis(1))) => {}
-                () = restored => due = Instant::now(),
-                () = self.reporter.look_now.notified() => due = Instant::now(),
+                () = sleep(pause) => {}
+                () = reconnected => poll_at = Instant::now(),
+                () = self.reporter.poll_requested.notified() => poll_at = Instant::now(),
             }
         }
     }
 
-    /// The slot is read after the inbox: a replica stores its result before it acknowledges, so a task that is in
-    /// neither, in that order, is really gone.
-    async fn look(&mut self, trace: Option<&str>) -> Result<Option<Input>> {
-        let (leader, Dispatch { task, to, address, .. }) = (self.leader.clone(), self.dispatch.clone());
-        let mut somewhere = self.message_in_inbox().await?.is_some()
+    /// Returns the result if there is one, and otherwise sends the task again if it has been lost.
+    ///
+    /// The inbox must be read before the result slot. A replica stores its result before it acknowledges the task, so
+    /// only in that order is a task that is in neither really gone.
+    async fn poll_once(&mut self, trace: Option<&str>) -> Result<Option<Input>> {
+        let leader = self.leader.clone();
+        let Dispatch { task, to, address, .. } = self.dispatch.clone();
+        let mut task_exists = self.find_in_inbox().await?.is_some()
             || leader.fleet.any(&to, |replica| replica.held.contains(&address.key()));
         if let Some(frame) = retry_forever("read a slot", || leader.bus.results().get(&to, &address)).await? {
-            return leader.returned(task, &frame).await.map(Some);
+            return leader.load_result(task, &frame).await.map(Some);
         }
         if to == LEADER
-            && let Some(listing) =
+            && let Some(child) =
                 retry_forever("read the index", || leader.bus.index().get(&address.root, &address.task)).await?
         {
-            // While it is pending, its TASK has moved to the queue of its target.
-            somewhere |= match listing.message {
+            // The index names a message while the nested run is pending: its TASK, moved to the queue of its target.
+            task_exists |= match child.message {
                 Some(message) => retry_forever("read an inbox", || leader.bus.inboxes().get(message)).await?.is_some(),
                 None => true,
             };
-            match listing.status {
-                RunStatus::Waiting => self.tell(Input::Blocked { task, attempt: address.attempt }),
-                _ => self.child_stalled = listing.stalled,
+            match child.status {
+                RunStatus::Waiting => self.report(Input::Blocked { task, attempt: address.attempt }),
+                _ => self.child_stall_reason = child.stalled,
             }
         }
-        self.refused = match self.dispatch.message.filter(|_| !somewhere && to != LEADER) {
-            Some(message) => self.why_refused(message).await,
-            None => None,
+        self.refusal_reason = match self.dispatch.message {
+            Some(message) if !task_exists && to != LEADER => self.find_refusal_reason(message).await,
+            _ => None,
         };
-        if !somewhere {
-            self.publish(trace).await?;
+        if !task_exists {
+            self.send_task(trace).await?;
         }
         Ok(None)
     }
 
-    async fn message_in_inbox(&self) -> Result<Option<u64>> {
+    /// The sequence of the attempt's TASK, if it is still in the inbox.
+    async fn find_in_inbox(&self) -> Result<Option<u64>> {
         let Some(message) = self.dispatch.message else { return Ok(None) };
         let queued = retry_forever("read an inbox", || self.leader.bus.inboxes().get(message)).await?;
-        Ok(queued
-            .filter(|queued| queued.frame.as_ref().is_ok_and(|frame| frame.address == self.dispatch.address))
-            .map(|_| message))
+        let is_this_attempt =
+            queued.is_some_and(|queued| queued.frame.is_ok_and(|frame| frame.address == self.dispatch.address));
+        Ok(is_this_attempt.then_some(message))
     }
 
-    async fn publish(&mut self, trace: Option<&str>) -> Result<()> {
-        let (bus, Dispatch { task, to, lane, address, body, message }) = (&self.leader.bus, &self.dispatch);
-        // Once a message is known to be gone, its id would only make the broker drop the new one.
-        let once = message.is_none().then(|| address.key());
-        let began = Instant::now();
+    async fn send_task(&mut self, trace: Option<&str>) -> Result<()> {
+        let bus = &self.leader.bus;
+        let Dispatch { task, to, lane, address, body, message: earlier_message } = &self.dispatch;
+        // Only the first send has an id for deduplication. Once a message is known to be gone, the same id would make
+        // the broker drop its replacement.
+        let dedup_id = earlier_message.is_none().then(|| address.key());
+        let started_at = Instant::now();
         let message = retry_forever("dispatch a task", || async {
-            let sent = async {
+            let send = async {
                 bus.lanes().open(to, lane).await?;
-                bus.inboxes().send(to, lane, address, Body::Task(Box::new(body.clone())), trace, once.as_deref()).await
+                let body = Body::Task(Box::new(body.clone()));
+                bus.inboxes().send(to, lane, address, body, trace, dedup_id.as_deref()).await
             };
-            sent.await.inspect_err(|error| match error.kind() {
-                ErrorKind::InboxFull => self.stalled(Some(format!("the inbox of `{to}` is full"))),
-                _ if bus.link().up && began.max(bus.link().since).elapsed() > bus.limits.heartbeat.0 * 2 => {
-                    let why = bus.problem().unwrap_or_else(|| error.message().to_owned());
-                    self.stalled(Some(format!("the task cannot be sent to `{to}`: {why}")));
-                }
-                _ => {}
-            })
-        });
-        let (task, attempt, message) = (*task, address.attempt, message.await?);
+            send.await.inspect_err(|error| self.report_send_error(error, started_at))
+        })
+        .await?;
+        let queued = Input::Queued { task: *task, attempt: address.attempt, message };
         self.dispatch.message = Some(message);
-        self.tell(Input::Queued { task, attempt, message });
+        self.report(queued);
         Ok(())
     }
 
-    /// Why a task that was in its inbox has left it with no result that can be believed.
-    async fn why_refused(&self, message: u64) -> Option<String> {
-        let (bus, Dispatch { to, address, .. }) = (&self.leader.bus, &self.dispatch);
-        if let Ok(Some(letter)) = bus.dead_letters().refusal_in_inbox(to, Some(message)).await {
-            return Some(format!(
-                "`{to}` has refused the task ({}): {}",
-                letter.cause,
-                crate::text::clip(&letter.detail, 600)
-            ));
+    /// Reports the task as stalled if the inbox is full, or if sends keep failing although the broker is connected.
+    fn report_send_error(&self, error: &Error, started_at: Instant) {
+        let bus = &self.leader.bus;
+        let to = &self.dispatch.to;
+        if error.kind() == ErrorKind::InboxFull {
+            self.report_stall(Some(format!("the inbox of `{to}` is full")));
+        } else if bus.link().up && started_at.max(bus.link().since).elapsed() > bus.limits.heartbeat.0 * 2 {
+            let why = bus.problem().unwrap_or_else(|| error.message().to_owned());
+            self.report_stall(Some(format!("the task cannot be sent to `{to}`: {why}")));
         }
-        let refusal = bus.results().refusal_in_slot(to, address).await.ok()??;
+    }
+
+    /// Why a task has left its inbox without a valid result: the agent has refused the task, or the leader the result.
+    async fn find_refusal_reason(&self, message: u64) -> Option<String> {
+        let bus = &self.leader.bus;
+        let Dispatch { to, address, .. } = &self.dispatch;
+        if let Ok(Some(letter)) = bus.dead_letters().refusal_in_inbox(to, Some(message)).await {
+            return Some(format!("`{to}` has refused the task ({}): {}", letter.cause, clip(&letter.detail, 600)));
+        }
+        let Ok(Some(refusal)) = bus.results().refusal_in_slot(to, address).await else { return None };
         Some(format!("the leader has refused the result of `{to}` ({}): {}", refusal.cause, refusal.detail))
     }
 
-    fn stalled(&self, reason: Option<String>) {
-        self.tell(Input::Stalled { task: self.dispatch.task, attempt: self.dispatch.address.attempt, reason });
+    /// Reports why the task is not being worked on. `None` says that it is not stalled.
+    fn report_stall(&self, reason: Option<String>) {
+        self.report(Input::Stalled { task: self.dispatch.task, attempt: self.dispatch.address.attempt, reason });
     }
 
-    pub fn tell(&self, input: Input) {
-        self.reporter.tell(input);
+    /// An error here is one that no retry can fix, so it fails the run.
+    pub fn report_result(&self, result: Result<Input>) {
+        self.report(result.unwrap_or_else(|error| Input::Fail(TaskError::permanent(code::REFUSED, error.to_string()))));
+    }
+
+    pub fn report(&self, input: Input) {
+        self.reporter.report(input);
     }
 }

@@ -1,14 +1,15 @@
-//! A call to a team's model. Its answer goes into a slot like any result, so no later owner pays for it again.
+//! The effect that calls a team's model. The answer is stored in a result slot like any result, so no later owner pays
+//! for the call again.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
 
-use super::attempt::Attempt;
+use super::attempt::AttemptDriver;
 use crate::bus::retry_forever;
 use crate::chat::Chat;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::leader::Leader;
 use crate::manifest::env;
 use crate::model::{Answered, Caller, MeteredModel};
@@ -17,85 +18,105 @@ use crate::run::{Input, Run};
 use crate::spec::System;
 use crate::telemetry::TraceParent;
 
-/// A leader serves workflows whatever is wrong with a model, so the error waits for the run that needs it.
-pub(crate) type Models = HashMap<String, Result<MeteredModel>>;
+/// The manifest's models by name. A model that cannot be set up must not keep the leader from serving workflows, so its
+/// error is kept for the run that needs the model.
+pub(in crate::leader) type Models = HashMap<String, Result<MeteredModel>>;
 
-pub(crate) fn models(system: &System) -> Models {
+pub(in crate::leader) fn load_models(system: &System) -> Models {
     system.models.keys().map(|name| (name.clone(), MeteredModel::require(system, name))).collect()
 }
 
-pub(super) struct Question {
+/// What a call needs from the run's state, copied out so that the effect can run on its own.
+pub(super) struct ModelRequest {
     model: String,
+    /// The conversation to send, or the error that becomes the attempt's result.
     chat: Result<Chat, TaskError>,
     timeout: Duration,
+    /// Whether to withhold the model's streamed text from clients.
     quiet: bool,
 }
 
-impl Question {
+impl ModelRequest {
+    /// Returns `None` unless the run is a team's.
     pub fn of(leader: &Leader, run: &Run) -> Option<Self> {
         let team = run.team()?;
-        let instructions =
-            env::expand(&team.instructions).map_err(|error| TaskError::permanent(code::MODEL, error.to_string()));
+        let instructions = env::expand(&team.instructions).map_err(|error| model_error(error.to_string()));
         let chat = instructions.and_then(|text| run.briefing(&leader.project.system, &text));
         Some(Self { model: team.model.clone(), chat, timeout: team.policy.timeout.0, quiet: run.is_quiet() })
     }
 }
 
-impl Attempt {
-    pub async fn think(self, question: Question, trace: TraceParent) {
-        let (leader, address) = (&self.leader, &self.dispatch.address);
-        let thought = async {
-            let frame = match retry_forever("read a slot", || leader.bus.results().get(LEADER, address)).await? {
-                Some(frame) => frame,
-                None => {
-                    let result = Body::Result(Box::new(self.consult(&question, trace).await));
-                    retry_forever("store a model's answer", || {
-                        leader.bus.results().create(LEADER, address, result.clone())
-                    })
-                    .await?
-                }
-            };
-            leader.returned(self.dispatch.task, &frame).await
-        };
-        self.conclude(thought.await);
+impl AttemptDriver {
+    /// Calls the model, unless the attempt has a stored result already.
+    pub async fn call_model_and_report(self, request: ModelRequest, trace: TraceParent) {
+        let result = self.load_or_call_model(&request, trace).await;
+        self.report_result(result);
     }
 
-    async fn consult(&self, question: &Question, trace: TraceParent) -> Outcome {
-        let (leader, dispatch, started_at) = (&self.leader, &self.dispatch, Timestamp::now());
-        let (bus, address, replica) = (&leader.bus, &dispatch.address, leader.replica.id.clone());
-        self.tell(Input::Acked {
+    async fn load_or_call_model(&self, request: &ModelRequest, trace: TraceParent) -> Result<Input> {
+        let bus = &self.leader.bus;
+        let address = &self.dispatch.address;
+        let frame = match retry_forever("read a slot", || bus.results().get(LEADER, address)).await? {
+            Some(frame) => frame,
+            None => {
+                let result = Body::Result(Box::new(self.call_model(request, trace).await));
+                retry_forever("store a model's answer", || bus.results().create(LEADER, address, result.clone()))
+                    .await?
+            }
+        };
+        self.leader.load_result(self.dispatch.task, &frame).await
+    }
+
+    /// Does what an agent's host does for a task: reports the start, relays progress, and builds the outcome.
+    async fn call_model(&self, request: &ModelRequest, trace: TraceParent) -> Outcome {
+        let Self { leader, dispatch, .. } = self;
+        let bus = &leader.bus;
+        let address = &dispatch.address;
+        let started_at = Timestamp::now();
+        let replica = leader.replica.id.clone();
+        self.report(Input::Acked {
             task: dispatch.task,
             attempt: address.attempt,
             replica: replica.clone(),
             extensions: 0,
         });
         let (progress, mut reports) = mpsc::channel(256);
+        // `ask` owns the sender, so `relay` ends when `ask` does.
         let ask = async move {
-            let unusable = |error: &Error| TaskError::permanent(code::MODEL, error.to_string());
-            let gone = || TaskError::permanent(code::MODEL, format!("the manifest has no model `{}`", question.model));
-            let model = leader.models.get(&question.model).ok_or_else(gone)?.as_ref().map_err(unusable)?;
-            let (waiting, tokens_left, timeout) =
-                (&watch::Sender::new(0), dispatch.body.tokens_left, Some(question.timeout));
+            let model = match leader.models.get(&request.model) {
+                Some(Ok(model)) => model,
+                Some(Err(error)) => return Err(model_error(error.to_string())),
+                None => return Err(model_error(format!("the manifest has no model `{}`", request.model))),
+            };
+            let waiting = &watch::Sender::new(0);
+            let tokens_left = dispatch.body.tokens_left;
+            let timeout = Some(request.timeout);
             let caller = Caller { bus, address, trace, progress: &progress, waiting, tokens_left, timeout };
-            model.ask(question.chat.as_ref().map_err(TaskError::clone)?, &caller).await
+            model.ask(request.chat.as_ref().map_err(TaskError::clone)?, &caller).await
         };
         let relay = async {
             while let Some(report) = reports.recv().await {
-                if !question.quiet || report.chunk.is_none() {
+                if !request.quiet || report.chunk.is_none() {
                     bus.live().send_to_watchers(address, Progress { step: dispatch.body.step.clone(), ..report }).await;
                 }
             }
         };
-        let mut outcome = match tokio::join!(ask, relay).0 {
+        let (answered, ()) = tokio::join!(ask, relay);
+        let mut outcome = match answered {
             Ok(Answered { completion, usage }) => {
                 let mut outcome = Outcome::complete(Payload::of(&completion));
                 outcome.metadata.usage = Some(usage);
                 outcome
             }
-            Err(fault) => Outcome::failed(fault),
+            Err(error) => Outcome::failed(error),
         };
-        (outcome.metadata.replica, outcome.metadata.started_at) = (Some(replica), Some(started_at));
+        outcome.metadata.replica = Some(replica);
+        outcome.metadata.started_at = Some(started_at);
         outcome.metadata.duration_ms = Some(Timestamp::now().since(started_at).as_millis() as u64);
         outcome
     }
+}
+
+fn model_error(message: String) -> TaskError {
+    TaskError::permanent(code::MODEL, message)
 }

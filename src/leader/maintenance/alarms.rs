@@ -1,4 +1,5 @@
-//! Waking parked runs: at a time, or once a task that nobody took can be taken.
+//! The job that fires alarms. An alarm wakes a run at a set time, or once a task that no replica took can be taken. It
+//! may also carry a signal that did not fit in the control lane.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,134 +8,138 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, sleep};
 
-use crate::bus::{Alarm, AlarmCursor, Signal, retry_forever};
+use crate::bus::{Alarm, AlarmCursor};
 use crate::contract::Lane;
-use crate::error::{ErrorKind, Result};
-use crate::leader::registry::Key;
-use crate::leader::{Leader, wake_up};
-use crate::protocol::{Address, Body, LEADER, Timestamp, Wake};
+use crate::error::Result;
+use crate::leader::Leader;
+use crate::leader::signal::wake_up_body;
+use crate::protocol::{Address, LEADER, Timestamp, Wake};
 use crate::run::{Fleet, UnservedTask};
 
-/// The most that one queue gets in a round, so that ten thousand alarms of one target do not delay another's.
-const ROUND: usize = 256;
+/// How many alarms of one queue are fired in a round, so that thousands for one target do not delay another target's.
+const MAX_PER_QUEUE: usize = 256;
+const CONCURRENT_ALARMS: usize = 32;
+const MIN_PAUSE: Duration = Duration::from_millis(20);
 
-/// The latest alarm of each name, with its sequence.
-type Alarms = HashMap<Key, (u64, Alarm)>;
+/// The id of an alarm's root run, and the alarm's name.
+type AlarmKey = (String, String);
 
-fn key_of(alarm: &Alarm) -> Key {
+/// The latest alarm of each key, with its sequence in the store.
+type KnownAlarms = HashMap<AlarmKey, (u64, Alarm)>;
+
+fn key_of(alarm: &Alarm) -> AlarmKey {
     (alarm.root_id.clone(), alarm.name())
 }
 
-impl Leader {
-    /// Tells a run of its parent or its child. The sender may hold a place in the control lane, so it must not wait
-    /// for one: if the lane is full, an alarm delivers the signal later.
-    pub(crate) async fn signal(&self, root: &str, run: &str, signal: Signal) -> Result<()> {
-        retry_forever("reach a run", || async {
-            match self.send_signal(&Address::of_run(root, run), &signal).await {
-                Err(error) if error.kind() == ErrorKind::InboxFull => {
-                    let signal = Some(Box::new(signal.clone()));
-                    self.bus.alarms().set(&Alarm { signal, ..Alarm::at(Timestamp::now(), root, run) }).await
-                }
-                sent => sent,
-            }
-        })
-        .await
-    }
-
-    async fn send_signal(&self, address: &Address, signal: &Signal) -> Result<()> {
-        let body = match signal {
-            Signal::Cancel(cancel) => Body::Cancel(cancel.clone()),
-            Signal::ChildMoved(child) => {
-                wake_up("a nested run has moved on", Wake { child: Some(child.clone()), bytes: 0 })
-            }
-        };
-        self.bus.inboxes().send(LEADER, &Lane::control(), address, body, None, None).await.map(drop)
-    }
-
-    pub(crate) async fn ring_alarms(self: &Arc<Self>) {
-        let (mut cursor, mut alarms) = (AlarmCursor::default(), Alarms::new());
-        let mut read_at = Instant::now();
-        loop {
-            // A node that is rejoining its cluster may have answered from an old copy.
-            if read_at.elapsed() > self.bus.limits.lease.0 * 120 {
-                (cursor, read_at) = (AlarmCursor::default(), Instant::now());
-            }
-            let has_rung = self.ring_due(&mut cursor, &mut alarms).await.unwrap_or_else(|error| {
-                tracing::debug!("cannot ring alarms now: {}", error.message());
-                false
-            });
-            let next =
-                alarms.values().map(|(_, alarm)| alarm.at.since(Timestamp::now())).filter(|wait| !wait.is_zero()).min();
-            let pause = next.unwrap_or(Duration::MAX).clamp(Duration::from_millis(20), self.bus.limits.heartbeat.0);
-            sleep(if has_rung { Duration::ZERO } else { pause }).await;
+pub(super) async fn run(leader: &Arc<Leader>) {
+    let limits = &leader.bus.limits;
+    let mut cursor = AlarmCursor::default();
+    let mut alarms = KnownAlarms::new();
+    let mut fully_read_at = Instant::now();
+    loop {
+        // All alarms are read again now and then, because a broker node that was rejoining its cluster may have
+        // answered from an old copy.
+        if fully_read_at.elapsed() > limits.lease.0 * 120 {
+            cursor = AlarmCursor::default();
+            fully_read_at = Instant::now();
         }
-    }
-
-    async fn ring_due(self: &Arc<Self>, cursor: &mut AlarmCursor, alarms: &mut Alarms) -> Result<bool> {
-        let new = self.bus.alarms().read_new(cursor).await?;
-        if new.from_the_start {
-            alarms.clear();
-        }
-        alarms.extend(new.alarms.into_iter().map(|(sequence, alarm)| (key_of(&alarm), (sequence, alarm))));
-        let (waiting_from, now) = (self.first_untaken(alarms).await?, Timestamp::now());
-        let has_moved = |task: &UnservedTask| {
-            waiting_from.get(&(&task.agent, &task.lane)).is_some_and(|first| task.message < *first)
-        };
-        let is_due =
-            |alarm: &Alarm| alarm.at <= now || alarm.resume.iter().flat_map(|resume| &resume.untaken).any(has_moved);
-        let mut due: Vec<&(u64, Alarm)> = alarms.values().filter(|(_, alarm)| is_due(alarm)).collect();
-        due.sort_by_key(|(sequence, _)| *sequence);
-        let mut in_this_round = HashMap::<Option<&Lane>, usize>::new();
-        due.retain(|(_, alarm)| {
-            let count = in_this_round.entry(alarm.resume.as_ref().map(|resume| &resume.queue)).or_default();
-            *count += 1;
-            *count <= ROUND
+        let has_fired = run_round(leader, &mut cursor, &mut alarms).await.unwrap_or_else(|error| {
+            tracing::debug!("cannot ring alarms now: {}", error.message());
+            false
         });
-        let due: Vec<(u64, Alarm)> = due.into_iter().cloned().collect();
-        let ring = |(sequence, alarm): (u64, Alarm)| async move {
-            self.ring(sequence, &alarm).await.ok().map(|()| key_of(&alarm))
-        };
-        let rung: Vec<Key> = stream::iter(due).map(ring).buffered(32).filter_map(std::future::ready).collect().await;
-        rung.iter().for_each(|key| drop(alarms.remove(key)));
-        Ok(!rung.is_empty())
+        let until_next =
+            alarms.values().map(|(_, alarm)| alarm.at.since(Timestamp::now())).filter(|wait| !wait.is_zero()).min();
+        let pause = until_next.unwrap_or(Duration::MAX).clamp(MIN_PAUSE, limits.heartbeat.0);
+        sleep(if has_fired { Duration::ZERO } else { pause }).await;
     }
+}
 
-    /// For each lane that an alarm names: the sequence from which its tasks still wait with nobody to take them. A
-    /// replica may have come, done a task and gone again while no leader was looking.
-    async fn first_untaken<'a>(&self, alarms: &'a Alarms) -> Result<HashMap<(&'a String, &'a Lane), u64>> {
-        let tasks = alarms.values().flat_map(|(_, alarm)| &alarm.resume).flat_map(|resume| &resume.untaken);
-        let mut lanes: HashMap<_, _> = tasks.map(|task| ((&task.agent, &task.lane), u64::MAX)).collect();
-        for ((agent, lane), first) in lanes.iter_mut().filter(|((agent, lane), _)| !self.takes(agent, lane)) {
-            *first = self
-                .bus
-                .inboxes()
-                .next_queued(agent, Some(lane), 0)
-                .await?
-                .map_or(u64::MAX, |queued| queued.raw.sequence);
-        }
-        Ok(lanes)
+/// Reads the new alarms, and fires those that are due. Returns whether any has fired.
+async fn run_round(leader: &Arc<Leader>, cursor: &mut AlarmCursor, alarms: &mut KnownAlarms) -> Result<bool> {
+    let new = leader.bus.alarms().read_new(cursor).await?;
+    if new.from_the_start {
+        alarms.clear();
     }
+    alarms.extend(new.alarms.into_iter().map(|(sequence, alarm)| (key_of(&alarm), (sequence, alarm))));
+    let due = find_due(leader, alarms).await?;
+    // An alarm that fails to fire stays in `alarms`, and is tried again in the next round.
+    let try_fire = |(sequence, alarm): (u64, Alarm)| async move {
+        fire(leader, sequence, &alarm).await.is_ok().then(|| key_of(&alarm))
+    };
+    let fired: Vec<AlarmKey> =
+        stream::iter(due).map(try_fire).buffered(CONCURRENT_ALARMS).filter_map(std::future::ready).collect().await;
+    for key in &fired {
+        alarms.remove(key);
+    }
+    Ok(!fired.is_empty())
+}
 
-    /// A run past its deadline only has to end, which needs no turn in its queue.
-    async fn ring(self: &Arc<Self>, sequence: u64, alarm: &Alarm) -> Result<()> {
-        if !self.bus.alarms().is_set(sequence).await? {
-            return Ok(());
+/// The alarms to fire in this round, with their sequences, in the order in which they were set.
+async fn find_due(leader: &Leader, alarms: &KnownAlarms) -> Result<Vec<(u64, Alarm)>> {
+    let first_unserved = first_unserved_by_lane(leader, alarms).await?;
+    let now = Timestamp::now();
+    let is_served =
+        |task: &UnservedTask| first_unserved.get(&(&task.agent, &task.lane)).is_some_and(|first| task.message < *first);
+    let is_due = |alarm: &Alarm| {
+        alarm.at <= now || alarm.resume.as_ref().is_some_and(|resume| resume.untaken.iter().any(is_served))
+    };
+    let mut due: Vec<&(u64, Alarm)> = alarms.values().filter(|(_, alarm)| is_due(alarm)).collect();
+    due.sort_by_key(|(sequence, _)| *sequence);
+
+    let mut count_by_queue = HashMap::<Option<&Lane>, usize>::new();
+    let mut in_this_round = Vec::new();
+    for (sequence, alarm) in due {
+        let count = count_by_queue.entry(alarm.resume.as_ref().map(|resume| &resume.queue)).or_default();
+        *count += 1;
+        if *count <= MAX_PER_QUEUE {
+            in_this_round.push((*sequence, alarm.clone()));
         }
-        let address = Address::of_run(&alarm.root_id, &alarm.run_id);
-        if let Some(signal) = &alarm.signal {
-            self.send_signal(&address, signal).await?;
-            return self.bus.alarms().finish(sequence, None).await;
+    }
+    Ok(in_this_round)
+}
+
+/// For each agent and lane that an alarm names: the sequence of the first task that waits there with no replica to take
+/// it, or `u64::MAX` if there is none. Heartbeats alone cannot show this, because a replica may have come, done a task
+/// and gone again while no leader was looking.
+async fn first_unserved_by_lane<'a>(
+    leader: &Leader,
+    alarms: &'a KnownAlarms,
+) -> Result<HashMap<(&'a String, &'a Lane), u64>> {
+    let tasks = alarms.values().filter_map(|(_, alarm)| alarm.resume.as_ref()).flat_map(|resume| &resume.untaken);
+    let mut lanes: HashMap<_, _> = tasks.map(|task| ((&task.agent, &task.lane), u64::MAX)).collect();
+    for ((agent, lane), first) in &mut lanes {
+        if !leader.takes(agent, lane)
+            && let Some(queued) = leader.bus.inboxes().next_queued(agent, Some(lane), 0).await?
+        {
+            *first = queued.raw.sequence;
         }
-        let Some(resume) =
-            alarm.resume.as_ref().filter(|resume| resume.deadline.is_none_or(|at| Timestamp::now() < at))
-        else {
-            self.bus
-                .inboxes()
-                .send(LEADER, &Lane::control(), &address, wake_up("the deadline has come", Wake::default()), None, None)
-                .await?;
-            return self.bus.alarms().finish(sequence, None).await;
-        };
-        self.wake_in_turn(&self.admission.queue(resume.queue.clone()), &address, resume.bytes).await?;
-        self.bus.alarms().finish(sequence, resume.deadline.map(|at| Alarm { at, resume: None, ..alarm.clone() })).await
+    }
+    Ok(lanes)
+}
+
+/// Sends what an alarm stands for, and then removes the alarm. Does nothing if the alarm has been fired or replaced.
+async fn fire(leader: &Arc<Leader>, sequence: u64, alarm: &Alarm) -> Result<()> {
+    let bus = &leader.bus;
+    if !bus.alarms().is_set(sequence).await? {
+        return Ok(());
+    }
+    let address = Address::of_run(&alarm.root_id, &alarm.run_id);
+    if let Some(signal) = &alarm.signal {
+        leader.send_signal(&address, signal).await?;
+        return bus.alarms().finish(sequence, None).await;
+    }
+    match &alarm.resume {
+        Some(resume) if resume.deadline.is_none_or(|deadline| Timestamp::now() < deadline) => {
+            leader.enqueue_wake_up(&leader.admission.queue(resume.queue.clone()), &address, resume.bytes).await?;
+            // The deadline must still end the run while it waits in its queue.
+            let deadline_alarm = resume.deadline.map(|at| Alarm { at, resume: None, ..alarm.clone() });
+            bus.alarms().finish(sequence, deadline_alarm).await
+        }
+        // A run that is past its deadline only has to end, so it need not wait in its queue.
+        _ => {
+            let body = wake_up_body("the deadline has come", Wake::default());
+            bus.inboxes().send(LEADER, &Lane::control(), &address, body, None, None).await?;
+            bus.alarms().finish(sequence, None).await
+        }
     }
 }

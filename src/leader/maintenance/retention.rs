@@ -1,59 +1,70 @@
-//! Removing finished runs once they are older than `limits.retention`.
+//! The job that removes finished runs once they are older than `limits.retention`.
 
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::bus::{IndexRecord, Log};
+use crate::bus::{Bus, IndexRecord, Log};
 use crate::error::Result;
 use crate::leader::Leader;
 use crate::protocol::Timestamp;
 
-impl Leader {
-    pub(crate) async fn expire_runs(&self) {
-        let (retention, mut last_reading) = (self.bus.limits.retention.0, None);
-        loop {
-            sleep((retention / 2).clamp(Duration::from_millis(100), Duration::from_secs(60))).await;
-            let sweep = async { self.expire_older_than(retention, self.read_clock(&mut last_reading).await?).await };
-            if let Err(error) = sweep.await {
-                tracing::warn!("cannot expire old runs now: {}", error.message());
-            }
-        }
-    }
+/// A time by the broker's clock, and the moment at which this process learned it.
+#[derive(Clone, Copy)]
+struct ClockReading {
+    time: Timestamp,
+    read_at: Instant,
+}
 
-    /// The broker's clock has dated the runs, and no other may judge their age. To read it takes a write, which a full
-    /// store refuses just when room is needed most. Then this counts on from a time that the broker has given before.
-    async fn read_clock(&self, last_reading: &mut Option<(Timestamp, Instant)>) -> Result<Timestamp> {
-        let (time, read_at) = match (self.replica.broker_time().await, *last_reading) {
-            (Ok(time), _) => (time, Instant::now()),
-            (Err(_), Some(reading)) => reading,
-            (Err(_), None) => (self.bus.index().last_written_at().await?, Instant::now()),
+pub(super) async fn run(leader: &Leader) {
+    let retention = leader.bus.limits.retention.0;
+    let mut last_reading = None;
+    loop {
+        sleep((retention / 2).clamp(Duration::from_millis(100), Duration::from_secs(60))).await;
+        let round = async {
+            let now = read_broker_clock(leader, &mut last_reading).await?;
+            remove_older_than(&leader.bus, retention, now).await
         };
-        *last_reading = Some((time, read_at));
-        Ok(time + read_at.elapsed())
-    }
-
-    /// The index is in the order of last change, so the old runs are at its start.
-    async fn expire_older_than(&self, retention: Duration, now: Timestamp) -> Result<()> {
-        let mut from = 0;
-        while let Some((raw, listing)) =
-            self.bus.index().next_from(from).await?.filter(|(raw, _)| raw.time + retention <= now)
-        {
-            from = raw.sequence + 1;
-            if let Some(listing) = listing
-                && (listing.status.is_finished() || self.was_refused(&listing).await?)
-            {
-                self.bus.index().remove_run(&listing.root_id).await?;
-            }
+        if let Err(error) = round.await {
+            tracing::warn!("cannot expire old runs now: {}", error.message());
         }
-        Ok(())
     }
+}
 
-    /// Whether a run is listed as pending, though its TASK is gone and has begun nothing.
-    async fn was_refused(&self, listing: &IndexRecord) -> Result<bool> {
-        let (Some(message), root) = (listing.message, &listing.root_id) else { return Ok(false) };
-        Ok(self.bus.inboxes().get(message).await?.is_none()
-            && matches!(Log::read(&self.bus, root, root).await, Ok((_, None)))
-            && self.bus.index().get(root, root).await?.as_ref() == Some(listing))
+/// The broker's clock has dated the runs, so their age must be measured by it too. Reading that clock takes a write,
+/// which a full store refuses just when removing runs matters most. In that case this counts on from the last time that
+/// the broker gave.
+async fn read_broker_clock(leader: &Leader, last_reading: &mut Option<ClockReading>) -> Result<Timestamp> {
+    let reading = match (leader.replica.broker_time().await, *last_reading) {
+        (Ok(time), _) => ClockReading { time, read_at: Instant::now() },
+        (Err(_), Some(reading)) => reading,
+        (Err(_), None) => ClockReading { time: leader.bus.index().last_written_at().await?, read_at: Instant::now() },
+    };
+    *last_reading = Some(reading);
+    Ok(reading.time + reading.read_at.elapsed())
+}
+
+/// The index is in the order of last change, so this stops at the first record that is too young.
+async fn remove_older_than(bus: &Bus, retention: Duration, now: Timestamp) -> Result<()> {
+    let mut from = 0;
+    while let Some((raw, record)) = bus.index().next_from(from).await?
+        && raw.time + retention <= now
+    {
+        from = raw.sequence + 1;
+        if let Some(record) = record
+            && (record.status.is_finished() || was_refused(bus, &record).await?)
+        {
+            bus.index().remove_run(&record.root_id).await?;
+        }
     }
+    Ok(())
+}
+
+/// Whether the index lists a run as pending, although its TASK is gone and has started no log.
+async fn was_refused(bus: &Bus, record: &IndexRecord) -> Result<bool> {
+    let Some(message) = record.message else { return Ok(false) };
+    let root = &record.root_id;
+    Ok(bus.inboxes().get(message).await?.is_none()
+        && matches!(Log::read(bus, root, root).await, Ok((_, None)))
+        && bus.index().get(root, root).await?.as_ref() == Some(record))
 }

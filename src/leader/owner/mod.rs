@@ -1,100 +1,103 @@
-//! The owner of a run: log first, then act.
+//! The owner of a run, which logs each decision first and acts on it afterwards.
 //!
-//! A leader holds thousands of these futures while they wait, so what takes room for only a moment is boxed.
+//! This file has the [`Owner`] and its main loop. The parts of that loop are in the other files:
+//!
+//! - `mailbox` waits for inputs, and gathers them into a batch.
+//! - `notifications` handles the frames that agents and other leaders send about the run.
+//! - `decide` loads the run's payloads, and passes the inputs to the run logic.
+//! - `release` has the ways in which an owner gives a run up.
+//!
+//! A leader holds thousands of owners' futures while they wait, and a future is as large as its largest state. So
+//! calls that need much room for only a moment are wrapped in `Box::pin`.
 
+mod decide;
+mod mailbox;
+mod notifications;
 mod release;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::sync::mpsc;
+use tokio::time::Instant;
 
-use super::Leader;
-use super::admission::{Arrival, Queue, RunPermit};
-use super::crash_loop::{self, Trial};
-use super::effects::{Relay, Running};
-use super::registry::{LocalOwner, Place, Replayed};
-use super::telemetry::account;
-use super::telemetry::spans;
-use crate::bus::{Appended, Delivery, Listener, Loading, Log, WorkingSet, retry_forever};
+use self::mailbox::Batch;
+pub(super) use self::mailbox::{Command, Mailbox, MailboxItem, MovedChild};
+use self::notifications::RelayFence;
+use super::admission::{Queue, RunPermit};
+use super::effects::RunningEffect;
+use super::registry::{LocalOwner, RunLock};
+use super::replay::Replayed;
+use super::telemetry::{record_event, spans};
+use super::{Leader, crash_loop};
+use crate::bus::{Appended, Delivery, Log, WorkingSet, retry_forever};
 use crate::error::Result;
 use crate::memory::LIGHT;
-use crate::protocol::{self, Address, Body, Frame, LEADER, TaskError, Timestamp, code};
+use crate::protocol::{Address, Body, Frame, LEADER, Place, Timestamp};
 use crate::replica::AckAction;
-use crate::run::{Effect, Env, Event, Input, Run};
+use crate::run::{Effect, Event, Input, Run};
 
-/// How long news that changes no decision may wait for an append that happens anyway, and how long a run goes
-/// before the index says `running`. A quick run needs neither write.
-pub(super) const LAG: Duration = Duration::from_millis(250);
+/// How long an event that changes no decision may wait for an append that happens anyway, and how long a run goes
+/// before the index says `running`. A quick run thus needs neither write.
+const FLUSH_DELAY: Duration = Duration::from_millis(250);
 
-/// Boxed, since the channel of every run sets room aside for 32.
-pub(super) type Mailbox = mpsc::UnboundedSender<Box<Note>>;
-
-pub(super) enum Note {
-    /// What an effect has found, with the number of that effect.
-    Input(u64, Input),
-    Command(Command),
-}
-
-/// A control message that this leader has received for a run that it owns.
-pub(super) struct Command {
-    pub message: u64,
-    pub input: Option<Input>,
-    /// The nested run that has moved on, or that any may have.
-    pub child: Option<String>,
-    pub names_no_child: bool,
-    pub is_suspect: bool,
-    /// Told once the message has had its effect. If it is dropped, the message must be dealt with anew.
-    pub done: oneshot::Sender<()>,
-}
-
-/// An owner is made for a message in hand. It makes a first decision with [`Owner::claim`] and appends it with
-/// [`Owner::commit`]; if that succeeds, [`Owner::drive`] goes on until the run ends, parks or passes to another.
+/// The one writer of a run's log, for as long as no other replica claims the run.
+///
+/// A claimant creates an owner for one inbox message, with [`Owner::new`]. [`Owner::claim`] makes the first decision
+/// in memory, and [`Owner::commit`] appends it to the log. If another replica has appended first, the owner ends with
+/// [`Owner::abandon_claim`]. Otherwise [`Owner::drive`] repeats four steps: start the effects that the state calls
+/// for, wait for inputs, decide, and commit. The loop ends in one of three ways:
+///
+/// - The run finishes or parks, and [`Owner::release`] does the last writes.
+/// - Another replica claims the run, and [`Owner::step_down`] works out whose the message is now.
+/// - The replica is stopping, and the message is handed back.
+///
+/// Dropping an owner stops its effects and frees its [`RunPermit`]. A crash at any point loses nothing, because the
+/// message is not acknowledged before `drive` returns, and the next owner replays the log.
 pub(super) struct Owner {
     pub leader: Arc<Leader>,
-    /// The inbox message that the run is claimed under.
-    pub message: u64,
-    pub log: Log,
+    /// The sequence of the inbox message that the run is claimed under.
+    message: u64,
+    log: Log,
     pub run: Box<Run>,
-    pub unlogged: Vec<(Timestamp, Event)>,
-    /// Whether an append has failed, so that the state has events which the log has not.
-    pub is_ahead_of_log: bool,
-    pub payloads: WorkingSet,
-    loaded_at: Instant,
-    used_at: Instant,
-    releases: u32,
-    pub queue: Arc<Queue>,
-    pub run_permit: Option<RunPermit>,
-    /// Whether another owner may still be driving the run.
-    pub has_rival: bool,
+    /// Events that have been applied to `run`, and wait for the next commit.
+    unlogged: Vec<(Timestamp, Event)>,
+    /// Whether an append has failed, so that `run` has events which the log lacks.
+    is_ahead_of_log: bool,
+    payloads: WorkingSet,
+    payloads_loaded_at: Instant,
+    payloads_used_at: Instant,
+    /// How often this owner has released the payloads.
+    payload_releases: u32,
+    queue: Arc<Queue>,
+    run_permit: Option<RunPermit>,
+    /// Whether the previous owner may still be driving the run.
+    has_rival: bool,
     /// Whether the run's parent may have seen it parked.
-    pub was_seen_parked: bool,
-    /// Until then, its decisions are those of a [suspect](suspicion).
+    was_seen_parked: bool,
+    /// Until this time, the run is suspected of killing leaders. See [`crash_loop`].
     suspect_until: Option<Instant>,
     /// Tasks from this number on were assigned by this owner, so nobody else has dispatched them.
     pub first_own_task: usize,
-    /// Attempts up to this number have had their spans emitted.
-    traced: usize,
-    pub effects: HashMap<Effect, Running>,
+    /// How many of the run's attempts have had their spans emitted.
+    traced_attempts: usize,
+    pub effects: HashMap<Effect, RunningEffect>,
+    /// How many effects this owner has started, which is also the id of the latest.
     pub effects_started: u64,
-    pub relay: Relay,
-    /// The waits that it has added to the index, or taken out of it.
-    pub indexed_waits: BTreeSet<usize>,
-    pub place_in_root: Option<protocol::Place>,
+    relay_fence: RelayFence,
+    /// The waits that this owner has added to the index or removed from it.
+    pub touched_waits: BTreeSet<usize>,
+    /// Where the run is within its root run, once that is known.
+    pub place_in_root: Option<Place>,
 }
 
-/// What one turn of an owner has gathered.
-#[derive(Default)]
-pub(super) struct Batch {
-    pub inputs: Vec<Input>,
-    commands: Vec<oneshot::Sender<()>>,
-    /// Whether there is reason to think that the log has gone on without this owner.
-    pub doubts_log: bool,
-    /// Whether it is known to have.
-    pub is_superseded: bool,
-    flush: bool,
+/// Which tasks a claim unblocks. A task is blocked while its nested run is parked.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Unblock {
+    Nothing,
+    Task(usize),
+    AllTasks,
 }
 
 impl Owner {
@@ -104,163 +107,121 @@ impl Owner {
         replayed: Replayed,
         run_permit: Option<RunPermit>,
     ) -> Box<Self> {
-        let (Replayed { log, run, payloads }, message, now) = (replayed, delivery.raw.sequence, Instant::now());
+        let Replayed { log, run, payloads } = replayed;
+        let message = delivery.raw.sequence;
+        let now = Instant::now();
         Box::new(Self {
             leader: leader.clone(),
             message,
-            queue: leader.queue_of(&run),
+            queue: leader.admission.queue_of(&run),
             run_permit,
             has_rival: run.owner().is_some() && run.is_active(),
             was_seen_parked: run.was_ever_parked(),
             suspect_until: crash_loop::is_suspect(delivery).then(|| now + leader.bus.limits.lease.0 * 2),
             first_own_task: run.task_count(),
-            traced: spans::surely_exported(&run, &leader.replica.id, message),
+            traced_attempts: spans::exported_attempts(&run, &leader.replica.id, message),
             place_in_root: run.place_in_root(),
             log,
             run,
             unlogged: Vec::new(),
             is_ahead_of_log: false,
             payloads,
-            loaded_at: now,
-            used_at: now,
-            releases: 0,
+            payloads_loaded_at: now,
+            payloads_used_at: now,
+            payload_releases: 0,
             effects: HashMap::new(),
             effects_started: 0,
-            relay: Relay::new(leader),
-            indexed_waits: BTreeSet::new(),
+            relay_fence: RelayFence::new(leader),
+            touched_waits: BTreeSet::new(),
         })
     }
 
-    pub fn address(&self) -> Address {
+    fn address(&self) -> Address {
         Address::of_run(&self.run.start.root_id, &self.run.start.run_id)
     }
 
-    /// Decides a claim and all that follows from `inputs`.
-    pub async fn claim(&mut self, unblocks: Option<Vec<usize>>, inputs: Vec<Input>) -> Result<()> {
-        let claim = self.claim_input(self.message, unblocks);
+    /// Adds an event that the run's state reflects already to the next commit.
+    pub fn add_unlogged(&mut self, event: Event) {
+        self.unlogged.push((Timestamp::now(), event));
+    }
+
+    /// Decides on a claim followed by `inputs`. The events are not logged until [`Owner::commit`].
+    pub async fn claim(&mut self, unblock: Unblock, inputs: Vec<Input>) -> Result<()> {
+        let claim = self.claim_input(self.message, unblock);
         self.load_and_decide([claim].into_iter().chain(inputs).collect()).await
     }
 
-    fn claim_input(&self, message: u64, unblocks: Option<Vec<usize>>) -> Input {
+    fn claim_input(&self, message: u64, unblock: Unblock) -> Input {
+        let unblocks = match unblock {
+            Unblock::Nothing => Some(Vec::new()),
+            Unblock::Task(task) => Some(vec![task]),
+            Unblock::AllTasks => None,
+        };
         Input::Claim { replica: self.leader.replica.id.clone(), message, unblocks }
     }
 
-    pub async fn drive(mut self: Box<Self>, place: Place) -> Result<AckAction> {
-        let (leader, address) = (self.leader.clone(), self.address());
+    /// Drives a run whose claim is logged. Returns what to do with the message that it is claimed under.
+    pub async fn drive(mut self: Box<Self>, run_lock: RunLock) -> Result<AckAction> {
+        let leader = self.leader.clone();
+        let address = self.address();
         let mut listener = leader.live_router.listen(&address);
-        let (mailbox, mut notes) = mpsc::unbounded_channel();
-        place.open(LocalOwner { message: self.message, mailbox: mailbox.clone() });
+        let (mailbox, mut receiver) = mpsc::unbounded_channel();
+        run_lock.set_owner(LocalOwner { message: self.message, mailbox: mailbox.clone() });
         if self.has_rival {
             Box::pin(self.announce_claim()).await;
         }
-        if Box::pin(self.heed_parent()).await? == Appended::Superseded {
-            return Box::pin(self.let_go(&place.key)).await;
+        if Box::pin(self.apply_parent_cancel()).await? == Appended::Superseded {
+            return Box::pin(self.step_down(&run_lock.key)).await;
         }
-        let (mut flush_at, mut is_listed) = (Some(Instant::now() + LAG), false);
-        let mut connection = leader.bus.link().restored_at;
+        let mut flush_at = Some(Instant::now() + FLUSH_DELAY);
+        let mut is_indexed = false;
+        let mut reconnected_at = leader.bus.link().restored_at;
         while self.run.is_active() {
             let mut batch = Batch::default();
-            if self.has_room() {
-                self.perform(&mailbox).await?;
-                self.await_news(&mut batch, &mut notes, &mut listener, &mut flush_at).await?;
+            if self.reserve_room() {
+                self.reconcile_effects(&mailbox).await?;
+                self.fill_batch(&mut batch, &mut receiver, &mut listener, &mut flush_at).await?;
             } else {
                 batch.inputs.push(Input::NoRoom);
             }
-            batch.doubts_log |= std::mem::replace(&mut connection, leader.bus.link().restored_at) != connection;
-            if batch.is_superseded || (batch.doubts_log && !Box::pin(self.is_current()).await?) {
-                return Box::pin(self.let_go(&place.key)).await;
+
+            // During an outage, another replica may have claimed the run, or the broker may have lost the log.
+            let previously_reconnected_at = std::mem::replace(&mut reconnected_at, leader.bus.link().restored_at);
+            batch.must_check_log |= reconnected_at != previously_reconnected_at;
+            if batch.is_superseded || (batch.must_check_log && !Box::pin(self.is_still_owner()).await?) {
+                return Box::pin(self.step_down(&run_lock.key)).await;
             }
-            self.decide_guarded(batch.inputs).await?;
-            if !batch.flush && self.unlogged.iter().all(|(_, event)| event.can_wait()) {
-                flush_at = flush_at.or_else(|| (!self.unlogged.is_empty()).then(|| Instant::now() + LAG));
-            } else if self.commit().await? == Appended::Superseded {
-                return Box::pin(self.let_go(&place.key)).await;
+
+            self.decide_with_crash_guard(batch.inputs).await?;
+            if batch.flush || self.unlogged.iter().any(|(_, event)| !event.can_wait()) {
+                if self.commit().await? == Appended::Superseded {
+                    return Box::pin(self.step_down(&run_lock.key)).await;
+                }
+            } else if flush_at.is_none() && !self.unlogged.is_empty() {
+                flush_at = Some(Instant::now() + FLUSH_DELAY);
             }
-            batch.commands.into_iter().for_each(|done| _ = done.send(()));
+            for done in batch.confirmations {
+                let _ = done.send(());
+            }
+
             if batch.flush && self.run.is_active() {
-                if !std::mem::replace(&mut is_listed, true) {
-                    Box::pin(self.list()).await?;
+                if !is_indexed {
+                    is_indexed = true;
+                    Box::pin(self.update_index()).await?;
                 }
                 if leader.replica.stopping.is_cancelled() {
                     return Ok(AckAction::HandBack(Duration::ZERO));
                 }
             }
         }
-        // Commands that came too late are dropped, and their messages wait for this owner to go.
-        drop(notes);
-        Box::pin(self.release(&place.key)).await
+        // This drops the commands that came too late. Their claimants wait for this owner to exit, and try again.
+        drop(receiver);
+        Box::pin(self.release(&run_lock.key)).await
     }
 
-    /// Waits for something to happen, and takes in whatever else is ready, so that one append serves it all.
-    async fn await_news(
-        &mut self,
-        batch: &mut Batch,
-        notes: &mut mpsc::UnboundedReceiver<Box<Note>>,
-        listener: &mut Listener,
-        flush_at: &mut Option<Instant>,
-    ) -> Result<()> {
-        let leader = self.leader.clone();
-        let alarm = self.run.next_alarm(leader.bus.limits.lease.0).map(|at| at.since(Timestamp::now()));
-        let release = self.payloads.is_reserved().then(|| Box::pin(self.time_to_release()));
-        tokio::select! {
-            Some(note) = notes.recv() => self.take_note(*note, batch),
-            news = listener.next() => Box::pin(self.hear(news, batch)).await?,
-            () = sleep(alarm.unwrap_or_default()), if alarm.is_some() => {}
-            () = sleep_until(flush_at.unwrap_or_else(Instant::now)), if flush_at.is_some() => (batch.flush, *flush_at) = (true, None),
-            Some(()) = futures_util::future::OptionFuture::from(release) => self.release_payloads(),
-            () = leader.bus.restored() => {}
-            () = leader.replica.stopping.cancelled() => batch.flush = true,
-        }
-        while let Ok(note) = notes.try_recv() {
-            self.take_note(*note, batch);
-        }
-        for _ in 0..256 {
-            match listener.ready().await {
-                Some(news) => Box::pin(self.hear(news, batch)).await?,
-                None => break,
-            }
-        }
-        Ok(())
-    }
-
-    fn take_note(&mut self, note: Note, batch: &mut Batch) {
-        match note {
-            // That a nested run is parked is old news once it has woken this one.
-            Note::Input(effect, Input::Blocked { task, attempt } | Input::Stalled { task, attempt, .. })
-                if self
-                    .effects
-                    .get(&Effect::Dispatch { task, attempt })
-                    .is_none_or(|running| running.number != effect) => {}
-            Note::Input(_, input) => batch.inputs.push(input),
-            Note::Command(command) => self.take_command(command, batch),
-        }
-    }
-
-    /// A message's claim is logged with what it says, so that it has its effect once however often it is delivered.
-    fn take_command(&mut self, command: Command, batch: &mut Batch) {
-        let Command { message, input, child, names_no_child, is_suspect, done } = command;
-        batch.commands.push(done);
-        if is_suspect {
-            self.suspect_until = Some(Instant::now() + self.leader.bus.limits.lease.0);
-        }
-        let woken: Vec<usize> = child.and_then(|child| self.run.task_of_child(&child)).into_iter().collect();
-        if self.run.was_claimed_under(message) || (input.is_none() && woken.is_empty() && !names_no_child) {
-            // There is nothing to log, which would show whether this is still the owner.
-            batch.doubts_log = true;
-            return;
-        }
-        let is_woken = |task: usize| woken.contains(&task) || (names_no_child && self.run.answerer(task) == LEADER);
-        self.effects.retain(|effect, _| !matches!(effect, Effect::Dispatch { task, .. } if is_woken(*task)));
-        batch.inputs.retain(
-            |input| !matches!(input, Input::Blocked { task, .. } | Input::Stalled { task, .. } if is_woken(*task)),
-        );
-        batch.inputs.extend(input.is_some().then(|| self.claim_input(message, Some(Vec::new()))));
-        batch.inputs.push(self.claim_input(self.message, Some(woken).filter(|_| !names_no_child)));
-        batch.inputs.extend(input);
-    }
-
-    /// Whether the run may go on here, by `leader.concurrency` and by its size.
-    fn has_room(&mut self) -> bool {
+    /// Gets a [`RunPermit`] if the run needs one, or resizes the one that it has. Returns whether the run may go on,
+    /// given `leader.concurrency` and the memory budget.
+    fn reserve_room(&mut self) -> bool {
         let bytes = self.run.footprint() + self.payloads.bytes().min(LIGHT);
         if let Some(run_permit) = &mut self.run_permit {
             return run_permit.resize(bytes) || self.run.is_ending();
@@ -268,95 +229,12 @@ impl Owner {
         if !self.run.effects().iter().any(Effect::needs_room) {
             return true;
         }
-        self.run_permit = match self.has_rival {
-            true => Some(self.queue.take_over(bytes)),
-            false => {
-                if let Arrival::Admitted(run_permit) = self.queue.arrive(bytes) {
-                    Some(run_permit)
-                } else {
-                    None
-                }
-            }
-        };
+        self.run_permit =
+            if self.has_rival { Some(self.queue.take_over(bytes)) } else { self.queue.arrive(bytes).into_permit() };
         self.run_permit.is_some()
     }
 
-    /// Resolves once the run has been idle for a while, or has had its turn and another waits for the memory. One that
-    /// has had to load its payloads again keeps them for longer, so that loading stays a small part of its time.
-    fn time_to_release(&self) -> impl Future<Output = ()> + use<> {
-        // A byte takes about a nanosecond to fetch and parse.
-        let (bus, loading) = (self.leader.bus.clone(), Duration::from_nanos(self.payloads.bytes()));
-        let idle_at = self.used_at + 2 * LAG + loading * (2_u32.pow(self.releases.min(5)) - 1);
-        let turn_ends_at = self.loaded_at + loading;
-        async move {
-            let wanted = async {
-                sleep_until(turn_ends_at).await;
-                bus.memory.wanted().await;
-            };
-            let _ = tokio::time::timeout_at(idle_at, wanted).await;
-        }
-    }
-
-    pub fn release_payloads(&mut self) {
-        self.payloads.add(self.run.take_new_payloads());
-        self.payloads.release();
-        self.run.drop_parsed();
-        self.releases += 1;
-    }
-
-    async fn decide_guarded(&mut self, inputs: Vec<Input>) -> Result<()> {
-        let is_suspect = self.suspect_until.is_some_and(|until| Instant::now() < until);
-        if !is_suspect || !self.needs_payloads(&inputs, Timestamp::now()) {
-            return self.load_and_decide(inputs).await;
-        }
-        let (leader, address) = (self.leader.clone(), self.address());
-        let trial = Box::pin(Trial::begin(&leader, address, || self.release_payloads())).await?;
-        let decided = Box::pin(self.load_and_decide(inputs)).await;
-        trial.survived().await.and(decided)
-    }
-
-    fn needs_payloads(&self, inputs: &[Input], now: Timestamp) -> bool {
-        let ends = |input: &Input| matches!(input, Input::Cancel { .. } | Input::Fail(_));
-        let is_due = || self.run.next_alarm(self.leader.bus.limits.lease.0).is_some_and(|at| at <= now);
-        let goes_on = self.run.finished.is_none() && !self.run.is_ending() && !inputs.iter().any(ends);
-        goes_on && (inputs.iter().any(Input::reads_payloads) || is_due())
-    }
-
-    /// The effects that follow from a decision must be started before the payloads are released.
-    async fn load_and_decide(&mut self, mut inputs: Vec<Input>) -> Result<()> {
-        let mut now = Timestamp::now();
-        let needs_payloads = self.needs_payloads(&inputs, now);
-        if needs_payloads {
-            self.payloads.add(self.run.take_new_payloads());
-            self.payloads.add(inputs.iter().filter_map(Input::payload).cloned());
-            let was_loaded = self.payloads.is_reserved();
-            if let Loading::TooLarge(why) = self.load_payloads().await? {
-                let cause = format!("the run's payloads {why}; give the leader more memory and retry the run");
-                inputs.push(Input::Fail(TaskError::permanent(code::LIMIT, cause)));
-            }
-            now = Timestamp::now();
-            if !was_loaded {
-                self.loaded_at = Instant::now();
-            }
-        }
-        let env = Env { now, system: &self.leader.project.system, fleet: &*self.leader };
-        self.unlogged.extend(self.run.decide(&env, inputs).into_iter().map(|event| (now, event)));
-        if needs_payloads {
-            self.used_at = Instant::now();
-        }
-        Ok(())
-    }
-
-    async fn load_payloads(&mut self) -> Result<Loading> {
-        let (bus, line) = (&self.leader.bus, &self.queue.line);
-        let parts = tokio::sync::Mutex::new((&mut self.payloads, &mut self.run));
-        retry_forever("load a run's payloads", || async {
-            let (payloads, run) = &mut *parts.lock().await;
-            payloads.load(bus, Some(line), || run.drop_parsed()).await
-        })
-        .await
-    }
-
+    /// Appends the unlogged events to the log. [`Appended::Superseded`] means that this is no longer the owner.
     pub async fn commit(&mut self) -> Result<Appended> {
         let events = std::mem::take(&mut self.unlogged);
         if events.iter().any(|(_, event)| matches!(event, Event::Answered(_) | Event::Ending { .. })) {
@@ -365,20 +243,26 @@ impl Owner {
         let appended = Box::pin(self.log.append(&events)).await?;
         self.is_ahead_of_log = appended == Appended::Superseded;
         if appended == Appended::Stored {
-            events.iter().for_each(|(time, event)| account(&self.leader.project.system, &self.run, *time, event));
-            self.run.attempts[self.traced..].iter().for_each(|attempt| spans::attempt(&self.run.start, attempt));
-            self.traced = self.run.attempts.len();
+            for (time, event) in &events {
+                record_event(&self.leader.project.system, &self.run, *time, event);
+            }
+            for attempt in &self.run.attempts[self.traced_attempts..] {
+                spans::emit_attempt(&self.run.start, attempt);
+            }
+            self.traced_attempts = self.run.attempts.len();
         }
         Ok(appended)
     }
 
-    pub async fn is_current(&mut self) -> Result<bool> {
+    /// Asks the broker whether the log still ends with this owner's last append.
+    async fn is_still_owner(&mut self) -> Result<bool> {
+        // The mutex is never contended. It lets each try of the closure borrow the log mutably.
         let log = tokio::sync::Mutex::new(&mut self.log);
         retry_forever("read a run's log", || async { log.lock().await.is_current().await }).await
     }
 
-    /// The slot in which a nested run's parent waits for its result.
-    pub fn parent_slot(&self) -> Option<Address> {
+    /// For a nested run: the result slot in which its parent waits for it.
+    fn parent_slot(&self) -> Option<Address> {
         let start = &self.run.start;
         let run = start.parent.as_ref()?.run_id.clone();
         Some(Address {
@@ -390,14 +274,17 @@ impl Owner {
         })
     }
 
-    /// A parent fills the slot and then sends CANCEL; a nested run writes its log and then reads the slot. So at
-    /// least one of them sees the other, even when the CANCEL comes before there is a run to claim.
-    async fn heed_parent(&mut self) -> Result<Appended> {
-        if let Some(slot) = self.parent_slot().filter(|_| self.run.finished.is_none())
+    /// Cancels a nested run if its parent has put a CANCEL in its result slot, and commits.
+    ///
+    /// A parent fills the slot and then sends the CANCEL, while a nested run writes its log and then reads the slot. So
+    /// at least one of them sees the other, even when the CANCEL arrives before there is a run to claim.
+    async fn apply_parent_cancel(&mut self) -> Result<Appended> {
+        if let Some(slot) = self.parent_slot()
+            && self.run.finished.is_none()
             && let Some(Frame { body: Body::Cancel(cancel), .. }) =
                 retry_forever("read a slot", || self.leader.bus.results().get(LEADER, &slot)).await?
         {
-            self.claim(Some(Vec::new()), vec![Input::Cancel { reason: cancel.reason }]).await?;
+            self.claim(Unblock::Nothing, vec![Input::Cancel { reason: cancel.reason }]).await?;
         }
         self.commit().await
     }

@@ -1,4 +1,4 @@
-//! How an owner lets a run go: because it has ended, because it has parked, or because another has claimed it.
+//! How an owner gives a run up: because the run has finished or parked, or because another replica has claimed it.
 
 use std::time::Duration;
 
@@ -6,21 +6,24 @@ use super::Owner;
 use crate::bus::{Alarm, IndexRecord, Resume, Signal, retry_forever};
 use crate::error::Result;
 use crate::leader::admission::RunPermit;
-use crate::leader::claim::Read;
-use crate::leader::registry::{Key, Replayed};
+use crate::leader::replay::{LogContents, Replayed, RunKey};
 use crate::leader::telemetry::spans;
 use crate::protocol::{Ack, Body, LEADER, Timestamp};
 use crate::replica::AckAction;
 use crate::run::{ParkedFor, RunStatus};
+use crate::text::printable;
 
-/// A run that waits for a replica is looked at this often, in case whatever should have woken it was lost.
-const LAST_RESORT: Duration = Duration::from_secs(3600);
+/// A run that waits for a replica is woken at least this often, in case the wake-up that it waits for was lost.
+const FALLBACK_WAKE_INTERVAL: Duration = Duration::from_secs(3600);
 
 impl Owner {
-    /// Brings the index up to date. A parent that has seen this run parked may be parked itself, so it is woken.
-    pub async fn list(&self) -> Result<()> {
-        let (run, start, status) = (&self.run, &self.run.start, self.run.status());
-        let listing = IndexRecord {
+    /// Writes the run's status to the index. A parent that has seen this run parked may have parked too, so the parent
+    /// is woken if the status may matter to it.
+    pub(super) async fn update_index(&self) -> Result<()> {
+        let run = &self.run;
+        let start = &run.start;
+        let status = run.status();
+        let record = IndexRecord {
             status,
             updated_at: Timestamp::now(),
             first_sequence: self.log.first,
@@ -30,49 +33,56 @@ impl Owner {
             stalled: run.stalled().filter(|_| run.parked_for() == Some(ParkedFor::Replica)).cloned(),
             ..IndexRecord::pending(&start.root_id, &start.run_id, &start.target, start.created_at, 0)
         };
-        retry_forever("write the index", || self.leader.bus.index().put(&listing)).await?;
-        let was_stalled = run.was_ever_parked_for(ParkedFor::Replica);
-        let is_news = was_stalled || (run.was_ever_parked_for(ParkedFor::Person) && status != RunStatus::Waiting);
+        retry_forever("write the index", || self.leader.bus.index().put(&record)).await?;
+        let matters_to_parent = run.was_ever_parked_for(ParkedFor::Replica)
+            || (run.was_ever_parked_for(ParkedFor::Person) && status != RunStatus::Waiting);
         match &start.parent {
-            Some(parent) if self.was_seen_parked && is_news => {
-                self.leader.signal(&start.root_id, &parent.run_id, Signal::ChildMoved(start.run_id.clone())).await
+            Some(parent) if self.was_seen_parked && matters_to_parent => {
+                let signal = Signal::ChildMoved(start.run_id.clone());
+                self.leader.send_or_store_signal(&start.root_id, &parent.run_id, signal).await
             }
             _ => Ok(()),
         }
     }
 
-    /// The run is finished or parked. All of this may be done twice, and is, if the replica dies before its ack.
-    pub async fn release(mut self: Box<Self>, key: &Key) -> Result<AckAction> {
+    /// Does the last writes for a run that has finished or parked. Each is safe to repeat, and is repeated if the
+    /// replica dies before it acknowledges the message.
+    pub async fn release(mut self: Box<Self>, key: &RunKey) -> Result<AckAction> {
         self.effects.clear();
         if self.payloads.is_reserved() {
             self.release_payloads();
         }
         if self.run.finished.is_some() {
-            self.wind_up().await?;
-            return self.list().await.map(|()| AckAction::Ack);
+            self.finalize().await?;
+            self.update_index().await?;
+            return Ok(AckAction::Ack);
         }
-        if let Some(alarm) = self.alarm() {
+        if let Some(alarm) = self.parking_alarm() {
             retry_forever("set an alarm", || self.leader.bus.alarms().set(&alarm)).await?;
         }
-        self.list().await?;
-        let waits_for_long = matches!(self.run.parked_for(), Some(ParkedFor::Person | ParkedFor::Replica));
-        if let Some(slot) = self.parent_slot().filter(|_| waits_for_long) {
-            // Only a shortcut: the parent also polls the index.
+        self.update_index().await?;
+        if let Some(slot) = self.parent_slot()
+            && matches!(self.run.parked_for(), Some(ParkedFor::Person | ParkedFor::Replica))
+        {
+            // This tells the parent sooner that the run has parked. The parent also polls the index.
             let ack = Ack { replica: self.leader.replica.id.clone(), extensions: 0 };
             self.leader.bus.live().send_to_leader(&slot, Body::Ack(ack)).await;
         }
-        let mut disposal = AckAction::Ack;
+        let mut action = AckAction::Ack;
         if self.run.parked_for() == Some(ParkedFor::Room)
-            && let Err(error) = self.leader.wake_in_turn(&self.queue, &self.address(), self.run.footprint()).await
+            && let Err(error) = self.leader.enqueue_wake_up(&self.queue, &self.address(), self.run.footprint()).await
         {
-            disposal = self.leader.try_later(&error);
+            action = self.leader.retry_enqueue_later(&error);
         }
-        self.keep_state(key);
-        Ok(disposal)
+        self.cache_state(key);
+        Ok(action)
     }
 
-    async fn wind_up(&self) -> Result<()> {
-        let (bus, run, start) = (&self.leader.bus, &self.run, &self.run.start);
+    /// Gives a finished run's result to its parent, removes its alarm and its mark for attention, and emits its span.
+    async fn finalize(&self) -> Result<()> {
+        let bus = &self.leader.bus;
+        let run = &self.run;
+        let start = &run.start;
         let Some(finished) = &run.finished else { return Ok(()) };
         if let Some(slot) = self.parent_slot() {
             let mut outcome = finished.outcome.clone();
@@ -86,65 +96,84 @@ impl Owner {
         if run.was_ever_parked() || run.has_deadline() {
             retry_forever("clear an alarm", || bus.alarms().clear(&start.root_id, &start.run_id)).await?;
         }
-        spans::run(run);
-        let (run_id, trace_id) = (start.run_id.as_str(), start.trace.split('-').nth(1));
-        tracing::info!(run_id, trace_id, "{} is {}", crate::text::printable(&start.target), finished.status);
+        spans::emit_run(run);
+        let run_id = start.run_id.as_str();
+        let trace_id = start.trace.split('-').nth(1);
+        tracing::info!(run_id, trace_id, "{} is {}", printable(&start.target), finished.status);
         Ok(())
     }
 
-    fn alarm(&self) -> Option<Alarm> {
-        let (run, timers, deadline) = (&self.run, self.run.timers(), self.run.deadline());
-        let last_resort = (run.parked_for() == Some(ParkedFor::Replica)).then(|| Timestamp::now() + LAST_RESORT);
-        let resume_at = timers.at.into_iter().chain(last_resort).min();
+    /// The alarm that wakes a parked run. A run that has no timer and no deadline needs none.
+    fn parking_alarm(&self) -> Option<Alarm> {
+        let run = &self.run;
+        let timers = run.timers();
+        let deadline = run.deadline();
+        let waits_for_replica = run.parked_for() == Some(ParkedFor::Replica);
+        let fallback_at = waits_for_replica.then(|| Timestamp::now() + FALLBACK_WAKE_INTERVAL);
+        let resume_at = earliest(timers.at, fallback_at);
+        let wake_at = earliest(resume_at, deadline)?;
         let resume =
             Resume { queue: self.queue.lane.clone(), bytes: run.footprint(), deadline, untaken: timers.untaken };
         Some(Alarm {
-            resume: resume_at.map(|_| Box::new(resume)),
+            resume: resume_at.is_some().then(|| Box::new(resume)),
             log_position: self.log.last,
-            ..Alarm::at(resume_at.into_iter().chain(deadline).min()?, &run.start.root_id, &run.start.run_id)
+            ..Alarm::at(wake_at, &run.start.root_id, &run.start.run_id)
         })
     }
 
-    fn keep_state(self: Box<Self>, key: &Key) {
+    /// Ends the owner, and caches the run's state if it matches the log.
+    fn cache_state(self: Box<Self>, key: &RunKey) {
         let Self { leader, log, mut run, mut payloads, unlogged, is_ahead_of_log, .. } = *self;
         if unlogged.is_empty() && !is_ahead_of_log {
             payloads.add(run.take_new_payloads());
-            leader.registry.keep(key, Replayed { log, run, payloads });
+            leader.registry.cache(key, Replayed { log, run, payloads });
         }
     }
 
-    /// Its claim has lost to another's. Returns its permit, for the next try.
-    pub async fn give_up(mut self: Box<Self>) -> Result<Option<RunPermit>> {
-        let (leader, run_permit, waits) =
-            (self.leader.clone(), self.run_permit.take(), std::mem::take(&mut self.indexed_waits));
+    /// Ends an owner whose first commit has failed, and undoes its changes to the index of waits. Returns its permit,
+    /// for the next try.
+    pub async fn abandon_claim(mut self: Box<Self>) -> Result<Option<RunPermit>> {
+        let leader = self.leader.clone();
+        let run_permit = self.run_permit.take();
+        let touched_waits = std::mem::take(&mut self.touched_waits);
         let key = (self.run.start.root_id.clone(), self.run.start.run_id.clone());
         drop(self);
-        if !waits.is_empty()
-            && let Read::Run(replayed) = leader.read(&key).await?
+        if !touched_waits.is_empty()
+            && let LogContents::Run(replayed) = leader.replay(&key).await?
         {
-            leader.reindex_waits(&replayed.run, waits).await?;
+            leader.reindex_waits(&replayed.run, touched_waits).await?;
         }
         Ok(run_permit)
     }
 
-    /// Another owner has claimed the run, or the store has lost it. If the claim is under this very message, the
-    /// message is that owner's lease now.
-    pub async fn let_go(mut self: Box<Self>, key: &Key) -> Result<AckAction> {
-        let (leader, message, waits) = (self.leader.clone(), self.message, std::mem::take(&mut self.indexed_waits));
-        self.keep_state(key);
-        let replayed = match leader.read_kept(key).await {
-            Ok(Read::Run(replayed)) => replayed,
-            Ok(Read::Empty(_)) => return Ok(AckAction::Leave),
-            // As when the other's key is not known here. If that one holds the message, a word would disturb it.
+    /// Ends an owner whose run another replica has claimed, or whose log the broker has lost.
+    ///
+    /// The message is acknowledged only if the run is now claimed under a different one. If the new claim is under this
+    /// same message, its lease belongs to the new owner, and even handing it back would disturb that owner.
+    pub(super) async fn step_down(mut self: Box<Self>, key: &RunKey) -> Result<AckAction> {
+        let leader = self.leader.clone();
+        let message = self.message;
+        let touched_waits = std::mem::take(&mut self.touched_waits);
+        self.cache_state(key);
+        let replayed = match leader.replay_from_cache(key).await {
+            Ok(LogContents::Run(replayed)) => replayed,
+            Ok(LogContents::Empty(_)) => return Ok(AckAction::Leave),
+            // This happens when the new owner's key is not known here. That owner may hold the message.
             Err(error) => {
                 tracing::warn!("{error}");
                 return Ok(AckAction::Leave);
             }
         };
-        leader.reindex_waits(&replayed.run, waits).await?;
+        leader.reindex_waits(&replayed.run, touched_waits).await?;
         let run = &replayed.run;
-        let elsewhere = run.was_claimed_under(message) && run.owner().is_some_and(|owner| owner.1 != message);
-        leader.registry.keep(key, replayed);
-        Ok(if elsewhere { AckAction::Ack } else { AckAction::Leave })
+        let is_under_other_message =
+            run.was_claimed_under(message) && run.owner().is_some_and(|(_, current)| current != message);
+        leader.registry.cache(key, replayed);
+        Ok(if is_under_other_message { AckAction::Ack } else { AckAction::Leave })
     }
+}
+
+/// The earliest of the times that are given.
+fn earliest(a: Option<Timestamp>, b: Option<Timestamp>) -> Option<Timestamp> {
+    [a, b].into_iter().flatten().min()
 }

@@ -9,85 +9,120 @@ use crate::protocol::{Answer, LEADER, Outcome, TaskError, Timestamp, code};
 use crate::run::{Attempt, Run, Start};
 use crate::telemetry::{Span, TraceParent, export_lag, messaging, tokens};
 
-/// The span of an attempt, by its key.
-pub(crate) fn of_attempt(start: &Start, key: &str) -> TraceParent {
+/// The id of an attempt's span, derived from the attempt's key so that every owner arrives at the same one.
+pub(in crate::leader) fn attempt_span(start: &Start, key: &str) -> TraceParent {
     TraceParent::derive(TraceParent::parse(&start.trace), key)
 }
 
-/// The span whose `traceparent` an attempt's TASK carries.
-pub(crate) fn of_send(attempt: TraceParent) -> TraceParent {
+/// The id of the span for sending an attempt's TASK, which the TASK carries as its `traceparent`.
+pub(in crate::leader) fn send_span(attempt: TraceParent) -> TraceParent {
     attempt.child("send")
 }
 
-/// How many of a run's attempts a new owner can leave alone. An owner that was killed took its last batch of spans
-/// with it, and a span that is sent twice does less harm than children without a parent.
-pub(crate) fn surely_exported(run: &Run, replica: &str, message: u64) -> usize {
+/// How many of a run's attempts have surely had their spans exported, so that a new owner need not emit them again.
+///
+/// An owner that was killed has lost its last batch of spans. Those in doubt are emitted again, because a span that is
+/// sent twice does less harm than children without a parent.
+pub(in crate::leader) fn exported_attempts(run: &Run, replica: &str, message: u64) -> usize {
     const IN_DOUBT: Duration = Duration::from_secs(2);
-    let released = |claimed_under| run.parked_for().is_some() && claimed_under != message;
-    let interrupted = run.owner().is_some_and(|(owner, claimed_under)| owner != replica && !released(claimed_under));
-    match run.attempts.last().filter(|_| interrupted) {
-        Some(last) => run.attempts.partition_point(|attempt| last.ended_at.since(attempt.ended_at) > IN_DOUBT),
-        None => run.attempts.len(),
+    let was_interrupted = run.owner().is_some_and(|(owner, claimed_under)| {
+        let was_released = run.parked_for().is_some() && claimed_under != message;
+        owner != replica && !was_released
+    });
+    match run.attempts.last() {
+        Some(last) if was_interrupted => {
+            run.attempts.partition_point(|attempt| last.ended_at.since(attempt.ended_at) > IN_DOUBT)
+        }
+        _ => run.attempts.len(),
     }
 }
 
-pub(crate) fn attempt(start: &Start, attempt: &Attempt) {
-    let parent = export_lag().and_then(|_| TraceParent::parse(&start.trace));
-    let Some(parent) = parent.filter(|parent| parent.is_sampled() && attempt.number > 0) else { return };
+/// Emits the spans of an attempt that has ended: its own, one for the send, and one for each interrupted start.
+pub(in crate::leader) fn emit_attempt(start: &Start, attempt: &Attempt) {
+    let is_exporting = export_lag().is_some();
+    if !is_exporting || attempt.number == 0 {
+        return;
+    }
+    let Some(run_span) = TraceParent::parse(&start.trace).filter(|span| span.is_sampled()) else { return };
     let Attempt { agent, sent_at, ended_at, outcome, .. } = attempt;
     let key = format!("{}.{}", attempt.task_id, attempt.number);
-    let id = TraceParent::derive(Some(parent), &key);
-    let emit = |(id, parent), name, kind, (start, end), attributes, fault| {
-        Span::emit(|| Some(Span { id, parent: Some(parent), name, kind, start, end, attributes, fault }));
-    };
+    let id = TraceParent::derive(Some(run_span), &key);
 
-    let who = if agent == LEADER { &start.target } else { agent };
+    let agent_name = if agent == LEADER { &start.target } else { agent };
     let mut attributes = vec![
         KeyValue::new("gen_ai.operation.name", "invoke_agent"),
-        KeyValue::new("gen_ai.agent.name", who.clone()),
+        KeyValue::new("gen_ai.agent.name", agent_name.clone()),
         KeyValue::new("muster.step", attempt.step.clone()),
         KeyValue::new("muster.task.id", attempt.task_id.clone()),
         KeyValue::new("muster.attempt", i64::from(attempt.number)),
     ];
-    attributes.extend(describe(start, outcome));
-    emit(
-        (id, parent),
-        format!("invoke_agent {who}"),
-        SpanKind::Client,
-        (*sent_at, *ended_at),
-        attributes,
-        outcome.fault(),
-    );
+    attributes.extend(outcome_attributes(start, outcome));
+    Span::emit(|| {
+        Some(Span {
+            id,
+            parent: Some(run_span),
+            name: format!("invoke_agent {agent_name}"),
+            kind: SpanKind::Client,
+            start: *sent_at,
+            end: *ended_at,
+            attributes,
+            fault: outcome.fault(),
+        })
+    });
     if agent == LEADER {
         return;
     }
-    let (send, times) = (of_send(id), (*sent_at, attempt.queued_at.unwrap_or(*sent_at)));
-    emit((send, id), format!("send {agent}"), SpanKind::Producer, times, messaging("send", agent, &key), None);
+    let send = send_span(id);
+    Span::emit(|| {
+        Some(Span {
+            id: send,
+            parent: Some(id),
+            name: format!("send {agent}"),
+            kind: SpanKind::Producer,
+            start: *sent_at,
+            end: attempt.queued_at.unwrap_or(*sent_at),
+            attributes: messaging("send", agent, &key),
+            fault: None,
+        })
+    });
+    emit_interrupted_starts(attempt, &key, send);
+}
 
-    // A replica that died never ended its span, though it may have exported that span's children.
-    let ends = attempt.starts.iter().skip(1).map(|(_, next)| next).chain([ended_at]);
-    for ((replica, began), end) in attempt.starts.iter().zip(ends) {
-        let timed_out = outcome.error.as_ref().is_some_and(|fault| fault.code == code::TIMEOUT);
-        if outcome.metadata.replica.as_ref().map_or(timed_out, |finisher| finisher != replica) {
-            let mut attributes = messaging("process", agent, &key);
-            attributes.push(KeyValue::new("muster.replica", replica.clone()));
-            let fault = Some(TaskError::retryable("interrupted", "the replica gave no result"));
-            emit(
-                (send.child(replica), send),
-                format!("process {agent}"),
-                SpanKind::Consumer,
-                (*began, *end),
-                attributes,
-                fault,
-            );
+/// A replica that died never ended its span, though it may have exported that span's children. So the leader emits the
+/// span in its place.
+fn emit_interrupted_starts(attempt: &Attempt, key: &str, send: TraceParent) {
+    let Attempt { agent, starts, ended_at, outcome, .. } = attempt;
+    let timed_out = outcome.error.as_ref().is_some_and(|error| error.code == code::TIMEOUT);
+    for (index, (replica, started_at)) in starts.iter().enumerate() {
+        let was_interrupted = match &outcome.metadata.replica {
+            Some(finisher) => finisher != replica,
+            None => timed_out,
+        };
+        if !was_interrupted {
+            continue;
         }
+        let mut attributes = messaging("process", agent, key);
+        attributes.push(KeyValue::new("muster.replica", replica.clone()));
+        Span::emit(|| {
+            Some(Span {
+                id: send.child(replica),
+                parent: Some(send),
+                name: format!("process {agent}"),
+                kind: SpanKind::Consumer,
+                start: *started_at,
+                end: starts.get(index + 1).map_or(*ended_at, |(_, next_start)| *next_start),
+                attributes,
+                fault: Some(TaskError::retryable("interrupted", "the replica gave no result")),
+            })
+        });
     }
 }
 
-/// The time for which a run has waited for a person.
-pub(crate) fn wait(run: &Run, answer: &Answer, answered_at: Timestamp) {
+/// Emits a span for the time for which a run has waited for a person.
+pub(super) fn emit_wait(run: &Run, answer: &Answer, answered_at: Timestamp) {
     Span::emit(|| {
-        let (parent, (kind, asked_at)) = (TraceParent::parse(&run.start.trace)?, run.wait_began(answer.wait)?);
+        let parent = TraceParent::parse(&run.start.trace)?;
+        let (kind, asked_at) = run.wait_began(answer.wait)?;
         Some(Span {
             id: parent.child(&format!("wait {}", answer.wait)),
             parent: Some(parent),
@@ -101,15 +136,17 @@ pub(crate) fn wait(run: &Run, answer: &Answer, answered_at: Timestamp) {
     });
 }
 
-pub(crate) fn run(run: &Run) {
+/// Emits the span of a run that has finished.
+pub(in crate::leader) fn emit_run(run: &Run) {
     Span::emit(|| {
-        let (start, finished) = (&run.start, run.finished.as_ref()?);
+        let start = &run.start;
+        let finished = run.finished.as_ref()?;
         let mut attributes = vec![
             KeyValue::new("gen_ai.operation.name", "invoke_workflow"),
             KeyValue::new("gen_ai.workflow.name", start.target.clone()),
             KeyValue::new("muster.status", finished.status.to_string()),
         ];
-        attributes.extend(describe(start, &finished.outcome));
+        attributes.extend(outcome_attributes(start, &finished.outcome));
         Some(Span {
             id: TraceParent::parse(&start.trace)?,
             parent: start.caller_trace.as_deref().and_then(TraceParent::parse),
@@ -123,10 +160,16 @@ pub(crate) fn run(run: &Run) {
     });
 }
 
-fn describe(start: &Start, outcome: &Outcome) -> impl Iterator<Item = KeyValue> {
-    let contract = outcome.contract.as_ref().map(|contract| KeyValue::new("muster.contract", contract.to_string()));
-    [KeyValue::new("muster.run.id", start.run_id.clone()), KeyValue::new("muster.confidence", outcome.confidence)]
-        .into_iter()
-        .chain(contract)
-        .chain(outcome.metadata.usage.iter().flat_map(tokens).collect::<Vec<_>>())
+fn outcome_attributes(start: &Start, outcome: &Outcome) -> Vec<KeyValue> {
+    let mut attributes = vec![
+        KeyValue::new("muster.run.id", start.run_id.clone()),
+        KeyValue::new("muster.confidence", outcome.confidence),
+    ];
+    if let Some(contract) = &outcome.contract {
+        attributes.push(KeyValue::new("muster.contract", contract.to_string()));
+    }
+    if let Some(usage) = &outcome.metadata.usage {
+        attributes.extend(tokens(usage));
+    }
+    attributes
 }

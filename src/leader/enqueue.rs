@@ -1,0 +1,72 @@
+//! Putting a run that has no room yet at the end of its queue: a new run as a copy of its TASK, and a parked run as a
+//! wake-up.
+
+use std::sync::Arc;
+
+use super::Leader;
+use super::admission::{PendingMove, Queue};
+use super::signal::wake_up_body;
+use super::submission::Submission;
+use crate::bus::{Alarm, Delivery, IndexRecord, Turn, retry_forever};
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::{Address, LEADER, Wake};
+use crate::replica::AckAction;
+
+impl Leader {
+    /// Moves a TASK to the queue of its target, so that it does not delay the runs of other targets. The run stays
+    /// pending.
+    pub(super) async fn move_to_queue(
+        self: &Arc<Self>,
+        delivery: &Delivery,
+        submission: &Submission,
+        pending_move: PendingMove,
+        turn: Turn,
+    ) -> Result<AckAction> {
+        let address = &submission.frame.address;
+        let lane = &pending_move.queue.lane;
+        self.open_queue(&pending_move.queue).await?;
+        if let Some(workflow) = self.project.system.workflows.get(submission.target())
+            && let Some(deadline) = workflow.deadline
+        {
+            let alarm = Alarm::at(delivery.raw.time + deadline.0, &address.root, &address.task);
+            retry_forever("set an alarm", || self.bus.alarms().set(&alarm)).await?;
+        }
+        let trace = delivery.trace.as_deref();
+        let sent = self.bus.inboxes().send_in_order(lane, address, submission.queued_copy(), trace, turn).await;
+        let message = match sent {
+            Ok(message) => message,
+            Err(error) => return Ok(self.retry_enqueue_later(&error)),
+        };
+        pending_move.complete();
+        let record =
+            IndexRecord::pending(&address.root, &address.task, submission.target(), delivery.raw.time, message);
+        retry_forever("write the index", || self.bus.index().put(&record)).await?;
+        Ok(AckAction::Ack)
+    }
+
+    /// Puts a wake-up for a parked run at the end of its queue. `bytes` is the memory that the run will ask for.
+    pub(super) async fn enqueue_wake_up(
+        self: &Arc<Self>,
+        queue: &Arc<Queue>,
+        address: &Address,
+        bytes: u64,
+    ) -> Result<()> {
+        self.open_queue(queue).await?;
+        let body = wake_up_body("its turn has come", Wake { child: None, bytes });
+        self.bus.inboxes().send(LEADER, &queue.lane, address, body, None, None).await?;
+        queue.add_to_backlog();
+        Ok(())
+    }
+
+    async fn open_queue(self: &Arc<Self>, queue: &Queue) -> Result<()> {
+        retry_forever("open a queue", || self.bus.lanes().open(LEADER, &queue.lane)).await?;
+        self.serve_lane(&queue.lane);
+        Ok(())
+    }
+
+    /// What to do with a message whose run could not be queued: leave it in its lane, for the broker to deliver again.
+    pub(super) fn retry_enqueue_later(&self, error: &Error) -> AckAction {
+        let limits = &self.bus.limits;
+        AckAction::HandBack(if error.kind() == ErrorKind::InboxFull { limits.lease.0 } else { limits.renewal() })
+    }
+}
