@@ -1,4 +1,4 @@
-//! A number of bytes that callers take turns to use.
+//! A budget of bytes, from which callers reserve memory before they use it.
 
 use std::sync::Arc;
 
@@ -6,15 +6,17 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use crate::pause::Pause;
 
-/// Callers are served in the order in which they ask. One that asks for more than there is gets all of it, and so
-/// works alone. Nobody may wait for a budget while holding a part of it.
+/// Callers are served in the order in which they ask. A caller that asks for more than the total gets the total, and so
+/// works alone. To avoid deadlock, nobody may wait for a budget while holding a reservation from it.
 pub(crate) struct Budget {
+    /// Has one permit for each KiB.
     kibibytes: Arc<Semaphore>,
     total: u32,
+    /// How many callers are waiting.
     waiting: watch::Sender<u32>,
 }
 
-/// Dropping it gives the bytes back.
+/// Reserved bytes, which return to the budget when this is dropped.
 pub(crate) struct Reservation(OwnedSemaphorePermit);
 
 impl Budget {
@@ -23,36 +25,39 @@ impl Budget {
         Self { kibibytes: Arc::new(Semaphore::new(total as usize)), total, waiting: watch::Sender::new(0) }
     }
 
-    fn share_of(&self, bytes: u64) -> u32 {
+    fn permits_for(&self, bytes: u64) -> u32 {
         bytes.div_ceil(1024).min(self.total.into()) as u32
     }
 
     pub fn try_reserve(&self, bytes: u64) -> Option<Reservation> {
-        self.kibibytes.clone().try_acquire_many_owned(self.share_of(bytes)).ok().map(Reservation)
+        self.kibibytes.clone().try_acquire_many_owned(self.permits_for(bytes)).ok().map(Reservation)
     }
 
     pub async fn reserve(&self, bytes: u64) -> Reservation {
         if let Some(reservation) = self.try_reserve(bytes) {
             return reservation;
         }
-        let _counted = Pause::new(&self.waiting);
-        let permit = self.kibibytes.clone().acquire_many_owned(self.share_of(bytes)).await;
+        let _counted_as_waiting = Pause::new(&self.waiting);
+        let permit = self.kibibytes.clone().acquire_many_owned(self.permits_for(bytes)).await;
         Reservation(permit.expect("the semaphore is never closed"))
     }
 
-    /// Makes a reservation at least this large, unless that would mean waiting.
+    /// Makes a reservation at least this large, unless that would mean waiting. Returns whether it now is.
     pub fn try_grow(&self, reservation: &mut Reservation, bytes: u64) -> bool {
-        match self.share_of(bytes).saturating_sub(reservation.0.num_permits() as u32) {
-            0 => true,
-            more => self.kibibytes.clone().try_acquire_many_owned(more).map(|more| reservation.0.merge(more)).is_ok(),
+        let missing = self.permits_for(bytes).saturating_sub(reservation.0.num_permits() as u32);
+        if missing > 0 {
+            let Ok(more) = self.kibibytes.clone().try_acquire_many_owned(missing) else { return false };
+            reservation.0.merge(more);
         }
+        true
     }
 
+    /// Whether a caller is waiting for bytes.
     pub fn is_wanted(&self) -> bool {
         *self.waiting.borrow() > 0
     }
 
-    /// Resolves once somebody waits for bytes.
+    /// Resolves once a caller is waiting for bytes.
     pub async fn wanted(&self) {
         let _ = self.waiting.subscribe().wait_for(|count| *count > 0).await;
     }
@@ -78,7 +83,8 @@ mod tests {
         let mut small = budget.reserve(10 << 10).await;
         assert!(budget.try_grow(&mut small, 20 << 10) && budget.wanted().now_or_never().is_none());
 
-        let (mut huge, mut late) = (Box::pin(budget.reserve(1 << 30)), Box::pin(budget.reserve(1024)));
+        let mut huge = Box::pin(budget.reserve(1 << 30));
+        let mut late = Box::pin(budget.reserve(1024));
         assert!((&mut huge).now_or_never().is_none() && (&mut late).now_or_never().is_none());
         assert!(budget.wanted().now_or_never().is_some() && !budget.try_grow(&mut small, 30 << 10));
         drop(small);

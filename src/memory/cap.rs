@@ -1,22 +1,24 @@
-//! The memory limits that the operating system holds this process to.
+//! Finding the memory limit that the operating system enforces on this process.
 
 use std::path::Path;
 
 use rustix::process::{Resource, getrlimit};
 
-/// The lowest limit in bytes, and what sets it.
+/// Returns the lowest limit in bytes, and a description of what sets it.
 pub(super) fn detect() -> Option<(u64, &'static str)> {
-    let of_process = [(Resource::Data, "the limit on its data size"), (Resource::As, "the limit on its address space")]
-        .into_iter()
-        .filter_map(|(resource, source)| Some((getrlimit(resource).current?, source)));
+    let process_limits =
+        [(Resource::Data, "the limit on its data size"), (Resource::As, "the limit on its address space")]
+            .into_iter()
+            .filter_map(|(resource, source)| Some((getrlimit(resource).current?, source)));
     let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    of_process.chain(of_control_groups(Path::new("/sys/fs/cgroup"), &groups).map(|cap| (cap, "its container"))).min()
+    process_limits.chain(cgroup_limit(Path::new("/sys/fs/cgroup"), &groups).map(|cap| (cap, "its container"))).min()
 }
 
-/// A group is held to the limits of those above it too. In a container the top one is the container's own.
-fn of_control_groups(mount: &Path, groups: &str) -> Option<u64> {
-    // The first version of control groups writes "no limit" as a number near this.
-    const NONE: u64 = 1 << 60;
+/// The lowest limit of the process's control groups and of their ancestors, which apply too. In a container, the top
+/// group is the container's own. `groups` is the text of `/proc/self/cgroup`.
+fn cgroup_limit(mount: &Path, groups: &str) -> Option<u64> {
+    // Version 1 of control groups writes "no limit" as a number above this.
+    const UNLIMITED: u64 = 1 << 60;
     let limit_of = |line: &str| {
         let (top, file, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
             [_, "", group] => (mount.to_owned(), "memory.max", group),
@@ -26,7 +28,7 @@ fn of_control_groups(mount: &Path, groups: &str) -> Option<u64> {
         let read = |group: &Path| std::fs::read_to_string(top.join(group).join(file)).ok()?.trim().parse::<u64>().ok();
         Path::new(group.trim_start_matches('/')).ancestors().filter_map(read).min()
     };
-    groups.lines().filter_map(limit_of).min().filter(|limit| *limit < NONE)
+    groups.lines().filter_map(limit_of).min().filter(|limit| *limit < UNLIMITED)
 }
 
 #[cfg(test)]
@@ -46,8 +48,8 @@ mod tests {
             std::fs::create_dir_all(mount.path().join(file).parent().unwrap()).unwrap();
             std::fs::write(mount.path().join(file), text).unwrap();
         }
-        assert_eq!(of_control_groups(mount.path(), "0::/pod/app\n"), Some(1000));
-        assert_eq!(of_control_groups(mount.path(), "3:cpu:/pod\n4:memory:/old\n"), Some(500));
-        assert_eq!(of_control_groups(mount.path(), "0::/\n4:memory:/\n"), None);
+        assert_eq!(cgroup_limit(mount.path(), "0::/pod/app\n"), Some(1000));
+        assert_eq!(cgroup_limit(mount.path(), "3:cpu:/pod\n4:memory:/old\n"), Some(500));
+        assert_eq!(cgroup_limit(mount.path(), "0::/\n4:memory:/\n"), None);
     }
 }

@@ -1,22 +1,24 @@
-//! How much memory a process may use, and the queue for it.
+//! How much RAM a process may use, and how work waits for its share. For what agents remember, see `mail/`.
+//!
+//! This file works out a process's limits, and estimates what payloads take. `cap` finds the limit that the operating
+//! system enforces, and `budget` makes callers wait until their bytes are free.
 
 mod budget;
 mod cap;
 
-pub(crate) use budget::{Budget, Reservation};
-
+pub(crate) use self::budget::{Budget, Reservation};
 use crate::protocol::Shape;
 use crate::spec::{Limits, Size};
 
-/// Work that takes less than this asks no budget: the count of slots bounds it.
+/// Work of up to this many bytes reserves nothing from a [`Budget`], since the limit on concurrency bounds its total.
 pub(crate) const LIGHT: u64 = 64 * 1024;
 
-/// What this process may use.
+/// How much memory this process may use.
 #[derive(Debug, Clone)]
 pub(crate) struct MemoryLimits {
-    /// What it plans with: `limits.memory`, or half of the cap if that is less.
+    /// The bytes that the process divides among its work: `limits.memory`, or half of the cap if that is less.
     pub budget: u64,
-    /// The size at which the process would be killed, and what sets it.
+    /// The size at which the process would be killed, and a description of what sets that size.
     cap: Option<(u64, &'static str)>,
 }
 
@@ -24,15 +26,20 @@ impl MemoryLimits {
     pub fn of(limits: &Limits) -> Self {
         let configured = limits.memory_cap.map(|cap| (cap.0, "`limits.memory_cap`"));
         let cap = configured.into_iter().chain(cap::detect()).min();
-        Self { budget: cap.map_or(limits.memory.0, |(cap, _)| limits.memory.0.min(cap / 2)), cap }
+        let budget = match cap {
+            Some((bytes, _)) => limits.memory.0.min(bytes / 2),
+            None => limits.memory.0,
+        };
+        Self { budget, cap }
     }
 
-    /// Refuses work that would not fit under the cap even if it ran alone. The words follow a subject.
+    /// Refuses work that would not fit under the cap even if it ran alone. The error is the end of a sentence, and
+    /// the caller puts the name of the work before it.
     pub fn admit(&self, weight: &Weight) -> Result<(), String> {
         match self.cap {
-            Some((cap, source)) if weight.least() > cap - cap / 4 => Err(format!(
+            Some((cap, source)) if weight.with_largest_parsed() > cap - cap / 4 => Err(format!(
                 "would take about {} MiB of memory, and {source} allows this process {} in all",
-                weight.least().div_ceil(1 << 20),
+                weight.with_largest_parsed().div_ceil(1 << 20),
                 Size(cap),
             )),
             _ => Ok(()),
@@ -40,12 +47,15 @@ impl MemoryLimits {
     }
 }
 
-/// The memory that working on some payloads takes. While one is checked, migrated or filled into a template, it is
-/// there three times.
+/// An estimate of the memory that working on some payloads takes. A payload is in memory three times while it is
+/// checked, migrated or filled into a template, so the largest counts three times.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Weight {
+    /// The total size of the payloads as text.
     text: u64,
+    /// Their total size when parsed.
     parsed: u64,
+    /// The parsed size of the largest.
     largest: u64,
 }
 
@@ -56,13 +66,13 @@ impl Weight {
         self.largest = self.largest.max(shape.parsed);
     }
 
-    /// With all of them parsed.
+    /// The bytes needed with all the payloads parsed.
     pub fn most(&self) -> u64 {
         self.text + self.parsed + 2 * self.largest
     }
 
-    /// With only the largest parsed.
-    fn least(&self) -> u64 {
+    /// The bytes needed with only the largest payload parsed, which is the least that the work can do with.
+    fn with_largest_parsed(&self) -> u64 {
         self.text + 3 * self.largest
     }
 }

@@ -1,4 +1,7 @@
-//! The lease loop: pull for free slots only, renew while working, and let go only as the handler says.
+//! Pulling messages and keeping their leases.
+//!
+//! A replica pulls only as many messages as it has free permits, renews each lease while the message's handler works,
+//! and then does with the message what the handler returns.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -9,51 +12,59 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::{LAST_WORD, Replica};
+use super::{Replica, thread};
 use crate::bus::{Delivery, Puller};
 use crate::contract::Lane;
 use crate::sync::lock;
 
-/// What becomes of a message when its handler is done.
+/// How long a handler has to return once the drain is over. After that it is dropped, and its message handed back.
+const HAND_BACK_TIMEOUT: Duration = Duration::from_secs(2);
+/// A small batch lets other replicas have their share of a backlog.
+const MAX_BATCH: usize = 256;
+
+/// What to do with a message when its handler is done.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum AckAction {
-    /// Whatever it asked for is stored.
+    /// Remove the message from the inbox. Whatever it asked for is stored.
     Ack,
-    /// Another replica should have it, after this delay.
+    /// Have the broker deliver the message again after this delay.
     HandBack(Duration),
-    /// Another replica has it already, so even a word to the broker would disturb its lease.
+    /// Tell the broker nothing. Another replica may have the message already, and any reply would disturb its lease.
     Leave,
 }
 
-/// One of a replica's places for work. A handler that only waits gives it up.
+/// One unit of a replica's concurrency. A handler that only waits releases it, so that another message can be pulled.
 pub(crate) struct Permit {
-    slots: Arc<Semaphore>,
-    permit: Option<OwnedSemaphorePermit>,
+    semaphore: Arc<Semaphore>,
+    acquired: Option<OwnedSemaphorePermit>,
 }
 
 impl Permit {
     pub fn release(&mut self) {
-        self.permit = None;
+        self.acquired = None;
     }
 
+    /// Waits for a free permit, unless this one is still held.
     pub async fn occupy(&mut self) {
-        if self.permit.is_none() {
-            self.permit = self.slots.clone().acquire_owned().await.ok();
+        if self.acquired.is_none() {
+            self.acquired = self.semaphore.clone().acquire_owned().await.ok();
         }
     }
 }
 
-/// A further bound on how many messages are pulled.
+/// A limit on how many messages are pulled, in addition to the permits.
 pub(crate) struct Gate {
+    /// Returns how many messages may be pulled now.
     pub room: Box<dyn Fn() -> usize + Send + Sync>,
     /// Notified whenever there may be more room.
     pub changed: Arc<Notify>,
 }
 
-/// Lists an attempt in the replica's heartbeats for as long as it lives.
+/// While this exists, the replica's heartbeats list an attempt, so that other replicas do not start it too.
 pub(crate) struct Hold {
     replica: Arc<Replica>,
     key: String,
+    /// Cancelled when the attempt's handler must stop.
     pub cancelled: CancellationToken,
 }
 
@@ -64,90 +75,97 @@ impl Drop for Hold {
     }
 }
 
-/// Keeps a message's lease renewed for as long as it lives, which a panic ends too.
-struct Lease(Arc<Replica>, u64);
+/// While this exists, a message's lease is renewed. It is a guard so that a handler's panic also ends the renewals.
+struct Lease {
+    replica: Arc<Replica>,
+    id: u64,
+}
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        lock(&self.0.leases).remove(&self.1);
+        lock(&self.replica.leases).remove(&self.id);
     }
 }
 
 impl Replica {
-    /// Serves some lanes of this identity's inbox with `slots` messages at once, until the replica stops.
+    /// Serves some lanes of this identity's inbox with `concurrency` messages at once, until the replica stops.
     ///
     /// `handle` is called for each message in the order of delivery, and must return its future at once. That future
     /// must hand the message back if the replica is stopping.
     pub async fn serve<F>(
         self: &Arc<Self>,
         lanes: Vec<Lane>,
-        slots: usize,
+        concurrency: usize,
         gate: Option<Gate>,
         handle: impl Fn(Delivery, Permit) -> F + Send + Sync + 'static,
     ) where
         F: Future<Output = AckAction> + Send + 'static,
     {
         lock(&self.lanes).extend(lanes.iter().cloned());
-        let (slots, mut puller) = (Arc::new(Semaphore::new(slots)), Puller::new(&self.bus, lanes));
+        let permits = Arc::new(Semaphore::new(concurrency));
+        let mut puller = Puller::new(&self.bus, lanes);
         let replica = self.clone();
-        super::thread::run(async move {
-            while let Some(free) = replica.stopping.run_until_cancelled(replica.await_room(&slots, gate.as_ref())).await
+        thread::run(async move {
+            while let Some(free) =
+                replica.stopping.run_until_cancelled(replica.wait_for_room(&permits, gate.as_ref())).await
             {
-                let take = |delivery: Delivery| {
-                    let slot = Permit { permit: slots.clone().try_acquire_owned().ok(), slots: slots.clone() };
-                    replica.supervise(delivery.clone(), Box::pin(handle(delivery, slot)));
+                let start_handler = |delivery: Delivery| {
+                    let permit =
+                        Permit { acquired: permits.clone().try_acquire_owned().ok(), semaphore: permits.clone() };
+                    replica.spawn_handler(delivery.clone(), Box::pin(handle(delivery, permit)));
                 };
-                // A small batch lets other replicas have their share of a backlog.
-                puller.pull(free.min(256), &replica.stopping, take).await;
+                puller.pull(free.min(MAX_BATCH), &replica.stopping, start_handler).await;
             }
         })
         .await;
     }
 
-    /// Waits until there is room for at least one message, and says for how many.
-    async fn await_room(&self, slots: &Semaphore, gate: Option<&Gate>) -> usize {
+    /// Waits until there is room for at least one message, and returns for how many there is room.
+    async fn wait_for_room(&self, permits: &Semaphore, gate: Option<&Gate>) -> usize {
         loop {
-            drop(slots.acquire().await);
-            let free = slots.available_permits().max(1);
-            match gate {
-                _ if self.suspended.load(Ordering::Relaxed) => sleep(Duration::from_millis(50)).await,
-                None => return free,
-                Some(gate) => {
-                    let changed = gate.changed.notified();
-                    match (gate.room)() {
-                        0 => changed.await,
-                        room => return free.min(room),
-                    }
-                }
+            drop(permits.acquire().await);
+            let free = permits.available_permits().max(1);
+            if self.suspended.load(Ordering::Relaxed) {
+                sleep(Duration::from_millis(50)).await;
+                continue;
+            }
+            let Some(gate) = gate else { return free };
+            // This comes before the look at the room, so that a change in between is not missed.
+            let changed = gate.changed.notified();
+            match (gate.room)() {
+                0 => changed.await,
+                room => return free.min(room),
             }
         }
     }
 
-    /// If nats-server 2.9 meets a pull that nobody listens to any more, the message that was handed back sits out a whole
-    /// lease, and the newest one of its lane is delivered twice.
-    async fn await_end_of_pulls(&self) {
+    /// A stopping replica must not hand a message back while its own last pulls are still open on the broker. If
+    /// nats-server 2.9 finds a pull that nobody listens to, the message is delayed by a whole lease, and the newest
+    /// message of its lane is delivered twice.
+    async fn wait_for_pulls_to_expire(&self) {
         let stopped_at = *self.stopped_at.get_or_init(Instant::now);
         sleep_until(stopped_at + self.bus.limits.renewal() + Duration::from_millis(50)).await;
     }
 
-    fn supervise(self: &Arc<Self>, delivery: Delivery, work: BoxFuture<'static, AckAction>) {
-        let lease = Lease(self.clone(), self.next_lease.fetch_add(1, Ordering::Relaxed));
-        lock(&self.leases).insert(lease.1, delivery.clone());
+    /// Runs a handler on the main runtime, with its lease renewed, and then applies its [`AckAction`].
+    fn spawn_handler(self: &Arc<Self>, delivery: Delivery, handler: BoxFuture<'static, AckAction>) {
+        let lease = Lease { replica: self.clone(), id: self.next_lease_id.fetch_add(1, Ordering::Relaxed) };
+        lock(&self.leases).insert(lease.id, delivery.clone());
         let work = async move {
-            let replica = &lease.0;
-            let cut_off = async {
+            let replica = &lease.replica;
+            let out_of_time = async {
                 replica.abandoning.cancelled().await;
-                sleep(LAST_WORD).await;
+                sleep(HAND_BACK_TIMEOUT).await;
             };
-            let disposal = tokio::select! {
-                disposal = work => disposal,
-                () = cut_off => AckAction::HandBack(Duration::ZERO),
+            let action = tokio::select! {
+                action = handler => action,
+                () = out_of_time => AckAction::HandBack(Duration::ZERO),
             };
-            if matches!(disposal, AckAction::HandBack(_)) && replica.stopping.is_cancelled() {
-                replica.await_end_of_pulls().await;
+            if matches!(action, AckAction::HandBack(_)) && replica.stopping.is_cancelled() {
+                replica.wait_for_pulls_to_expire().await;
             }
             drop(lease);
-            match disposal {
+            match action {
                 AckAction::Ack => delivery.ack().await,
                 AckAction::HandBack(delay) => delivery.hand_back(delay).await,
                 AckAction::Leave => {}
@@ -156,7 +174,7 @@ impl Replica {
         self.handlers.spawn_on(work, &self.runtime);
     }
 
-    pub(super) async fn keep_leases(self: Arc<Self>) {
+    pub(super) async fn renew_leases(self: Arc<Self>) {
         loop {
             tokio::select! {
                 () = sleep(self.bus.limits.renewal()) => {}
@@ -169,7 +187,7 @@ impl Replica {
         }
     }
 
-    /// `None` if this replica holds the attempt already.
+    /// Lists an attempt in the heartbeats. Returns `None` if this replica holds the attempt already.
     pub fn hold(self: &Arc<Self>, key: &str) -> Option<Hold> {
         let mut held = lock(&self.held);
         if held.contains_key(key) {
@@ -185,6 +203,8 @@ impl Replica {
 
     /// Stops the handler of an attempt, if this replica holds it.
     pub fn cancel(&self, key: &str) {
-        lock(&self.held).get(key).inspect(|token| token.cancel());
+        if let Some(token) = lock(&self.held).get(key) {
+            token.cancel();
+        }
     }
 }

@@ -1,7 +1,17 @@
-//! What a leader and an agent share: heartbeats, the lease loop, and the drain on SIGTERM.
+//! What the processes of the leader and of agents have in common: connecting, heartbeats, leases and the drain.
+//!
+//! - This file has [`Replica`], with its startup, its shutdown and its background tasks.
+//! - `lease` pulls messages from the inbox, and renews their leases while handlers work on them.
+//! - `probes` serves the health checks and the metrics over HTTP.
+//! - `signals` listens for SIGTERM and SIGINT.
+//! - `thread` is the thread on which the connection and the background tasks run.
+//!
+//! A background task that every replica needs goes in the list in [`Replica::host`]. One that only the leader needs
+//! goes in `leader/maintenance/`.
 
 mod lease;
 pub(crate) mod probes;
+mod signals;
 mod thread;
 
 use std::collections::HashMap;
@@ -9,13 +19,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-pub(crate) use lease::{AckAction, Gate, Hold, Permit};
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
+pub(crate) use self::lease::{AckAction, Gate, Hold, Permit};
+pub(crate) use self::signals::Signals;
 use crate::bus::{Bus, ConnectMode, Delivery, HealthIssue};
+use crate::contract::Lane;
 use crate::error::{Error, Result};
 use crate::manifest::{Project, env};
 use crate::protocol::{AgentVersion, EDITION, Heartbeat, LEADER, OPERATOR, ReplicaState, Timestamp};
@@ -23,33 +34,50 @@ use crate::spec::HumanDuration;
 use crate::sync::lock;
 use crate::telemetry::Telemetry;
 
-/// One process of a leader or an agent.
+/// What a replica logs once it has started.
+pub(crate) const READY: &str = "the replica is ready";
+
+/// One process of the leader or of an agent.
+///
+/// [`Replica::host`] is its whole life. It connects to the broker, starts the background tasks, and passes the replica
+/// to its caller's function. That function prepares what it needs, calls [`Replica::announce`] once, and then
+/// [`Replica::serve`] for its lanes. The replica stops in three stages:
+///
+/// 1. The first SIGTERM or SIGINT cancels `stopping`. No more messages are pulled, and handlers go on.
+/// 2. The end of the drain, or a second signal, cancels `abandoning`. Handlers hand their messages back.
+/// 3. When the last handler has returned, the replica sends a last heartbeat and disconnects.
+///
+/// If the function fails, or the replica's key is no longer trusted, both tokens are cancelled at once.
 pub(crate) struct Replica {
     pub bus: Bus,
     pub id: String,
-    /// Take no more work.
+    /// Cancelled when the replica must take no more work.
     pub stopping: CancellationToken,
-    /// The drain is over: hand back what is still in hand.
+    /// Cancelled when the drain is over, and handlers must hand back their messages.
     pub abandoning: CancellationToken,
+    /// When the replica stopped pulling.
     stopped_at: OnceLock<Instant>,
+    /// The part of each heartbeat that never changes.
     profile: Heartbeat,
     handlers: TaskTracker,
-    /// Where handlers run.
+    /// The process's main runtime, on which handlers run.
     runtime: tokio::runtime::Handle,
-    /// Set while it cannot work, though it may again.
+    /// Set while the replica cannot work, because of a problem that may pass.
     suspended: AtomicBool,
     agent_version: Mutex<Option<AgentVersion>>,
-    /// Why it has stopped without a signal.
-    failure: Mutex<Option<Error>>,
+    /// Why the replica has stopped, if it was not for a signal.
+    fatal_error: Mutex<Option<Error>>,
+    /// The messages whose leases are being renewed, each under an id from `next_lease_id`.
     leases: Mutex<HashMap<u64, Delivery>>,
-    next_lease: AtomicU64,
-    lanes: Mutex<Vec<crate::contract::Lane>>,
+    next_lease_id: AtomicU64,
+    /// The lanes that the replica serves, for its metrics.
+    lanes: Mutex<Vec<Lane>>,
     /// The attempts that heartbeats list, each with the token that stops its handler.
     held: Mutex<HashMap<String, CancellationToken>>,
 }
 
 impl Replica {
-    /// Connects, runs `serve` until a signal stops it, and drains. `profile` is what heartbeats say of the replica.
+    /// Connects, runs `serve` until a signal stops it, and drains. `profile` is what heartbeats say about the replica.
     pub async fn host<F: Future<Output = Result<()>>>(
         project: &Arc<Project>,
         identity: &str,
@@ -59,31 +87,28 @@ impl Replica {
         let _telemetry = Telemetry::for_service(&project.system.name, identity);
         let mut signals = Signals::listen()?;
         probes::listen().await?;
-        let drain =
-            env::var("MUSTER_DRAIN").map_or(Ok(project.system.limits.drain), |text| HumanDuration::parse(&text));
-        let drain = drain.map_err(|cause| Error::usage(format!("MUSTER_DRAIN: {cause}")))?;
-        let (project, identity) = (project.clone(), identity.to_owned());
+        let drain = match env::var("MUSTER_DRAIN") {
+            Some(text) => {
+                HumanDuration::parse(&text).map_err(|cause| Error::usage(format!("MUSTER_DRAIN: {cause}")))?
+            }
+            None => project.system.limits.drain,
+        };
+        let project = project.clone();
+        let identity = identity.to_owned();
+        let connect = async move { Bus::connect(&project, &identity, None, ConnectMode::Wait).await };
         let bus = tokio::select! {
-            connected = thread::run(async move { Bus::connect(&project, &identity, None, ConnectMode::Wait).await }) => connected?,
+            connected = thread::run(connect) => connected?,
             () = signals.next() => return Ok(()),
         };
         let replica = Arc::new(Self::new(bus, profile));
-        let chores = [
-            thread::spawn(replica.clone().keep_beating()),
-            thread::spawn(replica.clone().keep_leases()),
-            thread::spawn(replica.clone().follow_keys()),
-            thread::spawn(replica.clone().follow_broker_clock()),
+        let background_tasks = [
+            thread::spawn(replica.clone().send_heartbeats()),
+            thread::spawn(replica.clone().renew_leases()),
+            thread::spawn(replica.clone().watch_keys()),
+            thread::spawn(replica.clone().sync_clock()),
         ];
+        let _signal_task = AbortOnDropHandle::new(tokio::spawn(replica.clone().stop_on_signal(signals, drain)));
 
-        let watcher = replica.clone();
-        let _signals = AbortOnDropHandle::new(tokio::spawn(async move {
-            signals.next().await;
-            tracing::info!("stopping; work in hand has {drain} to finish");
-            watcher.stopped_at.get_or_init(Instant::now);
-            watcher.stopping.cancel();
-            let _ = tokio::time::timeout(drain.0, signals.next()).await;
-            watcher.abandoning.cancel();
-        }));
         let served = serve(replica.clone()).await;
         if served.is_err() {
             replica.stopping.cancel();
@@ -91,10 +116,13 @@ impl Replica {
         }
         replica.handlers.close();
         replica.handlers.wait().await;
-        drop(chores);
+        drop(background_tasks);
         replica.bus.presence().send_heartbeat(Heartbeat { state: ReplicaState::Stopped, ..replica.heartbeat() }).await;
         replica.bus.close().await;
-        lock(&replica.failure).take().map_or(served, Err)
+        if let Some(error) = lock(&replica.fatal_error).take() {
+            return Err(error);
+        }
+        served
     }
 
     fn new(bus: Bus, profile: Heartbeat) -> Self {
@@ -119,15 +147,26 @@ impl Replica {
             runtime: tokio::runtime::Handle::current(),
             suspended: AtomicBool::new(false),
             agent_version: Mutex::default(),
-            failure: Mutex::default(),
+            fatal_error: Mutex::default(),
             leases: Mutex::default(),
-            next_lease: AtomicU64::new(0),
+            next_lease_id: AtomicU64::new(0),
             lanes: Mutex::default(),
             held: Mutex::default(),
         }
     }
 
-    async fn keep_beating(self: Arc<Self>) {
+    async fn stop_on_signal(self: Arc<Self>, mut signals: Signals, drain: HumanDuration) {
+        signals.next().await;
+        tracing::info!("stopping; work in hand has {drain} to finish");
+        self.stopped_at.get_or_init(Instant::now);
+        self.stopping.cancel();
+        // A second signal ends the drain early.
+        let _ = tokio::time::timeout(drain.0, signals.next()).await;
+        self.abandoning.cancel();
+    }
+
+    /// Sends a heartbeat at each interval, and after each reconnect. The same timer expires the cache of blobs.
+    async fn send_heartbeats(self: Arc<Self>) {
         loop {
             self.bus.presence().send_heartbeat(self.heartbeat()).await;
             self.bus.blobs().forget_old_texts();
@@ -138,24 +177,26 @@ impl Replica {
         }
     }
 
-    /// A replica whose key is no longer trusted stops, since nobody would believe what it stores. It looks twice, in
-    /// case it has caught `identities.toml` and its key file between two writes.
-    async fn follow_keys(self: Arc<Self>) {
+    /// Reloads the keys, and stops the replica once its own key is no longer trusted, since nobody would accept what it
+    /// stores. It takes two failures in a row, because one reload may fall between the writes of `identities.toml` and
+    /// of the key file.
+    async fn watch_keys(self: Arc<Self>) {
         let mut was_refused = false;
         loop {
             sleep(self.bus.limits.heartbeat.0).await;
             match self.bus.refresh_keys() {
                 Err(error) if was_refused => {
-                    *lock(&self.failure) = Some(error);
+                    *lock(&self.fatal_error) = Some(error);
                     self.stopping.cancel();
-                    return self.abandoning.cancel();
+                    self.abandoning.cancel();
+                    return;
                 }
                 refreshed => was_refused = refreshed.is_err(),
             }
         }
     }
 
-    async fn follow_broker_clock(self: Arc<Self>) {
+    async fn sync_clock(self: Arc<Self>) {
         loop {
             sleep(self.bus.limits.lease.0).await;
             if self.bus.link().up {
@@ -164,37 +205,42 @@ impl Replica {
         }
     }
 
-    /// What the broker's clock says. Ages and deadlines count from times that it has given, so if this machine's clock
-    /// is far from it, the process goes by the broker's from here on.
+    /// Reads the broker's clock. Ages and deadlines count from times that the broker has given, so if this machine's
+    /// clock is far from the broker's, the process uses the broker's from here on.
     pub async fn broker_time(&self) -> Result<Timestamp> {
         const TOLERANCE: Duration = Duration::from_secs(2);
         static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
-        let _turn = ONE_AT_A_TIME.lock().await;
+        let _guard = ONE_AT_A_TIME.lock().await;
         let before = Timestamp::now();
-        let right = self.bus.presence().send_heartbeat_and_read_clock(self.heartbeat()).await?;
+        let broker_now = self.bus.presence().send_heartbeat_and_read_clock(self.heartbeat()).await?;
         let after = Timestamp::now();
-        if before.since(right).max(right.since(after)) > TOLERANCE && after.since(before) < TOLERANCE {
-            tracing::warn!("this machine's clock says {after}, and the broker's {right}; going by the broker's");
-            Timestamp::correct_clock(after, right);
+        let skew = before.since(broker_now).max(broker_now.since(after));
+        let round_trip = after.since(before);
+        if skew > TOLERANCE && round_trip < TOLERANCE {
+            tracing::warn!("this machine's clock says {after}, and the broker's {broker_now}; going by the broker's");
+            Timestamp::correct_clock(after, broker_now);
         }
-        Ok(right)
+        Ok(broker_now)
     }
 
-    /// Says at once that the replica is there. The broker keeps heartbeats only once the streams exist.
+    /// Marks the replica as ready, and sends a heartbeat at once. The broker stores heartbeats only once the streams
+    /// exist, so earlier ones may have been lost.
     pub async fn announce(self: &Arc<Self>) {
         self.stopping.run_until_cancelled(self.broker_time()).await;
-        probes::ready(self);
+        probes::set_ready(self);
         self.bus.presence().send_heartbeat(self.heartbeat()).await;
         tracing::info!("{READY}, as {}", self.id);
     }
 
-    /// With a problem, hands back what it holds and takes nothing. Without one, goes on.
+    /// Given a problem, the replica stops the attempts that it holds and takes no more. Given `None`, it resumes.
     pub fn set_suspended(&self, problem: Option<&str>) {
         self.suspended.store(problem.is_some(), Ordering::Relaxed);
         match problem {
             Some(problem) => {
                 self.bus.health.report(HealthIssue::Worker, problem, None);
-                lock(&self.held).values().for_each(CancellationToken::cancel);
+                for token in lock(&self.held).values() {
+                    token.cancel();
+                }
             }
             None => self.bus.health.clear(HealthIssue::Worker),
         }
@@ -221,32 +267,6 @@ impl Replica {
             agent_version: self.agent_version(),
             trusts: if self.bus.identity() == LEADER { self.bus.keyring().keys_of(OPERATOR) } else { Vec::new() },
             ..self.profile.clone()
-        }
-    }
-}
-
-/// What a replica logs once it has started.
-pub(crate) const READY: &str = "the replica is ready";
-
-/// How long a handler has to hand its work back, before it is cut off.
-const LAST_WORD: Duration = Duration::from_secs(2);
-
-/// SIGTERM and SIGINT.
-pub(crate) struct Signals([Signal; 2]);
-
-impl Signals {
-    pub fn listen() -> Result<Self> {
-        let listen = |kind| {
-            signal(kind).map_err(|error| Error::system(format!("cannot listen for signals: {error}")).caused_by(error))
-        };
-        Ok(Self([listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?]))
-    }
-
-    pub async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
         }
     }
 }
