@@ -1,4 +1,4 @@
-//! What has happened to a message.
+//! The events that record what has happened to a message.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use super::Mailer;
 use crate::bus::{MailRecordKind, retry_forever};
 use crate::error::Result;
-use crate::protocol::{Message, Timestamp};
+use crate::protocol::{Message, Timestamp, id_of};
+use crate::telemetry::METRICS;
+use crate::text::clip;
 
 /// One thing that happened to a message. Times are RFC 3339.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -57,33 +59,35 @@ impl MessageEvent {
         Self { event: event.to_owned(), message_id: message_id.to_owned(), cause: cause.clone(), ..Self::default() }
     }
 
-    pub(crate) fn of(event: &str, message: &Message, cause: &Occasion) -> Self {
+    /// An event that holds the message itself.
+    pub(super) fn with_message(event: &str, message: &Message, cause: &Occasion) -> Self {
         Self { message: Some(message.clone()), ..Self::new(event, &message.id, cause) }
     }
 
     pub(crate) fn because(self, code: &str, detail: &str) -> Self {
-        Self { code: Some(code.to_owned()), detail: Some(crate::text::clip(detail, 2000)), ..self }
+        Self { code: Some(code.to_owned()), detail: Some(clip(detail, 2000)), ..self }
     }
 }
 
 impl Mailer {
     /// Stores an event, unless this agent has stored one of its kind about the message.
     pub async fn record(&self, event: MessageEvent) -> Result<()> {
-        self.record_nth(event, "").await
+        self.record_keyed(event, "").await
     }
 
-    /// For a kind of event that a message may have several of. `which` tells them apart.
-    pub async fn record_nth(&self, event: MessageEvent, which: &str) -> Result<()> {
+    /// Stores an event of a kind that a message can have several of. `key` tells them apart.
+    pub(super) async fn record_keyed(&self, event: MessageEvent, key: &str) -> Result<()> {
         let event = MessageEvent { by: self.name().to_owned(), timestamp: Timestamp::now().to_string(), ..event };
-        crate::telemetry::METRICS.messages.add(&[("event", &event.event)], 1);
-        let name = if which.is_empty() { event.event.clone() } else { crate::protocol::id_of(&event.event, &which) };
+        METRICS.messages.add(&[("event", &event.event)], 1);
+        let name = if key.is_empty() { event.event.clone() } else { id_of(&event.event, &key) };
         retry_forever("record an event", || {
             self.bus.mail().create(MailRecordKind::Events, &event.message_id, &name, event.clone())
         })
-        .await
-        .map(drop)
+        .await?;
+        Ok(())
     }
 
+    /// Reads the event of one kind that this agent has stored about a message.
     pub async fn recorded(&self, id: &str, event: &str) -> Result<Option<MessageEvent>> {
         retry_forever("read an event", || self.bus.mail().get(MailRecordKind::Events, id, event)).await
     }

@@ -1,4 +1,5 @@
-//! What an agent has kept of its messages. Only it can sign for its memory, and all its replicas read the same one.
+//! The messages that an agent has kept as memories. Only the agent can sign its memories, and all its replicas read the
+//! same ones.
 
 use std::fmt;
 
@@ -10,6 +11,7 @@ use super::{Mailer, MessageEvent, Occasion};
 use crate::bus::{Bus, MemoryCursor, retry_forever};
 use crate::error::{Error, Result};
 use crate::protocol::{Message, MessageKind, Timestamp};
+use crate::text::clip;
 
 /// Something that an agent was told, and by whom.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -67,12 +69,14 @@ pub(crate) struct MemoryCache {
 }
 
 impl MemoryCache {
+    /// Reads the memories that are new, or all of them if the broker has lost what was read before.
     pub async fn catch_up(&mut self, bus: &Bus, owner: &str) -> Result<()> {
         if !bus.memories().is_cursor_valid(&self.cursor).await? {
             *self = Self::default();
         }
         for memory in bus.memories().read_new::<Memory>(owner, &mut self.cursor).await? {
-            // By revision and not by order, since a copy of an old version verifies too.
+            // The highest revision wins, and not the latest record, because a copy of an old version has a valid
+            // signature too.
             if self.memories.get(&memory.message_id).is_none_or(|known| known.revision <= memory.revision) {
                 self.memories.insert(memory.message_id.clone(), memory);
             }
@@ -82,20 +86,22 @@ impl MemoryCache {
 }
 
 impl Mailer {
-    /// The newest `most` memories, oldest first.
-    pub async fn memories(&self, most: usize) -> Result<Vec<Memory>> {
-        self.recall(|all| all.values().skip(all.len().saturating_sub(most)).cloned().collect()).await
+    /// The newest `limit` memories, oldest first.
+    pub async fn memories(&self, limit: usize) -> Result<Vec<Memory>> {
+        self.read_memories(|all| all.values().skip(all.len().saturating_sub(limit)).cloned().collect()).await
     }
 
-    async fn recall<T>(&self, look: impl Fn(&IndexMap<String, Memory>) -> T) -> Result<T> {
+    /// Brings the cache up to date, and returns what `select` takes from it.
+    async fn read_memories<T>(&self, select: impl Fn(&IndexMap<String, Memory>) -> T) -> Result<T> {
         retry_forever("read the memory", || async {
-            let mut recollection = self.recollection.lock().await;
-            recollection.catch_up(&self.bus, self.name()).await?;
-            Ok(look(&recollection.memories))
+            let mut memory_cache = self.memory_cache.lock().await;
+            memory_cache.catch_up(&self.bus, self.name()).await?;
+            Ok(select(&memory_cache.memories))
         })
         .await
     }
 
+    /// Keeps a message as a memory. If it is kept already, this returns the memory as it is now.
     pub async fn remember(&self, message: &Message, cause: &Occasion) -> Result<Memory> {
         let memory = Memory {
             message_id: message.id.clone(),
@@ -108,22 +114,25 @@ impl Mailer {
             timestamp: Timestamp::now().to_string(),
             ..Memory::default()
         };
-        let first = retry_forever("store a memory", || self.bus.memories().create(&message.id, memory.clone())).await?;
+        let stored =
+            retry_forever("store a memory", || self.bus.memories().create(&message.id, memory.clone())).await?;
         self.record(MessageEvent::new("remembered", &message.id, cause)).await?;
-        Ok(self.recall(|all| all.get(&message.id).cloned()).await?.unwrap_or(first))
+        Ok(self.read_memories(|all| all.get(&message.id).cloned()).await?.unwrap_or(stored))
     }
 
+    /// Marks a memory as verified or refuted.
     pub async fn mark(&self, id: &str, status: Standing, cause: &Occasion) -> Result<Memory> {
         if status == Standing::Unverified {
             return Err(Error::usage("a memory can be marked `verified` or `refuted`"));
         }
-        let unknown = || Error::not_found(format!("`{}` has no memory `{}`", self.name(), crate::text::clip(id, 200)));
-        let mut memory = self.recall(|all| all.get(id).cloned()).await?.ok_or_else(unknown)?;
+        let unknown = || Error::not_found(format!("`{}` has no memory `{}`", self.name(), clip(id, 200)));
+        let mut memory = self.read_memories(|all| all.get(id).cloned()).await?.ok_or_else(unknown)?;
         if memory.status != status {
-            (memory.status, memory.revision) = (status, memory.revision + 1);
+            memory.status = status;
+            memory.revision += 1;
             retry_forever("store a memory", || self.bus.memories().revise(id, &memory)).await?;
         }
-        self.record_nth(MessageEvent::new(&status.to_string(), id, cause), &memory.revision.to_string()).await?;
+        self.record_keyed(MessageEvent::new(&status.to_string(), id, cause), &memory.revision.to_string()).await?;
         Ok(memory)
     }
 }

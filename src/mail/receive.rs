@@ -1,4 +1,4 @@
-//! Receiving a message: checking it again, and waiting until it is due.
+//! Receiving a message: checking it again, waiting until it is due, and counting the starts of its handler.
 
 use std::time::Duration;
 
@@ -7,15 +7,25 @@ use tokio::time::{Instant, sleep};
 use super::{Mailer, MessageEvent, Occasion};
 use crate::bus::{MailRecordKind, Raw, retry_forever};
 use crate::error::Result;
-use crate::protocol::{Body, Cause, Message, Refusal, Timestamp, owner_of};
+use crate::protocol::{Body, Cause, Message, Refusal, Timestamp, new_id, owner_of};
 use crate::spec::Objection;
 use crate::sync::lock;
 
 /// How often a replica looks at the clock while a message waits for a tick.
 const CLOCK_POLL: Duration = Duration::from_millis(50);
+/// How often a replica looks for the `queued` event of the question that a reply answers.
+const EVENT_POLL: Duration = Duration::from_millis(50);
+
+/// One start of a message's handler.
+pub(crate) struct HandlerStart {
+    /// Its number among all starts, from 1.
+    number: u32,
+    /// Its number among the starts that were not handed back.
+    pub counted: u32,
+}
 
 impl Mailer {
-    /// The message in a frame that is sound. What is not has no sender that could be named in an event.
+    /// Verifies a frame and returns its message. A refusal gets no event, because the frame's sender is not proven.
     pub fn open(&self, raw: &Raw) -> Result<Message, Refusal> {
         let frame = self.bus.frames().open_mine(raw)?;
         self.bus.frames().check_fresh(&frame, raw)?;
@@ -26,23 +36,25 @@ impl Mailer {
         }
     }
 
-    /// Holds a message to the rules again, since its sender may not have. Returns whether it passes.
+    /// Checks a message against the rules again, since its sender may have skipped them. Returns whether it passes, and
+    /// records a `rejected` event if not.
     pub async fn admit(&self, message: &Message, stored: Timestamp, cause: &Occasion) -> Result<bool> {
-        let objection = match self.project.system.admit_message(message).and_then(|()| self.count(message, stored)) {
+        let objection = match self.project.system.admit_message(message).and_then(|()| self.check_rate(message, stored))
+        {
             Ok(()) => self.check_reply(message).await?,
             Err(objection) => Some(objection),
         };
-        match objection {
-            Some(objection) => self.reject(message, cause, &objection).await.map(|()| false),
-            None => Ok(true),
+        if let Some(objection) = &objection {
+            self.record_rejection(message, cause, objection).await?;
         }
+        Ok(objection.is_none())
     }
 
-    /// A sender that keeps to its rate can store twice that in one minute, after a quiet one. Only a flood is
-    /// refused here, so that no delay on the way can make an honest sender look like one.
-    fn count(&self, message: &Message, stored: Timestamp) -> Result<(), Objection> {
-        let (rate, minute) =
-            (self.project.system.messages.per_minute, stored.since(Timestamp::default()).as_secs() / 60);
+    /// Counts the message against its sender's rate, and refuses it only at three times the limit. An honest sender can
+    /// store twice its limit in the minute after a quiet one, and delays on the way must not make it look like a flood.
+    fn check_rate(&self, message: &Message, stored: Timestamp) -> Result<(), Objection> {
+        let rate = self.project.system.messages.per_minute;
+        let minute = stored.since(Timestamp::default()).as_secs() / 60;
         let mut arrivals = lock(&self.arrivals);
         arrivals.retain(|(other, _), _| other.abs_diff(minute) < 5);
         let ids = arrivals.entry((minute, message.sender.clone())).or_default();
@@ -53,10 +65,12 @@ impl Mailer {
         Ok(())
     }
 
+    /// A reply must answer a message that this agent has sent to the sender of the reply.
     async fn check_reply(&self, reply: &Message) -> Result<Option<Objection>> {
         let Some(id) = &reply.reply_to else { return Ok(None) };
-        // A reply can overtake the `queued` event of its question, by a takeover if the asker died in between.
-        let patience = Instant::now() + self.bus.limits.lease.0 * 3;
+        // A reply can arrive before the `queued` event of its question is stored. If the asking replica died in
+        // between, the event comes only once another replica has taken over.
+        let deadline = Instant::now() + self.bus.limits.lease.0 * 3;
         while owner_of(id) == Some(self.name()) {
             match self.recorded(id, "queued").await?.and_then(|event| event.message) {
                 Some(asked) if asked.recipient != reply.sender => break,
@@ -64,16 +78,17 @@ impl Mailer {
                     return Ok(Some(("hop_limit", "a reply has more hops than what it answers".to_owned())));
                 }
                 Some(_) => return Ok(None),
-                None if Instant::now() > patience => break,
-                None => sleep(CLOCK_POLL).await,
+                None if Instant::now() > deadline => break,
+                None => sleep(EVENT_POLL).await,
             }
         }
         Ok(Some(("unknown_reply_to", format!("`reply_to` is not the id of a message that went to `{}`", reply.sender))))
     }
 
+    /// Waits until the logical clock has reached `tick`.
     pub async fn await_tick(&self, tick: u64) {
         let mut clock = self.clock.subscribe();
-        // What was read last may be of a broker that has since lost its data.
+        // The broker is asked again, because the last reading may be from before it lost its data.
         while clock.wait_for(|now| *now >= tick).await.is_ok() && !self.has_reached(tick).await {
             sleep(CLOCK_POLL).await;
         }
@@ -83,7 +98,7 @@ impl Mailer {
         tick == 0 || self.tick().await.is_ok_and(|now| now >= tick)
     }
 
-    /// One reader of the clock for all the messages that wait for it.
+    /// Polls the logical clock on behalf of all the messages that wait for a tick. It never returns.
     pub async fn follow_clock(&self) {
         loop {
             if !self.clock.is_closed()
@@ -95,9 +110,9 @@ impl Mailer {
         }
     }
 
-    /// From here on the recipient knows of the message, and whoever awaits it as a reply gets it.
+    /// Records the message as delivered. If it is a reply, this also stores it where [`Mailer::await_reply`] looks.
     pub async fn deliver(&self, message: &Message, cause: &Occasion) -> Result<()> {
-        self.record(MessageEvent::of("delivered", message, cause)).await?;
+        self.record(MessageEvent::with_message("delivered", message, cause)).await?;
         if let Some(question) = &message.reply_to {
             retry_forever("pass a reply on", || {
                 self.bus.mail().create(MailRecordKind::Notes, question, "reply", message.clone())
@@ -107,7 +122,7 @@ impl Mailer {
         Ok(())
     }
 
-    /// The first reply to one of this agent's messages, once it is delivered to any of its replicas.
+    /// Waits for the first reply to one of this agent's messages. The reply may be delivered to any of its replicas.
     pub async fn await_reply(&self, question: &str) -> Result<Message> {
         let mut pause = Duration::from_millis(5);
         loop {
@@ -122,38 +137,35 @@ impl Mailer {
         }
     }
 
-    /// Counts a start of a message's handler. Deliveries cannot stand in for starts: a
-    /// message that waits is delivered anew whenever its holder is replaced.
-    pub async fn count_start(&self, id: &str) -> Result<Started> {
-        let (own, mut started) = (crate::protocol::new_id(), Started { number: 0, counted: 0 });
+    /// Records a start of a message's handler, under the first number that is free. Deliveries cannot be counted
+    /// instead, because a message that waits is delivered again whenever the replica that holds it is replaced.
+    pub async fn count_start(&self, id: &str) -> Result<HandlerStart> {
+        let own_token = new_id();
+        let mut start = HandlerStart { number: 1, counted: 1 };
         loop {
-            (started.number, started.counted) = (started.number + 1, started.counted + 1);
-            let name = format!("start-{}", started.number);
-            if retry_forever("count a start", || self.bus.mail().create(MailRecordKind::Notes, id, &name, own.clone()))
-                .await?
-                == own
-            {
-                return Ok(started);
+            let name = format!("start-{}", start.number);
+            let create = || self.bus.mail().create(MailRecordKind::Notes, id, &name, own_token.clone());
+            if retry_forever("count a start", create).await? == own_token {
+                return Ok(start);
             }
-            let name = format!("handed-back-{}", started.number);
-            let excuse =
-                retry_forever("count a start", || self.bus.mail().get::<bool>(MailRecordKind::Notes, id, &name))
-                    .await?;
-            started.counted -= u32::from(excuse.is_some());
+            let name = handed_back_note(start.number);
+            let get = || self.bus.mail().get::<bool>(MailRecordKind::Notes, id, &name);
+            let was_handed_back = retry_forever("count a start", get).await?.is_some();
+            start.number += 1;
+            if !was_handed_back {
+                start.counted += 1;
+            }
         }
     }
 
-    /// A start that a deploy has cut short is neither a failure nor a crash.
-    pub async fn excuse_start(&self, id: &str, started: &Started) -> Result<()> {
-        let name = format!("handed-back-{}", started.number);
-        retry_forever("count a start", || self.bus.mail().create(MailRecordKind::Notes, id, &name, true))
-            .await
-            .map(drop)
+    /// Records that a start was cut short by a deploy, so that it counts as neither a failure nor a crash.
+    pub async fn excuse_start(&self, id: &str, start: &HandlerStart) -> Result<()> {
+        let name = handed_back_note(start.number);
+        retry_forever("count a start", || self.bus.mail().create(MailRecordKind::Notes, id, &name, true)).await?;
+        Ok(())
     }
 }
 
-pub(crate) struct Started {
-    number: u32,
-    /// Its number among the starts that were not excused.
-    pub counted: u32,
+fn handed_back_note(start_number: u32) -> String {
+    format!("handed-back-{start_number}")
 }

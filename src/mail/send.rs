@@ -1,207 +1,170 @@
-//! Sending a message.
-
-use std::time::Duration;
+//! Sending a message: checking it against the rules, and putting it in the recipient's inbox.
+//!
+//! In a nested `Result` here, the inner error refuses the message, and the outer one is a failure of the broker.
 
 use opentelemetry::KeyValue;
 use opentelemetry::trace::SpanKind;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Mailer, MessageEvent, Occasion};
+use super::{Mailer, MessageEvent, Occasion, Talk};
 use crate::bus::retry_forever;
 use crate::contract::Lane;
-use crate::error::{Error, ErrorKind, Result};
-use crate::protocol::{Address, Body, Message, MessageKind, Origin, Timestamp, new_id};
+use crate::error::{ErrorKind, Result};
+use crate::protocol::{Address, Body, Frame, Message, Origin, Timestamp, new_id};
 use crate::spec::Objection;
-use crate::telemetry::{Span, TraceParent};
+use crate::telemetry::{Span, TraceParent, messaging};
 use crate::text::clip;
 
-/// Something to tell another agent. It is delivered at once, unless a time or a tick is set.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[must_use]
-pub struct Talk {
-    pub(crate) to: String,
-    #[serde(default)]
-    pub(crate) kind: MessageKind,
-    pub(crate) content: String,
-    pub(crate) reply_to: Option<String>,
-    pub(crate) after_seconds: Option<f64>,
-    pub(crate) after_ticks: Option<u64>,
-    pub(crate) at_tick: Option<u64>,
-}
-
-impl Talk {
-    /// Tells an agent something.
-    pub fn inform(to: impl Into<String>, content: impl Into<String>) -> Self {
-        Self { to: to.into(), content: content.into(), ..Self::default() }
-    }
-
-    /// Asks an agent something.
-    pub fn question(to: impl Into<String>, content: impl Into<String>) -> Self {
-        Self { kind: MessageKind::Question, ..Self::inform(to, content) }
-    }
-
-    /// Answers a message that this agent has received.
-    pub fn reply(message: &Message, content: impl Into<String>) -> Self {
-        Self { kind: MessageKind::Reply, reply_to: Some(message.id.clone()), ..Self::inform(&message.sender, content) }
-    }
-
-    /// Holds it back for this long.
-    pub fn after(self, delay: Duration) -> Self {
-        Self { after_seconds: Some(delay.as_secs_f64()), ..self }
-    }
-
-    /// Holds it back until the logical clock has moved on this far.
-    pub fn after_ticks(self, ticks: u64) -> Self {
-        Self { after_ticks: Some(ticks), at_tick: None, ..self }
-    }
-
-    /// Holds it back until the logical clock says this.
-    pub fn at_tick(self, tick: u64) -> Self {
-        Self { at_tick: Some(tick), after_ticks: None, ..self }
-    }
-
-    /// The message as it would be at `tick`, not checked yet.
-    pub(crate) fn draft(&self, id: &str, sender: &str, tick: u64) -> Message {
-        let delay = self.after_seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-        Message {
-            id: id.to_owned(),
-            sender: sender.to_owned(),
-            recipient: self.to.clone(),
-            kind: self.kind,
-            content: self.content.clone(),
-            reply_to: self.reply_to.clone(),
-            sent_tick: tick,
-            deliver_tick: self.at_tick.unwrap_or(tick.saturating_add(self.after_ticks.unwrap_or(0))),
-            hops: 1,
-            deliver_at: delay.map(|delay| Timestamp::now() + delay.min(LONGEST_DELAY)),
-        }
-    }
-
-    fn check(&self) -> Result<(), Objection> {
-        if self.after_seconds.is_some_and(|seconds| !(0.0..=LONGEST_DELAY.as_secs_f64()).contains(&seconds)) {
-            return Err(("format", "the delay must be between nothing and ten years".to_owned()));
-        }
-        match self.at_tick.and(self.after_ticks) {
-            Some(_) => Err(("format", "give `at_tick` or `after_ticks`, not both".to_owned())),
-            None => Ok(()),
-        }
-    }
-}
-
-const LONGEST_DELAY: Duration = Duration::from_secs(3653 * 86_400);
-
-/// The work that a message is sent from.
+/// The work from which a message is sent.
 pub(crate) struct SendContext<'a> {
     pub cause: Occasion,
+    /// The message that led to this work, if one did.
     pub origin: Option<&'a Origin>,
     pub trace: Option<TraceParent>,
-    /// In a team's task: the agents that only the leader may address.
+    /// In a team's task: the members of the team, which only the leader may address.
     pub fellows: &'a [String],
 }
 
 impl Mailer {
-    /// Queues a message under an id, unless one is queued under it already. `talk` is as JSON, since a model or a
-    /// worker may have written it. The inner error is a refusal, which has left only its event.
-    pub async fn talk(&self, id: &str, talk: &Value, speaker: &SendContext<'_>) -> Result<Result<Message, Objection>> {
+    /// Queues a message under an id, unless one is queued under that id already. `talk` is a [`Talk`] as JSON, since a
+    /// model or a worker may have written it. A refused message leaves nothing behind but its `rejected` event.
+    pub async fn talk(&self, id: &str, talk: &Value, context: &SendContext<'_>) -> Result<Result<Message, Objection>> {
         let message = match self.recorded(id, "queued").await?.and_then(|event| event.message) {
             Some(sent) => sent,
             None => {
                 let parsed = Talk::deserialize(talk)
                     .map_err(|error| ("format", format!("{error}; the runtime sets the id, the sender and the ticks")));
-                let text = |key: &str| talk[key].as_str().unwrap_or_default();
-                let mut message = parsed.clone().unwrap_or_else(|_| Talk::inform(text("to"), text("content"))).draft(
-                    id,
-                    self.name(),
-                    self.tick().await?,
-                );
-                let sent = match parsed.and_then(|talk| talk.check()) {
-                    Ok(()) => self.send(&mut message, speaker).await?,
-                    refused => refused,
+                let tick = self.tick().await?;
+                let mut message = match &parsed {
+                    Ok(talk) => talk.draft(id, self.name(), tick),
+                    // The `rejected` event shows as much of a malformed message as can be read.
+                    Err(_) => {
+                        let text = |key: &str| talk[key].as_str().unwrap_or_default();
+                        Talk::inform(text("to"), text("content")).draft(id, self.name(), tick)
+                    }
+                };
+                let sent = match parsed.and_then(|talk| talk.check_delay()) {
+                    Ok(()) => self.check_and_send(&mut message, context).await?,
+                    Err(objection) => Err(objection),
                 };
                 if let Err(objection) = sent {
-                    return self.reject(&message, &speaker.cause, &objection).await.map(|()| Err(objection));
+                    self.record_rejection(&message, &context.cause, &objection).await?;
+                    return Ok(Err(objection));
                 }
-                // After the send, so that no event claims what is not so. A crash in between sends a copy.
-                self.record(MessageEvent::of("queued", &message, &speaker.cause)).await?;
+                // The event follows the send, so that it is never untrue. After a crash in between, a copy is sent.
+                self.record(MessageEvent::with_message("queued", &message, &context.cause)).await?;
                 message
             }
         };
-        self.record_consequence("sent", id, speaker).await?;
+        self.record_consequence("sent", id, context).await?;
         Ok(Ok(message))
     }
 
-    async fn send(&self, message: &mut Message, speaker: &SendContext<'_>) -> Result<Result<(), Objection>> {
-        let answered = match &message.reply_to {
-            Some(id) if id.len() <= crate::protocol::Frame::MAX_ID && !id.is_empty() => {
+    /// Sets the message's count of hops, checks the message, and sends it.
+    async fn check_and_send(&self, message: &mut Message, context: &SendContext<'_>) -> Result<Result<(), Objection>> {
+        let replied_to = match &message.reply_to {
+            Some(id) if id.len() <= Frame::MAX_ID && !id.is_empty() => {
                 self.recorded(id, "delivered").await?.and_then(|event| event.message)
             }
             _ => None,
         };
-        let earlier = answered.iter().map(|answered| answered.hops).chain(speaker.origin.map(|origin| origin.hops));
-        message.hops = earlier.max().unwrap_or(0).saturating_add(1);
-        let (system, to) = (&self.project.system, &message.recipient);
-        if let Err(objection) = system.admit_message(message) {
+        let hops_of_replied_to = replied_to.as_ref().map_or(0, |replied_to| replied_to.hops);
+        let hops_of_origin = context.origin.map_or(0, |origin| origin.hops);
+        message.hops = hops_of_replied_to.max(hops_of_origin).saturating_add(1);
+        if let Err(objection) = self.check_rules(message, replied_to.as_ref(), context) {
             return Ok(Err(objection));
         }
-        if speaker.fellows.contains(to) && to != self.name() {
-            return Ok(Err((
+        let rate = self.project.system.messages.per_minute;
+        if !retry_forever("count a message", || self.bus.rate_limits().admit_message(rate)).await? {
+            let why = format!("`messages.per_minute` is {rate}, and `{}` has used that up; try later", self.name());
+            return Ok(Err(("rate_limit", why)));
+        }
+        self.send_to_inbox(message, context).await
+    }
+
+    /// `replied_to` is the delivered message that `message.reply_to` names, if there is one.
+    fn check_rules(
+        &self,
+        message: &Message,
+        replied_to: Option<&Message>,
+        context: &SendContext<'_>,
+    ) -> Result<(), Objection> {
+        self.project.system.admit_message(message)?;
+        let to = &message.recipient;
+        if context.fellows.contains(to) && to != self.name() {
+            return Err((
                 "in_team",
                 format!("`{to}` is in the same team, whose leader mediates; put it in your answer"),
-            )));
+            ));
         }
-        if message.reply_to.is_some() && answered.is_none_or(|answered| answered.sender != *to) {
-            return Ok(Err((
-                "unknown_reply_to",
-                format!("`reply_to` is not the id of a message that came from `{to}`"),
-            )));
+        if message.reply_to.is_some() && replied_to.is_none_or(|replied_to| replied_to.sender != *to) {
+            return Err(("unknown_reply_to", format!("`reply_to` is not the id of a message that came from `{to}`")));
         }
-        let rate = system.messages.per_minute;
-        if !retry_forever("count a message", || self.bus.rate_limits().admit_message(rate)).await? {
-            return Ok(Err((
-                "rate_limit",
-                format!("`messages.per_minute` is {rate}, and `{}` has used that up; try later", self.name()),
-            )));
-        }
-        let (start, trace) = (Timestamp::now(), TraceParent::derive(speaker.trace, &new_id()));
-        let (lane, address, header) = (Lane::mail(), Address::default(), speaker.trace.map(|_| trace.to_string()));
+        Ok(())
+    }
+
+    async fn send_to_inbox(&self, message: &Message, context: &SendContext<'_>) -> Result<Result<(), Objection>> {
+        let to = &message.recipient;
+        let start = Timestamp::now();
+        let span_id = TraceParent::derive(context.trace, &new_id());
+        let trace_header = context.trace.is_some().then(|| span_id.to_string());
+        let lane = Lane::mail();
+        let address = Address::default();
         let sent = retry_forever("send a message", || async {
             let body = Body::Message(Box::new(message.clone()));
-            match self.bus.inboxes().send(to, &lane, &address, body, header.as_deref(), Some(&message.id)).await {
+            match self.bus.inboxes().send(to, &lane, &address, body, trace_header.as_deref(), Some(&message.id)).await {
+                Ok(_) => Ok(Ok(())),
                 Err(full) if full.kind() == ErrorKind::InboxFull => Ok(Err(("inbox_full", full.message().to_owned()))),
-                sent => sent.map(|_| Ok::<_, Objection>(())),
+                Err(error) => Err(error),
             }
-        });
-        let sent = sent.await?;
+        })
+        .await?;
         Span::emit(|| {
-            let mut attributes = crate::telemetry::messaging("send", to, &message.id);
+            let mut attributes = messaging("send", to, &message.id);
             attributes.push(KeyValue::new("muster.message.kind", message.kind.to_string()));
-            let (name, kind, end) = (format!("send {to}"), SpanKind::Producer, Timestamp::now());
-            Some(Span { id: trace, parent: Some(speaker.trace?), name, kind, start, end, attributes, fault: None })
+            Some(Span {
+                id: span_id,
+                parent: Some(context.trace?),
+                name: format!("send {to}"),
+                kind: SpanKind::Producer,
+                start,
+                end: Timestamp::now(),
+                attributes,
+                fault: None,
+            })
         });
         Ok(sent)
     }
 
-    /// What was refused may be of any size, so the event holds only its start.
-    pub(super) async fn reject(&self, message: &Message, cause: &Occasion, (code, why): &Objection) -> Result<()> {
-        let (recipient, content) = (clip(&message.recipient, 80), clip(&message.content, 1000));
-        let reply_to = message.reply_to.as_ref().map(|id| clip(id, 200));
-        let shown = Message { recipient, content, reply_to, ..message.clone() };
-        self.record(MessageEvent::of("rejected", &shown, cause).because(code, why)).await
+    /// A refused message may be of any size, so its event holds only the start of each text.
+    pub(super) async fn record_rejection(
+        &self,
+        message: &Message,
+        cause: &Occasion,
+        (code, why): &Objection,
+    ) -> Result<()> {
+        let clipped = Message {
+            recipient: clip(&message.recipient, 80),
+            content: clip(&message.content, 1000),
+            reply_to: message.reply_to.as_ref().map(|id| clip(id, 200)),
+            ..message.clone()
+        };
+        self.record(MessageEvent::with_message("rejected", &clipped, cause).because(code, why)).await
     }
 
-    /// Notes on the message that led to this work that the work has `sent` a message or `started` a run.
-    pub async fn record_consequence(&self, event: &str, id: &str, speaker: &SendContext<'_>) -> Result<()> {
-        let Some(origin) = speaker.origin else { return Ok(()) };
+    /// If a message led to this work, records on that message that the work has `sent` a message or `started` a run.
+    pub async fn record_consequence(&self, event: &str, id: &str, context: &SendContext<'_>) -> Result<()> {
+        let Some(origin) = context.origin else { return Ok(()) };
         let event = MessageEvent {
             detail: Some(id.to_owned()),
-            ..MessageEvent::new(event, &origin.message_id, &speaker.cause)
+            ..MessageEvent::new(event, &origin.message_id, &context.cause)
         };
-        self.record_nth(event, id).await
+        self.record_keyed(event, id).await
     }
 
-    pub async fn tick(&self) -> Result<u64, Error> {
+    /// Reads the logical clock.
+    pub async fn tick(&self) -> Result<u64> {
         retry_forever("read the clock", || self.bus.logical_clock().now()).await
     }
 }
