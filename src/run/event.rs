@@ -1,30 +1,41 @@
-//! What a run's log is made of. These types are a stored format: add optional fields and variants, change none.
+//! The events of a run's log.
+//!
+//! These types are a stored format. You may add optional fields and variants, but never change or rename one.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::RunStatus;
 use crate::contract::Lane;
-use crate::protocol::{Answer, ContractId, Outcome, Payload, Place, Received, TaskError, Timestamp};
+use crate::protocol::{Answer, ContractId, Origin, Outcome, Payload, Place, Received, TaskError, Timestamp};
 
-/// A step, by its position in the pinned workflow, or one item of it.
+/// Names a unit of work: a step, by its index in the workflow, or one item of a `for_each` step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct At {
+pub(crate) struct UnitId {
     pub step: usize,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub item: Option<usize>,
 }
 
-/// Tasks and waits are numbered from 0, in the order of their `assigned` and `asked` events.
+impl UnitId {
+    /// The index among the step's units. A step without items has one unit.
+    pub fn index(self) -> usize {
+        self.item.unwrap_or(0)
+    }
+}
+
+/// One fact in the life of a run. `decide` creates events, the owner logs them, and `apply` turns them into state.
+///
+/// Tasks and waits are numbered from 0, in the order of their `Assigned` and `Asked` events.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Event {
     Started(Box<Start>),
-    /// A leader replica owns the run from here on, under this message of its inbox.
+    /// A leader replica owns the run from here on. `message` is the inbox message whose lease it holds.
     Claimed {
         replica: String,
         message: u64,
-        /// The tasks whose nested runs have moved on. Without the key, any of them may have.
+        /// The tasks whose nested runs no longer wait. `None` unblocks every blocked task.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         unblocks: Option<Vec<usize>>,
     },
@@ -33,9 +44,9 @@ pub(crate) enum Event {
         #[serde(default, skip_serializing_if = "ParkedFor::is_person")]
         reason: ParkedFor,
     },
-    /// Why the next event happens, for people to read.
+    /// An explanation for the report, usually of the next event.
     Decided {
-        at: Option<At>,
+        at: Option<UnitId>,
         text: String,
     },
 
@@ -43,96 +54,106 @@ pub(crate) enum Event {
     Expanded {
         step: usize,
         items: Payload,
-        /// With it, a replay need not load them.
+        /// The number of items, so that a replay need not load them. Older logs lack it.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         count: Option<usize>,
     },
     /// A new task, and its first attempt.
     Assigned(Box<Assignment>),
+    /// The attempt is in its inbox, with the sequence number `message`.
     Queued {
         task: usize,
         message: u64,
-        /// The replica that had started it has handed it back, so its time stands still.
+        /// The replica that had started the attempt has handed it back, so the timeout no longer runs.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         again: bool,
     },
+    /// A replica has started the attempt, or extended its time. The timeout runs from here.
     Acked {
         task: usize,
         replica: String,
         #[serde(default, skip_serializing_if = "crate::protocol::is_zero")]
         extensions: u32,
     },
-    /// Why nobody takes the task, or that somebody now can.
+    /// No replica takes the attempt, for this reason. `None` means that a replica can take it again.
     Stalled {
         task: usize,
         reason: Option<String>,
     },
-    /// The nested run that the task started is parked.
+    /// The nested run that the task started waits for a person.
     Blocked {
         task: usize,
     },
-    /// The attempt is past its timeout, and its replica has not said so.
+    /// The attempt is past its timeout, and its replica has stored no result.
     Overdue {
         task: usize,
     },
+    /// The attempt has its result.
     Returned {
         task: usize,
         outcome: Box<Outcome>,
         message_id: String,
     },
-    /// The task gets another attempt later. With a lane, the last one does not count: it met the wrong replica.
+    /// The task gets another attempt at `until`. If `lane` is set, the last attempt went to a replica that was too old
+    /// for its input. That attempt does not count, and the next goes to this lane.
     Postponed {
         task: usize,
         until: Timestamp,
         lane: Option<Lane>,
     },
+    /// The backoff is over, and the task's next attempt is in flight.
     Attempted {
         task: usize,
     },
 
+    /// The run opens an approval or an escalation.
     Asked(Box<Wait>),
+    /// The notification of a wait has been dealt with.
     Notified {
         wait: usize,
     },
     Answered(Box<Answer>),
-    /// The step or item starts over with a new task: after a doubted result, or after a person's answer.
+    /// The unit starts over with a new task, after a result of low confidence or a person's answer.
     Reopened {
-        at: At,
+        at: UnitId,
+        /// Whether the cause is a result of low confidence.
         doubted: bool,
+        /// The input that a person has supplied for the new task.
         input: Option<Payload>,
     },
-    /// The loop that ends at this step goes round again.
+    /// The revise loop that ends at this unit runs again.
     Revised {
-        at: At,
+        at: UnitId,
         feedback: Payload,
     },
-    /// The step or item is done, with the result that came back as it is.
+    /// The unit is done, and its outcome is the result that returned, unchanged. This saves logging that result twice.
     Accepted {
-        at: At,
+        at: UnitId,
     },
-    /// The step or item is done with this outcome, or skipped.
+    /// The unit is done with this outcome. `None` means that it was skipped.
     Settled {
-        at: At,
+        at: UnitId,
         outcome: Option<Box<Outcome>>,
     },
 
-    /// A team turns to its model: a new step.
+    /// A team adds a step that calls its model.
     Consulting {},
-    /// What the model said at that step is carried out: each delegation is a new step.
+    /// The team acts on the answer that its model gave at this step. Each delegation in `turn` becomes a new step.
     Directed {
-        at: At,
+        at: UnitId,
         turn: Payload,
     },
 
-    /// The run will end with this outcome, once its session has its changes.
+    /// The run will finish with this outcome, once its changes have been saved to its session.
     Concluded {
         outcome: Box<Outcome>,
     },
-    /// The run will end so, once its attempts in flight are stopped.
+    /// The run has failed or been cancelled, and will finish once its attempts in flight have stopped.
     Ending {
         status: RunStatus,
         fault: TaskError,
     },
+    /// The last event of a log.
     Finished {
         status: RunStatus,
         outcome: Box<Outcome>,
@@ -148,9 +169,9 @@ pub(crate) enum ParkedFor {
     Person,
     /// A replica to take one of its tasks, or one of a nested run's.
     Replica,
-    /// Its turn among the runs of its target.
+    /// A permit: its target has as many active runs as `leader.concurrency` and `limits.memory` allow.
     Room,
-    /// The end of a long pause between attempts.
+    /// The end of a long pause between attempts. A reason that a later release adds is also read as this one.
     #[serde(other)]
     Time,
 }
@@ -161,6 +182,7 @@ impl ParkedFor {
     }
 }
 
+/// Everything that is fixed when a run starts. It is the first event of the log.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Start {
     pub run_id: String,
@@ -184,20 +206,20 @@ pub(crate) struct Start {
     /// The W3C `traceparent` of the span above it.
     pub caller_trace: Option<String>,
     pub parent: Option<Parent>,
-    /// Copies of what an earlier run finished.
+    /// For a retry: copies of the results that the earlier run finished.
     pub reused: Option<Payload>,
-    /// What it read of its session, or was given by its parent: a [`Shared`](crate::protocol::Shared).
+    /// A [`Shared`](crate::protocol::Shared) that the run read from its session, or was given by its parent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shared: Option<Payload>,
-    /// The sequence up to which it has read its session.
+    /// The sequence number up to which the run has read its session.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub session_position: Option<u64>,
     /// What was left of its parent's token budget.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tokens_left: Option<u64>,
-    /// The message because of which it, or a run around it, was started.
+    /// The agent's message that caused this run, or a run that encloses it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub origin: Option<crate::protocol::Origin>,
+    pub origin: Option<Origin>,
 }
 
 /// The run that this one is a step of.
@@ -210,9 +232,10 @@ pub(crate) struct Parent {
     pub place: Option<Place>,
 }
 
+/// A new task: its unit, who gets it, and its input.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Assignment {
-    pub at: At,
+    pub at: UnitId,
     pub task_id: String,
     pub agent: String,
     pub lane: Lane,
@@ -227,16 +250,17 @@ pub(crate) struct Handoff {
     pub producer: String,
 }
 
-/// Something that only a person can settle.
+/// An approval or an escalation: a question that only a person can answer.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Wait {
     pub kind: WaitKind,
-    /// Absent when it is the output of the run itself.
-    pub at: Option<At>,
+    /// `None` if the wait is about the output of the run itself.
+    pub at: Option<UnitId>,
     pub reason: String,
     pub producer: Option<String>,
     pub consumer: Option<String>,
-    /// The payload in question as `output`, and a violation as `error`.
+    /// What the person is asked about. Its `output` is the payload, even if that is an input. Its `error` is the
+    /// contract violation, if there is one.
     pub subject: Outcome,
 }
 
@@ -296,7 +320,7 @@ impl Event {
         }
     }
 
-    /// Those of its payloads that become a part of the run's state, and so must be loaded before it is applied.
+    /// The payloads that `apply` parses into the run's state. They must be loaded before the event is applied.
     pub fn state_payloads(&self) -> Vec<&Payload> {
         match self {
             Self::Started(start) => [&start.plan].into_iter().chain(&start.reused).chain(&start.shared).collect(),
@@ -308,7 +332,8 @@ impl Event {
         }
     }
 
-    /// Whether the event may wait for the next append. Losing one costs a look at the store, and nothing else.
+    /// Whether logging the event can be put off until the next append. If a crash loses such an event, the next owner
+    /// only has to read the broker to learn the same.
     pub fn can_wait(&self) -> bool {
         matches!(self, Self::Queued { .. } | Self::Acked { .. })
     }

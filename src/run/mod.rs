@@ -1,10 +1,39 @@
-//! The logic of a run: no I/O, no clock, no randomness.
+//! The logic of a run: a state machine with no I/O, no clock and no randomness. Start reading at [`Run`].
 //!
-//! [`Run::apply`] folds one event into the state, live and in replay alike. [`Run::decide`] turns inputs into
-//! events. [`Run::effects`] says what should be happening outside, given the state. Every prefix of a log is a
-//! state that `decide` can go on from, so there is no separate recovery path.
+//! | Module | Holds |
+//! |---|---|
+//! | `event` | [`Event`]: what the run log stores |
+//! | `effect` | [`Effect`]: what the leader should be doing for the run |
+//! | `state` | [`Run`], and how each event changes it |
+//! | `decide` | [`Run::decide`]: which events follow from an [`Input`], such as a result |
+//! | `team` | the state, the decisions and the prompt that only a team's run has |
+//! | `view` | what is read from a run, above all its [`Report`] |
+//!
+//! # Adding a kind of step
+//!
+//! There is no enum of kinds. Every step is a [`Step`](crate::spec::Step), whose optional keys (`for_each`, `gate`,
+//! `revise`, `approve`) select its behaviour. The name in its `agent` decides whether its task goes to an agent, starts
+//! a nested run or calls a team's model. So a new kind is a new key, and it touches these places:
+//!
+//! 1. **Definition.** Add the key to `Step` in `spec/workflow.rs`, and its checks to `spec/graph.rs`. Skip the key when
+//!    it is unset, or an older leader will refuse runs that do not even use it.
+//! 2. **Events.** In `event.rs`, add an [`Event`] for each new fact that must survive a crash, and list its payloads in
+//!    [`Event::payloads`] and [`Event::state_payloads`].
+//! 3. **State.** Apply those events in `state/apply.rs`. What a step must remember goes into `Unit` or `Phase`, in
+//!    `state/step.rs`.
+//! 4. **Decision.** Emit the events from `decide/begin.rs` if the step starts differently, or from `decide/result.rs`
+//!    if its result is treated differently. A run parks when it has no open task, so a step that waits for anything but
+//!    a task or a person must also be known to `decide/parking.rs`.
+//! 5. **Effect.** If the step needs a new kind of I/O, add an [`Effect`] in `effect.rs`, and an [`Input`] in
+//!    `decide/input.rs` for what comes back.
+//! 6. **The leader.** Carry out that effect in `leader/effects/`.
+//! 7. **Report.** Give the step its status in `view/build.rs`. A new field of the report goes in `view/report.rs`.
+//!
+//! A key that only chooses among existing events, as `when` does, needs just 1 and 4. Add every key to the random
+//! workflows of `tests/generate.rs`, so that the simulation tests its recovery.
 
 mod decide;
+mod effect;
 mod event;
 mod state;
 mod team;
@@ -12,13 +41,15 @@ mod team;
 mod tests;
 mod view;
 
+pub(crate) use decide::Env;
+pub(crate) use decide::input::{Fleet, Input, Offline};
 pub(crate) use decide::parking::UnservedTask;
 pub(crate) use decide::request::{dry_run, request_digest};
-pub(crate) use decide::{Env, Fleet, Input, Offline};
+pub(crate) use effect::{Dispatch, Effect};
 pub(crate) use event::{Event, Parent, ParkedFor, Start, WaitKind};
-pub(crate) use state::footprint::BASE as BASE_FOOTPRINT;
-pub(crate) use state::task::{Dispatch, Effect};
+pub(crate) use state::Run;
+pub(crate) use state::footprint::BASE_FOOTPRINT;
+pub(crate) use state::task::Attempt;
 pub(crate) use state::waits::OpenWait;
-pub(crate) use state::{Attempt, Run};
 pub(crate) use view::report::TaskReport;
 pub use view::report::{Decision, Report, RunError, RunStatus, StartReport, StepReport, StepResult, Waiting};

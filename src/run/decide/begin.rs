@@ -1,19 +1,24 @@
-//! Starting a step or an item: its condition, its input, and the contract version that the input travels as.
+//! Starting a unit: its `when`, its `for_each`, its input, the contract version of that input, and its task.
 
 use serde_json::Value;
 use uuid::Uuid;
 
 use super::Decider;
 use crate::contract::{AcceptedVersions, Lane};
-use crate::protocol::{Outcome, Payload, TaskError, Violation, code};
+use crate::protocol::{OPERATOR, Outcome, Payload, TaskError, Violation, code};
 use crate::run::Run;
-use crate::run::event::{Assignment, At, Event, Handoff, Wait, WaitKind};
+use crate::run::event::{Assignment, Event, Handoff, UnitId, Wait, WaitKind};
 use crate::spec::Approve;
 use crate::spec::template::{Scope, TemplateError, names_in_expression};
+use crate::text::clip;
 
-pub(super) fn template_fault(key: &str, why: TemplateError) -> TaskError {
+pub(super) fn template_error(key: &str, why: TemplateError) -> TaskError {
     let code = if matches!(why, TemplateError::Limit(_)) { code::LIMIT } else { code::TEMPLATE };
     TaskError::permanent(code, format!("cannot work out `{key}`: {why}"))
+}
+
+fn reads_item(expression: &str) -> bool {
+    names_in_expression(expression).is_ok_and(|names| names.iter().any(|name| name.keys()[0] == "item"))
 }
 
 impl Run {
@@ -24,7 +29,8 @@ impl Run {
         self.with_states(scope.with("steps", &Value::Object(views.collect())))
     }
 
-    pub(crate) fn scope(&self, at: At) -> Scope {
+    /// The variables of a unit's templates.
+    pub(super) fn scope(&self, at: UnitId) -> Scope {
         let shared =
             self.steps[at.step].scope.get_or_init(|| self.scope_of(self.graph.ancestors[at.step].iter().copied()));
         let scope = shared.clone().with("revision", &self.unit(at).revision_view());
@@ -34,78 +40,106 @@ impl Run {
         }
     }
 
-    fn item(&self, at: At) -> Option<Value> {
+    fn item(&self, at: UnitId) -> Option<Value> {
         self.steps[at.step].items.as_ref()?.value().get(at.item?).cloned()
+    }
+
+    /// A handoff whose producer is the workflow or the team itself.
+    fn own_handoff(&self, payload: Payload) -> Handoff {
+        Handoff { payload, contract: None, producer: self.start.target.clone() }
+    }
+
+    /// The default input of a step with these `needs`: the run's input, one step's output, or an object of outputs.
+    fn handoff_from(&self, needs: &[usize]) -> Handoff {
+        match needs {
+            [] => {
+                let start = &self.start;
+                // A workflow that has checked and migrated its input counts as the producer of what it passes on.
+                let producer = if start.received.is_some() { &start.target } else { &start.producer };
+                Handoff { payload: start.input.clone(), contract: start.contract.clone(), producer: producer.clone() }
+            }
+            [needed] => {
+                let state = &self.steps[*needed];
+                let producer = match state.units().first().and_then(|unit| unit.task) {
+                    Some(task) => self.agent_of(task),
+                    None => &self.workflow.steps[*needed].agent,
+                };
+                Handoff {
+                    payload: state.output(),
+                    contract: state.outcome().and_then(|outcome| outcome.contract.clone()),
+                    producer: producer.to_owned(),
+                }
+            }
+            several => {
+                let output =
+                    |&step: &usize| (self.workflow.steps[step].id.clone(), self.steps[step].output().to_value());
+                self.own_handoff(Payload::new(Value::Object(several.iter().map(output).collect())))
+            }
+        }
     }
 }
 
 impl Decider<'_> {
-    pub fn begin(&mut self, at: At) {
-        if let Err(fault) = self.try_begin(at) {
-            self.fail(at, fault);
+    pub(super) fn begin(&mut self, at: UnitId) {
+        if let Err(error) = self.try_begin(at) {
+            self.fail_unit(at, error);
         }
     }
 
-    fn try_begin(&mut self, at: At) -> Result<(), TaskError> {
+    fn try_begin(&mut self, at: UnitId) -> Result<(), TaskError> {
         let step = self.step(at);
-        let whole_list = step.for_each.as_ref().filter(|_| at.item.is_none()).cloned();
+        let unexpanded_list = if at.item.is_none() { step.for_each.clone() } else { None };
         if let Some(condition) = step.when.clone() {
-            // A condition that does not read `item` is judged before the list, which it may be guarding.
-            let reads_item =
-                || names_in_expression(&condition).is_ok_and(|names| names.iter().any(|name| name.keys()[0] == "item"));
-            let judged_here = whole_list.is_none() || !reads_item();
+            // A condition that does not read `item` is evaluated first, since it may test that the list exists.
+            let is_for_each_item = unexpanded_list.is_some() && reads_item(&condition);
             let limits = &self.env.system.limits;
-            if judged_here
-                && !self.run.scope(at).holds(&condition, limits).map_err(|why| template_fault("when", why))?
+            if !is_for_each_item
+                && !self.run.scope(at).holds(&condition, limits).map_err(|why| template_error("when", why))?
             {
-                self.say(at, format!("skipped, because `{condition}` is false"));
-                self.settle(at, None);
+                self.explain(at, format!("skipped, because `{condition}` is false"));
+                self.emit(Event::Settled { at, outcome: None });
                 return Ok(());
             }
         }
-        if let Some(note) = self.run.reuse.note(at.step).filter(|_| at.item.is_none()) {
-            self.say(at, note.clone());
+        if at.item.is_none()
+            && let Some(note) = self.run.reuse.note(at.step)
+        {
+            self.explain(at, note.clone());
         }
-        match whole_list {
+        match unexpanded_list {
             Some(list) => self.expand(at, &list),
             None => self.assign(at),
         }
     }
 
-    fn expand(&mut self, at: At, list: &str) -> Result<(), TaskError> {
+    fn expand(&mut self, at: UnitId, list: &str) -> Result<(), TaskError> {
         let limits = &self.env.system.limits;
-        let items = self.run.scope(at).items(list, limits).map_err(|why| template_fault("for_each", why))?;
-        match items.as_array() {
-            None => Err(template_fault(
-                "for_each",
-                TemplateError::Invalid(format!(
-                    "`{list}` is {}, not a list",
-                    crate::text::clip(&items.to_string(), 80)
-                )),
-            )),
-            Some(list) => {
-                let count = Some(list.len());
-                self.emit(Event::Expanded { step: at.step, items: Payload::new(items), count });
-                Ok(())
-            }
-        }
+        let items = self.run.scope(at).items(list, limits).map_err(|why| template_error("for_each", why))?;
+        let Some(count) = items.as_array().map(Vec::len) else {
+            let why = format!("`{list}` is {}, not a list", clip(&items.to_string(), 80));
+            return Err(template_error("for_each", TemplateError::Invalid(why)));
+        };
+        self.emit(Event::Expanded { step: at.step, items: Payload::new(items), count: Some(count) });
+        Ok(())
     }
 
-    fn assign(&mut self, at: At) -> Result<(), TaskError> {
-        let (agent, mut handoff) = self.prepare(at)?;
+    /// Gives the unit a task, unless an earlier run's result is reused or a person must see the input first.
+    fn assign(&mut self, at: UnitId) -> Result<(), TaskError> {
+        let agent = self.agent_for(at).clone();
+        let mut handoff = self.handoff_for(at)?;
         if let Some(outcome) = self.run.reuse.outcome(at, &handoff, &agent) {
             if at.item.is_none() {
-                self.say(at, format!("reused the result of run {}", self.run.reuse.run_id));
+                self.explain(at, format!("reused the result of run {}", self.run.reuse.run_id));
             }
-            self.settle(at, Some(outcome));
+            self.settle(at, outcome);
             return Ok(());
         }
         let admitted = self.env.system.limits.admit(&handoff.payload);
         admitted.map_err(|why| TaskError::permanent(code::LIMIT, format!("the input {why}")))?;
-        let needs_approval = self.step(at).approve == Some(Approve::Before) && !self.run.unit(at).approved;
+        let needs_approval = self.step(at).approve == Some(Approve::Before) && !self.run.unit(at).input_approved;
         match self.route(&agent, &mut handoff) {
             Err(violation) => self.escalate_input(at, &agent, &handoff, violation.into()),
-            Ok(_) if needs_approval => self.ask(Wait {
+            Ok(_) if needs_approval => self.open_wait(Wait {
                 kind: WaitKind::ApproveInput,
                 at: Some(at),
                 reason: format!("`{agent}` starts on this input once it is approved"),
@@ -122,75 +156,65 @@ impl Decider<'_> {
         Ok(())
     }
 
-    pub fn escalate_input(&mut self, at: At, agent: &str, handoff: &Handoff, fault: TaskError) {
-        self.ask(Wait {
+    pub(super) fn escalate_input(&mut self, at: UnitId, agent: &str, handoff: &Handoff, error: TaskError) {
+        self.open_wait(Wait {
             kind: WaitKind::BadInput,
             at: Some(at),
-            reason: format!("from `{}` to `{agent}`, {}", handoff.producer, fault.message),
+            reason: format!("from `{}` to `{agent}`, {}", handoff.producer, error.message),
             producer: Some(handoff.producer.clone()),
             consumer: Some(agent.to_owned()),
-            subject: Outcome { output: handoff.payload.clone(), ..Outcome::failed(fault) },
+            subject: Outcome { output: handoff.payload.clone(), ..Outcome::failed(error) },
         });
     }
 
-    /// Who gets the task, and with what.
-    fn prepare(&self, at: At) -> Result<(String, Handoff), TaskError> {
-        let (run, step, unit) = (&*self.run, self.step(at), self.run.unit(at));
-        let fallback = step.fallback().filter(|_| !unit.doubted.is_empty());
-        let agent = fallback.and_then(|fallback| fallback.agent.clone()).unwrap_or_else(|| step.agent.clone());
-        let own =
-            |value: Value| Handoff { payload: Payload::new(value), contract: None, producer: run.start.target.clone() };
-        let template = fallback.and_then(|fallback| fallback.input.as_ref()).or(step.input.as_ref());
-        if let Some(given) = unit.given.as_ref().filter(|_| unit.supplied.is_none()) {
-            return Ok((agent, Handoff { payload: given.clone(), contract: None, producer: run.start.target.clone() }));
-        }
-        let handoff = match (&unit.supplied, template, run.item(at), &run.graph.needs[at.step][..]) {
-            (Some(supplied), ..) => {
-                Handoff { payload: supplied.clone(), contract: None, producer: crate::protocol::OPERATOR.to_owned() }
-            }
-            (_, Some(template), ..) => own(run
-                .scope(at)
-                .render(template, &self.env.system.limits)
-                .map_err(|why| template_fault("input", why))?),
-            (_, _, Some(item), _) => own(item),
-            (.., []) => Handoff {
-                payload: run.start.input.clone(),
-                contract: run.start.contract.clone(),
-                // A workflow that has checked and lifted its input is the sender of what it passes on.
-                producer: if run.start.received.is_some() { &run.start.target } else { &run.start.producer }.clone(),
-            },
-            (.., [needed]) => {
-                let task = run.steps[*needed].units().first().and_then(|unit| unit.task);
-                Handoff {
-                    payload: run.steps[*needed].output(),
-                    contract: run.steps[*needed].outcome().and_then(|outcome| outcome.contract.clone()),
-                    producer: task
-                        .map_or(&run.workflow.steps[*needed].agent, |task| &run.tasks[task].assignment.agent)
-                        .clone(),
-                }
-            }
-            (.., several) => {
-                let output = |&step: &usize| (run.workflow.steps[step].id.clone(), run.steps[step].output().to_value());
-                own(Value::Object(several.iter().map(output).collect()))
-            }
-        };
-        Ok((agent, handoff))
+    fn agent_for(&self, at: UnitId) -> &String {
+        let step = self.step(at);
+        let fallback = step.fallback().filter(|_| self.run.unit(at).uses_fallback());
+        fallback.and_then(|fallback| fallback.agent.as_ref()).unwrap_or(&step.agent)
     }
 
-    /// Labels a handoff with a version that its consumer takes, and picks the lane.
+    /// The unit's input. The first of these that exists is used: a person's correction, a team's choice, the `input`
+    /// template, the `for_each` item, and the outputs of the steps that it needs.
+    fn handoff_for(&self, at: UnitId) -> Result<Handoff, TaskError> {
+        let run = &*self.run;
+        let unit = run.unit(at);
+        if let Some(input) = &unit.supplied_input {
+            return Ok(Handoff { payload: input.clone(), contract: None, producer: OPERATOR.to_owned() });
+        }
+        if let Some(input) = &unit.team_input {
+            return Ok(run.own_handoff(input.clone()));
+        }
+        let step = self.step(at);
+        let fallback = step.fallback().filter(|_| unit.uses_fallback());
+        if let Some(template) = fallback.and_then(|fallback| fallback.input.as_ref()).or(step.input.as_ref()) {
+            let input =
+                run.scope(at).render(template, &self.env.system.limits).map_err(|why| template_error("input", why))?;
+            return Ok(run.own_handoff(Payload::new(input)));
+        }
+        Ok(match run.item(at) {
+            Some(item) => run.own_handoff(Payload::new(item)),
+            None => run.handoff_from(&run.graph.needs[at.step]),
+        })
+    }
+
+    /// Labels a handoff with a contract version that its consumer accepts, and picks the lane for that version.
     ///
-    /// A producer's own label is believed, since the consumer checks the payload again. Live replicas count as
-    /// much as the manifest does: during a deploy, the leader may be the last to learn of a new version.
+    /// A label that the producer set is trusted, since the consumer checks the payload again. A version is accepted if
+    /// either the manifest or a live replica says so, because during a deploy the leader may be the last to learn of
+    /// it.
     fn route(&self, agent: &str, handoff: &mut Handoff) -> Result<Lane, Violation> {
         let unknown = AcceptedVersions::default();
-        let intake = self.env.system.ports.get(agent).map_or(&unknown, |ports| &ports.accepts);
+        let accepted = self.env.system.ports.get(agent).map_or(&unknown, |ports| &ports.accepts);
         let lane = match &handoff.contract {
-            Some(label) if intake.major_of(label).is_some() || self.env.fleet.serves(agent, label) => {
-                Lane::major(label)
+            Some(contract) if accepted.major_of(contract).is_some() || self.env.fleet.serves(agent, contract) => {
+                Lane::major(contract)
             }
-            Some(label) if intake.knows(&label.name) => return Err(intake.unaccepted(label)),
-            _ => match intake.identify(&handoff.payload, |id| self.env.fleet.serves(agent, id))? {
-                Some(contract) => Lane::major(handoff.contract.insert(contract.id.clone())),
+            Some(contract) if accepted.knows(&contract.name) => return Err(accepted.unaccepted(contract)),
+            _ => match accepted.identify(&handoff.payload, |id| self.env.fleet.serves(agent, id))? {
+                Some(contract) => {
+                    handoff.contract = Some(contract.id.clone());
+                    Lane::major(&contract.id)
+                }
                 None => Lane::any(),
             },
         };

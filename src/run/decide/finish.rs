@@ -1,92 +1,123 @@
-//! The outcome of a run whose steps are all done.
+//! Finishing a run whose steps are all done: its output, its combined outcome, and the check of its contract.
 
 use super::Decider;
-use super::begin::template_fault;
-use super::result::given_up;
-use crate::protocol::{Outcome, Payload, Ruling, Side, Status, TaskError, code};
+use super::answer::failed_by_person;
+use super::begin::template_error;
+use crate::protocol::{ContractId, Outcome, Payload, Ruling, Side, Status, TaskError, code};
 use crate::run::RunStatus;
 use crate::run::event::{Event, Wait, WaitKind};
 use crate::run::state::step::{StepState, combine};
 
 impl Decider<'_> {
-    pub fn finish(&mut self) {
-        match self.outcome() {
-            Ok(Some(mut outcome)) => {
-                let (run, start) = (&*self.run, &self.run.start);
-                (outcome.changes, outcome.metadata.usage) = (run.final_changes(&outcome.output), run.usage.if_any());
-                if start.parent.is_some() {
-                    outcome.metadata.agent_version = self.env.system.nested_digest(&run.plan, &start.target);
-                    outcome.metadata.nested = Some(Box::new(run.as_nested()));
-                }
-                // The session is written first, so that whoever sees the run end can build on it.
-                match outcome.changes.is_some() && start.parent.is_none() && start.session.is_some() {
-                    true => self.emit(Event::Concluded { outcome: Box::new(outcome) }),
-                    false => self.close(outcome),
-                }
-            }
-            Ok(None) => {}
-            Err(fault) => self.end(RunStatus::Failed, fault),
+    pub(super) fn finish(&mut self) {
+        if let Err(error) = self.try_finish() {
+            self.end_run(RunStatus::Failed, error);
         }
     }
 
-    pub fn close(&mut self, outcome: Outcome) {
-        self.emit(Event::Finished { status: outcome.status.into(), outcome: Box::new(outcome) });
+    fn try_finish(&mut self) -> Result<(), TaskError> {
+        // A wait that belongs to no unit is about an output of the run that broke its contract.
+        let mut supplied = None;
+        if let Some(state) = self.run.waits.last().filter(|state| state.wait.at.is_none()) {
+            let Some(answer) = &state.answer else { return Ok(()) };
+            if answer.ruling == Ruling::Fail {
+                return Err(failed_by_person(answer, &state.wait.reason));
+            }
+            supplied = answer.payload.clone();
+        }
+        let (output, contract) = match supplied {
+            Some(supplied) => (supplied, None),
+            None => self.run_output()?,
+        };
+        let admitted = self.env.system.limits.admit(&output);
+        admitted.map_err(|why| TaskError::permanent(code::LIMIT, format!("the output {why}")))?;
+        let outcome = Outcome { contract, ..self.combine_steps(output) };
+        self.check_run_contract(outcome);
+        Ok(())
     }
 
-    /// `None` while the output waits for a person.
-    fn outcome(&mut self) -> Result<Option<Outcome>, TaskError> {
+    /// Renders the workflow's `output`. Without one, the output is that of the last step that was not skipped.
+    fn run_output(&self) -> Result<(Payload, Option<ContractId>), TaskError> {
         let run = &*self.run;
-        let supplied = match run.waits.last().filter(|question| question.wait.at.is_none()) {
-            None => None,
-            Some(question) => match &question.answer {
-                None => return Ok(None),
-                Some(answer) if answer.ruling == Ruling::Fail => return Err(given_up(answer, &question.wait.reason)),
-                Some(answer) => answer.payload.clone(),
-            },
-        };
+        if let Some(template) = &run.workflow.output {
+            let rendered = run.scope_of(0..run.steps.len()).render(template, &self.env.system.limits);
+            return Ok((Payload::new(rendered.map_err(|why| template_error("output", why))?), None));
+        }
         let last = run.steps.iter().rev().find_map(StepState::outcome);
-        let (output, contract) = match (supplied, &run.workflow.output) {
-            (Some(supplied), _) => (supplied, None),
-            (None, Some(template)) => {
-                let rendered = run.scope_of(0..run.steps.len()).render(template, &self.env.system.limits);
-                (Payload::new(rendered.map_err(|why| template_fault("output", why))?), None)
+        Ok(last.map(|last| (last.output.clone(), last.contract.clone())).unwrap_or_default())
+    }
+
+    fn combine_steps(&self, output: Payload) -> Outcome {
+        let run = &*self.run;
+        let mut parts = Vec::new();
+        let mut member_failures = Vec::new();
+        for (step, state) in run.workflow.steps.iter().zip(&run.steps) {
+            let Some(part) = state.outcome() else { continue };
+            // A team's model has worked around a member's failure, so the run gets a caveat and is not partial.
+            if run.team_state.is_some() && part.status == Status::Failed {
+                member_failures.extend(part.fault().map(|error| format!("{} failed: {}", step.id, error.message)));
+            } else {
+                parts.push(part);
             }
-            (None, None) => last.map(|last| (last.output.clone(), last.contract.clone())).unwrap_or_default(),
-        };
-        self.env
-            .system
-            .limits
-            .admit(&output)
-            .map_err(|why| TaskError::permanent(code::LIMIT, format!("the output {why}")))?;
-        // A team's leader has made up for the members that failed, so they leave a caveat and no gap.
-        let parts =
-            run.workflow.steps.iter().zip(&run.steps).filter_map(|(step, state)| Some((step, state.outcome()?)));
-        let (failed, parts): (Vec<_>, Vec<_>) =
-            parts.partition(|(_, part)| run.lead.is_some() && part.status == Status::Failed);
-        let mut outcome = Outcome { contract, ..combine(output, parts.into_iter().map(|(_, part)| part)) };
-        outcome.caveats.extend(
-            failed.iter().filter_map(|(step, part)| Some(format!("{} failed: {}", step.id, part.fault()?.message))),
-        );
-        let left_out = fit(&mut outcome.sources) + fit(&mut outcome.caveats);
+        }
+        let mut outcome = combine(output, parts.into_iter());
+        outcome.caveats.extend(member_failures);
+        let left_out = truncate_notes(&mut outcome.sources) + truncate_notes(&mut outcome.caveats);
         if left_out > 0 {
             outcome.caveats.push(format!("{left_out} more sources and caveats are only in the results of the steps"));
         }
+        outcome
+    }
 
-        let target = &run.start.target;
-        let declared = self.env.system.ports.get(target).filter(|_| run.plan.is_nested(target));
-        let Some(contract) = declared.and_then(|ports| ports.produces.as_ref()) else { return Ok(Some(outcome)) };
-        outcome.contract = Some(contract.id.clone());
-        let Err(violation) = contract.check(Side::Output, &outcome.output.value()) else { return Ok(Some(outcome)) };
-        let (reason, producer) = (format!("from `{target}`, {violation}"), Some(target.clone()));
-        let subject = Outcome { error: Some(violation.into()), ..outcome };
-        self.ask(Wait { kind: WaitKind::BadOutput, at: None, reason, producer, consumer: None, subject });
-        Ok(None)
+    /// Concludes the run, or escalates if its output breaks the contract of its workflow or team. A single agent has
+    /// checked its output itself.
+    fn check_run_contract(&mut self, mut outcome: Outcome) {
+        let target = &self.run.start.target;
+        if self.run.plan.is_nested(target)
+            && let Some(contract) = self.env.system.ports.get(target).and_then(|ports| ports.produces.as_ref())
+        {
+            outcome.contract = Some(contract.id.clone());
+            let checked = contract.check(Side::Output, &outcome.output.value());
+            if let Err(violation) = checked {
+                return self.open_wait(Wait {
+                    kind: WaitKind::BadOutput,
+                    at: None,
+                    reason: format!("from `{target}`, {violation}"),
+                    producer: Some(target.clone()),
+                    consumer: None,
+                    subject: Outcome { error: Some(violation.into()), ..outcome },
+                });
+            }
+        }
+        self.conclude(outcome);
+    }
+
+    fn conclude(&mut self, mut outcome: Outcome) {
+        let run = &*self.run;
+        outcome.changes = run.final_changes(&outcome.output);
+        outcome.metadata.usage = run.usage.if_any();
+        if run.start.parent.is_some() {
+            outcome.metadata.agent_version = self.env.system.nested_digest(&run.plan, &run.start.target);
+            outcome.metadata.nested = Some(Box::new(run.as_nested()));
+        }
+        // The session is saved before the run finishes, so that a client that sees the end can rely on the changes.
+        if outcome.changes.is_some() && run.start.parent.is_none() && run.start.session.is_some() {
+            self.emit(Event::Concluded { outcome: Box::new(outcome) });
+        } else {
+            self.finish_with(outcome);
+        }
+    }
+
+    pub(super) fn finish_with(&mut self, outcome: Outcome) {
+        self.emit(Event::Finished { status: outcome.status.into(), outcome: Box::new(outcome) });
     }
 }
 
-/// Cuts a list down to what one result may carry, with room for one more caveat, and says how many entries went.
-fn fit(notes: &mut Vec<String>) -> usize {
-    let (before, mut bytes) = (notes.len(), 0);
+/// Shortens a list of sources or caveats to what one result may carry, and leaves space for one more caveat. Returns
+/// how many entries it removed.
+fn truncate_notes(notes: &mut Vec<String>) -> usize {
+    let before = notes.len();
+    let mut bytes = 0;
     notes.retain(|note| {
         bytes += note.len() + 1;
         bytes <= Outcome::NOTES_LIMIT - 100

@@ -1,6 +1,4 @@
-//! When a run only waits, it parks: it has no owner until a message wakes it. This says when, and what must wake it.
-
-use std::time::Duration;
+//! When a run parks, and which timers must wake it. A parked run has no owner until a message wakes it.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,37 +7,40 @@ use crate::contract::Lane;
 use crate::protocol::{LEADER, Timestamp};
 use crate::run::Run;
 use crate::run::event::ParkedFor;
-use crate::run::state::task::TaskState;
+use crate::run::state::task::{InFlight, TaskState};
 
+/// Whether a run is parked, what it has ever parked for, and when it was last claimed.
 #[derive(Debug, Default)]
 pub(crate) struct Parking {
     current: Option<ParkedFor>,
-    ever: Vec<ParkedFor>,
+    past_reasons: Vec<ParkedFor>,
     claimed_at: Timestamp,
 }
 
 impl Parking {
     pub fn park(&mut self, reason: ParkedFor) {
         self.current = Some(reason);
-        if !self.ever.contains(&reason) {
-            self.ever.push(reason);
+        if !self.past_reasons.contains(&reason) {
+            self.past_reasons.push(reason);
         }
     }
 
     pub fn claim(&mut self, now: Timestamp) {
-        (self.current, self.claimed_at) = (None, now);
+        self.current = None;
+        self.claimed_at = now;
     }
 }
 
 /// What wakes a parked run, besides a person, a cancel, a nested run and its deadline.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Timers {
-    /// The next attempt of one of its tasks.
+    /// The earliest time at which one of the run's tasks gets its next attempt.
     pub at: Option<Timestamp>,
+    /// The run wakes when a replica appears for one of these tasks, or the task leaves its inbox.
     pub untaken: Vec<UnservedTask>,
 }
 
-/// The first of a run's tasks in a lane that no replica serves.
+/// The oldest of a run's tasks in a lane that no replica serves. It is a stored format, as a part of an alarm.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct UnservedTask {
     pub agent: String,
@@ -49,52 +50,63 @@ pub(crate) struct UnservedTask {
 
 impl Run {
     pub fn parked_for(&self) -> Option<ParkedFor> {
-        self.parking.current.filter(|_| self.finished.is_none())
+        if self.finished.is_some() { None } else { self.parking.current }
     }
 
-    /// Whether it needs an owner now.
+    /// Whether the run needs an owner now, because it is neither finished nor parked.
     pub fn is_active(&self) -> bool {
         self.finished.is_none() && self.parking.current.is_none()
     }
 
     pub fn was_ever_parked(&self) -> bool {
-        !self.parking.ever.is_empty()
+        !self.parking.past_reasons.is_empty()
     }
 
     pub fn was_ever_parked_for(&self, reason: ParkedFor) -> bool {
-        self.parking.ever.contains(&reason)
+        self.parking.past_reasons.contains(&reason)
     }
 
-    /// What the run waits for, if that is all that it does. Parking and waking cost a few writes, so a wait that may
-    /// end at any moment must have lasted a while, and a new owner first gives its tasks that long.
+    /// What the run waits for, if it does nothing but wait.
+    ///
+    /// Parking and waking cost a few writes, so a run does not park for a wait that may be short. A backoff must have
+    /// two leases left. A stall must have lasted for two leases, counted from the last claim at the earliest.
     pub(super) fn reason_to_park(&self, env: &Env<'_>) -> Option<ParkedFor> {
-        if self.ending.is_some() || self.concluded.is_some() || !self.unannounced.is_empty() {
+        if self.ending.is_some() || self.concluded.is_some() || !self.unnotified_waits.is_empty() {
             return None;
         }
-        let long: Duration = env.system.limits.lease.0 * 2;
+        let long_wait = env.system.limits.lease.0 * 2;
+        // A run that is not finished and has no open task can only be waiting for a person.
         let mut reason = ParkedFor::Person;
-        for &number in &self.open_tasks {
-            let task = &self.tasks[number];
-            reason = match &task.state {
-                TaskState::Backoff { until } if until.since(env.now) < long => return None,
-                TaskState::Backoff { .. } if reason == ParkedFor::Replica => reason,
-                TaskState::Backoff { .. } => ParkedFor::Time,
-                TaskState::InFlight(flight) => {
-                    let for_long = env.now.since(flight.stalled_at.max(self.parking.claimed_at)) >= long;
-                    let is_queued = flight.message.is_some() && flight.started_at.is_none();
-                    let has_no_taker = || {
-                        self.answerer(number) == LEADER
-                            || !env.fleet.takes(self.agent_of(number), &task.assignment.lane)
-                    };
-                    if !(flight.stalled.is_some() && for_long && is_queued && has_no_taker()) {
+        for &task in &self.open_tasks {
+            match &self.tasks[task].state {
+                TaskState::Backoff { until } => {
+                    if until.since(env.now) < long_wait {
                         return None;
                     }
-                    ParkedFor::Replica
+                    if reason != ParkedFor::Replica {
+                        reason = ParkedFor::Time;
+                    }
                 }
-                TaskState::Closed => reason,
-            };
+                TaskState::InFlight(attempt) => {
+                    let stalled_for = env.now.since(attempt.stalled_at.max(self.parking.claimed_at));
+                    if stalled_for < long_wait || !self.waits_for_replica(task, attempt, env) {
+                        return None;
+                    }
+                    reason = ParkedFor::Replica;
+                }
+                TaskState::Closed => {}
+            }
         }
         Some(reason)
+    }
+
+    /// Whether the attempt is stalled in a lane that no replica serves, or is a nested run that is stalled itself.
+    fn waits_for_replica(&self, task: usize, attempt: &InFlight, env: &Env<'_>) -> bool {
+        let is_queued = attempt.message.is_some() && attempt.started_at.is_none();
+        let lane = &self.tasks[task].assignment.lane;
+        attempt.stalled.is_some()
+            && is_queued
+            && (self.answerer(task) == LEADER || !env.fleet.takes(self.agent_of(task), lane))
     }
 
     pub fn timers(&self) -> Timers {
@@ -103,11 +115,12 @@ impl Run {
             return timers;
         }
         for &number in &self.open_tasks {
-            let (agent, lane) = (self.answerer(number), &self.tasks[number].assignment.lane);
+            let agent = self.answerer(number);
+            let lane = &self.tasks[number].assignment.lane;
             match &self.tasks[number].state {
                 TaskState::Backoff { until } => timers.at = Some(timers.at.map_or(*until, |at| at.min(*until))),
-                TaskState::InFlight(flight) if agent != LEADER => {
-                    let message = flight.message.unwrap_or_default();
+                TaskState::InFlight(attempt) if agent != LEADER => {
+                    let message = attempt.message.unwrap_or_default();
                     match timers.untaken.iter_mut().find(|known| known.agent == agent && known.lane == *lane) {
                         Some(known) => known.message = known.message.min(message),
                         None => {
@@ -119,15 +132,5 @@ impl Run {
             }
         }
         timers
-    }
-
-    /// Why nobody takes one of its tasks.
-    pub fn stalled(&self) -> Option<&String> {
-        self.open_tasks.iter().find_map(|task| self.tasks[*task].flight()?.stalled.as_ref())
-    }
-
-    /// The task that a nested run answers, while it is in flight.
-    pub fn task_of_child(&self, child: &str) -> Option<usize> {
-        self.task_numbers.get(child).copied().filter(|task| self.tasks[*task].flight().is_some())
     }
 }

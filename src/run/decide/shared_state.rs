@@ -1,17 +1,31 @@
-//! What a run's tasks are given of its states, its team and its budget, and what their results change.
+//! What a run shares with its tasks (the states, the team's context and the token budget), and how results change it.
+
+use std::sync::OnceLock;
 
 use serde_json::Value;
 
-use crate::protocol::{Changes, Exchange, LEADER, Outcome, Payload, Shared, State, Status, TeamContext, Timestamp};
+use crate::protocol::{Changes, Exchange, LEADER, Payload, Shared, State, Status, TeamContext, Timestamp};
 use crate::run::Run;
-use crate::run::event::{At, Start};
+use crate::run::event::{Start, UnitId};
 use crate::run::state::step::Unit;
-use crate::spec::{Mode, Plan, template::Scope};
+use crate::spec::template::Scope;
+use crate::spec::{Mode, Plan};
+use crate::text::clip;
 
-/// What the run inherited or read from its session, over the initial values.
-pub(crate) fn begin(start: &Start, plan: &Plan) -> Result<Shared, String> {
-    let inherited = start.shared.as_ref().map(Payload::parse::<Shared>).transpose();
-    let mut shared = inherited.map_err(|error| format!("its state is unreadable: {error}"))?.unwrap_or_default();
+/// The payloads of [`Shared`] that tasks carry. They are built once for all the tasks between two changes. A team's run
+/// does not use this cache, because its context changes with every step.
+#[derive(Debug, Default)]
+pub(crate) struct SharedCache {
+    for_agents: OnceLock<Option<Payload>>,
+    for_nested_runs: OnceLock<Option<Payload>>,
+}
+
+/// What the run got from its parent or its session, with the manifest's initial values for the keys that are missing.
+pub(crate) fn initial_shared(start: &Start, plan: &Plan) -> Result<Shared, String> {
+    let mut shared: Shared = match &start.shared {
+        Some(inherited) => inherited.parse().map_err(|error| format!("its state is unreadable: {error}"))?,
+        None => Shared::default(),
+    };
     if start.parent.is_none() {
         shared.states.begin(State::Session, &plan.session_state);
     }
@@ -25,30 +39,37 @@ pub(crate) fn begin(start: &Start, plan: &Plan) -> Result<Shared, String> {
 }
 
 impl Run {
-    /// A result names only the keys that it changes, so results that ran side by side do not undo each other.
-    pub(crate) fn take_changes(&mut self, now: Timestamp, at: At, changes: &Payload) {
+    /// Applies the changes of an accepted result. A result names only the keys that it changes, so the results of
+    /// parallel tasks do not undo each other.
+    pub(in crate::run) fn apply_changes(&mut self, now: Timestamp, at: UnitId, changes: &Payload) {
         let Changes { states, history } = changes.parse().unwrap_or_default();
         let nested = self.plan.is_nested(&self.workflow.steps[at.step].agent);
         for (state, changes) in states.0.into_iter().filter(|(_, changes)| !changes.is_empty()) {
-            let keys = crate::text::clip(&changes.keys().cloned().collect::<Vec<_>>().join(", "), 500);
+            let keys = clip(&changes.keys().cloned().collect::<Vec<_>>().join(", "), 500);
             if self.shared.states.0.contains_key(&state) {
                 self.shared.states.apply(state, &changes);
                 self.changes.states.of(state).extend(changes);
-                self.decisions.push((now, Some(at), format!("changed `{state}`: {keys}")));
+                self.record_decision(now, Some(at), format!("changed `{state}`: {keys}"));
             } else if !nested {
-                self.decisions.push((now, Some(at), format!("did not change {keys}: this run has no `{state}`")));
+                // A nested run also returns the changes to its own states, so only an agent's are worth a mention.
+                self.record_decision(now, Some(at), format!("did not change {keys}: this run has no `{state}`"));
             }
         }
-        self.changes.history.extend(history.into_iter().filter(|_| nested));
-        self.snapshots = Default::default();
+        if nested {
+            self.changes.history.extend(history);
+        }
+        self.shared_cache = SharedCache::default();
     }
 
     /// What the run as a whole changes, if it ends with this output.
     pub(super) fn final_changes(&self, output: &Payload) -> Option<Payload> {
         let mut changes = self.changes.clone();
-        if self.lead.is_some() && self.start.session.is_some() {
-            let (task, answer) = (self.start.input.value().clone(), output.value().clone());
-            changes.history.push(Exchange { name: self.start.target.clone(), task, answer });
+        if self.team_state.is_some() && self.start.session.is_some() {
+            changes.history.push(Exchange {
+                name: self.start.target.clone(),
+                task: self.start.input.value().clone(),
+                answer: output.value().clone(),
+            });
         }
         if self.start.parent.is_none() {
             changes.states.0.retain(|state, _| *state == State::Session);
@@ -56,60 +77,78 @@ impl Run {
         changes.pack()
     }
 
-    pub(crate) fn shared_with(&self, nested: bool) -> Option<Payload> {
-        let make = || {
-            let Shared { states, team, history } = &self.shared;
-            let team = self.team_context().or_else(|| team.clone());
-            let history = if nested { history.clone() } else { Vec::new() };
-            let worth_sending = nested || team.is_some() || !states.is_empty();
-            worth_sending.then(|| Payload::of(&Shared { states: states.clone(), team, history }))
-        };
-        if self.lead.is_some() { make() } else { self.snapshots[usize::from(nested)].get_or_init(make).clone() }
+    /// The [`Shared`] for an agent's task, which has no history. It is `None` if there is nothing to share.
+    pub(in crate::run) fn shared_for_agent(&self) -> Option<Payload> {
+        self.cached(&self.shared_cache.for_agents, || {
+            let team = self.team_context();
+            if team.is_none() && self.shared.states.is_empty() {
+                return None;
+            }
+            Some(Payload::of(&Shared { states: self.shared.states.clone(), team, history: Vec::new() }))
+        })
     }
 
+    pub(in crate::run) fn shared_for_nested_run(&self) -> Option<Payload> {
+        self.cached(&self.shared_cache.for_nested_runs, || {
+            let Shared { states, history, .. } = &self.shared;
+            Some(Payload::of(&Shared { states: states.clone(), team: self.team_context(), history: history.clone() }))
+        })
+    }
+
+    fn cached(&self, cache: &OnceLock<Option<Payload>>, build: impl FnOnce() -> Option<Payload>) -> Option<Payload> {
+        if self.team_state.is_some() { build() } else { cache.get_or_init(build).clone() }
+    }
+
+    /// The context of this run's team or, if the run is not a team's, of the team that encloses it.
     fn team_context(&self) -> Option<TeamContext> {
-        let (lead, outer) = (self.lead.as_ref()?, self.shared.team.as_ref());
-        let exchange = |(name, unit): (&String, &Unit)| {
-            let answer = unit.outcome().filter(|outcome| name != LEADER && outcome.status != Status::Failed)?;
-            let (task, answer) = (unit.given.as_ref()?.value().clone(), answer.output.value().clone());
-            Some(Exchange { name: name.clone(), task, answer })
-        };
-        let units = self.workflow.steps.iter().zip(&self.steps).map(|(step, state)| (&step.agent, &state.units()[0]));
-        let mut members = self.plan.agents_under(&lead.team.members);
-        members.extend(outer.iter().flat_map(|outer| &outer.members));
+        let Some(state) = &self.team_state else { return self.shared.team.clone() };
+        let mut members = self.plan.agents_under(&state.team.members);
+        if let Some(outer) = &self.shared.team {
+            members.extend(&outer.members);
+        }
         Some(TeamContext {
             name: self.start.target.clone(),
-            context: lead.context.clone(),
-            interactions: units.filter(|_| lead.team.share_member_interactions).filter_map(exchange).collect(),
+            context: state.context.clone(),
+            interactions: if state.team.share_member_interactions { self.member_interactions() } else { Vec::new() },
             members: members.into_iter().cloned().collect(),
-            state_in_messages: lead.team.add_state_in_messages,
+            state_in_messages: state.team.add_state_in_messages,
             quiet: self.keeps_agents_quiet(),
         })
     }
 
-    /// Whether this run is a member's, of a team that does not show what its members say.
+    /// The task and the answer of each delegation that has succeeded.
+    fn member_interactions(&self) -> Vec<Exchange> {
+        let exchange = |(name, unit): (&String, &Unit)| {
+            let outcome = unit.outcome().filter(|outcome| name != LEADER && outcome.status != Status::Failed)?;
+            let task = unit.team_input.as_ref()?.value().clone();
+            Some(Exchange { name: name.clone(), task, answer: outcome.output.value().clone() })
+        };
+        let units = self.workflow.steps.iter().zip(&self.steps).map(|(step, state)| (&step.agent, &state.units()[0]));
+        units.filter_map(exchange).collect()
+    }
+
+    /// Whether this run works for a team that hides its members' output from watchers.
     pub fn is_quiet(&self) -> bool {
         self.shared.team.as_ref().is_some_and(|outer| outer.quiet)
     }
 
-    /// The words of the member that a team routes to are the team's own answer, so they always stream.
+    /// Whether the output of this run's agents is hidden from watchers. A team that routes hides nothing itself,
+    /// because its member's answer is the team's own.
     pub fn keeps_agents_quiet(&self) -> bool {
         self.is_quiet() || self.team().is_some_and(|team| team.mode == Mode::Coordinate && !team.show_members_responses)
     }
 
-    pub(super) fn with_states(&self, scope: Scope) -> Scope {
-        Scope::STATES.into_iter().fold(scope, |scope, (name, state)| {
-            scope.with(name, &Value::Object(self.shared.states.0.get(&state).cloned().unwrap_or_default()))
-        })
+    /// Adds a variable for each state. A state that this run does not have is an empty object.
+    pub(super) fn with_states(&self, mut scope: Scope) -> Scope {
+        for (name, state) in Scope::STATES {
+            scope = scope.with(name, &Value::Object(self.shared.states.0.get(&state).cloned().unwrap_or_default()));
+        }
+        scope
     }
 
+    /// What is left of the run's own token budget or of its parent's, whichever is less.
     pub(crate) fn tokens_left(&self) -> Option<u64> {
         let budget = self.workflow.token_budget.into_iter().chain(self.start.tokens_left).min()?;
         Some(budget.saturating_sub(self.usage.tokens()))
-    }
-
-    /// What the run must add to its session before it ends.
-    pub fn for_session(&self) -> Option<&Payload> {
-        self.concluded.as_ref().and_then(|outcome: &Outcome| outcome.changes.as_ref())
     }
 }

@@ -4,60 +4,69 @@ use crate::protocol::Payload;
 use crate::run::Run;
 use crate::run::event::{Event, Start};
 
-/// What an owner takes besides the run's events: its channels, its futures and the run's definition.
-pub(crate) const BASE: u64 = 24 * 1024;
-const EVENT: u64 = 400;
-const ITEM: u64 = 200;
+/// The bytes that an owner takes besides the run's events: its channels, its futures and the run's definition.
+pub(crate) const BASE_FOOTPRINT: u64 = 24 * 1024;
+const BYTES_PER_EVENT: u64 = 400;
+const BYTES_PER_ITEM: u64 = 200;
 
 #[derive(Debug)]
 pub(crate) struct Footprint {
-    /// With its payloads released.
+    /// The estimated size of the run once its payloads have been released.
     bytes: u64,
-    /// The payloads that have come since the owner last asked.
+    /// The payloads that were added since the last call to [`Run::take_new_payloads`].
     new_payloads: Vec<Payload>,
 }
 
 impl Footprint {
     pub fn of(start: &Start) -> Self {
-        let state = start.reused.iter().chain(&start.shared).map(|payload| 2 * payload.shape().parsed).sum::<u64>();
-        Self { bytes: BASE + state + own_text(&start.input), new_payloads: vec![start.input.clone()] }
+        let state: u64 = start.reused.iter().chain(&start.shared).map(size_in_state).sum();
+        Self { bytes: BASE_FOOTPRINT + state + inline_size(&start.input), new_payloads: vec![start.input.clone()] }
     }
 
     pub fn add(&mut self, event: &Event) {
         let state = event.state_payloads();
-        self.bytes += EVENT;
+        self.bytes += BYTES_PER_EVENT;
         if let Event::Expanded { count, .. } = event {
-            self.bytes += ITEM * count.unwrap_or(0) as u64;
+            self.bytes += BYTES_PER_ITEM * count.unwrap_or(0) as u64;
         }
         for payload in event.payloads() {
-            if !matches!(event, Event::Expanded { .. }) && state.iter().any(|part| part.address() == payload.address())
-            {
-                self.bytes += 2 * payload.shape().parsed;
+            // `apply` only counts the items of a list, and keeps no parsed copy of them.
+            let is_kept_parsed = !matches!(event, Event::Expanded { .. })
+                && state.iter().any(|part| part.address() == payload.address());
+            if is_kept_parsed {
+                self.bytes += size_in_state(payload);
             } else if !matches!(event, Event::Finished { .. }) {
-                self.bytes += own_text(payload);
+                self.bytes += inline_size(payload);
                 self.new_payloads.push(payload.clone());
             }
         }
     }
 }
 
-/// A larger payload is stored, and only its reference is kept.
-fn own_text(payload: &Payload) -> u64 {
-    Some(payload.size()).filter(|size| *size <= Payload::INLINE).unwrap_or(0)
+/// A payload that is parsed into the run's state counts twice: as the payload, and as the state's own copy.
+fn size_in_state(payload: &Payload) -> u64 {
+    2 * payload.shape().parsed
+}
+
+/// The size of a payload's text, or 0 for a large payload, of which the run keeps only a reference.
+fn inline_size(payload: &Payload) -> u64 {
+    let size = payload.size();
+    if size <= Payload::INLINE { size } else { 0 }
 }
 
 impl Run {
-    /// About how many bytes it takes while it waits.
+    /// About how many bytes the run takes while it is idle.
     pub fn footprint(&self) -> u64 {
         self.footprint.bytes
     }
 
-    /// The payloads that it has gained since the last call. A decision may read any that it ever had.
+    /// Returns the payloads that the run has gained since the last call. The owner must keep track of all of them,
+    /// because a decision may read any payload that the run has ever had.
     pub fn take_new_payloads(&mut self) -> Vec<Payload> {
         std::mem::take(&mut self.footprint.new_payloads)
     }
 
-    /// Drops what it has made of its payloads, to make that again when it is next needed.
+    /// Drops the values that were computed from payloads. They are computed again when they are next needed.
     pub fn drop_parsed(&mut self) {
         for step in &mut self.steps {
             step.scope.take();

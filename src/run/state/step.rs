@@ -9,24 +9,27 @@ use serde_json::{Value, json};
 use crate::protocol::{Outcome, Payload, Status};
 use crate::spec::template::Scope;
 
-/// A step has one unit, until `for_each` gives it one for each item.
+/// The part of a step that gets a task and an outcome. A step has one unit, until `for_each` gives it one for each
+/// item.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Unit {
     pub phase: Phase,
-    /// Its latest task.
+    /// The number of the unit's latest task.
     pub task: Option<usize>,
-    /// Results that the gate sent back.
-    pub doubted: Vec<Outcome>,
-    pub approved: bool,
+    /// The earlier results that the step's gate refused.
+    pub low_confidence_results: Vec<Outcome>,
+    pub input_approved: bool,
     /// The input that a team chose.
-    pub given: Option<Payload>,
+    pub team_input: Option<Payload>,
     /// An input that a person corrected.
-    pub supplied: Option<Payload>,
-    /// How often the loop that ends here has gone round.
+    pub supplied_input: Option<Payload>,
+    /// How many revisions the loop that ends at this unit has made.
     pub rounds: u32,
     pub revision: Option<Revision>,
 }
 
+/// Where a unit is in its life. The usual order is `New`, `Working`, `Returned`, `Done`. A wait puts `Asking` and
+/// `Answered` before or after the task, and a revision or a low confidence leads back to `New`.
 #[derive(Debug, Clone, Default)]
 pub(crate) enum Phase {
     #[default]
@@ -37,13 +40,15 @@ pub(crate) enum Phase {
     Blocked,
     /// A result has come back, and nothing is decided about it yet.
     Returned(Box<Outcome>),
+    /// The unit has an open wait.
     Asking,
-    /// This wait has its answer, and nothing is decided about it yet.
+    /// The wait with this number has its answer, and nothing is decided about it yet.
     Answered(usize),
     /// `None` if it was skipped.
     Done(Option<Box<Outcome>>),
 }
 
+/// What a unit is told when a revise loop runs it again.
 #[derive(Debug, Clone)]
 pub(crate) struct Revision {
     pub round: u32,
@@ -54,6 +59,11 @@ pub(crate) struct Revision {
 }
 
 impl Unit {
+    /// Whether the gate's `fallback` applies, which it does once the gate has refused a result.
+    pub fn uses_fallback(&self) -> bool {
+        !self.low_confidence_results.is_empty()
+    }
+
     /// What templates and tasks see as `revision`.
     pub fn revision_view(&self) -> Value {
         match &self.revision {
@@ -73,86 +83,108 @@ impl Unit {
     }
 }
 
-/// The sets and counts follow the units' phases, so that no decision has to look at every item.
+/// The units of one step. [`Self::set_phase`] keeps the sets and counts up to date, so that no decision has to look at
+/// every item.
 #[derive(Debug, Default)]
 pub(crate) struct StepState {
+    /// The list of a `for_each`, once the step has been expanded.
     pub items: Option<Payload>,
     units: Vec<Unit>,
-    /// Units that can start when there is room.
-    pub fresh: BTreeSet<usize>,
-    /// Units that wait for a decision.
-    pub due: BTreeSet<usize>,
+    /// The units in the phase `New`.
+    pub unstarted: BTreeSet<usize>,
+    /// The units in the phase `Returned` or `Answered`.
+    pub undecided: BTreeSet<usize>,
     pub working: usize,
     pub done: usize,
     pub failures: u32,
-    /// Set once every unit is done. The inner `None` is a skipped step.
-    pub result: Option<Option<Outcome>>,
-    /// What the step's templates and tasks see of earlier steps. Made once, since every item shares it.
+    /// The outcome of the whole step. It is `None` until every unit is done, and for a step that was skipped.
+    outcome: Option<Outcome>,
+    /// What the step's templates see of earlier steps. It is cached, because it is the same for every item.
     pub scope: OnceLock<Scope>,
+    /// What the step's tasks see of earlier steps, cached for the same reason.
     pub upstream: OnceLock<Payload>,
 }
 
 impl StepState {
-    pub fn of(units: Vec<Unit>, items: Option<Payload>) -> Self {
-        let mut step = Self { fresh: (0..units.len()).collect(), units, items, ..Self::default() };
-        step.close_if_done();
+    pub fn single(unit: Unit) -> Self {
+        Self::new(vec![unit], None)
+    }
+
+    fn new(units: Vec<Unit>, items: Option<Payload>) -> Self {
+        let mut step = Self { unstarted: (0..units.len()).collect(), units, items, ..Self::default() };
+        step.set_outcome_if_done();
         step
     }
 
+    /// Returns the state that replaces this one when `for_each` has produced `count` items.
     pub fn expanded(&self, items: Payload, count: usize) -> Self {
         let revision = self.units.first().and_then(|unit| unit.revision.as_ref());
         let unit = |index: usize| Unit {
             revision: revision.map(|all| Revision { item: Some(index), ..all.clone() }),
             ..Unit::default()
         };
-        Self::of((0..count).map(unit).collect(), Some(items))
+        Self::new((0..count).map(unit).collect(), Some(items))
     }
 
     pub fn units(&self) -> &[Unit] {
         &self.units
     }
 
-    /// Moves a unit to a phase, and hands it out for whatever else changes with that.
-    pub fn set(&mut self, index: usize, phase: Phase) -> Result<&mut Unit, String> {
+    /// Moves a unit to a phase, and returns the unit for further changes.
+    pub fn set_phase(&mut self, index: usize, phase: Phase) -> Result<&mut Unit, String> {
         match self.units.get(index).map(|unit| &unit.phase) {
             None => return Err(format!("there is no item {index}")),
             Some(Phase::Done(_)) => return Err("it is already done".to_owned()),
-            Some(Phase::New) => drop(self.fresh.remove(&index)),
-            Some(Phase::Returned(_) | Phase::Answered(_)) => drop(self.due.remove(&index)),
+            Some(Phase::New) => {
+                self.unstarted.remove(&index);
+            }
+            Some(Phase::Returned(_) | Phase::Answered(_)) => {
+                self.undecided.remove(&index);
+            }
             Some(Phase::Working) => self.working -= 1,
             Some(Phase::Asking | Phase::Blocked) => {}
         }
         match &phase {
-            Phase::New => drop(self.fresh.insert(index)),
-            Phase::Returned(_) | Phase::Answered(_) => drop(self.due.insert(index)),
+            Phase::New => {
+                self.unstarted.insert(index);
+            }
+            Phase::Returned(_) | Phase::Answered(_) => {
+                self.undecided.insert(index);
+            }
             Phase::Working => self.working += 1,
             Phase::Asking | Phase::Blocked => {}
             Phase::Done(outcome) => {
                 self.done += 1;
-                self.failures += u32::from(outcome.as_ref().is_some_and(|outcome| outcome.status == Status::Failed));
+                if outcome.as_ref().is_some_and(|outcome| outcome.status == Status::Failed) {
+                    self.failures += 1;
+                }
             }
         }
         self.units[index].phase = phase;
-        self.close_if_done();
+        self.set_outcome_if_done();
         Ok(&mut self.units[index])
     }
 
-    fn close_if_done(&mut self) {
-        if self.done < self.units.len() {
+    fn set_outcome_if_done(&mut self) {
+        if !self.is_done() {
             return;
         }
-        self.result = Some(match self.items {
+        self.outcome = match self.items {
             None => self.units[0].outcome().cloned(),
             Some(_) => {
                 let output = |unit: &Unit| unit.outcome().map(|outcome| outcome.output.clone()).unwrap_or_default();
                 let outputs = Payload::list(self.units.iter().map(output).collect());
                 Some(combine(outputs, self.units.iter().filter_map(Unit::outcome)))
             }
-        });
+        };
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.done == self.units.len()
     }
 
     pub fn outcome(&self) -> Option<&Outcome> {
-        self.result.as_ref()?.as_ref()
+        self.outcome.as_ref()
     }
 
     pub fn output(&self) -> Payload {
@@ -169,21 +201,23 @@ impl StepState {
 
     /// What templates see of a step that is done.
     pub fn view(&self) -> Value {
-        let fault = |(index, unit): (usize, &Unit)| {
-            let fault = unit.outcome()?.fault()?;
-            Some(json!({"item": self.items.as_ref().map(|_| index), "code": fault.code, "message": fault.message}))
+        let describe_error = |(index, unit): (usize, &Unit)| {
+            let error = unit.outcome()?.fault()?;
+            Some(json!({"item": self.items.is_some().then_some(index), "code": error.code, "message": error.message}))
         };
         let mut view = self.summary();
         view["output"] = self.output().to_value();
-        view["errors"] = self.units.iter().enumerate().filter_map(fault).collect();
+        view["errors"] = self.units.iter().enumerate().filter_map(describe_error).collect();
         view
     }
 }
 
-/// One outcome for many: the lowest confidence of those that succeeded, and `partial` unless all are complete.
+/// Combines several outcomes into one with this output. It is `partial` unless all are complete, and it has the lowest
+/// confidence of those that did not fail, and the sources and caveats of all.
 pub(crate) fn combine<'a>(output: Payload, parts: impl Iterator<Item = &'a Outcome>) -> Outcome {
     let mut whole = Outcome::complete(output);
-    let (mut sources, mut caveats) = (IndexSet::new(), IndexSet::new());
+    let mut sources = IndexSet::new();
+    let mut caveats = IndexSet::new();
     for part in parts {
         if part.status != Status::Complete {
             whole.status = Status::Partial;

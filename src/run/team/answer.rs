@@ -1,101 +1,117 @@
-//! What becomes of the words of a team's model.
+//! A team's decisions: when to call the model, and what to do with its answer.
 
-use super::{Lead, Order, Turn};
+use super::{Action, TeamState, Turn};
 use crate::chat::{Completion, ToolCall, complaint, offer_names};
-use crate::protocol::{LEADER, Outcome, Payload, TaskError, code};
-use crate::run::RunStatus;
+use crate::protocol::{LEADER, Payload, TaskError, code};
 use crate::run::decide::Decider;
-use crate::run::event::{At, Event};
-use crate::spec::{Mode, SET_CONTEXT};
+use crate::run::event::{Event, UnitId};
+use crate::run::state::step::StepState;
+use crate::run::{Run, RunStatus};
+use crate::spec::{Mode, SET_CONTEXT, Team};
 use crate::text::clip;
 
-impl Decider<'_> {
-    /// Every step is done. Returns whether the team has more to do.
-    pub(in crate::run) fn lead_on(&mut self) -> bool {
-        let Some(lead) = &self.run.lead else { return false };
-        let last = self.run.workflow.steps.last().zip(self.run.steps.last()).filter(|(step, _)| step.agent != LEADER);
-        let fault = last.map(|(_, state)| state.outcome().and_then(Outcome::fault));
-        match (lead.team.mode, fault, lead.bound()) {
-            (Mode::Route, Some(None), _) => return false,
-            (Mode::Coordinate, ..) if lead.consulted > lead.turns.len() => return false,
-            (Mode::Route, fault, Some(bound)) => {
-                let why = fault.flatten().map(|fault| fault.message).or_else(|| lead.last_objection());
-                let message = format!("no member has answered, and {bound}: {}", why.unwrap_or_default());
-                self.end(RunStatus::Failed, TaskError::permanent(code::LIMIT, message));
-            }
-            _ => self.emit(Event::Consulting {}),
-        }
-        true
+impl Run {
+    /// Whether this is a team's run that has no final answer yet. Call it only when every step is done.
+    pub(in crate::run) fn team_has_more_to_do(&self) -> bool {
+        let Some(state) = &self.team_state else { return false };
+        let has_final_answer = match state.team.mode {
+            Mode::Route => self.last_delegation().is_some_and(|step| step.failures == 0),
+            Mode::Coordinate => state.model_calls > state.turns.len(),
+        };
+        !has_final_answer
     }
 
-    pub(in crate::run) fn deliberate(&mut self, at: At, said: &Payload) {
-        let (Some(lead), Ok(completion)) = (&self.run.lead, said.parse::<Completion>()) else {
-            return self.fail(at, TaskError::permanent(code::REFUSED, "what the team's model said is unreadable"));
-        };
-        let (offered, mut turn) =
-            (self.run.offers_tools(lead, self.env.system), Turn { completion, orders: Vec::new(), complaint: None });
-        let mut notes = Vec::new();
-        if offered && !turn.completion.calls.is_empty() {
-            let mut room = if lead.team.mode == Mode::Route { 1 } else { lead.team.max_delegations - lead.delegations };
-            for call in &turn.completion.calls {
-                let order = self.order(lead, call, &mut room).unwrap_or_else(Order::Refused);
-                notes.push(match &order {
-                    Order::Delegate { member, .. } => format!("delegating to `{member}`"),
-                    Order::Forward { member } => format!("routing to `{member}`"),
-                    Order::SetContext(_) => "set the team's context".to_owned(),
-                    Order::Refused(why) => format!("refused a call of the model's: {why}"),
-                });
-                turn.orders.push(order);
-            }
-        } else if lead.team.mode == Mode::Route {
-            turn.complaint =
-                Some(format!("Do not answer yourself. Call one member: {}.", lead.team.members.join(", ")));
-            notes.push("the model chose no member".to_owned());
+    /// The last step, if it is a delegation and not a call to the model.
+    fn last_delegation(&self) -> Option<&StepState> {
+        if self.workflow.steps.last()?.agent == LEADER { None } else { self.steps.last() }
+    }
+}
+
+impl Decider<'_> {
+    /// Calls the model again. A team that routes fails instead once it has reached a limit, since its model may not
+    /// give the answer itself.
+    pub(in crate::run) fn begin_team_turn(&mut self) {
+        if let Some(state) = &self.run.team_state
+            && state.team.mode == Mode::Route
+            && let Some(limit) = state.reached_limit()
+        {
+            let member_error = self.run.last_delegation().and_then(|step| step.outcome()?.fault());
+            let why = member_error.map(|error| error.message).or_else(|| state.last_refusal());
+            let message = format!("no member has answered, and {limit}: {}", why.unwrap_or_default());
+            self.end_run(RunStatus::Failed, TaskError::permanent(code::LIMIT, message));
         } else {
-            let mut answer = self.run.final_shape(self.env.system).judge(&turn.completion, offered);
-            match answer.fault() {
-                None => {
-                    answer
-                        .caveats
-                        .extend(lead.bound().map(|bound| format!("the team could delegate no more: {bound}")));
-                    return self.settle(at, Some(answer));
-                }
-                Some(_) if lead.repairs >= lead.team.max_repairs => return self.escalate_output(at, answer),
-                Some(fault) => {
-                    // A call that gets no result may not stay in a conversation.
-                    turn.completion.calls.clear();
-                    turn.complaint = Some(complaint(&fault));
-                    notes.push(format!("{}; asking the model again", fault.message));
-                }
-            }
+            self.emit(Event::Consulting {});
         }
-        notes.into_iter().for_each(|note| self.say(at, note));
+    }
+
+    /// Handles the result of a step that called the model: tool calls, a final answer, or an answer to send back.
+    pub(in crate::run) fn handle_completion(&mut self, at: UnitId, output: &Payload) {
+        let (Some(state), Ok(completion)) = (&self.run.team_state, output.parse::<Completion>()) else {
+            return self.fail_unit(at, TaskError::permanent(code::REFUSED, "what the team's model said is unreadable"));
+        };
+        let had_tools = self.run.offers_tools(state, self.env.system);
+        let mut turn = Turn { completion, orders: Vec::new(), complaint: None };
+        if had_tools && !turn.completion.calls.is_empty() {
+            turn.orders = self.actions_for(state, &turn.completion.calls);
+            for action in &turn.orders {
+                self.explain(at, action.describe());
+            }
+        } else if state.team.mode == Mode::Route {
+            turn.complaint =
+                Some(format!("Do not answer yourself. Call one member: {}.", state.team.members.join(", ")));
+            self.explain(at, "the model chose no member");
+        } else {
+            let mut answer = self.run.answer_shape(self.env.system).judge(&turn.completion, had_tools);
+            let Some(error) = answer.fault() else {
+                if let Some(limit) = state.reached_limit() {
+                    answer.caveats.push(format!("the team could delegate no more: {limit}"));
+                }
+                return self.settle(at, answer);
+            };
+            if state.repairs >= state.team.max_repairs {
+                return self.escalate_output(at, answer);
+            }
+            // Servers refuse a conversation that has a tool call without a result.
+            turn.completion.calls.clear();
+            turn.complaint = Some(complaint(&error));
+            self.explain(at, format!("{}; asking the model again", error.message));
+        }
         self.emit(Event::Directed { at, turn: Payload::of(&turn) });
     }
 
-    /// The error is worded for the model.
-    fn order(&self, lead: &Lead, call: &ToolCall, room: &mut u32) -> Result<Order, String> {
-        let (team, system, member) = (&lead.team, self.env.system, call.name.clone());
+    fn actions_for(&self, state: &TeamState, calls: &[ToolCall]) -> Vec<Action> {
+        let mut delegations_left = match state.team.mode {
+            Mode::Route => 1,
+            Mode::Coordinate => state.team.max_delegations - state.delegations,
+        };
+        let action = |call| self.action_for(&state.team, call, &mut delegations_left).unwrap_or_else(Action::Refused);
+        calls.iter().map(action).collect()
+    }
+
+    /// Checks one tool call. The error is written for the model to read.
+    fn action_for(&self, team: &Team, call: &ToolCall, delegations_left: &mut u32) -> Result<Action, String> {
+        let system = self.env.system;
+        let member = call.name.clone();
         let string = |key: &str| {
             let found = call.arguments.as_ref()?[key].as_str().map(str::to_owned);
             found.ok_or_else(|| format!("`{}` takes an object with the string `{key}`", call.name))
         };
         if team.enable_agentic_context && member == SET_CONTEXT {
-            return string("text").map(Order::SetContext);
+            return string("text").map(Action::SetContext);
         }
         let Some(ports) = system.ports.get(&member).filter(|_| team.members.contains(&member)) else {
             let valid =
                 team.members.iter().map(String::as_str).chain(team.enable_agentic_context.then_some(SET_CONTEXT));
             return Err(format!("there is no member `{}`; {}", clip(&member, 80), offer_names(&member, valid)));
         };
-        if *room == 0 {
+        if *delegations_left == 0 {
             return Err(match team.mode {
                 Mode::Route => "only one member is asked at a time".to_owned(),
                 Mode::Coordinate => format!("no delegation is left: `max_delegations` is {}", team.max_delegations),
             });
         }
-        let order = if self.run.forwards_to(ports) {
-            Order::Forward { member }
+        let action = if self.run.forwards_to(ports) {
+            Action::Forward { member }
         } else {
             let input = Payload::new(match ports.accepts.versions() {
                 [] => string("task")?.into(),
@@ -103,18 +119,31 @@ impl Decider<'_> {
             });
             system.limits.admit(&input).map_err(|why| format!("the input {why}"))?;
             ports.accepts.identify(&input, |_| false).map_err(|violation| format!("for `{member}`, {violation}"))?;
-            Order::Delegate { member, input: input.value().clone() }
+            Action::Delegate { member, input: input.value().clone() }
         };
-        *room -= 1;
-        Ok(order)
+        *delegations_left -= 1;
+        Ok(action)
     }
 }
 
-impl Lead {
-    fn last_objection(&self) -> Option<String> {
+impl Action {
+    /// The line for the report's decisions.
+    fn describe(&self) -> String {
+        match self {
+            Self::Delegate { member, .. } => format!("delegating to `{member}`"),
+            Self::Forward { member } => format!("routing to `{member}`"),
+            Self::SetContext(_) => "set the team's context".to_owned(),
+            Self::Refused(why) => format!("refused a call of the model's: {why}"),
+        }
+    }
+}
+
+impl TeamState {
+    /// Why the last turn led to no delegation.
+    fn last_refusal(&self) -> Option<String> {
         let (turn, _) = self.turns.last()?;
         Some(match turn.orders.last() {
-            Some(Order::Refused(why)) => why.clone(),
+            Some(Action::Refused(why)) => why.clone(),
             _ => format!("the model chose none, and said {:?}", clip(&turn.completion.text, 200)),
         })
     }

@@ -1,5 +1,8 @@
-//! A team's run is a workflow that grows. Each call to the leader's model is a step, and so is each delegation, so
-//! retries, escalations, cancels and recovery are those of any other step.
+//! The run of a team, which is a workflow that gains steps as it goes.
+//!
+//! Each call to the team's model is a step, whose agent is [`LEADER`], and so is each delegation to a member. So
+//! retries, escalations, cancels and recovery work as they do for any other step. This file has the team's state and
+//! applies its two events. `prompt` builds what the model is told, and `answer` decides what follows from its answer.
 
 mod answer;
 mod prompt;
@@ -8,39 +11,45 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Run;
-use super::event::At;
-use super::state::step::{StepState, Unit};
+use super::event::UnitId;
+use super::state::step::{Phase, StepState, Unit};
 use crate::chat::Completion;
 use crate::protocol::{LEADER, Outcome, Payload};
-use crate::spec::{OnError, Step, Team};
+use crate::spec::{Mode, OnError, Step, Team};
 
-/// Where a team's leader stands.
+const NO_TEAM: &str = "the run is not a team's";
+
+/// What a team's run has besides its steps: the conversation with the model, and the counts that its limits apply to.
 #[derive(Debug)]
-pub(super) struct Lead {
+pub(super) struct TeamState {
     pub team: Team,
-    /// Each with the step of its first delegation.
+    /// Each turn, with the index of the step that its first delegation became.
     turns: Vec<(Turn, usize)>,
-    /// How often the model has been turned to. One more than `turns` while it thinks, and after its final answer.
-    consulted: usize,
+    /// How many steps have called the model. It is one more than the number of `turns` during a call, and after the
+    /// final answer.
+    model_calls: usize,
+    /// The notes that the model has set for the members.
     pub context: Option<String>,
     rounds: u32,
     delegations: u32,
+    /// How many final answers were sent back to the model to be corrected.
     repairs: u32,
 }
 
-/// What the model said, other than a final answer that holds, and what the run made of it. A stored format.
+/// An answer of the model other than a valid final one, and what the run does about it. It is a stored format.
 #[derive(Debug, Serialize, Deserialize)]
 struct Turn {
     completion: Completion,
-    /// One for each call.
-    orders: Vec<Order>,
-    /// Why words with no call were sent back.
+    /// One action for each tool call in `completion`.
+    orders: Vec<Action>,
+    /// For an answer without a usable tool call: the message that asks the model to try again.
     complaint: Option<String>,
 }
 
+/// What the run does for one tool call of the model. It is a stored format.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Order {
+enum Action {
     Delegate {
         member: String,
         input: Value,
@@ -50,78 +59,81 @@ enum Order {
         member: String,
     },
     SetContext(String),
+    /// The call is not carried out, and the model is told why.
     Refused(String),
 }
 
-impl Lead {
+impl TeamState {
     pub fn new(team: Team) -> Self {
-        Self { team, turns: Vec::new(), consulted: 0, context: None, rounds: 0, delegations: 0, repairs: 0 }
+        Self { team, turns: Vec::new(), model_calls: 0, context: None, rounds: 0, delegations: 0, repairs: 0 }
     }
 
-    /// The bound that allows no further delegation, if one is reached.
-    fn bound(&self) -> Option<String> {
+    /// If the team may delegate no more, this names the limit that it has reached.
+    fn reached_limit(&self) -> Option<String> {
         let Team { max_rounds, max_delegations, .. } = self.team;
-        match () {
-            () if self.rounds >= max_rounds => Some(format!("`max_rounds` is {max_rounds}")),
-            () if self.delegations >= max_delegations => Some(format!("`max_delegations` is {max_delegations}")),
-            () => None,
+        if self.rounds >= max_rounds {
+            Some(format!("`max_rounds` is {max_rounds}"))
+        } else if self.delegations >= max_delegations {
+            Some(format!("`max_delegations` is {max_delegations}"))
+        } else {
+            None
         }
     }
 }
 
 impl Run {
-    pub(super) fn consult(&mut self) -> Result<(), String> {
-        self.lead.as_mut().ok_or(NO_TEAM)?.consulted += 1;
-        self.grow(LEADER, None);
+    pub(super) fn apply_consulting(&mut self) -> Result<(), String> {
+        self.team_state.as_mut().ok_or(NO_TEAM)?.model_calls += 1;
+        self.add_step(LEADER, None);
         Ok(())
     }
 
-    pub(super) fn direct(&mut self, at: At, turn: &Payload) -> Result<(), String> {
+    pub(super) fn apply_directed(&mut self, at: UnitId, turn: &Payload) -> Result<(), String> {
         let turn: Turn = turn.parse().map_err(|error| format!("a team's turn is unreadable: {error}"))?;
-        let mut lead = self.lead.take().ok_or(NO_TEAM)?;
-        self.set(at, super::state::step::Phase::Done(Some(Box::new(Outcome::complete(Payload::default())))))?;
+        let mut state = self.team_state.take().ok_or(NO_TEAM)?;
+        self.set_phase(at, Phase::Done(Some(Box::new(Outcome::complete(Payload::default())))))?;
         let first = self.steps.len();
-        for order in &turn.orders {
-            match order {
-                Order::Delegate { member, input } => self.grow(member, Some(Payload::new(input.clone()))),
-                Order::Forward { member } => self.grow(member, Some(self.start.input.clone())),
-                Order::SetContext(text) => lead.context = Some(text.clone()),
-                Order::Refused(_) => {}
+        for action in &turn.orders {
+            match action {
+                Action::Delegate { member, input } => self.add_step(member, Some(Payload::new(input.clone()))),
+                Action::Forward { member } => self.add_step(member, Some(self.start.input.clone())),
+                Action::SetContext(text) => state.context = Some(text.clone()),
+                Action::Refused(_) => {}
             }
         }
-        lead.delegations += (self.steps.len() - first) as u32;
-        match turn.orders.is_empty() && lead.team.mode == crate::spec::Mode::Coordinate {
-            true => lead.repairs += 1,
-            false => lead.rounds += 1,
+        state.delegations += (self.steps.len() - first) as u32;
+        if turn.orders.is_empty() && state.team.mode == Mode::Coordinate {
+            state.repairs += 1;
+        } else {
+            state.rounds += 1;
         }
-        lead.turns.push((turn, first));
-        self.lead = Some(lead);
+        state.turns.push((turn, first));
+        self.team_state = Some(state);
         Ok(())
     }
 
-    /// Adds a step that needs no other. A member's failure is the model's to deal with.
-    fn grow(&mut self, agent: &str, given: Option<Payload>) {
+    /// Adds a step that needs no other: a delegation with its `input`, or a call to the model without one. A member's
+    /// failure does not fail the run, since the model is told of it and decides what to do.
+    fn add_step(&mut self, agent: &str, input: Option<Payload>) {
         let number = 1 + self.workflow.steps.iter().filter(|step| step.agent == agent).count();
         self.workflow.steps.push(Step {
             id: format!("{agent}.{number}"),
             agent: agent.to_owned(),
             needs: Some(Vec::new()),
-            on_error: given.as_ref().map(|_| OnError::Continue),
+            on_error: input.is_some().then_some(OnError::Continue),
             ..Step::default()
         });
         self.graph.add_free_step();
-        self.steps.push(StepState::of(vec![Unit { given: Some(given.unwrap_or_default()), ..Unit::default() }], None));
+        self.steps.push(StepState::single(Unit { team_input: Some(input.unwrap_or_default()), ..Unit::default() }));
     }
 
-    /// For a step that a team has delegated: whether watchers see the member's answer.
+    /// Whether watchers see the answer of the member at this step. It is `None` if the step is not a delegation.
     pub(super) fn shows_member(&self, step: usize) -> Option<bool> {
-        let lead = self.lead.as_ref().filter(|_| self.workflow.steps[step].agent != LEADER)?;
-        Some(lead.team.show_members_responses)
+        let team = self.team()?;
+        (self.workflow.steps[step].agent != LEADER).then_some(team.show_members_responses)
     }
 
     pub fn team(&self) -> Option<&Team> {
-        self.lead.as_ref().map(|lead| &lead.team)
+        self.team_state.as_ref().map(|state| &state.team)
     }
 }
-
-const NO_TEAM: &str = "the run is not a team's";

@@ -1,8 +1,8 @@
-//! What a team's model is told. It follows from the log, so the log need not hold it.
+//! Builds the conversation that is sent to a team's model. It is derived from the run's state, so it is not logged.
 
 use serde_json::{Value, json};
 
-use super::{Lead, Order, Run};
+use super::{Action, Run, TeamState};
 use crate::chat::{Chat, Message, Prompt, Shape, Tool, as_text};
 use crate::protocol::{Outcome, Status, TaskError};
 use crate::spec::{Mode, Ports, SET_CONTEXT, System};
@@ -14,11 +14,14 @@ const COORDINATE: &str = "You lead a team. Each member is a tool, and knows only
     need, give the final answer yourself.";
 
 impl Run {
-    /// The conversation so far. `instructions` are the team's, with the leader's environment filled in.
+    /// Builds the next request to the model. `instructions` are the team's, with the leader's environment variables
+    /// filled in.
     pub fn briefing(&self, system: &System, instructions: &str) -> Result<Chat, TaskError> {
-        let lead = self.lead.as_ref().expect("only a team has a briefing");
-        let (team, routes) = (&lead.team, lead.team.mode == Mode::Route);
-        let (input, with_state) = (&self.start.input.value(), team.add_state_in_messages);
+        let state = self.team_state.as_ref().expect("only a team has a briefing");
+        let team = &state.team;
+        let routes = team.mode == Mode::Route;
+        let input = &self.start.input.value();
+        let with_state = team.add_state_in_messages;
         let mut chat = Prompt { instructions, input, shared: &self.shared, with_state, extras: Vec::new() }.chat()?;
         chat.system = format!("{}\n\n{}", if routes { ROUTE } else { COORDINATE }, chat.system).trim_end().to_owned();
 
@@ -30,35 +33,38 @@ impl Run {
             ]
         });
         chat.messages.splice(0..0, history);
-        chat.messages.extend(self.transcript(lead));
+        chat.messages.extend(self.transcript(state));
 
         chat.require_tool = routes;
-        chat.schema = self.final_shape(system).json().filter(|_| !routes);
-        if self.offers_tools(lead, system) {
+        chat.schema = if routes { None } else { self.answer_shape(system).json() };
+        if self.offers_tools(state, system) {
             chat.tools =
                 team.members.iter().filter_map(|name| Some(self.member_tool(name, system.ports.get(name)?))).collect();
-            chat.tools.extend(team.enable_agentic_context.then(|| Tool {
-                name: SET_CONTEXT.to_owned(),
-                description: "Replaces the team's context: notes that every member gets with its task.".to_owned(),
-                parameters: one_string("text", "The whole context"),
-            }));
-        } else if let Some(bound) = lead.bound() {
+            if team.enable_agentic_context {
+                chat.tools.push(Tool {
+                    name: SET_CONTEXT.to_owned(),
+                    description: "Replaces the team's context: notes that every member gets with its task.".to_owned(),
+                    parameters: string_parameter("text", "The whole context"),
+                });
+            }
+        } else if let Some(limit) = state.reached_limit() {
             chat.messages
-                .push(Message::User(format!("You may delegate no more ({bound}). Give the final answer now.")));
+                .push(Message::User(format!("You may delegate no more ({limit}). Give the final answer now.")));
         }
         Ok(chat)
     }
 
-    pub(super) fn final_shape<'a>(&self, system: &'a System) -> Shape<'a> {
+    pub(super) fn answer_shape<'a>(&self, system: &'a System) -> Shape<'a> {
         Shape::of(system.ports.get(&self.start.target).and_then(|ports| ports.produces.as_deref()))
     }
 
-    /// A final answer of the wrong shape is asked for again without tools, so that the server can enforce the shape.
-    pub(super) fn offers_tools(&self, lead: &Lead, system: &System) -> bool {
-        let mends_shape = lead.team.mode == Mode::Coordinate
-            && self.final_shape(system).schema.is_some()
-            && lead.turns.last().is_some_and(|(turn, _)| turn.complaint.is_some() && !turn.completion.cut_off);
-        lead.bound().is_none() && !mends_shape
+    /// Whether the next request offers tools. It does not once a limit is reached. Nor does it when a final answer had
+    /// the wrong shape, so that the server can enforce the schema.
+    pub(super) fn offers_tools(&self, state: &TeamState, system: &System) -> bool {
+        let repairs_shape = state.team.mode == Mode::Coordinate
+            && self.answer_shape(system).schema.is_some()
+            && state.turns.last().is_some_and(|(turn, _)| turn.complaint.is_some() && !turn.completion.cut_off);
+        state.reached_limit().is_none() && !repairs_shape
     }
 
     /// Whether a member gets the run's input as it is.
@@ -71,7 +77,7 @@ impl Run {
         let parameters = match ports.accepts.versions().first() {
             _ if self.forwards_to(ports) => json!({"type": "object", "properties": {}}),
             Some(contract) => contract.schema.json().clone(),
-            None => one_string("task", "What to do, with everything that the member needs to know"),
+            None => string_parameter("task", "What to do, with everything that the member needs to know"),
         };
         let description = Some(ports.description.clone()).filter(|text| !text.is_empty());
         Tool {
@@ -81,18 +87,22 @@ impl Run {
         }
     }
 
-    fn transcript(&self, lead: &Lead) -> Vec<Message> {
+    /// The messages of this run's turns so far, with the members' answers as tool results.
+    fn transcript(&self, state: &TeamState) -> Vec<Message> {
         let mut messages = Vec::new();
-        for (turn, first) in &lead.turns {
-            let (text, calls) = (turn.completion.text.clone(), turn.completion.calls.clone());
-            messages.push(Message::Assistant { text, calls });
+        for (turn, first) in &state.turns {
+            messages
+                .push(Message::Assistant { text: turn.completion.text.clone(), calls: turn.completion.calls.clone() });
             let mut delegated = self.steps[*first..].iter();
-            for (call, order) in turn.completion.calls.iter().zip(&turn.orders) {
-                let (content, is_error) = match order {
-                    Order::SetContext(_) => ("The context is set.".to_owned(), false),
-                    Order::Refused(why) => (why.clone(), true),
-                    Order::Delegate { .. } | Order::Forward { .. } => {
-                        delegated.next().and_then(|step| step.outcome()).map(tell).unwrap_or_default()
+            for (call, action) in turn.completion.calls.iter().zip(&turn.orders) {
+                let (content, is_error) = match action {
+                    Action::SetContext(_) => ("The context is set.".to_owned(), false),
+                    Action::Refused(why) => (why.clone(), true),
+                    Action::Delegate { .. } | Action::Forward { .. } => {
+                        match delegated.next().and_then(|step| step.outcome()) {
+                            Some(outcome) => (describe_for_model(outcome), outcome.status == Status::Failed),
+                            None => (String::new(), false),
+                        }
                     }
                 };
                 messages.push(Message::ToolResult { call_id: call.id.clone(), content, is_error });
@@ -103,20 +113,21 @@ impl Run {
     }
 }
 
-/// A member's answer, with whatever should make the leader doubt it.
-fn tell(outcome: &Outcome) -> (String, bool) {
-    if let Some(fault) = outcome.fault() {
-        return (format!("The member failed: {}", fault.message), true);
+/// A member's answer as text. Its status, confidence, sources and caveats are added unless all have their defaults.
+fn describe_for_model(outcome: &Outcome) -> String {
+    if let Some(error) = outcome.fault() {
+        return format!("The member failed: {}", error.message);
     }
     let Outcome { status, confidence, sources, caveats, .. } = outcome;
     let answer = as_text(&outcome.output.value());
     if *status == Status::Complete && *confidence == 1.0 && sources.is_empty() && caveats.is_empty() {
-        return (answer, false);
+        return answer;
     }
     let about = json!({"status": status, "confidence": confidence, "sources": sources, "caveats": caveats});
-    (format!("{answer}\n\nAbout this answer: {about}"), false)
+    format!("{answer}\n\nAbout this answer: {about}")
 }
 
-fn one_string(name: &str, description: &str) -> Value {
+/// The schema of a tool that takes one string.
+fn string_parameter(name: &str, description: &str) -> Value {
     json!({"type": "object", "properties": {name: {"type": "string", "description": description}}, "required": [name]})
 }

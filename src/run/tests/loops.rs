@@ -5,7 +5,8 @@ use super::*;
 fn gated(gate: &str, of_a: f64, of_b: f64) -> (Report, Sim) {
     let steps =
         format!("steps = [{{ id = 'one', agent = 'a', gate = {{ retry_below = 0.6, caveat_below = 0.8{gate} }} }}]");
-    let mut sim = Sim::new(&steps, move |agent, _, _| sure(if agent == "a" { of_a } else { of_b }, json!(agent)));
+    let mut sim =
+        Sim::new(&steps, move |agent, _, _| with_confidence(if agent == "a" { of_a } else { of_b }, json!(agent)));
     (sim.play(json!("q")), sim)
 }
 

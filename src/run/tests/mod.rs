@@ -1,6 +1,7 @@
-//! The run logic against scripted agents. Every scenario is also cut at each point of its log, and resumed.
+//! Tests of the run logic against scripted agents. This file has the harness, [`Sim`], and the other files have the
+//! scenarios by topic. [`Sim::play`] also cuts each scenario's log after every event, and resumes from there.
 
-mod invent;
+mod generate;
 mod loops;
 mod parking;
 mod people;
@@ -22,13 +23,14 @@ use crate::spec::System;
 type Agents = dyn Fn(&str, &TaskBody, u32) -> Outcome;
 type Log = Vec<(Timestamp, Event)>;
 
+/// Stands in for the leader, the broker, the agents and the people of one scenario.
 struct Sim {
     system: System,
     target: &'static str,
     agents: Box<Agents>,
     /// The answer to each wait, by its number.
     answers: Vec<Answer>,
-    /// Results outlive a leader, as they do on the broker.
+    /// The result slots. They survive a leader's crash, as they do on the broker.
     slots: HashMap<String, Outcome>,
     /// Every attempt that an agent was really given.
     calls: Vec<(String, Value)>,
@@ -39,11 +41,11 @@ fn ok(output: Value) -> Outcome {
     Outcome::complete(Payload::new(output))
 }
 
-fn sure(confidence: f64, output: Value) -> Outcome {
+fn with_confidence(confidence: f64, output: Value) -> Outcome {
     Outcome { confidence, ..ok(output) }
 }
 
-fn broken(why: &str) -> Outcome {
+fn failed(why: &str) -> Outcome {
     Outcome::failed(TaskError::permanent("agent_error", why))
 }
 
@@ -108,21 +110,21 @@ impl Sim {
         vec![(Timestamp::default(), Event::Started(Box::new(start)))]
     }
 
-    /// Plays a run, then shows that a crash after any of its events ends the same and repeats no work.
+    /// Plays a run, and then checks that after a crash at any event it ends the same way and repeats no work.
     fn play(&mut self, input: Value) -> Report {
         self.play_run(input).report()
     }
 
     fn play_run(&mut self, input: Value) -> Run {
         let (run, log) = self.resume(self.first_event(input));
-        let essence = |report: Report| {
+        let comparable = |report: Report| {
             json!([report.status, report.output, report.confidence, report.caveats, report.errors.len()])
         };
         let calls = self.calls.len();
         for cut in 1..=log.len() {
             assert_eq!(
-                essence(self.resume(log[..cut].to_vec()).0.report()),
-                essence(run.report()),
+                comparable(self.resume(log[..cut].to_vec()).0.report()),
+                comparable(run.report()),
                 "cut after event {cut} of {log:#?}"
             );
             assert_eq!(self.calls.len(), calls, "work was repeated after a cut at event {cut}");
@@ -166,17 +168,17 @@ impl Sim {
             Effect::Abort { task, attempt } => (task, attempt, true),
         };
         let Dispatch { to, address, body, .. } = run.dispatch(task);
-        let outcome = self.slots.entry(address.key()).or_insert_with(|| match cancel {
-            true => broken("cancelled"),
-            false => {
-                self.calls.push((to.clone(), body.input.value().clone()));
-                (self.agents)(&to, &body, attempt)
+        let outcome = self.slots.entry(address.key()).or_insert_with(|| {
+            if cancel {
+                return failed("cancelled");
             }
+            self.calls.push((to.clone(), body.input.value().clone()));
+            (self.agents)(&to, &body, attempt)
         });
         Input::Returned { task, attempt, outcome: Box::new(outcome.clone()), message_id: address.key() }
     }
 
-    /// One decision by hand, at a time in seconds.
+    /// Makes one decision, at `secs` seconds after the start.
     fn step(&self, run: &mut Run, secs: u64, inputs: Vec<Input>) -> Vec<Event> {
         run.decide(
             &Env { now: Timestamp::default() + Duration::from_secs(secs), system: &self.system, fleet: &Offline },
@@ -197,7 +199,9 @@ fn claim() -> Input {
 
 fn replay(bytes: &[u8]) -> Run {
     let mut run = None;
-    codec::decode::<Log>(bytes).unwrap().iter().for_each(|(time, event)| Run::fold(&mut run, *time, event).unwrap());
+    for (time, event) in codec::decode::<Log>(bytes).unwrap() {
+        Run::fold(&mut run, time, &event).unwrap();
+    }
     run.unwrap()
 }
 

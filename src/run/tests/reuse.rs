@@ -11,7 +11,7 @@ const STEPS: &str = "steps = [
 /// Retries a run in which item 2 failed, under a workflow that may have changed since.
 fn retried(steps: &str, from: Option<&str>) -> Sim {
     let fails_on_2 = |agent: &str, task: &TaskBody, _| match (agent, task.input.value().as_u64()) {
-        ("b", Some(2)) => broken("no twos"),
+        ("b", Some(2)) => failed("no twos"),
         _ => Outcome::complete(task.input.clone()),
     };
     let earlier = Sim::new(STEPS, fails_on_2).play_run(json!([1, 2, 3]));

@@ -6,7 +6,7 @@ use super::*;
 fn a_join_fires_once_with_an_object_of_its_needs() {
     let mut sim = Sim::new(
         "steps = [{ id = 'left', agent = 'a' }, { id = 'right', agent = 'b', needs = [] }, { id = 'join', agent = 'c', needs = ['left', 'right'] }]",
-        |agent, task, _| sure(if agent == "b" { 0.7 } else { 0.9 }, json!({agent: task.input.value()})),
+        |agent, task, _| with_confidence(if agent == "b" { 0.7 } else { 0.9 }, json!({agent: task.input.value()})),
     );
     let report = sim.play(json!(1));
     assert_eq!(sim.inputs_of("c"), [json!({"left": {"a": 1}, "right": {"b": 1}})]);
@@ -20,7 +20,7 @@ fn a_task_sees_the_request_and_what_it_builds_on() {
         let context = task.context.as_ref().unwrap();
         Outcome {
             sources: vec!["a.md:1".to_owned()],
-            ..sure(0.5, json!([context.request.value(), context.steps.value()]))
+            ..with_confidence(0.5, json!([context.request.value(), context.steps.value()]))
         }
     });
     assert_eq!(
@@ -45,7 +45,7 @@ fn items_keep_their_order_and_tolerated_failures_are_null() {
         steps = [{ id = 'each', agent = 'a', for_each = 'input', when = 'item != 3', on_error = 'continue', max_parallel = 2 }]";
     let mut sim = Sim::new(steps, |_, task, attempt| match task.input.value().as_u64() {
         Some(1) if attempt == 1 => Outcome::failed(TaskError::retryable("busy", "later")),
-        Some(2) => broken("no twos"),
+        Some(2) => failed("no twos"),
         _ => Outcome::complete(task.input.clone()),
     });
     let report = sim.play(json!([1, 2, 3, 4]));
@@ -64,7 +64,7 @@ fn items_keep_their_order_and_tolerated_failures_are_null() {
 #[test]
 fn one_failure_too_many_ends_the_run_and_starts_nothing_more() {
     let steps = "steps = [{ id = 'each', agent = 'a', for_each = 'input', on_error = 'continue', max_failures = 1, max_parallel = 1 }]";
-    let mut sim = Sim::new(steps, |_, _, _| broken("no"));
+    let mut sim = Sim::new(steps, |_, _, _| failed("no"));
     assert_eq!(sim.play(json!([1, 2, 3, 4])).status, RunStatus::Failed);
     assert_eq!(sim.inputs_of("a"), [1, 2]);
 }
@@ -91,7 +91,7 @@ fn only_a_retryable_error_gets_more_attempts_under_one_task_id() {
     );
     assert!(report.results.iter().all(|result| result.task_id == report.results[0].task_id));
     assert!(report.results.is_sorted_by(|a, b| a.timestamp < b.timestamp), "there was no pause");
-    assert_eq!(Sim::new(steps, |_, _, _| broken("no")).play(json!(1)).results.len(), 1);
+    assert_eq!(Sim::new(steps, |_, _, _| failed("no")).play(json!(1)).results.len(), 1);
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn a_cancel_or_a_deadline_ends_the_run_once_its_attempts_have_stopped() {
         let mut run = sim.begin(json!(1));
         sim.step(&mut run, secs, inputs);
         assert_eq!((run.status(), run.effects()), (RunStatus::Running, vec![Effect::Abort { task: 0, attempt: 1 }]));
-        // The agent won the slot after all.
+        // The agent's result reaches the result slot before the cancel does.
         let success = sim.perform(&run, Effect::Dispatch { task: 0, attempt: 1 });
         sim.step(&mut run, secs, vec![success]);
         assert_eq!((run.status(), run.task_count()), (status, 1));
@@ -124,7 +124,7 @@ fn a_cancel_or_a_deadline_ends_the_run_once_its_attempts_have_stopped() {
 
 #[test]
 fn an_event_that_cannot_follow_is_refused() {
-    let at = event::At { step: 0, item: None };
+    let at = event::UnitId { step: 0, item: None };
     for event in [
         Event::Accepted { at },
         Event::Attempted { task: 0 },

@@ -1,3 +1,5 @@
+//! The runs of teams.
+
 use super::*;
 use crate::chat::{Completion, ToolCall};
 
@@ -25,10 +27,10 @@ fn a_team_ends_the_same_wherever_its_log_is_cut() {
             ),
             (_, "leader.3") => says("no JSON", Vec::new()),
             (_, "leader.4") => says(r#"{"body": "done"}"#, Vec::new()),
-            ("b", _) => broken("no"),
+            ("b", _) => failed("no"),
             _ => Outcome {
                 changes: Some(Payload::new(json!({"states": {"session_state": {agent: 1}}}))),
-                ..sure(0.8, json!("fine"))
+                ..with_confidence(0.8, json!("fine"))
             },
         }
     });

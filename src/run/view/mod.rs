@@ -1,6 +1,11 @@
-//! Read-only views of a run: the report that users see, and the context that templates and agents are given.
+//! What is read from a run, as opposed to decided about it.
+//!
+//! `report` has the types that users see, and `build` fills them from the state, so a new field of the report touches
+//! both. `later_release` lets a reader replay a log that it does not fully understand. `remaining` finds the agents
+//! that a run still needs, and `versions` finds the agent versions behind its results.
 
-mod context;
+mod build;
 mod later_release;
+mod remaining;
 pub(super) mod report;
 pub(super) mod versions;

@@ -1,4 +1,5 @@
-//! A run as users see it. This is the JSON that commands print: add fields, change none.
+//! A run as users see it. Commands print these types as JSON, so you may add fields, but never change one. Their doc
+//! comments are published as the descriptions in the OpenAPI schemas.
 
 use std::fmt;
 
@@ -6,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::protocol::{Mismatch, Status, Timestamp, Usage};
+use crate::protocol::{Mismatch, Status, Timestamp, Usage, code};
 use crate::run::event::WaitKind;
 
 /// Where a run stands.
@@ -147,7 +148,8 @@ pub struct StepResult {
     pub error: Value,
     /// The keys that it changes, by state; null if none.
     pub changes: Value,
-    /// The replica, the `agent_version`, the timing, the `usage` of models, and the version of the input that it received.
+    /// The replica, the `agent_version`, the timing, the `usage` of models, and the version of the input that it
+    /// received.
     #[schemars(extend("type" = "object"))]
     pub metadata: Value,
     /// Each time that a replica started the attempt, oldest first. There are several after a crash or a deploy.
@@ -179,7 +181,7 @@ pub struct StartReport {
 }
 
 impl StepResult {
-    /// Leaves out an answer that its team does not show.
+    /// Removes the output of a member whose team does not show its members' answers.
     pub(crate) fn conceal(&mut self) {
         if self.shown == Some(false) {
             self.output = Value::Null;
@@ -281,11 +283,17 @@ impl Report {
         self
     }
 
-    /// The report of a run whose request never began one.
+    /// Turns the report of a pending run into that of a request that was refused, so that the run never started.
     pub(crate) fn refused(mut self, why: String) -> Self {
-        let (timestamp, code) = (self.created_at.clone(), crate::protocol::code::REFUSED.to_owned());
-        (self.status, self.summary) = (RunStatus::Failed, format!("failed: {why}"));
-        self.errors.push(RunError { timestamp, step: None, item: None, code, message: why });
+        self.status = RunStatus::Failed;
+        self.summary = format!("failed: {why}");
+        self.errors.push(RunError {
+            timestamp: self.created_at.clone(),
+            step: None,
+            item: None,
+            code: code::REFUSED.to_owned(),
+            message: why,
+        });
         self
     }
 

@@ -5,18 +5,19 @@ use std::fmt;
 
 use crate::protocol::{Nested, Outcome, Status};
 use crate::run::Run;
-use crate::run::event::At;
+use crate::run::event::UnitId;
 
-/// Gives today's version of an agent, a workflow or a team, if it can be told. It is also given the recorded one.
-pub(crate) type VersionToday<'a> = &'a dyn Fn(&str, &str) -> Option<String>;
+/// Takes the name of an agent, a workflow or a team, and the version that a result has recorded for it. Returns the
+/// current version, if that is known.
+pub(crate) type CurrentVersion<'a> = &'a dyn Fn(&str, &str) -> Option<String>;
 
-/// What stands against reusing a result, with the name of the agent that it is about.
-pub(crate) enum Comparison {
+/// Why a result may be out of date. Each case has the name of the agent that it is about.
+pub(crate) enum VersionChange {
     Changed(String),
     Unknown(String),
 }
 
-impl fmt::Display for Comparison {
+impl fmt::Display for VersionChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Changed(name) => write!(f, "`{name}` has changed, so its work is done again"),
@@ -27,7 +28,7 @@ impl fmt::Display for Comparison {
     }
 }
 
-/// Each name and version that has a part in a result of `agent`.
+/// The name and the version of everything that worked on a result of `agent`, including the agents of a nested run.
 fn versions_in<'a>(agent: &'a str, outcome: &'a Outcome) -> impl Iterator<Item = (&'a str, &'a str)> {
     let inner = outcome.metadata.nested.iter().flat_map(|nested| &nested.versions);
     let inner = inner.flat_map(|(name, versions)| versions.iter().map(move |version| (&**name, &**version)));
@@ -35,8 +36,8 @@ fn versions_in<'a>(agent: &'a str, outcome: &'a Outcome) -> impl Iterator<Item =
 }
 
 impl Run {
-    /// For the result that it hands to its parent.
-    pub(crate) fn as_nested(&self) -> Nested {
+    /// The versions behind this run, for the result that it returns to its parent.
+    pub(in crate::run) fn as_nested(&self) -> Nested {
         let mut nested = Nested { run_id: self.start.run_id.clone(), ..Nested::default() };
         for attempt in self.attempts.iter().filter(|attempt| attempt.outcome.status != Status::Failed) {
             for (name, version) in versions_in(&attempt.agent, &attempt.outcome) {
@@ -46,28 +47,34 @@ impl Run {
         nested
     }
 
-    /// The units whose results are not known to be of today's versions. A result with no version is not among them.
-    pub(crate) fn compare_versions(&self, today: VersionToday) -> HashMap<At, Comparison> {
-        let mut known = HashMap::new();
-        let mut comparisons = HashMap::new();
+    /// Finds the units whose results are not known to come from the current versions. A result that has recorded no
+    /// version is left out.
+    pub(in crate::run) fn compare_versions(&self, current_version: CurrentVersion) -> HashMap<UnitId, VersionChange> {
+        let mut current_versions = HashMap::new();
+        let mut changes = HashMap::new();
         for attempt in self.attempts.iter().filter(|attempt| attempt.outcome.status != Status::Failed) {
-            // A gate or a revise loop leaves results that were not taken.
-            let At { step, item } = attempt.at;
-            let taken = self.steps.get(step).and_then(|step| step.units().get(item.unwrap_or(0))?.outcome());
-            let (taken, metadata) = (taken.map(|taken| &taken.metadata), &attempt.outcome.metadata);
-            if taken
-                .is_none_or(|taken| taken.agent_version != metadata.agent_version || taken.nested != metadata.nested)
-            {
+            // A gate or a revise loop leaves results that were not accepted, and their versions do not matter.
+            let at = attempt.at;
+            let accepted = self.steps.get(at.step).and_then(|step| step.units().get(at.index())?.outcome());
+            let metadata = &attempt.outcome.metadata;
+            let has_accepted_versions = accepted.is_some_and(|accepted| {
+                accepted.metadata.agent_version == metadata.agent_version && accepted.metadata.nested == metadata.nested
+            });
+            if !has_accepted_versions {
                 continue;
             }
             for (name, recorded) in versions_in(&attempt.agent, &attempt.outcome) {
-                match known.entry((name, recorded)).or_insert_with(|| today(name, recorded)) {
+                match current_versions.entry((name, recorded)).or_insert_with(|| current_version(name, recorded)) {
                     Some(version) if version == recorded => {}
-                    Some(_) => _ = comparisons.insert(attempt.at, Comparison::Changed(name.to_owned())),
-                    None => _ = comparisons.entry(attempt.at).or_insert_with(|| Comparison::Unknown(name.to_owned())),
+                    Some(_) => {
+                        changes.insert(at, VersionChange::Changed(name.to_owned()));
+                    }
+                    None => {
+                        changes.entry(at).or_insert_with(|| VersionChange::Unknown(name.to_owned()));
+                    }
                 }
             }
         }
-        comparisons
+        changes
     }
 }

@@ -1,0 +1,117 @@
+//! What a decision learns from outside the run: inputs, and what heartbeats say about the replicas.
+
+use crate::contract::Lane;
+use crate::protocol::{Answer, ContractId, Outcome, Payload, TaskError, Timestamp};
+
+/// Something that has happened outside the run. An input may come late, twice or out of order without harm.
+///
+/// Inputs are not logged. Most become the [`Event`](crate::run::Event) of the same name, unless they tell nothing new.
+#[derive(Debug, Clone)]
+pub(crate) enum Input {
+    Claim {
+        replica: String,
+        message: u64,
+        /// The tasks whose nested runs no longer wait, or `None` if that may be true of any.
+        unblocks: Option<Vec<usize>>,
+    },
+    Queued {
+        task: usize,
+        attempt: u32,
+        message: u64,
+    },
+    Acked {
+        task: usize,
+        attempt: u32,
+        replica: String,
+        extensions: u32,
+    },
+    Stalled {
+        task: usize,
+        attempt: u32,
+        reason: Option<String>,
+    },
+    Blocked {
+        task: usize,
+        attempt: u32,
+    },
+    Returned {
+        task: usize,
+        attempt: u32,
+        outcome: Box<Outcome>,
+        message_id: String,
+    },
+    Notified {
+        wait: usize,
+    },
+    /// The run's changes have been saved to its session.
+    SessionSaved,
+    Answer(Box<Answer>),
+    Cancel {
+        reason: String,
+    },
+    /// The run cannot go on, for a reason outside its steps.
+    Fail(TaskError),
+    /// The run has no permit, because its target has as many active runs as it may.
+    NoRoom,
+}
+
+impl Input {
+    /// The task and the attempt that this input is about, if it is about one.
+    pub(super) fn attempt(&self) -> Option<(usize, u32)> {
+        match *self {
+            Self::Queued { task, attempt, .. }
+            | Self::Acked { task, attempt, .. }
+            | Self::Stalled { task, attempt, .. }
+            | Self::Blocked { task, attempt }
+            | Self::Returned { task, attempt, .. } => Some((task, attempt)),
+            _ => None,
+        }
+    }
+
+    /// Whether a decision on this input may read the run's payloads, which must then be loaded.
+    pub fn reads_payloads(&self) -> bool {
+        !matches!(
+            self,
+            Self::Queued { .. } | Self::Acked { .. } | Self::Stalled { .. } | Self::Notified { .. } | Self::NoRoom
+        )
+    }
+
+    /// The input's own payload, which a decision may read.
+    pub fn payload(&self) -> Option<&Payload> {
+        match self {
+            Self::Returned { outcome, .. } => Some(&outcome.output),
+            Self::Answer(answer) => answer.payload.as_ref(),
+            _ => None,
+        }
+    }
+}
+
+/// What heartbeats say of the agents' replicas.
+pub(crate) trait Fleet {
+    /// Whether a live replica of an agent takes the major version of a contract.
+    fn serves(&self, agent: &str, contract: &ContractId) -> bool;
+
+    /// Whether a live replica of an agent can take tasks from a lane.
+    fn takes(&self, agent: &str, lane: &Lane) -> bool;
+
+    /// Whether a heartbeat since `began` has shown that the replica no longer holds the attempt. Silence does not
+    /// count, because a silent replica may still be working.
+    fn has_let_go(&self, agent: &str, replica: &str, attempt: &str, began: Timestamp) -> bool;
+}
+
+/// A fleet of which nothing is known, for a dry run.
+pub(crate) struct Offline;
+
+impl Fleet for Offline {
+    fn serves(&self, _: &str, _: &ContractId) -> bool {
+        false
+    }
+
+    fn takes(&self, _: &str, _: &Lane) -> bool {
+        false
+    }
+
+    fn has_let_go(&self, _: &str, _: &str, _: &str, _: Timestamp) -> bool {
+        false
+    }
+}

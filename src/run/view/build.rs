@@ -1,0 +1,235 @@
+//! Builds a run's report, and its parts, from the run's state.
+
+use std::ops::Range;
+
+use serde_json::{Value, json};
+
+use crate::protocol::{Interruption, Metadata, Payload, StartRecord, Status, Timestamp};
+use crate::run::event::ParkedFor;
+use crate::run::state::task::{Attempt, InFlight};
+use crate::run::state::{DecisionRecord, ErrorRecord};
+use crate::run::{
+    Decision, OpenWait, Report, Run, RunError, RunStatus, StartReport, StepReport, StepResult, TaskReport,
+};
+
+impl Run {
+    /// The payloads that must be loaded for a report.
+    pub fn report_payloads(&self) -> Vec<Payload> {
+        let outcomes =
+            self.attempts.iter().map(|attempt| &attempt.outcome).chain(self.finished.iter().map(|end| &end.outcome));
+        [&self.start.input].into_iter().chain(outcomes.flat_map(|outcome| outcome.payloads())).cloned().collect()
+    }
+
+    #[cfg(test)]
+    pub fn report(&self) -> Report {
+        self.report_with(&self.open_waits(&Default::default()))
+    }
+
+    /// Builds the report. `waits` are the open waits of this run and of its nested runs.
+    pub fn report_with(&self, waits: &[OpenWait]) -> Report {
+        let start = &self.start;
+        let outcome =
+            self.finished.as_ref().map(|finished| &finished.outcome).filter(|outcome| outcome.status != Status::Failed);
+        let errors = self.errors.iter().map(|ErrorRecord { time, at, error }| {
+            let (step, item) = self.step_and_item(*at);
+            RunError {
+                timestamp: time.to_string(),
+                step,
+                item,
+                code: error.code.clone(),
+                message: error.message.clone(),
+            }
+        });
+        Report {
+            finished_at: self.finished.as_ref().map(|finished| finished.at.to_string()),
+            status: self.status(),
+            output: outcome.map_or(Value::Null, |outcome| outcome.output.to_value()),
+            confidence: outcome.map(|outcome| outcome.confidence),
+            caveats: outcome.map(|outcome| outcome.caveats.clone()).unwrap_or_default(),
+            summary: self.summary(),
+            steps: self.step_reports(),
+            results: self.results(0..self.attempts.len()),
+            usage: self.usage.if_any(),
+            state: json!(self.shared.states),
+            decisions: self.decisions_from(0),
+            errors: errors.collect(),
+            waiting: waits.iter().map(OpenWait::describe).collect(),
+            parent_run_id: start.parent.as_ref().map(|parent| parent.run_id.clone()),
+            session_id: start.session.clone(),
+            trace_id: start.trace.split('-').nth(1).map(str::to_owned),
+            ..Report::pending(&start.run_id, &start.target, start.input.to_value(), start.created_at)
+        }
+    }
+
+    pub fn results(&self, attempts: Range<usize>) -> Vec<StepResult> {
+        self.attempts[attempts].iter().map(|attempt| step_result(attempt, self.shows_member(attempt.at.step))).collect()
+    }
+
+    pub fn task_input(&self, task_id: &str) -> Option<&Payload> {
+        Some(&self.tasks[*self.task_numbers.get(task_id)?].assignment.handoff.payload)
+    }
+
+    pub fn task_report(&self, task_id: &str) -> Option<TaskReport> {
+        let assignment = &self.tasks[*self.task_numbers.get(task_id)?].assignment;
+        Some(TaskReport {
+            task_id: task_id.to_owned(),
+            step: self.workflow.steps[assignment.at.step].id.clone(),
+            item: assignment.at.item,
+            agent: assignment.agent.clone(),
+            nested: self.plan.is_nested(&assignment.agent),
+            producer: assignment.handoff.producer.clone(),
+            contract: assignment.handoff.contract.as_ref().map(ToString::to_string),
+            input: assignment.handoff.payload.to_value(),
+        })
+    }
+
+    pub fn decisions_from(&self, first: usize) -> Vec<Decision> {
+        let decisions = self.decisions.iter().skip(first).map(|DecisionRecord { time, at, text }| {
+            let (step, item) = self.step_and_item(*at);
+            Decision { timestamp: time.to_string(), step, item, text: text.clone() }
+        });
+        decisions.collect()
+    }
+
+    fn summary(&self) -> String {
+        let count = |n: usize, what: &str| format!("{n} {what}{}", if n == 1 { "" } else { "s" });
+        let done = self.steps.iter().filter(|step| step.is_done()).count();
+        let steps = count(self.steps.len(), "step");
+        let results = count(self.attempts.len(), "result");
+        let decisions = count(self.decisions.len(), "decision");
+        let errors = count(self.errors.len(), "error");
+        let why = if let Some(ending) = &self.ending {
+            Some(ending.error.message.as_str())
+        } else if self.parked_for() == Some(ParkedFor::Room) {
+            Some("it waits for its turn (`leader.concurrency`, `limits.memory`)")
+        } else {
+            self.stalled().map(String::as_str)
+        };
+        let why = why.map(|why| format!("; {why}")).unwrap_or_default();
+        format!("{}: {done} of {steps} done, {results}, {decisions}, {errors}{why}", self.status())
+    }
+
+    pub fn step_reports(&self) -> Vec<StepReport> {
+        (0..self.steps.len()).map(|index| self.step_report(index)).collect()
+    }
+
+    fn step_report(&self, index: usize) -> StepReport {
+        let step = &self.workflow.steps[index];
+        let state = &self.steps[index];
+        let tasks =
+            self.open_tasks.iter().map(|task| &self.tasks[*task]).filter(|task| task.assignment.at.step == index);
+        let in_flight: Vec<_> = tasks.filter_map(|task| task.in_flight()).collect();
+        let has_items = state.items.is_some();
+        let success = state.outcome().filter(|outcome| outcome.status != Status::Failed);
+        StepReport {
+            id: step.id.clone(),
+            agent: step.agent.clone(),
+            needs: self.graph.needs[index].iter().map(|needed| self.workflow.steps[*needed].id.clone()).collect(),
+            status: self.step_status(index, &in_flight),
+            items: has_items.then_some(state.units().len()),
+            items_done: has_items.then_some(state.done),
+            confidence: success.map(|outcome| outcome.confidence),
+            stalled: in_flight.iter().find_map(|attempt| attempt.stalled.clone()),
+        }
+    }
+
+    fn step_status(&self, index: usize, in_flight: &[&InFlight]) -> &'static str {
+        let state = &self.steps[index];
+        let none_has_started = !in_flight.is_empty() && in_flight.iter().all(|attempt| attempt.started_at.is_none());
+        if self.ending.is_some() && state.failures > 0 && self.workflow.steps[index].on_error.is_none() {
+            "failed"
+        } else if state.is_done() {
+            match state.outcome().map(|outcome| outcome.status) {
+                None => "skipped",
+                Some(Status::Complete) => "complete",
+                Some(Status::Partial) => "partial",
+                Some(Status::Failed) => "failed",
+            }
+        } else if state.items.is_none() && !state.unstarted.is_empty() {
+            "pending"
+        } else if self.ending.is_some() {
+            "cancelled"
+        } else if state.working == 0 {
+            "waiting"
+        } else if state.done == 0 && none_has_started {
+            "queued"
+        } else {
+            "running"
+        }
+    }
+}
+
+fn step_result(attempt: &Attempt, shown: Option<bool>) -> StepResult {
+    let outcome = &attempt.outcome;
+    StepResult {
+        step: attempt.step.clone(),
+        item: attempt.at.item,
+        agent: attempt.agent.clone(),
+        status: RunStatus::from(outcome.status),
+        attempt: attempt.number,
+        contract: outcome.contract.as_ref().map(ToString::to_string),
+        confidence: outcome.confidence,
+        output: outcome.output.to_value(),
+        sources: outcome.sources.clone(),
+        error: format_contract_at(json!(outcome.fault()), "/violation/contract"),
+        metadata: format_contract_at(
+            json!(Metadata { starts: Vec::new(), ..outcome.metadata.clone() }),
+            "/received/contract",
+        ),
+        changes: outcome.changes.as_ref().map_or(Value::Null, |changes| changes.value()["states"].clone()),
+        starts: start_reports(attempt),
+        shown,
+        task_id: attempt.task_id.clone(),
+        message_id: attempt.message_id.clone(),
+        timestamp: attempt.ended_at.to_string(),
+    }
+}
+
+/// Lists each start of an attempt. The result has the agent's own record of the starts that were interrupted. This adds
+/// the starts that only the leader knows of, from their ACKs, and then the start that gave the result.
+fn start_reports(attempt: &Attempt) -> Vec<StartReport> {
+    let metadata = &attempt.outcome.metadata;
+    let mut interrupted = metadata.starts.clone();
+    let is_known = |replica: &String| {
+        metadata.replica.as_ref() == Some(replica)
+            || metadata.starts.iter().any(|start| start.replica.as_ref() == Some(replica))
+    };
+    // A result that names no replica is taken to be from the last replica that sent an ACK.
+    let (other_acks, ack_of_result) = match attempt.starts.split_last() {
+        Some((last, earlier)) if metadata.replica.is_none() => (earlier, Some(last)),
+        _ => (&attempt.starts[..], None),
+    };
+    for (replica, at) in other_acks.iter().filter(|(replica, _)| !is_known(replica)) {
+        let start =
+            StartRecord { replica: Some(replica.clone()), started_at: Some(*at), ended: Interruption::ReplicaLost };
+        match interrupted.iter_mut().find(|start| start.replica.is_none()) {
+            Some(unnamed) => *unnamed = start,
+            None => interrupted.push(start),
+        }
+    }
+    interrupted.sort_by_key(|start| start.started_at);
+    let report = |replica: Option<String>, at: Option<Timestamp>, ended: String| StartReport {
+        replica,
+        started_at: at.map(|at| at.to_string()),
+        ended,
+    };
+    let last = match metadata.started_at {
+        Some(at) => Some((metadata.replica.clone(), at)),
+        None if interrupted.is_empty() => None,
+        None => ack_of_result.map(|(replica, at)| (Some(replica.clone()), *at)),
+    };
+    let interrupted =
+        interrupted.into_iter().map(|start| report(start.replica, start.started_at, start.ended.to_string()));
+    interrupted.chain(last.map(|(replica, at)| report(replica, Some(at), "result".to_owned()))).collect()
+}
+
+/// Rewrites the contract at a JSON pointer as `name@x.y.z`, which is how a report shows every contract. Frames store
+/// the name and the version as two fields.
+fn format_contract_at(mut json: Value, pointer: &str) -> Value {
+    if let Some(contract) = json.pointer_mut(pointer)
+        && let Some((name, version)) = contract["name"].as_str().zip(contract["version"].as_str())
+    {
+        *contract = json!(format!("{name}@{version}"));
+    }
+    json
+}
