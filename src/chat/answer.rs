@@ -1,4 +1,4 @@
-//! Holds a model's final answer to its contract.
+//! Checks a model's final answer against its contract.
 
 use serde_json::Value;
 
@@ -8,7 +8,7 @@ use crate::json::ParseError;
 use crate::protocol::{ContractId, Mismatch, Outcome, Payload, Side, Status, TaskError, Violation};
 use crate::text::clip;
 
-/// What an answer must be. Without a schema, it is text.
+/// The form that a final answer must have: JSON that fits the schema or, without a schema, any text.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Shape<'a> {
     pub schema: Option<&'a Schema>,
@@ -24,22 +24,23 @@ impl<'a> Shape<'a> {
         self.schema.map(|schema| schema.json().clone())
     }
 
-    /// The outcome that the answer stands for. If it is a failure, it has the violation and the refused output.
+    /// Turns the answer into an outcome. A failed outcome has the violation and the output that was refused.
     ///
-    /// Where tools were on offer, text that was cut off may only have led up to a call, so it is no answer.
+    /// If the model `had_tools`, text that was cut off is refused, since it may only have been leading up to a call.
     pub fn judge(self, completion: &Completion, had_tools: bool) -> Outcome {
         let text = completion.text.trim();
         let refuse = |output: Value, mismatches| Outcome {
             output: Payload::new(output),
             ..Outcome::failed(Violation::new(Side::Output, self.contract, mismatches).into())
         };
-        let whole =
-            |expected: &str, came: &str| refuse(clip(text, 100_000).into(), vec![Mismatch::new("$", expected, came)]);
+        let refuse_text = |expected: &str, actual: &str| {
+            refuse(clip(text, 100_000).into(), vec![Mismatch::new("$", expected, actual)])
+        };
         if completion.cut_off && (had_tools || self.schema.is_some() || text.is_empty()) {
-            return whole("a shorter answer", "one that was cut off at `max_tokens`");
+            return refuse_text("a shorter answer", "one that was cut off at `max_tokens`");
         }
         if !completion.calls.is_empty() {
-            return whole("the final answer", "a tool call");
+            return refuse_text("the final answer", "a tool call");
         }
         let Some(schema) = self.schema else {
             let mut outcome = Outcome::complete(Payload::new(text.into()));
@@ -47,14 +48,14 @@ impl<'a> Shape<'a> {
                 outcome.status = Status::Partial;
                 outcome.caveats.push("the model's answer was cut off at `max_tokens`".to_owned());
             }
-            return if text.is_empty() { whole("an answer", "nothing") } else { outcome };
+            return if text.is_empty() { refuse_text("an answer", "nothing") } else { outcome };
         };
-        let not_json = |why: &str| whole("JSON", &format!("{:?} ({why})", clip(text, 80)));
+        let not_json = |why: &str| refuse_text("JSON", &format!("{:?} ({why})", clip(text, 80)));
         let output = match find_json(text).map(|found| found.parse()) {
             Ok(Ok(output)) => output,
-            Ok(Err(ParseError::LossyValue(unkept))) => {
-                let came = format!("one that cannot: {}; {}", unkept.what(), unkept.remedy());
-                let mismatch = Mismatch::new(unkept.path, "a value that can be kept as it is", came);
+            Ok(Err(ParseError::LossyValue(lossy))) => {
+                let actual = format!("one that cannot: {}; {}", lossy.what(), lossy.remedy());
+                let mismatch = Mismatch::new(lossy.path, "a value that can be kept as it is", actual);
                 return refuse(clip(text, 100_000).into(), vec![mismatch]);
             }
             Ok(Err(error)) => return not_json(&error.to_string()),
@@ -65,16 +66,16 @@ impl<'a> Shape<'a> {
         if !(0.0..=1.0).contains(&confidence) && mismatches.iter().all(|known| known.path != "$.confidence") {
             mismatches.push(Mismatch::new("$.confidence", "a number from 0 to 1", confidence.to_string()));
         }
-        match mismatches.is_empty() {
-            true => Outcome { confidence, contract: self.contract.cloned(), ..Outcome::complete(Payload::new(output)) },
-            false => refuse(output, mismatches),
+        if !mismatches.is_empty() {
+            return refuse(output, mismatches);
         }
+        Outcome { confidence, contract: self.contract.cloned(), ..Outcome::complete(Payload::new(output)) }
     }
 }
 
-/// Sends a refused answer back to the model.
-pub(crate) fn complaint(fault: &TaskError) -> String {
-    let mismatches = fault.violation.iter().flat_map(|violation| &violation.mismatches);
+/// The message that tells the model why its answer was refused, and asks for a corrected one.
+pub(crate) fn complaint(error: &TaskError) -> String {
+    let mismatches = error.violation.iter().flat_map(|violation| &violation.mismatches);
     let listed: String =
         mismatches.map(|m| format!("\n- at {}, expected {}, got {}", m.path, m.expected, m.actual)).collect();
     format!("That answer cannot be used:{listed}\nGive the whole answer again, corrected.")

@@ -8,30 +8,42 @@ use crate::json;
 
 const FENCE: &str = "```";
 
-/// The error is worded for the model.
+/// The error is written for the model to read.
 type Found<'a> = Result<RawJson<'a>, String>;
 
 /// Takes the whole text if it is JSON, or else the last code fence that is, or else the longest object or array.
 ///
-/// It goes by syntax alone, so an answer with a value that cannot be kept is found, and nothing else in its place.
+/// Only the syntax counts. So an answer with a value that Muster cannot represent, such as `1e999`, is still found and
+/// then refused, and no smaller piece of JSON is taken in its place.
 pub(crate) fn find_json(text: &str) -> Found<'_> {
     let text = text.trim_start_matches('\u{feff}').trim();
     if let Ok(whole) = RawJson::new(text) {
         return Ok(whole);
     }
-    let answer = match text.split_once("</think>") {
+    let answer = without_reasoning(text);
+    match RawJson::new(answer).ok().or_else(|| find_in_fence(answer)) {
+        Some(found) => Ok(found),
+        None => find_in_prose(answer),
+    }
+}
+
+/// Drops the reasoning that ends with `</think>`. The opening tag may be missing, so the closing tag also counts if it
+/// ends its line or cannot be inside a JSON string.
+fn without_reasoning(text: &str) -> &str {
+    match text.split_once("</think>") {
         Some((before, after)) if text.starts_with("<think>") || after.starts_with('\n') || !before.contains('"') => {
             after
         }
         None if text.starts_with("<think>") => "",
         _ => text,
-    };
-    RawJson::new(answer).ok().or_else(|| fenced(answer)).map_or_else(|| embedded(answer), Ok)
+    }
 }
 
-/// `None` also where a longer fence with broken JSON follows, since the sound one was then only an example.
-fn fenced(text: &str) -> Option<RawJson<'_>> {
-    let (mut best, mut rest) = (None::<RawJson>, text);
+/// Finds the last code fence that holds valid JSON. A fence does not count if a longer one with broken JSON follows it,
+/// since the valid one was then only an example.
+fn find_in_fence(text: &str) -> Option<RawJson<'_>> {
+    let mut best: Option<RawJson> = None;
+    let mut rest = text;
     while let Some((before, block)) = rest.split_once(FENCE) {
         let body = block.strip_prefix("json").or(block.strip_prefix("JSON")).unwrap_or(block).trim_start();
         // The value's end is found first, because its strings may hold fences.
@@ -48,7 +60,7 @@ fn fenced(text: &str) -> Option<RawJson<'_>> {
             }
             Err(_) if is_block && value.starts_with(['{', '[']) && resembles_json(value) => {
                 best = best.filter(|best| best.as_written().len() > value.len());
-                // One that is never closed takes the rest of the text, and a corrected answer may be in there.
+                // A value that is never closed extends to the end of the text, which may hold a corrected answer.
                 if after.is_empty() { body } else { after }
             }
             _ => body,
@@ -58,9 +70,11 @@ fn fenced(text: &str) -> Option<RawJson<'_>> {
     best
 }
 
-/// A broken value competes by its length too, so that a sound part of it is never passed off as the answer.
-fn embedded(mut text: &str) -> Found<'_> {
-    let mut best = (0, Err("the answer holds no JSON".to_owned()));
+/// Finds the longest object or array. If that one is broken, the result is an error, so that a valid part of a broken
+/// answer is never taken for the answer.
+fn find_in_prose(mut text: &str) -> Found<'_> {
+    let mut best = Err("the answer holds no JSON".to_owned());
+    let mut best_length = 0;
     while let Some(start) = text.find(['{', '[']) {
         text = &text[start..];
         let is_json = || Deserializer::from_str(text).into_iter::<IgnoredAny>().next().is_some_and(|read| read.is_ok());
@@ -69,15 +83,16 @@ fn embedded(mut text: &str) -> Found<'_> {
             continue;
         }
         let (value, rest) = text.split_at(RawJson::starting(text).as_written().len());
-        if value.len() >= best.0 {
-            best = (value.len(), RawJson::new(value).map_err(|error| format!("the answer is not valid JSON: {error}")));
+        if value.len() >= best_length {
+            best_length = value.len();
+            best = RawJson::new(value).map_err(|error| format!("the answer is not valid JSON: {error}"));
         }
         text = rest;
     }
-    best.1
+    best
 }
 
-/// Tells JSON with a mistake in it from brackets in prose.
+/// Whether text that starts with a bracket looks like JSON, perhaps with a mistake in it, and not like prose.
 fn resembles_json(text: &str) -> bool {
     let inside = text[1..].trim_start();
     let after_word = inside.trim_start_matches(|c: char| c.is_alphanumeric() || c == '_');

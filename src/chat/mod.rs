@@ -1,5 +1,9 @@
-//! Conversations with a model, in the same terms for every provider: what it is told, and whether its answer holds.
-//! No I/O.
+//! Conversations with a model, in the same terms for every provider. Model agents and teams both use them. There is no
+//! I/O here: the providers are in `crate::model`.
+//!
+//! `turns` has the types of a request and of its answer. `prompt` builds the first messages, and `answer` checks the
+//! final answer against its contract. The other files read what a model wrote: `json` finds JSON in text, `raw` takes
+//! JSON apart without parsing its values, and `names` matches the names of tools.
 
 mod answer;
 mod json;

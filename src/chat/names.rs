@@ -2,8 +2,8 @@
 
 use crate::text::suggest;
 
-/// The valid name that the model means: the same one, or the only one that differs just in case, in the space around
-/// it, or in what stands between its words.
+/// Finds the valid name that the model means. That is the same name, or the only one that differs just in case, in
+/// surrounding space, or in the separators between its words.
 pub(crate) fn match_name<'a>(written: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     match similar(written, valid)[..] {
         [only] => Some(only),
@@ -11,10 +11,11 @@ pub(crate) fn match_name<'a>(written: &str, valid: impl IntoIterator<Item = &'a 
     }
 }
 
-/// The remedy for a name that [`match_name`] does not find. It lists every valid name.
+/// What to tell the model about a name that [`match_name`] does not find. It lists every valid name.
 pub(crate) fn offer_names<'a>(written: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
     let valid: Vec<&str> = valid.into_iter().collect();
-    let (all, nearest) = (format!("use one of: {}", valid.join(", ")), suggest(written, &valid));
+    let all = format!("use one of: {}", valid.join(", "));
+    let nearest = suggest(written, &valid);
     match similar(written, valid.iter().copied())[..] {
         _ if valid.is_empty() => "answer without tools".to_owned(),
         ref several @ [_, _, ..] => format!("it could mean {}; {all}", several.join(" or ")),
@@ -24,9 +25,9 @@ pub(crate) fn offer_names<'a>(written: &str, valid: impl IntoIterator<Item = &'a
 }
 
 fn similar<'a>(written: &str, valid: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
-    let fold = |name: &str| name.trim().to_lowercase().replace(['-', '.', ' '], "_");
-    let written = fold(written);
-    valid.into_iter().filter(|name| fold(name) == written).collect()
+    let normalize = |name: &str| name.trim().to_lowercase().replace(['-', '.', ' '], "_");
+    let written = normalize(written);
+    valid.into_iter().filter(|name| normalize(name) == written).collect()
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
-//! JSON as it was written, for envelopes: a model's reply, an emulated tool call, an MCP message.
+//! JSON as unparsed text, for envelopes such as a model's reply, an emulated tool call or an MCP message.
 //!
-//! An envelope is taken apart without reading its values. So a number that nobody uses cannot fail it, and the part
-//! that is used reaches [`json::parse`] with all its digits.
+//! An envelope is taken apart without parsing its values. So a number that Muster cannot represent does no harm in a
+//! field that nobody uses, and the part that is used reaches [`json::parse`] with all its digits.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -18,12 +18,12 @@ pub(crate) struct RawJson<'a>(&'a str);
 impl<'a> RawJson<'a> {
     /// Checks only the syntax. Any number passes, as do Python's `NaN` and half a surrogate pair.
     pub fn new(text: &'a str) -> Result<Self, serde_json::Error> {
-        serde_json::from_str::<IgnoredAny>(text).or_else(|_| serde_json::from_str(&quote_unkept_numbers(text)))?;
+        serde_json::from_str::<IgnoredAny>(text).or_else(|_| serde_json::from_str(&quote_lossy_numbers(text)))?;
         Ok(Self(text.trim()))
     }
 
-    /// The value that starts the text, by its quotes and brackets alone. If it is broken, the fields before the
-    /// mistake can still be read.
+    /// The value at the start of the text, found by its quotes and brackets alone. If the value is broken, the fields
+    /// before the mistake can still be read.
     pub fn starting(text: &'a str) -> Self {
         Self(&text[..value_length(text)])
     }
@@ -36,24 +36,24 @@ impl<'a> RawJson<'a> {
         json::parse(self.0)
     }
 
-    /// Compact JSON, or the text as it is if a value in it cannot be kept.
+    /// The value as compact JSON, or the text as it was written if it cannot be parsed without loss.
     pub fn compact(self) -> String {
         self.parse().map_or_else(|_| self.0.to_owned(), |value| value.to_string())
     }
 
-    /// For what is only shown. A number that cannot be kept becomes a string of its digits, and half a surrogate pair
-    /// becomes U+FFFD. It fails only for a value that is nested too deeply.
+    /// Parses a value that is only going to be shown. A number that Muster cannot represent becomes a string of its
+    /// digits, and half a surrogate pair becomes U+FFFD. This fails only for a value that is nested too deeply.
     pub fn to_shown(self) -> Result<Value, serde_json::Error> {
-        serde_json::from_slice(&json::replace_half_surrogates(quote_unkept_numbers(self.0).as_bytes()))
+        serde_json::from_slice(&json::replace_half_surrogates(quote_lossy_numbers(self.0).as_bytes()))
     }
 
     /// A string, with U+FFFD for half a surrogate pair. It is empty for any other value, since servers mean the same by
     /// absent, null and empty.
     pub fn text(self) -> String {
-        match self.is_string() {
-            true => serde_json::from_slice(&json::replace_half_surrogates(self.0.as_bytes())).unwrap_or_default(),
-            false => String::new(),
+        if !self.is_string() {
+            return String::new();
         }
+        serde_json::from_slice(&json::replace_half_surrogates(self.0.as_bytes())).unwrap_or_default()
     }
 
     /// A string's text, and any other value as JSON.
@@ -65,7 +65,7 @@ impl<'a> RawJson<'a> {
         self.0.parse().ok()
     }
 
-    /// Neither absent nor null.
+    /// Whether the value is neither absent nor null.
     pub fn is_given(self) -> bool {
         !matches!(self.0, "" | "null")
     }
@@ -87,14 +87,15 @@ impl<'a> RawJson<'a> {
         self.fields().filter(|(key, _)| key == name).last().map(|(_, value)| value)
     }
 
+    /// Like [`Self::find`], with an empty value for a field that is absent.
     pub fn get(self, name: &str) -> Self {
         self.find(name).unwrap_or_default()
     }
 
     pub fn fields(self) -> impl Iterator<Item = (Cow<'a, str>, Self)> {
-        let name = |key: Self| match key.0.contains('\\') {
-            true => Cow::Owned(key.text()),
-            false => Cow::Borrowed(key.0.trim_matches('"')),
+        let name = |key: Self| {
+            let has_escapes = key.0.contains('\\');
+            if has_escapes { Cow::Owned(key.text()) } else { Cow::Borrowed(key.0.trim_matches('"')) }
         };
         let mut parts = self.parts('{');
         std::iter::from_fn(move || Some((name(parts.next()?), parts.next()?)))
@@ -107,10 +108,12 @@ impl<'a> RawJson<'a> {
     /// Refuses an object that has one of its own keys twice, with different values.
     pub fn check_keys(self) -> Result<(), LossyValue> {
         let mut seen = HashMap::new();
-        match self.fields().find(|(name, value)| seen.insert(name.clone(), *value).is_some_and(|old| old != *value)) {
-            Some((name, _)) => Err(LossyValue { path: json::field_path("$", &name), reason: Reason::RepeatedKey }),
-            None => Ok(()),
+        for (name, value) in self.fields() {
+            if seen.insert(name.clone(), value).is_some_and(|earlier| earlier != value) {
+                return Err(LossyValue { path: json::field_path("$", &name), reason: Reason::RepeatedKey });
+            }
         }
+        Ok(())
     }
 
     /// The items of an array, or the keys and values of an object in turn.
@@ -131,7 +134,9 @@ fn value_length(text: &str) -> usize {
     if !matches!(bytes.first(), Some(b'"' | b'[' | b'{')) {
         return bytes.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte)).count();
     }
-    let (mut at, mut depth, mut quoted) = (0, 0_usize, false);
+    let mut at = 0;
+    let mut depth = 0_usize;
+    let mut quoted = false;
     while let Some(byte) = bytes.get(at) {
         match byte {
             b'"' => quoted = !quoted,
@@ -148,16 +153,17 @@ fn value_length(text: &str) -> usize {
     text.len()
 }
 
-fn quote_unkept_numbers(mut text: &str) -> String {
-    let mut mended = String::with_capacity(text.len());
+/// Puts quotes around each number that Muster cannot represent, such as `NaN` or `1e999`.
+fn quote_lossy_numbers(mut text: &str) -> String {
+    let mut quoted = String::with_capacity(text.len());
     while let Some(start) = text.find(|c: char| c.is_ascii_alphanumeric() || matches!(c, '"' | '-')) {
         let (before, rest) = text.split_at(start);
         let (token, after) = rest.split_at(value_length(rest));
         let quote = if !token.starts_with('"') && json::check(token.as_bytes()).is_err() { "\"" } else { "" };
-        mended.extend([before, quote, token, quote]);
+        quoted.extend([before, quote, token, quote]);
         text = after;
     }
-    mended + text
+    quoted + text
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+/// One request to a model: the whole conversation so far, and the tools that the model may call.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub(crate) struct Chat {
     pub system: String,
@@ -10,7 +11,8 @@ pub(crate) struct Chat {
     pub tools: Vec<Tool>,
     /// Some servers ignore this, so the answer may still hold no call.
     pub require_tool: bool,
-    /// Is shown to the model and enforced as far as the server can. The answer still has to be validated.
+    /// The schema of the answer. The model is shown it, and the server enforces it as far as it can. The answer must
+    /// still be validated.
     pub schema: Option<Value>,
     /// The answer will be read as JSON, even if this request has no `schema`.
     #[serde(skip)]
@@ -38,13 +40,13 @@ pub(crate) struct Tool {
     pub parameters: Value,
 }
 
-/// A stored format, as part of [`Completion`].
+/// A model's request to call a tool. It is a stored format, as a part of [`Completion`].
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ToolCall {
     /// Unique within the conversation.
     pub id: String,
     pub name: String,
-    /// The error is worded for the model.
+    /// The arguments, or why they cannot be read. The error is written for the model.
     pub arguments: Result<Value, String>,
     /// The reasoning that led to the call, in the provider's own form. Reasoning models need it back with the result.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -58,13 +60,13 @@ impl ToolCall {
     }
 }
 
-/// A stored format: checkpoints hold it.
+/// A model's answer to one request. It is a stored format: checkpoints and the logs of teams hold it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Completion {
-    /// Without the model's reasoning.
+    /// The answer's text, without the model's reasoning.
     pub text: String,
-    /// Never holds a call that was cut off.
+    /// The tool calls. A call that was cut off is left out.
     pub calls: Vec<ToolCall>,
     /// The answer hit the token limit.
     pub cut_off: bool,

@@ -1,12 +1,12 @@
-//! The bodies of every method but RESULT. A new field is optional and has a default.
+//! The bodies of every method except RESULT and MESSAGE. A new field must be optional and have a default.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ContractId, Payload, Timestamp};
+use super::{ContractId, Origin, Payload, Timestamp};
 
-/// TASK: do this, within this time.
+/// TASK: a piece of work for an agent, or a request to the leader to start a run.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TaskBody {
     pub input: Payload,
@@ -27,9 +27,9 @@ pub(crate) struct TaskBody {
     /// What is left of the run's token budget.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tokens_left: Option<u64>,
-    /// The message because of which the run was started.
+    /// The agent's message that caused the run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub origin: Option<super::Origin>,
+    pub origin: Option<Origin>,
     /// To the leader: the agent, workflow or team to run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,
@@ -42,15 +42,15 @@ pub(crate) struct TaskBody {
     /// To the leader: the run whose finished work the new one reuses.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry: Option<Retry>,
-    /// From the leader to itself: where the new run stands in its root run.
+    /// From the leader to itself: where the new run is within its root run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub place: Option<Place>,
-    /// From the leader to itself: this is a copy of a TASK, made to wait in its target's queue.
+    /// From the leader to itself: set if this is a copy of a TASK, which waits in its target's queue.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub moved: Option<Box<Moved>>,
 }
 
-/// Where a nested run stands in its root run.
+/// Where a nested run is within its root run.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Place {
@@ -62,12 +62,12 @@ pub(crate) struct Place {
     pub deadline: Option<Timestamp>,
 }
 
-/// What a leader knew of a TASK that it has moved.
+/// The details of the original TASK, in the copy that a leader has moved to a queue.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Moved {
     pub from: String,
     pub message_id: String,
-    /// Its place in the inbox stream, and the time at which the broker stored it.
+    /// The original's sequence number in the inbox stream.
     pub sequence: u64,
     pub stored_at: Timestamp,
 }
@@ -84,10 +84,11 @@ pub(crate) struct TaskContext {
     pub revision: Option<Payload>,
 }
 
+/// Names the earlier run that a new run is a retry of.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Retry {
     pub run_id: String,
-    /// This step and all that follow from it run again, though they finished.
+    /// This step and all that depend on it run again, even if they finished.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<String>,
 }
@@ -96,7 +97,8 @@ pub(crate) struct Retry {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Ack {
     pub replica: String,
-    /// Goes up when the attempt's time starts anew, because it has waited for its turn with a model.
+    /// Goes up each time that the attempt's timeout restarts, because the attempt had to wait for its turn with a
+    /// model.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub extensions: u32,
 }
@@ -123,29 +125,32 @@ pub(crate) struct Progress {
     pub wake: Option<Wake>,
 }
 
-/// A wake-up that has none of this may be from any of the run's nested runs.
+/// Why a run is woken. A wake-up without a `Wake` may be from any of the run's nested runs.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Wake {
-    /// The nested run that has moved on. Without one, a time has come, or a replica, or the run's turn.
+    /// The nested run that no longer waits. With `None`, a timer is due, a replica has appeared, or it is the run's
+    /// turn.
     pub child: Option<String>,
     /// About how much memory the run's state takes.
     pub bytes: u64,
 }
 
-/// What this release can do that others must know of. It goes up with each release that adds to that. Replicas that
-/// give none are of the first release: they index no waits, and refuse a manifest with a key that they do not know.
+/// The level of features that this release announces in its heartbeats. Raise it when a release gains a feature that
+/// other processes must know about. Replicas that announce none are of the first release: they index no waits, and they
+/// refuse a manifest with a key that they do not know.
 pub(crate) const EDITION: u32 = 1;
 
-/// HEARTBEAT: alive, with these tasks and these contract versions.
+/// HEARTBEAT: a replica is alive, holds these tasks, and knows these contract versions.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Heartbeat {
     pub replica: String,
     pub state: ReplicaState,
+    /// How many tasks the replica may run at once. These are permits, and not result slots.
     pub slots: u32,
     pub running: u32,
-    /// The attempts in hand, each as `<task_id>.<attempt>`.
+    /// The attempts that the replica holds, each as `<task_id>.<attempt>`.
     pub held: BTreeSet<String>,
     pub accepts: Vec<Offer>,
     pub produces: Option<Offer>,
@@ -154,7 +159,7 @@ pub(crate) struct Heartbeat {
     pub version: String,
     #[serde(skip_serializing_if = "is_zero")]
     pub edition: u32,
-    /// Why it cannot do its work.
+    /// Why the replica cannot do its work.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
     /// From a leader: the operator's keys that it trusts.
@@ -164,14 +169,16 @@ pub(crate) struct Heartbeat {
     pub agent_version: Option<AgentVersion>,
 }
 
-/// The version that a replica's results have, and since when. Among the replicas of an agent, the latest counts.
+/// The version that a replica gives its results, and since when it has. If an agent's replicas differ, the latest
+/// counts.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct AgentVersion {
     pub version: String,
     pub since: Timestamp,
 }
 
-/// A contract version as one replica knows it. The digest shows up a file that was edited in place.
+/// A contract version that a replica accepts or produces. The digest reveals a contract file that was edited without a
+/// new version.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Offer {
     pub contract: ContractId,
@@ -188,7 +195,7 @@ pub(crate) enum ReplicaState {
     Stopped,
 }
 
-/// CANCEL: stop.
+/// CANCEL: stop an attempt or a run.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Cancel {
@@ -213,6 +220,7 @@ pub(crate) struct Answer {
     pub payload: Option<Payload>,
 }
 
+/// What a person decides about a wait.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Ruling {

@@ -1,4 +1,4 @@
-//! The envelope that every method shares.
+//! Frames: the envelope that every method shares, its encoding, and who may send which method.
 
 use semver::Version;
 use serde::{Deserialize, Serialize, Serializer};
@@ -33,7 +33,7 @@ impl Address {
         Self { root: root.to_owned(), run: run.to_owned(), task: run.to_owned(), attempt: 1, session: None }
     }
 
-    /// The handling of a message is a task in no run. It has no slot, and no leader to tell.
+    /// This is false for the handling of a message, which belongs to no run, and so has no result slot and no leader.
     pub fn is_in_run(&self) -> bool {
         !self.root.is_empty()
     }
@@ -44,6 +44,7 @@ impl Address {
     }
 }
 
+/// The content of a frame, with one variant for each method.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Body {
     Task(Box<TaskBody>),
@@ -72,11 +73,11 @@ impl Body {
 
     fn decode(method: &str, bytes: &[u8]) -> Result<Self, Refusal> {
         #[derive(Deserialize)]
-        struct Only<T> {
+        struct BodyOnly<T> {
             body: T,
         }
         fn body<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, Refusal> {
-            codec::decode_checked::<Only<T>>(bytes).map(|only| only.body)
+            codec::decode_checked::<BodyOnly<T>>(bytes).map(|only| only.body)
         }
         match method {
             "TASK" => body(bytes).map(Self::Task),
@@ -119,6 +120,11 @@ impl Serialize for Body {
     }
 }
 
+/// One message between Muster's processes.
+///
+/// The sender calls [`Frame::encode`], and signs the bytes with [`Sealed`](super::Sealed). The receiver opens the seal,
+/// calls [`Frame::decode`], and then [`Frame::check_authority`] with the signer's name. A frame must not be acted on
+/// before that last check, because the signature alone does not show that its sender may send it.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Frame {
     pub message_id: String,
@@ -129,6 +135,7 @@ pub(crate) struct Frame {
     pub body: Body,
 }
 
+/// The encoded form of a frame. It is generic so that encoding can borrow, and decoding can skip the body at first.
 #[derive(Serialize, Deserialize)]
 struct Envelope<S, B> {
     message_id: S,
@@ -146,6 +153,9 @@ struct Envelope<S, B> {
 }
 
 impl Frame {
+    /// The longest id, in bytes. Ids become tokens of NATS subjects, whose length is limited.
+    pub const MAX_ID: usize = 128;
+
     pub fn encode(&self) -> Vec<u8> {
         let Address { root, run, task, attempt, session } = &self.address;
         let [root_id, run_id, task_id] = [root, run, task].map(|id| Some(id.as_str()).filter(|id| !id.is_empty()));
@@ -166,7 +176,8 @@ impl Frame {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Refusal> {
-        // Another major version may have another envelope, and is then refused for its version.
+        // Another major version may have a different envelope. Such a frame should be refused for its version, and not
+        // as malformed, so the version is also read by itself.
         #[derive(Deserialize)]
         struct Versioned {
             schema_version: Version,
@@ -203,13 +214,14 @@ impl Frame {
     fn check_values(&self) -> Result<(), String> {
         let Address { root, run, task, session, .. } = &self.address;
         let in_a_run = !matches!(self.body, Body::Heartbeat(_) | Body::Message(_));
-        let required = [("root_id", root), ("run_id", run), ("task_id", task)].into_iter().filter(|_| in_a_run);
-        for (name, id) in
-            required.chain([("message_id", &self.message_id)]).chain(session.iter().map(|s| ("session_id", s)))
-        {
-            if !(1..=Self::MAX_ID).contains(&id.len()) {
-                return Err(format!("{name} must have 1 to {} bytes, and has {}", Self::MAX_ID, id.len()));
-            }
+        if in_a_run {
+            Self::check_id("root_id", root)?;
+            Self::check_id("run_id", run)?;
+            Self::check_id("task_id", task)?;
+        }
+        Self::check_id("message_id", &self.message_id)?;
+        if let Some(session) = session {
+            Self::check_id("session_id", session)?;
         }
         match &self.body {
             Body::Result(outcome) if !(0.0..=1.0).contains(&outcome.confidence) => {
@@ -220,10 +232,14 @@ impl Frame {
         }
     }
 
-    /// The longest id, in bytes. Ids become tokens of NATS subjects, whose length is limited.
-    pub const MAX_ID: usize = 128;
+    fn check_id(name: &str, id: &str) -> Result<(), String> {
+        if !(1..=Self::MAX_ID).contains(&id.len()) {
+            return Err(format!("{name} must have 1 to {} bytes, and has {}", Self::MAX_ID, id.len()));
+        }
+        Ok(())
+    }
 
-    /// Checks that the sender is the one who signed, and may say this to this recipient.
+    /// Checks that the sender is the one who signed, and may send this method to this recipient.
     pub fn check_authority(&self, signer: &str) -> Result<(), Refusal> {
         if self.from != signer {
             return Err(Refusal::new(
@@ -231,9 +247,10 @@ impl Frame {
                 format!("signed by `{signer}` but claims to be from `{}`", self.from),
             ));
         }
-        let (from, to) = (self.from.as_str(), self.to.as_str());
+        let from = self.from.as_str();
+        let to = self.to.as_str();
         let allowed = match &self.body {
-            // The leader holds a run that an agent asks for to that agent's `may_start`.
+            // Any agent may send the leader a TASK here. The leader then checks it against the agent's `may_start`.
             Body::Task(_) => from == LEADER || to == LEADER,
             Body::Message(message) if message.sender != from => {
                 return Err(Refusal::new(

@@ -52,7 +52,7 @@ pub(super) struct TrustedKey {
     /// A retired key is good for what was stored before this time.
     pub retired: Option<Timestamp>,
     verifier: ParsedPublicKey,
-    /// The shared signatures that held last, each after its message.
+    /// The shared signatures that were verified most recently. Each entry is the message followed by its signature.
     verified: Mutex<VecDeque<Vec<u8>>>,
 }
 
@@ -61,21 +61,22 @@ impl TrustedKey {
         self.verifier.verify_sig(message, signature).is_ok()
     }
 
-    /// For messages of one length, whose signature is likely to come again. The signature is remembered too, so
-    /// that every process gives the same answer, whatever it has seen before.
+    /// Like [`Self::has_signed`], with a cache for a signature that several frames share. Every `message` must have the
+    /// same length, because the cache joins it to the signature. The signature is a part of the cache's key, so that
+    /// the answer never depends on what this process has seen before.
     pub fn has_signed_shared(&self, message: &[u8], signature: &[u8]) -> bool {
-        const REMEMBERED: usize = 64;
+        const CACHE_SIZE: usize = 64;
         let both = [message, signature].concat();
         if lock(&self.verified).contains(&both) {
             return true;
         }
-        let holds = self.has_signed(message, signature);
-        if holds {
+        let is_valid = self.has_signed(message, signature);
+        if is_valid {
             let mut verified = lock(&self.verified);
-            verified.truncate(REMEMBERED - 1);
+            verified.truncate(CACHE_SIZE - 1);
             verified.push_front(both);
         }
-        holds
+        is_valid
     }
 }
 
@@ -85,16 +86,14 @@ impl Keyring {
             .ok()
             .and_then(|(_, raw)| ParsedPublicKey::new(&ED25519, raw).ok())
             .ok_or_else(|| format!("a key of `{name}` is not a public nkey"))?;
-        match self
-            .keys
-            .insert(key.to_owned(), TrustedKey { name: name.to_owned(), retired, verifier, verified: Mutex::default() })
-        {
+        let trusted = TrustedKey { name: name.to_owned(), retired, verifier, verified: Mutex::default() };
+        match self.keys.insert(key.to_owned(), trusted) {
             Some(other) => Err(format!("key {key} is listed twice, for `{}` and for `{name}`", other.name)),
             None => Ok(()),
         }
     }
 
-    /// Whether others who hold this keyring will believe what `signer` signs from now on.
+    /// Whether a process with this keyring will accept what `signer` signs from now on.
     pub fn accepts(&self, signer: &Signer) -> bool {
         self.get(signer.public_key()).is_some_and(|key| key.name == signer.name && key.retired.is_none())
     }

@@ -5,13 +5,13 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Timestamp;
+use super::{Frame, Timestamp, codec, digest};
 
 /// What one agent has told another. The runtime sets everything but the kind, the content and `reply_to`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Message {
-    /// The sender's name, a hyphen, and a part that has none. So no agent can use up another's ids.
+    /// The sender's name, a hyphen, and a suffix with no hyphen. So no agent can take an id that belongs to another.
     pub id: String,
     /// The agent that signed it.
     pub sender: String,
@@ -26,7 +26,7 @@ pub struct Message {
     pub reply_to: Option<String>,
     /// The system's logical clock when it was sent.
     pub sent_tick: u64,
-    /// It is not delivered before the clock says this.
+    /// The message is not delivered before the logical clock reaches this tick.
     pub deliver_tick: u64,
     /// 1, or one more than the message that led to it.
     pub hops: u32,
@@ -62,12 +62,13 @@ pub(crate) struct Origin {
     pub hops: u32,
 }
 
-/// An id that belongs to `agent`, and is the same for the same `seed`.
+/// Makes a message id that belongs to `agent`. The same `seed` gives the same id.
 pub(crate) fn id_of(agent: &str, seed: &impl Serialize) -> String {
-    format!("{agent}-{}", &super::digest(&super::codec::encode(seed))[..20])
+    format!("{agent}-{}", &digest(&codec::encode(seed))[..20])
 }
 
-/// The agent that an id belongs to.
+/// The agent that a message id belongs to, or `None` if the id is not valid.
 pub(crate) fn owner_of(id: &str) -> Option<&str> {
-    id.rsplit_once('-').map(|(agent, _)| agent).filter(|_| id.len() <= super::Frame::MAX_ID)
+    let (agent, _) = id.rsplit_once('-')?;
+    (id.len() <= Frame::MAX_ID).then_some(agent)
 }

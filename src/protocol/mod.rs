@@ -1,4 +1,19 @@
-//! Frames, ids, the codec and signatures, as `docs/reference/protocol.md` specifies them. No I/O.
+//! Frames, ids, the codec and signatures, as `docs/reference/protocol.md` specifies them. There is no I/O here.
+//!
+//! A message on the broker has three layers, from the inside out:
+//!
+//! | Layer | Files |
+//! |---|---|
+//! | the body of one method | `body`, `outcome` for a RESULT, `message` for a MESSAGE |
+//! | the [`Frame`] around it, encoded as MessagePack | `frame`, `codec` |
+//! | the signature around that, in [`Sealed`] | `seal`, `keys`, `tree` |
+//!
+//! `payload`, `shape`, `shared`, `time` and `usage` have the values that bodies carry. `refusal` has the error for a
+//! message that fails a check.
+//!
+//! Replicas of different releases exchange these types, so a new field must be optional and have a default. A new
+//! method is a variant of [`Body`]: add it to each `match` in `frame.rs`, including the one on names in `Body::decode`,
+//! and add a vector to `docs/reference/vectors.txt`.
 
 mod body;
 pub(crate) mod codec;
@@ -7,6 +22,7 @@ mod keys;
 mod message;
 mod outcome;
 mod payload;
+mod refusal;
 mod seal;
 mod shape;
 mod shared;
@@ -29,7 +45,8 @@ pub(crate) use outcome::{
     TaskError, Violation, code,
 };
 pub(crate) use payload::{Blob, Parsed, Payload, digest};
-pub(crate) use seal::{Cause, Domain, Refusal, Sealed, Unsealed};
+pub(crate) use refusal::{Cause, Refusal};
+pub(crate) use seal::{Domain, Sealed, Unsealed};
 pub(crate) use shape::Shape;
 pub(crate) use shared::{Changes, Shared, States};
 pub use shared::{Exchange, State, TeamContext};

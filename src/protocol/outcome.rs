@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use semver::Version;
 use serde::{Deserialize, Serialize};
 
-use super::{Payload, Timestamp};
+use super::{Payload, Timestamp, Usage, codec};
 use crate::text::clip;
 
 /// The values of [`TaskError::code`] that the runtime gives or acts on.
@@ -54,10 +54,12 @@ pub(crate) enum Status {
     Failed,
 }
 
+/// How an attempt ended. A replica writes it into the attempt's result slot, and the leader logs it and decides what
+/// follows. Steps and runs end with an `Outcome` too, combined from those of their parts.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Outcome {
     pub status: Status,
-    #[serde(default = "certain")]
+    #[serde(default = "full_confidence")]
     pub confidence: f64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub contract: Option<ContractId>,
@@ -70,14 +72,14 @@ pub(crate) struct Outcome {
     pub caveats: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<TaskError>,
-    /// [`Changes`](super::Changes) to the states, which hold once the result is accepted.
+    /// [`Changes`](super::Changes) to the states, which take effect once the result is accepted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changes: Option<Payload>,
     #[serde(default)]
     pub metadata: Metadata,
 }
 
-fn certain() -> f64 {
+fn full_confidence() -> f64 {
     1.0
 }
 
@@ -89,7 +91,7 @@ impl Outcome {
     pub fn complete(output: Payload) -> Self {
         Self {
             status: Status::Complete,
-            confidence: certain(),
+            confidence: full_confidence(),
             contract: None,
             output,
             sources: Vec::new(),
@@ -100,15 +102,15 @@ impl Outcome {
         }
     }
 
-    pub fn failed(fault: TaskError) -> Self {
-        Self { status: Status::Failed, confidence: 0.0, error: Some(fault), ..Self::complete(Payload::default()) }
+    pub fn failed(error: TaskError) -> Self {
+        Self { status: Status::Failed, confidence: 0.0, error: Some(error), ..Self::complete(Payload::default()) }
     }
 
     pub fn payloads(&self) -> Vec<&Payload> {
         [&self.output].into_iter().chain(&self.changes).collect()
     }
 
-    /// Checks that all but the output is small enough to be logged whole.
+    /// Checks that the parts that are not payloads are small enough to be logged in full.
     pub fn check_size(&self) -> Result<(), String> {
         for (name, notes) in [("sources", &self.sources), ("caveats", &self.caveats)] {
             let size: usize = notes.iter().map(|note| note.len() + 1).sum();
@@ -116,7 +118,7 @@ impl Outcome {
                 return Err(format!("its {name} take {size} bytes, and the limit is {}", Self::NOTES_LIMIT));
             }
         }
-        match super::codec::encode(&(&self.contract, &self.error, &self.metadata)).len() {
+        match codec::encode(&(&self.contract, &self.error, &self.metadata)).len() {
             size if size > 2 * Self::NOTES_LIMIT => Err(format!("its error and metadata take {size} bytes")),
             _ => Ok(()),
         }
@@ -141,7 +143,7 @@ pub(crate) struct Metadata {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub received: Option<Received>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub usage: Option<super::Usage>,
+    pub usage: Option<Usage>,
     /// The starts of this attempt before the one that gave the result, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub starts: Vec<StartRecord>,
@@ -152,16 +154,17 @@ pub(crate) struct Metadata {
     pub nested: Option<Box<Nested>>,
 }
 
-/// Of the result of a nested run: what a retry needs to tell whether it still holds.
+/// Added to the result of a nested run, so that a retry can tell whether it may reuse that result.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Nested {
     pub run_id: String,
-    /// By name: the versions of all who worked for it, at any depth. A deploy in mid-run makes several.
+    /// The versions of everything that worked for the run, at any depth, by name. A deploy during the run can give one
+    /// name several.
     pub versions: BTreeMap<String, BTreeSet<String>>,
 }
 
-/// A start of an attempt that gave no result. Who made the first one, and when, is not always known.
+/// A start of an attempt that gave no result. The replica and the time of the first start are not always known.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct StartRecord {
@@ -170,14 +173,15 @@ pub(crate) struct StartRecord {
     pub ended: Interruption,
 }
 
+/// Why a start of an attempt gave no result.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Interruption {
-    /// Its replica gave the task back in good order, as in a deploy.
+    /// The replica gave the task back during an orderly stop, as in a deploy.
     HandedBack,
-    /// Its replica lived, and the worker process did not.
+    /// The worker process died, and its replica did not.
     WorkerDied,
-    /// Its replica died, or was cut off for longer than a lease.
+    /// The replica died, or was disconnected for longer than a lease.
     #[default]
     #[serde(other)]
     ReplicaLost,
@@ -189,7 +193,7 @@ impl fmt::Display for Interruption {
     }
 }
 
-/// The version of its input that an agent accepted, and how it was lifted.
+/// The contract version in which an agent received its input, and the migrations that it applied.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Received {
     pub contract: ContractId,
@@ -199,6 +203,7 @@ pub(crate) struct Received {
     pub migrations: Vec<String>,
 }
 
+/// Decides what the leader does about an error: another attempt, a failed step, or an escalation.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum ErrorClass {
@@ -207,6 +212,7 @@ pub(crate) enum ErrorClass {
     ContractViolation,
 }
 
+/// Why a task, a step or a run failed. It is data that travels in results and is stored in the log.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TaskError {
     pub class: ErrorClass,
@@ -230,7 +236,7 @@ impl TaskError {
         Self::new(ErrorClass::Permanent, code, message)
     }
 
-    /// Gives it a code that a handler has chosen. One that cannot be used is named in the message instead.
+    /// Sets a code that a handler has chosen. A code that is not allowed is mentioned in the message instead.
     pub fn with_own_code(self, own: &str) -> Self {
         // The leader does not count an attempt that ends with `newer_contract`, so only the host may give it.
         if (1..=64).contains(&own.len()) && own != code::NEWER_CONTRACT {
@@ -249,6 +255,7 @@ pub(crate) enum Side {
     Output,
 }
 
+/// How a payload breaks its contract.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Violation {
     pub side: Side,
@@ -285,8 +292,8 @@ impl fmt::Display for Violation {
 
 impl From<Violation> for TaskError {
     fn from(violation: Violation) -> Self {
-        let fault = Self::new(ErrorClass::ContractViolation, code::CONTRACT, violation.to_string());
-        Self { violation: Some(Box::new(violation)), ..fault }
+        let error = Self::new(ErrorClass::ContractViolation, code::CONTRACT, violation.to_string());
+        Self { violation: Some(Box::new(violation)), ..error }
     }
 }
 

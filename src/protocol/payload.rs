@@ -20,27 +20,33 @@ pub(crate) struct Blob {
     pub size: u64,
 }
 
-/// A payload is held in up to three forms: a reference to stored text, that text, and the parsed value, which can take
-/// forty times as much memory. Each is made when it is first asked for, and [`Payload::release`] goes back to the
-/// smallest. Clones share all of this, so a large result is stored once, however many entries and tasks pass it on.
+/// A JSON value that Muster carries, such as an input or an output.
 ///
-/// The bus stores a large payload before it encodes it. One that it has decoded is only a reference until it is loaded.
+/// A payload has up to three forms: a reference to stored text ([`Blob`]), that text, and the parsed value, which can
+/// take forty times as much memory as the text. Each form is made when it is first needed. Clones share all forms, so a
+/// large result is stored once, however many log entries and tasks pass it on.
+///
+/// A payload starts as a value. If it is larger than [`Payload::INLINE`], the bus stores it and calls
+/// [`Payload::stored_as`], and from then on only the reference is encoded. The receiver decodes that reference, and the
+/// bus must call [`Payload::loaded_as`] before anything reads the value: reading a payload that is
+/// [`missing`](Payload::missing) panics. [`Payload::release`] frees the larger forms again.
 #[derive(Debug, Clone)]
-pub(crate) struct Payload(Arc<Shared>);
+pub(crate) struct Payload(Arc<Inner>);
 
 #[derive(Debug, Default)]
-struct Shared {
+struct Inner {
+    /// `None` while the payload is only a reference, or a list that has not been joined.
     content: Mutex<Option<Arc<Content>>>,
     blob: OnceLock<Blob>,
     size: OnceLock<u64>,
     shape: OnceLock<Shape>,
-    /// What another writer put into it that it cannot hold.
-    unkept: Option<Box<LossyValue>>,
-    /// For a list of other payloads, which is put together only when it is read.
+    /// A value that the sender put in, and that JSON cannot represent.
+    lossy_value: Option<Box<LossyValue>>,
+    /// Set for a list of other payloads, which are joined only when the list is read.
     items: Option<Vec<Payload>>,
 }
 
-/// It has at least one of the two.
+/// The loaded forms of a payload. At least one of the two is set.
 #[derive(Debug)]
 struct Content {
     value: OnceLock<Value>,
@@ -66,7 +72,7 @@ impl Content {
     }
 }
 
-/// The value of a payload, which stays parsed for as long as this is kept.
+/// The value of a payload. It stays in memory for as long as this handle does, even if the payload is released.
 pub(crate) struct Parsed(Arc<Content>);
 
 impl Deref for Parsed {
@@ -84,7 +90,8 @@ impl Serialize for Parsed {
 }
 
 impl Payload {
-    /// A larger payload travels by reference. Small enough that a frame with several payloads fits one NATS message.
+    /// The most bytes that travel inside a frame. A larger payload travels by reference. The limit is small enough that
+    /// a frame with several payloads fits into one NATS message.
     pub const INLINE: u64 = 16 * 1024;
 
     pub fn new(value: Value) -> Self {
@@ -93,7 +100,7 @@ impl Payload {
 
     fn decoded(Decoded { value, unkept }: Decoded) -> Self {
         let content = Arc::new(Content { value: value.into(), text: OnceLock::new() });
-        Self(Arc::new(Shared { content: Mutex::new(Some(content)), unkept, ..Shared::default() }))
+        Self(Arc::new(Inner { content: Mutex::new(Some(content)), lossy_value: unkept, ..Inner::default() }))
     }
 
     /// One of the runtime's own types as a payload. They all have string keys, so the conversion cannot fail.
@@ -103,23 +110,23 @@ impl Payload {
 
     /// A JSON array of payloads, which need not be loaded yet.
     pub fn list(items: Vec<Self>) -> Self {
-        Self(Arc::new(Shared { items: Some(items), ..Shared::default() }))
+        Self(Arc::new(Inner { items: Some(items), ..Inner::default() }))
     }
 
     fn content(&self) -> Arc<Content> {
-        let put_together = || {
+        let join_items = || {
             let items = self.0.items.as_ref().expect("a stored payload is loaded before it is read");
             let texts: Vec<Arc<str>> = items.iter().map(Self::text).collect();
             Content::of_text(format!("[{}]", texts.join(",")).into())
         };
-        lock(&self.0.content).get_or_insert_with(put_together).clone()
+        lock(&self.0.content).get_or_insert_with(join_items).clone()
     }
 
     pub fn value(&self) -> Parsed {
         Parsed(self.content())
     }
 
-    /// A copy of the value, which leaves the payload as small as it was.
+    /// A copy of the value. Unlike [`Self::value`], this does not keep the parsed form in the payload.
     pub fn to_value(&self) -> Value {
         let content = self.content();
         content.value.get().cloned().unwrap_or_else(|| content.parse())
@@ -138,9 +145,9 @@ impl Payload {
         }
     }
 
-    /// A payload of the same value that is not stored anywhere yet.
+    /// A payload with the same value and no reference, so that it can be stored under another run or in a session.
     pub fn unstored_copy(&self) -> Self {
-        Self(Arc::new(Shared { content: Mutex::new(Some(self.content())), ..Shared::default() }))
+        Self(Arc::new(Inner { content: Mutex::new(Some(self.content())), ..Inner::default() }))
     }
 
     /// The length of its text.
@@ -155,7 +162,7 @@ impl Payload {
         })
     }
 
-    /// A stored payload has one once it has been measured or loaded.
+    /// The payload's depth and parsed size. A stored payload must have been measured or loaded first.
     pub fn shape(&self) -> Shape {
         *self.0.shape.get_or_init(|| match &self.0.items {
             Some(items) => Shape::of_list(items.iter().map(Self::shape)),
@@ -163,9 +170,9 @@ impl Payload {
         })
     }
 
-    /// A float in a frame that JSON cannot hold, and that has been read as null.
+    /// A float in the frame that JSON cannot represent, such as NaN. It has been read as null.
     pub fn unkept(&self) -> Option<&LossyValue> {
-        self.0.unkept.as_deref()
+        self.0.lossy_value.as_deref()
     }
 
     /// Where the value is stored, if it is.
@@ -175,7 +182,8 @@ impl Payload {
 
     /// Where the value is stored, if it has yet to be loaded.
     pub fn missing(&self) -> Option<&Blob> {
-        self.blob().filter(|_| self.0.items.is_none() && lock(&self.0.content).is_none())
+        let blob = self.blob()?;
+        (self.0.items.is_none() && lock(&self.0.content).is_none()).then_some(blob)
     }
 
     /// Where the value is stored, if nothing is known of its shape.
@@ -191,7 +199,7 @@ impl Payload {
         self.0.shape.get_or_init(|| shape);
     }
 
-    /// The text must be valid JSON of that shape, on one line.
+    /// Gives a stored payload its text, which must be valid JSON of that shape, on one line.
     pub fn loaded_as(&self, text: Arc<str>, shape: Shape) {
         self.measured_as(shape);
         lock(&self.0.content).get_or_insert_with(|| Content::of_text(text));
@@ -204,28 +212,32 @@ impl Payload {
         lock(&self.0.content).get_or_insert(content);
     }
 
-    /// Keeps only the reference of a stored payload, which must then be loaded again, and only the text of another.
+    /// Frees memory. A stored payload keeps only its reference, and must be loaded again before it is read. Any other
+    /// payload keeps only its text.
     pub fn release(&self) {
         if self.0.items.is_some() {
-            return *lock(&self.0.content) = None;
+            *lock(&self.0.content) = None;
+            return;
         }
-        if lock(&self.0.content).as_ref().is_some_and(|content| self.blob().is_some() || content.value.get().is_some())
-        {
-            // It could not be measured afterwards.
+        let can_shrink = lock(&self.0.content)
+            .as_ref()
+            .is_some_and(|content| self.blob().is_some() || content.value.get().is_some());
+        if can_shrink {
+            // Cache the shape now, since it is computed from the value that is about to be dropped.
             self.shape();
             let text = self.blob().is_none().then(|| Content::of_text(self.text()));
             *lock(&self.0.content) = text;
         }
     }
 
-    /// The same for all clones of one payload, for as long as any is kept.
+    /// The payload's address in memory. It identifies a payload and its clones, for as long as any of them lives.
     pub fn address(&self) -> usize {
         Arc::as_ptr(&self.0) as usize
     }
 }
 
 fn text_size(value: &Value) -> u64 {
-    let mut counter = Counter(0);
+    let mut counter = ByteCounter(0);
     serde_json::to_writer(&mut counter, value).map_or(0, |()| counter.0)
 }
 
@@ -245,6 +257,7 @@ impl PartialEq for Payload {
     }
 }
 
+/// The encoded form of a payload, which has one of the two fields.
 #[derive(Serialize, Deserialize)]
 struct Wire<V, B> {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -255,8 +268,9 @@ struct Wire<V, B> {
 
 impl Serialize for Payload {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        // JSON is for people and for copies that go to another root run; neither can follow a reference.
-        let blob = self.blob().filter(|_| !serializer.is_human_readable());
+        // JSON always gets the value. It is written for people and for copies that go to another root run, and neither
+        // can follow a reference.
+        let blob = if serializer.is_human_readable() { None } else { self.blob() };
         Wire { value: blob.is_none().then(|| self.value()), blob }.serialize(serializer)
     }
 }
@@ -265,15 +279,16 @@ impl<'de> Deserialize<'de> for Payload {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let wire = Wire::<Decoded, Blob>::deserialize(deserializer)?;
         Ok(match wire.blob {
-            Some(blob) => Self(Arc::new(Shared { blob: blob.into(), ..Shared::default() })),
+            Some(blob) => Self(Arc::new(Inner { blob: blob.into(), ..Inner::default() })),
             None => Self::decoded(wire.value.unwrap_or_default()),
         })
     }
 }
 
-struct Counter(u64);
+/// A writer that only counts the bytes.
+struct ByteCounter(u64);
 
-impl std::io::Write for Counter {
+impl std::io::Write for ByteCounter {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
         self.0 += bytes.len() as u64;
         Ok(bytes.len())

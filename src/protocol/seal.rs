@@ -1,12 +1,9 @@
 //! The signed wrapper around every frame and every stored record.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
 use super::keys::TrustedKey;
-use super::{Keyring, Signer, Timestamp, codec, tree};
-use crate::text::clip;
+use super::{Cause, Keyring, Refusal, Signer, Timestamp, codec, tree};
 
 /// What a signature is for. One made for one domain never verifies in another.
 #[derive(Debug, Clone, Copy)]
@@ -27,16 +24,20 @@ impl Domain {
     }
 }
 
-/// Comes before the root of a tree, in what several messages' shared signature is made over.
+/// A shared signature is made over this tag followed by the root of the tree.
 const TREE_TAG: &[u8] = b"muster/tree/1\0";
 
+/// A message that has yet to be signed.
 pub(crate) struct Unsealed {
     pub domain: Domain,
     pub subject: String,
     pub bytes: Vec<u8>,
 }
 
-/// The signed bytes stay as they were written, since map order in MessagePack is not canonical.
+/// Bytes with their signature, which is what every NATS payload of Muster's holds.
+///
+/// A writer calls [`Sealed::seal`] or [`Sealed::seal_together`]. A reader calls [`Sealed::open`], and only then decodes
+/// `bytes`. The bytes are kept exactly as they were signed, because the order of a map in MessagePack is not canonical.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Sealed {
     pub signer: String,
@@ -45,7 +46,7 @@ pub(crate) struct Sealed {
     signature: Vec<u8>,
     #[serde(with = "serde_bytes")]
     pub bytes: Vec<u8>,
-    /// For a signature that is shared: the way from this message to the root that was signed.
+    /// For a shared signature: the path in the hash tree from this message to the root that was signed.
     #[serde(default, with = "serde_bytes", skip_serializing_if = "Vec::is_empty")]
     path: Vec<u8>,
 }
@@ -56,24 +57,28 @@ impl Sealed {
         Self::wrap(signer, signer.sign(&domain.message(subject, &bytes).concat()), bytes, Vec::new())
     }
 
-    /// Returns the NATS payload of each message, for the price of one signature.
+    /// Signs all the messages with one signature, and returns the NATS payload of each.
     pub fn seal_together(signer: &Signer, messages: Vec<Unsealed>) -> Vec<Vec<u8>> {
         if messages.len() < 2 {
-            return messages.into_iter().map(|one| Self::seal(signer, one.domain, &one.subject, one.bytes)).collect();
+            return messages
+                .into_iter()
+                .map(|message| Self::seal(signer, message.domain, &message.subject, message.bytes))
+                .collect();
         }
-        let (root, paths) =
-            tree::grow(messages.iter().map(|one| tree::leaf(&one.domain.message(&one.subject, &one.bytes))).collect());
+        let leaf = |message: &Unsealed| tree::leaf(&message.domain.message(&message.subject, &message.bytes));
+        let (root, paths) = tree::build(messages.iter().map(leaf).collect());
         let signature = signer.sign(&[TREE_TAG, &root].concat());
         messages
             .into_iter()
             .zip(paths)
-            .map(|(one, path)| Self::wrap(signer, signature.clone(), one.bytes, path))
+            .map(|(message, path)| Self::wrap(signer, signature.clone(), message.bytes, path))
             .collect()
     }
 
     fn wrap(signer: &Signer, signature: Vec<u8>, bytes: Vec<u8>, path: Vec<u8>) -> Vec<u8> {
-        let (signer, key) = (signer.name().to_owned(), signer.public_key().to_owned());
-        codec::encode_about(bytes.len() + path.len() + 256, &Self { signer, key, signature, bytes, path })
+        let size = bytes.len() + path.len() + 256;
+        let key = signer.public_key().to_owned();
+        codec::encode_with_capacity(size, &Self { signer: signer.name().to_owned(), key, signature, bytes, path })
     }
 
     fn is_signed_by(&self, key: &TrustedKey, domain: Domain, subject: &str) -> bool {
@@ -81,11 +86,11 @@ impl Sealed {
         if self.path.is_empty() {
             return key.has_signed(&message.concat(), &self.signature);
         }
-        tree::climb(tree::leaf(&message), &self.path)
+        tree::root_from_path(tree::leaf(&message), &self.path)
             .is_some_and(|root| key.has_signed_shared(&[TREE_TAG, &root].concat(), &self.signature))
     }
 
-    /// Unwraps a NATS payload without believing it.
+    /// Unwraps a NATS payload without checking its signature.
     pub fn unverified(payload: &[u8]) -> Result<Self, Refusal> {
         codec::decode(payload).map_err(|refusal| match refusal.cause {
             Cause::Malformed => Refusal::new(Cause::Unsigned, format!("not a signed message: {}", refusal.detail)),
@@ -93,14 +98,17 @@ impl Sealed {
         })
     }
 
-    /// Unwraps a NATS payload whose signature holds under the key that it names, which nobody has vouched for.
+    /// Unwraps a NATS payload if its signature is valid for the key that it names. That key need not be trusted, so
+    /// this does not prove who wrote the payload.
     pub fn self_signed(domain: Domain, subject: &str, payload: &[u8]) -> Option<Self> {
-        let (sealed, mut keyring) = (Self::unverified(payload).ok()?, Keyring::default());
+        let sealed = Self::unverified(payload).ok()?;
+        let mut keyring = Keyring::default();
         keyring.trust(&sealed.signer, &sealed.key, None).ok()?;
         sealed.is_signed_by(keyring.get(&sealed.key)?, domain, subject).then_some(sealed)
     }
 
-    /// Unwraps a NATS payload that the broker stored, or that arrived, at `stored`.
+    /// Unwraps a NATS payload, and checks that a trusted key signed it for this domain and subject. `stored` is when
+    /// the broker stored it, or when it arrived, and must be before the key was retired.
     pub fn open(
         keyring: &Keyring,
         domain: Domain,
@@ -127,46 +135,5 @@ impl Sealed {
             }
             _ => Ok(sealed),
         }
-    }
-}
-
-/// Why a message was not acted on.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Cause {
-    Unsigned,
-    UnknownKey,
-    RetiredKey,
-    Forged,
-    NotAllowed,
-    Stale,
-    Malformed,
-    TooDeep,
-    TooLarge,
-    UnknownVersion,
-    UnknownMethod,
-    Unreadable,
-    Conflict,
-    CrashLoop,
-    Undelivered,
-}
-
-impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, thiserror::Error)]
-#[error("{cause}: {detail}")]
-pub(crate) struct Refusal {
-    pub cause: Cause,
-    pub detail: String,
-}
-
-impl Refusal {
-    /// The detail may quote a stranger's bytes, so it is kept short.
-    pub fn new(cause: Cause, detail: impl AsRef<str>) -> Self {
-        Self { cause, detail: clip(detail.as_ref(), 600) }
     }
 }

@@ -1,4 +1,4 @@
-//! What can be known of a JSON value without building it.
+//! Measures a JSON value's depth and its size in memory, which works on its text without building the value.
 
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
@@ -7,15 +7,16 @@ use serde_json::Value;
 pub(crate) struct Shape {
     /// How many arrays and objects enclose the innermost value.
     pub depth: usize,
-    /// About how many bytes it takes once it is parsed. A list of small records takes twenty times its text.
+    /// About how many bytes the value takes once it is parsed. For a list of small records, that is twenty times the
+    /// size of its text.
     pub parsed: u64,
 }
 
-const VALUE: u64 = size_of::<Value>() as u64;
+const VALUE_BYTES: u64 = size_of::<Value>() as u64;
 /// A field of an object: its value, its key, its hash, and its place in the table.
-const FIELD: u64 = VALUE + 24 + 8 + 16;
+const FIELD_BYTES: u64 = VALUE_BYTES + 24 + 8 + 16;
 /// What an allocator adds to a small block.
-const BLOCK: u64 = 24;
+const ALLOCATION_OVERHEAD: u64 = 24;
 
 impl Shape {
     pub fn of_value(value: &Value) -> Self {
@@ -32,10 +33,11 @@ impl Shape {
     pub fn of_list(items: impl Iterator<Item = Self>) -> Self {
         let mut list = Container::default();
         items.for_each(|item| list.add(item));
-        list.close(VALUE)
+        list.close(VALUE_BYTES)
     }
 }
 
+/// Sums up the shapes of the entries of an array or an object.
 #[derive(Default)]
 struct Container {
     contents: Shape,
@@ -49,13 +51,18 @@ impl Container {
         self.count += 1;
     }
 
-    /// A container grows by doubling, from room for four.
-    fn close(self, each: u64) -> Shape {
-        let own = if self.count == 0 { 0 } else { self.count.next_power_of_two().max(4) * each + BLOCK };
+    /// Adds the container's own allocation, which starts with space for four entries and doubles.
+    fn close(self, bytes_per_entry: u64) -> Shape {
+        let own = if self.count == 0 {
+            0
+        } else {
+            self.count.next_power_of_two().max(4) * bytes_per_entry + ALLOCATION_OVERHEAD
+        };
         Shape { depth: self.contents.depth + 1, parsed: self.contents.parsed + own }
     }
 }
 
+/// A serde visitor that returns the [`Shape`] of whatever it reads.
 struct Measure;
 
 impl<'de> DeserializeSeed<'de> for Measure {
@@ -94,7 +101,7 @@ impl<'de> Visitor<'de> for Measure {
     }
 
     fn visit_str<E>(self, text: &str) -> Result<Shape, E> {
-        Ok(Shape { depth: 0, parsed: text.len() as u64 + BLOCK })
+        Ok(Shape { depth: 0, parsed: text.len() as u64 + ALLOCATION_OVERHEAD })
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Shape, A::Error> {
@@ -102,7 +109,7 @@ impl<'de> Visitor<'de> for Measure {
         while let Some(item) = items.next_element_seed(Self)? {
             list.add(item);
         }
-        Ok(list.close(VALUE))
+        Ok(list.close(VALUE_BYTES))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Shape, A::Error> {
@@ -110,7 +117,7 @@ impl<'de> Visitor<'de> for Measure {
         while let Some((key, value)) = fields.next_entry_seed(Self, Self)? {
             object.add(Shape { parsed: key.parsed + value.parsed, ..value });
         }
-        Ok(object.close(FIELD))
+        Ok(object.close(FIELD_BYTES))
     }
 }
 

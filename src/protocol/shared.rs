@@ -1,9 +1,12 @@
 //! What the tasks of a run share: three states, a team's notes, and a session's history. All of it travels as JSON.
 
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+
+use super::Payload;
 
 /// One of the three states that a task can read and change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -26,9 +29,10 @@ impl fmt::Display for State {
     }
 }
 
-/// The states that exist at some place in a run, the narrowest first. Or changes to them, where null removes a key.
+/// The states that exist at some place in a run, the narrowest first. The same type holds changes to states, in which
+/// null removes a key.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct States(pub std::collections::BTreeMap<State, Map<String, Value>>);
+pub(crate) struct States(pub BTreeMap<State, Map<String, Value>>);
 
 impl States {
     pub fn is_empty(&self) -> bool {
@@ -39,14 +43,14 @@ impl States {
         self.0.entry(state).or_default()
     }
 
-    /// The value of `key` in the narrowest state that has it, or of `<state>.<key>`.
+    /// Looks up `name` in the narrowest state that has it. A name of the form `<state>.<key>` picks the state.
     pub fn find(&self, name: &str) -> Option<&Value> {
         self.0.iter().find_map(|(state, values)| {
             values.get(name).or_else(|| values.get(name.strip_prefix(&format!("{state}."))?))
         })
     }
 
-    /// Makes a state exist, with these values for the keys that it lacks.
+    /// Creates the state if it does not exist, and gives the keys that it lacks their initial values.
     pub fn begin(&mut self, state: State, initial: &Map<String, Value>) {
         let values = self.of(state);
         for (key, value) in initial {
@@ -65,27 +69,27 @@ impl States {
     }
 }
 
-/// What a TASK carries of all this.
+/// The states, the team and the history, as a TASK carries them.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Shared {
     pub states: States,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub team: Option<TeamContext>,
-    /// For runs alone: what the session's teams were asked before, oldest first.
+    /// Sent only to runs, and not to agents: what the session's teams were asked before, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<Exchange>,
 }
 
 impl Shared {
-    /// Keeps of each team's exchanges only the last `most`.
-    pub fn keep_history(&mut self, most: impl Fn(&str) -> usize) {
-        let mut kept = std::collections::HashMap::<String, usize>::new();
+    /// Keeps only the latest exchanges of each team. `limit` gives their number for a team's name.
+    pub fn keep_history(&mut self, limit: impl Fn(&str) -> usize) {
+        let mut kept = HashMap::<String, usize>::new();
         self.history.reverse();
         self.history.retain(|exchange| {
             let count = kept.entry(exchange.name.clone()).or_default();
             *count += 1;
-            *count <= most(&exchange.name)
+            *count <= limit(&exchange.name)
         });
         self.history.reverse();
     }
@@ -127,17 +131,18 @@ pub struct Exchange {
 #[serde(default)]
 pub(crate) struct Changes {
     pub states: States,
-    /// From runs alone: what their teams add to the session's history.
+    /// Set only by runs, and not by agents: what their teams add to the session's history.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<Exchange>,
 }
 
 impl Changes {
-    pub fn of(states: States) -> Option<super::Payload> {
+    pub fn of(states: States) -> Option<Payload> {
         Self { states, history: Vec::new() }.pack()
     }
 
-    pub fn pack(&self) -> Option<super::Payload> {
-        (!self.states.is_empty() || !self.history.is_empty()).then(|| super::Payload::of(self))
+    /// The changes as a payload, or `None` if there are none.
+    pub fn pack(&self) -> Option<Payload> {
+        (!self.states.is_empty() || !self.history.is_empty()).then(|| Payload::of(self))
     }
 }

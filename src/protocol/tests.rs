@@ -100,7 +100,7 @@ fn a_shared_signature_holds_for_each_message_and_for_no_other() {
     for count in [1, 2, 3, 5, 8, 13, 64] {
         for (byte, payload) in (0..).zip(together((0..count).map(|byte| vec![byte]))) {
             assert_eq!(open(Domain::Frame, SUBJECT, &payload), Ok(vec![byte]));
-            // The signature is remembered by now, and that must let nothing else through.
+            // The signature is cached by now, and the cache must not accept it for anything else.
             assert_eq!(open(Domain::Log, SUBJECT, &payload), Err(Cause::Forged));
             assert_eq!(open(Domain::Frame, "muster.other", &payload), Err(Cause::Forged));
         }
@@ -182,7 +182,7 @@ fn each_identity_may_say_only_its_own_part() {
         assert_eq!(sample.check_authority("somebody").unwrap_err().cause, Cause::Forged);
     }
     let [task, _, _, result, _, cancel, answer] = <[Frame; 7]>::try_from(samples()).unwrap().map(|sample| sample.body);
-    // The leader holds an agent's request for a run to `may_start`, which a frame alone cannot show.
+    // The leader checks an agent's request for a run against `may_start` later, since the frame does not show it.
     assert_eq!(frame("writer", LEADER, task.clone()).check_authority("writer"), Ok(()));
     let message = |sender: &str, recipient: &str| {
         let (sender, recipient) = (sender.to_owned(), recipient.to_owned());

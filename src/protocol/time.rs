@@ -1,4 +1,4 @@
-//! Points in time.
+//! Points in time, and the clock that a process reads them from.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -13,10 +13,11 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Timestamp(u64);
 
-/// The end of the year 9999, past which RFC 3339 has no spelling.
+/// The end of the year 9999, which is the latest time that RFC 3339 can express.
 const LATEST: u64 = 253_402_300_799_999_999;
 
-/// The microseconds by which this machine's clock is behind the broker's, where a replica has found it far off.
+/// How many microseconds this machine's clock is behind the broker's. It stays 0 unless a replica finds the two far
+/// apart.
 static CORRECTION: AtomicI64 = AtomicI64::new(0);
 
 impl Timestamp {
@@ -28,7 +29,7 @@ impl Timestamp {
         Self::from_micros(Self::from(SystemTime::now()).0.saturating_add_signed(CORRECTION.load(Ordering::Relaxed)))
     }
 
-    /// From now on, [`Self::now`] follows a clock that said `right` when this one said `ours`.
+    /// Adjusts [`Self::now`] for this process, given that the correct time was `right` when it returned `ours`.
     pub fn correct_clock(ours: Self, right: Self) {
         CORRECTION.fetch_add(right.0 as i64 - ours.0 as i64, Ordering::Relaxed);
     }

@@ -32,10 +32,14 @@ impl Usage {
         self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
         self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
         self.model_ms = self.model_ms.saturating_add(more.model_ms);
-        self.cost = self.cost.into_iter().chain(more.cost).reduce(|sum, cost| sum + cost);
+        self.cost = match (self.cost, more.cost) {
+            (Some(own), Some(more)) => Some(own + more),
+            (own, more) => own.or(more),
+        };
         self.estimated |= more.estimated;
     }
 
+    /// Returns `None` if no model was called.
     pub(crate) fn if_any(self) -> Option<Self> {
         (self.calls > 0).then_some(self)
     }
