@@ -1,6 +1,15 @@
-//! Inboxes, logs, results, blobs and presence on NATS JetStream. The only user of `async-nats`.
+//! Everything that Muster sends to the broker or reads from it. No other module uses `async-nats`.
 //!
-//! Anybody may be able to put bytes on any subject, so every reader here checks signatures and steps over junk.
+//! | Folder | Holds |
+//! |---|---|
+//! | `nats/` | the connection, the subjects and streams, and plain reads and writes on a stream |
+//! | `sign/` | the keys, and the signing and checking of frames |
+//! | `store/` | one store for each kind of record. Its `mod.rs` says how to add one. |
+//! | `inbox/` | the durable queues: sending, pulling and leases |
+//! | `live/` | heartbeats, and the frames and notifications that are not stored |
+//!
+//! Anybody may be able to publish on any subject, so every reader here checks signatures. A message that fails the
+//! checks is called *junk*. Readers skip junk, and most record it as a dead letter.
 
 mod inbox;
 mod live;
@@ -9,8 +18,11 @@ mod sign;
 mod store;
 
 use std::collections::HashSet;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
+#[cfg(feature = "cli")]
+pub(crate) use inbox::Queued;
 pub(crate) use inbox::Turn;
 pub(crate) use inbox::delivery::Delivery;
 pub(crate) use inbox::pull::Puller;
@@ -29,40 +41,71 @@ pub(crate) use store::checkpoints::Checkpoint;
 pub(crate) use store::dead_letters::DeadLetter;
 pub(crate) use store::index::IndexRecord;
 pub(crate) use store::log::{Appended, Log};
-pub(crate) use store::mail::{MailRecordKind, MemoryCursor};
-
+pub(crate) use store::mail::MailRecordKind;
+pub(crate) use store::memories::MemoryCursor;
 pub(crate) use store::working_set::{Loading, WorkingSet};
 
 use crate::memory::{Budget, MemoryLimits};
 use crate::spec::Limits;
 
-/// A cheap handle on one identity's connection.
+/// One identity's connection to the broker, with its keys. A process gets one from [`Bus::connect`], and clones it
+/// freely: the clones share the connection, which reconnects by itself after any outage. Before it exits, the process
+/// calls [`Bus::close`] to flush what it has published.
+///
+/// The operations are grouped into handles, which only borrow the bus, as in `bus.index().get(root, run)`:
+///
+/// | Handle | Is for |
+/// |---|---|
+/// | [`inboxes`](Self::inboxes) | sending frames to inboxes, and inspecting what waits there |
+/// | [`live`](Self::live) | frames and notifications that are not stored |
+/// | [`presence`](Self::presence) | heartbeats |
+/// | [`frames`](Self::frames) | building, signing and checking frames |
+/// | [`results`](Self::results) | the result slot of each attempt |
+/// | [`notes`](Self::notes) | an identity's own records about an attempt |
+/// | [`checkpoints`](Self::checkpoints) | the finished parts of tasks |
+/// | [`blobs`](Self::blobs) | large payloads |
+/// | [`index`](Self::index) | the status of each run, and the removal of expired runs |
+/// | [`alarms`](Self::alarms) | the timers of parked and queued runs |
+/// | [`waits`](Self::waits) | open approvals and escalations |
+/// | [`sessions`](Self::sessions) | the state that runs of one session share |
+/// | [`mail`](Self::mail) | records about messages between agents |
+/// | [`memories`](Self::memories) | agents' memories |
+/// | [`logical_clock`](Self::logical_clock) | the system's tick |
+/// | [`rate_limits`](Self::rate_limits) | rate limits that all processes share |
+/// | [`dead_letters`](Self::dead_letters) | records of what was refused |
+/// | [`provisioning`](Self::provisioning) | creating the streams |
+/// | [`lanes`](Self::lanes) | creating the consumers of lanes |
+/// | [`streams`](Self::streams) | plain reads and writes, for use inside this module |
+///
+/// What keeps state between calls has a type of its own: [`Log`] for a run's log, [`Puller`] for taking messages from
+/// an inbox, and [`WorkingSet`] for loading payloads within the memory budget.
 #[derive(Clone)]
 pub(crate) struct Bus(Arc<Inner>);
 
+/// What the clones of a [`Bus`] share.
 pub(crate) struct Inner {
     client: async_nats::Client,
     jetstream: async_nats::jetstream::Context,
-    names: nats::subjects::Names,
+    subjects: nats::subjects::Subjects,
     identity: String,
     keys: sign::keys::Keys,
     pub health: Arc<nats::health::Health>,
-    /// Where the connection runs.
+    /// The runtime on which the connection runs.
     runtime: tokio::runtime::Handle,
     pub memory_limits: MemoryLimits,
-    /// For the payloads that are being worked on.
+    /// The budget for the payloads that are being worked on.
     pub memory: Budget,
-    depths: inbox::limit::Depths,
+    depth_cache: inbox::limit::DepthCache,
     pub limits: Limits,
     link: tokio::sync::watch::Receiver<nats::connect::Link>,
-    closing: Arc<std::sync::atomic::AtomicBool>,
-    /// When the connection began on which the streams were last seen to be ready.
+    closing: Arc<AtomicBool>,
+    /// The `Link::since` of the last connection on which the streams were found to be ready.
     provisioned_on: Mutex<Option<tokio::time::Instant>>,
-    /// The consumers that this process has made sure of.
-    lanes: Mutex<HashSet<String>>,
-    texts: store::blobs::Texts,
-    /// What is about to be signed.
-    desk: Mutex<sign::batch_sign::Desk>,
+    /// The names of the consumers that this process has created, or found to exist when it tried to.
+    opened_consumers: Mutex<HashSet<String>>,
+    text_cache: store::blobs::TextCache,
+    /// The messages that wait to be signed together.
+    sign_queue: Mutex<sign::batch_sign::SignQueue>,
 }
 
 impl std::ops::Deref for Bus {
@@ -74,7 +117,7 @@ impl std::ops::Deref for Bus {
 }
 
 impl Bus {
-    /// The identity that this process speaks as.
+    /// The identity that this process signs as.
     pub fn identity(&self) -> &str {
         &self.identity
     }

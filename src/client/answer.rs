@@ -1,17 +1,18 @@
-//! Settling an approval or an escalation.
+//! Answering an approval or an escalation.
 
 use std::time::Duration;
 
 use serde_json::Value;
 
-use super::Client;
+use super::{Client, Watch};
 use crate::contract::Lane;
 use crate::error::{Error, ErrorKind, Result, UsageKind};
 use crate::manifest::env;
 use crate::protocol::{self, Address, Body, Payload, Ruling, Side};
 use crate::run::{WaitKind, Waiting};
+use crate::text::clip;
 
-/// What a person says to a wait.
+/// A person's answer to an approval or an escalation.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Answer(protocol::Answer);
@@ -49,13 +50,13 @@ impl Answer {
 
     /// Adds a reason, for the log.
     pub fn reason(mut self, reason: impl Into<String>) -> Self {
-        self.0.reason = Some(crate::text::clip(&reason.into(), 3999));
+        self.0.reason = Some(clip(&reason.into(), 3999));
         self
     }
 
     /// Names the person for the log, in place of the user's login name.
     pub fn by(mut self, person: impl Into<String>) -> Self {
-        self.0.by = crate::text::clip(&person.into(), 200);
+        self.0.by = clip(&person.into(), 200);
         self
     }
 }
@@ -65,14 +66,14 @@ impl Client {
     /// seconds; it is then stored, and takes effect when one does. An error means that it has no effect.
     pub async fn answer(&self, wait: &Waiting, answer: Answer) -> Result<bool> {
         self.check_answer(wait, &answer)?;
-        // A copy, since the caller may give one answer to the waits of several runs.
+        // The payload is copied, because the caller may give one answer to several runs, and each must store it.
         let payload = answer.0.payload.as_ref().map(Payload::unstored_copy);
         let answer = protocol::Answer { wait: wait.number, payload, ..answer.0 };
         let (log, found) = self.find(&wait.run_id).await?;
         let address = Address::of_run(log.root(), &wait.run_id);
-        let mut watch = super::Watch::new(self, &wait.run_id, log, found.started(), None).await?;
+        let mut watch = Watch::new(self, &wait.run_id, log, found.started(), None).await?;
         let message = self.send(&Lane::control(), &address, Body::Answer(answer.clone()), None).await?;
-        let settled = watch.until(|run| !run.is_open(wait.number as usize));
+        let settled = watch.wait_until(|run| !run.is_open(wait.number as usize));
         let Ok(run) = tokio::time::timeout(Duration::from_secs(10), settled).await else {
             let Some(why) = self.why_refused(message).await.ok().flatten() else { return Ok(false) };
             return Err(Error::new(ErrorKind::Denied, format!("the leader refused the answer ({why})"))
@@ -86,16 +87,19 @@ impl Client {
         Err(Error::conflict(cause).help("`muster runs show` says where the run stands"))
     }
 
+    /// Checks that the answer suits the kind of wait, and that its payload fits the limits and the contract.
     pub(crate) fn check_answer(&self, wait: &Waiting, Answer(answer): &Answer) -> Result<()> {
         if !wait.wait_kind.allows(answer) {
-            return Err(Error::usage(format!("that does not settle {}, which is an {}", wait.id, wait.kind)).help(
-                match wait.wait_kind {
-                    kind if kind.is_approval() => "use `muster runs approve` or `muster runs reject`",
-                    _ => "use `muster escalations resolve` with --retry, --payload or --fail",
-                },
-            ));
+            let remedy = if wait.wait_kind.is_approval() {
+                "use `muster runs approve` or `muster runs reject`"
+            } else {
+                "use `muster escalations resolve` with --retry, --payload or --fail"
+            };
+            let message = format!("that does not settle {}, which is an {}", wait.id, wait.kind);
+            return Err(Error::usage(message).help(remedy));
         }
-        let (Some(payload), system) = (&answer.payload, &self.project.system) else { return Ok(()) };
+        let Some(payload) = &answer.payload else { return Ok(()) };
+        let system = &self.project.system;
         let wrong = |why: String| {
             Error::usage_of(UsageKind::InvalidInput, format!("the payload does not settle {}: {why}", wait.id))
                 .help("correct it; the run still waits")

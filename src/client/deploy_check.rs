@@ -1,4 +1,7 @@
-//! `muster check --live`: whether the manifest can be deployed, in any order, over what is running and queued.
+//! `muster check --live`: whether the manifest can be deployed over what is running and queued, whichever process is
+//! replaced first.
+//!
+//! Each method here looks for one kind of finding. A new one is added to `audit_live`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,8 +9,15 @@ use super::Client;
 use crate::bus::{AlarmCursor, Log};
 use crate::contract::Lane;
 use crate::error::Result;
-use crate::protocol::{Body, ContractId, Frame, Heartbeat, LEADER};
+use crate::protocol::{Body, ContractId, Frame, Heartbeat, LEADER, Offer};
 use crate::spec::audit::{Finding, direct_handoffs};
+
+struct OpenRuns {
+    /// The id of each run's root, and its own.
+    runs: BTreeSet<(String, String)>,
+    /// By run id, the target of each request that carries no plan, and so will be looked up in the new manifest.
+    requested_targets: BTreeMap<String, String>,
+}
 
 impl Client {
     pub(crate) async fn audit_live(&self) -> Result<Vec<Finding>> {
@@ -15,11 +25,14 @@ impl Client {
             return Ok(Vec::new());
         }
         let mut live = self.replica_statuses().await?;
-        live.retain(|seen| seen.is_alive(&self.bus));
-        let live: Vec<(&str, &Heartbeat)> = live.iter().map(|seen| (seen.name.as_str(), &seen.heartbeat)).collect();
+        live.retain(|status| status.is_alive(&self.bus));
+        let live: Vec<(&str, &Heartbeat)> =
+            live.iter().map(|status| (status.name.as_str(), &status.heartbeat)).collect();
         let mut findings = Vec::new();
-        let of_open_work = [self.stranded().await?, self.left_without_an_agent().await?].concat();
-        for finding in [self.edited(&live), self.out_of_order(&live), self.too_old(&live), of_open_work].concat() {
+        let of_open_work = [self.stranded_work().await?, self.removed_agents_in_use().await?].concat();
+        let of_replicas =
+            [self.edited_contracts(&live), self.unsafe_deploy_order(&live), self.outdated_replicas(&live)];
+        for finding in of_replicas.into_iter().flatten().chain(of_open_work) {
             if !findings.contains(&finding) {
                 findings.push(finding);
             }
@@ -27,15 +40,16 @@ impl Client {
         Ok(findings)
     }
 
-    fn edited(&self, live: &[(&str, &Heartbeat)]) -> Vec<Finding> {
+    /// Contract files that differ from what a running replica has under the same version.
+    fn edited_contracts(&self, live: &[(&str, &Heartbeat)]) -> Vec<Finding> {
         let offers = live.iter().flat_map(|(name, replica)| {
             replica.accepts.iter().chain(&replica.produces).map(move |offer| (name, offer))
         });
-        let differs = |offer: &crate::protocol::Offer| {
+        let differs = |offer: &Offer| {
             !offer.digest.is_empty()
                 && self.project.system.catalog.get(&offer.contract).is_some_and(|file| file.digest != offer.digest)
         };
-        let finding = |(name, offer): (&&str, &crate::protocol::Offer)| {
+        let finding = |(name, offer): (&&str, &Offer)| {
             let message = format!("`{name}` is running with a different schema under this version");
             Finding::error(
                 offer.contract.to_string(),
@@ -46,21 +60,24 @@ impl Client {
         offers.filter(|(_, offer)| differs(offer)).map(finding).collect()
     }
 
-    fn out_of_order(&self, live: &[(&str, &Heartbeat)]) -> Vec<Finding> {
-        let (system, mut findings) = (&self.project.system, Vec::new());
+    /// Handoffs that would break while old and new replicas are both running.
+    fn unsafe_deploy_order(&self, live: &[(&str, &Heartbeat)]) -> Vec<Finding> {
+        let system = &self.project.system;
+        let mut findings = Vec::new();
         let replicas = |agent: &str| {
             live.iter().filter(|(name, _)| *name == agent).map(|(_, replica)| *replica).collect::<Vec<_>>()
         };
-        let taken_by = |agent: &str| {
+        let accepted_by = |agent: &str| {
             replicas(agent)
                 .iter()
-                .flat_map(|r| &r.accepts)
-                .map(|o| o.contract.clone())
+                .flat_map(|replica| &replica.accepts)
+                .map(|offer| offer.contract.clone())
                 .collect::<BTreeSet<ContractId>>()
         };
         for handoff in direct_handoffs(system) {
-            let (producer, consumer, running) = (handoff.producer, handoff.consumer, taken_by(handoff.consumer));
-            let intake = &system.ports[consumer].accepts;
+            let (producer, consumer) = (handoff.producer, handoff.consumer);
+            let running = accepted_by(consumer);
+            let accepts = &system.ports[consumer].accepts;
             if let Some(next) = system.ports[producer].produces.as_ref().map(|contract| &contract.id)
                 && running.iter().any(|id| id.name == next.name)
                 && running.iter().all(|id| Lane::major(id) != Lane::major(next))
@@ -74,7 +91,7 @@ impl Client {
                 ));
             }
             for sent in replicas(producer).iter().flat_map(|replica| &replica.produces).map(|offer| &offer.contract) {
-                if intake.knows(&sent.name) && intake.major_of(sent).is_none() {
+                if accepts.knows(&sent.name) && accepts.major_of(sent).is_none() {
                     let message = format!(
                         "a running replica of `{producer}` produces {sent}, which `{consumer}` would not accept"
                     );
@@ -88,8 +105,10 @@ impl Client {
         }
         // Templates and clients send what the old manifest accepts, until they are deployed too.
         for name in system.agents.keys() {
-            let (intake, running) = (&system.ports[name].accepts, taken_by(name));
-            if running.iter().any(|id| intake.knows(&id.name)) && running.iter().all(|id| intake.major_of(id).is_none())
+            let accepts = &system.ports[name].accepts;
+            let running = accepted_by(name);
+            if running.iter().any(|id| accepts.knows(&id.name))
+                && running.iter().all(|id| accepts.major_of(id).is_none())
             {
                 let message = "it would accept none of the versions that its running replicas do";
                 findings.push(Finding::error(name, message, "accept the old and the new version for one deploy"));
@@ -98,16 +117,17 @@ impl Client {
         findings
     }
 
-    /// Work that exists already, and that nobody would take.
-    async fn stranded(&self) -> Result<Vec<Finding>> {
-        let (system, mut findings) = (&self.project.system, Vec::new());
+    /// Queued tasks and waiting payloads that no replica of the new manifest would accept.
+    async fn stranded_work(&self) -> Result<Vec<Finding>> {
+        let system = &self.project.system;
+        let mut findings = Vec::new();
         for ((agent, lane), count) in
             self.bus.inboxes().depths().await?.into_iter().filter(|((agent, _), _)| agent != LEADER)
         {
             let versions =
                 system.ports.get(&agent).map(|ports| ports.accepts.versions().iter().map(|contract| &contract.id));
-            let is_heard = lane == Lane::mail() && system.is_listener(&agent);
-            if !is_heard && !versions.is_some_and(|versions| Lane::served_with(versions).contains(&lane)) {
+            let is_served_mail = lane == Lane::mail() && system.is_listener(&agent);
+            if !is_served_mail && !versions.is_some_and(|versions| Lane::served_with(versions).contains(&lane)) {
                 let message = format!("{count} queued in lane {lane}, which the manifest would leave with no replica");
                 findings.push(Finding::error(agent, message, "let them finish first, or keep accepting that version"));
             }
@@ -118,9 +138,10 @@ impl Client {
             };
             let Ok(version) = version.parse() else { continue };
             let id = ContractId { name: name.to_owned(), version };
-            for consumer in
-                wait.consumer.iter().flat_map(|names| names.split(", ")).filter(|_| wait.mismatches.is_empty())
-            {
+            if !wait.mismatches.is_empty() {
+                continue;
+            }
+            for consumer in wait.consumer.iter().flat_map(|names| names.split(", ")) {
                 if system
                     .ports
                     .get(consumer)
@@ -134,45 +155,66 @@ impl Client {
         Ok(findings)
     }
 
-    /// Open runs keep the definitions that they began with, so they may call an agent that the manifest no longer has.
-    async fn left_without_an_agent(&self) -> Result<Vec<Finding>> {
-        let (system, mut missing) = (&self.project.system, BTreeMap::<String, BTreeSet<String>>::new());
-        // An open run has a message in the leader's inbox, or an alarm, or has asked a person.
-        let mut runs: BTreeSet<(String, String)> = BTreeSet::new();
+    /// Finds the runs that may be open: each has a message in the leader's inbox, or an alarm, or has asked a person.
+    async fn open_runs(&self) -> Result<OpenRuns> {
+        let mut runs = BTreeSet::new();
         runs.extend(self.bus.waits().needing_attention().await?.into_iter().map(|mark| (mark.root.clone(), mark.root)));
         let alarms = self.bus.alarms().read_new(&mut AlarmCursor::default()).await?.alarms;
         runs.extend(alarms.into_iter().map(|(_, alarm)| (alarm.root_id, alarm.run_id)));
-        let (mut from, mut asked_for) = (0, BTreeMap::new());
+        let mut requested_targets = BTreeMap::new();
+        let mut from = 0;
         while let Some(queued) = self.bus.inboxes().next_queued(LEADER, None, from).await? {
             from = queued.raw.sequence + 1;
             let Ok(Frame { address, body, .. }) = queued.frame else { continue };
             let run = if let Body::Task(task) = body {
-                asked_for
-                    .extend(task.target.filter(|_| task.plan.is_none()).map(|target| (address.task.clone(), target)));
+                if let Some(target) = task.target
+                    && task.plan.is_none()
+                {
+                    requested_targets.insert(address.task.clone(), target);
+                }
                 address.task
             } else {
                 address.run
             };
             runs.insert((address.root, run));
         }
+        Ok(OpenRuns { runs, requested_targets })
+    }
+
+    /// Agents that the manifest no longer has, but that open runs may still call, since a run keeps the definitions
+    /// that it began with.
+    async fn removed_agents_in_use(&self) -> Result<Vec<Finding>> {
+        let system = &self.project.system;
+        let OpenRuns { mut runs, mut requested_targets } = self.open_runs().await?;
+        // For each missing agent, the root runs that need it.
+        let mut missing = BTreeMap::<String, BTreeSet<String>>::new();
         let mut to_read: Vec<_> = runs.iter().cloned().collect();
         while let Some((root, run_id)) = to_read.pop() {
             let needed = match Log::read(&self.bus, &root, &run_id).await {
                 Ok((_, Some(run))) if run.finished.is_none() => {
                     let nested = run.nested_runs().into_iter().map(|(_, child)| (root.clone(), child));
-                    to_read.extend(nested.filter(|child| runs.insert(child.clone())));
+                    for child in nested {
+                        if runs.insert(child.clone()) {
+                            to_read.push(child);
+                        }
+                    }
                     run.agents_ahead().into_iter().filter(|agent| !system.agents.contains_key(agent)).collect()
                 }
-                Ok((_, None)) => {
-                    asked_for.remove(&run_id).filter(|target| !system.ports.contains_key(target)).into_iter().collect()
-                }
+                Ok((_, None)) => requested_targets
+                    .remove(&run_id)
+                    .filter(|target| !system.ports.contains_key(target))
+                    .into_iter()
+                    .collect(),
                 Err(error) if error.is_retryable() => return Err(error),
                 Ok(_) | Err(_) => Vec::new(),
             };
-            needed.into_iter().for_each(|name| _ = missing.entry(name).or_default().insert(root.clone()));
+            for name in needed {
+                missing.entry(name).or_default().insert(root.clone());
+            }
         }
         let finding = |(name, runs): (String, BTreeSet<String>)| {
-            let (first, others) = (runs.first().cloned().unwrap_or_default(), runs.len() - 1);
+            let first = runs.first().cloned().unwrap_or_default();
+            let others = runs.len() - 1;
             let others = if others > 0 { format!(" and {others} more") } else { String::new() };
             let message =
                 format!("the manifest no longer has `{name}`, which is still needed by open run {first}{others}");
@@ -181,8 +223,8 @@ impl Client {
         Ok(missing.into_iter().map(finding).collect())
     }
 
-    /// Programs of the first release refuse a manifest with a key that they do not know.
-    fn too_old(&self, live: &[(&str, &Heartbeat)]) -> Vec<Finding> {
+    /// Replicas of the first release, edition 0, which would refuse to start with a manifest key that they do not know.
+    fn outdated_replicas(&self, live: &[(&str, &Heartbeat)]) -> Vec<Finding> {
         let written = &self.project.written;
         let of_limits = ["memory", "memory_cap"]
             .into_iter()

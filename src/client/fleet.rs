@@ -7,9 +7,10 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::Client;
-use crate::bus::ReplicaStatus;
+use crate::bus::{Queued, ReplicaStatus};
 use crate::error::{Error, Result};
 use crate::protocol::{Body, LEADER, ReplicaState, Timestamp};
+use crate::text::suggest;
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Agent")]
@@ -64,33 +65,37 @@ pub(crate) struct TaskView {
 }
 
 impl Client {
-    /// The replicas that have been heard from lately, less those that stopped in good order.
+    /// The replicas with a recent heartbeat, except those that have stopped in an orderly way.
     pub(crate) async fn replica_statuses(&self) -> Result<Vec<ReplicaStatus>> {
-        let mut seen =
+        let mut statuses =
             if self.bus.provisioning().is_done().await? { self.bus.presence().list("*").await? } else { Vec::new() };
-        seen.retain(|seen| seen.heartbeat.state != ReplicaState::Stopped);
-        seen.sort_by(|a, b| a.heartbeat.replica.cmp(&b.heartbeat.replica));
-        Ok(seen)
+        statuses.retain(|status| status.heartbeat.state != ReplicaState::Stopped);
+        statuses.sort_by(|a, b| a.heartbeat.replica.cmp(&b.heartbeat.replica));
+        Ok(statuses)
     }
 
     /// The leader, the manifest's agents, and any others that have replicas or tasks.
     pub(crate) async fn agents(&self) -> Result<Vec<AgentView>> {
-        let (system, replica_statuses) = (&self.project.system, self.replica_statuses().await?);
+        let system = &self.project.system;
+        let statuses = self.replica_statuses().await?;
         let depths =
             if self.bus.provisioning().is_done().await? { self.bus.inboxes().depths().await? } else { BTreeMap::new() };
-        let heard_of = replica_statuses
-            .iter()
-            .map(|seen| seen.name.as_str())
-            .chain(depths.keys().map(|(agent, _)| agent.as_str()));
-        let others: BTreeSet<&str> =
-            heard_of.filter(|name| *name != LEADER && !system.agents.contains_key(*name)).collect();
+        let with_replicas = statuses.iter().map(|status| status.name.as_str());
+        let with_tasks = depths.keys().map(|(agent, _)| agent.as_str());
+        let others: BTreeSet<&str> = with_replicas
+            .chain(with_tasks)
+            .filter(|name| *name != LEADER && !system.agents.contains_key(*name))
+            .collect();
         let view = |name: &str| {
             let replicas: Vec<_> =
-                replica_statuses.iter().filter(|seen| seen.name == name).map(|seen| self.replica_view(seen)).collect();
-            let lanes: BTreeMap<_, _> =
-                depths.iter().filter(|(key, _)| key.0 == name).map(|(key, n)| (key.1.to_string(), *n)).collect();
+                statuses.iter().filter(|status| status.name == name).map(|status| self.replica_view(status)).collect();
+            let lanes: BTreeMap<_, _> = depths
+                .iter()
+                .filter(|((agent, _), _)| agent == name)
+                .map(|((_, lane), count)| (lane.to_string(), *count))
+                .collect();
             let queued = lanes.values().sum::<usize>();
-            // A heartbeat may be a second old, and the inbox is as of now.
+            // A heartbeat may be a second old, and so may count tasks that have left the inbox since.
             let running = replicas
                 .iter()
                 .filter(|replica| replica.alive)
@@ -110,8 +115,9 @@ impl Client {
         Ok([LEADER].into_iter().chain(system.agents.keys().map(String::as_str)).chain(others).map(view).collect())
     }
 
-    fn replica_view(&self, seen: &ReplicaStatus) -> ReplicaView {
-        let (heartbeat, alive) = (&seen.heartbeat, seen.is_alive(&self.bus));
+    fn replica_view(&self, status: &ReplicaStatus) -> ReplicaView {
+        let heartbeat = &status.heartbeat;
+        let alive = status.is_alive(&self.bus);
         ReplicaView {
             id: heartbeat.replica.clone(),
             alive,
@@ -127,61 +133,62 @@ impl Client {
             host: heartbeat.host.clone(),
             pid: heartbeat.pid,
             version: heartbeat.version.clone(),
-            last_seen: seen.signed_at,
+            last_seen: status.signed_at,
             problem: heartbeat.problem.clone(),
         }
     }
 
-    /// The oldest messages in an inbox. Nothing is taken.
+    /// The oldest messages in an inbox, which stay there.
     pub(crate) async fn peek(&self, agent: &str, limit: usize) -> Result<Vec<TaskView>> {
         let known: Vec<String> = self.agents().await?.into_iter().map(|agent| agent.name).collect();
         if !known.iter().any(|name| name == agent) {
-            return Err(
-                Error::not_found(format!("there is no agent `{agent}`")).help(crate::text::suggest(agent, known))
-            );
+            return Err(Error::not_found(format!("there is no agent `{agent}`")).help(suggest(agent, known)));
         }
-        let replica_statuses = self.replica_statuses().await?;
-        let held: HashSet<&String> = replica_statuses
+        let statuses = self.replica_statuses().await?;
+        let held: HashSet<&String> = statuses
             .iter()
-            .filter(|seen| seen.is_alive(&self.bus))
-            .flat_map(|seen| &seen.heartbeat.held)
+            .filter(|status| status.is_alive(&self.bus))
+            .flat_map(|status| &status.heartbeat.held)
             .collect();
         let mut views = Vec::new();
-        for queued in if self.bus.provisioning().is_done().await? {
-            self.bus.inboxes().peek(agent, limit).await?
-        } else {
-            Vec::new()
-        } {
-            let frame = match queued.frame {
-                Ok(frame) => self.bus.frames().check_limits(&frame).await?.map(|()| frame),
-                refused => refused,
-            };
-            let address = frame.as_ref().ok().map(|frame| &frame.address).filter(|address| address.is_in_run());
-            let task = frame
-                .as_ref()
-                .ok()
-                .and_then(|frame| if let Body::Task(task) = &frame.body { Some(task) } else { None });
-            if let Some((address, task)) = address.zip(task) {
-                self.bus.blobs().load(&address.root, vec![&task.input]).await?;
+        if self.bus.provisioning().is_done().await? {
+            for queued in self.bus.inboxes().peek(agent, limit).await? {
+                views.push(self.task_view(queued, &held).await?);
             }
-            views.push(TaskView {
-                sequence: queued.raw.sequence,
-                lane: queued.lane.to_string(),
-                queued_at: queued.raw.time,
-                held: address.is_some_and(|address| held.contains(&address.key())),
-                method: frame.as_ref().ok().map(|frame| frame.body.method()),
-                run_id: address.map(|address| address.run.clone()),
-                task_id: address.map(|address| address.task.clone()),
-                attempt: address.map(|address| address.attempt),
-                step: task.and_then(|task| task.step.clone()),
-                contract: task.and_then(|task| task.contract.as_ref()).map(ToString::to_string),
-                input: match frame.as_ref().map(|frame| &frame.body) {
-                    Ok(Body::Message(message)) => serde_json::json!(message),
-                    _ => task.map_or(Value::Null, |task| task.input.to_value()),
-                },
-                refusal: frame.as_ref().err().map(ToString::to_string),
-            });
         }
         Ok(views)
+    }
+
+    /// `held` has the keys of the attempts that live replicas hold.
+    async fn task_view(&self, queued: Queued, held: &HashSet<&String>) -> Result<TaskView> {
+        let frame = match queued.frame {
+            Ok(frame) => self.bus.frames().check_limits(&frame).await?.map(|()| frame),
+            Err(refusal) => Err(refusal),
+        };
+        let address = frame.as_ref().ok().map(|frame| &frame.address).filter(|address| address.is_in_run());
+        let task = match frame.as_ref().map(|frame| &frame.body) {
+            Ok(Body::Task(task)) => Some(task),
+            _ => None,
+        };
+        if let Some((address, task)) = address.zip(task) {
+            self.bus.blobs().load(&address.root, vec![&task.input]).await?;
+        }
+        Ok(TaskView {
+            sequence: queued.raw.sequence,
+            lane: queued.lane.to_string(),
+            queued_at: queued.raw.time,
+            held: address.is_some_and(|address| held.contains(&address.key())),
+            method: frame.as_ref().ok().map(|frame| frame.body.method()),
+            run_id: address.map(|address| address.run.clone()),
+            task_id: address.map(|address| address.task.clone()),
+            attempt: address.map(|address| address.attempt),
+            step: task.and_then(|task| task.step.clone()),
+            contract: task.and_then(|task| task.contract.as_ref()).map(ToString::to_string),
+            input: match frame.as_ref().map(|frame| &frame.body) {
+                Ok(Body::Message(message)) => serde_json::json!(message),
+                _ => task.map_or(Value::Null, |task| task.input.to_value()),
+            },
+            refusal: frame.as_ref().err().map(ToString::to_string),
+        })
     }
 }

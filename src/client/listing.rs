@@ -27,7 +27,7 @@ pub(crate) struct RunView {
 }
 
 impl Client {
-    /// Root runs, the one that changed last first. `limit` is at least 1.
+    /// One page of root runs, most recently changed first. `limit` must be at least 1.
     pub(crate) async fn runs(
         &self,
         status: Option<RunStatus>,
@@ -45,6 +45,7 @@ impl Client {
         };
         let next = (found.len() > limit).then(|| found[limit - 1].0);
         found.truncate(limit);
+        // A run whose request was refused is still pending in the index, and is shown as failed.
         for (_, run) in &mut found {
             if let Some(message) = run.message
                 && self.pending_at(message, &run.run_id).await?.is_none()
@@ -64,7 +65,7 @@ impl Client {
         Ok(RunPage { runs: found.into_iter().map(view).collect(), next })
     }
 
-    /// Oldest first.
+    /// All dead letters, oldest first.
     pub(crate) async fn dead_letters(&self) -> Result<Vec<DeadLetter>> {
         if self.bus.provisioning().is_done().await? { self.bus.dead_letters().list().await } else { Ok(Vec::new()) }
     }

@@ -1,10 +1,10 @@
-//! Messages, memories and the logical clock, from outside.
+//! Reading agents' messages and memories, and advancing the logical clock.
 
 use indexmap::IndexSet;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Client, PATIENCE};
+use super::{BROKER_TIMEOUT, Client};
 use crate::error::{Error, Result};
 use crate::mail::{Memory, MemoryCache, MessageEvent};
 use crate::protocol::{Message, owner_of};
@@ -25,27 +25,30 @@ pub struct MessageReport {
 }
 
 impl Client {
-    /// Moves the system's logical clock on, and returns where it then stands. By 0, it only reads the clock.
+    /// Advances the system's logical clock, and returns the new tick. With `by` as 0, it only reads the clock.
     pub async fn tick(&self, by: u64) -> Result<u64> {
-        self.bus.provisioning().wait_until_done(PATIENCE).await?;
+        self.bus.provisioning().wait_until_done(BROKER_TIMEOUT).await?;
         if by == 0 { self.bus.logical_clock().now().await } else { self.bus.logical_clock().advance(by).await }
     }
 
     /// What an agent has kept of its messages, oldest first.
     pub async fn memories(&self, agent: &str) -> Result<Vec<Memory>> {
         self.project.system.agent(agent)?;
-        let mut recollection = MemoryCache::default();
+        let mut cache = MemoryCache::default();
         if self.bus.provisioning().is_done().await? {
-            recollection.catch_up(&self.bus, agent).await?;
+            cache.catch_up(&self.bus, agent).await?;
         }
-        Ok(recollection.memories.into_values().collect())
+        Ok(cache.memories.into_values().collect())
     }
 
-    /// The `limit` messages to which something happened last, oldest first. With `agent`, those from or to it.
+    /// The `limit` messages with the most recent events, oldest first. With `agent`, only the messages from or to that
+    /// agent.
     pub async fn messages(&self, agent: Option<&str>, limit: usize) -> Result<Vec<MessageReport>> {
-        agent.map(|agent| self.project.system.agent(agent)).transpose()?;
+        if let Some(agent) = agent {
+            self.project.system.agent(agent)?;
+        }
         let mut ids = IndexSet::new();
-        let see = |event: MessageEvent| {
+        let collect_id = |event: MessageEvent| {
             let parties =
                 [owner_of(&event.message_id), event.message.as_ref().map(|message| message.recipient.as_str())];
             if ids.len() < limit && (agent.is_none() || parties.contains(&agent)) {
@@ -54,7 +57,7 @@ impl Client {
             ids.len() < limit
         };
         if self.bus.provisioning().is_done().await? {
-            self.bus.mail().recent_events(see).await?;
+            self.bus.mail().visit_recent_events(collect_id).await?;
         }
         let mut reports = Vec::new();
         for id in &ids {
@@ -79,14 +82,16 @@ impl Client {
             .filter(|(writer, event)| *writer == event.by && event.message_id == id)
             .map(|(_, event)| event)
             .collect();
-        // The sender's word on what it said comes first. It records that after the recipient may have acted.
+        // The sender's own event is put first. The sender records it after sending, so the recipient's events may have
+        // been stored earlier.
         let sender = owner_of(id).unwrap_or_default();
         events.sort_by_key(|event| !(event.by == sender && matches!(event.event.as_str(), "queued" | "rejected")));
         let queued = events.iter().find(|event| event.by == sender && event.event == "queued");
         let Some(message) = queued.into_iter().chain(&events).find_map(|event| event.message.clone()) else {
             return Ok(None);
         };
-        // Others can only add what a run that the message started has led to.
+        // An event counts only if the party that it concerns has recorded it. Any agent may record `sent`, which says
+        // that work which this message led to has sent a further message.
         events.retain(|event| match event.event.as_str() {
             "sent" => true,
             "queued" => event.by == sender,
@@ -94,6 +99,7 @@ impl Client {
             _ => event.by == message.recipient,
         });
         let has = |name: &str, by: &str| events.iter().any(|event| event.event == name && event.by == by);
+        // The status is the first of these that has happened.
         let stages = [
             ("consumed", &*message.recipient),
             ("delivered", &message.recipient),
@@ -102,7 +108,9 @@ impl Client {
             ("rejected", sender),
         ];
         let Some((status, _)) = stages.into_iter().find(|(name, by)| has(name, by)) else { return Ok(None) };
-        events.iter_mut().for_each(|event| event.message = None);
+        for event in &mut events {
+            event.message = None;
+        }
         Ok(Some(MessageReport { status: status.to_owned(), message, events }))
     }
 
@@ -112,18 +120,22 @@ impl Client {
         use crate::contract::Lane;
         use crate::protocol::{Body, LEADER, Timestamp};
 
-        // Work is stored before what caused it is acknowledged, so an inbox that nothing was added to shows it all.
-        let (before, tick) = (self.bus.inboxes().last_sequence().await?, self.bus.logical_clock().now().await?);
+        // New work is stored before the message that caused it is acknowledged. So if no inbox has had a new message
+        // by the end of this check, the check has missed no work.
+        let before = self.bus.inboxes().last_sequence().await?;
+        let tick = self.bus.logical_clock().now().await?;
         for (agent, lane) in self.bus.inboxes().depths().await?.into_keys() {
             if agent == LEADER {
                 return Ok(false);
             }
-            for queued in
-                if lane == Lane::mail() { self.bus.inboxes().peek(&agent, usize::MAX).await? } else { Vec::new() }
-            {
+            if lane != Lane::mail() {
+                continue;
+            }
+            for queued in self.bus.inboxes().peek(&agent, usize::MAX).await? {
                 let Ok(Body::Message(message)) = queued.frame.map(|frame| frame.body) else { continue };
                 let is_due = message.deliver_tick <= tick && message.deliver_at.is_none_or(|at| at <= Timestamp::now());
-                // A broker that was killed can come back with a message that was acknowledged, and keep it for long.
+                // A broker that was killed can restart with an acknowledged message and keep it for a long time, so the
+                // message's events are checked too.
                 let is_done = |known: MessageReport| ["consumed", "rejected"].contains(&known.status.as_str());
                 if is_due && !self.find_message(&message.id).await?.is_some_and(is_done) {
                     return Ok(false);

@@ -1,15 +1,28 @@
-//! Submitting, watching and inspecting runs.
+//! Submitting, watching and inspecting runs. The library's users, the commands and the HTTP server all do so through
+//! [`Client`], and each file here adds the methods for one topic.
+//!
+//! | Files | Are for |
+//! |---|---|
+//! | `request`, `answer`, `send` | asking for a run, answering a wait, and sending either to the leader |
+//! | `find`, `watch` | finding a run by its id, and following it |
+//! | `listing`, `waits`, `mail` | the lists of runs, dead letters, waits, messages and memories |
+//! | `fleet`, `usage`, `deploy_check` | replicas and inboxes, the use of contracts, and `muster check --live` |
+//!
+//! A new query goes into the file of its topic, and reads the broker through a handle of the bus. It should ask
+//! `provisioning().is_done()` first, since the streams do not exist until a leader has run. If it needs a new subject
+//! or request, allow that for the operator in `bus/nats/permissions.rs`.
 
 mod answer;
 #[cfg(feature = "cli")]
 mod deploy_check;
+mod find;
 #[cfg(feature = "cli")]
 pub(crate) mod fleet;
 #[cfg(feature = "cli")]
 pub(crate) mod listing;
 mod mail;
-mod pending;
 mod request;
+mod send;
 #[cfg(feature = "cli")]
 pub(crate) mod usage;
 pub(crate) mod waits;
@@ -20,19 +33,34 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use answer::Answer;
+use find::Found;
 pub use mail::MessageReport;
 pub use request::Request;
 pub(crate) use request::check_id;
 pub use watch::{Update, Watch};
 
-use crate::bus::{Bus, ConnectMode, Log};
+use crate::bus::{Bus, ConnectMode};
 use crate::contract::Lane;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::manifest::{Project, Reader};
-use crate::protocol::{Address, Body, Cancel, LEADER, OPERATOR, Place};
+use crate::protocol::{Address, Body, Cancel, OPERATOR, Place};
 use crate::run::{Report, Run, RunStatus};
+use crate::text::clip;
 
-/// Starts runs and looks at them, as the identity `operator`. Clones share one connection.
+/// How long a client waits for a broker that is restarting, or for a leader that has yet to create the streams.
+const BROKER_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Starts runs and reads them, as the identity `operator`.
+///
+/// Make one client with [`connect`](Self::connect) or [`connect_to`](Self::connect_to), and clone it as needed. The
+/// clones share one connection, which reconnects by itself if the broker restarts. To start a run, pass a [`Request`]
+/// to [`run`](Self::run), which waits for the [`Report`], or to [`submit`](Self::submit), which returns a [`Watch`]
+/// that gives updates as they happen. Both stop waiting when the run ends or needs a person. If it needs one, pass a
+/// wait from [`Report::waiting`] to [`answer`](Self::answer), and follow the run again with [`watch`](Self::watch).
+///
+/// A submitted run does not depend on its client, so there is nothing to close, and dropping a client cancels nothing.
+/// Any client can use a run's id to get its [`report`](Self::report), [`cancel`](Self::cancel) it, or
+/// [`retry`](Self::retry) it once it has ended.
 ///
 /// ```no_run
 /// # #[tokio::main] async fn main() -> Result<(), muster::Error> {
@@ -45,13 +73,14 @@ use crate::run::{Report, Run, RunStatus};
 pub struct Client {
     pub(crate) bus: Bus,
     pub(crate) project: Arc<Project>,
-    /// When the leaders were last seen to trust this client's key.
+    /// When the leaders were last found to trust this client's key, or `None` if the last check failed or none was
+    /// made.
     trusted_at: Arc<Mutex<Option<tokio::time::Instant>>>,
 }
 
 impl Client {
-    /// Finds the manifest and the broker as an agent does: through `MUSTER_MANIFEST` and `NATS_URL`, else the
-    /// project around the current folder and its `muster dev`.
+    /// Finds the manifest and the broker as an agent does, and connects. It uses `MUSTER_MANIFEST` and `NATS_URL` if
+    /// they are set, and otherwise the project around the current folder and the broker of its `muster dev`.
     pub async fn connect() -> Result<Self> {
         Self::open(Arc::new(Project::find_for(Reader::Client, None)?), OPERATOR, None).await
     }
@@ -69,7 +98,8 @@ impl Client {
         })
     }
 
-    /// For a server, which may start before its broker.
+    /// Connects as the operator, and waits for as long as the broker is unreachable. A server may start before its
+    /// broker.
     pub(crate) async fn open_patiently(project: Arc<Project>, url: Option<&str>) -> Result<Self> {
         Ok(Self {
             bus: Bus::connect(&project, OPERATOR, url, ConnectMode::Wait).await?,
@@ -83,8 +113,8 @@ impl Client {
     }
 
     /// Waits until a leader has created the streams.
-    pub(crate) async fn await_ready(&self, patience: Duration) -> Result<()> {
-        self.bus.provisioning().wait_until_done(patience).await
+    pub(crate) async fn await_ready(&self, timeout: Duration) -> Result<()> {
+        self.bus.provisioning().wait_until_done(timeout).await
     }
 
     /// Everything that is known about a run now.
@@ -92,7 +122,8 @@ impl Client {
         self.with_report(run_id, |report| report).await
     }
 
-    /// A report can be large, and counts against the budget of memory until `use_it` returns.
+    /// Passes a run's report to `use_it`. A report can be large, so it counts against the memory budget until `use_it`
+    /// returns.
     pub(crate) async fn with_report<T>(&self, run_id: &str, use_it: impl FnOnce(Report) -> T) -> Result<T> {
         match self.find(run_id).await? {
             (_, Found::Started(run)) => self.with_report_of(&run, use_it).await,
@@ -120,32 +151,22 @@ impl Client {
             (_, Found::Started(run)) if run.finished.is_some() => Ok(()),
             (_, Found::Refused(_)) => Ok(()),
             (log, _) => {
-                let cancel = Cancel { reason: crate::text::clip(reason, 4000), timed_out: false };
-                self.send(&Lane::control(), &Address::of_run(log.root(), run_id), Body::Cancel(cancel), None)
-                    .await
-                    .map(drop)
+                let cancel = Cancel { reason: clip(reason, 4000), timed_out: false };
+                self.send(&Lane::control(), &Address::of_run(log.root(), run_id), Body::Cancel(cancel), None).await?;
+                Ok(())
             }
         }
     }
 
-    pub(crate) async fn find(&self, run_id: &str) -> Result<(Log, Found)> {
-        let unknown = || {
-            Error::not_found(format!("there is no run `{run_id}`"))
-                .help("`muster runs list` shows the runs that are kept")
-        };
-        if check_id("a run", run_id).is_err() || !self.bus.provisioning().is_done().await? {
-            return Err(unknown());
-        }
-        self.try_find(run_id).await?.ok_or_else(unknown)
-    }
-
-    /// A run's report, with the waits of the runs inside it.
+    /// As [`Self::with_report`], for a run that has been read already. The report includes the waits of its nested
+    /// runs.
     pub(crate) async fn with_report_of<T>(&self, run: &Run, use_it: impl FnOnce(Report) -> T) -> Result<T> {
         let waits = self.waits_within(run, Place::default()).await?;
         let payloads = run.report_payloads().into_iter().chain(waits.iter().map(|wait| wait.payload().clone()));
         let _held = self.bus.hold(&run.start.root_id, "the run's report", payloads.collect::<Vec<_>>()).await?;
         let mut report = run.report_with(&waits);
-        // A leader is about to wake it: a nested run has had its answer, or a deadline has passed.
+        // If no wait is open, a nested run has had its answer or a deadline has passed, and a leader is about to wake
+        // the run.
         if report.status == RunStatus::Waiting && report.waiting.is_empty() {
             report.summary = report.summary.replacen("waiting", "running", 1);
             report.status = RunStatus::Running;
@@ -153,55 +174,12 @@ impl Client {
         Ok(use_it(report))
     }
 
-    /// The target of a run, which as a rule takes no look at its log.
+    /// The target of a root run. The index usually has it, which saves reading the log.
     #[cfg(feature = "cli")]
     pub(crate) async fn target_of(&self, root: &str) -> Result<String> {
         match self.bus.index().get(root, root).await? {
-            Some(listing) => Ok(listing.target),
+            Some(record) => Ok(record.target),
             None => self.with_report(root, |report| report.target).await,
-        }
-    }
-
-    /// Stores a frame in the leader's inbox. It rides out a short outage; a full inbox refuses at once.
-    async fn send(&self, lane: &Lane, address: &Address, body: Body, trace: Option<&str>) -> Result<u64> {
-        self.check_trust().await?;
-        let (deadline, once) = (tokio::time::Instant::now() + PATIENCE, crate::protocol::new_id());
-        loop {
-            let restored = self.bus.restored();
-            let sent = tokio::select! {
-                biased;
-                sent = self.bus.inboxes().send(LEADER, lane, address, body.clone(), trace, Some(&once)) => sent,
-                // No answer will come to what was sent before, and waiting for one would use up all the patience.
-                () = restored => Err(Error::broker("the connection was lost before the broker confirmed the request")
-                    .help("it may have been stored; `muster runs list` shows the runs")),
-            };
-            match sent {
-                Err(error)
-                    if error.kind() == crate::error::ErrorKind::Broker && tokio::time::Instant::now() < deadline =>
-                {
-                    tokio::time::sleep(Duration::from_millis(50)).await;
-                }
-                settled => return settled,
-            }
-        }
-    }
-}
-
-/// How long a client waits for a broker that is restarting, or a leader that has yet to create the streams.
-const PATIENCE: Duration = Duration::from_secs(10);
-
-pub(crate) enum Found {
-    Pending(pending::Pending),
-    /// It is listed, but its request has left the inbox and begun nothing.
-    Refused(Box<Report>),
-    Started(Box<Run>),
-}
-
-impl Found {
-    pub fn started(self) -> Option<Run> {
-        match self {
-            Self::Started(run) => Some(*run),
-            Self::Pending(_) | Self::Refused(_) => None,
         }
     }
 }

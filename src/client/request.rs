@@ -1,11 +1,11 @@
-//! Asking for a run.
+//! Requests for runs: checking, submitting and retrying them.
 
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 
-use super::{Client, Found, PATIENCE, Watch};
+use super::{BROKER_TIMEOUT, Client, Found, Watch};
 use crate::bus::{IndexRecord, Log};
 use crate::contract::Lane;
 use crate::error::{Error, Result, UsageKind};
@@ -13,6 +13,7 @@ use crate::protocol::{Address, Body, ContractId, Frame, Payload, Retry, TaskBody
 use crate::run::{Report, dry_run, request_digest};
 use crate::spec::System;
 use crate::telemetry::TraceParent;
+use crate::text::suggest;
 
 /// What to run, and on what.
 #[derive(Debug, Clone)]
@@ -54,25 +55,29 @@ impl Request {
         Self { trace: TraceParent::parse(traceparent), ..self }
     }
 
-    /// Keeps only the text of the input, which may take a twentieth of the memory, until the request is submitted.
+    /// Drops the parsed input and keeps only its text, which may take a twentieth of the memory.
     #[cfg(feature = "cli")]
     pub(crate) fn compact(self) -> Self {
         self.input.release();
         self
     }
 
-    /// Everything that can be known to be wrong without a broker. Returns the contract version of the input.
+    /// Makes every check that needs no broker. Returns the contract version of the input.
     pub(crate) fn check(&self, system: &System) -> Result<Option<ContractId>> {
         system.target(&self.target)?;
-        self.id.as_deref().map_or(Ok(()), |id| check_id("a run", id))?;
-        self.session.as_deref().map_or(Ok(()), |id| check_id("a session", id))?;
-        dry_run(system, &self.target, &self.input).map_err(|fault| {
+        if let Some(id) = &self.id {
+            check_id("a run", id)?;
+        }
+        if let Some(session) = &self.session {
+            check_id("a session", session)?;
+        }
+        dry_run(system, &self.target, &self.input).map_err(|error| {
             let hint = if self.input.value().is_string() {
                 "; text is sent as one JSON string, and --input takes an object"
             } else {
                 ""
             };
-            Error::usage_of(UsageKind::InvalidInput, format!("cannot run `{}`: {}", self.target, fault.message))
+            Error::usage_of(UsageKind::InvalidInput, format!("cannot run `{}`: {}", self.target, error.message))
                 .help(format!("correct the input{hint}"))
         })
     }
@@ -91,95 +96,116 @@ pub(super) fn conflict(run_id: &str) -> Error {
         .help("give the new run another id")
 }
 
+/// Whether a watch receives the progress that agents report. Leaving it out costs the broker less.
+#[derive(Clone, Copy)]
+enum Progress {
+    Include,
+    Omit,
+}
+
+/// A request that the broker has stored.
+struct Submitted {
+    watch: Watch,
+    /// The index record that lists the run as pending, or `None` if the request has joined an earlier one.
+    record: Option<IndexRecord>,
+}
+
 impl Client {
-    /// Checks a request and queues it. Once this returns, the run ends or waits for a person, whatever crashes.
+    /// Checks a request and queues it. Once this returns, the run goes on until it ends or waits for a person,
+    /// whichever processes crash.
     ///
     /// The [`Watch`] may be dropped; the run goes on.
     pub async fn submit(&self, request: Request) -> Result<Watch> {
-        let (watch, pending) = self.queue(request, true).await?;
-        self.list_pending(pending).await;
+        let Submitted { watch, record } = self.enqueue(request, Progress::Include).await?;
+        self.index_as_pending(record).await;
         Ok(watch)
     }
 
-    /// Makes a run, and waits until it has ended or waits for a person. It costs less than [`Self::submit`] and
-    /// [`Watch::finish`]. If the future is dropped, a run that is queued goes on; if that is in its first second, the
-    /// run can be found only once a leader has taken it.
+    /// Starts a run, and waits until it has ended or waits for a person. This costs less than [`Self::submit`] followed
+    /// by [`Watch::finish`].
+    ///
+    /// If the future is dropped, a run that is queued already goes on. If it is dropped within the first second, the
+    /// run cannot be found by its id until a leader has taken it.
     pub async fn run(&self, request: Request) -> Result<Report> {
-        let (mut watch, pending) = self.queue(request, false).await?;
-        // Nearly every run is taken, and listed by its leader, before anybody could look for it.
-        if let Ok(report) = tokio::time::timeout(Duration::from_secs(1), watch.conclude()).await {
+        let Submitted { mut watch, record } = self.enqueue(request, Progress::Omit).await?;
+        // A leader nearly always takes and indexes the run before anybody looks for it, so the write is put off.
+        if let Ok(report) = tokio::time::timeout(Duration::from_secs(1), watch.wait_for_report()).await {
             return report;
         }
-        self.list_pending(pending.filter(|_| !watch.has_begun())).await;
-        watch.conclude().await
+        if !watch.has_begun() {
+            self.index_as_pending(record).await;
+        }
+        watch.wait_for_report().await
     }
 
-    /// As [`Self::run`], for a caller that may be interrupted and must leave every run where it can be found.
+    /// As [`Self::run`], but indexes the run at once, so that it can be found even if the caller is interrupted.
     #[cfg(feature = "cli")]
     pub(crate) async fn run_listed(&self, request: Request) -> Result<Report> {
-        let (watch, pending) = self.queue(request, false).await?;
-        self.list_pending(pending).await;
+        let Submitted { watch, record } = self.enqueue(request, Progress::Omit).await?;
+        self.index_as_pending(record).await;
         watch.finish().await
     }
 
-    /// The run is accepted either way. Without this record it is only unseen until a leader takes it.
-    async fn list_pending(&self, listing: Option<IndexRecord>) {
-        if let Some(listing) = listing
-            && let Err(error) = self.bus.index().put(&listing).await
+    /// A failure is only logged. The run is accepted without this record, and is indexed when a leader takes it.
+    async fn index_as_pending(&self, record: Option<IndexRecord>) {
+        if let Some(record) = record
+            && let Err(error) = self.bus.index().put(&record).await
         {
             tracing::warn!("the run is queued, but is not listed yet: {}", error.message());
         }
     }
 
-    /// Returns the record that lists the run as pending, unless the request has joined an earlier one. Boxed, so that
-    /// it is compiled here and not in the caller's crate.
-    fn queue(&self, request: Request, with_progress: bool) -> BoxFuture<'_, Result<(Watch, Option<IndexRecord>)>> {
-        Box::pin(self.check_and_send(request, with_progress))
+    /// The future is boxed so that it is compiled in this crate, and not again in each caller's.
+    fn enqueue(&self, request: Request, progress: Progress) -> BoxFuture<'_, Result<Submitted>> {
+        Box::pin(self.check_and_send(request, progress))
     }
 
-    async fn check_and_send(&self, request: Request, with_progress: bool) -> Result<(Watch, Option<IndexRecord>)> {
+    async fn check_and_send(&self, request: Request, progress: Progress) -> Result<Submitted> {
         let contract = request.check(&self.project.system)?;
         let Request { target, input, id, session, trace, retry } = request;
-        let (run_id, digest) =
-            (id.clone().unwrap_or_else(new_id), id.as_ref().map(|_| request_digest(&target, &input)));
-        // From here on only its text is needed. A copy is sent, since a clone of the request may make another run.
+        let run_id = id.clone().unwrap_or_else(new_id);
+        // Only an id that the caller chose can be in use already. The digest shows whether that is the same request.
+        let digest = id.is_some().then(|| request_digest(&target, &input));
+        // From here on, only the input's text is needed.
         if input.size() > Payload::INLINE {
             input.release();
         }
+        // A copy is sent, because a clone of the request may start another run, which must store the input again.
         let input = input.unstored_copy();
-        if let Some(asked) = &digest {
-            self.bus.provisioning().wait_until_done(PATIENCE).await?;
+        if let Some(expected) = &digest {
+            self.bus.provisioning().wait_until_done(BROKER_TIMEOUT).await?;
             match Box::pin(self.try_find(&run_id)).await? {
                 None | Some((_, Found::Refused(_))) => {}
                 Some((log, found)) => {
-                    if let Found::Pending(known) = &found {
-                        let _held = self.bus.hold(&run_id, "the input", [known.input.clone()]).await?;
-                        if request_digest(&known.target, &known.input) != *asked {
+                    if let Found::Pending(earlier) = &found {
+                        let _held = self.bus.hold(&run_id, "the input", [earlier.input.clone()]).await?;
+                        if request_digest(&earlier.target, &earlier.input) != *expected {
                             return Err(conflict(&run_id));
                         }
                     }
-                    return Ok((Box::pin(Watch::new(self, &run_id, log, found.started(), digest)).await?, None));
+                    let watch = Box::pin(Watch::new(self, &run_id, log, found.started(), digest)).await?;
+                    return Ok(Submitted { watch, record: None });
                 }
             }
         }
         let address = Address { session, ..Address::of_run(&run_id, &run_id) };
-        let listener = if with_progress {
-            self.bus.live().watch_run(&address).await?
-        } else {
-            self.bus.live().watch_log(&address).await?
+        let listener = match progress {
+            Progress::Include => self.bus.live().watch_run(&address).await?,
+            Progress::Omit => self.bus.live().watch_log(&address).await?,
         };
         let mut watch = Watch::before_submit(self, &run_id, Log::new(&self.bus, &run_id, &run_id, 0), listener, digest);
         let task = TaskBody { input, contract, target: Some(target.clone()), retry, ..TaskBody::default() };
         let trace = trace.map(|trace| trace.to_string());
         let message = self.send(&Lane::runs(0), &address, Body::Task(Box::new(task)), trace.as_deref()).await?;
         watch.message = Some(message);
-        Ok((watch, Some(IndexRecord::pending(&run_id, &run_id, &target, Timestamp::now(), message))))
+        let record = IndexRecord::pending(&run_id, &run_id, &target, Timestamp::now(), message);
+        Ok(Submitted { watch, record: Some(record) })
     }
 
-    /// Makes a new run of a finished one that reuses its finished steps and items. With `from`, that step and all
-    /// that follow from it run again.
+    /// Starts a new run from one that has ended, reusing its finished steps and items. With `from`, that step runs
+    /// again, and so do all the steps that depend on it.
     pub async fn retry(&self, run_id: &str, from: Option<&str>) -> Result<Watch> {
-        let found = self.find(run_id).await?.1;
+        let (_, found) = self.find(run_id).await?;
         if let Found::Refused(_) = found {
             return Err(Error::conflict(format!("run `{run_id}` never began, and its input is not kept"))
                 .help("submit it again"));
@@ -191,18 +217,14 @@ impl Client {
         let start = &run.start;
         let steps = self.project.system.plan(&start.target)?.workflow(&start.target).steps;
         if let Some(from) = from.filter(|from| steps.iter().all(|step| step.id != *from)) {
-            let remedy = crate::text::suggest(from, steps.iter().map(|step| &step.id));
+            let remedy = suggest(from, steps.iter().map(|step| &step.id));
             return Err(Error::not_found(format!("`{}` has no step `{from}`", start.target)).help(remedy));
         }
         let retry = Some(Retry { run_id: run_id.to_owned(), from: from.map(str::to_owned) });
         self.bus.blobs().load(&start.root_id, vec![&start.input]).await?;
         let input = start.input.unstored_copy();
-        self.submit(Request {
-            session: start.session.clone(),
-            retry,
-            input,
-            ..Request::new(&start.target, Value::Null)
-        })
-        .await
+        let request =
+            Request { session: start.session.clone(), retry, input, ..Request::new(&start.target, Value::Null) };
+        self.submit(request).await
     }
 }

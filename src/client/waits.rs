@@ -10,15 +10,15 @@ use crate::protocol::{LEADER, Place, Timestamp};
 use crate::run::{OpenWait, Run, Waiting};
 
 pub(crate) struct WaitPage {
-    /// Oldest first, each with the cursor that lists those after it. Their payloads are not loaded.
+    /// The waits, oldest first, each with the cursor that lists those after it. Their payloads are not loaded.
     pub waits: Vec<(u64, OpenWait)>,
     pub has_more: bool,
-    /// On all pages.
+    /// The number of waits on all pages together.
     pub total: u64,
 }
 
 impl Client {
-    /// The waits of a run and of those inside it, by their logs.
+    /// The open waits of a run and of its nested runs, read from their logs.
     pub(super) fn waits_within<'a>(&'a self, run: &'a Run, place: Place) -> BoxFuture<'a, Result<Vec<OpenWait>>> {
         Box::pin(async move {
             if run.deadline().is_some_and(|deadline| deadline <= Timestamp::now()) {
@@ -36,7 +36,7 @@ impl Client {
         })
     }
 
-    /// Up to `limit` of the system's waits, from those after a cursor.
+    /// Up to `limit` of the system's waits, starting after the cursor `after`.
     pub(crate) async fn wait_page(&self, after: u64, limit: usize) -> Result<WaitPage> {
         if !self.bus.provisioning().is_done().await? {
             return Ok(WaitPage { waits: Vec::new(), has_more: false, total: 0 });
@@ -47,10 +47,12 @@ impl Client {
         let mut stored = self.bus.waits().list(after, limit.saturating_add(1)).await?;
         let has_more = stored.len() > limit;
         stored.truncate(limit);
-        let (read, now) = (stored.len() as u64, Timestamp::now());
+        let read = stored.len() as u64;
+        let now = Timestamp::now();
         let open = |(cursor, wait): (u64, Option<OpenWait>)| Some((cursor, wait.filter(|wait| wait.is_in_time(now))?));
         let last = stored.last().map(|(cursor, _)| *cursor);
         let mut waits: Vec<(u64, OpenWait)> = stored.into_iter().filter_map(open).collect();
+        // Junk and expired waits have been left out. The next page must start after those too.
         match (waits.last_mut(), last) {
             (Some((cursor, _)), Some(last)) => *cursor = last,
             (None, Some(last)) if has_more => return Box::pin(self.wait_page(last, limit)).await,
@@ -61,13 +63,13 @@ impl Client {
         Ok(WaitPage { waits, has_more, total })
     }
 
-    /// `None` if the index cannot be relied on: leaders of the first release do not write to it, and one of today's
-    /// takes a moment to make up for that.
+    /// The number of indexed waits, or `None` if the index may be incomplete. Leaders of the first release, edition 0,
+    /// do not write to it, and a newer leader takes a moment to add the waits that they opened.
     async fn count_indexed_waits(&self) -> Result<Option<u64>> {
         let leaders = self.bus.presence().list(LEADER).await?;
-        let newest = leaders.iter().map(|seen| seen.signed_at).max().unwrap_or_default();
-        let lately = self.bus.limits.dead_after.0 * 3;
-        if leaders.iter().any(|seen| seen.heartbeat.edition == 0 && newest.since(seen.signed_at) < lately) {
+        let newest = leaders.iter().map(|status| status.signed_at).max().unwrap_or_default();
+        let recent = self.bus.limits.dead_after.0 * 3;
+        if leaders.iter().any(|status| status.heartbeat.edition == 0 && newest.since(status.signed_at) < recent) {
             return Ok(None);
         }
         self.bus.waits().count().await
@@ -97,7 +99,7 @@ impl Client {
         Ok(waits)
     }
 
-    /// Its payload counts against the budget of memory until `use_it` returns.
+    /// Passes a wait with its payload to `use_it`. The payload counts against the memory budget until `use_it` returns.
     pub(crate) async fn with_wait<T>(&self, wait: &OpenWait, use_it: impl FnOnce(Waiting) -> T) -> Result<T> {
         let _held = self.bus.hold(&wait.root_id, "the payload of a wait", [wait.payload().clone()]).await?;
         Ok(use_it(wait.describe()))

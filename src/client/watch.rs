@@ -1,4 +1,5 @@
-//! Following a run. The log is the truth and notifications only say when to read it, so nothing logged is missed.
+//! Following a run. Updates come from the run's log, and notifications only make them come sooner, so a lost
+//! notification loses nothing that was logged.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -19,7 +20,8 @@ use crate::run::{Decision, Report, Run, RunStatus, StepReport, StepResult};
 pub enum Update {
     /// A step has a new status.
     Step(StepReport),
-    /// An agent reported progress. This alone is not logged, so a watcher that is away misses it.
+    /// An agent reported progress. Unlike the other updates it is not logged, so a watcher that is disconnected misses
+    /// it.
     #[non_exhaustive]
     Progress {
         /// The run, which may be a nested one.
@@ -41,25 +43,38 @@ pub enum Update {
     Done(Box<Report>),
 }
 
+/// How many bytes of results one call of `queue_updates` loads, apart from the last result that it takes.
+const RESULT_BATCH_BYTES: u64 = 256 * 1024;
+
 /// The updates of one run, from its start.
+///
+/// [`Client::submit`] and [`Client::watch`] return one. Call [`next`](Self::next) until it gives [`Update::Done`], or
+/// call [`finish`](Self::finish) to get only the report. Dropping a watch does not affect the run.
 pub struct Watch {
     client: Client,
     run_id: String,
     log: Log,
+    /// The run's state, or `None` while its log is empty.
     run: Option<Run>,
-    /// The digest of the request that this client made under an id of its own choosing.
-    expected: Option<String>,
+    /// The digest of this client's request, if the client chose the run's id.
+    expected_digest: Option<String>,
     listener: Listener,
-    /// Where the run's TASK was last seen, and how often in a row the store has had neither that nor a log.
+    /// The sequence at which the run's TASK was last seen in the leader's inbox.
     pub(super) message: Option<u64>,
+    /// How many checks in a row have found neither that TASK nor a log.
     misses: u32,
+    /// The report of a run whose request the leader has refused.
     refusal: Option<Box<Report>>,
-    /// Whether the store must be read.
+    /// Whether an announcement may have been missed, so that the log must be read from the broker.
     stale: bool,
+    /// The log entries that the broker has announced, and that have not been applied yet.
     announced: VecDeque<Raw>,
+    /// The updates that `next` has yet to return.
     queue: VecDeque<Update>,
+    /// How many of the run's results and decisions have been queued so far.
     results: usize,
     decisions: usize,
+    /// The steps as they were last reported.
     steps: Vec<StepReport>,
     /// Whether a run that waits for a person counts as done.
     stop_at_wait: bool,
@@ -71,21 +86,22 @@ impl Watch {
         run_id: &str,
         log: Log,
         run: Option<Run>,
-        expected: Option<String>,
+        expected_digest: Option<String>,
     ) -> Result<Self> {
         let listener = client.bus.live().watch_run(&Address::of_run(log.root(), run_id)).await?;
-        let watch = Self { run, stale: true, ..Self::before_submit(client, run_id, log, listener, expected) };
+        let watch = Self { run, stale: true, ..Self::before_submit(client, run_id, log, listener, expected_digest) };
         watch.check_request()?;
         Ok(watch)
     }
 
-    /// For a run that is about to be asked for, so that the listener hears all of it.
+    /// A watch for a run that is about to be submitted. Its listener has subscribed before the run begins, so the log
+    /// need not be read at first, unless a run with the same id may exist.
     pub(super) fn before_submit(
         client: &Client,
         run_id: &str,
         log: Log,
         listener: Listener,
-        expected: Option<String>,
+        expected_digest: Option<String>,
     ) -> Self {
         Self {
             listener,
@@ -96,8 +112,8 @@ impl Watch {
             message: None,
             misses: 0,
             refusal: None,
-            stale: expected.is_some(),
-            expected,
+            stale: expected_digest.is_some(),
+            expected_digest,
             announced: VecDeque::new(),
             queue: VecDeque::new(),
             results: 0,
@@ -122,12 +138,13 @@ impl Watch {
     #[cfg(feature = "cli")]
     pub(crate) fn only_new(mut self) -> Self {
         if let Some(run) = &self.run {
-            (self.results, self.decisions) = (run.attempts.len(), run.decisions_from(0).len());
+            self.results = run.attempts.len();
+            self.decisions = run.decisions_from(0).len();
         }
         self
     }
 
-    /// Leaves out the first results and decisions, which an earlier watch has given.
+    /// Leaves out the first results and decisions, which an earlier watch has returned.
     #[cfg(feature = "cli")]
     pub(crate) fn after(self, results: usize, decisions: usize) -> Self {
         Self { results, decisions, ..self }
@@ -139,17 +156,17 @@ impl Watch {
             if let Some(update) = self.queue.pop_front() {
                 return Ok(update);
             }
-            // Progress that has come already was sent before whatever the log has to say.
-            while let Some(news) = self.listener.ready().await {
-                if let Some(update) = self.hear(news) {
+            // Progress that has arrived already is returned first, because it was sent before the new log entries.
+            while let Some(notification) = self.listener.ready().await {
+                if let Some(update) = self.handle_notification(notification) {
                     return Ok(update);
                 }
             }
             self.refresh().await?;
-            let update = match self.note_changes().await {
+            let update = match self.queue_updates().await {
                 Err(error) if error.is_retryable() => self.listen().await,
                 Err(error) => return Err(error),
-                Ok(()) if self.queue.is_empty() => self.step().await?,
+                Ok(()) if self.queue.is_empty() => self.finish_or_listen().await?,
                 Ok(()) => None,
             };
             if let Some(update) = update {
@@ -160,25 +177,25 @@ impl Watch {
 
     /// Waits until the run has ended or waits for a person.
     pub async fn finish(mut self) -> Result<Report> {
-        self.conclude().await
+        self.wait_for_report().await
     }
 
     pub(super) fn has_begun(&self) -> bool {
         self.run.is_some()
     }
 
-    /// Safe to cancel.
-    pub(super) async fn conclude(&mut self) -> Result<Report> {
+    /// As [`Self::finish`], without consuming the watch. Safe to cancel.
+    pub(super) async fn wait_for_report(&mut self) -> Result<Report> {
         loop {
             self.refresh().await?;
-            if let Some(Update::Done(report)) = self.step().await? {
+            if let Some(Update::Done(report)) = self.finish_or_listen().await? {
                 return Ok(*report);
             }
         }
     }
 
-    /// Waits until the log has something to say about a wait, or the run has ended.
-    pub(super) async fn until(&mut self, settled: impl Fn(&Run) -> bool) -> Result<&Run> {
+    /// Waits until `settled` is true of the run, or the run has ended.
+    pub(super) async fn wait_until(&mut self, settled: impl Fn(&Run) -> bool) -> Result<&Run> {
         self.refresh().await?;
         while !self.run.as_ref().is_some_and(|run| run.finished.is_some() || settled(run)) {
             self.listen().await;
@@ -187,13 +204,13 @@ impl Watch {
         Ok(self.run.as_ref().expect("the loop ends only with a run"))
     }
 
-    /// The end of the watch if it has come, else whatever the next notification brings.
-    async fn step(&mut self) -> Result<Option<Update>> {
+    /// Returns [`Update::Done`] if the watch is over. Otherwise waits as [`Self::listen`] does.
+    async fn finish_or_listen(&mut self) -> Result<Option<Update>> {
         if let Some(report) = &self.refusal {
             return Ok(Some(Update::Done(report.clone())));
         }
-        let at_rest = |run: &&Run| run.finished.is_some() || (self.stop_at_wait && run.status() == RunStatus::Waiting);
-        if let Some(run) = self.run.as_ref().filter(at_rest) {
+        let is_over = |run: &&Run| run.finished.is_some() || (self.stop_at_wait && run.status() == RunStatus::Waiting);
+        if let Some(run) = self.run.as_ref().filter(is_over) {
             match self.client.with_report_of(run, |report| report).await {
                 Ok(report) if report.status != RunStatus::Running => {
                     return Ok(Some(Update::Done(Box::new(report.concealed()))));
@@ -205,17 +222,19 @@ impl Watch {
         Ok(self.listen().await)
     }
 
+    /// Waits for one notification, and returns it if it is progress. A reconnect, or a second with no notification,
+    /// marks the log as stale.
     async fn listen(&mut self) -> Option<Update> {
         tokio::select! {
-            news = self.listener.next() => return self.hear(news),
+            notification = self.listener.next() => return self.handle_notification(notification),
             () = self.client.bus.restored() => self.stale = true,
             () = tokio::time::sleep(Duration::from_secs(1)) => self.stale = true,
         }
         None
     }
 
-    fn hear(&mut self, news: Notification) -> Option<Update> {
-        let frame = match news {
+    fn handle_notification(&mut self, notification: Notification) -> Option<Update> {
+        let frame = match notification {
             Notification::Logged(entry) => {
                 self.announced.extend(entry);
                 return None;
@@ -226,11 +245,13 @@ impl Watch {
         Some(Update::Progress { run_id: frame.address.run, step: step.unwrap_or_default(), fraction, note, chunk })
     }
 
+    /// Brings `run` up to date. An error that is retryable is left for the next call.
     async fn refresh(&mut self) -> Result<()> {
         while let Some(entry) = self.announced.front() {
-            match self.log.follow(entry, &mut self.run).await {
+            match self.log.apply_announced(entry, &mut self.run).await {
                 Err(error) if !error.is_retryable() => return Err(error),
-                followed => self.stale |= !followed.unwrap_or(false),
+                Ok(true) => {}
+                Ok(false) | Err(_) => self.stale = true,
             }
             self.announced.pop_front();
         }
@@ -245,62 +266,74 @@ impl Watch {
         self.check_request()
     }
 
-    /// A run with no log must have a TASK. If it has neither for a few looks in a row, it will never end.
-    async fn check_still_there(&mut self, has_read_the_store: bool) -> Result<()> {
+    /// Notices that a run has vanished. A run with no log must have a TASK in the leader's inbox. If several checks in
+    /// a row find neither, the run will never end, so the watch fails, or reports the leader's refusal.
+    async fn check_still_there(&mut self, has_read_the_log: bool) -> Result<()> {
         let client = &self.client;
-        let looks = if client.bus.is_clustered() { 30 } else { 3 };
-        let is_gone = match (has_read_the_store, self.message) {
-            (false, _) => client.is_connected() && matches!(client.bus.provisioning().is_done().await, Ok(false)),
-            (true, Some(message)) if !matches!(client.pending_at(message, &self.run_id).await, Ok(None)) => false,
-            (true, _) => match client.try_find(&self.run_id).await {
+        let max_misses = if client.bus.is_clustered() { 30 } else { 3 };
+        let is_gone = if !has_read_the_log {
+            // The read may have failed because the broker has come back with no streams.
+            client.is_connected() && matches!(client.bus.provisioning().is_done().await, Ok(false))
+        } else if let Some(message) = self.message
+            && !matches!(client.pending_at(message, &self.run_id).await, Ok(None))
+        {
+            false
+        } else {
+            match client.try_find(&self.run_id).await {
                 Ok(Some((_, Found::Pending(pending)))) => {
                     self.message = Some(pending.message);
                     false
                 }
-                // The record may still be that of an earlier request under the same id.
-                Ok(Some((_, Found::Refused(report)))) if self.misses + 1 == looks => {
+                // Only the last check believes a refusal, because the index record may still be that of an earlier
+                // request with the same id.
+                Ok(Some((_, Found::Refused(report)))) if self.misses + 1 == max_misses => {
                     self.refusal = Some(report);
                     false
                 }
-                found => matches!(found, Ok(None | Some((_, Found::Refused(_))))),
-            },
+                Ok(None | Some((_, Found::Refused(_)))) => true,
+                Ok(Some((_, Found::Started(_)))) | Err(_) => false,
+            }
         };
         self.misses = if is_gone { self.misses + 1 } else { 0 };
-        if self.misses < looks {
+        if self.misses < max_misses {
             return Ok(());
         }
         Err(Error::usage(format!("run `{}` is no longer on the broker", self.run_id))
             .help("it has expired, or the broker has come back empty or from an older copy; submit it again"))
     }
 
-    /// Of two requests that race for one id, the leader takes the first.
+    /// Fails if the run was started by a different request. When two requests race for one id, the leader takes the
+    /// first.
     fn check_request(&self) -> Result<()> {
-        match (&self.run, &self.expected) {
+        match (&self.run, &self.expected_digest) {
             // The leader could not read the request, so it has no digest. The run fails and says why.
             (Some(run), _) if run.start.request.is_empty() => Ok(()),
-            (Some(run), Some(expected)) if run.start.request != *expected => Err(conflict(&self.run_id)),
+            (Some(run), Some(expected_digest)) if run.start.request != *expected_digest => Err(conflict(&self.run_id)),
             _ => Ok(()),
         }
     }
 
-    /// Queues the updates that are new. Of many large results it takes a few, and the others at the next call.
-    async fn note_changes(&mut self) -> Result<()> {
-        const BYTES: u64 = 256 * 1024;
+    /// Queues the updates that are new. If there are many large results, it queues a few, and leaves the rest for the
+    /// next call.
+    async fn queue_updates(&mut self) -> Result<()> {
         let Some(run) = &self.run else { return Ok(()) };
-        let (first, mut bytes) = (self.results.min(run.attempts.len()), 0);
-        let fitting = run.attempts[first..].iter().take_while(|attempt| {
-            bytes += attempt.outcome.output.size();
-            bytes - attempt.outcome.output.size() < BYTES
-        });
-        let taken = first..first + fitting.count();
+        let first = self.results.min(run.attempts.len());
+        let mut taken = first..first;
+        let mut bytes = 0;
+        while taken.end < run.attempts.len() && bytes < RESULT_BATCH_BYTES {
+            bytes += run.attempts[taken.end].outcome.output.size();
+            taken.end += 1;
+        }
         let outputs: Vec<_> =
             run.attempts[taken.clone()].iter().map(|attempt| attempt.outcome.output.clone()).collect();
         let _held = self.client.bus.hold(self.log.root(), "a result", outputs).await?;
-        let are_all = taken.end == run.attempts.len();
-        let (mut results, decisions) = (run.results(taken), run.decisions_from(self.decisions));
+        let has_all_results = taken.end == run.attempts.len();
+        let mut results = run.results(taken);
+        let decisions = run.decisions_from(self.decisions);
         self.results += results.len();
         results.iter_mut().for_each(StepResult::conceal);
-        // Merged and not sorted: each kind keeps the order of the log, even where two leaders' clocks disagree.
+        // Results and decisions are merged and not sorted, so that each kind keeps the order of the log even where two
+        // leaders' clocks disagree.
         let mut decisions = decisions.into_iter().peekable();
         for result in results {
             while let Some(decision) = decisions.next_if(|decision| decision.timestamp < result.timestamp) {
@@ -309,7 +342,7 @@ impl Watch {
             }
             self.queue.push_back(Update::Result(Box::new(result)));
         }
-        if are_all {
+        if has_all_results {
             self.decisions += decisions.len();
             self.queue.extend(decisions.map(Update::Decision));
             let steps = run.step_reports();

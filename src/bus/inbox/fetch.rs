@@ -1,4 +1,4 @@
-//! One pull on one lane, and the broker's answers to it.
+//! One pull request on one lane, and the broker's answers to it.
 
 use std::time::Duration;
 
@@ -8,25 +8,28 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::delivery::{Delivery, delivery};
+use super::delivery::Delivery;
 use crate::bus::Bus;
-use crate::bus::nats::streams::refused;
-use crate::bus::nats::subjects::{Names, Store};
+use crate::bus::nats::stream_kind::StreamKind;
+use crate::bus::nats::streams::broker_error;
+use crate::bus::nats::subjects::consumer_name;
 use crate::contract::Lane;
 use crate::error::Result;
 
-/// nats-server 2.9 does not say that a pull has expired if a message comes at that very moment. The message then waits
-/// for the next pull, so this is how long the word is waited for.
-const GRACE: Duration = Duration::from_millis(50);
-const SILENCE: Duration = Duration::from_secs(1);
+/// How long after a pull has expired the broker's notice of that is waited for. nats-server 2.9 sends no notice if a
+/// message arrives at that very moment, and the message then waits for the next pull, so this must be short.
+const EXPIRY_GRACE: Duration = Duration::from_millis(50);
+/// How long the broker may take to answer a pull that does not wait.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// All its pulls share one subscription, so that what comes for one that was given up on is still taken.
+/// Makes pull requests. They all share one subscription, so that a late delivery for an abandoned pull is still taken.
 pub(super) struct Fetcher {
     bus: Bus,
+    /// The answers to pull number N arrive on `PREFIX.N`.
     prefix: String,
     answers: Option<Subscriber>,
     pulls: u64,
-    /// Whether the last pull has had no answer of any kind.
+    /// Whether the last pull got no answer of any kind.
     unanswered: bool,
 }
 
@@ -35,11 +38,12 @@ impl Fetcher {
         Self { bus: bus.clone(), prefix: bus.client.new_inbox(), answers: None, pulls: 0, unanswered: false }
     }
 
-    /// Hands up to `most` messages to `take` as they come, for as long as `wait`. Returns how many there were.
+    /// Passes up to `max_messages` messages to `take` as they arrive, and returns how many there were. With no `wait`,
+    /// it takes only the messages that are ready now.
     pub async fn fetch(
         &mut self,
         lane: &Lane,
-        most: usize,
+        max_messages: usize,
         wait: Option<Duration>,
         stop: &CancellationToken,
         take: &mut impl FnMut(Delivery),
@@ -47,37 +51,44 @@ impl Fetcher {
         let bus = &self.bus;
         let answers = match &mut self.answers {
             Some(answers) => answers,
-            none => none.insert(bus.client.subscribe(format!("{}.*", self.prefix)).await.map_err(refused)?),
+            none => none.insert(bus.client.subscribe(format!("{}.*", self.prefix)).await.map_err(broker_error)?),
         };
         self.pulls += 1;
-        let (stream, consumer) = (bus.names.stream(Store::Inbox), Names::consumer(bus.identity(), lane));
-        let (subject, reply) =
-            (format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}"), format!("{}.{}", self.prefix, self.pulls));
+        let stream = bus.subjects.stream_name(StreamKind::Inbox);
+        let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.{}", consumer_name(bus.identity(), lane));
+        let reply = format!("{}.{}", self.prefix, self.pulls);
         let request = match wait {
-            Some(wait) => json!({"batch": most, "expires": wait.as_nanos() as u64}),
-            None => json!({"batch": most, "no_wait": true}),
+            Some(wait) => json!({"batch": max_messages, "expires": wait.as_nanos() as u64}),
+            None => json!({"batch": max_messages, "no_wait": true}),
         };
-        bus.client.publish_with_reply(subject, reply.clone(), request.to_string().into()).await.map_err(refused)?;
+        bus.client
+            .publish_with_reply(subject, reply.clone(), request.to_string().into())
+            .await
+            .map_err(broker_error)?;
 
-        // A consumer that is gone gives no answer either, but it does so twice.
-        let excused = wait.is_some() && !std::mem::take(&mut self.unanswered);
-        let overdue = sleep(wait.map_or(SILENCE, |wait| wait + GRACE));
-        let (restored, mut taken, mut stopping) = (bus.restored(), 0, false);
+        // One waiting pull with no answer may be the fault of 2.9 that `EXPIRY_GRACE` describes. A second in a row
+        // means that the consumer is gone.
+        let tolerates_silence = wait.is_some() && !std::mem::take(&mut self.unanswered);
+        let overdue = sleep(wait.map_or(ANSWER_TIMEOUT, |wait| wait + EXPIRY_GRACE));
+        let restored = bus.restored();
+        let mut taken = 0;
+        let mut stopping = false;
         tokio::pin!(overdue, restored);
-        while taken < most {
+        while taken < max_messages {
             let message = tokio::select! {
                 biased;
                 message = answers.next() => message,
                 () = stop.cancelled(), if !stopping => {
-                    // What is on its way is still taken; otherwise it would sit out a lease.
+                    // Messages that are on their way are still taken, or nobody would get them until their lease ran
+                    // out.
                     stopping = true;
                     let _ = timeout(Duration::from_millis(200), answers.drain()).await;
                     continue;
                 }
                 () = &mut restored => break,
                 () = &mut overdue => {
-                    if !excused && taken == 0 {
-                        return Err(refused("a pull got no answer"));
+                    if !tolerates_silence && taken == 0 {
+                        return Err(broker_error("a pull got no answer"));
                     }
                     self.unanswered = taken == 0;
                     break;
@@ -87,15 +98,21 @@ impl Fetcher {
                 self.answers = None;
                 break;
             };
-            // Anybody can store a message with a status line, but only a delivery has a subject to acknowledge on.
+            // Anybody can store a message with a status line, so a status alone does not mark a notice from the broker.
+            // A delivery always has a reply subject, and a notice never does.
             match message.status.filter(|_| message.reply.is_none()) {
                 None => {
                     taken += 1;
-                    delivery(bus, message).into_iter().for_each(&mut *take);
+                    if let Some(delivery) = Delivery::new(bus, message) {
+                        take(delivery);
+                    }
                 }
+                // This notice is about an earlier pull.
                 Some(_) if *message.subject != reply => {}
                 Some(StatusCode::TIMEOUT | StatusCode::NOT_FOUND) => break,
-                Some(status) => return Err(refused(format!("{status} {}", message.description.unwrap_or_default()))),
+                Some(status) => {
+                    return Err(broker_error(format!("{status} {}", message.description.unwrap_or_default())));
+                }
             }
         }
         Ok(taken)

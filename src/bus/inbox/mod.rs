@@ -1,4 +1,10 @@
-//! Putting frames into inboxes, and looking into them without taking anything.
+//! Inboxes: the durable queues of the agents and of the leader.
+//!
+//! - This file sends frames to an inbox, and inspects an inbox without taking anything. `limit` refuses a send to a
+//!   full one.
+//! - On the receiving side, `pull` chooses the lane to take work from, `fetch` makes one pull request, and `delivery`
+//!   is the leased message that results.
+//! - `repair` removes the messages that no replica will ever acknowledge.
 
 pub(super) mod delivery;
 mod fetch;
@@ -12,31 +18,34 @@ use futures_util::TryStreamExt;
 use tokio::sync::oneshot;
 
 use super::Bus;
-use super::nats::streams::{Query, Raw, refused};
-use super::nats::subjects::Store;
+use super::nats::stream_kind::StreamKind;
+use super::nats::streams::{Query, Raw, broker_error};
 use super::sign::frames::trace_headers;
 use crate::contract::Lane;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::protocol::{Address, Body, Frame, LEADER, Refusal};
 
-/// A message that is in an inbox: waiting, or held by a replica.
+/// A message in an inbox, which either waits or is held by a replica.
 pub(crate) struct Queued {
     pub lane: Lane,
     pub raw: Raw,
     pub frame: Result<Frame, Refusal>,
 }
 
-/// A place in a line of sends. They leave in order, and none waits for the broker to confirm the one before.
+/// A position in a series of sends. They are published in order, but none waits for the broker to confirm the previous
+/// one.
 pub(crate) struct Turn {
-    after: Option<oneshot::Receiver<()>>,
+    /// Resolves when the previous send has been published, or was abandoned.
+    previous: Option<oneshot::Receiver<()>>,
+    /// Dropping this lets the next send go.
     done: oneshot::Sender<()>,
 }
 
 impl Turn {
-    /// `end` is the end of the line, and is empty at first.
-    pub fn after(end: &mut Option<oneshot::Receiver<()>>) -> Self {
+    /// Takes the next position. The caller keeps `last` for the whole series, beginning with `None`.
+    pub fn after(last: &mut Option<oneshot::Receiver<()>>) -> Self {
         let (done, next) = oneshot::channel();
-        Self { after: end.replace(next), done }
+        Self { previous: last.replace(next), done }
     }
 }
 
@@ -53,10 +62,10 @@ impl Bus {
 }
 
 impl Inboxes<'_> {
-    /// Stores a frame in an inbox and returns its sequence, or refuses at once if the inbox is full.
+    /// Stores a frame in an inbox and returns its sequence, or fails at once if the inbox is full.
     ///
-    /// The broker drops a second frame with the same `once` within two minutes, and returns the sequence of the
-    /// first. That saves work and guarantees nothing: anybody can use up an id.
+    /// The broker drops a second frame with the same `dedup_id` within two minutes, and returns the sequence of the
+    /// first. That only saves work, and nothing may rely on it, because anybody can publish with any id.
     pub async fn send(
         self,
         to: &str,
@@ -64,7 +73,7 @@ impl Inboxes<'_> {
         address: &Address,
         body: Body,
         trace: Option<&str>,
-        once: Option<&str>,
+        dedup_id: Option<&str>,
     ) -> Result<u64> {
         match &body {
             Body::Task(task) if to == LEADER => {
@@ -72,30 +81,29 @@ impl Inboxes<'_> {
                 self.check_room(to, &[lane, &queue]).await?;
             }
             Body::Task(_) | Body::Message(_) => self.check_room(to, &[lane]).await?,
-            // What is about a run that was accepted is no new work.
+            // Other frames concern a run that was accepted already, so they are not limited here.
             _ => {}
         }
         self.bus.blobs().store_large(&address.root, body.payloads()).await?;
-        let (subject, headers) = (self.bus.names.inbox(to, lane), trace_headers(trace));
+        let subject = self.bus.subjects.inbox(to, lane);
+        let headers = trace_headers(trace);
         let payload = self.bus.frames().seal(&subject, &self.bus.frames().build(to, address, body)).await;
-        if let Some(id) = once {
+        if let Some(id) = dedup_id {
             let mut headers = headers.clone();
             headers.insert("Nats-Msg-Id", id);
             if let Some(sequence) = self.bus.streams().put(&subject, payload.clone(), None, headers).await? {
                 return Ok(sequence);
             }
-            // A cluster also calls it a duplicate of a frame that it has only proposed, and may have lost. If that one
-            // was stored after all, whoever has taken it has said so by the end of this pause.
+            // A cluster also reports a duplicate if the first frame was only proposed, and may have been lost. So the
+            // frame is sent again without its id. If the first was stored after all, the replica that took it will
+            // have listed it in a heartbeat by the end of this pause.
             Box::pin(tokio::time::sleep(self.bus.limits.heartbeat.0 * 2)).await;
         }
-        self.bus
-            .streams()
-            .put(&subject, payload, None, headers)
-            .await?
-            .ok_or_else(|| refused("it has not confirmed a frame"))
+        let stored = self.bus.streams().put(&subject, payload, None, headers).await?;
+        stored.ok_or_else(unconfirmed_error)
     }
 
-    /// Stores a TASK in one of the leader's own lanes, in its turn. Returns its sequence.
+    /// Stores a TASK in one of the leader's own lanes, after the sends with an earlier `turn`. Returns its sequence.
     pub async fn send_in_order(
         self,
         lane: &Lane,
@@ -104,58 +112,63 @@ impl Inboxes<'_> {
         trace: Option<&str>,
         turn: Turn,
     ) -> Result<u64> {
-        let subject = self.bus.names.inbox(LEADER, lane);
+        let subject = self.bus.subjects.inbox(LEADER, lane);
         let payload = self.bus.frames().seal(&subject, &self.bus.frames().build(LEADER, address, body)).await;
-        if let Some(before) = turn.after {
-            let _ = before.await;
+        if let Some(previous) = turn.previous {
+            let _ = previous.await;
         }
         let sent = self.bus.jetstream.publish_with_headers(subject.clone(), trace_headers(trace), payload).await;
         drop(turn.done);
-        let stored = match async { sent?.await }.await {
-            Ok(ack) => Some(ack.sequence),
-            Err(error) => self.bus.streams().explain(&subject, error)?,
-        };
-        stored.ok_or_else(|| refused("it has not confirmed a frame"))
+        match async { sent?.await }.await {
+            Ok(ack) => Ok(ack.sequence),
+            Err(error) => {
+                self.bus.streams().check_publish_error(&subject, error)?;
+                Err(unconfirmed_error())
+            }
+        }
     }
 
     /// The message at a sequence, if nobody has acknowledged it yet.
     pub async fn get(self, sequence: u64) -> Result<Option<Queued>> {
-        Ok(self.bus.streams().get(Store::Inbox, Query::At(sequence)).await?.map(|raw| self.describe(raw)))
+        Ok(self.bus.streams().get(StreamKind::Inbox, Query::At(sequence)).await?.map(|raw| self.describe(raw)))
     }
 
-    /// Takes a message out of its inbox. If that fails, a replica finds the task's result and does it instead.
+    /// Removes a message from its inbox. A failure is ignored, because a replica that receives the message then finds
+    /// the task's result, and acknowledges it.
     pub async fn withdraw(self, sequence: u64) {
-        let _ = self.bus.streams().delete(Store::Inbox, sequence).await;
+        let _ = self.bus.streams().delete(StreamKind::Inbox, sequence).await;
     }
 
-    /// The oldest messages of an inbox. It reads the stream, so no consumer notices.
+    /// The oldest messages of an inbox. This reads the stream directly, so it does not count as a delivery.
     pub async fn peek(self, agent: &str, limit: usize) -> Result<Vec<Queued>> {
-        let found = self.bus.streams().scan(Store::Inbox, &self.bus.names.every_lane(agent), 0, limit).await?;
+        let found = self.bus.streams().scan(StreamKind::Inbox, &self.bus.subjects.every_lane(agent), 0, limit).await?;
         Ok(found.into_iter().map(|raw| self.describe(raw)).collect())
     }
 
     /// The oldest message of an inbox from a sequence on, in one lane or in any.
     pub async fn next_queued(self, agent: &str, lane: Option<&Lane>, from: u64) -> Result<Option<Queued>> {
-        let filter = lane.map_or_else(|| self.bus.names.every_lane(agent), |lane| self.bus.names.inbox(agent, lane));
-        Ok(self.bus.streams().get(Store::Inbox, Query::Next(&filter, from)).await?.map(|raw| self.describe(raw)))
+        let filter =
+            lane.map_or_else(|| self.bus.subjects.every_lane(agent), |lane| self.bus.subjects.inbox(agent, lane));
+        Ok(self.bus.streams().get(StreamKind::Inbox, Query::Next(&filter, from)).await?.map(|raw| self.describe(raw)))
     }
 
     /// The sequence of the last message that any inbox has had.
     pub async fn last_sequence(self) -> Result<u64> {
-        Ok(self.bus.streams().stream(Store::Inbox).await?.get_info().await.map_err(refused)?.state.last_sequence)
+        Ok(self.bus.streams().info(StreamKind::Inbox).await?.state.last_sequence)
     }
 
-    /// By agent and lane: how many messages there are, held ones included.
+    /// The number of messages in each lane of each agent, including those that replicas hold.
     pub async fn depths(self) -> Result<BTreeMap<(String, Lane), usize>> {
         self.depths_of("*").await
     }
 
     pub(super) async fn depths_of(self, agent: &str) -> Result<BTreeMap<(String, Lane), usize>> {
         self.bus.provisioning().require_done().await?;
-        let stream = self.bus.streams().stream(Store::Inbox).await?;
-        let mut subjects = stream.info_with_subjects(self.bus.names.every_lane(agent)).await.map_err(refused)?;
+        let stream = self.bus.streams().stream(StreamKind::Inbox).await?;
+        let mut subjects =
+            stream.info_with_subjects(self.bus.subjects.every_lane(agent)).await.map_err(broker_error)?;
         let mut depths = BTreeMap::new();
-        while let Some((subject, count)) = subjects.try_next().await.map_err(refused)? {
+        while let Some((subject, count)) = subjects.try_next().await.map_err(broker_error)? {
             if let [_, _, _, agent, lane] = subject.split('.').collect::<Vec<_>>()[..] {
                 depths.insert((agent.to_owned(), Lane::from_token(lane)), count);
             }
@@ -167,4 +180,8 @@ impl Inboxes<'_> {
         let lane = Lane::from_token(raw.subject.rsplit('.').next().unwrap_or_default());
         Queued { lane, frame: self.bus.frames().open(&raw), raw }
     }
+}
+
+fn unconfirmed_error() -> Error {
+    broker_error("it has not confirmed a frame")
 }

@@ -1,4 +1,4 @@
-//! Which lane of an inbox a replica asks for work, and when.
+//! Choosing which lane of its inbox a replica asks for work, and when.
 
 use std::time::Duration;
 
@@ -10,33 +10,46 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::fetch::Fetcher;
-use crate::bus::nats::streams::refused;
-use crate::bus::nats::subjects::{Names, Store};
+use crate::bus::nats::stream_kind::StreamKind;
+use crate::bus::nats::streams::broker_error;
+use crate::bus::nats::subjects::consumer_name;
 use crate::bus::{Bus, Delivery};
 use crate::contract::Lane;
 use crate::error::Result;
 use crate::protocol::Timestamp;
 
-/// How long a replica waits on one lane before it looks at the others again.
-const TURN: Duration = Duration::from_millis(50);
+/// How long a replica keeps to one lane before it checks the others again.
+const TIME_SLICE: Duration = Duration::from_millis(50);
 
-/// Pulls from the lanes of one inbox, and never more than it is asked for.
+/// Pulls messages from the lanes of this identity's inbox, and never more than the caller has room for.
+///
+/// With one lane, it simply waits on that lane. With several, waiting pulls could together bring too many messages, so
+/// it polls the lanes in rounds. If only one lane has work, it waits on that one for a [`TIME_SLICE`]. If none has, it
+/// subscribes to the inbox's subjects to learn of the next message.
 pub(crate) struct Puller {
     bus: Bus,
     agent: String,
     fetcher: Fetcher,
-    /// Lanes whose consumer exists, in the order in which they get their next turn.
+    /// The lanes whose consumer exists, in the order in which they are polled.
     open: Vec<Lane>,
-    /// Lanes that no leader has sent anything to yet.
+    /// The lanes whose consumer has not been found yet, usually because no leader has sent anything to them.
     unopened: Vec<Lane>,
     next_probe: Instant,
     next_rotation: Instant,
-    /// Hears every new message of the inbox, while there is nothing to do.
-    doorbell: Option<Subscriber>,
-    /// The lane whose turn it is, and until when.
+    /// A subscription to every new message in the inbox, which is kept only while all lanes are empty.
+    arrivals: Option<Subscriber>,
+    /// The only lane that has work, and the end of its time slice.
     busy: Option<(Lane, Instant)>,
-    /// The last return of the connection that was looked into.
+    /// The connection's `restored_at` when the lanes were last checked for undeliverable messages.
     restored_at: Option<Timestamp>,
+}
+
+/// What the broker said about a lane's consumer.
+#[derive(PartialEq)]
+enum Lookup {
+    Exists,
+    Missing,
+    NoAnswer,
 }
 
 impl Puller {
@@ -50,26 +63,31 @@ impl Puller {
             unopened: lanes,
             next_probe: Instant::now(),
             next_rotation: Instant::now(),
-            doorbell: None,
+            arrivals: None,
             busy: None,
             restored_at: None,
         }
     }
 
-    /// Hands up to `most` messages to `take` as they come. Returns within about one renewal period.
-    pub async fn pull(&mut self, most: usize, stop: &CancellationToken, mut take: impl FnMut(Delivery)) {
-        if let Err(error) = self.try_pull(most, stop, &mut take).await {
+    /// Passes up to `max_messages` messages to `take` as they arrive. Returns within about one renewal period.
+    pub async fn pull(&mut self, max_messages: usize, stop: &CancellationToken, mut take: impl FnMut(Delivery)) {
+        if let Err(error) = self.try_pull(max_messages, stop, &mut take).await {
             tracing::debug!("cannot pull: {}", error.message());
-            // The consumers may have gone with the broker's data.
+            // The broker may have lost its data, so look for the consumers again.
             self.unopened.append(&mut self.open);
             self.next_probe = Instant::now();
             stop.run_until_cancelled(sleep(Duration::from_millis(50))).await;
         }
     }
 
-    async fn try_pull(&mut self, most: usize, stop: &CancellationToken, take: &mut impl FnMut(Delivery)) -> Result<()> {
+    async fn try_pull(
+        &mut self,
+        max_messages: usize,
+        stop: &CancellationToken,
+        take: &mut impl FnMut(Delivery),
+    ) -> Result<()> {
         if !self.bus.link().up {
-            return Err(refused("the connection is down"));
+            return Err(broker_error("the connection is down"));
         }
         if self.next_probe <= Instant::now() {
             stop.run_until_cancelled(self.probe()).await;
@@ -77,93 +95,117 @@ impl Puller {
         let restored_at = self.bus.link().restored_at;
         if std::mem::replace(&mut self.restored_at, restored_at) != restored_at {
             for lane in &self.open {
-                stop.run_until_cancelled(self.bus.inboxes().remove_undeliverable(&self.agent, lane))
-                    .await
-                    .transpose()?;
+                let removal = self.bus.inboxes().remove_undeliverable(&self.agent, lane);
+                if let Some(Err(error)) = stop.run_until_cancelled(removal).await {
+                    return Err(error);
+                }
             }
         }
-        let turn = self.busy.as_ref().map(|(lane, until)| (lane, until.saturating_duration_since(Instant::now())));
-        match (&self.open[..], turn.filter(|(_, left)| *left >= Duration::from_millis(1))) {
-            ([], _) => drop(stop.run_until_cancelled(sleep_until(self.next_probe)).await),
-            ([lane], _) => {
-                self.doorbell = None;
-                self.fetcher.fetch(lane, most, Some(self.bus.limits.renewal()), stop, take).await?;
+        let slice = self.busy.as_ref().map(|(lane, until)| (lane, until.saturating_duration_since(Instant::now())));
+        match (&self.open[..], slice.filter(|(_, left)| *left >= Duration::from_millis(1))) {
+            ([], _) => {
+                stop.run_until_cancelled(sleep_until(self.next_probe)).await;
             }
-            (_, Some((lane, left))) => drop(self.fetcher.fetch(lane, most, Some(left), stop, take).await?),
-            (_, None) => self.go_round(most, stop, take).await?,
+            ([lane], _) => {
+                self.arrivals = None;
+                self.fetcher.fetch(lane, max_messages, Some(self.bus.limits.renewal()), stop, take).await?;
+            }
+            (_, Some((lane, left))) => {
+                self.fetcher.fetch(lane, max_messages, Some(left), stop, take).await?;
+            }
+            (_, None) => self.poll_lanes(max_messages, stop, take).await?,
         }
         Ok(())
     }
 
-    /// Waiting pulls on several lanes could together bring more than there are slots for. So the lanes are asked
-    /// one after another without waiting, and only one that is alone in having work gets a [`TURN`].
-    async fn go_round(&mut self, most: usize, stop: &CancellationToken, take: &mut impl FnMut(Delivery)) -> Result<()> {
-        // Until then the lane that is first stays so: a replica with a backlog comes here for every free slot.
+    /// Asks each lane in order for the messages that it has ready, and decides which lane, if any, to wait on next.
+    async fn poll_lanes(
+        &mut self,
+        max_messages: usize,
+        stop: &CancellationToken,
+        take: &mut impl FnMut(Delivery),
+    ) -> Result<()> {
+        // The order changes only once in each time slice, because a replica with a backlog makes a round for every
+        // permit that comes free.
         if self.next_rotation <= Instant::now() {
             self.open.rotate_left(1);
-            self.next_rotation = Instant::now() + TURN;
+            self.next_rotation = Instant::now() + TIME_SLICE;
         }
-        let (mut left, mut with_work) = (most, Vec::new());
+        let mut left = max_messages;
+        let mut with_work = Vec::new();
         for lane in &self.open {
             if left > 0 && !stop.is_cancelled() {
                 let taken = self.fetcher.fetch(lane, left, None, stop, take).await?;
-                with_work.extend((taken > 0).then(|| lane.clone()));
+                if taken > 0 {
+                    with_work.push(lane.clone());
+                }
                 left -= taken;
             }
         }
         let idle_ahead = self.open.iter().position(|lane| with_work.contains(lane));
         self.open.rotate_left(idle_ahead.unwrap_or(0));
-        let busy = match (&with_work[..], self.doorbell.take()) {
-            // With every slot filled, there may be lanes that were not asked.
+        let busy = match (&with_work[..], self.arrivals.take()) {
+            // If no room was left, some lanes may not have been asked, and so may have work too.
             ([lane], _) if left > 0 => Some(lane.clone()),
             ([_, ..], _) => None,
-            // The next round finds what came before the subscription.
+            // The next round finds any message that arrived before this subscription.
             ([], None) => {
-                let lanes = self.bus.names.every_lane(&self.agent);
-                self.doorbell = Some(self.bus.client.subscribe(lanes).await.map_err(refused)?);
+                let lanes = self.bus.subjects.every_lane(&self.agent);
+                self.arrivals = Some(self.bus.client.subscribe(lanes).await.map_err(broker_error)?);
                 None
             }
-            ([], Some(mut doorbell)) => {
-                // A lease that runs out rings no bell.
-                let rung = timeout(self.bus.limits.renewal() / 4, self.await_ring(&mut doorbell));
-                let lane = stop.run_until_cancelled(rung).await.and_then(Result::ok);
-                self.doorbell = lane.is_none().then_some(doorbell);
+            ([], Some(mut arrivals)) => {
+                // A redelivery is not a publish, and does not reach the subscription, so poll as well.
+                let arrival = timeout(self.bus.limits.renewal() / 4, self.wait_for_arrival(&mut arrivals));
+                let lane = stop.run_until_cancelled(arrival).await.and_then(Result::ok);
+                self.arrivals = lane.is_none().then_some(arrivals);
                 lane
             }
         };
-        self.busy = busy.map(|lane| (lane, Instant::now() + TURN));
+        self.busy = busy.map(|lane| (lane, Instant::now() + TIME_SLICE));
         Ok(())
     }
 
-    /// The bell also rings for lanes that this puller does not serve.
-    async fn await_ring(&self, doorbell: &mut Subscriber) -> Lane {
-        while let Some(bell) = doorbell.next().await {
-            if let Some(lane) = self.open.iter().find(|lane| *bell.subject == self.bus.names.inbox(&self.agent, lane)) {
+    /// Waits for a message in one of the open lanes. The subscription also covers lanes that this replica does not
+    /// serve.
+    async fn wait_for_arrival(&self, arrivals: &mut Subscriber) -> Lane {
+        while let Some(message) = arrivals.next().await {
+            if let Some(lane) =
+                self.open.iter().find(|lane| *message.subject == self.bus.subjects.inbox(&self.agent, lane))
+            {
                 return lane.clone();
             }
         }
         std::future::pending().await
     }
 
-    /// A pull on a consumer that does not exist gets no answer at all, so each is looked up first. Neither does a
-    /// look-up that this identity has no permission for, and that must not keep it from its other lanes.
+    /// Looks for the consumers of the unopened lanes, because a pull on a missing consumer gets no answer at all.
+    ///
+    /// A look-up that this identity has no permission for gets no answer either. So look-ups time out, and are then
+    /// repeated less often, to keep the other lanes working.
     async fn probe(&mut self) {
-        let stream = self.bus.names.stream(Store::Inbox);
-        let exists = async |lane: &Lane| {
-            let (subject, request) =
-                (format!("CONSUMER.INFO.{stream}.{}", Names::consumer(&self.agent, lane)), json!({}));
-            let asked = self.bus.jetstream.request::<_, _, serde_json::Value>(subject, &request);
-            let patience = Duration::from_secs(if self.open.is_empty() { 3 } else { 1 });
-            Some(timeout(patience, asked).await.ok()?.ok()?.get("error").is_none())
+        let stream = self.bus.subjects.stream_name(StreamKind::Inbox);
+        let look_up = async |lane: &Lane| {
+            let subject = format!("CONSUMER.INFO.{stream}.{}", consumer_name(&self.agent, lane));
+            let request = json!({});
+            let response = self.bus.jetstream.request::<_, _, serde_json::Value>(subject, &request);
+            let limit = Duration::from_secs(if self.open.is_empty() { 3 } else { 1 });
+            match timeout(limit, response).await {
+                Ok(Ok(info)) if info.get("error").is_none() => Lookup::Exists,
+                Ok(Ok(_)) => Lookup::Missing,
+                Ok(Err(_)) | Err(_) => Lookup::NoAnswer,
+            }
         };
-        let answers = join_all(self.unopened.iter().map(&exists)).await;
-        for (lane, answer) in std::mem::take(&mut self.unopened).into_iter().zip(&answers) {
-            if *answer == Some(true) { self.open.push(lane) } else { self.unopened.push(lane) }
+        let lookups = join_all(self.unopened.iter().map(&look_up)).await;
+        for (lane, lookup) in std::mem::take(&mut self.unopened).into_iter().zip(&lookups) {
+            if *lookup == Lookup::Exists { self.open.push(lane) } else { self.unopened.push(lane) }
         }
-        let pause = match (self.open.is_empty(), answers.contains(&None)) {
-            (true, _) => Duration::from_millis(50),
-            (false, true) => Duration::from_secs(5),
-            (false, false) => self.bus.limits.renewal(),
+        let pause = if self.open.is_empty() {
+            Duration::from_millis(50)
+        } else if lookups.contains(&Lookup::NoAnswer) {
+            Duration::from_secs(5)
+        } else {
+            self.bus.limits.renewal()
         };
         self.next_probe = Instant::now() + pause;
     }

@@ -5,26 +5,30 @@ use async_nats::jetstream::stream::RawMessage;
 use futures_util::TryStreamExt;
 
 use super::Inboxes;
-use crate::bus::nats::streams::{Query, Raw, refused};
-use crate::bus::nats::subjects::{Names, Store};
+use crate::bus::nats::stream_kind::StreamKind;
+use crate::bus::nats::streams::{Query, Raw, broker_error};
+use crate::bus::nats::subjects::consumer_name;
 use crate::contract::Lane;
 use crate::error::Result;
 use crate::protocol::{Cause, Refusal, Timestamp};
 
 impl Inboxes<'_> {
-    /// A killed broker can come back with messages that were acknowledged. It never delivers them again, but they
-    /// count as waiting and against `limits.inbox`. Removes those stored before a time, and says whether it could
-    /// look at every lane: only one with nothing in hand proves that all it has delivered was acknowledged.
+    /// Removes acknowledged messages that were stored before a time, and returns whether every lane could be checked.
+    ///
+    /// A broker that was killed can restart with such messages. It never delivers them again, but they count as
+    /// waiting, and against `limits.inbox`. A lane is checked only while no replica holds one of its messages, because
+    /// only then is everything that it has delivered known to be acknowledged.
     pub async fn remove_acknowledged(self, before: Timestamp) -> Result<bool> {
-        let (mut lanes, mut all_idle) = (self.bus.streams().stream(Store::Inbox).await?.consumers(), true);
-        while let Some(lane) = lanes.try_next().await.map_err(refused)? {
+        let mut lanes = self.bus.streams().stream(StreamKind::Inbox).await?.consumers();
+        let mut all_idle = true;
+        while let Some(lane) = lanes.try_next().await.map_err(broker_error)? {
             if lane.num_ack_pending > 0 {
                 all_idle = false;
                 continue;
             }
             let mut from = 0;
             while let Some(raw) =
-                self.bus.streams().get(Store::Inbox, Query::Next(&lane.config.filter_subject, from)).await?
+                self.bus.streams().get(StreamKind::Inbox, Query::Next(&lane.config.filter_subject, from)).await?
                 && raw.sequence <= lane.ack_floor.stream_sequence
                 && raw.time < before
             {
@@ -35,24 +39,29 @@ impl Inboxes<'_> {
         Ok(all_idle)
     }
 
-    /// The client library drops its connection on a header that it cannot parse, so such a message never arrives,
-    /// and cuts a replica off once in every lease. Makes dead letters of those that a lane has tried to deliver.
+    /// Makes dead letters of the messages with unreadable headers that a lane has tried to deliver.
+    ///
+    /// The client library drops its connection when it cannot parse a header. So such a message never arrives, and
+    /// disconnects a replica each time that it is redelivered.
     pub(super) async fn remove_undeliverable(self, agent: &str, lane: &Lane) -> Result<()> {
-        let stream = self.bus.streams().stream(Store::Inbox).await?;
-        let delivered = stream.consumer_info(Names::consumer(agent, lane)).await.map_err(refused)?.delivered;
-        let (subject, mut from) = (self.bus.names.inbox(agent, lane), 0);
-        while let Some(message) = self.bus.streams().get_encoded(Store::Inbox, Query::Next(&subject, from)).await?
+        let stream = self.bus.streams().stream(StreamKind::Inbox).await?;
+        let delivered = stream.consumer_info(consumer_name(agent, lane)).await.map_err(broker_error)?.delivered;
+        let subject = self.bus.subjects.inbox(agent, lane);
+        let mut from = 0;
+        while let Some(message) = self.bus.streams().get_encoded(StreamKind::Inbox, Query::Next(&subject, from)).await?
             && message.sequence <= delivered.stream_sequence
         {
             from = message.sequence + 1;
             let parsed = StreamMessage::try_from(RawMessage { payload: String::new(), ..message.clone() });
-            if let Some(why) = parsed.err().map(|error| format!("its NATS headers cannot be read: {error}")) {
+            if let Err(why) = parsed.map_err(|error| format!("its NATS headers cannot be read: {error}")) {
                 let raw = Raw::try_from(message)?;
                 self.bus.dead_letters().record(&raw, &Refusal::new(Cause::Malformed, why)).await;
-                // By acknowledging it: the right to delete would reach into every other agent's inbox.
-                let (inbox, consumer) = (self.bus.names.stream(Store::Inbox), Names::consumer(agent, lane));
+                // The message is acknowledged and not deleted, because a permission to delete would cover every agent's
+                // inbox.
+                let inbox = self.bus.subjects.stream_name(StreamKind::Inbox);
+                let consumer = consumer_name(agent, lane);
                 let ack = format!("$JS.ACK.{inbox}.{consumer}.1.{}.{}.0.0", raw.sequence, delivered.consumer_sequence);
-                self.bus.client.request(ack, "+ACK".into()).await.map_err(refused)?;
+                self.bus.client.request(ack, "+ACK".into()).await.map_err(broker_error)?;
             }
         }
         Ok(())

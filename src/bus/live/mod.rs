@@ -1,4 +1,9 @@
-//! Frames and notifications that are not stored. They are a shortcut: whoever relies on one also polls the store.
+//! Frames and notifications that are not stored. They only make a process react sooner: whoever listens for one must
+//! also poll the stream that holds the fact.
+//!
+//! This file sends and receives them. `router` shares one subscription among all the runs of a leader, and `presence`
+//! has the heartbeats. A new kind of live frame needs a method on [`Live`], its subject in `Listener::open_live_frame`,
+//! and an entry in `nats/permissions.rs`.
 
 pub(super) mod presence;
 #[cfg(feature = "cli")]
@@ -10,22 +15,25 @@ use async_nats::Message;
 use futures_util::{FutureExt, Stream, StreamExt};
 
 use super::Bus;
-use super::nats::streams::{Raw, refused};
-use super::nats::subjects::{Token, run};
+use super::nats::streams::{Raw, broker_error};
+use super::nats::subjects::{Token, run_tokens};
 use crate::error::Result;
 use crate::protocol::{Address, Body, Cause, Frame, LEADER, OPERATOR, Progress, Refusal};
 
 pub(crate) enum Notification {
+    /// A live frame, or the frame that has filled a result slot.
     Frame(Box<Frame>),
-    /// A log under the root run has a new entry, which is here if it is the log that is being watched.
+    /// A log under the root run has a new entry. The entry is included if that log is the watched run's own.
     Logged(Option<Raw>),
 }
 
 type Messages = Pin<Box<dyn Stream<Item = Message> + Send + Sync>>;
 
+/// A subscription that yields verified notifications.
 pub(crate) struct Listener {
     bus: Bus,
     messages: Messages,
+    /// The subject on which the watched run's log entries are announced, or empty if no run is watched.
     own_log: String,
 }
 
@@ -45,41 +53,46 @@ impl Live<'_> {
     /// Sends ACK or PROGRESS to the owner of a run.
     pub async fn send_to_leader(self, address: &Address, body: Body) {
         if address.is_in_run() {
-            self.bus.frames().publish(self.bus.names.live(self.bus.identity(), address), LEADER, address, body).await;
+            self.bus
+                .frames()
+                .publish(self.bus.subjects.live(self.bus.identity(), address), LEADER, address, body)
+                .await;
         }
     }
 
+    /// Relays PROGRESS to the clients that watch a run.
     pub async fn send_to_watchers(self, address: &Address, progress: Progress) {
-        self.bus.frames().publish(self.bus.names.progress(address), OPERATOR, address, Body::Progress(progress)).await;
+        self.bus
+            .frames()
+            .publish(self.bus.subjects.progress(address), OPERATOR, address, Body::Progress(progress))
+            .await;
     }
 
-    /// Tells an agent's replicas that a CANCEL has won an attempt's slot.
+    /// Tells an agent's replicas that a CANCEL has been stored in an attempt's result slot.
     pub async fn send_to_agent(self, agent: &str, address: &Address, cancel: Body) {
-        self.bus.frames().publish(self.bus.names.cancel(agent), agent, address, cancel).await;
+        self.bus.frames().publish(self.bus.subjects.cancel(agent), agent, address, cancel).await;
     }
 
-    /// PROGRESS and new log entries, of a run and of those nested under its root.
+    /// Listens for the PROGRESS and the new log entries of all runs under a run's root.
     pub async fn watch_run(self, address: &Address) -> Result<Listener> {
-        self.listen(
-            format!("watch.{}.>", Token(&address.root)),
-            self.bus.names.subject(format!("watch.{}", run(address))),
-        )
-        .await
+        let own_log = self.bus.subjects.prefixed(format!("watch.{}", run_tokens(address)));
+        self.listen(format!("watch.{}.>", Token(&address.root)), own_log).await
     }
 
-    /// New entries of one run's log alone. A subject with no wildcard costs the broker much less to subscribe to.
+    /// Listens only for the new entries of one run's log. That needs no wildcard, so it costs the broker much less than
+    /// [`Self::watch_run`].
     pub async fn watch_log(self, address: &Address) -> Result<Listener> {
-        let filter = format!("watch.{}", run(address));
-        self.listen(filter.clone(), self.bus.names.subject(filter)).await
+        let filter = format!("watch.{}", run_tokens(address));
+        self.listen(filter.clone(), self.bus.subjects.prefixed(filter)).await
     }
 
-    /// CANCEL for this agent.
+    /// Listens for the CANCEL frames of this agent.
     pub async fn listen_for_cancels(self) -> Result<Listener> {
         self.listen(format!("cancel.{}", self.bus.identity()), String::new()).await
     }
 
     async fn listen(self, filter: String, own_log: String) -> Result<Listener> {
-        let messages = self.bus.client.subscribe(self.bus.names.subject(filter)).await.map_err(refused)?;
+        let messages = self.bus.client.subscribe(self.bus.subjects.prefixed(filter)).await.map_err(broker_error)?;
         Ok(Listener::new(self.bus, Box::pin(messages), own_log))
     }
 }
@@ -89,17 +102,18 @@ impl Listener {
         Self { bus: bus.clone(), messages, own_log }
     }
 
-    /// The next message that holds up. Safe to cancel: at worst, a notification that follows junk is lost.
+    /// Waits for the next valid notification. Safe to cancel: at worst, the notification of a result that follows junk
+    /// in its slot is lost.
     pub async fn next(&mut self) -> Notification {
         loop {
             let Some(message) = self.messages.next().await else { return std::future::pending().await };
-            if let Some(news) = self.open(&message).await {
-                return news;
+            if let Some(notification) = self.open(&message).await {
+                return notification;
             }
         }
     }
 
-    /// The next message, if it has come already and holds up.
+    /// Takes the next message if it has arrived already. Returns `None` if none has, or if that message is junk.
     pub async fn ready(&mut self) -> Option<Notification> {
         let message = self.messages.next().now_or_never()??;
         self.open(&message).await
@@ -111,24 +125,26 @@ impl Listener {
         let sequence = || header("Nats-Sequence").and_then(|sequence| sequence.parse().ok()).unwrap_or(0);
         let tokens: Vec<&str> = message.subject.split('.').collect();
         let opened = match tokens[2..] {
+            // The broker announces a log entry. It was signed for the subject on which it is stored.
             ["watch", root, run] => {
-                let (is_own, subject) =
-                    (raw.subject == self.own_log, self.bus.names.subject(format_args!("log.{root}.{run}")));
-                return Some(Notification::Logged(is_own.then(|| Raw { subject, sequence: sequence(), ..raw })));
+                if raw.subject != self.own_log {
+                    return Some(Notification::Logged(None));
+                }
+                let subject = self.bus.subjects.prefixed(format_args!("log.{root}.{run}"));
+                return Some(Notification::Logged(Some(Raw { subject, sequence: sequence(), ..raw })));
             }
-            ["live", _, _, _, _, _] => {
-                raw.subject = self.bus.names.subject(format!("result.{}", tokens[3..].join(".")));
+            // The broker announces a message in a result slot, which was likewise signed for the slot's subject.
+            ["live", _root, _run, _agent, _task, _attempt] => {
+                raw.subject = self.bus.subjects.prefixed(format!("result.{}", tokens[3..].join(".")));
                 raw.sequence = sequence();
                 if header("Nats-Last-Sequence") != Some("0") {
-                    // Something was in the slot before, and the first valid frame is the one that counts.
-                    return Box::pin(self.bus.results().first_in_slot(&raw.subject))
-                        .await
-                        .ok()?
-                        .map(|frame| Notification::Frame(Box::new(frame)));
+                    // The slot had a message before this one, and only its first valid frame counts.
+                    let first = Box::pin(self.bus.results().first_in_slot(&raw.subject)).await.ok()?;
+                    return first.map(|frame| Notification::Frame(Box::new(frame)));
                 }
-                self.bus.results().open_slot(&raw)
+                self.bus.results().open(&raw)
             }
-            _ => self.open_live(&raw),
+            _ => self.open_live_frame(&raw),
         };
         match opened {
             Ok(frame) => Some(Notification::Frame(Box::new(frame))),
@@ -139,16 +155,18 @@ impl Listener {
         }
     }
 
-    fn open_live(&self, raw: &Raw) -> Result<Frame, Refusal> {
-        let (frame, names) = (self.bus.frames().open(raw)?, &self.bus.names);
+    /// Opens a frame that a process has published, and checks that it is fresh and on the right subject.
+    fn open_live_frame(&self, raw: &Raw) -> Result<Frame, Refusal> {
+        let frame = self.bus.frames().open(raw)?;
+        let subjects = &self.bus.subjects;
         self.bus.frames().check_fresh(&frame, raw)?;
-        let proper = match &frame.body {
-            Body::Progress(_) if frame.to == OPERATOR => names.progress(&frame.address),
-            Body::Ack(_) | Body::Progress(_) => names.live(&frame.from, &frame.address),
-            Body::Cancel(_) if frame.from == LEADER => names.cancel(&frame.to),
+        let expected_subject = match &frame.body {
+            Body::Progress(_) if frame.to == OPERATOR => subjects.progress(&frame.address),
+            Body::Ack(_) | Body::Progress(_) => subjects.live(&frame.from, &frame.address),
+            Body::Cancel(_) if frame.from == LEADER => subjects.cancel(&frame.to),
             _ => String::new(),
         };
-        if proper != raw.subject {
+        if expected_subject != raw.subject {
             return Err(Refusal::new(
                 Cause::NotAllowed,
                 format!("this {} does not belong on this subject", frame.body.method()),

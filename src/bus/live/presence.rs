@@ -1,4 +1,4 @@
-//! Heartbeats, and the monitor that answers "is it alive?".
+//! Heartbeats: sending them, and following them to know which replicas are alive.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -9,36 +9,38 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::bus::Bus;
-use crate::bus::nats::streams::{Query, Raw, refused};
-use crate::bus::nats::subjects::Store;
+use crate::bus::nats::stream_kind::StreamKind;
+use crate::bus::nats::streams::{Query, Raw, broker_error};
 use crate::error::Result;
 use crate::protocol::{Address, Body, Cause, Heartbeat, LEADER, Refusal, ReplicaState, Timestamp};
 use crate::sync::lock;
 
-/// How long a silent replica is still listed.
-pub(in crate::bus) const MEMORY: Duration = Duration::from_secs(600);
+/// How long a replica is still listed after its last heartbeat.
+pub(in crate::bus) const HEARTBEAT_RETENTION: Duration = Duration::from_secs(600);
 
-/// The last that was heard of one replica.
+/// What is known of one replica from its last heartbeat.
 #[derive(Debug, Clone)]
 pub(crate) struct ReplicaStatus {
     pub name: String,
     pub heartbeat: Heartbeat,
     pub signed_at: Timestamp,
-    /// By this process's own clock, so that no two machines' clocks need agree to the second.
-    heard: Instant,
-    age_when_heard: Duration,
+    /// When this process read the heartbeat. Its own clock measures silence from there, so that the clocks of two
+    /// machines need not agree closely.
+    received_at: Instant,
+    age_when_received: Duration,
 }
 
 impl ReplicaStatus {
+    /// The time since the last heartbeat.
     pub fn silence(&self) -> Duration {
-        self.heard.elapsed() + self.age_when_heard
+        self.received_at.elapsed() + self.age_when_received
     }
 
     pub fn is_alive(&self, bus: &Bus) -> bool {
         self.heartbeat.state != ReplicaState::Stopped && self.silence() < bus.limits.dead_after.0
     }
 
-    /// Alive, and not on its way out.
+    /// Whether the replica is alive, and is not draining.
     pub fn is_serving(&self, bus: &Bus) -> bool {
         self.is_alive(bus) && self.heartbeat.state == ReplicaState::Serving
     }
@@ -46,10 +48,10 @@ impl ReplicaStatus {
 
 type ReplicaStatuses = Mutex<HashMap<String, ReplicaStatus>>;
 
-/// Follows heartbeats for as long as it is kept.
+/// Keeps the status of each replica up to date, until it is dropped.
 pub(crate) struct Monitor {
     bus: Bus,
-    replica_statuses: Arc<ReplicaStatuses>,
+    statuses: Arc<ReplicaStatuses>,
     _listener: AbortOnDropHandle<()>,
 }
 
@@ -67,66 +69,64 @@ impl Bus {
 
 impl Presence<'_> {
     pub async fn send_heartbeat(self, heartbeat: Heartbeat) {
-        let subject = self.bus.names.presence(self.bus.identity(), &heartbeat.replica);
+        let subject = self.bus.subjects.presence(self.bus.identity(), &heartbeat.replica);
         self.bus.frames().publish(subject, LEADER, &Address::default(), Body::Heartbeat(Box::new(heartbeat))).await;
     }
 
-    /// Stores a heartbeat, and returns the time by the broker's clock at which it did.
+    /// Stores a heartbeat, and returns the time that the broker's clock gave it.
     pub async fn send_heartbeat_and_read_clock(self, heartbeat: Heartbeat) -> Result<Timestamp> {
-        let subject = self.bus.names.presence(self.bus.identity(), &heartbeat.replica);
+        let subject = self.bus.subjects.presence(self.bus.identity(), &heartbeat.replica);
         let frame = self.bus.frames().build(LEADER, &Address::default(), Body::Heartbeat(Box::new(heartbeat)));
         let payload = self.bus.frames().seal(&subject, &frame).await;
-        let sequence =
-            self.bus.streams().put(&subject, payload.clone(), None, Default::default()).await?.unwrap_or_default();
-        let stored = self
-            .bus
-            .streams()
-            .get(Store::Presence, Query::At(sequence.max(1)))
-            .await?
-            .filter(|raw| raw.payload == payload);
-        stored.map(|raw| raw.time).ok_or_else(|| refused("the next heartbeat has replaced this one"))
+        let streams = self.bus.streams();
+        let sequence = streams.put(&subject, payload.clone(), None, Default::default()).await?.unwrap_or_default();
+        let stored = streams.get(StreamKind::Presence, Query::At(sequence.max(1))).await?;
+        let stored = stored.filter(|raw| raw.payload == payload);
+        stored.map(|raw| raw.time).ok_or_else(|| broker_error("the next heartbeat has replaced this one"))
     }
 
-    /// The stored heartbeats of one identity, or with `*` of all.
+    /// The status of each replica of `name`, from the stored heartbeats. The name `*` stands for all identities.
     pub async fn list(self, name: &str) -> Result<Vec<ReplicaStatus>> {
-        let stored = self
-            .bus
-            .streams()
-            .scan(Store::Presence, &self.bus.names.subject(format!("presence.{name}.*")), 0, usize::MAX)
-            .await?;
+        let filter = self.bus.subjects.prefixed(format!("presence.{name}.*"));
+        let stored = self.bus.streams().scan(StreamKind::Presence, &filter, 0, usize::MAX).await?;
         Ok(stored.iter().filter_map(|raw| self.open(raw).ok()).collect())
     }
 
-    /// Starts following one identity, or with `*` all.
+    /// Starts following the replicas of `name`. The name `*` stands for all identities.
     pub async fn monitor(self, name: &str) -> Result<Monitor> {
-        let mut beats =
-            self.bus.client.subscribe(self.bus.names.subject(format!("presence.{name}.*"))).await.map_err(refused)?;
-        let replica_statuses = Arc::new(ReplicaStatuses::default());
-        self.list(name).await?.into_iter().for_each(|sighting| record(&replica_statuses, sighting));
-        let (bus, shared) = (self.bus.clone(), replica_statuses.clone());
-        // Beside the connection, so that a busy process does not take the others for dead.
+        let filter = self.bus.subjects.prefixed(format!("presence.{name}.*"));
+        let mut heartbeats = self.bus.client.subscribe(filter).await.map_err(broker_error)?;
+        let statuses = Arc::new(ReplicaStatuses::default());
+        for status in self.list(name).await? {
+            record(&statuses, status);
+        }
+        let (bus, shared) = (self.bus.clone(), statuses.clone());
+        // This runs on the connection's runtime, so that a busy process does not miss heartbeats and take other
+        // replicas for dead.
         let listener = self.bus.runtime.spawn(async move {
-            while let Some(raw) = beats.next().await.as_ref().map(Raw::from) {
+            while let Some(raw) = heartbeats.next().await.as_ref().map(Raw::from) {
                 match bus.presence().open(&raw) {
-                    Ok(sighting) => record(&shared, sighting),
+                    Ok(status) => record(&shared, status),
                     Err(refusal) => bus.dead_letters().record_pushed_junk(raw, refusal),
                 }
             }
         });
-        Ok(Monitor { bus: self.bus.clone(), replica_statuses, _listener: AbortOnDropHandle::new(listener) })
+        Ok(Monitor { bus: self.bus.clone(), statuses, _listener: AbortOnDropHandle::new(listener) })
     }
 
     fn open(self, raw: &Raw) -> Result<ReplicaStatus, Refusal> {
         let frame = self.bus.frames().open(raw)?;
         self.bus.frames().check_fresh(&frame, raw)?;
         match frame.body {
-            Body::Heartbeat(heartbeat) if self.bus.names.presence(&frame.from, &heartbeat.replica) == raw.subject => {
+            Body::Heartbeat(heartbeat)
+                if self.bus.subjects.presence(&frame.from, &heartbeat.replica) == raw.subject =>
+            {
                 Ok(ReplicaStatus {
                     name: frame.from,
                     heartbeat: *heartbeat,
                     signed_at: frame.timestamp,
-                    heard: Instant::now(),
-                    age_when_heard: Timestamp::now().since(raw.time),
+                    received_at: Instant::now(),
+                    age_when_received: Timestamp::now().since(raw.time),
                 })
             }
             _ => Err(Refusal::new(Cause::NotAllowed, format!("not a heartbeat of this replica of `{}`", frame.from))),
@@ -134,44 +134,48 @@ impl Presence<'_> {
     }
 }
 
-/// A copy of a heartbeat does not bring a replica back to life.
-fn record(replica_statuses: &ReplicaStatuses, sighting: ReplicaStatus) {
-    let mut replica_statuses = lock(replica_statuses);
-    let key = format!("{}.{}", sighting.name, sighting.heartbeat.replica);
-    match replica_statuses.get(&key) {
-        Some(known) if known.signed_at >= sighting.signed_at => return,
+/// Keeps a status if it is newer than the known one, so that a replayed heartbeat cannot make a dead replica look
+/// alive.
+fn record(statuses: &ReplicaStatuses, status: ReplicaStatus) {
+    let mut statuses = lock(statuses);
+    let key = format!("{}.{}", status.name, status.heartbeat.replica);
+    match statuses.get(&key) {
+        Some(known) if known.signed_at >= status.signed_at => return,
         Some(_) => {}
-        None => replica_statuses.retain(|_, known| known.silence() < MEMORY),
+        None => statuses.retain(|_, known| known.silence() < HEARTBEAT_RETENTION),
     }
-    replica_statuses.insert(key, sighting);
+    statuses.insert(key, status);
 }
 
 impl Monitor {
-    /// How long after connecting the others may still be finding their way back to the broker.
+    /// How long other replicas may need to reconnect and send a heartbeat, after this process has connected.
     pub fn grace(&self) -> Duration {
         self.bus.limits.heartbeat.0 * 2 + Duration::from_millis(500)
     }
 
-    /// The first answer that the last heartbeat of any replica of `name` gives, alive or not.
-    pub fn find<T>(&self, name: &str, look: impl Fn(&ReplicaStatus) -> Option<T>) -> Option<T> {
-        lock(&self.replica_statuses).values().filter(|seen| seen.name == name).find_map(look)
+    /// The first `Some` that `extract` returns for a replica of `name`, whether that replica is alive or not.
+    pub fn find<T>(&self, name: &str, extract: impl Fn(&ReplicaStatus) -> Option<T>) -> Option<T> {
+        lock(&self.statuses).values().filter(|status| status.name == name).find_map(extract)
     }
 
-    /// The version of the live replica of `name` that was deployed last.
+    /// The agent version that was deployed last, among the serving replicas of `name`.
     pub fn agent_version(&self, name: &str) -> Option<String> {
-        let replica_statuses = lock(&self.replica_statuses);
-        let serving = replica_statuses.values().filter(|seen| seen.name == name && seen.is_serving(&self.bus));
-        let latest = serving.filter_map(|seen| seen.heartbeat.agent_version.as_ref()).max_by_key(|known| known.since);
+        let statuses = lock(&self.statuses);
+        let serving = statuses.values().filter(|status| status.name == name && status.is_serving(&self.bus));
+        let latest =
+            serving.filter_map(|status| status.heartbeat.agent_version.as_ref()).max_by_key(|known| known.since);
         latest.map(|known| known.version.clone())
     }
 
-    /// Whether a live replica of `name` passes a test. While this process cannot have heard from the others, silence
-    /// does not count against them.
+    /// Whether a live replica of `name` passes a test. While this process is disconnected, or has only just connected,
+    /// it may have missed heartbeats, so a silent replica still counts as alive.
     pub fn any(&self, name: &str, test: impl Fn(&Heartbeat) -> bool) -> bool {
         let link = self.bus.link();
-        let deaf = !link.up || link.since.elapsed() < self.grace();
-        let alive =
-            |seen: &ReplicaStatus| seen.is_alive(&self.bus) || (deaf && seen.heartbeat.state != ReplicaState::Stopped);
-        lock(&self.replica_statuses).values().any(|seen| seen.name == name && alive(seen) && test(&seen.heartbeat))
+        let may_have_missed_heartbeats = !link.up || link.since.elapsed() < self.grace();
+        let alive = |status: &ReplicaStatus| {
+            status.is_alive(&self.bus)
+                || (may_have_missed_heartbeats && status.heartbeat.state != ReplicaState::Stopped)
+        };
+        lock(&self.statuses).values().any(|status| status.name == name && alive(status) && test(&status.heartbeat))
     }
 }

@@ -1,4 +1,4 @@
-//! The connection: its options from the environment, and its ups and downs.
+//! Connecting to the broker with the options that the environment gives, and tracking whether the connection is up.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,29 +11,31 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::health::{Health, HealthIssue};
-use super::subjects::Names;
+use super::retry::retry_forever;
+use super::subjects::Subjects;
 use crate::bus::sign::keys::Keys;
-use crate::bus::store::blobs::Texts;
-use crate::bus::{Bus, Inner, retry_forever};
+use crate::bus::store::blobs::TextCache;
+use crate::bus::{Bus, Inner};
 use crate::error::{Error, ErrorKind, Result};
 use crate::manifest::{Project, env};
 use crate::memory::{Budget, MemoryLimits};
 use crate::protocol::{LEADER, Timestamp};
 
-/// The unread messages that one subscription keeps in memory. The client library drops the rest, which loses nothing:
-/// a notification is also polled for, and a delivery comes again.
+/// How many unread messages one subscription keeps in memory. The client library drops any more. That loses nothing,
+/// because readers also poll for what a notification announces, and the broker redelivers an inbox's message.
 pub(in crate::bus) const BACKLOG: usize = 2048;
 
-/// The state of the connection, and since when it has been so.
+/// The state of the connection.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Link {
     pub up: bool,
+    /// When `up` last changed, or the process connected.
     pub since: Instant,
-    /// When the connection last came back after it was lost.
+    /// When the connection last came back after it was lost. Callers compare two values to notice a reconnect.
     pub restored_at: Option<Timestamp>,
 }
 
-/// What to do when the broker is not there at first. Once connected, everybody reconnects without end.
+/// What to do if the first attempt to connect fails. Once a process has connected, it reconnects forever in both modes.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum ConnectMode {
     GiveUp,
@@ -42,68 +44,75 @@ pub(crate) enum ConnectMode {
 
 impl Bus {
     /// Connects as `identity`, to `url`, else `NATS_URL`, else the local broker of the project.
-    pub async fn connect(project: &Project, identity: &str, url: Option<&str>, patience: ConnectMode) -> Result<Self> {
+    pub async fn connect(project: &Project, identity: &str, url: Option<&str>, mode: ConnectMode) -> Result<Self> {
         let keys = Keys::load(project.key_files(identity))?;
         let health = Arc::new(Health::default());
-        let servers = servers(&url.map_or_else(|| project.broker_url(), |url| Ok(url.to_owned()))?)?;
-        let names = Names { system: project.system.name.clone() };
-        let (changes, link) = watch::channel(Link { up: true, since: Instant::now(), restored_at: None });
+        let servers = match url {
+            Some(url) => parse_servers(url)?,
+            None => parse_servers(&project.broker_url()?)?,
+        };
+        let subjects = Subjects { system: project.system.name.clone() };
+        let (link_sender, link) = watch::channel(Link { up: true, since: Instant::now(), restored_at: None });
         let closing = Arc::new(AtomicBool::new(false));
-        let dial = || async {
-            let (changes, closing, health) = (changes.clone(), closing.clone(), health.clone());
-            let options = options(&servers[0])
+        let dial_once = || async {
+            let (link_sender, closing, health) = (link_sender.clone(), closing.clone(), health.clone());
+            let options = connect_options(&servers[0])
                 .await?
-                .name(format!("muster.{}.{identity}", names.system))
-                .custom_inbox_prefix(names.replies(identity))
+                .name(format!("muster.{}.{identity}", subjects.system))
+                .custom_inbox_prefix(subjects.reply_prefix(identity))
                 .event_callback(move |event| {
                     if !closing.load(Ordering::Relaxed) {
-                        note(&changes, &health, event);
+                        handle_event(&link_sender, &health, event);
                     }
                     async {}
                 });
-            options.connect(&servers[..]).await.map_err(|error| unreachable(&servers, error))
+            options.connect(&servers[..]).await.map_err(|error| connect_error(&servers, error))
         };
-        // A broker that reloads its users throws out whoever is in the middle of logging in.
+        // A broker that is reloading its users denies a login that is in progress, so a denial gets a second try.
         let dial = || async {
-            match dial().await {
+            match dial_once().await {
                 Err(error) if error.kind() == ErrorKind::Denied => {
                     tokio::time::sleep(Duration::from_millis(250)).await;
-                    dial().await
+                    dial_once().await
                 }
                 first => first,
             }
         };
-        let client = if patience == ConnectMode::Wait { retry_forever("connect", dial).await? } else { dial().await? };
+        let client = match mode {
+            ConnectMode::Wait => retry_forever("connect", dial).await?,
+            ConnectMode::GiveUp => dial().await?,
+        };
         let mut jetstream = async_nats::jetstream::new(client.clone());
-        // A request that an outage swallowed holds up its work for this long.
-        jetstream.set_timeout(Duration::from_secs(if patience == ConnectMode::Wait { 3 } else { 10 }));
+        // A request that is lost in an outage blocks its caller until this timeout.
+        jetstream.set_timeout(Duration::from_secs(if mode == ConnectMode::Wait { 3 } else { 10 }));
         let limits = project.system.limits.clone();
         let memory_limits = MemoryLimits::of(&limits);
-        // A leader keeps the other half for the state of its runs, and a server a quarter for requests as they come in.
+        // A leader keeps the other half for the state of its runs. A server keeps the last quarter for incoming
+        // requests.
         let memory =
             Budget::new(if identity == LEADER { memory_limits.budget / 2 } else { memory_limits.budget / 4 * 3 });
         Ok(Self(Arc::new(Inner {
             client,
             jetstream,
-            names,
+            subjects,
             identity: identity.to_owned(),
             keys,
             health,
             runtime: tokio::runtime::Handle::current(),
-            texts: Texts::new(&memory_limits),
+            text_cache: TextCache::new(&memory_limits),
             memory_limits,
             memory,
-            depths: Default::default(),
+            depth_cache: Default::default(),
             limits,
             link,
             closing,
             provisioned_on: Default::default(),
-            lanes: Default::default(),
-            desk: Default::default(),
+            opened_consumers: Default::default(),
+            sign_queue: Default::default(),
         })))
     }
 
-    /// In a cluster, a read may be answered for a while by a node that is behind.
+    /// Whether the broker is a cluster, where a node that is behind may answer reads for a while.
     pub fn is_clustered(&self) -> bool {
         self.client.server_info().cluster.is_some()
     }
@@ -112,9 +121,10 @@ impl Bus {
         *self.link.borrow()
     }
 
-    /// Resolves when the connection next comes back. Notifications sent in between are lost.
+    /// Resolves when the connection next comes back. Notifications that were sent during the outage are lost.
     pub fn restored(&self) -> impl Future<Output = ()> + use<> {
-        let (mut link, before) = (self.link.clone(), self.link().restored_at);
+        let mut link = self.link.clone();
+        let before = self.link().restored_at;
         async move {
             if link.wait_for(|link| link.restored_at != before).await.is_err() {
                 std::future::pending().await
@@ -122,7 +132,8 @@ impl Bus {
         }
     }
 
-    /// Gives what has been published a moment to reach the broker. Losing the broker is no news after this.
+    /// Waits up to a second for what has been published to reach the broker. After this call, a lost connection is no
+    /// longer logged or tracked.
     pub async fn close(&self) {
         self.closing.store(true, Ordering::Relaxed);
         if self.link().up {
@@ -131,7 +142,7 @@ impl Bus {
     }
 }
 
-fn note(link: &watch::Sender<Link>, health: &Health, event: Event) {
+fn handle_event(link: &watch::Sender<Link>, health: &Health, event: Event) {
     let known = *link.borrow();
     match event {
         Event::Disconnected if known.up => {
@@ -143,12 +154,13 @@ fn note(link: &watch::Sender<Link>, health: &Health, event: Event) {
             link.send_replace(Link { up: true, since: Instant::now(), restored_at: Some(Timestamp::now()) });
         }
         Event::ServerError(error) => {
-            let words = format!("the broker says: {error}");
-            tracing::warn!("{words}");
-            // The protocol gives a refusal no code. Whatever was refused is tried again within seconds.
-            if words.to_lowercase().contains("permissions violation") {
+            let message = format!("the broker says: {error}");
+            tracing::warn!("{message}");
+            // NATS gives this error no code, so its text is matched. The denied operation is retried within seconds,
+            // which renews the report for as long as the permission is missing.
+            if message.to_lowercase().contains("permissions violation") {
                 let problem =
-                    format!("{words}; give the broker the permissions that `muster deploy` writes for this manifest");
+                    format!("{message}; give the broker the permissions that `muster deploy` writes for this manifest");
                 health.report(HealthIssue::Permission, &problem, Some(Duration::from_secs(8)));
             }
         }
@@ -157,55 +169,62 @@ fn note(link: &watch::Sender<Link>, health: &Health, event: Event) {
 }
 
 /// The URLs may hold passwords, so no error quotes them.
-fn servers(urls: &str) -> Result<Vec<ServerAddr>> {
+fn parse_servers(urls: &str) -> Result<Vec<ServerAddr>> {
     let parsed: Result<Vec<ServerAddr>, _> = urls.split(',').map(|url| url.trim().parse()).collect();
     parsed.map_err(|_| {
         Error::usage("NATS_URL is not a NATS URL").help("write it as nats://host:4222, with commas between several")
     })
 }
 
-async fn options(server: &ServerAddr) -> Result<ConnectOptions> {
-    // With the default pings, a dead link goes unnoticed for minutes.
-    let mut options = file("NATS_NKEY")?
-        .map_or_else(|| Ok(ConnectOptions::new()), |(_, seed)| with_nkey(seed.trim()))?
+async fn connect_options(server: &ServerAddr) -> Result<ConnectOptions> {
+    let options = match read_env_file("NATS_NKEY")? {
+        Some(seed) => options_with_nkey(seed.text.trim())?,
+        None => ConnectOptions::new(),
+    };
+    let mut options = options
+        // With the default interval, a dead connection goes unnoticed for minutes.
         .ping_interval(Duration::from_secs(2))
         .subscription_capacity(BACKLOG)
         .max_reconnects(None)
         .reconnect_delay_callback(|attempts| Duration::from_millis((attempts.saturating_sub(1) as u64 * 50).min(500)));
     let from_url = |part: Option<&str>| part.map(|text| percent_decode_str(text).decode_utf8_lossy().into_owned());
     let user = env::var("NATS_USER").or_else(|| from_url(server.username()));
-    options = match (user, env::var("NATS_PASSWORD").or_else(|| from_url(server.password())), env::var("NATS_TOKEN")) {
+    let password = env::var("NATS_PASSWORD").or_else(|| from_url(server.password()));
+    options = match (user, password, env::var("NATS_TOKEN")) {
         (Some(user), Some(password), _) => options.user_and_password(user, password),
+        // A user with no password is a token, as in `nats://TOKEN@host`.
         (_, _, Some(token)) | (Some(token), None, None) => options.token(token),
         (None, _, None) => options,
     };
-    if let Some(creds) = file("NATS_CREDS")? {
+    if let Some(creds) = read_env_file("NATS_CREDS")? {
         let invalid =
             |_| Error::usage("NATS_CREDS is not a credentials file").help("it needs a user's JWT and nkey seed");
-        options = options.credentials(&creds.1).map_err(invalid)?;
+        options = options.credentials(&creds.text).map_err(invalid)?;
     }
-    if let Some((authority, _)) = file("NATS_CA")? {
-        options = options.add_root_certificates(authority.into()).require_tls(true);
+    if let Some(authority) = read_env_file("NATS_CA")? {
+        options = options.add_root_certificates(authority.path.into()).require_tls(true);
     }
-    match (file("NATS_CERT")?, file("NATS_KEY")?) {
-        (Some((cert, _)), Some((key, _))) => {
-            Ok(options.add_client_certificate(cert.into(), key.into()).require_tls(true))
+    match (read_env_file("NATS_CERT")?, read_env_file("NATS_KEY")?) {
+        (Some(cert), Some(key)) => {
+            Ok(options.add_client_certificate(cert.path.into(), key.path.into()).require_tls(true))
         }
         (None, None) => Ok(options),
         _ => Err(Error::usage("only one of NATS_CERT and NATS_KEY is set").help("a client certificate needs both")),
     }
 }
 
-fn with_nkey(seed: &str) -> Result<ConnectOptions> {
+fn options_with_nkey(seed: &str) -> Result<ConnectOptions> {
     let key = KeyPair::from_seed(seed).map_err(|_| {
         Error::usage("NATS_NKEY does not hold an nkey seed").help("set it to the path of a private key")
     })?;
-    Ok(ConnectOptions::with_auth_callback(move |nonce| std::future::ready(answer(&key, &nonce))))
+    Ok(ConnectOptions::with_auth_callback(move |nonce| std::future::ready(sign_nonce(&key, &nonce))))
 }
 
-/// The key that logs in may be the one that signs frames, and the broker chooses the nonce. Everything else that is
-/// signed has a zero byte, so a broker cannot have a frame signed by passing it off as a nonce.
-fn answer(key: &KeyPair, nonce: &[u8]) -> Result<Auth, AuthError> {
+/// Signs the broker's login nonce.
+///
+/// The login key may be the key that signs frames, and the broker chooses the nonce. Everything else that Muster signs
+/// contains a zero byte. So refusing such a nonce keeps a broker from getting a forged frame signed.
+fn sign_nonce(key: &KeyPair, nonce: &[u8]) -> Result<Auth, AuthError> {
     if nonce.contains(&0) {
         return Err(AuthError::new("the broker's nonce is not text"));
     }
@@ -215,20 +234,25 @@ fn answer(key: &KeyPair, nonce: &[u8]) -> Result<Auth, AuthError> {
     Ok(auth)
 }
 
-/// The path that a variable names, and the text of that file.
-fn file(variable: &str) -> Result<Option<(String, String)>> {
+struct EnvFile {
+    path: String,
+    text: String,
+}
+
+/// Reads the file that an environment variable names, if the variable is set.
+fn read_env_file(variable: &str) -> Result<Option<EnvFile>> {
     let Some(path) = env::var(variable) else { return Ok(None) };
     match std::fs::read_to_string(&path) {
-        Ok(text) => Ok(Some((path, text))),
+        Ok(text) => Ok(Some(EnvFile { path, text })),
         Err(error) => Err(Error::usage(format!("cannot read the file that {variable} names: {error}"))
             .help("set it to a path")
             .caused_by(error)),
     }
 }
 
-fn unreachable(servers: &[ServerAddr], error: async_nats::ConnectError) -> Error {
+fn connect_error(servers: &[ServerAddr], error: async_nats::ConnectError) -> Error {
     let hosts: Vec<String> = servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect();
-    // A certificate that either side refuses comes as an I/O error, which is how rustls reports it.
+    // rustls reports a certificate that either side refuses as an I/O error.
     let io = std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<std::io::Error>());
     let bad_certificate = io.is_some_and(|io| io.to_string().to_lowercase().contains("certificate"));
     let (kind, remedy) = match error.kind() {
@@ -254,7 +278,7 @@ mod tests {
     #[test]
     fn a_nonce_is_signed_unless_it_could_be_a_frame() {
         let key = KeyPair::new_user();
-        key.verify(b"7Wb-dQ", &answer(&key, b"7Wb-dQ").unwrap().signature.unwrap()).unwrap();
-        assert!(answer(&key, b"muster/frame/1\0subject\0bytes").is_err());
+        key.verify(b"7Wb-dQ", &sign_nonce(&key, b"7Wb-dQ").unwrap().signature.unwrap()).unwrap();
+        assert!(sign_nonce(&key, b"muster/frame/1\0subject\0bytes").is_err());
     }
 }

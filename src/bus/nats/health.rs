@@ -1,4 +1,4 @@
-//! What keeps a process from its work, for its probe and its heartbeats.
+//! The problems that keep a process from working. Its readiness probe and its heartbeats report them.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -10,8 +10,9 @@ use crate::bus::Bus;
 use crate::sync::lock;
 use crate::text::clip;
 
-const LEAST_MAX_PAYLOAD: usize = 1 << 20;
+const MIN_MAX_PAYLOAD: usize = 1 << 20;
 
+/// The kinds of problem. When there are several, the one that is first here is reported.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum HealthIssue {
     Worker,
@@ -19,28 +20,36 @@ pub(crate) enum HealthIssue {
     RefusedTask,
 }
 
-/// Each problem with the time at which it is forgotten, unless it has come up again.
+/// The latest problem of each kind.
 #[derive(Default)]
-pub(crate) struct Health(Mutex<BTreeMap<HealthIssue, (String, Option<Instant>)>>);
+pub(crate) struct Health(Mutex<BTreeMap<HealthIssue, Entry>>);
+
+struct Entry {
+    problem: String,
+    expires_at: Option<Instant>,
+}
 
 impl Health {
-    pub fn report(&self, concern: HealthIssue, problem: &str, lasting: Option<Duration>) {
-        lock(&self.0).insert(concern, (clip(problem, 600), lasting.map(|lasting| Instant::now() + lasting)));
+    /// Records a problem. It expires after `lifetime` unless it is reported again. With none, it stays until cleared.
+    pub fn report(&self, issue: HealthIssue, problem: &str, lifetime: Option<Duration>) {
+        let expires_at = lifetime.map(|lifetime| Instant::now() + lifetime);
+        lock(&self.0).insert(issue, Entry { problem: clip(problem, 600), expires_at });
     }
 
-    pub fn clear(&self, concern: HealthIssue) {
-        lock(&self.0).remove(&concern);
+    pub fn clear(&self, issue: HealthIssue) {
+        lock(&self.0).remove(&issue);
     }
 }
 
 impl Bus {
+    /// Why this process cannot work at the moment, if there is a reason.
     pub fn problem(&self) -> Option<String> {
-        let most = self.client.server_info().max_payload;
-        if most < LEAST_MAX_PAYLOAD {
-            return Some(format!("the broker's max_payload is {most} bytes, and must be 1 MiB or more"));
+        let max_payload = self.client.server_info().max_payload;
+        if max_payload < MIN_MAX_PAYLOAD {
+            return Some(format!("the broker's max_payload is {max_payload} bytes, and must be 1 MiB or more"));
         }
-        let mut problems = lock(&self.health.0);
-        problems.retain(|_, (_, until)| until.is_none_or(|until| Instant::now() < until));
-        problems.values().next().map(|(problem, _)| problem.clone())
+        let mut entries = lock(&self.health.0);
+        entries.retain(|_, entry| entry.expires_at.is_none_or(|expires_at| Instant::now() < expires_at));
+        entries.values().next().map(|entry| entry.problem.clone())
     }
 }

@@ -1,10 +1,18 @@
-//! The broker itself: the connection, the names and set-up of its streams, and plain reads and writes on them.
+//! The layer that talks to NATS, on which the stores and inboxes are built.
+//!
+//! - `connect` opens the connection and tracks its state, and `health` collects the problems that a process reports.
+//! - `stream_kind` lists the streams, and `subjects` builds the subjects and the names of streams and consumers.
+//! - `provision` creates the streams, and `lanes` the consumers.
+//! - `streams` reads and writes messages and signed records, and `retry` repeats a call through an outage.
+//! - `permissions` lists what each identity may do. A new subject or JetStream request must be added there too.
 
 pub(super) mod connect;
 pub(super) mod health;
+mod lanes;
 #[cfg(feature = "cli")]
 pub(super) mod permissions;
 mod provision;
 pub(super) mod retry;
+pub(super) mod stream_kind;
 pub(super) mod streams;
 pub(super) mod subjects;

@@ -1,46 +1,58 @@
-//! What each identity asks of the broker, as NATS permissions. A new subject or request in this module belongs here too.
+//! The NATS permissions that each identity needs, which `muster deploy` writes into the broker's configuration.
+//!
+//! Any new subject or JetStream request in the bus must be allowed here, for each identity that uses it.
 
-use super::subjects::{Names, Store};
+use std::collections::BTreeSet;
+use std::fmt::Display;
+
+use super::stream_kind::StreamKind;
+use super::subjects::{Subjects, consumer_name};
 use crate::contract::Lane;
 use crate::protocol::{LEADER, OPERATOR};
 use crate::spec::{Agent, System};
 
+/// The subjects on which one identity may publish and subscribe.
 pub(crate) struct Permissions {
     pub publish: Vec<String>,
     pub subscribe: Vec<String>,
-    names: Names,
+    subjects: Subjects,
 }
 
-/// The stream and the consumer of a lane.
+/// The names of the stream and of the consumer that hold a lane.
 pub(crate) fn consumer_of(system: &System, agent: &str, lane: &Lane) -> (String, String) {
-    (Names { system: system.name.clone() }.stream(Store::Inbox), Names::consumer(agent, lane))
+    let subjects = Subjects { system: system.name.clone() };
+    (subjects.stream_name(StreamKind::Inbox), consumer_name(agent, lane))
 }
 
 impl Permissions {
     pub fn of(system: &System, identity: &str) -> Self {
-        let names = Names { system: system.name.clone() };
+        let subjects = Subjects { system: system.name.clone() };
         let mut allowed =
-            Self { publish: Vec::new(), subscribe: vec![format!("{}.>", names.replies(identity))], names };
+            Self { publish: Vec::new(), subscribe: vec![format!("{}.>", subjects.reply_prefix(identity))], subjects };
         match system.agents.get(identity) {
-            Some(agent) => allowed.agent(system, identity, agent),
-            None if identity == OPERATOR => allowed.operator(),
-            None => allowed.leader(system),
+            Some(agent) => allowed.allow_agent(system, identity, agent),
+            None if identity == OPERATOR => allowed.allow_operator(),
+            None => allowed.allow_leader(system),
         }
         allowed
     }
 
-    fn operator(&mut self) {
-        self.write(["inbox.leader.runs-0", "inbox.leader.control", "index.run.*", "blob.>", "clock.now"]);
-        self.hear(["watch.>"]);
-        self.ask("STREAM.INFO", &[Store::Inbox, Store::Results, Store::Index, Store::Mail, Store::Waits]);
-        self.ask("STREAM.MSG.GET", &all_but(&[Store::Sessions, Store::Pace]));
+    fn allow_operator(&mut self) {
+        self.allow_publish(["inbox.leader.runs-0", "inbox.leader.control", "index.run.*", "blob.>", "clock.now"]);
+        self.allow_subscribe(["watch.>"]);
+        self.allow_request(
+            "STREAM.INFO",
+            &[StreamKind::Inbox, StreamKind::Results, StreamKind::Index, StreamKind::Mail, StreamKind::Waits],
+        );
+        self.allow_request("STREAM.MSG.GET", &all_but(&[StreamKind::Sessions, StreamKind::RateLimits]));
     }
 
-    fn leader(&mut self, system: &System) {
-        // Every consumer: it has a lane for each target that has ever had a backlog, whatever the manifest says today.
-        self.replica(LEADER, ["*".to_owned()].into_iter());
-        // It writes to agents' slots too, to cancel an attempt or to time it out.
-        self.write([
+    fn allow_leader(&mut self, system: &System) {
+        // The leader may use every consumer, because it has a lane for each target that has ever had a backlog, even if
+        // the manifest no longer has that target.
+        self.allow_replica(LEADER, ["*".to_owned()].into_iter());
+        // The leader writes to agents' result slots too, to cancel an attempt or to time it out.
+        self.allow_publish([
             "inbox.>",
             "result.>",
             "log.>",
@@ -50,80 +62,96 @@ impl Permissions {
             "watch.*.*.progress",
             "cancel.*",
         ]);
-        self.write([format!("note.*.*.{LEADER}.*.*")]);
-        self.pace(system, system.teams.values().map(|team| &team.model));
-        self.hear(["live.>", "presence.*.*"]);
+        self.allow_publish([format!("note.*.*.{LEADER}.*.*")]);
+        self.allow_model_rate_limits(system, system.teams.values().map(|team| &team.model));
+        self.allow_subscribe(["live.>", "presence.*.*"]);
         for request in ["STREAM.INFO", "STREAM.CREATE", "STREAM.UPDATE"] {
-            self.ask(request, &Store::ALL);
+            self.allow_request(request, &StreamKind::ALL);
         }
-        self.ask("STREAM.MSG.GET", &all_but(&[Store::Mail, Store::Memory]));
-        self.ask("STREAM.PURGE", &[Store::Results, Store::Log, Store::Blobs, Store::Index]);
-        self.ask("STREAM.MSG.DELETE", &[Store::Inbox, Store::Index, Store::Waits]);
-        self.ask("CONSUMER.LIST", &[Store::Inbox]);
-        self.publish.push(format!("$JS.API.CONSUMER.CREATE.{}.>", self.names.stream(Store::Inbox)));
+        self.allow_request("STREAM.MSG.GET", &all_but(&[StreamKind::Mail, StreamKind::Memory]));
+        self.allow_request(
+            "STREAM.PURGE",
+            &[StreamKind::Results, StreamKind::Log, StreamKind::Blobs, StreamKind::Index],
+        );
+        self.allow_request("STREAM.MSG.DELETE", &[StreamKind::Inbox, StreamKind::Index, StreamKind::Waits]);
+        self.allow_request("CONSUMER.LIST", &[StreamKind::Inbox]);
+        self.publish.push(format!("$JS.API.CONSUMER.CREATE.{}.>", self.subjects.stream_name(StreamKind::Inbox)));
     }
 
-    fn agent(&mut self, system: &System, name: &str, agent: &Agent) {
-        // Every version of its contracts, since replicas of the last deploy may still pull a lane that this one drops.
+    fn allow_agent(&mut self, system: &System, name: &str, agent: &Agent) {
+        // The agent may pull the lanes of every version of its contracts, because replicas of the previous deploy may
+        // still pull a lane that this deploy drops.
         let accepts = &system.ports[name].accepts;
         let versions = system.catalog.all().map(|contract| &contract.id).filter(|id| accepts.knows(&id.name));
         let lanes = Lane::served_with(versions).into_iter().chain([Lane::mail()]);
-        self.replica(name, lanes.map(|lane| Names::consumer(name, &lane)));
-        self.write([format!("result.*.*.{name}.*.*"), format!("note.*.*.{name}.*.*")]);
-        // Even an agent that may talk to nobody records that its message was refused.
-        self.write(["mail", "mailnote", "memory"].map(|kind| format!("{kind}.{name}.>")));
+        self.allow_replica(name, lanes.map(|lane| consumer_name(name, &lane)));
+        self.allow_publish([format!("result.*.*.{name}.*.*"), format!("note.*.*.{name}.*.*")]);
+        // Even an agent that may send messages to nobody must be able to record that its message was refused.
+        self.allow_publish(["mail", "mailnote", "memory"].map(|kind| format!("{kind}.{name}.>")));
         let audience: Vec<String> = system.audience(name).map(|other| format!("inbox.{other}.mail")).collect();
-        let talks = !audience.is_empty();
-        self.write(audience.into_iter().chain(talks.then(|| format!("rate.{name}"))));
-        self.write((!agent.message_policy.may_start.is_empty()).then_some("inbox.leader.runs-0"));
-        let is_paced = self.pace(system, agent.model.iter());
-        self.hear([format!("cancel.{name}"), format!("presence.{name}.*")]);
-        self.ask("STREAM.INFO", &[Store::Inbox]);
-        let read = [Store::Inbox, Store::Results, Store::Blobs, Store::Presence, Store::Mail, Store::Memory];
-        self.ask("STREAM.MSG.GET", &read);
-        if talks || is_paced {
-            self.ask("STREAM.MSG.GET", &[Store::Pace]);
+        let can_send_messages = !audience.is_empty();
+        self.allow_publish(audience);
+        if can_send_messages {
+            self.allow_publish([format!("rate.{name}")]);
+        }
+        if !agent.message_policy.may_start.is_empty() {
+            self.allow_publish(["inbox.leader.runs-0"]);
+        }
+        let has_rate_limited_model = self.allow_model_rate_limits(system, agent.model.iter());
+        self.allow_subscribe([format!("cancel.{name}"), format!("presence.{name}.*")]);
+        self.allow_request("STREAM.INFO", &[StreamKind::Inbox]);
+        let read = [
+            StreamKind::Inbox,
+            StreamKind::Results,
+            StreamKind::Blobs,
+            StreamKind::Presence,
+            StreamKind::Mail,
+            StreamKind::Memory,
+        ];
+        self.allow_request("STREAM.MSG.GET", &read);
+        if can_send_messages || has_rate_limited_model {
+            self.allow_request("STREAM.MSG.GET", &[StreamKind::RateLimits]);
         }
     }
 
-    /// What the leader and the agents have in common.
-    fn replica(&mut self, name: &str, consumers: impl Iterator<Item = String>) {
-        self.write([format!("presence.{name}.*"), format!("live.*.*.{name}"), format!("dead.{name}.*")]);
-        self.write(["blob.>"]);
-        self.hear([format!("inbox.{name}.*")]);
+    /// Allows what both the leader and the agents need.
+    fn allow_replica(&mut self, name: &str, consumers: impl Iterator<Item = String>) {
+        self.allow_publish([format!("presence.{name}.*"), format!("live.*.*.{name}"), format!("dead.{name}.*")]);
+        self.allow_publish(["blob.>"]);
+        self.allow_subscribe([format!("inbox.{name}.*")]);
         for consumer in consumers {
-            let consumer = format!("{}.{consumer}", self.names.stream(Store::Inbox));
+            let consumer = format!("{}.{consumer}", self.subjects.stream_name(StreamKind::Inbox));
             self.publish.extend([
                 format!("$JS.API.CONSUMER.INFO.{consumer}"),
                 format!("$JS.API.CONSUMER.MSG.NEXT.{consumer}"),
                 format!("$JS.ACK.{consumer}.>"),
-                // The form with a domain and an account in it.
+                // Some brokers put a domain and an account into the subject of an acknowledgement.
                 format!("$JS.ACK.*.*.{consumer}.>"),
             ]);
         }
     }
 
-    /// Returns whether any of the models has a rate to keep to.
-    fn pace<'a>(&mut self, system: &System, models: impl Iterator<Item = &'a String>) -> bool {
-        let paced: std::collections::BTreeSet<_> =
-            models.filter(|model| system.models[*model].requests_per_minute.is_some()).collect();
-        self.write(paced.iter().map(|model| format!("pace.{model}")));
-        !paced.is_empty()
+    /// Returns whether any of the models has a rate limit.
+    fn allow_model_rate_limits<'a>(&mut self, system: &System, models: impl Iterator<Item = &'a String>) -> bool {
+        let limited: BTreeSet<_> = models.filter(|model| system.models[*model].requests_per_minute.is_some()).collect();
+        self.allow_publish(limited.iter().map(|model| format!("pace.{model}")));
+        !limited.is_empty()
     }
 
-    fn write(&mut self, subjects: impl IntoIterator<Item: std::fmt::Display>) {
-        self.publish.extend(subjects.into_iter().map(|subject| self.names.subject(subject)));
+    fn allow_publish(&mut self, subjects: impl IntoIterator<Item: Display>) {
+        self.publish.extend(subjects.into_iter().map(|subject| self.subjects.prefixed(subject)));
     }
 
-    fn hear(&mut self, subjects: impl IntoIterator<Item: std::fmt::Display>) {
-        self.subscribe.extend(subjects.into_iter().map(|subject| self.names.subject(subject)));
+    fn allow_subscribe(&mut self, subjects: impl IntoIterator<Item: Display>) {
+        self.subscribe.extend(subjects.into_iter().map(|subject| self.subjects.prefixed(subject)));
     }
 
-    fn ask(&mut self, request: &str, stores: &[Store]) {
-        self.publish.extend(stores.iter().map(|store| format!("$JS.API.{request}.{}", self.names.stream(*store))));
+    /// Allows one request of the JetStream API on each of the streams.
+    fn allow_request(&mut self, request: &str, kinds: &[StreamKind]) {
+        self.publish.extend(kinds.iter().map(|kind| format!("$JS.API.{request}.{}", self.subjects.stream_name(*kind))));
     }
 }
 
-fn all_but(left_out: &[Store]) -> Vec<Store> {
-    Store::ALL.into_iter().filter(|store| !left_out.contains(store)).collect()
+fn all_but(left_out: &[StreamKind]) -> Vec<StreamKind> {
+    StreamKind::ALL.into_iter().filter(|kind| !left_out.contains(kind)).collect()
 }

@@ -1,69 +1,21 @@
-//! Every subject, stream and consumer name. `docs/reference/protocol.md` lists them for other implementations.
+//! The subjects, and the names of streams and consumers. `docs/reference/protocol.md` lists them all for other
+//! implementations. Some stores build their own subjects with [`Subjects::prefixed`].
 
 use std::fmt::{Display, Write};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use super::stream_kind::StreamKind;
 use crate::contract::Lane;
 use crate::protocol::Address;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(in crate::bus) enum Store {
-    Inbox,
-    Results,
-    Log,
-    Blobs,
-    Index,
-    Presence,
-    Dead,
-    Sessions,
-    Pace,
-    Mail,
-    Memory,
-    Waits,
-}
-
-impl Store {
-    /// The inbox is last: once it is there, so are the others.
-    pub const ALL: [Self; 12] = [
-        Self::Results,
-        Self::Log,
-        Self::Blobs,
-        Self::Index,
-        Self::Presence,
-        Self::Dead,
-        Self::Sessions,
-        Self::Pace,
-        Self::Mail,
-        Self::Memory,
-        Self::Waits,
-        Self::Inbox,
-    ];
-
-    /// The first tokens of the subjects that it holds. The first one names the stream.
-    pub fn kinds(self) -> &'static [&'static str] {
-        match self {
-            Self::Inbox => &["inbox"],
-            Self::Results => &["result", "note"],
-            Self::Log => &["log"],
-            Self::Blobs => &["blob"],
-            Self::Index => &["index"],
-            Self::Presence => &["presence"],
-            Self::Dead => &["dead"],
-            Self::Sessions => &["session"],
-            Self::Pace => &["pace", "rate"],
-            Self::Mail => &["mail", "mailnote"],
-            Self::Memory => &["memory", "clock"],
-            Self::Waits => &["wait"],
-        }
-    }
-}
-
-pub(in crate::bus) struct Names {
+/// Builds the subjects and stream names of one system.
+pub(in crate::bus) struct Subjects {
     pub system: String,
 }
 
-/// An id as one token of a subject. Ids are users' text, so all but letters, digits, `_` and `-` become `%XX`.
+/// Displays an id as one token of a subject. Users choose ids, so every byte except letters, digits, `_` and `-` is
+/// written as `%XX`.
 pub(in crate::bus) struct Token<'a>(pub &'a str);
 
 impl Display for Token<'_> {
@@ -73,92 +25,101 @@ impl Display for Token<'_> {
     }
 }
 
-impl Names {
-    pub fn stream(&self, store: Store) -> String {
-        format!("muster_{}_{}", self.system, store.kinds()[0])
+impl Subjects {
+    pub fn stream_name(&self, kind: StreamKind) -> String {
+        format!("muster_{}_{}", self.system, kind.subject_prefixes()[0])
     }
 
-    pub fn subject(&self, rest: impl Display) -> String {
+    /// The subject `muster.SYSTEM.REST`.
+    pub fn prefixed(&self, rest: impl Display) -> String {
         let mut subject = String::with_capacity(160);
         write!(subject, "muster.{}.{rest}", self.system).expect("writing to a string cannot fail");
         subject
     }
 
-    /// The prefix of the subjects on which the broker answers an identity. No other may subscribe to it.
-    pub fn replies(&self, identity: &str) -> String {
+    /// The prefix of the subjects on which the broker answers an identity. No other identity may subscribe to them.
+    pub fn reply_prefix(&self, identity: &str) -> String {
         format!("_INBOX.{}.{identity}", self.system)
     }
 
-    pub fn consumer(agent: &str, lane: &Lane) -> String {
-        format!("{agent}~{}", lane.token())
-    }
-
     pub fn inbox(&self, agent: &str, lane: &Lane) -> String {
-        self.subject(format_args!("inbox.{agent}.{}", lane.token()))
+        self.prefixed(format_args!("inbox.{agent}.{}", lane.token()))
     }
 
     pub fn every_lane(&self, agent: &str) -> String {
-        self.subject(format_args!("inbox.{agent}.*"))
+        self.prefixed(format_args!("inbox.{agent}.*"))
     }
 
-    /// The create-only slot of one attempt.
+    /// The result slot of one attempt.
     pub fn result(&self, agent: &str, address: &Address) -> String {
-        self.subject(format_args!("result.{}.{agent}.{}.{}", run(address), Token(&address.task), address.attempt))
+        self.prefixed(format_args!(
+            "result.{}.{agent}.{}.{}",
+            run_tokens(address),
+            Token(&address.task),
+            address.attempt
+        ))
     }
 
-    /// What an agent stores about a task besides its result.
+    /// A note or a checkpoint that an agent stores about a task.
     pub fn note(&self, agent: &str, address: &Address, name: &str) -> String {
-        self.subject(format_args!("note.{}.{agent}.{}.{}", run(address), Token(&address.task), Token(name)))
+        self.prefixed(format_args!("note.{}.{agent}.{}.{}", run_tokens(address), Token(&address.task), Token(name)))
     }
 
-    /// Where an agent sends ACK and PROGRESS. The broker announces stored results below it.
+    /// Where an agent sends ACK and PROGRESS. The broker announces stored results on longer subjects with this prefix.
     pub fn live(&self, agent: &str, address: &Address) -> String {
-        self.subject(format_args!("live.{}.{agent}", run(address)))
+        self.prefixed(format_args!("live.{}.{agent}", run_tokens(address)))
     }
 
-    /// Where the leader sends PROGRESS to clients. The broker announces log entries just above it.
+    /// Where the leader sends PROGRESS to clients. The broker announces log entries on the same subject without its
+    /// last token.
     pub fn progress(&self, address: &Address) -> String {
-        self.subject(format_args!("watch.{}.progress", run(address)))
+        self.prefixed(format_args!("watch.{}.progress", run_tokens(address)))
     }
 
     pub fn cancel(&self, agent: &str) -> String {
-        self.subject(format_args!("cancel.{agent}"))
+        self.prefixed(format_args!("cancel.{agent}"))
     }
 
     pub fn log(&self, root: &str, run: &str) -> String {
-        self.subject(format_args!("log.{}.{}", Token(root), Token(run)))
+        self.prefixed(format_args!("log.{}.{}", Token(root), Token(run)))
     }
 
     pub fn chunk(&self, root: &str, digest: &str, number: u64) -> String {
-        self.subject(format_args!("blob.{}.{}.{number}", Token(root), Token(digest)))
+        self.prefixed(format_args!("blob.{}.{}.{number}", Token(root), Token(digest)))
     }
 
-    /// Root runs are apart from nested ones, so that a listing reads only them.
-    pub fn listing(&self, root: &str, run: &str) -> String {
-        match root == run {
-            true => self.subject(format_args!("index.run.{}", Token(run))),
-            false => self.subject(format_args!("index.nested.{}.{}", Token(root), Token(run))),
+    /// A run's record in the index. Nested runs have their own prefix, so that a list of runs reads only root runs.
+    pub fn index_record(&self, root: &str, run: &str) -> String {
+        if root == run {
+            self.prefixed(format_args!("index.run.{}", Token(run)))
+        } else {
+            self.prefixed(format_args!("index.nested.{}.{}", Token(root), Token(run)))
         }
     }
 
     pub fn alarm(&self, root: &str, run: &str) -> String {
-        self.subject(format_args!("index.alarm.{}.{}", Token(root), Token(run)))
+        self.prefixed(format_args!("index.alarm.{}.{}", Token(root), Token(run)))
     }
 
     pub fn attention(&self, root: &str) -> String {
-        self.subject(format_args!("index.attention.{}", Token(root)))
+        self.prefixed(format_args!("index.attention.{}", Token(root)))
     }
 
     pub fn wait(&self, root: &str, run: &str, number: usize) -> String {
-        self.subject(format_args!("wait.{}.{}.{number}", Token(root), Token(run)))
+        self.prefixed(format_args!("wait.{}.{}.{number}", Token(root), Token(run)))
     }
 
     pub fn presence(&self, name: &str, replica: &str) -> String {
-        self.subject(format_args!("presence.{name}.{}", Token(replica)))
+        self.prefixed(format_args!("presence.{name}.{}", Token(replica)))
     }
 }
 
-pub(in crate::bus) fn run(address: &Address) -> String {
+pub(in crate::bus) fn consumer_name(agent: &str, lane: &Lane) -> String {
+    format!("{agent}~{}", lane.token())
+}
+
+/// The tokens `ROOT.RUN`.
+pub(in crate::bus) fn run_tokens(address: &Address) -> String {
     format!("{}.{}", Token(&address.root), Token(&address.run))
 }
 
@@ -173,9 +134,10 @@ mod tests {
 
     #[test]
     fn a_lane_has_no_at_sign_on_the_broker() {
-        let (names, lane) = (Names { system: "s".to_owned() }, Lane::from_token("draft~1"));
+        let subjects = Subjects { system: "s".to_owned() };
+        let lane = Lane::from_token("draft~1");
         assert_eq!(lane.to_string(), "draft@1");
-        assert_eq!(names.inbox("writer", &lane), "muster.s.inbox.writer.draft~1");
-        assert_eq!(Names::consumer("writer", &lane), "writer~draft~1");
+        assert_eq!(subjects.inbox("writer", &lane), "muster.s.inbox.writer.draft~1");
+        assert_eq!(consumer_name("writer", &lane), "writer~draft~1");
     }
 }

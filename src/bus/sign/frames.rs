@@ -1,11 +1,12 @@
-//! Between frames and signed NATS payloads.
+//! Building and signing the frames that a process sends, and checking those that it receives.
 
 use async_nats::HeaderMap;
 use bytes::Bytes;
 
 use crate::bus::Bus;
 use crate::bus::nats::streams::Raw;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{ErrorKind, Result};
+use crate::json::LossyValue;
 use crate::protocol::{
     Address, Body, Cause, Domain, Frame, LEADER, Payload, Refusal, Sealed, TaskBody, Timestamp, new_id,
 };
@@ -23,17 +24,18 @@ impl Bus {
 }
 
 impl Frames<'_> {
-    /// A frame from this identity, dated now. A sender that had to wait makes a new one.
+    /// A frame from this identity, with the current time. A sender that has had to wait must build a new one, or the
+    /// reader may find it stale.
     pub(in crate::bus) fn build(self, to: &str, address: &Address, body: Body) -> Frame {
         let (from, to) = (self.bus.identity().to_owned(), to.to_owned());
         Frame { message_id: new_id(), from, to, address: address.clone(), timestamp: Timestamp::now(), body }
     }
 
     pub(in crate::bus) async fn seal(self, subject: &str, frame: &Frame) -> Bytes {
-        self.bus.seal_with_others(Domain::Frame, subject, frame.encode()).await
+        self.bus.seal_in_batch(Domain::Frame, subject, frame.encode()).await
     }
 
-    /// Checks the signature, the form, and that the signer may say this. Large payloads are not loaded yet.
+    /// Checks the signature and the format, and that the signer may send such a frame. Large payloads are not loaded.
     pub fn open(self, raw: &Raw) -> Result<Frame, Refusal> {
         let sealed = self.bus.unseal(Domain::Frame, raw)?;
         let frame = Frame::decode(&sealed.bytes)?;
@@ -41,7 +43,7 @@ impl Frames<'_> {
         Ok(frame)
     }
 
-    /// Opens a frame in this identity's inbox.
+    /// Opens a frame, and checks that it is addressed to this identity.
     pub fn open_mine(self, raw: &Raw) -> Result<Frame, Refusal> {
         match self.open(raw)? {
             frame if frame.to == self.bus.identity() => Ok(frame),
@@ -49,7 +51,7 @@ impl Frames<'_> {
         }
     }
 
-    /// Opens a frame in a lane of this identity's inbox that is for tasks.
+    /// Opens a frame, and checks that it is a TASK for this identity.
     pub fn open_task(self, raw: &Raw) -> Result<(Frame, TaskBody), Refusal> {
         let frame = self.open_mine(raw)?;
         match &frame.body {
@@ -61,61 +63,79 @@ impl Frames<'_> {
         }
     }
 
-    /// A copy of a frame verifies as well as the original. What gives it away is the time since it was signed.
+    /// Refuses a replayed frame. A copy has a valid signature, so only the time between signing and arrival shows that
+    /// it is one.
     pub fn check_fresh(self, frame: &Frame, raw: &Raw) -> Result<(), Refusal> {
         let apart = raw.time.since(frame.timestamp).max(frame.timestamp.since(raw.time));
         if apart <= self.bus.limits.clock_skew.0 {
             return Ok(());
         }
-        let (signed, came, limit) = (frame.timestamp, raw.time, self.bus.limits.clock_skew);
+        let (signed, came) = (frame.timestamp, raw.time);
+        let limit = self.bus.limits.clock_skew;
         Err(Refusal::new(
             Cause::Stale,
             format!("signed at {signed} but came at {came}, and `limits.clock_skew` is {limit}"),
         ))
     }
 
-    /// Holds what users supply in a frame to the limits, and leaves it unloaded. The inner error is final.
+    /// Checks the payload that a user or an agent has put into a frame against the limits, without loading it.
+    ///
+    /// The outer error means that the check could not be made, and may be retried. The inner one is the verdict that
+    /// the frame must be refused.
     pub async fn check_limits(self, frame: &Frame) -> Result<Result<(), Refusal>> {
-        let limited: Option<&Payload> = match &frame.body {
+        let payload: Option<&Payload> = match &frame.body {
             Body::Task(task) => Some(&task.input),
             Body::Result(outcome) => Some(&outcome.output),
             Body::Answer(answer) => answer.payload.as_ref(),
             _ => None,
         };
-        let past = |cause, why| Refusal::new(cause, format!("the payload {why}"));
-        if let Some(Err(why)) = limited.map(|payload| self.bus.limits.admit_size(payload.size())) {
-            return Ok(Err(past(Cause::TooLarge, why)));
+        let refuse = |cause, why: String| Ok(Err(Refusal::new(cause, format!("the payload {why}"))));
+        if let Some(payload) = payload
+            && let Err(why) = self.bus.limits.admit_size(payload.size())
+        {
+            return refuse(Cause::TooLarge, why);
         }
-        let root = &frame.address.root;
-        // A result's changes become a part of its run's state.
-        let changes = if let Body::Result(outcome) = &frame.body { outcome.changes.as_ref() } else { None };
-        let measured = async {
-            self.bus.blobs().measure(root, limited.into_iter().collect()).await?;
-            self.bus.blobs().load(root, changes.into_iter().collect()).await?;
-            // The leader sends only what has passed here.
-            for payload in limited.into_iter().chain(changes).filter(|_| frame.from != LEADER) {
-                if let Some(unkept) = self.bus.blobs().find_lossy_value(root, payload).await? {
-                    return Ok(Some(unkept));
-                }
-            }
-            Ok::<_, Error>(None)
-        };
-        match measured.await {
+        match self.inspect_payloads(frame, payload).await {
             Err(error) if error.kind() == ErrorKind::Unreadable => {
-                Ok(Err(Refusal::new(Cause::Unreadable, error.message())))
+                return Ok(Err(Refusal::new(Cause::Unreadable, error.message())));
             }
-            Err(error) => Err(error),
-            Ok(Some(unkept)) => Ok(Err(past(Cause::Unreadable, format!("cannot be kept as it is: {unkept}")))),
-            Ok(None) => Ok(limited
-                .map_or(Ok(()), |payload| self.bus.limits.admit(payload))
-                .map_err(|why| past(Cause::TooDeep, why))),
+            Err(error) => return Err(error),
+            Ok(Some(lossy)) => return refuse(Cause::Unreadable, format!("cannot be kept as it is: {lossy}")),
+            Ok(None) => {}
         }
+        if let Some(payload) = payload
+            && let Err(why) = self.bus.limits.admit(payload)
+        {
+            return refuse(Cause::TooDeep, why);
+        }
+        Ok(Ok(()))
     }
 
-    /// Sends a frame that is not stored, unless the broker is away: such frames are only of use at once.
+    /// Measures a frame's payload, and loads a result's changes, which become part of its run's state. Returns the
+    /// first value in either that cannot be kept exactly.
+    async fn inspect_payloads(self, frame: &Frame, payload: Option<&Payload>) -> Result<Option<LossyValue>> {
+        let root = &frame.address.root;
+        let changes = if let Body::Result(outcome) = &frame.body { outcome.changes.as_ref() } else { None };
+        self.bus.blobs().measure(root, payload.into_iter().collect()).await?;
+        self.bus.blobs().load(root, changes.into_iter().collect()).await?;
+        // The leader sends only payloads that have passed this check already.
+        if frame.from == LEADER {
+            return Ok(None);
+        }
+        for payload in payload.into_iter().chain(changes) {
+            if let Some(lossy) = self.bus.blobs().find_lossy_value(root, payload).await? {
+                return Ok(Some(lossy));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Publishes a frame without waiting for the broker to confirm it. While the connection is down the frame is
+    /// dropped, because it would be of no use later.
     pub(in crate::bus) async fn publish(self, subject: String, to: &str, address: &Address, body: Body) {
         if self.bus.link().up {
-            // Signed alone: to look for company is to yield, and a caller that is cut off then would lose the frame.
+            // The frame is signed alone. Batch signing yields, so a caller that was cancelled then would lose the
+            // frame.
             let bytes = self.build(to, address, body).encode();
             let payload = Sealed::seal(&self.bus.signer(), Domain::Frame, &subject, bytes);
             if let Err(error) = self.bus.client.publish(subject, payload.into()).await {
@@ -131,15 +151,4 @@ pub(in crate::bus) fn trace_headers(trace: Option<&str>) -> HeaderMap {
         headers.insert("traceparent", trace);
     }
     headers
-}
-
-impl From<&async_nats::Message> for Raw {
-    fn from(message: &async_nats::Message) -> Self {
-        Self {
-            subject: message.subject.to_string(),
-            sequence: 0,
-            payload: message.payload.clone(),
-            time: Timestamp::now(),
-        }
-    }
 }

@@ -1,4 +1,4 @@
-//! The keys that a process signs and checks with. It follows `identities.toml` as that changes.
+//! The keys with which a process signs and verifies. They are reloaded when `identities.toml` changes.
 
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex};
@@ -18,36 +18,48 @@ pub(in crate::bus) struct Keys {
 struct Current {
     signer: Arc<Signer>,
     keyring: Arc<Keyring>,
-    /// Tells this version of the file from the next.
-    stamp: Option<[i64; 4]>,
+    /// The version of `identities.toml` that was read last.
+    version: Option<FileVersion>,
+    /// Whether the warning about an unknown key has been logged for this keyring.
     has_warned: bool,
 }
 
-fn stamp(files: &KeyFiles) -> Option<[i64; 4]> {
+/// Differs whenever a file has been edited or replaced.
+#[derive(Clone, Copy, PartialEq)]
+struct FileVersion {
+    inode: u64,
+    size: u64,
+    changed_at: (i64, i64),
+}
+
+fn version_of(files: &KeyFiles) -> Option<FileVersion> {
     let file = std::fs::metadata(&files.public).ok()?;
-    Some([file.ino() as i64, file.size() as i64, file.ctime(), file.ctime_nsec()])
+    Some(FileVersion { inode: file.ino(), size: file.size(), changed_at: (file.ctime(), file.ctime_nsec()) })
 }
 
 impl Keys {
     pub fn load(files: KeyFiles) -> Result<Self> {
-        let stamp = stamp(&files);
+        let version = version_of(&files);
         let keyring = Arc::new(files.keyring()?);
         let signer = Arc::new(files.signer(&keyring)?);
-        Ok(Self { files, current: Mutex::new(Current { signer, keyring, stamp, has_warned: false }) })
+        Ok(Self { files, current: Mutex::new(Current { signer, keyring, version, has_warned: false }) })
     }
 
-    /// Says whether the file had changed. One that is missing or cannot be read changes nothing.
-    fn reload(&self) -> bool {
-        let stamp = stamp(&self.files);
+    /// Reads `identities.toml` again if it has changed. If the file is missing or invalid, the keys stay as they are.
+    fn reload(&self) {
+        let version = version_of(&self.files);
         let mut current = lock(&self.current);
-        if stamp.is_none() || std::mem::replace(&mut current.stamp, stamp) == stamp {
-            return false;
+        if version.is_none() || version == current.version {
+            return;
         }
+        current.version = version;
         match self.files.keyring() {
-            Ok(keyring) => (current.keyring, current.has_warned) = (Arc::new(keyring), false),
+            Ok(keyring) => {
+                current.keyring = Arc::new(keyring);
+                current.has_warned = false;
+            }
             Err(error) => tracing::warn!("going on with the keys that were loaded before: {}", error.message()),
         }
-        true
     }
 }
 
@@ -64,8 +76,8 @@ impl Bus {
         self.signer().public_key().to_owned()
     }
 
-    /// Takes in a changed `identities.toml`. If that has retired this process's key, it goes on with the one that is
-    /// now in its key file; the error says that there is none that others would believe.
+    /// Reloads `identities.toml` if it has changed. If this process's key is now retired, the process switches to the
+    /// key that is in its key file. An error means that it has no key that other processes would trust.
     pub fn refresh_keys(&self) -> Result<()> {
         self.keys.reload();
         let keyring = self.keyring();
@@ -76,7 +88,8 @@ impl Bus {
         Ok(())
     }
 
-    /// A key that is unknown may have been added a moment ago.
+    /// Verifies a message's signature. An unknown key may have been added a moment ago, so the keys are reloaded before
+    /// the message is refused for that.
     pub(in crate::bus) fn unseal(&self, domain: Domain, raw: &Raw) -> Result<Sealed, Refusal> {
         let open = || Sealed::open(&self.keyring(), domain, &raw.subject, &raw.payload, raw.time);
         match open() {
@@ -88,7 +101,7 @@ impl Bus {
         }
     }
 
-    /// Lists leave out the runs whose records they cannot verify. Said once for each version of `identities.toml`.
+    /// Warns that lists omit the runs whose records cannot be verified, once for each version of `identities.toml`.
     fn warn_of_lost_key(&self, raw: &Raw, refusal: &Refusal) {
         let has_warned = lock(&self.keys.current).has_warned;
         if !has_warned && let Err(error) = self.check_for_lost_key(raw, refusal, LEADER, "some runs") {
@@ -97,8 +110,11 @@ impl Bus {
         }
     }
 
-    /// A record that its rightful writer signed with a key that is unknown here cannot be told from a forgery. Where
-    /// records are kept for good, to step over it would lose data in silence, so this makes it an error.
+    /// Fails if a refused record claims to be from `writer`, and is correctly signed with a key that is unknown here.
+    ///
+    /// Such a record may be a forgery, or a real one whose key was removed. Stores that keep records forever call this
+    /// before they skip junk, because skipping a real record would lose data silently. `what` names the data in the
+    /// error.
     pub(in crate::bus) fn check_for_lost_key(
         &self,
         raw: &Raw,
@@ -106,14 +122,17 @@ impl Bus {
         writer: &str,
         what: &str,
     ) -> Result<()> {
-        let claims =
-            || Sealed::self_signed(Domain::Record, &raw.subject, &raw.payload).is_some_and(|s| s.signer == writer);
-        if refusal.cause == Cause::UnknownKey && claims() {
+        let claims_writer = || {
+            Sealed::self_signed(Domain::Record, &raw.subject, &raw.payload)
+                .is_some_and(|sealed| sealed.signer == writer)
+        };
+        if refusal.cause == Cause::UnknownKey && claims_writer() {
             return Err(Error::unreadable(format!("cannot read {what}: {}", refusal.detail)).help(UNKNOWN_KEY_REMEDY));
         }
         Ok(())
     }
 }
 
-pub(in crate::bus) const UNKNOWN_KEY_REMEDY: &str = "if the key is new, deploy identities.toml to this process; if it was removed, \
-    put it back under `retired`; if it was never yours, list it there with `at = \"1970-01-01T00:00:00Z\"`";
+pub(in crate::bus) const UNKNOWN_KEY_REMEDY: &str = "if the key is new, deploy identities.toml to this process; \
+    if it was removed, put it back under `retired`; \
+    if it was never yours, list it there with `at = \"1970-01-01T00:00:00Z\"`";

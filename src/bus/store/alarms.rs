@@ -1,11 +1,12 @@
-//! The stored timers of runs that no leader holds: one record for each run, and one for each signal that must wait.
+//! Alarms: the stored timers of parked and queued runs. Each such run has one record. A signal that did not fit into
+//! the leader's control lane is stored as a further alarm, and sent later.
 
 use async_nats::HeaderMap;
 use serde::{Deserialize, Serialize};
 
 use crate::bus::Bus;
-use crate::bus::nats::streams::{Query, refused};
-use crate::bus::nats::subjects::Store;
+use crate::bus::nats::stream_kind::StreamKind;
+use crate::bus::nats::streams::{Query, Raw};
 use crate::contract::Lane;
 use crate::error::Result;
 use crate::protocol::{Cancel, LEADER, Timestamp};
@@ -13,26 +14,28 @@ use crate::run::UnservedTask;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Alarm {
-    /// The run is woken then at the latest.
+    /// The latest time at which the run is woken.
     pub at: Timestamp,
     pub root_id: String,
     pub run_id: String,
-    /// Set if the run has work to go on with. Without it, `at` is its deadline.
+    /// Set if the run has work to continue with. Otherwise `at` is the run's deadline.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resume: Option<Box<Resume>>,
-    /// The last entry of the run's log when it was set. An owner that is late replaces no later alarm.
+    /// The sequence of the last log entry when the alarm was set. It keeps a superseded owner from replacing a newer
+    /// alarm.
     #[serde(default)]
     pub log_position: u64,
-    /// Set if it is to deliver this. It then stands beside the run's own alarm.
+    /// Set if the alarm's job is to deliver this signal. Such an alarm does not replace the run's own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signal: Option<Box<Signal>>,
 }
 
-/// What a run is told by its parent, or by a child.
+/// A notice to a run from its parent, or from one of its nested runs.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Signal {
     Cancel(Cancel),
+    /// The nested run with this id has moved on, so its parent should look at it again.
     ChildMoved(String),
 }
 
@@ -42,7 +45,7 @@ impl Alarm {
         Self { at, root_id, run_id, resume: None, log_position: 0, signal: None }
     }
 
-    /// Under a root run, an alarm replaces the one of the same name.
+    /// The last token of the alarm's subject. An alarm replaces one with the same name and the same root run.
     pub fn name(&self) -> String {
         match self.signal.as_deref() {
             None => self.run_id.clone(),
@@ -52,28 +55,37 @@ impl Alarm {
     }
 }
 
+/// How a run continues when its alarm fires.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Resume {
-    /// Where the run waits for its turn, and the memory that it asks for.
+    /// The queue in which the run waits for its turn.
     pub queue: Lane,
+    /// The memory that the run asks for when it is admitted.
     pub bytes: u64,
     pub deadline: Option<Timestamp>,
-    /// It is woken sooner if one of these can be taken, or is gone.
+    /// The tasks that no replica has taken. The run is woken early if one of them can be taken, or has left its inbox.
     pub untaken: Vec<UnservedTask>,
 }
 
-/// How far a reader has come.
+/// How far a reader has read the alarms.
 #[derive(Default)]
 pub(crate) struct AlarmCursor {
     next: u64,
-    /// The connection and the stream that `next` counts in.
-    store: Option<(Option<Timestamp>, Timestamp)>,
+    source: Option<Source>,
+}
+
+/// Identifies the stream that a cursor's sequence refers to. After a reconnect, or once the stream has been created
+/// again, the same sequence may mean another message.
+#[derive(Clone, Copy, PartialEq)]
+struct Source {
+    restored_at: Option<Timestamp>,
+    stream_created_at: Timestamp,
 }
 
 pub(crate) struct NewAlarms {
-    /// Whether these are all, because the store may not be the one that was read before.
+    /// Whether `alarms` holds every alarm, because the cursor was new or may have referred to another stream.
     pub from_the_start: bool,
-    /// Each with its sequence.
+    /// The alarms, each with its sequence.
     pub alarms: Vec<(u64, Alarm)>,
 }
 
@@ -90,55 +102,53 @@ impl Bus {
 }
 
 impl Alarms<'_> {
+    /// Stores an alarm, unless the one that it would replace was set later in the run's log.
     pub async fn set(self, alarm: &Alarm) -> Result<()> {
-        let subject = self.bus.names.alarm(&alarm.root_id, &alarm.name());
-        let is_later = |raw: &crate::bus::Raw| {
-            self.bus
-                .streams()
-                .open_record::<Alarm>(raw, &[LEADER])
-                .is_ok_and(|known| known.log_position > alarm.log_position)
+        let streams = self.bus.streams();
+        let subject = self.bus.subjects.alarm(&alarm.root_id, &alarm.name());
+        let is_newer = |raw: &Raw| {
+            streams.open_record::<Alarm>(raw, &[LEADER]).is_ok_and(|stored| stored.log_position > alarm.log_position)
         };
-        self.bus.index().put_unless(&subject, self.bus.streams().seal_record(&subject, alarm).into(), is_later).await
+        self.bus.index().put_unless(&subject, streams.seal_record(&subject, alarm).into(), is_newer).await
     }
 
     pub async fn clear(self, root: &str, run: &str) -> Result<()> {
-        self.bus.streams().remove(Store::Index, &self.bus.names.alarm(root, run)).await
+        self.bus.streams().delete_last(StreamKind::Index, &self.bus.subjects.alarm(root, run)).await
     }
 
-    /// Whether nobody has rung or replaced the alarm at a sequence.
+    /// Whether the alarm with this sequence is still stored, and so has been neither finished nor replaced.
     pub async fn is_set(self, sequence: u64) -> Result<bool> {
-        Ok(self.bus.streams().get(Store::Index, Query::At(sequence)).await?.is_some())
+        Ok(self.bus.streams().get(StreamKind::Index, Query::At(sequence)).await?.is_some())
     }
 
-    /// Removes an alarm that has rung, or leaves the run's deadline in its place. A newer one of the run stays.
+    /// Removes an alarm that has fired, or replaces it with an alarm for the run's `deadline`. If the run has a newer
+    /// alarm by now, that one stays.
     pub async fn finish(self, sequence: u64, deadline: Option<Alarm>) -> Result<()> {
-        let Some(alarm) = deadline else { return self.bus.streams().delete(Store::Index, sequence).await };
-        let subject = self.bus.names.alarm(&alarm.root_id, &alarm.run_id);
-        self.bus
-            .streams()
-            .put(&subject, self.bus.streams().seal_record(&subject, &alarm), Some(sequence), HeaderMap::new())
-            .await
-            .map(drop)
+        let streams = self.bus.streams();
+        let Some(alarm) = deadline else { return streams.delete(StreamKind::Index, sequence).await };
+        let subject = self.bus.subjects.alarm(&alarm.root_id, &alarm.run_id);
+        streams.put(&subject, streams.seal_record(&subject, &alarm), Some(sequence), HeaderMap::new()).await?;
+        Ok(())
     }
 
     /// The alarms that were set since the last call with this cursor.
     pub async fn read_new(self, cursor: &mut AlarmCursor) -> Result<NewAlarms> {
-        let connection = self.bus.link().restored_at;
-        let stream = self.bus.streams().stream(Store::Index).await?.get_info().await.map_err(refused)?;
-        let (store, end) =
-            (Some((connection, std::time::SystemTime::from(stream.created).into())), stream.state.last_sequence);
-        let from_the_start = cursor.store != store || end + 1 < cursor.next;
+        let streams = self.bus.streams();
+        let restored_at = self.bus.link().restored_at;
+        let info = streams.info(StreamKind::Index).await?;
+        let source = Some(Source { restored_at, stream_created_at: std::time::SystemTime::from(info.created).into() });
+        let end = info.state.last_sequence;
+        let from_the_start = cursor.source != source || end + 1 < cursor.next;
         let from = if from_the_start { 1 } else { cursor.next };
-        let filter = self.bus.names.subject("index.alarm.>");
-        // As a rule there is none, which one request shows.
-        let first =
-            if from <= end { self.bus.streams().get(Store::Index, Query::Next(&filter, from)).await? } else { None };
+        let filter = self.bus.subjects.prefixed("index.alarm.>");
+        // Usually there is no new alarm. One request shows that, where a scan of the range would make many.
+        let first = if from <= end { streams.get(StreamKind::Index, Query::Next(&filter, from)).await? } else { None };
         let stored = match first {
-            Some(first) => self.bus.streams().scan_range(Store::Index, &filter, first.sequence, end).await?,
+            Some(first) => streams.scan_range(StreamKind::Index, &filter, first.sequence, end).await?,
             None => Vec::new(),
         };
-        *cursor = AlarmCursor { next: end + 1, store };
-        let open = |raw: &crate::bus::Raw| Some((raw.sequence, self.bus.streams().open_record(raw, &[LEADER]).ok()?));
+        *cursor = AlarmCursor { next: end + 1, source };
+        let open = |raw: &Raw| Some((raw.sequence, streams.open_record(raw, &[LEADER]).ok()?));
         Ok(NewAlarms { from_the_start, alarms: stored.iter().filter_map(open).collect() })
     }
 }

@@ -1,4 +1,4 @@
-//! Large payloads, stored as chunks under their root run and digest.
+//! Blobs: large payloads, which are stored in chunks under their root run and their digest.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -8,22 +8,26 @@ use serde_bytes::{ByteBuf, Bytes};
 use tokio::time::Instant;
 
 use crate::bus::Bus;
+use crate::bus::nats::stream_kind::StreamKind;
 use crate::bus::nats::streams::{Query, Raw};
-use crate::bus::nats::subjects::Store;
 use crate::error::{Error, Result};
 use crate::json::{self, LossyValue};
 use crate::memory::{Budget, MemoryLimits};
 use crate::protocol::{Blob, Cause, Payload, Refusal, Shape, digest};
 use crate::sync::lock;
 
-const CHUNK: usize = 512 * 1024;
+const CHUNK_BYTES: usize = 512 * 1024;
 
-/// The texts that were fetched last. One that is measured is as a rule loaded right afterwards.
-pub(in crate::bus) struct Texts {
-    /// Newest first. The newest is kept whatever its size.
+/// How long a text stays in the cache after its last use.
+const CACHE_IDLE_TIME: Duration = Duration::from_secs(3);
+
+/// The texts of the blobs that were used last. A blob that is measured is usually loaded right afterwards, and the
+/// cache saves fetching it twice.
+pub(in crate::bus) struct TextCache {
+    /// The most recently used text is first. The text that was added last is kept whatever its size.
     recent: Mutex<VecDeque<Text>>,
-    most: u64,
-    /// For the texts that are on their way.
+    max_bytes: u64,
+    /// The memory budget for the texts that are being fetched.
     fetching: Budget,
 }
 
@@ -35,18 +39,18 @@ struct Text {
     used_at: Instant,
 }
 
-impl Texts {
+impl TextCache {
     pub fn new(memory_limits: &MemoryLimits) -> Self {
         Self {
             recent: Mutex::default(),
-            most: memory_limits.budget / 16,
+            max_bytes: memory_limits.budget / 16,
             fetching: Budget::new(memory_limits.budget / 8),
         }
     }
 
     fn find(&self, key: &str) -> Option<Text> {
         let mut recent = lock(&self.recent);
-        let position = recent.iter().position(|known| known.key == key)?;
+        let position = recent.iter().position(|cached| cached.key == key)?;
         let text = Text { used_at: Instant::now(), ..recent.remove(position)? };
         recent.push_front(text.clone());
         Some(text)
@@ -55,9 +59,9 @@ impl Texts {
     fn add(&self, text: Text) {
         let mut recent = lock(&self.recent);
         let mut bytes = text.text.len() as u64;
-        recent.retain(|known| {
-            bytes += known.text.len() as u64;
-            bytes <= self.most
+        recent.retain(|cached| {
+            bytes += cached.text.len() as u64;
+            bytes <= self.max_bytes
         });
         recent.push_front(text);
     }
@@ -82,17 +86,15 @@ impl Bus {
 }
 
 impl Blobs<'_> {
-    /// Stores those of the payloads that are large and not stored yet.
+    /// Stores each payload that is too large to be sent inline, unless it is stored already.
     pub(in crate::bus) async fn store_large(self, root: &str, payloads: Vec<&Payload>) -> Result<()> {
         for payload in payloads {
             if payload.blob().is_none() && payload.size() > Payload::INLINE {
                 let text = payload.text();
                 let blob = Blob { digest: digest(text.as_bytes()), size: text.len() as u64 };
-                for (number, chunk) in (0..).zip(text.as_bytes().chunks(CHUNK)) {
-                    self.bus
-                        .streams()
-                        .put_record(&self.bus.names.chunk(root, &blob.digest, number), &Bytes::new(chunk))
-                        .await?;
+                for (number, chunk) in (0..).zip(text.as_bytes().chunks(CHUNK_BYTES)) {
+                    let subject = self.bus.subjects.chunk(root, &blob.digest, number);
+                    self.bus.streams().put_record(&subject, &Bytes::new(chunk)).await?;
                 }
                 payload.stored_as(blob);
             }
@@ -100,7 +102,7 @@ impl Blobs<'_> {
         Ok(())
     }
 
-    /// Checks that stored payloads are whole, and finds their shapes. They stay references.
+    /// Checks that stored payloads are complete, and records their shapes, without loading them.
     pub async fn measure(self, root: &str, payloads: Vec<&Payload>) -> Result<()> {
         for payload in payloads {
             if let Some(blob) = payload.unmeasured() {
@@ -110,8 +112,8 @@ impl Blobs<'_> {
         Ok(())
     }
 
-    /// What a payload from another writer holds that would not be kept. Stored ones are read without this check, since
-    /// a log must always open.
+    /// Finds a value in another writer's payload that Muster could not keep exactly. [`Self::load`] does not make this
+    /// check, because a log must stay readable whatever it refers to.
     pub async fn find_lossy_value(self, root: &str, payload: &Payload) -> Result<Option<LossyValue>> {
         match payload.blob() {
             Some(blob) => Ok(json::check(Box::pin(self.text_of(root, blob)).await?.text.as_bytes()).err()),
@@ -119,7 +121,7 @@ impl Blobs<'_> {
         }
     }
 
-    /// Loads payloads with no regard for the budget; a [`WorkingSet`](crate::bus::WorkingSet) keeps to it.
+    /// Loads payloads without reserving memory for them. A [`WorkingSet`](crate::bus::WorkingSet) does reserve it.
     pub async fn load(self, root: &str, payloads: Vec<&Payload>) -> Result<()> {
         for payload in payloads {
             if let Some(blob) = payload.missing() {
@@ -131,17 +133,19 @@ impl Blobs<'_> {
     }
 
     pub fn forget_old_texts(self) {
-        lock(&self.bus.texts.recent).retain(|text| text.used_at.elapsed() < Duration::from_secs(3));
+        lock(&self.bus.text_cache.recent).retain(|text| text.used_at.elapsed() < CACHE_IDLE_TIME);
     }
 
     async fn text_of(self, root: &str, blob: &Blob) -> Result<Text> {
-        // By root as well: a reference is passed on as it is, so it must hold under its own root.
-        let key = self.bus.names.chunk(root, &blob.digest, blob.size);
-        if let Some(text) = self.bus.texts.find(&key) {
+        // The key includes the root. A reference is passed on unchanged, so it must be checked against the chunks under
+        // its own root.
+        let key = self.bus.subjects.chunk(root, &blob.digest, blob.size);
+        if let Some(text) = self.bus.text_cache.find(&key) {
             return Ok(text);
         }
-        let _on_its_way = self.bus.texts.fetching.reserve(blob.size.saturating_mul(3)).await;
-        if let Some(text) = self.bus.texts.find(&key) {
+        // Another task may fetch the same blob while this one waits for memory, so the cache is checked again below.
+        let _reservation = self.bus.text_cache.fetching.reserve(blob.size.saturating_mul(3)).await;
+        if let Some(text) = self.bus.text_cache.find(&key) {
             return Ok(text);
         }
         let not_json =
@@ -153,18 +157,20 @@ impl Blobs<'_> {
             text = text.replace(['\n', '\r'], " ");
         }
         let text = Text { key, text: text.into(), shape, used_at: Instant::now() };
-        self.bus.texts.add(text.clone());
+        self.bus.text_cache.add(text.clone());
         Ok(text)
     }
 
-    /// Any identity may store chunks, and only the digest tells right ones from wrong. Whoever refers to a payload
-    /// has stored all of it, so each writer's chunks are tried on their own.
+    /// Fetches a blob's chunks and joins them. Any identity may store chunks, and only the digest shows whether they
+    /// are the right ones. Whoever refers to a blob has stored all of it, so each writer's chunks are tried separately.
     async fn fetch(self, root: &str, blob: &Blob) -> Result<Vec<u8>> {
         let broken = |what: String| Error::unreadable(format!("the stored payload {} {what}", blob.digest));
-        let (mut tried, mut why) = (Vec::new(), "lacks chunk 0".to_owned());
-        'writers: while let Some(first) = self.chunk(root, blob, 0, |writer| !tried.iter().any(|t| t == writer)).await?
+        let mut tried_writers: Vec<String> = Vec::new();
+        let mut why = "lacks chunk 0".to_owned();
+        'writers: while let Some(first) =
+            self.chunk(root, blob, 0, |writer| tried_writers.iter().all(|tried| tried != writer)).await?
         {
-            tried.push(first.writer.clone());
+            tried_writers.push(first.writer.clone());
             let mut text = first.bytes;
             text.reserve_exact((blob.size.min(self.bus.limits.payload.0) as usize).saturating_sub(text.len()));
             for number in 1.. {
@@ -189,8 +195,9 @@ impl Blobs<'_> {
 
     /// The first chunk with this number that verifies and is from a wanted writer.
     async fn chunk(self, root: &str, blob: &Blob, number: u64, wanted: impl Fn(&str) -> bool) -> Result<Option<Chunk>> {
-        let (subject, mut from) = (self.bus.names.chunk(root, &blob.digest, number), 0);
-        while let Some(raw) = self.bus.streams().get(Store::Blobs, Query::Next(&subject, from)).await? {
+        let subject = self.bus.subjects.chunk(root, &blob.digest, number);
+        let mut from = 0;
+        while let Some(raw) = self.bus.streams().get(StreamKind::Blobs, Query::Next(&subject, from)).await? {
             from = raw.sequence + 1;
             match self.bus.streams().open_signed_record::<ByteBuf>(&raw) {
                 Ok((writer, bytes)) if wanted(&writer) => {

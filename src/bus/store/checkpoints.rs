@@ -1,9 +1,12 @@
-//! Create-only records of the parts of a task that are finished. They hold for every attempt, and expire with the run.
+//! Checkpoints: create-only records of the finished parts of a task. All attempts at the task share them, and they
+//! expire with the run.
 
 use serde::{Deserialize, Serialize};
 
-use crate::bus::nats::subjects::Store;
-use crate::bus::{Bus, MailRecordKind};
+use super::mail::MailRecordKind;
+use crate::bus::Bus;
+use crate::bus::nats::stream_kind::StreamKind;
+use crate::bus::nats::streams::Raw;
 use crate::error::{Error, Result};
 use crate::protocol::{Address, Payload, digest};
 
@@ -14,8 +17,9 @@ pub(crate) struct Checkpoint {
     pub value: Payload,
 }
 
-/// The handler of a message has no run to keep chunks under, so its checkpoints must each fit one NATS message.
-const LARGEST_OF_A_MESSAGE: u64 = 256 * 1024;
+/// Chunks are stored under a run. The handler of a message has no run, so each of its checkpoints must fit into one
+/// NATS message.
+const MAX_BYTES_OUTSIDE_A_RUN: u64 = 256 * 1024;
 
 /// The store of checkpoints.
 #[derive(Clone, Copy)]
@@ -31,42 +35,37 @@ impl Bus {
 
 impl Checkpoints<'_> {
     pub async fn get(self, address: &Address, name: &str) -> Result<Option<Checkpoint>> {
-        let ((store, subject), open) = (self.location(address, name), |raw: &_| {
-            self.bus.streams().open_record::<Checkpoint>(raw, &[self.bus.identity()])
-        });
-        let (found, _) = self.bus.streams().first_valid(store, &subject, open).await?;
+        let (kind, subject) = self.location(address, name);
+        let open = |raw: &Raw| self.bus.streams().open_record::<Checkpoint>(raw, &[self.bus.identity()]);
+        let found = self.bus.streams().first_valid(kind, &subject, open).await?.found();
         self.bus.blobs().load(&address.root, found.iter().map(|found| &found.value).collect()).await?;
         Ok(found)
     }
 
-    /// Stores a value unless the name has one, and returns the one that holds.
+    /// Stores a value unless the task already has a checkpoint of that name. Returns whichever came first.
     pub async fn create(self, address: &Address, name: &str, value: &Payload) -> Result<Checkpoint> {
-        match value.size() {
-            _ if address.is_in_run() => self.bus.blobs().store_large(&address.root, vec![value]).await?,
-            ..=LARGEST_OF_A_MESSAGE => {}
-            size => {
-                return Err(Error::usage(format!(
-                    "it has {size} bytes, and the handler of a message may keep 256 KiB"
-                )));
-            }
+        let size = value.size();
+        if address.is_in_run() {
+            self.bus.blobs().store_large(&address.root, vec![value]).await?;
+        } else if size > MAX_BYTES_OUTSIDE_A_RUN {
+            return Err(Error::usage(format!("it has {size} bytes, and the handler of a message may keep 256 KiB")));
         }
-        let (store, subject) = self.location(address, name);
-        let kept = self
-            .bus
-            .streams()
-            .create_record(store, &subject, Checkpoint { attempt: address.attempt, value: value.clone() })
-            .await?;
-        self.bus.blobs().load(&address.root, vec![&kept.value]).await.map(|()| kept)
+        let (kind, subject) = self.location(address, name);
+        let checkpoint = Checkpoint { attempt: address.attempt, value: value.clone() };
+        let winner = self.bus.streams().create_record(kind, &subject, checkpoint).await?;
+        self.bus.blobs().load(&address.root, vec![&winner.value]).await?;
+        Ok(winner)
     }
 
-    /// The name is a user's text, of any length.
-    fn location(self, address: &Address, name: &str) -> (Store, String) {
+    /// The stream and the subject of a checkpoint. The name is hashed, because users choose it and it may be of any
+    /// length.
+    fn location(self, address: &Address, name: &str) -> (StreamKind, String) {
         let name = format!("once-{}", &digest(name.as_bytes())[..32]);
-        match address.is_in_run() {
-            true => (Store::Results, self.bus.names.note(self.bus.identity(), address, &name)),
-            false => {
-                (Store::Mail, self.bus.mail().subject(MailRecordKind::Notes, self.bus.identity(), &address.task, name))
-            }
+        let identity = self.bus.identity();
+        if address.is_in_run() {
+            (StreamKind::Results, self.bus.subjects.note(identity, address, &name))
+        } else {
+            (StreamKind::Mail, self.bus.mail().subject(MailRecordKind::Notes, identity, &address.task, name))
         }
     }
 }

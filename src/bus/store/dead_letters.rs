@@ -1,18 +1,19 @@
-//! Dead letters: a record of whatever was refused, with its cause.
+//! Dead letters: a record of each message that was refused, with the cause.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
+use crate::bus::nats::stream_kind::StreamKind;
 use crate::bus::nats::streams::{Query, Raw};
-use crate::bus::nats::subjects::Store;
 use crate::bus::{Bus, retry_forever};
 use crate::error::Result;
 use crate::protocol::{OPERATOR, Refusal, Timestamp, digest};
-use crate::text::clip;
+use crate::telemetry::METRICS;
+use crate::text::{clip, printable};
 
-/// Enough to see what a message was, and little enough that a flood of junk stays small.
-const EXCERPT: usize = 2048;
+/// How much of a refused message is kept: enough to recognise it, but so little that a flood of junk stays small.
+const EXCERPT_BYTES: usize = 2048;
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct DeadLetter {
@@ -44,39 +45,41 @@ impl Bus {
 }
 
 impl DeadLetters<'_> {
-    /// Records a refusal. The same message gives the same record, however often it is met.
+    /// Records a refusal, and retries through any outage. Refusing the same message again only replaces its record.
     pub async fn record(self, raw: &Raw, refusal: &Refusal) {
-        let letter = self.letter(raw, refusal);
+        let letter = self.report(raw, refusal);
         if let Err(error) = retry_forever("record a dead letter", || self.put(&letter)).await {
             tracing::error!("a dead letter was not recorded: {error}");
         }
     }
 
-    /// Records junk that a reader steps over. It tries once, since the reader has its own work to get on with.
+    /// Records junk that a reader skips. It tries only once, so as not to delay the reader. A client records nothing,
+    /// because it may not write dead letters.
     pub(in crate::bus) async fn record_junk(self, raw: &Raw, refusal: &Refusal) {
         if self.bus.identity() != OPERATOR {
-            let _ = self.put(&self.letter(raw, refusal)).await;
+            let _ = self.put(&self.report(raw, refusal)).await;
         }
     }
 
-    /// Records junk that was pushed at this process, and does not wait: what the sender pushes next would pile up in
-    /// memory, with real frames behind it. What comes faster than it can be recorded is only counted.
+    /// Records junk from a subscription in the background. If the subscriber waited, further junk would pile up in
+    /// memory ahead of real frames. Junk that arrives faster than it can be recorded is only counted.
     pub(in crate::bus) fn record_pushed_junk(self, raw: Raw, refusal: Refusal) {
         static RECORDING: Semaphore = Semaphore::const_new(64);
-        let Ok(turn) = RECORDING.try_acquire() else { return count(&refusal) };
+        let Ok(permit) = RECORDING.try_acquire() else { return count(&refusal) };
         let bus = self.bus.clone();
         tokio::spawn(async move {
             bus.dead_letters().record_junk(&raw, &refusal).await;
-            drop(turn);
+            drop(permit);
         });
     }
 
-    fn letter(self, raw: &Raw, refusal: &Refusal) -> DeadLetter {
-        tracing::warn!(subject = ?clip(&raw.subject, 200), "refused a message: {}", crate::text::printable(&refusal.to_string()));
+    /// Logs and counts a refusal, and builds its dead letter.
+    fn report(self, raw: &Raw, refusal: &Refusal) -> DeadLetter {
+        tracing::warn!(subject = ?clip(&raw.subject, 200), "refused a message: {}", printable(&refusal.to_string()));
         count(refusal);
-        let identity = [raw.subject.as_bytes(), &raw.sequence.to_be_bytes(), &raw.payload].concat();
+        let hashed = [raw.subject.as_bytes(), &raw.sequence.to_be_bytes(), &raw.payload].concat();
         DeadLetter {
-            id: format!("dead-{}", &digest(&identity)[..12]),
+            id: format!("dead-{}", &digest(&hashed)[..12]),
             timestamp: Timestamp::now(),
             by: self.bus.identity().to_owned(),
             subject: clip(&raw.subject, 2000),
@@ -84,52 +87,51 @@ impl DeadLetters<'_> {
             detail: refusal.detail.clone(),
             size: raw.payload.len() as u64,
             sequence: Some(raw.sequence).filter(|sequence| *sequence > 0),
-            excerpt: hex::encode(&raw.payload[..raw.payload.len().min(EXCERPT)]),
+            excerpt: hex::encode(&raw.payload[..raw.payload.len().min(EXCERPT_BYTES)]),
         }
     }
 
     async fn put(self, letter: &DeadLetter) -> Result<()> {
-        self.bus
-            .streams()
-            .put_record(&self.bus.names.subject(format!("dead.{}.{}", letter.by, letter.id)), letter)
-            .await
+        let subject = self.bus.subjects.prefixed(format!("dead.{}.{}", letter.by, letter.id));
+        self.bus.streams().put_record(&subject, letter).await
     }
 
-    /// Oldest first.
+    /// All dead letters, oldest first.
     pub async fn list(self) -> Result<Vec<DeadLetter>> {
-        let stored = self.bus.streams().scan(Store::Dead, &self.bus.names.subject("dead.>"), 0, usize::MAX).await?;
-        Ok(stored.iter().filter_map(|raw| self.open_letter(raw)).collect())
-    }
-
-    /// The last refusal of something in an identity's inbox, among its newest dead letters. With `message`, that of
-    /// the message at this sequence.
-    pub async fn refusal_in_inbox(self, identity: &str, message: Option<u64>) -> Result<Option<DeadLetter>> {
-        const NEWEST: u64 = 256;
-        let (filter, inbox) = (
-            self.bus.names.subject(format!("dead.{identity}.*")),
-            self.bus.names.subject(format!("inbox.{identity}.")),
-        );
-        let Some(last) = self.bus.streams().get(Store::Dead, Query::Last(&filter)).await? else { return Ok(None) };
-        let is_meant = |letter: &DeadLetter| {
-            letter.subject.starts_with(&inbox) && message.is_none_or(|_| letter.sequence == message)
-        };
-        if let Some(letter) = self.open_letter(&last).filter(is_meant) {
-            return Ok(Some(letter));
-        }
         let stored = self
             .bus
             .streams()
-            .scan_range(Store::Dead, &filter, last.sequence.saturating_sub(NEWEST).max(1), last.sequence)
+            .scan(StreamKind::DeadLetters, &self.bus.subjects.prefixed("dead.>"), 0, usize::MAX)
             .await?;
-        Ok(stored.iter().rev().filter_map(|raw| self.open_letter(raw)).find(is_meant))
+        Ok(stored.iter().filter_map(|raw| self.open(raw)).collect())
     }
 
-    fn open_letter(self, raw: &Raw) -> Option<DeadLetter> {
+    /// The latest dead letter that an identity has recorded for a message in its own inbox. With `message`, only one
+    /// for the message with that sequence. Only the newest dead letters are searched.
+    pub async fn refusal_in_inbox(self, identity: &str, message: Option<u64>) -> Result<Option<DeadLetter>> {
+        const NEWEST: u64 = 256;
+        let filter = self.bus.subjects.prefixed(format!("dead.{identity}.*"));
+        let inbox = self.bus.subjects.prefixed(format!("inbox.{identity}."));
+        let Some(last) = self.bus.streams().get(StreamKind::DeadLetters, Query::Last(&filter)).await? else {
+            return Ok(None);
+        };
+        let is_wanted = |letter: &DeadLetter| {
+            letter.subject.starts_with(&inbox) && (message.is_none() || letter.sequence == message)
+        };
+        if let Some(letter) = self.open(&last).filter(is_wanted) {
+            return Ok(Some(letter));
+        }
+        let from = last.sequence.saturating_sub(NEWEST).max(1);
+        let stored = self.bus.streams().scan_range(StreamKind::DeadLetters, &filter, from, last.sequence).await?;
+        Ok(stored.iter().rev().filter_map(|raw| self.open(raw)).find(is_wanted))
+    }
+
+    fn open(self, raw: &Raw) -> Option<DeadLetter> {
         let writer = raw.subject.split('.').nth(3)?;
         self.bus.streams().open_record::<DeadLetter>(raw, &[writer]).ok().filter(|letter| letter.by == writer)
     }
 }
 
 fn count(refusal: &Refusal) {
-    crate::telemetry::METRICS.dead_letters.add(&[("cause", &refusal.cause.to_string())], 1);
+    METRICS.dead_letters.add(&[("cause", &refusal.cause.to_string())], 1);
 }

@@ -1,12 +1,14 @@
-//! The run index: one small record for each run, so that listing replays no log. The logs remain the truth.
+//! The run index: one small record for each run, so that listing runs replays no log. The index is only a cache of what
+//! the logs say.
 
 use async_nats::HeaderMap;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::bus::Bus;
-use crate::bus::nats::streams::{Query, Raw, encode_record, refused};
-use crate::bus::nats::subjects::{Store, Token};
+use crate::bus::nats::stream_kind::StreamKind;
+use crate::bus::nats::streams::{Query, Raw, broker_error, encode_record};
+use crate::bus::nats::subjects::Token;
 use crate::error::Result;
 use crate::protocol::{Domain, LEADER, OPERATOR, Received, Timestamp};
 use crate::run::RunStatus;
@@ -19,14 +21,15 @@ pub(crate) struct IndexRecord {
     pub status: RunStatus,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
-    /// Where the log begins, and the entry that this record reflects. Both are 0 for a pending run.
+    /// The sequence of the log's first entry, or 0 for a pending run.
     pub first_sequence: u64,
+    /// The sequence of the last log entry that this record reflects, or 0 for a pending run.
     pub last_sequence: u64,
-    /// For a pending run: where its TASK is in the inbox stream.
+    /// For a pending run, the sequence of its TASK in the inbox stream.
     pub message: Option<u64>,
-    /// The version of its input that a workflow accepted.
+    /// The contract version with which a workflow accepted its input.
     pub received: Option<Received>,
-    /// For a run that is parked because nobody takes a task: why nobody does.
+    /// For a run that is parked because no replica takes one of its tasks, the reason why none does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stalled: Option<String>,
 }
@@ -62,113 +65,124 @@ impl Bus {
 }
 
 impl Index<'_> {
-    /// Writes a run's record, unless the index has one that reflects as much of the log, or a later TASK.
-    pub async fn put(self, listing: &IndexRecord) -> Result<()> {
-        let subject = self.bus.names.listing(&listing.root_id, &listing.run_id);
-        let payload = self.bus.seal_with_others(Domain::Record, &subject, encode_record(listing)).await;
-        let position = |listing: &IndexRecord| (listing.last_sequence, listing.message);
-        let is_later = |raw: &Raw| self.open(raw).is_some_and(|known| position(&known) >= position(listing));
-        self.put_unless(&subject, payload, is_later).await
+    /// Writes a run's record, unless the stored record is at least as new. Records are ordered by their position in the
+    /// log, and then by the sequence of their TASK.
+    pub async fn put(self, record: &IndexRecord) -> Result<()> {
+        let subject = self.bus.subjects.index_record(&record.root_id, &record.run_id);
+        let payload = self.bus.seal_in_batch(Domain::Record, &subject, encode_record(record)).await;
+        let position = |record: &IndexRecord| (record.last_sequence, record.message);
+        let is_as_new = |raw: &Raw| self.open(raw).is_some_and(|stored| position(&stored) >= position(record));
+        self.put_unless(&subject, payload, is_as_new).await
     }
 
-    /// Replaces the record of a subject, unless that is one to keep.
+    /// Replaces the message on a subject of the index stream, unless `keep` returns true for it.
     pub(super) async fn put_unless(self, subject: &str, payload: Bytes, keep: impl Fn(&Raw) -> bool) -> Result<()> {
         let mut after = 0;
         while self.bus.streams().put(subject, payload.clone(), Some(after), HeaderMap::new()).await?.is_none() {
-            let stored = self.bus.streams().get(Store::Index, Query::Last(subject)).await?;
-            match &stored {
-                Some(raw) if keep(raw) => break,
-                _ if stored.as_ref().map_or(0, |raw| raw.sequence) == after => {
-                    return Err(refused("another write is under way"));
-                }
-                _ => after = stored.map_or(0, |raw| raw.sequence),
+            let stored = self.bus.streams().get(StreamKind::Index, Query::Last(subject)).await?;
+            if stored.as_ref().is_some_and(&keep) {
+                break;
             }
+            let last_sequence = stored.map_or(0, |raw| raw.sequence);
+            if last_sequence == after {
+                return Err(broker_error("another write is under way"));
+            }
+            after = last_sequence;
         }
         Ok(())
     }
 
     pub async fn get(self, root: &str, run: &str) -> Result<Option<IndexRecord>> {
-        Ok(self
-            .bus
-            .streams()
-            .get(Store::Index, Query::Last(&self.bus.names.listing(root, run)))
-            .await?
-            .and_then(|raw| self.open(&raw)))
+        let subject = self.bus.subjects.index_record(root, run);
+        let stored = self.bus.streams().get(StreamKind::Index, Query::Last(&subject)).await?;
+        Ok(stored.and_then(|raw| self.open(&raw)))
     }
 
     /// The record of a run whose root is not known.
     pub async fn find(self, run: &str) -> Result<Option<IndexRecord>> {
-        if let Some(listing) = self.get(run, run).await? {
-            return Ok(Some(listing));
+        if let Some(record) = self.get(run, run).await? {
+            return Ok(Some(record));
         }
-        let nested = self.bus.names.subject(format!("index.nested.*.{}", Token(run)));
-        Ok(self.bus.streams().get(Store::Index, Query::Last(&nested)).await?.and_then(|raw| self.open(&raw)))
+        let nested = self.bus.subjects.prefixed(format!("index.nested.*.{}", Token(run)));
+        Ok(self.bus.streams().get(StreamKind::Index, Query::Last(&nested)).await?.and_then(|raw| self.open(&raw)))
     }
 
-    /// Root runs, the one that changed last first, each with the cursor that lists those after it.
+    /// Up to `limit` root runs that `keep` accepts, most recently changed first. Each comes with its sequence, which as
+    /// `before` lists the runs that follow it.
     pub async fn list(
         self,
         before: Option<u64>,
         limit: usize,
         keep: impl Fn(&IndexRecord) -> bool,
     ) -> Result<Vec<(u64, IndexRecord)>> {
-        let filter = self.bus.names.subject("index.run.*");
-        let state = self.bus.streams().stream(Store::Index).await?.get_info().await.map_err(refused)?.state;
-        // The broker searches only forwards, so this reads one window after another, going back.
-        let (mut end, mut width, mut page) = (before.unwrap_or(u64::MAX).min(state.last_sequence + 1), 64, Vec::new());
+        let filter = self.bus.subjects.prefixed("index.run.*");
+        let state = self.bus.streams().info(StreamKind::Index).await?.state;
+        // The broker searches only forwards, so this reads one window of sequences after another, from the end back.
+        const MIN_WIDTH: u64 = 64;
+        const MAX_WIDTH: u64 = 4096;
+        let mut end = before.unwrap_or(u64::MAX).min(state.last_sequence + 1);
+        let mut width = MIN_WIDTH;
+        let mut page = Vec::new();
         while page.len() < limit && end > state.first_sequence.max(1) {
-            let (start, mut window) = (end.saturating_sub(width), Vec::new());
+            let start = end.saturating_sub(width);
+            let mut window = Vec::new();
             let mut from = start;
-            while let Some(raw) =
-                self.bus.streams().get(Store::Index, Query::Next(&filter, from)).await?.filter(|raw| raw.sequence < end)
+            while let Some(raw) = self.bus.streams().get(StreamKind::Index, Query::Next(&filter, from)).await?
+                && raw.sequence < end
             {
                 from = raw.sequence + 1;
                 window.push(raw);
             }
-            (end, width) = (start, if window.is_empty() { (width * 2).min(4096) } else { 64 });
-            let listings = window.iter().rev().filter_map(|raw| Some((raw.sequence, self.open(raw)?)));
-            page.extend(listings.filter(|(_, listing)| keep(listing)));
+            end = start;
+            width = if window.is_empty() { (width * 2).min(MAX_WIDTH) } else { MIN_WIDTH };
+            let records = window.iter().rev().filter_map(|raw| Some((raw.sequence, self.open(raw)?)));
+            page.extend(records.filter(|(_, record)| keep(record)));
         }
         page.truncate(limit);
         Ok(page)
     }
 
-    /// The first root run at or after a sequence, going by when it last changed.
+    /// The first message about a root run at or after a sequence, with its record unless it is junk. The index is in
+    /// the order of last change.
     pub async fn next_from(self, from: u64) -> Result<Option<(Raw, Option<IndexRecord>)>> {
-        let found =
-            self.bus.streams().get(Store::Index, Query::Next(&self.bus.names.subject("index.run.*"), from)).await?;
+        let found = self
+            .bus
+            .streams()
+            .get(StreamKind::Index, Query::Next(&self.bus.subjects.prefixed("index.run.*"), from))
+            .await?;
         Ok(found.map(|raw| (raw.clone(), self.open(&raw))))
     }
 
     /// When the index was last written, by the broker's clock.
     pub async fn last_written_at(self) -> Result<Timestamp> {
-        let state = self.bus.streams().stream(Store::Index).await?.get_info().await.map_err(refused)?.state;
+        let state = self.bus.streams().info(StreamKind::Index).await?.state;
         Ok(std::time::SystemTime::from(state.last_timestamp).max(std::time::UNIX_EPOCH).into())
     }
 
-    /// A client may say only that a run is pending.
+    /// Accepts any record from the leader, but from a client only one that says that a run is pending.
     fn open(self, raw: &Raw) -> Option<IndexRecord> {
-        let pending = |listing: &IndexRecord| listing.status == RunStatus::Pending && listing.last_sequence == 0;
-        let (writer, listing) = self.bus.streams().open_signed_record(raw).ok()?;
-        (writer == LEADER || (writer == OPERATOR && pending(&listing))).then_some(listing)
+        let pending = |record: &IndexRecord| record.status == RunStatus::Pending && record.last_sequence == 0;
+        let (writer, record) = self.bus.streams().open_signed_record(raw).ok()?;
+        (writer == LEADER || (writer == OPERATOR && pending(&record))).then_some(record)
     }
 
-    /// Removes everything under a root run. The logs go after what they point at, and the run's record goes last,
-    /// so that a sweep that is cut short finds it again.
+    /// Removes everything that is stored under a root run, in all streams. The logs are removed after the data that
+    /// they refer to. The run's index record is removed last, so that retention finds the run again if it is
+    /// interrupted.
     pub async fn remove_run(self, root: &str) -> Result<()> {
-        let under = |kind: &str| self.bus.names.subject(format!("{kind}.{}.>", Token(root)));
+        let under = |prefix: &str| self.bus.subjects.prefixed(format!("{prefix}.{}.>", Token(root)));
         let parts = [
-            (Store::Results, under("result")),
-            (Store::Results, under("note")),
-            (Store::Blobs, under("blob")),
-            (Store::Index, under("index.nested")),
-            (Store::Index, under("index.alarm")),
-            (Store::Index, self.bus.names.attention(root)),
-            (Store::Log, under("log")),
-            (Store::Index, self.bus.names.listing(root, root)),
+            (StreamKind::Results, under("result")),
+            (StreamKind::Results, under("note")),
+            (StreamKind::Blobs, under("blob")),
+            (StreamKind::Index, under("index.nested")),
+            (StreamKind::Index, under("index.alarm")),
+            (StreamKind::Index, self.bus.subjects.attention(root)),
+            (StreamKind::Log, under("log")),
+            (StreamKind::Index, self.bus.subjects.index_record(root, root)),
         ];
-        for (store, filter) in parts {
-            self.bus.streams().purge(store, filter).await?;
+        for (kind, filter) in parts {
+            self.bus.streams().purge(kind, filter).await?;
         }
         Ok(())
     }

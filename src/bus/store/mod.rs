@@ -1,4 +1,28 @@
 //! What Muster keeps on the broker. Each file is one store, with its record type and a handle such as `bus.index()`.
+//! Two have a type with state in place of a handle: `log` is the run log, and `working_set` loads payloads from `blobs`
+//! within the memory budget.
+//!
+//! # Adding a store
+//!
+//! `notes.rs` is the smallest store to copy. A new one needs:
+//!
+//! 1. **A file and a handle.** Define the record, a handle that borrows the [`Bus`](super::Bus), and the method of
+//!    `Bus` that returns it. Read and write through `bus.streams()`, which signs records, and opens them only if an
+//!    allowed writer has signed them. List the handle in the comment of `Bus`, and export from `bus/mod.rs` the types
+//!    that callers name.
+//! 2. **A stream.** Use one that keeps messages in the way you need, or add a variant to `StreamKind` and to its `ALL`,
+//!    in `nats/stream_kind.rs`. In both cases, the first token of the store's subjects must be in `subject_prefixes`. A
+//!    leader does not add subjects to a stream that exists already, so on a running system a new first token needs a
+//!    new stream.
+//! 3. **Subjects.** Build them in `nats/subjects.rs`, and wrap every id in a `Token`. If a record belongs to a run, put
+//!    the id of the root run straight after the prefix, so that one filter finds all of that run's records.
+//! 4. **Provisioning.** Give a new stream its configuration in `Provisioning::config`, in `nats/provision.rs`. Until an
+//!    upgraded leader has started, the stream is missing: `Waits::count` shows how a reader allows for that.
+//! 5. **Permissions.** In `nats/permissions.rs`, let each writer publish on the subjects, and each reader make its
+//!    requests on the stream. The leader and the operator may read every stream that is not excluded there.
+//! 6. **Retention.** Add records that expire with their run to `Index::remove_run`, and let the leader purge their
+//!    stream. Other records stay until the store deletes them, or the stream's own limits do.
+//! 7. **Documentation.** Add the subjects and the record's format to `docs/reference/protocol.md`.
 
 pub(super) mod alarms;
 pub(super) mod blobs;
@@ -6,7 +30,10 @@ pub(super) mod checkpoints;
 pub(super) mod dead_letters;
 pub(super) mod index;
 pub(super) mod log;
+mod logical_clock;
 pub(super) mod mail;
+pub(super) mod memories;
+mod notes;
 mod rate_limit;
 mod results;
 mod sessions;

@@ -1,12 +1,14 @@
-//! A rate that holds across processes: one record says when the next turn is free, and each caller moves it on.
+//! Rate limits that hold across processes. Each limit has one record with the next free time. A caller reserves that
+//! time by moving the record forward by one interval.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use async_nats::HeaderMap;
 
 use crate::bus::Bus;
-use crate::bus::nats::streams::{Query, refused};
-use crate::bus::nats::subjects::Store;
+use crate::bus::nats::stream_kind::StreamKind;
+use crate::bus::nats::streams::{Query, broker_error};
 use crate::error::Result;
 use crate::protocol::Timestamp;
 
@@ -25,54 +27,50 @@ impl Bus {
 }
 
 impl RateLimits<'_> {
-    /// Books the next turn to call a model, and returns how long it is until then.
+    /// Reserves the next free time to call a model, and returns how long the caller must wait for it.
     pub async fn reserve_model_call(self, model: &str, interval: Duration) -> Result<Duration> {
-        let subject = self.bus.names.subject(format_args!("pace.{model}"));
+        let subject = self.bus.subjects.prefixed(format_args!("pace.{model}"));
         // The leader and any agent may call the model, so any of them may have written the record.
         Ok(self.reserve(&subject, None, interval, Duration::MAX).await?.unwrap_or_default())
     }
 
-    /// Counts one message of this identity's, unless that is too many. A minute's worth may come at once.
-    pub async fn admit_message(self, per_minute: std::num::NonZeroU32) -> Result<bool> {
-        let (subject, interval) =
-            (self.bus.names.subject(format_args!("rate.{}", self.bus.identity())), MINUTE / per_minute.get());
+    /// Counts one message against this identity's limit, or returns false if the limit is reached. A minute's worth of
+    /// messages may be sent in one burst.
+    pub async fn admit_message(self, per_minute: NonZeroU32) -> Result<bool> {
+        let subject = self.bus.subjects.prefixed(format_args!("rate.{}", self.bus.identity()));
+        let interval = MINUTE / per_minute.get();
         Ok(self.reserve(&subject, Some(self.bus.identity()), interval, MINUTE - interval).await?.is_some())
     }
 
-    /// `None`, with nothing booked, if the next free turn is further off than `horizon`.
+    /// Reserves the next free time, and returns how long it is until then. Reserves nothing and returns `None` if that
+    /// is longer than `max_wait`. With `writer`, a record that another identity has signed is ignored.
     async fn reserve(
         self,
         subject: &str,
         writer: Option<&str>,
         interval: Duration,
-        horizon: Duration,
+        max_wait: Duration,
     ) -> Result<Option<Duration>> {
-        let mut before = None;
+        let streams = self.bus.streams();
+        let mut tried_after = None;
         loop {
-            let last = self.bus.streams().get(Store::Pace, Query::Last(subject)).await?;
+            let last = streams.get(StreamKind::RateLimits, Query::Last(subject)).await?;
             let after = last.as_ref().map_or(0, |raw| raw.sequence);
-            if before.replace(after) == Some(after) {
-                return Err(refused("another write is under way"));
+            if tried_after == Some(after) {
+                return Err(broker_error("another write is under way"));
             }
-            let record = last.and_then(|raw| self.bus.streams().open_signed_record::<Timestamp>(&raw).ok());
-            let free = record.filter(|(signer, _)| writer.is_none_or(|writer| writer == signer)).map(|(_, free)| free);
-            let turn = free.unwrap_or_default().max(Timestamp::now());
-            if turn.since(Timestamp::now()) > horizon {
+            tried_after = Some(after);
+            let free_at = match last.and_then(|raw| streams.open_signed_record::<Timestamp>(&raw).ok()) {
+                Some((signer, free_at)) if writer.is_none_or(|writer| writer == signer) => free_at,
+                _ => Timestamp::default(),
+            };
+            let reserved = free_at.max(Timestamp::now());
+            if reserved.since(Timestamp::now()) > max_wait {
                 return Ok(None);
             }
-            if self
-                .bus
-                .streams()
-                .put(
-                    subject,
-                    self.bus.streams().seal_record(subject, &(turn + interval)),
-                    Some(after),
-                    HeaderMap::new(),
-                )
-                .await?
-                .is_some()
-            {
-                return Ok(Some(turn.since(Timestamp::now())));
+            let record = streams.seal_record(subject, &(reserved + interval));
+            if streams.put(subject, record, Some(after), HeaderMap::new()).await?.is_some() {
+                return Ok(Some(reserved.since(Timestamp::now())));
             }
         }
     }

@@ -1,6 +1,8 @@
-//! A session is a log of what each of its runs changed. It outlives those runs.
+//! Sessions. A session is stored as a series of entries, one with the changes of each of its runs, and it outlives
+//! those runs.
 //!
-//! A snapshot in the index keeps the cost of a turn the same however many came before. It is only a cache.
+//! A snapshot in the index stream keeps the cost of a read the same however many entries there are. The snapshot is
+//! only a cache.
 
 use std::collections::HashSet;
 
@@ -8,8 +10,9 @@ use async_nats::HeaderMap;
 use serde::{Deserialize, Serialize};
 
 use crate::bus::Bus;
-use crate::bus::nats::streams::{Query, Raw, refused};
-use crate::bus::nats::subjects::{Store, Token};
+use crate::bus::nats::stream_kind::StreamKind;
+use crate::bus::nats::streams::{Query, Raw, broker_error};
+use crate::bus::nats::subjects::Token;
 use crate::error::{Error, Result};
 use crate::protocol::{Cause, Changes, LEADER, Payload, Shared, Timestamp};
 
@@ -18,22 +21,25 @@ const SNAPSHOT_EVERY: usize = 8;
 
 #[derive(Serialize, Deserialize)]
 struct Entry {
-    /// The id of the TASK that asked for the run. Only its first entry counts.
+    /// The id of the TASK that asked for the run. Of several entries with one seed, only the first counts.
     seed: String,
     changes: Payload,
-    /// The sequence that the write expected, which gives a later copy away. Its writer has seen to it that there is
-    /// no other entry of this seed. The first release gave none, and could write twice.
+    /// The last sequence on the subject when the entry was written, by which a replayed copy is recognised. A writer
+    /// that sets it has also checked that no other entry has this seed. The first release did not set it, and could
+    /// write an entry twice.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     after: Option<u64>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 struct Snapshot {
-    /// The last message that it covers, and the last entry that counted.
+    /// The sequence of the last message that the snapshot covers, junk included.
     through: u64,
+    /// When the broker stored that message.
     stored_at: Timestamp,
+    /// The sequence of the last entry whose changes were applied.
     last_entry: u64,
-    /// How many exchanges it keeps of each team.
+    /// How many exchanges the snapshot keeps for each team.
     history: usize,
     /// A [`Shared`].
     shared: Payload,
@@ -52,78 +58,75 @@ impl Bus {
 }
 
 impl Sessions<'_> {
-    /// Adds a run's changes unless they are there. `read_through` is how far the run had read when it began.
+    /// Adds a run's changes, unless the session has them already. `read_through` is the sequence that [`Self::read`]
+    /// returned when the run began.
     pub async fn append(self, session: &str, seed: &str, changes: &Payload, read_through: u64) -> Result<()> {
-        // A copy, since the original may be stored under its run, and expires with it.
+        // The changes are copied, because the original may be stored under its run and expire with that run.
         let mut entry = Entry { seed: seed.to_owned(), changes: changes.unstored_copy(), after: None };
         self.bus.blobs().store_large(&blob_root(session), vec![&entry.changes]).await?;
-        let (subject, mut from) = (self.subject(session), read_through + 1);
+        let streams = self.bus.streams();
+        let subject = self.subject(session);
+        let has_same_seed =
+            |raw: &Raw| streams.open_record::<Entry>(raw, &[LEADER]).is_ok_and(|stored| stored.seed == seed);
+        let mut from = read_through + 1;
         loop {
-            let last =
-                self.bus.streams().get(Store::Sessions, Query::Last(&subject)).await?.map_or(0, |raw| raw.sequence);
-            if entry.after.replace(last) == Some(last) {
-                return Err(refused("another write to the session is under way"));
+            let last = streams.get(StreamKind::Sessions, Query::Last(&subject)).await?.map_or(0, |raw| raw.sequence);
+            if entry.after == Some(last) {
+                return Err(broker_error("another write to the session is under way"));
             }
-            let since = if from <= last {
-                self.bus.streams().scan(Store::Sessions, &subject, from, usize::MAX).await?
-            } else {
-                Vec::new()
-            };
-            let is_own = |raw: &Raw| {
-                self.bus.streams().open_record::<Entry>(raw, &[LEADER]).is_ok_and(|known| known.seed == seed)
-            };
-            if since.iter().any(is_own)
-                || self
-                    .bus
-                    .streams()
-                    .put(&subject, self.bus.streams().seal_record(&subject, &entry), Some(last), HeaderMap::new())
-                    .await?
-                    .is_some()
-            {
+            entry.after = Some(last);
+            if from <= last {
+                let newer = streams.scan(StreamKind::Sessions, &subject, from, usize::MAX).await?;
+                if newer.iter().any(has_same_seed) {
+                    return Ok(());
+                }
+            }
+            let record = streams.seal_record(&subject, &entry);
+            if streams.put(&subject, record, Some(last), HeaderMap::new()).await?.is_some() {
                 return Ok(());
             }
             from = last + 1;
         }
     }
 
-    /// A session's states, with at least the last `history` exchanges of each team, and how far it was read.
+    /// Returns a session's states, with at least the last `history` exchanges of each team, and the last sequence that
+    /// was read.
     pub async fn read(self, session: &str, history: usize) -> Result<(Shared, u64)> {
-        let before = self.bus.streams().get(Store::Index, Query::Last(&self.snapshot_subject(session))).await?;
-        let before = before.and_then(|raw| self.bus.streams().open_record::<Snapshot>(&raw, &[LEADER]).ok());
-        let history = before.as_ref().map_or(history, |before| before.history.max(history));
-        let mut reading = match before.as_ref().filter(|before| before.history == history) {
-            Some(before) => self.resume_reading(session, before).await?,
+        let stored = self.bus.streams().get(StreamKind::Index, Query::Last(&self.snapshot_subject(session))).await?;
+        let old_snapshot = stored.and_then(|raw| self.bus.streams().open_record::<Snapshot>(&raw, &[LEADER]).ok());
+        let history = old_snapshot.as_ref().map_or(history, |old| old.history.max(history));
+        // A snapshot that keeps less history than is wanted cannot be used.
+        let mut resumed = match old_snapshot.as_ref().filter(|old| old.history == history) {
+            Some(old) => self.resume_from(session, old).await?,
             None => None,
         };
-        if let Some(resumed) = &mut reading
-            && !self.read_on(session, resumed).await?
+        if let Some(replay) = &mut resumed
+            && self.apply_new_entries(session, replay).await? == Applied::MustStartOver
         {
-            reading = None;
+            resumed = None;
         }
-        let reading = match reading {
-            Some(reading) => reading,
+        let replay = match resumed {
+            Some(replay) => replay,
             None => {
-                let mut whole = Reading {
-                    at: Snapshot { history, ..Snapshot::default() },
-                    seeds: Some(HashSet::new()),
-                    ..Reading::default()
-                };
-                self.read_on(session, &mut whole).await.map(|_| whole)?
+                let mut replay = Replay::from_the_start(history);
+                self.apply_new_entries(session, &mut replay).await?;
+                replay
             }
         };
-        let through = reading.at.through;
-        if reading.new_messages >= SNAPSHOT_EVERY {
-            let snapshot = Snapshot { shared: Payload::of(&reading.shared), ..reading.at };
-            if let Err(error) = self.save_snapshot(session, &snapshot, before.as_ref()).await {
+        let through = replay.position.through;
+        if replay.new_messages >= SNAPSHOT_EVERY {
+            let snapshot = Snapshot { shared: Payload::of(&replay.shared), ..replay.position };
+            if let Err(error) = self.save_snapshot(session, &snapshot, old_snapshot.as_ref()).await {
                 tracing::debug!("a session's snapshot was not saved: {}", error.message());
             }
         }
-        Ok((reading.shared, through))
+        Ok((replay.shared, through))
     }
 
-    /// `None` if the snapshot is not of the entries that are stored now, or cannot be read.
-    async fn resume_reading(self, session: &str, snapshot: &Snapshot) -> Result<Option<Reading>> {
-        if !self.bus.streams().still_has(Store::Sessions, snapshot.through, snapshot.stored_at).await? {
+    /// Starts a replay from a snapshot. Returns `None` if the snapshot cannot be read, or the broker no longer has the
+    /// last message that it covers.
+    async fn resume_from(self, session: &str, snapshot: &Snapshot) -> Result<Option<Replay>> {
+        if !self.bus.streams().still_has(StreamKind::Sessions, snapshot.through, snapshot.stored_at).await? {
             return Ok(None);
         }
         match self.bus.blobs().load(&snapshot_root(session), vec![&snapshot.shared]).await {
@@ -131,25 +134,25 @@ impl Sessions<'_> {
             Err(_) => return Ok(None),
             Ok(()) => {}
         }
-        let at = Snapshot { shared: Payload::default(), ..*snapshot };
-        Ok(snapshot.shared.parse().ok().map(|shared| Reading { at, shared, ..Reading::default() }))
+        let position = Snapshot { shared: Payload::default(), ..*snapshot };
+        Ok(snapshot.shared.parse().ok().map(|shared| Replay { position, shared, ..Replay::default() }))
     }
 
-    /// Returns false at an entry that can be told from a copy only by reading from the start.
-    async fn read_on(self, session: &str, reading: &mut Reading) -> Result<bool> {
-        let (subject, what) = (self.subject(session), format!("session `{session}`"));
+    async fn apply_new_entries(self, session: &str, replay: &mut Replay) -> Result<Applied> {
+        let subject = self.subject(session);
+        let what = format!("session `{session}`");
         let unreadable = |why: String| Error::unreadable(format!("cannot read {what}: {why}"));
         while let Some(raw) =
-            self.bus.streams().get(Store::Sessions, Query::Next(&subject, reading.at.through + 1)).await?
+            self.bus.streams().get(StreamKind::Sessions, Query::Next(&subject, replay.position.through + 1)).await?
         {
             match self.bus.streams().open_record::<Entry>(&raw, &[LEADER]) {
-                Ok(Entry { after: None, .. }) if reading.seeds.is_none() => return Ok(false),
+                Ok(Entry { after: None, .. }) if replay.seeds.is_none() => return Ok(Applied::MustStartOver),
                 Ok(Entry { seed, changes, after }) => {
-                    let is_copy = after.is_some_and(|after| after < reading.at.last_entry);
-                    if !is_copy && reading.seeds.as_mut().is_none_or(|seeds| seeds.insert(seed)) {
+                    let is_copy = after.is_some_and(|after| after < replay.position.last_entry);
+                    if !is_copy && replay.seeds.as_mut().is_none_or(|seeds| seeds.insert(seed)) {
                         self.bus.blobs().load(&blob_root(session), vec![&changes]).await?;
-                        reading.apply(changes.parse().map_err(|error| unreadable(error.to_string()))?);
-                        reading.at.last_entry = raw.sequence;
+                        replay.apply(changes.parse().map_err(|error| unreadable(error.to_string()))?);
+                        replay.position.last_entry = raw.sequence;
                     }
                 }
                 Err(refusal) if refusal.cause == Cause::UnknownVersion => return Err(unreadable(refusal.detail)),
@@ -158,50 +161,69 @@ impl Sessions<'_> {
                     self.bus.dead_letters().record_junk(&raw, &refusal).await;
                 }
             }
-            (reading.at.through, reading.at.stored_at) = (raw.sequence, raw.time);
-            reading.new_messages += 1;
+            replay.position.through = raw.sequence;
+            replay.position.stored_at = raw.time;
+            replay.new_messages += 1;
         }
-        Ok(true)
+        Ok(Applied::All)
     }
 
-    async fn save_snapshot(self, session: &str, snapshot: &Snapshot, before: Option<&Snapshot>) -> Result<()> {
+    async fn save_snapshot(self, session: &str, snapshot: &Snapshot, old_snapshot: Option<&Snapshot>) -> Result<()> {
         let root = snapshot_root(session);
-        if before.is_some_and(|before| before.shared.blob().is_some()) {
-            self.bus.streams().purge(Store::Blobs, self.bus.names.subject(format!("blob.{}.>", Token(&root)))).await?;
+        if old_snapshot.is_some_and(|old| old.shared.blob().is_some()) {
+            let old_chunks = self.bus.subjects.prefixed(format!("blob.{}.>", Token(&root)));
+            self.bus.streams().purge(StreamKind::Blobs, old_chunks).await?;
         }
         self.bus.blobs().store_large(&root, vec![&snapshot.shared]).await?;
         self.bus.streams().put_record(&self.snapshot_subject(session), snapshot).await
     }
 
     fn subject(self, session: &str) -> String {
-        self.bus.names.subject(format_args!("session.{}", Token(session)))
+        self.bus.subjects.prefixed(format_args!("session.{}", Token(session)))
     }
 
     fn snapshot_subject(self, session: &str) -> String {
-        self.bus.names.subject(format_args!("index.session.{}", Token(session)))
+        self.bus.subjects.prefixed(format_args!("index.session.{}", Token(session)))
     }
 }
 
+/// A session's state while its entries are being applied.
 #[derive(Default)]
-struct Reading {
-    at: Snapshot,
+struct Replay {
+    /// How far the replay has come. Its `shared` is unused, because the next field holds the parsed state.
+    position: Snapshot,
     shared: Shared,
-    /// Those of all entries so far, if it began at the start.
+    /// The seeds of all entries so far, or `None` if the replay began at a snapshot.
     seeds: Option<HashSet<String>>,
+    /// How many messages have been read since the replay began.
     new_messages: usize,
 }
 
-impl Reading {
+#[derive(PartialEq)]
+enum Applied {
+    All,
+    /// An entry of the first release was found. Only a replay from the start can tell whether it is a duplicate.
+    MustStartOver,
+}
+
+impl Replay {
+    fn from_the_start(history: usize) -> Self {
+        Self { position: Snapshot { history, ..Snapshot::default() }, seeds: Some(HashSet::new()), ..Self::default() }
+    }
+
     fn apply(&mut self, Changes { states, history }: Changes) {
-        states.0.iter().for_each(|(state, changes)| self.shared.states.apply(*state, changes));
+        for (state, changes) in &states.0 {
+            self.shared.states.apply(*state, changes);
+        }
         if !history.is_empty() {
             self.shared.history.extend(history);
-            self.shared.keep_history(|_| self.at.history);
+            self.shared.keep_history(|_| self.position.history);
         }
     }
 }
 
-/// No run has a control character in its id, so no run's expiry reaches these.
+/// The root under which a session's large changes are stored. No run id contains a control character, so removing an
+/// expired run never removes these, or those under [`snapshot_root`].
 fn blob_root(session: &str) -> String {
     format!("\n{session}")
 }

@@ -1,4 +1,4 @@
-//! Payloads that are loaded together, within the process's budget of memory.
+//! Loading a group of payloads together, within the process's memory budget.
 
 use std::collections::{HashMap, HashSet};
 
@@ -7,17 +7,22 @@ use crate::error::{Error, Result};
 use crate::memory::{LIGHT, Reservation, Weight};
 use crate::protocol::Payload;
 
-/// Payloads are added, loaded for as long as they are worked on, and released while their owner waits. Whoever has one
-/// loaded must not load another set: each could be waiting for the other's memory.
+/// The payloads that one piece of work needs in memory at the same time.
+///
+/// The owner calls [`add`](Self::add) as it learns of payloads, [`load`](Self::load) before it works on them, and
+/// [`release`](Self::release) while it is idle. It must not load a second set while this one is loaded, because two
+/// such owners could each wait forever for the other's memory.
 #[derive(Default)]
 pub(crate) struct WorkingSet {
     root: String,
     payloads: Vec<Payload>,
+    /// The memory addresses of `payloads`, so that a clone of one is not added again.
     addresses: HashSet<usize>,
-    /// For each digest, the first payload that has it.
-    first_with: HashMap<String, usize>,
-    /// How many of the payloads are counted in `weight`, and how many are loaded.
+    /// For each digest, the index of the first payload that has it. Later payloads share that one's content.
+    first_by_digest: HashMap<String, usize>,
+    /// How many of the payloads, from the first on, are counted in `weight`.
     weighed: usize,
+    /// How many of the payloads, from the first on, are loaded.
     loaded: usize,
     weight: Weight,
     reservation: Option<Reservation>,
@@ -26,7 +31,7 @@ pub(crate) struct WorkingSet {
 #[must_use]
 pub(crate) enum Loading {
     Done,
-    /// It would not fit under the process's cap. The words follow a subject.
+    /// The set would not fit under the process's memory cap. The text continues a sentence such as "the input …".
     TooLarge(String),
 }
 
@@ -36,16 +41,22 @@ impl WorkingSet {
     }
 
     pub fn add(&mut self, payloads: impl IntoIterator<Item = Payload>) {
-        self.payloads.extend(payloads.into_iter().filter(|payload| self.addresses.insert(payload.address())));
+        for payload in payloads {
+            if self.addresses.insert(payload.address()) {
+                self.payloads.push(payload);
+            }
+        }
     }
 
-    /// Waits for memory if it must. Of the callers that share a `line`, one at a time does, so that a thousand of them
-    /// delay others no more than one would. `before_waiting` drops what the caller has made of the payloads. Safe to
-    /// call again after an error.
+    /// Loads the payloads, and waits for memory if the budget has too little. Safe to call again after an error.
+    ///
+    /// Of the callers that share a `wait_lock`, only one at a time waits for memory, so that a thousand of them delay
+    /// other work no more than one would. Before a wait, the set is released, and `before_waiting` must drop whatever
+    /// the caller has built from the payloads.
     pub async fn load(
         &mut self,
         bus: &Bus,
-        line: Option<&tokio::sync::Mutex<()>>,
+        wait_lock: Option<&tokio::sync::Mutex<()>>,
         before_waiting: impl FnOnce(),
     ) -> Result<Loading> {
         self.weigh(bus).await?;
@@ -56,15 +67,15 @@ impl WorkingSet {
         if bytes > LIGHT && !self.try_reserve(bus, bytes) {
             self.release();
             before_waiting();
-            let _first_in_line = match line {
-                Some(line) => Some(line.lock().await),
+            let _guard = match wait_lock {
+                Some(wait_lock) => Some(wait_lock.lock().await),
                 None => None,
             };
             self.reservation = Some(bus.memory.reserve(bytes).await);
         }
         while let Some(payload) = self.payloads.get(self.loaded) {
             if let Some(blob) = payload.missing() {
-                match self.first_with.get(&blob.digest).filter(|first| **first < self.loaded) {
+                match self.first_by_digest.get(&blob.digest).filter(|first| **first < self.loaded) {
                     Some(first) => payload.share_content_of(&self.payloads[*first]),
                     None => bus.blobs().load(&self.root, vec![payload]).await?,
                 }
@@ -75,18 +86,18 @@ impl WorkingSet {
     }
 
     fn try_reserve(&mut self, bus: &Bus, bytes: u64) -> bool {
-        match &mut self.reservation {
-            Some(held) => bus.memory.try_grow(held, bytes),
-            none => {
-                *none = bus.memory.try_reserve(bytes);
-                none.is_some()
-            }
+        if let Some(reservation) = &mut self.reservation {
+            return bus.memory.try_grow(reservation, bytes);
         }
+        self.reservation = bus.memory.try_reserve(bytes);
+        self.reservation.is_some()
     }
 
+    /// Adds the new payloads to `weight`. Stored payloads with the same digest count once.
     async fn weigh(&mut self, bus: &Bus) -> Result<()> {
         while let Some(payload) = self.payloads.get(self.weighed) {
-            let first = payload.blob().map(|blob| *self.first_with.entry(blob.digest.clone()).or_insert(self.weighed));
+            let first =
+                payload.blob().map(|blob| *self.first_by_digest.entry(blob.digest.clone()).or_insert(self.weighed));
             match first.filter(|first| *first < self.weighed) {
                 Some(first) => payload.measured_as(self.payloads[first].shape()),
                 None => {
@@ -99,26 +110,27 @@ impl WorkingSet {
         Ok(())
     }
 
-    /// The memory that it takes while it is loaded, as of the last time that it was.
+    /// The memory that the set takes while it is loaded, as of the last call to [`Self::load`].
     pub fn bytes(&self) -> u64 {
         self.weight.most()
     }
 
-    /// Whether it holds a part of the budget.
+    /// Whether the set holds a part of the memory budget.
     pub fn is_reserved(&self) -> bool {
         self.reservation.is_some()
     }
 
     pub fn release(&mut self) {
         self.payloads.iter().for_each(Payload::release);
-        (self.loaded, self.reservation) = (0, None);
+        self.loaded = 0;
+        self.reservation = None;
     }
 }
 
-/// A set that is loaded until this is dropped.
-pub(crate) struct Held(WorkingSet);
+/// Keeps payloads loaded, and their memory reserved, until it is dropped.
+pub(crate) struct LoadGuard(WorkingSet);
 
-impl Drop for Held {
+impl Drop for LoadGuard {
     fn drop(&mut self) {
         if self.0.is_reserved() {
             self.0.release();
@@ -127,12 +139,13 @@ impl Drop for Held {
 }
 
 impl Bus {
-    /// Loads payloads for one use. `what` names them, for the error if they would not fit under the cap.
-    pub async fn hold(&self, root: &str, what: &str, payloads: impl IntoIterator<Item = Payload>) -> Result<Held> {
-        let mut held = Held(WorkingSet::new(root));
-        held.0.add(payloads);
-        match held.0.load(self, None, || ()).await? {
-            Loading::Done => Ok(held),
+    /// Loads payloads within the memory budget, until the guard is dropped. `what` names them in the error if they
+    /// would not fit under the memory cap.
+    pub async fn hold(&self, root: &str, what: &str, payloads: impl IntoIterator<Item = Payload>) -> Result<LoadGuard> {
+        let mut guard = LoadGuard(WorkingSet::new(root));
+        guard.0.add(payloads);
+        match guard.0.load(self, None, || ()).await? {
+            Loading::Done => Ok(guard),
             Loading::TooLarge(why) => Err(Error::system(format!("{what} {why}")).help("give this process more memory")),
         }
     }

@@ -1,0 +1,105 @@
+//! Finding a run by its id. A run that has no log yet is found through its request in the leader's inbox, where the
+//! request waits until a leader starts the run, moves the request to a queue, or refuses it.
+
+use super::{Client, check_id};
+use crate::bus::{IndexRecord, Log};
+use crate::error::{Error, Result};
+use crate::protocol::{Body, LEADER, Payload, Timestamp};
+use crate::run::{Report, Run};
+
+/// How far a run has come.
+pub(crate) enum Found {
+    Pending(Pending),
+    /// The run is in the index, but its request has left the inbox without starting it.
+    Refused(Box<Report>),
+    Started(Box<Run>),
+}
+
+impl Found {
+    pub fn started(self) -> Option<Run> {
+        match self {
+            Self::Started(run) => Some(*run),
+            Self::Pending(_) | Self::Refused(_) => None,
+        }
+    }
+}
+
+/// A request for a run: a TASK in the leader's inbox.
+pub(crate) struct Pending {
+    pub target: String,
+    /// The input, which is not loaded.
+    pub input: Payload,
+    /// When the broker first stored the request.
+    pub stored_at: Timestamp,
+    /// The TASK's sequence in the inbox stream.
+    pub message: u64,
+    /// Whether a leader has moved the request to the queue of its target.
+    pub is_queued: bool,
+}
+
+impl Client {
+    /// Finds a run, with the position in its log up to which it was read. An unknown run is an error.
+    pub(crate) async fn find(&self, run_id: &str) -> Result<(Log, Found)> {
+        let unknown = || {
+            Error::not_found(format!("there is no run `{run_id}`"))
+                .help("`muster runs list` shows the runs that are kept")
+        };
+        if check_id("a run", run_id).is_err() || !self.bus.provisioning().is_done().await? {
+            return Err(unknown());
+        }
+        self.try_find(run_id).await?.ok_or_else(unknown)
+    }
+
+    pub(super) async fn try_find(&self, run_id: &str) -> Result<Option<(Log, Found)>> {
+        let mut record = self.bus.index().find(run_id).await?;
+        loop {
+            // The inbox is read before the log. If a leader has taken the TASK by now, it has left either a log or a
+            // newer index record.
+            let pending = match record.as_ref().and_then(|record| record.message) {
+                Some(message) => self.pending_at(message, run_id).await?,
+                None => None,
+            };
+            let (log, run) = Log::read_indexed(&self.bus, run_id, record.clone()).await?;
+            if let Some(run) = run {
+                return Ok(Some((log, Found::Started(Box::new(run)))));
+            }
+            if let Some(pending) = pending {
+                return Ok(Some((log, Found::Pending(pending))));
+            }
+            let Some(previous) = record.filter(|record| record.message.is_some()) else { return Ok(None) };
+            // The record names a TASK that is gone. Unless the record has changed since, the request was refused.
+            record = self.bus.index().get(&previous.root_id, run_id).await?;
+            if record.as_ref() == Some(&previous) {
+                return Ok(Some((log, Found::Refused(Box::new(self.refusal_report(&previous).await?)))));
+            }
+        }
+    }
+
+    /// The request for a run, if it is still at the sequence `message` in the inbox stream.
+    pub(super) async fn pending_at(&self, message: u64, run_id: &str) -> Result<Option<Pending>> {
+        let Some(queued) = self.bus.inboxes().get(message).await? else { return Ok(None) };
+        let Ok(frame) = queued.frame else { return Ok(None) };
+        let task = match frame.body {
+            Body::Task(task) if frame.address.task == run_id => task,
+            _ => return Ok(None),
+        };
+        let is_queued = task.moved.is_some();
+        let stored_at = task.moved.map_or(queued.raw.time, |moved| moved.stored_at);
+        Ok(Some(Pending { target: task.target.unwrap_or_default(), input: task.input, stored_at, message, is_queued }))
+    }
+
+    async fn refusal_report(&self, record: &IndexRecord) -> Result<Report> {
+        let why = match self.why_refused(record.message.unwrap_or_default()).await? {
+            Some(why) => format!("the leader refused the request ({why})"),
+            None => "the request is gone from the leader's inbox, and began no run".to_owned(),
+        };
+        let pending = Report::pending(&record.run_id, &record.target, serde_json::Value::Null, record.created_at);
+        Ok(pending.refused(format!("{why}; nothing ran, so submit it again once that is mended")))
+    }
+
+    /// Why a leader refused the message that had this sequence, if its dead letters say.
+    pub(super) async fn why_refused(&self, message: u64) -> Result<Option<String>> {
+        let letter = self.bus.dead_letters().refusal_in_inbox(LEADER, Some(message)).await?;
+        Ok(letter.map(|letter| format!("{}: {}", letter.cause, letter.detail)))
+    }
+}
