@@ -2,39 +2,45 @@
 
 use std::sync::Arc;
 
+use futures_util::TryFutureExt;
+use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::reply::{Failure, Reply};
+use super::task::Task;
 use crate::agent::host::job::{Handler, Handlers};
+use crate::agent::host::serve::serve;
+use crate::agent::host::startup::{check_types, find_project};
 use crate::agent::kinds::rust;
-use crate::agent::{Failure, Reply, Task, host};
-use crate::contract::{Migration, Schema, diff};
+use crate::contract::Migration;
 use crate::error::{Error, Result};
 use crate::protocol::Message;
-use crate::spec::System;
-use futures_util::TryFutureExt;
-use futures_util::future::BoxFuture;
 
 /// Starts describing the agent that the manifest calls `name`.
 pub fn agent(name: impl Into<String>) -> Agent {
-    Agent { name: name.into(), version: None, lifts: Vec::new(), on_message: None }
+    Agent { name: name.into(), version: None, migrations: Vec::new(), on_message: None }
 }
 
 /// An agent that has yet to be given its handler.
+///
+/// Make one with [`agent()`], set any options, and call [`serve`](Self::serve) last, which runs until the process is
+/// told to stop.
 #[must_use = "an agent does nothing until it is served"]
 pub struct Agent {
     name: String,
     version: Option<String>,
-    lifts: Vec<(String, u64, Migration)>,
+    /// Each has the name of its contract, and the major version that it starts from.
+    migrations: Vec<(String, u64, Migration)>,
     on_message: Option<Result<Handler>>,
 }
 
 impl Agent {
-    /// Names this version of the agent's code. Each result records it, and a retry of a run does the work of another
-    /// version again. The manifest's `version` takes its place.
+    /// Names this version of the agent's code. Each result records the version, and a retry of a run repeats the steps
+    /// that were done by another version. A `version` in the manifest overrides this one.
     ///
     /// ```no_run
     /// let agent = muster::agent("greeter").version(env!("CARGO_PKG_VERSION"));
@@ -43,8 +49,8 @@ impl Agent {
         Self { version: Some(version.into()), ..self }
     }
 
-    /// Lifts payloads of major version `from` of a contract to major version `to`, in place of any migration file
-    /// that starts there. What it returns is checked against the newer contract.
+    /// Converts payloads of major version `from` of a contract to major version `to`, in place of any migration file
+    /// that starts at `from`. The converted payload is checked against the newer contract.
     ///
     /// ```no_run
     /// # use serde_json::{Value, json};
@@ -58,19 +64,20 @@ impl Agent {
         contract: &str,
         from: u64,
         to: u64,
-        lift: impl Fn(A) -> Result<B, String> + Send + Sync + 'static,
+        convert: impl Fn(A) -> Result<B, String> + Send + Sync + 'static,
     ) -> Self {
         let apply = move |old: Value| {
             let old = serde_json::from_value(old).map_err(|error| error.to_string())?;
-            let lifted = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| lift(old)));
-            crate::json::to_value(&lifted.map_err(|_| "the migration panicked")??).map_err(|error| error.to_string())
+            let caught = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| convert(old)));
+            let new = caught.map_err(|_| "the migration panicked")??;
+            crate::json::to_value(&new).map_err(|error| error.to_string())
         };
-        self.lifts.push((contract.to_owned(), from, Migration { to, apply: Arc::new(apply) }));
+        self.migrations.push((contract.to_owned(), from, Migration { to, apply: Arc::new(apply) }));
         self
     }
 
-    /// Handles each message that another agent sends. One that the handler does not [`remember`](Task::remember) is
-    /// ignored, unless the manifest's `remember` keeps it. Timeouts and retries are as for a task.
+    /// Handles each message that another agent sends. A message that the handler does not [`remember`](Task::remember)
+    /// is ignored, unless the manifest's `remember` keeps it. Timeouts and retries work as they do for a task.
     ///
     /// ```no_run
     /// let agent = muster::agent("eve").on_message(|task| async move {
@@ -87,7 +94,7 @@ impl Agent {
         Self { on_message: Some(rust::handler(move |task| handler(task).map_ok(Reply::new))), ..self }
     }
 
-    /// Takes tasks until SIGTERM or Ctrl-C, then finishes those in hand.
+    /// Takes tasks until SIGTERM or Ctrl-C, then finishes those that are running.
     ///
     /// Each task runs on a thread of its own, so the handler may block. The agent refuses to start if its types
     /// disagree with its contract files. Started as `PROGRAM --contract accepts` or `--contract produces`, it
@@ -123,41 +130,19 @@ impl Agent {
             _ => {}
         }
 
-        let mut project = crate::agent::find_project(None, &self.name)?;
+        let mut project = find_project(None, &self.name)?;
         project.system.agent(&self.name)?;
-        for (contract, from, lift) in self.lifts {
-            if from >= lift.to || project.system.catalog.newest_of(&contract, lift.to).is_none() {
+        for (contract, from, migration) in self.migrations {
+            if from >= migration.to || project.system.catalog.newest_of(&contract, migration.to).is_none() {
                 let cause =
-                    format!("the migration of `{contract}` from {from} to {} leads to no later version", lift.to);
+                    format!("the migration of `{contract}` from {from} to {} leads to no later version", migration.to);
                 return Err(Error::usage(cause)
-                    .help(format!("check the numbers, or add contracts/{contract}/{}.0.0.json", lift.to)));
+                    .help(format!("check the numbers, or add contracts/{contract}/{}.0.0.json", migration.to)));
             }
-            project.system.catalog.add_migration(&contract, from, lift);
+            project.system.catalog.add_migration(&contract, from, migration);
         }
         check_types(&project.system, &self.name, input, output)?;
         let handlers = Handlers { task, message: self.on_message.transpose()? };
-        host::serve(Arc::new(project), &self.name, self.version.as_deref(), handlers).await
+        serve(Arc::new(project), &self.name, self.version.as_deref(), handlers).await
     }
-}
-
-/// Serde fills a field that a payload lacks with a default, and drops one that the type lacks, both in silence.
-pub(crate) fn check_types(system: &System, name: &str, input: Value, output: Value) -> Result<()> {
-    let ports = system.target(name)?;
-    let inputs = ports.accepts.shapes(&system.catalog).map(|contract| (diff::Side::Input, &input, contract));
-    for (side, schema, contract) in
-        inputs.chain(ports.produces.iter().map(|contract| (diff::Side::Output, &output, contract)))
-    {
-        let faults =
-            diff::disagreements(&Schema::compile(schema.clone()).map_err(Error::usage)?, &contract.schema, side);
-        if !faults.is_empty() {
-            let (which, flag) =
-                if matches!(side, diff::Side::Input) { ("input", "accepts") } else { ("output", "produces") };
-            let cause =
-                format!("the {which} type of `{name}` disagrees with {}:\n  {}", contract.id, faults.join("\n  "));
-            return Err(Error::usage(cause).help(format!(
-                "change the type, add a migration, or start this program with `--contract {flag}` and save that as a new version"
-            )));
-        }
-    }
-    Ok(())
 }

@@ -5,13 +5,14 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::agent::{Failure, Task};
+use super::reply::Failure;
+use super::task::Task;
 use crate::mail::{Memory, Standing, Talk};
 use crate::protocol::Message;
 
 impl<I> Task<I> {
-    /// Sends a message. Success means that it is queued, and no more. Another attempt at this task that says the
-    /// same does not send it again.
+    /// Sends a message. Success means only that the message is queued. If another attempt at this task sends the same
+    /// message, it is not sent again.
     ///
     /// ```no_run
     /// # use std::time::Duration;
@@ -25,34 +26,35 @@ impl<I> Task<I> {
     }
 
     /// The first reply to a message that this agent has sent, or `None` if none comes in time. The task's own
-    /// timeout stands still meanwhile.
+    /// timeout is paused during the wait.
     pub async fn await_reply(&self, question: &Message, timeout: Duration) -> Result<Option<Message>, Failure> {
         self.job.await_reply(&question.id, timeout).await.map_err(Failure)
     }
 
-    /// Everything that this agent has kept, oldest first.
+    /// All of this agent's memories, oldest first.
     pub async fn memories(&self) -> Result<Vec<Memory>, Failure> {
         self.job.memories(usize::MAX).await.map_err(Failure)
     }
 
-    /// Says of one of this agent's memories that it is verified or refuted.
+    /// Marks one of this agent's memories as verified or refuted.
     pub async fn mark(&self, message_id: &str, status: Standing) -> Result<Memory, Failure> {
         self.job.mark(message_id, status, None).await.map_err(Failure)
     }
 
-    /// Where the system's logical clock stands.
+    /// The current tick of the system's logical clock.
     pub async fn tick(&self) -> Result<u64, Failure> {
         self.job.tick().await.map_err(Failure)
     }
 }
 
 impl Task<Message> {
-    /// In the handler of a message: keeps it as a memory, which is unverified.
+    /// Keeps the message that is being handled as an unverified memory. Only the handler of a message may call this.
     pub async fn remember(&self) -> Result<Memory, Failure> {
         self.job.remember(None).await.map_err(Failure)
     }
 
-    /// In the handler of a message: starts a run of one of the agent's `may_start`, and returns its id.
+    /// Starts a run of a target in the agent's `may_start`, and returns the run's id. Only the handler of a message may
+    /// call this.
     pub async fn start(&self, target: &str, input: impl Serialize) -> Result<String, Failure> {
         self.job.start(target, serde_json::to_value(input).map_err(Failure::permanent)?).await.map_err(Failure)
     }

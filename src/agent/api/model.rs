@@ -5,9 +5,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
+use super::reply::Failure;
+use super::task::Task;
 use crate::agent::host::job::Job;
 use crate::agent::kinds::model::conversation::Conversation;
-use crate::agent::{Failure, Task};
 use crate::chat::{Prompt, Shape};
 use crate::contract::Schema;
 use crate::model::MeteredModel;
@@ -15,8 +16,8 @@ use crate::protocol::{Payload, TaskError, code, digest};
 
 /// The model that the manifest gives to the agent, for one task.
 ///
-/// Its calls are paced, counted, streamed and checkpointed like those of a `model` agent. So within one task, the
-/// same question is asked once.
+/// Its calls are rate-limited, counted, streamed and checkpointed like those of a `model` agent. So if a task asks the
+/// same question twice, the model is called once.
 pub struct Model<'a> {
     job: &'a Job,
     model: &'a MeteredModel,
@@ -25,12 +26,13 @@ pub struct Model<'a> {
 impl<I> Task<I> {
     /// `None` if the agent has no `model` in the manifest, or that model has no name in this environment.
     pub fn model(&self) -> Option<Model<'_>> {
-        self.job.setting.model.as_ref().map(|model| Model { job: &self.job, model })
+        self.job.resources.model.as_ref().map(|model| Model { job: &self.job, model })
     }
 }
 
 impl Model<'_> {
-    /// Asks for an answer of type `T`. One that does not fit goes back to the model twice, and is then a failure.
+    /// Asks for an answer of type `T`. If the answer does not fit, the model is asked to repair it up to two times, and
+    /// after that the call fails.
     ///
     /// ```no_run
     /// # async fn translate(task: muster::Task<String>) -> Result<String, muster::Failure> {
@@ -43,23 +45,24 @@ impl Model<'_> {
         instructions: &str,
         input: &impl Serialize,
     ) -> Result<T, Failure> {
-        let (job, input) = (self.job, crate::json::to_value(input).map_err(Failure::permanent)?);
+        let job = self.job;
+        let input = crate::json::to_value(input).map_err(Failure::permanent)?;
         let schema = schemars::schema_for!(T).to_value();
         let name = digest(json!([instructions, input, schema]).to_string().as_bytes());
         let is_text = schema == schemars::schema_for!(String).to_value();
-        let schema = (!is_text).then(|| Schema::compile(schema)).transpose().map_err(Failure::permanent)?;
+        let schema = if is_text { None } else { Some(Schema::compile(schema).map_err(Failure::permanent)?) };
         let chat = Prompt { instructions, input: &input, shared: job.shared(), with_state: false, extras: Vec::new() }
             .chat()
             .map_err(Failure)?;
         let shape = Shape { schema: schema.as_ref(), contract: None };
         let conversation =
-            Conversation { job, model: self.model, name, shape, kit: None, max_turns: 0, max_repairs: 2 };
+            Conversation { job, model: self.model, name, shape, tools: None, max_turns: 0, max_repairs: 2 };
         let outcome = conversation.hold(chat).await.map_err(Failure)?;
-        let unfit =
+        let unusable =
             |why: &str| Failure(TaskError::permanent(code::MODEL, format!("the model's answer cannot be used: {why}")));
-        match outcome.fault().map(|fault| fault.message).or(outcome.caveats.first().cloned()) {
-            Some(why) => Err(unfit(&why)),
-            None => Payload::parse(&outcome.output).map_err(|error| unfit(&error.to_string())),
+        match outcome.fault().map(|error| error.message).or(outcome.caveats.first().cloned()) {
+            Some(why) => Err(unusable(&why)),
+            None => Payload::parse(&outcome.output).map_err(|error| unusable(&error.to_string())),
         }
     }
 }

@@ -12,15 +12,15 @@ use crate::protocol::{ErrorClass, State, States, TaskError, code};
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Reply<O> {
-    /// Checked against the agent's `produces` before it leaves.
+    /// The output, which is checked against the agent's `produces` before it is stored.
     pub output: O,
-    /// From 0 to 1.
+    /// How sure the agent is of the output, from 0 to 1.
     pub confidence: f64,
-    /// What the output rests on.
+    /// The evidence that the output is based on.
     pub sources: Vec<String>,
     /// What a reader of the run's output should know.
     pub caveats: Vec<String>,
-    /// Whether it is less than what was asked for.
+    /// Whether the output is less than what was asked for.
     pub partial: bool,
     pub(crate) changes: States,
 }
@@ -106,7 +106,7 @@ impl Failure {
         Self::from(&*error)
     }
 
-    /// Sets the word that callers match on, in place of `agent_error`. It has 1 to 64 bytes.
+    /// Sets the code that callers match on, in place of `agent_error`. A code has 1 to 64 bytes.
     ///
     /// ```
     /// let failure = muster::Failure::permanent("there is no blue one left").with_code("out_of_stock");
@@ -138,7 +138,7 @@ impl<E: Error> From<E> for Failure {
     fn from(error: E) -> Self {
         let mut message = error.to_string();
         for cause in std::iter::successors(error.source(), |cause| (*cause).source()).map(ToString::to_string) {
-            // Many errors repeat the words of their source.
+            // Many errors repeat the message of their source.
             if !message.contains(&cause) {
                 message = format!("{message}: {cause}");
             }

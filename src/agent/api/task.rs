@@ -7,35 +7,39 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::agent::Failure;
+use super::reply::Failure;
 use crate::agent::host::job::Job;
 use crate::json;
 use crate::protocol::{State, TaskError, TeamContext, code};
 use crate::sync::lock;
 use crate::text::printable;
 
-/// One piece of work. Its input has passed its contract.
+/// One piece of work, whose input has passed its contract.
+///
+/// The handler gets a new `Task` for each attempt. Through it, the handler reads the run's context, reports progress,
+/// stores checkpoints and sends messages, in any order, until it returns.
 pub struct Task<I> {
-    /// The input, lifted to the newest version that the agent accepts.
+    /// The input, migrated to the newest version that the agent accepts.
     pub input: I,
     pub(crate) job: Job,
 }
 
 impl<I> Task<I> {
-    /// Tells whoever watches the run how far the task is, from 0 to 1. Never waits, and is not stored.
+    /// Reports how far the task is, from 0 to 1, to the clients that watch the run. The call never waits, and the
+    /// report is not stored.
     pub fn progress(&self, fraction: f64, note: impl AsRef<str>) {
-        self.job.report(Some(fraction), note.as_ref());
+        self.job.report_progress(Some(fraction), note.as_ref());
     }
 
     /// The agent's `config` table in the manifest.
     pub fn config<C: DeserializeOwned>(&self) -> Result<C, Failure> {
-        C::deserialize(&self.job.setting.config)
+        C::deserialize(&self.job.resources.config)
             .map_err(|error| Failure::permanent(format!("the agent's `config` in the manifest is wrong: {error}")))
     }
 
     /// The folder of the manifest, which its paths are relative to.
     pub fn dir(&self) -> &Path {
-        &self.job.setting.dir
+        &self.job.resources.dir
     }
 
     /// The run that the task belongs to.
@@ -43,12 +47,12 @@ impl<I> Task<I> {
         &self.job.address.run
     }
 
-    /// The same on every attempt, so it can be the idempotency key of a side effect.
+    /// The task's id. It is the same on every attempt, so it can be the idempotency key of a side effect.
     pub fn id(&self) -> &str {
         &self.job.address.task
     }
 
-    /// Counts from 1.
+    /// The number of this attempt, counting from 1.
     pub fn attempt(&self) -> u32 {
         self.job.address.attempt
     }
@@ -62,14 +66,15 @@ impl<I> Task<I> {
     pub fn context(&self) -> Context<'_> {
         let context = &self.job.context;
         Context {
-            request: self.job.tally.request.get_or_init(|| context.request.value()),
+            request: self.job.activity.request.get_or_init(|| context.request.value()),
             steps: context.steps.parse().unwrap_or_default(),
             revision: context.revision.as_ref().and_then(|revision| revision.parse().ok()),
             team: self.job.shared().team.as_ref(),
         }
     }
 
-    /// One key of a state, as it was when the task was sent. [`Reply::set_state`](crate::agent::Reply::set_state) changes it.
+    /// One key of a state, as it was when the task was sent. [`Reply::set_state`](super::reply::Reply::set_state)
+    /// changes it.
     pub fn state(&self, state: State, key: &str) -> Option<&Value> {
         self.job.shared().states.0.get(&state)?.get(key)
     }
@@ -77,8 +82,8 @@ impl<I> Task<I> {
     /// Does `work` and stores its value, unless this task has stored one under `name` already: in an earlier attempt,
     /// or in a replica that died. A failure is not stored, and work that is interrupted is done again.
     ///
-    /// Give each piece of work a name of its own: a name that is used again gives its first value, with a warning. A value
-    /// that would come back from JSON as something else fails the task, and is not stored.
+    /// Give each piece of work a name of its own: a name that is used again gives its first value, with a warning. A
+    /// value that would come back from JSON as something else fails the task, and is not stored.
     ///
     /// ```no_run
     /// # async fn fetch(url: &str) -> Result<String, muster::Failure> { Ok(url.to_owned()) }
@@ -93,25 +98,26 @@ impl<I> Task<I> {
     ) -> Result<T, Failure> {
         let checked_work = async {
             let value = work.await.map_err(|failure| failure.0)?;
-            let unfit = |why| TaskError::permanent(code::AGENT, format!("the value of checkpoint `{name}` {why}"));
-            json::check_round_trip(&value).map_err(unfit)?;
+            let invalid = |why| TaskError::permanent(code::AGENT, format!("the value of checkpoint `{name}` {why}"));
+            json::check_round_trip(&value).map_err(invalid)?;
             Ok(value)
         };
         let (value, _) = self.job.once(&format!("own/{name}"), checked_work).await.map_err(Failure)?;
-        let uses = *lock(&self.job.tally.checkpoint_uses).entry(name.to_owned()).and_modify(|n| *n += 1).or_insert(1);
+        let uses =
+            *lock(&self.job.activity.checkpoint_uses).entry(name.to_owned()).and_modify(|n| *n += 1).or_insert(1);
         if uses == 2 {
             let warning = format!(
                 "the checkpoint `{name}` is used again, so it gives its first value and its work is not done; give each \
                  piece of work a name of its own"
             );
             tracing::warn!("{}", printable(&warning));
-            self.job.report(None, &warning);
+            self.job.report_progress(None, &warning);
         }
         Ok(value)
     }
 
-    /// Whether the task was cancelled or has timed out. An async handler is simply dropped at its next `await`; one
-    /// that computes for long should look here now and then.
+    /// Whether the task was cancelled or has timed out. An async handler is dropped at its next `await`, so only a
+    /// handler that computes for a long time needs to check this.
     pub fn is_cancelled(&self) -> bool {
         self.job.cancelled.is_cancelled()
     }
@@ -123,7 +129,7 @@ impl<I> Task<I> {
 pub struct Context<'a> {
     /// The input of the run.
     pub request: &'a Value,
-    /// By step id: the steps that this one needs, directly or not.
+    /// The steps that this one needs, directly or not, by their ids.
     pub steps: BTreeMap<String, Upstream>,
     /// Set when a revise loop has sent the work back.
     pub revision: Option<Revision>,
@@ -137,9 +143,9 @@ pub struct Context<'a> {
 pub struct Upstream {
     /// `complete`, `partial`, `failed` or `skipped`.
     pub status: String,
-    /// None if it was skipped.
+    /// `None` if the step was skipped.
     pub confidence: Option<f64>,
-    /// What its result rests on.
+    /// The evidence that the step's result is based on.
     pub sources: Vec<String>,
 }
 
@@ -147,7 +153,7 @@ pub struct Upstream {
 #[derive(Debug, Deserialize)]
 #[non_exhaustive]
 pub struct Revision {
-    /// Counts from 1.
+    /// The number of this revision, counting from 1.
     pub round: u32,
     /// The reviewer's output, or the reason that a person gave.
     pub feedback: Value,

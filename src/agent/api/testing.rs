@@ -21,15 +21,18 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::agent::host::job::{Job, Setting};
-use crate::agent::{Failure, Reply, Task};
+use super::reply::{Failure, Reply};
+use super::task::Task;
+use crate::agent::host::job::{Job, Resources};
+use crate::mail::Talk;
 use crate::protocol::{Address, Payload, Shared, State, TaskContext, new_id};
+use crate::sync::lock;
 use crate::telemetry::TraceParent;
 
 /// One task for a handler under test.
 pub struct Trial<I> {
     input: I,
-    setting: Setting,
+    resources: Resources,
     context: TaskContext,
     shared: Shared,
     attempt: u32,
@@ -44,7 +47,7 @@ pub struct Outcome<O> {
     /// The notes that it reported, in order.
     pub progress: Vec<String>,
     /// What it told other agents, in order. Nothing was checked or sent, and no reply came.
-    pub talk: Vec<crate::mail::Talk>,
+    pub talk: Vec<Talk>,
 }
 
 impl<I> Trial<I> {
@@ -52,7 +55,7 @@ impl<I> Trial<I> {
     pub fn new(input: I) -> Self {
         Self {
             input,
-            setting: Setting { config: json!({}), dir: PathBuf::from("."), ..Setting::default() },
+            resources: Resources { config: json!({}), dir: PathBuf::from("."), ..Resources::default() },
             context: TaskContext::default(),
             shared: Shared::default(),
             attempt: 1,
@@ -62,7 +65,7 @@ impl<I> Trial<I> {
     /// Sets what [`Task::config`] reads.
     #[must_use]
     pub fn config(mut self, config: Value) -> Self {
-        self.setting.config = config;
+        self.resources.config = config;
         self
     }
 
@@ -109,19 +112,19 @@ impl<I> Trial<I> {
             shared: Some(Payload::of(&self.shared)),
             tokens_left: None,
             origin: None,
-            tally: Arc::default(),
+            activity: Arc::default(),
             trace: TraceParent::derive(None, &run),
-            setting: Arc::new(self.setting),
+            resources: Arc::new(self.resources),
             progress,
             cancelled: tokio_util::sync::CancellationToken::new(),
         };
-        let tally = job.tally.clone();
+        let activity = job.activity.clone();
         let result = handler(Task { input: self.input, job }).await;
-        let said = std::mem::take(&mut *crate::sync::lock(&tally.said));
+        let sent = std::mem::take(&mut *lock(&activity.sent_messages));
         Outcome {
             result,
-            talk: said.into_iter().filter_map(|(_, talk)| serde_json::from_value(talk).ok()).collect(),
-            progress: std::iter::from_fn(|| reported.try_recv().ok()).filter_map(|sent| sent.note).collect(),
+            talk: sent.into_iter().filter_map(|message| serde_json::from_value(message.talk).ok()).collect(),
+            progress: std::iter::from_fn(|| reported.try_recv().ok()).filter_map(|progress| progress.note).collect(),
         }
     }
 }

@@ -1,14 +1,16 @@
-//! What the host hands to any kind of handler.
+//! The interface between the host and a kind of agent: the host calls a `Handler` with a `Job`.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
+use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 
 use crate::bus::{Bus, Checkpoint, retry_forever};
@@ -22,16 +24,24 @@ use crate::sync::lock;
 use crate::telemetry::TraceParent;
 use crate::text::clip;
 
-/// Must return soon after the job is cancelled; one that does not is left behind.
+/// The time between SIGTERM and SIGKILL for a handler's process. The host waits a little longer than this for a
+/// cancelled handler.
+pub(crate) const STOP_GRACE: Duration = Duration::from_secs(1);
+
+/// Does one job. It must return soon after the job is cancelled, or the host stops waiting and aborts it.
 pub(crate) type Handler = Box<dyn Fn(Job) -> BoxFuture<'static, Outcome> + Send + Sync>;
 
 pub(crate) struct Handlers {
     pub task: Handler,
-    /// Its job has a message as its input, and its output is dropped.
+    /// The input of this handler's job is a message, and its output is dropped.
     pub message: Option<Handler>,
 }
 
-/// One attempt, with its input checked and lifted.
+/// One attempt at a task, or one start of a message's handler.
+///
+/// The host builds a job once the input has been checked and migrated, and gives it to the handler. The handler reports
+/// progress, stores checkpoints and sends messages through the job, and watches `cancelled`. All clones share one
+/// `Activity`, which the host reads after the handler has returned.
 #[derive(Clone)]
 pub(crate) struct Job {
     pub address: Address,
@@ -39,37 +49,40 @@ pub(crate) struct Job {
     pub input: Payload,
     pub contract: Option<ContractId>,
     pub context: TaskContext,
+    /// The states and the team's context, unparsed. [`Self::shared`] parses them.
     pub shared: Option<Payload>,
     pub tokens_left: Option<u64>,
+    /// The message that led to this work, if one did.
     pub origin: Option<Origin>,
     pub trace: TraceParent,
-    pub setting: Arc<Setting>,
-    pub tally: Arc<Tally>,
+    pub resources: Arc<Resources>,
+    pub activity: Arc<Activity>,
     pub progress: mpsc::Sender<Progress>,
     pub cancelled: CancellationToken,
 }
 
 /// What every job of a replica shares.
 #[derive(Default)]
-pub(crate) struct Setting {
+pub(crate) struct Resources {
     pub config: Value,
     pub dir: PathBuf,
     /// Absent in a unit test.
-    pub post: Option<Arc<Mailer>>,
-    /// Whether anybody may talk to the agent.
-    pub listens: bool,
+    pub mailer: Option<Arc<Mailer>>,
+    /// Whether any agent may talk to this one.
+    pub is_listener: bool,
     #[cfg(feature = "model")]
     pub model: Option<crate::model::MeteredModel>,
 }
 
-/// What an attempt gathers as it goes.
+/// What a job has done so far, and the values that it has parsed.
 #[derive(Default)]
-pub(crate) struct Tally {
-    /// How many waits hold its timeout still.
+pub(crate) struct Activity {
+    /// The number of waits under way. The job's timeout is paused while this is not 0.
     pub waiting: watch::Sender<u32>,
     pub usage: Mutex<Usage>,
-    /// What it has tried to say: the part that makes the id, and the whole.
-    pub said: Mutex<Vec<(Value, Value)>>,
+    /// Every message that the handler has tried to send, in order.
+    pub sent_messages: Mutex<Vec<SentMessage>>,
+    /// The checkpoints of model calls whose usage has been added to `usage`.
     #[cfg(feature = "model")]
     counted: Mutex<std::collections::HashSet<String>>,
     pub starts: Mutex<WorkerStarts>,
@@ -77,39 +90,58 @@ pub(crate) struct Tally {
     pub checkpoint_uses: Mutex<HashMap<String, u32>>,
     pub request: OnceLock<Parsed>,
     shared: OnceLock<Shared>,
-    /// Makes two callers with one name do the work once, and is all the store that a unit test has.
+    /// Makes concurrent callers with the same name do the work only once. In a unit test, checkpoints are stored only
+    /// here.
     checkpoints: Mutex<HashMap<String, Arc<tokio::sync::OnceCell<Checkpoint>>>>,
 }
 
-/// When a worker was given the job, for each time that it was.
+pub(crate) struct SentMessage {
+    /// The parts of the message from which its id is derived.
+    pub key: Value,
+    /// The whole `Talk`, as JSON.
+    pub talk: Value,
+}
+
+/// The times at which the job was given to a worker process.
 #[derive(Default)]
 pub(crate) struct WorkerStarts {
-    /// Those that ended with the worker's death.
+    /// The starts that ended with the worker's death.
     pub died: Vec<Timestamp>,
-    pub present: Option<Timestamp>,
-    /// Earlier deliveries of it have ended in crashes, so it runs alone from its first start here.
+    /// The latest start, unless the worker has died since.
+    pub current: Option<Timestamp>,
+    /// Whether earlier deliveries of the task ended in crashes, so that the job runs alone from its first start.
     pub is_suspect: bool,
 }
 
+/// The error for a handler that panicked. It is permanent, since the same input would most likely meet the bug again.
+pub(crate) fn panic_error(error: JoinError) -> TaskError {
+    let panic = error.try_into_panic().ok();
+    let message = panic
+        .as_ref()
+        .and_then(|panic| panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied()));
+    TaskError::permanent(code::PANIC, format!("the handler panicked: {}", message.unwrap_or("no message")))
+}
+
 impl Job {
-    /// Progress is not stored, and a handler must never wait for it: what does not fit the queue is dropped.
-    pub fn report(&self, fraction: Option<f64>, note: &str) {
+    /// A handler must never wait for its progress to be sent, so a report that does not fit in the queue is dropped.
+    pub fn report_progress(&self, fraction: Option<f64>, note: &str) {
         let fraction = fraction.filter(|fraction| fraction.is_finite()).map(|fraction| fraction.clamp(0.0, 1.0));
         let _ = self.progress.try_send(Progress { fraction, note: Some(clip(note, 2000)), ..Progress::default() });
     }
 
+    /// Returns `None` in a unit test.
     pub fn bus(&self) -> Option<&Bus> {
-        self.setting.post.as_ref().map(|post| &post.bus)
+        self.resources.mailer.as_ref().map(|mailer| &mailer.bus)
     }
 
     pub fn shared(&self) -> &Shared {
-        self.tally
+        self.activity
             .shared
             .get_or_init(|| self.shared.as_ref().and_then(|shared| shared.parse().ok()).unwrap_or_default())
     }
 
     pub fn usage(&self) -> Usage {
-        *lock(&self.tally.usage)
+        *lock(&self.activity.usage)
     }
 
     pub async fn unless_cancelled<T>(&self, work: impl Future<Output = Result<T, TaskError>>) -> Result<T, TaskError> {
@@ -117,14 +149,15 @@ impl Job {
         finished.unwrap_or_else(|| Err(TaskError::permanent(code::CANCELLED, "the task was cancelled")))
     }
 
-    /// What a command is told about its task, but for the request and the earlier steps.
-    pub fn describe(&self) -> Value {
+    /// The context that an `exec` command or a worker gets, without `request` and `steps`. Those two are large, so the
+    /// callers splice in their text.
+    pub fn context_json(&self) -> Value {
         let mut view = json!({
             "run_id": self.address.run,
             "session_id": self.address.session,
             "step": self.step,
             "contract": self.contract.as_ref().map(ToString::to_string),
-            "config": self.setting.config,
+            "config": self.resources.config,
             "revision": self.context.revision.as_ref().map(Payload::value),
             "team": self.shared().team.as_ref().map(|t| json!({"name": t.name, "context": t.context, "interactions": t.interactions})),
         });
@@ -140,34 +173,36 @@ impl Job {
         name: &str,
         work: impl Future<Output = Result<T, TaskError>>,
     ) -> Result<(T, u32), TaskError> {
-        let unfit = |why: String| TaskError::permanent(code::AGENT, format!("the value of checkpoint `{name}` {why}"));
-        let broken = |error: Error| unfit(format!("cannot be kept: {}", error.message()));
+        let invalid =
+            |why: String| TaskError::permanent(code::AGENT, format!("the value of checkpoint `{name}` {why}"));
+        let cannot_store = |error: Error| invalid(format!("cannot be kept: {}", error.message()));
         let find_or_make = || async {
             if let Some(bus) = self.bus()
                 && let Some(known) = retry_forever("read a checkpoint", || bus.checkpoints().get(&self.address, name))
                     .await
-                    .map_err(broken)?
+                    .map_err(cannot_store)?
             {
                 return Ok::<_, TaskError>(known);
             }
-            let value = crate::json::to_value(&work.await?).map_err(|error| unfit(format!("is not JSON: {error}")))?;
+            let value =
+                crate::json::to_value(&work.await?).map_err(|error| invalid(format!("is not JSON: {error}")))?;
             let value = Payload::new(value);
             let Some(bus) = self.bus() else { return Ok(Checkpoint { attempt: self.address.attempt, value }) };
-            bus.limits.admit(&value).map_err(unfit)?;
+            bus.limits.admit(&value).map_err(invalid)?;
             retry_forever("store a checkpoint", || bus.checkpoints().create(&self.address, name, &value))
                 .await
-                .map_err(broken)
+                .map_err(cannot_store)
         };
-        let cell = lock(&self.tally.checkpoints).entry(name.to_owned()).or_default().clone();
+        let cell = lock(&self.activity.checkpoints).entry(name.to_owned()).or_default().clone();
         let Checkpoint { attempt, value } = cell.get_or_try_init(find_or_make).await?;
-        Ok((value.parse().map_err(|error| unfit(format!("has another type: {error}")))?, *attempt))
+        Ok((value.parse().map_err(|error| invalid(format!("has another type: {error}")))?, *attempt))
     }
 
-    /// Counts the call that a checkpoint holds, once however often it is read.
+    /// Adds the usage of the model call that a checkpoint holds. Reading the same checkpoint again adds nothing.
     #[cfg(feature = "model")]
-    pub fn count(&self, checkpoint: &str, usage: &Usage) {
-        if lock(&self.tally.counted).insert(checkpoint.to_owned()) {
-            lock(&self.tally.usage).add(usage);
+    pub fn add_usage_once(&self, checkpoint: &str, usage: &Usage) {
+        if lock(&self.activity.counted).insert(checkpoint.to_owned()) {
+            lock(&self.activity.usage).add(usage);
         }
     }
 }

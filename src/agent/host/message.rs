@@ -1,4 +1,4 @@
-//! One message from delivery to its `consumed` event.
+//! The path of one incoming message, from its delivery to its `consumed` event.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,20 +7,33 @@ use opentelemetry::trace::SpanKind;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-use super::Host;
 use super::job::Job;
-use super::watchdog::oversee;
+use super::state::Host;
+use super::watchdog::run_with_watchdog;
 use crate::bus::Delivery;
 use crate::error::Result;
 use crate::mail::{Mailer, MessageEvent};
 use crate::protocol::{Address, ErrorClass, Message, Origin, Payload, TaskContext, TaskError, Timestamp, code, new_id};
 use crate::replica::{AckAction, Hold, Permit};
-use crate::telemetry::{Span, TraceParent};
+use crate::telemetry::{Span, TraceParent, messaging};
+use crate::text::printable;
+
+/// How one start of a message's handler ended.
+enum HandlerResult {
+    /// The handler succeeded, or the agent has none.
+    Done,
+    /// The replica stopped the handler. The message goes back to the inbox, and the start does not count.
+    Interrupted,
+    /// The handler failed, and is to be started again after the pause.
+    Retry { pause: Duration, error: TaskError },
+    /// The handler failed, and will not be started again.
+    Failed(TaskError),
+}
 
 impl Host {
-    pub async fn take_message(self: Arc<Self>, post: Arc<Mailer>, delivery: Delivery, slot: Permit) -> AckAction {
-        match post.open(&delivery.raw) {
-            Ok(message) => self.receive(&post, &delivery, slot, &message).await.unwrap_or_else(|error| {
+    pub async fn handle_message(self: Arc<Self>, mailer: Arc<Mailer>, delivery: Delivery, permit: Permit) -> AckAction {
+        match mailer.open(&delivery.raw) {
+            Ok(message) => self.process_message(&mailer, &delivery, permit, &message).await.unwrap_or_else(|error| {
                 tracing::error!("cannot take in a message: {error}");
                 AckAction::HandBack(self.bus.limits.lease.0)
             }),
@@ -31,143 +44,134 @@ impl Host {
         }
     }
 
-    async fn receive(
+    async fn process_message(
         &self,
-        post: &Mailer,
+        mailer: &Mailer,
         delivery: &Delivery,
-        mut slot: Permit,
+        mut permit: Permit,
         message: &Message,
     ) -> Result<AckAction> {
         let parent = delivery.trace.as_deref().and_then(TraceParent::parse);
         let mut job = self.job_for(message, TraceParent::derive(parent, &new_id()));
-        let cause = job.speaker(None).cause;
-        if !post.admit(message, delivery.raw.time, &cause).await? {
+        let cause = job.send_context(None).cause;
+        if !mailer.admit(message, delivery.raw.time, &cause).await? {
             return Ok(AckAction::Ack);
         }
-        // The broker keeps a message that waits for long, and a replica one that waits for a tick. Neither takes a slot.
+        // A message with a long delay waits in the broker. One with a short delay, or one that waits for a tick, waits
+        // in this replica, without a permit.
         let wait = message.deliver_at.map_or(Duration::ZERO, |at| at.since(Timestamp::now()));
         if wait > self.bus.limits.lease.0 * 2 {
             return Ok(AckAction::HandBack(wait.min(Duration::from_secs(3600))));
         }
         let Some(hold) =
-            self.replica.stopping.run_until_cancelled(self.await_due(post, &mut slot, message, wait)).await
+            self.replica.stopping.run_until_cancelled(self.await_due(mailer, &mut permit, message, wait)).await
         else {
             return Ok(AckAction::HandBack(Duration::ZERO));
         };
-        if post.recorded(&message.id, "consumed").await?.is_some() {
+        if mailer.recorded(&message.id, "consumed").await?.is_some() {
             return Ok(AckAction::Ack);
         }
         let start = Timestamp::now();
-        post.deliver(message, &cause).await?;
+        mailer.deliver(message, &cause).await?;
 
-        let kept = self.agent.message_policy.keeps(message, self.handlers.message.is_some());
-        if kept == Ok(true) {
-            post.remember(message, &cause).await?;
+        let should_remember = self.agent.message_policy.keeps(message, self.handlers.message.is_some());
+        if should_remember == Ok(true) {
+            mailer.remember(message, &cause).await?;
         }
         job.cancelled = hold.cancelled.child_token();
         let trace = job.trace;
-        let handled = self.handle(post, job, slot).await?;
-        let fault = handled
-            .clone()
-            .err()
-            .and_then(|(_, fault)| fault)
-            .or(kept.err().map(|why| TaskError::permanent(code::TEMPLATE, why)));
+        let (hand_back_for, handler_error) = match self.run_message_handler(mailer, job, permit).await? {
+            HandlerResult::Done => (None, None),
+            HandlerResult::Interrupted => (Some(Duration::ZERO), None),
+            HandlerResult::Retry { pause, error } => (Some(pause), Some(error)),
+            HandlerResult::Failed(error) => (None, Some(error)),
+        };
+        let error = handler_error.or(should_remember.err().map(|why| TaskError::permanent(code::TEMPLATE, why)));
         Span::emit(|| {
-            let (name, attributes) = (
-                format!("process {}", message.recipient),
-                crate::telemetry::messaging("process", &message.recipient, &message.id),
-            );
             Some(Span {
                 id: trace,
                 parent,
-                name,
+                name: format!("process {}", message.recipient),
                 kind: SpanKind::Consumer,
                 start,
                 end: Timestamp::now(),
-                attributes,
-                fault: fault.clone(),
+                attributes: messaging("process", &message.recipient, &message.id),
+                fault: error.clone(),
             })
         });
-        if let Some(fault) = &fault {
-            tracing::warn!(
-                "message {}: {}",
-                crate::text::printable(&message.id),
-                crate::text::printable(&fault.message)
-            );
+        if let Some(error) = &error {
+            tracing::warn!("message {}: {}", printable(&message.id), printable(&error.message));
         }
-        if let Err((Some(pause), _)) = handled {
+        if let Some(pause) = hand_back_for {
             return Ok(AckAction::HandBack(pause));
         }
-        if post.recorded(&message.id, "remembered").await?.is_none() {
-            post.record(MessageEvent::new("ignored", &message.id, &cause)).await?;
+        if mailer.recorded(&message.id, "remembered").await?.is_none() {
+            mailer.record(MessageEvent::new("ignored", &message.id, &cause)).await?;
         }
-        let consumed = MessageEvent::new("consumed", &message.id, &cause);
-        post.record(fault.into_iter().fold(consumed, |event, fault| event.because(&fault.code, &fault.message)))
-            .await?;
+        let mut consumed = MessageEvent::new("consumed", &message.id, &cause);
+        if let Some(error) = error {
+            consumed = consumed.because(&error.code, &error.message);
+        }
+        mailer.record(consumed).await?;
         Ok(AckAction::Ack)
     }
 
-    /// Waits until the message is due, and no replica is at work on a copy of it.
-    async fn await_due(&self, post: &Mailer, slot: &mut Permit, message: &Message, wait: Duration) -> Hold {
-        if !wait.is_zero() || !post.has_reached(message.deliver_tick).await {
-            slot.release();
+    /// Waits until the message is due, and no replica is handling a copy of it.
+    async fn await_due(&self, mailer: &Mailer, permit: &mut Permit, message: &Message, wait: Duration) -> Hold {
+        if !wait.is_zero() || !mailer.has_reached(message.deliver_tick).await {
+            permit.release();
             sleep(wait).await;
-            post.await_tick(message.deliver_tick).await;
+            mailer.await_tick(message.deliver_tick).await;
         }
         loop {
-            slot.occupy().await;
+            permit.occupy().await;
             if let Some(hold) = self.replica.hold(&message.id).filter(|_| !self.is_held_elsewhere(&message.id)) {
                 return hold;
             }
-            slot.release();
+            permit.release();
             sleep(self.bus.limits.renewal() / 5).await;
         }
     }
 
-    /// The error has the pause before the next start, if there is to be one, and what went wrong.
-    async fn handle(
-        &self,
-        post: &Mailer,
-        mut job: Job,
-        mut slot: Permit,
-    ) -> Result<Result<(), (Option<Duration>, Option<TaskError>)>> {
-        let Some(handler) = &self.handlers.message else { return Ok(Ok(())) };
-        let (id, started) = (job.address.task.clone(), post.count_start(&job.address.task).await?);
+    async fn run_message_handler(&self, mailer: &Mailer, mut job: Job, mut permit: Permit) -> Result<HandlerResult> {
+        let Some(handler) = &self.handlers.message else { return Ok(HandlerResult::Done) };
+        let id = job.address.task.clone();
+        let started = mailer.count_start(&id).await?;
         let attempt = started.counted;
         if attempt > self.agent.max_attempts.max(self.bus.limits.deliveries.get()) {
             let why =
                 format!("its handler was started {} times, and did not finish (`limits.deliveries`)", attempt - 1);
-            return Ok(Err((None, Some(TaskError::permanent(code::CRASH_LOOP, why)))));
+            return Ok(HandlerResult::Failed(TaskError::permanent(code::CRASH_LOOP, why)));
         }
-        let reports;
-        (job.progress, reports) = mpsc::channel(256);
+        let (progress, reports) = mpsc::channel(256);
+        job.progress = progress;
         job.address.attempt = attempt;
-        // A handler that awaits a reply gives up its slot, which the reply may need.
-        let mut waiting = job.tally.waiting.subscribe();
-        let make_room = async {
+        // A handler that is paused gives up its permit, since the reply that it waits for may need one.
+        let mut waiting = job.activity.waiting.subscribe();
+        let release_permit_when_paused = async {
             if waiting.wait_for(|count| *count > 0).await.is_ok() {
-                slot.release();
+                permit.release();
             }
             std::future::pending().await
         };
         let outcome = tokio::select! {
-            outcome = oversee(&self.replica, handler, job, reports, self.agent.timeout.0) => outcome,
-            () = make_room => None,
+            outcome = run_with_watchdog(&self.replica, handler, job, reports, self.agent.timeout.0) => outcome,
+            () = release_permit_when_paused => None,
         };
-        Ok(match outcome.map(|outcome| outcome.fault()) {
-            None => {
-                post.excuse_start(&id, &started).await?;
-                Err((Some(Duration::ZERO), None))
+        let Some(outcome) = outcome else {
+            mailer.excuse_start(&id, &started).await?;
+            return Ok(HandlerResult::Interrupted);
+        };
+        Ok(match outcome.fault() {
+            None => HandlerResult::Done,
+            Some(error) if error.class == ErrorClass::Retryable && attempt < self.agent.max_attempts => {
+                HandlerResult::Retry { pause: Duration::from_millis(500) * 2_u32.pow((attempt - 1).min(7)), error }
             }
-            Some(None) => Ok(()),
-            Some(Some(fault)) => {
-                let again = fault.class == ErrorClass::Retryable && attempt < self.agent.max_attempts;
-                Err((again.then(|| Duration::from_millis(500) * 2_u32.pow((attempt - 1).min(7))), Some(fault)))
-            }
+            Some(error) => HandlerResult::Failed(error),
         })
     }
 
-    /// The handling of a message is a task in no run.
+    /// A message is handled as a task that belongs to no run, and that has the message's id.
     fn job_for(&self, message: &Message, trace: TraceParent) -> Job {
         Job {
             address: Address { task: message.id.clone(), ..Address::default() },
@@ -179,8 +183,8 @@ impl Host {
             tokens_left: None,
             origin: Some(Origin { message_id: message.id.clone(), hops: message.hops }),
             trace,
-            setting: self.setting.clone(),
-            tally: Arc::default(),
+            resources: self.resources.clone(),
+            activity: Arc::default(),
             progress: mpsc::channel(1).0,
             cancelled: Default::default(),
         }

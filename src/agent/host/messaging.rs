@@ -1,29 +1,32 @@
-//! What any kind of handler can do with messages and memory.
+//! The methods of `Job` with which any kind of handler sends messages and uses its memories.
 
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::job::Job;
+use super::job::{Job, SentMessage};
 use crate::bus::retry_forever;
 use crate::contract::Lane;
 use crate::error::Error;
 use crate::mail::{Mailer, Memory, Occasion, SendContext, Standing, Talk};
 use crate::pause::Pause;
 use crate::protocol::{Address, Body, LEADER, Message, Payload, TaskBody, TaskError, code, id_of, owner_of};
+use crate::run::{dry_run, request_digest};
 use crate::sync::lock;
+use crate::text::clip;
 
-fn fault(error: Error) -> TaskError {
+fn agent_error(error: Error) -> TaskError {
     TaskError::permanent(code::AGENT, error.to_string())
 }
 
 impl Job {
-    pub fn speaker(&self, tool_call: Option<&str>) -> SendContext<'_> {
+    /// Describes this job as the cause of a message or of an event. `tool_call` is the id of a model's tool call.
+    pub fn send_context(&self, tool_call: Option<&str>) -> SendContext<'_> {
         let cause = Occasion {
             run_id: self.address.is_in_run().then(|| self.address.run.clone()),
             task_id: Some(self.address.task.clone()),
-            tool_call_id: tool_call.map(|id| crate::text::clip(id, 200)),
+            tool_call_id: tool_call.map(|id| clip(id, 200)),
             message_id: self.origin.as_ref().map(|origin| origin.message_id.clone()),
             trace_id: Some(self.trace.trace_id()),
         };
@@ -31,98 +34,112 @@ impl Job {
         SendContext { cause, origin: self.origin.as_ref(), trace: Some(self.trace), fellows }
     }
 
-    fn post(&self) -> Result<&Mailer, TaskError> {
-        self.setting
-            .post
+    fn mailer(&self) -> Result<&Mailer, TaskError> {
+        self.resources
+            .mailer
             .as_deref()
             .ok_or_else(|| TaskError::permanent(code::AGENT, "this needs a broker, and a unit test has none"))
     }
 
-    /// The id of a message follows from the task and from what is said, so another attempt says nothing twice.
+    /// Sends a message. Its id is derived from the task and from the message itself, so another attempt at the task
+    /// does not send it twice.
     pub async fn talk(&self, talk: &Value, tool_call: Option<&str>) -> Result<Message, TaskError> {
-        let words = json!([
+        let key = json!([
             talk["to"],
             talk["kind"].as_str().unwrap_or("inform"),
             talk["content"],
             talk["reply_to"],
             tool_call
         ]);
+        // A handler may send the same message more than once on purpose, and each copy needs an id of its own.
         let repeat = {
-            let mut said = lock(&self.tally.said);
-            said.push((words.clone(), talk.clone()));
-            said.iter().filter(|(earlier, _)| *earlier == words).count()
+            let mut sent = lock(&self.activity.sent_messages);
+            sent.push(SentMessage { key: key.clone(), talk: talk.clone() });
+            sent.iter().filter(|earlier| earlier.key == key).count()
         };
-        let Some(post) = &self.setting.post else {
+        let Some(mailer) = &self.resources.mailer else {
             let talk = Talk::deserialize(talk).map_err(|error| TaskError::permanent(code::AGENT, error.to_string()))?;
-            return Ok(talk.draft(&id_of("test", &(words, repeat)), "test", 0));
+            return Ok(talk.draft(&id_of("test", &(key, repeat)), "test", 0));
         };
-        let id = id_of(post.bus.identity(), &(&self.address.task, words, repeat));
-        post.talk(&id, talk, &self.speaker(tool_call)).await.map_err(fault)?.map_err(|(code, why)| {
-            let refusal =
-                if matches!(code, "rate_limit" | "inbox_full") { TaskError::retryable } else { TaskError::permanent };
-            refusal(code, format!("the message was refused: {why}"))
+        let id = id_of(mailer.bus.identity(), &(&self.address.task, key, repeat));
+        mailer.talk(&id, talk, &self.send_context(tool_call)).await.map_err(agent_error)?.map_err(|(code, why)| {
+            let message = format!("the message was refused: {why}");
+            match code {
+                "rate_limit" | "inbox_full" => TaskError::retryable(code, message),
+                _ => TaskError::permanent(code, message),
+            }
         })
     }
 
-    /// The task's own timeout stands still meanwhile.
-    pub async fn await_reply(&self, question: &str, patience: Duration) -> Result<Option<Message>, TaskError> {
-        let Some(post) = &self.setting.post else { return Ok(None) };
-        if owner_of(question) != Some(post.bus.identity()) {
+    /// Returns `None` if no reply comes in time. The task's own timeout is paused during the wait.
+    pub async fn await_reply(&self, question: &str, timeout: Duration) -> Result<Option<Message>, TaskError> {
+        let Some(mailer) = &self.resources.mailer else { return Ok(None) };
+        if owner_of(question) != Some(mailer.bus.identity()) {
             return Err(TaskError::permanent(
                 code::AGENT,
                 "a reply can be awaited only to one of the agent's own messages",
             ));
         }
-        let _pause = Pause::new(&self.tally.waiting);
-        tokio::time::timeout(patience, post.await_reply(question)).await.ok().transpose().map_err(fault)
+        let _pause = Pause::new(&self.activity.waiting);
+        match tokio::time::timeout(timeout, mailer.await_reply(question)).await {
+            Ok(reply) => reply.map(Some).map_err(agent_error),
+            Err(_) => Ok(None),
+        }
     }
 
-    pub async fn memories(&self, most: usize) -> Result<Vec<Memory>, TaskError> {
-        let Some(post) = &self.setting.post else { return Ok(Vec::new()) };
-        post.memories(most).await.map_err(fault)
+    pub async fn memories(&self, limit: usize) -> Result<Vec<Memory>, TaskError> {
+        let Some(mailer) = &self.resources.mailer else { return Ok(Vec::new()) };
+        mailer.memories(limit).await.map_err(agent_error)
     }
 
-    /// As many memories as an agent that cannot ask for them is shown. `None` if nobody may talk to it.
+    /// The memories that are shown unasked to `exec` and `model` agents, up to `messages.recall` of them. Returns
+    /// `None` if no agent may talk to this one.
     pub async fn recall(&self) -> Result<Option<Vec<Memory>>, TaskError> {
-        match self.setting.post.as_ref().filter(|_| self.setting.listens) {
-            Some(post) => self.memories(post.project.system.messages.recall).await.map(Some),
+        match self.resources.mailer.as_ref().filter(|_| self.resources.is_listener) {
+            Some(mailer) => self.memories(mailer.project.system.messages.recall).await.map(Some),
             None => Ok(None),
         }
     }
 
     pub async fn mark(&self, id: &str, status: Standing, tool_call: Option<&str>) -> Result<Memory, TaskError> {
-        self.post()?.mark(id, status, &self.speaker(tool_call).cause).await.map_err(fault)
+        self.mailer()?.mark(id, status, &self.send_context(tool_call).cause).await.map_err(agent_error)
     }
 
     pub async fn tick(&self) -> Result<u64, TaskError> {
-        let Some(post) = &self.setting.post else { return Ok(0) };
-        post.tick().await.map_err(fault)
+        let Some(mailer) = &self.resources.mailer else { return Ok(0) };
+        mailer.tick().await.map_err(agent_error)
     }
 
-    /// The message that this job is the handling of.
+    /// The message that this job handles. In a task, it returns an error that names `action`.
     fn message(&self, action: &str) -> Result<Message, TaskError> {
         let message = self.input.parse().ok().filter(|_| !self.address.is_in_run());
         message.ok_or_else(|| TaskError::permanent(code::AGENT, format!("`{action}` is for the handler of a message")))
     }
 
     pub async fn remember(&self, tool_call: Option<&str>) -> Result<Memory, TaskError> {
-        self.post()?.remember(&self.message("remember")?, &self.speaker(tool_call).cause).await.map_err(fault)
+        self.mailer()?
+            .remember(&self.message("remember")?, &self.send_context(tool_call).cause)
+            .await
+            .map_err(agent_error)
     }
 
-    /// Starts a run because of a message. The same target and input give the same run.
+    /// Starts a run from the handler of a message. The same message, target and input give the same run.
     pub async fn start(&self, target: &str, input: Value) -> Result<String, TaskError> {
-        let (post, message, input) = (self.post()?, self.message("start")?, Payload::new(input));
-        let (system, name) = (&post.project.system, post.bus.identity());
-        if !system.agent(name).map_err(fault)?.message_policy.may_start.iter().any(|allowed| allowed == target) {
+        let mailer = self.mailer()?;
+        let message = self.message("start")?;
+        let input = Payload::new(input);
+        let system = &mailer.project.system;
+        let name = mailer.bus.identity();
+        if !system.agent(name).map_err(agent_error)?.message_policy.may_start.iter().any(|allowed| allowed == target) {
             return Err(TaskError::permanent(
                 code::REFUSED,
                 format!("`{name}` may not start `{target}`; that takes an entry in its `may_start`"),
             ));
         }
-        let contract = crate::run::dry_run(system, target, &input).map_err(|fault| {
-            TaskError::permanent(&fault.code, format!("cannot start `{target}`: {}", fault.message))
+        let contract = dry_run(system, target, &input).map_err(|error| {
+            TaskError::permanent(&error.code, format!("cannot start `{target}`: {}", error.message))
         })?;
-        let run = id_of(name, &(&message.id, crate::run::request_digest(target, &input)));
+        let run = id_of(name, &(&message.id, request_digest(target, &input)));
         let task = TaskBody {
             input,
             contract,
@@ -130,9 +147,11 @@ impl Job {
             origin: self.origin.clone(),
             ..TaskBody::default()
         };
-        let (lane, address, trace) = (Lane::runs(0), Address::of_run(&run, &run), self.trace.to_string());
+        let lane = Lane::runs(0);
+        let address = Address::of_run(&run, &run);
+        let trace = self.trace.to_string();
         let send = || {
-            post.bus.inboxes().send(
+            mailer.bus.inboxes().send(
                 LEADER,
                 &lane,
                 &address,
@@ -141,8 +160,8 @@ impl Job {
                 Some(&run),
             )
         };
-        retry_forever("start a run", send).await.map_err(fault)?;
-        post.record_consequence("started", &run, &self.speaker(None)).await.map_err(fault)?;
+        retry_forever("start a run", send).await.map_err(agent_error)?;
+        mailer.record_consequence("started", &run, &self.send_context(None)).await.map_err(agent_error)?;
         Ok(run)
     }
 }

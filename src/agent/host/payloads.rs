@@ -1,7 +1,7 @@
 //! Loading a task's payloads within the replica's budget of memory.
 //!
-//! Every item of a `for_each` has the same request and the same earlier steps. Those are loaded and counted once for
-//! all the tasks that have them, and are kept for a moment after the last.
+//! Every item of a `for_each` has the same request and the same earlier steps. These *common* payloads are loaded and
+//! counted once for all the tasks that have them, and are kept for a moment after the last of those tasks.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
@@ -13,35 +13,46 @@ use crate::memory::{LIGHT, Reservation, Weight};
 use crate::protocol::{Payload, TaskBody};
 use crate::sync::lock;
 
-const LINGER: Duration = Duration::from_secs(2);
+/// How long a task's common payloads are kept after it has ended, unless other work waits for memory.
+const KEEP_COMMON_FOR: Duration = Duration::from_secs(2);
 
 pub(super) struct Loader {
     bus: Bus,
-    /// Whether handlers may parse the common payloads. Commands only get their text.
+    /// Whether handlers may parse the common payloads, which takes more memory. Commands get only their text.
     parses_common: bool,
-    /// By root run and digest.
-    common: Mutex<HashMap<(String, String), Weak<Common>>>,
+    /// The common payloads that are in memory, by root run and digest.
+    common: Mutex<HashMap<(String, String), Weak<CommonPayload>>>,
     /// Held while a common payload is loaded, so that the next task finds it.
     loading: tokio::sync::Mutex<()>,
 }
 
-struct Common {
+struct CommonPayload {
     payload: Payload,
     _reservation: Reservation,
 }
 
-/// A task's payloads are counted for as long as this is kept.
+pub(super) enum LoadResult {
+    Loaded(Loaded),
+    /// The task would not fit under the memory cap. The text continues a sentence that starts with "the input".
+    TooLarge(String),
+}
+
+/// The memory of a task's payloads stays reserved until this is dropped.
 pub(super) struct Loaded {
     bus: Bus,
     _reservation: Option<Reservation>,
-    common: Vec<Arc<Common>>,
+    common: Vec<Arc<CommonPayload>>,
 }
 
 impl Drop for Loaded {
     fn drop(&mut self) {
         if !self.common.is_empty() {
-            let (bus, common) = (self.bus.clone(), std::mem::take(&mut self.common));
-            tokio::spawn(async move { drop((tokio::time::timeout(LINGER, bus.memory.wanted()).await, common)) });
+            let bus = self.bus.clone();
+            let common = std::mem::take(&mut self.common);
+            tokio::spawn(async move {
+                let _ = tokio::time::timeout(KEEP_COMMON_FOR, bus.memory.wanted()).await;
+                drop(common);
+            });
         }
     }
 }
@@ -51,40 +62,49 @@ impl Loader {
         Self { bus: bus.clone(), parses_common, common: Mutex::default(), loading: Default::default() }
     }
 
-    /// Waits for memory if it must. The inner error says that the task would not fit under the cap, in words that
-    /// follow a subject.
-    pub async fn load(&self, root: &str, task: &TaskBody) -> Result<Result<Loaded, String>> {
-        let (bus, context) = (&self.bus, task.context.iter());
+    /// Loads the content of the task's payloads in place, and waits for memory if there is not enough.
+    pub async fn load(&self, root: &str, task: &TaskBody) -> Result<LoadResult> {
+        let bus = &self.bus;
+        let context = task.context.iter();
         let own: Vec<&Payload> =
             [&task.input].into_iter().chain(&task.shared).chain(context.clone().flat_map(|c| &c.revision)).collect();
         bus.blobs().measure(root, own.clone()).await?;
         let mut weight = Weight::default();
-        own.iter().for_each(|payload| weight.add(payload.size(), payload.shape()));
+        for payload in &own {
+            weight.add(payload.size(), payload.shape());
+        }
         if let Err(why) = bus.memory_limits.admit(&weight) {
-            return Ok(Err(why));
+            return Ok(LoadResult::TooLarge(why));
         }
         let stored = context.flat_map(|c| [&c.request, &c.steps]).filter(|payload| payload.blob().is_some());
-        let (twins, common): (Vec<_>, Vec<_>) = stored.partition(|payload| payload.blob() == task.input.blob());
-        let loaded = match self.without_waiting(root, weight.most(), &common) {
+        let (same_as_input, common): (Vec<_>, Vec<_>) = stored.partition(|payload| payload.blob() == task.input.blob());
+        let loaded = match self.try_without_waiting(root, weight.most(), &common) {
             Some(loaded) => loaded,
             None => self.wait_and_load(root, weight.most(), &common).await?,
         };
         bus.blobs().load(root, own).await?;
-        twins.iter().for_each(|twin| twin.share_content_of(&task.input));
-        common.iter().zip(&loaded.common).for_each(|(payload, known)| payload.share_content_of(&known.payload));
-        Ok(Ok(loaded))
+        for payload in same_as_input {
+            payload.share_content_of(&task.input);
+        }
+        for (payload, known) in common.iter().zip(&loaded.common) {
+            payload.share_content_of(&known.payload);
+        }
+        Ok(LoadResult::Loaded(loaded))
     }
 
     fn key(root: &str, payload: &Payload) -> (String, String) {
         (root.to_owned(), payload.blob().map(|blob| blob.digest.clone()).unwrap_or_default())
     }
 
-    fn find(&self, root: &str, payload: &Payload) -> Option<Arc<Common>> {
+    fn find(&self, root: &str, payload: &Payload) -> Option<Arc<CommonPayload>> {
         lock(&self.common).get(&Self::key(root, payload))?.upgrade()
     }
 
-    /// A stream of tasks must not keep a common payload in memory for ever while another task waits for room.
-    fn without_waiting(&self, root: &str, bytes: u64, common: &[&Payload]) -> Option<Loaded> {
+    /// Succeeds if all the common payloads are in memory, and `bytes` can be reserved at once.
+    ///
+    /// A common payload is not reused while other work waits for memory. Otherwise a steady stream of tasks could keep
+    /// it in memory for ever.
+    fn try_without_waiting(&self, root: &str, bytes: u64, common: &[&Payload]) -> Option<Loaded> {
         let memory = &self.bus.memory;
         let common = common
             .iter()
@@ -94,10 +114,12 @@ impl Loader {
         Some(Loaded { bus: self.bus.clone(), _reservation: reservation, common })
     }
 
-    /// Asks for all of it at once, since nobody may wait for memory while holding some.
+    /// Reserves the memory of all the payloads in one request, since waiting for memory while holding some could
+    /// deadlock.
     async fn wait_and_load(&self, root: &str, bytes: u64, common: &[&Payload]) -> Result<Loaded> {
-        let (bus, _turn) = (&self.bus, self.loading.lock().await);
-        if let Some(loaded) = self.without_waiting(root, bytes, common) {
+        let bus = &self.bus;
+        let _loading = self.loading.lock().await;
+        if let Some(loaded) = self.try_without_waiting(root, bytes, common) {
             return Ok(loaded);
         }
         bus.blobs().measure(root, common.to_vec()).await?;
@@ -111,7 +133,7 @@ impl Loader {
                 Some(known) => known,
                 None => {
                     bus.blobs().load(root, vec![payload]).await?;
-                    let new = Arc::new(Common { payload: payload.clone(), _reservation: share });
+                    let new = Arc::new(CommonPayload { payload: payload.clone(), _reservation: share });
                     let mut known = lock(&self.common);
                     known.retain(|_, common| common.strong_count() > 0);
                     known.insert(Self::key(root, payload), Arc::downgrade(&new));

@@ -1,45 +1,52 @@
-//! The record of an attempt's starts, by which a task that kills its process is told from one that was only deployed over.
+//! The stored history of an attempt's starts. It tells a task that kills its process from one that was only interrupted
+//! by deploys.
 //!
-//! A first delivery writes nothing unless it is handed back, so a later one that finds no record knows of a crash.
+//! A first delivery writes nothing unless it is handed back. So if a later delivery finds no history, the first one
+//! must have crashed.
 
 use crate::bus::{Bus, Delivery, retry_forever};
 use crate::error::Result;
 use crate::protocol::{Address, Interruption, StartRecord, Timestamp};
 
+/// The name of the note in which the history is stored.
 const NOTE: &str = "history";
-/// Beyond this, the oldest of the starts that were handed back are forgotten.
-const MOST: usize = 32;
+/// A longer history drops its oldest start that was handed back.
+const MAX_STARTS: usize = 32;
 
-pub(crate) struct Starts<'a> {
+pub(super) struct Starts<'a> {
     bus: &'a Bus,
     address: &'a Address,
-    /// Those that gave no result, oldest first.
+    /// The earlier starts that gave no result, oldest first.
     pub earlier: Vec<StartRecord>,
-    /// Whether the attempt has a record, which is then written before each start.
-    is_kept: bool,
-    is_written: bool,
+    /// Whether the attempt has a history, in which each further start is then recorded before it begins.
+    has_history: bool,
+    /// Whether `begin` has recorded a start.
+    recorded_start: bool,
 }
 
 impl<'a> Starts<'a> {
     pub async fn read(bus: &'a Bus, delivery: &Delivery, address: &'a Address) -> Result<Self> {
-        let is_kept_from_the_first = Self::crashes_in_company(bus) == 0;
-        let mut starts = Self { bus, address, earlier: Vec::new(), is_kept: false, is_written: false };
-        // The broker may call a later delivery the first, as after its restart.
+        // With a limit of one delivery, a single crash fails the task, so it must be recorded and not inferred.
+        let always_record = Self::crashes_before_isolation(bus) == 0;
+        let mut starts = Self { bus, address, earlier: Vec::new(), has_history: false, recorded_start: false };
+        // After a restart, the broker may count a redelivery as the first delivery.
         let is_old = Timestamp::now().since(delivery.raw.time) > bus.limits.lease.0;
-        if is_kept_from_the_first || delivery.count > 1 || is_old {
-            let unrecorded = match delivery.count {
-                _ if is_kept_from_the_first => Some(Vec::new()),
-                1 => None,
-                _ => Some(vec![StartRecord::default()]),
+        if always_record || delivery.count > 1 || is_old {
+            let earlier = match starts.stored().await? {
+                Some(stored) => stored,
+                None if always_record => Vec::new(),
+                None if delivery.count == 1 => return Ok(starts),
+                // The first delivery wrote nothing, so it crashed.
+                None => vec![StartRecord::default()],
             };
-            let earlier = starts.stored().await?.or(unrecorded);
-            (starts.is_kept, starts.earlier) = (earlier.is_some(), earlier.unwrap_or_default());
+            starts.has_history = true;
+            starts.earlier = earlier;
         }
         Ok(starts)
     }
 
     /// After this many crashes, a task runs alone.
-    pub fn crashes_in_company(bus: &Bus) -> u32 {
+    pub fn crashes_before_isolation(bus: &Bus) -> u32 {
         (bus.limits.deliveries.get() - 1).min(2)
     }
 
@@ -47,27 +54,29 @@ impl<'a> Starts<'a> {
         self.earlier.iter().filter(|start| start.ended != Interruption::HandedBack).count() as u32
     }
 
-    /// Records a start as the crash that it will have been, unless something else is recorded afterwards.
+    /// Records a start in advance as a crash, since a process that dies cannot record anything. `hand_back` corrects
+    /// it.
     pub async fn begin(&mut self, start: StartRecord) -> Result<()> {
-        if self.is_kept {
+        if self.has_history {
             self.write(&[&self.earlier[..], &[start]].concat()).await?;
-            self.is_written = true;
+            self.recorded_start = true;
         }
         Ok(())
     }
 
-    /// Records that the task goes back to its inbox in good order, after these starts, which may be none.
+    /// Records that the task goes back to its inbox without a crash of this replica. `own` has the starts of this
+    /// delivery, and may be empty.
     pub async fn hand_back(mut self, own: Vec<StartRecord>) -> Result<()> {
-        if !self.is_kept {
+        if !self.has_history {
             match self.stored().await? {
                 Some(_) if own.is_empty() => return Ok(()),
                 stored => self.earlier = stored.unwrap_or_default(),
             }
-        } else if own.is_empty() && !self.is_written {
+        } else if own.is_empty() && !self.recorded_start {
             return Ok(());
         }
         self.earlier.extend(own);
-        if self.earlier.len() > MOST
+        if self.earlier.len() > MAX_STARTS
             && let Some(oldest) = self.earlier.iter().position(|start| start.ended == Interruption::HandedBack)
         {
             self.earlier.remove(oldest);

@@ -5,15 +5,15 @@ use std::time::Duration;
 use opentelemetry::KeyValue;
 use opentelemetry::trace::SpanKind;
 
-use super::Host;
+use super::state::Host;
 use crate::protocol::{Frame, Outcome, TaskBody, TaskError, Timestamp, code};
 use crate::run::RunStatus;
 use crate::telemetry::{METRICS, Span, TraceParent, content, messaging};
 
-/// A shorter wait in the inbox is only an attribute: as a span it would be too thin to see.
-const NOTABLE_WAIT: Duration = Duration::from_millis(100);
+/// A shorter wait in the inbox gets no span of its own, which would be too thin to see. It is only an attribute.
+const MIN_WAIT_FOR_SPAN: Duration = Duration::from_millis(100);
 
-pub(crate) struct Processed<'a> {
+pub(super) struct ProcessedTask<'a> {
     pub frame: &'a Frame,
     pub task: &'a TaskBody,
     pub queued_at: Timestamp,
@@ -23,29 +23,29 @@ pub(crate) struct Processed<'a> {
 }
 
 impl Host {
-    /// With no outcome, the attempt was cancelled or handed back.
-    pub fn account(&self, work: Processed<'_>, outcome: Option<&Outcome>) {
-        let Processed { frame, task, queued_at, taken_at, parent, trace } = work;
-        let (agent, waited, end) = (self.bus.identity(), taken_at.since(queued_at), Timestamp::now());
+    /// `outcome` is `None` if the attempt was cancelled or handed back.
+    pub fn record_telemetry(&self, processed: ProcessedTask<'_>, outcome: Option<&Outcome>) {
+        let ProcessedTask { frame, task, queued_at, taken_at, parent, trace } = processed;
+        let agent = self.bus.identity();
+        let waited = taken_at.since(queued_at);
+        let end = Timestamp::now();
         let status = outcome.map_or(RunStatus::Cancelled, |outcome| outcome.status.into());
         METRICS.inbox_wait.add(&[("agent", agent)], waited);
         METRICS.task_duration.add(&[("agent", agent), ("status", &status.to_string())], end.since(taken_at));
         Span::emit(|| {
-            let (name, kind, attributes) = (format!("wait in inbox {agent}"), SpanKind::Internal, Vec::new());
-            let span = Span {
+            (waited >= MIN_WAIT_FOR_SPAN).then(|| Span {
                 id: trace.child("wait"),
                 parent,
-                name,
-                kind,
+                name: format!("wait in inbox {agent}"),
+                kind: SpanKind::Internal,
                 start: queued_at,
                 end: taken_at,
-                attributes,
+                attributes: Vec::new(),
                 fault: None,
-            };
-            (waited >= NOTABLE_WAIT).then_some(span)
+            })
         });
         Span::emit(|| {
-            // The broker knows a TASK by its attempt, which stays the same when the frame is signed anew.
+            // The message id is the attempt's key, which stays the same when the frame is signed again.
             let mut attributes = messaging("process", agent, &frame.address.key());
             attributes.extend([
                 KeyValue::new("muster.run.id", frame.address.run.clone()),
@@ -53,12 +53,14 @@ impl Host {
                 KeyValue::new("muster.replica", self.replica.id.clone()),
                 KeyValue::new("muster.inbox.wait_ms", waited.as_millis() as i64),
             ]);
-            attributes
-                .extend(task.contract.iter().map(|contract| KeyValue::new("muster.contract", contract.to_string())));
-            attributes
-                .extend(task.input.missing().is_none().then(|| content("muster.input", &task.input.value())).flatten());
+            if let Some(contract) = &task.contract {
+                attributes.push(KeyValue::new("muster.contract", contract.to_string()));
+            }
+            if task.input.missing().is_none() {
+                attributes.extend(content("muster.input", &task.input.value()));
+            }
             attributes.extend(outcome.and_then(|outcome| content("muster.output", &outcome.output.value())));
-            let fault = outcome.map_or_else(|| Some(TaskError::permanent(code::CANCELLED, "")), Outcome::fault);
+            let error = outcome.map_or_else(|| Some(TaskError::permanent(code::CANCELLED, "")), Outcome::fault);
             Some(Span {
                 id: trace,
                 parent,
@@ -67,7 +69,7 @@ impl Host {
                 start: taken_at,
                 end,
                 attributes,
-                fault,
+                fault: error,
             })
         });
     }

@@ -1,4 +1,5 @@
-//! Runs a typed Rust handler so that nothing it does can hold up the replica.
+//! Rust agents: wraps a typed function as a `Handler`. The function runs on threads of its own, so that nothing it does
+//! can delay the replica.
 
 use std::sync::Arc;
 
@@ -9,19 +10,22 @@ use serde::de::DeserializeOwned;
 use tokio::runtime::Runtime;
 use tracing::Instrument;
 
-use crate::agent::host::job::{Handler, Job};
-use crate::agent::{Failure, Reply, Task};
+use crate::agent::api::reply::{Failure, Reply};
+use crate::agent::api::task::Task;
+use crate::agent::host::job::{Handler, Job, panic_error};
 use crate::error::{Error, Result};
 use crate::json;
 use crate::protocol::{Changes, Mismatch, Outcome, Payload, Side, Status, TaskError, Violation, code};
 
-/// Handlers get a runtime apart from the one that renews leases, and each task a thread of its own in it.
-struct Workshop(Option<Runtime>);
+/// The runtime of the handlers, which is separate from the one that renews leases. Each task gets its own thread in it.
+struct HandlerRuntime(Option<Runtime>);
 
-impl Drop for Workshop {
+impl Drop for HandlerRuntime {
     /// A stuck handler must not keep the process from exiting.
     fn drop(&mut self) {
-        self.0.take().into_iter().for_each(Runtime::shutdown_background);
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 
@@ -38,15 +42,22 @@ where
         .build();
     let runtime =
         runtime.map_err(|error| Error::system(format!("cannot start threads for tasks: {error}")).caused_by(error))?;
-    let (threads, workshop, handle) = (runtime.handle().clone(), Workshop(Some(runtime)), Arc::new(handle));
+    let threads = runtime.handle().clone();
+    let owned_runtime = HandlerRuntime(Some(runtime));
+    let handle = Arc::new(handle);
     Ok(Box::new(move |job: Job| {
-        let _kept_alive = &workshop;
-        let (handle, runtime, span) = (handle.clone(), threads.clone(), tracing::Span::current());
+        // This moves the runtime into the closure, so that it lives as long as the handler.
+        let _keep_alive = &owned_runtime;
+        let handle = handle.clone();
+        let runtime = threads.clone();
+        let span = tracing::Span::current();
         let thread = threads.spawn_blocking(move || {
             let work = async { encode(handle(decode(job.clone())?).await.map_err(|failure| failure.0)?) };
             runtime.block_on(job.unless_cancelled(work.instrument(span).with_context(job.trace.context())))
         });
-        thread.map(|joined| joined.unwrap_or_else(|error| Err(panicked(error))).unwrap_or_else(Outcome::failed)).boxed()
+        thread
+            .map(|joined| joined.unwrap_or_else(|error| Err(panic_error(error))).unwrap_or_else(Outcome::failed))
+            .boxed()
     }))
 }
 
@@ -56,24 +67,27 @@ fn decode<I: DeserializeOwned>(job: Job) -> Result<Task<I>, TaskError> {
         let mismatch = Mismatch::new(path, expected, "a key that starts with `$serde_json::private::`");
         return Err(Violation::new(Side::Input, job.contract.as_ref(), vec![mismatch]).into());
     }
-    let input = serde_path_to_error::deserialize(&*job.input.value()).map_err(|error| {
-        let path = match error.path().to_string() {
-            root if root == "." => "$".to_owned(),
-            path if path.starts_with('[') => format!("${path}"),
-            path => format!("$.{path}"),
-        };
-        // Serde words it as: invalid type: string "x", expected u32; or as: missing field `x`.
-        let said = error.inner().to_string();
-        let mismatch = match (said.strip_prefix("missing field `"), said.rsplit_once(", expected ")) {
-            (Some(field), _) => Mismatch::new(format!("{path}.{}", field.trim_end_matches('`')), "a value", "nothing"),
-            (_, Some((came, expected))) => {
-                Mismatch::new(path, expected, came.split_once(": ").map_or(came, |(_, came)| came))
-            }
-            _ => Mismatch::new(path, "a value that the agent's type can hold", said),
-        };
-        Violation::new(Side::Input, job.contract.as_ref(), vec![mismatch])
-    })?;
+    let input = serde_path_to_error::deserialize(&*job.input.value())
+        .map_err(|error| Violation::new(Side::Input, job.contract.as_ref(), vec![mismatch_of(&error)]))?;
     Ok(Task { input, job })
+}
+
+/// Describes an error of serde in the same form as a violation of a contract.
+fn mismatch_of(error: &serde_path_to_error::Error<serde_json::Error>) -> Mismatch {
+    let path = match error.path().to_string() {
+        root if root == "." => "$".to_owned(),
+        path if path.starts_with('[') => format!("${path}"),
+        path => format!("$.{path}"),
+    };
+    // Serde's messages look like: missing field `x`. Or like: invalid type: string "x", expected u32.
+    let message = error.inner().to_string();
+    if let Some(field) = message.strip_prefix("missing field `") {
+        Mismatch::new(format!("{path}.{}", field.trim_end_matches('`')), "a value", "nothing")
+    } else if let Some((actual, expected)) = message.rsplit_once(", expected ") {
+        Mismatch::new(path, expected, actual.split_once(": ").map_or(actual, |(_, actual)| actual))
+    } else {
+        Mismatch::new(path, "a value that the agent's type can hold", message)
+    }
 }
 
 fn encode<O: Serialize>(reply: Reply<O>) -> Result<Outcome, TaskError> {
@@ -89,13 +103,4 @@ fn encode<O: Serialize>(reply: Reply<O>) -> Result<Outcome, TaskError> {
         changes: Changes::of(changes),
         ..Outcome::complete(Payload::new(output))
     })
-}
-
-/// A panic is a bug, and the same input would most likely meet it again.
-pub(crate) fn panicked(error: tokio::task::JoinError) -> TaskError {
-    let panic = error.try_into_panic().ok();
-    let said = panic
-        .as_ref()
-        .and_then(|panic| panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied()));
-    TaskError::permanent(code::PANIC, format!("the handler panicked: {}", said.unwrap_or("no message")))
 }

@@ -1,4 +1,4 @@
-//! The tools that a model agent may call: Muster's own, and those of its MCP servers.
+//! The tools that a model agent may call: those that are built into Muster, and those of its MCP servers.
 
 use std::time::Duration;
 
@@ -13,12 +13,13 @@ use crate::protocol::{State, TaskError, code};
 use crate::spec::{MARK_MEMORY, REMEMBER, TALK, UPDATE_STATE};
 
 /// The longest that a model may wait for a reply.
-const LONGEST_WAIT: f64 = 3600.0;
+const MAX_WAIT_SECONDS: f64 = 3600.0;
 
-pub(crate) struct Kit<'a> {
+pub(crate) struct AgentTools<'a> {
     pub toolbox: &'a Toolbox,
-    /// The names of those of Muster's own tools that it has.
-    pub own: Vec<&'a str>,
+    /// The names of the built-in tools that the agent has.
+    pub built_in: Vec<&'a str>,
+    /// The agents that `talk` may send to.
     pub audience: &'a [String],
 }
 
@@ -30,6 +31,7 @@ pub(crate) struct Update {
     pub changes: Map<String, Value>,
 }
 
+/// The arguments of `mark_memory`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Mark {
@@ -37,14 +39,15 @@ struct Mark {
     status: Standing,
 }
 
-impl Kit<'_> {
-    pub async fn tools(&self) -> Result<Vec<Tool>, TaskError> {
+impl AgentTools<'_> {
+    /// The tools to offer to the model. A built-in tool hides an MCP tool of the same name.
+    pub async fn definitions(&self) -> Result<Vec<Tool>, TaskError> {
         let mut tools = self.toolbox.tools().await.map_err(|error| error.into_fault(code::TOOL))?;
-        tools.retain(|tool| !self.own.contains(&tool.name.as_str()));
-        Ok(tools.into_iter().chain(self.own.iter().map(|name| self.describe(name))).collect())
+        tools.retain(|tool| !self.built_in.contains(&tool.name.as_str()));
+        Ok(tools.into_iter().chain(self.built_in.iter().map(|name| self.define_built_in(name))).collect())
     }
 
-    fn describe(&self, name: &str) -> Tool {
+    fn define_built_in(&self, name: &str) -> Tool {
         let of = |kind: &str, description: &str| json!({"type": kind, "description": description});
         let one_of = |choices: Value| json!({"type": "string", "enum": choices});
         let (description, properties, required) = match name {
@@ -81,19 +84,22 @@ impl Kit<'_> {
         Tool { name: name.to_owned(), description: description.to_owned(), parameters }
     }
 
-    /// The change that a call asks for, if it is a sound `update_state`.
-    pub fn update(&self, call: &ToolCall) -> Option<Update> {
-        let arguments =
-            call.arguments.as_ref().ok().filter(|_| call.name == UPDATE_STATE && self.own.contains(&UPDATE_STATE))?;
+    /// The change that a call asks for, if it is a valid call of `update_state`.
+    pub fn state_update(&self, call: &ToolCall) -> Option<Update> {
+        let arguments = call
+            .arguments
+            .as_ref()
+            .ok()
+            .filter(|_| call.name == UPDATE_STATE && self.built_in.contains(&UPDATE_STATE))?;
         Update::deserialize(arguments).ok()
     }
 
-    /// What the model can put right comes back as an output with `is_error`.
+    /// A mistake that the model can correct is returned as an output with `is_error`, and does not fail the attempt.
     pub async fn call(&self, job: &Job, call: &ToolCall) -> Result<ToolOutput, TaskError> {
-        let said = match &call.arguments {
+        let result = match &call.arguments {
             Err(why) => Err(why.clone()),
-            Ok(arguments) if self.own.contains(&call.name.as_str()) => {
-                own_call(job, call, arguments.clone(), self.audience).await
+            Ok(arguments) if self.built_in.contains(&call.name.as_str()) => {
+                call_built_in(job, call, arguments.clone(), self.audience).await
             }
             Ok(arguments) => {
                 return self
@@ -103,12 +109,19 @@ impl Kit<'_> {
                     .map_err(|error| error.into_fault(code::TOOL));
             }
         };
-        Ok(said.map_or_else(|why| ToolOutput::error(&why), |content| ToolOutput { content, is_error: false }))
+        Ok(result.map_or_else(|why| ToolOutput::error(&why), |content| ToolOutput { content, is_error: false }))
     }
 }
 
-async fn own_call(job: &Job, call: &ToolCall, mut arguments: Value, audience: &[String]) -> Result<String, String> {
-    let (id, words) = (Some(call.id.as_str()), |fault: TaskError| fault.message);
+/// The error is a message for the model.
+async fn call_built_in(
+    job: &Job,
+    call: &ToolCall,
+    mut arguments: Value,
+    audience: &[String],
+) -> Result<String, String> {
+    let id = Some(call.id.as_str());
+    let message_of = |error: TaskError| error.message;
     match call.name.as_str() {
         TALK => {
             let wait = arguments.as_object_mut().and_then(|fields| fields.shift_remove("wait_seconds")?.as_f64());
@@ -117,25 +130,22 @@ async fn own_call(job: &Job, call: &ToolCall, mut arguments: Value, audience: &[
             {
                 name.clone_into(to);
             }
-            let message = job.talk(&arguments, id).await.map_err(words)?;
+            let message = job.talk(&arguments, id).await.map_err(message_of)?;
             let queued = format!("Queued as {}, for tick {}.", message.id, message.deliver_tick);
             let Some(wait) = wait.filter(|wait| *wait > 0.0) else { return Ok(queued) };
-            Ok(
-                match job
-                    .await_reply(&message.id, Duration::from_secs_f64(wait.min(LONGEST_WAIT)))
-                    .await
-                    .map_err(words)?
-                {
-                    Some(reply) => format!("{queued} {}", quoted("message", "The reply", &reply)),
-                    None => format!("{queued} No reply came in time."),
-                },
-            )
+            let timeout = Duration::from_secs_f64(wait.min(MAX_WAIT_SECONDS));
+            Ok(match job.await_reply(&message.id, timeout).await.map_err(message_of)? {
+                Some(reply) => format!("{queued} {}", quoted("message", "The reply", &reply)),
+                None => format!("{queued} No reply came in time."),
+            })
         }
         MARK_MEMORY => {
             let Mark { message_id, status } = serde_json::from_value(arguments).map_err(|error| error.to_string())?;
-            job.mark(&message_id, status, id).await.map(|_| format!("It is {status}.")).map_err(words)
+            job.mark(&message_id, status, id).await.map(|_| format!("It is {status}.")).map_err(message_of)
         }
-        REMEMBER => job.remember(id).await.map(|_| "Kept.".to_owned()).map_err(words),
+        REMEMBER => job.remember(id).await.map(|_| "Kept.".to_owned()).map_err(message_of),
+        // This is `update_state`, which is only checked here. The conversation collects the changes with
+        // `state_update`.
         _ => Update::deserialize(&arguments).map(|_| "Noted.".to_owned()).map_err(|error| error.to_string()),
     }
 }

@@ -10,6 +10,7 @@ use crate::bus::retry_forever;
 use crate::mail::Standing;
 use crate::protocol::{TaskError, code};
 
+/// The variants are the methods of the protocol. `Checkpoint` reads a checkpoint, and `Keep` stores one.
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Request {
@@ -24,14 +25,16 @@ enum Request {
     Keep { name: String, value: Value },
 }
 
+/// Performs one `call` of a worker, and returns the value for its `answer`.
 pub(super) async fn perform(job: &Job, method: &str, params: Option<Value>) -> Result<Value, TaskError> {
-    let wrong = |why: String| TaskError::permanent(code::AGENT, format!("cannot call `{method}`: {why}"));
+    let cannot_call = |why: String| TaskError::permanent(code::AGENT, format!("cannot call `{method}`: {why}"));
     let request = serde_json::from_value(json!({method: params.unwrap_or_else(|| json!({}))}));
-    Ok(match request.map_err(|error| wrong(error.to_string()))? {
+    Ok(match request.map_err(|error| cannot_call(error.to_string()))? {
         Request::Talk(talk) => json!(job.talk(&talk, None).await?),
         Request::AwaitReply { question, timeout_seconds } => {
-            let patience = Duration::try_from_secs_f64(timeout_seconds).map_err(|error| wrong(error.to_string()))?;
-            json!(job.await_reply(&question, patience).await?)
+            let timeout =
+                Duration::try_from_secs_f64(timeout_seconds).map_err(|error| cannot_call(error.to_string()))?;
+            json!(job.await_reply(&question, timeout).await?)
         }
         Request::Memories {} => json!(job.memories(usize::MAX).await?),
         Request::Mark { message_id, status } => json!(job.mark(&message_id, status, None).await?),
@@ -39,9 +42,14 @@ pub(super) async fn perform(job: &Job, method: &str, params: Option<Value>) -> R
         Request::Start { target, input } => json!(job.start(&target, input).await?),
         Request::Tick {} => json!(job.tick().await?),
         Request::Checkpoint { name } => {
-            let (Some(bus), name) = (job.bus(), format!("own/{name}")) else { return Ok(Value::Null) };
+            let Some(bus) = job.bus() else { return Ok(Value::Null) };
+            let name = format!("own/{name}");
             let found = retry_forever("read a checkpoint", || bus.checkpoints().get(&job.address, &name)).await;
-            json!(found.map_err(|error| wrong(error.to_string()))?.map(|kept| json!({"value": kept.value.value()})))
+            json!(
+                found
+                    .map_err(|error| cannot_call(error.to_string()))?
+                    .map(|checkpoint| json!({"value": checkpoint.value.value()}))
+            )
         }
         Request::Keep { name, value } => {
             json!({"value": job.once(&format!("own/{name}"), async { Ok(value) }).await?.0})

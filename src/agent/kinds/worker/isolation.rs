@@ -1,45 +1,50 @@
-//! Which jobs share a worker, so that its death fails only the job that caused it.
+//! Decides which jobs share the worker, so that its death fails only the job that caused it.
+//!
+//! When the worker dies, each job that it held is run again, alone. A job fails only if the worker dies while that job
+//! runs alone.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::sync::{RwLock, watch};
+use tokio::sync::watch;
 
-use super::link::{Link, Lost};
-use crate::agent::host::job::{Handler, Job};
+use super::connection::{Connection, Lost};
+use crate::agent::host::isolation::IsolationLock;
+use crate::agent::host::job::{Handler, Job, panic_error};
 use crate::pause::Pause;
 use crate::protocol::{Outcome, TaskError, Timestamp, code};
 use crate::sync::lock;
 
-/// One that is forgotten is found again, at the price of one more death.
-const MOST_CULPRITS: usize = 1024;
+/// The number of culprits to remember. A forgotten one is found again, at the cost of one more death of the worker.
+const MAX_CULPRITS: usize = 1024;
 
-pub(super) struct Company {
-    /// `None` between two lives.
-    link: watch::Receiver<Option<Arc<Link>>>,
-    /// Shared by ordinary jobs, and taken whole by a suspect.
-    floor: RwLock<()>,
-    /// The ids of the tasks that a worker died of while they ran alone.
+/// Gives jobs to whichever worker process is running. It lives as long as the host, across restarts of the worker.
+pub(super) struct Dispatcher {
+    /// `None` while the worker is being restarted.
+    connection: watch::Receiver<Option<Arc<Connection>>>,
+    isolation: IsolationLock,
+    /// The ids of the tasks that were running alone when a worker died. Their next attempts run alone from the start.
     culprits: Mutex<VecDeque<String>>,
-    patience: Duration,
+    cancel_timeout: Duration,
 }
 
-impl Company {
-    /// `patience` is how long a worker may take to answer a cancel.
-    pub fn new(link: watch::Receiver<Option<Arc<Link>>>, patience: Duration) -> Arc<Self> {
-        Arc::new(Self { link, floor: RwLock::new(()), culprits: Mutex::default(), patience })
+impl Dispatcher {
+    /// `cancel_timeout` is how long a worker may take to answer a cancel.
+    pub fn new(connection: watch::Receiver<Option<Arc<Connection>>>, cancel_timeout: Duration) -> Arc<Self> {
+        Arc::new(Self { connection, isolation: IsolationLock::default(), culprits: Mutex::default(), cancel_timeout })
     }
 
     /// `kind` is `task` or `message`.
     pub fn handler(self: &Arc<Self>, kind: &'static str) -> Handler {
-        let company = self.clone();
+        let dispatcher = self.clone();
         Box::new(move |job| {
-            let company = company.clone();
-            // Detached, since a cancelled job keeps its place until the worker lets go of it.
-            let work = tokio::spawn(async move { company.run(kind, &job).await });
-            work.map(|ran| ran.unwrap_or_else(|error| Err(crate::agent::kinds::rust::panicked(error))))
+            let dispatcher = dispatcher.clone();
+            // The work is spawned so that it outlives an aborted handler. A cancelled job must keep the isolation lock
+            // until the worker has ended the job.
+            let work = tokio::spawn(async move { dispatcher.run(kind, &job).await });
+            work.map(|ran| ran.unwrap_or_else(|error| Err(panic_error(error))))
                 .map(|ran| ran.unwrap_or_else(Outcome::failed))
                 .boxed()
         })
@@ -47,50 +52,50 @@ impl Company {
 
     async fn run(&self, kind: &str, job: &Job) -> Result<Outcome, TaskError> {
         let is_culprit = lock(&self.culprits).contains(&job.address.task);
-        // A worker that is slow to start again has its tasks handed back before one of them could be tried alone.
-        let mut alone = is_culprit || lock(&job.tally.starts).is_suspect;
+        // If the worker restarts slowly, its tasks are handed back before any of them can be tried alone. They then
+        // return as suspects.
+        let mut alone = is_culprit || lock(&job.activity.starts).is_suspect;
         loop {
-            let _place = match alone {
-                true => (None, Some(await_paused(job, self.floor.write()).await?)),
-                false => (Some(await_paused(job, self.floor.read()).await?), None),
-            };
-            let link = await_paused(job, self.next_link()).await?;
-            let link = link.ok_or_else(|| TaskError::retryable(code::AGENT, "the worker's host is stopping"))?;
-            let started_at = *lock(&job.tally.starts).present.insert(Timestamp::now());
-            match link.run(kind, job, self.patience).await {
+            let _isolation_guard = await_paused(job, self.isolation.acquire(alone)).await?;
+            let connection = await_paused(job, self.await_connection()).await?;
+            let connection =
+                connection.ok_or_else(|| TaskError::retryable(code::AGENT, "the worker's host is stopping"))?;
+            let started_at = *lock(&job.activity.starts).current.insert(Timestamp::now());
+            match connection.run(kind, job, self.cancel_timeout).await {
                 Ok(outcome) => return Ok(outcome),
                 Err(Lost::Interrupted) => {}
                 Err(Lost::Died(_)) if !alone => {
-                    let mut starts = lock(&job.tally.starts);
+                    let mut starts = lock(&job.activity.starts);
                     starts.died.push(started_at);
-                    (starts.present, alone) = (None, true);
+                    starts.current = None;
+                    alone = true;
                 }
-                Err(Lost::Died(epitaph)) => {
+                Err(Lost::Died(exit_report)) => {
                     if !is_culprit {
                         let mut culprits = lock(&self.culprits);
                         culprits.push_front(job.address.task.clone());
-                        culprits.truncate(MOST_CULPRITS);
+                        culprits.truncate(MAX_CULPRITS);
                     }
                     return Err(TaskError::retryable(
                         code::AGENT,
-                        format!("the worker died of this {kind}: {epitaph}"),
+                        format!("the worker died of this {kind}: {exit_report}"),
                     ));
                 }
             }
-            // The handler starts from its top, and what it says again must get the ids that it had.
-            lock(&job.tally.said).clear();
+            // The handler starts again from the beginning, and the messages that it repeats must get the same ids.
+            lock(&job.activity.sent_messages).clear();
         }
     }
 
-    async fn next_link(&self) -> Option<Arc<Link>> {
-        self.link.clone().wait_for(Option::is_some).await.ok()?.clone()
+    async fn await_connection(&self) -> Option<Arc<Connection>> {
+        self.connection.clone().wait_for(Option::is_some).await.ok()?.clone()
     }
 }
 
-/// The job's timeout stands still if there is any wait. A pause costs two frames, so none is made for nothing.
+/// Awaits `wait` with the job's timeout paused. A pause costs two frames, so it is skipped if `wait` is ready at once.
 async fn await_paused<T>(job: &Job, wait: impl Future<Output = T>) -> Result<T, TaskError> {
     let paused = async {
-        let _pause = Pause::new(&job.tally.waiting);
+        let _pause = Pause::new(&job.activity.waiting);
         std::future::pending().await
     };
     let waited = async {

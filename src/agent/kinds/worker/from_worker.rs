@@ -1,41 +1,39 @@
-//! The lines that a worker and its host exchange. No I/O.
-
-use std::collections::VecDeque;
+//! Parses the lines that a worker writes to its host. No I/O.
 
 use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::agent::host::job::Job;
 use crate::json;
 use crate::protocol::{
-    Blob, Changes, ContractId, ErrorClass, Mismatch, Outcome, Payload, Side, States, Status, TaskError, Violation, code,
+    Changes, ContractId, ErrorClass, Mismatch, Outcome, Payload, Side, States, Status, TaskError, Violation, code,
 };
 use crate::text::clip;
 
-pub(super) const VERSION: u32 = 1;
+pub(super) const PROTOCOL_VERSION: u32 = 1;
 
 /// One line of a worker's standard output.
 #[derive(Debug, PartialEq)]
 pub(super) enum Line {
     Ready(Result<Ready, String>),
-    /// About the job with this id.
-    About(u64, Event),
-    /// Not of the protocol.
+    /// An event of the job with this id.
+    Job(u64, Event),
+    /// A line that is not part of the protocol.
     Stray,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
 pub(super) struct Ready {
     pub protocol: u32,
+    /// Whether the worker has a handler for messages.
     #[serde(default)]
     pub messages: bool,
-    /// It keeps large values between jobs.
+    /// Whether the worker keeps large values between jobs.
     #[serde(default)]
     pub cache: bool,
     pub accepts: Option<Value>,
     pub produces: Option<Value>,
-    /// Of the agent, as its author gives it.
+    /// The version of the agent, as its author gives it.
     pub version: Option<Value>,
 }
 
@@ -43,11 +41,11 @@ pub(super) struct Ready {
 pub(super) enum Event {
     Progress(Progress),
     Call(Call),
-    /// The worker has done with the job.
+    /// The worker has finished the job.
     Ended(Ending),
     /// A call that cannot be read, and so cannot be answered.
-    Garbled(TaskError),
-    /// A line that ends with something that needs an answer, after other text. It may be only a copy for a log.
+    Unreadable(TaskError),
+    /// A `result`, `failure` or `call` that follows other text on its line. It may be only a copy in a log.
     Misplaced(TaskError),
 }
 
@@ -69,7 +67,7 @@ pub(super) struct Call {
 pub(super) enum Ending {
     Result(Finished),
     Failure(Failed),
-    Garbled(TaskError),
+    Unreadable(TaskError),
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -112,18 +110,18 @@ impl Ending {
                 Outcome::failed(Violation::new(Side::Input, contract, mismatches).into())
             }
             Self::Failure(Failed { class, code, message, .. }) => {
-                let fault = TaskError::new(class.unwrap_or(ErrorClass::Retryable), code::AGENT, message);
+                let error = TaskError::new(class.unwrap_or(ErrorClass::Retryable), code::AGENT, message);
                 Outcome::failed(match code.filter(|code| !code.is_empty()) {
-                    Some(code) => fault.with_own_code(&code),
-                    None => fault,
+                    Some(code) => error.with_own_code(&code),
+                    None => error,
                 })
             }
-            Self::Garbled(fault) => Outcome::failed(fault),
+            Self::Unreadable(error) => Outcome::failed(error),
         }
     }
 }
 
-/// What a line says of itself, as far as it can be read.
+/// The `type` and `id` of a line, which can often be read even if the rest of the line cannot.
 #[derive(Default)]
 struct Head {
     kind: Option<String>,
@@ -160,135 +158,78 @@ impl Head {
         };
         match read(line) {
             head if head.kind.is_some() && head.id.is_some() => head,
-            // A number that JSON lacks may stand before them.
+            // A NaN or an Infinity, which JSON does not allow, may come before the two keys.
             _ => read(String::from_utf8_lossy(line).replace("NaN", "0").replace("Infinity", "0").as_bytes()),
         }
     }
 }
 
-/// Users' values must be exact. In the rest of a line, which is only shown, a broken character is replaced.
-fn body<T: DeserializeOwned>(line: &[u8], is_cut: bool, values: &[&str]) -> Result<T, TaskError> {
+/// Parses a whole line. The users' values, which are in `exact_fields`, must arrive unchanged. The rest of the line is
+/// only displayed, so a broken character there is replaced.
+fn parse_body<T: DeserializeOwned>(line: &[u8], is_cut: bool, exact_fields: &[&str]) -> Result<T, TaskError> {
     if is_cut {
         return Err(TaskError::permanent(code::LIMIT, "the worker wrote more than `limits.payload` allows"));
     }
-    json::check_where(line, |path| values.iter().any(|name| json::is_in_field(path, name))).map_err(|unkept| {
-        TaskError::permanent(code::AGENT, format!("the worker wrote a value that cannot be kept: {unkept}"))
+    json::check_where(line, |path| exact_fields.iter().any(|name| json::is_in_field(path, name))).map_err(|lossy| {
+        TaskError::permanent(code::AGENT, format!("the worker wrote a value that cannot be kept: {lossy}"))
     })?;
     let line = json::replace_half_surrogates(line);
-    let read = match values {
+    let read = match exact_fields {
         [] => serde_json::from_str(&String::from_utf8_lossy(&line)),
         _ => serde_json::from_slice(&line),
     };
     read.map_err(|error| TaskError::permanent(code::AGENT, format!("the worker wrote an unreadable line: {error}")))
 }
 
-/// For a line that is not of the protocol: the job whose `result`, `failure` or `call` begins in the middle of it.
-fn misplaced(line: &[u8]) -> Line {
+/// Looks for a `result`, `failure` or `call` that begins in the middle of a line that is not part of the protocol.
+fn find_misplaced(line: &[u8]) -> Line {
     let found = memchr::memmem::find_iter(line, b"{\"").take(16).filter(|start| *start > 0).find_map(|start| {
         let Head { kind, id } = Head::of(&line[start..]);
         let kind = kind.filter(|kind| matches!(kind.as_str(), "result" | "failure" | "call"))?;
         let before = clip(&String::from_utf8_lossy(&line[..start]), 80);
         let why = format!("the worker wrote {before:?} and a `{kind}` on one line; write other text to standard error");
-        Some(Line::About(id?, Event::Misplaced(TaskError::permanent(code::AGENT, why))))
+        Some(Line::Job(id?, Event::Misplaced(TaskError::permanent(code::AGENT, why))))
     });
     found.unwrap_or(Line::Stray)
 }
 
-/// A line that starts well and then cannot be read fails its job, which would else wait for its timeout.
-/// `is_cut` says that this is only the start of a line that was too long.
+/// A line that names its job and then cannot be read fails that job, which would otherwise wait for its timeout.
+/// `is_cut` says that `line` is only the start of a line that was too long.
 pub(super) fn parse(line: &[u8], is_cut: bool) -> Line {
     let head = Head::of(line);
     let (id, event) = match (head.kind.as_deref(), head.id) {
-        (Some("ready"), _) => return Line::Ready(body(line, is_cut, &[]).map_err(|fault| fault.message)),
-        (Some("progress"), Some(id)) => match body(line, is_cut, &[]) {
+        (Some("ready"), _) => return Line::Ready(parse_body(line, is_cut, &[]).map_err(|error| error.message)),
+        (Some("progress"), Some(id)) => match parse_body(line, is_cut, &[]) {
             Ok(progress) => (id, Event::Progress(progress)),
             Err(_) => return Line::Stray,
         },
-        (Some("call"), Some(id)) => (id, body(line, is_cut, &["params"]).map_or_else(Event::Garbled, Event::Call)),
-        (Some("result"), Some(id)) => {
-            (id, Event::Ended(body(line, is_cut, &["output", "changes"]).map_or_else(Ending::Garbled, Ending::Result)))
+        (Some("call"), Some(id)) => {
+            (id, parse_body(line, is_cut, &["params"]).map_or_else(Event::Unreadable, Event::Call))
         }
+        (Some("result"), Some(id)) => (
+            id,
+            Event::Ended(
+                parse_body(line, is_cut, &["output", "changes"]).map_or_else(Ending::Unreadable, Ending::Result),
+            ),
+        ),
         (Some("failure"), Some(id)) => {
-            (id, Event::Ended(body(line, is_cut, &[]).map_or_else(Ending::Garbled, Ending::Failure)))
+            (id, Event::Ended(parse_body(line, is_cut, &[]).map_or_else(Ending::Unreadable, Ending::Failure)))
         }
-        (None, _) => return misplaced(line),
+        (None, _) => return find_misplaced(line),
         _ => return Line::Stray,
     };
-    Line::About(id, event)
-}
-
-/// The large values that one life of a worker has been sent and still keeps, with the last used at the back.
-#[derive(Default)]
-pub(super) struct Cache(VecDeque<Blob>);
-
-impl Cache {
-    const MOST_VALUES: usize = 256;
-    const MOST_BYTES: u64 = 32 << 20;
-    /// A job's request and steps stay whatever their size, or each item of a `for_each` would bring them again.
-    const FEWEST_VALUES: usize = 2;
-
-    /// Returns whether the value is new, and so has to be sent.
-    fn insert(&mut self, blob: &Blob) -> bool {
-        let known = self.0.iter().rposition(|known| known == blob).and_then(|index| self.0.remove(index));
-        self.0.push_back(blob.clone());
-        known.is_none()
-    }
-
-    /// Removes and returns the values that no longer fit.
-    fn trim(&mut self) -> Vec<Blob> {
-        let mut bytes = 0;
-        let newest_first = self.0.iter().rev().take(Self::MOST_VALUES);
-        let fitting = newest_first.take_while(|blob| {
-            bytes += blob.size;
-            bytes <= Self::MOST_BYTES
-        });
-        let excess = self.0.len().saturating_sub(fitting.count().max(Self::FEWEST_VALUES));
-        self.0.drain(..excess).collect()
-    }
-}
-
-/// The lines that start a job, in order. `kind` is `task` or `message`, and `cache` is what the worker keeps, if it can.
-pub(super) fn start(kind: &str, id: u64, job: &Job, mut cache: Option<&mut Cache>) -> Vec<String> {
-    let mut rest = job.describe();
-    rest["task_id"] = job.address.task.as_str().into();
-    rest["attempt"] = job.address.attempt.into();
-    rest["traceparent"] = job.trace.to_string().into();
-    // The large parts have their text already, so it is spliced in.
-    let mut line = format!(r#"{{"type":"{kind}","id":{id},"input":{},"#, &*job.input.text());
-    let mut lines = Vec::new();
-    for (key, part) in [("request", &job.context.request), ("steps", &job.context.steps)] {
-        let (Some(cache), Some(blob)) = (cache.as_deref_mut(), part.blob()) else {
-            line += &format!(r#""{key}":{},"#, &*part.text());
-            continue;
-        };
-        let digest = json!(blob.digest);
-        if cache.insert(blob) {
-            lines.push(format!(r#"{{"type":"cache","digest":{digest},"value":{}}}"#, &*part.text()));
-        }
-        rest["cached"][key] = digest;
-    }
-    lines.push(line + &rest.to_string()[1..]);
-    let evicted = cache.map(Cache::trim).unwrap_or_default();
-    lines.extend(evicted.iter().map(|blob| json!({"type": "evict", "digest": blob.digest}).to_string()));
-    lines
-}
-
-pub(super) fn cancel(id: u64) -> String {
-    json!({"type": "cancel", "id": id}).to_string()
-}
-
-pub(super) fn answer(id: u64, call: u64, answer: Result<Value, TaskError>) -> String {
-    let (key, value) = answer.map_or_else(|fault| ("error", json!(fault)), |value| ("value", value));
-    json!({"type": "answer", "id": id, "call": call, key: value}).to_string()
+    Line::Job(id, event)
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     fn outcome(line: &str, is_cut: bool) -> Outcome {
         match parse(line.as_bytes(), is_cut) {
-            Line::About(7, Event::Ended(ending)) => ending.into_outcome(None),
+            Line::Job(7, Event::Ended(ending)) => ending.into_outcome(None),
             other => panic!("{line} gave {other:?}"),
         }
     }
@@ -338,21 +279,6 @@ mod tests {
     }
 
     #[test]
-    fn the_cache_is_bounded_and_evicts_what_was_used_longest_ago() {
-        let blob = |number: usize, size: u64| Blob { digest: number.to_string(), size };
-        let mut cache = Cache::default();
-        assert!((0..Cache::MOST_VALUES).all(|number| cache.insert(&blob(number, 1))));
-        assert!(!cache.insert(&blob(0, 1)) && cache.trim().is_empty());
-        assert!(cache.insert(&blob(1000, 1)));
-        assert_eq!(cache.trim(), [blob(1, 1)]);
-
-        let huge = [blob(1001, Cache::MOST_BYTES), blob(1002, Cache::MOST_BYTES)];
-        assert!(huge.iter().all(|blob| cache.insert(blob)));
-        assert_eq!(cache.trim().len(), Cache::MOST_VALUES);
-        assert_eq!(cache.0, huge);
-    }
-
-    #[test]
     fn fuzz_the_worker_protocol() {
         let samples = [
             r#"{"type":"ready","protocol":1,"messages":true,"accepts":{"type":"object"}}"#,
@@ -363,17 +289,17 @@ mod tests {
         ];
         crate::fuzz::fuzz("worker", samples.map(Vec::from).into(), |line| {
             let cut = parse(line, true);
-            assert!(!matches!(cut, Line::About(_, Event::Ended(Ending::Result(_)))), "a cut line is a result");
+            assert!(!matches!(cut, Line::Job(_, Event::Ended(Ending::Result(_)))), "a cut line is a result");
             match parse(line, false) {
-                Line::About(_, Event::Ended(ending)) => {
+                Line::Job(_, Event::Ended(ending)) => {
                     let outcome = ending.into_outcome(None);
                     assert_eq!(outcome.fault().is_some(), outcome.error.is_some(), "a failure has no reason");
-                    let complaint = |fault: TaskError| {
-                        fault.message.split(['"', '`']).next().map(|words| words.replace(char::is_numeric, ""))
+                    let complaint = |error: TaskError| {
+                        error.message.split(['"', '`']).next().map(|words| words.replace(char::is_numeric, ""))
                     };
                     format!("{:?} {:?}", outcome.status, outcome.error.and_then(complaint))
                 }
-                Line::About(_, event) => format!("{:?}", std::mem::discriminant(&event)),
+                Line::Job(_, event) => format!("{:?}", std::mem::discriminant(&event)),
                 other => format!("{:?}", std::mem::discriminant(&other)),
             }
         });

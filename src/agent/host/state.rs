@@ -1,0 +1,49 @@
+//! The state that all the tasks and messages of one replica share.
+
+use std::sync::Arc;
+
+use super::isolation::IsolationLock;
+use super::job::{Handlers, Resources};
+use super::payloads::Loader;
+use crate::bus::{Bus, Monitor};
+use crate::contract::Catalog;
+use crate::replica::Replica;
+use crate::spec::{self, Ports};
+
+/// One replica of an agent, of any kind.
+///
+/// `serve` builds the host once the replica has connected and a leader has set the broker up. Until the replica has
+/// drained, it then calls `handle_task` for each delivered task and `handle_message` for each delivered message, many
+/// at a time. Each call returns the `AckAction` that says whether the delivery leaves the inbox or is handed back.
+///
+/// A task goes through these calls, in this order:
+///
+/// 1. `handle_task` verifies the frame.
+/// 2. `process_task` calls `await_turn`, which waits until no other replica holds the attempt. An attempt that has a
+///    result already is only acknowledged.
+/// 3. `prepare_and_run` takes the isolation lock, loads the payloads and records the start.
+/// 4. `run_handler` checks the input against its contract, runs the handler under the watchdog, and checks the output.
+/// 5. `process_task` stores the result. The task is acknowledged only after that, so a crash at any point loses
+///    nothing. An attempt that was interrupted has no result, and is handed back.
+pub(super) struct Host {
+    pub replica: Arc<Replica>,
+    pub bus: Bus,
+    /// The heartbeats of this agent's replicas.
+    pub peers: Monitor,
+    pub agent: spec::Agent,
+    pub ports: Ports,
+    pub catalog: Catalog,
+    pub resources: Arc<Resources>,
+    pub handlers: Handlers,
+    pub loader: Loader,
+    pub isolation: IsolationLock,
+}
+
+impl Host {
+    /// Whether another replica lists this attempt or message in its heartbeats.
+    pub fn is_held_elsewhere(&self, key: &str) -> bool {
+        self.peers.any(self.bus.identity(), |peer| {
+            peer.replica != self.replica.id && peer.held.iter().any(|held| held == key)
+        })
+    }
+}
