@@ -1,8 +1,11 @@
-//! Counting the waits that are under way.
+//! A guard that counts a wait while it is under way.
 
 use tokio::sync::watch;
 
-/// Adds one to a count of waits for as long as it lives. While a task's count is not 0, its timeout stands still.
+/// Adds one to a count of waits until it is dropped.
+///
+/// A task's timeout is paused while the task's count is not 0. The memory budget uses such a count to tell whether any
+/// work waits for memory.
 pub(crate) struct Pause<'a>(&'a watch::Sender<u32>);
 
 impl<'a> Pause<'a> {

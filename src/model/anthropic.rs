@@ -2,9 +2,11 @@
 
 use serde_json::{Value, json};
 
+use super::client::Endpoint;
 use super::draft::{Draft, PartialCall, Stop, append, items_of, text_of};
-use super::{Chat, Endpoint, Message, Provider, RawJson, Tool, strict};
-use crate::chat::or_placeholder;
+use super::strict;
+use crate::chat::{Chat, Message, RawJson, Tool, or_placeholder};
+use crate::spec::Provider;
 
 pub(super) const VERSION: &str = "2023-06-01";
 /// The protocol requires a limit. Reasoning counts against it.
@@ -75,18 +77,20 @@ fn blocks(message: &Message) -> Vec<Value> {
 /// Takes one event of a stream, or a whole reply. The protocol may add events, so unknown ones are ignored.
 pub(super) fn read(event: RawJson, draft: &mut Draft) {
     match event.get("type").text().as_str() {
-        "message_start" => count(event.get("message").get("usage"), draft),
+        "message_start" => read_usage(event.get("message").get("usage"), draft),
         "content_block_start" => start_block(event.get("content_block"), event.get("index").as_u64(), draft),
         "content_block_delta" => extend_block(event.get("delta"), event.get("index").as_u64(), draft),
         "message_delta" => {
-            count(event.get("usage"), draft);
-            stop(event.get("delta"), draft);
+            read_usage(event.get("usage"), draft);
+            read_stop_reason(event.get("delta"), draft);
         }
         "message_stop" => draft.closed = true,
         "message" | "" if event.get("content").is_array() => {
-            event.get("content").items().for_each(|block| start_block(block, None, draft));
-            count(event.get("usage"), draft);
-            stop(event, draft);
+            for block in event.get("content").items() {
+                start_block(block, None, draft);
+            }
+            read_usage(event.get("usage"), draft);
+            read_stop_reason(event, draft);
             draft.closed = true;
         }
         _ => {}
@@ -131,14 +135,14 @@ fn extend_block(delta: RawJson, index: Option<u64>, draft: &mut Draft) {
 }
 
 /// Counts are running totals, and cached input is counted apart from the rest.
-fn count(usage: RawJson, draft: &mut Draft) {
+fn read_usage(usage: RawJson, draft: &mut Draft) {
     let input = ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"];
     let input = input.iter().filter_map(|field| usage.get(field).as_u64()).reduce(u64::saturating_add);
     draft.input_tokens = input.filter(|count| *count > 0).or(draft.input_tokens).or(input);
     draft.output_tokens = usage.get("output_tokens").as_u64().or(draft.output_tokens);
 }
 
-fn stop(message: RawJson, draft: &mut Draft) {
+fn read_stop_reason(message: RawJson, draft: &mut Draft) {
     draft.stop = match message.get("stop_reason").text().as_str() {
         "" => draft.stop,
         "max_tokens" | "model_context_window_exceeded" => Some(Stop::CutOff),

@@ -7,26 +7,28 @@ use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use reqwest::{Client, Response, Url};
 use serde_json::Value;
 
-use super::error::{ServerError, retry_after};
+use super::error::{ModelError, ServerError, retry_after};
 use super::reader::Reader;
 use super::secrets::Secrets;
-use super::{Chat, Completion, ModelError, Provider, anthropic, openai, schema};
+use super::{anthropic, openai, schema};
+use crate::chat::{Chat, Completion};
 use crate::error::{Error, Result};
 use crate::outgoing::{self, causes};
+use crate::spec::Provider;
 
 const MAX_ERROR_BYTES: usize = 64 << 10;
 
 /// The parameters that a request can do without, each with the name to try in its place.
-const OPTIONAL: [(&str, Option<&str>); 4] = [
+const OPTIONAL_PARAMETERS: [(&str, Option<&str>); 4] = [
     ("stream_options", None),
     ("max_tokens", Some("max_completion_tokens")),
     ("temperature", None),
     ("tool_choice", None),
 ];
 
-/// Has no `Debug`, since it holds the key.
+/// Where a model is, and how to call it. It does not implement `Debug`, since it holds the key.
 #[derive(Clone)]
-pub(crate) struct Endpoint {
+pub(super) struct Endpoint {
     pub provider: Provider,
     pub base_url: String,
     pub model: String,
@@ -37,17 +39,19 @@ pub(crate) struct Endpoint {
     pub stall_after: Duration,
 }
 
-pub(crate) struct Model {
+/// The HTTP client of one model. It lives as long as the process, and any number of calls of `chat` may run at once. It
+/// remembers the parameters that the server has rejected, and leaves them out of later requests.
+pub(super) struct ModelClient {
     endpoint: Endpoint,
     http: Client,
     url: Url,
     headers: HeaderMap,
     secrets: Secrets,
-    /// Which of [`OPTIONAL`] the server has rejected.
-    rejected: [AtomicBool; OPTIONAL.len()],
+    /// Which of [`OPTIONAL_PARAMETERS`] the server has rejected.
+    rejected: [AtomicBool; OPTIONAL_PARAMETERS.len()],
 }
 
-impl Model {
+impl ModelClient {
     pub fn new(endpoint: Endpoint) -> Result<Self> {
         // The URL is not shown, since it may hold a password.
         let mut url = outgoing::parse_url(&endpoint.base_url).ok_or_else(|| {
@@ -83,21 +87,21 @@ impl Model {
     pub async fn chat(&self, request: &Chat, on_text: &mut (dyn FnMut(&str) + Send)) -> Result<Completion, ModelError> {
         match self.exchange(&schema::prepare(request), on_text).await {
             Ok(completion) => Ok(schema::restore(request, completion)),
-            Err(error) => Err(error.reword(|words| {
+            Err(error) => Err(error.reword(|message| {
                 let origin = self.url.origin().ascii_serialization();
-                format!("model `{}` at {origin}: {}", self.endpoint.model, self.secrets.scrub(words))
+                format!("model `{}` at {origin}: {}", self.endpoint.model, self.secrets.scrub(message))
             })),
         }
     }
 
     async fn exchange(&self, chat: &Chat, on_text: &mut (dyn FnMut(&str) + Send)) -> Result<Completion, ModelError> {
-        let (sent, mut response) = self.open(chat).await?;
+        let (sent, mut response) = self.send_request(chat).await?;
         let mut reader = Reader::new(self.endpoint.provider, &sent, chat);
         while !reader.is_closed() {
             match self.unless_stalled(response.chunk()).await {
                 Ok(Some(bytes)) => reader.push(&bytes, on_text)?,
                 Ok(None) => break,
-                // The answer is paid for, and is worth more than the count of its tokens.
+                // The answer is complete and paid for, so it is kept although its token counts are lost.
                 Err(_) if reader.has_answer() => break,
                 Err(error) => return Err(error),
             }
@@ -106,7 +110,7 @@ impl Model {
     }
 
     /// Returns the body that the server accepted, and its reply.
-    async fn open(&self, chat: &Chat) -> Result<(Value, Response), ModelError> {
+    async fn send_request(&self, chat: &Chat) -> Result<(Value, Response), ModelError> {
         loop {
             let body = self.body(chat);
             let request = self.http.post(self.url.clone()).headers(self.headers.clone()).json(&body);
@@ -114,22 +118,26 @@ impl Model {
             if response.status().is_success() {
                 return Ok((body, response));
             }
-            let mut words = Vec::new();
-            while words.len() < MAX_ERROR_BYTES
+            let mut error_body = Vec::new();
+            while error_body.len() < MAX_ERROR_BYTES
                 && let Ok(Some(bytes)) = self.unless_stalled(response.chunk()).await
             {
-                words.extend_from_slice(&bytes);
+                error_body.extend_from_slice(&bytes);
             }
-            let complaint = ServerError::from_reply(response.status().as_u16(), &words);
-            let error = complaint.judge(&body, retry_after(response.headers(), SystemTime::now()));
-            let culprit = OPTIONAL.iter().position(|(name, other)| {
+            let server_error = ServerError::from_reply(response.status().as_u16(), &error_body);
+            let error = server_error.classify(&body, retry_after(response.headers(), SystemTime::now()));
+            let rejected_parameter = OPTIONAL_PARAMETERS.iter().position(|(name, substitute)| {
                 body.get(name).is_some()
-                    && complaint.rejects(name)
-                    && other.is_none_or(|other| complaint.rejects(other))
+                    && server_error.rejects(name)
+                    && substitute.is_none_or(|substitute| server_error.rejects(substitute))
             });
-            match culprit.filter(|_| !matches!(error, ModelError::NoTools(_))) {
+            match rejected_parameter.filter(|_| !matches!(error, ModelError::NoTools(_))) {
                 Some(at) => {
-                    tracing::warn!(model = self.endpoint.model, "the server does not take `{}`", OPTIONAL[at].0);
+                    tracing::warn!(
+                        model = self.endpoint.model,
+                        "the server does not take `{}`",
+                        OPTIONAL_PARAMETERS[at].0
+                    );
                     self.rejected[at].store(true, Ordering::Relaxed);
                 }
                 None => return Err(error),
@@ -142,12 +150,12 @@ impl Model {
             Provider::OpenAi => openai::body(&self.endpoint, chat),
             Provider::Anthropic => anthropic::body(&self.endpoint, chat),
         };
-        for ((name, other), rejected) in OPTIONAL.iter().zip(&self.rejected) {
+        for ((name, substitute), rejected) in OPTIONAL_PARAMETERS.iter().zip(&self.rejected) {
             if rejected.load(Ordering::Relaxed)
                 && let Some(value) = body.as_object_mut().and_then(|fields| fields.shift_remove(*name))
-                && let Some(other) = other
+                && let Some(substitute) = substitute
             {
-                body[other] = value;
+                body[substitute] = value;
             }
         }
         body
@@ -164,7 +172,7 @@ impl Model {
     }
 }
 
-/// An OpenAI-style base with a path is taken as it is, since not every server has a `/v1` in it.
+/// The path for requests. An OpenAI-style base that has a path gets no `/v1` added, since not every server uses one.
 pub(super) fn path(provider: Provider, base: &str) -> String {
     let base = base.trim_end_matches('/');
     match provider {

@@ -4,14 +4,16 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::joiner::{Joiner, LoneHalf};
-use super::{Chat, Completion, Message, ModelError, RawJson, ToolCall};
+use super::error::ModelError;
+use super::surrogates::{LoneHalf, PieceJoiner};
+use crate::chat::{Chat, Completion, Message, RawJson, ToolCall};
 use crate::json::{self, LossyValue, ParseError};
 use crate::text::clip;
 
-const OPEN: &str = "<think>";
-const CLOSE: &str = "</think>";
+const THINK_OPEN: &str = "<think>";
+const THINK_CLOSE: &str = "</think>";
 
+/// Why the model stopped writing.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Stop {
     Finished,
@@ -20,14 +22,16 @@ pub(super) enum Stop {
     Failed,
 }
 
+/// A provider's `read` adds each event of a reply to the draft. After the last event, the reader calls `end_pieces` and
+/// then `finish`.
 #[derive(Default)]
 pub(super) struct Draft {
-    pub text: Text,
-    text_pieces: Joiner,
+    pub text: AnswerText,
+    text_pieces: PieceJoiner,
     pub refusal: String,
     pub calls: Vec<PartialCall>,
     pub reasoning: Option<Value>,
-    pub reasoning_pieces: Joiner,
+    pub reasoning_pieces: PieceJoiner,
     pub stop: Option<Stop>,
     /// The server has said that nothing more follows.
     pub closed: bool,
@@ -35,17 +39,18 @@ pub(super) struct Draft {
     pub output_tokens: Option<u64>,
 }
 
+/// A tool call whose arguments may still be arriving.
 pub(super) struct PartialCall {
     pub index: Option<u64>,
     pub id: String,
     pub name: String,
     arguments: String,
-    pieces: Joiner,
+    pieces: PieceJoiner,
 }
 
 impl PartialCall {
     pub fn new(index: Option<u64>, id: String, name: String) -> Self {
-        Self { index, id, name, arguments: String::new(), pieces: Joiner::new(LoneHalf::Escaped) }
+        Self { index, id, name, arguments: String::new(), pieces: PieceJoiner::new(LoneHalf::Escaped) }
     }
 
     /// Takes a piece of JSON text, or the whole value.
@@ -67,35 +72,35 @@ impl PartialCall {
     }
 }
 
-/// The error is worded for the model.
+/// Parses the arguments of a tool call. The error is a message for the model.
 pub(super) fn parse_arguments(text: &str) -> Result<Value, String> {
     if text.trim().is_empty() {
         return Ok(json!({}));
     }
     // Small models sometimes encode the object twice.
     let inner = RawJson::new(text).ok().filter(|outer| outer.is_string());
-    let inner = inner.map(|outer| Joiner::new(LoneHalf::Escaped).push(outer));
+    let inner = inner.map(|outer| PieceJoiner::new(LoneHalf::Escaped).push(outer));
     let text = inner.as_deref().filter(|inner| RawJson::new(inner).is_ok_and(RawJson::is_object)).unwrap_or(text);
     json::parse(text).map_err(|error| match error {
-        ParseError::LossyValue(unkept) => refuse_call(&unkept),
+        ParseError::LossyValue(lossy) => lossy_call_error(&lossy),
         ParseError::Invalid(error) => format!("the arguments are not JSON ({error}): {}", clip(text, 500)),
     })
 }
 
-pub(super) fn refuse_call(unkept: &LossyValue) -> String {
-    format!("the call was not made, because a value would change: {unkept}")
+pub(super) fn lossy_call_error(lossy: &LossyValue) -> String {
+    format!("the call was not made, because a value would change: {lossy}")
 }
 
 impl Draft {
     pub fn new(lone: LoneHalf) -> Self {
-        Self { text_pieces: Joiner::new(lone), ..Self::default() }
+        Self { text_pieces: PieceJoiner::new(lone), ..Self::default() }
     }
 
     pub fn add_text(&mut self, piece: RawJson) {
         self.text.push(&self.text_pieces.push(piece));
     }
 
-    /// No more pieces come, so half a surrogate pair that still waits for the other stays alone.
+    /// Call this after the last piece. It flushes each half of a surrogate pair that still waits for its other half.
     pub fn end_pieces(&mut self) {
         self.text.push(&self.text_pieces.finish());
         for call in &mut self.calls {
@@ -106,30 +111,31 @@ impl Draft {
     pub fn finish(mut self, chat: &Chat) -> Result<Completion, ModelError> {
         let text = self.text.into_answer();
         if self.stop == Some(Stop::Refused) || !self.refusal.is_empty() {
-            let words = [&self.refusal, &text, "no reason was given"].into_iter().find(|words| !words.is_empty());
-            return Err(ModelError::Permanent(format!("the model refused: {}", words.unwrap_or_default())));
+            let reason = [&self.refusal, &text, "no reason was given"].into_iter().find(|reason| !reason.is_empty());
+            return Err(ModelError::Permanent(format!("the model refused: {}", reason.unwrap_or_default())));
         }
         if self.stop == Some(Stop::Failed) || (self.stop.is_none() && !self.closed) {
             return Err(ModelError::Retryable("the reply ended before the answer did".into()));
         }
         let cut_off = self.stop == Some(Stop::CutOff);
         if cut_off {
-            // The last call goes even if it parses, since servers close the braces of an unfinished one.
+            // The last call is dropped even if it parses, since servers close the braces of an unfinished one.
             self.calls.pop();
             self.calls.retain(PartialCall::has_whole_arguments);
         }
-        let mut taken = HashSet::new();
+        let mut used_ids = HashSet::new();
         for message in &chat.messages {
             if let Message::Assistant { calls, .. } = message {
-                taken.extend(calls.iter().map(|call| call.id.clone()));
+                used_ids.extend(calls.iter().map(|call| call.id.clone()));
             }
         }
         let mut calls = Vec::new();
         for call in self.calls.iter().filter(|call| !call.name.is_empty()) {
-            let (mut id, mut number) = (call.id.clone(), taken.len());
-            while id.is_empty() || !taken.insert(id.clone()) {
+            let mut id = call.id.clone();
+            let mut number = used_ids.len();
+            while id.is_empty() || !used_ids.insert(id.clone()) {
                 number += 1;
-                // Nine letters and digits, which is all that Mistral's templates take.
+                // Mistral's chat templates accept only ids of nine letters and digits.
                 id = format!("call{number:05}");
             }
             let reasoning = self.reasoning.take();
@@ -144,49 +150,47 @@ impl Draft {
     }
 }
 
-/// The answer's text, less a leading `<think>` block. Further on, the tag is part of the answer.
+/// The answer's text, without a leading `<think>` block. A tag later in the text is part of the answer.
 #[derive(Default)]
-pub(super) struct Text {
+pub(super) struct AnswerText {
     phase: Phase,
-    /// What may yet turn out to be part of a tag.
+    /// Text that is held back because it may be the start of a tag.
     held: String,
     answer: String,
+    /// How many bytes of `answer` have been returned by `take_new`.
     shown: usize,
 }
 
 #[derive(Default, PartialEq)]
 enum Phase {
+    /// Either a `<think>` block or the answer may come next.
     #[default]
-    Prompt,
+    BeforeAnswer,
     Thinking,
     Answering,
 }
 
-impl Text {
+impl AnswerText {
     fn push(&mut self, piece: &str) {
         self.held.push_str(piece);
         loop {
             match self.phase {
-                Phase::Prompt => {
+                Phase::BeforeAnswer => {
                     self.held.drain(..self.held.len() - self.held.trim_start().len());
-                    if OPEN.starts_with(&self.held) {
+                    if THINK_OPEN.starts_with(&self.held) {
                         return;
                     }
-                    self.phase = if self.held.starts_with(OPEN) { Phase::Thinking } else { Phase::Answering };
+                    self.phase = if self.held.starts_with(THINK_OPEN) { Phase::Thinking } else { Phase::Answering };
                 }
                 Phase::Thinking => {
-                    let Some(at) = self.held.find(CLOSE) else {
-                        self.held.drain(
-                            ..self
-                                .held
-                                .rfind('<')
-                                .filter(|at| self.held.len() - at < CLOSE.len())
-                                .unwrap_or(self.held.len()),
-                        );
+                    let Some(at) = self.held.find(THINK_CLOSE) else {
+                        // The thinking is dropped, except for an end that may be the start of the closing tag.
+                        let possible_tag = self.held.rfind('<').filter(|at| self.held.len() - at < THINK_CLOSE.len());
+                        self.held.drain(..possible_tag.unwrap_or(self.held.len()));
                         return;
                     };
-                    self.held.drain(..at + CLOSE.len());
-                    self.phase = Phase::Prompt;
+                    self.held.drain(..at + THINK_CLOSE.len());
+                    self.phase = Phase::BeforeAnswer;
                 }
                 Phase::Answering => return self.answer.push_str(&std::mem::take(&mut self.held)),
             }
@@ -194,24 +198,25 @@ impl Text {
     }
 
     /// What has been added to the answer since the last call.
-    pub fn fresh(&mut self) -> &str {
+    pub fn take_new(&mut self) -> &str {
         let from = std::mem::replace(&mut self.shown, self.answer.len());
         &self.answer[from..]
     }
 
     fn into_answer(self) -> String {
-        if self.phase == Phase::Prompt && self.held != OPEN {
+        if self.phase == Phase::BeforeAnswer && self.held != THINK_OPEN {
             return self.held;
         }
-        // Some chat templates write the opening tag themselves. No JSON string holds a line feed, so none is split.
+        // Some chat templates write the opening tag themselves, so only the closing tag arrives. The line feed after
+        // the tag ensures that it is not inside a JSON string, which cannot contain one.
         match self.answer.split_once("</think>\n") {
-            Some((before, after)) if !before.contains(OPEN) => after.trim_start().to_owned(),
+            Some((before, after)) if !before.contains(THINK_OPEN) => after.trim_start().to_owned(),
             _ => self.answer,
         }
     }
 }
 
-/// A string field, where servers mean the same by absent, null and empty.
+/// Reads a string field. Servers mean the same by an absent, a null and an empty one.
 pub(super) fn text_of(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }

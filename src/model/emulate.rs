@@ -2,22 +2,21 @@
 
 use serde_json::{Map, Value, json};
 
-use super::draft::{parse_arguments, refuse_call};
+use super::draft::{lossy_call_error, parse_arguments};
 use super::schema::{DEFINITIONS, visit_references};
-use super::{Chat, Completion, Message, RawJson, ToolCall, find_json};
-use crate::chat::match_name;
+use crate::chat::{Chat, Completion, Message, RawJson, ToolCall, find_json, match_name};
 
-const FINAL: &str = "final_answer";
+const FINAL_ANSWER: &str = "final_answer";
 /// A small model that is free to go on with a list often does so until it runs out of tokens.
-const MOST_ACTIONS: usize = 8;
+const MAX_ACTIONS: usize = 8;
 const ACTION_OPENING: &str = r#"{"tool":""#;
 
-/// The chat with its tools in words and in its schema.
+/// Rewrites a chat to offer no tools. They are described in the system message, and the answer's schema lists them.
 pub(super) fn prepare(chat: &Chat) -> Chat {
     let mut definitions = Map::new();
     let answer = chat.schema.clone().unwrap_or_else(|| json!({"type": "string"}));
     let tools = chat.tools.iter().map(|tool| (tool.name.as_str(), "arguments", &tool.parameters));
-    let choices = tools.chain((!chat.require_tool).then_some((FINAL, "answer", &answer)));
+    let choices = tools.chain((!chat.require_tool).then_some((FINAL_ANSWER, "answer", &answer)));
     let action = |(number, (name, key, schema)): (usize, (&str, &str, &Value))| {
         let mut fields = vec![("tool", json!({"type": "string", "enum": [name]}))];
         if key == "answer" || takes_arguments(schema) {
@@ -26,12 +25,11 @@ pub(super) fn prepare(chat: &Chat) -> Chat {
         object(fields)
     };
     let action = json!({"anyOf": choices.enumerate().map(action).collect::<Vec<_>>()});
-    let mut schema = match chat.require_tool {
-        true => object(vec![("action", action)]),
-        false => object(vec![(
-            "actions",
-            json!({"type": "array", "items": action, "minItems": 1, "maxItems": MOST_ACTIONS}),
-        )]),
+    let mut schema = if chat.require_tool {
+        object(vec![("action", action)])
+    } else {
+        let actions = json!({"type": "array", "items": action, "minItems": 1, "maxItems": MAX_ACTIONS});
+        object(vec![("actions", actions)])
     };
     if !definitions.is_empty() {
         schema["$defs"] = definitions.into();
@@ -39,7 +37,7 @@ pub(super) fn prepare(chat: &Chat) -> Chat {
     let mut system = format!("{}\n\nYou act by naming tools in JSON. The tools:", chat.system);
     system.extend(chat.tools.iter().map(|tool| format!("\n- {}: {}", tool.name, tool.description)));
     if !chat.require_tool {
-        system += &format!("\n- {FINAL}: Ends the work. Use it alone, once you need no other tool.");
+        system += &format!("\n- {FINAL_ANSWER}: Ends the work. Use it alone, once you need no other tool.");
     }
     Chat { system: system.trim_start().to_owned(), messages: flatten(chat), schema: Some(schema), ..Chat::default() }
 }
@@ -69,20 +67,22 @@ pub(super) fn flatten(chat: &Chat) -> Vec<Message> {
     messages
 }
 
-/// The completion as a server with tools would have given it. What names no tool is left as text.
+/// Returns the completion as a server with tools would have given it. An answer that names no tool is left as text.
 pub(super) fn restore(chat: &Chat, completion: Completion) -> Completion {
-    let Some(said) = find_json(&completion.text).ok().filter(|_| !completion.cut_off) else { return completion };
-    let listed = said.find("actions").or(said.find("action")).unwrap_or(said);
+    let Some(written_json) = find_json(&completion.text).ok().filter(|_| !completion.cut_off) else {
+        return completion;
+    };
+    let listed = written_json.find("actions").or(written_json.find("action")).unwrap_or(written_json);
     let actions: Vec<RawJson> = if listed.is_array() { listed.items().collect() } else { vec![listed] };
     let tool_of = |action: RawJson| {
         let written = action.find("tool").filter(|name| name.is_string())?.text();
-        Some(match_name(&written, chat.tool_names().chain([FINAL])).map_or(written, str::to_owned))
+        Some(match_name(&written, chat.tool_names().chain([FINAL_ANSWER])).map_or(written, str::to_owned))
     };
-    let check_keys = |action: RawJson| said.check_keys().and_then(|()| action.check_keys());
+    let check_keys = |action: RawJson| written_json.check_keys().and_then(|()| action.check_keys());
     let call = |(number, &action): (usize, &RawJson)| {
-        let name = tool_of(action).filter(|name| name != FINAL)?;
+        let name = tool_of(action).filter(|name| name != FINAL_ANSWER)?;
         let arguments = match (check_keys(action), action.get("arguments")) {
-            (Err(unkept), _) => Err(refuse_call(&unkept)),
+            (Err(lossy), _) => Err(lossy_call_error(&lossy)),
             // Here a string is the value itself, for a member whose contract takes one.
             (Ok(()), string) if string.is_string() && string.parse().is_ok() => Ok(string.text().into()),
             (Ok(()), arguments) => parse_arguments(arguments.as_written()),
@@ -90,31 +90,32 @@ pub(super) fn restore(chat: &Chat, completion: Completion) -> Completion {
         Some(ToolCall { id: format!("call_{}_{number}", chat.messages.len()), name, arguments, reasoning: None })
     };
     let calls: Vec<ToolCall> = actions.iter().enumerate().filter_map(call).collect();
-    let last = actions.iter().copied().find(|action| tool_of(*action).is_some_and(|name| name == FINAL));
-    let text = match last {
+    let final_action = actions.iter().copied().find(|action| tool_of(*action).is_some_and(|name| name == FINAL_ANSWER));
+    let text = match final_action {
         _ if !calls.is_empty() => String::new(),
-        Some(last) if chat.schema.is_some() && check_keys(last).is_ok() => {
-            last.find("answer").map_or_else(|| "null".to_owned(), RawJson::compact)
+        Some(final_action) if chat.schema.is_some() && check_keys(final_action).is_ok() => {
+            final_action.find("answer").map_or_else(|| "null".to_owned(), RawJson::compact)
         }
-        Some(last) if chat.schema.is_none() && last.get("answer").is_given() => last.get("answer").words(),
+        Some(final_action) if chat.schema.is_none() && final_action.get("answer").is_given() => {
+            final_action.get("answer").words()
+        }
         _ => completion.text,
     };
     Completion { text, calls, ..completion }
 }
 
-/// An answer up to the name of its tool, for the model to go on with.
-pub(super) fn begun() -> Message {
+/// The start of an answer, up to the name of its tool, for the model to continue.
+pub(super) fn prefill() -> Message {
     Message::Assistant { text: format!(r#"{{"action":{ACTION_OPENING}"#), calls: Vec::new() }
 }
 
-/// The call that `rest` makes of [`begun`], if it is whole: a closed object, or the closed name of a tool that takes
-/// no arguments. What the model writes after that does not matter.
-pub(super) fn restore_begun(chat: &Chat, rest: &str) -> Option<Completion> {
+/// Reads the call that results when `rest` continues [`prefill`]. The call must be complete: either its object is
+/// closed, or it has the full name of a tool that takes no arguments. Any text after that is ignored.
+pub(super) fn restore_prefilled(chat: &Chat, rest: &str) -> Option<Completion> {
     let name = match_name(rest.split_once('"')?.0, chat.tool_names());
-    let action = match chat.tools.iter().any(|tool| Some(&*tool.name) == name && !takes_arguments(&tool.parameters)) {
-        true => json!({"tool": name}).to_string(),
-        false => format!("{ACTION_OPENING}{rest}"),
-    };
+    let needs_no_arguments =
+        chat.tools.iter().any(|tool| Some(&*tool.name) == name && !takes_arguments(&tool.parameters));
+    let action = if needs_no_arguments { json!({"tool": name}).to_string() } else { format!("{ACTION_OPENING}{rest}") };
     let action = RawJson::new(RawJson::starting(&action).as_written()).ok()?.as_written();
     let completion = Completion { text: format!(r#"{{"action":{action}}}"#), ..Completion::default() };
     Some(restore(chat, completion)).filter(|completion| !completion.calls.is_empty())
@@ -130,9 +131,11 @@ fn object(fields: Vec<(&str, Value)>) -> Value {
     json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
 }
 
-/// A schema as part of another. Its definitions move to the other's root, under names of their own.
+/// Prepares a schema to be part of another. Its definitions move to the outer schema's `definitions`, with `prefix`
+/// before their names.
 fn embed(schema: &Value, prefix: &str, definitions: &mut Map<String, Value>) -> Value {
-    let (mut schema, mut refers_to_itself) = (schema.clone(), false);
+    let mut schema = schema.clone();
+    let mut refers_to_itself = false;
     visit_references(&mut schema, &mut |target| {
         let defined = DEFINITIONS.iter().find_map(|keyword| target.strip_prefix(&format!("#/{keyword}/")));
         refers_to_itself |= defined.is_none();
@@ -183,7 +186,7 @@ mod tests {
 
     #[test]
     fn a_begun_call_counts_only_once_it_is_closed() {
-        let name = |rest| restore_begun(&chat(), rest).map(|completion| completion.calls[0].name.clone());
+        let name = |rest| restore_prefilled(&chat(), rest).map(|completion| completion.calls[0].name.clone());
         assert_eq!(name(r#"a"},"required":["#).as_deref(), Some("a"));
         assert_eq!(name(r#"a","arguments":{"x":"ha"#), None);
     }
@@ -197,8 +200,8 @@ mod tests {
 
     #[test]
     fn an_answer_beside_calls_waits_for_their_results() {
-        let read = |said: Value| restore(&chat(), Completion { text: said.to_string(), ..Completion::default() });
-        let answer = json!({"tool": FINAL, "answer": "done"});
+        let read = |value: Value| restore(&chat(), Completion { text: value.to_string(), ..Completion::default() });
+        let answer = json!({"tool": FINAL_ANSWER, "answer": "done"});
         let both = read(json!({"actions": [{"tool": "a", "arguments": {"x": "s"}}, answer]}));
         assert_eq!((both.text.as_str(), &both.calls[0].arguments), ("", &Ok(json!({"x": "s"}))));
         assert_eq!(read(json!({"actions": [answer]})).text, "done");

@@ -1,11 +1,11 @@
-//! What a server's refusal means for the caller.
+//! The errors of model servers and MCP servers, classified by what the caller can do about them.
 
 use std::time::{Duration, SystemTime};
 
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
-use super::RawJson;
+use crate::chat::RawJson;
 use crate::protocol::TaskError;
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -25,7 +25,7 @@ pub(crate) enum ModelError {
 }
 
 impl ModelError {
-    pub fn into_fault(self, code: &str) -> TaskError {
+    pub fn into_task_error(self, code: &str) -> TaskError {
         match self {
             Self::Retryable(message) | Self::RateLimited { message, .. } => TaskError::retryable(code, message),
             Self::Permanent(message) | Self::NoTools(message) | Self::NoSchema(message) => {
@@ -45,8 +45,9 @@ impl ModelError {
     }
 }
 
-/// Not the bare word "quota", which some servers use for a limit per minute.
-const SPENT: &[&str] = &["insufficient_quota", "spend_limit", "usage_limit", "credit_balance", "billing_"];
+/// Phrases that mean that the account is out of money. The bare word "quota" is not among them, since some servers use
+/// it for a limit per minute.
+const OUT_OF_CREDIT: &[&str] = &["insufficient_quota", "spend_limit", "usage_limit", "credit_balance", "billing_"];
 const UNSUPPORTED: &[&str] = &[
     "unsupported",
     "not support",
@@ -87,12 +88,12 @@ const NO_SCHEMA: &[&str] = &[
     "schema is too complex",
 ];
 
-/// An error as a server words it, in a reply of its own or in the middle of a stream.
+/// An error as a server reports it, either in a reply of its own or in the middle of a stream.
 pub(super) struct ServerError {
     status: Option<u16>,
-    words: String,
-    /// The words with the error's type and code, in lower case.
-    clues: String,
+    message: String,
+    /// The message with the error's type and code, in lower case, in which to search for phrases.
+    searchable: String,
 }
 
 impl ServerError {
@@ -104,31 +105,33 @@ impl ServerError {
         let event = RawJson::new(text).and_then(RawJson::to_shown).unwrap_or_else(|_| text.into());
         let event = event.get(0).unwrap_or(&event);
         let error = event.get("error").filter(|error| error.is_object()).unwrap_or(event);
-        let words = [&error["message"], &error["detail"], &error["error"], error].into_iter().find_map(Value::as_str);
-        let words = words.map_or_else(|| error.to_string(), str::to_owned);
+        let message = [&error["message"], &error["detail"], &error["error"], error].into_iter().find_map(Value::as_str);
+        let message = message.map_or_else(|| error.to_string(), str::to_owned);
         let (kind, code) = (&error["type"], &error["code"]);
-        let clues = format!("{words} {kind} {code} {}", error["details"]["error_code"]).to_lowercase();
+        let searchable = format!("{message} {kind} {code} {}", error["details"]["error_code"]).to_lowercase();
         let status = code.as_u64().and_then(|code| u16::try_from(code).ok()).filter(|code| (400..600).contains(code));
-        Self { status, words, clues }
+        Self { status, message, searchable }
     }
 
-    /// Whether the server says that it does not take this parameter, as opposed to faulting its value.
+    /// Whether the server says that it does not take this parameter, as opposed to objecting to its value.
     pub fn rejects(&self, parameter: &str) -> bool {
-        matches!(self.status, Some(400 | 422 | 500)) && self.clues.contains(parameter) && self.mentions(UNSUPPORTED)
+        matches!(self.status, Some(400 | 422 | 500))
+            && self.searchable.contains(parameter)
+            && self.mentions(UNSUPPORTED)
     }
 
-    /// `NoTools` and `NoSchema` come only if `sent`, the request's body, asked for them.
-    pub fn judge(&self, sent: &Value, wait: Option<Duration>) -> ModelError {
+    /// The result is `NoTools` or `NoSchema` only if `sent`, the request's body, had tools or a schema.
+    pub fn classify(&self, sent: &Value, wait: Option<Duration>) -> ModelError {
         let message = match self.status {
-            Some(status) if self.words.is_empty() => format!("HTTP {status}"),
-            Some(status) => format!("HTTP {status}: {}", self.words),
-            None => self.words.clone(),
+            Some(status) if self.message.is_empty() => format!("HTTP {status}"),
+            Some(status) => format!("HTTP {status}: {}", self.message),
+            None => self.message.clone(),
         };
         let has = |key: &str| sent.get(key).is_some();
         match self.status.unwrap_or_else(|| self.implied_status()) {
-            _ if self.mentions(SPENT) => ModelError::Permanent(message),
+            _ if self.mentions(OUT_OF_CREDIT) => ModelError::Permanent(message),
             429 => ModelError::RateLimited { wait, message },
-            // llama.cpp reports some faults of the request as 500.
+            // llama.cpp reports some errors in the request as 500.
             400 | 404 | 422 | 500 | 501 if has("tools") && self.mentions(NO_TOOLS) => ModelError::NoTools(message),
             400 | 422 | 500 | 501 if (has("response_format") || has("output_config")) && self.mentions(NO_SCHEMA) => {
                 ModelError::NoSchema(message)
@@ -139,28 +142,34 @@ impl ServerError {
         }
     }
 
-    /// An error in a stream has no status. The request was accepted, so an unknown one is taken for the server's.
+    /// Guesses a status for an error in a stream, which has none. The server had accepted the request, so an unknown
+    /// error is taken to be the server's fault.
     fn implied_status(&self) -> u16 {
-        let ours = ["invalid_request", "authentication_error", "permission_error", "not_found_error", "too_large"];
-        match () {
-            () if self.mentions(&["rate_limit"]) => 429,
-            () if self.mentions(&ours) => 400,
-            () => 500,
+        let client_errors =
+            ["invalid_request", "authentication_error", "permission_error", "not_found_error", "too_large"];
+        if self.mentions(&["rate_limit"]) {
+            429
+        } else if self.mentions(&client_errors) {
+            400
+        } else {
+            500
         }
     }
 
     fn mentions(&self, phrases: &[&str]) -> bool {
-        phrases.iter().any(|phrase| self.clues.contains(phrase))
+        phrases.iter().any(|phrase| self.searchable.contains(phrase))
     }
 }
 
-/// At most a day, so that no header can overflow the caller's clock.
+/// The wait that the headers ask for. It is capped at a day, so that no header can overflow the caller's clock.
 pub(super) fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     let header = |name: &str| headers.get(name)?.to_str().ok().map(str::trim);
-    let span = |text: &str, per_second: f64| Duration::try_from_secs_f64(text.parse::<f64>().ok()? / per_second).ok();
-    let wait = header("retry-after-ms").and_then(|text| span(text, 1000.0)).or_else(|| {
+    let duration =
+        |text: &str, per_second: f64| Duration::try_from_secs_f64(text.parse::<f64>().ok()? / per_second).ok();
+    let wait = header("retry-after-ms").and_then(|text| duration(text, 1000.0)).or_else(|| {
         let text = header("retry-after")?;
-        span(text, 1.0).or_else(|| Some(httpdate::parse_http_date(text).ok()?.duration_since(now).unwrap_or_default()))
+        duration(text, 1.0)
+            .or_else(|| Some(httpdate::parse_http_date(text).ok()?.duration_since(now).unwrap_or_default()))
     });
     wait.map(|wait| wait.min(Duration::from_secs(24 * 60 * 60)))
 }
@@ -189,10 +198,10 @@ mod tests {
         ];
         let sent = json!({"tools": [], "response_format": {}});
         for (status, body, expected) in cases {
-            let error = ServerError::from_reply(status, body.as_bytes()).judge(&sent, None);
+            let error = ServerError::from_reply(status, body.as_bytes()).classify(&sent, None);
             assert!(format!("{error:?}").starts_with(expected), "{body}: {error:?}");
         }
-        let unasked = ServerError::from_reply(400, b"does not support tools").judge(&json!({}), None);
+        let unasked = ServerError::from_reply(400, b"does not support tools").classify(&json!({}), None);
         assert!(matches!(unasked, ModelError::Permanent(_)));
     }
 

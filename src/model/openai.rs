@@ -2,13 +2,17 @@
 
 use serde_json::{Value, json};
 
+use super::client::Endpoint;
 use super::draft::{Draft, PartialCall, Stop, append, text_of};
-use super::{Chat, Endpoint, Message, Provider, RawJson, Tool, ToolCall, strict};
-use crate::chat::or_placeholder;
+use super::strict;
+use crate::chat::{Chat, Message, RawJson, Tool, ToolCall, or_placeholder};
+use crate::spec::Provider;
 
 pub(super) fn body(endpoint: &Endpoint, chat: &Chat) -> Value {
-    let system = (!chat.system.trim().is_empty()).then(|| json!({"role": "system", "content": chat.system}));
-    let mut messages: Vec<Value> = system.into_iter().collect();
+    let mut messages = Vec::new();
+    if !chat.system.trim().is_empty() {
+        messages.push(json!({"role": "system", "content": chat.system}));
+    }
     for next in chat.messages.iter().map(message) {
         match messages.last_mut() {
             // Some chat templates refuse two user messages in a row.
@@ -19,7 +23,8 @@ pub(super) fn body(endpoint: &Endpoint, chat: &Chat) -> Value {
         }
     }
     let mut body = json!({"model": endpoint.model, "messages": messages, "stream": true, "stream_options": {"include_usage": true}});
-    // The older name comes first: a server that does not know the newer one ignores it, whereas OpenAI objects.
+    // The older name `max_tokens` is tried first. A server that does not know the newer name silently ignores it,
+    // whereas OpenAI rejects the older one with an error, and the client then switches.
     if let Some(limit) = endpoint.max_tokens {
         body["max_tokens"] = limit.into();
     }
@@ -102,22 +107,26 @@ pub(super) fn read(event: RawJson, draft: &mut Draft) {
     };
 }
 
-/// No one field tells calls apart on every server: indexes and ids may be shared or absent, and names repeated.
+/// Adds a piece to the tool call that it continues, or starts a new call. No single field tells calls apart on every
+/// server: indexes and ids may be shared or absent, and names may be repeated.
 fn add_to_calls(piece: RawJson, whole: bool, calls: &mut Vec<PartialCall>) {
-    let (index, id, function) = (piece.get("index").as_u64(), piece.get("id").text(), piece.get("function"));
-    let (name, arguments) = (function.get("name").text(), function.get("arguments"));
-    let in_slot = |call: &PartialCall| index.is_none() || call.index == index;
-    let by_id = calls.iter().rposition(|call| in_slot(call) && !id.is_empty() && call.id == id);
+    let index = piece.get("index").as_u64();
+    let id = piece.get("id").text();
+    let function = piece.get("function");
+    let name = function.get("name").text();
+    let arguments = function.get("arguments");
+    let index_matches = |call: &PartialCall| index.is_none() || call.index == index;
+    let by_id = calls.iter().rposition(|call| index_matches(call) && !id.is_empty() && call.id == id);
     let continues = |call: &PartialCall| {
         if name.is_empty() || call.name.is_empty() {
             return true;
         }
         let opens = arguments.is_object() || arguments.text().trim_start().starts_with('{');
-        // A call that has no id of its own is also new if it opens with its name alone.
+        // A piece that has a name, but no id and no arguments, may also open a new call.
         let opens = opens || (id.is_empty() && arguments.text().is_empty());
         name == call.name && (id.is_empty() || id == call.id) && !(opens && call.has_whole_arguments())
     };
-    let open = by_id.or_else(|| calls.iter().rposition(in_slot)).filter(|at| !whole && continues(&calls[*at]));
+    let open = by_id.or_else(|| calls.iter().rposition(index_matches)).filter(|at| !whole && continues(&calls[*at]));
     let at = open.unwrap_or_else(|| {
         calls.push(PartialCall::new(index, String::new(), String::new()));
         calls.len() - 1

@@ -3,20 +3,25 @@
 use serde_json::Value;
 
 use super::draft::Draft;
-use super::error::ServerError;
-use super::joiner::LoneHalf;
-use super::sse::Events;
-use super::{Chat, Completion, ModelError, Provider, RawJson, anthropic, openai};
+use super::error::{ModelError, ServerError};
+use super::sse::EventParser;
+use super::surrogates::LoneHalf;
+use super::{anthropic, openai};
+use crate::chat::{Chat, Completion, RawJson};
+use crate::spec::Provider;
 
 /// Each token comes in an envelope of some 300 bytes, so this allows for the longest answers that models give.
 const MAX_REPLY_BYTES: usize = 64 << 20;
 
+/// Reads one reply. Call `push` with each chunk of bytes until they end or `is_closed` is true, and then call `finish`.
+/// Both pass new text of the answer to `on_text`.
 pub(super) struct Reader<'a> {
     provider: Provider,
+    /// The body of the request.
     sent: &'a Value,
     chat: &'a Chat,
-    events: Events,
-    /// The reply so far, until an event shows that it is a stream. Content types are too often wrong to tell by.
+    events: EventParser,
+    /// The reply so far, kept until an event shows that it is a stream. Content types are too often wrong to rely on.
     plain: Option<Vec<u8>>,
     size: usize,
     draft: Draft,
@@ -25,7 +30,7 @@ pub(super) struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub fn new(provider: Provider, sent: &'a Value, chat: &'a Chat) -> Self {
         let draft = Draft::new(if chat.expects_json { LoneHalf::Escaped } else { LoneHalf::Replaced });
-        Self { provider, sent, chat, events: Events::default(), plain: Some(Vec::new()), size: 0, draft }
+        Self { provider, sent, chat, events: EventParser::default(), plain: Some(Vec::new()), size: 0, draft }
     }
 
     pub fn push(&mut self, bytes: &[u8], on_text: &mut dyn FnMut(&str)) -> Result<(), ModelError> {
@@ -37,15 +42,15 @@ impl<'a> Reader<'a> {
         if let Some(plain) = &mut self.plain {
             plain.extend_from_slice(bytes);
         }
-        self.events.push(bytes).iter().try_for_each(|event| self.event(&event.data, on_text))
+        self.events.push(bytes).iter().try_for_each(|event| self.handle_event(&event.data, on_text))
     }
 
-    /// Nothing more is to come.
+    /// Whether the server has said that nothing more follows.
     pub fn is_closed(&self) -> bool {
         self.draft.closed
     }
 
-    /// The answer is whole, though the count of its tokens may still follow.
+    /// Whether the answer is complete. The count of its tokens may still follow.
     pub fn has_answer(&self) -> bool {
         self.draft.stop.is_some()
     }
@@ -53,7 +58,7 @@ impl<'a> Reader<'a> {
     pub fn finish(mut self, on_text: &mut dyn FnMut(&str)) -> Result<Completion, ModelError> {
         let whole = |data: &String| data == "[DONE]" || RawJson::new(data).is_ok();
         if let Some(data) = self.events.finish().map(|event| event.data).filter(whole) {
-            self.event(&data, on_text)?;
+            self.handle_event(&data, on_text)?;
         }
         if let Some(plain) = self.plain.take() {
             let plain = String::from_utf8_lossy(&plain);
@@ -67,11 +72,11 @@ impl<'a> Reader<'a> {
             }
         }
         self.draft.end_pieces();
-        self.show(on_text);
+        self.emit_new_text(on_text);
         self.draft.finish(self.chat)
     }
 
-    fn event(&mut self, data: &str, on_text: &mut dyn FnMut(&str)) -> Result<(), ModelError> {
+    fn handle_event(&mut self, data: &str, on_text: &mut dyn FnMut(&str)) -> Result<(), ModelError> {
         if data.is_empty() {
             return Ok(());
         }
@@ -88,20 +93,20 @@ impl<'a> Reader<'a> {
 
     fn apply(&mut self, event: RawJson, on_text: &mut dyn FnMut(&str)) -> Result<(), ModelError> {
         if event.get("error").is_given() || ["type", "object"].iter().any(|name| event.get(name).text() == "error") {
-            return Err(ServerError::from_text(event.as_written()).judge(self.sent, None));
+            return Err(ServerError::from_text(event.as_written()).classify(self.sent, None));
         }
         match self.provider {
             Provider::OpenAi => openai::read(event, &mut self.draft),
             Provider::Anthropic => anthropic::read(event, &mut self.draft),
         }
-        self.show(on_text);
+        self.emit_new_text(on_text);
         Ok(())
     }
 
-    fn show(&mut self, on_text: &mut dyn FnMut(&str)) {
-        match self.draft.text.fresh() {
+    fn emit_new_text(&mut self, on_text: &mut dyn FnMut(&str)) {
+        match self.draft.text.take_new() {
             "" => {}
-            fresh => on_text(fresh),
+            text => on_text(text),
         }
     }
 }

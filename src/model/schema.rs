@@ -3,18 +3,17 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Chat, Completion, Message, Tool, find_json};
-use crate::chat::match_name;
+use crate::chat::{Chat, Completion, Message, Tool, find_json, match_name};
 
-/// Unusual enough that an answer which lacks the wrapper is not taken for one that has it.
+/// The wrapper's only key. It is unusual, so that an answer without the wrapper is not mistaken for a wrapped one.
 const WRAPPER: &str = "json_value";
 pub(super) const DEFINITIONS: [&str; 2] = ["$defs", "definitions"];
 
-/// The chat as it is sent.
+/// Returns the chat as it is sent, with its schemas wrapped where they need it.
 pub(super) fn prepare(chat: &Chat) -> Chat {
     let mut sent = chat.clone();
     for tool in &mut sent.tools {
-        tool.parameters = rooted(&tool.parameters, wraps_arguments(tool));
+        tool.parameters = as_root(&tool.parameters, wraps_arguments(tool));
         if tool.parameters.get("properties").is_none() {
             tool.parameters["properties"] = json!({});
         }
@@ -26,21 +25,21 @@ pub(super) fn prepare(chat: &Chat) -> Chat {
         }
     }
     if let Some(schema) = &mut sent.schema {
-        *schema = rooted(schema, !is_plain_object(schema));
+        *schema = as_root(schema, !is_plain_object(schema));
         // Local servers constrain the tokens without showing the model the schema, or ignore it altogether.
-        sent.system = in_words(&chat.system, schema);
+        sent.system = describe_in_system(&chat.system, schema);
     }
     sent
 }
 
 /// The system message, with the schema of the answer after it.
-pub(super) fn in_words(system: &str, schema: &Value) -> String {
+pub(super) fn describe_in_system(system: &str, schema: &Value) -> String {
     let rule = "Give your final answer as JSON, with nothing around it, that fits this schema:";
     format!("{system}\n\n{rule}\n{schema}").trim_start().to_owned()
 }
 
 /// The completion as if `chat` had been sent unchanged, and with each call under the name of the tool that it means.
-/// Text that holds no JSON, or a value that cannot be kept, is left for the caller to fault.
+/// Text that holds no JSON, or a value that cannot be kept, is left for the caller to reject.
 pub(super) fn restore(chat: &Chat, mut completion: Completion) -> Completion {
     for call in &mut completion.calls {
         if let Some(name) = match_name(&call.name, chat.tool_names()) {
@@ -80,7 +79,8 @@ fn is_composed(schema: &Value) -> bool {
     ["anyOf", "oneOf", "allOf", "not", "enum", "const", "$ref"].iter().any(|keyword| schema.get(keyword).is_some())
 }
 
-fn rooted(schema: &Value, wrap: bool) -> Value {
+/// Makes a schema fit to be a root, by declaring it an object or, with `wrap`, by putting it inside one.
+fn as_root(schema: &Value, wrap: bool) -> Value {
     let mut fields = schema.as_object().cloned().unwrap_or_default();
     fields.retain(|keyword, _| keyword != "$schema" && keyword != "$id");
     if !wrap {

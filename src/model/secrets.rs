@@ -9,7 +9,7 @@ const MAX_MESSAGE_CHARS: usize = 1500;
 /// Shorter settings, such as `v=1`, are no secrets, and hiding them would garble the message.
 const MIN_SECRET_BYTES: usize = 8;
 
-/// What must not appear in a message, even when a server echoes it.
+/// The strings that must not appear in a message, even when a server echoes them.
 #[derive(Default)]
 pub(super) struct Secrets(Vec<String>);
 
@@ -38,13 +38,19 @@ impl Secrets {
         }
         // The user and password travel as an encoded header.
         if let Ok(request) = client.get(url.clone()).build() {
-            request.headers().values().flat_map(|value| value.to_str()).for_each(|value| self.add_setting(value));
+            for value in request.headers().values().flat_map(|value| value.to_str()) {
+                self.add_setting(value);
+            }
         }
     }
 
-    /// Makes a server's words fit for a log. Clipping comes last, so that it cannot leave half a secret.
+    /// Makes a server's text safe to log. The text is clipped after the secrets are removed, so that no half of one
+    /// remains.
     pub fn scrub(&self, text: &str) -> String {
-        let text = self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"));
+        let mut text = text.to_owned();
+        for secret in &self.0 {
+            text = text.replace(secret, "[redacted]");
+        }
         printable(&clip(&text, MAX_MESSAGE_CHARS))
     }
 }

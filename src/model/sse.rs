@@ -11,13 +11,14 @@ pub(super) struct Event {
 }
 
 #[derive(Default)]
-pub(super) struct Events {
+pub(super) struct EventParser {
     line: Vec<u8>,
     event: Event,
+    /// Whether the last byte was a carriage return, in which case a line feed ends no further line.
     after_return: bool,
 }
 
-impl Events {
+impl EventParser {
     pub fn push(&mut self, bytes: &[u8]) -> Vec<Event> {
         let mut events = Vec::new();
         for &byte in bytes {
@@ -33,6 +34,7 @@ impl Events {
 
     /// The last event, from a server that leaves out the blank line after it. It may be incomplete.
     pub fn finish(&mut self) -> Option<Event> {
+        // The first call ends an unfinished line, and the second acts as the missing blank line.
         self.end_line().or_else(|| self.end_line())
     }
 

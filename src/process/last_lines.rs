@@ -1,15 +1,15 @@
-//! The last words of a process, which as a rule say why it failed.
+//! The last lines of a process's output, which usually say why it failed.
 
 use std::collections::VecDeque;
 use std::fmt;
 
-/// With what is said around them, they fit the message of a failure.
-const MOST_BYTES: usize = 3000;
-const MOST_LINES: usize = 24;
+/// This leaves room for other text in the message of a task's error.
+const MAX_BYTES: usize = 3000;
+const MAX_LINES: usize = 24;
 /// A long line keeps this many bytes of each of its ends.
-const LINE_END: usize = 200;
+const LINE_END_BYTES: usize = 200;
 /// A stack trace keeps this many lines at each of its ends.
-const TRACE_END: usize = 3;
+const TRACE_END_LINES: usize = 3;
 const GAP: &str = "…";
 
 /// The end of an output as a terminal would show it, so a line that a carriage return redraws counts once. The middle
@@ -19,8 +19,8 @@ const GAP: &str = "…";
 pub(crate) struct LastLines {
     lines: VecDeque<String>,
     /// The line that is being written.
-    open: Vec<u8>,
-    /// After a carriage return: anything but a line feed starts the open line anew.
+    current: Vec<u8>,
+    /// Set after a carriage return. Anything but a line feed then replaces the current line.
     is_redrawn: bool,
 }
 
@@ -30,11 +30,11 @@ impl LastLines {
         for piece in bytes.split_inclusive(|byte| matches!(byte, b'\n' | b'\r')) {
             let text = piece.strip_suffix(b"\n").or(piece.strip_suffix(b"\r")).unwrap_or(piece);
             if !text.is_empty() && std::mem::take(&mut self.is_redrawn) {
-                self.open.clear();
+                self.current.clear();
             }
-            self.open.extend_from_slice(text);
-            if self.open.len() > 2 * LINE_END + GAP.len() {
-                self.open.splice(LINE_END..self.open.len() - LINE_END, GAP.bytes());
+            self.current.extend_from_slice(text);
+            if self.current.len() > 2 * LINE_END_BYTES + GAP.len() {
+                self.current.splice(LINE_END_BYTES..self.current.len() - LINE_END_BYTES, GAP.bytes());
             }
             match piece.last() {
                 Some(b'\n') => self.end_line(),
@@ -45,18 +45,18 @@ impl LastLines {
     }
 
     fn end_line(&mut self) {
-        let line = String::from_utf8_lossy(&std::mem::take(&mut self.open)).trim_end().to_owned();
+        let line = String::from_utf8_lossy(&std::mem::take(&mut self.current)).trim_end().to_owned();
         if line.is_empty() {
             return;
         }
         self.lines.push_back(line);
         let indented = self.lines.iter().rev().take_while(|line| line.starts_with([' ', '\t'])).count();
-        if indented > 2 * TRACE_END + 1 {
-            let gap = self.lines.len() - indented + TRACE_END;
+        if indented > 2 * TRACE_END_LINES + 1 {
+            let gap = self.lines.len() - indented + TRACE_END_LINES;
             self.lines.remove(gap);
             self.lines[gap] = format!("    {GAP}");
         }
-        while self.lines.len() > MOST_LINES || self.lines.iter().map(String::len).sum::<usize>() > MOST_BYTES {
+        while self.lines.len() > MAX_LINES || self.lines.iter().map(String::len).sum::<usize>() > MAX_BYTES {
             self.lines.pop_front();
         }
     }
@@ -65,8 +65,8 @@ impl LastLines {
 /// The lines, with no line feed after the last.
 impl fmt::Display for LastLines {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let open = String::from_utf8_lossy(&self.open);
-        let lines: Vec<&str> = self.lines.iter().map(String::as_str).chain([open.trim_end()]).collect();
+        let current = String::from_utf8_lossy(&self.current);
+        let lines: Vec<&str> = self.lines.iter().map(String::as_str).chain([current.trim_end()]).collect();
         f.write_str(lines.join("\n").trim_end())
     }
 }
@@ -75,7 +75,7 @@ impl fmt::Display for LastLines {
 mod tests {
     use super::*;
 
-    /// The same however the output is cut.
+    /// Also checks that the result is the same however the output is cut.
     fn last(output: &str) -> String {
         let [whole, in_pieces] = [output.len(), 7].map(|size| {
             let mut last = LastLines::default();
@@ -102,6 +102,6 @@ mod tests {
         assert!(said.ends_with(end), "{said}");
 
         let said = last(&format!("ValueError: {} is no date\n", "9".repeat(100_000)).repeat(50));
-        assert!(said.starts_with("ValueError: 9") && said.ends_with("9 is no date") && said.len() <= MOST_BYTES + 50);
+        assert!(said.starts_with("ValueError: 9") && said.ends_with("9 is no date") && said.len() <= MAX_BYTES + 50);
     }
 }

@@ -1,4 +1,7 @@
 //! Child processes that cannot outlive this one.
+//!
+//! Start commands through `ChildProcess`, in this file. `pipe` makes a child's output end when the child does, and
+//! `last_lines` keeps the end of that output for an error message.
 
 mod last_lines;
 mod pipe;
@@ -14,19 +17,24 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use last_lines::LastLines;
 pub(crate) use pipe::Pipe;
 
-/// Nothing is ever written to the guard, so `read` returns only when the kernel closes our end of the pipe.
-/// The signals are ignored because scripts send them to their own group, and terminals to background groups.
+/// The guard's script. Nothing is ever written to the guard, so `read` returns only when this process's end of the pipe
+/// is closed. The guard ignores the signals that scripts send to their own group, and terminals to background groups.
 const GUARD: &str = "trap '' HUP INT QUIT TERM USR1 USR2 TSTP TTIN TTOU; read -r line; kill -s KILL 0";
 
 /// A child that, with its descendants, ends when this value is dropped or this process dies, even of `kill -9`.
 ///
-/// The child shares a new process group with a guard, a shell that kills the group once we are gone. So Ctrl-C at the
-/// terminal does not reach the child, and a descendant that moves to a group of its own (a daemon) is not followed.
+/// The child shares a new process group with a guard, a shell that kills the group once this process is gone. So Ctrl-C
+/// at the terminal does not reach the child, and a descendant that moves to a group of its own (a daemon) is not
+/// killed.
+///
+/// After `spawn`, take the pipes from `child` and wrap the outputs with `until_stopped`. Call `stop` for an orderly
+/// end; a drop kills at once.
 #[derive(Debug)]
 pub(crate) struct ChildProcess {
     pub child: Child,
     guard: Child,
-    /// Cancelled when it is stopped or dropped, once nobody whom we follow can write any more.
+    /// Cancelled after the group has been killed, by `stop` or by a drop. No process of the group can write any more
+    /// then.
     stopped: CancellationToken,
 }
 
@@ -49,7 +57,8 @@ impl ChildProcess {
         Ok(Self { child, guard, stopped: CancellationToken::new() })
     }
 
-    /// Makes the child's standard output or error end when it is stopped, though a daemon may hold the other end open.
+    /// Makes the child's standard output or error end when the child is stopped, even if a daemon still holds the pipe
+    /// open.
     pub(crate) fn until_stopped<R: tokio::io::AsyncRead>(&self, pipe: R) -> Pipe<R> {
         Pipe::new(pipe, self.stopped.clone())
     }
@@ -85,12 +94,12 @@ impl Drop for ChildProcess {
     }
 }
 
-/// How a process ended, in words that follow its name.
+/// Describes how a process ended, as the rest of a sentence that starts with its name.
 pub(crate) fn describe_exit(status: ExitStatus) -> String {
     status.code().map_or_else(|| format!("was ended by {status}"), |code| format!("exited with {code}"))
 }
 
-/// `None` once the process is reaped, which is when its id could pass to a stranger.
+/// Returns `None` once the process has been reaped, since its id may then be given to another process.
 fn pid(child: &Child) -> Option<Pid> {
     Pid::from_raw(child.id()?.try_into().ok()?)
 }

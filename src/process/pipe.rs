@@ -8,11 +8,12 @@ use std::task::{Context, Poll};
 use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf, Take};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
-/// All that a dead process wrote is in the pipe already. So once it is dead, this gives what the pipe holds at that
-/// moment and then ends, without waiting for whoever else has inherited the pipe.
+/// Reads a child's output until the child is stopped. Everything that the child wrote is in the pipe by then. So the
+/// reader returns what the pipe holds at that moment and ends, without waiting for other processes that have inherited
+/// the pipe.
 pub(crate) struct Pipe<R> {
     reader: Take<R>,
-    /// `None` once the rest has been measured.
+    /// `None` once the child has stopped, and `reader` has been limited to the bytes that were left.
     stopped: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
 }
 

@@ -1,4 +1,4 @@
-//! The path of one task, from its delivery to its stored result. The doc comment of `Host` gives the order of the calls.
+//! The path of one task, from its delivery to its stored result. See `Host` for the order of the calls.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -60,7 +60,10 @@ impl Host {
                 attributes.extend(content("muster.input", &task.input.value()));
             }
             attributes.extend(outcome.and_then(|outcome| content("muster.output", &outcome.output.value())));
-            let error = outcome.map_or_else(|| Some(TaskError::permanent(code::CANCELLED, "")), Outcome::fault);
+            let error = match outcome {
+                Some(outcome) => outcome.fault(),
+                None => Some(TaskError::permanent(code::CANCELLED, "")),
+            };
             Some(Span {
                 id: trace,
                 parent,

@@ -11,21 +11,20 @@ use rmcp::service::{ClientInitializeError, RunningService};
 use rmcp::transport::streamable_http_client::StreamableHttpError;
 use rmcp::{RoleClient, ServiceError, ServiceExt};
 use serde_json::{Map, Value};
-use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::http::{self, HttpError};
 use super::stdio::{self, ServerProcess};
 use super::{ToolOutput, ToolServer};
+use crate::chat::Tool;
 use crate::manifest::command::UserCommand;
+use crate::model::error::ModelError;
 use crate::model::secrets::Secrets;
-use crate::model::{ModelError, Tool};
 use crate::outgoing::{self, causes};
 
 /// Long enough for `npx` or `uvx` to download a server.
-const START_WITHIN: Duration = Duration::from_secs(120);
-const LAST_WORDS_BYTES: usize = 1000;
+const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 type Service = RunningService<RoleClient, ClientConfig>;
 
@@ -57,9 +56,10 @@ impl Server {
         if let Some(live) = current.take().filter(|connection| !connection.service.is_transport_closed()) {
             return Ok(current.insert(live).clone());
         }
-        let silent = |_| Err(ModelError::Retryable(format!("it did not answer within {}s", START_WITHIN.as_secs())));
-        let connection = timeout(START_WITHIN, self.connect()).await.unwrap_or_else(silent);
-        Ok(current.insert(Arc::new(connection.map_err(|error| self.blame(error))?)).clone())
+        let timed_out =
+            |_| Err(ModelError::Retryable(format!("it did not answer within {}s", START_TIMEOUT.as_secs())));
+        let connection = timeout(START_TIMEOUT, self.connect()).await.unwrap_or_else(timed_out);
+        Ok(current.insert(Arc::new(connection.map_err(|error| self.add_context(error))?)).clone())
     }
 
     /// A call that is lost with its connection is not repeated, since the tool may have run.
@@ -68,8 +68,9 @@ impl Server {
         let mut request = CallToolRequestParams::new(tool.to_owned());
         request.arguments = Some(arguments);
         match connection.service.call_tool(request).await {
-            Ok(result) => serde_json::from_value(result.structured_content.unwrap_or_default())
-                .map_err(|error| self.blame(ModelError::Permanent(format!("its result cannot be read: {error}")))),
+            Ok(result) => serde_json::from_value(result.structured_content.unwrap_or_default()).map_err(|error| {
+                self.add_context(ModelError::Permanent(format!("its result cannot be read: {error}")))
+            }),
             Err(ServiceError::McpError(error)) => Ok(ToolOutput::error(&self.scrub(&error.message))),
             Err(
                 error @ (ServiceError::TransportSend(_)
@@ -77,27 +78,28 @@ impl Server {
                 | ServiceError::Cancelled { .. }),
             ) => {
                 self.current.lock().await.take_if(|current| Arc::ptr_eq(current, &connection));
-                Err(self.blame(explain(connection.process.as_ref(), &error).await))
+                Err(self.add_context(explain(connection.process.as_ref(), &error).await))
             }
             Err(error) => Ok(ToolOutput::error(&self.scrub(&causes(&error)))),
         }
     }
 
     /// Says which server an error is about, and hides its credentials.
-    pub fn blame(&self, error: ModelError) -> ModelError {
-        error.reword(|words| format!("MCP server `{}`: {}", self.name(), self.scrub(words)))
+    pub fn add_context(&self, error: ModelError) -> ModelError {
+        error.reword(|message| format!("MCP server `{}`: {}", self.name(), self.scrub(message)))
     }
 
-    fn scrub(&self, words: &str) -> String {
-        self.secrets.get().unwrap_or(&Secrets::default()).scrub(words)
+    fn scrub(&self, message: &str) -> String {
+        self.secrets.get().unwrap_or(&Secrets::default()).scrub(message)
     }
 
     async fn connect(&self) -> Result<Connection, ModelError> {
         let (service, process) = match &self.config {
             ToolServer::Stdio { command, .. } => {
-                self.spawn(command).await.map(|(service, process)| (service, Some(process)))?
+                let (service, process) = self.connect_stdio(command).await?;
+                (service, Some(process))
             }
-            ToolServer::Http { url, headers, .. } => (self.dial(url, headers).await?, None),
+            ToolServer::Http { url, headers, .. } => (self.connect_http(url, headers).await?, None),
         };
         let tools = match service.list_all_tools().await {
             Ok(tools) => tools,
@@ -106,35 +108,38 @@ impl Server {
         let tools = tools.into_iter().map(|tool| Tool {
             name: tool.name.into_owned(),
             description: tool.description.unwrap_or_default().into_owned(),
-            parameters: without_unkept_bounds(Arc::unwrap_or_clone(tool.input_schema).into()),
+            parameters: without_string_bounds(Arc::unwrap_or_clone(tool.input_schema).into()),
         });
         Ok(Connection { tools: tools.collect(), service, process })
     }
 
-    async fn spawn(&self, user: &UserCommand) -> Result<(Service, ServerProcess), ModelError> {
-        let mut command = user.build();
+    async fn connect_stdio(&self, user_command: &UserCommand) -> Result<(Service, ServerProcess), ModelError> {
+        let mut command = user_command.build();
         self.secrets.get_or_init(|| {
             let mut secrets = Secrets::default();
-            let values = command.as_std().get_envs().filter_map(|(_, value)| value?.to_str());
-            values.for_each(|value| secrets.add_setting(value));
+            for value in command.as_std().get_envs().filter_map(|(_, value)| value?.to_str()) {
+                secrets.add_setting(value);
+            }
             secrets
         });
         let (pipes, process) = stdio::spawn(&mut command)
-            .map_err(|error| ModelError::Permanent(format!("cannot start `{}`: {error}", user.program())))?;
-        match introduction().serve(pipes).await {
+            .map_err(|error| ModelError::Permanent(format!("cannot start `{}`: {error}", user_command.program())))?;
+        match client_config().serve(pipes).await {
             Ok(service) => Ok((service, process)),
-            Err(error) => Err(process.explain(start_failure(&error)).await),
+            Err(error) => Err(process.explain(start_error(&error)).await),
         }
     }
 
-    async fn dial(&self, url: &str, headers: &BTreeMap<String, String>) -> Result<Service, ModelError> {
+    async fn connect_http(&self, url: &str, headers: &BTreeMap<String, String>) -> Result<Service, ModelError> {
         let url =
             outgoing::parse_url(url).ok_or_else(|| ModelError::Permanent("its `url` is not an HTTP URL".into()))?;
         let client = outgoing::client(&url).map_err(|error| ModelError::Permanent(error.to_string()))?;
         self.secrets.get_or_init(|| {
             let mut secrets = Secrets::default();
             secrets.add_url(&client, &url);
-            headers.values().for_each(|value| secrets.add_setting(value.trim()));
+            for value in headers.values() {
+                secrets.add_setting(value.trim());
+            }
             secrets
         });
         let mut custom = HashMap::new();
@@ -145,63 +150,52 @@ impl Server {
             value.set_sensitive(true);
             custom.insert(header, value);
         }
-        introduction().serve(http::transport(client, &url, custom)).await.map_err(|error| start_failure(&error))
+        client_config().serve(http::transport(client, &url, custom)).await.map_err(|error| start_error(&error))
     }
 }
 
-fn introduction() -> ClientConfig {
+fn client_config() -> ClientConfig {
     let mut config =
         ClientConfig::new(ClientCapabilities::default(), Implementation::new("muster", env!("CARGO_PKG_VERSION")));
     config.protocol_version = ProtocolVersion::LATEST_WITH_INITIALIZE;
     config
 }
 
-/// A number that cannot be kept was read as a string of its digits, and providers refuse a string as a bound.
-fn without_unkept_bounds(schema: Value) -> Value {
+/// Removes each bound that is a string, which providers refuse. A number that cannot be represented exactly has been
+/// read as a string of its digits.
+fn without_string_bounds(schema: Value) -> Value {
     const BOUNDS: [&str; 7] =
         ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "maxLength", "maxItems"];
     match schema {
-        Value::Array(items) => items.into_iter().map(without_unkept_bounds).collect(),
+        Value::Array(items) => items.into_iter().map(without_string_bounds).collect(),
         Value::Object(mut fields) => {
             fields.retain(|keyword, value| !(value.is_string() && BOUNDS.contains(&keyword.as_str())));
-            fields.into_iter().map(|(keyword, value)| (keyword, without_unkept_bounds(value))).collect()
+            fields.into_iter().map(|(keyword, value)| (keyword, without_string_bounds(value))).collect()
         }
         other => other,
     }
 }
 
-/// Reads the server's standard error to its end, as a full pipe would block the server, and keeps the last lines. Of a
-/// line that is redrawn, only the last state counts.
-pub(super) async fn last_words(mut log: impl AsyncRead + Unpin) -> String {
-    let (mut kept, mut clipped) = (Vec::new(), false);
-    while log.read_buf(&mut kept).await.is_ok_and(|count| count > 0) {
-        clipped |= kept.drain(..kept.len().saturating_sub(LAST_WORDS_BYTES)).len() > 0;
-    }
-    // Half a line could hold half a secret, which would not be recognised.
-    let kept = String::from_utf8_lossy(&kept);
-    let whole = if clipped { kept.split_once(['\n', '\r']).map_or("", |(_, rest)| rest) } else { &kept };
-    whole.lines().filter_map(|line| line.rsplit('\r').find(|state| !state.is_empty())).collect::<Vec<_>>().join("\n")
-}
-
-fn start_failure(error: &ClientInitializeError) -> ModelError {
+fn start_error(error: &ClientInitializeError) -> ModelError {
     match error {
-        ClientInitializeError::TransportError { error, .. } => transport_failure(&*error.error),
+        ClientInitializeError::TransportError { error, .. } => transport_error(&*error.error),
         ClientInitializeError::ConnectionClosed(_) => ModelError::Retryable("it did not get ready".into()),
         ClientInitializeError::JsonRpcError(error) => ModelError::Permanent(error.message.to_string()),
         _ => ModelError::Permanent(causes(error)),
     }
 }
 
+/// Converts the error. If the server is a child process, this also stops it and adds how it ended.
 async fn explain(process: Option<&ServerProcess>, error: &ServiceError) -> ModelError {
     match process {
-        Some(process) => process.explain(service_failure(error)).await,
-        None => service_failure(error),
+        Some(process) => process.explain(service_error(error)).await,
+        None => service_error(error),
     }
 }
 
-fn service_failure(error: &ServiceError) -> ModelError {
+fn service_error(error: &ServiceError) -> ModelError {
     match error {
-        ServiceError::TransportSend(error) => transport_failure(&*error.error),
+        ServiceError::TransportSend(error) => transport_error(&*error.error),
         ServiceError::TransportClosed | ServiceError::Cancelled { .. } => {
             ModelError::Retryable("the connection was lost".into())
         }
@@ -210,19 +204,10 @@ fn service_failure(error: &ServiceError) -> ModelError {
     }
 }
 
-fn transport_failure(error: &(dyn Error + Send + Sync + 'static)) -> ModelError {
+fn transport_error(error: &(dyn Error + Send + Sync + 'static)) -> ModelError {
     match error.downcast_ref::<StreamableHttpError<HttpError>>() {
         Some(StreamableHttpError::Client(error)) if error.is_permanent() => ModelError::Permanent(causes(error)),
         Some(StreamableHttpError::Client(error)) => ModelError::Retryable(causes(error)),
         _ => ModelError::Retryable(causes(error)),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[tokio::test]
-    async fn the_last_words_are_the_error_after_any_number_of_redraws() {
-        let log = format!("start\n{}\rno space left\n", "\r50% [=====     ]".repeat(5000));
-        assert_eq!(super::last_words(log.as_bytes()).await, "no space left");
     }
 }

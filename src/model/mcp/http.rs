@@ -1,5 +1,5 @@
-//! An MCP server over streamable HTTP. `rmcp` keeps the session; this makes its requests, so that every reply passes
-//! through [`Pending`].
+//! An MCP server over streamable HTTP. `rmcp` manages the MCP session, and this file makes the HTTP requests, so that
+//! every reply passes through [`PendingRequests`].
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,11 +17,11 @@ use rmcp::transport::streamable_http_client::{
 };
 use serde_json::json;
 
-use super::incoming::{MAX_MESSAGE_BYTES, Pending, id_of};
+use super::incoming::{MAX_MESSAGE_BYTES, PendingRequests, id_of};
 use crate::chat::RawJson;
-use crate::model::sse::{Event, Events};
+use crate::model::sse::{Event, EventParser};
 
-const SESSION: &str = "mcp-session-id";
+const SESSION_HEADER: &str = "mcp-session-id";
 const JSON: &str = "application/json";
 const EVENT_STREAM: &str = "text/event-stream";
 
@@ -52,63 +52,74 @@ impl HttpError {
 #[derive(Clone)]
 pub(super) struct Http {
     client: Client,
-    pending: Pending,
+    pending: PendingRequests,
 }
 
 pub(super) fn transport(client: Client, url: &Url, headers: Headers) -> StreamableHttpClientTransport<Http> {
     let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str()).custom_headers(headers);
     // By default a stream that broke is resumed without end, so a call to a dead server would wait for its timeout.
     let mut resuming = ExponentialBackoff::default();
-    (resuming.max_times, resuming.base_duration) = (Some(3), Duration::from_millis(500));
+    resuming.max_times = Some(3);
+    resuming.base_duration = Duration::from_millis(500);
     config.retry_config = Arc::new(resuming);
-    StreamableHttpClientTransport::with_client(Http { client, pending: Pending::default() }, config)
+    StreamableHttpClientTransport::with_client(Http { client, pending: PendingRequests::default() }, config)
 }
 
 impl Http {
     fn request(&self, method: Method, uri: &str, session: Option<&str>, headers: Headers) -> RequestBuilder {
         let request = self.client.request(method, uri).headers(headers.into_iter().collect());
         let request = request.header(ACCEPT, format!("{EVENT_STREAM}, {JSON}"));
-        session.into_iter().fold(request, |request, session| request.header(SESSION, session))
+        match session {
+            Some(session) => request.header(SESSION_HEADER, session),
+            None => request,
+        }
     }
 
-    fn reply_in(&self, body: &[u8], asked: &RequestId) -> Option<ServerJsonRpcMessage> {
+    fn reply_in(&self, body: &[u8], request_id: &RequestId) -> Option<ServerJsonRpcMessage> {
         let text = String::from_utf8_lossy(body);
-        let mut messages = match body.len() > MAX_MESSAGE_BYTES {
-            true => self.pending.refuse_oversized("", Some(asked)),
-            false => self.pending.read(&text, Some(asked)),
+        let mut messages = if body.len() > MAX_MESSAGE_BYTES {
+            self.pending.fail_oversized("", Some(request_id))
+        } else {
+            self.pending.read(&text, Some(request_id))
         };
-        // The request still waits only if the body held no reply.
-        messages.extend(self.pending.refuse("", Some(asked), &format!("it is no JSON-RPC reply: {text}")));
+        // If the body held a reply, the request is no longer pending and this adds nothing.
+        messages.extend(self.pending.fail_unreadable(
+            "",
+            Some(request_id),
+            &format!("it is no JSON-RPC reply: {text}"),
+        ));
         let is_reply = |message: &ServerJsonRpcMessage| {
             matches!(message, ServerJsonRpcMessage::Response(_) | ServerJsonRpcMessage::Error(_))
         };
         messages.into_iter().find(is_reply)
     }
 
-    fn events(&self, response: Response, asked: Option<RequestId>) -> BoxedSseResponse {
-        let (pending, mut events) = (self.pending.clone(), Events::default());
+    fn events(&self, response: Response, request_id: Option<RequestId>) -> BoxedSseResponse {
+        let pending = self.pending.clone();
+        let mut events = EventParser::default();
         let chunks = response.bytes_stream().map_ok(Some).chain(stream::iter([Ok(None)]));
-        let passed = chunks.map_err(|error| SseError::Body(error.into())).map_ok(move |chunk| {
+        let converted = chunks.map_err(|error| SseError::Body(error.into())).map_ok(move |chunk| {
             let whole = match chunk {
                 Some(bytes) => events.push(&bytes),
                 None => events.finish().filter(|event| RawJson::new(&event.data).is_ok()).into_iter().collect(),
             };
-            let mut passed: Vec<_> =
-                whole.into_iter().flat_map(|event| pass(event, &pending, asked.as_ref())).collect();
+            let mut converted: Vec<_> =
+                whole.into_iter().flat_map(|event| to_rmcp_events(event, &pending, request_id.as_ref())).collect();
             if events.unfinished_bytes() > MAX_MESSAGE_BYTES {
                 let start = std::mem::take(&mut events).finish().unwrap_or_default().data;
-                passed.extend(pending.refuse_oversized(&start, asked.as_ref()).into_iter().map(as_event));
+                converted.extend(pending.fail_oversized(&start, request_id.as_ref()).into_iter().map(as_event));
             }
-            stream::iter(passed).map(Ok)
+            stream::iter(converted).map(Ok)
         });
-        passed.try_flatten().boxed()
+        converted.try_flatten().boxed()
     }
 }
 
-/// An event as `rmcp` gets it: what it needs to resume the stream, and then each message.
-fn pass(event: Event, pending: &Pending, asked: Option<&RequestId>) -> Vec<RmcpEvent> {
+/// Converts an event for `rmcp`: first an event with what it needs to resume the stream, and then one for each message.
+fn to_rmcp_events(event: Event, pending: &PendingRequests, request_id: Option<&RequestId>) -> Vec<RmcpEvent> {
     let is_message = matches!(event.name.as_str(), "" | "message");
-    let messages = if is_message { pending.read(&event.data, asked) } else { Vec::new() };
+    let messages = if is_message { pending.read(&event.data, request_id) } else { Vec::new() };
+    // `rmcp` does not export the event's type, so a struct literal cannot name it.
     let mut position = RmcpEvent::default();
     (position.id, position.retry) = (event.id, event.retry);
     [position].into_iter().chain(messages.into_iter().map(as_event)).collect()
@@ -118,7 +129,7 @@ fn as_event(message: ServerJsonRpcMessage) -> RmcpEvent {
     RmcpEvent::default().data(json!(message).to_string())
 }
 
-/// No call sets `rmcp`'s own token: a key is among the headers.
+/// The token parameters are ignored, since Muster never gives `rmcp` a token. Any key is among the headers.
 impl StreamableHttpClient for Http {
     type Error = HttpError;
 
@@ -130,27 +141,31 @@ impl StreamableHttpClient for Http {
         _token: Option<String>,
         headers: Headers,
     ) -> Result<Posted> {
-        let asked = self.pending.note(&message);
+        let request_id = self.pending.record_sent(&message);
         let request = self.request(Method::POST, &uri, session.as_deref(), headers).json(&message);
         let response = send(request, session.is_some()).await?;
-        let (status, kind, session) = (response.status(), content_type(&response), header(&response, SESSION));
-        let (asked, body) = match asked {
+        let status = response.status();
+        let kind = content_type(&response);
+        let session = header(&response, SESSION_HEADER);
+        let (request_id, body) = match request_id {
             _ if matches!(status, StatusCode::ACCEPTED | StatusCode::NO_CONTENT) => return Ok(Posted::Accepted),
             None if status.is_success() => return Ok(Posted::Accepted),
-            Some(asked) if status.is_success() => match kind.as_str() {
-                EVENT_STREAM => return Ok(Posted::Sse(self.events(response, Some(asked)), session)),
-                JSON => (asked, read_body(response).await?),
+            Some(request_id) if status.is_success() => match kind.as_str() {
+                EVENT_STREAM => return Ok(Posted::Sse(self.events(response, Some(request_id)), session)),
+                JSON => (request_id, read_body(response).await?),
                 _ => return Err(StreamableHttpError::Client(HttpError::ContentType(kind))),
             },
-            asked => {
+            request_id => {
                 let body = read_body(response).await.unwrap_or_default();
-                match asked.filter(|asked| !matches!(status.as_u16(), 401 | 403 | 429) && is_error_for(&body, asked)) {
-                    Some(asked) => (asked, body),
-                    None => return Err(refusal(status, &body)),
+                match request_id
+                    .filter(|request_id| !matches!(status.as_u16(), 401 | 403 | 429) && is_error_for(&body, request_id))
+                {
+                    Some(request_id) => (request_id, body),
+                    None => return Err(status_error(status, &body)),
                 }
             }
         };
-        Ok(self.reply_in(&body, &asked).map_or(Posted::Accepted, |reply| Posted::Json(reply, session)))
+        Ok(self.reply_in(&body, &request_id).map_or(Posted::Accepted, |reply| Posted::Json(reply, session)))
     }
 
     async fn get_stream(
@@ -168,13 +183,13 @@ impl StreamableHttpClient for Http {
         let response = send(request, session.is_some()).await?;
         match (response.status(), content_type(&response)) {
             (StatusCode::METHOD_NOT_ALLOWED, _) => Err(StreamableHttpError::ServerDoesNotSupportSse),
-            (status, _) if !status.is_success() => Err(refusal(status, b"")),
+            (status, _) if !status.is_success() => Err(status_error(status, b"")),
             (_, kind) if kind == EVENT_STREAM || kind == JSON => Ok(self.events(response, None)),
             (_, kind) => Err(StreamableHttpError::Client(HttpError::ContentType(kind))),
         }
     }
 
-    /// A server is free to refuse.
+    /// The reply's status is ignored, since a server may refuse to end a session.
     async fn delete_session(
         &self,
         uri: Arc<str>,
@@ -187,7 +202,7 @@ impl StreamableHttpClient for Http {
 }
 
 async fn send(request: RequestBuilder, needs_session: bool) -> Result<Response> {
-    match request.send().await.map_err(network)? {
+    match request.send().await.map_err(network_error)? {
         response if needs_session && response.status() == StatusCode::NOT_FOUND => {
             Err(StreamableHttpError::SessionExpired)
         }
@@ -195,36 +210,36 @@ async fn send(request: RequestBuilder, needs_session: bool) -> Result<Response> 
     }
 }
 
-/// Stops once it has more than a message may hold.
+/// Stops reading once the body is larger than a message may be.
 async fn read_body(mut response: Response) -> Result<Vec<u8>> {
     let mut body = Vec::new();
     while body.len() <= MAX_MESSAGE_BYTES
-        && let Some(bytes) = response.chunk().await.map_err(network)?
+        && let Some(bytes) = response.chunk().await.map_err(network_error)?
     {
         body.extend_from_slice(&bytes);
     }
     Ok(body)
 }
 
-fn is_error_for(body: &[u8], asked: &RequestId) -> bool {
+fn is_error_for(body: &[u8], request_id: &RequestId) -> bool {
     RawJson::new(&String::from_utf8_lossy(body))
-        .is_ok_and(|reply| reply.get("error").is_given() && id_of(reply.get("id")).as_ref() == Some(asked))
+        .is_ok_and(|reply| reply.get("error").is_given() && id_of(reply.get("id")).as_ref() == Some(request_id))
 }
 
 fn header(response: &Response, name: &str) -> Option<String> {
     response.headers().get(name)?.to_str().ok().map(str::to_owned)
 }
 
-/// Without its parameters.
+/// The content type, without its parameters.
 fn content_type(response: &Response) -> String {
     let value = header(response, CONTENT_TYPE.as_str()).unwrap_or_default();
     value.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
 }
 
-fn network(error: reqwest::Error) -> StreamableHttpError<HttpError> {
+fn network_error(error: reqwest::Error) -> StreamableHttpError<HttpError> {
     StreamableHttpError::Client(HttpError::Network(error.without_url()))
 }
 
-fn refusal(status: StatusCode, body: &[u8]) -> StreamableHttpError<HttpError> {
+fn status_error(status: StatusCode, body: &[u8]) -> StreamableHttpError<HttpError> {
     StreamableHttpError::Client(HttpError::Status { status, words: String::from_utf8_lossy(body).trim().to_owned() })
 }

@@ -1,7 +1,7 @@
 //! Reads what an MCP server sends, before `rmcp` does. No I/O.
 //!
-//! `rmcp` drops a message that it cannot parse, which leaves the call waiting, and it rounds long numbers. So it gets
-//! only sound messages: a reply is either read here, or becomes an error for its request.
+//! `rmcp` drops a message that it cannot parse, which leaves the call waiting, and it rounds long numbers. So it is
+//! given only valid messages: a reply is either parsed here, or turned into an error for its request.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -16,30 +16,32 @@ use crate::chat::RawJson;
 use crate::sync::lock;
 
 pub(super) const MAX_MESSAGE_BYTES: usize = 16 << 20;
-/// Each try may read the rest of the text.
-const MOST_BROKEN_OBJECTS: usize = 64;
-/// JSON-RPC's codes for a request that the server could not read, so that the error has no id.
-const UNREAD_REQUEST: [&str; 2] = ["-32700", "-32600"];
+/// The number of invalid objects after which the search of a text stops. Each one may cost a scan of the rest of the
+/// text.
+const MAX_BROKEN_OBJECTS: usize = 64;
+/// JSON-RPC's codes for a request that the server could not read. Such an error has no id.
+const UNREADABLE_REQUEST_CODES: [&str; 2] = ["-32700", "-32600"];
 
 /// The requests of one connection that wait for a reply.
 #[derive(Clone, Default)]
-pub(super) struct Pending {
-    requests: Arc<Mutex<HashMap<RequestId, Kind>>>,
+pub(super) struct PendingRequests {
+    requests: Arc<Mutex<HashMap<RequestId, RequestKind>>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum RequestKind {
     ToolCall,
     Other,
 }
 
-impl Pending {
-    /// Notes a message on its way to the server. Returns its id if it is a request.
-    pub fn note(&self, message: &ClientJsonRpcMessage) -> Option<RequestId> {
+impl PendingRequests {
+    /// Records a message that is about to be sent to the server. Returns its id if it is a request.
+    pub fn record_sent(&self, message: &ClientJsonRpcMessage) -> Option<RequestId> {
         match message {
             ClientJsonRpcMessage::Request(request) => {
                 let is_call = matches!(request.request, ClientRequest::CallToolRequest(_));
-                lock(&self.requests).insert(request.id.clone(), if is_call { Kind::ToolCall } else { Kind::Other });
+                lock(&self.requests)
+                    .insert(request.id.clone(), if is_call { RequestKind::ToolCall } else { RequestKind::Other });
                 return Some(request.id.clone());
             }
             ClientJsonRpcMessage::Notification(sent) => {
@@ -52,15 +54,18 @@ impl Pending {
         None
     }
 
-    /// The messages in one line, event or body, among whatever else the server has printed there.
+    /// Finds the messages in one line, event or body, among whatever else the server has printed there.
     ///
-    /// `asked` is the request that the text answers, where the transport tells.
-    pub fn read(&self, text: &str, asked: Option<&RequestId>) -> Vec<ServerJsonRpcMessage> {
+    /// `request_id` is the request that the text answers, if the transport knows that.
+    pub fn read(&self, text: &str, request_id: Option<&RequestId>) -> Vec<ServerJsonRpcMessage> {
         let text = text.trim_start_matches('\u{feff}').trim();
-        let (mut messages, mut rest, mut broken) = (Vec::new(), text, 0);
-        // It is refused only if no sound message follows, since it may be other text that ends in an open quote.
+        let mut messages = Vec::new();
+        let mut rest = text;
+        let mut broken = 0;
+        // Text that looks like a broken reply. It fails its request only if no valid message follows, since it may be
+        // other output that ends in an open quote.
         let mut unreadable = None;
-        while let Some(start) = rest.find('{').filter(|_| broken < MOST_BROKEN_OBJECTS) {
+        while let Some(start) = rest.find('{').filter(|_| broken < MAX_BROKEN_OBJECTS) {
             rest = &rest[start..];
             let is_first = rest.len() == text.len();
             if !rest[1..].trim_start().starts_with('"') {
@@ -70,8 +75,10 @@ impl Pending {
             let object = RawJson::starting(rest);
             match RawJson::new(object.as_written()) {
                 Ok(message) => {
-                    let read = self.read_message(message, is_first, asked);
-                    unreadable.take_if(|_| !read.is_empty());
+                    let read = self.read_message(message, is_first, request_id);
+                    if !read.is_empty() {
+                        unreadable = None;
+                    }
                     messages.extend(read);
                     rest = &rest[object.as_written().len()..];
                 }
@@ -80,72 +87,80 @@ impl Pending {
                     if unreadable.is_none() && (is_first || rest.ends_with('}')) && resembles_reply(object, rest) {
                         unreadable = Some((rest, error));
                     }
-                    (rest, broken) = (&rest[1..], broken + 1);
+                    rest = &rest[1..];
+                    broken += 1;
                 }
             }
         }
         if let Some((reply, error)) = unreadable {
-            messages.extend(self.refuse(reply, asked, &format!("it is not JSON ({error}): {reply}")));
+            messages.extend(self.fail_unreadable(reply, request_id, &format!("it is not JSON ({error}): {reply}")));
         }
         messages
     }
 
-    /// For a message of which only the start and the end were kept.
-    pub fn refuse_oversized(&self, ends: &str, asked: Option<&RequestId>) -> Vec<ServerJsonRpcMessage> {
+    /// Fails the request of a reply that is too large. `ends` is what was kept of the reply: its start and its end.
+    pub fn fail_oversized(&self, ends: &str, request_id: Option<&RequestId>) -> Vec<ServerJsonRpcMessage> {
         let text = &ends[ends.find("{\"").unwrap_or_default()..];
-        if asked.is_none() && !resembles_reply(RawJson::starting(text), text) {
+        if request_id.is_none() && !resembles_reply(RawJson::starting(text), text) {
             return Vec::new();
         }
-        self.refuse(text, asked, &format!("it is larger than {} MiB", MAX_MESSAGE_BYTES >> 20))
+        self.fail_unreadable(text, request_id, &format!("it is larger than {} MiB", MAX_MESSAGE_BYTES >> 20))
     }
 
-    /// Fails the request that an unreadable reply is for. If nothing tells which that is, it could be any, so all fail.
-    pub fn refuse(&self, text: &str, asked: Option<&RequestId>, why: &str) -> Vec<ServerJsonRpcMessage> {
-        let named = asked.cloned().or_else(|| id_of_broken(text));
+    /// Fails the request that an unreadable reply is for. If that request cannot be identified, all pending requests
+    /// fail.
+    pub fn fail_unreadable(&self, text: &str, request_id: Option<&RequestId>, why: &str) -> Vec<ServerJsonRpcMessage> {
+        let named = request_id.cloned().or_else(|| id_of_broken(text));
         let why = format!("the server's reply cannot be read, though it may have done the work: {why}");
         self.fail(|id, _| named.as_ref().is_none_or(|named| id == named), &why)
     }
 
-    fn fail(&self, is_meant: impl Fn(&RequestId, Kind) -> bool, why: &str) -> Vec<ServerJsonRpcMessage> {
+    fn fail(&self, is_meant: impl Fn(&RequestId, RequestKind) -> bool, why: &str) -> Vec<ServerJsonRpcMessage> {
         let mut requests = lock(&self.requests);
         requests.extract_if(|id, kind| is_meant(id, *kind)).map(|(id, _)| error_for(Some(id), why)).collect()
     }
 
-    fn read_message(&self, message: RawJson, is_first: bool, asked: Option<&RequestId>) -> Vec<ServerJsonRpcMessage> {
-        let (method, error) = (message.get("method"), message.get("error"));
+    fn read_message(
+        &self,
+        message: RawJson,
+        is_first: bool,
+        request_id: Option<&RequestId>,
+    ) -> Vec<ServerJsonRpcMessage> {
+        let method = message.get("method");
+        let error = message.get("error");
         let has_outcome = error.is_given() || message.find("result").is_some();
         if message.find("jsonrpc").is_none() && !(is_first && has_outcome && message.get("id").is_given()) {
             return Vec::new();
         }
         if method.is_given() && !has_outcome {
-            // After other text it may be a log's copy of a request of ours, which must get no answer.
+            // A request that follows other text may be a logged copy of one of ours, which must not be answered.
             let shown = message.to_shown().ok().filter(|_| is_first || method.text() == "ping");
             return shown.and_then(|message| serde_json::from_value(message).ok()).into_iter().collect();
         }
-        let id = match id_of(message.get("id")).or_else(|| asked.cloned()) {
-            Some(id) if asked.is_some_and(|asked| *asked != id) => return Vec::new(),
+        let id = match id_of(message.get("id")).or_else(|| request_id.cloned()) {
+            Some(id) if request_id.is_some_and(|request_id| *request_id != id) => return Vec::new(),
             Some(id) => id,
-            None if UNREAD_REQUEST.contains(&error.get("code").as_written()) && self.has_calls() => {
-                return self.fail(|_, kind| kind == Kind::ToolCall, &words_of(error));
+            None if UNREADABLE_REQUEST_CODES.contains(&error.get("code").as_written()) && self.has_calls() => {
+                return self.fail(|_, kind| kind == RequestKind::ToolCall, &message_of(error));
             }
-            // Some servers answer a notification with an error. `rmcp` heeds it only while it connects.
-            None => return error.is_given().then(|| error_for(None, &words_of(error))).into_iter().collect(),
+            // Some servers answer a notification with an error. `rmcp` acts on it only while it connects.
+            None => return error.is_given().then(|| error_for(None, &message_of(error))).into_iter().collect(),
         };
         let kind = lock(&self.requests).remove(&id);
         kind.map(|kind| read_reply(message, id, kind)).into_iter().collect()
     }
 
     fn has_calls(&self) -> bool {
-        lock(&self.requests).values().any(|kind| *kind == Kind::ToolCall)
+        lock(&self.requests).values().any(|kind| *kind == RequestKind::ToolCall)
     }
 }
 
 /// The result of a tool call passes through `rmcp` as a [`ToolOutput`] in `structuredContent`.
-fn read_reply(reply: RawJson, id: RequestId, kind: Kind) -> ServerJsonRpcMessage {
+fn read_reply(reply: RawJson, id: RequestId, kind: RequestKind) -> ServerJsonRpcMessage {
     let result = match (reply.get("error"), reply.find("result")) {
-        (error, _) if error.is_given() => return error_for(Some(id), &words_of(error)),
+        (error, _) if error.is_given() => return error_for(Some(id), &message_of(error)),
         (_, None) => return error_for(Some(id), &format!("the server's reply has no result: {}", reply.as_written())),
-        (_, Some(result)) if kind == Kind::ToolCall => {
+        (_, Some(result)) if kind == RequestKind::ToolCall => {
             Ok(json!({"content": [], "structuredContent": ToolOutput::from_result(result)}))
         }
         (_, Some(result)) => result.to_shown(),
@@ -156,11 +171,11 @@ fn read_reply(reply: RawJson, id: RequestId, kind: Kind) -> ServerJsonRpcMessage
         .unwrap_or_else(|error| error_for(Some(id), &format!("the server's result cannot be read: {error}")))
 }
 
-fn error_for(id: Option<RequestId>, words: &str) -> ServerJsonRpcMessage {
-    ServerJsonRpcMessage::error(ErrorData::internal_error(words.to_owned(), None), id)
+fn error_for(id: Option<RequestId>, message: &str) -> ServerJsonRpcMessage {
+    ServerJsonRpcMessage::error(ErrorData::internal_error(message.to_owned(), None), id)
 }
 
-fn words_of(error: RawJson) -> String {
+fn message_of(error: RawJson) -> String {
     match (error.find("message"), error.get("data").words()) {
         (None, _) => error.words(),
         (Some(message), data) if data.is_empty() || data == "null" => message.words(),
@@ -173,7 +188,7 @@ pub(super) fn id_of(id: RawJson) -> Option<RequestId> {
     id.words().parse().ok().map(RequestId::Number)
 }
 
-/// Servers write the id before the result, or last of all.
+/// Finds the id in a reply that is not valid JSON. Servers write the id either before the result, or as the last key.
 fn id_of_broken(text: &str) -> Option<RequestId> {
     let before_result = RawJson::starting(text).fields().take_while(|(name, _)| name != "result" && name != "error");
     let first = before_result.filter(|(name, _)| name == "id").find_map(|(_, id)| id_of(id));

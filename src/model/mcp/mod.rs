@@ -1,4 +1,9 @@
 //! The tools of MCP servers, as one agent may use them.
+//!
+//! `Toolbox`, in this file, names the tools and routes each call to its server. `connection` connects to one server
+//! through the `rmcp` crate, over the transport in `stdio` or in `http`. Both transports pass what they receive through
+//! `incoming`, and `output` turns a tool's result into text. A new transport needs a variant of `ToolServer` and a case
+//! in `Server::connect`.
 
 mod connection;
 mod http;
@@ -14,26 +19,34 @@ use tokio::sync::Mutex;
 
 use self::connection::Server;
 pub(crate) use self::output::ToolOutput;
-use super::{ModelError, Tool};
+use super::error::ModelError;
+use crate::chat::Tool;
 use crate::manifest::command::UserCommand;
 use crate::text::suggest;
 
-/// The lower of the two providers' limits.
+/// The longest name of a tool that both providers accept.
 const MAX_NAME_CHARS: usize = 64;
 
-/// Has no `Debug`, since the URL, the headers and the environment may hold keys.
+/// How to reach an MCP server. It does not implement `Debug`, since the URL, the headers and the environment may hold
+/// keys.
 pub(crate) enum ToolServer {
     Stdio { name: String, command: UserCommand },
     Http { name: String, url: String, headers: BTreeMap<String, String> },
 }
 
-/// Connects on first use and again after a server dies. Tasks share one connection to each server.
+/// The MCP tools of one agent, which all the tasks of a replica share.
+///
+/// `tools` lists the tools to offer to a model, and `call` runs one of them. The toolbox keeps one connection to each
+/// server. It connects on first use, and again after a server has died.
 pub(crate) struct Toolbox {
+    /// Each server, with the names of its allowed tools.
     servers: Vec<(Server, Vec<String>)>,
-    /// The names last offered to a model, so that a call needs no server but its own.
+    /// The tools as they were last offered to a model. They are kept so that a call need not connect to any other
+    /// server.
     routes: Mutex<Option<Vec<Route>>>,
 }
 
+/// Leads from the name that the model sees to a server's index, and to that server's own name for the tool.
 #[derive(Clone)]
 struct Route {
     offered: String,
@@ -59,7 +72,7 @@ impl Toolbox {
             let names = || connection.tools.iter().map(|tool| &tool.name);
             if let Some(missing) = allowed.iter().find(|name| *name != "*" && !names().any(|known| known == *name)) {
                 let message = format!("it has no tool `{missing}`; {}", suggest(missing, names()));
-                return Err(server.blame(ModelError::Permanent(message)));
+                return Err(server.add_context(ModelError::Permanent(message)));
             }
             let tools =
                 connection.tools.iter().filter(|tool| allowed.iter().any(|name| name == "*" || *name == tool.name));
@@ -75,7 +88,8 @@ impl Toolbox {
         Ok(tools)
     }
 
-    /// What the model can put right comes back as an output with `is_error`. Dropping the future cancels the call.
+    /// A mistake that the model can correct is returned as an output with `is_error`. Dropping the future cancels the
+    /// call.
     pub async fn call(&self, name: &str, arguments: Value) -> Result<ToolOutput, ModelError> {
         if self.routes.lock().await.is_none() {
             self.tools().await?;
@@ -93,7 +107,8 @@ impl Toolbox {
     }
 }
 
-/// A tool keeps its name where it can. Where servers share one, each gets its server's name in front.
+/// Takes pairs of a server's name and a tool's name. A tool keeps its name if possible. If several servers have a tool
+/// of the same name, each gets its server's name in front.
 fn offered_names(tools: &[(&str, &str)]) -> Vec<String> {
     let valid = |name: &str, limit: usize| -> String {
         name.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).take(limit).collect()
@@ -102,7 +117,8 @@ fn offered_names(tools: &[(&str, &str)]) -> Vec<String> {
     let offer = |&(server, tool): &(&str, &str)| {
         let shared = tools.iter().any(|(other, name)| *other != server && *name == tool);
         let wanted = if shared || tool.is_empty() { format!("{server}_{tool}") } else { tool.to_owned() };
-        let (mut name, mut number) = (valid(&wanted, MAX_NAME_CHARS), 1);
+        let mut name = valid(&wanted, MAX_NAME_CHARS);
+        let mut number = 1;
         while !taken.insert(name.clone()) {
             number += 1;
             let suffix = format!("_{number}");

@@ -9,7 +9,7 @@ use crate::text::clip;
 /// About 16,000 tokens. The output is paid for again in every later request of the conversation.
 const MAX_CHARS: usize = 64_000;
 
-/// A stored format: checkpoints hold it.
+/// This is a stored format, since checkpoints hold it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ToolOutput {
     pub content: String,
@@ -18,14 +18,14 @@ pub(crate) struct ToolOutput {
 
 impl ToolOutput {
     pub fn error(message: &str) -> Self {
-        Self { content: bounded(message), is_error: true }
+        Self { content: truncate(message), is_error: true }
     }
 
     pub fn unknown_tool<'a>(name: &str, valid: impl IntoIterator<Item = &'a str>) -> Self {
         Self::error(&format!("there is no tool `{}`; {}", clip(name, MAX_NAME_CHARS), offer_names(name, valid)))
     }
 
-    /// Only the model reads it, so a number keeps its digits however many they are.
+    /// Works on the result's JSON text, so that a number keeps all its digits. Only the model reads the output.
     pub(super) fn from_result(result: RawJson) -> Self {
         if !is_tool_result(result) {
             return Self::error(&format!("the server's result has a shape that MCP lacks: {}", result.as_written()));
@@ -35,7 +35,7 @@ impl ToolOutput {
         if parts.is_empty() {
             parts.extend(result.find("structuredContent").map(RawJson::compact));
         }
-        Self { content: bounded(&parts.join("\n")), is_error: result.get("isError").as_written() == "true" }
+        Self { content: truncate(&parts.join("\n")), is_error: result.get("isError").as_written() == "true" }
     }
 }
 
@@ -61,7 +61,7 @@ fn describe(block: RawJson) -> String {
     }
 }
 
-fn bounded(text: &str) -> String {
+fn truncate(text: &str) -> String {
     match text.char_indices().nth(MAX_CHARS) {
         Some((end, _)) => format!("{}\n[cut off: {} more bytes]", &text[..end], text.len() - end),
         None => text.to_owned(),

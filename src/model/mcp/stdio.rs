@@ -8,56 +8,58 @@ use rmcp::RoleClient;
 use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
 use rmcp::transport::Transport;
 use rmcp::transport::async_rw::AsyncRwTransport;
-use tokio::io::{AsyncBufReadExt, BufReader, Empty};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader, Empty};
 use tokio::process::{ChildStdin, ChildStdout, Command};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::connection::last_words;
-use super::incoming::{MAX_MESSAGE_BYTES, Pending};
+use super::incoming::{MAX_MESSAGE_BYTES, PendingRequests};
 use crate::chat::RawJson;
-use crate::model::ModelError;
+use crate::model::error::ModelError;
 use crate::process::{ChildProcess, Pipe, describe_exit};
 
-/// How far apart a server's exit and the end of its output may be.
-const LINGER: Duration = Duration::from_millis(500);
+/// How long to wait for a server to exit by itself before it is stopped, so that its own exit status can be reported.
+const EXIT_TIMEOUT: Duration = Duration::from_millis(500);
 const PIPE_BYTES: usize = 64 << 10;
 /// How much is kept of either end of a line that is too long. The id is at one of them.
 const END_BYTES: usize = 1024;
+/// How much is kept of the end of a server's standard error.
+const STDERR_TAIL_BYTES: usize = 1000;
 
-pub(super) struct Pipes {
-    /// Only writes.
+pub(super) struct StdioTransport {
+    /// This is used only for writing. The server's output is read by `read_lines`.
     input: AsyncRwTransport<RoleClient, Empty, ChildStdin>,
     messages: mpsc::Receiver<ServerJsonRpcMessage>,
-    pending: Pending,
+    pending: PendingRequests,
 }
 
 /// Dropping it kills the server.
 pub(super) struct ServerProcess {
     stop: CancellationToken,
-    ending: watch::Receiver<Option<Ending>>,
+    exit: watch::Receiver<Option<Exit>>,
     _supervisor: AbortOnDropHandle<()>,
 }
 
 #[derive(Clone, Default)]
-struct Ending {
-    /// `None` if it was stopped.
+struct Exit {
+    /// `None` if this process stopped the server.
     cause: Option<String>,
-    last_words: String,
+    stderr_tail: String,
 }
 
-pub(super) fn spawn(command: &mut Command) -> io::Result<(Pipes, ServerProcess)> {
+pub(super) fn spawn(command: &mut Command) -> io::Result<(StdioTransport, ServerProcess)> {
     let mut process = ChildProcess::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()))?;
     let child = &mut process.child;
     let (Some(input), Some(output), Some(log)) = (child.stdin.take(), child.stdout.take(), child.stderr.take()) else {
         unreachable!("all three are piped");
     };
-    let (pending, stop) = (Pending::default(), CancellationToken::new());
+    let pending = PendingRequests::default();
+    let stop = CancellationToken::new();
     let (deliver, messages) = mpsc::channel(16);
-    let (publish, ending) = watch::channel(None);
-    let last_words = tokio::spawn(last_words(process.until_stopped(log)));
+    let (publish, exit) = watch::channel(None);
+    let stderr_tail = tokio::spawn(read_stderr_tail(process.until_stopped(log)));
     let mut reading = tokio::spawn(read_lines(process.until_stopped(output), pending.clone(), deliver.clone()));
     let stopped = stop.clone();
     let supervisor = tokio::spawn(async move {
@@ -66,35 +68,36 @@ pub(super) fn spawn(command: &mut Command) -> io::Result<(Pipes, ServerProcess)>
             _ = &mut reading => Some("it closed its standard output".to_owned()),
             () = stopped.cancelled() => None,
         };
-        let status = timeout(LINGER, process.child.wait()).await.ok().and_then(Result::ok);
+        let status = timeout(EXIT_TIMEOUT, process.child.wait()).await.ok().and_then(Result::ok);
         let cause = status.map(|status| format!("it {}", describe_exit(status))).or(otherwise);
         process.stop(Duration::from_secs(1)).await;
-        publish.send_replace(Some(Ending { cause, last_words: last_words.await.unwrap_or_default() }));
-        // Only now does `rmcp` close the server's input, which would have given it another cause to end.
+        publish.send_replace(Some(Exit { cause, stderr_tail: stderr_tail.await.unwrap_or_default() }));
+        // This makes `rmcp` close the server's input. Any earlier, the server might have exited for that reason, which
+        // would hide the real cause.
         drop(deliver);
     });
-    let pipes = Pipes { input: AsyncRwTransport::new(tokio::io::empty(), input), messages, pending };
-    Ok((pipes, ServerProcess { stop, ending, _supervisor: AbortOnDropHandle::new(supervisor) }))
+    let transport = StdioTransport { input: AsyncRwTransport::new(tokio::io::empty(), input), messages, pending };
+    Ok((transport, ServerProcess { stop, exit, _supervisor: AbortOnDropHandle::new(supervisor) }))
 }
 
 impl ServerProcess {
-    /// Stops the server if it still runs, and adds to the error how it ended and what it said last.
+    /// Stops the server if it still runs, and adds to the error how it ended and the end of its standard error.
     pub async fn explain(&self, error: ModelError) -> ModelError {
         self.stop.cancel();
-        let ending = self.ending.clone().wait_for(Option::is_some).await.ok().and_then(|ending| ending.clone());
-        let Ending { cause, last_words } = ending.unwrap_or_default();
-        // A server that has refused us ends only because we hang up.
+        let exit = self.exit.clone().wait_for(Option::is_some).await.ok().and_then(|exit| exit.clone());
+        let Exit { cause, stderr_tail } = exit.unwrap_or_default();
+        // After a permanent error, the server ends only because it is disconnected, so its exit explains nothing.
         let cause = cause.filter(|_| matches!(error, ModelError::Retryable(_)));
         let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
-        error.reword(|words| format!("{words}{cause}\n{last_words}").trim_end().to_owned())
+        error.reword(|message| format!("{message}{cause}\n{stderr_tail}").trim_end().to_owned())
     }
 }
 
-impl Transport<RoleClient> for Pipes {
+impl Transport<RoleClient> for StdioTransport {
     type Error = io::Error;
 
     fn send(&mut self, message: ClientJsonRpcMessage) -> impl Future<Output = io::Result<()>> + Send + 'static {
-        self.pending.note(&message);
+        self.pending.record_sent(&message);
         self.input.send(message)
     }
 
@@ -107,15 +110,17 @@ impl Transport<RoleClient> for Pipes {
     }
 }
 
-async fn read_lines(output: Pipe<ChildStdout>, pending: Pending, deliver: mpsc::Sender<ServerJsonRpcMessage>) {
-    let (mut output, mut line) = (BufReader::with_capacity(PIPE_BYTES, output), Line::default());
+async fn read_lines(output: Pipe<ChildStdout>, pending: PendingRequests, deliver: mpsc::Sender<ServerJsonRpcMessage>) {
+    let mut output = BufReader::with_capacity(PIPE_BYTES, output);
+    let mut line = Line::default();
     while let Ok(bytes @ [_, ..]) = output.fill_buf().await {
         let length = memchr::memchr(b'\n', bytes).map_or(bytes.len(), |end| end + 1);
         line.push(&bytes[..length]);
         output.consume(length);
         if line.is_whole() {
             for message in std::mem::take(&mut line).messages(&pending) {
-                // Nobody listens after a failed start, and the server must still not block on a full pipe.
+                // After a failed start there is no receiver. Reading goes on, so that the server does not block on a
+                // full pipe.
                 let _ = deliver.send(message).await;
             }
         }
@@ -149,8 +154,31 @@ impl Line {
         }
     }
 
-    fn messages(self, pending: &Pending) -> Vec<ServerJsonRpcMessage> {
+    fn messages(self, pending: &PendingRequests) -> Vec<ServerJsonRpcMessage> {
         let text = String::from_utf8_lossy(&self.bytes);
-        if self.is_oversized { pending.refuse_oversized(&text, None) } else { pending.read(&text, None) }
+        if self.is_oversized { pending.fail_oversized(&text, None) } else { pending.read(&text, None) }
+    }
+}
+
+/// Reads the server's standard error to its end, since a full pipe would block the server, and returns the last lines.
+/// For a line that is redrawn, only the last version is kept.
+async fn read_stderr_tail(mut log: impl AsyncRead + Unpin) -> String {
+    let mut kept = Vec::new();
+    let mut clipped = false;
+    while log.read_buf(&mut kept).await.is_ok_and(|count| count > 0) {
+        clipped |= kept.drain(..kept.len().saturating_sub(STDERR_TAIL_BYTES)).len() > 0;
+    }
+    // A clipped first line is dropped, since it could hold half a secret, which would not be recognised and hidden.
+    let kept = String::from_utf8_lossy(&kept);
+    let whole = if clipped { kept.split_once(['\n', '\r']).map_or("", |(_, rest)| rest) } else { &kept };
+    whole.lines().filter_map(|line| line.rsplit('\r').find(|state| !state.is_empty())).collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    #[tokio::test]
+    async fn the_last_words_are_the_error_after_any_number_of_redraws() {
+        let log = format!("start\n{}\rno space left\n", "\r50% [=====     ]".repeat(5000));
+        assert_eq!(super::read_stderr_tail(log.as_bytes()).await, "no space left");
     }
 }

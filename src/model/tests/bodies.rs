@@ -1,3 +1,5 @@
+//! The bodies and paths of requests, and the schemas in them.
+
 use super::*;
 
 fn conversation() -> Chat {

@@ -1,3 +1,5 @@
+//! The model client against a scripted HTTP server.
+
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
@@ -39,7 +41,7 @@ fn unfinished(events: &[Value]) -> String {
 }
 
 async fn chat(endpoint: Endpoint) -> Result<Completion, ModelError> {
-    Model::new(endpoint).unwrap().chat(&ask("hi"), &mut |_| {}).await
+    ModelClient::new(endpoint).unwrap().chat(&ask("hi"), &mut |_| {}).await
 }
 
 #[tokio::test]
@@ -48,7 +50,7 @@ async fn a_rejected_parameter_is_changed_once_and_for_all() {
     let unknown = reply(400, "", "Unknown parameter: 'stream_options'");
     let renamed = reply(400, "", "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.");
     let (url, mut seen) = serve(vec![unknown.clone(), renamed, answer, unknown]).await;
-    let model = Model::new(Endpoint { max_tokens: Some(9), ..endpoint(Provider::OpenAi, &url) }).unwrap();
+    let model = ModelClient::new(Endpoint { max_tokens: Some(9), ..endpoint(Provider::OpenAi, &url) }).unwrap();
     assert_eq!(model.chat(&ask("hi"), &mut |_| {}).await.unwrap().text, "hi");
     assert!(matches!(model.chat(&ask("hi"), &mut |_| {}).await, Err(ModelError::Permanent(_))));
     for expected in [[true, true, false], [false, true, false], [false, false, true], [false, false, true]] {
@@ -106,8 +108,8 @@ async fn a_dropped_connection_is_retryable() {
 #[tokio::test]
 async fn dropping_the_future_closes_the_connection() {
     let (url, mut seen) = serve(vec![unfinished(&[delta(json!({"content": "hi"}))])]).await;
-    let (model, (sender, mut texts)) =
-        (Model::new(endpoint(Provider::OpenAi, &url)).unwrap(), mpsc::unbounded_channel());
+    let model = ModelClient::new(endpoint(Provider::OpenAi, &url)).unwrap();
+    let (sender, mut texts) = mpsc::unbounded_channel();
     let task =
         tokio::spawn(async move { model.chat(&ask("hi"), &mut |text| sender.send(text.to_owned()).unwrap()).await });
     assert_eq!(texts.recv().await.unwrap(), "hi");

@@ -1,3 +1,5 @@
+//! Tests of the model and MCP clients, and the helpers that they share.
+
 mod bodies;
 mod http;
 mod streams;
@@ -7,12 +9,17 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::client::{Endpoint, ModelClient};
+use super::error::ModelError;
 use super::*;
+use crate::chat::{Chat, Completion, Message, Tool, ToolCall};
+use crate::spec::Provider;
 
 const LONG: Duration = Duration::from_secs(20);
 
 fn endpoint(provider: Provider, base_url: &str) -> Endpoint {
-    let (base_url, model) = (base_url.to_owned(), "m".to_owned());
+    let base_url = base_url.to_owned();
+    let model = "m".to_owned();
     Endpoint { provider, base_url, model, api_key: None, max_tokens: None, temperature: None, stall_after: LONG }
 }
 

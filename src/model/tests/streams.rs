@@ -1,3 +1,5 @@
+//! The reading of replies, however they are split or broken.
+
 use super::*;
 use crate::model::reader::Reader;
 

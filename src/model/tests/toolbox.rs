@@ -1,3 +1,5 @@
+//! The toolbox against scripted MCP servers.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 

@@ -42,7 +42,7 @@ struct Mark {
 impl AgentTools<'_> {
     /// The tools to offer to the model. A built-in tool hides an MCP tool of the same name.
     pub async fn definitions(&self) -> Result<Vec<Tool>, TaskError> {
-        let mut tools = self.toolbox.tools().await.map_err(|error| error.into_fault(code::TOOL))?;
+        let mut tools = self.toolbox.tools().await.map_err(|error| error.into_task_error(code::TOOL))?;
         tools.retain(|tool| !self.built_in.contains(&tool.name.as_str()));
         Ok(tools.into_iter().chain(self.built_in.iter().map(|name| self.define_built_in(name))).collect())
     }
@@ -86,12 +86,10 @@ impl AgentTools<'_> {
 
     /// The change that a call asks for, if it is a valid call of `update_state`.
     pub fn state_update(&self, call: &ToolCall) -> Option<Update> {
-        let arguments = call
-            .arguments
-            .as_ref()
-            .ok()
-            .filter(|_| call.name == UPDATE_STATE && self.built_in.contains(&UPDATE_STATE))?;
-        Update::deserialize(arguments).ok()
+        if call.name != UPDATE_STATE || !self.built_in.contains(&UPDATE_STATE) {
+            return None;
+        }
+        Update::deserialize(call.arguments.as_ref().ok()?).ok()
     }
 
     /// A mistake that the model can correct is returned as an output with `is_error`, and does not fail the attempt.
@@ -106,7 +104,7 @@ impl AgentTools<'_> {
                     .toolbox
                     .call(&call.name, arguments.clone())
                     .await
-                    .map_err(|error| error.into_fault(code::TOOL));
+                    .map_err(|error| error.into_task_error(code::TOOL));
             }
         };
         Ok(result.map_or_else(|why| ToolOutput::error(&why), |content| ToolOutput { content, is_error: false }))

@@ -22,7 +22,7 @@ use crate::sync::lock;
 /// log, which the worker writes just before the real line.
 const MISPLACED_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Each job calls `run`, and the reader of the worker's output calls `dispatch` to pass each event to its job. After
+/// Each job calls `run`, and the reader of the worker's output calls `route_event` to pass each event to its job. After
 /// the worker has exited, the supervisor calls `close`, which ends the remaining calls of `run`.
 pub(super) struct Connection {
     /// Lines for the worker's standard input. The host's concurrency bounds how many jobs wait here.
@@ -81,7 +81,7 @@ impl Connection {
         let _ = self.outbox.send(line);
     }
 
-    pub fn dispatch(&self, id: u64, event: Event) {
+    pub fn route_event(&self, id: u64, event: Event) {
         match (lock(&self.jobs).as_ref().and_then(|jobs| jobs.get(&id)), event) {
             (Some(job), event) => _ = job.send(event),
             (None, Event::Call(call)) => self.refuse(id, &call),

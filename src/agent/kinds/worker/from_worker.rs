@@ -272,10 +272,10 @@ mod tests {
 
     #[test]
     fn a_failure_is_retryable_unless_it_says_otherwise() {
-        let fault = |rest: &str| outcome(&format!(r#"{{"type":"failure","id":7{rest}}}"#), false).error.unwrap();
-        assert_eq!(fault("").class, ErrorClass::Retryable);
-        assert_eq!(fault(r#","code":"newer_contract""#).code, code::AGENT);
-        assert_eq!(fault(r#","class":"contract_violation""#).violation.unwrap().side, Side::Input);
+        let error = |rest: &str| outcome(&format!(r#"{{"type":"failure","id":7{rest}}}"#), false).error.unwrap();
+        assert_eq!(error("").class, ErrorClass::Retryable);
+        assert_eq!(error(r#","code":"newer_contract""#).code, code::AGENT);
+        assert_eq!(error(r#","class":"contract_violation""#).violation.unwrap().side, Side::Input);
     }
 
     #[test]

@@ -79,7 +79,7 @@ impl WorkerProcess {
                 Ok((worker, ready))
             }
             Some(Ok(Ready { protocol, .. })) => {
-                let cause = format!("the worker speaks protocol {protocol}, and this host speaks {}", PROTOCOL_VERSION);
+                let cause = format!("the worker speaks protocol {protocol}, and this host speaks {PROTOCOL_VERSION}");
                 Err(Error::usage(cause).help("use an SDK and a `muster-agent` of the same release"))
             }
             Some(Err(why)) => Err(Error::usage(why).help("see `ready` in docs/reference/workers.md")),
@@ -159,15 +159,15 @@ async fn read_stdout(
     while let Some(line) = read_line(&mut stdout, max_line_bytes).await {
         let is_whole = line.ends_with(b"\n");
         if !is_whole && (line.len() as u64) < max_line_bytes {
-            // The worker died in the middle of a line. Its exit fails the job, so the fragment is not parsed.
+            // The worker died in the middle of a line. The report of its exit explains that better than a parse error.
             return diagnostics.add(&line);
         }
         match from_worker::parse(&line, !is_whole) {
             Line::Job(id, event @ Event::Misplaced(_)) => {
                 diagnostics.add(&line);
-                connection.dispatch(id, event);
+                connection.route_event(id, event);
             }
-            Line::Job(id, event) => connection.dispatch(id, event),
+            Line::Job(id, event) => connection.route_event(id, event),
             Line::Ready(ready) => match ready_sender.take() {
                 Some(sender) => _ = sender.send(ready),
                 None => diagnostics.add(&line),

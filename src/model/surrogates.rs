@@ -1,37 +1,40 @@
-//! A string that streams in pieces. A server that counts in UTF-16 may cut it inside a surrogate pair.
+//! Joins a string that streams in pieces. A server that counts in UTF-16 may cut the string inside a surrogate pair.
 
 use serde_bytes::ByteBuf;
 
 use crate::chat::RawJson;
 
-/// What becomes of half a pair that stays alone.
+/// What to do with half of a surrogate pair whose other half never comes.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) enum LoneHalf {
-    /// By U+FFFD, in prose.
+    /// Replace it by U+FFFD. This is for prose.
     #[default]
     Replaced,
-    /// As `\ud83d`, in JSON text, whose reader then refuses it with its path.
+    /// Write it as an escape, such as `\ud83d`. This is for JSON text, whose parser then refuses it and names its path.
     Escaped,
 }
 
 #[derive(Default)]
-pub(super) struct Joiner {
+pub(super) struct PieceJoiner {
     lone: LoneHalf,
     /// The half that ended the last piece.
     held: Option<u16>,
 }
 
-impl Joiner {
+impl PieceJoiner {
     pub fn new(lone: LoneHalf) -> Self {
         Self { lone, held: None }
     }
 
-    /// The text that this piece completes. What is not a string is no piece.
+    /// Returns the text that is complete with this piece. A piece that is not a JSON string is ignored.
     pub fn push(&mut self, piece: RawJson) -> String {
-        // Read as bytes, a half comes in three of them, as if it were a character.
-        let bytes = piece.is_string().then(|| serde_json::from_str::<ByteBuf>(piece.as_written()).ok());
-        let bytes = bytes.flatten().unwrap_or_default();
-        let (mut text, mut rest) = (String::new(), bytes.as_slice());
+        if !piece.is_string() {
+            return String::new();
+        }
+        // When serde reads a string as bytes, it encodes a lone half in three bytes, as if it were a character.
+        let bytes = serde_json::from_str::<ByteBuf>(piece.as_written()).unwrap_or_default();
+        let mut text = String::new();
+        let mut rest = bytes.as_slice();
         while let Some(whole) = rest.utf8_chunks().next().map(|chunk| chunk.valid()) {
             if !whole.is_empty() {
                 text.extend([&self.finish(), whole]);
@@ -53,7 +56,7 @@ impl Joiner {
         text
     }
 
-    /// What stands for the half that is still held, if there is one.
+    /// Returns the replacement for the half that is still held, or an empty string if there is none.
     pub fn finish(&mut self) -> String {
         match (self.held.take(), self.lone) {
             (None, _) => String::new(),
