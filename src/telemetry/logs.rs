@@ -1,4 +1,4 @@
-//! Log lines on standard error: text, or with `MUSTER_LOG_FORMAT=json` one flat object each.
+//! Log lines on standard error. They are text, or one flat JSON object each with `MUSTER_LOG_FORMAT=json`.
 
 use std::io::IsTerminal;
 
@@ -10,23 +10,29 @@ use tracing_subscriber::fmt::{self, FmtContext, FormatEvent, FormatFields, Forma
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::{EnvFilter, Layer, Registry};
 
-use super::var;
+use super::settings::var;
 use crate::protocol::Timestamp;
 
+/// Builds the layer that writes the logs. `level` applies unless `RUST_LOG` is set.
 pub(super) fn layer(level: &str, service: &str) -> Box<dyn Layer<Registry> + Send + Sync> {
     let default = || EnvFilter::new(format!("{level},async_nats=error,opentelemetry=off,opentelemetry_sdk=off"));
-    let (filter, lines) =
-        (EnvFilter::try_from_default_env().unwrap_or_else(|_| default()), fmt::layer().with_writer(std::io::stderr));
-    match var("MUSTER_LOG_FORMAT").is_some_and(|format| format.eq_ignore_ascii_case("json")) {
-        true => lines.fmt_fields(JsonFields::new()).event_format(Flat(service.to_owned())).with_filter(filter).boxed(),
-        false => lines.with_ansi(std::io::stderr().is_terminal()).with_target(false).with_filter(filter).boxed(),
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| default());
+    let lines = fmt::layer().with_writer(std::io::stderr);
+    if var("MUSTER_LOG_FORMAT").is_some_and(|format| format.eq_ignore_ascii_case("json")) {
+        let format = FlatJson { service: service.to_owned() };
+        lines.fmt_fields(JsonFields::new()).event_format(format).with_filter(filter).boxed()
+    } else {
+        lines.with_ansi(std::io::stderr().is_terminal()).with_target(false).with_filter(filter).boxed()
     }
 }
 
-/// Log stores look for `trace_id` at the top, and the usual JSON format nests it in a list of spans.
-struct Flat(String);
+/// Writes the fields of an event and of its spans into one object. Log stores look for `trace_id` at the top level,
+/// and the usual JSON format would nest it in a list of spans.
+struct FlatJson {
+    service: String,
+}
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>> FormatEvent<S, JsonFields> for Flat {
+impl<S: Subscriber + for<'a> LookupSpan<'a>> FormatEvent<S, JsonFields> for FlatJson {
     fn format_event(
         &self,
         context: &FmtContext<'_, S, JsonFields>,
@@ -37,14 +43,14 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> FormatEvent<S, JsonFields> for Flat
         let head = [
             ("timestamp", Timestamp::now().to_string()),
             ("level", event.metadata().level().to_string()),
-            ("service", self.0.clone()),
+            ("service", self.service.clone()),
         ];
         let mut line: Map<String, Value> =
             head.into_iter().map(|(key, value)| (key.to_owned(), value.into())).collect();
         for span in context.event_scope().into_iter().flat_map(|scope| scope.from_root()) {
-            line.extend(
-                span.extensions().get::<FormattedFields<JsonFields>>().into_iter().flat_map(|fields| parse(fields)),
-            );
+            if let Some(fields) = span.extensions().get::<FormattedFields<JsonFields>>() {
+                line.extend(parse(fields));
+            }
         }
         line.extend(parse(&json_of(event)?));
         writeln!(out, "{}", Value::Object(line))
@@ -53,5 +59,6 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> FormatEvent<S, JsonFields> for Flat
 
 fn json_of(fields: impl RecordFields) -> Result<String, std::fmt::Error> {
     let mut json = String::new();
-    JsonFields::new().format_fields(Writer::new(&mut json), fields).map(|()| json)
+    JsonFields::new().format_fields(Writer::new(&mut json), fields)?;
+    Ok(json)
 }

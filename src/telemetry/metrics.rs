@@ -1,5 +1,5 @@
-//! Prometheus metrics of this process. Every label is a name from the manifest or a word of Muster's own, so their
-//! number is bounded and none needs escaping.
+//! The Prometheus metrics of this process. The value of every label is a name from the manifest or a fixed word, so the
+//! number of series is bounded and no value needs escaping.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -12,12 +12,15 @@ use prometheus_client::registry::Registry;
 
 type Labels = Vec<(&'static str, String)>;
 
+/// One counter for each set of labels.
 #[derive(Clone, Default)]
 pub(crate) struct Counts(Family<Labels, Counter>);
 
+/// One histogram of durations for each set of labels.
 #[derive(Clone)]
 pub(crate) struct Times(Family<Labels, Histogram>);
 
+/// Every metric. [`render`] has their published names and their meanings.
 #[derive(Default)]
 pub(crate) struct Metrics {
     pub inbox_depth: Family<Labels, Gauge>,
@@ -37,9 +40,10 @@ pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::default);
 
 pub(crate) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// The metrics in the OpenMetrics text format.
+/// Renders the metrics in the OpenMetrics text format.
 pub(crate) fn render() -> String {
-    let (all, mut registry, mut text) = (&*METRICS, Registry::with_prefix("muster"), String::new());
+    let all = &*METRICS;
+    let mut registry = Registry::with_prefix("muster");
     registry.register("inbox_depth", "Messages in a lane, those in hand included", all.inbox_depth.clone());
     registry.register("tasks_in_flight", "Tasks, runs and messages that this replica holds", all.in_flight.clone());
     registry.register("broker_connected", "1 while the connection to the broker is up", all.connected.clone());
@@ -51,6 +55,7 @@ pub(crate) fn render() -> String {
     registry.register("tokens", "Tokens of the calls to models", all.tokens.0.clone());
     registry.register("message_events", "What happened to messages between agents", all.messages.0.clone());
     registry.register("dead_letters", "Messages that were refused", all.dead_letters.0.clone());
+    let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry).expect("writing to a string cannot fail");
     text
 }
@@ -72,7 +77,7 @@ impl Times {
 }
 
 impl Default for Times {
-    /// From a millisecond to over an hour.
+    /// The buckets reach from a millisecond to over an hour.
     fn default() -> Self {
         Self(Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 3.0, 15))))
     }

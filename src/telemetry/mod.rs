@@ -1,26 +1,21 @@
 //! Logs, metrics and OpenTelemetry traces.
+//!
+//! A process starts with [`Telemetry`] in `setup`, which installs the log format of `logs` and the exporter of traces.
+//! `settings` reads the environment variables that configure them.
+//!
+//! - To add a metric, give it a field in `metrics::Metrics` and register it in `metrics::render`.
+//! - To add a span, call [`Span::emit`] where the work ends. `attributes` builds the attributes that several kinds of
+//!   span share.
 
+mod attributes;
 mod logs;
 pub(crate) mod metrics;
+mod settings;
 mod setup;
 mod span;
 
+pub(crate) use attributes::{content, messaging, tokens};
 pub(crate) use metrics::METRICS;
+pub(crate) use settings::trace_link;
 pub(crate) use setup::{Telemetry, export_lag};
-pub(crate) use span::{Span, TraceParent, content, messaging, tokens};
-
-fn var(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-/// Where Jaeger shows a trace: under `MUSTER_JAEGER_URL`, else beside a collector on this machine.
-pub(crate) fn trace_link(trace_id: &str) -> Option<String> {
-    let beside_collector = || {
-        let collector: reqwest::Url = setup::collector()?.parse().ok()?;
-        let host = collector.host_str().filter(|host| ["localhost", "127.0.0.1", "[::1]"].contains(host))?;
-        Some(format!("http://{host}:16686"))
-    };
-    var("MUSTER_JAEGER_URL")
-        .or_else(beside_collector)
-        .map(|base| format!("{}/trace/{trace_id}", base.trim_end_matches('/')))
-}
+pub(crate) use span::{Span, TraceParent};

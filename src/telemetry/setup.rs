@@ -1,33 +1,37 @@
 //! Installs the log subscriber and, where the environment names a collector, the OTLP exporter.
 
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use opentelemetry::KeyValue;
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_otlp::{OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, SpanExporter, WithHttpConfig};
 use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::trace::{BatchConfigBuilder, BatchSpanProcessor, SdkTracer, SdkTracerProvider};
+use opentelemetry_sdk::trace::{BatchConfigBuilder, BatchSpanProcessor, SdkTracerProvider};
 use tracing::Level;
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
 
-use super::{logs, var};
+use super::logs;
+use super::settings::{collector_url, var};
+use super::span::{PresetIds, TRACER};
 use crate::outgoing::{self, causes};
 
-pub(super) static TRACER: OnceLock<SdkTracer> = OnceLock::new();
+/// How often spans are exported. With the SDK's default of five seconds, `kill -9` would lose ten times as many.
+const EXPORT_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Flushes the spans that are left when it is dropped.
+/// The logs and traces of a process. A service creates one when it starts, and keeps it until it exits. Dropping it
+/// exports the spans that are still waiting.
 pub(crate) struct Telemetry(Option<SdkTracerProvider>);
 
 impl Telemetry {
-    /// For a long-running process: its logs, and its spans as one service.
+    /// Sets up a long-running process: logs from the level `info`, and spans under the name `service`.
     pub fn for_service(system: &str, service: &str) -> Self {
         let provider = provider(system, service);
         let tracer = provider.as_ref().ok().and_then(Option::as_ref).map(|provider| provider.tracer("muster"));
-        // A handler's own spans go into the trace. The runtime makes its spans by hand, with ids from the log.
-        let ours = |target: &str| target.starts_with("muster::") || target.starts_with("async_nats");
-        let exported = filter_fn(move |meta| *meta.level() <= Level::INFO && !ours(meta.target()));
+        // Only the `tracing` spans of the user's code are exported. Muster emits its own through `Span::emit`, with ids
+        // from the run's log.
+        let is_internal = |target: &str| target.starts_with("muster::") || target.starts_with("async_nats");
+        let exported = filter_fn(move |meta| *meta.level() <= Level::INFO && !is_internal(meta.target()));
         let spans =
             tracer.clone().map(|tracer| tracing_opentelemetry::layer().with_tracer(tracer).with_filter(exported));
         // A program that has installed a subscriber of its own keeps it.
@@ -41,7 +45,7 @@ impl Telemetry {
         }))
     }
 
-    /// For a command: warnings only.
+    /// Sets up a short command: logs from the level `warn`, and no traces.
     #[cfg(feature = "cli")]
     pub fn for_command() {
         let _ = tracing_subscriber::registry().with(logs::layer("warn", "muster")).try_init();
@@ -56,22 +60,15 @@ impl Drop for Telemetry {
     }
 }
 
-/// The standard five seconds is that much more to lose to `kill -9`.
-const BATCH_EVERY: Duration = Duration::from_millis(500);
-
-/// How long a span may still be only in this process. `None` if none is exported.
+/// How long an emitted span may wait in this process before it is exported. Returns `None` if traces are off.
 pub(crate) fn export_lag() -> Option<Duration> {
-    TRACER.get().map(|_| BATCH_EVERY * 2)
-}
-
-pub(super) fn collector() -> Option<String> {
-    var("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT").or_else(|| var("OTEL_EXPORTER_OTLP_ENDPOINT"))
+    TRACER.get().map(|_| EXPORT_INTERVAL * 2)
 }
 
 fn exporter() -> Result<SpanExporter, String> {
-    let url = collector().as_deref().and_then(outgoing::parse_url);
+    let url = collector_url().as_deref().and_then(outgoing::parse_url);
     let url = url.ok_or("the OTLP endpoint is not an HTTP URL; write it like http://127.0.0.1:4318")?;
-    // The exporter applies these only to a client that it builds itself.
+    // The exporter applies these variables only to a client that it builds itself, so they are read here.
     let timeout = ["OTEL_EXPORTER_OTLP_TRACES_TIMEOUT", "OTEL_EXPORTER_OTLP_TIMEOUT"]
         .into_iter()
         .find_map(|name| var(name)?.parse().ok())
@@ -80,15 +77,16 @@ fn exporter() -> Result<SpanExporter, String> {
     SpanExporter::builder().with_http().with_http_client(client).build().map_err(|error| causes(&error))
 }
 
+/// Builds the provider of tracers. Returns `None` if the environment names no collector, or turns traces off.
 fn provider(system: &str, service: &str) -> Result<Option<SdkTracerProvider>, String> {
     let disabled = var("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"));
-    if collector().is_none() || disabled || var("OTEL_TRACES_EXPORTER").is_some_and(|exporter| exporter == "none") {
+    if collector_url().is_none() || disabled || var("OTEL_TRACES_EXPORTER").is_some_and(|exporter| exporter == "none") {
         return Ok(None);
     }
     let exporter = exporter()?;
     let mut batches = BatchConfigBuilder::default();
     if var("OTEL_BSP_SCHEDULE_DELAY").is_none() {
-        batches = batches.with_scheduled_delay(BATCH_EVERY);
+        batches = batches.with_scheduled_delay(EXPORT_INTERVAL);
     }
     if var("OTEL_BSP_MAX_QUEUE_SIZE").is_none() {
         // A span that finds the queue full is dropped, and one `for_each` can end thousands at once.
@@ -99,7 +97,7 @@ fn provider(system: &str, service: &str) -> Result<Option<SdkTracerProvider>, St
         .with_attribute(KeyValue::new("service.namespace", system.to_owned()));
     let provider = SdkTracerProvider::builder()
         .with_span_processor(BatchSpanProcessor::builder(exporter).with_batch_config(batches.build()).build())
-        .with_id_generator(super::span::Ids::default())
+        .with_id_generator(PresetIds::default())
         .with_resource(resource.build());
     Ok(Some(provider.build()))
 }

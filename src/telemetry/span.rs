@@ -1,12 +1,13 @@
-//! Spans whose ids and times are known before they are made.
+//! Trace spans that are emitted in one piece, with ids and times that the caller gives.
 //!
-//! An exporter sees a span only when it ends, so a process that is killed takes its open spans with it. The spans of
-//! a run and of its attempts therefore have ids that follow from the log, and whoever closes one emits it.
+//! An exporter sees a span only when it ends, so the open spans of a killed process would be lost. The ids of the spans
+//! of a run and of its attempts are therefore derived from the run's log, and the process that sees the work end emits
+//! the whole span.
 
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{
@@ -14,12 +15,15 @@ use opentelemetry::trace::{
 };
 use opentelemetry::{Context, KeyValue, SpanId, TraceFlags, TraceId};
 use opentelemetry_sdk::propagation::TraceContextPropagator;
-use opentelemetry_sdk::trace::{Config, IdGenerator, RandomIdGenerator, SamplingDecision, ShouldSample};
+use opentelemetry_sdk::trace::{Config, IdGenerator, RandomIdGenerator, SamplingDecision, SdkTracer, ShouldSample};
 
-use super::setup::TRACER;
-use crate::protocol::{TaskError, Timestamp, Usage, digest};
+use super::settings::CAPTURES_CONTENT;
+use crate::protocol::{TaskError, Timestamp, digest};
 
-/// One span's place in a trace; as text, a W3C `traceparent`.
+/// The tracer of this process. It is set at the start, and only if traces are exported.
+pub(super) static TRACER: OnceLock<SdkTracer> = OnceLock::new();
+
+/// The ids of one span and of its trace. Its text form is a W3C `traceparent`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct TraceParent {
     trace: TraceId,
@@ -35,23 +39,26 @@ impl TraceParent {
         span.is_valid().then(|| Self { trace: span.trace_id(), span: span.span_id(), sampled: span.is_sampled() })
     }
 
-    /// The span that `seed` names: under `parent`, or else the root of a new trace that the sampler has judged.
+    /// Derives a span's id from `seed`, so that the same seed always gives the same id. Without a `parent`, the span is
+    /// the root of a new trace, whose id also comes from the seed, and the sampler decides whether that trace is
+    /// recorded.
     pub fn derive(parent: Option<Self>, seed: &str) -> Self {
         static SAMPLER: LazyLock<Box<dyn ShouldSample>> = LazyLock::new(|| Config::default().sampler);
         let hash = digest(seed.as_bytes());
         let span = SpanId::from_hex(&hash[..16]).unwrap_or(SpanId::INVALID);
-        parent.map(|parent| Self { span, ..parent }).unwrap_or_else(|| {
-            let trace = TraceId::from_hex(&hash[32..]).unwrap_or(TraceId::INVALID);
-            let verdict = SAMPLER.should_sample(None, trace, "", &SpanKind::Internal, &[], &[]);
-            Self { trace, span, sampled: verdict.decision == SamplingDecision::RecordAndSample }
-        })
+        if let Some(parent) = parent {
+            return Self { span, ..parent };
+        }
+        let trace = TraceId::from_hex(&hash[32..]).unwrap_or(TraceId::INVALID);
+        let sampling = SAMPLER.should_sample(None, trace, "", &SpanKind::Internal, &[], &[]);
+        Self { trace, span, sampled: sampling.decision == SamplingDecision::RecordAndSample }
     }
 
     pub fn trace_id(self) -> String {
         self.trace.to_string()
     }
 
-    /// A span below this one, whose id anybody can work out from the same name.
+    /// Derives a child of this span. Every process gets the same id for the same `name`.
     pub fn child(self, name: &str) -> Self {
         Self::derive(Some(self), &format!("{}/{name}", self.span))
     }
@@ -73,6 +80,7 @@ impl fmt::Display for TraceParent {
     }
 }
 
+/// A span that has ended. The caller builds it inside [`Span::emit`], which hands it to the exporter at once.
 pub(crate) struct Span {
     pub id: TraceParent,
     pub parent: Option<TraceParent>,
@@ -81,67 +89,44 @@ pub(crate) struct Span {
     pub start: Timestamp,
     pub end: Timestamp,
     pub attributes: Vec<KeyValue>,
+    /// The error with which the work ended, if it failed.
     pub fault: Option<TaskError>,
 }
 
 impl Span {
-    /// Exports a span. Without a collector, it is not even described.
+    /// Exports the span that `describe` builds. If traces are off, `describe` is not called.
     pub fn emit(describe: impl FnOnce() -> Option<Self>) {
         let Some(tracer) = TRACER.get() else { return };
-        let Some(Self { id, parent, name, kind, start, end, attributes, fault }) = describe() else { return };
+        let Some(Self { id, parent, name, kind, start, end, attributes, fault: error }) = describe() else { return };
         let builder = SpanBuilder::from_name(name).with_kind(kind).with_start_time(start).with_attributes(attributes);
-        CHOSEN.set(Some(id));
+        PRESET.set(Some(id));
         let mut span = tracer.build_with_context(builder, &parent.map(TraceParent::context).unwrap_or_default());
-        CHOSEN.set(None);
-        if let Some(fault) = fault {
-            span.set_attribute(KeyValue::new("error.type", fault.code.clone()));
-            // The message may quote a payload.
-            span.set_status(Status::error(if *CAPTURES { fault.message } else { fault.code }));
+        PRESET.set(None);
+        if let Some(error) = error {
+            span.set_attribute(KeyValue::new("error.type", error.code.clone()));
+            // The message may quote a payload, so it is exported only if payloads are.
+            span.set_status(Status::error(if *CAPTURES_CONTENT { error.message } else { error.code }));
         }
         span.end_with_timestamp(end.into());
     }
 }
 
-static CAPTURES: LazyLock<bool> = LazyLock::new(|| {
-    let asked = super::var("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT").unwrap_or_default();
-    ["true", "span_only", "span_and_event"].contains(&asked.to_lowercase().as_str())
-});
-
-/// A payload as an attribute, only if the operator has asked for that.
-pub(crate) fn content(key: &'static str, payload: &impl serde::Serialize) -> Option<KeyValue> {
-    CAPTURES.then(|| KeyValue::new(key, crate::text::clip(&serde_json::to_string(payload).unwrap_or_default(), 16_000)))
-}
-
-/// `operation` is `send` or `process`, and `inbox` the agent whose it is.
-pub(crate) fn messaging(operation: &'static str, inbox: &str, message_id: &str) -> Vec<KeyValue> {
-    vec![
-        KeyValue::new("messaging.system", "nats"),
-        KeyValue::new("messaging.operation.name", operation),
-        KeyValue::new("messaging.operation.type", operation),
-        KeyValue::new("messaging.destination.name", inbox.to_owned()),
-        KeyValue::new("messaging.message.id", message_id.to_owned()),
-    ]
-}
-
-pub(crate) fn tokens(usage: &Usage) -> [KeyValue; 2] {
-    [("gen_ai.usage.input_tokens", usage.input_tokens), ("gen_ai.usage.output_tokens", usage.output_tokens)]
-        .map(|(key, count)| KeyValue::new(key, i64::try_from(count).unwrap_or(i64::MAX)))
-}
-
 thread_local! {
-    static CHOSEN: Cell<Option<TraceParent>> = const { Cell::new(None) };
+    /// The ids of the span that this thread is emitting.
+    static PRESET: Cell<Option<TraceParent>> = const { Cell::new(None) };
 }
 
-/// The SDK takes ids only from its generator. This one gives the ids of the span being emitted, else random ones.
+/// Gives the SDK the ids of the span that is being emitted, since the SDK takes ids only from its generator. Any other
+/// span gets random ids.
 #[derive(Debug, Default)]
-pub(super) struct Ids(RandomIdGenerator);
+pub(super) struct PresetIds(RandomIdGenerator);
 
-impl IdGenerator for Ids {
+impl IdGenerator for PresetIds {
     fn new_trace_id(&self) -> TraceId {
-        CHOSEN.get().map_or_else(|| self.0.new_trace_id(), |chosen| chosen.trace)
+        PRESET.get().map_or_else(|| self.0.new_trace_id(), |preset| preset.trace)
     }
 
     fn new_span_id(&self) -> SpanId {
-        CHOSEN.get().map_or_else(|| self.0.new_span_id(), |chosen| chosen.span)
+        PRESET.get().map_or_else(|| self.0.new_span_id(), |preset| preset.span)
     }
 }

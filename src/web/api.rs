@@ -4,8 +4,9 @@ use axum::Router;
 use axum::http::{Method, StatusCode};
 use axum::routing::{MethodRouter, get, post};
 
-use super::problem::Problem;
-use super::{App, events, lists, openapi, runs, waits};
+use super::app::App;
+use super::error::ApiError;
+use super::{events, lists, openapi, runs, waits};
 
 fn routes() -> Vec<(&'static str, MethodRouter<App>)> {
     vec![
@@ -28,15 +29,19 @@ fn routes() -> Vec<(&'static str, MethodRouter<App>)> {
 }
 
 pub(super) fn router() -> Router<App> {
-    routes().into_iter().fold(Router::new(), |router, (path, methods)| router.route(path, methods))
+    let mut router = Router::new();
+    for (path, methods) in routes() {
+        router = router.route(path, methods);
+    }
+    router
 }
 
-pub(super) async fn no_route() -> Problem {
+pub(super) async fn no_route() -> ApiError {
     let paths: Vec<&str> = routes().into_iter().map(|(path, _)| path).collect();
-    Problem::new(StatusCode::NOT_FOUND, "there is no such route", format!("the routes are: {}", paths.join(", ")))
+    ApiError::new(StatusCode::NOT_FOUND, "there is no such route", format!("the routes are: {}", paths.join(", ")))
 }
 
-pub(super) async fn no_method(method: Method) -> Problem {
+pub(super) async fn no_method(method: Method) -> ApiError {
     let cause = format!("this route does not take {method}");
-    Problem::new(StatusCode::METHOD_NOT_ALLOWED, cause, "use a method from the Allow header")
+    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, cause, "use a method from the Allow header")
 }

@@ -1,7 +1,8 @@
-//! A run's updates as server-sent events.
+//! Streams a run's updates as server-sent events.
 //!
-//! Results and decisions each come in the order of the log, so the two counts are a position in it. That is an event's
-//! id. It holds on any replica of this server, and after any restart.
+//! An event's id is the number of results and the number of decisions that have been sent. Both come in the order of
+//! the run's log, so the two counts are a position in that log. A client can therefore resume from an id on any replica
+//! of this server, and after any restart.
 
 use std::convert::Infallible;
 
@@ -13,15 +14,16 @@ use futures_util::{StreamExt, stream};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::App;
-use super::extract::{Connected, Path, malformed};
-use super::problem::{Problem, Reply};
-use super::runs::linked;
+use super::app::App;
+use super::error::{ApiError, ApiResult, bad_request};
+use super::extract::{Connected, Path};
+use super::runs::ReportBody;
 use crate::client::{Update, Watch};
 
 /// The id of the last event.
 const DONE: &str = "done";
 
+/// How far a client has read. As an event's id it is written `<results>-<decisions>`.
 #[derive(Clone, Copy, Default)]
 struct Position {
     results: usize,
@@ -40,21 +42,22 @@ pub(super) async fn stream(
     Connected(client): Connected,
     Path(run): Path<String>,
     headers: HeaderMap,
-) -> Reply<Response> {
-    let watch = client.watch(&run).await.map_err(Problem::unknown_run)?.through_waits();
+) -> ApiResult<Response> {
+    let watch = client.watch(&run).await.map_err(ApiError::from_run_lookup)?.through_waits();
     let position = match headers.get("last-event-id").map(|id| id.to_str().unwrap_or("?")) {
         None | Some("") => Position::default(),
-        // This is what stops an `EventSource` from connecting again.
+        // A browser's `EventSource` connects again whenever a stream ends, until it gets the status 204.
         Some(DONE) => return Ok(StatusCode::NO_CONTENT.into_response()),
-        Some(id) => Position::parse(id).ok_or_else(|| malformed("Last-Event-ID is not the id of an event"))?,
+        Some(id) => Position::parse(id).ok_or_else(|| bad_request("Last-Event-ID is not the id of an event"))?,
     };
     let start = Some((watch.after(position.results, position.decisions), position));
     let events = stream::unfold(start, |state| async move {
         let (watch, position) = state?;
-        let (event, state) = next(watch, position).await;
+        let (event, state) = next_event(watch, position).await;
         Some((Ok::<_, Infallible>(event), state))
     });
-    // A proxy holds the headers back until there is a body, and a pending run has nothing to say.
+    // The stream opens with a comment, because a proxy holds the headers back until there is a body, and a pending run
+    // has no event yet.
     let events = stream::iter([Ok(Event::default().comment("open"))]).chain(events);
     let events = Sse::new(events.take_until(app.stopping.cancelled_owned())).keep_alive(KeepAlive::default());
     Ok(([("x-accel-buffering", "no")], events).into_response())
@@ -63,7 +66,7 @@ pub(super) async fn stream(
 /// The `data` of one event. Besides `type`, it has the keys of a Step, a Result, a Decision, a Report or a Problem.
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Event", bound = "")]
-pub(super) struct Tagged<T> {
+pub(super) struct EventData<T> {
     #[serde(flatten)]
     #[schemars(skip)]
     fields: T,
@@ -82,17 +85,18 @@ enum EventType {
     Error,
 }
 
-fn text(data: &impl Serialize) -> String {
+fn to_json(data: &impl Serialize) -> String {
     serde_json::to_string(data).expect("an update is valid JSON")
 }
 
-/// The next event, and where to go on from unless it is the last.
-async fn next(mut watch: Watch, mut position: Position) -> (Event, Option<(Watch, Position)>) {
+/// Waits for the next event. Returns it with the state for the event after it, or with `None` if it is the last.
+async fn next_event(mut watch: Watch, mut position: Position) -> (Event, Option<(Watch, Position)>) {
     let update = match watch.next().await {
         Ok(update) => update,
         Err(error) => {
-            let problem = Problem::from(error);
-            return (Event::default().data(text(&Tagged { fields: problem.body(), r#type: EventType::Error })), None);
+            let error = ApiError::from(error);
+            let data = to_json(&EventData { fields: error.body(), r#type: EventType::Error });
+            return (Event::default().data(data), None);
         }
     };
     match &update {
@@ -100,12 +104,10 @@ async fn next(mut watch: Watch, mut position: Position) -> (Event, Option<(Watch
         Update::Decision(_) => position.decisions += 1,
         Update::Step(_) | Update::Progress { .. } => {}
         Update::Done(report) => {
-            return (
-                Event::default().id(DONE).data(text(&Tagged { fields: linked(report), r#type: EventType::Done })),
-                None,
-            );
+            let data = to_json(&EventData { fields: ReportBody::new(report), r#type: EventType::Done });
+            return (Event::default().id(DONE).data(data), None);
         }
     }
     let id = format!("{}-{}", position.results, position.decisions);
-    (Event::default().id(id).data(text(&update)), Some((watch, position)))
+    (Event::default().id(id).data(to_json(&update)), Some((watch, position)))
 }

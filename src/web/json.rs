@@ -4,7 +4,8 @@ use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 
-/// Stands in for axum's own, whose feature changes how `serde_json` reads values; see `crate::json::value`.
+/// Replaces `axum::Json`, because axum's `json` feature changes how `serde_json` reads values. See
+/// `crate::json::value`.
 pub(super) struct Json<T>(pub T);
 
 impl<T: Serialize> IntoResponse for Json<T> {

@@ -5,9 +5,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::error::{ApiError, ApiResult};
 use super::extract::{Connected, Path, Query, page_size};
 use super::json::Json;
-use super::problem::{Problem, Reply};
 use crate::bus::DeadLetter;
 use crate::client::MessageReport;
 use crate::client::fleet::AgentView;
@@ -21,7 +21,7 @@ pub(super) struct Agents {
     agents: Vec<AgentView>,
 }
 
-pub(super) async fn agents(Connected(client): Connected) -> Reply<Json<Agents>> {
+pub(super) async fn agents(Connected(client): Connected) -> ApiResult<Json<Agents>> {
     Ok(Json(Agents { agents: client.agents().await? }))
 }
 
@@ -58,13 +58,13 @@ struct ContractView {
 
 impl Target {
     fn new(system: &System, name: &str, kind: TargetKind) -> Self {
-        let ports = &system.ports[name];
+        let interface = &system.ports[name];
         Self {
             name: name.to_owned(),
             kind,
-            description: ports.description.clone(),
-            accepts: ports.accepts.majors().map(|contract| ContractView::new(contract)).collect(),
-            produces: ports.produces.as_deref().map(ContractView::new),
+            description: interface.description.clone(),
+            accepts: interface.accepts.majors().map(|contract| ContractView::new(contract)).collect(),
+            produces: interface.produces.as_deref().map(ContractView::new),
         }
     }
 }
@@ -99,7 +99,7 @@ pub(super) struct DeadLetters {
 pub(super) async fn dead_letters(
     Connected(client): Connected,
     Query(filter): Query<DeadLetterFilter>,
-) -> Reply<Json<DeadLetters>> {
+) -> ApiResult<Json<DeadLetters>> {
     let limit = page_size(filter.limit)?;
     let mut all = client.dead_letters().await?;
     let total = all.len();
@@ -121,7 +121,7 @@ pub(super) struct Messages {
 pub(super) async fn messages(
     Connected(client): Connected,
     Query(filter): Query<MessageFilter>,
-) -> Reply<Json<Messages>> {
+) -> ApiResult<Json<Messages>> {
     let messages = client.messages(filter.agent.as_deref(), page_size(filter.limit)?).await?;
     Ok(Json(Messages { messages }))
 }
@@ -132,8 +132,8 @@ pub(super) struct Memories {
     memories: Vec<Memory>,
 }
 
-pub(super) async fn memories(Connected(client): Connected, Path(agent): Path<String>) -> Reply<Json<Memories>> {
-    let not_found = |error: Error| Problem::from(error).with_status(StatusCode::NOT_FOUND);
+pub(super) async fn memories(Connected(client): Connected, Path(agent): Path<String>) -> ApiResult<Json<Memories>> {
+    let not_found = |error: Error| ApiError::from(error).with_status(StatusCode::NOT_FOUND);
     client.project.system.agent(&agent).map_err(not_found)?;
     let memories = client.memories(&agent).await?;
     Ok(Json(Memories { agent, memories }))

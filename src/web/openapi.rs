@@ -7,8 +7,8 @@ use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use serde_json::{Map, Value};
 
+use super::error::ErrorBody;
 use super::json::Json;
-use super::problem::ProblemBody;
 use super::{events, lists, runs, waits};
 use crate::client::listing::RunPage;
 use crate::run::TaskReport;
@@ -32,14 +32,15 @@ fn request_schemas() -> Map<String, Value> {
 }
 
 fn response_schemas() -> Map<String, Value> {
-    // Those defaults are for reading stored records, and say nothing about a response.
+    // The types have defaults so that old stored records can be read. Those say nothing about a response, so they are
+    // removed.
     let remove_default = RecursiveTransform(|schema: &mut Schema| drop(schema.remove("default")));
     let mut generator = settings().for_serialize().with_transform(remove_default).into_generator();
-    generator.subschema_for::<ProblemBody>();
+    generator.subschema_for::<ErrorBody>();
     generator.subschema_for::<RunPage>();
-    generator.subschema_for::<runs::Linked>();
+    generator.subschema_for::<runs::ReportBody>();
     generator.subschema_for::<TaskReport>();
-    generator.subschema_for::<events::Tagged<()>>();
+    generator.subschema_for::<events::EventData<()>>();
     generator.subschema_for::<waits::Waits>();
     generator.subschema_for::<lists::Agents>();
     generator.subschema_for::<lists::Targets>();
@@ -55,7 +56,8 @@ fn settings() -> SchemaSettings {
         .with_transform(RecursiveTransform(use_plain_enum))
 }
 
-/// An enum with documented variants comes as a `oneOf` of constants. Client generators handle `enum` much better.
+/// Turns a `oneOf` of constants into an `enum`, which client generators handle much better. Schemars makes such a
+/// `oneOf` for an enum with documented variants.
 fn use_plain_enum(schema: &mut Schema) {
     let Some(variants) = schema.get("oneOf").and_then(Value::as_array) else { return };
     let names: Option<Vec<Value>> = variants.iter().map(|variant| variant.get("const").cloned()).collect();

@@ -1,10 +1,11 @@
-//! The files of the web page, as they are in `page/`.
+//! Serves the files of the web page, which are embedded from `page/` with no build step. A new file must be listed
+//! here.
 
 use axum::Router;
 use axum::http::header;
 use axum::routing::get;
 
-use super::App;
+use super::app::App;
 
 macro_rules! files {
     ($($name:literal),* $(,)?) => {
@@ -40,13 +41,15 @@ pub(super) fn has_file(path: &str) -> bool {
 }
 
 pub(super) fn router() -> Router<App> {
-    files().fold(Router::new(), |router, (path, text)| {
+    let mut router = Router::new();
+    for (path, text) in files() {
         let media = match path.rsplit('.').next() {
             Some("js") => "text/javascript; charset=utf-8",
             Some("css") => "text/css; charset=utf-8",
             Some("svg") => "image/svg+xml",
             _ => "text/html; charset=utf-8",
         };
-        router.route(path, get(move || async move { ([(header::CONTENT_TYPE, media)], text) }))
-    })
+        router = router.route(path, get(move || async move { ([(header::CONTENT_TYPE, media)], text) }));
+    }
+    router
 }

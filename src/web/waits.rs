@@ -1,4 +1,4 @@
-//! Listing and settling approvals and escalations.
+//! The handlers that list and settle approvals and escalations.
 
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -6,19 +6,20 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
-use super::extract::{Body, Connected, Path, Query, malformed, page_size};
-use super::problem::{Problem, Reply};
-use super::runs::acted;
+use super::body::Body;
+use super::error::{ApiError, ApiResult, bad_request};
+use super::extract::{Connected, Path, Query, page_size};
+use super::runs::action_response;
 use crate::client::{Answer, Client};
 use crate::error::{Error, ErrorKind, UsageKind};
 use crate::protocol::OPERATOR;
 use crate::run::{Report, Waiting};
 
-/// A page ends early once it is this long.
-const LONG_PAGE: usize = 8 << 20;
+/// A page ends early once its body has more than this many bytes.
+const MAX_PAGE_BYTES: usize = 8 << 20;
 
 #[derive(Deserialize)]
-pub(super) struct Page {
+pub(super) struct PageQuery {
     limit: Option<usize>,
     after: Option<u64>,
 }
@@ -33,22 +34,29 @@ pub(super) struct Waits {
     next: Option<u64>,
 }
 
-/// With no `limit` and no `after`, it lists them all.
-pub(super) async fn list(Connected(client): Connected, Query(Page { limit, after }): Query<Page>) -> Reply<Response> {
+/// Lists a page of the open waits. With no `limit` and no `after`, it lists them all.
+pub(super) async fn list(
+    Connected(client): Connected,
+    Query(PageQuery { limit, after }): Query<PageQuery>,
+) -> ApiResult<Response> {
     let is_paged = limit.is_some() || after.is_some();
-    let mut page = client.wait_page(after.unwrap_or(0), if is_paged { page_size(limit)? } else { usize::MAX }).await?;
+    let limit = if is_paged { page_size(limit)? } else { usize::MAX };
+    let mut page = client.wait_page(after.unwrap_or(0), limit).await?;
     if !is_paged {
         page.waits.sort_by_key(|(_, wait)| wait.since);
     }
-    // Each is written as soon as it is loaded, so that only one payload at a time is parsed.
-    let (mut body, mut next) = (br#"{"waiting":["#.to_vec(), None);
+    // Each wait is written as soon as it is loaded, so that only one payload at a time is parsed.
+    let mut body = br#"{"waiting":["#.to_vec();
+    let mut next = None;
     for (number, (cursor, wait)) in page.waits.iter().enumerate() {
-        body.extend((number > 0).then_some(b','));
+        if number > 0 {
+            body.push(b',');
+        }
         client
             .with_wait(wait, |waiting| serde_json::to_writer(&mut body, &waiting).expect("a wait is valid JSON"))
             .await?;
         next = (page.has_more || number + 1 < page.waits.len()).then_some(*cursor);
-        if is_paged && body.len() > LONG_PAGE {
+        if is_paged && body.len() > MAX_PAGE_BYTES {
             break;
         }
     }
@@ -68,14 +76,14 @@ pub(super) async fn approve(
     Connected(client): Connected,
     Path(id): Path<String>,
     Body(verdict, _): Body<Verdict>,
-) -> Reply<Response> {
+) -> ApiResult<Response> {
     settle(&client, &id, "approval", Answer::approve(), verdict).await
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Rejection {
-    // Optional here, so that a missing reason and a blank one get the same error.
+    // The field is optional for serde, so that a missing reason and a blank one get the same error.
     #[schemars(required)]
     reason: Option<String>,
     by: Option<String>,
@@ -85,10 +93,10 @@ pub(super) async fn reject(
     Connected(client): Connected,
     Path(id): Path<String>,
     Body(Rejection { reason, by }, _): Body<Rejection>,
-) -> Reply<Response> {
+) -> ApiResult<Response> {
     let verdict = Verdict { reason, by };
     let reason = verdict.reason.clone().filter(|reason| !reason.trim().is_empty());
-    let answer = Answer::reject(reason.ok_or_else(|| malformed("a rejection needs a `reason`"))?);
+    let answer = Answer::reject(reason.ok_or_else(|| bad_request("a rejection needs a `reason`"))?);
     settle(&client, &id, "approval", answer, verdict).await
 }
 
@@ -97,7 +105,7 @@ pub(super) async fn reject(
 pub(super) struct Resolution {
     action: Action,
     /// With `supply`, and with no other action.
-    #[serde(default, deserialize_with = "even_null")]
+    #[serde(default, deserialize_with = "keep_null")]
     payload: Option<Value>,
     reason: Option<String>,
     by: Option<String>,
@@ -112,54 +120,60 @@ enum Action {
     Fail,
 }
 
-fn even_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
+/// Reads `null` as `Some(Value::Null)`, since null is a payload that a person may supply.
+fn keep_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
     Value::deserialize(deserializer).map(Some)
 }
 
 pub(super) async fn resolve(
     Connected(client): Connected,
     Path(id): Path<String>,
-    Body(Resolution { action, payload, reason, by }, _room): Body<Resolution>,
-) -> Reply<Response> {
+    Body(Resolution { action, payload, reason, by }, _memory): Body<Resolution>,
+) -> ApiResult<Response> {
     let answer = match (action, payload) {
         (Action::Supply, Some(payload)) => Answer::supply(payload),
         (Action::Retry, None) => Answer::retry(),
         (Action::Accept, None) => Answer::approve(),
         (Action::Fail, None) => Answer::fail(),
-        _ => return Err(malformed("the action `supply` needs a `payload`, and no other takes one")),
+        _ => return Err(bad_request("the action `supply` needs a `payload`, and no other takes one")),
     };
     settle(&client, &id, "escalation", answer, Verdict { reason, by }).await
 }
 
-async fn settle(client: &Client, id: &str, kind: &str, answer: Answer, verdict: Verdict) -> Reply<Response> {
+/// Gives `answer` to the wait `id`, if that wait is open and is of the given `kind`.
+async fn settle(client: &Client, id: &str, kind: &str, answer: Answer, verdict: Verdict) -> ApiResult<Response> {
     let Some((run, _)) = id.rsplit_once(':').filter(|(_, number)| number.parse::<u32>().is_ok()) else {
         let cause = format!("`{id}` is not the id of a wait");
-        return Err(Problem::new(StatusCode::NOT_FOUND, cause, "use an `id` from the run's `waiting`"));
+        return Err(ApiError::new(StatusCode::NOT_FOUND, cause, "use an `id` from the run's `waiting`"));
     };
     let look_up = |report: Report| {
         let wait = report.waiting.into_iter().find(|wait| wait.id == id);
         (report.status, wait.map(|wait| Waiting { payload: Value::Null, ..wait }))
     };
-    let (status, wait) = client.with_report(run, look_up).await.map_err(Problem::unknown_run)?;
-    let look = "look at the run to see where it stands";
+    let (status, wait) = client.with_report(run, look_up).await.map_err(ApiError::from_run_lookup)?;
+    let see_run = "look at the run to see where it stands";
     let Some(wait) = &wait else {
         let cause = format!("{id} is not open: the run is {status}");
-        return Err(Problem::new(StatusCode::CONFLICT, cause, look));
+        return Err(ApiError::new(StatusCode::CONFLICT, cause, see_run));
     };
     if wait.kind != kind {
         let remedy = "approve or reject an approval, and resolve an escalation";
-        return Err(Problem::new(StatusCode::BAD_REQUEST, format!("{id} is an {}", wait.kind), remedy));
+        return Err(ApiError::new(StatusCode::BAD_REQUEST, format!("{id} is an {}", wait.kind), remedy));
     }
-    // Without a name the log would get the login name of whoever started this server.
-    let answer = verdict.reason.into_iter().fold(answer, Answer::reason).by(verdict.by.as_deref().unwrap_or(OPERATOR));
+    let answer = match verdict.reason {
+        Some(reason) => answer.reason(reason),
+        None => answer,
+    };
+    // Without a name, the log would get the login name of whoever started this server.
+    let answer = answer.by(verdict.by.as_deref().unwrap_or(OPERATOR));
     let explain = |error: Error| match error.usage_kind() {
-        Some(UsageKind::Conflict) => Problem::from(error.help(look)),
-        Some(UsageKind::NotFound) => Problem::unknown_run(error),
+        Some(UsageKind::Conflict) => ApiError::from(error.help(see_run)),
+        Some(UsageKind::NotFound) => ApiError::from_run_lookup(error),
         _ if error.kind() == ErrorKind::Usage => {
             error.help("supply a payload that fits, retry or fail; it still waits").into()
         }
         _ => error.into(),
     };
     let is_logged = client.answer(wait, answer).await.map_err(explain)?;
-    Ok(client.with_report(run, |report| acted(is_logged, &report)).await?)
+    Ok(client.with_report(run, |report| action_response(is_logged, &report)).await?)
 }

@@ -1,4 +1,4 @@
-//! An error as an HTTP response.
+//! [`ApiError`], which turns an error into an HTTP response.
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -9,9 +9,10 @@ use super::json::Json;
 use crate::error::{Error, ErrorKind, UsageKind};
 
 /// What a handler returns.
-pub(super) type Reply<T> = Result<T, Problem>;
+pub(super) type ApiResult<T> = Result<T, ApiError>;
 
-pub(super) struct Problem {
+/// An error, with the HTTP status that reports it.
+pub(super) struct ApiError {
     status: StatusCode,
     error: Error,
 }
@@ -19,7 +20,7 @@ pub(super) struct Problem {
 /// The body of every response that reports an error.
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Problem")]
-pub(super) struct ProblemBody<'a> {
+pub(super) struct ErrorBody<'a> {
     error: ErrorDetail<'a>,
 }
 
@@ -30,16 +31,17 @@ struct ErrorDetail<'a> {
     remedy: Option<&'a str>,
 }
 
-impl Problem {
-    /// Something is wrong with the request.
+impl ApiError {
+    /// Builds the error for a request that is wrong or not allowed.
     pub fn new(status: StatusCode, cause: impl Into<String>, remedy: impl Into<String>) -> Self {
         let is_denial = matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
         let kind = if is_denial { ErrorKind::Denied } else { ErrorKind::Usage };
         Self { status, error: Error::new(kind, cause).help(remedy) }
     }
 
-    /// For a call that looks up the run in the path. Its remedy names no command.
-    pub fn unknown_run(error: Error) -> Self {
+    /// Converts the error of a call that looks up the run in the request's path. If there is no such run, the status is
+    /// 404, and the remedy is replaced by one that names no `muster` command.
+    pub fn from_run_lookup(error: Error) -> Self {
         match error.usage_kind() {
             Some(UsageKind::NotFound) => {
                 Self::from(error.help("check the id against the list of runs; old runs expire"))
@@ -53,27 +55,32 @@ impl Problem {
         Self { status, ..self }
     }
 
-    pub fn body(&self) -> ProblemBody<'_> {
+    pub fn body(&self) -> ErrorBody<'_> {
         let error = &self.error;
-        ProblemBody { error: ErrorDetail { kind: error.kind(), message: error.message(), remedy: error.remedy() } }
+        ErrorBody { error: ErrorDetail { kind: error.kind(), message: error.message(), remedy: error.remedy() } }
     }
 }
 
-impl From<Error> for Problem {
+/// Builds the error for a request that does not follow the API.
+pub(super) fn bad_request(cause: impl Into<String>) -> ApiError {
+    ApiError::new(StatusCode::BAD_REQUEST, cause, "correct the request; /api/v1/openapi.json describes it")
+}
+
+impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         let status = match error.kind() {
             ErrorKind::Usage if error.usage_kind() == Some(UsageKind::Conflict) => StatusCode::CONFLICT,
             ErrorKind::Usage => StatusCode::BAD_REQUEST,
             ErrorKind::InboxFull => StatusCode::TOO_MANY_REQUESTS,
             ErrorKind::Broker => StatusCode::SERVICE_UNAVAILABLE,
-            // It is the broker that denies this server, and not this server its caller.
+            // `Denied` means that the broker has refused this server's credentials, which is not the caller's fault.
             ErrorKind::Denied | ErrorKind::Unreadable | ErrorKind::System => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self { status, error }
     }
 }
 
-impl IntoResponse for Problem {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let mut response = (self.status, Json(self.body())).into_response();
         if self.error.is_retryable() {
