@@ -6,9 +6,10 @@ use std::num::NonZeroU32;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::tables::{one_or_many, policy};
-use crate::spec::{self, DefinitionError, HumanDuration, Kind, MessagePolicy, Prompted, check_variable};
+use super::shared_keys::{attempt_policy, one_or_many};
+use crate::spec::{self, AttemptPolicy, DefinitionError, HumanDuration, Kind, MessagePolicy, Prompted, check_variable};
 
+/// An `[agents.NAME]` table as it is written. It has the keys of all the kinds of agent.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Agent {
@@ -50,8 +51,8 @@ enum Stdout {
 }
 
 impl Agent {
-    /// An agent of which nothing is known but its name. Nobody starts it from this definition.
-    pub fn unread(name: &str) -> Result<spec::Agent, DefinitionError> {
+    /// A definition for an agent of which only the name is known. No process is ever started from it.
+    pub fn placeholder(name: &str) -> Result<spec::Agent, DefinitionError> {
         Self { binary: Some(name.to_owned()), ..Self::default() }.into_spec(name)
     }
 
@@ -60,8 +61,10 @@ impl Agent {
         self.check_keys(&kind)?;
         self.env.keys().try_for_each(|name| check_variable("env", name))?;
         self.secrets.iter().try_for_each(|name| check_variable("secrets", name))?;
-        self.version.as_deref().map_or(Ok(()), spec::check_version)?;
-        let spec::Policy { timeout, max_attempts } = policy(self.timeout, self.max_attempts)?;
+        if let Some(version) = &self.version {
+            spec::check_version(version)?;
+        }
+        let AttemptPolicy { timeout, max_attempts } = attempt_policy(self.timeout, self.max_attempts)?;
         Ok(spec::Agent {
             kind,
             model: self.model,
@@ -82,6 +85,7 @@ impl Agent {
         })
     }
 
+    /// Chooses the kind from the keys that are set. A `binary` agent may also name a `model`, which its code can call.
     fn kind(&self, name: &str) -> Result<Kind, DefinitionError> {
         match (&self.binary, &self.exec, &self.worker, &self.model) {
             (Some(binary), None, None, _) => Ok(Kind::Binary(binary.clone())),
@@ -110,11 +114,13 @@ impl Agent {
         }
     }
 
-    /// A key that would have no effect is a mistake.
+    /// Refuses a key that would have no effect on this kind of agent.
     fn check_keys(&self, kind: &Kind) -> Result<(), DefinitionError> {
-        let (exec, model) = (matches!(kind, Kind::Exec { .. }), matches!(kind, Kind::Model(_)));
+        let exec = matches!(kind, Kind::Exec { .. });
         let worker = matches!(kind, Kind::Worker(_));
-        let misplaced = [
+        let model = matches!(kind, Kind::Model(_));
+        // Each entry is a key, the kinds that take it, and whether it is set on another kind.
+        let keys = [
             ("stdout", "`exec`", self.stdout.is_some() && !exec),
             ("request", "`exec` and `worker`", self.request.is_some() && !exec && !worker),
             ("instructions", "`model`", self.instructions.is_some() && !model),
@@ -124,11 +130,11 @@ impl Agent {
             ("max_repairs", "`model`", self.max_repairs.is_some() && !model),
             ("add_state_in_messages", "`model`", self.add_state_in_messages.is_some() && !model),
         ];
-        match misplaced.into_iter().find(|(.., misplaced)| *misplaced) {
-            Some((key, kind, _)) => {
-                Err(DefinitionError::new(&[key], format!("`{key}` is a key of {kind} agents"), "remove it"))
+        for (key, kinds, is_misplaced) in keys {
+            if is_misplaced {
+                return Err(DefinitionError::new(&[key], format!("`{key}` is a key of {kinds} agents"), "remove it"));
             }
-            None => Ok(()),
         }
+        Ok(())
     }
 }

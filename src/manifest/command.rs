@@ -6,26 +6,29 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Access, access};
 use tokio::process::Command;
 
-use super::{Project, env};
+use super::env;
+use super::project::Project;
+use super::variables::BROKER_SETTINGS;
 use crate::error::{Error, Result};
 
-/// What lets a process speak as Muster or to Muster. No user's command inherits these.
+/// The variables with which a process signs as a Muster identity, or calls the HTTP API. No user's command inherits
+/// them.
 const OWN_CREDENTIALS: [&str; 2] = ["MUSTER_KEY_FILE", "MUSTER_TOKEN"];
-/// What lets it speak to the broker. Every replica needs these, and no user's command inherits them.
-pub(super) const BROKER_SETTINGS: [&str; 8] =
-    ["NATS_URL", "NATS_CREDS", "NATS_NKEY", "NATS_USER", "NATS_PASSWORD", "NATS_TOKEN", "NATS_CERT", "NATS_KEY"];
 
+/// A command of the user's, with its variables expanded and its program found.
 pub(crate) struct UserCommand {
     words: Vec<String>,
     path: PathBuf,
     dir: PathBuf,
     env: BTreeMap<String, String>,
-    /// The secrets of others, which a host that was started by hand may have inherited.
+    /// The variables that hold the secrets of other identities. A host that was started by hand may have inherited
+    /// them, so they are removed from the command's environment.
     hidden: Vec<String>,
 }
 
 impl UserCommand {
-    /// Expands the variables and finds the program now, so that a mistake stops the host and fails no task.
+    /// Expands the variables and finds the program now, so that a wrong command stops the host at its start instead of
+    /// failing tasks.
     pub fn new(project: &Project, words: &[String], variables: &BTreeMap<String, String>) -> Result<Self> {
         let words = words.iter().map(|word| env::expand(word)).collect::<Result<Vec<_>>>()?;
         let env = env::expand_all(variables)?;
@@ -47,6 +50,7 @@ impl UserCommand {
         &self.words[0]
     }
 
+    /// Builds the process, which runs in the project's folder and without Muster's credentials.
     pub fn build(&self) -> Command {
         let mut command = Command::new(&self.path);
         for name in OWN_CREDENTIALS.into_iter().chain(BROKER_SETTINGS).chain(self.hidden.iter().map(String::as_str)) {

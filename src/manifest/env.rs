@@ -1,16 +1,18 @@
-//! `${VAR}` and `${VAR:-default}`.
+//! Reads environment variables, and expands `${VAR}` and `${VAR:-default}` in the values of the manifest.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 
 use crate::error::{Error, Result};
 
-/// An empty variable counts as unset, as it does for `:-` in a shell.
+/// Reads a variable. An empty one counts as unset, as it does for `:-` in a shell.
 pub(crate) fn var(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+/// Expands the references in a text. It fails if a variable is not set and has no default.
 pub(crate) fn expand(text: &str) -> Result<String> {
     expand_with(text, |name| std::env::var(name).ok())
 }
@@ -24,21 +26,30 @@ pub(crate) fn expand_value(value: &Value) -> Result<Value> {
     map_strings(value, &expand)
 }
 
-/// Expands a template so that what the environment holds stays text when the template is filled in.
+/// Expands every string of a template. Braces in a variable's value are escaped, so that the value is never evaluated
+/// as Jinja.
 pub(crate) fn expand_template(template: &Value) -> Result<Value> {
     let literal = |name: &str| std::env::var(name).ok().map(|value| value.replace('{', "{{ '{' }}"));
     map_strings(template, &|text| expand_with(text, literal))
 }
 
-/// The variables that a text reads, each with whether it must be set.
-pub(crate) fn references(text: &str) -> Vec<(String, bool)> {
-    let names = std::cell::RefCell::new(Vec::new());
+/// A variable that a text reads.
+pub(super) struct VariableUse {
+    pub name: String,
+    /// Whether the text reads it at least once without a default.
+    pub is_required: bool,
+}
+
+/// Lists the variables that a text reads.
+pub(super) fn variables_in(text: &str) -> Vec<VariableUse> {
+    let names = RefCell::new(Vec::new());
+    // This expansion only records the names. It cannot fail, since every variable gets a value.
     let _ = expand_with(text, |name| {
         names.borrow_mut().push(name.to_owned());
         Some(String::new())
     });
-    let is_required = |name: &str| expand_with(text, |other| (other != name).then(String::new)).is_err();
-    names.take().into_iter().map(|name| (name.clone(), is_required(&name))).collect()
+    let fails_without = |name: &str| expand_with(text, |other| (other != name).then(String::new)).is_err();
+    names.take().into_iter().map(|name| VariableUse { is_required: fails_without(&name), name }).collect()
 }
 
 fn map_strings(value: &Value, map: &dyn Fn(&str) -> Result<String>) -> Result<Value> {
@@ -53,19 +64,20 @@ fn map_strings(value: &Value, map: &dyn Fn(&str) -> Result<String>) -> Result<Va
     })
 }
 
-/// `$${` is a literal `${`. So is a `${` that no variable's name follows, as in `${{ price }}`.
+/// Expands the references in a text with the values that `lookup` gives. `$${` stands for a literal `${`. A `${` that
+/// no variable's name follows, as in `${{ price }}`, is left as it is.
 fn expand_with(text: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<String> {
-    let (mut out, mut rest) = (String::new(), text);
+    let mut out = String::new();
+    let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
         out.push_str(before);
         rest = after;
-        let reference = after.split_once('}').filter(|_| !before.ends_with('$')).and_then(|(inner, tail)| {
-            let (name, default) = inner.split_once(":-").map_or((inner, None), |(name, default)| (name, Some(default)));
-            let valid = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-            (valid && name.starts_with(|first: char| !first.is_ascii_digit())).then_some((name, default, tail))
-        });
-        let Some((name, default, tail)) = reference else {
-            out.push_str(if before.ends_with('$') { "{" } else { "${" });
+        if before.ends_with('$') {
+            out.push('{');
+            continue;
+        }
+        let Some(Reference { name, default, tail }) = Reference::parse(after) else {
+            out.push_str("${");
             continue;
         };
         let value = lookup(name).filter(|value| !value.is_empty() || default.is_none());
@@ -77,6 +89,28 @@ fn expand_with(text: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<St
         rest = tail;
     }
     Ok(out + rest)
+}
+
+/// One `${name}` or `${name:-default}` in a text.
+struct Reference<'a> {
+    name: &'a str,
+    default: Option<&'a str>,
+    /// The text after the closing brace.
+    tail: &'a str,
+}
+
+impl<'a> Reference<'a> {
+    /// Parses the text that follows a `${`.
+    fn parse(text: &'a str) -> Option<Self> {
+        let (inner, tail) = text.split_once('}')?;
+        let (name, default) = match inner.split_once(":-") {
+            Some((name, default)) => (name, Some(default)),
+            None => (inner, None),
+        };
+        let is_name = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+            && name.starts_with(|first: char| !first.is_ascii_digit());
+        is_name.then_some(Self { name, default, tail })
+    }
 }
 
 #[cfg(test)]

@@ -2,14 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::document::Document;
-use super::{Project, env, read_text, shown};
+use super::env;
+pub(crate) use super::files::write_atomically as replace;
+use super::files::{read_text, shown, write_atomically};
+use super::project::Project;
 use crate::error::{Error, Result};
 use crate::protocol::{Keyring, Signer, Timestamp};
 
@@ -17,6 +20,7 @@ const FORMAT: u32 = 1;
 const HEADER: &str =
     "# Public keys, written by `muster keys init`. Commit this file, and deploy it with every process.\n";
 
+/// The contents of `identities.toml`.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Identities {
     format: u32,
@@ -27,11 +31,13 @@ pub(super) struct Identities {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Identity {
+    /// The public keys with which the identity may sign now.
     pub keys: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub retired: Vec<Retired>,
 }
 
+/// A public key that is trusted only for what was stored up to the time `at`.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Retired {
@@ -39,7 +45,7 @@ pub(super) struct Retired {
     pub at: Timestamp,
 }
 
-/// What a process needs to speak as one identity and to check everyone else.
+/// The files that a process needs to sign as one identity, and to check the signatures of all the others.
 pub(crate) struct KeyFiles {
     name: String,
     private: PathBuf,
@@ -47,6 +53,7 @@ pub(crate) struct KeyFiles {
 }
 
 impl KeyFiles {
+    /// Reads the public keys of all identities, including the retired keys.
     pub fn keyring(&self) -> Result<Keyring> {
         let mut keyring = Keyring::default();
         for (owner, identity) in read_identities(&self.public)?.identities {
@@ -58,7 +65,8 @@ impl KeyFiles {
         Ok(keyring)
     }
 
-    /// Refuses a key that those who hold `keyring` would not believe.
+    /// Reads the private key. It refuses a key that `keyring` does not list, since other processes would reject its
+    /// signatures.
     pub fn signer(&self, keyring: &Keyring) -> Result<Signer> {
         let signer = read_signer(&self.name, &self.private)?;
         if !keyring.accepts(&signer) {
@@ -79,7 +87,8 @@ impl Project {
         self.root.join("identities.toml")
     }
 
-    /// The private key is at `MUSTER_KEY_FILE`, else it is the project's own key for `name`.
+    /// Names the key files of an identity. The private key is at `MUSTER_KEY_FILE`, or else it is the project's own key
+    /// for `name`.
     pub fn key_files(&self, name: &str) -> KeyFiles {
         let private = env::var("MUSTER_KEY_FILE").map_or_else(|| self.key_file(name), PathBuf::from);
         KeyFiles { name: name.to_owned(), private, public: self.identities_file() }
@@ -103,12 +112,12 @@ impl Project {
         Ok(added)
     }
 
-    /// The keys with which each identity may sign now.
+    /// Returns the keys with which each identity may sign now.
     pub fn public_keys(&self) -> Result<BTreeMap<String, Vec<String>>> {
         Ok(self.read_identities()?.identities.into_iter().map(|(name, identity)| (name, identity.keys)).collect())
     }
 
-    /// Makes the folder of the keys, and keeps other commands out of it until the file is dropped.
+    /// Creates the folder of the keys, and locks it against other commands until the returned file is dropped.
     pub(super) fn lock_keys(&self) -> Result<File> {
         let folder = self.root.join(".muster");
         let locked = || {
@@ -120,13 +129,14 @@ impl Project {
             }
             Ok(lock)
         };
-        locked().map_err(|error| self.unwritable(error))
+        locked().map_err(|error| self.write_error(error))
     }
 
-    /// The public half of the key in a file, which is made if it is missing.
+    /// Returns the public half of the private key in `file`, and first creates that key if it is missing.
     pub(super) fn ensure_key(&self, name: &str, file: &Path) -> Result<String> {
         if !file.exists() {
-            replace(file, &format!("{}\n", Signer::new_seed()), 0o600).map_err(|error| self.unwritable(error))?;
+            write_atomically(file, &format!("{}\n", Signer::new_seed()), 0o600)
+                .map_err(|error| self.write_error(error))?;
         }
         Ok(read_signer(name, file)?.public_key().to_owned())
     }
@@ -137,19 +147,22 @@ impl Project {
 
     pub(super) fn write_identities(&self, public: &Identities) -> Result<()> {
         let text = toml::to_string(public).map_err(|error| Error::system(error.to_string()))?;
-        replace(&self.identities_file(), &format!("{HEADER}{text}"), 0o644).map_err(|error| self.unwritable(error))
+        write_atomically(&self.identities_file(), &format!("{HEADER}{text}"), 0o644)
+            .map_err(|error| self.write_error(error))
     }
 
-    pub(super) fn unwritable(&self, error: io::Error) -> Error {
+    pub(super) fn write_error(&self, error: io::Error) -> Error {
         Error::system(format!("cannot write keys in {}: {error}", shown(&self.root))).help("make the folder writable")
     }
 }
 
 impl Identity {
-    /// Lists a key, unless it is listed or retired already.
+    /// Lists a key, unless it is listed or retired already. Returns whether the key was added.
     pub fn add(&mut self, key: String) -> bool {
         let is_new = !self.keys.contains(&key) && self.retired.iter().all(|retired| retired.key != key);
-        self.keys.extend(is_new.then_some(key));
+        if is_new {
+            self.keys.push(key);
+        }
         is_new
     }
 }
@@ -173,13 +186,4 @@ pub(super) fn read_signer(name: &str, file: &Path) -> Result<Signer> {
     })?;
     Signer::from_seed(name, seed.trim())
         .ok_or_else(|| Error::usage(format!("{} does not hold an nkey seed", shown(file))).help(remedy))
-}
-
-/// Writes a file so that a reader, or a crash, finds either all of it or none.
-pub(crate) fn replace(file: &Path, text: &str, mode: u32) -> io::Result<()> {
-    let draft = file.with_extension(format!("{}.tmp", std::process::id()));
-    let mut out = File::options().write(true).create(true).truncate(true).mode(mode).open(&draft)?;
-    out.write_all(text.as_bytes())?;
-    out.sync_all()?;
-    fs::rename(draft, file)
 }

@@ -1,137 +1,64 @@
-//! Loads `muster.toml`, its contracts and its keys into checked definitions.
+//! Loads a project from disk: `muster.toml`, its contracts and its keys. The result is a [`Project`], which holds the
+//! checked definitions of [`crate::spec`].
+//!
+//! # From TOML to a checked definition
+//!
+//! 1. `project` finds the manifest, and `contracts` loads the `contracts/` folder beside it.
+//! 2. `document` parses the TOML, and expands `${VAR}` in the few settings that every process uses.
+//! 3. `deserializer` reads the TOML into the types of `tables`, `agents`, `workflows` and `teams`, which have one field
+//!    for each key. An unknown key is refused here.
+//! 4. Those types fill in the defaults and resolve the contracts, which gives a [`System`](crate::spec::System).
+//! 5. `System::check` applies the remaining rules. Its error has the path of the key at fault, and `document` turns
+//!    that path into a line of the file.
+//!
+//! An agent or a client that cannot read the whole manifest falls back on `partial`, which reads only what it needs.
+//!
+//! # Adding a key
+//!
+//! - A key of an agent, a workflow or a team is a field in `agents`, `workflows` or `teams`, and is copied there into
+//!   the type of the same name in `spec`. `shared_keys` has the keys that several of these tables take.
+//! - A key of a step, of `[limits]`, `[messages]` or `[notify]`, of a model or of an MCP server needs no field here,
+//!   because those tables are read straight into their types in `spec`.
+//! - A new kind of agent needs its key in `agents`, where `Agent::kind` chooses the kind and `Agent::check_keys`
+//!   refuses the keys of other kinds. [`crate::spec`] lists the rest.
+//! - If the value may hold `${VAR}`, list the key in `variables`, so that a deployment passes the variable on.
+//! - Describe every key in docs/reference/manifest.md.
+//!
+//! # The other files
+//!
+//! - `env` expands `${VAR}`, and `command` prepares a command of the manifest to be run.
+//! - `identities` reads and creates keys, and `rotation` replaces them.
+//! - `lockfile` and `migration_lint` check the contract files for `muster check`.
+//! - `files` and `untyped` have small helpers for the rest.
 
 mod agents;
 pub(crate) mod command;
 mod contracts;
+mod deserializer;
 mod document;
 pub(crate) mod env;
+mod files;
 pub(crate) mod identities;
 #[cfg(feature = "cli")]
 mod lockfile;
-mod partial;
 #[cfg(feature = "cli")]
-pub(crate) mod rotation;
+mod migration_lint;
+mod partial;
+mod project;
+#[cfg(feature = "cli")]
+mod rotation;
+mod shared_keys;
 mod tables;
 mod teams;
 #[cfg(test)]
 mod tests;
-mod typed;
+mod untyped;
 mod variables;
-
-use std::path::{Path, PathBuf};
+mod workflows;
 
 pub(crate) use contracts::{read_json, read_schema};
-pub(crate) use variables::Variables;
-
-use crate::contract::{Catalog, DeclarativeMigration};
-use crate::error::{Error, Result};
-use crate::protocol::{LEADER, OPERATOR};
-use crate::spec::System;
-use document::Document;
-
-const FILE: &str = "muster.toml";
-
-/// A manifest and the folder that its paths are relative to.
-pub(crate) struct Project {
-    pub manifest: PathBuf,
-    pub root: PathBuf,
-    pub system: System,
-    /// The declarative migrations, for `muster check` to look into.
-    pub migrations: Vec<MigrationFile>,
-    /// Whose commands this process runs.
-    identity: String,
-    /// The manifest with `${VAR}` left in place, and with the tables that `system` may lack.
-    pub written: serde_json::Value,
-}
-
-/// Who reads a manifest. Agents and clients may be of an older release than the one that it was written for.
-#[derive(Clone, Copy)]
-pub(crate) enum Reader<'a> {
-    /// The leader or a command, which must understand all of it.
-    Strict,
-    Agent(&'a str),
-    Client,
-}
-
-pub(crate) struct MigrationFile {
-    pub contract: String,
-    pub from: u64,
-    pub to: u64,
-    pub migration: std::sync::Arc<DeclarativeMigration>,
-}
-
-impl Project {
-    /// Loads the manifest at `path`, else at `MUSTER_MANIFEST`, else the one in the current folder or above.
-    pub fn find(path: Option<&Path>) -> Result<Self> {
-        Self::find_for(Reader::Strict, path)
-    }
-
-    /// Like [`Self::find`], but passes over whatever this reader neither understands nor needs.
-    pub fn find_for(reader: Reader<'_>, path: Option<&Path>) -> Result<Self> {
-        let named = path.map(Path::to_owned).or_else(|| env::var("MUSTER_MANIFEST").map(PathBuf::from));
-        let here = std::env::current_dir()
-            .map_err(|error| Error::system(format!("no current folder: {error}")).caused_by(error))?;
-        match named.map(|path| here.join(path)) {
-            Some(folder) if folder.is_dir() => Self::load_for(reader, &folder.join(FILE)),
-            Some(file) => Self::load_for(reader, &file),
-            None => match here.ancestors().map(|folder| folder.join(FILE)).find(|file| file.is_file()) {
-                Some(file) => Self::load_for(reader, &file),
-                None => Err(Error::usage(format!("there is no {FILE} in {} or above", here.display()))
-                    .help("make a project with `muster init`, or name one with --manifest or MUSTER_MANIFEST")),
-            },
-        }
-    }
-
-    pub fn load(manifest: &Path) -> Result<Self> {
-        Self::load_for(Reader::Strict, manifest)
-    }
-
-    fn load_for(reader: Reader<'_>, manifest: &Path) -> Result<Self> {
-        let document = Document::read(manifest)?;
-        let root = manifest.parent().unwrap_or(Path::new(".")).to_owned();
-        let (catalog, migrations) = contracts::load(&root.join("contracts"))?;
-        let (identity, system) = match reader {
-            Reader::Strict => (LEADER, parse(&document, catalog)?),
-            Reader::Agent(name) => (name, partial::parse(&document, catalog, Some(name))?),
-            Reader::Client => (OPERATOR, partial::parse(&document, catalog, None)?),
-        };
-        let written = document.as_written()?;
-        Ok(Self { system, manifest: manifest.to_owned(), root, migrations, identity: identity.to_owned(), written })
-    }
-
-    /// `NATS_URL`, else the address that this project's local broker has left.
-    pub fn broker_url(&self) -> Result<String> {
-        let local = || std::fs::read_to_string(self.root.join(".muster/broker.url")).ok();
-        env::var("NATS_URL").or_else(local).map(|url| url.trim().to_owned()).ok_or_else(|| {
-            Error::usage("there is no broker to connect to").help("set NATS_URL, or start `muster dev` in this project")
-        })
-    }
-}
-
-fn parse(document: &Document, catalog: Catalog) -> Result<System> {
-    let checked = document.parse::<tables::Manifest>()?.into_system(catalog);
-    checked.and_then(|system| system.check().map(|()| system)).map_err(|problem| document.locate(problem))
-}
-
-/// A system from the text of a manifest, for tests of the modules that do no I/O.
+pub(crate) use files::{read_text, shown};
 #[cfg(test)]
-pub(crate) fn from_text(text: &str, catalog: Catalog) -> Result<System> {
-    parse(&Document::new(FILE, text.to_owned()), catalog)
-}
-
-/// Reads a text file in any common encoding.
-pub(crate) fn read_text(path: &Path) -> Result<String> {
-    let bytes = std::fs::read(path).map_err(|error| {
-        Error::usage(format!("cannot read {}: {error}", shown(path))).help("check the path and its permissions")
-    })?;
-    crate::text::decode(&bytes).map_err(|why| {
-        Error::usage(format!("{} is not a text file that can be read: {}", shown(path), why.located()))
-            .help(why.remedy())
-    })
-}
-
-/// A path as the user would type it from the current folder.
-pub(crate) fn shown(path: &Path) -> String {
-    let here = std::env::current_dir().unwrap_or_default();
-    path.strip_prefix(here).ok().filter(|rest| *rest != Path::new("")).unwrap_or(path).display().to_string()
-}
+pub(crate) use project::from_text;
+pub(crate) use project::{Project, Reader};
+pub(crate) use variables::Variables;

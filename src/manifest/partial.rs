@@ -1,7 +1,8 @@
-//! Reading a manifest that may have been written for a later release, as an agent or a client does.
+//! Reads a manifest that may have been written for a later release, as an agent or a client must.
 //!
-//! The reader's own tables are held to the usual rules. Of the others it takes an outline: their names, their
-//! contracts, and who may talk to whom. It never acts on half of a definition.
+//! The tables that the reader uses are checked by the usual rules. Of the other tables it takes only an outline: their
+//! names, their contracts, and who may talk to whom. So the reader never acts on a definition that it has only partly
+//! understood.
 
 use serde::de::DeserializeOwned;
 use serde::de::value::MapDeserializer;
@@ -9,16 +10,20 @@ use serde_json::Value;
 
 use super::agents::Agent;
 use super::document::Document;
-use super::tables::{Manifest, ports};
+use super::shared_keys::resolve_interface;
+use super::tables::{self, Manifest};
+use super::untyped::{entries, strings};
 use crate::contract::Catalog;
 use crate::error::Result;
 use crate::protocol::LEADER;
 use crate::spec::{DefinitionError, Graph, Limits, MessageLimits, Ports, Step, System, Workflow, check_name};
 
-/// The system's warnings are only those about settings that this reader ignores.
+/// Reads the manifest for the agent named `agent`, or for a client if that is `None`. The only warnings in the result
+/// are about settings that this reader ignores.
 pub(super) fn parse(document: &Document, catalog: Catalog, agent: Option<&str>) -> Result<System> {
-    // Whoever understands every workflow can also refuse an input that its first steps would refuse.
-    if let Ok(system) = super::parse(document, catalog.clone()) {
+    // The whole manifest is tried first, because a client that understands the workflows can refuse an input that their
+    // first steps would refuse.
+    if let Ok(system) = tables::parse(document, catalog.clone()) {
         return Ok(System { warnings: Vec::new(), ..system });
     }
     let written = document.as_written()?;
@@ -37,7 +42,7 @@ pub(super) fn parse(document: &Document, catalog: Catalog, agent: Option<&str>) 
         _ => false,
     })?;
     let system = manifest.into_system(catalog).and_then(|system| check_with_outlines(system, &written));
-    let mut system = system.map_err(|problem| document.locate(problem))?;
+    let mut system = system.map_err(|error| document.locate(error))?;
     for table in ["limits", "messages"] {
         let unknown = entries(&written, table).filter(|(key, _)| !is_setting(table, key));
         system.warnings.extend(unknown.map(|(key, _)| {
@@ -47,7 +52,8 @@ pub(super) fn parse(document: &Document, catalog: Catalog, agent: Option<&str>) 
     Ok(system)
 }
 
-/// The reader's own table is checked against the names of the others. What they say is added only after that.
+/// Checks the reader's own tables against the names and contracts of the others. The others' `talks_to` and steps are
+/// added only after the check, so that an error in them cannot stop this reader.
 fn check_with_outlines(mut system: System, written: &Value) -> Result<System, DefinitionError> {
     let mut others = Vec::new();
     for kind in ["agents", "workflows", "teams"] {
@@ -55,32 +61,34 @@ fn check_with_outlines(mut system: System, written: &Value) -> Result<System, De
             if system.ports.contains_key(name) || check_name("a target", name).is_err() {
                 continue;
             }
-            system.ports.insert(name.clone(), outline_ports(&system.catalog, table));
+            system.ports.insert(name.clone(), outline_interface(&system.catalog, table));
             if kind == "agents" {
-                system.agents.insert(name.clone(), Agent::unread(name)?);
+                system.agents.insert(name.clone(), Agent::placeholder(name)?);
             }
             others.push((name, table));
         }
     }
     system.check()?;
     for (name, table) in others {
-        match system.agents.get_mut(name) {
-            Some(agent) => agent.message_policy.talks_to = strings(table, "talks_to").map(str::to_owned).collect(),
-            None => _ = system.workflows.insert(name.clone(), outline_steps(name, table)),
+        if let Some(agent) = system.agents.get_mut(name) {
+            agent.message_policy.talks_to = strings(table, "talks_to").map(str::to_owned).collect();
+        } else {
+            system.workflows.insert(name.clone(), outline_steps(name, table));
         }
     }
     Ok(system)
 }
 
-/// A contract that cannot be read is left for the leader to check.
-fn outline_ports(catalog: &Catalog, table: &Value) -> Ports {
+/// Resolves the contracts of another table. A contract that cannot be resolved is left out, and the leader checks it.
+fn outline_interface(catalog: &Catalog, table: &Value) -> Ports {
     let accepts: Vec<String> = strings(table, "accepts").map(str::to_owned).collect();
-    let input = ports(catalog, "", &accepts, None).unwrap_or_default();
-    let output = ports(catalog, "", &[], table.get("produces").and_then(Value::as_str)).unwrap_or_default();
+    let input = resolve_interface(catalog, "", &accepts, None).unwrap_or_default();
+    let output = resolve_interface(catalog, "", &[], table.get("produces").and_then(Value::as_str)).unwrap_or_default();
     Ports { produces: output.produces, ..input }
 }
 
-/// The ids of the steps, which a retry names. Only the leader knows what each does, so a dry run refuses nothing.
+/// Builds a workflow that has only the ids of the steps, because a retry names a step by its id. Each step calls the
+/// leader, which has no contract, so a dry run of this workflow refuses no input.
 fn outline_steps(name: &str, table: &Value) -> Workflow {
     let step = |id: &str| Step { id: id.to_owned(), agent: LEADER.to_owned(), ..Step::default() };
     let steps = table.get("steps").and_then(Value::as_array).into_iter().flatten();
@@ -92,29 +100,18 @@ fn outline_steps(name: &str, table: &Value) -> Workflow {
     }
 }
 
-pub(super) fn entries<'a>(value: &'a Value, key: &str) -> impl Iterator<Item = (&'a String, &'a Value)> + use<'a> {
-    value.get(key).and_then(Value::as_object).into_iter().flatten()
-}
-
-/// One string, or those in a list.
-pub(super) fn strings<'a>(value: &'a Value, key: &str) -> impl Iterator<Item = &'a str> + use<'a> {
-    let items = match value.get(key) {
-        Some(Value::Array(items)) => items.as_slice(),
-        Some(one) => std::slice::from_ref(one),
-        None => &[],
-    };
-    items.iter().filter_map(Value::as_str)
-}
-
+/// Whether this release knows `key` in `table`, which is `limits` or `messages`.
 fn is_setting(table: &str, key: &str) -> bool {
     if table == "limits" { has_field::<Limits>(key) } else { has_field::<MessageLimits>(key) }
 }
 
-/// Asks the type itself, so that no second list of its fields has to be kept.
+/// Whether `T` has a field named `key`. This tries to deserialize that one field, so that no second list of the fields
+/// has to be kept.
 fn has_field<T: DeserializeOwned>(key: &str) -> bool {
     !matches!(T::deserialize(MapDeserializer::new([(key, ())].into_iter())), Err(FieldError::Unknown))
 }
 
+/// The error of the trial in [`has_field`], which tells an unknown field from every other failure.
 #[derive(Debug, thiserror::Error)]
 enum FieldError {
     #[error("there is no such field")]

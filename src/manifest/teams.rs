@@ -5,9 +5,10 @@ use std::num::{NonZeroU32, NonZeroU64};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::tables::{one_or_many, policy};
+use super::shared_keys::{attempt_policy, one_or_many};
 use crate::spec::{self, DefinitionError, HumanDuration, Mode};
 
+/// A `[teams.NAME]` table as it is written.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Team {
@@ -33,6 +34,7 @@ pub(super) struct Team {
     enable_agentic_context: Option<bool>,
     add_state_in_messages: Option<bool>,
     add_history_to_messages: Option<bool>,
+    /// The deprecated name of `add_history_to_messages`.
     pub enable_team_history: Option<bool>,
     num_history_runs: Option<usize>,
     #[serde(default)]
@@ -55,7 +57,7 @@ impl Team {
             model: self.model,
             members: self.members,
             instructions: self.instructions,
-            policy: policy(self.timeout, self.max_attempts)?,
+            policy: attempt_policy(self.timeout, self.max_attempts)?,
             max_rounds: self.max_rounds.map_or(8, NonZeroU32::get),
             max_delegations: self.max_delegations.map_or(32, NonZeroU32::get),
             max_repairs: self.max_repairs.unwrap_or(2),

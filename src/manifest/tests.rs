@@ -1,11 +1,11 @@
-//! A mistake in a manifest is refused with its line and a remedy.
+//! Tests of loading a manifest: errors with their lines and remedies, defaults, partial reads and secrets.
 
 use super::{Project, Reader, from_text};
 use crate::contract::Catalog;
 
-/// Three lines, so that what a case adds starts on the fourth.
+/// A manifest of three lines, so that what a case adds starts on the fourth.
 const AGENT: &str = "name = 'test'\n[agents.writer]\nexec = ['cat']\n";
-/// Three more.
+/// A step of three more lines.
 const STEP: &str = "[[workflows.flow.steps]]\nid = 'draft'\nagent = 'writer'\n";
 
 #[track_caller]
@@ -114,7 +114,7 @@ fn load_as(reader: Reader<'_>, text: &str) -> crate::error::Result<Project> {
     Project::find_for(reader, Some(root.path()))
 }
 
-/// `bot` uses the model `m` and the server `kit`, and nothing else here is its own.
+/// The agent `bot` uses the model `m` and the MCP server `kit`, and none of the other tables.
 const SYSTEM: &str = "name = 'test'
 agents.bot.model = 'm'
 agents.bot.tools = ['kit.*']
@@ -130,6 +130,7 @@ workflows.flow.accepts = 'article@1'
 teams.desk.members = ['other']
 teams.desk.model = 'unused'
 ";
+/// The lines that complete `SYSTEM` for this release. A case may replace one with what a later release might write.
 const TODAY: [&str; 3] = [
     "models.unused.provider = 'openai'",
     "teams.desk.mode = 'route'",

@@ -1,61 +1,78 @@
-//! Which process reads which variable of the environment, and which secrets it must not get.
+//! Works out which environment variables each identity reads, and which secrets must be hidden from it.
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::command::BROKER_SETTINGS;
-use super::partial::{entries, strings};
-use super::{Project, env};
+use super::env::{self, VariableUse};
+use super::project::Project;
+use super::untyped::{entries, strings};
 use crate::protocol::LEADER;
 use crate::spec::{Agent, Kind};
 
-/// By name: whether it must be set.
+/// The names of variables, each with whether it must be set.
 pub(crate) type Variables = BTreeMap<String, bool>;
 
-/// Every process has these, whoever lists them.
-const OF_THE_MACHINE: [&str; 3] = ["PATH", "HOME", "HOSTNAME"];
+/// Every process gets these from its machine, so they are neither passed on nor hidden, even if the manifest lists
+/// them.
+const MACHINE_VARIABLES: [&str; 3] = ["PATH", "HOME", "HOSTNAME"];
 
-/// Paths into the manifest, where `*` is every key or item.
+/// The address and the credentials of the broker. Every replica needs them, and no user's command inherits them.
+pub(super) const BROKER_SETTINGS: [&str; 8] =
+    ["NATS_URL", "NATS_CREDS", "NATS_NKEY", "NATS_USER", "NATS_PASSWORD", "NATS_TOKEN", "NATS_CERT", "NATS_KEY"];
+
+/// The paths in the manifest that every process expands. `*` stands for every key or item.
 const READ_BY_ALL: [&str; 6] =
     ["name", "limits", "agents.*.timeout", "teams.*.timeout", "teams.*.deadline", "workflows.*.deadline"];
+/// The paths that only the leader expands.
 const READ_BY_THE_LEADER: [&str; 4] =
     ["notify", "teams.*.instructions", "workflows.*.steps.*.input", "workflows.*.steps.*.gate.fallback.input"];
+/// The keys of its own table that an agent expands.
 const READ_BY_AN_AGENT: [&str; 7] = ["binary", "exec", "worker", "instructions", "on_message", "config", "env"];
 
 impl Project {
-    /// The `secrets` of agents and MCP servers that a deployment would not give to this identity.
+    /// Returns the `secrets` of agents and MCP servers that a deployment would not give to this identity.
     pub fn secrets_hidden_from(&self, identity: &str) -> Vec<String> {
         let own = self.variables_of(identity);
         let tables = entries(&self.written, "agents").chain(entries(&self.written, "mcp"));
         let secrets = tables.flat_map(|(_, table)| strings(table, "secrets"));
         let hidden = secrets.filter(|name| !own.contains_key(*name));
         hidden
-            .filter(|name| !OF_THE_MACHINE.contains(name) && !BROKER_SETTINGS.contains(name))
+            .filter(|name| !MACHINE_VARIABLES.contains(name) && !BROKER_SETTINGS.contains(name))
             .map(str::to_owned)
             .collect()
     }
 
-    /// The variables that the manifest has this identity read.
+    /// Returns the variables that this identity reads because of the manifest.
     pub fn variables_of(&self, identity: &str) -> Variables {
         let mut found = Variables::new();
-        READ_BY_ALL.iter().for_each(|path| self.add_references(path, &mut found));
+        for path in READ_BY_ALL {
+            self.add_references(path, &mut found);
+        }
         if let Some(agent) = self.system.agents.get(identity) {
             self.add_agent(identity, agent, &mut found);
         } else if identity == LEADER {
-            READ_BY_THE_LEADER.iter().for_each(|path| self.add_references(path, &mut found));
-            self.system.teams.values().for_each(|team| self.add_model(&team.model, &mut found));
+            for path in READ_BY_THE_LEADER {
+                self.add_references(path, &mut found);
+            }
+            for team in self.system.teams.values() {
+                self.add_model(&team.model, &mut found);
+            }
         }
-        found.retain(|name, _| !OF_THE_MACHINE.contains(&name.as_str()));
+        found.retain(|name, _| !MACHINE_VARIABLES.contains(&name.as_str()));
         found
     }
 
     fn add_agent(&self, name: &str, agent: &Agent, found: &mut Variables) {
-        READ_BY_AN_AGENT.iter().for_each(|key| self.add_references(&format!("agents.{name}.{key}"), found));
-        agent.model.iter().for_each(|model| self.add_model(model, found));
+        for key in READ_BY_AN_AGENT {
+            self.add_references(&format!("agents.{name}.{key}"), found);
+        }
+        if let Some(model) = &agent.model {
+            self.add_model(model, found);
+        }
         let mut secrets = agent.secrets.clone();
-        if let Kind::Model(prompted) = &agent.kind {
-            for (name, server) in self.system.mcp.iter().filter(|(name, _)| !prompted.allowed(name).is_empty()) {
+        if let Kind::Model(model_agent) = &agent.kind {
+            for (name, server) in self.system.mcp.iter().filter(|(name, _)| !model_agent.allowed(name).is_empty()) {
                 self.add_references(&format!("mcp.{name}"), found);
                 secrets.extend(server.secrets.clone());
             }
@@ -65,7 +82,7 @@ impl Project {
 
     fn add_model(&self, name: &str, found: &mut Variables) {
         self.add_references(&format!("models.{name}"), found);
-        // A local model server needs no key.
+        // The key is optional, because a local model server needs none.
         if let Some(key) = &self.system.models[name].api_key_env {
             found.entry(key.clone()).or_insert(false);
         }
@@ -76,16 +93,29 @@ impl Project {
     }
 }
 
+/// Adds the variables that are read by the strings at or below `path`.
 fn collect(value: &Value, path: &[&str], found: &mut Variables) {
-    let (wanted, rest) = path.split_first().map_or(("*", path), |(key, rest)| (key, rest));
+    let (wanted, rest) = match path.split_first() {
+        Some((key, rest)) => (*key, rest),
+        None => ("*", path),
+    };
     match value {
         Value::String(text) if path.is_empty() => {
-            env::references(text).into_iter().for_each(|(name, required)| *found.entry(name).or_default() |= required);
+            for VariableUse { name, is_required } in env::variables_in(text) {
+                *found.entry(name).or_default() |= is_required;
+            }
         }
-        Value::Array(items) => items.iter().for_each(|item| collect(item, rest, found)),
+        Value::Array(items) => {
+            for item in items {
+                collect(item, rest, found);
+            }
+        }
         Value::Object(fields) => {
-            let chosen = fields.iter().filter(|(key, _)| wanted == "*" || *key == wanted);
-            chosen.for_each(|(_, field)| collect(field, rest, found));
+            for (key, field) in fields {
+                if wanted == "*" || key == wanted {
+                    collect(field, rest, found);
+                }
+            }
         }
         _ => {}
     }

@@ -9,6 +9,7 @@ use super::DefinitionError;
 use super::units::{HumanDuration, Size};
 use crate::protocol::Payload;
 
+/// The limits of a system. docs/reference/manifest.md describes each of them.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Limits {
@@ -61,27 +62,30 @@ impl Limits {
             ("memory", self.memory.0 >= 1 << 20, "at least 1MiB"),
             ("memory_cap", self.memory_cap.is_none_or(|cap| cap.0 >= 32 << 20), "at least 32MiB"),
         ];
-        match rules.into_iter().find(|(_, holds, _)| !holds) {
-            Some((key, _, rule)) => {
-                Err(DefinitionError::new(&[key], format!("`limits.{key}` is out of range"), format!("make it {rule}")))
+        for (key, is_in_range, range) in rules {
+            if !is_in_range {
+                let cause = format!("`limits.{key}` is out of range");
+                return Err(DefinitionError::new(&[key], cause, format!("make it {range}")));
             }
-            None => Ok(()),
         }
+        Ok(())
     }
 
-    /// How often a lease is renewed, and how long one pull waits. A dead replica's last pull must expire well
-    /// before its leases do, or the broker delivers into the void.
+    /// How often a lease is renewed, and how long one pull waits. A dead replica's last pull must expire well before
+    /// its leases do. Otherwise the broker would redeliver the replica's tasks to that pull, which nobody reads.
     pub fn renewal(&self) -> Duration {
         (self.lease.0 / 5).min(Duration::from_secs(1))
     }
 
-    /// Says which limit a payload is past, in words that follow "the input" or "the output".
+    /// Checks the size and the depth of a payload. The error names the limit, in words that follow "the input" or "the
+    /// output".
     pub fn admit(&self, payload: &Payload) -> Result<(), String> {
         self.admit_size(payload.size())?;
-        match payload.shape().depth {
-            depth if depth > self.depth => Err(format!("is nested {depth} deep, and `limits.depth` is {}", self.depth)),
-            _ => Ok(()),
+        let depth = payload.shape().depth;
+        if depth > self.depth {
+            return Err(format!("is nested {depth} deep, and `limits.depth` is {}", self.depth));
         }
+        Ok(())
     }
 
     pub fn admit_size(&self, size: u64) -> Result<(), String> {

@@ -1,11 +1,42 @@
-//! Checked definitions: what a manifest means. No I/O.
+//! The checked definitions of a system: what a manifest means. This module does no I/O.
+//!
+//! [`crate::manifest`] reads the TOML, fills in the defaults and builds a [`System`]. [`System::check`] then applies
+//! the rules of each file here, and reports a broken one as a [`DefinitionError`] with the path of the key. Code above
+//! this module relies on those rules, and does not check them again.
+//!
+//! - `system` has the whole system, and the checks that span several tables.
+//! - `agent`, `workflow`, `team`, `model`, `messages` and `limits` each define one part of it.
+//! - `graph` orders the steps of a workflow, and `workflow_check` checks them.
+//! - `plan` is the copy of the definitions that a run stores when it starts. `version` computes the digests by which a
+//!   retry sees that a definition has changed.
+//! - `template` evaluates templates and conditions, and `audit` has the deeper checks of `muster check`.
+//! - `error`, `names` and `units` have the small types and rules that the others share.
+//!
+//! # Adding a key or a kind of step
+//!
+//! There is one type for all steps, and a step's keys decide what it does. So a new kind of step is a new key.
+//!
+//! 1. Add an optional field to [`Step`] in `workflow`. The manifest is read straight into that type. Skip the field
+//!    when it is not set, because steps are stored in run logs and go into digests.
+//! 2. Add its rules to `workflow_check`. If it holds a template, also have `audit::handoff` check the fields that it
+//!    reads. If it calls an agent, add that agent to `Step::callees`.
+//! 3. Give it its effect in `crate::run::decide`.
+//!
+//! # Adding a kind of agent
+//!
+//! 1. Add a variant to [`Kind`] in `agent`, and say in `version` which of its settings go into its digest.
+//! 2. Add its keys to `manifest/agents.rs`, and to `manifest/variables.rs` if they may hold `${VAR}`.
+//! 3. Implement it in `crate::agent::kinds`. The compiler points out the other matches on [`Kind`].
 
+mod agent;
 #[cfg(feature = "cli")]
 pub(crate) mod audit;
+mod error;
 mod graph;
 mod limits;
-mod mail;
+mod messages;
 mod model;
+mod names;
 mod plan;
 mod system;
 mod team;
@@ -13,53 +44,18 @@ pub(crate) mod template;
 mod units;
 mod version;
 mod workflow;
+mod workflow_check;
 
+pub(crate) use agent::{Agent, Kind};
+pub(crate) use error::DefinitionError;
 pub(crate) use graph::Graph;
 pub(crate) use limits::Limits;
-pub(crate) use mail::{MessageLimits, MessagePolicy, Objection};
+pub(crate) use messages::{MessageLimits, MessagePolicy, Objection};
 pub(crate) use model::{MARK_MEMORY, McpServer, Model, Prompted, Provider, REMEMBER, TALK, UPDATE_STATE};
-pub(crate) use plan::{Plan, Policy};
-pub(crate) use system::{Agent, Kind, Notify, Ports, System};
+pub(crate) use names::{check_name, check_variable};
+pub(crate) use plan::{AttemptPolicy, Plan};
+pub(crate) use system::{Notify, Ports, System};
 pub(crate) use team::{Mode, SET_CONTEXT, Team};
 pub(crate) use units::{HumanDuration, Size};
 pub(crate) use version::check_version;
 pub(crate) use workflow::{Approve, Exhausted, OnError, Step, Workflow};
-
-use crate::error::Error;
-
-/// A fault in a definition, and the keys that lead to it in the manifest.
-#[derive(Debug)]
-pub(crate) struct DefinitionError {
-    pub path: Vec<String>,
-    pub error: Error,
-}
-
-impl DefinitionError {
-    pub fn new(path: &[&str], cause: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { path: path.iter().map(|key| (*key).to_owned()).collect(), error: Error::usage(cause).help(remedy) }
-    }
-
-    pub fn within(mut self, outer: &[&str]) -> Self {
-        self.path.splice(0..0, outer.iter().map(|key| (*key).to_owned()));
-        self
-    }
-}
-
-/// Names become tokens of subjects, names of streams and names of key files, so they keep to a safe alphabet.
-pub(crate) fn check_name(what: &str, name: &str) -> Result<(), DefinitionError> {
-    let safe = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-    if safe && (1..=48).contains(&name.len()) && !name.starts_with('-') {
-        return Ok(());
-    }
-    let remedy = "use 1 to 48 letters, digits, `_` and `-`, starting with anything but `-`";
-    Err(DefinitionError::new(&[], format!("`{name}` cannot be the name of {what}"), remedy))
-}
-
-/// The value is not shown, since it may be a secret that was written in the wrong place.
-pub(crate) fn check_variable(key: &str, name: &str) -> Result<(), DefinitionError> {
-    if !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
-        return Ok(());
-    }
-    let remedy = "use only letters, digits and `_`; the value of a secret does not belong in the manifest";
-    Err(DefinitionError::new(&[key], format!("`{key}` has an entry that is not a variable's name"), remedy))
-}

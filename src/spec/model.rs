@@ -1,20 +1,21 @@
-//! Models, MCP servers, and what an agent may do with them. Strings still hold `${VAR}`.
+//! The definitions of models, of MCP servers and of `model` agents. Their strings still hold `${VAR}`.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
 use serde::Deserialize;
 
-use super::{DefinitionError, HumanDuration};
+use super::{DefinitionError, HumanDuration, check_variable};
 use crate::text::suggest;
 
-// Muster's own tools. An agent has the first two if it lists them, `talk` if it may talk to anybody, and `remember`
-// while it handles a message.
+// The names of Muster's own tools. An agent has the first two if it lists them in `tools`. It has `talk` if it may talk
+// to any agent, and `remember` while it handles a message.
 pub(crate) const UPDATE_STATE: &str = "update_state";
 pub(crate) const MARK_MEMORY: &str = "mark_memory";
 pub(crate) const TALK: &str = "talk";
 pub(crate) const REMEMBER: &str = "remember";
 
+/// The API that a model's server speaks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Provider {
     /// Any server that speaks Chat Completions.
@@ -36,12 +37,13 @@ impl Provider {
     }
 }
 
+/// A `[models.NAME]` table.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Model {
     pub provider: String,
     pub base_url: Option<String>,
-    /// Empty, once it is expanded, if no model is set.
+    /// The provider's name for the model. If this expands to an empty string, no model is set.
     pub model: String,
     pub api_key_env: Option<String>,
     pub requests_per_minute: Option<NonZeroU32>,
@@ -49,33 +51,32 @@ pub(crate) struct Model {
     pub temperature: Option<f64>,
     pub stall_timeout: Option<HumanDuration>,
     pub tool_calling: Option<bool>,
-    /// For a million tokens.
+    /// The price of a million tokens, as is `output_price`.
     pub input_price: Option<f64>,
     pub output_price: Option<f64>,
 }
 
 impl Model {
     pub fn check(&self) -> Result<(), DefinitionError> {
+        // A provider that comes from a variable is checked later, by the process that expands it.
         if !self.provider.contains("${") {
             Provider::parse(&self.provider)?;
         }
         if let Some(name) = &self.api_key_env {
-            super::check_variable("api_key_env", name)?;
+            check_variable("api_key_env", name)?;
         }
         let numbers =
             [("temperature", self.temperature), ("input_price", self.input_price), ("output_price", self.output_price)];
-        match numbers
-            .into_iter()
-            .find(|(_, number)| number.is_some_and(|number| !(0.0..f64::INFINITY).contains(&number)))
-        {
-            Some((key, _)) => {
-                Err(DefinitionError::new(&[key], format!("`{key}` is out of range"), "make it 0 or more"))
+        for (key, number) in numbers {
+            if number.is_some_and(|number| !(0.0..f64::INFINITY).contains(&number)) {
+                return Err(DefinitionError::new(&[key], format!("`{key}` is out of range"), "make it 0 or more"));
             }
-            None => Ok(()),
         }
+        Ok(())
     }
 }
 
+/// An `[mcp.NAME]` table. The server is either a local `command` with its `env`, or a remote `url` with its `headers`.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct McpServer {
@@ -88,21 +89,22 @@ pub(crate) struct McpServer {
 
 impl McpServer {
     pub fn check(&self) -> Result<(), DefinitionError> {
-        let (local, remote) = (!self.command.is_empty(), self.url.is_some());
+        let local = !self.command.is_empty();
+        let remote = self.url.is_some();
         if local == remote || (local && !self.headers.is_empty()) || (remote && !self.env.is_empty()) {
             let remedy = "give it either `command`, with `env`, or `url`, with `headers`";
             return Err(DefinitionError::new(&[], "an MCP server must be of exactly one kind", remedy));
         }
-        self.env.keys().try_for_each(|name| super::check_variable("env", name))?;
-        self.secrets.iter().try_for_each(|name| super::check_variable("secrets", name))
+        self.env.keys().try_for_each(|name| check_variable("env", name))?;
+        self.secrets.iter().try_for_each(|name| check_variable("secrets", name))
     }
 }
 
-/// A `model` agent.
+/// The settings of a `model` agent, which is defined by instructions and has no code.
 #[derive(Debug, Clone)]
 pub(crate) struct Prompted {
     pub instructions: String,
-    /// What to do about a message. Without this, a message gives the model no turn.
+    /// The instructions for handling a message. Without them, the model is not called for a message.
     pub on_message: Option<String>,
     /// Each is `<server>.<tool>`, `<server>.*` or one of Muster's own.
     pub tools: Vec<String>,
@@ -112,11 +114,12 @@ pub(crate) struct Prompted {
 }
 
 impl Prompted {
-    /// The names of the tools that it may use on a server.
+    /// The names of the tools that the agent may use on `server`. A name may be `*`.
     pub fn allowed(&self, server: &str) -> Vec<String> {
         self.tools.iter().filter_map(|tool| Some(tool.strip_prefix(server)?.strip_prefix('.')?.to_owned())).collect()
     }
 
+    /// Checks that each entry of `tools` is one of Muster's own, or belongs to one of `servers`.
     pub fn check<'a>(&self, servers: impl Iterator<Item = &'a String> + Clone) -> Result<(), DefinitionError> {
         for tool in self.tools.iter().filter(|tool| *tool != UPDATE_STATE && *tool != MARK_MEMORY) {
             let remedy = match tool.split_once('.').filter(|(_, name)| !name.is_empty()) {
@@ -126,11 +129,8 @@ impl Prompted {
                 None if tool == TALK => "list whom it may talk to in `talks_to`, which gives it that tool".to_owned(),
                 None => format!("write `<server>.<tool>`, `<server>.*`, `{UPDATE_STATE}` or `{MARK_MEMORY}`"),
             };
-            return Err(DefinitionError::new(
-                &["tools"],
-                format!("`{tool}` names no tool of an MCP server in the manifest"),
-                remedy,
-            ));
+            let cause = format!("`{tool}` names no tool of an MCP server in the manifest");
+            return Err(DefinitionError::new(&["tools"], cause, remedy));
         }
         Ok(())
     }

@@ -1,7 +1,4 @@
-//! The definitions that a run pins when it starts, so that editing the manifest does not change it.
-//!
-//! Contracts are not pinned: a run that waits on a violation must see the deploy that fixes it. Neither are
-//! agents' commands, config and environment, which may hold secrets.
+//! [`Plan`], the copy of the definitions that a run keeps, so that an edit of the manifest does not change the run.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,28 +8,38 @@ use serde_json::{Map, Value};
 use super::{HumanDuration, Step, Team, Workflow};
 use crate::protocol::LEADER;
 
+/// The definitions that one run depends on.
+///
+/// `System::plan` builds it when the run starts. It is stored in the first event of the run's log, and never changes,
+/// so its fields are a stored format.
+///
+/// Contracts are left out, because a run that waits on a violation must see the deploy that fixes it. The agents'
+/// commands, `config` and `env` are left out too, because they may hold secrets.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Plan {
     /// The target, if it is a workflow, and every workflow that it can reach.
     pub workflows: BTreeMap<String, Workflow>,
-    pub agents: BTreeMap<String, Policy>,
+    pub agents: BTreeMap<String, AttemptPolicy>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub teams: BTreeMap<String, Team>,
-    /// The initial values of all of them. Where two have a key, that of the one nearer the target holds.
+    /// The initial session state of all these definitions together. If two of them have the same key, the one that is
+    /// nearer to the target wins.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub session_state: Map<String, Value>,
 }
 
+/// How long one attempt may take, and how many attempts a task gets.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Policy {
+pub(crate) struct AttemptPolicy {
     pub timeout: HumanDuration,
     pub max_attempts: u32,
 }
 
 impl Plan {
-    /// The steps of a run. An agent runs as a workflow of one step, and a team as one that begins with none.
+    /// Returns the workflow that a run of `target` executes. An agent runs as a workflow of one step, and a team as a
+    /// workflow that starts with no steps.
     pub fn workflow(&self, target: &str) -> Workflow {
         if let Some(team) = self.teams.get(target) {
             return Workflow { deadline: team.deadline, token_budget: team.token_budget, ..Workflow::default() };
@@ -43,13 +50,19 @@ impl Plan {
         })
     }
 
-    /// Every agent that works for any of these.
+    /// Returns the agents among `names`, and those that the workflows and teams among them can reach.
     pub fn agents_under<'a>(&'a self, names: &'a [String]) -> BTreeSet<&'a String> {
-        let (mut seen, mut names) = (BTreeSet::new(), names.iter().collect::<Vec<_>>());
-        while let Some(name) = names.pop() {
-            if seen.insert(name) {
-                names.extend(self.workflows.get(name).into_iter().flat_map(Workflow::callees));
-                names.extend(self.teams.get(name).into_iter().flat_map(|team| &team.members));
+        let mut seen = BTreeSet::new();
+        let mut pending: Vec<_> = names.iter().collect();
+        while let Some(name) = pending.pop() {
+            if !seen.insert(name) {
+                continue;
+            }
+            if let Some(workflow) = self.workflows.get(name) {
+                pending.extend(workflow.callees());
+            }
+            if let Some(team) = self.teams.get(name) {
+                pending.extend(&team.members);
             }
         }
         seen.into_iter().filter(|name| self.agents.contains_key(*name)).collect()

@@ -1,4 +1,4 @@
-//! A whole system: its agents, workflows, contracts and limits.
+//! [`System`], which holds all the definitions of a manifest, and the checks that span several of its tables.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -7,39 +7,45 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::graph::transitive_closure;
 use super::{
-    DefinitionError, Graph, HumanDuration, Limits, McpServer, MessageLimits, MessagePolicy, Model, Plan, Policy,
-    Prompted, Team, Workflow, check_name, graph,
+    Agent, AttemptPolicy, DefinitionError, Graph, Kind, Limits, McpServer, MessageLimits, Model, Plan, Team, Workflow,
+    check_name,
 };
 use crate::contract::{AcceptedVersions, Catalog, Contract, Lane};
 use crate::error::{Error, Result};
 use crate::protocol::{LEADER, OPERATOR};
 use crate::text::suggest;
 
+/// Everything that one manifest defines.
+///
+/// The manifest's loader builds it and calls [`System::check`], and from then on it is only read. A run does not follow
+/// later edits of its steps: it stores the [`Plan`] that [`System::plan`] gave at its start, and reads only such things
+/// as contracts and limits from here.
 #[derive(Default)]
 pub(crate) struct System {
     pub name: String,
     pub limits: Limits,
     pub messages: MessageLimits,
     pub leader_replicas: u32,
-    /// Runs at once in one leader replica, at each depth of nesting.
+    /// How many runs of one target a leader replica drives at once, at each depth of nesting.
     pub leader_concurrency: usize,
-    /// Copies of each stream in a NATS cluster.
+    /// How many copies of each stream a NATS cluster keeps.
     pub stream_replicas: usize,
     pub agents: IndexMap<String, Agent>,
     pub workflows: IndexMap<String, Workflow>,
     pub teams: IndexMap<String, Team>,
     pub models: IndexMap<String, Model>,
     pub mcp: IndexMap<String, McpServer>,
-    /// The contracts of each agent, workflow and team.
+    /// The interface of each agent, workflow and team. Its keys are therefore all the targets that can be run.
     pub ports: BTreeMap<String, Ports>,
     pub catalog: Catalog,
     pub notify: Notify,
-    /// About keys that still work, and should go.
+    /// Warnings about keys that are deprecated or ignored.
     pub warnings: Vec<String>,
 }
 
-/// What a caller knows of an agent, a workflow or a team.
+/// What a caller needs to know about an agent, a workflow or a team: above all, the contracts of its input and output.
 #[derive(Clone, Default)]
 pub(crate) struct Ports {
     pub description: String,
@@ -48,40 +54,7 @@ pub(crate) struct Ports {
     pub session_state: Map<String, Value>,
 }
 
-/// Its strings still hold `${VAR}`: only the process that uses one may read it.
-#[derive(Debug, Clone)]
-pub(crate) struct Agent {
-    pub kind: Kind,
-    /// The name of a table in `[models]`.
-    pub model: Option<String>,
-    /// What its author calls this version of it.
-    pub version: Option<String>,
-    pub message_policy: MessagePolicy,
-    pub config: Value,
-    pub env: BTreeMap<String, String>,
-    /// The variables that only the agents that list them get.
-    pub secrets: Vec<String>,
-    /// Whether its tasks are given the input of their run.
-    pub request: bool,
-    pub replicas: u32,
-    pub concurrency: usize,
-    pub timeout: HumanDuration,
-    pub max_attempts: u32,
-}
-
-#[derive(Debug, Clone)]
-pub(crate) enum Kind {
-    /// A program of its own.
-    Binary(String),
-    /// A command that `muster-agent` runs once for each task.
-    Exec { command: Vec<String>, text_output: bool },
-    /// A command that `muster-agent` keeps running, and gives many tasks.
-    Worker(Vec<String>),
-    /// Instructions that `muster-agent` gives to a model.
-    Model(Prompted),
-}
-
-/// How to tell a person that a run waits for them.
+/// The `[notify]` table, which says how to tell a person that a run waits for them.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Notify {
@@ -95,37 +68,61 @@ impl Notify {
     }
 }
 
+/// A workflow or a team, either of which calls other targets.
+struct Composite<'a> {
+    /// `workflows` or `teams`.
+    table: &'static str,
+    name: &'a String,
+    callees: Vec<&'a String>,
+}
+
 impl System {
+    /// Applies every rule for definitions, and returns the first error.
     pub fn check(&self) -> Result<(), DefinitionError> {
-        check_name("a system", &self.name).map_err(|problem| problem.within(&["name"]))?;
-        self.limits.check().map_err(|problem| problem.within(&["limits"]))?;
-        let agents = self.agents.keys().map(|name| ("agents", name));
-        // Key files are named after agents, and some file systems ignore case.
-        let mut taken = vec![LEADER.to_owned(), OPERATOR.to_owned()];
-        for (table, name) in agents.chain(self.composites().map(|(table, name, _)| (table, name))) {
-            check_name("an agent, a workflow or a team", name).map_err(|problem| problem.within(&[table, name]))?;
-            if taken.contains(&name.to_lowercase()) {
-                let remedy = "agents, workflows and teams share one set of names, in which `leader` and `operator` are Muster's own";
-                return Err(DefinitionError::new(&[table, name], format!("the name `{name}` is taken"), remedy));
-            }
-            taken.push(name.to_lowercase());
-        }
+        check_name("a system", &self.name).map_err(|error| error.within(&["name"]))?;
+        self.limits.check().map_err(|error| error.within(&["limits"]))?;
+        self.check_target_names()?;
         for (name, workflow) in &self.workflows {
-            let checked = Graph::check(workflow).and_then(|()| self.check_callees(workflow));
-            checked.map_err(|problem| problem.within(&["workflows", name]))?;
+            let within = |error: DefinitionError| error.within(&["workflows", name]);
+            Graph::check(workflow).map_err(within)?;
+            self.check_callees(workflow).map_err(within)?;
         }
         for (name, team) in &self.teams {
-            self.check_team(team).map_err(|problem| problem.within(&["teams", name]))?;
+            self.check_team(team).map_err(|error| error.within(&["teams", name]))?;
         }
         self.check_models()?;
         self.check_message_policies()?;
         self.check_nesting()
     }
 
-    /// Each workflow and team: its table, its name, and everyone whom it may call.
-    fn composites(&self) -> impl Iterator<Item = (&'static str, &String, Vec<&String>)> {
-        let workflows = self.workflows.iter().map(|(name, workflow)| ("workflows", name, workflow.callees().collect()));
-        workflows.chain(self.teams.iter().map(|(name, team)| ("teams", name, team.members.iter().collect())))
+    fn check_target_names(&self) -> Result<(), DefinitionError> {
+        let agents = self.agents.keys().map(|name| ("agents", name));
+        let composites = self.composites().map(|composite| (composite.table, composite.name));
+        // Names are compared in lower case, because key files are named after agents and some file systems ignore case.
+        let mut taken = vec![LEADER.to_owned(), OPERATOR.to_owned()];
+        for (table, name) in agents.chain(composites) {
+            check_name("an agent, a workflow or a team", name).map_err(|error| error.within(&[table, name]))?;
+            if taken.contains(&name.to_lowercase()) {
+                let remedy = "agents, workflows and teams share one set of names, in which `leader` and `operator` are Muster's own";
+                return Err(DefinitionError::new(&[table, name], format!("the name `{name}` is taken"), remedy));
+            }
+            taken.push(name.to_lowercase());
+        }
+        Ok(())
+    }
+
+    fn composites(&self) -> impl Iterator<Item = Composite<'_>> {
+        let workflows = self.workflows.iter().map(|(name, workflow)| Composite {
+            table: "workflows",
+            name,
+            callees: workflow.callees().collect(),
+        });
+        let teams = self.teams.iter().map(|(name, team)| Composite {
+            table: "teams",
+            name,
+            callees: team.members.iter().collect(),
+        });
+        workflows.chain(teams)
     }
 
     fn check_team(&self, team: &Team) -> Result<(), DefinitionError> {
@@ -139,30 +136,35 @@ impl System {
 
     fn check_models(&self) -> Result<(), DefinitionError> {
         for (name, model) in &self.models {
-            check_name("a model", name)
-                .and_then(|()| model.check())
-                .map_err(|problem| problem.within(&["models", name]))?;
+            let within = |error: DefinitionError| error.within(&["models", name]);
+            check_name("a model", name).map_err(within)?;
+            model.check().map_err(within)?;
         }
         for (name, server) in &self.mcp {
-            check_name("an MCP server", name)
-                .and_then(|()| server.check())
-                .map_err(|problem| problem.within(&["mcp", name]))?;
+            let within = |error: DefinitionError| error.within(&["mcp", name]);
+            check_name("an MCP server", name).map_err(within)?;
+            server.check().map_err(within)?;
         }
         for (name, agent) in &self.agents {
-            let within = |problem: DefinitionError| problem.within(&["agents", name]);
-            agent.model.iter().try_for_each(|model| self.check_model_name(model)).map_err(within)?;
-            if let Kind::Model(prompted) = &agent.kind {
-                prompted.check(self.mcp.keys()).map_err(within)?;
+            let within = |error: DefinitionError| error.within(&["agents", name]);
+            if let Some(model) = &agent.model {
+                self.check_model_name(model).map_err(within)?;
+            }
+            if let Kind::Model(model_agent) = &agent.kind {
+                model_agent.check(self.mcp.keys()).map_err(within)?;
             }
         }
         Ok(())
     }
 
     fn check_model_name(&self, name: &str) -> Result<(), DefinitionError> {
-        let remedy = match self.models.len() {
-            _ if self.models.contains_key(name) => return Ok(()),
-            0 => format!("add a table [models.{name}] with `provider`, `base_url` and `model`"),
-            _ => suggest(name, self.models.keys()),
+        if self.models.contains_key(name) {
+            return Ok(());
+        }
+        let remedy = if self.models.is_empty() {
+            format!("add a table [models.{name}] with `provider`, `base_url` and `model`")
+        } else {
+            suggest(name, self.models.keys())
         };
         Err(DefinitionError::new(&["model"], format!("the manifest has no model `{name}`"), remedy))
     }
@@ -182,18 +184,20 @@ impl System {
         Ok(())
     }
 
+    /// Refuses a workflow or a team that calls itself, or that nests runs deeper than `limits.nesting`.
     fn check_nesting(&self) -> Result<(), DefinitionError> {
         let composites: Vec<_> = self.composites().collect();
-        let position = |callee: &&String| composites.iter().position(|(_, name, _)| name == callee);
+        let position = |callee: &&String| composites.iter().position(|composite| composite.name == *callee);
         let edges: Vec<Vec<usize>> =
-            composites.iter().map(|(.., callees)| callees.iter().filter_map(position).collect()).collect();
-        let problem = |index: usize, cause: &str, remedy: &str| {
-            let (table, name, _) = composites[index];
+            composites.iter().map(|composite| composite.callees.iter().filter_map(position).collect()).collect();
+        let error_at = |index: usize, cause: &str, remedy: &str| {
+            let Composite { table, name, .. } = composites[index];
             DefinitionError::new(&[table, name], format!("`{name}` {cause}"), remedy)
         };
-        graph::closure(&edges).map_err(|index| {
-            problem(index, "runs itself, as a step or a member", "break the cycle; to repeat steps, use `revise`")
+        transitive_closure(&edges).map_err(|index| {
+            error_at(index, "runs itself, as a step or a member", "break the cycle; to repeat steps, use `revise`")
         })?;
+        // Each round follows the calls one level further, so one round more than the limit finds any excess.
         let mut depths = vec![0; edges.len()];
         for _ in 0..=self.limits.nesting {
             depths = edges
@@ -203,7 +207,7 @@ impl System {
         }
         match depths.iter().position(|depth| *depth > self.limits.nesting) {
             Some(index) => {
-                Err(problem(index, "nests runs deeper than `limits.nesting`", "flatten it, or raise the limit"))
+                Err(error_at(index, "nests runs deeper than `limits.nesting`", "flatten it, or raise the limit"))
             }
             None => Ok(()),
         }
@@ -215,7 +219,7 @@ impl System {
         self.agents.get(name).ok_or_else(unknown)
     }
 
-    /// The contracts of something that can be run.
+    /// Returns the interface of an agent, a workflow or a team.
     pub fn target(&self, name: &str) -> Result<&Ports> {
         self.ports.get(name).ok_or_else(|| {
             Error::not_found(format!("the manifest has no agent, workflow or team `{name}`"))
@@ -223,17 +227,20 @@ impl System {
         })
     }
 
-    /// The definitions that a run of `target` depends on.
+    /// Collects the definitions that a run of `target` depends on, nearest first.
     pub fn plan(&self, target: &str) -> Result<Plan> {
         self.target(target)?;
-        let (mut plan, mut names) = (Plan::default(), VecDeque::from([target]));
+        let mut plan = Plan::default();
+        let mut names = VecDeque::from([target]);
         while let Some(name) = names.pop_front() {
-            for (key, value) in self.ports.get(name).iter().flat_map(|ports| &ports.session_state) {
-                plan.session_state.entry(key).or_insert_with(|| value.clone());
+            if let Some(interface) = self.ports.get(name) {
+                for (key, value) in &interface.session_state {
+                    plan.session_state.entry(key).or_insert_with(|| value.clone());
+                }
             }
             if let Some(agent) = self.agents.get(name) {
-                plan.agents
-                    .insert(name.to_owned(), Policy { timeout: agent.timeout, max_attempts: agent.max_attempts });
+                let policy = AttemptPolicy { timeout: agent.timeout, max_attempts: agent.max_attempts };
+                plan.agents.insert(name.to_owned(), policy);
             } else if let Some(workflow) = self.workflows.get(name).filter(|_| !plan.workflows.contains_key(name)) {
                 names.extend(workflow.callees().map(String::as_str));
                 plan.workflows.insert(name.to_owned(), workflow.clone());
@@ -247,17 +254,23 @@ impl System {
 
     /// The lanes of an agent that the leader opens when it starts.
     pub fn standing_lanes(&self, agent: &str) -> Vec<Lane> {
-        let majors: Vec<Lane> = self.ports[agent].accepts.majors().map(|contract| Lane::major(&contract.id)).collect();
-        let lanes = if majors.is_empty() { vec![Lane::any()] } else { majors };
-        lanes.into_iter().chain(self.is_listener(agent).then(Lane::mail)).collect()
+        let mut lanes: Vec<Lane> =
+            self.ports[agent].accepts.majors().map(|contract| Lane::major(&contract.id)).collect();
+        if lanes.is_empty() {
+            lanes.push(Lane::any());
+        }
+        if self.is_listener(agent) {
+            lanes.push(Lane::mail());
+        }
+        lanes
     }
 
-    /// The leader's lanes.
+    /// The lanes of the leader's inbox: one for the runs at each depth of nesting, and the control lane.
     pub fn leader_lanes(&self) -> impl Iterator<Item = Lane> {
         (0..=self.limits.nesting).map(Lane::runs).chain([Lane::control()])
     }
 
-    /// Everyone who needs a key.
+    /// The names of all the identities, each of which needs a key.
     pub fn identities(&self) -> impl Iterator<Item = &str> {
         [LEADER, OPERATOR].into_iter().chain(self.agents.keys().map(String::as_str))
     }

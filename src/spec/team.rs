@@ -1,12 +1,11 @@
-//! A team, as a run pins it.
+//! The definition of a team. A run stores it in its plan, so its fields are a stored format.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::plan::Policy;
-use super::{DefinitionError, HumanDuration};
+use super::{AttemptPolicy, DefinitionError, HumanDuration};
 
-/// The tool with which a team's leader keeps its context.
+/// The name of the tool with which a team's model sets the team's context.
 pub(crate) const SET_CONTEXT: &str = "set_team_context";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,12 +19,12 @@ pub(crate) enum Mode {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Team {
     pub mode: Mode,
-    /// The name of a table in `[models]`. What that table says is not pinned, since it may hold a secret.
+    /// The name of a table in `[models]`. The table itself is not stored with the run, since it may hold a secret.
     pub model: String,
     pub members: Vec<String>,
     pub instructions: String,
-    /// For each call to the leader's model.
-    pub policy: Policy,
+    /// The timeout and the attempts of each call to the team's model.
+    pub policy: AttemptPolicy,
     pub max_rounds: u32,
     pub max_delegations: u32,
     pub max_repairs: u32,
@@ -35,22 +34,25 @@ pub(crate) struct Team {
     pub share_member_interactions: bool,
     pub enable_agentic_context: bool,
     pub add_state_in_messages: bool,
-    /// How many earlier runs of the session the leader sees.
+    /// How many earlier runs of the session the team's model is shown.
     pub history_runs: usize,
     pub team_session_state: Map<String, Value>,
 }
 
 impl Team {
     pub fn check(&self) -> Result<(), DefinitionError> {
-        let twice = self.members.iter().enumerate().find(|(index, name)| self.members[..*index].contains(name));
-        let (cause, remedy) = match twice {
-            _ if self.members.is_empty() => ("the team has no members".to_owned(), "list agents, workflows or teams"),
-            Some((_, name)) => (format!("`{name}` is listed twice"), "list it once; the leader may ask it many times"),
-            None if self.members.iter().any(|name| name == SET_CONTEXT) => {
-                (format!("`{SET_CONTEXT}` is the name of one of the leader's tools"), "rename that member")
+        let invalid = |cause: String, remedy| Err(DefinitionError::new(&["members"], cause, remedy));
+        if self.members.is_empty() {
+            return invalid("the team has no members".to_owned(), "list agents, workflows or teams");
+        }
+        for (index, name) in self.members.iter().enumerate() {
+            if self.members[..index].contains(name) {
+                return invalid(format!("`{name}` is listed twice"), "list it once; the leader may ask it many times");
             }
-            None => return Ok(()),
-        };
-        Err(DefinitionError::new(&["members"], cause, remedy))
+        }
+        if self.members.iter().any(|name| name == SET_CONTEXT) {
+            return invalid(format!("`{SET_CONTEXT}` is the name of one of the leader's tools"), "rename that member");
+        }
+        Ok(())
     }
 }

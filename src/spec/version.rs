@@ -1,55 +1,60 @@
-//! The versions that results record, by which a retry tells that an agent has changed.
+//! The versions of agents, workflows and teams. Each result records one, so that a retry can tell whether the
+//! definition behind the result has changed.
 
 use serde_json::{Value, json};
 
 use super::{DefinitionError, Kind, Plan, System};
 use crate::protocol::digest;
+use crate::text::clip;
 
-/// Starts a version that Muster has worked out, and no author's.
-const DIGEST: &str = "sha256:";
+/// The prefix of a version that Muster has computed, as opposed to one that an author has given.
+const DIGEST_PREFIX: &str = "sha256:";
 
 pub(crate) fn check_version(version: &str) -> Result<(), DefinitionError> {
     if (1..=128).contains(&version.len()) && !version.contains(char::is_control) {
         return Ok(());
     }
-    let cause = format!("{:?} cannot be the version of an agent", crate::text::clip(version, 80));
+    let cause = format!("{:?} cannot be the version of an agent", clip(version, 80));
     Err(DefinitionError::new(&["version"], cause, "use 1 to 128 bytes of printable text"))
 }
 
 impl System {
-    /// A digest of what an agent is told to do, by which model and under which contracts. `expand` fills in `${VAR}`,
-    /// and gives `None` if it cannot.
+    /// Computes a digest of an agent's command or instructions, its model and its contracts. `expand` fills in
+    /// `${VAR}`. If it returns `None`, so does this function.
     ///
-    /// Results are stored with it, so what goes into it must stay the same from release to release. Limits, `config` and
-    /// `env` stay out: to mend one of them and retry must not repeat the work that has finished.
+    /// The digest is stored with results, so what goes into it must stay the same from release to release. Limits,
+    /// `config` and `env` are left out, so that fixing one of them and retrying does not repeat the work that has
+    /// finished.
     pub fn agent_digest(&self, name: &str, expand: impl Fn(&str) -> Option<String>) -> Option<String> {
         let agent = self.agents.get(name)?;
-        let orders = match &agent.kind {
+        let definition = match &agent.kind {
             Kind::Binary(_) => Value::Null,
-            // As it is written, since a variable in a command is as a rule a secret or an address.
+            // A command is not expanded, since a variable in it is usually a secret or an address.
             Kind::Exec { command, text_output } => json!([command, text_output]),
             Kind::Worker(command) => json!(command),
-            Kind::Model(prompted) => json!([expand(&prompted.instructions)?, prompted.tools]),
+            Kind::Model(model_agent) => json!([expand(&model_agent.instructions)?, model_agent.tools]),
         };
-        self.digest_of(name, orders, agent.model.as_deref(), expand)
+        self.digest_of(name, definition, agent.model.as_deref(), expand)
     }
 
-    /// The version of an agent that has no replica to ask, if the manifest is enough to compare with `recorded`. It is
-    /// not if the agent reads a variable for it, or has given a version in its code.
+    /// Returns an agent's version from the manifest alone, for when there is no replica to ask. Returns `None` if the
+    /// result could not be compared with `recorded`: the version depends on a variable, or `recorded` was given in the
+    /// agent's code.
     pub fn version_as_written(&self, name: &str, recorded: &str) -> Option<String> {
         let constant = |text: &str| (!text.contains("${")).then(|| text.to_owned());
         match &self.agents.get(name)?.version {
             Some(given) => constant(given),
-            None => self.agent_digest(name, constant).filter(|_| recorded.starts_with(DIGEST)),
+            None => self.agent_digest(name, constant).filter(|_| recorded.starts_with(DIGEST_PREFIX)),
         }
     }
 
-    /// The same for a workflow or a team, as a plan has it. Those who work for it have versions of their own.
+    /// Computes the digest of a workflow or a team, as `plan` defines it. The agents that it calls are left out, since
+    /// they have versions of their own.
     pub fn nested_digest(&self, plan: &Plan, name: &str) -> Option<String> {
         let as_written = |text: &str| Some(text.to_owned());
         if let Some(team) = plan.teams.get(name) {
-            let orders = json!([team.mode, team.members, team.instructions]);
-            return self.digest_of(name, orders, Some(&team.model), as_written);
+            let definition = json!([team.mode, team.members, team.instructions]);
+            return self.digest_of(name, definition, Some(&team.model), as_written);
         }
         let workflow = plan.workflows.get(name)?;
         self.digest_of(name, json!([workflow.steps, workflow.output]), None, as_written)
@@ -58,7 +63,7 @@ impl System {
     fn digest_of(
         &self,
         name: &str,
-        orders: Value,
+        definition: Value,
         model: Option<&str>,
         expand: impl Fn(&str) -> Option<String>,
     ) -> Option<String> {
@@ -66,12 +71,12 @@ impl System {
             Some(model) => json!([expand(&model.provider)?, expand(&model.model)?, model.temperature]),
             None => Value::Null,
         };
-        let ports = self.ports.get(name)?;
-        let mut accepts: Vec<_> = ports.accepts.versions().iter().map(|known| (&known.id, &known.digest)).collect();
+        let interface = self.ports.get(name)?;
+        let mut accepts: Vec<_> = interface.accepts.versions().iter().map(|known| (&known.id, &known.digest)).collect();
         accepts.sort();
-        let produces = ports.produces.as_ref().map(|known| (&known.id, &known.digest));
-        let text = json!([orders, model, accepts, produces]).to_string();
-        Some(format!("{DIGEST}{}", &digest(text.as_bytes())[..16]))
+        let produces = interface.produces.as_ref().map(|known| (&known.id, &known.digest));
+        let text = json!([definition, model, accepts, produces]).to_string();
+        Some(format!("{DIGEST_PREFIX}{}", &digest(text.as_bytes())[..16]))
     }
 }
 
@@ -84,7 +89,7 @@ mod tests {
         agents.a = { model = 'm', instructions = 'Be brief.', timeout = '1m', config = { retries = 1 } }";
 
     fn version(manifest: &str) -> Option<String> {
-        crate::manifest::from_text(manifest, Default::default()).unwrap().version_as_written("a", DIGEST)
+        crate::manifest::from_text(manifest, Default::default()).unwrap().version_as_written("a", DIGEST_PREFIX)
     }
 
     #[test]

@@ -1,7 +1,8 @@
-//! A workflow, as the manifest writes it and as a run pins it.
+//! The definition of a workflow and of its steps. Steps are read from the manifest into these types, and a run stores
+//! them in its plan, so their fields are a stored format. docs/reference/manifest.md describes each key.
 //!
-//! Unknown keys are refused in both places, and defaults are left out when pinning. So a leader halts on a run
-//! that uses a key from a later release, and only on such a run.
+//! Unknown keys are refused both in the manifest and in a stored plan, and a key that is not set is not stored. So a
+//! leader halts on a run that uses a key from a later release, and only on such a run.
 
 use std::fmt;
 use std::num::NonZeroU32;
@@ -33,10 +34,13 @@ impl Workflow {
     }
 }
 
+/// One step of a workflow. It calls an agent, a team or another workflow, and its optional keys say when, how often and
+/// with which input.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Step {
     pub id: String,
+    /// The name of the callee, which may also be a workflow or a team.
     pub agent: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub needs: Option<Vec<String>>,
@@ -69,7 +73,7 @@ impl Step {
         self.gate.as_ref()?.fallback.as_ref()
     }
 
-    /// Everyone whom this step may call.
+    /// The targets that this step may call: its own `agent`, and that of its gate's fallback.
     pub fn callees(&self) -> impl Iterator<Item = &String> {
         [&self.agent].into_iter().chain(self.fallback().and_then(|fallback| fallback.agent.as_ref()))
     }
@@ -99,6 +103,7 @@ pub(crate) enum Exhausted {
     Continue,
 }
 
+/// What a step does when the confidence of its result is low.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Gate {
@@ -116,6 +121,7 @@ impl Default for Gate {
     }
 }
 
+/// Another agent or another input, for the retries of a gate.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Fallback {
@@ -125,6 +131,7 @@ pub(crate) struct Fallback {
     pub input: Option<Value>,
 }
 
+/// Reads a fallback that is written as an agent's name, or as a table.
 fn name_or_table<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Fallback>, D::Error> {
     struct NameOrTable;
 
@@ -147,21 +154,22 @@ fn name_or_table<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Fa
     deserializer.deserialize_any(NameOrTable).map(Some)
 }
 
+/// A revise loop, which ends at the step that has this key.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Revise {
-    /// The step to go back to; this one if absent.
+    /// The step to go back to. Without it, only this step runs again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<String>,
-    /// Without it, only a person's rejection goes round the loop.
+    /// The condition under which the loop runs again. Without it, only a person's rejection starts a revision.
     #[serde(rename = "while", skip_serializing_if = "Option::is_none")]
     pub condition: Option<String>,
-    #[serde(default = "three")]
+    #[serde(default = "default_max_revisions")]
     pub max: u32,
     #[serde(default)]
     pub exhausted: Exhausted,
 }
 
-fn three() -> u32 {
+fn default_max_revisions() -> u32 {
     3
 }

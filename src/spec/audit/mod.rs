@@ -1,7 +1,11 @@
-//! What `muster check` can tell from the definitions alone: whether versions are numbered right and handoffs fit.
+//! The checks of `muster check` that need only the definitions: whether the versions of contracts are numbered
+//! correctly, and whether each handoff fits. Unlike `System::check`, these do not stop a manifest from loading.
+//!
+//! This file checks the versions and the migrations. `handoff` checks the workflows, with the schemas that `composed`
+//! builds.
 
+mod composed;
 mod handoff;
-mod shape;
 
 use serde::Serialize;
 
@@ -17,6 +21,7 @@ pub(crate) enum Level {
     Warning,
 }
 
+/// One error or warning that `muster check` reports.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub(crate) struct Finding {
     pub level: Level,
@@ -36,42 +41,41 @@ impl Finding {
 }
 
 pub(crate) fn audit(system: &System) -> Vec<Finding> {
-    [versions(system), unmigrated(system), handoff::check(system)].concat()
+    [check_versions(system), check_migrations(system), handoff::check(system)].concat()
 }
 
-/// Each version against the one before it.
-fn versions(system: &System) -> Vec<Finding> {
-    let (contracts, mut findings) = (system.catalog.all().collect::<Vec<_>>(), Vec::new());
+/// Compares each version of a contract with the one before it.
+fn check_versions(system: &System) -> Vec<Finding> {
+    let contracts: Vec<_> = system.catalog.all().collect();
+    let mut findings = Vec::new();
     for (old, new) in contracts.iter().zip(contracts.iter().skip(1)).filter(|(old, new)| old.id.name == new.id.name) {
         let changes = diff(&old.schema, &new.schema);
         let judgement = changes.judge(Some(&old.id.version), Some(&new.id.version));
         if !judgement.ok || judgement.version_ok == Some(false) {
             let listed = changes.changes.iter().map(|change| format!("\n  {}: {}", change.path, change.text));
             let message = format!("{}{}", judgement.summary, listed.collect::<String>());
-            findings.push(Finding::error(
-                new.id.to_string(),
-                message,
-                format!("see `muster contracts diff {} {}`", old.id, new.id),
-            ));
+            let remedy = format!("see `muster contracts diff {} {}`", old.id, new.id);
+            findings.push(Finding::error(new.id.to_string(), message, remedy));
         }
-        // Across a migration, nobody reads the removed field any more.
-        for warning in changes.warnings.iter().filter(|_| system.catalog.lift(&old.id).is_none()) {
-            findings.push(Finding::warning(
-                new.id.to_string(),
-                warning,
-                "make sure that nobody reads it, or add a migration that renames or drops it",
-            ));
+        // The warnings are about removed fields. If a migration converts the old version, no reader sees those.
+        if system.catalog.lift(&old.id).is_none() {
+            for warning in &changes.warnings {
+                let remedy = "make sure that nobody reads it, or add a migration that renames or drops it";
+                findings.push(Finding::warning(new.id.to_string(), warning, remedy));
+            }
         }
     }
     findings
 }
 
-fn unmigrated(system: &System) -> Vec<Finding> {
+/// Warns about each target that accepts two majors of a contract with no migration between them.
+fn check_migrations(system: &System) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for (name, ports) in &system.ports {
-        let shapes: Vec<_> = ports.accepts.shapes(&system.catalog).map(|contract| &contract.id).collect();
+    for (name, interface) in &system.ports {
+        let shapes: Vec<_> = interface.accepts.shapes(&system.catalog).map(|contract| &contract.id).collect();
         for (new, old) in shapes.iter().zip(shapes.iter().skip(1)).filter(|(new, old)| new.name == old.name) {
-            let (contract, from, to) = (&old.name, old.version.major, new.version.major);
+            let contract = &old.name;
+            let (from, to) = (old.version.major, new.version.major);
             let message = format!(
                 "no migration file lifts {contract}@{from} to {contract}@{to}, so its code must handle both shapes"
             );

@@ -1,4 +1,4 @@
-//! The limits of one evaluation, and what it has used of them.
+//! The limits of one evaluation, and how much of them it has used.
 
 use std::any::Any;
 use std::fmt;
@@ -9,18 +9,19 @@ use minijinja::{State, Value};
 
 use super::json::{self, Footprint};
 use super::nesting::{self, Heights};
-use super::{Scope, TemplateError};
-use crate::spec::Limits;
-use crate::spec::units::Size;
+use super::{Scope, TemplateError, program};
+use crate::spec::{Limits, Size};
 
-/// How deep a value may be on the way to a result: more than `limits.depth` can be, and little for a thread's stack.
-pub(super) const DEEPEST: usize = 256;
+/// How deep an intermediate value may be nested. This is more than `limits.depth` can be, and still takes little of a
+/// thread's stack.
+pub(super) const MAX_DEPTH: usize = 256;
 
-/// A growing text has up to twice its length as capacity, and is copied once more when it becomes a value.
+/// The memory that a text takes, as a multiple of its length. A growing string has up to twice its length as capacity,
+/// and is copied once more when it becomes a value.
 pub(super) const TEXT_COPIES: u64 = 3;
 
-/// One item of a list.
-pub(super) const SLOT: u64 = size_of::<Value>() as u64;
+/// The bytes that one item takes in a list.
+pub(super) const VALUE_SIZE: u64 = size_of::<Value>() as u64;
 
 /// The limits that apply to a template.
 #[derive(Debug, Clone, Copy)]
@@ -28,7 +29,8 @@ pub(crate) struct Bounds {
     pub payload: u64,
     pub depth: usize,
     pub items: usize,
-    /// Bytes of memory. What the scope's own data takes is added, so that passing data on always works.
+    /// The bytes of memory that a template may use. The size of the scope's own data is allowed on top of this, so that
+    /// passing data on always works.
     pub memory: u64,
 }
 
@@ -44,37 +46,46 @@ pub(super) enum Purpose {
     Payload,
     /// A list of payloads. It may be the outputs of an earlier list, which together are larger than one payload.
     Items,
-    /// Only its truth is kept.
+    /// A condition. Its value is dropped once it is known to be true or false, so its size is not limited.
     Condition,
 }
 
-/// One evaluation, over all the strings of a manifest value. It is also the root of MiniJinja's variables, which
-/// is how a hook finds it.
+/// The memory and the size that one evaluation has used, over all the strings of a manifest value.
+///
+/// A budget is created for each call of a [`Scope`]. While a string is evaluated, the hooks ask [`Budget::check_room`]
+/// before an operation, and report its result with [`Budget::track`]. After each string, [`Budget::release`] forgets
+/// everything but the size of the result so far.
+///
+/// The budget is also the root object of MiniJinja's variables, which is how a hook finds it.
 pub(super) struct Budget {
     scope: Scope,
     bounds: Bounds,
     purpose: Purpose,
-    /// Measured only when a bound is reached without it.
+    /// The size of the scope's data. It is measured only when a limit would be passed without it.
     scope_size: OnceLock<Footprint>,
     used: Mutex<Used>,
 }
 
 #[derive(Default)]
 pub(super) struct Used {
+    /// The size of the result so far.
     result: Footprint,
     /// The length of each text that is being written for a variable or a filter, innermost last.
     captures: Vec<u64>,
     /// The values that the template has made, with their sizes. Some may be out of use by now.
-    made: Vec<(Made, u64)>,
-    made_bytes: u64,
-    next_sweep: u64,
+    allocations: Vec<(Allocation, u64)>,
+    allocated_bytes: u64,
+    /// The value of `allocated_bytes` above which the dropped values are next removed from the count.
+    next_cleanup: u64,
     namespaces: Vec<Value>,
-    /// Without variables, values nest no deeper than the text of the template does.
+    /// Whether the template assigns variables. If it does not, its values nest no deeper than its text does, so their
+    /// depth need not be checked.
     pub has_variables: bool,
     pub heights: Heights,
 }
 
-enum Made {
+/// A value that the template has made. Its reference count shows whether the template still uses it.
+enum Allocation {
     Text(Arc<str>),
     Container(Weak<dyn Any + Send + Sync>),
 }
@@ -83,22 +94,22 @@ impl Used {
     fn memory(&self) -> u64 {
         const NAMESPACE: u64 = 512;
         let captures = self.captures.iter().sum::<u64>() * TEXT_COPIES;
-        self.result.memory + captures + self.made_bytes + self.namespaces.len() as u64 * NAMESPACE
+        self.result.memory + captures + self.allocated_bytes + self.namespaces.len() as u64 * NAMESPACE
     }
 
-    /// Forgets the values that are out of use.
-    fn sweep(&mut self) {
-        self.made.retain(|(made, _)| match made {
-            Made::Text(text) => Arc::strong_count(text) > 1,
-            Made::Container(container) => container.strong_count() > 0,
+    /// Stops counting the values that the template no longer uses.
+    fn forget_dropped(&mut self) {
+        self.allocations.retain(|(allocation, _)| match allocation {
+            Allocation::Text(text) => Arc::strong_count(text) > 1,
+            Allocation::Container(container) => container.strong_count() > 0,
         });
-        self.made_bytes = self.made.iter().map(|(_, bytes)| bytes).sum();
-        self.next_sweep = self.made_bytes + self.made_bytes / 4 + (1 << 20);
+        self.allocated_bytes = self.allocations.iter().map(|(_, bytes)| bytes).sum();
+        self.next_cleanup = self.allocated_bytes + self.allocated_bytes / 4 + (1 << 20);
     }
 }
 
 impl Budget {
-    /// No template can spell this name.
+    /// The variable under which hooks find the budget. A template cannot read it, since a name cannot start with `!`.
     const VARIABLE: &str = "!budget";
 
     pub fn new(scope: &Scope, bounds: Bounds, purpose: Purpose) -> Arc<Self> {
@@ -126,63 +137,66 @@ impl Budget {
         })
     }
 
-    /// Checks that this much more memory may be taken, and says how much may be, which is at least that.
-    pub fn room_for(&self, bytes: u64) -> Result<u64, TemplateError> {
+    /// Checks that `bytes` more of memory may be used. Returns how much may be used, which is at least `bytes`.
+    pub fn check_room(&self, bytes: u64) -> Result<u64, TemplateError> {
         let mut used = self.used();
-        let room = |used: &Used, most: u64| most.checked_sub(used.memory()).filter(|room| *room >= bytes);
+        let room = |used: &Used, max: u64| max.checked_sub(used.memory()).filter(|room| *room >= bytes);
         if let Some(room) = room(&used, self.bounds.memory) {
             return Ok(room);
         }
-        let most = self.bounds.memory.saturating_add(self.scope_size().memory);
-        if room(&used, most).is_none() {
-            used.sweep();
+        let max = self.bounds.memory.saturating_add(self.scope_size().memory);
+        if room(&used, max).is_none() {
+            used.forget_dropped();
         }
-        room(&used, most).ok_or_else(|| {
-            let most = Size(self.bounds.memory);
-            TemplateError::Limit(format!("needs more than the {most} of memory that `limits.memory` allows a template"))
+        room(&used, max).ok_or_else(|| {
+            let max = Size(self.bounds.memory);
+            TemplateError::Limit(format!("needs more than the {max} of memory that `limits.memory` allows a template"))
         })
     }
 
     fn check_size(&self, bytes: u64) -> Result<(), TemplateError> {
-        let most = self.bounds.payload;
+        let max = self.bounds.payload;
         let fits = match self.purpose {
-            Purpose::Payload => bytes <= most,
-            Purpose::Items => bytes <= most || bytes - most <= self.scope_size().bytes,
+            Purpose::Payload => bytes <= max,
+            Purpose::Items => bytes <= max || bytes - max <= self.scope_size().bytes,
             Purpose::Condition => true,
         };
         if fits {
             return Ok(());
         }
-        Err(TemplateError::Limit(format!("makes at least {bytes} bytes, and `limits.payload` is {}", Size(most))))
+        Err(TemplateError::Limit(format!("makes at least {bytes} bytes, and `limits.payload` is {}", Size(max))))
     }
 
-    pub fn check_depth(&self, depth: usize, most: usize) -> Result<(), TemplateError> {
-        if depth <= most {
+    pub fn check_depth(&self, depth: usize, max: usize) -> Result<(), TemplateError> {
+        if depth <= max {
             return Ok(());
         }
         let limit = self.bounds.depth;
         Err(TemplateError::Limit(format!("nests a value at least {depth} deep, and `limits.depth` is {limit}")))
     }
 
+    /// Checks the length of a list against `limits.items`, without building the list.
     pub fn admit_items(&self, list: &Value) -> Result<(), TemplateError> {
-        let most = self.bounds.items;
+        let max = self.bounds.items;
+        if !json::is_list(list) {
+            return Ok(());
+        }
         let count = match list.len() {
-            _ if !json::is_list(list) => return Ok(()),
-            Some(count) if count > most => count.to_string(),
-            None if json::items(list).nth(most).is_some() => format!("more than {most}"),
+            Some(count) if count > max => count.to_string(),
+            None if json::items(list).nth(max).is_some() => format!("more than {max}"),
             _ => return Ok(()),
         };
-        Err(TemplateError::Limit(format!("has {count} items, and `limits.items` is {most}")))
+        Err(TemplateError::Limit(format!("has {count} items, and `limits.items` is {max}")))
     }
 
     /// Counts a value as a part of the result, inside `depth` lists and objects.
     pub fn admit_result(&self, value: &Value, depth: usize) -> Result<(), TemplateError> {
-        let deepest = match self.purpose {
+        let max_depth = match self.purpose {
             Purpose::Payload => self.bounds.depth,
             Purpose::Items => self.bounds.depth + 1,
-            Purpose::Condition => DEEPEST,
+            Purpose::Condition => MAX_DEPTH,
         };
-        let size = self.measure(value, depth, deepest, true)?;
+        let size = self.measure(value, depth, max_depth, true)?;
         let mut used = self.used();
         used.result.bytes += size.bytes;
         used.result.memory += size.memory;
@@ -192,27 +206,29 @@ impl Budget {
     /// Checks that a value may become JSON in order to be written into text.
     pub fn admit_printed(&self, value: &Value) -> Result<(), TemplateError> {
         let in_result = self.used().captures.is_empty();
-        self.measure(value, 0, DEEPEST, in_result).map(drop)
+        self.measure(value, 0, MAX_DEPTH, in_result).map(drop)
     }
 
+    /// Measures a value, and stops as soon as it is too deep or takes too much memory. With `in_result`, it also stops
+    /// when the value makes the result too large.
     fn measure(
         &self,
         value: &Value,
         depth: usize,
-        deepest: usize,
+        max_depth: usize,
         in_result: bool,
     ) -> Result<Footprint, TemplateError> {
         let before = self.used().result.bytes;
         let mut size = Footprint::default();
         let mut room = 0;
         json::walk(value, depth, &mut |value, depth| {
-            self.check_depth(depth, deepest)?;
+            self.check_depth(depth, max_depth)?;
             size.add(value);
             if in_result {
                 self.check_size(before + size.bytes)?;
             }
             if size.memory > room {
-                room = self.room_for(size.memory)?;
+                room = self.check_room(size.memory)?;
             }
             Ok(())
         })?;
@@ -230,9 +246,10 @@ impl Budget {
             self.check_size(used.result.bytes)?;
         }
         drop(used);
-        self.room_for(0).map(drop)
+        self.check_room(0).map(drop)
     }
 
+    /// Counts the text that follows as part of a captured value instead of the result, until [`Self::end_capture`].
     pub fn begin_capture(&self) {
         self.used().captures.push(0);
     }
@@ -241,41 +258,45 @@ impl Budget {
         self.used().captures.pop();
     }
 
-    /// Counts a value, if it is new, for as long as the template uses it. `inside` is what its new items take.
-    pub fn track(&self, value: &Value, inside: u64) -> Result<(), TemplateError> {
-        /// The counts of an `Arc`, and the entry in `made`.
+    /// Counts a new value for as long as the template uses it. A value that already existed is ignored. `item_bytes` is
+    /// the memory of the items that were made along with it.
+    pub fn track(&self, value: &Value, item_bytes: u64) -> Result<(), TemplateError> {
+        /// The bytes of an `Arc`'s counters, and of the entry in `allocations`.
         const OVERHEAD: u64 = 96;
         // A new value has two owners here: the caller, and the clone that is made to count them.
-        let (made, bytes) = if let Some(text) = value.to_str().filter(|text| Arc::strong_count(text) == 2) {
+        let (allocation, bytes) = if let Some(text) = value.to_str().filter(|text| Arc::strong_count(text) == 2) {
             let bytes = text.len() as u64;
-            (Made::Text(text), bytes)
+            (Allocation::Text(text), bytes)
         } else if let Some(container) = nesting::container(value).filter(|shared| Arc::strong_count(shared) == 2) {
-            let slots = if json::is_list(value) { 1 } else { 3 };
-            (Made::Container(Arc::downgrade(&container)), value.len().unwrap_or(0) as u64 * slots * SLOT + inside)
+            let values_per_item = if json::is_list(value) { 1 } else { 3 };
+            let bytes = value.len().unwrap_or(0) as u64 * values_per_item * VALUE_SIZE + item_bytes;
+            (Allocation::Container(Arc::downgrade(&container)), bytes)
         } else {
             return Ok(());
         };
         let mut used = self.used();
-        used.made.push((made, bytes + OVERHEAD));
-        used.made_bytes += bytes + OVERHEAD;
-        if used.made_bytes > used.next_sweep {
-            used.sweep();
+        used.allocations.push((allocation, bytes + OVERHEAD));
+        used.allocated_bytes += bytes + OVERHEAD;
+        if used.allocated_bytes > used.next_cleanup {
+            used.forget_dropped();
         }
         drop(used);
-        self.room_for(0).map(drop)
+        self.check_room(0).map(drop)
     }
 
-    /// Namespaces can be linked into a chain that would overflow the stack when dropped, or into a ring that would
-    /// never be. So each is kept until [`Self::release`] empties it.
+    /// Keeps a namespace alive until [`Self::release`] empties it. Otherwise a template could link namespaces into a
+    /// chain that overflows the stack when it is dropped, or into a cycle that is never freed.
     pub fn keep_namespace(&self, namespace: &Value) -> Result<(), TemplateError> {
         self.used().namespaces.push(namespace.clone());
-        self.room_for(0).map(drop)
+        self.check_room(0).map(drop)
     }
 
-    /// Lets go of all but the result, once a string is done.
+    /// Frees and forgets everything but the size of the result. It is called after each string.
     pub fn release(&self) {
         let mut used = self.used();
-        used.namespaces.iter().for_each(super::program::empty_namespace);
+        for namespace in &used.namespaces {
+            program::empty_namespace(namespace);
+        }
         *used = Used { result: used.result, ..Used::default() };
     }
 }

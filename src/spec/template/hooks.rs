@@ -1,7 +1,7 @@
-//! The engine, with a checked twin of each operation that can make or expand a large value.
+//! The MiniJinja environment, with a wrapper for each operation that can make or expand a large value.
 //!
-//! A twin checks that there is room, lets MiniJinja do the work, and counts the result. Its name starts with `!`,
-//! which no template can spell; [`super::program`] puts it in place of the original.
+//! A wrapper checks that the budget has room, lets MiniJinja do the work, and counts the result. Its name is that of
+//! the original with `!` in front, so no template can call it. [`super::program`] puts it in place of the original.
 
 use std::sync::{Arc, LazyLock};
 
@@ -15,12 +15,17 @@ use super::json::{self, Destination};
 use super::{TemplateError, cost, nesting, number, program};
 use crate::protocol::Payload;
 
-/// One template must not hold up a leader that drives thousands of runs. Up to half of this goes to the hooks.
+/// How many instructions one template may run, so that it cannot hold up a leader that drives thousands of runs. Up to
+/// half of this is spent on the calls of hooks.
 const FUEL: u64 = 10_000_000;
 
+/// The name of the hook that counts a list, a tuple or a map after a literal has built it.
 pub(super) const BUILT: &str = "!built";
+/// Checks a list before it is unpacked into variables.
 pub(super) const UNPACK: &str = "!unpack";
+/// Checks and joins the lists that are spread into the arguments of a call.
 pub(super) const SPREAD: &str = "!spread";
+/// These two enclose text that is written into a value, as in a `{% set %}` block.
 pub(super) const BEGIN_CAPTURE: &str = "!begin_capture";
 pub(super) const END_CAPTURE: &str = "!end_capture";
 
@@ -34,32 +39,33 @@ pub(super) static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(||
     environment.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build().expect("the default syntax"));
     environment.set_fuel(Some(FUEL));
     environment.set_formatter(write);
-    for twin in FILTERS.iter() {
-        environment.add_filter(twin, |state: &mut State, args: Args| filter(state, &twin[1..], values(&args)));
+    for wrapper in FILTERS.iter() {
+        environment.add_filter(wrapper, |state: &mut State, args: Args| filter(state, &wrapper[1..], values(&args)));
     }
-    for twin in TESTS.iter() {
-        environment.add_test(twin, |state: &mut State, args: Args| test(state, &twin[1..], &values(&args)));
+    for wrapper in TESTS.iter() {
+        environment.add_test(wrapper, |state: &mut State, args: Args| test(state, &wrapper[1..], &values(&args)));
     }
     for operator in OPERATORS.iter() {
-        environment.add_function(operator.twin, |state: &mut State, args: Args| operator.apply(state, &values(&args)));
+        environment
+            .add_function(operator.wrapper, |state: &mut State, args: Args| operator.apply(state, &values(&args)));
     }
     add_functions(&mut environment);
     environment
 });
 
-static FILTERS: LazyLock<Vec<String>> = LazyLock::new(|| twins(cost::FILTERS));
-static TESTS: LazyLock<Vec<String>> = LazyLock::new(|| twins(cost::TESTS));
+static FILTERS: LazyLock<Vec<String>> = LazyLock::new(|| wrapper_names(cost::FILTERS));
+static TESTS: LazyLock<Vec<String>> = LazyLock::new(|| wrapper_names(cost::TESTS));
 
-fn twins(names: &str) -> Vec<String> {
+fn wrapper_names(names: &str) -> Vec<String> {
     names.split_whitespace().map(|name| format!("!{name}")).collect()
 }
 
-pub(super) fn filter_twin(name: &str) -> Option<&'static str> {
-    FILTERS.iter().map(String::as_str).find(|twin| twin[1..] == *name)
+pub(super) fn filter_wrapper(name: &str) -> Option<&'static str> {
+    FILTERS.iter().map(String::as_str).find(|wrapper| wrapper[1..] == *name)
 }
 
-pub(super) fn test_twin(name: &str) -> Option<&'static str> {
-    TESTS.iter().map(String::as_str).find(|twin| twin[1..] == *name)
+pub(super) fn test_wrapper(name: &str) -> Option<&'static str> {
+    TESTS.iter().map(String::as_str).find(|wrapper| wrapper[1..] == *name)
 }
 
 fn values(args: &Args) -> Vec<Value> {
@@ -70,9 +76,9 @@ fn budget(state: &State) -> Arc<Budget> {
     Budget::of(state).expect("a template runs with a budget")
 }
 
-/// Null is empty, and lists and objects are JSON.
+/// Writes a value into a template's text, and counts it. Null is written as nothing, and lists and objects as JSON.
 fn write(out: &mut Output, state: &mut State, value: &Value) -> Result<(), Error> {
-    // An operator runs without one, when its operands have been measured.
+    // There is no budget inside the program of an [`Operator`], whose operands have been measured already.
     let budget = Budget::of(state);
     let admit = |bytes| budget.as_ref().map_or(Ok(()), |budget| budget.admit_text(bytes));
     if let Some(text) = value.as_str() {
@@ -96,30 +102,31 @@ fn write(out: &mut Output, state: &mut State, value: &Value) -> Result<(), Error
     Ok(out.write_str(&text)?)
 }
 
+/// The wrapper of the filter `name`.
 fn filter(state: &mut State, name: &str, mut args: Vec<Value>) -> Result<Value, Error> {
     let budget = budget(state);
     let cost = cost::filter(&budget, name, &args)?;
-    budget.room_for(cost)?;
+    budget.check_room(cost)?;
     if let ("tojson", Some(value)) = (name, args.first()) {
         json::check(value, "$", Destination::JsonText)?;
     }
-    // These would pass over an item that is undefined, as `map(attribute=…)` leaves for a missing field.
+    // `join` and `sum` would silently skip an undefined item, which `map(attribute=…)` gives for a missing field.
     if let ("join" | "sum", Some(Ok(mut items))) = (name, args.first().map(Value::try_iter))
         && let Some(index) = items.position(|item| item.is_undefined())
     {
         let cause = format!("item {index} of what `{name}` is given is undefined; give `map` a `default`");
         return Err(Error::new(minijinja::ErrorKind::InvalidOperation, cause));
     }
-    // These name a filter or a test, and apply it to each item.
-    let mut redirect = |position: usize, twin: fn(&str) -> Option<&'static str>| {
-        if let Some(twin) = args.get(position).and_then(Value::as_str).and_then(twin) {
-            args[position] = twin.into();
+    // Some filters take the name of another filter or test, and apply it to each item. They must use its wrapper.
+    let mut redirect = |position: usize, wrapper: fn(&str) -> Option<&'static str>| {
+        if let Some(wrapper) = args.get(position).and_then(Value::as_str).and_then(wrapper) {
+            args[position] = wrapper.into();
         }
     };
     match name {
-        "map" => redirect(1, filter_twin),
-        "select" | "reject" => redirect(1, test_twin),
-        "selectattr" | "rejectattr" => redirect(2, test_twin),
+        "map" => redirect(1, filter_wrapper),
+        "select" | "reject" => redirect(1, test_wrapper),
+        "selectattr" | "rejectattr" => redirect(2, test_wrapper),
         _ => {}
     }
     let mut result = state.apply_filter(name, &args.iter().map(nesting::unlabelled).collect::<Vec<_>>())?;
@@ -130,23 +137,26 @@ fn filter(state: &mut State, name: &str, mut args: Vec<Value>) -> Result<Value, 
         result = label(&budget, result, &args)?;
     }
     let has_new_items = matches!(name, "batch" | "dictsort" | "lines" | "slice" | "split");
-    made(&budget, result, if has_new_items { cost } else { 0 })
+    track_result(&budget, result, if has_new_items { cost } else { 0 })
 }
 
+/// The wrapper of the test `name`.
 fn test(state: &mut State, name: &str, args: &[Value]) -> Result<bool, Error> {
     if args.iter().any(|value| value.as_object().is_some()) {
         let budget = budget(state);
-        budget.room_for(cost::test(&budget, name, args)?)?;
+        budget.check_room(cost::test(&budget, name, args)?)?;
     }
     state.perform_test(name, args)
 }
 
+/// Records the height of a lazy result, if the template has variables with which it could nest results without end.
 fn label(budget: &Budget, result: Value, operands: &[Value]) -> Result<Value, TemplateError> {
     if budget.used().has_variables { nesting::label(budget, result, operands) } else { Ok(result) }
 }
 
-fn made(budget: &Budget, value: Value, inside: u64) -> Result<Value, Error> {
-    budget.track(&value, inside)?;
+/// Counts a value that an operation has made, and checks its depth.
+fn track_result(budget: &Budget, value: Value, item_bytes: u64) -> Result<Value, Error> {
+    budget.track(&value, item_bytes)?;
     if budget.used().has_variables {
         nesting::check(budget, &value)?;
     }
@@ -169,18 +179,19 @@ fn add_functions(environment: &mut Environment<'static>) {
     });
     environment.add_function(UNPACK, |state: &State, list: &Value| -> Result<Value, Error> {
         let budget = budget(state);
-        budget.room_for(cost::collect(&budget, std::slice::from_ref(list))?)?;
+        budget.check_room(cost::collect(&budget, std::slice::from_ref(list))?)?;
         Ok(list.clone())
     });
     environment.add_function(SPREAD, |state: &State, lists: Args| -> Result<Value, Error> {
-        let (budget, lists) = (budget(state), values(&lists));
-        // The arguments are copied on their way to a filter's twin, and again to the filter.
-        budget.room_for(cost::collect(&budget, &lists)?.saturating_mul(3))?;
+        let budget = budget(state);
+        let lists = values(&lists);
+        // The arguments exist three times: here, in the call of a filter's wrapper, and in the call of the filter.
+        budget.check_room(cost::collect(&budget, &lists)?.saturating_mul(3))?;
         let lists = lists.iter().map(Value::try_iter).collect::<Result<Vec<_>, _>>()?;
         Ok(lists.into_iter().flatten().collect())
     });
     environment.add_function("dict", |state: &State, base: Option<Value>, fields: Kwargs| {
-        made(&budget(state), functions::dict(base, fields)?, 0)
+        track_result(&budget(state), functions::dict(base, fields)?, 0)
     });
     environment.add_function("namespace", |state: &State, fields: Option<ValueOrKwargs>| -> Result<Value, Error> {
         let namespace = functions::namespace(fields)?;
@@ -191,18 +202,19 @@ fn add_functions(environment: &mut Environment<'static>) {
         let budget = budget(state);
         let variables = || state.known_variables().iter().filter_map(|name| state.lookup(name)).collect();
         let shown = if args.is_empty() { variables() } else { args.to_vec() };
-        budget.room_for(cost::pretty_text(&budget, &shown)?)?;
-        made(&budget, functions::debug(state, args).into(), 0)
+        budget.check_room(cost::pretty_text(&budget, &shown)?)?;
+        track_result(&budget, functions::debug(state, args).into(), 0)
     });
 }
 
-/// MiniJinja does not export its operators, so a twin runs one as a program of its own.
+/// The wrapper of an operator such as `+`. MiniJinja does not export its operators as functions, so the wrapper runs
+/// the operator's instruction as a small program of its own.
 pub(super) struct Operator {
-    pub twin: &'static str,
+    pub wrapper: &'static str,
     pub operands: u16,
     instruction: Instruction<'static>,
     cost: Cost,
-    /// The result for two small integers, which a loop needs too often to start a program each time.
+    /// A fast path for two small integers, which loops use too often to start a program each time.
     on_integers: fn(i64, i64) -> Option<Value>,
     program: Instructions<'static>,
 }
@@ -227,18 +239,18 @@ static OPERATORS: LazyLock<[Operator; 11]> = LazyLock::new(|| {
 
 impl Operator {
     fn new(
-        twin: &'static str,
+        wrapper: &'static str,
         instruction: Instruction<'static>,
         cost: Cost,
         on_integers: fn(i64, i64) -> Option<Value>,
     ) -> Self {
         let operands = if matches!(instruction, Instruction::Slice) { 4 } else { 2 };
-        let mut program = Instructions::new(twin, "");
+        let mut program = Instructions::new(wrapper, "");
         for name in &OPERANDS[..usize::from(operands)] {
             program.add(Instruction::Lookup(name));
         }
         program.add(instruction.clone());
-        Self { twin, operands, instruction, cost, on_integers, program }
+        Self { wrapper, operands, instruction, cost, on_integers, program }
     }
 
     pub fn of(instruction: &Instruction) -> Option<&'static Self> {
@@ -252,16 +264,17 @@ impl Operator {
             return Ok(result);
         }
         let budget = budget(state);
-        budget.room_for((self.cost)(&budget, args)?)?;
-        // The commonest join needs no program either.
+        budget.check_room((self.cost)(&budget, args)?)?;
+        // Joining plain strings and numbers is common too, so it also has a fast path.
         let is_plain = |value: &Value| value.is_number() || (value.as_str().is_some() && !value.is_safe());
         if matches!(self.instruction, Instruction::StringConcat) && args.iter().all(is_plain) {
-            return made(&budget, [cost::as_text(&args[0]), cost::as_text(&args[1])].concat().into(), 0);
+            return track_result(&budget, [cost::as_text(&args[0]), cost::as_text(&args[1])].concat().into(), 0);
         }
         let operands = Value::from_pairs(OPERANDS.into_iter().zip(args.iter().map(nesting::unlabelled)));
         let (result, fuel) = program::run(&self.program, operands, &mut String::new(), state.auto_escape().clone())?;
-        // The call of the twin has paid for the operator, and loading the operands again is free.
+        // The call of this wrapper has already used the fuel for the operator. Loading the operands a second time is
+        // not charged either.
         state.consume_fuel(fuel.saturating_sub(u64::from(self.operands) + 2))?;
-        made(&budget, label(&budget, result, args)?, 0)
+        track_result(&budget, label(&budget, result, args)?, 0)
     }
 }

@@ -1,4 +1,4 @@
-//! Walks over the values of a template, and turns them into JSON.
+//! Measures the values of a template, checks that JSON can hold them, and converts them to JSON.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -9,7 +9,7 @@ use minijinja::value::ValueKind;
 use super::TemplateError;
 use crate::json::{field_path, quote};
 
-/// The items of a list or the keys of a map, and nothing for what cannot be iterated.
+/// Iterates over the items of a list or the keys of a map. A value that cannot be iterated has none.
 pub(super) fn items(value: &Value) -> impl Iterator<Item = Value> + use<> {
     value.try_iter().into_iter().flatten()
 }
@@ -22,8 +22,8 @@ pub(super) fn is_list(value: &Value) -> bool {
     matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable)
 }
 
-/// Visits a value and then all that is in it, keys included. `visit` gets the number of lists and maps around the
-/// value, counting the value itself. It must end the walk at some depth and size, since a value may contain itself.
+/// Visits a value and then everything in it, including keys. `visit` gets the number of lists and maps around each
+/// value, counting the value itself. `visit` must fail at some depth and size, since a value may contain itself.
 pub(super) fn walk(
     value: &Value,
     depth: usize,
@@ -48,19 +48,19 @@ pub(super) fn walk(
     Ok(())
 }
 
-/// What a value takes as JSON.
+/// The size of a value as JSON.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Footprint {
-    /// Its text has at least this many bytes.
+    /// A lower bound for the length of its text.
     pub bytes: u64,
-    /// Parsed, it takes about this many.
+    /// An estimate of the bytes that it takes when it is parsed.
     pub memory: u64,
 }
 
 impl Footprint {
     /// Counts one value that [`walk`] visits.
     pub fn add(&mut self, value: &Value) {
-        /// The hash table of a small object.
+        /// The bytes of a small object's hash table.
         const TABLE: u64 = 128;
         let (bytes, heap) = match value.as_str() {
             Some(text) => (text.len() as u64 + 2, (text.len() as u64).next_multiple_of(16)),
@@ -99,6 +99,7 @@ fn build(value: &Value) -> Result<serde_json::Value, TemplateError> {
     }
 }
 
+/// What a value is about to become.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Destination {
     Json,
@@ -106,7 +107,8 @@ pub(super) enum Destination {
     JsonText,
 }
 
-/// Refuses what serialising would turn into null or leave out, in a value that has been measured.
+/// Refuses anything in a value that serialising would turn into null or leave out. The value must have been measured,
+/// because this recurses without a limit.
 pub(super) fn check(value: &Value, path: &str, to: Destination) -> Result<(), TemplateError> {
     check_at(value, &Path::Root(path), to)
 }
@@ -118,18 +120,18 @@ fn check_at(value: &Value, path: &Path<'_>, to: Destination) -> Result<(), Templ
             items(value).enumerate().try_for_each(|(position, item)| check_at(&item, &Path::Item(path, position), to))
         }
         ValueKind::Map => {
-            let mut has_other_keys = false;
+            let mut has_non_string_key = false;
             for (key, field) in fields(value) {
                 if key.is_undefined() {
                     return refuse("a key that is undefined", "correct its name, or give it a `default`");
                 }
-                has_other_keys |= key.as_str().is_none();
+                has_non_string_key |= key.as_str().is_none();
                 check_at(&field, &Path::Field(path, &key), to)?;
             }
-            match has_other_keys.then(|| repeated_key(value, to)).flatten() {
-                Some(key) => refuse(&format!("two keys that are both {} in JSON", quote(&key)), "rename one of them"),
-                None => Ok(()),
+            if has_non_string_key && let Some(key) = repeated_key(value, to) {
+                return refuse(&format!("two keys that are both {} in JSON", quote(&key)), "rename one of them");
             }
+            Ok(())
         }
         ValueKind::Number if value.is_integer() => {
             let fits = i128::try_from(value.clone()).is_ok_and(|it| (i64::MIN.into()..=u64::MAX.into()).contains(&it));
@@ -148,7 +150,7 @@ fn check_at(value: &Value, path: &Path<'_>, to: Destination) -> Result<(), Templ
     }
 }
 
-/// A key of JSON is a string, so `1` and `"1"` are one key.
+/// Finds a key that would occur twice in JSON. JSON's keys are strings, so `1` and `"1"` become the same key.
 fn repeated_key(map: &Value, to: Destination) -> Option<String> {
     let text = |key: Value| match (key.kind(), to) {
         (ValueKind::Bool | ValueKind::Number, Destination::JsonText) => {

@@ -1,7 +1,8 @@
-//! Keeps a loop from building a value so deep that to drop it or to iterate it would overflow the stack.
+//! Keeps a loop from building a value so deep that dropping or iterating it would overflow the stack.
 //!
-//! A value's height is how deep that recursion goes. It counts lists and maps, and also the layers of a lazy list
-//! such as `a[1:] + b`, which holds its operands and shows only their items.
+//! The *height* of a value is how deep that recursion goes. It counts lists and maps, and also the layers of a lazy
+//! list such as `a[1:] + b`, which holds its operands but shows only their items. Those layers cannot be seen from
+//! outside, so a lazy list is *labelled* with its height when it is made.
 
 use std::any::Any;
 use std::collections::HashMap;
@@ -12,13 +13,15 @@ use indexmap::IndexMap;
 use minijinja::Value;
 use minijinja::value::{DynObject, Enumerator, Object, ObjectRepr, Tuple, ValueKind};
 
-use super::budget::{Budget, DEEPEST, SLOT};
+use super::budget::{Budget, MAX_DEPTH, VALUE_SIZE};
 use super::{TemplateError, cost, json};
 
-/// A lazy list of more parts than this is collected. `a + a` doubles the parts, even if there are no items.
-const MOST_PARTS: usize = 1024;
+/// A lazy list that is made of more parts than this is collected. The limit is needed because `a + a` doubles the
+/// number of parts, even if there are no items.
+const MAX_PARTS: usize = 1024;
 
-/// The allocation of a list, tuple or map that holds its items itself and never changes.
+/// Returns the allocation behind a list, tuple or map that stores its items and never changes. Returns `None` for any
+/// other value, such as a lazy list.
 pub(super) fn container(value: &Value) -> Option<Arc<dyn Any + Send + Sync>> {
     if let Some(list) = value.downcast_object::<Vec<Value>>() {
         return Some(list);
@@ -29,8 +32,8 @@ pub(super) fn container(value: &Value) -> Option<Arc<dyn Any + Send + Sync>> {
     Some(value.downcast_object::<Tuple>()?)
 }
 
-/// The heights of large containers by address, so that a loop does not walk the same data each time round. The
-/// weak reference keeps the address from being used again.
+/// Caches the heights of large containers by address, so that a loop does not walk the same data in every iteration.
+/// The weak reference keeps the address from being reused.
 #[derive(Default)]
 pub(super) struct Heights {
     known: HashMap<usize, (Weak<dyn Any + Send + Sync>, usize)>,
@@ -38,7 +41,7 @@ pub(super) struct Heights {
 }
 
 impl Heights {
-    /// A container that takes fewer visits than this is walked again.
+    /// A container is cached only if walking it takes at least this many visits.
     const LARGE: u64 = 32;
 
     fn of(&mut self, value: &Value) -> usize {
@@ -46,16 +49,17 @@ impl Heights {
         if value.as_object().is_none() {
             return 0;
         }
-        if let Some(lazy) = value.downcast_object_ref::<Lazy>() {
+        if let Some(lazy) = value.downcast_object_ref::<Labelled>() {
             return lazy.height;
         }
         let Some(container) = container(value) else {
             return match value.kind() {
-                // A group of `groupby`.
+                // This is a group of `groupby`.
                 ValueKind::Seq => 1 + self.highest(json::items(value)),
-                // A range, a repeated literal or the list of a group, whose items are alike.
+                // This is a range, a repeated literal or the list of a group. Its items are alike, so the first one is
+                // enough.
                 ValueKind::Iterable => 1 + self.highest(json::items(value).take(1)),
-                // A namespace is emptied before it is dropped.
+                // A namespace adds no recursion, because it is emptied before it is dropped.
                 _ => 1,
             };
         };
@@ -86,20 +90,21 @@ impl Heights {
 /// Checks the height of a value that has just been made.
 pub(super) fn check(budget: &Budget, value: &Value) -> Result<(), TemplateError> {
     let height = budget.used().heights.of(value);
-    budget.check_depth(height, DEEPEST)
+    budget.check_depth(height, MAX_DEPTH)
 }
 
-/// Labels a lazy result with the height that it has from its operands, or collects it if that is too high.
+/// Labels a lazy result with the height that follows from its operands. If it is too high or has too many parts, it is
+/// collected instead.
 pub(super) fn label(budget: &Budget, result: Value, operands: &[Value]) -> Result<Value, TemplateError> {
     let Some(inner) = result.as_object().filter(|_| container(&result).is_none()).cloned() else { return Ok(result) };
-    let parts = |operand: &Value| operand.downcast_object_ref::<Lazy>().map_or(1, |lazy| lazy.parts);
+    let parts = |operand: &Value| operand.downcast_object_ref::<Labelled>().map_or(1, |lazy| lazy.parts);
     let parts = operands.iter().map(parts).sum();
     let height = 1 + budget.used().heights.highest(operands.iter().cloned());
-    // The other half is for the lists that may yet be put around it.
-    if height <= DEEPEST / 2 && parts <= MOST_PARTS {
-        return Ok(Value::from_object(Lazy { inner, height, parts }));
+    // Half of the depth is left for the lists that the template may still put around this one.
+    if height <= MAX_DEPTH / 2 && parts <= MAX_PARTS {
+        return Ok(Value::from_object(Labelled { inner, height, parts }));
     }
-    budget.room_for(cost::count(budget, &result)?.saturating_mul(3 * SLOT))?;
+    budget.check_room(cost::count(budget, &result)?.saturating_mul(3 * VALUE_SIZE))?;
     if result.kind() == ValueKind::Map {
         return Ok(Value::from_object(json::fields(&result).collect::<IndexMap<_, _>>()));
     }
@@ -107,33 +112,33 @@ pub(super) fn label(budget: &Budget, result: Value, operands: &[Value]) -> Resul
     if result.kind() == ValueKind::Seq {
         return Ok(list);
     }
-    // It stays an iterable, which `is sequence` can tell from a list.
+    // The result must stay an iterable, because `is sequence` can tell an iterable from a list.
     budget.track(&list, 0)?;
     let height = budget.used().heights.of(&list);
     let items = list.downcast_object::<Vec<Value>>().expect("it was made from a vector");
     // The iterator must know its length, or a slice of it would be empty.
     let iterable = Value::make_object_iterable(items, |items| Box::new(items.iter().cloned()));
     let inner = iterable.as_object().expect("an iterable is an object").clone();
-    Ok(Value::from_object(Lazy { inner, height, parts: 1 }))
+    Ok(Value::from_object(Labelled { inner, height, parts: 1 }))
 }
 
-/// The value under a label. MiniJinja flattens a long sum of lists only if it sees its own types.
+/// Removes the label from a value. MiniJinja flattens a long sum of lists only if it sees its own types.
 pub(super) fn unlabelled(value: &Value) -> Value {
-    match value.downcast_object_ref::<Lazy>() {
+    match value.downcast_object_ref::<Labelled>() {
         Some(lazy) => Value::from_dyn_object(lazy.inner.clone()),
         None => value.clone(),
     }
 }
 
-/// Behaves as the lazy list or map inside it.
+/// A lazy list or map with its label. It behaves like the value inside it.
 #[derive(Debug)]
-struct Lazy {
+struct Labelled {
     inner: DynObject,
     height: usize,
     parts: usize,
 }
 
-impl Object for Lazy {
+impl Object for Labelled {
     fn repr(self: &Arc<Self>) -> ObjectRepr {
         self.inner.repr()
     }

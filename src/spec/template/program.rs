@@ -1,4 +1,4 @@
-//! Compiles a template, and puts the checks of [`super::hooks`] among its instructions.
+//! Compiles a template, and inserts the checks of [`super::hooks`] among its instructions.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,42 +9,46 @@ use minijinja::{AutoEscape, Error, Value};
 
 use super::budget::Budget;
 use super::hooks::{self, ENVIRONMENT, Operator};
-use super::{json, number};
+use super::{Syntax, json, number};
 
+/// A compiled template or expression, with its checks in place.
 pub(super) struct Program<'a> {
     instructions: Instructions<'a>,
     has_variables: bool,
-    /// Whether it may write text that goes into a value, outside any `{% set %}` or `{% filter %}` block.
-    hides_captures: bool,
+    /// Whether the template may write text that goes into a value, outside any `{% set %}` or `{% filter %}` block. No
+    /// hook sees where such text goes, so all the text is counted as captured, and the result is counted at the end.
+    has_hidden_captures: bool,
 }
 
 impl<'a> Program<'a> {
     pub fn template(source: &'a str) -> Result<Self, Error> {
-        number::check_literals(source, false)?;
+        number::check_literals(source, Syntax::Template)?;
         let mut generator = CodeGenerator::new("<string>", source);
         generator.compile_stmt(&machinery::parse(source, "<string>", ENVIRONMENT.syntax().clone())?);
         Ok(Self::new(generator.finish().0))
     }
 
     pub fn expression(source: &'a str) -> Result<Self, Error> {
-        number::check_literals(source, true)?;
+        number::check_literals(source, Syntax::Expression)?;
         let mut generator = CodeGenerator::new("<expression>", source);
         generator.compile_expr(&machinery::parse_expr(source)?);
         Ok(Self::new(generator.finish().0))
     }
 
     fn new(compiled: Instructions<'a>) -> Self {
-        let (mut has_variables, mut hides_captures, mut grows) = (false, false, false);
-        for instruction in each(&compiled) {
+        let mut has_variables = false;
+        let mut has_hidden_captures = false;
+        let mut grows = false;
+        for instruction in all_instructions(&compiled) {
             match instruction {
                 Instruction::StoreLocal(_) | Instruction::SetAttr(_) => has_variables = true,
-                Instruction::CallFunction("loop", _) | Instruction::PushAutoEscape => hides_captures = true,
+                Instruction::CallFunction("loop", _) | Instruction::PushAutoEscape => has_hidden_captures = true,
                 other => grows |= may_grow(other),
             }
         }
         let needs_checks = has_variables || grows;
         let instructions = if needs_checks { with_checks(&compiled, has_variables) } else { compiled };
-        Self { instructions, has_variables, hides_captures }
+        Self { instructions, has_variables, has_hidden_captures }
     }
 
     pub fn evaluate(&self, budget: &Arc<Budget>) -> Result<Value, Error> {
@@ -53,7 +57,7 @@ impl<'a> Program<'a> {
 
     pub fn render(&self, budget: &Arc<Budget>) -> Result<String, Error> {
         let mut text = String::new();
-        if self.hides_captures {
+        if self.has_hidden_captures {
             budget.begin_capture();
             self.run(budget, &mut text)?;
             budget.end_capture();
@@ -70,19 +74,21 @@ impl<'a> Program<'a> {
     }
 }
 
-/// Returns the value of an expression, and the fuel that it took.
+/// Runs instructions, and writes their output to `text`. Returns the value of an expression, and the fuel that it used.
 pub(super) fn run(
     instructions: &Instructions,
     variables: Value,
     text: &mut String,
     escape: AutoEscape,
 ) -> Result<(Value, u64), Error> {
-    let (blocks, mut out) = (BTreeMap::new(), machinery::make_string_output(text));
+    let blocks = BTreeMap::new();
+    let mut out = machinery::make_string_output(text);
     let (value, state) = machinery::eval(&ENVIRONMENT, instructions, variables, &blocks, &mut out, escape)?;
     Ok((value.unwrap_or_default(), state.fuel_levels().map_or(0, |(consumed, _)| consumed)))
 }
 
-/// Sets each field that could lead to another namespace to none. Only an instruction can write to a namespace.
+/// Sets to none each field of a namespace that could lead to another namespace. This runs a small program, because only
+/// an instruction can write to a namespace.
 pub(super) fn empty_namespace(namespace: &Value) {
     for (name, _) in json::fields(namespace).filter(|(_, field)| field.as_object().is_some()) {
         let mut program = Instructions::new("", "");
@@ -93,14 +99,15 @@ pub(super) fn empty_namespace(namespace: &Value) {
     }
 }
 
-fn each<'a, 's>(instructions: &'a Instructions<'s>) -> impl Iterator<Item = &'a Instruction<'s>> {
+fn all_instructions<'a, 's>(instructions: &'a Instructions<'s>) -> impl Iterator<Item = &'a Instruction<'s>> {
     (0..).map_while(|position| instructions.get(position))
 }
 
-/// A program with none of these only picks from its data and compares it, so it runs as it is.
+/// Whether an instruction can make a value larger than its operands. A program with no such instruction and no
+/// variables only selects and compares its data, so it runs without checks.
 fn may_grow(instruction: &Instruction) -> bool {
     match instruction {
-        Instruction::ApplyFilter(name, ..) => hooks::filter_twin(name).is_some(),
+        Instruction::ApplyFilter(name, ..) => hooks::filter_wrapper(name).is_some(),
         Instruction::LoadConst(value) => value.kind() == ValueKind::Iterable,
         Instruction::Add | Instruction::Mul | Instruction::StringConcat | Instruction::Slice => true,
         Instruction::UnpackLists(_) => true,
@@ -108,14 +115,16 @@ fn may_grow(instruction: &Instruction) -> bool {
     }
 }
 
+/// Copies a program with the checks inserted, and corrects the targets of its jumps.
 fn with_checks<'a>(compiled: &Instructions<'a>, has_variables: bool) -> Instructions<'a> {
     let mut checked = Instructions::new(compiled.name(), compiled.source());
     let mut new_positions = Vec::new();
     let mut length = 0;
-    for (instruction, position) in each(compiled).zip(0..) {
+    for (instruction, position) in all_instructions(compiled).zip(0..) {
         new_positions.push(length);
-        // An error is explained by the part of the source that its instruction came from.
-        let (span, line) = (compiled.get_span(position), compiled.get_line(position).unwrap_or(0) as u16);
+        // The new instructions keep the place of the old one, so that an error can still quote the source.
+        let span = compiled.get_span(position);
+        let line = compiled.get_line(position).unwrap_or(0) as u16;
         replace(instruction, has_variables, |instruction| {
             length = 1 + match span {
                 Some(span) => checked.add_with_span(instruction, span),
@@ -139,15 +148,15 @@ fn with_checks<'a>(compiled: &Instructions<'a>, has_variables: bool) -> Instruct
     checked
 }
 
-/// Adds the instructions that stand in for one.
+/// Calls `add` with each of the instructions that replace `instruction`.
 fn replace<'a>(instruction: &Instruction<'a>, has_variables: bool, mut add: impl FnMut(Instruction<'a>)) {
     let call = |name, arguments| Instruction::CallFunction(name, Some(arguments));
     match *instruction {
         Instruction::ApplyFilter(name, arguments, id) => {
-            add(Instruction::ApplyFilter(hooks::filter_twin(name).unwrap_or(name), arguments, id));
+            add(Instruction::ApplyFilter(hooks::filter_wrapper(name).unwrap_or(name), arguments, id));
         }
         Instruction::PerformTest(name, arguments, id) => {
-            add(Instruction::PerformTest(hooks::test_twin(name).unwrap_or(name), arguments, id));
+            add(Instruction::PerformTest(hooks::test_wrapper(name).unwrap_or(name), arguments, id));
         }
         // Literal text goes through the formatter, which counts it.
         Instruction::EmitRaw(text) => {
@@ -175,9 +184,9 @@ fn replace<'a>(instruction: &Instruction<'a>, has_variables: bool, mut add: impl
             add(call(hooks::SPREAD, lists as u16));
             add(Instruction::UnpackLists(1));
         }
-        _ => {
-            add(Operator::of(instruction)
-                .map_or(instruction.clone(), |operator| call(operator.twin, operator.operands)))
-        }
+        _ => match Operator::of(instruction) {
+            Some(operator) => add(call(operator.wrapper, operator.operands)),
+            None => add(instruction.clone()),
+        },
     }
 }

@@ -1,3 +1,5 @@
+//! Tests that a template stops at each limit, and that the checks change no result.
+
 mod names;
 mod values;
 
@@ -18,7 +20,7 @@ fn scope() -> Scope {
     Scope::default().with("input", &input).with("doc", &json!("word\n".repeat(2000))).with("n", &json!(5000))
 }
 
-/// `body`, run `times` times with `ns.x` starting as `start`, and then `end`.
+/// Builds a template that sets `ns.x` to `start`, runs `body` `times` times, and ends with `end`.
 fn looped(start: &str, times: usize, body: &str, end: &str) -> String {
     format!("{{% set ns = namespace(x={start}) %}}{{% for i in range({times}) %}}{body}{{% endfor %}}{end}")
 }

@@ -1,4 +1,4 @@
-//! Names that need brackets.
+//! Tests of names that need brackets.
 
 use super::*;
 

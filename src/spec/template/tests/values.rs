@@ -1,4 +1,4 @@
-//! A value goes through a template unchanged, and what JSON cannot hold is refused.
+//! Tests that a value goes through a template unchanged, and that what JSON cannot hold is refused.
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

@@ -1,7 +1,16 @@
-//! Templates and conditions. Only the manifest's text is ever evaluated; data is only ever a value.
+//! Evaluates the templates and conditions of a manifest, with MiniJinja. Only the manifest's text is ever evaluated:
+//! text that comes from a payload stays a plain value.
 //!
-//! Limits apply during evaluation. MiniJinja's lists are lazy and share their items, so a value that costs nothing
-//! to make can be gigabytes as JSON or as text. Each value is therefore measured before it is expanded.
+//! The limits are applied during evaluation, not only to its result. MiniJinja's lists are lazy and share their items,
+//! so a value that costs nothing to make can be gigabytes as JSON or as text. Each value is therefore measured before
+//! it is expanded.
+//!
+//! [`Scope`] is the entry point. `program` compiles a template, and replaces each operation that can make a large value
+//! with its wrapper from `hooks`. A wrapper asks `cost` how much memory the operation will take, and checks that
+//! against the `budget`. `nesting` limits how deep values get, and `number` refuses silent rounding. `json` converts
+//! the result. Apart from evaluation, `names` finds the names that a template reads, so that a manifest can be checked.
+//!
+//! After an upgrade of MiniJinja, compare its filters and tests with the lists in `cost`.
 
 mod budget;
 mod cost;
@@ -31,19 +40,28 @@ use crate::json::field_path;
 use crate::protocol::State;
 use crate::text::clip;
 
-/// Why a template has no value.
+/// How a source text is written.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Syntax {
+    /// Text with `{{ … }}` and `{% … %}` in it.
+    Template,
+    /// One expression, without braces.
+    Expression,
+}
+
+/// Why a template could not be evaluated.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub(crate) enum TemplateError {
     /// The template is wrong, or does not fit its data.
     #[error("{0}")]
     Invalid(String),
-    /// It was stopped at a limit, which the text names.
+    /// The evaluation was stopped at a limit, which the text names.
     #[error("{0}")]
     Limit(String),
 }
 
 impl TemplateError {
-    /// Puts the template before words such as "is undefined".
+    /// Quotes the template in front of the message, which starts with words such as "is undefined".
     fn about(self, source: &str) -> Self {
         match self {
             Self::Invalid(why) => Self::Invalid(format!("`{}` {why}", clip(source, 200))),
@@ -51,19 +69,20 @@ impl TemplateError {
         }
     }
 
-    fn from_engine(source: &str, is_expression: bool, error: &minijinja::Error) -> Self {
+    /// Converts an error of MiniJinja. If one of this module's checks has caused it, that check's error is used.
+    fn from_engine(source: &str, syntax: Syntax, error: &minijinja::Error) -> Self {
         let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
         match causes.find_map(|cause| cause.downcast_ref::<Self>()) {
-            Some(ours @ Self::Invalid(_)) => {
+            Some(own_error @ Self::Invalid(_)) => {
                 let line = error.line().and_then(|line| source.lines().nth(line.checked_sub(1)?));
-                ours.clone().about(line.map_or(source, str::trim))
+                own_error.clone().about(line.map_or(source, str::trim))
             }
-            Some(ours) => ours.clone().about(source),
+            Some(own_error) => own_error.clone().about(source),
             None if error.kind() == ErrorKind::OutOfFuel => {
                 Self::Limit("does more work than one template may; leave that work to an agent".to_owned())
                     .about(source)
             }
-            None => Self::Invalid(explain(source, is_expression, error)),
+            None => Self::Invalid(explain(source, syntax, error)),
         }
     }
 }
@@ -74,11 +93,14 @@ impl From<TemplateError> for minijinja::Error {
     }
 }
 
-/// The variables of a template. Clones share the data.
+/// The variables of a template. A caller adds them with [`Scope::with`], and then evaluates any number of templates
+/// with [`Scope::render`], [`Scope::items`] and [`Scope::holds`]. Each evaluation has a budget of its own. Clones share
+/// the data.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Scope(Vec<(&'static str, minijinja::Value)>);
 
 impl Scope {
+    /// The name of the variable that holds each kind of state.
     pub const STATES: [(&str, State); 3] = [
         ("session_state", State::Session),
         ("team_session_state", State::Team),
@@ -92,12 +114,12 @@ impl Scope {
 
     /// Fills in every string of a manifest value. A string that is one `{{ … }}` keeps the type of its value.
     ///
-    /// Sizes are counted from below, so the caller still admits the result by its exact size.
+    /// The size that is counted here is a lower bound, so the caller must still check the result's exact size.
     pub fn render(&self, template: &Value, bounds: impl Into<Bounds>) -> Result<Value, TemplateError> {
         render(template, &Budget::new(self, bounds.into(), Purpose::Payload), 0, "$")
     }
 
-    /// The value of a `for_each`, which the caller refuses if it is not a list.
+    /// Evaluates the expression of a `for_each`. The caller must refuse a result that is not a list.
     pub fn items(&self, expression: &str, bounds: impl Into<Bounds>) -> Result<Value, TemplateError> {
         let budget = Budget::new(self, bounds.into(), Purpose::Items);
         evaluate(expression, &budget, |value| {
@@ -107,6 +129,7 @@ impl Scope {
         })
     }
 
+    /// Evaluates a condition. An empty list or map counts as false.
     pub fn holds(&self, condition: &str, bounds: impl Into<Bounds>) -> Result<bool, TemplateError> {
         let budget = Budget::new(self, bounds.into(), Purpose::Condition);
         evaluate(condition, &budget, |value| {
@@ -120,7 +143,7 @@ impl Scope {
     }
 }
 
-/// `depth` lists and objects of the manifest enclose `template`, whose place among them is `path`.
+/// Renders one part of a manifest value. The part is inside `depth` lists and objects, at `path`.
 fn render(template: &Value, budget: &Arc<Budget>, depth: usize, path: &str) -> Result<Value, TemplateError> {
     let inner = |template, path: String| render(template, budget, depth + 1, &path);
     match template {
@@ -133,7 +156,7 @@ fn render(template: &Value, budget: &Arc<Budget>, depth: usize, path: &str) -> R
             None => {
                 let rendered = Program::template(text).and_then(|program| program.render(budget));
                 budget.release();
-                rendered.map(Value::String).map_err(|error| TemplateError::from_engine(text, false, &error))
+                rendered.map(Value::String).map_err(|error| TemplateError::from_engine(text, Syntax::Template, &error))
             }
         },
         Value::Array(items) => items.iter().zip(0..).map(|(item, at)| inner(item, format!("{path}[{at}]"))).collect(),
@@ -144,31 +167,33 @@ fn render(template: &Value, budget: &Arc<Budget>, depth: usize, path: &str) -> R
     }
 }
 
+/// Evaluates an expression, and passes its value to `finish` before the budget lets go of the template's values.
 fn evaluate<T>(
     expression: &str,
     budget: &Arc<Budget>,
     finish: impl FnOnce(&minijinja::Value) -> Result<T, TemplateError>,
 ) -> Result<T, TemplateError> {
-    let expression = bare(expression);
+    let expression = strip_braces(expression);
     let result = match Program::expression(expression).and_then(|program| program.evaluate(budget)) {
         Ok(value) if value.is_undefined() => {
-            let hint = names::suggestion_at(expression, true, 0..expression.len()).map(|hint| format!("; {hint}"));
+            let hint = names::suggestion_at(expression, Syntax::Expression, 0..expression.len())
+                .map(|hint| format!("; {hint}"));
             Err(TemplateError::Invalid(format!("is undefined{}", hint.unwrap_or_default())).about(expression))
         }
         Ok(value) => finish(&value).map_err(|error| error.about(expression)),
-        Err(error) => Err(TemplateError::from_engine(expression, true, &error)),
+        Err(error) => Err(TemplateError::from_engine(expression, Syntax::Expression, &error)),
     };
     budget.release();
     result
 }
 
-/// The expression of a string that is one `{{ … }}`.
+/// Returns the expression inside `text`, if `text` is exactly one `{{ … }}`.
 pub(crate) fn sole_expression(text: &str) -> Option<&str> {
     let inner = without_trim_marks(text.strip_prefix("{{")?.strip_suffix("}}")?);
     (!inner.contains("}}") || ENVIRONMENT.compile_expression(inner).is_ok()).then(|| inner.trim())
 }
 
-/// The signs of `{{- x -}}` are about white space, and no arithmetic. That of `{{-1}}` is a minus.
+/// Removes the signs that control white space, as in `{{- x -}}`. The sign in `{{-1}}` is a minus, and stays.
 fn without_trim_marks(inner: &str) -> &str {
     const MARKS: [char; 2] = ['-', '+'];
     match inner.strip_suffix(MARKS) {
@@ -177,16 +202,17 @@ fn without_trim_marks(inner: &str) -> &str {
     }
 }
 
-/// A condition is written without braces, but means the same with them.
-fn bare(expression: &str) -> &str {
+/// Removes the braces around a condition. A condition needs none, but means the same with them.
+fn strip_braces(expression: &str) -> &str {
     sole_expression(expression.trim()).unwrap_or(expression)
 }
 
-fn explain(source: &str, is_expression: bool, error: &minijinja::Error) -> String {
+/// Describes an error of MiniJinja, with the part of the source that it is about.
+fn explain(source: &str, syntax: Syntax, error: &minijinja::Error) -> String {
     let detail = error.detail().map(|detail| format!(": {detail}")).unwrap_or_default();
     let part = error.range().and_then(|range| source.get(range)).filter(|part| part.trim() != source.trim());
     let at = part.map(|part| format!(" at `{part}`")).unwrap_or_default();
-    let hint = error.range().and_then(|range| names::suggestion_at(source, is_expression, range));
+    let hint = error.range().and_then(|range| names::suggestion_at(source, syntax, range));
     let hint = hint.map(|hint| format!("; {hint}")).unwrap_or_default();
     format!("`{}`: {}{detail}{at}{hint}", clip(source, 200), error.kind())
 }

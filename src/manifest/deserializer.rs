@@ -1,5 +1,5 @@
-//! Reads parsed TOML into Rust types. Unlike the `toml` crate's reader, it gives errors that can be matched, and lets
-//! no number change on its way into JSON.
+//! A serde deserializer for parsed TOML. Unlike that of the `toml` crate, it gives errors that can be matched on, and
+//! it refuses a number that would change when it becomes JSON.
 
 use std::fmt;
 use std::ops::Range;
@@ -13,71 +13,73 @@ use toml::de::DeValue;
 use crate::json::{LossyValue, Reason, exact_number, field_path};
 
 #[derive(Debug, thiserror::Error)]
-#[error("{mistake}")]
+#[error("{kind}")]
 pub(super) struct ReadError {
-    pub mistake: Mistake,
-    /// Of the innermost key or value that was being read.
+    pub kind: ReadErrorKind,
+    /// The place of the innermost key or value that was being read.
     pub span: Option<Range<usize>>,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Mistake {
+pub(super) enum ReadErrorKind {
     #[error("unknown key `{key}`")]
     UnknownKey { key: String, valid: &'static [&'static str] },
     #[error("unknown value `{value}`")]
     UnknownValue { value: String, valid: &'static [&'static str] },
     #[error("`{0}` is missing")]
     MissingKey(&'static str),
-    #[error("expected {expected}, not {came}")]
-    Unexpected { expected: String, came: String },
+    #[error("expected {expected}, not {found}")]
+    Unexpected { expected: String, found: String },
     #[error("at {}, {}", .0.path, .0.what())]
     LossyValue(LossyValue),
     #[error("{0}")]
     Other(String),
 }
 
-impl From<Mistake> for ReadError {
-    fn from(mistake: Mistake) -> Self {
-        Self { mistake, span: None }
+impl From<ReadErrorKind> for ReadError {
+    fn from(kind: ReadErrorKind) -> Self {
+        Self { kind, span: None }
     }
 }
 
 impl de::Error for ReadError {
     fn custom<T: fmt::Display>(message: T) -> Self {
-        Mistake::Other(message.to_string()).into()
+        ReadErrorKind::Other(message.to_string()).into()
     }
 
-    fn invalid_type(came: Unexpected<'_>, expected: &dyn Expected) -> Self {
-        let came = match came {
+    fn invalid_type(found: Unexpected<'_>, expected: &dyn Expected) -> Self {
+        let found = match found {
             Unexpected::Map => "a table".to_owned(),
             Unexpected::Seq => "a list".to_owned(),
             other => other.to_string(),
         };
-        Mistake::Unexpected { expected: expected.to_string(), came }.into()
+        ReadErrorKind::Unexpected { expected: expected.to_string(), found }.into()
     }
 
-    fn invalid_value(came: Unexpected<'_>, expected: &dyn Expected) -> Self {
-        Self::invalid_type(came, expected)
+    fn invalid_value(found: Unexpected<'_>, expected: &dyn Expected) -> Self {
+        Self::invalid_type(found, expected)
     }
 
     fn unknown_field(key: &str, valid: &'static [&'static str]) -> Self {
-        Mistake::UnknownKey { key: key.to_owned(), valid }.into()
+        ReadErrorKind::UnknownKey { key: key.to_owned(), valid }.into()
     }
 
     fn unknown_variant(value: &str, valid: &'static [&'static str]) -> Self {
-        Mistake::UnknownValue { value: value.to_owned(), valid }.into()
+        ReadErrorKind::UnknownValue { value: value.to_owned(), valid }.into()
     }
 
     fn missing_field(key: &'static str) -> Self {
-        Mistake::MissingKey(key).into()
+        ReadErrorKind::MissingKey(key).into()
     }
 }
 
-/// One key or value of a file.
+/// One key or value of a file, which is the deserializer itself.
 pub(super) struct Item<'i> {
     value: DeValue<'i>,
     span: Range<usize>,
+    /// Where the value is in the document, such as `$.agents.writer`.
     path: String,
+    /// The text of the whole file.
     file: &'i str,
 }
 
@@ -90,37 +92,38 @@ impl<'i> Item<'i> {
         Self { span: value.span(), value: value.into_inner(), path, file }
     }
 
-    /// Gives an error of `read` this item's place, unless it has one further in.
+    /// Calls `read`, and gives its error the place of this item, unless the error already has a place further in.
     fn locate<T>(self, read: impl FnOnce(Self) -> Result<T, ReadError>) -> Result<T, ReadError> {
         let span = self.span.clone();
         read(self).map_err(|error| ReadError { span: error.span.or(Some(span)), ..error })
     }
 
-    /// Serde's visitors say what they expect in Rust's terms, such as "a sequence" or "u32", so `plainly` replaces that.
-    fn expect<V: Visitor<'i>>(self, plainly: &str, visitor: V) -> Result<V::Value, ReadError> {
+    /// Visits this item, and says in an error that `expectation` was expected. Serde's visitors would say it in Rust's
+    /// terms, such as "a sequence" or "u32".
+    fn expect<V: Visitor<'i>>(self, expectation: &str, visitor: V) -> Result<V::Value, ReadError> {
         self.locate(|item| {
             item.visit(visitor).map_err(|mut error| {
-                if let (None, Mistake::Unexpected { expected, .. }) = (&error.span, &mut error.mistake) {
-                    plainly.clone_into(expected);
+                if let (None, ReadErrorKind::Unexpected { expected, .. }) = (&error.span, &mut error.kind) {
+                    expectation.clone_into(expected);
                 }
                 error
             })
         })
     }
 
-    fn whole_number<V: Visitor<'i>>(self, most: u64, visitor: V) -> Result<V::Value, ReadError> {
+    fn whole_number<V: Visitor<'i>>(self, max: u64, visitor: V) -> Result<V::Value, ReadError> {
         let given = self.value.as_integer().and_then(|it| i128::from_str_radix(it.as_str(), it.radix()).ok());
         match given {
-            // Only a type that starts at 1 refuses 0.
+            // If 0 is refused, the type must be a `NonZero` one.
             Some(0) => self.expect("a whole number from 1", visitor),
-            Some(given) if given > most.into() => self.expect(&format!("a whole number up to {most}"), visitor),
+            Some(given) if given > max.into() => self.expect(&format!("a whole number up to {max}"), visitor),
             _ => self.expect("a whole number", visitor),
         }
     }
 
     fn visit<V: Visitor<'i>>(self, visitor: V) -> Result<V::Value, ReadError> {
         let Self { value, path, file, .. } = self;
-        let unkept = |reason| ReadError::from(Mistake::LossyValue(LossyValue { path: path.clone(), reason }));
+        let lossy = |reason| ReadError::from(ReadErrorKind::LossyValue(LossyValue { path: path.clone(), reason }));
         match value {
             DeValue::String(text) => visitor.visit_str(&text),
             DeValue::Boolean(truth) => visitor.visit_bool(truth),
@@ -129,13 +132,13 @@ impl<'i> Item<'i> {
                 match (i64::from_str_radix(digits, radix), u64::from_str_radix(digits, radix)) {
                     (Ok(signed), _) => visitor.visit_i64(signed),
                     (_, Ok(unsigned)) => visitor.visit_u64(unsigned),
-                    _ => Err(unkept(Reason::LargeInteger(integer.to_string()))),
+                    _ => Err(lossy(Reason::LargeInteger(integer.to_string()))),
                 }
             }
             DeValue::Float(float) => {
                 let literal = float.as_str().trim_start_matches('+');
                 let number = exact_number(literal).unwrap_or_else(|| Err(Reason::NotFinite(literal.to_owned())));
-                number.map_err(unkept)?;
+                number.map_err(lossy)?;
                 visitor.visit_f64(literal.parse().map_err(<ReadError as de::Error>::custom)?)
             }
             DeValue::Datetime(date) => visitor.visit_string(date_text(&date, &file[self.span])),
@@ -146,10 +149,9 @@ impl<'i> Item<'i> {
             DeValue::Table(fields) => {
                 let fields = fields.into_iter().map(|(key, field)| {
                     let field = Self::new(field, field_path(&path, key.get_ref()), file);
-                    (
-                        Self { span: key.span(), value: DeValue::String(key.into_inner()), path: String::new(), file },
-                        field,
-                    )
+                    let span = key.span();
+                    let key = Self { span, value: DeValue::String(key.into_inner()), path: String::new(), file };
+                    (key, field)
                 });
                 visitor.visit_map(Fields { rest: fields, value: None })
             }
@@ -157,14 +159,16 @@ impl<'i> Item<'i> {
     }
 }
 
-/// A date or a time as text, which JSON can carry. The parser keeps nine digits of a second, and this keeps them all.
+/// Formats a date or a time as text, since JSON has no dates. The TOML parser keeps only nine digits of a second, so a
+/// time with more is taken from the text as it is written.
 fn date_text(date: &toml::value::Datetime, written: &str) -> String {
     let fraction = written.split_once('.').map_or("", |(_, rest)| rest);
     let digits = fraction.bytes().take_while(u8::is_ascii_digit).count();
     if digits > 9 { written.to_uppercase().replace(' ', "T") } else { date.to_string() }
 }
 
-/// Serde has such readers too, but they would not locate the error of a type that checks a value after reading it.
+/// Reads the items of a list. Serde's own `SeqDeserializer` would give no place to the error of a type that checks a
+/// value after reading it.
 struct Items<I>(I);
 
 impl<'i, I: Iterator<Item = Item<'i>>> SeqAccess<'i> for Items<I> {
@@ -175,9 +179,10 @@ impl<'i, I: Iterator<Item = Item<'i>>> SeqAccess<'i> for Items<I> {
     }
 }
 
+/// Reads the fields of a table, and gives errors their places as [`Items`] does.
 struct Fields<'i, I> {
     rest: I,
-    /// Of the key that was read last.
+    /// The value of the key that was read last.
     value: Option<Item<'i>>,
 }
 
@@ -210,7 +215,7 @@ impl<'i> Deserializer<'i> for Item<'i> {
         self.whole_number(u64::MAX, visitor)
     }
 
-    /// A setting such as a temperature is no data, so it may be rounded.
+    /// An `f64` field is a setting such as a temperature. It is never passed on as a payload, so it may be rounded.
     fn deserialize_f64<V: Visitor<'i>>(self, visitor: V) -> Result<V::Value, ReadError> {
         match self.value.as_float().and_then(|float| float.as_str().parse().ok()) {
             Some(float) => visitor.visit_f64(float),
