@@ -1,4 +1,4 @@
-//! The one error type that leaves the library.
+//! [`Error`], the one error type that the library's calls return, and its kinds.
 
 use std::fmt;
 use std::panic::AssertUnwindSafe;
@@ -60,7 +60,8 @@ pub struct Error {
     message: String,
     remedy: Option<String>,
     excerpt: Option<Box<Excerpt>>,
-    /// It is only ever read, so the error as a whole stays safe to unwind over.
+    /// The source is only ever read, so it is safe to assert that it is unwind safe. That keeps `Error` unwind safe
+    /// too.
     source: Option<Arc<AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>>>,
 }
 
@@ -131,17 +132,18 @@ impl Error {
         Self::new(ErrorKind::System, message)
     }
 
+    /// Sets the remedy, which replaces any earlier one.
     pub(crate) fn help(mut self, remedy: impl Into<String>) -> Self {
         self.remedy = Some(remedy.into());
         self
     }
 
-    /// Keeps the error of a lower layer, whose words the message has already.
+    /// Keeps the error of a lower layer as the source. The message must already include that error's text.
     pub(crate) fn caused_by(self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         Self { source: Some(Arc::new(AssertUnwindSafe(source.into()))), ..self }
     }
 
-    /// Says what was being done when the error came.
+    /// Puts what was being done in front of the message.
     pub(crate) fn within(self, doing: impl fmt::Display) -> Self {
         Self { message: format!("{doing}: {}", self.message), ..self }
     }
@@ -163,7 +165,10 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)?;
-        self.remedy.as_ref().map_or(Ok(()), |remedy| write!(f, "\nhelp: {remedy}"))
+        if let Some(remedy) = &self.remedy {
+            write!(f, "\nhelp: {remedy}")?;
+        }
+        Ok(())
     }
 }
 

@@ -1,5 +1,5 @@
-//! Every outgoing HTTP client is built here, so that all treat proxies alike. A server on this machine is reached
-//! directly, and any other as `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY` say.
+//! Builds every outgoing HTTP client, so that all of them treat proxies alike. A server on this machine is reached
+//! directly. For any other server, `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY` apply.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -8,27 +8,30 @@ use reqwest::{Client, Url, blocking, redirect};
 
 use crate::error::{Error, Result};
 
+/// Parses an `http` or `https` URL.
 pub(crate) fn parse_url(text: &str) -> Option<Url> {
     Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
 }
 
-/// A client for one server. It follows no redirect, since that would hand the key to another host.
+/// Builds a client for the server at `url`. It follows no redirect, since that could send an API key to another host.
 pub(crate) fn client(url: &Url) -> Result<Client> {
     let builder = Client::builder().redirect(redirect::Policy::none());
     let builder = builder.user_agent(concat!("muster/", env!("CARGO_PKG_VERSION")));
-    if is_local(url) { builder.no_proxy() } else { builder }.build().map_err(cannot_set_up)
+    let builder = if is_local(url) { builder.no_proxy() } else { builder };
+    builder.build().map_err(setup_error)
 }
 
-/// For the OTLP exporter, which has a thread of its own and follows redirects.
+/// Builds the client of the OTLP exporter, which runs on a thread of its own. Unlike [`client`], it follows redirects.
 pub(crate) fn blocking_client(url: &Url, timeout: Duration) -> Result<blocking::Client> {
     let builder = blocking::Client::builder().timeout(timeout);
     let builder = if is_local(url) { builder.no_proxy() } else { builder };
-    // Building it blocks, which reqwest refuses to do on a thread of the runtime.
+    // Building this client blocks, which reqwest refuses to do on a thread of the async runtime.
     let built = std::thread::spawn(move || builder.build()).join();
-    built.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map_err(cannot_set_up)
+    built.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map_err(setup_error)
 }
 
-/// A proxy would look for such a server on its own machine.
+/// Whether `url` names this machine. Such a request must bypass a proxy, which would look for the server on the proxy's
+/// own machine.
 fn is_local(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']).trim_end_matches('.');
     match host.parse::<IpAddr>().map(|address| address.to_canonical()) {
@@ -37,11 +40,11 @@ fn is_local(url: &Url) -> bool {
     }
 }
 
-fn cannot_set_up(error: reqwest::Error) -> Error {
+fn setup_error(error: reqwest::Error) -> Error {
     Error::system(format!("cannot set up HTTP: {}", causes(&error)))
 }
 
-/// An error followed by its causes, as the outermost one seldom says what happened.
+/// Formats an error followed by its causes, because the outermost error of an HTTP client seldom says what happened.
 pub(crate) fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     let mut text = error.to_string();
     for cause in std::iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string) {

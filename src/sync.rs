@@ -1,8 +1,9 @@
-//! Locking a mutex without spreading a panic.
+//! Locks a mutex, and ignores poisoning.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// Nothing guarded by the crate's locks is ever half updated, so a panic elsewhere need not spread.
+/// Locks a mutex even if another thread has panicked while holding it. No data behind this crate's locks is ever left
+/// half updated, so one panic need not cause more.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,7 +1,8 @@
-//! Turning the bytes of a text file into text.
+//! Detects the encoding of a text file, and decodes it.
 //!
-//! A byte order mark decides, and so do the zeros of UTF-16. Any other file is UTF-8 if all of it is, and Windows-1252
-//! (which includes Latin-1) if none of it is and it could be Western text.
+//! A byte order mark decides the encoding. Without one, UTF-16 is recognised by its zero bytes. Any other file is UTF-8
+//! if all of it is valid UTF-8. It is Windows-1252, which includes Latin-1, if it has no UTF-8 beyond ASCII and could
+//! be Western text.
 
 use std::borrow::Cow;
 
@@ -11,7 +12,8 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 const UNASSIGNED: &[u8] = b"\x81\x8d\x8f\x90\x9d";
 /// Quotation marks, dashes, the ellipsis, the bullet and the no-break space, which may stand beside any letter.
 const PUNCTUATION: &[u8] = b"\x84\x85\x91\x92\x93\x94\x95\x96\x97\xa0\xab\xbb";
-/// Western words do not have this many different accented letters in a row. Words in other scripts do.
+/// A run of this many different non-ASCII letters shows that a text is not Western. Western words do not have so many
+/// accented letters in a row, but words in other scripts do.
 const FOREIGN_RUN: usize = 4;
 
 /// Why bytes cannot be read as text.
@@ -32,7 +34,7 @@ pub(crate) enum Undecodable {
 }
 
 impl Undecodable {
-    /// The cause, with its line if it has one.
+    /// Describes the error, with its line if it has one.
     pub fn located(&self) -> String {
         match self {
             Self::Zero { line } | Self::StrayByte { line, .. } | Self::OtherEncoding { line, .. } => {
@@ -91,16 +93,18 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<String, Undecodable> {
     finish(text)
 }
 
+/// Refuses decoded text that looks binary, and turns all line ends into `\n`.
 fn finish(text: Cow<'_, str>) -> Result<String, Undecodable> {
-    // Only those that JSON must escape, so that no valid JSON is taken for binary.
-    let odd = |c: &char| *c < ' ' && !c.is_whitespace() && *c != '\u{1b}';
-    if text.contains('\0') || text.chars().take(4096).filter(odd).count() > 8 + text.len().min(4096) / 50 {
+    // Only the control characters that JSON must escape are counted, so that valid JSON is never taken for binary.
+    let is_control = |c: &char| *c < ' ' && !c.is_whitespace() && *c != '\u{1b}';
+    let max_controls = 8 + text.len().min(4096) / 50;
+    if text.contains('\0') || text.chars().take(4096).filter(is_control).count() > max_controls {
         return Err(Undecodable::Binary);
     }
     Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() })
 }
 
-/// The encoding that the start of a file shows, and the length of its byte order mark.
+/// Returns the encoding that the start of a file shows, if any, and the length of its byte order mark.
 pub(crate) fn announced_encoding(bytes: &[u8]) -> Result<Option<(&'static Encoding, usize)>, Undecodable> {
     if bytes.starts_with(b"\xff\xfe\0\0") || bytes.starts_with(b"\0\0\xfe\xff") {
         return Err(Undecodable::Utf32);
@@ -116,7 +120,8 @@ pub(crate) fn announced_encoding(bytes: &[u8]) -> Result<Option<(&'static Encodi
     }))
 }
 
-/// Tells UTF-8 from Windows-1252 in a file that is seen piece by piece. No piece may end inside a character.
+/// Tells UTF-8 from Windows-1252 in a file that is read piece by piece. Call [`Self::add`] with each piece in order,
+/// and then [`Self::encoding`]. No piece may end inside a character.
 #[derive(Default)]
 pub(crate) struct Survey {
     line_feeds: usize,
@@ -125,11 +130,11 @@ pub(crate) struct Survey {
     pub has_utf8: bool,
     /// The line of the first zero byte.
     zero: Option<usize>,
-    /// The first byte that is not UTF-8, with its line.
+    /// The first stray byte, which is one that is not UTF-8, with its line.
     stray: Option<(usize, u8)>,
-    /// The first that is not Western text either.
+    /// The first stray byte that cannot be Western text either, with its line.
     foreign: Option<(usize, u8)>,
-    /// The different letters among the latest stray bytes that stand in a row.
+    /// The different letters in the current run of stray bytes.
     run: Vec<u8>,
 }
 
@@ -140,17 +145,23 @@ impl Survey {
         }
         for chunk in piece.utf8_chunks() {
             self.add_utf8(chunk.valid());
-            chunk.invalid().iter().for_each(|byte| self.add_stray(*byte));
+            for byte in chunk.invalid() {
+                self.add_stray(*byte);
+            }
         }
     }
 
     pub fn encoding(&self) -> Result<&'static Encoding, Undecodable> {
-        match (self.zero, self.foreign, self.stray) {
-            (Some(line), ..) => Err(Undecodable::Zero { line }),
-            (_, Some((line, byte)), _) => Err(Undecodable::OtherEncoding { line, byte }),
-            (.., Some((line, byte))) if self.has_utf8 => Err(Undecodable::StrayByte { line, byte }),
-            (.., Some(_)) => Ok(WINDOWS_1252),
-            (.., None) => Ok(UTF_8),
+        if let Some(line) = self.zero {
+            return Err(Undecodable::Zero { line });
+        }
+        if let Some((line, byte)) = self.foreign {
+            return Err(Undecodable::OtherEncoding { line, byte });
+        }
+        match self.stray {
+            Some((line, byte)) if self.has_utf8 => Err(Undecodable::StrayByte { line, byte }),
+            Some(_) => Ok(WINDOWS_1252),
+            None => Ok(UTF_8),
         }
     }
 
@@ -184,7 +195,8 @@ impl Survey {
     }
 }
 
-/// In Windows-1252, a last letter and its punctuation, as in `ß“` or `é…»`, are well-formed UTF-8 by chance.
+/// Whether a character shows that the file is UTF-8. ASCII does not. Nor does a character whose bytes could be a word's
+/// last letter and its punctuation in Windows-1252, as in `ß“` or `é…»`, since those are valid UTF-8 by chance.
 fn is_surely_utf8(c: char) -> bool {
     match c.encode_utf8(&mut [0; 4]).as_bytes() {
         [_] => false,

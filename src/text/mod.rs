@@ -1,4 +1,5 @@
-//! Text that comes from people: decoding it, shortening it and keeping it harmless.
+//! Helpers for text that people write or read: escaping it for a terminal, shortening it, and suggesting a name for a
+//! misspelt one. `decode` reads text files in the common encodings.
 
 mod decode;
 
@@ -7,7 +8,8 @@ pub use decode::decode_text;
 pub(crate) use decode::{Survey, Undecodable};
 pub(crate) use decode::{announced_encoding, decode};
 
-/// Spells out the characters that a terminal would obey. Line feeds and tabs stay.
+/// Escapes the characters that a terminal would act on: control characters, and those that change the direction of
+/// text. Line feeds and tabs are kept.
 pub(crate) fn printable(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
     for c in text.chars() {
@@ -21,7 +23,7 @@ pub(crate) fn printable(text: &str) -> String {
     out
 }
 
-/// At most `limit` characters, with an ellipsis where some were cut.
+/// Shortens a text to `limit` characters, and adds an ellipsis if any were cut.
 pub(crate) fn clip(text: &str, limit: usize) -> String {
     match text.char_indices().nth(limit) {
         Some((end, _)) => format!("{}…", &text[..end]),
@@ -29,12 +31,12 @@ pub(crate) fn clip(text: &str, limit: usize) -> String {
     }
 }
 
-/// A remedy for a wrong name: the nearest valid one, or else all of them.
+/// Builds the remedy for a wrong name. It suggests the most similar valid name, or lists them all if none is similar.
 pub(crate) fn suggest<S: AsRef<str>>(wrong: &str, valid: impl IntoIterator<Item = S>) -> String {
     let valid: Vec<String> = valid.into_iter().map(|name| name.as_ref().to_owned()).collect();
-    let likeness = |name: &str| strsim::jaro_winkler(&wrong.to_lowercase(), &name.to_lowercase());
-    match valid.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(nearest) if likeness(nearest) > 0.75 => format!("did you mean `{nearest}`?"),
+    let similarity = |name: &str| strsim::jaro_winkler(&wrong.to_lowercase(), &name.to_lowercase());
+    match valid.iter().max_by(|a, b| similarity(a).total_cmp(&similarity(b))) {
+        Some(nearest) if similarity(nearest) > 0.75 => format!("did you mean `{nearest}`?"),
         Some(_) => format!("use one of: {}", valid.join(", ")),
         None => "there is none to choose from; add one first".to_owned(),
     }
