@@ -46,6 +46,8 @@ impl AttachReply {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Notice {
+    /// A client and a supervisor may be of different releases, so the name on the socket stays.
+    #[serde(rename = "Trouble")]
     ProgramExit(ProgramExit),
     /// Tells the last client that everything else has stopped, and that the supervisor is about to exit.
     Exiting,
