@@ -23,7 +23,7 @@ use std::sync::{Arc, Mutex};
 
 #[cfg(feature = "cli")]
 pub(crate) use inbox::Queued;
-pub(crate) use inbox::Turn;
+pub(crate) use inbox::SendOrder;
 pub(crate) use inbox::delivery::Delivery;
 pub(crate) use inbox::pull::Puller;
 pub(crate) use live::presence::{Monitor, ReplicaStatus};

@@ -10,12 +10,12 @@ use crate::text::clip;
 
 /// The form that a final answer must have: JSON that fits the schema or, without a schema, any text.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Shape<'a> {
+pub(crate) struct AnswerShape<'a> {
     pub schema: Option<&'a Schema>,
     pub contract: Option<&'a ContractId>,
 }
 
-impl<'a> Shape<'a> {
+impl<'a> AnswerShape<'a> {
     pub fn of(contract: Option<&'a Contract>) -> Self {
         Self { schema: contract.map(|contract| &contract.schema), contract: contract.map(|contract| &contract.id) }
     }
@@ -74,7 +74,7 @@ impl<'a> Shape<'a> {
 }
 
 /// The message that tells the model why its answer was refused, and asks for a corrected one.
-pub(crate) fn complaint(error: &TaskError) -> String {
+pub(crate) fn repair_request(error: &TaskError) -> String {
     let mismatches = error.violation.iter().flat_map(|violation| &violation.mismatches);
     let listed: String =
         mismatches.map(|m| format!("\n- at {}, expected {}, got {}", m.path, m.expected, m.actual)).collect();
@@ -94,18 +94,18 @@ mod tests {
     #[test]
     fn json_is_held_to_its_schema_and_its_confidence_to_the_range() {
         let schema = Schema::compile(json!({"type": "object", "required": ["a"]})).unwrap();
-        let judge = |text| Shape { schema: Some(&schema), contract: None }.judge(&said(text, false), false);
+        let judge = |text| AnswerShape { schema: Some(&schema), contract: None }.judge(&said(text, false), false);
         let good = judge("Sure:\n```json\n{\"a\": 1, \"confidence\": 0.4}\n```");
         assert_eq!((good.status, good.confidence), (Status::Complete, 0.4));
-        let told = complaint(&judge(r#"{"confidence": 20}"#).error.unwrap());
+        let told = repair_request(&judge(r#"{"confidence": 20}"#).error.unwrap());
         assert!(told.contains("$.a") && told.contains("a number from 0 to 1, got 20"), "{told}");
         assert_eq!(judge("no").output.to_value(), "no");
     }
 
     #[test]
     fn text_that_was_cut_off_is_partial_unless_it_may_have_led_to_a_call() {
-        assert_eq!(Shape::default().judge(&said("Once upon", true), false).status, Status::Partial);
-        assert_eq!(Shape::default().judge(&said("Let me look", true), true).status, Status::Failed);
-        assert_eq!(Shape::default().judge(&said(" ", false), false).status, Status::Failed);
+        assert_eq!(AnswerShape::default().judge(&said("Once upon", true), false).status, Status::Partial);
+        assert_eq!(AnswerShape::default().judge(&said("Let me look", true), true).status, Status::Failed);
+        assert_eq!(AnswerShape::default().judge(&said(" ", false), false).status, Status::Failed);
     }
 }

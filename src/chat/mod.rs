@@ -12,7 +12,7 @@ mod prompt;
 mod raw;
 mod turns;
 
-pub(crate) use answer::{Shape, complaint};
+pub(crate) use answer::{AnswerShape, repair_request};
 pub(crate) use json::find_json;
 pub(crate) use names::{match_name, offer_names};
 pub(crate) use prompt::{Prompt, as_text, quoted};

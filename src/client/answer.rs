@@ -105,13 +105,13 @@ impl Client {
                 .help("correct it; the run still waits")
         };
         system.limits.admit(payload).map_err(|why| wrong(format!("it {why}")))?;
-        let ports = |name: &Option<String>| system.ports.get(name.as_deref()?);
+        let interface = |name: &Option<String>| system.interfaces.get(name.as_deref()?);
         let checked = match wait.wait_kind {
             WaitKind::BadInput => {
-                ports(&wait.consumer).map(|ports| ports.accepts.identify(payload, |_| false).map(drop))
+                interface(&wait.consumer).map(|interface| interface.accepts.identify(payload, |_| false).map(drop))
             }
-            _ => ports(&wait.producer)
-                .and_then(|ports| ports.produces.as_ref())
+            _ => interface(&wait.producer)
+                .and_then(|interface| interface.produces.as_ref())
                 .map(|contract| contract.check(Side::Output, &payload.value())),
         };
         checked.unwrap_or(Ok(())).map_err(|violation| wrong(violation.to_string()))

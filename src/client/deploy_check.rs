@@ -77,8 +77,8 @@ impl Client {
         for handoff in direct_handoffs(system) {
             let (producer, consumer) = (handoff.producer, handoff.consumer);
             let running = accepted_by(consumer);
-            let accepts = &system.ports[consumer].accepts;
-            if let Some(next) = system.ports[producer].produces.as_ref().map(|contract| &contract.id)
+            let accepts = &system.interfaces[consumer].accepts;
+            if let Some(next) = system.interfaces[producer].produces.as_ref().map(|contract| &contract.id)
                 && running.iter().any(|id| id.name == next.name)
                 && running.iter().all(|id| Lane::major(id) != Lane::major(next))
             {
@@ -105,7 +105,7 @@ impl Client {
         }
         // Templates and clients send what the old manifest accepts, until they are deployed too.
         for name in system.agents.keys() {
-            let accepts = &system.ports[name].accepts;
+            let accepts = &system.interfaces[name].accepts;
             let running = accepted_by(name);
             if running.iter().any(|id| accepts.knows(&id.name))
                 && running.iter().all(|id| accepts.major_of(id).is_none())
@@ -124,8 +124,10 @@ impl Client {
         for ((agent, lane), count) in
             self.bus.inboxes().depths().await?.into_iter().filter(|((agent, _), _)| agent != LEADER)
         {
-            let versions =
-                system.ports.get(&agent).map(|ports| ports.accepts.versions().iter().map(|contract| &contract.id));
+            let versions = system
+                .interfaces
+                .get(&agent)
+                .map(|interface| interface.accepts.versions().iter().map(|contract| &contract.id));
             let is_served_mail = lane == Lane::mail() && system.is_listener(&agent);
             if !is_served_mail && !versions.is_some_and(|versions| Lane::served_with(versions).contains(&lane)) {
                 let message = format!("{count} queued in lane {lane}, which the manifest would leave with no replica");
@@ -143,9 +145,9 @@ impl Client {
             }
             for consumer in wait.consumer.iter().flat_map(|names| names.split(", ")) {
                 if system
-                    .ports
+                    .interfaces
                     .get(consumer)
-                    .is_some_and(|ports| ports.accepts.knows(name) && ports.accepts.major_of(&id).is_none())
+                    .is_some_and(|interface| interface.accepts.knows(name) && interface.accepts.major_of(&id).is_none())
                 {
                     let message = format!("{} holds a payload of {id}, which `{consumer}` would not accept", wait.id);
                     findings.push(Finding::error(consumer, message, "settle it first, or keep accepting that version"));
@@ -202,7 +204,7 @@ impl Client {
                 }
                 Ok((_, None)) => requested_targets
                     .remove(&run_id)
-                    .filter(|target| !system.ports.contains_key(target))
+                    .filter(|target| !system.interfaces.contains_key(target))
                     .into_iter()
                     .collect(),
                 Err(error) if error.is_retryable() => return Err(error),

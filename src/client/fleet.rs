@@ -104,7 +104,11 @@ impl Client {
                 .min(queued);
             AgentView {
                 name: name.to_owned(),
-                description: system.ports.get(name).map(|ports| ports.description.clone()).unwrap_or_default(),
+                description: system
+                    .interfaces
+                    .get(name)
+                    .map(|interface| interface.description.clone())
+                    .unwrap_or_default(),
                 alive: replicas.iter().any(|replica| replica.alive),
                 waiting: queued - running,
                 running,

@@ -100,7 +100,7 @@ impl Client {
 
     /// Connects as the operator, and waits for as long as the broker is unreachable. A server may start before its
     /// broker.
-    pub(crate) async fn open_patiently(project: Arc<Project>, url: Option<&str>) -> Result<Self> {
+    pub(crate) async fn open_waiting_for_broker(project: Arc<Project>, url: Option<&str>) -> Result<Self> {
         Ok(Self {
             bus: Bus::connect(&project, OPERATOR, url, ConnectMode::Wait).await?,
             project,
@@ -128,7 +128,7 @@ impl Client {
         match self.find(run_id).await? {
             (_, Found::Started(run)) => self.with_report_of(&run, use_it).await,
             (log, Found::Pending(pending)) => {
-                let _held = self.bus.hold(log.root(), "the run's input", [pending.input.clone()]).await?;
+                let _held = self.bus.hold_in_memory(log.root(), "the run's input", [pending.input.clone()]).await?;
                 let mut report = Report::pending(run_id, &pending.target, pending.input.to_value(), pending.stored_at);
                 if pending.is_queued {
                     report.summary = "pending: it waits for its turn".to_owned();
@@ -163,7 +163,8 @@ impl Client {
     pub(crate) async fn with_report_of<T>(&self, run: &Run, use_it: impl FnOnce(Report) -> T) -> Result<T> {
         let waits = self.waits_within(run, Place::default()).await?;
         let payloads = run.report_payloads().into_iter().chain(waits.iter().map(|wait| wait.payload().clone()));
-        let _held = self.bus.hold(&run.start.root_id, "the run's report", payloads.collect::<Vec<_>>()).await?;
+        let _held =
+            self.bus.hold_in_memory(&run.start.root_id, "the run's report", payloads.collect::<Vec<_>>()).await?;
         let mut report = run.report_with(&waits);
         // If no wait is open, a nested run has had its answer or a deadline has passed, and a leader is about to wake
         // the run.

@@ -140,7 +140,7 @@ impl Client {
 
     /// As [`Self::run`], but indexes the run at once, so that it can be found even if the caller is interrupted.
     #[cfg(feature = "cli")]
-    pub(crate) async fn run_listed(&self, request: Request) -> Result<Report> {
+    pub(crate) async fn run_indexed(&self, request: Request) -> Result<Report> {
         let Submitted { watch, record } = self.enqueue(request, Progress::Omit).await?;
         self.index_as_pending(record).await;
         watch.finish().await
@@ -178,7 +178,7 @@ impl Client {
                 None | Some((_, Found::Refused(_))) => {}
                 Some((log, found)) => {
                     if let Found::Pending(earlier) = &found {
-                        let _held = self.bus.hold(&run_id, "the input", [earlier.input.clone()]).await?;
+                        let _held = self.bus.hold_in_memory(&run_id, "the input", [earlier.input.clone()]).await?;
                         if request_digest(&earlier.target, &earlier.input) != *expected {
                             return Err(conflict(&run_id));
                         }

@@ -44,7 +44,7 @@ impl Counts {
         // An agent that produces the contract is counted from its own results. Templates and clients have no results,
         // so they are counted here.
         if let Some(producer) = &received.producer {
-            let produced = system.ports.get(producer).and_then(|ports| ports.produces.as_ref());
+            let produced = system.interfaces.get(producer).and_then(|interface| interface.produces.as_ref());
             if produced.is_none_or(|contract| contract.id.name != received.contract.name) {
                 add_to_tally(&mut usage.sent, producer, at);
             }
@@ -74,7 +74,8 @@ impl Client {
         let running = replica_statuses
             .iter()
             .filter_map(|status| Some((&status.name, &status.heartbeat.produces.as_ref()?.contract)));
-        let declared = system.ports.iter().filter_map(|(name, ports)| Some((name, &ports.produces.as_ref()?.id)));
+        let declared =
+            system.interfaces.iter().filter_map(|(name, interface)| Some((name, &interface.produces.as_ref()?.id)));
         let producers: Vec<(&String, &ContractId)> = running.chain(declared).collect();
 
         let ids: Vec<ContractId> = counts.0.keys().cloned().collect();

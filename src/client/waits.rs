@@ -101,7 +101,7 @@ impl Client {
 
     /// Passes a wait with its payload to `use_it`. The payload counts against the memory budget until `use_it` returns.
     pub(crate) async fn with_wait<T>(&self, wait: &OpenWait, use_it: impl FnOnce(Waiting) -> T) -> Result<T> {
-        let _held = self.bus.hold(&wait.root_id, "the payload of a wait", [wait.payload().clone()]).await?;
+        let _held = self.bus.hold_in_memory(&wait.root_id, "the payload of a wait", [wait.payload().clone()]).await?;
         Ok(use_it(wait.describe()))
     }
 }

@@ -326,7 +326,7 @@ impl Watch {
         }
         let outputs: Vec<_> =
             run.attempts[taken.clone()].iter().map(|attempt| attempt.outcome.output.clone()).collect();
-        let _held = self.client.bus.hold(self.log.root(), "a result", outputs).await?;
+        let _held = self.client.bus.hold_in_memory(self.log.root(), "a result", outputs).await?;
         let has_all_results = taken.end == run.attempts.len();
         let mut results = run.results(taken);
         let decisions = run.decisions_from(self.decisions);

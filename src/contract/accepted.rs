@@ -87,7 +87,7 @@ impl AcceptedVersions {
 
     /// The versions that a handler can receive: the newest of each accepted major from which no migration leads
     /// further.
-    pub fn shapes<'a>(&'a self, catalog: &'a Catalog) -> impl Iterator<Item = &'a Arc<Contract>> {
+    pub fn handler_versions<'a>(&'a self, catalog: &'a Catalog) -> impl Iterator<Item = &'a Arc<Contract>> {
         self.majors().filter(|contract| self.next_migration(catalog, &contract.id).is_none())
     }
 
@@ -185,7 +185,7 @@ impl AcceptedVersions {
         catalog: &'a Catalog,
         from: &ContractId,
     ) -> Option<(&'a Migration, &'a Arc<Contract>)> {
-        let migration = catalog.lift(from)?;
+        let migration = catalog.migration_from(from)?;
         let mut later =
             self.majors().filter(|c| c.id.name == from.name && c.id.version.major >= migration.to).peekable();
         later.peek()?;

@@ -84,7 +84,7 @@ impl Catalog {
     }
 
     /// The migration that starts from the major version of `id`.
-    pub fn lift(&self, id: &ContractId) -> Option<&Migration> {
+    pub fn migration_from(&self, id: &ContractId) -> Option<&Migration> {
         self.migrations.get(&(id.name.clone(), id.version.major))
     }
 

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::error::{Error, Result};
-use crate::manifest::identities::replace;
-use crate::manifest::shown;
+use crate::manifest::display_path;
+use crate::manifest::write_atomically;
 
 const HEADER: &str = "# Written by `muster deploy`, which replaces it. Keep your changes in a file of your own.\n";
 
@@ -57,7 +57,7 @@ impl Files {
         for File { path, .. } in self.0.iter().filter(|file| file.kind == FileKind::Generated) {
             let path = folder.join(path);
             if fs::read(&path).is_ok_and(|text| !text.starts_with(HEADER.trim_end().as_bytes())) {
-                return Err(Error::usage(format!("{} was not written by `muster deploy`", shown(&path)))
+                return Err(Error::usage(format!("{} was not written by `muster deploy`", display_path(&path)))
                     .help("move it away, or choose another folder with --out"));
             }
         }
@@ -84,10 +84,11 @@ pub(super) fn write_file(path: &Path, text: &str, mode: u32) -> Result<()> {
         } else if is_new {
             fs::set_permissions(folder, fs::Permissions::from_mode(0o755))?;
         }
-        replace(path, text, mode)?;
+        write_atomically(path, text, mode)?;
         fs::set_permissions(path, fs::Permissions::from_mode(mode))
     };
     attempt().map_err(|error| {
-        Error::system(format!("cannot write {}: {error}", shown(path))).help("choose a folder that you can write to")
+        Error::system(format!("cannot write {}: {error}", display_path(path)))
+            .help("choose a folder that you can write to")
     })
 }

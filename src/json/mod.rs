@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 pub(crate) use number::exact_number;
 pub(crate) use round_trip::check_round_trip;
 pub(crate) use scan::{check, check_where, replace_half_surrogates};
-pub(crate) use value::{Decoded, Plain, is_misread_by_serde, to_value};
+pub(crate) use value::{Decoded, Plain, find_misread_by_serde, to_value};
 
 use crate::error::{Error, UsageKind};
 use crate::text::clip;

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{field_path, is_misread_by_serde, to_value};
+use super::{field_path, find_misread_by_serde, to_value};
 
 /// Writes the value, reads it and writes it again, which shows up a field that has one name for writing and another for
 /// reading. The error is the rest of a sentence that starts with "the value".
@@ -12,7 +12,7 @@ pub(crate) fn check_round_trip<T: Serialize + DeserializeOwned>(value: &T) -> Re
     let write = |value: &T| to_value(value).map_err(|error| format!("is not JSON: {error}"));
     let written = write(value)?;
     let read = serde_path_to_error::deserialize(&written).map_err(|error| format!("cannot be read back: {error}"))?;
-    match is_misread_by_serde(&written).or(difference(&written, &write(&read)?, "$")) {
+    match find_misread_by_serde(&written).or(difference(&written, &write(&read)?, "$")) {
         None => Ok(()),
         Some(path) => Err(format!("would come back changed at {path}; make its type read what it writes")),
     }

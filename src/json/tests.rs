@@ -88,7 +88,7 @@ fn the_keys_that_serde_json_may_take_for_syntax_are_data() {
         let value = json!([{key: "1"}]);
         assert_eq!(parse::<Value>(value.to_string()).unwrap(), value, "a dependency has turned on a feature");
         assert_eq!(parse::<Decoded>(value.to_string()).unwrap().value, value);
-        assert_eq!(is_misread_by_serde(&value), None);
+        assert_eq!(find_misread_by_serde(&value), None);
     }
 }
 

@@ -31,7 +31,7 @@ pub(crate) fn to_value(value: &impl Serialize) -> Result<Value, ParseError> {
     // written again in that format to find out.
     let mut packed = Vec::new();
     if value.serialize(&mut rmp_serde::Serializer::new(&mut packed).with_struct_map().with_human_readable()).is_ok()
-        && let Ok(Decoded::<true> { unkept: Some(lossy), .. }) = rmp_serde::from_slice(&packed)
+        && let Ok(Decoded::<true> { lossy: Some(lossy), .. }) = rmp_serde::from_slice(&packed)
     {
         return Err((*lossy).into());
     }
@@ -39,7 +39,7 @@ pub(crate) fn to_value(value: &impl Serialize) -> Result<Value, ParseError> {
 }
 
 /// The path of an object that a `serde_json::Value` in a user's type would mistake for a marker, in this build.
-pub(crate) fn is_misread_by_serde(value: &Value) -> Option<String> {
+pub(crate) fn find_misread_by_serde(value: &Value) -> Option<String> {
     let is_misread = |value: &Value| {
         value.as_object().and_then(|fields| fields.keys().next()).is_some_and(|key| MARKER_KEYS.contains(&key.as_str()))
     };
@@ -93,22 +93,22 @@ impl Serialize for Plain<'_> {
 pub(crate) struct Decoded<const FROM_RUST: bool = false> {
     pub value: Value,
     /// The first float that is not finite. The value has null in its place.
-    pub unkept: Option<Box<LossyValue>>,
+    pub lossy: Option<Box<LossyValue>>,
 }
 
 impl<const FROM_RUST: bool> Decoded<FROM_RUST> {
     fn of<E>(value: impl Into<Value>) -> Result<Self, E> {
-        Ok(Self { value: value.into(), unkept: None })
+        Ok(Self { value: value.into(), lossy: None })
     }
 
     /// Returns the value of an item or a field, and keeps its lossy value if that is the first. `place` turns a path
     /// within the part into a path within the whole.
     fn take_part(&mut self, part: Self, place: impl FnOnce(&str) -> String) -> Value {
-        if self.unkept.is_none()
-            && let Some(mut lossy) = part.unkept
+        if self.lossy.is_none()
+            && let Some(mut lossy) = part.lossy
         {
             lossy.path = place(&lossy.path);
-            self.unkept = Some(lossy);
+            self.lossy = Some(lossy);
         }
         part.value
     }
@@ -148,7 +148,7 @@ impl<'de, const FROM_RUST: bool> Visitor<'de> for Decoded<FROM_RUST> {
             return Self::of(value);
         }
         let lossy = LossyValue { path: "$".to_owned(), reason: Reason::NotFinite(value.to_string()) };
-        Ok(Self { value: Value::Null, unkept: Some(Box::new(lossy)) })
+        Ok(Self { value: Value::Null, lossy: Some(Box::new(lossy)) })
     }
 
     fn visit_str<E>(self, value: &str) -> Result<Self, E> {

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::{Notify, oneshot};
 
-use crate::bus::Turn;
+use crate::bus::SendOrder;
 use crate::contract::Lane;
 use crate::replica::Gate;
 use crate::run::{BASE_FOOTPRINT, Run};
@@ -55,7 +55,7 @@ struct Load {
     backlog: usize,
     /// How many messages are on their way to the lane.
     moving: usize,
-    /// The end of the chain of [`Turn`]s that keeps those messages in order.
+    /// The end of the chain of [`SendOrder`]s that keeps those messages in order.
     last_move: Option<oneshot::Receiver<()>>,
 }
 
@@ -76,7 +76,7 @@ pub(super) struct PendingMove {
 /// The answer to a run that asks for room.
 pub(super) enum Arrival {
     Admitted(RunPermit),
-    MustQueue(PendingMove, Turn),
+    MustQueue(PendingMove, SendOrder),
 }
 
 impl Arrival {
@@ -135,7 +135,7 @@ impl Queue {
             return Arrival::Admitted(self.grant(&mut load, bytes));
         }
         load.moving += 1;
-        Arrival::MustQueue(PendingMove { queue: self.clone() }, Turn::after(&mut load.last_move))
+        Arrival::MustQueue(PendingMove { queue: self.clone() }, SendOrder::after(&mut load.last_move))
     }
 
     /// Admits a run that another leader was driving a moment ago, even without room: its tasks are under way anyway.

@@ -7,7 +7,7 @@ use super::Leader;
 use super::admission::{PendingMove, Queue};
 use super::signal::wake_up_body;
 use super::submission::Submission;
-use crate::bus::{Alarm, Delivery, IndexRecord, Turn, retry_forever};
+use crate::bus::{Alarm, Delivery, IndexRecord, SendOrder, retry_forever};
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::{Address, LEADER, Wake};
 use crate::replica::AckAction;
@@ -20,7 +20,7 @@ impl Leader {
         delivery: &Delivery,
         submission: &Submission,
         pending_move: PendingMove,
-        turn: Turn,
+        turn: SendOrder,
     ) -> Result<AckAction> {
         let address = &submission.frame.address;
         let lane = &pending_move.queue.lane;

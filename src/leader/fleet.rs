@@ -20,7 +20,7 @@ impl Fleet for Leader {
         self.fleet.any(agent, |replica| replica.problem.is_none() && serves_lane(replica, lane))
     }
 
-    fn has_let_go(&self, agent: &str, replica: &str, attempt: &str, began: Timestamp) -> bool {
+    fn has_released(&self, agent: &str, replica: &str, attempt: &str, began: Timestamp) -> bool {
         let has_said_so = |status: &ReplicaStatus| {
             let heartbeat = &status.heartbeat;
             let is_since_start = status.silence() + self.bus.limits.heartbeat.0 < Timestamp::now().since(began);

@@ -99,7 +99,7 @@ pub(crate) async fn serve(project: Project) -> Result<()> {
     let system = &project.system;
     let notifier = Notifier::new(&project)?;
     let profile = Heartbeat { slots: system.leader_concurrency as u32, ..Heartbeat::default() };
-    Replica::host(&project, LEADER, profile, async |replica| {
+    Replica::run(&project, LEADER, profile, async |replica| {
         let bus = replica.bus.clone();
         let set_up = retry_forever("set up the broker", || async {
             provision(&bus, system).await?;

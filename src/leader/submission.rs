@@ -215,7 +215,7 @@ impl Submission {
 
     /// The lane in which the run would wait for room. Returns `None` if the run will fail at once.
     pub fn queue_lane(&self, leader: &Leader) -> Option<Lane> {
-        let can_start = self.task.plan.is_some() || leader.project.system.ports.contains_key(self.target());
+        let can_start = self.task.plan.is_some() || leader.project.system.interfaces.contains_key(self.target());
         let is_fresh = leader.bus.frames().check_fresh(&self.frame, &self.raw).is_ok();
         (can_start && is_fresh).then(|| Lane::queue(self.task.depth.unwrap_or(0), self.target()))
     }
@@ -274,7 +274,7 @@ impl Submission {
         if retry_forever("check a run's input", || leader.bus.frames().check_limits(&self.frame)).await?.is_err() {
             return Ok(true);
         }
-        let hold = || leader.bus.hold(&self.frame.address.root, "the input", [self.task.input.clone()]);
+        let hold = || leader.bus.hold_in_memory(&self.frame.address.root, "the input", [self.task.input.clone()]);
         let Ok(_held) = retry_forever("load a run's input", hold).await else { return Ok(true) };
         Ok(start.request != request_digest(self.target(), &self.task.input))
     }

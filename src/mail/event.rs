@@ -64,7 +64,7 @@ impl MessageEvent {
         Self { message: Some(message.clone()), ..Self::new(event, &message.id, cause) }
     }
 
-    pub(crate) fn because(self, code: &str, detail: &str) -> Self {
+    pub(crate) fn with_reason(self, code: &str, detail: &str) -> Self {
         Self { code: Some(code.to_owned()), detail: Some(clip(detail, 2000)), ..self }
     }
 }
@@ -88,7 +88,7 @@ impl Mailer {
     }
 
     /// Reads the event of one kind that this agent has stored about a message.
-    pub async fn recorded(&self, id: &str, event: &str) -> Result<Option<MessageEvent>> {
+    pub async fn find_event(&self, id: &str, event: &str) -> Result<Option<MessageEvent>> {
         retry_forever("read an event", || self.bus.mail().get(MailRecordKind::Events, id, event)).await
     }
 }

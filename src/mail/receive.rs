@@ -8,7 +8,7 @@ use super::{Mailer, MessageEvent, Occasion};
 use crate::bus::{MailRecordKind, Raw, retry_forever};
 use crate::error::Result;
 use crate::protocol::{Body, Cause, Message, Refusal, Timestamp, new_id, owner_of};
-use crate::spec::Objection;
+use crate::spec::MessageRefusal;
 use crate::sync::lock;
 
 /// How often a replica looks at the clock while a message waits for a tick.
@@ -39,20 +39,19 @@ impl Mailer {
     /// Checks a message against the rules again, since its sender may have skipped them. Returns whether it passes, and
     /// records a `rejected` event if not.
     pub async fn admit(&self, message: &Message, stored: Timestamp, cause: &Occasion) -> Result<bool> {
-        let objection = match self.project.system.admit_message(message).and_then(|()| self.check_rate(message, stored))
-        {
+        let refusal = match self.project.system.admit_message(message).and_then(|()| self.check_rate(message, stored)) {
             Ok(()) => self.check_reply(message).await?,
-            Err(objection) => Some(objection),
+            Err(refusal) => Some(refusal),
         };
-        if let Some(objection) = &objection {
-            self.record_rejection(message, cause, objection).await?;
+        if let Some(refusal) = &refusal {
+            self.record_rejection(message, cause, refusal).await?;
         }
-        Ok(objection.is_none())
+        Ok(refusal.is_none())
     }
 
     /// Counts the message against its sender's rate, and refuses it only at three times the limit. An honest sender can
     /// store twice its limit in the minute after a quiet one, and delays on the way must not make it look like a flood.
-    fn check_rate(&self, message: &Message, stored: Timestamp) -> Result<(), Objection> {
+    fn check_rate(&self, message: &Message, stored: Timestamp) -> Result<(), MessageRefusal> {
         let rate = self.project.system.messages.per_minute;
         let minute = stored.since(Timestamp::default()).as_secs() / 60;
         let mut arrivals = lock(&self.arrivals);
@@ -66,13 +65,13 @@ impl Mailer {
     }
 
     /// A reply must answer a message that this agent has sent to the sender of the reply.
-    async fn check_reply(&self, reply: &Message) -> Result<Option<Objection>> {
+    async fn check_reply(&self, reply: &Message) -> Result<Option<MessageRefusal>> {
         let Some(id) = &reply.reply_to else { return Ok(None) };
         // A reply can arrive before the `queued` event of its question is stored. If the asking replica died in
         // between, the event comes only once another replica has taken over.
         let deadline = Instant::now() + self.bus.limits.lease.0 * 3;
         while owner_of(id) == Some(self.name()) {
-            match self.recorded(id, "queued").await?.and_then(|event| event.message) {
+            match self.find_event(id, "queued").await?.and_then(|event| event.message) {
                 Some(asked) if asked.recipient != reply.sender => break,
                 Some(asked) if reply.hops <= asked.hops => {
                     return Ok(Some(("hop_limit", "a reply has more hops than what it answers".to_owned())));
@@ -159,7 +158,7 @@ impl Mailer {
     }
 
     /// Records that a start was cut short by a deploy, so that it counts as neither a failure nor a crash.
-    pub async fn excuse_start(&self, id: &str, start: &HandlerStart) -> Result<()> {
+    pub async fn record_handed_back_start(&self, id: &str, start: &HandlerStart) -> Result<()> {
         let name = handed_back_note(start.number);
         retry_forever("count a start", || self.bus.mail().create(MailRecordKind::Notes, id, &name, true)).await?;
         Ok(())

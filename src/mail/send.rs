@@ -12,7 +12,7 @@ use crate::bus::retry_forever;
 use crate::contract::Lane;
 use crate::error::{ErrorKind, Result};
 use crate::protocol::{Address, Body, Frame, Message, Origin, Timestamp, new_id};
-use crate::spec::Objection;
+use crate::spec::MessageRefusal;
 use crate::telemetry::{Span, TraceParent, messaging};
 use crate::text::clip;
 
@@ -23,14 +23,19 @@ pub(crate) struct SendContext<'a> {
     pub origin: Option<&'a Origin>,
     pub trace: Option<TraceParent>,
     /// In a team's task: the members of the team, which only the leader may address.
-    pub fellows: &'a [String],
+    pub teammates: &'a [String],
 }
 
 impl Mailer {
     /// Queues a message under an id, unless one is queued under that id already. `talk` is a [`Talk`] as JSON, since a
     /// model or a worker may have written it. A refused message leaves nothing behind but its `rejected` event.
-    pub async fn talk(&self, id: &str, talk: &Value, context: &SendContext<'_>) -> Result<Result<Message, Objection>> {
-        let message = match self.recorded(id, "queued").await?.and_then(|event| event.message) {
+    pub async fn talk(
+        &self,
+        id: &str,
+        talk: &Value,
+        context: &SendContext<'_>,
+    ) -> Result<Result<Message, MessageRefusal>> {
+        let message = match self.find_event(id, "queued").await?.and_then(|event| event.message) {
             Some(sent) => sent,
             None => {
                 let parsed = Talk::deserialize(talk)
@@ -46,11 +51,11 @@ impl Mailer {
                 };
                 let sent = match parsed.and_then(|talk| talk.check_delay()) {
                     Ok(()) => self.check_and_send(&mut message, context).await?,
-                    Err(objection) => Err(objection),
+                    Err(refusal) => Err(refusal),
                 };
-                if let Err(objection) = sent {
-                    self.record_rejection(&message, &context.cause, &objection).await?;
-                    return Ok(Err(objection));
+                if let Err(refusal) = sent {
+                    self.record_rejection(&message, &context.cause, &refusal).await?;
+                    return Ok(Err(refusal));
                 }
                 // The event follows the send, so that it is never untrue. After a crash in between, a copy is sent.
                 self.record(MessageEvent::with_message("queued", &message, &context.cause)).await?;
@@ -62,18 +67,22 @@ impl Mailer {
     }
 
     /// Sets the message's count of hops, checks the message, and sends it.
-    async fn check_and_send(&self, message: &mut Message, context: &SendContext<'_>) -> Result<Result<(), Objection>> {
+    async fn check_and_send(
+        &self,
+        message: &mut Message,
+        context: &SendContext<'_>,
+    ) -> Result<Result<(), MessageRefusal>> {
         let replied_to = match &message.reply_to {
             Some(id) if id.len() <= Frame::MAX_ID && !id.is_empty() => {
-                self.recorded(id, "delivered").await?.and_then(|event| event.message)
+                self.find_event(id, "delivered").await?.and_then(|event| event.message)
             }
             _ => None,
         };
         let hops_of_replied_to = replied_to.as_ref().map_or(0, |replied_to| replied_to.hops);
         let hops_of_origin = context.origin.map_or(0, |origin| origin.hops);
         message.hops = hops_of_replied_to.max(hops_of_origin).saturating_add(1);
-        if let Err(objection) = self.check_rules(message, replied_to.as_ref(), context) {
-            return Ok(Err(objection));
+        if let Err(refusal) = self.check_rules(message, replied_to.as_ref(), context) {
+            return Ok(Err(refusal));
         }
         let rate = self.project.system.messages.per_minute;
         if !retry_forever("count a message", || self.bus.rate_limits().admit_message(rate)).await? {
@@ -89,10 +98,10 @@ impl Mailer {
         message: &Message,
         replied_to: Option<&Message>,
         context: &SendContext<'_>,
-    ) -> Result<(), Objection> {
+    ) -> Result<(), MessageRefusal> {
         self.project.system.admit_message(message)?;
         let to = &message.recipient;
-        if context.fellows.contains(to) && to != self.name() {
+        if context.teammates.contains(to) && to != self.name() {
             return Err((
                 "in_team",
                 format!("`{to}` is in the same team, whose leader mediates; put it in your answer"),
@@ -104,7 +113,7 @@ impl Mailer {
         Ok(())
     }
 
-    async fn send_to_inbox(&self, message: &Message, context: &SendContext<'_>) -> Result<Result<(), Objection>> {
+    async fn send_to_inbox(&self, message: &Message, context: &SendContext<'_>) -> Result<Result<(), MessageRefusal>> {
         let to = &message.recipient;
         let start = Timestamp::now();
         let span_id = TraceParent::derive(context.trace, &new_id());
@@ -131,7 +140,7 @@ impl Mailer {
                 start,
                 end: Timestamp::now(),
                 attributes,
-                fault: None,
+                error: None,
             })
         });
         Ok(sent)
@@ -142,7 +151,7 @@ impl Mailer {
         &self,
         message: &Message,
         cause: &Occasion,
-        (code, why): &Objection,
+        (code, why): &MessageRefusal,
     ) -> Result<()> {
         let clipped = Message {
             recipient: clip(&message.recipient, 80),
@@ -150,7 +159,7 @@ impl Mailer {
             reply_to: message.reply_to.as_ref().map(|id| clip(id, 200)),
             ..message.clone()
         };
-        self.record(MessageEvent::with_message("rejected", &clipped, cause).because(code, why)).await
+        self.record(MessageEvent::with_message("rejected", &clipped, cause).with_reason(code, why)).await
     }
 
     /// If a message led to this work, records on that message that the work has `sent` a message or `started` a run.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::{Message, MessageKind, Timestamp};
-use crate::spec::Objection;
+use crate::spec::MessageRefusal;
 
 /// Ten years.
 const MAX_DELAY: Duration = Duration::from_secs(3653 * 86_400);
@@ -73,7 +73,7 @@ impl Talk {
         }
     }
 
-    pub(super) fn check_delay(&self) -> Result<(), Objection> {
+    pub(super) fn check_delay(&self) -> Result<(), MessageRefusal> {
         if self.after_seconds.is_some_and(|seconds| !(0.0..=MAX_DELAY.as_secs_f64()).contains(&seconds)) {
             return Err(("format", "the delay must be between nothing and ten years".to_owned()));
         }

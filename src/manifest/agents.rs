@@ -7,7 +7,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::shared_keys::{attempt_policy, one_or_many};
-use crate::spec::{self, AttemptPolicy, DefinitionError, HumanDuration, Kind, MessagePolicy, Prompted, check_variable};
+use crate::spec::{
+    self, AttemptPolicy, DefinitionError, HumanDuration, Kind, MessagePolicy, ModelAgentSpec, check_variable,
+};
 
 /// An `[agents.NAME]` table as it is written. It has the keys of all the kinds of agent.
 #[derive(Default, Deserialize)]
@@ -99,7 +101,7 @@ impl Agent {
                 Err(DefinitionError::new(&["worker"], "`worker` is empty", "list the program and its arguments"))
             }
             (None, None, Some(command), None) => Ok(Kind::Worker(command.clone())),
-            (None, None, None, Some(_)) => Ok(Kind::Model(Prompted {
+            (None, None, None, Some(_)) => Ok(Kind::Model(ModelAgentSpec {
                 instructions: self.instructions.clone().unwrap_or_default(),
                 on_message: self.on_message.clone(),
                 tools: self.tools.clone().unwrap_or_default(),

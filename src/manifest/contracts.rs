@@ -7,7 +7,7 @@ use std::sync::Arc;
 use semver::Version;
 use serde_json::Value;
 
-use super::files::{read_text, shown};
+use super::files::{display_path, read_text};
 use crate::contract::{Catalog, Contract, DeclarativeMigration, Migration, Schema};
 use crate::error::{Error, Result};
 use crate::json;
@@ -32,7 +32,7 @@ pub(super) fn load(folder: &Path) -> Result<(Catalog, Vec<MigrationFile>)> {
         let is_json = |path: &PathBuf| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
         for file in list_folder(&contract)?.into_iter().filter(is_json) {
             let stem = file.file_stem().unwrap_or_default().to_string_lossy();
-            let invalid_file = |cause: &str| Error::usage(format!("{}: {cause}", shown(&file)));
+            let invalid_file = |cause: &str| Error::usage(format!("{}: {cause}", display_path(&file)));
             if let Some(version) = Version::parse(&stem).ok().filter(|v| v.pre.is_empty() && v.build.is_empty()) {
                 catalog.add(Contract::new(ContractId { name: name.clone(), version }, read_schema(&file)?));
             } else if let Some((from, to)) = parse_majors(&stem) {
@@ -72,9 +72,8 @@ fn list_folder(folder: &Path) -> Result<Vec<PathBuf>> {
     let listed = std::fs::read_dir(folder).and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
     let entries = match listed {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
-        other => {
-            other.map_err(|error| Error::usage(format!("cannot read {}: {error}", shown(folder))).caused_by(error))?
-        }
+        other => other
+            .map_err(|error| Error::usage(format!("cannot read {}: {error}", display_path(folder))).caused_by(error))?,
     };
     let visible = entries.iter().filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'));
     let mut paths: Vec<PathBuf> = visible.map(std::fs::DirEntry::path).collect();
@@ -96,15 +95,15 @@ pub(crate) fn read_schema(file: &Path) -> Result<Schema> {
         words.windows(2).any(|pair| pair[0] != "properties" && matches!(pair[1], "const" | "default" | "enum"))
     };
     Schema::compile(read_json_where(file, names_a_value)?)
-        .map_err(|cause| Error::usage(format!("{}: {cause}", shown(file))))
+        .map_err(|cause| Error::usage(format!("{}: {cause}", display_path(file))))
 }
 
 /// Like [`read_json`], but a value must parse exactly only if `must_be_exact` is true of its path.
 fn read_json_where(file: &Path, must_be_exact: impl Fn(&str) -> bool) -> Result<Value> {
     let text = read_text(file)?;
-    json::check_where(text.as_bytes(), must_be_exact).map_err(|lossy| lossy.into_error(shown(file)))?;
+    json::check_where(text.as_bytes(), must_be_exact).map_err(|lossy| lossy.into_error(display_path(file)))?;
     serde_json::from_str(&text).map_err(|error| {
-        Error::usage(format!("{} is not valid JSON: {error}", shown(file)))
+        Error::usage(format!("{} is not valid JSON: {error}", display_path(file)))
             .help("JSON has double quotes, no comments and no comma after the last entry")
             .caused_by(error)
     })

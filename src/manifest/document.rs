@@ -9,7 +9,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::deserializer::{Item, ReadError, ReadErrorKind};
 use super::env;
-use super::files::{read_text, shown};
+use super::files::{display_path, read_text};
 use crate::error::{Error, Excerpt, Result};
 use crate::spec::DefinitionError;
 use crate::text::suggest;
@@ -29,7 +29,7 @@ impl Document {
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        Ok(Self::new(&shown(path), read_text(path)?))
+        Ok(Self::new(&display_path(path), read_text(path)?))
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {

@@ -11,10 +11,10 @@ use crate::text::decode;
 /// Reads a text file in any common encoding.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
     let bytes = fs::read(path).map_err(|error| {
-        Error::usage(format!("cannot read {}: {error}", shown(path))).help("check the path and its permissions")
+        Error::usage(format!("cannot read {}: {error}", display_path(path))).help("check the path and its permissions")
     })?;
     decode(&bytes).map_err(|why| {
-        Error::usage(format!("{} is not a text file that can be read: {}", shown(path), why.located()))
+        Error::usage(format!("{} is not a text file that can be read: {}", display_path(path), why.located()))
             .help(why.remedy())
     })
 }
@@ -29,7 +29,7 @@ pub(crate) fn write_atomically(file: &Path, text: &str, mode: u32) -> io::Result
 }
 
 /// Formats a path as the user would type it from the current folder.
-pub(crate) fn shown(path: &Path) -> String {
+pub(crate) fn display_path(path: &Path) -> String {
     let current = std::env::current_dir().unwrap_or_default();
     let relative = path.strip_prefix(current).ok().filter(|rest| *rest != Path::new(""));
     relative.unwrap_or(path).display().to_string()

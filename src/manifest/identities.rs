@@ -10,8 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::document::Document;
 use super::env;
-pub(crate) use super::files::write_atomically as replace;
-use super::files::{read_text, shown, write_atomically};
+use super::files::{display_path, read_text, write_atomically};
 use super::project::Project;
 use crate::error::{Error, Result};
 use crate::protocol::{Keyring, Signer, Timestamp};
@@ -70,7 +69,8 @@ impl KeyFiles {
     pub fn signer(&self, keyring: &Keyring) -> Result<Signer> {
         let signer = read_signer(&self.name, &self.private)?;
         if !keyring.accepts(&signer) {
-            let cause = format!("identities.toml does not list {} as a key of `{}`", shown(&self.private), self.name);
+            let cause =
+                format!("identities.toml does not list {} as a key of `{}`", display_path(&self.private), self.name);
             return Err(Error::usage(cause)
                 .help("give this process its own key through MUSTER_KEY_FILE, or run `muster keys init`"));
         }
@@ -152,7 +152,8 @@ impl Project {
     }
 
     pub(super) fn write_error(&self, error: io::Error) -> Error {
-        Error::system(format!("cannot write keys in {}: {error}", shown(&self.root))).help("make the folder writable")
+        Error::system(format!("cannot write keys in {}: {error}", display_path(&self.root)))
+            .help("make the folder writable")
     }
 }
 
@@ -173,7 +174,7 @@ fn read_identities(file: &Path) -> Result<Identities> {
     }
     let identities: Identities = Document::read(file)?.parse()?;
     if identities.format > FORMAT {
-        let cause = format!("{} has format {}, and this release reads {FORMAT}", shown(file), identities.format);
+        let cause = format!("{} has format {}, and this release reads {FORMAT}", display_path(file), identities.format);
         return Err(Error::usage(cause).help("upgrade Muster"));
     }
     Ok(identities)
@@ -185,5 +186,5 @@ pub(super) fn read_signer(name: &str, file: &Path) -> Result<Signer> {
         Error::usage(format!("no key for `{name}`: {}", error.message())).help(remedy).caused_by(error)
     })?;
     Signer::from_seed(name, seed.trim())
-        .ok_or_else(|| Error::usage(format!("{} does not hold an nkey seed", shown(file))).help(remedy))
+        .ok_or_else(|| Error::usage(format!("{} does not hold an nkey seed", display_path(file))).help(remedy))
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::document::Document;
-use super::files::{shown, write_atomically};
+use super::files::{display_path, write_atomically};
 use super::project::Project;
 use crate::error::{Error, Result};
 use crate::spec::audit::Finding;
@@ -38,7 +38,7 @@ impl Project {
             Lockfile { format: FORMAT, contracts: BTreeMap::new() }
         };
         if before.format > FORMAT {
-            return Err(Error::usage(format!("{} is from a later release", shown(&file))).help("upgrade Muster"));
+            return Err(Error::usage(format!("{} is from a later release", display_path(&file))).help("upgrade Muster"));
         }
         let mut after = before.clone();
         let mut edited = Vec::new();
@@ -58,7 +58,7 @@ impl Project {
         if record && after != before {
             let text = toml::to_string(&after).map_err(|error| Error::system(error.to_string()))?;
             if let Err(error) = write_atomically(&file, &format!("{HEADER}{text}"), 0o644) {
-                tracing::warn!("cannot write {}: {error}", shown(&file));
+                tracing::warn!("cannot write {}: {error}", display_path(&file));
             }
         }
         Ok(edited)

@@ -57,7 +57,7 @@ mod variables;
 mod workflows;
 
 pub(crate) use contracts::{read_json, read_schema};
-pub(crate) use files::{read_text, shown};
+pub(crate) use files::{display_path, read_text, write_atomically};
 #[cfg(test)]
 pub(crate) use project::from_text;
 pub(crate) use project::{Project, Reader};

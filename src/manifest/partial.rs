@@ -16,7 +16,7 @@ use super::untyped::{entries, strings};
 use crate::contract::Catalog;
 use crate::error::Result;
 use crate::protocol::LEADER;
-use crate::spec::{DefinitionError, Graph, Limits, MessageLimits, Ports, Step, System, Workflow, check_name};
+use crate::spec::{DefinitionError, Graph, Interface, Limits, MessageLimits, Step, System, Workflow, check_name};
 
 /// Reads the manifest for the agent named `agent`, or for a client if that is `None`. The only warnings in the result
 /// are about settings that this reader ignores.
@@ -58,10 +58,10 @@ fn check_with_outlines(mut system: System, written: &Value) -> Result<System, De
     let mut others = Vec::new();
     for kind in ["agents", "workflows", "teams"] {
         for (name, table) in entries(written, kind) {
-            if system.ports.contains_key(name) || check_name("a target", name).is_err() {
+            if system.interfaces.contains_key(name) || check_name("a target", name).is_err() {
                 continue;
             }
-            system.ports.insert(name.clone(), outline_interface(&system.catalog, table));
+            system.interfaces.insert(name.clone(), outline_interface(&system.catalog, table));
             if kind == "agents" {
                 system.agents.insert(name.clone(), Agent::placeholder(name)?);
             }
@@ -80,11 +80,11 @@ fn check_with_outlines(mut system: System, written: &Value) -> Result<System, De
 }
 
 /// Resolves the contracts of another table. A contract that cannot be resolved is left out, and the leader checks it.
-fn outline_interface(catalog: &Catalog, table: &Value) -> Ports {
+fn outline_interface(catalog: &Catalog, table: &Value) -> Interface {
     let accepts: Vec<String> = strings(table, "accepts").map(str::to_owned).collect();
     let input = resolve_interface(catalog, "", &accepts, None).unwrap_or_default();
     let output = resolve_interface(catalog, "", &[], table.get("produces").and_then(Value::as_str)).unwrap_or_default();
-    Ports { produces: output.produces, ..input }
+    Interface { produces: output.produces, ..input }
 }
 
 /// Builds a workflow that has only the ids of the steps, because a retry names a step by its id. Each step calls the

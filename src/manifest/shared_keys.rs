@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use crate::contract::{AcceptedVersions, Catalog, Reference};
-use crate::spec::{AttemptPolicy, DefinitionError, HumanDuration, Ports};
+use crate::spec::{AttemptPolicy, DefinitionError, HumanDuration, Interface};
 
 /// Reads a list of strings, or a single string as a list of one.
 pub(super) fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
@@ -35,14 +35,14 @@ pub(super) fn resolve_interface(
     description: &str,
     accepts: &[String],
     produces: Option<&str>,
-) -> Result<Ports, DefinitionError> {
+) -> Result<Interface, DefinitionError> {
     let resolve = |key: &str, text: &str| {
         let reference: Reference =
             text.parse().map_err(|cause| DefinitionError::new(&[key], cause, "write it as name@major"))?;
         catalog.resolve(&reference).cloned().map_err(|(cause, remedy)| DefinitionError::new(&[key], cause, remedy))
     };
     let accepted = accepts.iter().map(|text| resolve("accepts", text)).collect::<Result<Vec<_>, _>>()?;
-    Ok(Ports {
+    Ok(Interface {
         description: description.to_owned(),
         accepts: AcceptedVersions::new(catalog, &accepted),
         produces: produces.map(|text| resolve("produces", text)).transpose()?,

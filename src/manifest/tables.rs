@@ -12,7 +12,7 @@ use super::teams::Team;
 use super::workflows::Workflow;
 use crate::contract::Catalog;
 use crate::error::Result;
-use crate::spec::{DefinitionError, Limits, McpServer, MessageLimits, Model, Notify, Ports, System};
+use crate::spec::{DefinitionError, Interface, Limits, McpServer, MessageLimits, Model, Notify, System};
 
 /// Reads and checks a whole manifest.
 pub(super) fn parse(document: &Document, catalog: Catalog) -> Result<System> {
@@ -81,14 +81,18 @@ impl Manifest {
             let within = |error: DefinitionError| error.within(&["agents", &name]);
             let interface = resolve_interface(&catalog, &agent.description, &agent.accepts, agent.produces.as_deref())
                 .map_err(within)?;
-            system.ports.insert(name.clone(), Ports { session_state: agent.session_state.clone(), ..interface });
+            system
+                .interfaces
+                .insert(name.clone(), Interface { session_state: agent.session_state.clone(), ..interface });
             system.agents.insert(name.clone(), agent.into_spec(&name).map_err(within)?);
         }
         for (name, workflow) in self.workflows {
             let interface =
                 resolve_interface(&catalog, &workflow.description, &workflow.accepts, workflow.produces.as_deref())
                     .map_err(|error| error.within(&["workflows", &name]))?;
-            system.ports.insert(name.clone(), Ports { session_state: workflow.session_state.clone(), ..interface });
+            system
+                .interfaces
+                .insert(name.clone(), Interface { session_state: workflow.session_state.clone(), ..interface });
             system.workflows.insert(name, workflow.into_spec());
         }
         for (name, team) in self.teams {
@@ -100,7 +104,9 @@ impl Manifest {
             }
             let interface = resolve_interface(&catalog, &team.description, &team.accepts, team.produces.as_deref())
                 .map_err(within)?;
-            system.ports.insert(name.clone(), Ports { session_state: team.session_state.clone(), ..interface });
+            system
+                .interfaces
+                .insert(name.clone(), Interface { session_state: team.session_state.clone(), ..interface });
             system.teams.insert(name.clone(), team.into_spec().map_err(within)?);
         }
         Ok(System { catalog, ..system })

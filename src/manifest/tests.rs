@@ -171,7 +171,7 @@ fn an_agent_and_a_client_pass_over_what_is_not_theirs() {
         for reader in [Reader::Agent("bot"), Reader::Client] {
             let system = load_as(reader, &text).unwrap_or_else(|error| panic!("{line}: {error}")).system;
             assert_eq!(system.audience("bot").collect::<Vec<_>>(), ["other"], "{line}");
-            assert!(system.is_listener("bot") && system.ports["flow"].accepts.knows("article"), "{line}");
+            assert!(system.is_listener("bot") && system.interfaces["flow"].accepts.knows("article"), "{line}");
             assert_eq!(system.plan("flow").unwrap().workflow("flow").steps[0].id, "a");
             let is_setting = line.starts_with("limits") || line.starts_with("messages");
             assert_eq!(system.warnings.len(), usize::from(is_setting), "{line}");

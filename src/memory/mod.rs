@@ -11,7 +11,7 @@ use crate::protocol::Shape;
 use crate::spec::{Limits, Size};
 
 /// Work of up to this many bytes reserves nothing from a [`Budget`], since the limit on concurrency bounds its total.
-pub(crate) const LIGHT: u64 = 64 * 1024;
+pub(crate) const UNBUDGETED_BYTES: u64 = 64 * 1024;
 
 /// How much memory this process may use.
 #[derive(Debug, Clone)]
@@ -35,7 +35,7 @@ impl MemoryLimits {
 
     /// Refuses work that would not fit under the cap even if it ran alone. The error is the end of a sentence, and
     /// the caller puts the name of the work before it.
-    pub fn admit(&self, weight: &Weight) -> Result<(), String> {
+    pub fn admit(&self, weight: &MemoryEstimate) -> Result<(), String> {
         match self.cap {
             Some((cap, source)) if weight.with_largest_parsed() > cap - cap / 4 => Err(format!(
                 "would take about {} MiB of memory, and {source} allows this process {} in all",
@@ -50,7 +50,7 @@ impl MemoryLimits {
 /// An estimate of the memory that working on some payloads takes. A payload is in memory three times while it is
 /// checked, migrated or filled into a template, so the largest counts three times.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Weight {
+pub(crate) struct MemoryEstimate {
     /// The total size of the payloads as text.
     text: u64,
     /// Their total size when parsed.
@@ -59,7 +59,7 @@ pub(crate) struct Weight {
     largest: u64,
 }
 
-impl Weight {
+impl MemoryEstimate {
     pub fn add(&mut self, size: u64, shape: Shape) {
         self.text += size;
         self.parsed += shape.parsed;
@@ -67,7 +67,7 @@ impl Weight {
     }
 
     /// The bytes needed with all the payloads parsed.
-    pub fn most(&self) -> u64 {
+    pub fn with_all_parsed(&self) -> u64 {
         self.text + self.parsed + 2 * self.largest
     }
 

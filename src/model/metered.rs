@@ -264,7 +264,7 @@ impl MeteredModel {
                 start,
                 end: Timestamp::now(),
                 attributes,
-                fault: result.as_ref().err().map(|error| error.clone().into_task_error(code::MODEL)),
+                error: result.as_ref().err().map(|error| error.clone().into_task_error(code::MODEL)),
             })
         });
     }

@@ -125,7 +125,7 @@ impl Outcome {
     }
 
     /// Why the task failed, if it did. A peer may say `failed` and give no reason.
-    pub fn fault(&self) -> Option<TaskError> {
+    pub fn task_error(&self) -> Option<TaskError> {
         let unexplained = || TaskError::permanent(code::AGENT, "the agent failed and gave no reason");
         (self.status == Status::Failed).then(|| self.error.clone().unwrap_or_else(unexplained))
     }

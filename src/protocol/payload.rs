@@ -95,12 +95,12 @@ impl Payload {
     pub const INLINE: u64 = 16 * 1024;
 
     pub fn new(value: Value) -> Self {
-        Self::decoded(Decoded { value, unkept: None })
+        Self::decoded(Decoded { value, lossy: None })
     }
 
-    fn decoded(Decoded { value, unkept }: Decoded) -> Self {
+    fn decoded(Decoded { value, lossy }: Decoded) -> Self {
         let content = Arc::new(Content { value: value.into(), text: OnceLock::new() });
-        Self(Arc::new(Inner { content: Mutex::new(Some(content)), lossy_value: unkept, ..Inner::default() }))
+        Self(Arc::new(Inner { content: Mutex::new(Some(content)), lossy_value: lossy, ..Inner::default() }))
     }
 
     /// One of the runtime's own types as a payload. They all have string keys, so the conversion cannot fail.
@@ -171,7 +171,7 @@ impl Payload {
     }
 
     /// A float in the frame that JSON cannot represent, such as NaN. It has been read as null.
-    pub fn unkept(&self) -> Option<&LossyValue> {
+    pub fn lossy(&self) -> Option<&LossyValue> {
         self.0.lossy_value.as_deref()
     }
 

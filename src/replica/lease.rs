@@ -45,7 +45,7 @@ impl Permit {
     }
 
     /// Waits for a free permit, unless this one is still held.
-    pub async fn occupy(&mut self) {
+    pub async fn reacquire(&mut self) {
         if self.acquired.is_none() {
             self.acquired = self.semaphore.clone().acquire_owned().await.ok();
         }
@@ -61,14 +61,14 @@ pub(crate) struct Gate {
 }
 
 /// While this exists, the replica's heartbeats list an attempt, so that other replicas do not start it too.
-pub(crate) struct Hold {
+pub(crate) struct HeldAttempt {
     replica: Arc<Replica>,
     key: String,
     /// Cancelled when the attempt's handler must stop.
     pub cancelled: CancellationToken,
 }
 
-impl Drop for Hold {
+impl Drop for HeldAttempt {
     fn drop(&mut self) {
         self.cancelled.cancel();
         lock(&self.replica.held).remove(&self.key);
@@ -154,7 +154,7 @@ impl Replica {
         let work = async move {
             let replica = &lease.replica;
             let out_of_time = async {
-                replica.abandoning.cancelled().await;
+                replica.drain_expired.cancelled().await;
                 sleep(HAND_BACK_TIMEOUT).await;
             };
             let action = tokio::select! {
@@ -188,7 +188,7 @@ impl Replica {
     }
 
     /// Lists an attempt in the heartbeats. Returns `None` if this replica holds the attempt already.
-    pub fn hold(self: &Arc<Self>, key: &str) -> Option<Hold> {
+    pub fn hold(self: &Arc<Self>, key: &str) -> Option<HeldAttempt> {
         let mut held = lock(&self.held);
         if held.contains_key(key) {
             return None;
@@ -198,7 +198,7 @@ impl Replica {
             cancelled.cancel();
         }
         held.insert(key.to_owned(), cancelled.clone());
-        Some(Hold { replica: self.clone(), key: key.to_owned(), cancelled })
+        Some(HeldAttempt { replica: self.clone(), key: key.to_owned(), cancelled })
     }
 
     /// Stops the handler of an attempt, if this replica holds it.

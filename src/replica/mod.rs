@@ -6,7 +6,7 @@
 //! - `signals` listens for SIGTERM and SIGINT.
 //! - `thread` is the thread on which the connection and the background tasks run.
 //!
-//! A background task that every replica needs goes in the list in [`Replica::host`]. One that only the leader needs
+//! A background task that every replica needs goes in the list in [`Replica::run`]. One that only the leader needs
 //! goes in `leader/maintenance/`.
 
 mod lease;
@@ -23,7 +23,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-pub(crate) use self::lease::{AckAction, Gate, Hold, Permit};
+pub(crate) use self::lease::{AckAction, Gate, HeldAttempt, Permit};
 pub(crate) use self::signals::Signals;
 use crate::bus::{Bus, ConnectMode, Delivery, HealthIssue};
 use crate::contract::Lane;
@@ -39,12 +39,12 @@ pub(crate) const READY: &str = "the replica is ready";
 
 /// One process of the leader or of an agent.
 ///
-/// [`Replica::host`] is its whole life. It connects to the broker, starts the background tasks, and passes the replica
+/// [`Replica::run`] is its whole life. It connects to the broker, starts the background tasks, and passes the replica
 /// to its caller's function. That function prepares what it needs, calls [`Replica::announce`] once, and then
 /// [`Replica::serve`] for its lanes. The replica stops in three stages:
 ///
 /// 1. The first SIGTERM or SIGINT cancels `stopping`. No more messages are pulled, and handlers go on.
-/// 2. The end of the drain, or a second signal, cancels `abandoning`. Handlers hand their messages back.
+/// 2. The end of the drain, or a second signal, cancels `drain_expired`. Handlers hand their messages back.
 /// 3. When the last handler has returned, the replica sends a last heartbeat and disconnects.
 ///
 /// If the function fails, or the replica's key is no longer trusted, both tokens are cancelled at once.
@@ -54,7 +54,7 @@ pub(crate) struct Replica {
     /// Cancelled when the replica must take no more work.
     pub stopping: CancellationToken,
     /// Cancelled when the drain is over, and handlers must hand back their messages.
-    pub abandoning: CancellationToken,
+    pub drain_expired: CancellationToken,
     /// When the replica stopped pulling.
     stopped_at: OnceLock<Instant>,
     /// The part of each heartbeat that never changes.
@@ -78,7 +78,7 @@ pub(crate) struct Replica {
 
 impl Replica {
     /// Connects, runs `serve` until a signal stops it, and drains. `profile` is what heartbeats say about the replica.
-    pub async fn host<F: Future<Output = Result<()>>>(
+    pub async fn run<F: Future<Output = Result<()>>>(
         project: &Arc<Project>,
         identity: &str,
         profile: Heartbeat,
@@ -112,7 +112,7 @@ impl Replica {
         let served = serve(replica.clone()).await;
         if served.is_err() {
             replica.stopping.cancel();
-            replica.abandoning.cancel();
+            replica.drain_expired.cancel();
         }
         replica.handlers.close();
         replica.handlers.wait().await;
@@ -141,7 +141,7 @@ impl Replica {
             bus,
             id,
             stopping: CancellationToken::new(),
-            abandoning: CancellationToken::new(),
+            drain_expired: CancellationToken::new(),
             stopped_at: OnceLock::new(),
             handlers: TaskTracker::new(),
             runtime: tokio::runtime::Handle::current(),
@@ -162,14 +162,14 @@ impl Replica {
         self.stopping.cancel();
         // A second signal ends the drain early.
         let _ = tokio::time::timeout(drain.0, signals.next()).await;
-        self.abandoning.cancel();
+        self.drain_expired.cancel();
     }
 
     /// Sends a heartbeat at each interval, and after each reconnect. The same timer expires the cache of blobs.
     async fn send_heartbeats(self: Arc<Self>) {
         loop {
             self.bus.presence().send_heartbeat(self.heartbeat()).await;
-            self.bus.blobs().forget_old_texts();
+            self.bus.blobs().evict_idle_texts();
             tokio::select! {
                 () = sleep(self.bus.limits.heartbeat.0) => {}
                 () = self.bus.restored() => {}
@@ -188,7 +188,7 @@ impl Replica {
                 Err(error) if was_refused => {
                     *lock(&self.fatal_error) = Some(error);
                     self.stopping.cancel();
-                    self.abandoning.cancel();
+                    self.drain_expired.cancel();
                     return;
                 }
                 refreshed => was_refused = refreshed.is_err(),

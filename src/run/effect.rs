@@ -16,21 +16,21 @@ use crate::spec::HumanDuration;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Effect {
     /// Make sure that the attempt is in its inbox, and report its result.
-    Dispatch { task: usize, attempt: u32 },
+    SendTask { task: usize, attempt: u32 },
     /// Write a CANCEL into the attempt's result slot. If a result got there first, report that result.
-    Abort { task: usize, attempt: u32 },
+    CancelAttempt { task: usize, attempt: u32 },
     /// Call the team's model, unless the attempt already has a result, and report the result.
     CallModel { task: usize, attempt: u32 },
     /// Add the run's changes to its session.
     SaveSession,
     /// Tell a person about a wait.
-    Notify { wait: usize },
+    NotifyPerson { wait: usize },
 }
 
 impl Effect {
     /// Whether this is work that `leader.concurrency` limits. A run needs no permit to end, or to notify a person.
-    pub fn needs_room(&self) -> bool {
-        matches!(self, Self::Dispatch { .. } | Self::CallModel { .. })
+    pub fn needs_permit(&self) -> bool {
+        matches!(self, Self::SendTask { .. } | Self::CallModel { .. })
     }
 }
 
@@ -51,7 +51,7 @@ impl Run {
     /// Lists everything that should be in progress now.
     pub fn effects(&self) -> Vec<Effect> {
         let attempts = self.open_tasks.iter().filter_map(|&task| self.effect_of_task(task));
-        let notifications = self.unnotified_waits.iter().map(|&wait| Effect::Notify { wait });
+        let notifications = self.unnotified_waits.iter().map(|&wait| Effect::NotifyPerson { wait });
         let session = self.concluded.is_some().then_some(Effect::SaveSession);
         attempts.chain(notifications).chain(session).collect()
     }
@@ -61,11 +61,11 @@ impl Run {
         let in_flight = self.tasks[task].in_flight()?;
         let attempt = self.tasks[task].attempt;
         Some(if in_flight.overdue || self.ending.is_some() {
-            Effect::Abort { task, attempt }
+            Effect::CancelAttempt { task, attempt }
         } else if self.agent_of(task) == LEADER {
             Effect::CallModel { task, attempt }
         } else {
-            Effect::Dispatch { task, attempt }
+            Effect::SendTask { task, attempt }
         })
     }
 
@@ -93,7 +93,7 @@ impl Run {
             body.place = self.place_in_root().map(|own| self.place_of_task(task, &own));
             body.retry = self.reuse.nested_retry(*at, handoff, agent);
         }
-        Dispatch { body, ..self.whereabouts(task) }
+        Dispatch { body, ..self.dispatch_for_cancel(task) }
     }
 
     fn task_context(&self, at: UnitId) -> TaskContext {
@@ -108,11 +108,11 @@ impl Run {
     }
 
     /// Like [`Run::dispatch`], with only as much of the body as a cancel needs. No payload has to be loaded for it.
-    pub fn whereabouts(&self, task: usize) -> Dispatch {
+    pub fn dispatch_for_cancel(&self, task: usize) -> Dispatch {
         let Assignment { agent, lane, .. } = &self.tasks[task].assignment;
         Dispatch {
             task,
-            to: self.answerer(task).to_owned(),
+            to: self.result_sender(task).to_owned(),
             lane: lane.clone(),
             address: self.address(task),
             body: TaskBody { target: self.plan.is_nested(agent).then(|| agent.clone()), ..TaskBody::default() },
@@ -120,7 +120,7 @@ impl Run {
         }
     }
 
-    /// The body of the CANCEL that an [`Effect::Abort`] writes.
+    /// The body of the CANCEL that an [`Effect::CancelAttempt`] writes.
     pub fn cancellation(&self, task: usize) -> Cancel {
         if let Some(ending) = &self.ending {
             return Cancel { reason: ending.error.message.clone(), timed_out: false };
@@ -130,7 +130,7 @@ impl Run {
     }
 
     /// The changes that an [`Effect::SaveSession`] adds to the session.
-    pub fn for_session(&self) -> Option<&Payload> {
+    pub fn session_changes(&self) -> Option<&Payload> {
         self.concluded.as_ref()?.changes.as_ref()
     }
 }

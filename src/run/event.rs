@@ -334,12 +334,12 @@ impl Event {
 
     /// Whether logging the event can be put off until the next append. If a crash loses such an event, the next owner
     /// only has to read the broker to learn the same.
-    pub fn can_wait(&self) -> bool {
+    pub fn can_be_logged_later(&self) -> bool {
         matches!(self, Self::Queued { .. } | Self::Acked { .. })
     }
 
     /// Whether the event must be in the same log entry as the next.
-    pub fn leads_on(&self) -> bool {
+    pub fn shares_entry_with_next(&self) -> bool {
         matches!(self, Self::Started(_) | Self::Claimed { .. } | Self::Decided { .. })
     }
 }

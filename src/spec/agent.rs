@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{HumanDuration, MessagePolicy, Prompted};
+use super::{HumanDuration, MessagePolicy, ModelAgentSpec};
 
 /// An agent's table, with its defaults filled in. Its strings still hold `${VAR}`, because only the process that uses a
 /// value may read the variable.
@@ -38,5 +38,5 @@ pub(crate) enum Kind {
     /// A command that `muster-agent` keeps running, and gives many tasks.
     Worker(Vec<String>),
     /// Instructions that `muster-agent` gives to a model.
-    Model(Prompted),
+    Model(ModelAgentSpec),
 }

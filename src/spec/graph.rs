@@ -28,7 +28,7 @@ pub(crate) struct Graph {
 
 impl Graph {
     /// Adds a step that needs no other.
-    pub fn add_free_step(&mut self) {
+    pub fn add_independent_step(&mut self) {
         self.needs.push(Vec::new());
         self.ancestors.push(Steps::new());
         self.loops.push(Steps::new());

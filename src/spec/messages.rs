@@ -76,7 +76,7 @@ impl MessagePolicy {
 }
 
 /// Why a message is refused: a code to match on, such as `not_allowed`, and a text with the cause and its remedy.
-pub(crate) type Objection = (&'static str, String);
+pub(crate) type MessageRefusal = (&'static str, String);
 
 impl System {
     pub(super) fn check_message_policies(&self) -> Result<(), DefinitionError> {
@@ -110,7 +110,7 @@ impl System {
 
     /// Checks everything that can be judged from the message and the manifest alone. The callers check the rate limit,
     /// and the message that a reply refers to.
-    pub fn admit_message(&self, message: &Message) -> Result<(), Objection> {
+    pub fn admit_message(&self, message: &Message) -> Result<(), MessageRefusal> {
         let Message { sender, recipient, content, sent_tick, deliver_tick, hops, .. } = message;
         let MessageLimits { max_length, max_hops, .. } = &self.messages;
         if !self.agents.contains_key(recipient) {

@@ -102,7 +102,7 @@ impl McpServer {
 
 /// The settings of a `model` agent, which is defined by instructions and has no code.
 #[derive(Debug, Clone)]
-pub(crate) struct Prompted {
+pub(crate) struct ModelAgentSpec {
     pub instructions: String,
     /// The instructions for handling a message. Without them, the model is not called for a message.
     pub on_message: Option<String>,
@@ -113,7 +113,7 @@ pub(crate) struct Prompted {
     pub add_state_in_messages: bool,
 }
 
-impl Prompted {
+impl ModelAgentSpec {
     /// The names of the tools that the agent may use on `server`. A name may be `*`.
     pub fn allowed(&self, server: &str) -> Vec<String> {
         self.tools.iter().filter_map(|tool| Some(tool.strip_prefix(server)?.strip_prefix('.')?.to_owned())).collect()

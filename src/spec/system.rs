@@ -38,7 +38,7 @@ pub(crate) struct System {
     pub models: IndexMap<String, Model>,
     pub mcp: IndexMap<String, McpServer>,
     /// The interface of each agent, workflow and team. Its keys are therefore all the targets that can be run.
-    pub ports: BTreeMap<String, Ports>,
+    pub interfaces: BTreeMap<String, Interface>,
     pub catalog: Catalog,
     pub notify: Notify,
     /// Warnings about keys that are deprecated or ignored.
@@ -47,7 +47,7 @@ pub(crate) struct System {
 
 /// What a caller needs to know about an agent, a workflow or a team: above all, the contracts of its input and output.
 #[derive(Clone, Default)]
-pub(crate) struct Ports {
+pub(crate) struct Interface {
     pub description: String,
     pub accepts: AcceptedVersions,
     pub produces: Option<Arc<Contract>>,
@@ -127,9 +127,9 @@ impl System {
 
     fn check_team(&self, team: &Team) -> Result<(), DefinitionError> {
         team.check()?;
-        if let Some(name) = team.members.iter().find(|name| !self.ports.contains_key(*name)) {
+        if let Some(name) = team.members.iter().find(|name| !self.interfaces.contains_key(*name)) {
             let cause = format!("the member `{name}` is not an agent, a workflow or a team");
-            return Err(DefinitionError::new(&["members"], cause, suggest(name, self.ports.keys())));
+            return Err(DefinitionError::new(&["members"], cause, suggest(name, self.interfaces.keys())));
         }
         self.check_model_name(&team.model)
     }
@@ -171,13 +171,13 @@ impl System {
 
     fn check_callees(&self, workflow: &Workflow) -> Result<(), DefinitionError> {
         for (index, step) in workflow.steps.iter().enumerate() {
-            if let Some(name) = step.callees().find(|name| !self.ports.contains_key(*name)) {
+            if let Some(name) = step.callees().find(|name| !self.interfaces.contains_key(*name)) {
                 let key = if *name == step.agent { "agent" } else { "gate" };
                 let cause = format!("step `{}` calls `{name}`, which is not an agent, a workflow or a team", step.id);
                 return Err(DefinitionError::new(
                     &["steps", &index.to_string(), key],
                     cause,
-                    suggest(name, self.ports.keys()),
+                    suggest(name, self.interfaces.keys()),
                 ));
             }
         }
@@ -220,10 +220,10 @@ impl System {
     }
 
     /// Returns the interface of an agent, a workflow or a team.
-    pub fn target(&self, name: &str) -> Result<&Ports> {
-        self.ports.get(name).ok_or_else(|| {
+    pub fn target(&self, name: &str) -> Result<&Interface> {
+        self.interfaces.get(name).ok_or_else(|| {
             Error::not_found(format!("the manifest has no agent, workflow or team `{name}`"))
-                .help(suggest(name, self.ports.keys()))
+                .help(suggest(name, self.interfaces.keys()))
         })
     }
 
@@ -233,7 +233,7 @@ impl System {
         let mut plan = Plan::default();
         let mut names = VecDeque::from([target]);
         while let Some(name) = names.pop_front() {
-            if let Some(interface) = self.ports.get(name) {
+            if let Some(interface) = self.interfaces.get(name) {
                 for (key, value) in &interface.session_state {
                     plan.session_state.entry(key).or_insert_with(|| value.clone());
                 }
@@ -253,9 +253,9 @@ impl System {
     }
 
     /// The lanes of an agent that the leader opens when it starts.
-    pub fn standing_lanes(&self, agent: &str) -> Vec<Lane> {
+    pub fn initial_lanes(&self, agent: &str) -> Vec<Lane> {
         let mut lanes: Vec<Lane> =
-            self.ports[agent].accepts.majors().map(|contract| Lane::major(&contract.id)).collect();
+            self.interfaces[agent].accepts.majors().map(|contract| Lane::major(&contract.id)).collect();
         if lanes.is_empty() {
             lanes.push(Lane::any());
         }

@@ -71,7 +71,7 @@ impl System {
             Some(model) => json!([expand(&model.provider)?, expand(&model.model)?, model.temperature]),
             None => Value::Null,
         };
-        let interface = self.ports.get(name)?;
+        let interface = self.interfaces.get(name)?;
         let mut accepts: Vec<_> = interface.accepts.versions().iter().map(|known| (&known.id, &known.digest)).collect();
         accepts.sort();
         let produces = interface.produces.as_ref().map(|known| (&known.id, &known.digest));

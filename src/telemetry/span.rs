@@ -90,14 +90,14 @@ pub(crate) struct Span {
     pub end: Timestamp,
     pub attributes: Vec<KeyValue>,
     /// The error with which the work ended, if it failed.
-    pub fault: Option<TaskError>,
+    pub error: Option<TaskError>,
 }
 
 impl Span {
     /// Exports the span that `describe` builds. If traces are off, `describe` is not called.
     pub fn emit(describe: impl FnOnce() -> Option<Self>) {
         let Some(tracer) = TRACER.get() else { return };
-        let Some(Self { id, parent, name, kind, start, end, attributes, fault: error }) = describe() else { return };
+        let Some(Self { id, parent, name, kind, start, end, attributes, error }) = describe() else { return };
         let builder = SpanBuilder::from_name(name).with_kind(kind).with_start_time(start).with_attributes(attributes);
         PRESET.set(Some(id));
         let mut span = tracer.build_with_context(builder, &parent.map(TraceParent::context).unwrap_or_default());

@@ -84,9 +84,9 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<String, Undecodable> {
         _ => match std::str::from_utf8(bytes) {
             Ok(text) => text.trim_start_matches('\u{feff}').into(),
             Err(_) => {
-                let mut survey = Survey::default();
-                survey.add(bytes);
-                survey.encoding()?.decode_without_bom_handling(bytes).0
+                let mut detector = EncodingDetector::default();
+                detector.add(bytes);
+                detector.encoding()?.decode_without_bom_handling(bytes).0
             }
         },
     };
@@ -123,7 +123,7 @@ pub(crate) fn announced_encoding(bytes: &[u8]) -> Result<Option<(&'static Encodi
 /// Tells UTF-8 from Windows-1252 in a file that is read piece by piece. Call [`Self::add`] with each piece in order,
 /// and then [`Self::encoding`]. No piece may end inside a character.
 #[derive(Default)]
-pub(crate) struct Survey {
+pub(crate) struct EncodingDetector {
     line_feeds: usize,
     carriage_returns: usize,
     /// Whether any character beyond ASCII is well-formed UTF-8.
@@ -138,7 +138,7 @@ pub(crate) struct Survey {
     run: Vec<u8>,
 }
 
-impl Survey {
+impl EncodingDetector {
     pub fn add(&mut self, piece: &[u8]) {
         if let Ok(text) = std::str::from_utf8(piece) {
             return self.add_utf8(text);

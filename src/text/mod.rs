@@ -5,7 +5,7 @@ mod decode;
 
 pub use decode::decode_text;
 #[cfg(feature = "cli")]
-pub(crate) use decode::{Survey, Undecodable};
+pub(crate) use decode::{EncodingDetector, Undecodable};
 pub(crate) use decode::{announced_encoding, decode};
 
 /// Escapes the characters that a terminal would act on: control characters, and those that change the direction of

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::app::{App, BodyBudget};
 use super::error::{ApiError, bad_request};
-use crate::memory::{Budget, LIGHT, Reservation, Weight};
+use crate::memory::{Budget, MemoryEstimate, Reservation, UNBUDGETED_BYTES};
 use crate::protocol::Shape;
 use crate::spec::Size;
 
@@ -47,7 +47,7 @@ impl<T: DeserializeOwned> FromRequest<App> for Body<T> {
 
         let text: &[u8] = if bytes.is_empty() { b"{}" } else { &bytes };
         let invalid = |error| bad_request(format!("the body is wrong: {error}"));
-        let mut weight = Weight::default();
+        let mut weight = MemoryEstimate::default();
         weight.add(bytes.len() as u64, Shape::of_text(text).map_err(invalid)?);
         memory_limits.admit(&weight).map_err(|why| {
             let remedy = "send less, or give the server more memory";
@@ -55,7 +55,11 @@ impl<T: DeserializeOwned> FromRequest<App> for Body<T> {
         })?;
         let memory = BodyMemory {
             _text: text_memory,
-            _parsed: if weight.most() > LIGHT { Some(budget.parsed.reserve(weight.most()).await) } else { None },
+            _parsed: if weight.with_all_parsed() > UNBUDGETED_BYTES {
+                Some(budget.parsed.reserve(weight.with_all_parsed()).await)
+            } else {
+                None
+            },
         };
         let body = serde_json::from_slice(text).map_err(invalid)?;
         Ok(Self(body, memory))
@@ -84,7 +88,7 @@ async fn read_body(request: Request, limit: Size, budget: &Budget) -> Result<(Op
             let cause = format!("the body is too large: `limits.payload` is {limit}");
             return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, cause, "send less, or raise the limit"));
         }
-        if reservation.is_none() && bytes.len() as u64 > LIGHT {
+        if reservation.is_none() && bytes.len() as u64 > UNBUDGETED_BYTES {
             reservation = Some(budget.reserve(announced.unwrap_or(u64::MAX).min(max_length)).await);
         }
     }

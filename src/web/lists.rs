@@ -58,7 +58,7 @@ struct ContractView {
 
 impl Target {
     fn new(system: &System, name: &str, kind: TargetKind) -> Self {
-        let interface = &system.ports[name];
+        let interface = &system.interfaces[name];
         Self {
             name: name.to_owned(),
             kind,

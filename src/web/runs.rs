@@ -121,7 +121,7 @@ pub(super) async fn task(
     let (log, found) = client.find(&run).await.map_err(ApiError::from_run_lookup)?;
     let started = found.started();
     let input = started.as_ref().and_then(|started| started.task_input(&task)).cloned();
-    let _held = client.bus.hold(log.root(), "the task's input", input).await?;
+    let _held = client.bus.hold_in_memory(log.root(), "the task's input", input).await?;
     let Some(report) = started.and_then(|started| started.task_report(&task)) else {
         let cause = format!("run `{run}` has no task `{task}`");
         return Err(ApiError::new(StatusCode::NOT_FOUND, cause, "use the `task_id` of one of its results"));

@@ -9,7 +9,7 @@ use super::reply::Failure;
 use super::task::Task;
 use crate::agent::host::job::Job;
 use crate::agent::kinds::model::conversation::Conversation;
-use crate::chat::{Prompt, Shape};
+use crate::chat::{AnswerShape, Prompt};
 use crate::contract::Schema;
 use crate::model::MeteredModel;
 use crate::protocol::{Payload, TaskError, code, digest};
@@ -54,13 +54,13 @@ impl Model<'_> {
         let chat = Prompt { instructions, input: &input, shared: job.shared(), with_state: false, extras: Vec::new() }
             .chat()
             .map_err(Failure)?;
-        let shape = Shape { schema: schema.as_ref(), contract: None };
+        let shape = AnswerShape { schema: schema.as_ref(), contract: None };
         let conversation =
             Conversation { job, model: self.model, name, shape, tools: None, max_turns: 0, max_repairs: 2 };
         let outcome = conversation.hold(chat).await.map_err(Failure)?;
         let unusable =
             |why: &str| Failure(TaskError::permanent(code::MODEL, format!("the model's answer cannot be used: {why}")));
-        match outcome.fault().map(|error| error.message).or(outcome.caveats.first().cloned()) {
+        match outcome.task_error().map(|error| error.message).or(outcome.caveats.first().cloned()) {
             Some(why) => Err(unusable(&why)),
             None => Payload::parse(&outcome.output).map_err(|error| unusable(&error.to_string())),
         }

@@ -14,7 +14,7 @@ use crate::bus::Delivery;
 use crate::error::Result;
 use crate::mail::{Mailer, MessageEvent};
 use crate::protocol::{Address, ErrorClass, Message, Origin, Payload, TaskContext, TaskError, Timestamp, code, new_id};
-use crate::replica::{AckAction, Hold, Permit};
+use crate::replica::{AckAction, HeldAttempt, Permit};
 use crate::telemetry::{Span, TraceParent, messaging};
 use crate::text::printable;
 
@@ -68,7 +68,7 @@ impl Host {
         else {
             return Ok(AckAction::HandBack(Duration::ZERO));
         };
-        if mailer.recorded(&message.id, "consumed").await?.is_some() {
+        if mailer.find_event(&message.id, "consumed").await?.is_some() {
             return Ok(AckAction::Ack);
         }
         let start = Timestamp::now();
@@ -96,7 +96,7 @@ impl Host {
                 start,
                 end: Timestamp::now(),
                 attributes: messaging("process", &message.recipient, &message.id),
-                fault: error.clone(),
+                error: error.clone(),
             })
         });
         if let Some(error) = &error {
@@ -105,26 +105,26 @@ impl Host {
         if let Some(pause) = hand_back_for {
             return Ok(AckAction::HandBack(pause));
         }
-        if mailer.recorded(&message.id, "remembered").await?.is_none() {
+        if mailer.find_event(&message.id, "remembered").await?.is_none() {
             mailer.record(MessageEvent::new("ignored", &message.id, &cause)).await?;
         }
         let mut consumed = MessageEvent::new("consumed", &message.id, &cause);
         if let Some(error) = error {
-            consumed = consumed.because(&error.code, &error.message);
+            consumed = consumed.with_reason(&error.code, &error.message);
         }
         mailer.record(consumed).await?;
         Ok(AckAction::Ack)
     }
 
     /// Waits until the message is due, and no replica is handling a copy of it.
-    async fn await_due(&self, mailer: &Mailer, permit: &mut Permit, message: &Message, wait: Duration) -> Hold {
+    async fn await_due(&self, mailer: &Mailer, permit: &mut Permit, message: &Message, wait: Duration) -> HeldAttempt {
         if !wait.is_zero() || !mailer.has_reached(message.deliver_tick).await {
             permit.release();
             sleep(wait).await;
             mailer.await_tick(message.deliver_tick).await;
         }
         loop {
-            permit.occupy().await;
+            permit.reacquire().await;
             if let Some(hold) = self.replica.hold(&message.id).filter(|_| !self.is_held_elsewhere(&message.id)) {
                 return hold;
             }
@@ -159,10 +159,10 @@ impl Host {
             () = release_permit_when_paused => None,
         };
         let Some(outcome) = outcome else {
-            mailer.excuse_start(&id, &started).await?;
+            mailer.record_handed_back_start(&id, &started).await?;
             return Ok(HandlerResult::Interrupted);
         };
-        Ok(match outcome.fault() {
+        Ok(match outcome.task_error() {
             None => HandlerResult::Done,
             Some(error) if error.class == ErrorClass::Retryable && attempt < self.agent.max_attempts => {
                 HandlerResult::Retry { pause: Duration::from_millis(500) * 2_u32.pow((attempt - 1).min(7)), error }

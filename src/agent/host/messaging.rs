@@ -30,8 +30,8 @@ impl Job {
             message_id: self.origin.as_ref().map(|origin| origin.message_id.clone()),
             trace_id: Some(self.trace.trace_id()),
         };
-        let fellows = self.shared().team.as_ref().map_or(&[][..], |team| &team.members);
-        SendContext { cause, origin: self.origin.as_ref(), trace: Some(self.trace), fellows }
+        let teammates = self.shared().team.as_ref().map_or(&[][..], |team| &team.members);
+        SendContext { cause, origin: self.origin.as_ref(), trace: Some(self.trace), teammates }
     }
 
     fn mailer(&self) -> Result<&Mailer, TaskError> {

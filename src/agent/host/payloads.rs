@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use crate::bus::Bus;
 use crate::error::Result;
-use crate::memory::{LIGHT, Reservation, Weight};
+use crate::memory::{MemoryEstimate, Reservation, UNBUDGETED_BYTES};
 use crate::protocol::{Payload, TaskBody};
 use crate::sync::lock;
 
@@ -69,7 +69,7 @@ impl Loader {
         let own: Vec<&Payload> =
             [&task.input].into_iter().chain(&task.shared).chain(context.clone().flat_map(|c| &c.revision)).collect();
         bus.blobs().measure(root, own.clone()).await?;
-        let mut weight = Weight::default();
+        let mut weight = MemoryEstimate::default();
         for payload in &own {
             weight.add(payload.size(), payload.shape());
         }
@@ -78,9 +78,9 @@ impl Loader {
         }
         let stored = context.flat_map(|c| [&c.request, &c.steps]).filter(|payload| payload.blob().is_some());
         let (same_as_input, common): (Vec<_>, Vec<_>) = stored.partition(|payload| payload.blob() == task.input.blob());
-        let loaded = match self.try_without_waiting(root, weight.most(), &common) {
+        let loaded = match self.try_without_waiting(root, weight.with_all_parsed(), &common) {
             Some(loaded) => loaded,
-            None => self.wait_and_load(root, weight.most(), &common).await?,
+            None => self.wait_and_load(root, weight.with_all_parsed(), &common).await?,
         };
         bus.blobs().load(root, own).await?;
         for payload in same_as_input {
@@ -110,7 +110,7 @@ impl Loader {
             .iter()
             .map(|payload| self.find(root, payload).filter(|_| !memory.is_wanted()))
             .collect::<Option<_>>()?;
-        let reservation = if bytes > LIGHT { Some(memory.try_reserve(bytes)?) } else { None };
+        let reservation = if bytes > UNBUDGETED_BYTES { Some(memory.try_reserve(bytes)?) } else { None };
         Some(Loaded { bus: self.bus.clone(), _reservation: reservation, common })
     }
 

@@ -52,7 +52,7 @@ pub(crate) async fn serve_with_status(
     mut status: watch::Receiver<HandlerStatus>,
 ) -> Result<()> {
     let agent = project.system.agent(name)?;
-    let ports = project.system.target(name)?;
+    let interface = project.system.target(name)?;
     let resources = Resources {
         config: env::expand_value(&agent.config)?,
         dir: project.root.clone(),
@@ -66,12 +66,12 @@ pub(crate) async fn serve_with_status(
     };
     let profile = Heartbeat {
         slots: agent.concurrency as u32,
-        accepts: ports.accepts.versions().iter().map(|contract| contract.offer()).collect(),
-        produces: ports.produces.as_ref().map(|contract| contract.offer()),
+        accepts: interface.accepts.versions().iter().map(|contract| contract.offer()).collect(),
+        produces: interface.produces.as_ref().map(|contract| contract.offer()),
         ..Heartbeat::default()
     };
-    let lanes = Lane::served_with(ports.accepts.versions().iter().map(|contract| &contract.id));
-    Replica::host(&project, name, profile, async |replica| {
+    let lanes = Lane::served_with(interface.accepts.versions().iter().map(|contract| &contract.id));
+    Replica::run(&project, name, profile, async |replica| {
         let bus = replica.bus.clone();
         let join = retry_forever("join the system", || async {
             bus.provisioning().wait_until_done(Duration::from_secs(2)).await?;
@@ -93,7 +93,7 @@ pub(crate) async fn serve_with_status(
             bus,
             peers,
             agent: agent.clone(),
-            ports: ports.clone(),
+            interface: interface.clone(),
             catalog: project.system.catalog.clone(),
             resources: Arc::new(Resources { mailer: Some(mailer.clone()), ..resources }),
             handlers,

@@ -39,11 +39,11 @@ pub(crate) fn find_project(manifest: Option<&Path>, name: &str) -> Result<Projec
 /// A disagreement would otherwise go unnoticed: serde silently fills in a default for a field that a payload lacks, and
 /// drops a field that the type lacks.
 pub(crate) fn check_types(system: &System, name: &str, input: Value, output: Value) -> Result<()> {
-    let ports = system.target(name)?;
-    for contract in ports.accepts.shapes(&system.catalog) {
+    let interface = system.target(name)?;
+    for contract in interface.accepts.handler_versions(&system.catalog) {
         check_type(name, diff::Side::Input, &input, contract)?;
     }
-    if let Some(contract) = &ports.produces {
+    if let Some(contract) = &interface.produces {
         check_type(name, diff::Side::Output, &output, contract)?;
     }
     Ok(())

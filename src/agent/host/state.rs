@@ -8,7 +8,7 @@ use super::payloads::Loader;
 use crate::bus::{Bus, Monitor};
 use crate::contract::Catalog;
 use crate::replica::Replica;
-use crate::spec::{self, Ports};
+use crate::spec::{self, Interface};
 
 /// One replica of an agent, of any kind.
 ///
@@ -31,7 +31,7 @@ pub(super) struct Host {
     /// The heartbeats of this agent's replicas.
     pub peers: Monitor,
     pub agent: spec::Agent,
-    pub ports: Ports,
+    pub interface: Interface,
     pub catalog: Catalog,
     pub resources: Arc<Resources>,
     pub handlers: Handlers,

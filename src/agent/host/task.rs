@@ -19,7 +19,7 @@ use crate::protocol::{
     Address, Body, Cause, Frame, Interruption, LEADER, Mismatch, Outcome, Payload, Refusal, Sealed, Side, StartRecord,
     Status, TaskBody, TaskError, Timestamp, Violation, code, new_id,
 };
-use crate::replica::{AckAction, Hold, Permit};
+use crate::replica::{AckAction, HeldAttempt, Permit};
 use crate::sync::lock;
 use crate::telemetry::TraceParent;
 use crate::text::printable;
@@ -30,7 +30,7 @@ const RECHECK_AFTER: Duration = Duration::from_millis(20);
 /// One replica's work on one attempt.
 struct Attempt<'a> {
     delivery: &'a Delivery,
-    hold: &'a Hold,
+    hold: &'a HeldAttempt,
     frame: &'a Frame,
     task: &'a TaskBody,
     trace: TraceParent,
@@ -43,7 +43,7 @@ struct Attempt<'a> {
 /// How the wait for an attempt ended.
 enum Turn {
     /// This replica holds the attempt, and should run it.
-    Acquired(Hold),
+    Acquired(HeldAttempt),
     /// The attempt has a result, or was cancelled.
     AlreadyDone,
 }
@@ -164,7 +164,7 @@ impl Host {
                 sleep_until(link.since + self.peers.grace()).await;
             }
             if !is_held() {
-                permit.occupy().await;
+                permit.reacquire().await;
                 if let Some(hold) = self.replica.hold(&key).filter(|_| !is_held()) {
                     return Ok(if self.is_done(address).await? { Turn::AlreadyDone } else { Turn::Acquired(hold) });
                 }
@@ -247,7 +247,7 @@ impl Host {
         if hold.cancelled.is_cancelled() || self.replica.stopping.is_cancelled() {
             return None;
         }
-        let admitted = match self.ports.accepts.admit(&self.catalog, task.contract.as_ref(), &task.input) {
+        let admitted = match self.interface.accepts.admit(&self.catalog, task.contract.as_ref(), &task.input) {
             Ok(admitted) => admitted,
             Err(error) => return Some(Outcome::failed(error.into())),
         };
@@ -297,7 +297,7 @@ impl Host {
         if let Err(why) = self.check_output_size(&outcome) {
             return Outcome::failed(TaskError::permanent(code::LIMIT, why));
         }
-        let contract = self.ports.produces.as_ref();
+        let contract = self.interface.produces.as_ref();
         outcome.contract = contract.map(|contract| contract.id.clone());
         let mut checked = contract.map_or(Ok(()), |contract| contract.check(Side::Output, &outcome.output.value()));
         if checked.is_ok() && !(0.0..=1.0).contains(&outcome.confidence) {

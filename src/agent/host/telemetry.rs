@@ -41,7 +41,7 @@ impl Host {
                 start: queued_at,
                 end: taken_at,
                 attributes: Vec::new(),
-                fault: None,
+                error: None,
             })
         });
         Span::emit(|| {
@@ -61,7 +61,7 @@ impl Host {
             }
             attributes.extend(outcome.and_then(|outcome| content("muster.output", &outcome.output.value())));
             let error = match outcome {
-                Some(outcome) => outcome.fault(),
+                Some(outcome) => outcome.task_error(),
                 None => Some(TaskError::permanent(code::CANCELLED, "")),
             };
             Some(Span {
@@ -72,7 +72,7 @@ impl Host {
                 start: taken_at,
                 end,
                 attributes,
-                fault: error,
+                error,
             })
         });
     }

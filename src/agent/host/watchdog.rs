@@ -54,7 +54,7 @@ pub(super) async fn run_with_watchdog(
             }
             return Some(outcome);
         }
-        () = replica.abandoning.cancelled() => None,
+        () = replica.drain_expired.cancelled() => None,
         () = watchdog.await_timeout(allowed, waiting) => {
             Some(TaskError::retryable(code::TIMEOUT, format!("timed out after {}", HumanDuration(allowed))))
         }

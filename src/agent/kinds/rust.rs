@@ -62,7 +62,7 @@ where
 }
 
 fn decode<I: DeserializeOwned>(job: Job) -> Result<Task<I>, TaskError> {
-    if let Some(path) = json::is_misread_by_serde(&job.input.value()) {
+    if let Some(path) = json::find_misread_by_serde(&job.input.value()) {
         let expected = "no key that serde_json takes for syntax, as it does with `raw_value` or `arbitrary_precision`";
         let mismatch = Mismatch::new(path, expected, "a key that starts with `$serde_json::private::`");
         return Err(Violation::new(Side::Input, job.contract.as_ref(), vec![mismatch]).into());

@@ -34,14 +34,14 @@ pub(crate) struct Queued {
 
 /// A position in a series of sends. They are published in order, but none waits for the broker to confirm the previous
 /// one.
-pub(crate) struct Turn {
+pub(crate) struct SendOrder {
     /// Resolves when the previous send has been published, or was abandoned.
     previous: Option<oneshot::Receiver<()>>,
     /// Dropping this lets the next send go.
     done: oneshot::Sender<()>,
 }
 
-impl Turn {
+impl SendOrder {
     /// Takes the next position. The caller keeps `last` for the whole series, beginning with `None`.
     pub fn after(last: &mut Option<oneshot::Receiver<()>>) -> Self {
         let (done, next) = oneshot::channel();
@@ -110,7 +110,7 @@ impl Inboxes<'_> {
         address: &Address,
         body: Body,
         trace: Option<&str>,
-        turn: Turn,
+        turn: SendOrder,
     ) -> Result<u64> {
         let subject = self.bus.subjects.inbox(LEADER, lane);
         let payload = self.bus.frames().seal(&subject, &self.bus.frames().build(LEADER, address, body)).await;

@@ -81,7 +81,7 @@ impl Permissions {
     fn allow_agent(&mut self, system: &System, name: &str, agent: &Agent) {
         // The agent may pull the lanes of every version of its contracts, because replicas of the previous deploy may
         // still pull a lane that this deploy drops.
-        let accepts = &system.ports[name].accepts;
+        let accepts = &system.interfaces[name].accepts;
         let versions = system.catalog.all().map(|contract| &contract.id).filter(|id| accepts.knows(&id.name));
         let lanes = Lane::served_with(versions).into_iter().chain([Lane::mail()]);
         self.allow_replica(name, lanes.map(|lane| consumer_name(name, &lane)));

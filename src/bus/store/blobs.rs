@@ -117,7 +117,7 @@ impl Blobs<'_> {
     pub async fn find_lossy_value(self, root: &str, payload: &Payload) -> Result<Option<LossyValue>> {
         match payload.blob() {
             Some(blob) => Ok(json::check(Box::pin(self.text_of(root, blob)).await?.text.as_bytes()).err()),
-            None => Ok(payload.unkept().cloned()),
+            None => Ok(payload.lossy().cloned()),
         }
     }
 
@@ -132,7 +132,7 @@ impl Blobs<'_> {
         Ok(())
     }
 
-    pub fn forget_old_texts(self) {
+    pub fn evict_idle_texts(self) {
         lock(&self.bus.text_cache.recent).retain(|text| text.used_at.elapsed() < CACHE_IDLE_TIME);
     }
 

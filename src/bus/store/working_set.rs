@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use crate::bus::Bus;
 use crate::error::{Error, Result};
-use crate::memory::{LIGHT, Reservation, Weight};
+use crate::memory::{MemoryEstimate, Reservation, UNBUDGETED_BYTES};
 use crate::protocol::Payload;
 
 /// The payloads that one piece of work needs in memory at the same time.
@@ -24,7 +24,7 @@ pub(crate) struct WorkingSet {
     weighed: usize,
     /// How many of the payloads, from the first on, are loaded.
     loaded: usize,
-    weight: Weight,
+    weight: MemoryEstimate,
     reservation: Option<Reservation>,
 }
 
@@ -63,8 +63,8 @@ impl WorkingSet {
         if let Err(why) = bus.memory_limits.admit(&self.weight) {
             return Ok(Loading::TooLarge(why));
         }
-        let bytes = self.weight.most();
-        if bytes > LIGHT && !self.try_reserve(bus, bytes) {
+        let bytes = self.weight.with_all_parsed();
+        if bytes > UNBUDGETED_BYTES && !self.try_reserve(bus, bytes) {
             self.release();
             before_waiting();
             let _guard = match wait_lock {
@@ -112,7 +112,7 @@ impl WorkingSet {
 
     /// The memory that the set takes while it is loaded, as of the last call to [`Self::load`].
     pub fn bytes(&self) -> u64 {
-        self.weight.most()
+        self.weight.with_all_parsed()
     }
 
     /// Whether the set holds a part of the memory budget.
@@ -141,7 +141,12 @@ impl Drop for LoadGuard {
 impl Bus {
     /// Loads payloads within the memory budget, until the guard is dropped. `what` names them in the error if they
     /// would not fit under the memory cap.
-    pub async fn hold(&self, root: &str, what: &str, payloads: impl IntoIterator<Item = Payload>) -> Result<LoadGuard> {
+    pub async fn hold_in_memory(
+        &self,
+        root: &str,
+        what: &str,
+        payloads: impl IntoIterator<Item = Payload>,
+    ) -> Result<LoadGuard> {
         let mut guard = LoadGuard(WorkingSet::new(root));
         guard.0.add(payloads);
         match guard.0.load(self, None, || ()).await? {

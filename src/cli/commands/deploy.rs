@@ -9,7 +9,7 @@ use crate::cli::globals::Globals;
 use crate::cli::output::{Exit, counted, note, print_json, print_line, shell_quoted};
 use crate::deploy::{Deployment, compose, k8s, nats};
 use crate::error::Result;
-use crate::manifest::shown;
+use crate::manifest::display_path;
 
 #[derive(Args)]
 pub(crate) struct DeployArgs {
@@ -49,8 +49,8 @@ pub(crate) fn deploy(globals: &Globals, args: DeployArgs) -> Result<Exit> {
     };
     let folder = args.out.unwrap_or_else(|| project.root.join("deploy").join(name));
     let mut written = files.write(&folder)?;
-    let quoted_folder = shell_quoted(&shown(&folder));
-    let root = shell_quoted(&shown(&project.root));
+    let quoted_folder = shell_quoted(&display_path(&folder));
+    let root = shell_quoted(&display_path(&project.root));
     let build = format!("docker build --tag {} {root}", deployment.image);
     let next = match args.target {
         Target::Compose => format!("{build}\n  cd {quoted_folder} && docker compose up --detach"),
@@ -75,7 +75,11 @@ pub(crate) fn deploy(globals: &Globals, args: DeployArgs) -> Result<Exit> {
     if globals.json {
         print_json(&json!({"files": written, "image": deployment.image, "missing_keys": missing_keys}));
     } else {
-        print_line(format_args!("Wrote {}, for {}. Next:\n\n  {next}", counted(written.len(), "file"), shown(&folder)));
+        print_line(format_args!(
+            "Wrote {}, for {}. Next:\n\n  {next}",
+            counted(written.len(), "file"),
+            display_path(&folder)
+        ));
     }
     Ok(Exit::Success)
 }

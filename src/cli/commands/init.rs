@@ -11,7 +11,7 @@ use super::shared::templates::{
 use crate::cli::globals::Globals;
 use crate::cli::output::{Exit, note, print_json, print_line, shell_quoted};
 use crate::error::{Error, Result};
-use crate::manifest::{Project, shown};
+use crate::manifest::{Project, display_path};
 
 #[derive(Args)]
 pub(crate) struct InitArgs {
@@ -66,7 +66,7 @@ pub(crate) fn init(globals: &Globals, args: &InitArgs) -> Result<Exit> {
     let root =
         std::path::absolute(&args.dir).map_err(|error| Error::usage(format!("cannot use that folder: {error}")))?;
     if let Some((existing, _)) = files.iter().find(|(file, _)| root.join(file).symlink_metadata().is_ok()) {
-        return Err(Error::usage(format!("{} exists already", shown(&root.join(existing))))
+        return Err(Error::usage(format!("{} exists already", display_path(&root.join(existing))))
             .help("name a new folder: `muster init DIR`"));
     }
     let project = Project::load(&write_project(&root, &files, &system_name(&root))?)?;
@@ -85,7 +85,7 @@ pub(crate) fn init(globals: &Globals, args: &InitArgs) -> Result<Exit> {
         } else {
             format!("  cd {}\n", shell_quoted(&args.dir.to_string_lossy()))
         };
-        print_line(format_args!("Made {}. Try it:\n\n{cd_command}  {first_commands}", shown(&project.manifest)));
+        print_line(format_args!("Made {}. Try it:\n\n{cd_command}  {first_commands}", display_path(&project.manifest)));
     }
     Ok(Exit::Success)
 }

@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::cli::globals::Globals;
 use crate::cli::output::{Exit, print_json, print_line};
 use crate::error::Result;
-use crate::manifest::{Project, shown};
+use crate::manifest::{Project, display_path};
 
 #[derive(Subcommand)]
 pub(crate) enum KeysCommand {
@@ -72,8 +72,8 @@ fn init(globals: &Globals, project: &Project) -> Result<Exit> {
         print_line(format_args!(
             "New keys for {}.\nCommit {}. Keep {} secret.",
             added.join(", "),
-            shown(&public),
-            shown(&private)
+            display_path(&public),
+            display_path(&private)
         ));
     }
     Ok(Exit::Success)

@@ -86,7 +86,7 @@ pub(crate) async fn send(globals: &Globals, args: SendArgs) -> Result<Exit> {
         let project = connection.client.project.clone();
         bus.provisioning().wait_until_done(Duration::from_secs(10)).await?;
         let mailer = Mailer::new(bus, project);
-        let context = SendContext { cause: Occasion::default(), origin: None, trace: None, fellows: &[] };
+        let context = SendContext { cause: Occasion::default(), origin: None, trace: None, teammates: &[] };
         let message = mailer.talk(&id_of(&from, &new_id()), &talk, &context).await?.map_err(|(code, why)| {
             let kind =
                 if matches!(code, "rate_limit" | "inbox_full") { ErrorKind::InboxFull } else { ErrorKind::Usage };

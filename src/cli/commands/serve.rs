@@ -61,7 +61,7 @@ pub(crate) async fn serve(globals: &Globals, args: &ListenArgs) -> Result<Exit> 
     let stopping = CancellationToken::new();
     let connect = async {
         let url = attachment.as_ref().map(|local| local.url.as_str());
-        current_client.send_replace(Some(Client::open_patiently(project, url).await?));
+        current_client.send_replace(Some(Client::open_waiting_for_broker(project, url).await?));
         std::future::pending().await
     };
     let until_stopped = async {

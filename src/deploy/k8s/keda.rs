@@ -36,7 +36,7 @@ pub(super) fn add(deployment: &Deployment, files: &mut Files, namespace: &str) -
             "scaleTargetRef": {"name": service.name},
             "minReplicaCount": service.replicas,
             "maxReplicaCount": service.replicas.max(MAX_REPLICAS),
-            "triggers": system.standing_lanes(service.identity).iter().map(trigger).collect::<Value>(),
+            "triggers": system.initial_lanes(service.identity).iter().map(trigger).collect::<Value>(),
         });
         scalers.push(object("keda.sh/v1alpha1", "ScaledObject", &service.name, spec));
         // The Deployment's own count of replicas is removed, or every `kubectl apply` would undo the scaling.

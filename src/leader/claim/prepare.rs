@@ -211,7 +211,7 @@ impl Claimant<'_> {
         }
         let queue = self.leader.admission.queue_of(run);
         let bytes = run.footprint();
-        let has_work = run.is_active() && run.effects().iter().any(Effect::needs_room);
+        let has_work = run.is_active() && run.effects().iter().any(Effect::needs_permit);
         has_work.then(|| Prepared::NeedsRoom { queue, bytes, deadline: run.deadline() })
     }
 

@@ -5,9 +5,9 @@
 //!
 //! | Effect | File |
 //! |---|---|
-//! | `Effect::Dispatch`, `Effect::Abort` | `attempt` |
+//! | `Effect::SendTask`, `Effect::CancelAttempt` | `attempt` |
 //! | `Effect::CallModel` | `model_call` |
-//! | `Effect::Notify` | `notify` |
+//! | `Effect::NotifyPerson` | `notify` |
 //! | `Effect::SaveSession` | `save_session` |
 //!
 //! To add an effect, add its variant to [`Effect`] in `run/`, return it from `Run::effects`, and add the `Input` that
@@ -70,7 +70,7 @@ impl Owner {
         let new_waits: Vec<usize> = wanted
             .iter()
             .filter_map(|effect| match effect {
-                Effect::Notify { wait } if !self.effects.contains_key(effect) => Some(*wait),
+                Effect::NotifyPerson { wait } if !self.effects.contains_key(effect) => Some(*wait),
                 _ => None,
             })
             .collect();
@@ -98,7 +98,7 @@ impl Owner {
         let leader = self.leader.clone();
         let run = &self.run;
         AbortOnDropHandle::new(match effect {
-            Effect::Dispatch { task, .. } => {
+            Effect::SendTask { task, .. } => {
                 let trace = spans::send_span(spans::attempt_span(&run.start, &run.address(task).key()));
                 let dispatch = run.dispatch(task);
                 let may_be_sent = task < self.first_own_task || dispatch.message.is_some();
@@ -112,11 +112,11 @@ impl Owner {
                 tokio::spawn(driver.call_model_and_report(request, trace))
             }
             Effect::SaveSession => tokio::spawn(SessionUpdate::of(run).save_and_report(leader, reporter)),
-            Effect::Abort { task, .. } => {
-                let driver = AttemptDriver::new(leader, run.whereabouts(task), reporter);
+            Effect::CancelAttempt { task, .. } => {
+                let driver = AttemptDriver::new(leader, run.dispatch_for_cancel(task), reporter);
                 tokio::spawn(driver.abort_and_report(run.cancellation(task)))
             }
-            Effect::Notify { wait } => {
+            Effect::NotifyPerson { wait } => {
                 let root = run.start.root_id.clone();
                 let notice = leader.build_notice(run, wait);
                 tokio::spawn(async move {

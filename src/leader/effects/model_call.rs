@@ -41,7 +41,7 @@ impl ModelRequest {
     pub fn of(leader: &Leader, run: &Run) -> Option<Self> {
         let team = run.team()?;
         let instructions = env::expand(&team.instructions).map_err(|error| model_error(error.to_string()));
-        let chat = instructions.and_then(|text| run.briefing(&leader.project.system, &text));
+        let chat = instructions.and_then(|text| run.team_chat(&leader.project.system, &text));
         Some(Self { model: team.model.clone(), chat, timeout: team.policy.timeout.0, quiet: run.is_quiet() })
     }
 }

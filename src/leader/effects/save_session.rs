@@ -24,7 +24,7 @@ impl SessionUpdate {
         Self {
             session: run.start.session.clone().unwrap_or_default(),
             seed: run.start.seed.clone(),
-            changes: run.for_session().cloned().unwrap_or_default(),
+            changes: run.session_changes().cloned().unwrap_or_default(),
             position: run.start.session_position.unwrap_or(0),
         }
     }

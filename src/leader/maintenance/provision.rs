@@ -49,7 +49,7 @@ pub(in crate::leader) async fn provision(bus: &Bus, system: &System) -> Result<(
     bus.provisioning().create_streams(stream_replicas).await?;
     let leader_lanes = system.leader_lanes().map(|lane| (LEADER, lane));
     let agent_lanes =
-        system.agents.keys().flat_map(|name| system.standing_lanes(name).into_iter().map(|lane| (name.as_str(), lane)));
+        system.agents.keys().flat_map(|name| system.initial_lanes(name).into_iter().map(|lane| (name.as_str(), lane)));
     for (agent, lane) in agent_lanes.chain(leader_lanes).collect::<Vec<_>>() {
         bus.lanes().open(agent, &lane).await?;
     }

@@ -113,7 +113,7 @@ impl Owner {
     fn is_outdated(&self, effect_id: u64, input: &Input) -> bool {
         match *input {
             Input::Blocked { task, attempt } | Input::Stalled { task, attempt, .. } => {
-                self.effects.get(&Effect::Dispatch { task, attempt }).is_none_or(|running| running.id != effect_id)
+                self.effects.get(&Effect::SendTask { task, attempt }).is_none_or(|running| running.id != effect_id)
             }
             _ => false,
         }
@@ -142,9 +142,9 @@ impl Owner {
         let is_woken = |task: usize| match unblock {
             Unblock::Nothing => false,
             Unblock::Task(woken) => task == woken,
-            Unblock::AllTasks => self.run.answerer(task) == LEADER,
+            Unblock::AllTasks => self.run.result_sender(task) == LEADER,
         };
-        self.effects.retain(|effect, _| !matches!(effect, Effect::Dispatch { task, .. } if is_woken(*task)));
+        self.effects.retain(|effect, _| !matches!(effect, Effect::SendTask { task, .. } if is_woken(*task)));
         batch.inputs.retain(
             |input| !matches!(input, Input::Blocked { task, .. } | Input::Stalled { task, .. } if is_woken(*task)),
         );

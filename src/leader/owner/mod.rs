@@ -33,7 +33,7 @@ use super::telemetry::{record_event, spans};
 use super::{Leader, crash_loop};
 use crate::bus::{Appended, Delivery, Log, WorkingSet, retry_forever};
 use crate::error::Result;
-use crate::memory::LIGHT;
+use crate::memory::UNBUDGETED_BYTES;
 use crate::protocol::{Address, Body, Frame, LEADER, Place, Timestamp};
 use crate::replica::AckAction;
 use crate::run::{Effect, Event, Input, Run};
@@ -182,7 +182,7 @@ impl Owner {
                 self.reconcile_effects(&mailbox).await?;
                 self.fill_batch(&mut batch, &mut receiver, &mut listener, &mut flush_at).await?;
             } else {
-                batch.inputs.push(Input::NoRoom);
+                batch.inputs.push(Input::NoPermit);
             }
 
             // During an outage, another replica may have claimed the run, or the broker may have lost the log.
@@ -193,7 +193,7 @@ impl Owner {
             }
 
             self.decide_with_crash_guard(batch.inputs).await?;
-            if batch.flush || self.unlogged.iter().any(|(_, event)| !event.can_wait()) {
+            if batch.flush || self.unlogged.iter().any(|(_, event)| !event.can_be_logged_later()) {
                 if self.commit().await? == Appended::Superseded {
                     return Box::pin(self.step_down(&run_lock.key)).await;
                 }
@@ -222,11 +222,11 @@ impl Owner {
     /// Gets a [`RunPermit`] if the run needs one, or resizes the one that it has. Returns whether the run may go on,
     /// given `leader.concurrency` and the memory budget.
     fn reserve_room(&mut self) -> bool {
-        let bytes = self.run.footprint() + self.payloads.bytes().min(LIGHT);
+        let bytes = self.run.footprint() + self.payloads.bytes().min(UNBUDGETED_BYTES);
         if let Some(run_permit) = &mut self.run_permit {
             return run_permit.resize(bytes) || self.run.is_ending();
         }
-        if !self.run.effects().iter().any(Effect::needs_room) {
+        if !self.run.effects().iter().any(Effect::needs_permit) {
             return true;
         }
         self.run_permit =

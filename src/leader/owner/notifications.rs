@@ -53,7 +53,8 @@ impl Owner {
         }
         // A frame counts only if it is from the agent that was given the task, or is a CANCEL to that agent.
         let agent = if matches!(frame.body, Body::Cancel(_)) { &frame.to } else { &frame.from };
-        let Some(task) = self.run.in_flight(&frame.address).filter(|task| self.run.answerer(*task) == agent) else {
+        let Some(task) = self.run.in_flight(&frame.address).filter(|task| self.run.result_sender(*task) == agent)
+        else {
             return Ok(());
         };
         let attempt = frame.address.attempt;
@@ -70,10 +71,10 @@ impl Owner {
                 self.leader.bus.live().send_to_watchers(&frame.address, progress).await;
             }
             // Another owner has put the CANCEL in the slot. This owner's append of it will fail, and so stop it.
-            Body::Cancel(_) if !self.effects.contains_key(&Effect::Abort { task, attempt }) => {
+            Body::Cancel(_) if !self.effects.contains_key(&Effect::CancelAttempt { task, attempt }) => {
                 batch.inputs.push(self.leader.load_result(task, &frame).await?);
             }
-            // This includes a CANCEL from this owner's own `Effect::Abort`, which reports the CANCEL once it has also
+            // This includes a CANCEL from this owner's own `Effect::CancelAttempt`, which reports the CANCEL once it has also
             // told the agent.
             _ => {}
         }
@@ -85,7 +86,7 @@ impl Owner {
         match self.run.in_flight(address) {
             // The task's nested run has parked.
             Some(task) => {
-                if let Some(running) = self.effects.get(&Effect::Dispatch { task, attempt: address.attempt }) {
+                if let Some(running) = self.effects.get(&Effect::SendTask { task, attempt: address.attempt }) {
                     running.poll_now();
                 }
             }

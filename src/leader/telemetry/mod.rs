@@ -24,7 +24,7 @@ pub(super) fn record_event(system: &System, run: &Run, time: Timestamp, event: &
         }
         Event::Answered(answer) => spans::emit_wait(run, answer, time),
         Event::Finished { status, .. } => {
-            let target = Some(run.start.target.as_str()).filter(|target| system.ports.contains_key(*target));
+            let target = Some(run.start.target.as_str()).filter(|target| system.interfaces.contains_key(*target));
             let labels = [("target", target.unwrap_or("none")), ("status", &status.to_string())];
             METRICS.run_duration.add(&labels, time.since(run.start.created_at));
         }

@@ -66,7 +66,7 @@ pub(in crate::leader) fn emit_attempt(start: &Start, attempt: &Attempt) {
             start: *sent_at,
             end: *ended_at,
             attributes,
-            fault: outcome.fault(),
+            error: outcome.task_error(),
         })
     });
     if agent == LEADER {
@@ -82,7 +82,7 @@ pub(in crate::leader) fn emit_attempt(start: &Start, attempt: &Attempt) {
             start: *sent_at,
             end: attempt.queued_at.unwrap_or(*sent_at),
             attributes: messaging("send", agent, &key),
-            fault: None,
+            error: None,
         })
     });
     emit_interrupted_starts(attempt, &key, send);
@@ -112,7 +112,7 @@ fn emit_interrupted_starts(attempt: &Attempt, key: &str, send: TraceParent) {
                 start: *started_at,
                 end: starts.get(index + 1).map_or(*ended_at, |(_, next_start)| *next_start),
                 attributes,
-                fault: Some(TaskError::retryable("interrupted", "the replica gave no result")),
+                error: Some(TaskError::retryable("interrupted", "the replica gave no result")),
             })
         });
     }
@@ -131,7 +131,7 @@ pub(super) fn emit_wait(run: &Run, answer: &Answer, answered_at: Timestamp) {
             start: asked_at,
             end: answered_at,
             attributes: vec![KeyValue::new("muster.run.id", run.start.run_id.clone())],
-            fault: None,
+            error: None,
         })
     });
 }
@@ -155,7 +155,7 @@ pub(in crate::leader) fn emit_run(run: &Run) {
             start: start.created_at,
             end: finished.at,
             attributes,
-            fault: finished.outcome.fault(),
+            error: finished.outcome.task_error(),
         })
     });
 }

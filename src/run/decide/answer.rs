@@ -75,7 +75,7 @@ impl Decider<'_> {
     fn handle_supplied_output(&mut self, at: UnitId, output: Payload, refused: Outcome) {
         let system = self.env.system;
         let violated = refused.error.as_ref().and_then(|error| error.violation.as_ref()?.contract.as_ref());
-        let declared = system.ports.get(self.producer(at)).and_then(|ports| ports.produces.as_ref());
+        let declared = system.interfaces.get(self.producer(at)).and_then(|interface| interface.produces.as_ref());
         let contract = violated.and_then(|id| system.catalog.get(id)).or(declared);
         let outcome = Outcome {
             sources: refused.sources,

@@ -204,7 +204,7 @@ impl Decider<'_> {
     /// it.
     fn route(&self, agent: &str, handoff: &mut Handoff) -> Result<Lane, Violation> {
         let unknown = AcceptedVersions::default();
-        let accepted = self.env.system.ports.get(agent).map_or(&unknown, |ports| &ports.accepts);
+        let accepted = self.env.system.interfaces.get(agent).map_or(&unknown, |interface| &interface.accepts);
         let lane = match &handoff.contract {
             Some(contract) if accepted.major_of(contract).is_some() || self.env.fleet.serves(agent, contract) => {
                 Lane::major(contract)

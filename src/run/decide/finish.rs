@@ -55,7 +55,7 @@ impl Decider<'_> {
             let Some(part) = state.outcome() else { continue };
             // A team's model has worked around a member's failure, so the run gets a caveat and is not partial.
             if run.team_state.is_some() && part.status == Status::Failed {
-                member_failures.extend(part.fault().map(|error| format!("{} failed: {}", step.id, error.message)));
+                member_failures.extend(part.task_error().map(|error| format!("{} failed: {}", step.id, error.message)));
             } else {
                 parts.push(part);
             }
@@ -74,7 +74,8 @@ impl Decider<'_> {
     fn check_run_contract(&mut self, mut outcome: Outcome) {
         let target = &self.run.start.target;
         if self.run.plan.is_nested(target)
-            && let Some(contract) = self.env.system.ports.get(target).and_then(|ports| ports.produces.as_ref())
+            && let Some(contract) =
+                self.env.system.interfaces.get(target).and_then(|interface| interface.produces.as_ref())
         {
             outcome.contract = Some(contract.id.clone());
             let checked = contract.check(Side::Output, &outcome.output.value());

@@ -52,7 +52,7 @@ pub(crate) enum Input {
     /// The run cannot go on, for a reason outside its steps.
     Fail(TaskError),
     /// The run has no permit, because its target has as many active runs as it may.
-    NoRoom,
+    NoPermit,
 }
 
 impl Input {
@@ -72,7 +72,7 @@ impl Input {
     pub fn reads_payloads(&self) -> bool {
         !matches!(
             self,
-            Self::Queued { .. } | Self::Acked { .. } | Self::Stalled { .. } | Self::Notified { .. } | Self::NoRoom
+            Self::Queued { .. } | Self::Acked { .. } | Self::Stalled { .. } | Self::Notified { .. } | Self::NoPermit
         )
     }
 
@@ -96,7 +96,7 @@ pub(crate) trait Fleet {
 
     /// Whether a heartbeat since `began` has shown that the replica no longer holds the attempt. Silence does not
     /// count, because a silent replica may still be working.
-    fn has_let_go(&self, agent: &str, replica: &str, attempt: &str, began: Timestamp) -> bool;
+    fn has_released(&self, agent: &str, replica: &str, attempt: &str, began: Timestamp) -> bool;
 }
 
 /// A fleet of which nothing is known, for a dry run.
@@ -111,7 +111,7 @@ impl Fleet for Offline {
         false
     }
 
-    fn has_let_go(&self, _: &str, _: &str, _: &str, _: Timestamp) -> bool {
+    fn has_released(&self, _: &str, _: &str, _: &str, _: Timestamp) -> bool {
         false
     }
 }

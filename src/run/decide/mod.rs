@@ -159,7 +159,7 @@ impl Decider<'_> {
                 self.end_run(RunStatus::Cancelled, TaskError::permanent(code::CANCELLED, reason));
             }
             Input::Fail(error) => self.end_run(RunStatus::Failed, error),
-            Input::NoRoom => self.has_permit = false,
+            Input::NoPermit => self.has_permit = false,
         }
     }
 
@@ -172,7 +172,10 @@ impl Decider<'_> {
             return None;
         };
         let attempt = self.run.address(task).key();
-        self.env.fleet.has_let_go(self.run.answerer(task), &ack.replica, &attempt, *started_at).then_some(*message)
+        self.env
+            .fleet
+            .has_released(self.run.result_sender(task), &ack.replica, &attempt, *started_at)
+            .then_some(*message)
     }
 
     /// Acts on the run's deadline, and on the backoffs and timeouts of tasks that have run out.

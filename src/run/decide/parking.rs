@@ -106,7 +106,7 @@ impl Run {
         let lane = &self.tasks[task].assignment.lane;
         attempt.stalled.is_some()
             && is_queued
-            && (self.answerer(task) == LEADER || !env.fleet.takes(self.agent_of(task), lane))
+            && (self.result_sender(task) == LEADER || !env.fleet.takes(self.agent_of(task), lane))
     }
 
     pub fn timers(&self) -> Timers {
@@ -115,7 +115,7 @@ impl Run {
             return timers;
         }
         for &number in &self.open_tasks {
-            let agent = self.answerer(number);
+            let agent = self.result_sender(number);
             let lane = &self.tasks[number].assignment.lane;
             match &self.tasks[number].state {
                 TaskState::Backoff { until } => timers.at = Some(timers.at.map_or(*until, |at| at.min(*until))),

@@ -36,10 +36,10 @@ impl Serialize for Sorted<'_> {
 impl Start {
     /// Checks the input against the contract of a workflow or a team, and migrates it. An agent does that for itself.
     pub fn admit(&mut self, system: &System) -> Result<(), TaskError> {
-        if let Some(ports) = system.ports.get(&self.target)
+        if let Some(interface) = system.interfaces.get(&self.target)
             && !system.agents.contains_key(&self.target)
         {
-            let admitted = ports.accepts.admit(&system.catalog, self.contract.as_ref(), &self.input)?;
+            let admitted = interface.accepts.admit(&system.catalog, self.contract.as_ref(), &self.input)?;
             self.received = admitted.received(Some(&self.producer));
             self.input = admitted.payload;
             self.contract = admitted.contract;

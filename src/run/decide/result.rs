@@ -16,7 +16,7 @@ use crate::spec::{Approve, Exhausted};
 
 impl Decider<'_> {
     pub(super) fn handle_result(&mut self, at: UnitId, outcome: Outcome) {
-        match (outcome.fault(), self.run.unit(at).task) {
+        match (outcome.task_error(), self.run.unit(at).task) {
             (Some(error), Some(task)) => self.handle_failure(at, task, error, outcome),
             _ if self.step(at).agent == LEADER => self.handle_completion(at, &outcome.output),
             _ => self.check_gate(at, outcome),

@@ -243,7 +243,7 @@ impl Run {
         let had_task = self.set_phase(at, Phase::Done(outcome.clone().map(Box::new)))?.task.is_some();
         let reused = self.reuse.take(at);
         let Some(outcome) = outcome else { return Ok(()) };
-        if let Some(error) = outcome.fault() {
+        if let Some(error) = outcome.task_error() {
             self.record_failure(now, at, error);
             return Ok(());
         }

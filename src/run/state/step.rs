@@ -202,7 +202,7 @@ impl StepState {
     /// What templates see of a step that is done.
     pub fn view(&self) -> Value {
         let describe_error = |(index, unit): (usize, &Unit)| {
-            let error = unit.outcome()?.fault()?;
+            let error = unit.outcome()?.task_error()?;
             Some(json!({"item": self.items.is_some().then_some(index), "code": error.code, "message": error.message}))
         };
         let mut view = self.summary();

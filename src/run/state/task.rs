@@ -154,7 +154,7 @@ impl Run {
     }
 
     /// The only identity whose result is accepted for a task.
-    pub fn answerer(&self, task: usize) -> &str {
+    pub fn result_sender(&self, task: usize) -> &str {
         let agent = self.agent_of(task);
         if self.plan.is_nested(agent) { LEADER } else { agent }
     }

@@ -1,7 +1,7 @@
 //! A team's decisions: when to call the model, and what to do with its answer.
 
 use super::{Action, TeamState, Turn};
-use crate::chat::{Completion, ToolCall, complaint, offer_names};
+use crate::chat::{Completion, ToolCall, offer_names, repair_request};
 use crate::protocol::{LEADER, Payload, TaskError, code};
 use crate::run::decide::Decider;
 use crate::run::event::{Event, UnitId};
@@ -35,7 +35,7 @@ impl Decider<'_> {
             && state.team.mode == Mode::Route
             && let Some(limit) = state.reached_limit()
         {
-            let member_error = self.run.last_delegation().and_then(|step| step.outcome()?.fault());
+            let member_error = self.run.last_delegation().and_then(|step| step.outcome()?.task_error());
             let why = member_error.map(|error| error.message).or_else(|| state.last_refusal());
             let message = format!("no member has answered, and {limit}: {}", why.unwrap_or_default());
             self.end_run(RunStatus::Failed, TaskError::permanent(code::LIMIT, message));
@@ -62,7 +62,7 @@ impl Decider<'_> {
             self.explain(at, "the model chose no member");
         } else {
             let mut answer = self.run.answer_shape(self.env.system).judge(&turn.completion, had_tools);
-            let Some(error) = answer.fault() else {
+            let Some(error) = answer.task_error() else {
                 if let Some(limit) = state.reached_limit() {
                     answer.caveats.push(format!("the team could delegate no more: {limit}"));
                 }
@@ -73,7 +73,7 @@ impl Decider<'_> {
             }
             // Servers refuse a conversation that has a tool call without a result.
             turn.completion.calls.clear();
-            turn.complaint = Some(complaint(&error));
+            turn.complaint = Some(repair_request(&error));
             self.explain(at, format!("{}; asking the model again", error.message));
         }
         self.emit(Event::Directed { at, turn: Payload::of(&turn) });
@@ -99,7 +99,7 @@ impl Decider<'_> {
         if team.enable_agentic_context && member == SET_CONTEXT {
             return string("text").map(Action::SetContext);
         }
-        let Some(ports) = system.ports.get(&member).filter(|_| team.members.contains(&member)) else {
+        let Some(interface) = system.interfaces.get(&member).filter(|_| team.members.contains(&member)) else {
             let valid =
                 team.members.iter().map(String::as_str).chain(team.enable_agentic_context.then_some(SET_CONTEXT));
             return Err(format!("there is no member `{}`; {}", clip(&member, 80), offer_names(&member, valid)));
@@ -110,15 +110,18 @@ impl Decider<'_> {
                 Mode::Coordinate => format!("no delegation is left: `max_delegations` is {}", team.max_delegations),
             });
         }
-        let action = if self.run.forwards_to(ports) {
+        let action = if self.run.forwards_to(interface) {
             Action::Forward { member }
         } else {
-            let input = Payload::new(match ports.accepts.versions() {
+            let input = Payload::new(match interface.accepts.versions() {
                 [] => string("task")?.into(),
                 _ => call.arguments.clone()?,
             });
             system.limits.admit(&input).map_err(|why| format!("the input {why}"))?;
-            ports.accepts.identify(&input, |_| false).map_err(|violation| format!("for `{member}`, {violation}"))?;
+            interface
+                .accepts
+                .identify(&input, |_| false)
+                .map_err(|violation| format!("for `{member}`, {violation}"))?;
             Action::Delegate { member, input: input.value().clone() }
         };
         *delegations_left -= 1;

@@ -123,7 +123,7 @@ impl Run {
             on_error: input.is_some().then_some(OnError::Continue),
             ..Step::default()
         });
-        self.graph.add_free_step();
+        self.graph.add_independent_step();
         self.steps.push(StepState::single(Unit { team_input: Some(input.unwrap_or_default()), ..Unit::default() }));
     }
 

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{Action, Run, TeamState};
-use crate::chat::{Chat, Message, Prompt, Shape, Tool, as_text};
+use crate::chat::{AnswerShape, Chat, Message, Prompt, Tool, as_text};
 use crate::protocol::{Outcome, Status, TaskError};
-use crate::spec::{Mode, Ports, SET_CONTEXT, System};
+use crate::spec::{Interface, Mode, SET_CONTEXT, System};
 
 const ROUTE: &str = "You lead a team. Each member is a tool. Call the one member that is best placed to handle the \
     request. Its answer goes to the user as it is.";
@@ -16,7 +16,7 @@ const COORDINATE: &str = "You lead a team. Each member is a tool, and knows only
 impl Run {
     /// Builds the next request to the model. `instructions` are the team's, with the leader's environment variables
     /// filled in.
-    pub fn briefing(&self, system: &System, instructions: &str) -> Result<Chat, TaskError> {
+    pub fn team_chat(&self, system: &System, instructions: &str) -> Result<Chat, TaskError> {
         let state = self.team_state.as_ref().expect("only a team has a briefing");
         let team = &state.team;
         let routes = team.mode == Mode::Route;
@@ -38,8 +38,11 @@ impl Run {
         chat.require_tool = routes;
         chat.schema = if routes { None } else { self.answer_shape(system).json() };
         if self.offers_tools(state, system) {
-            chat.tools =
-                team.members.iter().filter_map(|name| Some(self.member_tool(name, system.ports.get(name)?))).collect();
+            chat.tools = team
+                .members
+                .iter()
+                .filter_map(|name| Some(self.member_tool(name, system.interfaces.get(name)?)))
+                .collect();
             if team.enable_agentic_context {
                 chat.tools.push(Tool {
                     name: SET_CONTEXT.to_owned(),
@@ -54,8 +57,8 @@ impl Run {
         Ok(chat)
     }
 
-    pub(super) fn answer_shape<'a>(&self, system: &'a System) -> Shape<'a> {
-        Shape::of(system.ports.get(&self.start.target).and_then(|ports| ports.produces.as_deref()))
+    pub(super) fn answer_shape<'a>(&self, system: &'a System) -> AnswerShape<'a> {
+        AnswerShape::of(system.interfaces.get(&self.start.target).and_then(|interface| interface.produces.as_deref()))
     }
 
     /// Whether the next request offers tools. It does not once a limit is reached. Nor does it when a final answer had
@@ -68,18 +71,18 @@ impl Run {
     }
 
     /// Whether a member gets the run's input as it is.
-    pub(super) fn forwards_to(&self, ports: &Ports) -> bool {
+    pub(super) fn forwards_to(&self, interface: &Interface) -> bool {
         self.team().is_some_and(|team| team.mode == Mode::Route)
-            && ports.accepts.identify(&self.start.input, |_| false).is_ok()
+            && interface.accepts.identify(&self.start.input, |_| false).is_ok()
     }
 
-    fn member_tool(&self, name: &str, ports: &Ports) -> Tool {
-        let parameters = match ports.accepts.versions().first() {
-            _ if self.forwards_to(ports) => json!({"type": "object", "properties": {}}),
+    fn member_tool(&self, name: &str, interface: &Interface) -> Tool {
+        let parameters = match interface.accepts.versions().first() {
+            _ if self.forwards_to(interface) => json!({"type": "object", "properties": {}}),
             Some(contract) => contract.schema.json().clone(),
             None => string_parameter("task", "What to do, with everything that the member needs to know"),
         };
-        let description = Some(ports.description.clone()).filter(|text| !text.is_empty());
+        let description = Some(interface.description.clone()).filter(|text| !text.is_empty());
         Tool {
             name: name.to_owned(),
             description: description.unwrap_or_else(|| format!("The member {name}")),
@@ -115,7 +118,7 @@ impl Run {
 
 /// A member's answer as text. Its status, confidence, sources and caveats are added unless all have their defaults.
 fn describe_for_model(outcome: &Outcome) -> String {
-    if let Some(error) = outcome.fault() {
+    if let Some(error) = outcome.task_error() {
         return format!("The member failed: {}", error.message);
     }
     let Outcome { status, confidence, sources, caveats, .. } = outcome;

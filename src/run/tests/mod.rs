@@ -162,10 +162,10 @@ impl Sim {
 
     fn perform(&mut self, run: &Run, effect: Effect) -> Input {
         let (task, attempt, cancel) = match effect {
-            Effect::Notify { wait } => return Input::Notified { wait },
+            Effect::NotifyPerson { wait } => return Input::Notified { wait },
             Effect::SaveSession => return Input::SessionSaved,
-            Effect::Dispatch { task, attempt } | Effect::CallModel { task, attempt } => (task, attempt, false),
-            Effect::Abort { task, attempt } => (task, attempt, true),
+            Effect::SendTask { task, attempt } | Effect::CallModel { task, attempt } => (task, attempt, false),
+            Effect::CancelAttempt { task, attempt } => (task, attempt, true),
         };
         let Dispatch { to, address, body, .. } = run.dispatch(task);
         let outcome = self.slots.entry(address.key()).or_insert_with(|| {

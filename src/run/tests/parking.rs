@@ -54,7 +54,7 @@ fn a_wake_up_unblocks_only_the_nested_run_that_it_names() {
 
     let wake = |unblocks| vec![Input::Claim { replica: "leader-1".to_owned(), message: 2, unblocks }];
     sim.step(&mut run, 2, wake(Some(vec![3])));
-    assert_eq!(run.effects(), [Effect::Dispatch { task: 3, attempt: 1 }]);
+    assert_eq!(run.effects(), [Effect::SendTask { task: 3, attempt: 1 }]);
     sim.step(&mut run, 3, wake(None));
     assert_eq!(run.effects().len(), 50);
 }
@@ -63,8 +63,8 @@ fn a_wake_up_unblocks_only_the_nested_run_that_it_names() {
 fn a_run_with_no_room_parks_unless_it_is_ending() {
     let sim = Sim::echoing("steps = [{ id = 's', agent = 'a' }]");
     let mut run = sim.begin(json!(1));
-    sim.step(&mut run, 1, vec![Input::NoRoom]);
+    sim.step(&mut run, 1, vec![Input::NoPermit]);
     assert_eq!((run.parked_for(), run.status()), (Some(ParkedFor::Room), RunStatus::Running));
-    sim.step(&mut run, 2, vec![claim(), Input::Cancel { reason: "stop".to_owned() }, Input::NoRoom]);
-    assert_eq!((run.is_active(), run.effects()), (true, vec![Effect::Abort { task: 0, attempt: 1 }]));
+    sim.step(&mut run, 2, vec![claim(), Input::Cancel { reason: "stop".to_owned() }, Input::NoPermit]);
+    assert_eq!((run.is_active(), run.effects()), (true, vec![Effect::CancelAttempt { task: 0, attempt: 1 }]));
 }

@@ -121,7 +121,7 @@ impl World<'_> {
         let pause = Duration::from_millis(if self.one_in(4) { 11_000 } else { 100 });
         stored.now = alarm.unwrap_or(stored.now).max(stored.now + pause);
         if self.one_in(8) {
-            inputs.push(Input::NoRoom);
+            inputs.push(Input::NoPermit);
         }
         let is_claimed = !stored.run.is_active() || !woken.is_empty() || self.one_in(2);
         let claim =
@@ -136,7 +136,7 @@ impl World<'_> {
     fn append(&mut self, stored: &mut SimulatedRun, mut events: Vec<Event>) {
         let decided = events.len();
         if let Some(rng) = self.rng.as_mut() {
-            let ends = (1..=decided).filter(|end| !events[end - 1].leads_on()).collect::<Vec<_>>();
+            let ends = (1..=decided).filter(|end| !events[end - 1].shares_entry_with_next()).collect::<Vec<_>>();
             events.truncate(rng.choice(ends).filter(|_| rng.u8(..3) == 0).unwrap_or(decided));
         }
         let whole = events.len() == decided;
@@ -175,17 +175,17 @@ impl World<'_> {
 
     fn perform(&mut self, stored: &mut SimulatedRun, effect: Effect) -> Vec<Input> {
         let (task, attempt) = match effect {
-            Effect::Notify { wait } => return vec![Input::Notified { wait }],
+            Effect::NotifyPerson { wait } => return vec![Input::Notified { wait }],
             Effect::SaveSession => return vec![Input::SessionSaved],
-            Effect::Dispatch { task, attempt }
+            Effect::SendTask { task, attempt }
             | Effect::CallModel { task, attempt }
-            | Effect::Abort { task, attempt } => (task, attempt),
+            | Effect::CancelAttempt { task, attempt } => (task, attempt),
         };
         let Dispatch { to, address, body, .. } = stored.run.dispatch(task);
         let queued = Input::Queued { task, attempt, message: 1 };
         if !stored.slots.contains_key(&address.key()) {
             let outcome = match (effect, body.target.as_deref()) {
-                (Effect::Abort { .. }, _) => failed("cancelled"),
+                (Effect::CancelAttempt { .. }, _) => failed("cancelled"),
                 (_, Some(target)) => {
                     let begin = || self.begin(if target == "t" { "t" } else { "inner" }, body.input.to_value());
                     let child = &stored.children.entry(task).or_insert_with(begin).run;

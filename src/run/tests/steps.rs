@@ -102,7 +102,10 @@ fn the_timeout_runs_from_the_start_of_a_task_not_from_its_queueing() {
     sim.step(&mut run, 10_000, vec![Input::Acked { task: 0, attempt: 1, replica: "a-1".to_owned(), extensions: 0 }]);
     assert_eq!(sim.step(&mut run, 10_304, Vec::new()), []);
     sim.step(&mut run, 10_305, Vec::new());
-    assert_eq!((run.effects(), run.cancellation(0).timed_out), (vec![Effect::Abort { task: 0, attempt: 1 }], true));
+    assert_eq!(
+        (run.effects(), run.cancellation(0).timed_out),
+        (vec![Effect::CancelAttempt { task: 0, attempt: 1 }], true)
+    );
 }
 
 #[test]
@@ -114,9 +117,12 @@ fn a_cancel_or_a_deadline_ends_the_run_once_its_attempts_have_stopped() {
     ] {
         let mut run = sim.begin(json!(1));
         sim.step(&mut run, secs, inputs);
-        assert_eq!((run.status(), run.effects()), (RunStatus::Running, vec![Effect::Abort { task: 0, attempt: 1 }]));
+        assert_eq!(
+            (run.status(), run.effects()),
+            (RunStatus::Running, vec![Effect::CancelAttempt { task: 0, attempt: 1 }])
+        );
         // The agent's result reaches the result slot before the cancel does.
-        let success = sim.perform(&run, Effect::Dispatch { task: 0, attempt: 1 });
+        let success = sim.perform(&run, Effect::SendTask { task: 0, attempt: 1 });
         sim.step(&mut run, secs, vec![success]);
         assert_eq!((run.status(), run.task_count()), (status, 1));
     }

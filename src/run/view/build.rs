@@ -171,7 +171,7 @@ fn step_result(attempt: &Attempt, shown: Option<bool>) -> StepResult {
         confidence: outcome.confidence,
         output: outcome.output.to_value(),
         sources: outcome.sources.clone(),
-        error: format_contract_at(json!(outcome.fault()), "/violation/contract"),
+        error: format_contract_at(json!(outcome.task_error()), "/violation/contract"),
         metadata: format_contract_at(
             json!(Metadata { starts: Vec::new(), ..outcome.metadata.clone() }),
             "/received/contract",

@@ -115,7 +115,7 @@ impl<'a> WorkflowAudit<'a> {
     }
 
     fn produced_by(&self, step: &Step) -> Option<&'a Arc<Contract>> {
-        self.system.ports.get(real_producer(self.system, &step.agent))?.produces.as_ref()
+        self.system.interfaces.get(real_producer(self.system, &step.agent))?.produces.as_ref()
     }
 
     /// Returns the contract of the value that `name` reads, and the path of fields below that value. `own_step` is the
@@ -123,7 +123,8 @@ impl<'a> WorkflowAudit<'a> {
     fn source<'n>(&self, name: &'n Name, own_step: Option<&Step>) -> Option<(&'a Arc<Contract>, Vec<&'n str>)> {
         match name.keys()[..] {
             ["input", ref fields @ ..] => {
-                let shapes: Vec<_> = self.system.ports[self.name].accepts.shapes(&self.system.catalog).collect();
+                let shapes: Vec<_> =
+                    self.system.interfaces[self.name].accepts.handler_versions(&self.system.catalog).collect();
                 // If the workflow accepts several shapes, it is not known which one the input has.
                 let [only] = shapes[..] else { return None };
                 Some((only, fields.to_vec()))
@@ -190,7 +191,7 @@ impl<'a> WorkflowAudit<'a> {
                 ComposedSchema::object(several.iter().map(field).collect())
             }
         };
-        let readers: Vec<_> = self.system.ports[call.callee].accepts.majors().collect();
+        let readers: Vec<_> = self.system.interfaces[call.callee].accepts.majors().collect();
         let what = format!("its input does not fit `{}`", call.callee);
         check_fit(&self.place(call.step), &what, &readers, &schema, &root)
     }
@@ -202,7 +203,7 @@ impl<'a> WorkflowAudit<'a> {
         let last = self.workflow.steps.last().map(|step| json!(format!("{{{{ steps['{}'].output }}}}", step.id)));
         let Some(template) = self.workflow.output.as_ref().or(last.as_ref()) else { return Vec::new() };
         let root = self.compose(&mut schema, template, "$");
-        let readers: Vec<_> = self.system.ports[self.name].produces.iter().collect();
+        let readers: Vec<_> = self.system.interfaces[self.name].produces.iter().collect();
         let names = self.workflow.output.iter().flat_map(names_in_value).flatten().collect();
         let mut findings = self.check_declared(&place, names, None);
         findings.extend(check_fit(&place, "it does not fit `produces`", &readers, &schema, &root));
@@ -244,7 +245,7 @@ fn real_producer<'a>(system: &'a System, mut name: &'a str) -> &'a str {
         .get(name)
         .filter(|workflow| workflow.output.is_none())
         .and_then(|workflow| workflow.steps.last())
-        && system.ports[name].produces.is_none()
+        && system.interfaces[name].produces.is_none()
         && last.for_each.is_none()
     {
         name = &last.agent;
@@ -254,14 +255,14 @@ fn real_producer<'a>(system: &'a System, mut name: &'a str) -> &'a str {
 
 fn check_direct(system: &System, handoff: &DirectHandoff<'_>) -> Vec<Finding> {
     let DirectHandoff { place, producer, consumer, may_be_null } = handoff;
-    let accepted = &system.ports[*consumer].accepts;
+    let accepted = &system.interfaces[*consumer].accepts;
     let mut findings = Vec::new();
     if *may_be_null && accepted.identify(&Payload::default(), |_| false).is_err() {
         let message =
             format!("`{consumer}` gets null, which it does not accept, whenever `{producer}` is skipped or fails");
         findings.push(Finding::warning(place, message, "give this step a `when`, or an `input` that covers that case"));
     }
-    let Some(produced) = &system.ports[*producer].produces else {
+    let Some(produced) = &system.interfaces[*producer].produces else {
         if accepted.majors().next().is_some() {
             let message = format!("`{producer}` has no contract, so this handoff is checked only when it happens");
             findings.push(Finding::warning(place, message, format!("give `{producer}` a `produces`")));

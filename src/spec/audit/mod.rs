@@ -58,7 +58,7 @@ fn check_versions(system: &System) -> Vec<Finding> {
             findings.push(Finding::error(new.id.to_string(), message, remedy));
         }
         // The warnings are about removed fields. If a migration converts the old version, no reader sees those.
-        if system.catalog.lift(&old.id).is_none() {
+        if system.catalog.migration_from(&old.id).is_none() {
             for warning in &changes.warnings {
                 let remedy = "make sure that nobody reads it, or add a migration that renames or drops it";
                 findings.push(Finding::warning(new.id.to_string(), warning, remedy));
@@ -71,8 +71,8 @@ fn check_versions(system: &System) -> Vec<Finding> {
 /// Warns about each target that accepts two majors of a contract with no migration between them.
 fn check_migrations(system: &System) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for (name, interface) in &system.ports {
-        let shapes: Vec<_> = interface.accepts.shapes(&system.catalog).map(|contract| &contract.id).collect();
+    for (name, interface) in &system.interfaces {
+        let shapes: Vec<_> = interface.accepts.handler_versions(&system.catalog).map(|contract| &contract.id).collect();
         for (new, old) in shapes.iter().zip(shapes.iter().skip(1)).filter(|(new, old)| new.name == old.name) {
             let contract = &old.name;
             let (from, to) = (old.version.major, new.version.major);

@@ -7,17 +7,17 @@ use futures_util::FutureExt;
 use super::conversation::Conversation;
 use super::tools::AgentTools;
 use crate::agent::host::job::{Handler, Handlers, Job};
-use crate::chat::{Chat, Prompt, Shape, quoted};
+use crate::chat::{AnswerShape, Chat, Prompt, quoted};
 use crate::contract::Contract;
 use crate::error::{Error, Result};
 use crate::manifest::command::UserCommand;
 use crate::manifest::{Project, env};
 use crate::model::{MeteredModel, ToolServer, Toolbox};
 use crate::protocol::{Outcome, Payload, TaskError};
-use crate::spec::{MARK_MEMORY, Prompted, REMEMBER, TALK, UPDATE_STATE};
+use crate::spec::{MARK_MEMORY, ModelAgentSpec, REMEMBER, TALK, UPDATE_STATE};
 
 pub(crate) struct ModelAgent {
-    spec: Prompted,
+    spec: ModelAgentSpec,
     model: MeteredModel,
     toolbox: Toolbox,
     /// The agents that this one may talk to.
@@ -27,7 +27,7 @@ pub(crate) struct ModelAgent {
 
 impl ModelAgent {
     /// Reads the environment and finds the programs at once, so that a mistake stops the host and does not fail tasks.
-    pub fn new(project: &Project, name: &str, spec: &Prompted) -> Result<Self> {
+    pub fn new(project: &Project, name: &str, spec: &ModelAgentSpec) -> Result<Self> {
         let system = &project.system;
         let model = system.agent(name)?.model.as_deref().ok_or_else(|| Error::usage("the agent names no model"))?;
         let mut servers = Vec::new();
@@ -46,7 +46,7 @@ impl ModelAgent {
             servers.push((tool_server, spec.allowed(name)));
         }
         Ok(Self {
-            spec: Prompted {
+            spec: ModelAgentSpec {
                 instructions: env::expand(&spec.instructions)?,
                 on_message: spec.on_message.as_deref().map(env::expand).transpose()?,
                 ..spec.clone()
@@ -71,7 +71,7 @@ impl ModelAgent {
     }
 
     async fn answer(&self, job: &Job) -> Result<Outcome, TaskError> {
-        let Prompted { max_turns, max_repairs, tools, .. } = &self.spec;
+        let ModelAgentSpec { max_turns, max_repairs, tools, .. } = &self.spec;
         let is_task = job.address.is_in_run();
         let mut built_in: Vec<&str> =
             [UPDATE_STATE, MARK_MEMORY].into_iter().filter(|name| tools.iter().any(|tool| tool == name)).collect();
@@ -85,7 +85,7 @@ impl ModelAgent {
             job,
             model: &self.model,
             name: String::new(),
-            shape: Shape::of(self.produces.as_deref().filter(|_| is_task)),
+            shape: AnswerShape::of(self.produces.as_deref().filter(|_| is_task)),
             tools: Some(AgentTools { toolbox: &self.toolbox, built_in, audience: &self.audience }),
             max_turns: *max_turns,
             max_repairs: if is_task { *max_repairs } else { 0 },
@@ -97,7 +97,7 @@ impl ModelAgent {
 
     /// Text from other agents is always quoted and attributed, and never goes into the system message.
     async fn first_prompt(&self, job: &Job) -> Result<Chat, TaskError> {
-        let Prompted { instructions, on_message, add_state_in_messages: with_state, .. } = &self.spec;
+        let ModelAgentSpec { instructions, on_message, add_state_in_messages: with_state, .. } = &self.spec;
         let mut extras = Vec::new();
         if let Some(revision) = &job.context.revision {
             extras.push(quoted(

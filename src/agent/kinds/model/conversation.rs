@@ -9,7 +9,7 @@ use opentelemetry::trace::SpanKind;
 
 use super::tools::AgentTools;
 use crate::agent::host::job::Job;
-use crate::chat::{Chat, Completion, Message, Shape, ToolCall, complaint};
+use crate::chat::{AnswerShape, Chat, Completion, Message, ToolCall, repair_request};
 use crate::model::{Answered, Caller, MeteredModel, ToolOutput};
 use crate::protocol::{Changes, Outcome, States, TaskError, Timestamp, code, new_id};
 use crate::telemetry::{Span, TraceParent};
@@ -23,7 +23,7 @@ pub(crate) struct Conversation<'a> {
     pub model: &'a MeteredModel,
     /// Distinguishes this conversation's checkpoints from those of the task's other conversations.
     pub name: String,
-    pub shape: Shape<'a>,
+    pub shape: AnswerShape<'a>,
     pub tools: Option<AgentTools<'a>>,
     /// The number of turns in which the model may call tools.
     pub max_turns: u32,
@@ -53,7 +53,7 @@ impl Conversation<'_> {
             let calls_tools = !completion.calls.is_empty() && !chat.tools.is_empty();
             let Some(tools) = self.tools.as_ref().filter(|_| calls_tools) else {
                 let mut outcome = self.shape.judge(&completion, !chat.tools.is_empty());
-                let Some(error) = outcome.fault().filter(|_| repairs < self.max_repairs) else {
+                let Some(error) = outcome.task_error().filter(|_| repairs < self.max_repairs) else {
                     outcome.caveats.extend(caveat);
                     return Ok(Outcome { changes: Changes::of(changes), ..outcome });
                 };
@@ -65,7 +65,7 @@ impl Conversation<'_> {
                     chat.tools.clear();
                 }
                 chat.messages.push(Message::Assistant { text: completion.text, calls: Vec::new() });
-                chat.messages.push(Message::User(complaint(&error)));
+                chat.messages.push(Message::User(repair_request(&error)));
                 continue;
             };
             // `join_all` lets every call reach its checkpoint before the error of one call ends the attempt.
@@ -156,7 +156,7 @@ fn emit_tool_span(job: &Job, call: &ToolCall, start: Timestamp, failed: bool) {
                 KeyValue::new("gen_ai.tool.name", name),
                 KeyValue::new("gen_ai.tool.call.id", call.id.clone()),
             ],
-            fault: failed.then(|| TaskError::permanent(code::TOOL, "")),
+            error: failed.then(|| TaskError::permanent(code::TOOL, "")),
         })
     });
 }

@@ -293,7 +293,7 @@ mod tests {
             match parse(line, false) {
                 Line::Job(_, Event::Ended(ending)) => {
                     let outcome = ending.into_outcome(None);
-                    assert_eq!(outcome.fault().is_some(), outcome.error.is_some(), "a failure has no reason");
+                    assert_eq!(outcome.task_error().is_some(), outcome.error.is_some(), "a failure has no reason");
                     let complaint = |error: TaskError| {
                         error.message.split(['"', '`']).next().map(|words| words.replace(char::is_numeric, ""))
                     };

@@ -48,7 +48,7 @@ pub(super) fn encode_entry(previous: u64, events: &[(Timestamp, Event)]) -> (Vec
     for (_, event) in events {
         size += codec::encode(event).len();
         count += 1;
-        if size >= FULL_BYTES && !event.leads_on() {
+        if size >= FULL_BYTES && !event.shares_entry_with_next() {
             break;
         }
     }

@@ -47,7 +47,7 @@ pub(super) async fn run_line(
     };
     let mut failing_since = None;
     let report = loop {
-        match client.run_listed(request.clone()).await {
+        match client.run_indexed(request.clone()).await {
             Ok(report) => break report,
             Err(error) if error.kind() == ErrorKind::InboxFull => {
                 failing_since = None;

@@ -7,7 +7,7 @@ use std::path::Path;
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 
 use crate::error::{Error, Result};
-use crate::text::{Survey, Undecodable, announced_encoding};
+use crate::text::{EncodingDetector, Undecodable, announced_encoding};
 
 pub(super) type Reader = Box<dyn BufRead + Send>;
 
@@ -70,9 +70,9 @@ impl StoredFile {
 
     /// Reads the whole file to gather evidence of its encoding. Where a byte order mark or `--encoding` names one, the
     /// survey sees the decoded text.
-    pub fn survey(&self) -> Result<Survey> {
+    pub fn survey(&self) -> Result<EncodingDetector> {
         let mut reader = self.read()?;
-        let mut survey = Survey::default();
+        let mut survey = EncodingDetector::default();
         let mut chunk = Vec::new();
         while (&mut reader).take(CHUNK_BYTES as u64).read_to_end(&mut chunk).map_err(read_error)? > 0 {
             // If the chunk ends inside a UTF-8 character, the start of that character is kept for the next chunk.

@@ -5,7 +5,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
-use crate::manifest::shown;
+use crate::manifest::display_path;
 
 /// Embeds files from a folder of this repository. Each keeps its path relative to that folder.
 macro_rules! embed {
@@ -91,7 +91,7 @@ pub(crate) fn write_project(root: &Path, files: &[(&str, &str)], name: &str) -> 
         let path = root.join(file);
         let written = std::fs::create_dir_all(path.parent().unwrap_or(root)).and_then(|()| std::fs::write(&path, text));
         written.map_err(|error| {
-            Error::system(format!("cannot write {}: {error}", shown(&path)))
+            Error::system(format!("cannot write {}: {error}", display_path(&path)))
                 .help("choose a folder that you can write to")
         })?;
     }
