@@ -1,4 +1,4 @@
-//! `muster-leader`
+//! `muster-leader`: one replica of the leader, which drives runs.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! `muster`
+//! `muster`: the command line, with the pages of the manual that its demo reads.
 
 macro_rules! embed_pages {
     ($($page:literal),+ $(,)?) => {

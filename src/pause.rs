@@ -1,4 +1,5 @@
-//! A guard that counts a wait while it is under way.
+//! A guard that marks work as blocked for as long as it lives. The mark pauses a task's timeout, or shows that some
+//! work is waiting for memory.
 
 use tokio::sync::watch;
 

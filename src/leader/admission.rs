@@ -3,8 +3,9 @@
 //! Each target has a queue of its own at each depth of nesting, so neither another target's backlog nor a run's own
 //! parents can keep the run waiting. The waiting messages are in a lane on the broker; a [`Queue`] only counts them.
 //!
-//! A queue may have `leader.concurrency` runs going, and may hold as many bytes as are still free. So one busy target
-//! gets half of the memory, and some is always left for the next. A queue with no run going may always start one.
+//! A queue may have `leader.concurrency` runs going, and may hold no more bytes than remain free. One busy queue alone
+//! therefore stops at half of the memory, and some is always left for the next. A queue with no run going may always
+//! start one.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -1,4 +1,5 @@
-//! What the tasks of a run share: three states, a team's notes, and a session's history. All of it travels as JSON.
+//! What the tasks of a run share: the key-value states of the team, the workflow and the session, a team's notes, and
+//! a session's history. All of it travels as JSON.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;

@@ -20,7 +20,7 @@
 //!    when it is not set, because steps are stored in run logs and go into digests.
 //! 2. Add its rules to `workflow_check`. If it holds a template, also have `audit::handoff` check the fields that it
 //!    reads. If it calls an agent, add that agent to `Step::callees`.
-//! 3. Give it its effect in `crate::run::decide`.
+//! 3. Implement it, as the opening comment of [`crate::run`] describes.
 //!
 //! # Adding a kind of agent
 //!

@@ -103,7 +103,7 @@ impl Guard {
 
     /// Guards against DNS rebinding. The owner of a domain name can point it at this machine, which makes the owner's
     /// page same-origin with this server. So a name must be listed. An IP address cannot be redirected like that, so it
-    /// need not be.
+    /// need not be, unless the server listens on loopback and the address is another one.
     fn is_allowed_host(&self, host: &str) -> bool {
         let Some(authority) = host.parse::<Authority>().ok().filter(|_| !host.contains('@')) else { return false };
         let name = authority.host();

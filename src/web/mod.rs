@@ -8,7 +8,8 @@
 //! 4. The handler answers with `json`, or with an `ApiError` from `error`.
 //!
 //! To add a route, write its handler, list it in `api`, describe it in `openapi.json`, name its request and response
-//! types in `openapi`, and add it to docs/reference/http.md. The guard protects a new route without any change.
+//! types in `openapi`, and add it to docs/reference/http.md. Call it in `tests/it/http.rs`, which fails unless every
+//! operation is exercised. The guard protects a new route without any change.
 
 mod api;
 mod app;

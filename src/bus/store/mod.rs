@@ -4,16 +4,17 @@
 //!
 //! # Adding a store
 //!
-//! `notes.rs` is the smallest store to copy. A new one needs:
+//! `notes.rs` is the smallest store to copy. If writers compete for a record, copy the conditional write of
+//! `rate_limit.rs`. A new store needs:
 //!
 //! 1. **A file and a handle.** Define the record, a handle that borrows the [`Bus`](super::Bus), and the method of
 //!    `Bus` that returns it. Read and write through `bus.streams()`, which signs records, and opens them only if an
 //!    allowed writer has signed them. List the handle in the comment of `Bus`, and export from `bus/mod.rs` the types
 //!    that callers name.
 //! 2. **A stream.** Use one that keeps messages in the way you need, or add a variant to `StreamKind` and to its `ALL`,
-//!    in `nats/stream_kind.rs`. In both cases, the first token of the store's subjects must be in `subject_prefixes`. A
-//!    leader does not add subjects to a stream that exists already, so on a running system a new first token needs a
-//!    new stream.
+//!    in `nats/stream_kind.rs`, where `Inbox` must stay last. In both cases, the first token of the store's subjects
+//!    must be in `subject_prefixes`. A leader does not add subjects to a stream that exists already, so on a running
+//!    system a new first token needs a new stream.
 //! 3. **Subjects.** Build them in `nats/subjects.rs`, and wrap every id in a `Token`. If a record belongs to a run, put
 //!    the id of the root run straight after the prefix, so that one filter finds all of that run's records.
 //! 4. **Provisioning.** Give a new stream its configuration in `Provisioning::config`, in `nats/provision.rs`. Until an

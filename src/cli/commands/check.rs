@@ -69,6 +69,7 @@ fn finish_check(
 ) -> Result<Exit> {
     let ok = findings.iter().all(|finding| finding.level != Level::Error);
     // After a failed check, new contract versions stay out of the lockfile, because their author will edit them again.
+    // `--accept-edits` records them in any case.
     project.reconcile_lockfile(ok || args.accept_edits, args.accept_edits)?;
     if globals.json {
         print_json(&json!({"ok": ok, "findings": findings}));

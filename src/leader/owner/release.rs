@@ -103,7 +103,7 @@ impl Owner {
         Ok(())
     }
 
-    /// The alarm that wakes a parked run. A run that has no timer and no deadline needs none.
+    /// The alarm that wakes a parked run. A run needs one only if it has a timer or a deadline, or waits for a replica.
     fn parking_alarm(&self) -> Option<Alarm> {
         let run = &self.run;
         let timers = run.timers();

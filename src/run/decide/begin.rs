@@ -1,4 +1,5 @@
-//! Starting a unit: its `when`, its `for_each`, its input, the contract version of that input, and its task.
+//! Starting a unit, which is a step or one item of its `for_each`: evaluating its `when` and its input, choosing the
+//! contract version of that input, and assigning its task.
 
 use serde_json::Value;
 use uuid::Uuid;

@@ -1,4 +1,4 @@
-//! A value that is right passes, and one that cannot be judged is not called wrong.
+//! Tests that valid values pass, and that a value which cannot be checked is not reported as invalid.
 
 use serde_json::{Value, json};
 
