@@ -74,8 +74,10 @@ SIZE ?= 1
 bench-scale: bench-programs ## Only the section `scale`: the cost of an item at ten times the size
 	python3 benches/scale.py target/release --size $(SIZE) $(CASES)
 
+# `load` stands for a user's agent and client, so it is built as theirs would be. Both profiles write to target/release.
 bench-programs:
-	$(CARGO) build --locked --release --bin muster --bin muster-leader --bin muster-agent --example load
+	$(CARGO) build --locked --release --bin muster --bin muster-leader --bin muster-agent
+	$(CARGO) build --locked --profile bench --example load
 
 target/bench/ready: benches/requirements.txt
 	python3 -m venv target/bench
