@@ -77,6 +77,17 @@ fn under_dev() {
 }
 
 #[test]
+fn under_dev_when_a_variable_of_the_agent_is_not_set() {
+    let model = ScriptedModel::new(|_, _| text("done"));
+    let system = project(&model);
+    system.write("muster.toml", system.read("muster.toml").replace("AGENT = \"program\"", "AGENT = \"${NOT_SET}\""));
+    let dev = system.spawn(&["dev", "--listen", "127.0.0.1:0"]);
+    eventually("the program has run", || system.path("program.seen").exists().then_some(()));
+    assert_eq!(system.read("program.seen").trim(), ",,open,");
+    dev.stop().expect(0);
+}
+
+#[test]
 fn under_a_command_that_starts_its_own_system() {
     let model = ScriptedModel::new(|_, _| text("done"));
     let system = project(&model);

@@ -25,13 +25,13 @@ pub(crate) fn load_program_set(manifest: &Path) -> Result<ProgramSet> {
     for (name, replicas) in roles {
         let label = |number: u32| if replicas == 1 { name.to_owned() } else { format!("{name}.{number}") };
         // An agent that cannot start must not stop the others. So it gets a bare command, and the supervisor reports
-        // the failure when it tries to spawn that.
+        // the failure when it tries to spawn that. The command may start after all, so it must not inherit secrets.
         let unstartable = || Program {
             label: String::new(),
             command: binary_name(&project, name).into(),
             args: Vec::new(),
             env: Vec::new(),
-            hidden: Vec::new(),
+            hidden: project.secrets_hidden_from(name),
         };
         let program = replica_program(&project, name).unwrap_or_else(|_| unstartable());
         programs.extend((1..=replicas).map(|number| Program { label: label(number), ..program.clone() }));
