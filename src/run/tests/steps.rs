@@ -70,6 +70,15 @@ fn one_failure_too_many_ends_the_run_and_starts_nothing_more() {
 }
 
 #[test]
+fn a_failed_list_has_the_same_status_whether_or_not_the_default_is_written_out() {
+    for on_error in ["", ", on_error = 'fail'"] {
+        let steps = format!("steps = [{{ id = 'each', agent = 'a', for_each = 'input', max_parallel = 1{on_error} }}]");
+        let report = Sim::new(&steps, |_, _, _| failed("no")).play(json!([1, 2]));
+        assert_eq!(report.steps[0].status, "failed", "{steps}");
+    }
+}
+
+#[test]
 fn what_cannot_be_worked_out_fails_the_run_by_name() {
     for (step, input, said) in [
         ("input = '{{ input.gone }}'", json!({}), "`input.gone` is undefined"),

@@ -11,6 +11,7 @@ use crate::run::state::{DecisionRecord, ErrorRecord};
 use crate::run::{
     Decision, OpenWait, Report, Run, RunError, RunStatus, StartReport, StepReport, StepResult, TaskReport,
 };
+use crate::spec::OnError;
 
 impl Run {
     /// The payloads that must be loaded for a report.
@@ -136,7 +137,8 @@ impl Run {
     fn step_status(&self, index: usize, in_flight: &[&InFlight]) -> &'static str {
         let state = &self.steps[index];
         let none_has_started = !in_flight.is_empty() && in_flight.iter().all(|attempt| attempt.started_at.is_none());
-        if self.ending.is_some() && state.failures > 0 && self.workflow.steps[index].on_error.is_none() {
+        let tolerates_failures = self.workflow.steps[index].on_error == Some(OnError::Continue);
+        if self.ending.is_some() && state.failures > 0 && !tolerates_failures {
             "failed"
         } else if state.is_done() {
             match state.outcome().map(|outcome| outcome.status) {
