@@ -24,8 +24,8 @@
 //!    `state/step.rs`.
 //! 4. **Decision.** Emit the events from `decide/begin.rs` if the step starts differently, or from `decide/result.rs`
 //!    if its result is treated differently. A run parks when it has no open task, so a step that waits for anything but
-//!    a task or a person must also be known to `decide/parking.rs`. One that waits for a time needs `Run::timers` there,
-//!    `Run::next_alarm` in `state/mod.rs`, and `handle_timers` in `decide/mod.rs`.
+//!    a task or a person must also be known to `decide/parking.rs`. One that waits for a time needs `Run::timers`
+//!    there, `Run::next_alarm` in `state/mod.rs`, and `handle_timers` in `decide/mod.rs`.
 //! 5. **Effect.** If the step needs a new kind of I/O, add an [`Effect`] in `effect.rs`, and an [`Input`] in
 //!    `decide/input.rs` for what comes back.
 //! 6. **The leader.** Carry out that effect in `leader/effects/`.
