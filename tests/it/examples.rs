@@ -117,3 +117,13 @@ fn the_rust_template_names_this_library_and_fits_its_contracts() {
     let ended = system.muster(&["run", "summarize", "--input", r#"{"body": "Bees dance. They fly."}"#]).expect(0);
     assert_eq!(ended.json(), json!({"text": "Bees dance."}));
 }
+
+#[test]
+fn the_rust_template_ignores_its_build_unless_there_is_a_gitignore() {
+    let system = System::empty();
+    system.write("mine/.gitignore", "*.log\n");
+    for (folder, ignored) in [("new", "/target\n"), ("mine", "*.log\n")] {
+        system.muster(&["init", folder, "--template", "rust"]).expect(0);
+        assert_eq!(system.read(&format!("{folder}/.gitignore")), ignored);
+    }
+}

@@ -43,7 +43,7 @@ pub(crate) fn init(globals: &Globals, args: &InitArgs) -> Result<Exit> {
     let cargo_toml = CARGO_TOML.replace("MUSTER_SOURCE", &toml::Value::from(SOURCE_DIR).to_string());
     let summarize =
         r#"muster run summarize --input '{"body": "Bees dance. The dance tells other bees where to fly."}'"#;
-    let (files, first_commands) = match args.template {
+    let (mut files, first_commands) = match args.template {
         Template::Brief => ([BRIEF, globals.manual].concat(), format!("muster run brief \"{}\"", BRIEF_QUESTION)),
         Template::Exec => {
             (EXEC.to_vec(), "muster run words \"the quick brown fox jumps over the lazy dog\"".to_owned())
@@ -53,10 +53,7 @@ pub(crate) fn init(globals: &Globals, args: &InitArgs) -> Result<Exit> {
             "MUSTER_MODEL=qwen3 muster run panel \"We rewrite our billing system over the summer.\"".to_owned(),
         ),
         Template::Python => ([PYTHON, SDK].concat(), summarize.to_owned()),
-        Template::Rust => (
-            [RUST, &[("Cargo.toml", &cargo_toml), (".gitignore", "/target\n")]].concat(),
-            format!("cargo build\n  {summarize}"),
-        ),
+        Template::Rust => ([RUST, &[("Cargo.toml", &cargo_toml)]].concat(), format!("cargo build\n  {summarize}")),
         Template::Garden => (
             [GARDEN, SDK].concat(),
             ["muster run adam water", "muster memory eve", "muster tick", "muster memory eve", "muster messages"]
@@ -65,6 +62,10 @@ pub(crate) fn init(globals: &Globals, args: &InitArgs) -> Result<Exit> {
     };
     let root =
         std::path::absolute(&args.dir).map_err(|error| Error::usage(format!("cannot use that folder: {error}")))?;
+    // Many new repositories have a `.gitignore` already. That one is kept, and is no reason to refuse.
+    if matches!(args.template, Template::Rust) && root.join(".gitignore").symlink_metadata().is_err() {
+        files.push((".gitignore", "/target\n"));
+    }
     if let Some((existing, _)) = files.iter().find(|(file, _)| root.join(file).symlink_metadata().is_ok()) {
         return Err(Error::usage(format!("{} exists already", display_path(&root.join(existing))))
             .help("name a new folder: `muster init DIR`"));
