@@ -74,8 +74,8 @@ impl Owner {
             Body::Cancel(_) if !self.effects.contains_key(&Effect::CancelAttempt { task, attempt }) => {
                 batch.inputs.push(self.leader.load_result(task, &frame).await?);
             }
-            // This includes a CANCEL from this owner's own `Effect::CancelAttempt`, which reports the CANCEL once it has also
-            // told the agent.
+            // This includes a CANCEL from this owner's own `Effect::CancelAttempt`, which reports the CANCEL once it
+            // has also told the agent.
             _ => {}
         }
         Ok(())

@@ -88,8 +88,8 @@ impl Task {
         self.attempt - self.uncounted_attempts
     }
 
-    /// The pause before the next attempt. It starts at half a second and doubles up to a minute, with a jitter of ±50%.
-    /// The jitter is a hash of the task's id and the attempt's number, because a run has no randomness.
+    /// The pause before the next attempt. It starts at half a second and doubles up to a minute, with a jitter of
+    /// ±50%. The jitter is a hash of the task's id and the attempt's number, because a run has no randomness.
     pub fn backoff(&self) -> Duration {
         let hash = digest(format!("{}.{}", self.assignment.task_id, self.attempt).as_bytes());
         let jitter = 0.5 + f64::from(u16::from_str_radix(&hash[..4], 16).unwrap_or(0)) / 65_536.0;
