@@ -17,7 +17,7 @@ demo: ## Three agents answer a question from this project's own docs
 test: ## Every test that needs no more than a nats-server
 	$(CARGO) test --locked -- --test-threads=6
 
-# With the lock file and the build folder of this checkout, so that most dependencies are built already.
+# Uses this checkout's lock file, so that the template is tested with the same versions of its dependencies.
 .PHONY: test-template
 test-template: programs ## The Rust template, built and tested as a package of its own
 	rm -rf target/template
