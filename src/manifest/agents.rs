@@ -32,6 +32,7 @@ pub(super) struct Agent {
     #[serde(deserialize_with = "one_or_many")]
     pub accepts: Vec<String>,
     pub produces: Option<String>,
+    calls: Vec<String>,
     talks_to: Vec<String>,
     may_start: Vec<String>,
     remember: Option<Value>,
@@ -76,6 +77,7 @@ impl Agent {
                 may_start: self.may_start,
                 remember: self.remember.as_ref().map(crate::chat::as_text),
             },
+            calls: self.calls,
             config: self.config.into(),
             env: self.env,
             secrets: self.secrets,

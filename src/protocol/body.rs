@@ -1,10 +1,10 @@
-//! The bodies of every method except RESULT and MESSAGE. A new field must be optional and have a default.
+//! The bodies of the methods that have no file of their own. A new field must be optional and have a default.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ContractId, Origin, Payload, Timestamp};
+use super::{ContractId, Origin, Payload, Resumption, Timestamp};
 
 /// TASK: a piece of work for an agent, or a request to the leader to start a run.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -30,6 +30,8 @@ pub(crate) struct TaskBody {
     /// The agent's message that caused the run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resumption: Option<Box<Resumption>>,
     /// To the leader: the agent, workflow or team to run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,
@@ -139,7 +141,10 @@ pub(crate) struct Wake {
 /// The level of features that this release announces in its heartbeats. Raise it when a release gains a feature that
 /// other processes must know about. Replicas that announce none are of the first release: they index no waits, and they
 /// refuse a manifest with a key that they do not know.
-pub(crate) const EDITION: u32 = 1;
+pub(crate) const EDITION: u32 = 2;
+
+/// The first edition that knows operations, signals, questions and undo.
+pub(crate) const EDITION_OF_OPERATIONS: u32 = 2;
 
 /// HEARTBEAT: a replica is alive, holds these tasks, and knows these contract versions.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -204,10 +209,10 @@ pub(crate) struct Cancel {
     pub timed_out: bool,
 }
 
-/// ANSWER: a person settles one approval or escalation.
+/// ANSWER: a person settles one approval, escalation or question.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Answer {
-    /// The number of the approval or escalation within its run.
+    /// The number of the wait within its run.
     pub wait: u32,
     pub ruling: Ruling,
     /// The person, as the client names them.
@@ -215,7 +220,7 @@ pub(crate) struct Answer {
     pub by: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// With `supply`: the corrected payload.
+    /// With `supply`: the corrected payload. With `answer`: the answer to the question.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub payload: Option<Payload>,
 }
@@ -229,4 +234,5 @@ pub(crate) enum Ruling {
     Retry,
     Supply,
     Fail,
+    Answer,
 }

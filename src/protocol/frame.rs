@@ -4,8 +4,8 @@ use semver::Version;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::{
-    Ack, Answer, Cancel, Cause, Heartbeat, LEADER, Message, OPERATOR, Outcome, Payload, Progress, Refusal, TaskBody,
-    Timestamp, codec,
+    Ack, Answer, Cancel, Cause, Heartbeat, JournalPage, LEADER, Message, OPERATOR, Operations, Outcome, Payload,
+    Progress, Refusal, SignalBody, TaskBody, Timestamp, codec,
 };
 
 /// The version of the protocol that this build speaks.
@@ -55,6 +55,9 @@ pub(crate) enum Body {
     Cancel(Cancel),
     Answer(Answer),
     Message(Box<Message>),
+    Operations(Operations),
+    Journal(JournalPage),
+    Signal(Box<SignalBody>),
 }
 
 impl Body {
@@ -68,6 +71,9 @@ impl Body {
             Self::Cancel(_) => "CANCEL",
             Self::Answer(_) => "ANSWER",
             Self::Message(_) => "MESSAGE",
+            Self::Operations(_) => "OPERATIONS",
+            Self::Journal(_) => "JOURNAL",
+            Self::Signal(_) => "SIGNAL",
         }
     }
 
@@ -88,6 +94,9 @@ impl Body {
             "CANCEL" => body(bytes).map(Self::Cancel),
             "ANSWER" => body(bytes).map(Self::Answer),
             "MESSAGE" => body(bytes).map(Self::Message),
+            "OPERATIONS" => body(bytes).map(Self::Operations),
+            "JOURNAL" => body(bytes).map(Self::Journal),
+            "SIGNAL" => body(bytes).map(Self::Signal),
             other => Err(Refusal::new(Cause::UnknownMethod, format!("method `{other}` is unknown to this release"))),
         }
     }
@@ -96,11 +105,20 @@ impl Body {
         match self {
             Self::Task(task) => {
                 let context = task.context.iter().flat_map(|c| [&c.request, &c.steps].into_iter().chain(&c.revision));
-                [&task.input].into_iter().chain(&task.plan).chain(&task.shared).chain(context).collect()
+                let reported = task.resumption.iter().flat_map(|resumption| &resumption.reported);
+                [&task.input].into_iter().chain(&task.plan).chain(&task.shared).chain(context).chain(reported).collect()
             }
             Self::Result(outcome) => outcome.payloads(),
             Self::Answer(answer) => answer.payload.iter().collect(),
-            Self::Ack(_) | Self::Progress(_) | Self::Heartbeat(_) | Self::Cancel(_) | Self::Message(_) => Vec::new(),
+            Self::Operations(asked) => asked.requests.iter().flat_map(|request| request.action.payloads()).collect(),
+            Self::Signal(signal) => signal.payload().into_iter().collect(),
+            // A journal refers only to payloads that its run's log has stored already.
+            Self::Journal(_)
+            | Self::Ack(_)
+            | Self::Progress(_)
+            | Self::Heartbeat(_)
+            | Self::Cancel(_)
+            | Self::Message(_) => Vec::new(),
         }
     }
 }
@@ -116,6 +134,9 @@ impl Serialize for Body {
             Self::Cancel(body) => body.serialize(serializer),
             Self::Answer(body) => body.serialize(serializer),
             Self::Message(body) => body.serialize(serializer),
+            Self::Operations(body) => body.serialize(serializer),
+            Self::Journal(body) => body.serialize(serializer),
+            Self::Signal(body) => body.serialize(serializer),
         }
     }
 }
@@ -264,6 +285,9 @@ impl Frame {
             Body::Ack(_) | Body::Result(_) => from != OPERATOR && to == LEADER,
             Body::Progress(_) => from == LEADER || (from != OPERATOR && to == LEADER),
             Body::Heartbeat(_) => from != OPERATOR,
+            Body::Operations(_) => ![LEADER, OPERATOR].contains(&from) && to == LEADER,
+            Body::Journal(_) => from == LEADER,
+            Body::Signal(signal) => to == LEADER && from == if signal.is_from_operator() { OPERATOR } else { LEADER },
         };
         if allowed {
             return Ok(());

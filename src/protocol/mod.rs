@@ -4,7 +4,7 @@
 //!
 //! | Layer | Files |
 //! |---|---|
-//! | the body of one method | `body`, `outcome` for a RESULT, `message` for a MESSAGE |
+//! | the body of one method | `body`, `outcome` for a RESULT, `message` for a MESSAGE, `operation`, `signal` |
 //! | the [`Frame`] around it, encoded as MessagePack | `frame`, `codec` |
 //! | the signature around that, in [`Sealed`] | `seal`, `keys`, `tree` |
 //!
@@ -20,12 +20,14 @@ pub(crate) mod codec;
 mod frame;
 mod keys;
 mod message;
+mod operation;
 mod outcome;
 mod payload;
 mod refusal;
 mod seal;
 mod shape;
 mod shared;
+mod signal;
 #[cfg(test)]
 mod tests;
 mod time;
@@ -33,13 +35,17 @@ mod tree;
 mod usage;
 
 pub(crate) use body::{
-    Ack, AgentVersion, Answer, Cancel, EDITION, Heartbeat, Moved, Offer, Place, Progress, ReplicaState, Retry, Ruling,
-    TaskBody, TaskContext, Wake, is_zero,
+    Ack, AgentVersion, Answer, Cancel, EDITION, EDITION_OF_OPERATIONS, Heartbeat, Moved, Offer, Place, Progress,
+    ReplicaState, Retry, Ruling, TaskBody, TaskContext, Wake, is_zero,
 };
 pub(crate) use frame::{Address, Body, Frame, new_id};
 pub(crate) use keys::{Keyring, Signer};
 pub use message::{Message, MessageKind};
 pub(crate) use message::{Origin, id_of, owner_of};
+pub(crate) use operation::{
+    Action, Contender, JournalEntry, JournalPage, OperationRequest, OperationResult, Operations, Resumption,
+    Suspension, check_operation_name,
+};
 pub(crate) use outcome::{
     ContractId, ErrorClass, Interruption, Metadata, Mismatch, Nested, Outcome, Received, Side, StartRecord, Status,
     TaskError, Violation, code,
@@ -50,6 +56,7 @@ pub(crate) use seal::{Domain, Sealed, Unsealed};
 pub(crate) use shape::Shape;
 pub(crate) use shared::{Changes, Shared, States};
 pub use shared::{Exchange, State, TeamContext};
+pub(crate) use signal::{Signal, SignalBody};
 pub(crate) use time::Timestamp;
 pub use usage::Usage;
 

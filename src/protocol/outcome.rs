@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use semver::Version;
 use serde::{Deserialize, Serialize};
 
-use super::{Payload, Timestamp, Usage, codec};
+use super::{Payload, Suspension, Timestamp, Usage, codec};
 use crate::text::clip;
 
 /// The values of [`TaskError::code`] that the runtime gives or acts on.
@@ -19,6 +19,8 @@ pub(crate) mod code {
     pub const CRASH_LOOP: &str = "crash_loop";
     pub const DEADLINE: &str = "deadline";
     pub const EXHAUSTED: &str = "revisions_exhausted";
+    /// A handler has asked for an operation with a name, a duration or a value that is not allowed.
+    pub const INVALID_OPERATION: &str = "invalid_operation";
     pub const LIMIT: &str = "limit";
     pub const LOW_CONFIDENCE: &str = "low_confidence";
     pub const MODEL: &str = "model_error";
@@ -27,6 +29,8 @@ pub(crate) mod code {
     pub const PANIC: &str = "panic";
     pub const REFUSED: &str = "refused";
     pub const REJECTED: &str = "rejected";
+    /// The result is a [`Suspension`](super::Suspension).
+    pub const SUSPENDED: &str = "suspended";
     pub const TEMPLATE: &str = "template";
     pub const TIMEOUT: &str = "timeout";
     pub const TOOL: &str = "tool_error";
@@ -77,6 +81,11 @@ pub(crate) struct Outcome {
     pub changes: Option<Payload>,
     #[serde(default)]
     pub metadata: Metadata,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suspension: Option<Box<Suspension>>,
+    /// From a nested run that has succeeded: what its parent must undo if that fails later.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undo: Option<Payload>,
 }
 
 fn full_confidence() -> f64 {
@@ -99,6 +108,8 @@ impl Outcome {
             error: None,
             changes: None,
             metadata: Metadata::default(),
+            suspension: None,
+            undo: None,
         }
     }
 
@@ -107,7 +118,8 @@ impl Outcome {
     }
 
     pub fn payloads(&self) -> Vec<&Payload> {
-        [&self.output].into_iter().chain(&self.changes).collect()
+        let reported = self.suspension.iter().flat_map(|suspension| &suspension.reported);
+        [&self.output].into_iter().chain(&self.changes).chain(reported).chain(&self.undo).collect()
     }
 
     /// Checks that the parts that are not payloads are small enough to be logged in full.

@@ -16,6 +16,8 @@ pub(crate) struct Agent {
     /// The version that the agent's author has given it.
     pub version: Option<String>,
     pub message_policy: MessagePolicy,
+    /// The agents, workflows and teams that its handler may call.
+    pub calls: Vec<String>,
     pub config: Value,
     pub env: BTreeMap<String, String>,
     /// The variables that are hidden from every identity that neither lists nor reads them.

@@ -70,6 +70,6 @@ impl Plan {
 
     /// Whether a task for this name is a nested run, which goes to the leader.
     pub fn is_nested(&self, name: &str) -> bool {
-        name != LEADER && !self.agents.contains_key(name)
+        !name.is_empty() && name != LEADER && !self.agents.contains_key(name)
     }
 }

@@ -240,7 +240,9 @@ impl System {
             }
             if let Some(agent) = self.agents.get(name) {
                 let policy = AttemptPolicy { timeout: agent.timeout, max_attempts: agent.max_attempts };
-                plan.agents.insert(name.to_owned(), policy);
+                if plan.agents.insert(name.to_owned(), policy).is_none() {
+                    names.extend(agent.calls.iter().map(String::as_str));
+                }
             } else if let Some(workflow) = self.workflows.get(name).filter(|_| !plan.workflows.contains_key(name)) {
                 names.extend(workflow.callees().map(String::as_str));
                 plan.workflows.insert(name.to_owned(), workflow.clone());

@@ -40,7 +40,8 @@ impl Workflow {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Step {
     pub id: String,
-    /// The name of the callee, which may also be a workflow or a team.
+    /// The name of the callee, which may also be a workflow or a team. It is empty for a step that waits.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub agent: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub needs: Option<Vec<String>>,
@@ -62,6 +63,27 @@ pub(crate) struct Step {
     pub revise: Option<Revise>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approve: Option<Approve>,
+    /// With `approve`: the condition under which a person is asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approve_when: Option<String>,
+    /// The target that reverses this step, if the run does not succeed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub undo: Option<String>,
+    /// In place of `agent`: a duration, or a template that gives one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sleep: Option<String>,
+    /// In place of `agent`: the name of a signal, or a template that gives one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait_for: Option<String>,
+    /// In place of `agent`: a template for a question to a person.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ask: Option<String>,
+    /// With `wait_for` or `ask`: the contract of what comes, as a reference such as `choice@1`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub produces: Option<String>,
+    /// With `wait_for` or `ask`: a duration, or a template that gives one, after which the output is null.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<String>,
 }
 
 impl Step {
@@ -73,9 +95,15 @@ impl Step {
         self.gate.as_ref()?.fallback.as_ref()
     }
 
-    /// The targets that this step may call: its own `agent`, and that of its gate's fallback.
+    /// The targets that this step may call: its own `agent`, that of its gate's fallback, and its `undo`.
     pub fn callees(&self) -> impl Iterator<Item = &String> {
-        [&self.agent].into_iter().chain(self.fallback().and_then(|fallback| fallback.agent.as_ref()))
+        self.producers().chain(&self.undo)
+    }
+
+    /// The targets that may give this step its output. A step that waits has none.
+    pub fn producers(&self) -> impl Iterator<Item = &String> {
+        let own = Some(&self.agent).filter(|agent| !agent.is_empty());
+        own.into_iter().chain(self.fallback().and_then(|fallback| fallback.agent.as_ref()))
     }
 }
 

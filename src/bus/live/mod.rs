@@ -18,7 +18,7 @@ use super::Bus;
 use super::nats::streams::{Raw, broker_error};
 use super::nats::subjects::{Token, run_tokens};
 use crate::error::Result;
-use crate::protocol::{Address, Body, Cause, Frame, LEADER, OPERATOR, Progress, Refusal};
+use crate::protocol::{Address, Body, Cause, Frame, JournalPage, LEADER, OPERATOR, Operations, Progress, Refusal};
 
 pub(crate) enum Notification {
     /// A live frame, or the frame that has filled a result slot.
@@ -58,6 +58,26 @@ impl Live<'_> {
                 .publish(self.bus.subjects.live(self.bus.identity(), address), LEADER, address, body)
                 .await;
         }
+    }
+
+    /// Asks the owner of a run for operations. An error means that a large payload could not be stored.
+    pub async fn send_operations(self, address: &Address, operations: Operations) -> Result<()> {
+        let body = Body::Operations(operations);
+        self.bus.blobs().store_large(&address.root, body.payloads()).await?;
+        let subject = self.bus.subjects.live(self.bus.identity(), address);
+        self.bus.frames().publish_in_batch(subject, LEADER, address, body).await;
+        Ok(())
+    }
+
+    /// Sends a page of a task's journal to the replica that has asked for it.
+    pub async fn send_journal(self, agent: &str, replica: &str, address: &Address, page: JournalPage) {
+        let subject = self.bus.subjects.journal(agent, replica);
+        self.bus.frames().publish_in_batch(subject, agent, address, Body::Journal(page)).await;
+    }
+
+    /// Listens for the JOURNAL frames of one replica of this agent.
+    pub async fn listen_for_journals(self, replica: &str) -> Result<Listener> {
+        self.listen(format!("journal.{}.{}", self.bus.identity(), Token(replica)), String::new()).await
     }
 
     /// Relays PROGRESS to the clients that watch a run.
@@ -162,7 +182,9 @@ impl Listener {
         self.bus.frames().check_fresh(&frame, raw)?;
         let expected_subject = match &frame.body {
             Body::Progress(_) if frame.to == OPERATOR => subjects.progress(&frame.address),
-            Body::Ack(_) | Body::Progress(_) => subjects.live(&frame.from, &frame.address),
+            Body::Ack(_) | Body::Progress(_) | Body::Operations(_) => subjects.live(&frame.from, &frame.address),
+            // The signature covers the subject, and only the subject names the replica.
+            Body::Journal(_) if raw.subject.starts_with(&subjects.journal(&frame.to, "")) => raw.subject.clone(),
             Body::Cancel(_) if frame.from == LEADER => subjects.cancel(&frame.to),
             _ => String::new(),
         };

@@ -61,6 +61,7 @@ impl Permissions {
             "session.*",
             "watch.*.*.progress",
             "cancel.*",
+            "journal.*.*",
         ]);
         self.allow_publish([format!("note.*.*.{LEADER}.*.*")]);
         self.allow_model_rate_limits(system, system.teams.values().map(|team| &team.model));
@@ -98,7 +99,7 @@ impl Permissions {
             self.allow_publish(["inbox.leader.runs-0"]);
         }
         let has_rate_limited_model = self.allow_model_rate_limits(system, agent.model.iter());
-        self.allow_subscribe([format!("cancel.{name}"), format!("presence.{name}.*")]);
+        self.allow_subscribe([format!("cancel.{name}"), format!("journal.{name}.*"), format!("presence.{name}.*")]);
         self.allow_request("STREAM.INFO", &[StreamKind::Inbox]);
         let read = [
             StreamKind::Inbox,

@@ -65,7 +65,7 @@ impl Subjects {
         self.prefixed(format_args!("note.{}.{agent}.{}.{}", run_tokens(address), Token(&address.task), Token(name)))
     }
 
-    /// Where an agent sends ACK and PROGRESS. The broker announces stored results on longer subjects with this prefix.
+    /// Where an agent sends ACK, PROGRESS and OPERATIONS. The broker announces stored results on longer subjects with this prefix.
     pub fn live(&self, agent: &str, address: &Address) -> String {
         self.prefixed(format_args!("live.{}.{agent}", run_tokens(address)))
     }
@@ -78,6 +78,11 @@ impl Subjects {
 
     pub fn cancel(&self, agent: &str) -> String {
         self.prefixed(format_args!("cancel.{agent}"))
+    }
+
+    /// Where the leader sends one replica the journals of its tasks.
+    pub fn journal(&self, agent: &str, replica: &str) -> String {
+        self.prefixed(format_args!("journal.{agent}.{}", Token(replica)))
     }
 
     pub fn log(&self, root: &str, run: &str) -> String {

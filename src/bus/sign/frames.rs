@@ -87,6 +87,7 @@ impl Frames<'_> {
             Body::Task(task) => Some(&task.input),
             Body::Result(outcome) => Some(&outcome.output),
             Body::Answer(answer) => answer.payload.as_ref(),
+            Body::Signal(signal) => signal.payload(),
             _ => None,
         };
         let refuse = |cause, why: String| Ok(Err(Refusal::new(cause, format!("the payload {why}"))));
@@ -138,9 +139,22 @@ impl Frames<'_> {
             // frame.
             let bytes = self.build(to, address, body).encode();
             let payload = Sealed::seal(&self.bus.signer(), Domain::Frame, &subject, bytes);
-            if let Err(error) = self.bus.client.publish(subject, payload.into()).await {
-                tracing::debug!("a live frame was not sent: {error}");
-            }
+            self.publish_sealed(subject, payload.into()).await;
+        }
+    }
+
+    /// Like [`Self::publish`], but shares a signature with the other messages that are ready. The frame is lost if the
+    /// caller is cancelled.
+    pub(in crate::bus) async fn publish_in_batch(self, subject: String, to: &str, address: &Address, body: Body) {
+        if self.bus.link().up {
+            let payload = self.seal(&subject, &self.build(to, address, body)).await;
+            self.publish_sealed(subject, payload).await;
+        }
+    }
+
+    async fn publish_sealed(self, subject: String, payload: Bytes) {
+        if let Err(error) = self.bus.client.publish(subject, payload).await {
+            tracing::debug!("a live frame was not sent: {error}");
         }
     }
 }

@@ -17,6 +17,7 @@ impl Decider<'_> {
             Ruling::Retry => "asked for a retry",
             Ruling::Supply => "supplied a payload",
             Ruling::Fail => "failed the run",
+            Ruling::Answer => "answered",
         };
         let reason = answer.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
         let text = format!("{} {verb}{reason}", answer.by);
@@ -51,7 +52,7 @@ impl Decider<'_> {
                 self.add_caveat(at, &mut subject, &reason);
                 self.check_revise(at, subject);
             }
-            (Ruling::Approve, _) => self.settle(at, subject),
+            (Ruling::Approve | Ruling::Answer, _) => self.settle(at, subject),
         }
     }
 
@@ -96,6 +97,7 @@ impl WaitKind {
             Ruling::Approve => !self.is_violation(),
             Ruling::Reject => self.is_approval(),
             Ruling::Retry | Ruling::Supply | Ruling::Fail => !self.is_approval(),
+            Ruling::Answer => false,
         };
         fits && answer.payload.is_some() == (answer.ruling == Ruling::Supply)
     }
