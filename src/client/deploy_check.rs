@@ -10,7 +10,7 @@ use crate::bus::{AlarmCursor, Log};
 use crate::contract::Lane;
 use crate::error::Result;
 use crate::protocol::{Body, ContractId, Frame, Heartbeat, LEADER, Offer};
-use crate::spec::audit::{Finding, direct_handoffs};
+use crate::spec::audit::{Finding, Producer, direct_handoffs};
 
 struct OpenRuns {
     /// The id of each run's root, and its own.
@@ -75,10 +75,10 @@ impl Client {
                 .collect::<BTreeSet<ContractId>>()
         };
         for handoff in direct_handoffs(system) {
-            let (producer, consumer) = (handoff.producer, handoff.consumer);
+            let (producer, consumer) = (handoff.producer.name(), handoff.consumer);
             let running = accepted_by(consumer);
             let accepts = &system.interfaces[consumer].accepts;
-            if let Some(next) = system.interfaces[producer].produces.as_ref().map(|contract| &contract.id)
+            if let Some(next) = handoff.producer.contract(system).map(|contract| &contract.id)
                 && running.iter().any(|id| id.name == next.name)
                 && running.iter().all(|id| Lane::major(id) != Lane::major(next))
             {
@@ -89,6 +89,9 @@ impl Client {
                     message,
                     format!("first deploy `{consumer}` accepting both versions"),
                 ));
+            }
+            if matches!(handoff.producer, Producer::Outside(_)) {
+                continue;
             }
             for sent in replicas(producer).iter().flat_map(|replica| &replica.produces).map(|offer| &offer.contract) {
                 if accepts.knows(&sent.name) && accepts.major_of(sent).is_none() {

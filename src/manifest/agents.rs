@@ -121,12 +121,14 @@ impl Agent {
     /// Refuses a key that would have no effect on this kind of agent.
     fn check_keys(&self, kind: &Kind) -> Result<(), DefinitionError> {
         let exec = matches!(kind, Kind::Exec { .. });
+        let binary = matches!(kind, Kind::Binary(_));
         let worker = matches!(kind, Kind::Worker(_));
         let model = matches!(kind, Kind::Model(_));
         // Each entry is a key, the kinds that take it, and whether it is set on another kind.
         let keys = [
             ("stdout", "`exec`", self.stdout.is_some() && !exec),
             ("request", "`exec` and `worker`", self.request.is_some() && !exec && !worker),
+            ("calls", "`binary` and `worker`", !self.calls.is_empty() && !binary && !worker),
             ("instructions", "`model`", self.instructions.is_some() && !model),
             ("on_message", "`model`", self.on_message.is_some() && !model),
             ("tools", "`model`", self.tools.is_some() && !model),

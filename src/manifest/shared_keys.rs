@@ -5,8 +5,8 @@ use std::num::NonZeroU32;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
-use crate::contract::{AcceptedVersions, Catalog, Reference};
-use crate::spec::{AttemptPolicy, DefinitionError, HumanDuration, Interface};
+use crate::contract::{AcceptedVersions, Catalog};
+use crate::spec::{AttemptPolicy, DefinitionError, HumanDuration, Interface, resolve_contract};
 
 /// Reads a list of strings, or a single string as a list of one.
 pub(super) fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
@@ -36,11 +36,7 @@ pub(super) fn resolve_interface(
     accepts: &[String],
     produces: Option<&str>,
 ) -> Result<Interface, DefinitionError> {
-    let resolve = |key: &str, text: &str| {
-        let reference: Reference =
-            text.parse().map_err(|cause| DefinitionError::new(&[key], cause, "write it as name@major"))?;
-        catalog.resolve(&reference).cloned().map_err(|(cause, remedy)| DefinitionError::new(&[key], cause, remedy))
-    };
+    let resolve = |key: &str, text: &str| resolve_contract(catalog, key, text).cloned();
     let accepted = accepts.iter().map(|text| resolve("accepts", text)).collect::<Result<Vec<_>, _>>()?;
     Ok(Interface {
         description: description.to_owned(),

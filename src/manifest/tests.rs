@@ -33,6 +33,7 @@ fn a_bad_key_of_an_agent() {
         ("description = unquoted", "quote"),
         ("description", "key with no value, expected `=`"),
         ("description =\u{a0}'x'", "U+00A0"),
+        ("calls = ['writer']", "`binary` and `worker` agents"),
         ("[agents.other]", "exactly one kind"),
         ("[agent.other]", "did you mean `agents`"),
     ] {
@@ -65,6 +66,12 @@ fn a_bad_key_of_a_step() {
         ("revise = { max = 2 }", "add `while`"),
         ("approve = 'afterwards'", "did you mean `after`"),
         ("approve = true", "before"),
+        ("approve_when = 'input.large'", "add `approve"),
+        ("approve_when = 'output.large'\napprove = 'before'", "reads `output.large`"),
+        ("undo = 'writr'", "did you mean `writer`"),
+        ("sleep = '1h'", "both `agent` and `sleep`"),
+        ("timeout = '1h'", "the agent's own table"),
+        ("produces = 'article@1'", "the callee's own table"),
     ] {
         assert_refused(&format!("{AGENT}{STEP}{key}\n"), 7, words);
     }
@@ -75,8 +82,52 @@ fn a_bad_key_of_a_step() {
 }
 
 #[test]
+fn a_bad_key_of_a_step_that_waits() {
+    let step = format!("{AGENT}[[workflows.flow.steps]]\nid = 'pause'\n");
+    assert_refused(&step, 4, "one of `agent`, `sleep`, `wait_for` or `ask`");
+    for (keys, words) in [
+        ("sleep = 'soon'", "`soon` is not a duration"),
+        ("sleep = 30", "`30` is not a duration such as"),
+        ("sleep = '{{ item }}'", "reads `item`"),
+        ("wait_for = ''", "1 to 128 bytes"),
+        ("wait_for = 'paid-{{ input'", "Jinja"),
+        ("ask = ' '", "is empty"),
+        ("timeout = 30\nask = 'Which?'", "`30` is not a duration such as"),
+        ("timeout = '{{ output }}'\nask = 'Which?'", "reads `output`"),
+        ("timeout = '1h'\nsleep = '1h'", "no effect on a step with `sleep`"),
+        ("input = 1\nsleep = '1h'", "the next step"),
+        ("input = 1\nwait_for = 'paid'", "the signal's payload"),
+        ("produces = 'choice'\nask = 'Which?'", "name@major"),
+        ("produces = 'choice@1'\nwait_for = 'paid'", "add contracts/choice/"),
+        ("gate = { retry_below = 0.5 }\nask = 'Which?'", "`revise`"),
+        ("approve = 'after'\nwait_for = 'paid'", "a step with `agent`"),
+        ("undo = 'writer'\nsleep = '1h'", "whose work it reverses"),
+    ] {
+        assert_refused(&format!("{step}{keys}\n"), 6, words);
+    }
+    let every_key = "for_each = 'input'\nwhen = 'item'\non_error = 'continue'\nrevise = { while = 'not output' }";
+    for kind in ["sleep = '{{ item }}s'", "wait_for = 'paid-{{ item }}'", "ask = '{{ item }}?'\ninput = '{{ item }}'"] {
+        from_text(&format!("{step}{kind}\n{every_key}"), Catalog::default()).unwrap();
+    }
+}
+
+#[test]
+fn calls_name_targets_and_may_form_cycles() {
+    let agent = AGENT.replace("exec", "worker");
+    assert_refused(&format!("{agent}calls = ['flwo']\n{STEP}"), 4, "did you mean `flow`");
+    let system = from_text(&format!("{agent}calls = ['writer', 'flow']\n{STEP}"), Catalog::default()).unwrap();
+    assert!(system.plan("writer").unwrap().workflows.contains_key("flow"));
+}
+
+#[test]
 fn a_bad_limit() {
-    for (key, words) in [("lease = '1ms'", "at least"), ("leas = '1s'", "`lease`"), ("items = 'x'", "a whole number")] {
+    for (key, words) in [
+        ("signals = 0", "at least 1"),
+        ("operations = 0", "at least 1"),
+        ("lease = '1ms'", "at least"),
+        ("leas = '1s'", "`lease`"),
+        ("items = 'x'", "a whole number"),
+    ] {
         assert_refused(&format!("{AGENT}[limits]\n{key}\n"), 5, words);
     }
 }
@@ -122,6 +173,8 @@ agents.bot.talks_to = ['*']
 agents.bot.may_start = ['flow', 'desk']
 agents.other.exec = ['cat']
 agents.other.talks_to = ['bot']
+agents.coder.worker = ['cat']
+agents.coder.calls = ['coder', 'other', 'flow', 'desk']
 models.m.provider = 'openai'
 models.m.model = 'm'
 models.unused.model = 'u'
@@ -154,7 +207,7 @@ fn an_agent_and_a_client_pass_over_what_is_not_theirs() {
         "agents.other.accepts = { later = true }",
         "agents.other.produces = 'article@^1'",
         "workflows.flow.later = 1",
-        "workflows.flow.steps = [{ id = 'a', sleep = '1h' }]",
+        "workflows.flow.steps = [{ id = 'a', later = '1h' }]",
         "workflows.flow.steps = [{ id = 'a', agent = 'other', when = 'later' }]",
         "workflows.later = { code = 'flow.py' }",
         "teams.desk.mode = 'later'",
@@ -168,9 +221,9 @@ fn an_agent_and_a_client_pass_over_what_is_not_theirs() {
     ] {
         let text = system_with(line);
         assert!(load_as(Reader::Strict, &text).is_err(), "{line}");
-        for reader in [Reader::Agent("bot"), Reader::Client] {
+        for reader in [Reader::Agent("bot"), Reader::Agent("coder"), Reader::Client] {
             let system = load_as(reader, &text).unwrap_or_else(|error| panic!("{line}: {error}")).system;
-            assert_eq!(system.audience("bot").collect::<Vec<_>>(), ["other"], "{line}");
+            assert!(system.audience("bot").any(|name| name == "other"), "{line}");
             assert!(system.is_listener("bot") && system.interfaces["flow"].accepts.knows("article"), "{line}");
             assert_eq!(system.plan("flow").unwrap().workflow("flow").steps[0].id, "a");
             let is_setting = line.starts_with("limits") || line.starts_with("messages");

@@ -25,8 +25,16 @@ pub(super) const BROKER_SETTINGS: [&str; 8] =
 const READ_BY_ALL: [&str; 6] =
     ["name", "limits", "agents.*.timeout", "teams.*.timeout", "teams.*.deadline", "workflows.*.deadline"];
 /// The paths that only the leader expands.
-const READ_BY_THE_LEADER: [&str; 4] =
-    ["notify", "teams.*.instructions", "workflows.*.steps.*.input", "workflows.*.steps.*.gate.fallback.input"];
+const READ_BY_THE_LEADER: [&str; 8] = [
+    "notify",
+    "teams.*.instructions",
+    "workflows.*.steps.*.input",
+    "workflows.*.steps.*.gate.fallback.input",
+    "workflows.*.steps.*.sleep",
+    "workflows.*.steps.*.wait_for",
+    "workflows.*.steps.*.ask",
+    "workflows.*.steps.*.timeout",
+];
 /// The keys of its own table that an agent expands.
 const READ_BY_AN_AGENT: [&str; 7] = ["binary", "exec", "worker", "instructions", "on_message", "config", "env"];
 

@@ -61,6 +61,8 @@ impl Limits {
         let rules = [
             ("depth", (1..=100).contains(&self.depth), "between 1 and 100"),
             ("nesting", self.nesting <= 32, "at most 32"),
+            ("operations", self.operations >= 1, "at least 1"),
+            ("signals", self.signals >= 1, "at least 1"),
             ("heartbeat", self.heartbeat.0 >= Duration::from_millis(20), "at least 20ms"),
             ("dead_after", self.dead_after.0 >= self.heartbeat.0 * 2, "at least twice `heartbeat`"),
             ("lease", self.lease.0 >= Duration::from_millis(250), "at least 250ms"),

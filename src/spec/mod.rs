@@ -6,7 +6,7 @@
 //!
 //! - `system` has the whole system, and the checks that span several tables.
 //! - `agent`, `workflow`, `team`, `model`, `messages` and `limits` each define one part of it.
-//! - `graph` orders the steps of a workflow, and `workflow_check` checks them.
+//! - `graph` orders the steps of a workflow, and `workflow_check` and `step_kind_check` check them.
 //! - `plan` is the copy of the definitions that a run stores when it starts. `version` computes the digests by which a
 //!   retry sees that a definition has changed.
 //! - `template` evaluates templates and conditions, and `audit` has the deeper checks of `muster check`.
@@ -18,8 +18,9 @@
 //!
 //! 1. Add an optional field to [`Step`] in `workflow`. The manifest is read straight into that type. Skip the field
 //!    when it is not set, because steps are stored in run logs and go into digests.
-//! 2. Add its rules to `workflow_check`. If it holds a template, also have `audit::handoff` check the fields that it
-//!    reads. If it calls an agent, add that agent to `Step::callees`.
+//! 2. Add its rules to `workflow_check`, and say in `step_kind_check` which kinds of step take it. If it holds a
+//!    template, also have `audit::handoff` check the fields that it reads. If it calls an agent, add that agent to
+//!    `Step::callees`.
 //! 3. Implement it, as the opening comment of [`crate::run`] describes.
 //!
 //! # Adding a kind of agent
@@ -38,6 +39,7 @@ mod messages;
 mod model;
 mod names;
 mod plan;
+mod step_kind_check;
 mod system;
 mod team;
 pub(crate) mod template;
@@ -54,7 +56,7 @@ pub(crate) use messages::{MessageLimits, MessagePolicy, MessageRefusal};
 pub(crate) use model::{MARK_MEMORY, McpServer, Model, ModelAgentSpec, Provider, REMEMBER, TALK, UPDATE_STATE};
 pub(crate) use names::{check_name, check_variable};
 pub(crate) use plan::{AttemptPolicy, Plan};
-pub(crate) use system::{Interface, Notify, System};
+pub(crate) use system::{Interface, Notify, System, resolve_contract};
 pub(crate) use team::{Mode, SET_CONTEXT, Team};
 pub(crate) use units::{HumanDuration, Size};
 pub(crate) use version::check_version;

@@ -7,12 +7,12 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::graph::transitive_closure;
+use super::graph::{at_step, transitive_closure};
 use super::{
     Agent, AttemptPolicy, DefinitionError, Graph, Kind, Limits, McpServer, MessageLimits, Model, Plan, Team, Workflow,
     check_name,
 };
-use crate::contract::{AcceptedVersions, Catalog, Contract, Lane};
+use crate::contract::{AcceptedVersions, Catalog, Contract, Lane, Reference};
 use crate::error::{Error, Result};
 use crate::protocol::{LEADER, OPERATOR};
 use crate::text::suggest;
@@ -76,6 +76,17 @@ struct Composite<'a> {
     callees: Vec<&'a String>,
 }
 
+/// Looks up the contract that the manifest names under `key`, such as `choice@1`.
+pub(crate) fn resolve_contract<'a>(
+    catalog: &'a Catalog,
+    key: &str,
+    text: &str,
+) -> Result<&'a Arc<Contract>, DefinitionError> {
+    let reference: Reference =
+        text.parse().map_err(|cause| DefinitionError::new(&[key], cause, "write it as name@major"))?;
+    catalog.resolve(&reference).map_err(|(cause, remedy)| DefinitionError::new(&[key], cause, remedy))
+}
+
 impl System {
     /// Applies every rule for definitions, and returns the first error.
     pub fn check(&self) -> Result<(), DefinitionError> {
@@ -86,6 +97,10 @@ impl System {
             let within = |error: DefinitionError| error.within(&["workflows", name]);
             Graph::check(workflow).map_err(within)?;
             self.check_callees(workflow).map_err(within)?;
+            self.check_step_contracts(workflow).map_err(within)?;
+        }
+        for (name, agent) in &self.agents {
+            self.check_calls(agent).map_err(|error| error.within(&["agents", name]))?;
         }
         for (name, team) in &self.teams {
             self.check_team(team).map_err(|error| error.within(&["teams", name]))?;
@@ -172,7 +187,13 @@ impl System {
     fn check_callees(&self, workflow: &Workflow) -> Result<(), DefinitionError> {
         for (index, step) in workflow.steps.iter().enumerate() {
             if let Some(name) = step.callees().find(|name| !self.interfaces.contains_key(*name)) {
-                let key = if *name == step.agent { "agent" } else { "gate" };
+                let key = if *name == step.agent {
+                    "agent"
+                } else if step.undo.as_ref() == Some(name) {
+                    "undo"
+                } else {
+                    "gate"
+                };
                 let cause = format!("step `{}` calls `{name}`, which is not an agent, a workflow or a team", step.id);
                 return Err(DefinitionError::new(
                     &["steps", &index.to_string(), key],
@@ -182,6 +203,26 @@ impl System {
             }
         }
         Ok(())
+    }
+
+    fn check_step_contracts(&self, workflow: &Workflow) -> Result<(), DefinitionError> {
+        for (index, step) in workflow.steps.iter().enumerate() {
+            if let Some(reference) = &step.produces {
+                resolve_contract(&self.catalog, "produces", reference).map_err(|error| at_step(index, error))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Cycles are allowed here, because a handler decides when to stop. `limits.nesting` applies when the call is made.
+    fn check_calls(&self, agent: &Agent) -> Result<(), DefinitionError> {
+        match agent.calls.iter().find(|name| !self.interfaces.contains_key(*name)) {
+            Some(name) => {
+                let cause = format!("`calls` has `{name}`, which is not an agent, a workflow or a team");
+                Err(DefinitionError::new(&["calls"], cause, suggest(name, self.interfaces.keys())))
+            }
+            None => Ok(()),
+        }
     }
 
     /// Refuses a workflow or a team that calls itself, or that nests runs deeper than `limits.nesting`.

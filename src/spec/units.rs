@@ -77,7 +77,7 @@ impl<'de> Deserialize<'de> for Size {
 }
 
 /// Reads a value of any type as text, so that `timeout = 30` gets the same helpful error as `timeout = "30"`.
-fn as_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+pub(super) fn as_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     Ok(match serde_json::Value::deserialize(deserializer)? {
         serde_json::Value::String(text) => text,
         other => other.to_string(),

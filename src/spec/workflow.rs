@@ -13,6 +13,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 use super::HumanDuration;
+use super::units::as_text;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -34,8 +35,8 @@ impl Workflow {
     }
 }
 
-/// One step of a workflow. It calls an agent, a team or another workflow, and its optional keys say when, how often and
-/// with which input.
+/// One step of a workflow. It calls an agent, a team or another workflow, or it waits for a time, a signal or an answer.
+/// Its optional keys say when, how often and with which input.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Step {
@@ -70,7 +71,7 @@ pub(crate) struct Step {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub undo: Option<String>,
     /// In place of `agent`: a duration, or a template that gives one.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "duration_text", skip_serializing_if = "Option::is_none")]
     pub sleep: Option<String>,
     /// In place of `agent`: the name of a signal, or a template that gives one.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -82,7 +83,7 @@ pub(crate) struct Step {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub produces: Option<String>,
     /// With `wait_for` or `ask`: a duration, or a template that gives one, after which the output is null.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "duration_text", skip_serializing_if = "Option::is_none")]
     pub timeout: Option<String>,
 }
 
@@ -105,6 +106,18 @@ impl Step {
         let own = Some(&self.agent).filter(|agent| !agent.is_empty());
         own.into_iter().chain(self.fallback().and_then(|fallback| fallback.agent.as_ref()))
     }
+
+    /// The templates that say what this step waits for and how long, each with its key.
+    pub fn wait_templates(&self) -> impl Iterator<Item = (&'static str, &String)> {
+        let keys =
+            [("sleep", &self.sleep), ("wait_for", &self.wait_for), ("ask", &self.ask), ("timeout", &self.timeout)];
+        keys.into_iter().filter_map(|(key, template)| Some((key, template.as_ref()?)))
+    }
+}
+
+/// Reads a duration or a template. A value of another type is kept as text, so that the step's check can explain it.
+fn duration_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    as_text(deserializer).map(Some)
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::Value;
+
 use super::graph::{Graph, at_step};
 use super::template::{Name, Scope, names_in_expression, names_in_value};
-use super::{DefinitionError, OnError, Step, Workflow, check_name};
+use super::{Approve, DefinitionError, OnError, Step, Workflow, check_name};
 use crate::text::suggest;
 
 impl Graph {
@@ -23,6 +25,7 @@ impl Graph {
         }
         let graph = Self::of(workflow)?;
         for (index, step) in steps.iter().enumerate() {
+            step.check_kind().map_err(|error| at_step(index, error))?;
             graph.check_keys(index, step).map_err(|error| at_step(index, error))?;
             graph.check_templates(steps, index).map_err(|error| at_step(index, error))?;
         }
@@ -44,8 +47,15 @@ impl Graph {
             ("gate", "a gate's bound is not between 0 and 1", "write a confidence of 60% as 0.6")
         } else if gate.is_some_and(|gate| gate.fallback.is_some() && (gate.retry_below == 0.0 || gate.retries == 0)) {
             ("gate", "this gate never retries, so its `fallback` has no effect", "set `retry_below`, or remove it")
+        } else if step.approve_when.is_some() && step.approve.is_none() {
+            ("approve_when", "`approve_when` has no effect on its own", "add `approve = \"before\"` or `\"after\"`")
         } else if step.revise.as_ref().is_some_and(|revise| revise.condition.is_none()) && step.approve.is_none() {
-            ("revise", "nothing can send this step round its loop", "add `while` to `revise`, or `approve` to the step")
+            let remedy = if step.agent.is_empty() {
+                "add `while` to `revise`"
+            } else {
+                "add `while` to `revise`, or `approve` to the step"
+            };
+            ("revise", "nothing can send this step round its loop", remedy)
         } else if step.for_each.is_some() && self.loops[index].len() > 1 {
             let remedy = "move the loop's steps into a workflow of their own, and run that for each item";
             ("revise", "one item of a `for_each` cannot send the whole run back to an earlier step", remedy)
@@ -76,7 +86,15 @@ impl Graph {
         if let Some(input) = step.fallback().and_then(|fallback| fallback.input.as_ref()) {
             check_names("gate", names_in_value(input), &variables, visible())?;
         }
+        for (key, template) in step.wait_templates() {
+            check_names(key, names_in_value(&Value::from(template.as_str())), &variables, visible())?;
+        }
+        let before_the_result = variables.clone();
         variables.extend(["output", "confidence"]);
+        if let Some(condition) = &step.approve_when {
+            let variables = if step.approve == Some(Approve::After) { &variables } else { &before_the_result };
+            check_names("approve_when", names_in_expression(condition), variables, visible())?;
+        }
         match step.revise.as_ref().and_then(|revise| revise.condition.as_ref()) {
             Some(condition) => check_names("revise", names_in_expression(condition), &variables, visible()),
             None => Ok(()),

@@ -103,6 +103,63 @@ fn a_handoff_that_could_break_is_found() {
     assert_eq!(fitting.muster(&["check", "--json"]).expect(0).json()["findings"], json!([]));
 }
 
+/// The keys of `next`, followed by a step `last` with its own.
+fn then(next: &str, last: &str) -> System {
+    project(&format!("{next}\n[[workflows.flow.steps]]\nid = 'last'\n{last}"))
+}
+
+#[test]
+fn a_handoff_is_followed_through_and_out_of_a_step_that_waits() {
+    let question = "ask = 'Which?'\nproduces = 'article@1'";
+    let broken = [
+        ("sleep = '1h'", "agent = 'print'", "$.body"),
+        ("sleep = '1h'", "agent = 'edit'\ninput.title = '{{ steps.next.output.titel }}'", "did you mean `title`"),
+        ("sleep = '{{ steps.write.output.pause }}'", "agent = 'edit'", "`steps.write.output.pause`"),
+        ("wait_for = 'paid'\nproduces = 'article@1'", "agent = 'print'", "from `next` does not fit `print`"),
+        (question, "agent = 'edit'\nwhen = 'steps.next.output.urgent'", "`steps.next.output.urgent`"),
+        (question, "sleep = '1h'\n[workflows.flow]\nproduces = 'page@1'", "$.body"),
+        ("agent = 'edit'\napprove = 'after'\napprove_when = 'output.urgent'", "sleep = '1h'", "`output.urgent`"),
+    ];
+    for (next, last, cause) in broken {
+        assert_has(&then(next, last).muster(&["check"]).expect(1).stdout, &["error: flow.", cause]);
+    }
+    let timed = format!("{question}\ntimeout = '1h'");
+    for last in [
+        "agent = 'edit'",
+        "agent = 'edit'\ninput.title = '{{ steps.next.output.title }}'",
+        "sleep = '1h'\n[workflows.flow]\nproduces = 'article@1'",
+    ] {
+        assert_has(
+            &then(&timed, last).muster(&["check"]).expect(0).stdout,
+            &["warning: ", "`next` reaches its timeout"],
+        );
+    }
+    let fitting = [
+        ("sleep = '1h'", "agent = 'edit'"),
+        (question, "agent = 'edit'"),
+        (&timed, "agent = 'edit'\nwhen = 'steps.next.output'"),
+    ];
+    for (next, last) in fitting {
+        assert_eq!(then(next, last).muster(&["check", "--json"]).expect(0).json()["findings"], json!([]));
+    }
+}
+
+#[test]
+fn an_undo_must_accept_the_input_and_the_output_of_its_step() {
+    let check = |output: Value, code| {
+        let system = project("agent = 'edit'");
+        let fields = json!({"input": {"type": "object", "required": ["title"]}, "output": output});
+        let schema = json!({"type": "object", "required": ["input", "output"], "properties": fields});
+        system.write("contracts/undo/1.0.0.json", schema.to_string());
+        let undo = "\nundo = 'retract'\n[agents.retract]\nexec = ['cat']\naccepts = 'undo@1'";
+        system.write("muster.toml", system.read("muster.toml") + undo);
+        system.muster(&["check"]).expect(code).stdout
+    };
+    check(json!({"type": "object", "required": ["title"]}), 0);
+    assert_has(&check(json!({"type": "object", "required": ["body"]}), 1), &["its undo `retract`", "$.output.body"]);
+    assert_has(&project("agent = 'edit'\nundo = 'print'").muster(&["check"]).expect(1).stdout, &["$.title"]);
+}
+
 #[test]
 fn a_contract_that_is_edited_in_place_is_noticed() {
     let system = project("agent = 'edit'");

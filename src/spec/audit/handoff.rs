@@ -8,24 +8,16 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::composed::{ComposedSchema, Field, find_field, top_level_fields};
+use super::composed::{ComposedSchema, Field, find_field};
+use super::direct::{DirectHandoff, check_direct};
+use super::fit::check_fit;
+use super::producer::{Producer, through_sleeps};
 use super::{Finding, Level};
-use crate::contract::diff::reads;
-use crate::contract::{Contract, Schema};
+use crate::contract::Contract;
 use crate::json::field_path;
-use crate::protocol::Payload;
 use crate::spec::template::{Name, names_in_expression, names_in_value, sole_expression};
 use crate::spec::{Graph, OnError, Step, System, Workflow};
 use crate::text::suggest;
-
-/// A handoff in which the producer's output becomes the consumer's input unchanged.
-pub(crate) struct DirectHandoff<'a> {
-    pub place: String,
-    pub producer: &'a str,
-    pub consumer: &'a str,
-    /// Whether the producing step can be skipped or fail, while the consuming one still runs.
-    may_be_null: bool,
-}
 
 /// One workflow that is being checked.
 struct WorkflowAudit<'a> {
@@ -60,6 +52,7 @@ pub(super) fn check(system: &System) -> Vec<Finding> {
         for call in audit.calls().iter().filter(|call| audit.direct_handoffs_into(call).is_empty()) {
             findings.extend(audit.check_composed(call));
         }
+        findings.extend(audit.calls().iter().flat_map(|call| audit.check_undo(call)));
         for step in 0..audit.workflow.steps.len() {
             findings.extend(audit.check_reads(step));
         }
@@ -87,7 +80,7 @@ impl<'a> WorkflowAudit<'a> {
             });
             [usual].into_iter().chain(fallback)
         };
-        self.workflow.steps.iter().enumerate().flat_map(calls).collect()
+        self.workflow.steps.iter().enumerate().filter(|(_, step)| !step.agent.is_empty()).flat_map(calls).collect()
     }
 
     fn place(&self, step: usize) -> String {
@@ -100,40 +93,73 @@ impl<'a> WorkflowAudit<'a> {
         let steps: &'a [Step] = &self.workflow.steps;
         let &[needed] = &self.graph.needs[call.step][..] else { return Vec::new() };
         let step = &steps[call.step];
-        let source = &steps[needed];
+        let source = &steps[self.source_step(needed)];
         if call.template.is_some() || source.for_each.is_some() || step.for_each.is_some() {
             return Vec::new();
         }
-        let may_be_null = (source.when.is_some() || source.on_error == Some(OnError::Continue)) && step.when.is_none();
-        let handoff = |producer: &'a String| DirectHandoff {
-            place: self.place(call.step),
-            producer: real_producer(self.system, producer),
-            consumer: call.callee,
-            may_be_null,
+        let may_give_nothing = |step: &&Step| step.when.is_some() || step.on_error == Some(OnError::Continue);
+        let passed_through = through_sleeps(self.workflow, &self.graph, needed);
+        let optional = passed_through.into_iter().map(|index| &steps[index]).find(may_give_nothing);
+        let handoff = |producer: Producer<'a>| {
+            let null_whenever = match optional {
+                _ if step.when.is_some() => None,
+                Some(sleep) if sleep.sleep.is_some() => Some(format!("`{}` is skipped or fails", sleep.id)),
+                Some(_) => Some(format!("`{}` is skipped or fails", producer.name())),
+                None => producer.may_time_out().then(|| format!("`{}` reaches its timeout", producer.name())),
+            };
+            DirectHandoff { place: self.place(call.step), producer, consumer: call.callee, null_whenever }
         };
-        source.callees().map(handoff).collect()
+        let fallback = source.fallback().and_then(|fallback| fallback.agent.as_ref());
+        let fallback = fallback.map(|name| Producer::of_target(self.system, name));
+        Producer::of_step(self.system, source).into_iter().chain(fallback).map(handoff).collect()
     }
 
-    fn produced_by(&self, step: &Step) -> Option<&'a Arc<Contract>> {
-        self.system.interfaces.get(real_producer(self.system, &step.agent))?.produces.as_ref()
+    /// Returns the step whose output this one gives: itself, unless it is a sleep.
+    fn source_step(&self, index: usize) -> usize {
+        through_sleeps(self.workflow, &self.graph, index).pop().unwrap_or(index)
+    }
+
+    /// Returns the producer of a step's whole output. There is none if that is a list of items, or is composed.
+    fn producer_of(&self, index: usize) -> Option<Producer<'a>> {
+        let source = &self.workflow.steps[self.source_step(index)];
+        Producer::of_step(self.system, source).filter(|_| source.for_each.is_none())
+    }
+
+    /// Returns the contract of a step's whole output.
+    fn output_contract(&self, index: usize) -> Option<&'a Arc<Contract>> {
+        let source = self.source_step(index);
+        let step = &self.workflow.steps[source];
+        if step.sleep.is_some() && step.for_each.is_none() && self.graph.needs[source].is_empty() {
+            return self.input_contract();
+        }
+        self.producer_of(index)?.contract(self.system)
+    }
+
+    /// If the workflow accepts several shapes, it is not known which one the input has.
+    fn input_contract(&self) -> Option<&'a Arc<Contract>> {
+        let mut shapes = self.system.interfaces[self.name].accepts.handler_versions(&self.system.catalog);
+        shapes.next().filter(|_| shapes.next().is_none())
+    }
+
+    fn position(&self, id: &str) -> Option<usize> {
+        self.workflow.steps.iter().position(|step| step.id == id)
     }
 
     /// Returns the contract of the value that `name` reads, and the path of fields below that value. `own_step` is the
     /// step whose output the variable `output` holds.
-    fn source<'n>(&self, name: &'n Name, own_step: Option<&Step>) -> Option<(&'a Arc<Contract>, Vec<&'n str>)> {
+    fn source<'n>(&self, name: &'n Name, own_step: Option<usize>) -> Option<(&'a Arc<Contract>, Vec<&'n str>)> {
         match name.keys()[..] {
-            ["input", ref fields @ ..] => {
-                let shapes: Vec<_> =
-                    self.system.interfaces[self.name].accepts.handler_versions(&self.system.catalog).collect();
-                // If the workflow accepts several shapes, it is not known which one the input has.
-                let [only] = shapes[..] else { return None };
-                Some((only, fields.to_vec()))
-            }
+            ["input", ref fields @ ..] => Some((self.input_contract()?, fields.to_vec())),
             ["steps", id, "output", ref fields @ ..] => {
-                let step = self.workflow.steps.iter().find(|step| step.id == id && step.for_each.is_none())?;
-                Some((self.produced_by(step)?, fields.to_vec()))
+                Some((self.output_contract(self.position(id)?)?, fields.to_vec()))
             }
-            ["output", ref fields @ ..] => Some((self.produced_by(own_step?)?, fields.to_vec())),
+            ["output", ref fields @ ..] => {
+                let contract = match Producer::of_step(self.system, &self.workflow.steps[own_step?]) {
+                    Some(producer) => producer.contract(self.system),
+                    None => self.output_contract(own_step?),
+                };
+                Some((contract?, fields.to_vec()))
+            }
             _ => None,
         }
     }
@@ -141,17 +167,36 @@ impl<'a> WorkflowAudit<'a> {
     /// Finds fields that a step's templates and conditions read, and that no contract has.
     fn check_reads(&self, index: usize) -> Vec<Finding> {
         let step = &self.workflow.steps[index];
-        let conditions = [&step.when, &step.for_each]
+        let conditions = [&step.when, &step.for_each, &step.approve_when]
             .into_iter()
             .flatten()
             .chain(step.revise.iter().flat_map(|revise| &revise.condition));
-        let templates = step.input.iter().chain(step.fallback().and_then(|fallback| fallback.input.as_ref()));
-        let names = conditions.map(|condition| names_in_expression(condition)).chain(templates.map(names_in_value));
-        self.check_declared(&self.place(index), names.flatten().flatten().collect(), Some(step))
+        let of_waits: Vec<Value> = step.wait_templates().map(|(_, text)| text.as_str().into()).collect();
+        let fallback = step.fallback().and_then(|fallback| fallback.input.as_ref());
+        let templates = || step.input.iter().chain(fallback).chain(&of_waits);
+        let names = conditions.map(|condition| names_in_expression(condition)).chain(templates().map(names_in_value));
+        let mut findings = self.check_declared(&self.place(index), names.flatten().flatten().collect(), Some(index));
+        if step.when.is_none() {
+            findings.extend(templates().flat_map(|template| self.check_timeouts(&self.place(index), template)));
+        }
+        findings
+    }
+
+    /// Warns where a template reads a field of an output that is null after a timeout. Only a string that is nothing
+    /// but the field's name counts, since a longer one may cover that case.
+    fn check_timeouts(&self, place: &str, template: &Value) -> Vec<Finding> {
+        let finding = |text: &str| {
+            let name = Name::of(sole_expression(text)?)?;
+            let ["steps", id, "output", _, ..] = name.keys()[..] else { return None };
+            let producer = self.producer_of(self.position(id)?).filter(|producer| producer.may_time_out())?;
+            let message = format!("it reads `{name}`, which is not there if `{}` reaches its timeout", producer.name());
+            Some(Finding::warning(place, message, "cover that case in the template, or with a `when` on the step"))
+        };
+        strings_in(template).into_iter().filter_map(finding).collect()
     }
 
     /// Reports each of `names` that reads a field which its contract does not declare.
-    fn check_declared(&self, place: &str, names: BTreeSet<Name>, own_step: Option<&Step>) -> Vec<Finding> {
+    fn check_declared(&self, place: &str, names: BTreeSet<Name>, own_step: Option<usize>) -> Vec<Finding> {
         let finding = |name: &Name| {
             let (contract, fields) = self.source(name, own_step)?;
             let Field::Undeclared(declared) = find_field(contract, &fields) else { return None };
@@ -166,34 +211,62 @@ impl<'a> WorkflowAudit<'a> {
     }
 
     /// Builds the schema of a step's output, which is a list if the step has `for_each`.
-    fn output_schema(&self, schema: &mut ComposedSchema, step: &Step, path: &str) -> Value {
-        match (self.produced_by(step), &step.for_each) {
+    fn output_schema(&self, schema: &mut ComposedSchema, index: usize, path: &str) -> Value {
+        let step = &self.workflow.steps[index];
+        let Some(producer) = Producer::of_step(self.system, step) else {
+            return self.input_schema(schema, index, None, path);
+        };
+        match (producer.contract(self.system), &step.for_each) {
             (Some(contract), None) => schema.part(contract, ""),
             (Some(contract), Some(_)) => json!({"type": "array", "items": schema.part(contract, "")}),
             (None, _) => schema.anything(path),
         }
     }
 
-    /// Checks a composed input against the contracts that the callee accepts.
-    fn check_composed(&self, call: &Call<'_>) -> Vec<Finding> {
+    /// Builds the schema of what a step gets: the result of `template`, or else its default input.
+    fn input_schema(&self, schema: &mut ComposedSchema, index: usize, template: Option<&Value>, path: &str) -> Value {
         let steps = &self.workflow.steps;
-        let mut schema = ComposedSchema::default();
-        let root = match (call.template, &steps[call.step].for_each, &self.graph.needs[call.step][..]) {
-            (Some(template), ..) => self.compose(&mut schema, template, "$"),
-            (None, Some(_), _) => schema.anything("$"),
-            (None, None, []) => self.compose(&mut schema, &json!("{{ input }}"), "$"),
-            (None, None, [needed]) => self.output_schema(&mut schema, &steps[*needed], "$"),
+        match (template, &steps[index].for_each, &self.graph.needs[index][..]) {
+            (Some(template), ..) => self.compose(schema, template, path),
+            (None, Some(_), _) => schema.anything(path),
+            (None, None, []) => self.compose(schema, &json!("{{ input }}"), path),
+            (None, None, [needed]) => self.output_schema(schema, *needed, path),
             (None, None, several) => {
                 let field = |needed: &usize| {
-                    let step = &steps[*needed];
-                    (step.id.clone(), self.output_schema(&mut schema, step, &format!("$.{}", step.id)))
+                    let id = &steps[*needed].id;
+                    (id.clone(), self.output_schema(schema, *needed, &format!("{path}.{id}")))
                 };
                 ComposedSchema::object(several.iter().map(field).collect())
             }
-        };
+        }
+    }
+
+    /// Checks a composed input against the contracts that the callee accepts.
+    fn check_composed(&self, call: &Call<'_>) -> Vec<Finding> {
+        let mut schema = ComposedSchema::default();
+        let root = self.input_schema(&mut schema, call.step, call.template, "$");
         let readers: Vec<_> = self.system.interfaces[call.callee].accepts.majors().collect();
         let what = format!("its input does not fit `{}`", call.callee);
         check_fit(&self.place(call.step), &what, &readers, &schema, &root)
+    }
+
+    /// Checks that the step's `undo` accepts the input and the output of this call.
+    fn check_undo(&self, call: &Call<'a>) -> Vec<Finding> {
+        let Some(undo) = &self.workflow.steps[call.step].undo else { return Vec::new() };
+        let mut schema = ComposedSchema::default();
+        let input = self.input_schema(&mut schema, call.step, call.template, "$.input");
+        let output = match Producer::of_target(self.system, call.callee).contract(self.system) {
+            Some(contract) => schema.part(contract, ""),
+            None => schema.anything("$.output"),
+        };
+        let root =
+            ComposedSchema::object([("input".to_owned(), input), ("output".to_owned(), output)].into_iter().collect());
+        let readers: Vec<_> = self.system.interfaces[undo].accepts.majors().collect();
+        let what = format!("its undo `{undo}` does not accept the step's `input` and `output`");
+        let remedy =
+            format!("make `{undo}` accept {{\"input\": …, \"output\": …}}, or undo with a workflow that shapes it");
+        let findings = check_fit(&self.place(call.step), &what, &readers, &schema, &root);
+        findings.into_iter().map(|finding| Finding { remedy: remedy.clone(), ..finding }).collect()
     }
 
     /// Checks the workflow's output against its `produces`.
@@ -207,6 +280,18 @@ impl<'a> WorkflowAudit<'a> {
         let names = self.workflow.output.iter().flat_map(names_in_value).flatten().collect();
         let mut findings = self.check_declared(&place, names, None);
         findings.extend(check_fit(&place, "it does not fit `produces`", &readers, &schema, &root));
+        findings.extend(self.check_timeouts(&place, template));
+        if self.workflow.output.is_none()
+            && let Some(producer) = self.producer_of(self.workflow.steps.len() - 1)
+            && producer.may_time_out()
+            && readers.iter().any(|contract| contract.schema.check(&Value::Null).is_err())
+        {
+            let message = format!(
+                "it is null, which does not fit `produces`, whenever `{}` reaches its timeout",
+                producer.name()
+            );
+            findings.push(Finding::warning(place, message, "give the workflow an `output` that covers that case"));
+        }
         findings
     }
 
@@ -237,102 +322,12 @@ impl<'a> WorkflowAudit<'a> {
     }
 }
 
-/// Returns the target whose contract describes the output of `name`. That is `name` itself, unless it is a workflow
-/// that has no contract and only passes on the output of its last step.
-fn real_producer<'a>(system: &'a System, mut name: &'a str) -> &'a str {
-    while let Some(last) = system
-        .workflows
-        .get(name)
-        .filter(|workflow| workflow.output.is_none())
-        .and_then(|workflow| workflow.steps.last())
-        && system.interfaces[name].produces.is_none()
-        && last.for_each.is_none()
-    {
-        name = &last.agent;
-    }
-    name
-}
-
-fn check_direct(system: &System, handoff: &DirectHandoff<'_>) -> Vec<Finding> {
-    let DirectHandoff { place, producer, consumer, may_be_null } = handoff;
-    let accepted = &system.interfaces[*consumer].accepts;
-    let mut findings = Vec::new();
-    if *may_be_null && accepted.identify(&Payload::default(), |_| false).is_err() {
-        let message =
-            format!("`{consumer}` gets null, which it does not accept, whenever `{producer}` is skipped or fails");
-        findings.push(Finding::warning(place, message, "give this step a `when`, or an `input` that covers that case"));
-    }
-    let Some(produced) = &system.interfaces[*producer].produces else {
-        if accepted.majors().next().is_some() {
-            let message = format!("`{producer}` has no contract, so this handoff is checked only when it happens");
-            findings.push(Finding::warning(place, message, format!("give `{producer}` a `produces`")));
-        }
-        return findings;
-    };
-    let readers: Vec<_> = match accepted.major_of(&produced.id) {
-        Some(same) if same.id >= produced.id => return findings,
-        Some(older) => vec![older],
-        None if accepted.knows(&produced.id.name) => {
-            let (name, major) = (&produced.id.name, produced.id.version.major);
-            let message = format!("`{producer}` produces {}, which `{consumer}` does not accept", produced.id);
-            let remedy = format!("add \"{name}@{major}\" to the `accepts` of `{consumer}`");
-            return vec![Finding::error(place, message, remedy)];
-        }
-        None => accepted.majors().collect(),
-    };
-    let mut schema = ComposedSchema::default();
-    let root = schema.part(produced, "");
-    let what = format!("{} from `{producer}` does not fit `{consumer}`", produced.id);
-    findings.extend(check_fit(place, &what, &readers, &schema, &root));
-    // If the two contracts have different names for a field and the consumer's is optional, every payload is valid, but
-    // the value never arrives. So warn when each side has a field that the other lacks.
-    if let [reader] = &readers[..]
-        && let Some(sent) = top_level_fields(produced)
-        && let Some(read) = top_level_fields(reader)
-        && let Some(missing) = read.iter().find(|name| !sent.contains(name))
-        && let Some(unread) = sent.iter().find(|name| !read.contains(name))
-        && findings.is_empty()
-        && reader.id.name != produced.id.name
-    {
-        let message = format!("`{consumer}` reads `{missing}`, which `{producer}` never sends, and ignores `{unread}`");
-        findings.push(Finding::warning(place, message, "if they are the same field, map it with `input`"));
-    }
-    findings
-}
-
-/// Returns an error unless one of `readers` accepts every payload of the composed schema. The error lists the
-/// mismatches with the reader that comes closest.
-fn check_fit(
-    place: &str,
-    what: &str,
-    readers: &[&Arc<Contract>],
-    schema: &ComposedSchema,
-    root: &Value,
-) -> Vec<Finding> {
-    if schema.is_unknown("$") || readers.is_empty() {
-        return Vec::new();
-    }
-    let writer = match Schema::compile(schema.finish(root)) {
-        Ok(writer) => writer,
-        Err(why) => {
-            return vec![Finding::error(
-                place,
-                format!("the handoff cannot be judged: {why}"),
-                "simplify the contracts' references",
-            )];
-        }
-    };
-    let mismatches = |reader: &Arc<Contract>| {
-        let known = reads(&reader.schema, &writer).into_iter().filter(|change| !schema.is_unknown(&change.path));
-        known.map(|change| format!("\n  {}: {}", change.path, change.text)).collect::<Vec<_>>()
-    };
-    let nearest =
-        readers.iter().map(|reader| (mismatches(reader), &reader.id)).min_by_key(|(mismatches, _)| mismatches.len());
-    match nearest {
-        Some((mismatches, id)) if !mismatches.is_empty() => {
-            let remedy = "change a contract, or shape the payload with a template";
-            vec![Finding::error(place, format!("{what} ({id}):{}", mismatches.concat()), remedy)]
-        }
+/// Returns the strings of a template, at any depth.
+fn strings_in(template: &Value) -> Vec<&str> {
+    match template {
+        Value::String(text) => vec![text],
+        Value::Array(items) => items.iter().flat_map(strings_in).collect(),
+        Value::Object(fields) => fields.values().flat_map(strings_in).collect(),
         _ => Vec::new(),
     }
 }

@@ -2,14 +2,18 @@
 //! correctly, and whether each handoff fits. Unlike `System::check`, these do not stop a manifest from loading.
 //!
 //! This file checks the versions and the migrations. `handoff` checks the workflows, with the schemas that `composed`
-//! builds.
+//! builds and the contracts that `producer` finds. `direct` and `fit` compare two sides of a handoff.
 
 mod composed;
+mod direct;
+mod fit;
 mod handoff;
+mod producer;
 
 use serde::Serialize;
 
 pub(crate) use handoff::direct_handoffs;
+pub(crate) use producer::Producer;
 
 use super::System;
 use crate::contract::diff::diff;

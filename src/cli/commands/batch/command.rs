@@ -135,14 +135,16 @@ pub(crate) async fn batch(globals: &Globals, args: BatchArgs) -> Result<Exit> {
 }
 
 /// Returns the contract versions that a target accepts. A workflow that declares none accepts those of its first step,
-/// if that step gets the workflow's input unchanged.
+/// if that step gets the workflow's input unchanged. A sleep passes its input on, so it does not count as a step here.
 fn accepted_versions<'a>(system: &'a System, target: &str) -> Result<&'a AcceptedVersions> {
     let accepts = &system.target(target)?.accepts;
-    let first_step = system.workflows.get(target).and_then(|workflow| workflow.steps.first());
-    let is_given_input =
+    let steps = system.workflows.get(target).map_or(&[][..], |workflow| &workflow.steps);
+    let takes_what_came_before =
         |step: &&Step| step.input.is_none() && step.for_each.is_none() && step.needs.as_ref().is_none_or(Vec::is_empty);
-    match first_step.filter(is_given_input) {
-        Some(step) if accepts.versions().is_empty() => Ok(&system.target(&step.agent)?.accepts),
+    match steps.iter().take_while(takes_what_came_before).find(|step| step.sleep.is_none()) {
+        Some(step) if accepts.versions().is_empty() && !step.agent.is_empty() => {
+            Ok(&system.target(&step.agent)?.accepts)
+        }
         _ => Ok(accepts),
     }
 }
