@@ -7,27 +7,34 @@ delete the folder and run `pip install PATH/sdk/python`, where PATH is a checkou
 # How the files fit together:
 #
 #   _agent, _task, _values   the public API: the decorator, what a handler is given, and what it returns or raises
+#   _operations, _arguments  calls, sleeps, signals and questions, and the conversion of their values
+#   _branches                a job's threads and tasks; _thread_branches, _async_branches and _async_waits find out when
+#                            all of them wait, so that the host may suspend the job
 #   _host                    reads and writes the lines of the worker protocol, and makes a job of each task or message
 #   _job                     one job's calls to the host, and its cancellation
 #   _handler, _failure       run the user's function for a job, and make its `result` or `failure` line
 #   _process                 keeps a fork or an exit in one handler from harming the others
 #   _shapes                  converts between a Python type and JSON, with _plain or else with the _pydantic_* files
 #   _json, _same             refuse a value that JSON, or a checkpoint, would change
-#   testing                  stands in for the host in a user's tests
+#   testing                  stands in for the host in a user's tests, with _trial_operations
 #
 # A new call to the host needs a method on both `Task` and `AsyncTask`, and a case in `Trial._perform`. A new file must
 # be added to the list of files that `muster init` copies.
 
 from ._agent import Agent, agent
+from ._operations import First, Operation
 from ._task import AsyncTask, Task
-from ._values import Failure, Memory, Message, Permanent, Reply, Retryable, Team
+from ._values import CallFailed, Failure, Memory, Message, Permanent, Reply, Retryable, Team
 
 __all__ = [
     "Agent",
     "AsyncTask",
+    "CallFailed",
     "Failure",
+    "First",
     "Memory",
     "Message",
+    "Operation",
     "Permanent",
     "Reply",
     "Retryable",

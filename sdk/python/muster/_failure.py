@@ -17,10 +17,22 @@ MAX_MESSAGE_LENGTH = 4000
 MAX_LOGGED_LENGTH = 16_000
 MAX_LEAVES = 8
 MAX_CAUSES = 4
+MISMATCH_KEYS = ("path", "expected", "actual")
 
 
 class Unreadable(Misfit):
     """The input is not of the handler's type. Unlike a `Misfit` inside the handler, this is the sender's fault."""
+
+
+class UnreadableResult(Misfit):
+    """The result of an operation is not of the type that the handler reads it as."""
+
+    def __init__(self, operation: str, *mismatches: tuple[str, str, str]) -> None:
+        super().__init__(*mismatches)
+        self.operation = operation
+
+    def __str__(self) -> str:
+        return f"the result of {self.operation!r} does not fit the type that the handler reads: {super().__str__()}"
 
 
 def failure_body(error: BaseException, *, is_cancelled: bool) -> Json:
@@ -34,12 +46,12 @@ def failure_body(error: BaseException, *, is_cancelled: bool) -> Json:
 
 def describe(error: BaseException, is_cancelled: bool) -> Json:
     if isinstance(error, Unreadable):
-        keys = ("path", "expected", "actual")
-        mismatches = [dict(zip(keys, map(printable, each), strict=True)) for each in error.mismatches[:100]]
-        body = {"class": "contract_violation", "code": "contract_violation", "mismatches": mismatches}
-        return body | {"message": clip(message_of(error), MAX_MESSAGE_LENGTH)}
-    if is_cancelled and isinstance(error, asyncio.CancelledError):
+        return violation(error)
+    if is_cancelled and all(isinstance(leaf, asyncio.CancelledError) for leaf in leaves(error)):
         return {"class": "retryable", "code": "cancelled", "message": "the task was cancelled"}
+    for leaf in leaves(error):
+        if isinstance(leaf, UnreadableResult):
+            return violation(leaf) | {"operation": leaf.operation}
     # The first error decides the class and the code. A `Permanent` sorts first, because it would fail the next attempt
     # too, whatever else is in its group.
     found = sorted(leaves(error), key=lambda leaf: (not isinstance(leaf, Permanent), not isinstance(leaf, Failure)))
@@ -48,6 +60,12 @@ def describe(error: BaseException, is_cancelled: bool) -> Json:
             sys.stderr.write("".join(clip(part, MAX_LOGGED_LENGTH) for part in traceback.format_exception(error)))
     kind = "permanent" if isinstance(found[0], Permanent) else "retryable"
     return {"class": kind, "code": code_of(found[0]), "message": summary(found)}
+
+
+def violation(error: Misfit) -> Json:
+    mismatches = [dict(zip(MISMATCH_KEYS, map(printable, each), strict=True)) for each in error.mismatches[:100]]
+    body = {"class": "contract_violation", "code": "contract_violation", "mismatches": mismatches}
+    return body | {"message": clip(message_of(error), MAX_MESSAGE_LENGTH)}
 
 
 def leaves(error: BaseException) -> list[BaseException]:

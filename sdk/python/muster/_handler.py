@@ -4,16 +4,20 @@ import asyncio
 import functools
 import inspect
 import operator
+import traceback
 from collections.abc import Callable
 from typing import Any, get_args, get_origin, get_type_hints
 
+from ._async_branches import AsyncBranches
 from ._failure import Unreadable, failure_body
 from ._job import Job, sending
 from ._json import Misfit, as_text, to_json
+from ._operations import Operation
 from ._plain import members
 from ._process import exit_if_forked
 from ._shapes import Shape
 from ._task import AsyncTask, BaseTask, Task
+from ._thread_branches import ThreadBranches
 from ._values import STATES, Json, Message, Permanent, Reply, from_json
 
 
@@ -28,6 +32,7 @@ class Handler:
         self.function, self.is_for_messages = function, is_for_messages
         self.is_async = inspect.iscoroutinefunction(function)
         name = getattr(function, "__name__", repr(function))
+        self.package = str(getattr(function, "__module__", "")).partition(".")[0]
         wanted = AsyncTask if self.is_async else Task
         signature = inspect.signature(function)
         hints = get_type_hints(function, include_extras=True)
@@ -47,9 +52,12 @@ class Handler:
         self.output = Shape(Any if is_for_messages or Any in outputs else functools.reduce(operator.or_, outputs))
 
     def run(self, job: Job) -> str:
+        branches = ThreadBranches(job, self.package)
         try:
-            task = Task(job, self.read_input(job))
-            return self.result_line(job, task, self.function(task))
+            task = Task(branches, self.read_input(job))
+            with branches.entered():
+                returned = self.function(task)
+            return self.result_line(job, task, returned)
         except BaseException as error:
             return failure_line(job, error)
 
@@ -57,13 +65,18 @@ class Handler:
         loop, running = asyncio.get_running_loop(), asyncio.current_task()
         assert running is not None
         job.interrupt = lambda: loop.call_soon_threadsafe(running.cancel)
+        branches = AsyncBranches(job, self.package)
         try:
             if job.is_cancelled:
                 raise asyncio.CancelledError
-            task = AsyncTask(job, self.read_input(job))
-            return self.result_line(job, task, await self.function(task))
+            task = AsyncTask(branches, self.read_input(job))
+            with branches.entered():
+                returned = await self.function(task)
+            return self.result_line(job, task, returned)
         except BaseException as error:
             return failure_line(job, error)
+        finally:
+            branches.close()
 
     def read_input(self, job: Job) -> Any:
         try:
@@ -75,6 +88,9 @@ class Handler:
 
     def result_line(self, job: Job, task: BaseTask[Any], returned: Any) -> str:
         exit_if_forked(job.pid, None)
+        if isinstance(returned, Operation):
+            returned.close()
+            raise Permanent(f"the handler returned the operation {returned.name!r}, and not its result; await it")
         if inspect.iscoroutine(returned):
             returned.close()
             raise Permanent("the handler returned a coroutine; await it in an `async def`")
@@ -109,4 +125,8 @@ def state_changes(before: Json, state: Json) -> Json:
 
 def failure_line(job: Job, error: BaseException) -> str:
     exit_if_forked(job.pid, error)
-    return job.line("failure", failure_body(error, is_cancelled=job.is_cancelled))
+    line = job.line("failure", failure_body(error, is_cancelled=job.is_cancelled))
+    if job.is_suspended:
+        # A future in one of these frames often holds the error, and that cycle would keep the handler's memory.
+        traceback.clear_frames(error.__traceback__)
+    return line

@@ -9,6 +9,9 @@ import sys
 import threading
 from typing import BinaryIO, NamedTuple
 
+from ._async_branches import track_tasks
+from ._async_waits import track_primitives
+from ._branches import track_threads
 from ._handler import Handler, failure_line
 from ._job import Job
 from ._json import as_text
@@ -78,6 +81,9 @@ class Worker:
     async def serve(self, ready: Json) -> None:
         """Returns when the host closes the input."""
         loop, closed = asyncio.get_running_loop(), asyncio.Event()
+        track_tasks(loop)
+        track_primitives()
+        track_threads()
 
         # This has its own thread, so that answers and cancels reach other handlers while a coroutine blocks the loop.
         def listen() -> None:
@@ -111,7 +117,7 @@ class Worker:
             if line["type"] == "answer":
                 job.answer(line)
             elif line["type"] == "cancel":
-                job.cancel()
+                job.cancel(is_suspension=bool(line.get("suspend")))
 
     def start_job(self, handler: Handler, job: Job, loop: asyncio.AbstractEventLoop) -> None:
         async def run_async() -> None:

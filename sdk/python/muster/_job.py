@@ -9,12 +9,22 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any
 
+from ._failure import MISMATCH_KEYS, UnreadableResult
 from ._json import as_text, to_json
-from ._values import Cached, Copy, Failure, Json, Permanent, Retryable
+from ._values import Cached, CallFailed, Copy, Failure, Json, Permanent, Retryable
 
 
 def failure_of(error: Json) -> Failure:
     return (Retryable if error["class"] == "retryable" else Permanent)(error["message"], code=error["code"])
+
+
+def error_of_answer(error: Json) -> Exception:
+    if error.get("operation") is None:
+        return failure_of(error)
+    if error["class"] != "contract_violation":
+        return CallFailed(error["message"], code=error["code"], operation=error["operation"])
+    mismatches = [tuple(each[key] for key in MISMATCH_KEYS) for each in error.get("mismatches") or ()]
+    return UnreadableResult(error["operation"], *(mismatches or [("$", "a value that can be read", error["message"])]))
 
 
 @contextlib.contextmanager
@@ -41,7 +51,10 @@ class Job:
         self.cached = cached or {}
         self.borrowed: list[tuple[Cached, Copy]] = []
         self.is_cancelled = False
+        self.is_suspended = False
         self.interrupt: Callable[[], object] = lambda: None
+        self.on_answer: Callable[[int], object] = lambda _: None
+        """Gets the number of each call whose future has been completed."""
         self.lock = threading.Lock()
         self.call_numbers = itertools.count(1)
         self.pending_calls: dict[int, Future[Any]] = {}
@@ -65,15 +78,19 @@ class Job:
         # With these two keys first, the host knows whose line it is even if the rest is too long to read.
         return as_text({"type": kind, "id": self.start["id"], **body})
 
-    def progress(self, fraction: float | None, note: str) -> None:
+    def report(self, kind: str, body: Json) -> None:
+        """Writes a line that gets no answer."""
         if os.getpid() == self.pid:
-            self.write(self.line("progress", {"fraction": fraction, "note": note}))
+            self.write(self.line(kind, body))
 
     def call(self, method: str, **params: Any) -> Future[Any]:
-        if os.getpid() != self.pid:
-            raise Permanent("a forked process cannot use its parent's task; hand the value to the parent")
         with sending(f"the arguments of `{method}`"):
             params = to_json(params)
+        return self.send(method, params)[1]
+
+    def send(self, method: str, params: Json) -> tuple[int, Future[Any]]:
+        """Makes a call whose parameters hold only JSON's types, and returns its number with its future."""
+        self.require_own_process()
         future: Future[Any] = Future()
         # A running future cannot be cancelled, so `answer` can set its result even if the caller has stopped waiting.
         future.set_running_or_notify_cancel()
@@ -83,7 +100,15 @@ class Job:
             number = next(self.call_numbers)
             self.pending_calls[number] = future
         self.write(self.line("call", {"call": number, "method": method, "params": params}))
-        return future
+        return number, future
+
+    def require_own_process(self) -> None:
+        if os.getpid() != self.pid:
+            raise Permanent("a forked process cannot use its parent's task; hand the value to the parent")
+
+    def unanswered(self) -> set[int]:
+        with self.lock:
+            return set(self.pending_calls)
 
     def answer(self, line: Json) -> None:
         with self.lock:
@@ -91,11 +116,13 @@ class Job:
         if future is None:
             return
         if "error" in line:
-            future.set_exception(failure_of(line["error"]))
+            future.set_exception(error_of_answer(line["error"]))
         else:
             future.set_result(line["value"])
+        self.on_answer(line["call"])
 
-    def cancel(self) -> None:
+    def cancel(self, *, is_suspension: bool = False) -> None:
+        self.is_suspended |= is_suspension
         self.is_cancelled = True
         self.interrupt()
         self.close()
@@ -105,5 +132,8 @@ class Job:
         with self.lock:
             self.is_cancelled = True
             pending_calls, self.pending_calls = self.pending_calls, {}
-        for future in pending_calls.values():
+        for number, future in pending_calls.items():
             future.set_exception(CancelledError())
+            self.on_answer(number)
+        # Both refer back to the job, whose memory would otherwise wait for the cycle collector.
+        self.on_answer, self.interrupt = (lambda _: None), (lambda: None)

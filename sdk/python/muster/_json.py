@@ -5,10 +5,13 @@ import enum
 import json
 import math
 import re
+from collections.abc import Callable
 from typing import Any
 
 Path = tuple[Any, ...]
 """`()` for the whole value, else the path of the parent and a key or an index. It is formatted only for an error."""
+ByType = Callable[[Any, Path], Any]
+"""Converts a dataclass by its annotations, or returns it as it is to have it converted by its values."""
 
 INTEGERS = range(-(2**63), 2**64)
 # This is deeper than any host accepts, and shallow enough for Python's recursion limit.
@@ -65,7 +68,7 @@ def encode(value: Any) -> str:
     return as_text(to_json(value))
 
 
-def to_json(value: Any, path: Path = (), depth: int = 0) -> Any:
+def to_json(value: Any, path: Path = (), depth: int = 0, by_type: ByType | None = None) -> Any:
     """Returns the value as dicts, lists and scalars, or raises an `Unkept`."""
     if value is None or value is True or value is False:
         return value
@@ -84,9 +87,9 @@ def to_json(value: Any, path: Path = (), depth: int = 0) -> Any:
     if depth >= MAX_DEPTH:
         raise too_deep(path, depth)
     if isinstance(value, list | tuple):
-        return [to_json(item, (path, index), depth + 1) for index, item in enumerate(value)]
+        return [to_json(item, (path, index), depth + 1, by_type) for index, item in enumerate(value)]
     if isinstance(value, dict):
-        return object_of(value, path, depth)
+        return object_of(value, path, depth, by_type)
     if not isinstance(value, type):
         if hasattr(value, "__pydantic_serializer__") and hasattr(value, "model_dump"):
             from ._pydantic_dump import dump_model
@@ -95,18 +98,21 @@ def to_json(value: Any, path: Path = (), depth: int = 0) -> Any:
         if hasattr(value, "model_dump"):
             return to_json(value.model_dump(mode="json", by_alias=True), path, depth + 1)
         if dataclasses.is_dataclass(value):
-            return object_of({each.name: getattr(value, each.name) for each in dataclasses.fields(value)}, path, depth)
+            if by_type is not None and (converted := by_type(value, path)) is not value:
+                return converted
+            fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+            return object_of(fields, path, depth, by_type)
     remedy = "convert it, or name its type in an annotation that Pydantic reads"
     raise Unkept(path, f"a value of type {type(value).__name__} is not JSON", remedy)
 
 
-def object_of(value: dict[Any, Any], path: Path, depth: int) -> dict[str, Any]:
+def object_of(value: dict[Any, Any], path: Path, depth: int, by_type: ByType | None) -> dict[str, Any]:
     made: dict[str, Any] = {}
     for key, item in value.items():
         name = key_of(key, path)
         if name in made:
             raise repeated_key((path, name))
-        made[name] = to_json(item, (path, name), depth + 1)
+        made[name] = to_json(item, (path, name), depth + 1, by_type)
     return made
 
 

@@ -3,7 +3,7 @@
 import json
 from typing import Any, Literal
 
-from ._json import as_text, to_json
+from ._json import Path, as_text, to_json
 from ._plain import NotPlain, plain
 from ._same import require_same
 from ._values import Json
@@ -54,16 +54,16 @@ class Shape:
             require_unchanged(self.layouts, data, value)
         return value
 
-    def dump(self, value: Any, *, to_restore: bool = False) -> Any:
+    def dump(self, value: Any, *, to_restore: bool = False, path: Path = ()) -> Any:
         """Gives JSON that has all of the value, or raises an `Unkept`."""
         if self.adapter is None:
-            return to_json(value)
+            return to_json(value, path)
         from ._pydantic_dump import Dump
 
         def write() -> Any:
             return self.adapter.dump_python(value, mode="json", by_alias=True, round_trip=to_restore, warnings=False)
 
-        return to_json(Dump(self.layouts, to_restore=to_restore).write_checked(value, write, ()))
+        return to_json(Dump(self.layouts, to_restore=to_restore).write_checked(value, write, path), path)
 
     def store(self, value: Any) -> Any:
         """Gives JSON from which `restore` makes the same value, or raises an `Unkept` or a `Misfit`."""

@@ -5,27 +5,34 @@ import copy
 import inspect
 import logging
 import math
+import numbers
 import threading
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from decimal import Decimal
 from functools import cached_property
 from typing import Any, Generic, Literal, TypeVar, overload
 
-from ._job import Job
-from ._json import printable
+from ._arguments import Duration
+from ._branches import IS_INSIDE_ONCE, Branches
+from ._job import sending
+from ._json import printable, to_json
+from ._operations import IS_COLLECTING, Contender, First, Operation, Operations, collect
 from ._shapes import Shape
+from ._thread_branches import ThreadBranches
 from ._values import Json, Kind, Memory, Message, Permanent, Team, from_json
 
 T = TypeVar("T")
+U = TypeVar("U")
 Input = TypeVar("Input")
 
 
 class BaseTask(Generic[Input]):
     """What `Task` and `AsyncTask` share. One is made for each call of a handler, and is of no use once that returns."""
 
-    def __init__(self, job: Job, input: Input) -> None:
-        start = job.start
-        self._job = job
+    def __init__(self, branches: Branches, input: Input) -> None:
+        start = branches.job.start
+        self._job, self._branches = branches.job, branches
         self._checkpoint_locks: dict[str, Any] = {}
         self._checkpoint_uses: Counter[str] = Counter()
         self.input = input
@@ -60,10 +67,43 @@ class BaseTask(Generic[Input]):
         """Whether the task was cancelled, has timed out or is over. Its calls then raise `asyncio.CancelledError`."""
         return self._job.is_cancelled
 
+    @property
+    def is_suspended(self) -> bool:
+        """Whether the handler is being dropped because it can only wait, to start again later from its top."""
+        return self._job.is_suspended
+
+    @cached_property
+    def later(self) -> Operations:
+        """Makes operations without asking for them, to give to `first` or `all`: `task.later.sleep("pause", "1h")`."""
+        return Operations(self._branches)
+
     def progress(self, fraction: float | None = None, note: str = "") -> None:
         """Tells whoever watches the run how far the task is, from 0 to 1. It is not stored, and not awaited."""
         known = float(fraction) if fraction is not None and math.isfinite(fraction) else None
-        self._job.progress(known, printable(str(note)))
+        self._job.report("progress", {"fraction": known, "note": printable(str(note))})
+
+    def emit(self, text: str) -> None:
+        """Streams a chunk of text to whoever watches the run. It is not awaited, and a resume does not repeat it."""
+        if not isinstance(text, str):
+            raise Permanent(f"`emit` takes a string, and got {text!r:.100}")
+        self._report("emit", {"text": printable(text)})
+
+    def record_usage(self, *, input_tokens: int = 0, output_tokens: int = 0, cost: float | None = None) -> None:
+        """Counts one call of a model towards the run's usage. It is not awaited, and a resume does not repeat it."""
+        tokens = {"input_tokens": input_tokens, "output_tokens": output_tokens}
+        for key, count in tokens.items():
+            if isinstance(count, bool) or not isinstance(count, numbers.Integral) or count < 0:
+                raise Permanent(f"`{key}` must be a whole number of 0 or more, and is {count!r:.100}")
+        if cost is not None and not (isinstance(cost, numbers.Real | Decimal) and 0 <= float(cost) < math.inf):
+            raise Permanent(f"`cost` must be a number of 0 or more, and is {cost!r:.100}")
+        with sending("the usage"):
+            body = to_json({key: int(count) for key, count in tokens.items()})
+        self._report("usage", body if cost is None else body | {"cost": float(cost)})
+
+    def _report(self, kind: str, body: Json) -> None:
+        # A `finally` that runs because of a suspension runs again after the resume.
+        if not self._job.is_suspended:
+            self._job.report(kind, body | {"once": IS_INSIDE_ONCE.get()})
 
     def _count_use(self, name: str) -> None:
         """Warns when a checkpoint's name is used twice.
@@ -97,6 +137,80 @@ class Task(BaseTask[Input]):
     def _call(self, method: str, **params: Any) -> Any:
         return self._job.call(method, **params).result()
 
+    def _perform(self, operation: Operation[Any]) -> Any:
+        return operation if IS_COLLECTING.get() else self.all(operation)[0]
+
+    @overload
+    def call(self, name: str, target: str, input: object, *, of: type[T], undo: str | None = None) -> T: ...
+    @overload
+    def call(self, name: str, target: str, input: object, *, of: object = Any, undo: str | None = None) -> Any: ...
+    def call(self, name: str, target: str, input: object, *, of: Any = Any, undo: str | None = None) -> Any:
+        """Runs one of the agent's `calls` as the step `name`, and returns its output: as JSON, or as the type `of`.
+
+        It raises `CallFailed` if the target fails. If the run does not succeed, `undo` is called to reverse it.
+
+        Like every operation, it may suspend the handler, which then starts again from its top.
+        """
+        return self._perform(self.later.call(name, target, input, of=of, undo=undo))
+
+    def sleep(self, name: str, duration: Duration) -> None:
+        """Waits for a time: text such as "48h", a number of seconds, or a `timedelta`."""
+        return self._perform(self.later.sleep(name, duration))  # type: ignore[no-any-return]
+
+    @overload
+    def wait_for(self, name: str, *, of: type[T], timeout: None = None) -> T: ...
+    @overload
+    def wait_for(self, name: str, *, of: type[T], timeout: Duration | None) -> T | None: ...
+    @overload
+    def wait_for(self, name: str, *, of: object = Any, timeout: Duration | None = None) -> Any: ...
+    def wait_for(self, name: str, *, of: Any = Any, timeout: Duration | None = None) -> Any:
+        """Takes the run's next signal that is called `name`, and returns its payload, or None at the timeout."""
+        return self._perform(self.later.wait_for(name, of=of, timeout=timeout))
+
+    @overload
+    def ask(self, name: str, question: str, *, of: type[T], show: object = None, timeout: None = None) -> T: ...
+    @overload
+    def ask(
+        self, name: str, question: str, *, of: type[T], show: object = None, timeout: Duration | None
+    ) -> T | None: ...
+    @overload
+    def ask(
+        self, name: str, question: str, *, of: object = Any, show: object = None, timeout: Duration | None = None
+    ) -> Any: ...
+    def ask(
+        self, name: str, question: str, *, of: Any = Any, show: object = None, timeout: Duration | None = None
+    ) -> Any:
+        """Puts a question to a person, who sees `show` beside it. Returns the answer, or None at the timeout."""
+        return self._perform(self.later.ask(name, question, of=of, show=show, timeout=timeout))
+
+    @overload
+    def first(self, name: str, one: Operation[T], other: Operation[U], /) -> First[T | U]: ...
+    @overload
+    def first(self, name: str, /, *operations: Contender[Any]) -> First[Any]: ...
+    def first(self, name: str, /, *operations: Contender[Any]) -> Any:
+        """Starts all the operations, returns the first to end, and cancels the others. The winner is recorded.
+
+        Make each with `task.later`, or give a function that only makes one, as in `lambda: task.sleep("late", "2d")`.
+        """
+        return self._perform(self.later.first(name, *operations))
+
+    @overload
+    def all(self, *operations: Operation[T]) -> list[T]: ...
+    @overload
+    def all(self, *operations: Contender[Any]) -> list[Any]: ...
+    def all(self, *operations: Contender[Any]) -> list[Any]:
+        """Runs the operations side by side, and returns their results in order. Make them as for `first`.
+
+        It waits for all of them, and then raises the first failure in that order, so every replay sees the same one.
+        """
+        assert isinstance(self._branches, ThreadBranches)
+        self._job.require_own_process()
+        collected = collect("all", operations)
+        answers = self._branches.perform([each._take() for each in collected])
+        if self._job.is_suspended:
+            raise asyncio.CancelledError
+        return [each._read(answer.result()) for each, answer in zip(collected, answers, strict=True)]
+
     @overload
     def once(self, name: str, work: Callable[[], T], *, of: type[T]) -> T: ...
     @overload
@@ -110,7 +224,9 @@ class Task(BaseTask[Input]):
         with self._checkpoint_locks.setdefault(name, threading.RLock()):
             checkpoint = self._call("checkpoint", name=name)
             if checkpoint is None:
-                checkpoint = self._call("keep", name=name, value=checkpoint_json(name, shape, work()))
+                with self._branches.inside_once():
+                    value = work()
+                checkpoint = self._call("keep", name=name, value=checkpoint_json(name, shape, value))
             self._count_use(name)
         return shape.restore(checkpoint["value"])
 
@@ -155,11 +271,19 @@ class Task(BaseTask[Input]):
         return str(self._call("start", target=target, input=input))
 
 
-class AsyncTask(BaseTask[Input]):
+class AsyncTask(BaseTask[Input], Operations):
     """One attempt, for a handler on the worker's event loop. It has the calls of `Task`, to be awaited."""
 
     async def _call(self, method: str, **params: Any) -> Any:
         return await asyncio.wrap_future(self._job.call(method, **params))
+
+    async def all(self, *operations: Operation[T]) -> list[T]:
+        """See `Task.all`. Unlike `asyncio.gather`, it raises the same failure in every replay."""
+        results: list[Any] = await asyncio.gather(*collect("all", operations), return_exceptions=True)
+        for result in results:
+            if isinstance(result, BaseException):
+                raise result
+        return results
 
     @overload
     async def once(self, name: str, work: Callable[[], Awaitable[T] | T], *, of: type[T]) -> T: ...
@@ -171,8 +295,9 @@ class AsyncTask(BaseTask[Input]):
         async with self._checkpoint_locks.setdefault(name, asyncio.Lock()):
             checkpoint = await self._call("checkpoint", name=name)
             if checkpoint is None:
-                made = work()
-                value = await made if inspect.isawaitable(made) else made
+                with self._branches.inside_once():
+                    made = work()
+                    value = await made if inspect.isawaitable(made) else made
                 checkpoint = await self._call("keep", name=name, value=checkpoint_json(name, shape, value))
             self._count_use(name)
         return shape.restore(checkpoint["value"])

@@ -30,6 +30,17 @@ class Retryable(Failure):
     """Another attempt may succeed."""
 
 
+class CallFailed(Permanent):
+    """An operation has failed, after the callee's own retries. `code` is the callee's, and `operation` is the name.
+
+    The failure is recorded, so every replay of the handler gets it again.
+    """
+
+    def __init__(self, message: str, *, code: str = "agent_error", operation: str = "") -> None:
+        super().__init__(message, code=code)
+        self.operation = operation
+
+
 @dataclass(frozen=True)
 class Reply(Generic[T_co]):
     """An output, and how good it is. A handler with nothing to add returns the bare output."""

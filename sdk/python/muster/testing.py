@@ -1,24 +1,37 @@
 """Runs an agent's handlers with no broker and no host."""
 
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 from ._agent import Agent
+from ._arguments import by_annotations, invalid
 from ._job import Job, failure_of, sending
 from ._json import encode, to_json
 from ._process import run_loop
-from ._values import STATES, Json, Kind, Memory, Message, Permanent, Reply, Team
+from ._trial_operations import METHODS, TIMEOUT, Asked, Journal, Several
+from ._values import STATES, CallFailed, Json, Kind, Memory, Message, Permanent, Reply, Team
 
-__all__ = ["Trial"]
+__all__ = ["TIMEOUT", "Asked", "Several", "Trial", "Usage"]
+
+
+@dataclass(frozen=True)
+class Usage:
+    """The sum of what a handler has given to `record_usage`."""
+
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0.0
 
 
 @dataclass
 class Trial:
     """A stand-in for an agent's host. Set the fields that matter, call `run` or `tell`, and look at them again.
 
-    The manifest is not read, so contract files, `talks_to` and `may_start` are not checked.
+    The manifest is not read, so contract files, `calls`, `talks_to` and `may_start` are not checked.
     """
 
     agent: Agent
@@ -34,16 +47,29 @@ class Trial:
     tick: int = 0
     replies: dict[str, str] = field(default_factory=dict)
     """By agent: what it replies to any question. One that is not here never replies."""
+    answers: dict[str, Any] = field(default_factory=dict)
+    """By the name of an operation: its result, a `Failure`, `TIMEOUT`, a function of its input, or `Several` of those.
+
+    No real time passes: a sleep ends at once, and an operation with a timeout and no answer times out. The winner of a
+    `first` is its first operation that has an answer, or else the one with the shortest sleep or timeout.
+    """
+    targets: dict[str, Any] = field(default_factory=dict)
+    """By target: the same, for a call whose name is not in `answers`."""
+    operations: list[Asked] = field(default_factory=list, init=False)
+    """What the last task has asked for, in order. Like `chunks` and `usage`, it starts afresh with each task."""
+    chunks: list[str] = field(default_factory=list, init=False)
+    usage: Usage = field(default=Usage(), init=False)
     progress: list[tuple[float | None, str]] = field(default_factory=list, init=False)
     said: list[Message] = field(default_factory=list, init=False)
     started: list[tuple[str, Any]] = field(default_factory=list, init=False)
     _checkpoints: Json = field(default_factory=dict, init=False, repr=False)
+    _journal: Journal = field(default_factory=Journal, init=False, repr=False)
     _tasks: int = field(default=0, init=False, repr=False)
 
     def run(self, input: object, *, attempt: int = 1) -> Reply[Any]:
         """Returns the reply with its output as JSON, or raises the `Failure` that the host would see.
 
-        An `attempt` above 1 goes on with the last task, and so has its checkpoints.
+        An `attempt` above 1 goes on with the last task, and so has its checkpoints and its recorded operations.
         """
         line = self._handle("task", input, attempt)
         for state, changes in line["changes"].items():
@@ -64,21 +90,35 @@ class Trial:
         return replace(message, sent_tick=self.tick, deliver_tick=self.tick)
 
     def _handle(self, kind: str, input: object, attempt: int) -> Json:
+        lock = threading.RLock()
+        mistakes: list[Exception] = []
+
         def handle_line(text: str) -> None:
             line = json.loads(text)
-            if line["type"] == "progress":
-                self.progress.append((line["fraction"], line["note"]))
+            if line["type"] != "call":
+                with lock:
+                    self._note(line)
                 return
             try:
-                answer = {"value": self._perform(job.start, line["method"], line["params"])}
+                with lock:
+                    answer = {"value": self._perform(job.start, line["method"], line["params"])}
             except Permanent as error:
-                answer = {"error": {"class": "permanent", "code": error.code, "message": str(error)}}
+                failed = {"operation": error.operation} if isinstance(error, CallFailed) else {}
+                answer = {"error": {"class": "permanent", "code": error.code, "message": str(error), **failed}}
+            except Exception as error:
+                # This is the test's mistake, so the handler must not be able to catch it and go on.
+                mistakes.append(error)
+                job.cancel()
+                return
             job.answer(json.loads(encode({"call": line["call"], **answer})))
 
         with sending("the input"):
-            input = to_json(input)
+            input = to_json(input, by_type=by_annotations)
         if attempt == 1:
             self._tasks, self._checkpoints = self._tasks + 1, {}
+            self._journal, self.chunks, self.usage = Journal(), [], Usage()
+        self._journal.begin_attempt(self.answers, self.targets)
+        self.operations = self._journal.asked
         start = {key: getattr(self, key) for key in ("config", "steps", "revision", "team", *STATES)}
         start |= {"type": kind, "id": 1, "input": input, "request": input, "attempt": attempt, "session_id": None}
         start |= {"task_id": f"task-{self._tasks}", "run_id": "test", "traceparent": f"00-{'1' * 32}-{'1' * 16}-00"}
@@ -89,12 +129,33 @@ class Trial:
                 text = pool.submit(run_loop, handler.run_async(job)).result()
         else:
             text = handler.run(job)
+        job.close()
+        if mistakes:
+            raise mistakes[0]
         line: Json = json.loads(text)
         if line["type"] == "failure":
             raise failure_of(line)
         return line
 
+    def _note(self, line: Json) -> None:
+        match line["type"]:
+            case "progress":
+                self.progress.append((line["fraction"], line["note"]))
+            case "emit":
+                self.chunks.append(line["text"])
+            case "usage":
+                self.usage = Usage(
+                    calls=self.usage.calls + 1,
+                    input_tokens=self.usage.input_tokens + line["input_tokens"],
+                    output_tokens=self.usage.output_tokens + line["output_tokens"],
+                    cost=self.usage.cost + line.get("cost", 0),
+                )
+
     def _perform(self, start: Json, method: str, params: Json) -> object:
+        if method in METHODS:
+            if start["type"] == "message":
+                raise invalid(params["name"], "the handler of a message has no run; start one with `task.start`")
+            return self._journal.perform(method, params)
         if method in ("remember", "start") and start["type"] != "message":
             raise Permanent(f"`{method}` is for the handler of a message")
         match method:
