@@ -87,7 +87,7 @@ mod text;
 
 #[cfg(feature = "model")]
 pub use agent::Model;
-pub use agent::{Agent, Context, Failure, Reply, Revision, Task, Upstream, agent, testing};
+pub use agent::{Agent, Context, Failure, Reply, Revision, Task, Upstream, agent, operation, testing};
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::programs;

@@ -13,7 +13,7 @@ pub use api::builder::{Agent, agent};
 pub use api::model::Model;
 pub use api::reply::{Failure, Reply};
 pub use api::task::{Context, Revision, Task, Upstream};
-pub use api::testing;
+pub use api::{operation, testing};
 #[cfg(feature = "cli")]
 pub(crate) use kinds::hosted::serve_hosted;
 #[cfg(feature = "cli")]

@@ -1,5 +1,7 @@
 //! A Rust agent that does whatever its input says, and keeps its own record of what it ran in `ran.log`.
 
+mod scripted;
+
 use std::io::Write;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -46,6 +48,16 @@ async fn obey(task: Task<Value>) -> Result<Reply<Value>, Failure> {
     let order = |name: &str| task.input.get(name).or(config.get(name));
     let millis = |name: &str| Duration::from_millis(order(name).and_then(Value::as_u64).unwrap_or(0));
     record(&task, "start");
+    if let Some(script) = order("script") {
+        // A script in a file can change between the starts of a handler, as its code does in a deploy.
+        let script = match script.as_str() {
+            Some(file) => serde_json::from_slice(&std::fs::read(task.dir().join(file))?)?,
+            None => script.clone(),
+        };
+        let output = scripted::follow(&task, &script, 0).await?;
+        record(&task, "end");
+        return Ok(Reply::new(output));
+    }
     task.progress(0.5, "working");
     if let Some(name) = order("once").and_then(Value::as_str) {
         let work = async {

@@ -22,27 +22,32 @@ impl<I> Task<I> {
     /// # Ok(()) }
     /// ```
     pub async fn talk(&self, talk: Talk) -> Result<Message, Failure> {
+        let _working = self.job.activity.operations.other_work();
         self.job.talk(&json!(talk), None).await.map_err(Failure)
     }
 
     /// The first reply to a message that this agent has sent, or `None` if none comes in time. The task's own
     /// timeout is paused during the wait.
     pub async fn await_reply(&self, question: &Message, timeout: Duration) -> Result<Option<Message>, Failure> {
+        let _working = self.job.activity.operations.other_work();
         self.job.await_reply(&question.id, timeout).await.map_err(Failure)
     }
 
     /// All of this agent's memories, oldest first.
     pub async fn memories(&self) -> Result<Vec<Memory>, Failure> {
+        let _working = self.job.activity.operations.other_work();
         self.job.memories(usize::MAX).await.map_err(Failure)
     }
 
     /// Marks one of this agent's memories as verified or refuted.
     pub async fn mark(&self, message_id: &str, status: Standing) -> Result<Memory, Failure> {
+        let _working = self.job.activity.operations.other_work();
         self.job.mark(message_id, status, None).await.map_err(Failure)
     }
 
     /// The current tick of the system's logical clock.
     pub async fn tick(&self) -> Result<u64, Failure> {
+        let _working = self.job.activity.operations.other_work();
         self.job.tick().await.map_err(Failure)
     }
 }

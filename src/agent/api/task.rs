@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::operation::IN_ONCE;
 use super::reply::Failure;
 use crate::agent::host::job::Job;
 use crate::json;
@@ -17,7 +18,8 @@ use crate::text::printable;
 /// One piece of work, whose input has passed its contract.
 ///
 /// The handler gets a new `Task` for each attempt. Through it, the handler reads the run's context, reports progress,
-/// stores checkpoints and sends messages, in any order, until it returns.
+/// stores checkpoints, asks for [operations](crate::operation::Operation) and sends messages, in any order, until it
+/// returns.
 pub struct Task<I> {
     /// The input, migrated to the newest version that the agent accepts.
     pub input: I,
@@ -52,9 +54,9 @@ impl<I> Task<I> {
         &self.job.address.task
     }
 
-    /// The number of this attempt, counting from 1.
+    /// The number of this attempt, counting from 1. A suspension does not start a new one.
     pub fn attempt(&self) -> u32 {
-        self.job.address.attempt
+        self.job.attempt()
     }
 
     /// The contract version that the input has, as `name@x.y.z`.
@@ -97,7 +99,7 @@ impl<I> Task<I> {
         work: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
         let checked_work = async {
-            let value = work.await.map_err(|failure| failure.0)?;
+            let value = IN_ONCE.scope((), work).await.map_err(|failure| failure.0)?;
             let invalid = |why| TaskError::permanent(code::AGENT, format!("the value of checkpoint `{name}` {why}"));
             json::check_round_trip(&value).map_err(invalid)?;
             Ok(value)

@@ -1,6 +1,6 @@
 //! The interface between the host and a kind of agent: the host calls a `Handler` with a `Job`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -13,6 +13,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 
+use super::operations::{Operations, Reported};
 use crate::bus::{Bus, Checkpoint, retry_forever};
 use crate::error::Error;
 use crate::mail::Mailer;
@@ -45,6 +46,8 @@ pub(crate) struct Handlers {
 #[derive(Clone)]
 pub(crate) struct Job {
     pub address: Address,
+    /// How many of the attempts that `address` counts were suspensions.
+    pub suspensions: u32,
     pub step: Option<String>,
     pub input: Payload,
     pub contract: Option<ContractId>,
@@ -77,6 +80,10 @@ pub(crate) struct Resources {
 /// What a job has done so far, and the values that it has parsed.
 #[derive(Default)]
 pub(crate) struct Activity {
+    pub operations: Arc<Operations>,
+    pub reported: Mutex<Reported>,
+    /// Emitted text that did not fit in the queue of progress. It comes after all the text that is in that queue.
+    pub unsent_chunks: Mutex<VecDeque<String>>,
     /// The number of waits under way. The job's timeout is paused while this is not 0.
     pub waiting: watch::Sender<u32>,
     pub usage: Mutex<Usage>,
@@ -93,6 +100,19 @@ pub(crate) struct Activity {
     /// Makes concurrent callers with the same name do the work only once. In a unit test, checkpoints are stored only
     /// here.
     checkpoints: Mutex<HashMap<String, Arc<tokio::sync::OnceCell<Checkpoint>>>>,
+}
+
+impl Activity {
+    pub fn new(operations: Operations, reported: Reported) -> Self {
+        Self { operations: Arc::new(operations), reported: reported.into(), ..Self::default() }
+    }
+
+    /// Prepares for a handler that starts again from its top. What it repeats must get the same ids as before.
+    pub fn restart(&self) {
+        lock(&self.sent_messages).clear();
+        lock(&self.reported).restart();
+        self.operations.restart();
+    }
 }
 
 pub(crate) struct SentMessage {
@@ -123,6 +143,11 @@ pub(crate) fn panic_error(error: JoinError) -> TaskError {
 }
 
 impl Job {
+    /// The number of the attempt as a handler sees it, which does not count suspensions.
+    pub fn attempt(&self) -> u32 {
+        self.address.attempt - self.suspensions
+    }
+
     /// A handler must never wait for its progress to be sent, so a report that does not fit in the queue is dropped.
     pub fn report_progress(&self, fraction: Option<f64>, note: &str) {
         let fraction = fraction.filter(|fraction| fraction.is_finite()).map(|fraction| fraction.clamp(0.0, 1.0));
@@ -173,6 +198,7 @@ impl Job {
         name: &str,
         work: impl Future<Output = Result<T, TaskError>>,
     ) -> Result<(T, u32), TaskError> {
+        let _working = self.activity.operations.other_work();
         let invalid =
             |why: String| TaskError::permanent(code::AGENT, format!("the value of checkpoint `{name}` {why}"));
         let cannot_store = |error: Error| invalid(format!("cannot be kept: {}", error.message()));

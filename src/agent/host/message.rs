@@ -1,5 +1,6 @@
 //! The path of one incoming message, from its delivery to its `consumed` event.
 
+use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -152,10 +153,10 @@ impl Host {
             if waiting.wait_for(|count| *count > 0).await.is_ok() {
                 permit.release();
             }
-            std::future::pending().await
+            pending().await
         };
         let outcome = tokio::select! {
-            outcome = run_with_watchdog(&self.replica, handler, job, reports, self.agent.timeout.0) => outcome,
+            outcome = run_with_watchdog(&self.replica, handler, job, reports, self.agent.timeout.0, pending()) => outcome,
             () = release_permit_when_paused => None,
         };
         let Some(outcome) = outcome else {
@@ -175,6 +176,7 @@ impl Host {
     fn job_for(&self, message: &Message, trace: TraceParent) -> Job {
         Job {
             address: Address { task: message.id.clone(), ..Address::default() },
+            suspensions: 0,
             step: None,
             input: Payload::of(message),
             contract: None,

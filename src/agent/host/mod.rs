@@ -10,6 +10,8 @@
 //! | `message` | the path of one incoming message |
 //! | `job` | `Handler` and `Job`, the interface between the host and a kind of agent |
 //! | `messaging` | the methods of `Job` that send messages and use memories |
+//! | `performing` | the methods of `Job` that ask for operations, stream text and count usage |
+//! | `operations/` | the journal of a handler's operations, and its suspension |
 //! | `watchdog` | the timeout, cancellation and progress of a running handler |
 //! | `payloads` | the loading of a task's payloads within the memory budget |
 //! | `starts`, `isolation` | the means to find a task that crashes its process, and to run it alone |
@@ -22,7 +24,9 @@ pub(super) mod isolation;
 pub(super) mod job;
 mod message;
 mod messaging;
+pub(super) mod operations;
 mod payloads;
+pub(super) mod performing;
 pub(super) mod serve;
 mod starts;
 pub(super) mod startup;

@@ -66,8 +66,10 @@ impl Loader {
     pub async fn load(&self, root: &str, task: &TaskBody) -> Result<LoadResult> {
         let bus = &self.bus;
         let context = task.context.iter();
+        let revision = context.clone().flat_map(|c| &c.revision);
+        let reported = task.resumption.iter().flat_map(|resumption| &resumption.reported);
         let own: Vec<&Payload> =
-            [&task.input].into_iter().chain(&task.shared).chain(context.clone().flat_map(|c| &c.revision)).collect();
+            [&task.input].into_iter().chain(&task.shared).chain(revision).chain(reported).collect();
         bus.blobs().measure(root, own.clone()).await?;
         let mut weight = MemoryEstimate::default();
         for payload in &own {

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 
 use super::isolation::IsolationLock;
 use super::job::{Handlers, Resources};
+use super::operations::OperationService;
 use super::payloads::Loader;
 use super::startup::version_of;
 use super::state::Host;
@@ -98,6 +99,7 @@ pub(crate) async fn serve_with_status(
             resources: Arc::new(Resources { mailer: Some(mailer.clone()), ..resources }),
             handlers,
             isolation: IsolationLock::default(),
+            operations: OperationService::new(agent.concurrency),
         });
         replica.set_agent_version(&status.borrow().version);
         replica.announce().await;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::isolation::IsolationLock;
 use super::job::{Handlers, Resources};
+use super::operations::OperationService;
 use super::payloads::Loader;
 use crate::bus::{Bus, Monitor};
 use crate::contract::Catalog;
@@ -23,6 +24,7 @@ use crate::spec::{self, Interface};
 ///    result already is only acknowledged.
 /// 3. `prepare_and_run` takes the isolation lock, loads the payloads and records the start.
 /// 4. `run_handler` checks the input against its contract, runs the handler under the watchdog, and checks the output.
+///    If the handler is suspended, its result says so, and the leader sends a new attempt when it can go on.
 /// 5. `process_task` stores the result. The task is acknowledged only after that, so a crash at any point loses
 ///    nothing. An attempt that was interrupted has no result, and is handed back.
 pub(super) struct Host {
@@ -37,6 +39,7 @@ pub(super) struct Host {
     pub handlers: Handlers,
     pub loader: Loader,
     pub isolation: IsolationLock,
+    pub operations: OperationService,
 }
 
 impl Host {

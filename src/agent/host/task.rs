@@ -7,7 +7,8 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::Instrument;
 
-use super::job::{Job, WorkerStarts};
+use super::job::{Activity, Job, WorkerStarts};
+use super::operations::{Operations, Reported};
 use super::payloads::{LoadResult, Loaded};
 use super::starts::Starts;
 use super::state::Host;
@@ -31,6 +32,7 @@ const RECHECK_AFTER: Duration = Duration::from_millis(20);
 struct Attempt<'a> {
     delivery: &'a Delivery,
     hold: &'a HeldAttempt,
+    permit: &'a mut Permit,
     frame: &'a Frame,
     task: &'a TaskBody,
     trace: TraceParent,
@@ -124,7 +126,16 @@ impl Host {
         let trace =
             parent.map_or_else(|| TraceParent::derive(None, &new_id()), |parent| parent.child(&self.replica.id));
         let taken_at = Timestamp::now();
-        let mut attempt = Attempt { delivery, hold: &hold, frame, task, trace, own_starts: Vec::new(), loaded: None };
+        let mut attempt = Attempt {
+            delivery,
+            hold: &hold,
+            permit: &mut permit,
+            frame,
+            task,
+            trace,
+            own_starts: Vec::new(),
+            loaded: None,
+        };
         let outcome = self.prepare_and_run(&mut attempt, &mut starts).await?;
         let processed = ProcessedTask { frame, task, queued_at: delivery.raw.time, taken_at, parent, trace };
         self.record_telemetry(processed, outcome.as_ref());
@@ -136,7 +147,7 @@ impl Host {
         outcome.metadata.replica = Some(self.replica.id.clone());
         outcome.metadata.agent_version = self.replica.agent_version().map(|known| known.version);
         outcome.metadata.starts = [starts.earlier, attempt.own_starts].concat();
-        if let Some(error) = &outcome.error {
+        if let (Some(error), None) = (&outcome.error, &outcome.suspension) {
             tracing::warn!("failed: {}", printable(&error.message));
         }
         let result = Body::Result(Box::new(outcome));
@@ -252,8 +263,13 @@ impl Host {
             Err(error) => return Some(Outcome::failed(error.into())),
         };
         let (progress, reports) = mpsc::channel(256);
+        let resumption = task.resumption.as_deref();
+        let journal = resumption.map_or(0, |resumption| resumption.journal);
+        let operations = Operations::new(journal, self.bus.limits.suspend_after.0);
+        let reported = Reported::read(resumption.and_then(|resumption| resumption.reported.as_ref()));
         let job = Job {
             address: frame.address.clone(),
+            suspensions: resumption.map_or(0, |resumed| frame.address.attempt.saturating_sub(resumed.attempt.max(1))),
             step: task.step.clone(),
             input: admitted.payload.clone(),
             contract: admitted.contract.clone(),
@@ -263,7 +279,7 @@ impl Host {
             origin: task.origin.clone(),
             trace,
             resources: self.resources.clone(),
-            activity: Arc::default(),
+            activity: Arc::new(Activity::new(operations, reported)),
             progress,
             cancelled: hold.cancelled.child_token(),
         };
@@ -271,7 +287,14 @@ impl Host {
         let activity = job.activity.clone();
         lock(&activity.starts).is_suspect = is_suspect;
         let allowed = task.timeout_ms.map_or(self.agent.timeout.0, Duration::from_millis);
-        let outcome = run_with_watchdog(&self.replica, &self.handlers.task, job, reports, allowed).await;
+        let suspended = self.operations.serve(
+            &self.replica,
+            &frame.address,
+            &activity.operations,
+            attempt.permit,
+            &activity.waiting,
+        );
+        let outcome = run_with_watchdog(&self.replica, &self.handlers.task, job, reports, allowed, suspended).await;
         let WorkerStarts { died, current, .. } = std::mem::take(&mut *lock(&activity.starts));
         attempt.own_starts.extend(died.iter().map(|at| self.start_record(*at, Interruption::WorkerDied)));
         // If a worker died and the job was started again, only its last start counts as the running time.
@@ -281,6 +304,9 @@ impl Host {
             return None;
         };
         let mut outcome = self.check_output(outcome);
+        if let Some(suspension) = &mut outcome.suspension {
+            suspension.reported = lock(&activity.reported).to_payload();
+        }
         let started_at = last_start.unwrap_or(started_at);
         outcome.metadata.usage = lock(&activity.usage).if_any();
         outcome.metadata.started_at = Some(started_at);

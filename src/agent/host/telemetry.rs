@@ -29,9 +29,14 @@ impl Host {
         let agent = self.bus.identity();
         let waited = taken_at.since(queued_at);
         let end = Timestamp::now();
-        let status = outcome.map_or(RunStatus::Cancelled, |outcome| outcome.status.into());
+        let is_suspended = outcome.is_some_and(|outcome| outcome.suspension.is_some());
+        let status = match outcome {
+            _ if is_suspended => code::SUSPENDED.to_owned(),
+            Some(outcome) => RunStatus::from(outcome.status).to_string(),
+            None => RunStatus::Cancelled.to_string(),
+        };
         METRICS.inbox_wait.add(&[("agent", agent)], waited);
-        METRICS.task_duration.add(&[("agent", agent), ("status", &status.to_string())], end.since(taken_at));
+        METRICS.task_duration.add(&[("agent", agent), ("status", &status)], end.since(taken_at));
         Span::emit(|| {
             (waited >= MIN_WAIT_FOR_SPAN).then(|| Span {
                 id: trace.child("wait"),
@@ -59,8 +64,13 @@ impl Host {
             if task.input.missing().is_none() {
                 attributes.extend(content("muster.input", &task.input.value()));
             }
-            attributes.extend(outcome.and_then(|outcome| content("muster.output", &outcome.output.value())));
+            if is_suspended {
+                attributes.push(KeyValue::new("muster.suspended", true));
+            } else {
+                attributes.extend(outcome.and_then(|outcome| content("muster.output", &outcome.output.value())));
+            }
             let error = match outcome {
+                _ if is_suspended => None,
                 Some(outcome) => outcome.task_error(),
                 None => Some(TaskError::permanent(code::CANCELLED, "")),
             };

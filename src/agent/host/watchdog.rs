@@ -1,17 +1,20 @@
 //! Watches a running handler: sends its ACKs and its progress, and stops it on a timeout or a cancel.
 
-use std::sync::Arc;
+use std::pin::pin;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::{mpsc, watch};
+use futures_util::FutureExt;
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::job::{Handler, Job, STOP_GRACE, panic_error};
+use super::job::{Activity, Handler, Job, STOP_GRACE, panic_error};
 use crate::protocol::{Ack, Address, Body, Outcome, Progress, TaskError, code};
 use crate::replica::Replica;
 use crate::spec::HumanDuration;
+use crate::sync::lock;
 
 /// The delay before the first ACK. A task that finishes sooner needs none, which saves making and checking a signature.
 const ACK_AFTER: Duration = Duration::from_millis(100);
@@ -21,52 +24,92 @@ struct Watchdog<'a> {
     address: Address,
     /// How often the leader has been asked to restart its timeout for the attempt.
     extensions: AtomicU32,
+    /// When it was last asked, or else when the handler started.
+    extended_at: Mutex<Instant>,
 }
 
 /// Runs the handler under its timeout, and passes its progress on. Returns `None` if the job was cancelled, or the
-/// drain ran out.
+/// drain ran out. If `suspended` ends first, the handler is stopped and that is the outcome.
 pub(super) async fn run_with_watchdog(
     replica: &Arc<Replica>,
     handler: &Handler,
     job: Job,
-    mut reports: mpsc::Receiver<Progress>,
+    reports: mpsc::Receiver<Progress>,
     allowed: Duration,
+    suspended: impl Future<Output = Outcome>,
 ) -> Option<Outcome> {
-    let watchdog = Watchdog { replica, address: job.address.clone(), extensions: AtomicU32::new(0) };
-    let cancelled = job.cancelled.clone();
-    let waiting = job.activity.waiting.subscribe();
-    let mut work = AbortOnDropHandle::new(tokio::spawn(handler(job)));
-    let relay = async |progress| replica.bus.live().send_to_leader(&watchdog.address, Body::Progress(progress)).await;
-    let relay_all = async {
-        while let Some(progress) = reports.recv().await {
-            relay(progress).await;
-        }
-        std::future::pending().await
+    let watchdog = Watchdog {
+        replica,
+        address: job.address.clone(),
+        extensions: AtomicU32::new(0),
+        extended_at: Mutex::new(Instant::now()),
     };
-    let timeout_error = tokio::select! {
+    let cancelled = job.cancelled.clone();
+    let activity = job.activity.clone();
+    let mut work = AbortOnDropHandle::new(tokio::spawn(handler(job)));
+    let ended = Notify::new();
+    let mut relay = pin!(watchdog.relay_progress(reports, &activity, &ended));
+    let outcome = tokio::select! {
         biased;
         () = cancelled.cancelled() => None,
         joined = &mut work => {
-            let outcome = joined.unwrap_or_else(|error| Outcome::failed(panic_error(error)));
-            reports.close();
-            while let Ok(progress) = reports.try_recv() {
-                relay(progress).await;
-            }
-            return Some(outcome);
+            activity.operations.close();
+            ended.notify_one();
+            relay.await;
+            return Some(joined.unwrap_or_else(|error| Outcome::failed(panic_error(error))));
         }
         () = replica.drain_expired.cancelled() => None,
-        () = watchdog.await_timeout(allowed, waiting) => {
-            Some(TaskError::retryable(code::TIMEOUT, format!("timed out after {}", HumanDuration(allowed))))
+        outcome = suspended => Some(outcome),
+        () = watchdog.await_timeout(allowed, activity.waiting.subscribe()) => {
+            let why = format!("timed out after {}", HumanDuration(allowed));
+            Some(Outcome::failed(TaskError::retryable(code::TIMEOUT, why)))
         }
         () = watchdog.ack_until_slot_is_filled() => None,
-        () = relay_all => None,
+        () = &mut relay => None,
     };
+    activity.operations.close();
     cancelled.cancel();
     let _ = timeout(STOP_GRACE + Duration::from_millis(250), work).await;
-    timeout_error.map(Outcome::failed)
+    // A replay will not emit these chunks again.
+    if activity.operations.is_suspended() {
+        ended.notify_one();
+        relay.await;
+    }
+    outcome
 }
 
 impl Watchdog<'_> {
+    /// Sends the handler's progress in order. Returns once `ended` is notified and all of it is sent.
+    async fn relay_progress(&self, mut reports: mpsc::Receiver<Progress>, activity: &Activity, ended: &Notify) {
+        let mut has_ended = false;
+        loop {
+            let queued = {
+                let mut unsent = lock(&activity.unsent_chunks);
+                let as_progress = |chunk| Progress { chunk: Some(chunk), ..Progress::default() };
+                reports.try_recv().ok().or_else(|| unsent.pop_front().map(as_progress))
+            };
+            let progress = match queued {
+                Some(progress) => progress,
+                None if has_ended => return,
+                None => tokio::select! {
+                    Some(progress) = reports.recv() => progress,
+                    () = ended.notified() => {
+                        has_ended = true;
+                        continue;
+                    }
+                },
+            };
+            self.replica.bus.live().send_to_leader(&self.address, Body::Progress(progress)).await;
+            // A thread that the handler has left behind must not keep this loop going.
+            if !has_ended && ended.notified().now_or_never().is_some() {
+                has_ended = true;
+            }
+            if has_ended {
+                reports.close();
+            }
+        }
+    }
+
     /// Sends an ACK once in each lease, and returns when the result slot is filled. The CANCEL that is broadcast to the
     /// replicas may be lost, but the one in the slot cannot be.
     async fn ack_until_slot_is_filled(&self) {
@@ -101,8 +144,16 @@ impl Watchdog<'_> {
         }
     }
 
-    /// Makes the leader restart its own timeout for the attempt.
+    /// Makes the leader restart its own timeout for the attempt. The leader allows a lease more than the timeout, so
+    /// one request in each half of a lease is enough, however many quick calls the handler waits for.
     async fn extend_timeout(&self) {
+        {
+            let mut extended_at = lock(&self.extended_at);
+            if extended_at.elapsed() < self.replica.bus.limits.lease.0 / 2 {
+                return;
+            }
+            *extended_at = Instant::now();
+        }
         self.extensions.fetch_add(1, Ordering::Relaxed);
         self.send_ack().await;
     }

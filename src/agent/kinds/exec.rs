@@ -158,7 +158,7 @@ fn variables(job: &Job) -> BTreeMap<&'static str, String> {
     BTreeMap::from([
         ("MUSTER_RUN_ID", job.address.run.clone()),
         ("MUSTER_TASK_ID", job.address.task.clone()),
-        ("MUSTER_ATTEMPT", job.address.attempt.to_string()),
+        ("MUSTER_ATTEMPT", job.attempt().to_string()),
         ("TRACEPARENT", job.trace.to_string()),
     ])
 }

@@ -7,6 +7,7 @@ use futures_util::FutureExt;
 use opentelemetry::context::FutureExt as _;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::runtime::Runtime;
 use tracing::Instrument;
 
@@ -53,6 +54,7 @@ where
         let span = tracing::Span::current();
         let thread = threads.spawn_blocking(move || {
             let work = async { encode(handle(decode(job.clone())?).await.map_err(|failure| failure.0)?) };
+            let work = job.activity.operations.watch(work);
             runtime.block_on(job.unless_cancelled(work.instrument(span).with_context(job.trace.context())))
         });
         thread
@@ -62,14 +64,18 @@ where
 }
 
 fn decode<I: DeserializeOwned>(job: Job) -> Result<Task<I>, TaskError> {
-    if let Some(path) = json::find_misread_by_serde(&job.input.value()) {
-        let expected = "no key that serde_json takes for syntax, as it does with `raw_value` or `arbitrary_precision`";
-        let mismatch = Mismatch::new(path, expected, "a key that starts with `$serde_json::private::`");
-        return Err(Violation::new(Side::Input, job.contract.as_ref(), vec![mismatch]).into());
-    }
-    let input = serde_path_to_error::deserialize(&*job.input.value())
-        .map_err(|error| Violation::new(Side::Input, job.contract.as_ref(), vec![mismatch_of(&error)]))?;
+    let input = deserialize(&job.input.value())
+        .map_err(|mismatch| Violation::new(Side::Input, job.contract.as_ref(), vec![mismatch]))?;
     Ok(Task { input, job })
+}
+
+/// Reads a value as a type of the handler.
+pub(crate) fn deserialize<T: DeserializeOwned>(value: &Value) -> Result<T, Mismatch> {
+    if let Some(path) = json::find_misread_by_serde(value) {
+        let expected = "no key that serde_json takes for syntax, as it does with `raw_value` or `arbitrary_precision`";
+        return Err(Mismatch::new(path, expected, "a key that starts with `$serde_json::private::`"));
+    }
+    serde_path_to_error::deserialize(value).map_err(|error| mismatch_of(&error))
 }
 
 /// Describes an error of serde in the same form as a violation of a contract.

@@ -110,7 +110,8 @@ impl Conversation<'_> {
         };
         let name = format!("chat/{}/{turn}", self.name);
         let (Answered { completion, usage }, attempt) = job.once(&name, ask).await?;
-        // The usage of a call that an earlier attempt made belongs to that attempt's result.
+        // The usage of a call that an earlier attempt made belongs to that attempt's result. The number in the address
+        // also counts suspensions, whose results carry usage like any other.
         if attempt == job.address.attempt {
             job.add_usage_once(&name, &usage);
         }

@@ -5,15 +5,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::calls;
-use super::from_worker::{Call, Event};
+use super::from_worker::{Call, Emit, Event, Used, Waiting};
 use super::to_worker::{self, Cache};
+use super::{calls, operations};
 use crate::agent::host::job::Job;
 use crate::protocol::{Outcome, TaskError, code};
 use crate::sync::lock;
@@ -110,7 +110,8 @@ impl Connection {
         let ended = match self.handle_events(id, job, &mut events).await {
             Ok(ended) => ended,
             Err(error) => {
-                self.send(to_worker::cancel(id));
+                let is_suspended = job.activity.operations.is_suspended();
+                self.send(if is_suspended { to_worker::suspend(id) } else { to_worker::cancel(id) });
                 if tokio::time::timeout(cancel_timeout, self.await_end(id, &mut events)).await.is_err() {
                     self.stuck.cancel();
                     self.await_end(id, &mut events).await;
@@ -136,12 +137,16 @@ impl Connection {
         events: &mut UnboundedReceiver<Event>,
     ) -> Result<Option<Outcome>, TaskError> {
         let mut calls = FuturesUnordered::new();
+        // The operations among those, by the worker's number for the call.
+        let mut tickets = HashMap::new();
         // The error for a misplaced line, and the time by which another line about the job must arrive to clear it.
         let mut misplaced: Option<(TaskError, Instant)> = None;
         loop {
             let event = tokio::select! {
                 event = job.unless_cancelled(async { Ok(events.recv().await) }) => event?,
-                Some(answer) = calls.next() => {
+                Some((call, answer)) = calls.next() => {
+                    tickets.remove(&call);
+                    job.activity.operations.stop_waiting();
                     self.send(answer);
                     continue;
                 }
@@ -155,8 +160,31 @@ impl Connection {
                 Some(Event::Misplaced(error)) => misplaced = Some((error, Instant::now() + MISPLACED_TIMEOUT)),
                 None => return Ok(None),
                 Some(Event::Progress(progress)) => job.report_progress(progress.fraction, &progress.note),
+                Some(Event::Emit(Emit { text, once })) => job.emit(&text, once),
+                Some(Event::Usage(Used { input_tokens, output_tokens, cost, once })) => {
+                    job.record_usage(input_tokens, output_tokens, cost, once);
+                }
+                Some(Event::Call(Call { call, method, params })) if operations::is_operation(&method) => {
+                    job.activity.operations.stop_waiting();
+                    // It is opened here and not in the future, so that equal operations are counted in the worker's order.
+                    match operations::parse(&method, params).and_then(|(name, action)| job.open_operation(name, action))
+                    {
+                        Ok(open) => {
+                            tickets.insert(call, open.ticket);
+                            let answer = open.end().map(move |ended| operations::answer(method == "first", ended));
+                            calls.push(answer.map(move |answer| (call, to_worker::answer(id, call, answer))).boxed());
+                        }
+                        Err(refusal) => self.send(to_worker::answer(id, call, Err(refusal))),
+                    }
+                }
                 Some(Event::Call(Call { call, method, params })) => {
-                    calls.push(async move { to_worker::answer(id, call, calls::perform(job, &method, params).await) });
+                    job.activity.operations.stop_waiting();
+                    let answer = async move { calls::perform(job, &method, params).await };
+                    calls.push(answer.map(move |answer| (call, to_worker::answer(id, call, answer))).boxed());
+                }
+                Some(Event::Waiting(Waiting { calls })) => {
+                    let awaited: Option<Vec<_>> = calls.iter().map(|call| tickets.get(call).copied()).collect();
+                    job.activity.operations.wait_for(&awaited.unwrap_or_default());
                 }
                 Some(Event::Unreadable(error)) => return Err(error),
                 // The host is stopping the worker, which may have cut this handler short. So the result is ignored, and
@@ -175,7 +203,7 @@ impl Connection {
             match event {
                 Event::Ended(_) => return,
                 Event::Call(call) => self.refuse(id, &call),
-                Event::Progress(_) | Event::Unreadable(_) | Event::Misplaced(_) => {}
+                _ => {}
             }
         }
     }

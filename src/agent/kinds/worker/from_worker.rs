@@ -4,6 +4,7 @@ use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+use crate::agent::host::operations::unreadable_result;
 use crate::json;
 use crate::protocol::{
     Changes, ContractId, ErrorClass, Mismatch, Outcome, Payload, Side, States, Status, TaskError, Violation, code,
@@ -40,10 +41,13 @@ pub(super) struct Ready {
 #[derive(Debug, PartialEq)]
 pub(super) enum Event {
     Progress(Progress),
+    Emit(Emit),
+    Usage(Used),
     Call(Call),
+    Waiting(Waiting),
     /// The worker has finished the job.
     Ended(Ending),
-    /// A call that cannot be read, and so cannot be answered.
+    /// A line that cannot be read, and that the job cannot do without.
     Unreadable(TaskError),
     /// A `result`, `failure` or `call` that follows other text on its line. It may be only a copy in a log.
     Misplaced(TaskError),
@@ -54,6 +58,29 @@ pub(super) struct Progress {
     pub fraction: Option<f64>,
     #[serde(default)]
     pub note: String,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+pub(super) struct Emit {
+    pub text: String,
+    /// Whether the work of a checkpoint has made it.
+    #[serde(default)]
+    pub once: bool,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(super) struct Used {
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    pub cost: Option<f64>,
+    pub once: bool,
+}
+
+/// The job can do nothing until one of these calls is answered.
+#[derive(Debug, PartialEq, Deserialize)]
+pub(super) struct Waiting {
+    pub calls: Vec<u64>,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -88,6 +115,8 @@ pub(super) struct Failed {
     code: Option<String>,
     message: String,
     mismatches: Vec<Mismatch>,
+    /// With a contract violation: the operation whose result the handler cannot read.
+    operation: Option<String>,
 }
 
 impl Ending {
@@ -102,12 +131,22 @@ impl Ending {
                 changes: Changes::of(changes),
                 ..Outcome::complete(Payload::new(output))
             },
-            Self::Failure(Failed { class: Some(ErrorClass::ContractViolation), message, mut mismatches, .. }) => {
+            Self::Failure(Failed {
+                class: Some(ErrorClass::ContractViolation),
+                message,
+                mut mismatches,
+                operation,
+                ..
+            }) => {
                 mismatches.truncate(20);
                 if mismatches.is_empty() {
-                    mismatches.push(Mismatch::new("$", "an input that the worker can read", message));
+                    let what = if operation.is_some() { "a result" } else { "an input" };
+                    mismatches.push(Mismatch::new("$", format!("{what} that the worker can read"), message));
                 }
-                Outcome::failed(Violation::new(Side::Input, contract, mismatches).into())
+                Outcome::failed(match operation {
+                    Some(name) => unreadable_result(&clip(&name, 140), Violation::new(Side::Output, None, mismatches)),
+                    None => Violation::new(Side::Input, contract, mismatches).into(),
+                })
             }
             Self::Failure(Failed { class, code, message, .. }) => {
                 let error = TaskError::new(class.unwrap_or(ErrorClass::Retryable), code::AGENT, message);
@@ -203,6 +242,11 @@ pub(super) fn parse(line: &[u8], is_cut: bool) -> Line {
             Ok(progress) => (id, Event::Progress(progress)),
             Err(_) => return Line::Stray,
         },
+        (Some("emit"), Some(id)) => (id, parse_body(line, is_cut, &[]).map_or_else(Event::Unreadable, Event::Emit)),
+        (Some("usage"), Some(id)) => (id, parse_body(line, is_cut, &[]).map_or_else(Event::Unreadable, Event::Usage)),
+        (Some("waiting"), Some(id)) => {
+            (id, parse_body(line, is_cut, &[]).map_or_else(Event::Unreadable, Event::Waiting))
+        }
         (Some("call"), Some(id)) => {
             (id, parse_body(line, is_cut, &["params"]).map_or_else(Event::Unreadable, Event::Call))
         }
@@ -284,6 +328,9 @@ mod tests {
             r#"{"type":"ready","protocol":1,"messages":true,"accepts":{"type":"object"}}"#,
             r#"{"type":"progress","id":1,"fraction":0.5,"note":"half"}"#,
             r#"{"type":"call","id":1,"call":2,"method":"talk","params":{"to":"eve","content":"hi"}}"#,
+            r#"{"type":"waiting","id":1,"calls":[2,3]}"#,
+            r#"{"type":"emit","id":1,"text":"so","once":true}"#,
+            r#"{"type":"usage","id":1,"input_tokens":1,"output_tokens":2,"cost":0.1}"#,
             r#"{"type":"result","id":1,"output":[1],"confidence":0.5,"sources":["a"],"changes":{"session_state":{"k":1}}}"#,
             r#"{"type":"failure","id":1,"class":"contract_violation","mismatches":[{"path":"$","expected":"a","actual":"b"}]}"#,
         ];

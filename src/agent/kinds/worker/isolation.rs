@@ -82,8 +82,7 @@ impl Dispatcher {
                     ));
                 }
             }
-            // The handler starts again from the beginning, and the messages that it repeats must get the same ids.
-            lock(&job.activity.sent_messages).clear();
+            job.activity.restart();
         }
     }
 

@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::agent::host::job::Job;
-use crate::protocol::{Blob, TaskError};
+use crate::protocol::Blob;
 
 /// The large values that a worker process has been sent and still keeps, with the most recently used at the back.
 #[derive(Default)]
@@ -43,7 +44,7 @@ impl Cache {
 pub(super) fn start(kind: &str, id: u64, job: &Job, mut cache: Option<&mut Cache>) -> Vec<String> {
     let mut rest = job.context_json();
     rest["task_id"] = job.address.task.as_str().into();
-    rest["attempt"] = job.address.attempt.into();
+    rest["attempt"] = job.attempt().into();
     rest["traceparent"] = job.trace.to_string().into();
     // The large parts are available as JSON text already, so that text is spliced in.
     let mut line = format!(r#"{{"type":"{kind}","id":{id},"input":{},"#, &*job.input.text());
@@ -69,7 +70,11 @@ pub(super) fn cancel(id: u64) -> String {
     json!({"type": "cancel", "id": id}).to_string()
 }
 
-pub(super) fn answer(id: u64, call: u64, answer: Result<Value, TaskError>) -> String {
+pub(super) fn suspend(id: u64) -> String {
+    json!({"type": "cancel", "id": id, "suspend": true}).to_string()
+}
+
+pub(super) fn answer(id: u64, call: u64, answer: Result<Value, impl Serialize>) -> String {
     let (key, value) = answer.map_or_else(|error| ("error", json!(error)), |value| ("value", value));
     json!({"type": "answer", "id": id, "call": call, key: value}).to_string()
 }
