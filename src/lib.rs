@@ -95,5 +95,7 @@ pub use client::{Answer, Client, MessageReport, Request, Update, Watch};
 pub use error::{Error, ErrorKind, UsageKind};
 pub use mail::{Memory, MessageEvent, Occasion, Standing, Talk};
 pub use protocol::{Exchange, Message, MessageKind, State, TeamContext, Usage};
-pub use run::{Decision, Report, RunError, RunStatus, StartReport, StepReport, StepResult, Waiting};
+pub use run::{
+    Decision, Interrupted, Report, RunError, RunStatus, StartReport, StepReport, StepResult, Suspended, Waiting,
+};
 pub use text::decode_text;

@@ -1,4 +1,4 @@
-//! Answering an approval or an escalation.
+//! Answering an approval, an escalation or a question.
 
 use std::time::Duration;
 
@@ -8,11 +8,11 @@ use super::{Client, Watch};
 use crate::contract::Lane;
 use crate::error::{Error, ErrorKind, Result, UsageKind};
 use crate::manifest::env;
-use crate::protocol::{self, Address, Body, Payload, Ruling, Side};
-use crate::run::{WaitKind, Waiting};
+use crate::protocol::{self, Address, Body, Mismatch, Payload, Ruling, Side};
+use crate::run::{WaitKind, Waiting, check_against};
 use crate::text::clip;
 
-/// A person's answer to an approval or an escalation.
+/// A person's answer to an approval, an escalation or a question.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Answer(protocol::Answer);
@@ -23,7 +23,8 @@ impl Answer {
         Self(protocol::Answer { wait: 0, ruling, by, reason: None, payload: None })
     }
 
-    /// Approves a payload, or accepts one that a gate or a revise loop has escalated.
+    /// Approves a payload, or accepts one that a gate or a revise loop has escalated. It also accepts a recorded
+    /// operation in place of a changed one, and an undo that has failed as done by hand.
     pub fn approve() -> Self {
         Self::new(Ruling::Approve)
     }
@@ -43,7 +44,12 @@ impl Answer {
         Self(protocol::Answer { payload: Some(Payload::new(payload.into())), ..Self::new(Ruling::Supply).0 })
     }
 
-    /// Settles an escalation by failing the run.
+    /// Answers a question. The value must fit the question's [`schema`](Waiting::schema).
+    pub fn value(value: impl Into<Value>) -> Self {
+        Self(protocol::Answer { payload: Some(Payload::new(value.into())), ..Self::new(Ruling::Answer).0 })
+    }
+
+    /// Settles an escalation by failing the run. For an undo that has failed, it gives that undo up.
     pub fn fail() -> Self {
         Self::new(Ruling::Fail)
     }
@@ -79,9 +85,12 @@ impl Client {
             return Err(Error::new(ErrorKind::Denied, format!("the leader refused the answer ({why})"))
                 .help("mend that, and answer again; the run still waits"));
         };
-        let cause = match run?.answer_to(wait.number) {
+        let run = run?;
+        let cause = match run.answer_to(wait.number) {
             Some(logged) if *logged == answer => return Ok(true),
             Some(logged) => format!("{} settled {} first", logged.by, wait.id),
+            None if run.has_timed_out(wait.number) => format!("{} timed out before the answer came", wait.id),
+            None if !run.is_ending() => format!("{} was withdrawn before the answer came", wait.id),
             None => format!("run `{}` ended before the answer came", wait.run_id),
         };
         Err(Error::conflict(cause).help("`muster runs show` says where the run stands"))
@@ -90,12 +99,17 @@ impl Client {
     /// Checks that the answer suits the kind of wait, and that its payload fits the limits and the contract.
     pub(crate) fn check_answer(&self, wait: &Waiting, Answer(answer): &Answer) -> Result<()> {
         if !wait.wait_kind.allows(answer) {
-            let remedy = if wait.wait_kind.is_approval() {
-                "use `muster runs approve` or `muster runs reject`"
-            } else {
-                "use `muster escalations resolve` with --retry, --payload or --fail"
+            let (kind, remedy) = match wait.wait_kind {
+                WaitKind::ApproveInput | WaitKind::ApproveOutput => {
+                    ("an approval", "use `muster runs approve` or `muster runs reject`")
+                }
+                WaitKind::Question => ("a question", "use `muster runs answer`"),
+                WaitKind::ChangedOperation | WaitKind::UndoFailed => {
+                    ("an escalation", "use `muster escalations resolve` with --retry, --accept or --fail")
+                }
+                _ => ("an escalation", "use `muster escalations resolve` with --retry, --payload or --fail"),
             };
-            let message = format!("that does not settle {}, which is an {}", wait.id, wait.kind);
+            let message = format!("that does not settle {}, which is {kind}", wait.id);
             return Err(Error::usage(message).help(remedy));
         }
         let Some(payload) = &answer.payload else { return Ok(()) };
@@ -105,6 +119,16 @@ impl Client {
                 .help("correct it; the run still waits")
         };
         system.limits.admit(payload).map_err(|why| wrong(format!("it {why}")))?;
+        if !wait.schema.is_null() {
+            let describe =
+                |Mismatch { path, expected, actual }| format!("at {path}, expected {expected}, got {actual}");
+            return check_against(wait.schema.clone(), None, &payload.value()).map_err(|violation| {
+                wrong(violation.mismatches.into_iter().map(describe).collect::<Vec<_>>().join("; "))
+            });
+        }
+        if wait.wait_kind == WaitKind::Question {
+            return Ok(());
+        }
         let interface = |name: &Option<String>| system.interfaces.get(name.as_deref()?);
         let checked = match wait.wait_kind {
             WaitKind::BadInput => {

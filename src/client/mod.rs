@@ -3,7 +3,7 @@
 //!
 //! | Files | Are for |
 //! |---|---|
-//! | `request`, `answer`, `send` | asking for a run, answering a wait, and sending either to the leader |
+//! | `request`, `answer`, `signal`, `send` | asking for a run, answering a wait, signalling a run, and sending each |
 //! | `find`, `watch` | finding a run by its id, and following it |
 //! | `listing`, `waits`, `mail` | the lists of runs, dead letters, waits, messages and memories |
 //! | `fleet`, `usage`, `deploy_check` | replicas and inboxes, the use of contracts, and `muster check --live` |
@@ -23,6 +23,7 @@ pub(crate) mod listing;
 mod mail;
 mod request;
 mod send;
+mod signal;
 #[cfg(feature = "cli")]
 pub(crate) mod usage;
 pub(crate) mod waits;
@@ -37,6 +38,7 @@ use find::Found;
 pub use mail::MessageReport;
 pub use request::Request;
 pub(crate) use request::check_id;
+use waits::Open;
 pub use watch::{Update, Watch};
 
 use crate::bus::{Bus, ConnectMode};
@@ -44,7 +46,7 @@ use crate::contract::Lane;
 use crate::error::Result;
 use crate::manifest::{Project, Reader};
 use crate::protocol::{Address, Body, Cancel, OPERATOR, Place};
-use crate::run::{Report, Run, RunStatus};
+use crate::run::{OpenWait, Report, Run, RunStatus};
 use crate::text::clip;
 
 /// How long a client waits for a broker that is restarting, or for a leader that has yet to create the streams.
@@ -161,11 +163,11 @@ impl Client {
     /// As [`Self::with_report`], for a run that has been read already. The report includes the waits of its nested
     /// runs.
     pub(crate) async fn with_report_of<T>(&self, run: &Run, use_it: impl FnOnce(Report) -> T) -> Result<T> {
-        let waits = self.waits_within(run, Place::default()).await?;
-        let payloads = run.report_payloads().into_iter().chain(waits.iter().map(|wait| wait.payload().clone()));
+        let Open { waits, suspended } = self.open_within(run, Place::default()).await?;
+        let payloads = run.report_payloads().into_iter().chain(waits.iter().flat_map(OpenWait::payloads));
         let _held =
             self.bus.hold_in_memory(&run.start.root_id, "the run's report", payloads.collect::<Vec<_>>()).await?;
-        let mut report = run.report_with(&waits);
+        let mut report = Report { suspended, ..run.report_with(&waits) };
         // If no wait is open, a nested run has had its answer or a deadline has passed, and a leader is about to wake
         // the run.
         if report.status == RunStatus::Waiting && report.waiting.is_empty() {

@@ -210,7 +210,14 @@ impl Client {
             return Err(Error::conflict(format!("run `{run_id}` never began, and its input is not kept"))
                 .help("submit it again"));
         }
-        let Some(run) = found.started().filter(|run| run.finished.is_some()) else {
+        let run = found.started();
+        if run.as_ref().is_some_and(|run| run.finished.is_none() && run.is_ending()) {
+            return Err(Error::conflict(format!(
+                "run `{run_id}` has not ended: it is still stopping its steps, or undoing them"
+            ))
+            .help("wait until the undo has ended, and settle any escalation of it"));
+        }
+        let Some(run) = run.filter(|run| run.finished.is_some()) else {
             return Err(Error::conflict(format!("run `{run_id}` has not ended"))
                 .help("settle what it waits for, or cancel it first"));
         };
@@ -220,7 +227,7 @@ impl Client {
             let remedy = suggest(from, steps.iter().map(|step| &step.id));
             return Err(Error::not_found(format!("`{}` has no step `{from}`", start.target)).help(remedy));
         }
-        let retry = Some(Retry { run_id: run_id.to_owned(), from: from.map(str::to_owned) });
+        let retry = Some(Retry { run_id: run_id.to_owned(), from: from.map(str::to_owned), undone: false });
         self.bus.blobs().load(&start.root_id, vec![&start.input]).await?;
         let input = start.input.unstored_copy();
         let request =

@@ -1,4 +1,4 @@
-//! Finding the approvals and escalations that are open.
+//! Finding the approvals, escalations and questions that are open, and the sleeps and waits for signals of a run.
 
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -7,7 +7,7 @@ use super::Client;
 use crate::bus::Log;
 use crate::error::Result;
 use crate::protocol::{LEADER, Place, Timestamp};
-use crate::run::{OpenWait, Run, Waiting};
+use crate::run::{OpenWait, Run, Suspended, Waiting};
 
 pub(crate) struct WaitPage {
     /// The waits, oldest first, each with the cursor that lists those after it. Their payloads are not loaded.
@@ -17,22 +17,36 @@ pub(crate) struct WaitPage {
     pub total: u64,
 }
 
+/// What a run and its nested runs wait for.
+#[derive(Default)]
+pub(super) struct Open {
+    pub waits: Vec<OpenWait>,
+    pub suspended: Vec<Suspended>,
+}
+
 impl Client {
-    /// The open waits of a run and of its nested runs, read from their logs.
-    pub(super) fn waits_within<'a>(&'a self, run: &'a Run, place: Place) -> BoxFuture<'a, Result<Vec<OpenWait>>> {
+    /// Reads what a run and its nested runs wait for from their logs.
+    pub(super) fn open_within<'a>(&'a self, run: &'a Run, place: Place) -> BoxFuture<'a, Result<Open>> {
         Box::pin(async move {
-            if run.deadline().is_some_and(|deadline| deadline <= Timestamp::now()) {
-                return Ok(Vec::new());
+            let now = Timestamp::now();
+            if run.deadline().is_some_and(|deadline| deadline <= now) {
+                return Ok(Open::default());
             }
             let place = &place;
             let of_child = |(task, child): (usize, String)| async move {
                 match Log::read(&self.bus, &run.start.root_id, &child).await?.1 {
-                    Some(inner) => self.waits_within(&inner, run.place_of_task(task, place)).await,
-                    None => Ok(Vec::new()),
+                    Some(inner) => self.open_within(&inner, run.place_of_task(task, place)).await,
+                    None => Ok(Open::default()),
                 }
             };
-            let inner: Vec<OpenWait> = stream::iter(run.nested_runs()).map(of_child).buffered(16).try_concat().await?;
-            Ok([run.open_waits(place), inner].concat())
+            let mut open = Open { waits: run.open_waits(place), suspended: run.suspended(place) };
+            open.waits.retain(|wait| wait.is_in_time(now));
+            let mut children = stream::iter(run.nested_runs()).map(of_child).buffered(16);
+            while let Some(inner) = children.try_next().await? {
+                open.waits.extend(inner.waits);
+                open.suspended.extend(inner.suspended);
+            }
+            Ok(open)
         })
     }
 
@@ -79,7 +93,7 @@ impl Client {
         let mut waits = Vec::new();
         for mark in self.bus.waits().needing_attention().await? {
             match Log::read(&self.bus, &mark.root, &mark.root).await {
-                Ok((_, Some(run))) => waits.extend(self.waits_within(&run, Place::default()).await?),
+                Ok((_, Some(run))) => waits.extend(self.open_within(&run, Place::default()).await?.waits),
                 Ok((_, None)) => {}
                 Err(error) if error.is_retryable() => return Err(error),
                 Err(error) => tracing::warn!("{}", error.message()),
@@ -101,7 +115,7 @@ impl Client {
 
     /// Passes a wait with its payload to `use_it`. The payload counts against the memory budget until `use_it` returns.
     pub(crate) async fn with_wait<T>(&self, wait: &OpenWait, use_it: impl FnOnce(Waiting) -> T) -> Result<T> {
-        let _held = self.bus.hold_in_memory(&wait.root_id, "the payload of a wait", [wait.payload().clone()]).await?;
+        let _held = self.bus.hold_in_memory(&wait.root_id, "the payload of a wait", wait.payloads()).await?;
         Ok(use_it(wait.describe()))
     }
 }

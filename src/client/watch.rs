@@ -75,9 +75,16 @@ pub struct Watch {
     results: usize,
     decisions: usize,
     /// The steps as they were last reported.
-    steps: Vec<StepReport>,
+    steps: Vec<ReportedStep>,
     /// Whether a run that waits for a person counts as done.
     stop_at_wait: bool,
+}
+
+#[derive(Clone)]
+enum ReportedStep {
+    /// The step may still change. It has `None` until it is first reported.
+    Open(Option<Box<StepReport>>),
+    Final,
 }
 
 impl Watch {
@@ -345,9 +352,18 @@ impl Watch {
         if has_all_results {
             self.decisions += decisions.len();
             self.queue.extend(decisions.map(Update::Decision));
-            let steps = run.step_reports();
-            self.queue.extend(steps.iter().filter(|step| !self.steps.contains(step)).cloned().map(Update::Step));
-            self.steps = steps;
+            self.steps.resize(run.step_count(), ReportedStep::Open(None));
+            for (index, reported) in self.steps.iter_mut().enumerate() {
+                let ReportedStep::Open(last) = reported else { continue };
+                let step = run.step_report(index);
+                if last.as_deref() != Some(&step) {
+                    self.queue.push_back(Update::Step(step.clone()));
+                    *last = Some(Box::new(step));
+                }
+                if run.is_step_final(index) {
+                    *reported = ReportedStep::Final;
+                }
+            }
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Leader;
 use super::admission::{PendingMove, Queue};
-use super::signal::wake_up_body;
+use super::notice::wake_up_body;
 use super::submission::Submission;
 use crate::bus::{Alarm, Delivery, IndexRecord, SendOrder, retry_forever};
 use crate::error::{Error, ErrorKind, Result};

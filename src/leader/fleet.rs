@@ -3,8 +3,11 @@
 use super::Leader;
 use crate::bus::ReplicaStatus;
 use crate::contract::Lane;
-use crate::protocol::{ContractId, Heartbeat, LEADER, ReplicaState, Timestamp};
+use crate::error::Result;
+use crate::manifest::env;
+use crate::protocol::{ContractId, EDITION_OF_OPERATIONS, Heartbeat, LEADER, ReplicaState, Timestamp};
 use crate::run::Fleet;
+use crate::spec::{Plan, System};
 
 fn serves_lane(replica: &Heartbeat, lane: &Lane) -> bool {
     Lane::served_with(replica.accepts.iter().map(|offer| &offer.contract)).contains(lane)
@@ -32,6 +35,23 @@ impl Fleet for Leader {
         self.fleet
             .find(agent, |status| (status.heartbeat.replica == replica).then(|| has_said_so(status)))
             .unwrap_or(false)
+    }
+
+    fn has_old_leader(&self) -> bool {
+        let is_old =
+            |status: &ReplicaStatus| status.is_alive(&self.bus) && status.heartbeat.edition < EDITION_OF_OPERATIONS;
+        self.fleet.find(LEADER, |status| is_old(status).then_some(())).is_some()
+    }
+
+    fn pin_plan(&self, system: &System, target: &str) -> Result<Plan> {
+        let mut plan = system.plan(target)?;
+        for step in plan.workflows.values_mut().flat_map(|workflow| &mut workflow.steps) {
+            let fallback = step.gate.as_mut().and_then(|gate| gate.fallback.as_mut()?.input.as_mut());
+            for input in step.input.iter_mut().chain(fallback) {
+                *input = env::expand_template(input)?;
+            }
+        }
+        Ok(plan)
     }
 }
 

@@ -5,7 +5,7 @@
 //! |---|---|---|
 //! | one for each depth of nesting | TASKs that ask for runs | `handle_submission` |
 //! | a queue for each target and depth | TASKs and wake-ups that wait for room | `handle_queued` |
-//! | control | cancels, answers and wake-ups that must not wait | `handle_control` |
+//! | control | cancels, answers, signals and wake-ups that must not wait | `handle_control` |
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +17,7 @@ use super::submission::Submission;
 use crate::bus::{Delivery, retry_forever};
 use crate::contract::Lane;
 use crate::error::Result;
-use crate::protocol::{Answer, Body, Cause, Domain, Frame, LEADER, Refusal, Sealed};
+use crate::protocol::{Answer, Body, Cause, Domain, Frame, LEADER, Refusal, Sealed, SignalBody};
 use crate::replica::{AckAction, Permit};
 use crate::run::{BASE_FOOTPRINT, Input};
 use crate::sync::lock;
@@ -109,7 +109,7 @@ impl Leader {
         Box::pin(self.finish_handling(&delivery, handled)).await
     }
 
-    /// Handles a CANCEL, an ANSWER or a wake-up. It takes effect at once, however full the run's queue is.
+    /// Handles a CANCEL, an ANSWER, a SIGNAL or a wake-up. It takes effect at once, however full the run's queue is.
     async fn handle_control(self: Arc<Self>, delivery: Delivery, permit: Permit) -> AckAction {
         let handled = match Box::pin(self.open_control(&delivery)).await {
             _ if self.replica.stopping.is_cancelled() => Ok(AckAction::HandBack(Duration::ZERO)),
@@ -154,6 +154,9 @@ impl Leader {
         if let Err(refusal) = retry_forever("check an answer", || self.bus.frames().check_limits(&frame)).await? {
             return Ok(Err(refusal));
         }
+        if matches!(&frame.body, Body::Signal(body) if matches!(**body, SignalBody::Send(_))) {
+            self.replica.stopping.run_until_cancelled(self.await_earlier_signal(delivery, &frame.address.run)).await;
+        }
         Ok(control_request(frame))
     }
 
@@ -194,6 +197,12 @@ fn control_request(Frame { address, body, from, .. }: Frame) -> Result<Request, 
             let by = clip(&answer.by, 4000);
             let reason = answer.reason.as_ref().map(|reason| clip(reason, 4000));
             Some(Input::Answer(Box::new(Answer { by, reason, ..answer })))
+        }
+        Body::Signal(signal) => {
+            if let Err(why) = signal.check() {
+                return Err(Refusal::new(Cause::Malformed, why));
+            }
+            Some(Input::Signal(signal))
         }
         Body::Progress(progress) if from_leader => match progress.wake {
             Some(wake) => return Ok(Request::Wake { address, child: wake.child }),

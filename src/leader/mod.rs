@@ -19,9 +19,10 @@
 //! | `maintenance` | runs the background jobs that belong to no single run |
 //! | `registry` | tracks the runs that this replica works on, and caches the state of released ones |
 //! | `replay` | rebuilds a run's state from its log |
-//! | `signal` | passes cancels and wake-ups between a parent and its nested runs |
+//! | `notice` | passes cancels, wake-ups and signals between a parent and its nested runs |
+//! | `signal_order` | keeps the order of signals that have waited for a leader |
 //! | `telemetry` | turns logged events into metrics and spans |
-//! | `wait_index` | writes open approvals and escalations to their index |
+//! | `wait_index` | writes open waits to their index |
 //!
 //! What a run does next is never decided here. A new kind of step goes in `spec/` and `run/`, and needs a change in
 //! `effects` only if it does something new outside the run.
@@ -38,10 +39,11 @@ mod enqueue;
 mod fleet;
 mod intake;
 mod maintenance;
+mod notice;
 mod owner;
 mod registry;
 mod replay;
-mod signal;
+mod signal_order;
 mod submission;
 mod telemetry;
 mod wait_index;
@@ -61,7 +63,7 @@ use crate::bus::{Bus, LiveRouter, Monitor, retry_forever};
 use crate::contract::Lane;
 use crate::error::Result;
 use crate::manifest::Project;
-use crate::protocol::{Heartbeat, LEADER};
+use crate::protocol::{Heartbeat, LEADER, Timestamp};
 use crate::replica::Replica;
 
 /// How long the checks at startup may delay serving. The maintenance jobs finish whatever the checks leave undone.
@@ -78,6 +80,7 @@ struct Leader {
     replica: Arc<Replica>,
     bus: Bus,
     project: Arc<Project>,
+    started_at: Timestamp,
     /// The latest heartbeat of every replica in the system.
     fleet: Monitor,
     live_router: LiveRouter,
@@ -115,6 +118,7 @@ pub(crate) async fn serve(project: Project) -> Result<()> {
             registry: Registry::new(bus.memory_limits.budget / 16),
             bus,
             project: project.clone(),
+            started_at: Timestamp::now(),
             fleet,
             live_router,
             suspect_lock: Default::default(),

@@ -4,11 +4,10 @@ use super::Leader;
 use crate::bus::{Loading, Log, Raw, WorkingSet, retry_forever};
 use crate::contract::Lane;
 use crate::error::{Error, ErrorKind, Result};
-use crate::manifest::env;
 use crate::protocol::{
-    Body, Cause, Frame, LEADER, Moved, OPERATOR, Payload, Refusal, Retry, TaskBody, TaskError, code, owner_of,
+    Address, Body, Cause, Frame, LEADER, Moved, OPERATOR, Payload, Refusal, Retry, TaskBody, TaskError, code, owner_of,
 };
-use crate::run::{BASE_FOOTPRINT, Parent, Start, request_digest};
+use crate::run::{BASE_FOOTPRINT, Fleet, Parent, Run, Start, request_digest};
 use crate::spec::Plan;
 use crate::telemetry::TraceParent;
 use crate::text::clip;
@@ -141,7 +140,7 @@ impl Leader {
         };
         start.plan = match &task.plan {
             Some(pinned) => pinned.clone(),
-            None => Payload::of(&self.pin_plan(&start.target).map_err(refused)?),
+            None => Payload::of(&self.pin_plan(&self.project.system, &start.target).map_err(refused)?),
         };
         start.admit(&self.project.system)?;
         start.shared = task.shared.clone();
@@ -174,23 +173,13 @@ impl Leader {
         Ok((Payload::of(&shared), position))
     }
 
-    /// Copies the target's definitions from the manifest, and expands the environment variables in their templates.
-    fn pin_plan(&self, target: &str) -> Result<Plan> {
-        let mut plan = self.project.system.plan(target)?;
-        for step in plan.workflows.values_mut().flat_map(|workflow| &mut workflow.steps) {
-            let fallback = step.gate.as_mut().and_then(|gate| gate.fallback.as_mut()?.input.as_mut());
-            for input in step.input.iter_mut().chain(fallback) {
-                *input = env::expand_template(input)?;
-            }
-        }
-        Ok(plan)
-    }
-
     /// The results of an earlier run that its retry need not compute again.
     async fn reusable_results(&self, start: &Start, retry: &Retry) -> Result<Payload> {
         let not_found = || Error::usage(format!("there is no run {} to retry", retry.run_id));
         let (log, earlier) = retry_forever("read an earlier run", || Log::find(&self.bus, &retry.run_id)).await?;
         let mut earlier = earlier.ok_or_else(not_found)?;
+        let is_undone_outside =
+            retry.undone || (start.parent.is_none() && Box::pin(self.is_undone_outside(&earlier)).await?);
         // These are loaded outside the memory budget. The new run's input holds a part of the budget already, and
         // waiting for more could deadlock.
         let payloads = earlier.take_new_payloads();
@@ -204,13 +193,32 @@ impl Leader {
                 self.fleet.agent_version(name).or_else(|| system.version_as_written(name, recorded))
             }
         };
-        earlier.reusable(&plan.workflow(&start.target), retry.from.as_deref(), &current_version).map_err(Error::usage)
+        earlier
+            .reusable(&plan.workflow(&start.target), retry.from.as_deref(), is_undone_outside, &current_version)
+            .map_err(Error::usage)
+    }
+
+    /// For a run that is retried by itself: whether a run around it has undone its work. It is an error if that run, or
+    /// one around it, is still undoing.
+    async fn is_undone_outside(&self, run: &Run) -> Result<bool> {
+        if run.finished.is_none() && run.is_undoing() {
+            return Err(Error::usage(format!("run {} is still undoing its work", run.start.run_id)));
+        }
+        let Some(parent) = &run.start.parent else { return Ok(false) };
+        let read = || Log::read(&self.bus, &run.start.root_id, &parent.run_id);
+        let Some(parent) = retry_forever("read an earlier run", read).await?.1 else { return Ok(false) };
+        Ok(Box::pin(self.is_undone_outside(&parent)).await? || parent.has_undone_work())
     }
 }
 
 impl Submission {
     pub fn target(&self) -> &str {
         self.task.target.as_deref().unwrap_or_default()
+    }
+
+    /// For a nested run that may have work to undo: the slot in which its parent asks it to stop.
+    pub fn stop_slot(&self) -> Option<Address> {
+        (self.task.may_undo && self.task.depth.is_some()).then(|| self.frame.address.stop_slot())
     }
 
     /// The lane in which the run would wait for room. Returns `None` if the run will fail at once.
@@ -261,6 +269,7 @@ impl Submission {
                 run_id: frame.address.run.clone(),
                 depth,
                 place: task.place.clone(),
+                may_undo: task.may_undo,
             }),
             ..Start::default()
         }

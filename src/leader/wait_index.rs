@@ -1,4 +1,4 @@
-//! How owners keep the index of waits in step with the logs. A wait is an open approval or escalation.
+//! How owners keep the index of waits in step with the logs. A wait is an open approval, escalation or question.
 //!
 //! An owner adds a wait to the index after the wait is logged and before its `Notified` event is, and removes it before
 //! its answer is logged. So after a crash the next owner repeats whatever was left undone. An owner whose append fails
@@ -12,8 +12,8 @@ use super::Leader;
 use super::owner::Owner;
 use crate::bus::{Log, retry_forever};
 use crate::error::Result;
-use crate::protocol::{Place, Timestamp};
-use crate::run::{Event, Run};
+use crate::protocol::Place;
+use crate::run::Run;
 
 const CONCURRENT_WRITES: usize = 64;
 
@@ -29,16 +29,8 @@ impl Owner {
         written
     }
 
-    /// Removes the waits that `events` close. The events have been applied, and are about to be logged.
-    pub async fn unindex_closed_waits(&mut self, events: &[(Timestamp, Event)]) -> Result<()> {
-        let mut closed = Vec::new();
-        for (_, event) in events {
-            match event {
-                Event::Answered(answer) => closed.push(answer.wait as usize),
-                Event::Ending { .. } => closed.extend(self.run.unanswered()),
-                _ => {}
-            }
-        }
+    /// Removes waits that have closed. The events that close them have been applied, and are about to be logged.
+    pub async fn unindex_waits(&mut self, closed: Vec<usize>) -> Result<()> {
         self.touched_waits.extend(&closed);
         self.leader.write_waits(&self.run, &Place::default(), closed).await
     }

@@ -47,6 +47,9 @@ pub(crate) struct TaskBody {
     /// From the leader to itself: where the new run is within its root run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub place: Option<Place>,
+    /// From the leader to itself: whether the new run may have work to undo. See [`Address::stop_slot`](super::Address).
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_undo: bool,
     /// From the leader to itself: set if this is a copy of a TASK, which waits in its target's queue.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub moved: Option<Box<Moved>>,
@@ -93,6 +96,9 @@ pub(crate) struct Retry {
     /// This step and all that depend on it run again, even if they finished.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<String>,
+    /// From the leader to itself: whether a run around the earlier one has undone its work.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub undone: bool,
 }
 
 /// ACK: this replica checked the task and has started.

@@ -38,6 +38,12 @@ impl Address {
         !self.root.is_empty()
     }
 
+    /// The slot in which a parent asks a nested run to stop, if that run may have work to undo. The parent must go on
+    /// waiting for such a run, so it leaves the run's result slot free. A nested run never has a second attempt.
+    pub fn stop_slot(&self) -> Self {
+        Self { attempt: 2, ..self.clone() }
+    }
+
     /// How heartbeats name the attempt.
     pub fn key(&self) -> String {
         format!("{}.{}", self.task, self.attempt)

@@ -15,6 +15,8 @@ pub(crate) mod code {
     pub const BUDGET: &str = "token_budget";
     pub const AGENT: &str = "agent_error";
     pub const CANCELLED: &str = "cancelled";
+    /// A replay of a handler has asked for something else under the name of a recorded operation.
+    pub const CHANGED_OPERATION: &str = "changed_operation";
     pub const CONTRACT: &str = "contract_violation";
     pub const CRASH_LOOP: &str = "crash_loop";
     pub const DEADLINE: &str = "deadline";
@@ -130,7 +132,8 @@ impl Outcome {
                 return Err(format!("its {name} take {size} bytes, and the limit is {}", Self::NOTES_LIMIT));
             }
         }
-        match codec::encode(&(&self.contract, &self.error, &self.metadata)).len() {
+        let changed = self.suspension.as_ref().map(|suspension| &suspension.changed);
+        match codec::encode(&(&self.contract, &self.error, &self.metadata, changed)).len() {
             size if size > 2 * Self::NOTES_LIMIT => Err(format!("its error and metadata take {size} bytes")),
             _ => Ok(()),
         }

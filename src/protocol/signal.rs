@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Payload;
+use super::{Frame, Payload, check_operation_name};
 
 /// SIGNAL: a message to a run, in the leader's control lane.
 ///
@@ -45,6 +45,16 @@ impl SignalBody {
         match self {
             Self::Send(Signal { payload, .. }) | Self::Deliver { payload, .. } => Some(payload),
             Self::Wake {} | Self::Want { .. } | Self::Withdraw { .. } => None,
+        }
+    }
+
+    pub fn check(&self) -> Result<(), String> {
+        match self {
+            Self::Send(Signal { key, .. }) if !(1..=Frame::MAX_ID).contains(&key.len()) => {
+                Err(format!("a signal's key has 1 to {} bytes", Frame::MAX_ID))
+            }
+            Self::Send(Signal { name, .. }) => check_operation_name(name),
+            _ => Ok(()),
         }
     }
 

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::Run;
 use super::event::{Assignment, UnitId};
+use super::state::task::Stop;
 use crate::contract::Lane;
 use crate::protocol::{Address, Cancel, LEADER, Payload, TaskBody, TaskContext};
 use crate::spec::HumanDuration;
@@ -19,6 +20,10 @@ pub(crate) enum Effect {
     SendTask { task: usize, attempt: u32 },
     /// Write a CANCEL into the attempt's result slot. If a result got there first, report that result.
     CancelAttempt { task: usize, attempt: u32 },
+    /// Ask the task's nested run to stop. Unlike a cancel, this leaves its result slot free for the end of its undo.
+    StopNestedRun { task: usize },
+    /// Store a message about a signal in the leader's inbox, for another run.
+    SendSignal { message: usize },
     /// Call the team's model, unless the attempt already has a result, and report the result.
     CallModel { task: usize, attempt: u32 },
     /// Add the run's changes to its session.
@@ -53,14 +58,18 @@ impl Run {
         let attempts = self.open_tasks.iter().filter_map(|&task| self.effect_of_task(task));
         let notifications = self.unnotified_waits.iter().map(|&wait| Effect::NotifyPerson { wait });
         let session = self.concluded.is_some().then_some(Effect::SaveSession);
-        attempts.chain(notifications).chain(session).collect()
+        let signals = self.signals.outbox.keys().map(|&message| Effect::SendSignal { message });
+        attempts.chain(notifications).chain(signals).chain(session).collect()
     }
 
     /// Returns `None` for a task that is between attempts.
     fn effect_of_task(&self, task: usize) -> Option<Effect> {
         let in_flight = self.tasks[task].in_flight()?;
         let attempt = self.tasks[task].attempt;
-        Some(if in_flight.overdue || self.ending.is_some() {
+        let must_stop = self.tasks[task].stop == Some(Stop::Wanted);
+        Some(if must_stop && self.tasks[task].assignment.may_undo {
+            Effect::StopNestedRun { task }
+        } else if in_flight.overdue || must_stop {
             Effect::CancelAttempt { task, attempt }
         } else if self.agent_of(task) == LEADER {
             Effect::CallModel { task, attempt }
@@ -71,7 +80,7 @@ impl Run {
 
     /// Builds the task's current attempt, with the whole body of its TASK.
     pub fn dispatch(&self, task: usize) -> Dispatch {
-        let Assignment { at, agent, handoff, .. } = &self.tasks[task].assignment;
+        let Assignment { at, agent, handoff, may_undo, .. } = &self.tasks[task].assignment;
         let mut body = TaskBody {
             input: handoff.payload.clone(),
             contract: handoff.contract.clone(),
@@ -83,15 +92,23 @@ impl Run {
         };
         if let Some(policy) = self.plan.agents.get(agent) {
             body.timeout_ms = Some(policy.timeout.0.as_millis().try_into().unwrap_or(u64::MAX));
-            body.shared = self.shared_for_agent();
+            body.resumption = self.tasks[task].resumption().map(Box::new);
+            body.shared = match body.resumption {
+                Some(_) => self.shared_as_of(self.tasks[task].changes_seen),
+                None => self.shared_for_agent(),
+            };
             body.context = Some(self.task_context(*at));
         } else if self.plan.is_nested(agent) {
             body.shared = self.shared_for_nested_run();
             body.target = Some(agent.clone());
-            body.plan = Some(self.start.plan.clone());
+            body.plan = Some(self.plan_payload.clone());
+            body.may_undo = *may_undo;
             body.depth = Some(self.depth() + 1);
             body.place = self.place_in_root().map(|own| self.place_of_task(task, &own));
-            body.retry = self.reuse.nested_retry(*at, handoff, agent);
+            body.retry = match self.operation(at.step) {
+                Some(operation) => self.reuse.operation_retry(&operation.reuse_key),
+                None => self.reuse.nested_retry(*at, handoff, agent),
+            };
         }
         Dispatch { body, ..self.dispatch_for_cancel(task) }
     }
@@ -120,10 +137,14 @@ impl Run {
         }
     }
 
-    /// The body of the CANCEL that an [`Effect::CancelAttempt`] writes.
+    /// The body of the CANCEL that an [`Effect::CancelAttempt`] or an [`Effect::StopNestedRun`] writes.
     pub fn cancellation(&self, task: usize) -> Cancel {
-        if let Some(ending) = &self.ending {
-            return Cancel { reason: ending.error.message.clone(), timed_out: false };
+        if self.tasks[task].stop.is_some() {
+            let reason = match &self.ending {
+                Some(ending) if self.was_stopped(self.tasks[task].assignment.at.step) => &ending.error.message,
+                _ => "nothing waits for it any more",
+            };
+            return Cancel { reason: reason.to_owned(), timed_out: false };
         }
         let timeout = HumanDuration(self.timeout(task).unwrap_or_default());
         Cancel { reason: format!("no result within {timeout}"), timed_out: true }

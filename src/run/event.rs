@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::RunStatus;
 use crate::contract::Lane;
-use crate::protocol::{Answer, ContractId, Origin, Outcome, Payload, Place, Received, TaskError, Timestamp};
+use crate::protocol::{
+    Answer, ContractId, OperationRequest, Origin, Outcome, Payload, Place, Received, Signal, Suspension, TaskError,
+    Timestamp, Usage,
+};
 
 /// Names a unit of work: a step, by its index in the workflow, or one item of a `for_each` step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -18,6 +21,11 @@ pub(crate) struct UnitId {
 }
 
 impl UnitId {
+    /// The one unit of a step without items.
+    pub fn of(step: usize) -> Self {
+        Self { step, item: None }
+    }
+
     /// The index among the step's units. A step without items has one unit.
     pub fn index(self) -> usize {
         self.item.unwrap_or(0)
@@ -26,7 +34,8 @@ impl UnitId {
 
 /// One fact in the life of a run. `decide` creates events, the owner logs them, and `apply` turns them into state.
 ///
-/// Tasks and waits are numbered from 0, in the order of their `Assigned` and `Asked` events.
+/// Tasks, waits, pauses and signals are numbered from 0, in the order of their `Assigned`, `Asked`, `Paused` and
+/// `Signalled` events.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Event {
@@ -80,8 +89,14 @@ pub(crate) enum Event {
         task: usize,
         reason: Option<String>,
     },
-    /// The nested run that the task started waits for a person.
+    /// The nested run that the task started waits for a person or, if `suspended`, only for a time or a signal.
     Blocked {
+        task: usize,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        suspended: bool,
+    },
+    /// The task's nested run has been asked to stop. Its result comes once it has undone its work.
+    StopSent {
         task: usize,
     },
     /// The attempt is past its timeout, and its replica has stored no result.
@@ -106,7 +121,7 @@ pub(crate) enum Event {
         task: usize,
     },
 
-    /// The run opens an approval or an escalation.
+    /// The run opens an approval, an escalation or a question.
     Asked(Box<Wait>),
     /// The notification of a wait has been dealt with.
     Notified {
@@ -136,6 +151,78 @@ pub(crate) enum Event {
         outcome: Option<Box<Outcome>>,
     },
 
+    /// The task's handler has asked for an operation, which becomes a step.
+    Requested {
+        task: usize,
+        request: Box<OperationRequest>,
+    },
+    /// The run gains the definitions in this [`Plan`](crate::spec::Plan) that it lacks, for a call or an undo.
+    Planned {
+        plan: Payload,
+    },
+    /// The task's handler has been dropped, because it could only wait. `usage` is what it has used since its last start.
+    Suspended {
+        task: usize,
+        suspension: Box<Suspension>,
+        usage: Option<Usage>,
+    },
+    /// The task's handler starts again from its top, with the operations that it has.
+    Resumed {
+        task: usize,
+    },
+    /// A person lets the operation with this id stand for whatever the task's handler asks under its name.
+    OperationAccepted {
+        task: usize,
+        id: String,
+    },
+
+    Paused(Box<Pause>),
+    /// The pause has ended with this outcome. `signal` is the signal of this run that it has taken.
+    Unpaused {
+        pause: usize,
+        outcome: Box<Outcome>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        timed_out: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        signal: Option<usize>,
+    },
+    Signalled(Box<Signal>),
+    SignalRefused {
+        name: String,
+        key: String,
+        why: String,
+    },
+    /// A pause of a nested run waits for a signal of this root run.
+    SignalWanted {
+        run: String,
+        pause: usize,
+        name: String,
+    },
+    SignalForwarded {
+        signal: usize,
+        run: String,
+        pause: usize,
+    },
+    /// In the nested run: that signal has come. It is taken only if the pause then ends with it.
+    SignalDelivered {
+        pause: usize,
+        payload: Payload,
+    },
+    /// In the root run: that pause has ended without a signal.
+    SignalWithdrawn {
+        run: String,
+        pause: usize,
+    },
+    /// A message about a signal is in the leader's inbox, on its way to another run.
+    SignalSent {
+        message: usize,
+    },
+
+    /// The last piece of work that is still owed gets a step that undoes it, with this input.
+    Undoing {
+        input: Payload,
+    },
+
     /// A team adds a step that calls its model.
     Consulting {},
     /// The team acts on the answer that its model gave at this step. Each delegation in `turn` becomes a new step.
@@ -148,7 +235,7 @@ pub(crate) enum Event {
     Concluded {
         outcome: Box<Outcome>,
     },
-    /// The run has failed or been cancelled, and will finish once its attempts in flight have stopped.
+    /// The run has failed or been cancelled, and will finish once its attempts have stopped and its work is undone.
     Ending {
         status: RunStatus,
         fault: TaskError,
@@ -171,6 +258,8 @@ pub(crate) enum ParkedFor {
     Replica,
     /// A permit: its target has as many active runs as `leader.concurrency` and `limits.memory` allow.
     Room,
+    /// The end of a sleep, or a signal, of its own or of a nested run.
+    Suspension,
     /// The end of a long pause between attempts. A reason that a later release adds is also read as this one.
     #[serde(other)]
     Time,
@@ -230,6 +319,9 @@ pub(crate) struct Parent {
     pub depth: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub place: Option<Place>,
+    /// Whether the parent cancels this run through [`Address::stop_slot`](crate::protocol::Address::stop_slot).
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_undo: bool,
 }
 
 /// A new task: its unit, who gets it, and its input.
@@ -240,6 +332,31 @@ pub(crate) struct Assignment {
     pub agent: String,
     pub lane: Lane,
     pub handoff: Handoff,
+    /// Whether the task is a nested run that may have work to undo. A cancel then waits for that run to end.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_undo: bool,
+}
+
+/// A unit begins to sleep, to wait for a signal, or to wait for the answer to a question.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Pause {
+    pub at: UnitId,
+    pub kind: PauseKind,
+    /// The end of a sleep, or the timeout of any other pause.
+    pub until: Option<Timestamp>,
+    /// The JSON Schema that the signal or the answer must fit.
+    pub schema: Option<Payload>,
+    /// The contract from which `schema` was copied.
+    pub contract: Option<ContractId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum PauseKind {
+    Sleep,
+    Signal(String),
+    /// The next event opens its wait.
+    Question,
 }
 
 /// A payload on its way to a consumer.
@@ -250,7 +367,7 @@ pub(crate) struct Handoff {
     pub producer: String,
 }
 
-/// An approval or an escalation: a question that only a person can answer.
+/// An approval, an escalation or a question: something that only a person can settle.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Wait {
     pub kind: WaitKind,
@@ -262,6 +379,18 @@ pub(crate) struct Wait {
     /// What the person is asked about. Its `output` is the payload, even if that is an input. Its `error` is the
     /// contract violation, if there is one.
     pub subject: Outcome,
+    /// For a step that waits: the JSON Schema that a person's payload must fit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schema: Option<Payload>,
+    /// The timeout of a question.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
+}
+
+impl Wait {
+    pub fn new(kind: WaitKind, at: Option<UnitId>, reason: String, subject: Outcome) -> Self {
+        Self { kind, at, reason, producer: None, consumer: None, subject, schema: None, until: None }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -274,11 +403,23 @@ pub(crate) enum WaitKind {
     BadOutput,
     LowConfidence,
     RevisionsExhausted,
+    Question,
+    ChangedOperation,
+    UndoFailed,
 }
 
 impl WaitKind {
     pub fn is_approval(self) -> bool {
         matches!(self, Self::ApproveInput | Self::ApproveOutput)
+    }
+
+    /// The `kind` that users see.
+    pub fn group(self) -> &'static str {
+        match self {
+            Self::ApproveInput | Self::ApproveOutput => "approval",
+            Self::Question => "question",
+            _ => "escalation",
+        }
     }
 
     pub fn is_violation(self) -> bool {
@@ -294,13 +435,21 @@ impl Event {
             }
             Self::Expanded { items: payload, .. }
             | Self::Revised { feedback: payload, .. }
-            | Self::Directed { turn: payload, .. } => vec![payload],
+            | Self::Directed { turn: payload, .. }
+            | Self::Planned { plan: payload }
+            | Self::SignalDelivered { payload, .. }
+            | Self::Undoing { input: payload } => vec![payload],
+            Self::Requested { request, .. } => request.action.payloads(),
+            Self::Suspended { suspension, .. } => suspension.reported.iter().collect(),
+            Self::Paused(pause) => pause.schema.iter().collect(),
+            Self::Signalled(signal) => vec![&signal.payload],
             Self::Assigned(assignment) => vec![&assignment.handoff.payload],
-            Self::Returned { outcome, .. } | Self::Concluded { outcome } | Self::Finished { outcome, .. } => {
-                outcome.payloads()
-            }
+            Self::Returned { outcome, .. }
+            | Self::Unpaused { outcome, .. }
+            | Self::Concluded { outcome }
+            | Self::Finished { outcome, .. } => outcome.payloads(),
             Self::Settled { outcome, .. } => outcome.iter().flat_map(|outcome| outcome.payloads()).collect(),
-            Self::Asked(wait) => wait.subject.payloads(),
+            Self::Asked(wait) => wait.subject.payloads().into_iter().chain(&wait.schema).collect(),
             Self::Answered(answer) => answer.payload.iter().collect(),
             Self::Reopened { input, .. } => input.iter().collect(),
             Self::Claimed { .. }
@@ -316,6 +465,14 @@ impl Event {
             | Self::Attempted { .. }
             | Self::Notified { .. }
             | Self::Accepted { .. }
+            | Self::StopSent { .. }
+            | Self::Resumed { .. }
+            | Self::OperationAccepted { .. }
+            | Self::SignalRefused { .. }
+            | Self::SignalWanted { .. }
+            | Self::SignalForwarded { .. }
+            | Self::SignalWithdrawn { .. }
+            | Self::SignalSent { .. }
             | Self::Ending { .. } => Vec::new(),
         }
     }
@@ -324,8 +481,11 @@ impl Event {
     pub fn state_payloads(&self) -> Vec<&Payload> {
         match self {
             Self::Started(start) => [&start.plan].into_iter().chain(&start.reused).chain(&start.shared).collect(),
-            Self::Expanded { items: payload, count: None, .. } | Self::Directed { turn: payload, .. } => vec![payload],
-            Self::Returned { outcome, .. } | Self::Concluded { outcome } => outcome.changes.iter().collect(),
+            Self::Expanded { items: payload, count: None, .. }
+            | Self::Directed { turn: payload, .. }
+            | Self::Planned { plan: payload } => vec![payload],
+            Self::Returned { outcome, .. } => outcome.changes.iter().chain(&outcome.undo).collect(),
+            Self::Concluded { outcome } => outcome.changes.iter().collect(),
             Self::Settled { outcome, .. } => outcome.iter().flat_map(|outcome| &outcome.changes).collect(),
             Self::Asked(wait) => wait.subject.changes.iter().collect(),
             _ => Vec::new(),
@@ -340,6 +500,10 @@ impl Event {
 
     /// Whether the event must be in the same log entry as the next.
     pub fn shares_entry_with_next(&self) -> bool {
-        matches!(self, Self::Started(_) | Self::Claimed { .. } | Self::Decided { .. })
+        match self {
+            Self::Started(_) | Self::Claimed { .. } | Self::Decided { .. } => true,
+            Self::Paused(pause) => pause.kind == PauseKind::Question,
+            _ => false,
+        }
     }
 }

@@ -46,6 +46,7 @@ mod view;
 pub(crate) use decide::Env;
 pub(crate) use decide::input::{Fleet, Input, Offline};
 pub(crate) use decide::parking::UnservedTask;
+pub(crate) use decide::pause::check_against;
 pub(crate) use decide::request::{dry_run, request_digest};
 pub(crate) use effect::{Dispatch, Effect};
 pub(crate) use event::{Event, Parent, ParkedFor, Start, WaitKind};
@@ -54,4 +55,6 @@ pub(crate) use state::footprint::BASE_FOOTPRINT;
 pub(crate) use state::task::Attempt;
 pub(crate) use state::waits::OpenWait;
 pub(crate) use view::report::TaskReport;
-pub use view::report::{Decision, Report, RunError, RunStatus, StartReport, StepReport, StepResult, Waiting};
+pub use view::report::{
+    Decision, Interrupted, Report, RunError, RunStatus, StartReport, StepReport, StepResult, Suspended, Waiting,
+};

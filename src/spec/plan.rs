@@ -10,8 +10,8 @@ use crate::protocol::LEADER;
 
 /// The definitions that one run depends on.
 ///
-/// `System::plan` builds it when the run starts. It is stored in the first event of the run's log, and never changes,
-/// so its fields are a stored format.
+/// `System::plan` builds it when the run starts. It is stored in the first event of the run's log, so its fields are a
+/// stored format. It gains the targets that a handler calls after a deploy, and nothing in it ever changes.
 ///
 /// Contracts are left out, because a run that waits on a violation must see the deploy that fixes it. The agents'
 /// commands, `config` and `env` are left out too, because they may hold secrets.
@@ -52,6 +52,11 @@ impl Plan {
 
     /// Returns the agents among `names`, and those that the workflows and teams among them can reach.
     pub fn agents_under<'a>(&'a self, names: &'a [String]) -> BTreeSet<&'a String> {
+        self.reachable(names).into_iter().filter(|name| self.agents.contains_key(*name)).collect()
+    }
+
+    /// Returns `names`, and every target that the workflows and teams among them can reach.
+    pub fn reachable<'a>(&'a self, names: &'a [String]) -> BTreeSet<&'a String> {
         let mut seen = BTreeSet::new();
         let mut pending: Vec<_> = names.iter().collect();
         while let Some(name) = pending.pop() {
@@ -65,7 +70,37 @@ impl Plan {
                 pending.extend(&team.members);
             }
         }
-        seen.into_iter().filter(|name| self.agents.contains_key(*name)).collect()
+        seen
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.agents.contains_key(name) || self.workflows.contains_key(name) || self.teams.contains_key(name)
+    }
+
+    /// Adds the definitions that this plan lacks. Those that it has stay as they are.
+    pub fn extend(&mut self, mut more: Self) {
+        more.agents.retain(|name, _| !self.has(name));
+        more.workflows.retain(|name, _| !self.has(name));
+        more.teams.retain(|name, _| !self.has(name));
+        self.agents.append(&mut more.agents);
+        self.workflows.append(&mut more.workflows);
+        self.teams.append(&mut more.teams);
+    }
+
+    /// Whether a run of the workflow or team `name` may come to owe an undo: through a step, or through a call of an
+    /// agent for which `makes_calls` is true.
+    pub fn may_undo(&self, name: &str, makes_calls: impl Fn(&str) -> bool) -> bool {
+        self.reachable(&[name.to_owned()]).into_iter().any(|name| match self.workflows.get(name) {
+            Some(workflow) => workflow.steps.iter().any(|step| step.undo.is_some()),
+            None => makes_calls(name),
+        })
+    }
+
+    /// Whether a step has a key that leaders before [`EDITION_OF_OPERATIONS`](crate::protocol::EDITION_OF_OPERATIONS)
+    /// do not know.
+    pub fn needs_operations(&self) -> bool {
+        let mut steps = self.workflows.values().flat_map(|workflow| &workflow.steps);
+        steps.any(|step| step.agent.is_empty() || step.undo.is_some() || step.approve_when.is_some())
     }
 
     /// Whether a task for this name is a nested run, which goes to the leader.

@@ -112,13 +112,16 @@ impl Frames<'_> {
         Ok(Ok(()))
     }
 
-    /// Measures a frame's payload, and loads a result's changes, which become part of its run's state. Returns the
+    /// Measures a frame's payload, and loads the parts of a result that become part of its run's state. Returns the
     /// first value in either that cannot be kept exactly.
     async fn inspect_payloads(self, frame: &Frame, payload: Option<&Payload>) -> Result<Option<LossyValue>> {
         let root = &frame.address.root;
-        let changes = if let Body::Result(outcome) = &frame.body { outcome.changes.as_ref() } else { None };
-        self.bus.blobs().measure(root, payload.into_iter().collect()).await?;
-        self.bus.blobs().load(root, changes.into_iter().collect()).await?;
+        let outcome = if let Body::Result(outcome) = &frame.body { Some(outcome) } else { None };
+        let changes = outcome.and_then(|outcome| outcome.changes.as_ref());
+        let undo = outcome.and_then(|outcome| outcome.undo.as_ref()).filter(|_| frame.from == LEADER);
+        let reported = outcome.and_then(|outcome| outcome.suspension.as_ref()?.reported.as_ref());
+        self.bus.blobs().measure(root, payload.into_iter().chain(reported).collect()).await?;
+        self.bus.blobs().load(root, changes.into_iter().chain(undo).collect()).await?;
         // The leader sends only payloads that have passed this check already.
         if frame.from == LEADER {
             return Ok(None);

@@ -1,4 +1,4 @@
-//! Alarms: the stored timers of parked and queued runs. Each such run has one record. A signal that did not fit into
+//! Alarms: the stored timers of parked and queued runs. Each such run has one record. A notice that did not fit into
 //! the leader's control lane is stored as a further alarm, and sent later.
 
 use async_nats::HeaderMap;
@@ -9,7 +9,7 @@ use crate::bus::nats::stream_kind::StreamKind;
 use crate::bus::nats::streams::{Query, Raw};
 use crate::contract::Lane;
 use crate::error::Result;
-use crate::protocol::{Cancel, LEADER, Timestamp};
+use crate::protocol::{Cancel, LEADER, SignalBody, Timestamp};
 use crate::run::UnservedTask;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -25,32 +25,38 @@ pub(crate) struct Alarm {
     /// alarm.
     #[serde(default)]
     pub log_position: u64,
-    /// Set if the alarm's job is to deliver this signal. Such an alarm does not replace the run's own.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub signal: Option<Box<Signal>>,
+    /// Set if the alarm's job is to deliver this notice. Such an alarm does not replace the run's own.
+    #[serde(rename = "signal", default, skip_serializing_if = "Option::is_none")]
+    pub notice: Option<Box<ControlNotice>>,
 }
 
-/// A notice to a run from its parent, or from one of its nested runs.
+/// A notice to a run from a run around it or inside it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Signal {
+pub(crate) enum ControlNotice {
     Cancel(Cancel),
     /// The nested run with this id has moved on, so its parent should look at it again.
     ChildMoved(String),
+    /// A message about a signal. `id` tells it from every other under the same root run.
+    Signal {
+        id: String,
+        body: SignalBody,
+    },
 }
 
 impl Alarm {
     pub fn at(at: Timestamp, root: &str, run: &str) -> Self {
         let (root_id, run_id) = (root.to_owned(), run.to_owned());
-        Self { at, root_id, run_id, resume: None, log_position: 0, signal: None }
+        Self { at, root_id, run_id, resume: None, log_position: 0, notice: None }
     }
 
     /// The last token of the alarm's subject. An alarm replaces one with the same name and the same root run.
     pub fn name(&self) -> String {
-        match self.signal.as_deref() {
+        match self.notice.as_deref() {
             None => self.run_id.clone(),
-            Some(Signal::Cancel(_)) => format!("{} is cancelled", self.run_id),
-            Some(Signal::ChildMoved(child)) => format!("{child} has moved on"),
+            Some(ControlNotice::Cancel(_)) => format!("{} is cancelled", self.run_id),
+            Some(ControlNotice::ChildMoved(child)) => format!("{child} has moved on"),
+            Some(ControlNotice::Signal { id, .. }) => format!("signal {id}"),
         }
     }
 }

@@ -32,6 +32,9 @@ pub(crate) struct IndexRecord {
     /// For a run that is parked because no replica takes one of its tasks, the reason why none does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stalled: Option<String>,
+    /// Whether the run is parked until a sleep ends or a signal comes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub suspended: bool,
 }
 
 impl IndexRecord {
@@ -48,6 +51,7 @@ impl IndexRecord {
             message: Some(message),
             received: None,
             stalled: None,
+            suspended: false,
         }
     }
 }

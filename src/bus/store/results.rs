@@ -78,6 +78,9 @@ impl Results<'_> {
         };
         Ok(match (&frame.body, self.bus.frames().check_limits(frame).await?) {
             (Body::Result(_), Err(why)) => refusal(why.to_string()),
+            (Body::Result(outcome), _) if outcome.undo.is_some() && frame.from != LEADER => {
+                refusal("only a nested run passes on an `undo`".to_owned())
+            }
             (Body::Result(outcome), Ok(())) => outcome.check_size().map_or_else(refusal, |()| (**outcome).clone()),
             (Body::Cancel(cancel), _) if cancel.timed_out => {
                 Outcome::failed(TaskError::retryable(code::TIMEOUT, &cancel.reason))

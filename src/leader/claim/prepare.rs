@@ -14,7 +14,7 @@ use crate::leader::replay::{LogContents, Replayed};
 use crate::leader::submission::Submission;
 use crate::protocol::{Address, Cause, LEADER, Refusal, Timestamp};
 use crate::replica::AckAction;
-use crate::run::{Effect, Event, Input, Run};
+use crate::run::{Effect, Event, Fleet, Input, Run};
 
 /// How long the message of a run with [`Verdict::Skip`] stays away.
 const SKIP_DELAY: Duration = Duration::from_secs(3600);
@@ -64,7 +64,7 @@ impl Claimant<'_> {
         let leader = self.leader;
         let (root, run_id) = self.key.clone();
         // The TASK is looked for before the log is read. So a TASK that is gone has either left a log, or has moved.
-        let pending_task = if self.may_end_queued_run() {
+        let pending_task = if self.applies_to_queued_run() {
             Box::pin(leader.find_pending_task(&root, &run_id)).await?
         } else {
             PendingTask::None
@@ -86,6 +86,13 @@ impl Claimant<'_> {
                 {
                     return Ok(Prepared::Done(leader.refuse(self.delivery, refusal).await));
                 }
+                // An older leader could not read the log of such a run, so the run stays pending until those have gone.
+                if leader.has_old_leader()
+                    && leader.project.system.plan(submission.target()).is_ok_and(|plan| plan.needs_operations())
+                    && submission.frame.address.root == run_id
+                {
+                    return Ok(Prepared::Done(AckAction::HandBack(leader.bus.limits.lease.0)));
+                }
                 if self.run_permit.is_none() && verdict == Verdict::Proceed && submission.moved_from().is_none() {
                     match leader.request_admission(submission) {
                         Some(Arrival::MustQueue(pending_move, turn)) => {
@@ -100,7 +107,7 @@ impl Claimant<'_> {
                 let run_permit = self.run_permit.take();
                 self.prepare_new_run(submission, log, None, verdict, run_permit).await
             }
-            // The run is started out of turn, so that its log can record how it ended.
+            // The run is started out of turn, so that its log can record the signal, or how it ended.
             (request, PendingTask::Queued(submission, message)) => {
                 let input = match request {
                     Request::Control { input, .. } => input.clone(),
@@ -116,11 +123,11 @@ impl Claimant<'_> {
         }
     }
 
-    /// Whether the message is a cancel, or the wake-up for a deadline. Both come by the control lane, and both also end
-    /// a run that is still queued.
-    fn may_end_queued_run(&self) -> bool {
+    /// Whether the message is a cancel, a signal, or the wake-up for a deadline. These come by the control lane, and also
+    /// apply to a run that is still queued.
+    fn applies_to_queued_run(&self) -> bool {
         match &self.request {
-            Request::Control { input, .. } => matches!(input, Some(Input::Cancel { .. })),
+            Request::Control { input, .. } => matches!(input, Some(Input::Cancel { .. } | Input::Signal(_))),
             Request::Wake { child, .. } => child.is_none() && self.run_permit.is_none(),
             Request::Submission(_) => false,
         }
@@ -147,6 +154,10 @@ impl Claimant<'_> {
         owner.add_unlogged(Event::Started(Box::new(start)));
         let mut inputs = Vec::from_iter(input);
         inputs.extend(error.map(Input::Fail));
+        // A nested run that was cancelled before it began gives out no task, which it would have to call interrupted.
+        if let Some(slot) = submission.stop_slot() {
+            inputs.extend(Box::pin(self.leader.cancel_in_slot(&slot)).await?);
+        }
         owner.claim(Unblock::Nothing, inputs).await?;
         Ok(Prepared::Owner(owner))
     }
@@ -215,7 +226,7 @@ impl Claimant<'_> {
         has_work.then(|| Prepared::NeedsRoom { queue, bytes, deadline: run.deadline() })
     }
 
-    /// Discards a message about a run that is unknown or has ended. A client's cancel or answer becomes a dead letter,
+    /// Discards a message about a run that is unknown or has ended. A client's message becomes a dead letter,
     /// in which `why` follows the run's id.
     async fn discard(&self, why: &str) -> AckAction {
         match self.request {

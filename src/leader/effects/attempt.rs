@@ -6,10 +6,10 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::Reporter;
-use crate::bus::{Signal, retry_forever};
+use crate::bus::{ControlNotice, retry_forever};
 use crate::error::{Error, ErrorKind, Result};
 use crate::leader::Leader;
-use crate::protocol::{Body, Cancel, Frame, LEADER, TaskError, code};
+use crate::protocol::{Address, Body, Cancel, Frame, LEADER, TaskError, code};
 use crate::run::{Dispatch, Input, RunStatus};
 use crate::text::clip;
 
@@ -30,6 +30,14 @@ impl Leader {
     pub(in crate::leader) async fn load_result(&self, task: usize, frame: &Frame) -> Result<Input> {
         let outcome = Box::new(retry_forever("load a result", || self.bus.results().outcome(frame)).await?);
         Ok(Input::Returned { task, attempt: frame.address.attempt, outcome, message_id: frame.message_id.clone() })
+    }
+
+    /// The input that cancels a nested run, if its parent has put a CANCEL into this slot.
+    pub(in crate::leader) async fn cancel_in_slot(&self, slot: &Address) -> Result<Option<Input>> {
+        Ok(match retry_forever("read a slot", || self.bus.results().get(LEADER, slot)).await? {
+            Some(Frame { body: Body::Cancel(cancel), .. }) => Some(Input::Cancel { reason: cancel.reason }),
+            _ => None,
+        })
     }
 }
 
@@ -52,6 +60,21 @@ impl AttemptDriver {
         self.report_result(result);
     }
 
+    /// Asks a nested run to stop, and leaves its result slot free for the result that it gives after its undo.
+    pub async fn stop_and_report(self, cancel: Cancel) {
+        let Dispatch { task, address, .. } = &self.dispatch;
+        let slot = address.stop_slot();
+        let stop = async {
+            let write = || self.leader.bus.results().create(LEADER, &slot, Body::Cancel(cancel.clone()));
+            retry_forever("cancel a nested run", write).await?;
+            self.leader
+                .send_or_store_notice(&address.root, &address.task, ControlNotice::Cancel(cancel.clone()))
+                .await?;
+            Ok(Input::StopSent { task: *task })
+        };
+        self.report_result(stop.await);
+    }
+
     async fn abort(&self, cancel: &Cancel) -> Result<Input> {
         let leader = &self.leader;
         let Dispatch { task, to, address, body, .. } = &self.dispatch;
@@ -61,7 +84,7 @@ impl AttemptDriver {
         match &winner.body {
             // A task that has a target is a nested run.
             Body::Cancel(cancel) if body.target.is_some() => {
-                leader.send_or_store_signal(&address.root, &address.task, Signal::Cancel(cancel.clone())).await?
+                leader.send_or_store_notice(&address.root, &address.task, ControlNotice::Cancel(cancel.clone())).await?
             }
             Body::Cancel(_) if to != LEADER => {
                 leader.bus.live().send_to_agent(to, address, winner.body.clone()).await;
@@ -139,9 +162,10 @@ impl AttemptDriver {
                 Some(message) => retry_forever("read an inbox", || leader.bus.inboxes().get(message)).await?.is_some(),
                 None => true,
             };
-            match child.status {
-                RunStatus::Waiting => self.report(Input::Blocked { task, attempt: address.attempt }),
-                _ => self.child_stall_reason = child.stalled,
+            if child.status == RunStatus::Waiting || child.suspended {
+                self.report(Input::Blocked { task, attempt: address.attempt, suspended: child.suspended });
+            } else {
+                self.child_stall_reason = child.stalled;
             }
         }
         self.refusal_reason = match self.dispatch.message {

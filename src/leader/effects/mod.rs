@@ -5,7 +5,8 @@
 //!
 //! | Effect | File |
 //! |---|---|
-//! | `Effect::SendTask`, `Effect::CancelAttempt` | `attempt` |
+//! | `Effect::SendTask`, `Effect::CancelAttempt`, `Effect::StopNestedRun` | `attempt` |
+//! | `Effect::SendSignal` | `leader::notice` |
 //! | `Effect::CallModel` | `model_call` |
 //! | `Effect::NotifyPerson` | `notify` |
 //! | `Effect::SaveSession` | `save_session` |
@@ -29,6 +30,7 @@ use self::model_call::ModelRequest;
 use self::save_session::SessionUpdate;
 use super::owner::{Mailbox, MailboxItem, Owner};
 use super::telemetry::spans;
+use crate::bus::ControlNotice;
 use crate::error::Result;
 use crate::run::{Effect, Input};
 
@@ -99,7 +101,8 @@ impl Owner {
         let run = &self.run;
         AbortOnDropHandle::new(match effect {
             Effect::SendTask { task, .. } => {
-                let trace = spans::send_span(spans::attempt_span(&run.start, &run.address(task).key()));
+                let trace =
+                    spans::send_span(spans::attempt_span(&run.start, &run.span_key(task)), run.resumptions(task));
                 let dispatch = run.dispatch(task);
                 let may_be_sent = task < self.first_own_task || dispatch.message.is_some();
                 let driver = AttemptDriver::new(leader, dispatch, reporter);
@@ -108,13 +111,29 @@ impl Owner {
             Effect::CallModel { task, .. } => {
                 let request = ModelRequest::of(&leader, run).expect("only a team thinks");
                 let driver = AttemptDriver::new(leader, run.dispatch(task), reporter);
-                let trace = spans::attempt_span(&run.start, &run.address(task).key());
+                let trace = spans::attempt_span(&run.start, &run.span_key(task));
                 tokio::spawn(driver.call_model_and_report(request, trace))
             }
             Effect::SaveSession => tokio::spawn(SessionUpdate::of(run).save_and_report(leader, reporter)),
             Effect::CancelAttempt { task, .. } => {
                 let driver = AttemptDriver::new(leader, run.dispatch_for_cancel(task), reporter);
                 tokio::spawn(driver.abort_and_report(run.cancellation(task)))
+            }
+            Effect::StopNestedRun { task } => {
+                let driver = AttemptDriver::new(leader, run.dispatch_for_cancel(task), reporter);
+                tokio::spawn(driver.stop_and_report(run.cancellation(task)))
+            }
+            Effect::SendSignal { message } => {
+                let root = run.start.root_id.clone();
+                let (to, body) = run.outgoing_signal(message).clone();
+                let notice = ControlNotice::Signal { id: format!("{} {message}", run.start.run_id), body };
+                tokio::spawn(async move {
+                    while let Err(error) = leader.send_or_store_notice(&root, &to, notice.clone()).await {
+                        tracing::error!("{error}");
+                        tokio::time::sleep(leader.bus.limits.lease.0).await;
+                    }
+                    reporter.report(Input::SignalSent { message });
+                })
             }
             Effect::NotifyPerson { wait } => {
                 let root = run.start.root_id.clone();

@@ -1,4 +1,4 @@
-//! The effect that tells a person about an approval or an escalation, by the command and the webhook of `[notify]`. It
+//! The effect that tells a person about an approval, an escalation or a question, by the command and the webhook of `[notify]`. It
 //! runs at least once for each wait.
 
 use std::process::Stdio;
@@ -99,9 +99,9 @@ impl Leader {
         let root = &run.start.root_id;
         let mut body = json!(waiting);
         body["system"] = json!(self.project.system.name);
-        body["root_run_id"] = json!(root);
+        let article = if waiting.kind == "question" { "A" } else { "An" };
         body["text"] = json!(format!(
-            "An {} waits in run {root}. See it with: muster escalations show {}",
+            "{article} {} waits in run {root}. See it with: muster escalations show {}",
             waiting.kind, waiting.id
         ));
         Some(Notice { wait_id: waiting.id, body: format!("{body}\n") })

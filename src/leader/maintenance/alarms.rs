@@ -1,5 +1,5 @@
 //! The job that fires alarms. An alarm wakes a run at a set time, or once a task that no replica took can be taken. It
-//! may also carry a signal that did not fit in the control lane.
+//! may also carry a notice that did not fit in the control lane.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::bus::{Alarm, AlarmCursor};
 use crate::contract::Lane;
 use crate::error::Result;
 use crate::leader::Leader;
-use crate::leader::signal::wake_up_body;
+use crate::leader::notice::wake_up_body;
 use crate::protocol::{Address, LEADER, Timestamp, Wake};
 use crate::run::{Fleet, UnservedTask};
 
@@ -124,8 +124,8 @@ async fn fire(leader: &Arc<Leader>, sequence: u64, alarm: &Alarm) -> Result<()> 
         return Ok(());
     }
     let address = Address::of_run(&alarm.root_id, &alarm.run_id);
-    if let Some(signal) = &alarm.signal {
-        leader.send_signal(&address, signal).await?;
+    if let Some(notice) = &alarm.notice {
+        leader.send_notice(&address, notice).await?;
         return bus.alarms().finish(sequence, None).await;
     }
     match &alarm.resume {

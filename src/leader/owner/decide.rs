@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::Owner;
 use crate::bus::{Loading, retry_forever};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::leader::crash_loop::Strike;
 use crate::protocol::{TaskError, Timestamp, code};
 use crate::run::{Env, Input};
@@ -36,9 +36,15 @@ impl Owner {
         let needs_payloads = self.needs_payloads(&inputs, now);
         if needs_payloads {
             self.payloads.add(self.run.take_new_payloads());
-            self.payloads.add(inputs.iter().filter_map(Input::payload).cloned());
+            self.payloads.add(inputs.iter().flat_map(Input::payloads).cloned());
             let was_loaded = self.payloads.is_reserved();
             if let Loading::TooLarge(why) = self.load_payloads().await? {
+                // An undo cannot be failed, so the run halts until a leader has the memory for it.
+                if self.run.is_ending() {
+                    let cause =
+                        format!("run {} cannot undo its work, because its payloads {why}", self.run.start.run_id);
+                    return Err(Error::system(cause).help("give the leader more memory"));
+                }
                 let cause = format!("the run's payloads {why}; give the leader more memory and retry the run");
                 inputs.push(Input::Fail(TaskError::permanent(code::LIMIT, cause)));
             }
@@ -55,10 +61,9 @@ impl Owner {
         Ok(())
     }
 
-    /// A run that is ending reads no payloads. Any other may read them for an input, or for a timer that is due.
+    /// A run that may read payloads at all does so for an input, or for a timer that is due.
     fn needs_payloads(&self, inputs: &[Input], now: Timestamp) -> bool {
-        let ends_run = |input: &Input| matches!(input, Input::Cancel { .. } | Input::Fail(_));
-        if self.run.finished.is_some() || self.run.is_ending() || inputs.iter().any(ends_run) {
+        if !self.run.may_read_payloads(inputs) {
             return false;
         }
         inputs.iter().any(Input::reads_payloads)

@@ -112,7 +112,7 @@ impl Owner {
     /// That happens when a nested run parks and then wakes this run.
     fn is_outdated(&self, effect_id: u64, input: &Input) -> bool {
         match *input {
-            Input::Blocked { task, attempt } | Input::Stalled { task, attempt, .. } => {
+            Input::Blocked { task, attempt, .. } | Input::Stalled { task, attempt, .. } => {
                 self.effects.get(&Effect::SendTask { task, attempt }).is_none_or(|running| running.id != effect_id)
             }
             _ => false,

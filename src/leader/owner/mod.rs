@@ -4,6 +4,7 @@
 //!
 //! - `mailbox` waits for inputs, and gathers them into a batch.
 //! - `notifications` handles the frames that agents and other leaders send about the run.
+//! - `journals` takes handlers' requests for operations, and sends back what has been logged about them.
 //! - `decide` loads the run's payloads, and passes the inputs to the run logic.
 //! - `release` has the ways in which an owner gives a run up.
 //!
@@ -11,6 +12,7 @@
 //! calls that need much room for only a moment are wrapped in `Box::pin`.
 
 mod decide;
+mod journals;
 mod mailbox;
 mod notifications;
 mod release;
@@ -22,6 +24,7 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
+use self::journals::JournalReaders;
 use self::mailbox::Batch;
 pub(super) use self::mailbox::{Command, Mailbox, MailboxItem, MovedChild};
 use self::notifications::RelayFence;
@@ -34,7 +37,7 @@ use super::{Leader, crash_loop};
 use crate::bus::{Appended, Delivery, Log, WorkingSet, retry_forever};
 use crate::error::Result;
 use crate::memory::UNBUDGETED_BYTES;
-use crate::protocol::{Address, Body, Frame, LEADER, Place, Timestamp};
+use crate::protocol::{Address, Place, Timestamp};
 use crate::replica::AckAction;
 use crate::run::{Effect, Event, Input, Run};
 
@@ -86,6 +89,7 @@ pub(super) struct Owner {
     /// How many effects this owner has started, which is also the id of the latest.
     pub effects_started: u64,
     relay_fence: RelayFence,
+    journal_readers: JournalReaders,
     /// The waits that this owner has added to the index or removed from it.
     pub touched_waits: BTreeSet<usize>,
     /// Where the run is within its root run, once that is known.
@@ -107,7 +111,9 @@ impl Owner {
         replayed: Replayed,
         run_permit: Option<RunPermit>,
     ) -> Box<Self> {
-        let Replayed { log, run, payloads } = replayed;
+        let Replayed { log, mut run, payloads } = replayed;
+        // The earlier owners have taken these out of the index, before they logged that the waits had closed.
+        run.take_closed_waits();
         let message = delivery.raw.sequence;
         let now = Instant::now();
         Box::new(Self {
@@ -132,6 +138,7 @@ impl Owner {
             effects: HashMap::new(),
             effects_started: 0,
             relay_fence: RelayFence::new(leader),
+            journal_readers: JournalReaders::new(),
             touched_waits: BTreeSet::new(),
         })
     }
@@ -200,6 +207,9 @@ impl Owner {
             } else if flush_at.is_none() && !self.unlogged.is_empty() {
                 flush_at = Some(Instant::now() + FLUSH_DELAY);
             }
+            if !self.journal_readers.is_empty() {
+                Box::pin(self.send_journals()).await;
+            }
             for done in batch.confirmations {
                 let _ = done.send(());
             }
@@ -224,21 +234,22 @@ impl Owner {
     fn reserve_room(&mut self) -> bool {
         let bytes = self.run.footprint() + self.payloads.bytes().min(UNBUDGETED_BYTES);
         if let Some(run_permit) = &mut self.run_permit {
-            return run_permit.resize(bytes) || self.run.is_ending();
+            return run_permit.resize(bytes) || self.run.is_stopping();
         }
         if !self.run.effects().iter().any(Effect::needs_permit) {
             return true;
         }
         self.run_permit =
             if self.has_rival { Some(self.queue.take_over(bytes)) } else { self.queue.arrive(bytes).into_permit() };
-        self.run_permit.is_some()
+        self.run_permit.is_some() || self.run.is_stopping()
     }
 
     /// Appends the unlogged events to the log. [`Appended::Superseded`] means that this is no longer the owner.
     pub async fn commit(&mut self) -> Result<Appended> {
         let events = std::mem::take(&mut self.unlogged);
-        if events.iter().any(|(_, event)| matches!(event, Event::Answered(_) | Event::Ending { .. })) {
-            Box::pin(self.unindex_closed_waits(&events)).await?;
+        let closed_waits = self.run.take_closed_waits();
+        if !closed_waits.is_empty() {
+            Box::pin(self.unindex_waits(closed_waits)).await?;
         }
         let appended = Box::pin(self.log.append(&events)).await?;
         self.is_ahead_of_log = appended == Appended::Superseded;
@@ -274,17 +285,18 @@ impl Owner {
         })
     }
 
-    /// Cancels a nested run if its parent has put a CANCEL in its result slot, and commits.
+    /// Cancels a nested run if its parent has put a CANCEL in its result slot or its stop slot, and commits.
     ///
     /// A parent fills the slot and then sends the CANCEL, while a nested run writes its log and then reads the slot. So
     /// at least one of them sees the other, even when the CANCEL arrives before there is a run to claim.
     async fn apply_parent_cancel(&mut self) -> Result<Appended> {
-        if let Some(slot) = self.parent_slot()
+        let may_undo = self.run.start.parent.as_ref().is_some_and(|parent| parent.may_undo);
+        if let Some(slot) = self.parent_slot().map(|slot| if may_undo { slot.stop_slot() } else { slot })
             && self.run.finished.is_none()
-            && let Some(Frame { body: Body::Cancel(cancel), .. }) =
-                retry_forever("read a slot", || self.leader.bus.results().get(LEADER, &slot)).await?
+            && !self.run.is_ending()
+            && let Some(cancel) = self.leader.cancel_in_slot(&slot).await?
         {
-            self.claim(Unblock::Nothing, vec![Input::Cancel { reason: cancel.reason }]).await?;
+            self.claim(Unblock::Nothing, vec![cancel]).await?;
         }
         self.commit().await
     }

@@ -63,6 +63,9 @@ impl Owner {
                 let replica = clip(&ack.replica, 200);
                 batch.inputs.push(Input::Acked { task, attempt, replica, extensions: ack.extensions });
             }
+            Body::Operations(operations) => {
+                Box::pin(self.handle_operations(task, &frame.address, operations.clone(), batch)).await?;
+            }
             Body::Result(_) => batch.inputs.push(self.leader.load_result(task, &frame).await?),
             Body::Progress(progress) if progress.chunk.is_some() && self.run.keeps_agents_quiet() => {}
             Body::Progress(progress) if self.may_relay(batch).await? => {

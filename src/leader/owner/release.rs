@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Owner;
-use crate::bus::{Alarm, IndexRecord, Resume, Signal, retry_forever};
+use crate::bus::{Alarm, ControlNotice, IndexRecord, Resume, retry_forever};
 use crate::error::Result;
 use crate::leader::admission::RunPermit;
 use crate::leader::replay::{LogContents, Replayed, RunKey};
@@ -31,15 +31,17 @@ impl Owner {
             message: None,
             received: start.received.clone(),
             stalled: run.stalled().filter(|_| run.parked_for() == Some(ParkedFor::Replica)).cloned(),
+            suspended: run.parked_for() == Some(ParkedFor::Suspension),
             ..IndexRecord::pending(&start.root_id, &start.run_id, &start.target, start.created_at, 0)
         };
         retry_forever("write the index", || self.leader.bus.index().put(&record)).await?;
         let matters_to_parent = run.was_ever_parked_for(ParkedFor::Replica)
+            || run.was_ever_parked_for(ParkedFor::Suspension)
             || (run.was_ever_parked_for(ParkedFor::Person) && status != RunStatus::Waiting);
         match &start.parent {
             Some(parent) if self.was_seen_parked && matters_to_parent => {
-                let signal = Signal::ChildMoved(start.run_id.clone());
-                self.leader.send_or_store_signal(&start.root_id, &parent.run_id, signal).await
+                let notice = ControlNotice::ChildMoved(start.run_id.clone());
+                self.leader.send_or_store_notice(&start.root_id, &parent.run_id, notice).await
             }
             _ => Ok(()),
         }
@@ -62,7 +64,7 @@ impl Owner {
         }
         self.update_index().await?;
         if let Some(slot) = self.parent_slot()
-            && matches!(self.run.parked_for(), Some(ParkedFor::Person | ParkedFor::Replica))
+            && matches!(self.run.parked_for(), Some(ParkedFor::Person | ParkedFor::Replica | ParkedFor::Suspension))
         {
             // This tells the parent sooner that the run has parked. The parent also polls the index.
             let ack = Ack { replica: self.leader.replica.id.clone(), extensions: 0 };

@@ -22,6 +22,7 @@ pub(super) fn record_event(system: &System, run: &Run, time: Timestamp, event: &
                 METRICS.violations.add(&[("contract", &contract), ("side", side)], 1);
             }
         }
+        Event::Suspended { task, .. } => spans::emit_suspended_start(run, *task),
         Event::Answered(answer) => spans::emit_wait(run, answer, time),
         Event::Finished { status, .. } => {
             let target = Some(run.start.target.as_str()).filter(|target| system.interfaces.contains_key(*target));

@@ -6,7 +6,7 @@ use opentelemetry::KeyValue;
 use opentelemetry::trace::SpanKind;
 
 use crate::protocol::{Answer, LEADER, Outcome, TaskError, Timestamp, code};
-use crate::run::{Attempt, Run, Start};
+use crate::run::{Attempt, Run, Start, WaitKind};
 use crate::telemetry::{Span, TraceParent, export_lag, messaging, tokens};
 
 /// The id of an attempt's span, derived from the attempt's key so that every owner arrives at the same one.
@@ -14,9 +14,10 @@ pub(in crate::leader) fn attempt_span(start: &Start, key: &str) -> TraceParent {
     TraceParent::derive(TraceParent::parse(&start.trace), key)
 }
 
-/// The id of the span for sending an attempt's TASK, which the TASK carries as its `traceparent`.
-pub(in crate::leader) fn send_span(attempt: TraceParent) -> TraceParent {
-    attempt.child("send")
+/// The id of the span for sending an attempt's TASK, which the TASK carries as its `traceparent`. An attempt has a
+/// further TASK for each resumption.
+pub(in crate::leader) fn send_span(attempt: TraceParent, resumptions: u32) -> TraceParent {
+    if resumptions == 0 { attempt.child("send") } else { attempt.child(&format!("send {resumptions}")) }
 }
 
 /// How many of a run's attempts have surely had their spans exported, so that a new owner need not emit them again.
@@ -45,8 +46,12 @@ pub(in crate::leader) fn emit_attempt(start: &Start, attempt: &Attempt) {
     }
     let Some(run_span) = TraceParent::parse(&start.trace).filter(|span| span.is_sampled()) else { return };
     let Attempt { agent, sent_at, ended_at, outcome, .. } = attempt;
-    let key = format!("{}.{}", attempt.task_id, attempt.number);
-    let id = TraceParent::derive(Some(run_span), &key);
+    let id = TraceParent::derive(Some(run_span), &attempt.span_key);
+    let parent = attempt.parent_span.as_ref().map_or(run_span, |key| TraceParent::derive(Some(run_span), key));
+    if agent.is_empty() {
+        return emit_pause(start, attempt, id, parent);
+    }
+    let key = format!("{}.{}", attempt.task_id, attempt.number + attempt.resumptions);
 
     let agent_name = if agent == LEADER { &start.target } else { agent };
     let mut attributes = vec![
@@ -60,32 +65,79 @@ pub(in crate::leader) fn emit_attempt(start: &Start, attempt: &Attempt) {
     Span::emit(|| {
         Some(Span {
             id,
-            parent: Some(run_span),
+            parent: Some(parent),
             name: format!("invoke_agent {agent_name}"),
             kind: SpanKind::Client,
-            start: *sent_at,
+            start: attempt.began_at,
             end: *ended_at,
             attributes,
             error: outcome.task_error(),
         })
     });
-    if agent == LEADER {
+    // An attempt that was cancelled while it was suspended has no result frame, and had no TASK out.
+    if agent == LEADER || attempt.message_id.is_empty() {
         return;
     }
-    let send = send_span(id);
+    let send = send_span(id, attempt.resumptions);
+    Span::emit(|| Some(span_of_send(send, id, agent, &key, *sent_at, attempt.queued_at)));
+    emit_interrupted_starts(attempt, &key, send);
+}
+
+fn span_of_send(
+    id: TraceParent,
+    attempt: TraceParent,
+    agent: &str,
+    key: &str,
+    sent_at: Timestamp,
+    queued_at: Option<Timestamp>,
+) -> Span {
+    Span {
+        id,
+        parent: Some(attempt),
+        name: format!("send {agent}"),
+        kind: SpanKind::Producer,
+        start: sent_at,
+        end: queued_at.unwrap_or(sent_at),
+        attributes: messaging("send", agent, key),
+        error: None,
+    }
+}
+
+/// Emits the span for sending the TASK of a start that has ended in a suspension. The attempt's own span comes when the
+/// attempt ends.
+pub(super) fn emit_suspended_start(run: &Run, task: usize) {
+    Span::emit(|| {
+        let start = run.last_suspended(task)?;
+        let attempt = attempt_span(&run.start, &run.span_key(task));
+        let key = format!("{}.{}", run.address(task).task, start.slot);
+        Some(span_of_send(
+            send_span(attempt, start.resumptions),
+            attempt,
+            run.agent_of(task),
+            &key,
+            start.sent_at,
+            start.queued_at,
+        ))
+    });
+}
+
+/// Emits the span of a step that has only waited, such as `sleep cool-off`.
+fn emit_pause(start: &Start, attempt: &Attempt, id: TraceParent, parent: TraceParent) {
     Span::emit(|| {
         Some(Span {
-            id: send,
-            parent: Some(id),
-            name: format!("send {agent}"),
-            kind: SpanKind::Producer,
-            start: *sent_at,
-            end: attempt.queued_at.unwrap_or(*sent_at),
-            attributes: messaging("send", agent, &key),
-            error: None,
+            id,
+            parent: Some(parent),
+            name: format!("{} {}", attempt.kind, attempt.step),
+            kind: SpanKind::Internal,
+            start: attempt.began_at,
+            end: attempt.ended_at,
+            attributes: vec![
+                KeyValue::new("muster.run.id", start.run_id.clone()),
+                KeyValue::new("muster.step", attempt.step.clone()),
+            ],
+            error: attempt.outcome.task_error().filter(|error| error.code != code::CANCELLED),
         })
     });
-    emit_interrupted_starts(attempt, &key, send);
 }
 
 /// A replica that died never ended its span, though it may have exported that span's children. So the leader emits the
@@ -118,15 +170,15 @@ fn emit_interrupted_starts(attempt: &Attempt, key: &str, send: TraceParent) {
     }
 }
 
-/// Emits a span for the time for which a run has waited for a person.
+/// Emits a span for the time for which a run has waited for a person. A question has the span of its step.
 pub(super) fn emit_wait(run: &Run, answer: &Answer, answered_at: Timestamp) {
     Span::emit(|| {
         let parent = TraceParent::parse(&run.start.trace)?;
-        let (kind, asked_at) = run.wait_began(answer.wait)?;
+        let (kind, asked_at) = run.wait_began(answer.wait).filter(|(kind, _)| *kind != WaitKind::Question)?;
         Some(Span {
             id: parent.child(&format!("wait {}", answer.wait)),
             parent: Some(parent),
-            name: format!("wait for {}", if kind.is_approval() { "approval" } else { "escalation" }),
+            name: format!("wait for {}", kind.group()),
             kind: SpanKind::Internal,
             start: asked_at,
             end: answered_at,

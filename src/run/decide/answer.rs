@@ -1,7 +1,8 @@
-//! What happens when a person answers an approval or an escalation.
+//! What happens when a person answers an approval, an escalation or a question.
 
 use super::Decider;
-use crate::protocol::{Answer, Outcome, Payload, Ruling, Side, TaskError, code};
+use super::pause::check_against;
+use crate::protocol::{Answer, Outcome, Payload, Ruling, Side, TaskError, Violation, code};
 use crate::run::RunStatus;
 use crate::run::event::{Event, UnitId, Wait, WaitKind};
 use crate::spec::Exhausted;
@@ -21,11 +22,14 @@ impl Decider<'_> {
         };
         let reason = answer.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
         let text = format!("{} {verb}{reason}", answer.by);
-        match state.filter(|state| state.answer.is_none() && self.run.ending.is_none()) {
-            Some(open) if open.wait.kind.allows(&answer) => {
-                self.explain(at, text);
-                self.emit(Event::Answered(answer));
-            }
+        match state.filter(|_| self.run.is_open(answer.wait as usize) && self.has_payloads) {
+            Some(open) if open.wait.kind.allows(&answer) => match open.wait.check(answer.payload.as_ref()) {
+                Ok(()) => {
+                    self.explain(at, text);
+                    self.emit(Event::Answered(answer));
+                }
+                Err(violation) => self.explain(at, format!("{text} (no effect: {violation})")),
+            },
             Some(_) => self.explain(at, format!("{text} (no effect: that does not settle this kind of wait)")),
             None => self.explain(at, format!("{text} (no effect: nothing waits for that answer)")),
         }
@@ -38,8 +42,27 @@ impl Decider<'_> {
         let Some(answer) = state.answer.clone() else {
             unreachable!("a unit is `Answered` only once its wait has an answer");
         };
+        if let Some(task) = self.resumable_task(at).filter(|_| answer.ruling == Ruling::Retry) {
+            return self.emit(Event::Resumed { task });
+        }
         match (answer.ruling, kind) {
+            // The run has failed already, so this gives up one undo, or one of its operations.
+            (Ruling::Fail, _) if self.run.is_ending() => {
+                let message = format!("{} gave it up: {reason}", answer.by);
+                self.settle(at, Outcome::failed(TaskError::permanent(code::REJECTED, message)));
+            }
             (Ruling::Fail, _) => self.end_run(RunStatus::Failed, failed_by_person(&answer, &reason)),
+            (_, WaitKind::UndoFailed) => self.handle_undo_answer(at, &answer),
+            (Ruling::Answer, _) => {
+                let pause = self.run.unit(at).pause.expect("a question has a pause");
+                self.end_pause_with(pause, answer.payload.unwrap_or_default(), None);
+            }
+            (Ruling::Approve, WaitKind::ChangedOperation) => {
+                let changed = subject.suspension.and_then(|suspension| suspension.changed);
+                let (task, id) = self.resumable_task(at).zip(changed).expect("the escalation is about an operation");
+                self.emit(Event::OperationAccepted { task, id });
+                self.emit(Event::Resumed { task });
+            }
             (Ruling::Reject, _) => self.handle_rejection(at, kind, &answer, subject),
             (Ruling::Retry, WaitKind::RevisionsExhausted) => {
                 self.start_revision(at, subject.output, "one more round was asked for");
@@ -52,7 +75,7 @@ impl Decider<'_> {
                 self.add_caveat(at, &mut subject, &reason);
                 self.check_revise(at, subject);
             }
-            (Ruling::Approve | Ruling::Answer, _) => self.settle(at, subject),
+            (Ruling::Approve, _) => self.settle(at, subject),
         }
     }
 
@@ -91,15 +114,30 @@ impl Decider<'_> {
 }
 
 impl WaitKind {
-    /// Whether the answer can settle this kind of wait. A `Supply` must have a payload, and no other ruling may.
+    /// Whether the answer can settle this kind of wait. A `Supply` and an `Answer` must have a payload, and no
+    /// other ruling may.
     pub fn allows(self, answer: &Answer) -> bool {
         let fits = match answer.ruling {
+            Ruling::Answer => self == Self::Question,
+            _ if self == Self::Question => false,
             Ruling::Approve => !self.is_violation(),
             Ruling::Reject => self.is_approval(),
+            Ruling::Supply if matches!(self, Self::ChangedOperation | Self::UndoFailed) => false,
             Ruling::Retry | Ruling::Supply | Ruling::Fail => !self.is_approval(),
-            Ruling::Answer => false,
         };
-        fits && answer.payload.is_some() == (answer.ruling == Ruling::Supply)
+        fits && answer.payload.is_some() == matches!(answer.ruling, Ruling::Supply | Ruling::Answer)
+    }
+}
+
+impl Wait {
+    /// Checks a person's payload against the wait's own schema, if it has one.
+    fn check(&self, payload: Option<&Payload>) -> Result<(), Violation> {
+        match self.schema.as_ref().zip(payload) {
+            Some((schema, payload)) => {
+                check_against(schema.to_value(), self.subject.contract.as_ref(), &payload.value())
+            }
+            None => Ok(()),
+        }
     }
 }
 

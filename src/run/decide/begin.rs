@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use super::Decider;
 use crate::contract::{AcceptedVersions, Lane};
-use crate::protocol::{OPERATOR, Outcome, Payload, TaskError, Violation, code};
+use crate::protocol::{Action, OPERATOR, Outcome, Payload, TaskError, Violation, code};
 use crate::run::Run;
 use crate::run::event::{Assignment, Event, Handoff, UnitId, Wait, WaitKind};
 use crate::spec::Approve;
@@ -63,7 +63,7 @@ impl Run {
                 let state = &self.steps[*needed];
                 let producer = match state.units().first().and_then(|unit| unit.task) {
                     Some(task) => self.agent_of(task),
-                    None => &self.workflow.steps[*needed].agent,
+                    None => self.workflow.steps[*needed].producers().next().unwrap_or(&self.start.target),
                 };
                 Handoff {
                     payload: state.output(),
@@ -88,6 +88,9 @@ impl Decider<'_> {
     }
 
     fn try_begin(&mut self, at: UnitId) -> Result<(), TaskError> {
+        if self.run.operation(at.step).is_some() {
+            return self.begin_operation(at);
+        }
         let step = self.step(at);
         let unexpanded_list = if at.item.is_none() { step.for_each.clone() } else { None };
         if let Some(condition) = step.when.clone() {
@@ -109,6 +112,7 @@ impl Decider<'_> {
         }
         match unexpanded_list {
             Some(list) => self.expand(at, &list),
+            None if self.step(at).agent.is_empty() => self.begin_waiting_step(at),
             None => self.assign(at),
         }
     }
@@ -125,7 +129,7 @@ impl Decider<'_> {
     }
 
     /// Gives the unit a task, unless an earlier run's result is reused or a person must see the input first.
-    fn assign(&mut self, at: UnitId) -> Result<(), TaskError> {
+    pub(super) fn assign(&mut self, at: UnitId) -> Result<(), TaskError> {
         let agent = self.agent_for(at).clone();
         let mut handoff = self.handoff_for(at)?;
         if let Some(outcome) = self.run.reuse.outcome(at, &handoff, &agent) {
@@ -137,35 +141,36 @@ impl Decider<'_> {
         }
         let admitted = self.env.system.limits.admit(&handoff.payload);
         admitted.map_err(|why| TaskError::permanent(code::LIMIT, format!("the input {why}")))?;
-        let needs_approval = self.step(at).approve == Some(Approve::Before) && !self.run.unit(at).input_approved;
+        let needs_approval = self.step(at).approve == Some(Approve::Before)
+            && !self.run.unit(at).input_approved
+            && self.wants_approval(at, None)?;
         match self.route(&agent, &mut handoff) {
             Err(violation) => self.escalate_input(at, &agent, &handoff, violation.into()),
-            Ok(_) if needs_approval => self.open_wait(Wait {
-                kind: WaitKind::ApproveInput,
-                at: Some(at),
-                reason: format!("`{agent}` starts on this input once it is approved"),
-                producer: Some(handoff.producer),
-                consumer: Some(agent),
-                subject: Outcome { contract: handoff.contract, ..Outcome::complete(handoff.payload) },
-            }),
+            Ok(_) if needs_approval => {
+                let reason = format!("`{agent}` starts on this input once it is approved");
+                let subject = Outcome { contract: handoff.contract, ..Outcome::complete(handoff.payload) };
+                let wait = Wait::new(WaitKind::ApproveInput, Some(at), reason, subject);
+                self.open_wait(Wait { producer: Some(handoff.producer), consumer: Some(agent), ..wait });
+            }
             Ok(lane) => {
                 let name = format!("{}/{}", self.run.start.seed, self.run.tasks.len());
                 let task_id = Uuid::new_v5(&Uuid::NAMESPACE_OID, name.as_bytes()).to_string();
-                self.emit(Event::Assigned(Box::new(Assignment { at, task_id, agent, lane, handoff })));
+                let agents = &self.env.system.agents;
+                let makes_calls = |name: &str| agents.get(name).is_some_and(|agent| !agent.calls.is_empty());
+                let may_undo = self.run.plan.is_nested(&agent)
+                    && self.run.plan.may_undo(&agent, makes_calls)
+                    && !self.env.fleet.has_old_leader();
+                self.emit(Event::Assigned(Box::new(Assignment { at, task_id, agent, lane, handoff, may_undo })));
             }
         }
         Ok(())
     }
 
     pub(super) fn escalate_input(&mut self, at: UnitId, agent: &str, handoff: &Handoff, error: TaskError) {
-        self.open_wait(Wait {
-            kind: WaitKind::BadInput,
-            at: Some(at),
-            reason: format!("from `{}` to `{agent}`, {}", handoff.producer, error.message),
-            producer: Some(handoff.producer.clone()),
-            consumer: Some(agent.to_owned()),
-            subject: Outcome { output: handoff.payload.clone(), ..Outcome::failed(error) },
-        });
+        let reason = format!("from `{}` to `{agent}`, {}", handoff.producer, error.message);
+        let subject = Outcome { output: handoff.payload.clone(), ..Outcome::failed(error) };
+        let wait = Wait::new(WaitKind::BadInput, Some(at), reason, subject);
+        self.open_wait(Wait { producer: Some(handoff.producer.clone()), consumer: Some(agent.to_owned()), ..wait });
     }
 
     fn agent_for(&self, at: UnitId) -> &String {
@@ -174,9 +179,9 @@ impl Decider<'_> {
         fallback.and_then(|fallback| fallback.agent.as_ref()).unwrap_or(&step.agent)
     }
 
-    /// The unit's input. The first of these that exists is used: a person's correction, a team's choice, the `input`
-    /// template, the `for_each` item, and the outputs of the steps that it needs.
-    fn handoff_for(&self, at: UnitId) -> Result<Handoff, TaskError> {
+    /// The unit's input. The first of these that exists is used: a person's correction, a team's or a handler's
+    /// choice, the `input` template, the `for_each` item, and the outputs of the steps that it needs.
+    pub(super) fn handoff_for(&self, at: UnitId) -> Result<Handoff, TaskError> {
         let run = &*self.run;
         let unit = run.unit(at);
         if let Some(input) = &unit.supplied_input {
@@ -184,6 +189,12 @@ impl Decider<'_> {
         }
         if let Some(input) = &unit.team_input {
             return Ok(run.own_handoff(input.clone()));
+        }
+        if let Some(operation) = run.operation(at.step) {
+            let payload =
+                if let Action::Call { input, .. } = &operation.action { input.clone() } else { Payload::default() };
+            let producer = run.caller_of(at.step).unwrap_or(&run.start.target).to_owned();
+            return Ok(Handoff { payload, contract: None, producer });
         }
         let step = self.step(at);
         let fallback = step.fallback().filter(|_| unit.uses_fallback());

@@ -6,7 +6,7 @@ use super::begin::template_error;
 use crate::protocol::{ContractId, Outcome, Payload, Ruling, Side, Status, TaskError, code};
 use crate::run::RunStatus;
 use crate::run::event::{Event, Wait, WaitKind};
-use crate::run::state::step::{StepState, combine};
+use crate::run::state::step::combine;
 
 impl Decider<'_> {
     pub(super) fn finish(&mut self) {
@@ -40,10 +40,10 @@ impl Decider<'_> {
     fn run_output(&self) -> Result<(Payload, Option<ContractId>), TaskError> {
         let run = &*self.run;
         if let Some(template) = &run.workflow.output {
-            let rendered = run.scope_of(0..run.steps.len()).render(template, &self.env.system.limits);
+            let rendered = run.scope_of(run.own_steps.iter().copied()).render(template, &self.env.system.limits);
             return Ok((Payload::new(rendered.map_err(|why| template_error("output", why))?), None));
         }
-        let last = run.steps.iter().rev().find_map(StepState::outcome);
+        let last = run.own_steps.iter().rev().find_map(|step| run.steps[*step].outcome());
         Ok(last.map(|last| (last.output.clone(), last.contract.clone())).unwrap_or_default())
     }
 
@@ -51,8 +51,16 @@ impl Decider<'_> {
         let run = &*self.run;
         let mut parts = Vec::new();
         let mut member_failures = Vec::new();
-        for (step, state) in run.workflow.steps.iter().zip(&run.steps) {
+        let mut of_calls = Vec::new();
+        for (index, (step, state)) in run.workflow.steps.iter().zip(&run.steps).enumerate() {
             let Some(part) = state.outcome() else { continue };
+            // A handler judges the results of its calls, so only their sources and caveats count for the run.
+            if run.operation(index).is_some() {
+                if part.status != Status::Failed && !(part.sources.is_empty() && part.caveats.is_empty()) {
+                    of_calls.push(Outcome { status: Status::Complete, confidence: 1.0, ..part.clone() });
+                }
+                continue;
+            }
             // A team's model has worked around a member's failure, so the run gets a caveat and is not partial.
             if run.team_state.is_some() && part.status == Status::Failed {
                 member_failures.extend(part.task_error().map(|error| format!("{} failed: {}", step.id, error.message)));
@@ -60,8 +68,9 @@ impl Decider<'_> {
                 parts.push(part);
             }
         }
-        let mut outcome = combine(output, parts.into_iter());
+        let mut outcome = combine(output, parts.into_iter().chain(&of_calls));
         outcome.caveats.extend(member_failures);
+        outcome.caveats.extend(run.undo_caveats());
         let left_out = truncate_notes(&mut outcome.sources) + truncate_notes(&mut outcome.caveats);
         if left_out > 0 {
             outcome.caveats.push(format!("{left_out} more sources and caveats are only in the results of the steps"));
@@ -80,14 +89,10 @@ impl Decider<'_> {
             outcome.contract = Some(contract.id.clone());
             let checked = contract.check(Side::Output, &outcome.output.value());
             if let Err(violation) = checked {
-                return self.open_wait(Wait {
-                    kind: WaitKind::BadOutput,
-                    at: None,
-                    reason: format!("from `{target}`, {violation}"),
-                    producer: Some(target.clone()),
-                    consumer: None,
-                    subject: Outcome { error: Some(violation.into()), ..outcome },
-                });
+                let reason = format!("from `{target}`, {violation}");
+                let wait =
+                    Wait::new(WaitKind::BadOutput, None, reason, Outcome { error: Some(violation.into()), ..outcome });
+                return self.open_wait(Wait { producer: Some(target.clone()), ..wait });
             }
         }
         self.conclude(outcome);
@@ -100,7 +105,12 @@ impl Decider<'_> {
         if run.start.parent.is_some() {
             outcome.metadata.agent_version = self.env.system.nested_digest(&run.plan, &run.start.target);
             outcome.metadata.nested = Some(Box::new(run.as_nested()));
+            outcome.undo = run.undo_handover();
         }
+        if run.signals.unread > 0 {
+            self.explain(None, format!("signals that nothing has taken: {}", run.signals.unread));
+        }
+        let run = &*self.run;
         // The session is saved before the run finishes, so that a client that sees the end can rely on the changes.
         if outcome.changes.is_some() && run.start.parent.is_none() && run.start.session.is_some() {
             self.emit(Event::Concluded { outcome: Box::new(outcome) });
@@ -116,7 +126,7 @@ impl Decider<'_> {
 
 /// Shortens a list of sources or caveats to what one result may carry, and leaves space for one more caveat. Returns
 /// how many entries it removed.
-fn truncate_notes(notes: &mut Vec<String>) -> usize {
+pub(super) fn truncate_notes(notes: &mut Vec<String>) -> usize {
     let before = notes.len();
     let mut bytes = 0;
     notes.retain(|note| {

@@ -1,7 +1,9 @@
 //! What a decision learns from outside the run: inputs, and what heartbeats say about the replicas.
 
 use crate::contract::Lane;
-use crate::protocol::{Answer, ContractId, Outcome, Payload, TaskError, Timestamp};
+use crate::error::Result;
+use crate::protocol::{Answer, ContractId, OperationRequest, Outcome, Payload, SignalBody, TaskError, Timestamp};
+use crate::spec::{Plan, System};
 
 /// Something that has happened outside the run. An input may come late, twice or out of order without harm.
 ///
@@ -33,6 +35,20 @@ pub(crate) enum Input {
     Blocked {
         task: usize,
         attempt: u32,
+        suspended: bool,
+    },
+    StopSent {
+        task: usize,
+    },
+    /// The attempt's handler asks for these operations, of which any may be known already.
+    Requested {
+        task: usize,
+        attempt: u32,
+        requests: Vec<OperationRequest>,
+    },
+    Signal(Box<SignalBody>),
+    SignalSent {
+        message: usize,
     },
     Returned {
         task: usize,
@@ -62,7 +78,8 @@ impl Input {
             Self::Queued { task, attempt, .. }
             | Self::Acked { task, attempt, .. }
             | Self::Stalled { task, attempt, .. }
-            | Self::Blocked { task, attempt }
+            | Self::Blocked { task, attempt, .. }
+            | Self::Requested { task, attempt, .. }
             | Self::Returned { task, attempt, .. } => Some((task, attempt)),
             _ => None,
         }
@@ -72,21 +89,28 @@ impl Input {
     pub fn reads_payloads(&self) -> bool {
         !matches!(
             self,
-            Self::Queued { .. } | Self::Acked { .. } | Self::Stalled { .. } | Self::Notified { .. } | Self::NoPermit
+            Self::Queued { .. }
+                | Self::Acked { .. }
+                | Self::Stalled { .. }
+                | Self::Notified { .. }
+                | Self::StopSent { .. }
+                | Self::NoPermit
         )
     }
 
-    /// The input's own payload, which a decision may read.
-    pub fn payload(&self) -> Option<&Payload> {
+    /// The input's own payloads, which a decision may read.
+    pub fn payloads(&self) -> Vec<&Payload> {
         match self {
-            Self::Returned { outcome, .. } => Some(&outcome.output),
-            Self::Answer(answer) => answer.payload.as_ref(),
-            _ => None,
+            Self::Returned { outcome, .. } => vec![&outcome.output],
+            Self::Answer(answer) => answer.payload.iter().collect(),
+            Self::Requested { requests, .. } => requests.iter().flat_map(|request| request.action.payloads()).collect(),
+            Self::Signal(signal) => signal.payload().into_iter().collect(),
+            _ => Vec::new(),
         }
     }
 }
 
-/// What heartbeats say of the agents' replicas.
+/// What the leader knows besides its manifest, above all from the heartbeats of replicas.
 pub(crate) trait Fleet {
     /// Whether a live replica of an agent takes the major version of a contract.
     fn serves(&self, agent: &str, contract: &ContractId) -> bool;
@@ -97,6 +121,12 @@ pub(crate) trait Fleet {
     /// Whether a heartbeat since `began` has shown that the replica no longer holds the attempt. Silence does not
     /// count, because a silent replica may still be working.
     fn has_released(&self, agent: &str, replica: &str, attempt: &str, began: Timestamp) -> bool;
+
+    /// Whether a leader is alive that could not read the events of operations.
+    fn has_old_leader(&self) -> bool;
+
+    /// The definitions that a run of `target` depends on, with the leader's environment variables filled in.
+    fn pin_plan(&self, system: &System, target: &str) -> Result<Plan>;
 }
 
 /// A fleet of which nothing is known, for a dry run.
@@ -113,5 +143,13 @@ impl Fleet for Offline {
 
     fn has_released(&self, _: &str, _: &str, _: &str, _: Timestamp) -> bool {
         false
+    }
+
+    fn has_old_leader(&self) -> bool {
+        false
+    }
+
+    fn pin_plan(&self, system: &System, target: &str) -> Result<Plan> {
+        system.plan(target)
     }
 }

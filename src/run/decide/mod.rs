@@ -8,6 +8,9 @@
 //! | a unit can start | `begin` |
 //! | a unit's result has returned | `result` |
 //! | a person has answered a wait | `answer` |
+//! | a handler asks for an operation, or is suspended | `operations` |
+//! | a unit sleeps, asks a question or waits for a signal | `pause`, `signal` |
+//! | the run has failed, and owes an undo | `undo` |
 //! | every step is done | `finish` |
 //! | the run can only wait | `parking` |
 //!
@@ -20,15 +23,19 @@ mod answer;
 mod begin;
 mod finish;
 pub(super) mod input;
+mod operations;
 pub(super) mod parking;
+pub(super) mod pause;
 pub(super) mod request;
 mod result;
 pub(super) mod reuse;
 pub(super) mod shared_state;
+mod signal;
+mod undo;
 
 use super::event::{Event, ParkedFor, UnitId, Wait};
-use super::state::step::Phase;
-use super::state::task::{InFlight, TaskState};
+use super::state::step::{Phase, StepState};
+use super::state::task::{InFlight, Stop, TaskState};
 use super::{Run, RunStatus};
 use crate::protocol::{Outcome, TaskError, Timestamp, code};
 use crate::spec::{Step, System};
@@ -50,13 +57,17 @@ pub(super) struct Decider<'a> {
     pub env: &'a Env<'a>,
     events: Vec<Event>,
     has_permit: bool,
+    /// See [`Run::may_read_payloads`].
+    has_payloads: bool,
 }
 
 impl Run {
     /// Handles the inputs, and advances the run as far as it can go. The events that it returns have already been
     /// applied. The caller must log them before it acts on the new state.
     pub fn decide(&mut self, env: &Env<'_>, inputs: impl IntoIterator<Item = Input>) -> Vec<Event> {
-        let mut decider = Decider { run: self, env, events: Vec::new(), has_permit: true };
+        let inputs: Vec<Input> = inputs.into_iter().collect();
+        let has_payloads = self.may_read_payloads(&inputs);
+        let mut decider = Decider { run: self, env, events: Vec::new(), has_permit: true, has_payloads };
         if decider.run.finished.is_none() {
             for input in inputs {
                 decider.handle_input(input);
@@ -67,6 +78,15 @@ impl Run {
             decider.park_if_idle();
         }
         decider.events
+    }
+
+    /// Whether a decision on these inputs may read any payload. One that only stops the run reads none, so a run can be
+    /// cancelled or set aside however large it is. Its undo begins in a later decision.
+    pub fn may_read_payloads(&self, inputs: &[Input]) -> bool {
+        if self.is_ending() {
+            return self.finished.is_none() && self.may_still_wait();
+        }
+        self.finished.is_none() && !inputs.iter().any(|input| matches!(input, Input::Cancel { .. } | Input::Fail(_)))
     }
 }
 
@@ -91,7 +111,11 @@ impl Decider<'_> {
     }
 
     pub fn fail_unit(&mut self, at: UnitId, error: TaskError) {
-        self.settle(at, Outcome::failed(error));
+        if self.run.is_undo(at.step) {
+            self.escalate_undo(at, error);
+        } else {
+            self.settle(at, Outcome::failed(error));
+        }
     }
 
     fn open_wait(&mut self, wait: Wait) {
@@ -99,7 +123,7 @@ impl Decider<'_> {
         self.emit(Event::Asked(Box::new(wait)));
     }
 
-    /// Fails or cancels the run. It finishes once its attempts have stopped.
+    /// Fails or cancels the run. It finishes once its attempts have stopped, and its work is undone.
     pub fn end_run(&mut self, status: RunStatus, error: TaskError) {
         // It is too late for a run that has concluded, because its changes may already be in its session.
         if self.run.ending.is_none() && self.run.concluded.is_none() {
@@ -136,13 +160,23 @@ impl Decider<'_> {
                     self.emit(Event::Queued { task, message, again: true });
                 }
             }
-            Input::Blocked { task, .. } => {
+            Input::Blocked { task, suspended, .. } => {
                 if !self.run.blocked_tasks.contains(&task) {
-                    self.emit(Event::Blocked { task });
+                    self.emit(Event::Blocked { task, suspended });
                 }
             }
-            Input::Returned { task, outcome, message_id, .. } => {
-                self.emit(Event::Returned { task, outcome, message_id });
+            Input::StopSent { task } => {
+                if self.run.tasks[task].in_flight().is_some() && self.run.tasks[task].stop == Some(Stop::Wanted) {
+                    self.emit(Event::StopSent { task });
+                }
+            }
+            Input::Returned { task, outcome, message_id, .. } => self.record_result(task, outcome, message_id),
+            Input::Requested { task, requests, .. } => self.handle_requests(task, requests),
+            Input::Signal(signal) => self.handle_signal(*signal),
+            Input::SignalSent { message } => {
+                if self.run.signals.outbox.contains_key(&message) {
+                    self.emit(Event::SignalSent { message });
+                }
             }
             Input::Notified { wait } => {
                 if self.run.unnotified_waits.contains(&wait) {
@@ -178,7 +212,7 @@ impl Decider<'_> {
             .then_some(*message)
     }
 
-    /// Acts on the run's deadline, and on the backoffs and timeouts of tasks that have run out.
+    /// Acts on the run's deadline, and on the backoffs and timeouts that have run out.
     fn handle_timers(&mut self) {
         let now = self.env.now;
         if let Some(deadline) = self.run.workflow.deadline
@@ -187,7 +221,7 @@ impl Decider<'_> {
             let error = TaskError::permanent(code::DEADLINE, format!("the deadline of {deadline} has passed"));
             self.end_run(RunStatus::Failed, error);
         }
-        if self.run.ending.is_some() {
+        if !self.has_payloads {
             return;
         }
         let grace = self.env.system.limits.lease.0;
@@ -204,35 +238,64 @@ impl Decider<'_> {
         }
     }
 
-    /// Decides about one unit after another, until the run ends or has to wait.
+    /// Decides about one unit after another, until the run has to wait or has nothing left to do. Results and answers
+    /// come before new work, so that a step that has failed starts no more items. They also come before
+    /// signals, so that the loser of a `first` takes none, and a signal comes before the timeout of its wait.
     fn advance(&mut self) {
-        while self.run.ending.is_none() && self.run.concluded.is_none() {
+        while self.has_payloads && self.run.concluded.is_none() {
             if let Some((at, error)) = &self.run.fatal_error {
                 self.end_run(RunStatus::Failed, self.run_error(*at, error));
-            } else if let Some(at) = self.next_unit() {
+            } else if let Some(at) = self.next_undecided() {
                 match self.run.unit(at).phase.clone() {
-                    Phase::Returned(outcome) => self.handle_result(at, *outcome),
                     Phase::Answered(wait) => self.handle_answer(at, wait),
-                    _ => self.begin(at),
+                    Phase::Returned(outcome) => self.handle_result(at, *outcome),
+                    _ => unreachable!("an undecided unit has a result or an answer"),
                 }
-            } else if self.run.steps.iter().any(|step| !step.is_done()) {
+            } else if let Some((signal, waiter)) = self.run.signals.next_match() {
+                self.pass_on_signal(signal, waiter);
+            } else if let Some((&pause, payload)) = self.run.signals.delivered.first() {
+                self.end_pause_with(pause, payload.clone(), None);
+            } else if let Some(pause) = self.run.pauses.next_due(self.env.now) {
+                self.end_pause_at_its_time(pause);
+            } else if let Some(at) = self.next_unstarted() {
+                self.begin(at);
+            } else if let Some(&task) = self.run.due_handlers.first() {
+                self.emit(Event::Resumed { task });
+            } else if self.run.ending.is_some() {
+                if !self.begin_undo() {
+                    break;
+                }
+            } else if self.has_work_under_way() {
                 break;
             } else if self.run.team_has_more_to_do() {
                 self.begin_team_turn();
             } else {
                 self.finish();
-                break;
+                if self.run.ending.is_none() {
+                    break;
+                }
             }
         }
     }
 
-    /// Finishes a run that has failed or been cancelled, once it has no attempt in flight.
+    fn has_work_under_way(&self) -> bool {
+        let run = &*self.run;
+        !run.operations.unfinished.is_empty()
+            || !run.signals.outbox.is_empty()
+            || run.own_steps.iter().any(|step| !run.steps[*step].is_done())
+    }
+
+    /// Finishes a run that has failed or been cancelled, once it has no attempt in flight and nothing to undo.
     fn finish_if_stopped(&mut self) {
         if let Some(ending) = &self.run.ending
-            && self.run.open_tasks.is_empty()
+            && self.run.has_stopped()
+            && !self.run.is_undoing()
+            && self.run.signals.outbox.is_empty()
         {
             let mut outcome = Outcome::failed(ending.error.clone());
             outcome.metadata.usage = self.run.usage.if_any();
+            outcome.caveats = self.run.undo_caveats();
+            finish::truncate_notes(&mut outcome.caveats);
             self.emit(Event::Finished { status: ending.status, outcome: Box::new(outcome) });
         }
     }
@@ -243,21 +306,26 @@ impl Decider<'_> {
         }
         if let Some(reason) = self.run.reason_to_park(self.env) {
             self.emit(Event::Parked { reason });
-        } else if !self.has_permit && self.run.ending.is_none() {
+        } else if !self.has_permit && !self.run.is_stopping() {
             self.emit(Event::Parked { reason: ParkedFor::Room });
         }
     }
 
-    /// Picks the unit to decide about. Results and answers come before new work, so that a step that has failed starts
-    /// no more items.
-    fn next_unit(&self) -> Option<UnitId> {
+    /// The steps of the workflow or the team that may still advance. In a run that is ending, only the undo does.
+    fn advancing_steps(&self) -> impl Iterator<Item = (usize, &StepState)> {
+        let steps = if self.run.ending.is_some() { &[][..] } else { &self.run.own_steps };
+        steps.iter().map(|&step| (step, &self.run.steps[step]))
+    }
+
+    fn next_undecided(&self) -> Option<UnitId> {
+        let own =
+            self.advancing_steps().find_map(|(step, state)| Some(self.run.unit_id(step, *state.undecided.first()?)));
+        own.or_else(|| self.run.operations.undecided.first().copied().map(UnitId::of))
+    }
+
+    fn next_unstarted(&self) -> Option<UnitId> {
         let run = &*self.run;
-        for (step, state) in run.steps.iter().enumerate() {
-            if let Some(&unit) = state.undecided.first() {
-                return Some(run.unit_id(step, unit));
-            }
-        }
-        for (step, state) in run.steps.iter().enumerate() {
+        for (step, state) in self.advancing_steps() {
             if let Some(&unit) = state.unstarted.first()
                 && state.working < run.workflow.steps[step].max_parallel()
                 && run.graph.waits_for[step].iter().all(|earlier| run.steps[*earlier].is_done())
@@ -265,7 +333,7 @@ impl Decider<'_> {
                 return Some(run.unit_id(step, unit));
             }
         }
-        None
+        run.operations.unstarted.first().copied().map(UnitId::of)
     }
 
     /// Turns a step's error into the run's. The run's error is always permanent, because the step has already had its

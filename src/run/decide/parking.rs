@@ -7,7 +7,7 @@ use crate::contract::Lane;
 use crate::protocol::{LEADER, Timestamp};
 use crate::run::Run;
 use crate::run::event::ParkedFor;
-use crate::run::state::task::{InFlight, TaskState};
+use crate::run::state::task::{InFlight, Stop, TaskState};
 
 /// Whether a run is parked, what it has ever parked for, and when it was last claimed.
 #[derive(Debug, Default)]
@@ -34,7 +34,7 @@ impl Parking {
 /// What wakes a parked run, besides a person, a cancel, a nested run and its deadline.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Timers {
-    /// The earliest time at which one of the run's tasks gets its next attempt.
+    /// The earliest time at which one of the run's tasks gets its next attempt, or one of its pauses ends.
     pub at: Option<Timestamp>,
     /// The run wakes when a replica appears for one of these tasks, or the task leaves its inbox.
     pub untaken: Vec<UnservedTask>,
@@ -69,16 +69,24 @@ impl Run {
     /// What the run waits for, if it does nothing but wait.
     ///
     /// Parking and waking cost a few writes, so a run does not park for a wait that may be short. A backoff must have
-    /// two leases left. A stall must have lasted for two leases, counted from the last claim at the earliest.
+    /// two leases left. A stall must have lasted for two leases, counted from the last claim at the earliest. A
+    /// sleep must have two heartbeats left, because leaders look for new alarms once in each heartbeat.
     pub(super) fn reason_to_park(&self, env: &Env<'_>) -> Option<ParkedFor> {
-        if self.ending.is_some() || self.concluded.is_some() || !self.unnotified_waits.is_empty() {
+        let has_messages_to_send = !self.unnotified_waits.is_empty() || !self.signals.outbox.is_empty();
+        if self.has_stopped() || self.concluded.is_some() || has_messages_to_send {
             return None;
         }
         let long_wait = env.system.limits.lease.0 * 2;
-        // A run that is not finished and has no open task can only be waiting for a person.
-        let mut reason = ParkedFor::Person;
+        let needs_person =
+            !self.open_wait_numbers.is_empty() || self.blocked_tasks.len() > self.suspended_children.len();
+        let mut reason = if needs_person { ParkedFor::Person } else { ParkedFor::Suspension };
+        let is_soon = |time: Timestamp| time.since(env.now) < env.system.limits.heartbeat.0 * 2;
+        if !needs_person && self.pauses.next_timer().is_some_and(is_soon) {
+            return None;
+        }
         for &task in &self.open_tasks {
             match &self.tasks[task].state {
+                _ if self.tasks[task].stop == Some(Stop::Wanted) => return None,
                 TaskState::Backoff { until } => {
                     if until.since(env.now) < long_wait {
                         return None;
@@ -94,7 +102,7 @@ impl Run {
                     }
                     reason = ParkedFor::Replica;
                 }
-                TaskState::Closed => {}
+                TaskState::Suspended | TaskState::Closed => {}
             }
         }
         Some(reason)
@@ -111,9 +119,10 @@ impl Run {
 
     pub fn timers(&self) -> Timers {
         let mut timers = Timers::default();
-        if !matches!(self.parked_for(), Some(ParkedFor::Replica | ParkedFor::Time)) {
+        if matches!(self.parked_for(), None | Some(ParkedFor::Room)) {
             return timers;
         }
+        timers.at = self.pauses.next_timer();
         for &number in &self.open_tasks {
             let agent = self.result_sender(number);
             let lane = &self.tasks[number].assignment.lane;
@@ -128,7 +137,7 @@ impl Run {
                         }
                     }
                 }
-                TaskState::InFlight(_) | TaskState::Closed => {}
+                TaskState::InFlight(_) | TaskState::Suspended | TaskState::Closed => {}
             }
         }
         timers

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::Decider;
 use super::begin::template_error;
 use crate::contract::Lane;
-use crate::protocol::{ErrorClass, LEADER, Outcome, Payload, Side, Status, TaskError, code};
+use crate::protocol::{ErrorClass, LEADER, OPERATOR, Outcome, Payload, Side, Status, TaskError, code};
 use crate::run::event::{Event, UnitId, Wait, WaitKind};
 use crate::run::state::step::Phase;
 use crate::spec::{Approve, Exhausted};
@@ -17,7 +17,12 @@ use crate::spec::{Approve, Exhausted};
 impl Decider<'_> {
     pub(super) fn handle_result(&mut self, at: UnitId, outcome: Outcome) {
         match (outcome.task_error(), self.run.unit(at).task) {
+            (Some(error), Some(task)) if outcome.suspension.is_some() => {
+                self.handle_failed_suspension(at, task, error, outcome)
+            }
             (Some(error), Some(task)) => self.handle_failure(at, task, error, outcome),
+            // A pause has ended with a signal that breaks its schema.
+            (Some(_), None) => self.escalate_output(at, outcome),
             _ if self.step(at).agent == LEADER => self.handle_completion(at, &outcome.output),
             _ => self.check_gate(at, outcome),
         }
@@ -137,13 +142,34 @@ impl Decider<'_> {
     /// Asks for approval if the step needs it, and otherwise accepts the outcome.
     pub(super) fn check_approval(&mut self, at: UnitId, outcome: Outcome) {
         if self.step(at).approve == Some(Approve::After) {
-            let reason = format!("the output of `{}` needs approval", self.producer(at));
-            return self.ask_about_output(at, WaitKind::ApproveOutput, reason, outcome);
+            match self.wants_approval(at, Some(&outcome)) {
+                Ok(true) => {
+                    let reason = format!("the output of `{}` needs approval", self.producer(at));
+                    return self.ask_about_output(at, WaitKind::ApproveOutput, reason, outcome);
+                }
+                Ok(false) => {}
+                Err(error) => return self.fail_unit(at, error),
+            }
         }
         match &self.run.unit(at).phase {
             Phase::Returned(returned) if **returned == outcome => self.emit(Event::Accepted { at }),
             _ => self.settle(at, outcome),
         }
+    }
+
+    /// Evaluates the step's `approve_when`. `outcome` is the result to approve, if the step has it already.
+    pub(super) fn wants_approval(&mut self, at: UnitId, outcome: Option<&Outcome>) -> Result<bool, TaskError> {
+        let Some(condition) = self.step(at).approve_when.clone() else { return Ok(true) };
+        let mut scope = self.run.scope(at);
+        if let Some(outcome) = outcome {
+            scope = scope.with("output", &outcome.output.value()).with("confidence", &json!(outcome.confidence));
+        }
+        let holds =
+            scope.holds(&condition, &self.env.system.limits).map_err(|why| template_error("approve_when", why))?;
+        if !holds {
+            self.explain(at, format!("no approval is needed, because `{condition}` is false"));
+        }
+        Ok(holds)
     }
 
     pub fn escalate_output(&mut self, at: UnitId, subject: Outcome) {
@@ -153,18 +179,24 @@ impl Decider<'_> {
     }
 
     pub(super) fn ask_about_output(&mut self, at: UnitId, kind: WaitKind, reason: String, subject: Outcome) {
-        let steps = self.run.workflow.steps.iter().zip(&self.run.graph.needs);
-        let consumers: Vec<&str> =
-            steps.filter(|(_, needs)| needs.contains(&at.step)).map(|(step, _)| step.agent.as_str()).collect();
+        let later = self.run.own_steps.iter().filter(|step| self.run.graph.needs[**step].contains(&at.step));
+        let agents = later.map(|step| self.run.workflow.steps[*step].agent.as_str()).filter(|agent| !agent.is_empty());
+        let consumers: Vec<&str> = agents.chain(self.run.caller_of(at.step)).collect();
         let consumer = Some(consumers.join(", ")).filter(|names| !names.is_empty());
         let producer = Some(self.producer(at).to_owned());
-        self.open_wait(Wait { kind, at: Some(at), reason, producer, consumer, subject });
+        let schema = self.run.unit(at).schema.clone();
+        self.open_wait(Wait { producer, consumer, schema, ..Wait::new(kind, Some(at), reason, subject) });
     }
 
-    /// Who made the unit's output. An answer of a team's model counts as the team's.
+    /// Who made the unit's output. An answer of a team's model counts as the team's, and a signal or an answer as
+    /// the operator's.
     pub(super) fn producer(&self, at: UnitId) -> &str {
         let agent = self.run.unit(at).task.map_or(self.step(at).agent.as_str(), |task| self.run.agent_of(task));
-        if agent == LEADER { &self.run.start.target } else { agent }
+        match agent {
+            LEADER => &self.run.start.target,
+            "" => OPERATOR,
+            agent => agent,
+        }
     }
 
     pub(super) fn add_caveat(&mut self, at: UnitId, outcome: &mut Outcome, reason: &str) {

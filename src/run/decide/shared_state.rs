@@ -42,6 +42,7 @@ impl Run {
     /// Applies the changes of an accepted result. A result names only the keys that it changes, so the results of
     /// parallel tasks do not undo each other.
     pub(in crate::run) fn apply_changes(&mut self, now: Timestamp, at: UnitId, changes: &Payload) {
+        self.change_history.push(changes.clone());
         let Changes { states, history } = changes.parse().unwrap_or_default();
         let nested = self.plan.is_nested(&self.workflow.steps[at.step].agent);
         for (state, changes) in states.0.into_iter().filter(|(_, changes)| !changes.is_empty()) {
@@ -86,6 +87,23 @@ impl Run {
             }
             Some(Payload::of(&Shared { states: self.shared.states.clone(), team, history: Vec::new() }))
         })
+    }
+
+    /// Like [`Self::shared_for_agent`], with the states as they were after the first `changes` of the run. A handler
+    /// that starts again must see what it saw at first, and not what its own calls have changed since.
+    pub(in crate::run) fn shared_as_of(&self, changes: usize) -> Option<Payload> {
+        if changes == self.change_history.len() {
+            return self.shared_for_agent();
+        }
+        let mut states = initial_shared(&self.start, &self.plan).unwrap_or_default().states;
+        for earlier in &self.change_history[..changes] {
+            for (state, changed) in earlier.parse::<Changes>().unwrap_or_default().states.0 {
+                if states.0.contains_key(&state) {
+                    states.apply(state, &changed);
+                }
+            }
+        }
+        Some(Payload::of(&Shared { states, team: self.team_context(), history: Vec::new() }))
     }
 
     pub(in crate::run) fn shared_for_nested_run(&self) -> Option<Payload> {

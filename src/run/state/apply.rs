@@ -1,11 +1,11 @@
 //! What each event does to a run's state. Live decisions and replays both go through [`Run::apply`].
 
 use super::step::{Phase, Revision, StepState, Unit};
-use super::task::{Attempt, InFlight, Task, TaskState};
+use super::task::{Attempt, InFlight, Stop, Task, TaskState};
 use super::waits::WaitState;
 use super::{DecisionRecord, Ending, ErrorRecord, Finished, Run};
 use crate::contract::Lane;
-use crate::protocol::{Ack, Answer, Outcome, Payload, Ruling, TaskError, Timestamp};
+use crate::protocol::{Ack, Answer, JournalEntry, Outcome, Payload, Ruling, Status, TaskError, Timestamp};
 use crate::run::RunStatus;
 use crate::run::event::{Assignment, Event, UnitId, Wait, WaitKind};
 use crate::spec::OnError;
@@ -57,7 +57,11 @@ impl Run {
                 attempt.stalled = reason.clone();
                 attempt.stalled_at = now;
             }
-            Event::Blocked { task } => self.apply_blocked(*task)?,
+            Event::Blocked { task, suspended } => self.apply_blocked(*task, *suspended)?,
+            Event::StopSent { task } => {
+                self.in_flight_mut(*task)?;
+                self.tasks[*task].stop = Some(Stop::Sent);
+            }
             Event::Overdue { task } => self.in_flight_mut(*task)?.overdue = true,
             Event::Returned { task, outcome, message_id } => self.apply_returned(now, *task, outcome, message_id)?,
             Event::Postponed { task, until, lane } => self.apply_postponed(*task, *until, lane.as_ref())?,
@@ -71,7 +75,7 @@ impl Run {
                 self.unnotified_waits.remove(wait);
             }
             Event::Answered(answer) => self.apply_answered(answer)?,
-            Event::Reopened { at, doubted, input } => self.apply_reopened(*at, *doubted, input.as_ref())?,
+            Event::Reopened { at, doubted, input } => self.apply_reopened(now, *at, *doubted, input.as_ref())?,
             Event::Revised { at, feedback } => self.apply_revised(*at, feedback)?,
             Event::Accepted { at } => {
                 let outcome = self.undecided_result(*at).ok_or("no result to accept")?;
@@ -79,11 +83,41 @@ impl Run {
             }
             Event::Settled { at, outcome } => self.apply_settled(now, *at, outcome.as_deref().cloned())?,
 
+            Event::Requested { task, request } => self.apply_requested(now, *task, request)?,
+            Event::Planned { plan } => self.apply_planned(plan)?,
+            Event::Suspended { task, suspension, usage } => self.apply_suspended(*task, suspension, *usage)?,
+            Event::Resumed { task } => self.apply_resumed(now, *task)?,
+            Event::OperationAccepted { task, id } => {
+                self.tasks.get(*task).ok_or("no such task")?;
+                self.add_to_journal(*task, JournalEntry::Accepted { id: id.clone() });
+            }
+
+            Event::Paused(pause) => self.apply_paused(now, pause)?,
+            Event::Unpaused { pause, outcome, timed_out, signal } => {
+                if let Some(signal) = signal {
+                    self.signals.take(*signal)?;
+                }
+                self.apply_unpaused(now, *pause, outcome, *timed_out)?;
+            }
+            Event::Signalled(signal) => self.signals.add(signal),
+            Event::SignalRefused { name, key, why } => self.signals.refuse(name, key, why),
+            Event::SignalWanted { run, pause, name } => self.signals.add_waiter((run.clone(), *pause), name),
+            Event::SignalForwarded { signal, run, pause } => self.signals.forward(*signal, (run.clone(), *pause))?,
+            Event::SignalDelivered { pause, payload } => {
+                self.signals.delivered.insert(*pause, payload.clone());
+            }
+            Event::SignalWithdrawn { run, pause } => self.signals.withdraw((run.clone(), *pause)),
+            Event::SignalSent { message } => {
+                self.signals.outbox.remove(message);
+            }
+
+            Event::Undoing { input } => self.apply_undoing(now, input)?,
+
             Event::Consulting {} => self.apply_consulting()?,
             Event::Directed { at, turn } => self.apply_directed(*at, turn)?,
 
             Event::Concluded { outcome } => self.concluded = Some((**outcome).clone()),
-            Event::Ending { status, fault: error } => self.apply_ending(now, *status, error),
+            Event::Ending { status, fault: error } => self.apply_ending(now, *status, error)?,
             Event::Finished { status, outcome } => {
                 self.finished = Some(Finished { status: *status, outcome: (**outcome).clone(), at: now });
             }
@@ -107,9 +141,7 @@ impl Run {
         };
         for task in unblocked {
             self.in_flight_mut(task)?.stalled = None;
-            self.blocked_tasks.remove(&task);
-            self.open_tasks.insert(task);
-            self.set_phase(self.tasks[task].assignment.at, Phase::Working)?;
+            self.unblock(task)?;
         }
         Ok(())
     }
@@ -119,52 +151,45 @@ impl Run {
         self.set_phase(assignment.at, Phase::Working)?.task = Some(number);
         self.task_numbers.insert(assignment.task_id.clone(), number);
         self.open_tasks.insert(number);
-        self.tasks.push(Task::start(assignment.clone(), now));
+        self.tasks.push(Task::start(assignment.clone(), now, self.change_history.len()));
         Ok(())
     }
 
-    fn apply_blocked(&mut self, task: usize) -> Result<(), String> {
+    fn apply_blocked(&mut self, task: usize, suspended: bool) -> Result<(), String> {
         self.in_flight_mut(task)?;
-        if self.ending.is_some() {
-            // The task stays open, because a run that is ending must still cancel it.
-            self.blocked_tasks.remove(&task);
-            self.open_tasks.insert(task);
-        } else {
+        // A task that has yet to be cancelled stays open.
+        if self.tasks[task].stop != Some(Stop::Wanted) {
             self.open_tasks.remove(&task);
             self.blocked_tasks.insert(task);
+            if suspended {
+                self.suspended_children.insert(task);
+            }
         }
-        self.set_phase(self.tasks[task].assignment.at, Phase::Blocked)?;
-        Ok(())
+        let phase = if suspended { Phase::Paused } else { Phase::Blocked };
+        self.set_phase(self.tasks[task].assignment.at, phase).map(drop)
     }
 
     fn apply_returned(
         &mut self,
         now: Timestamp,
-        number: usize,
+        task: usize,
         outcome: &Outcome,
         message_id: &str,
     ) -> Result<(), String> {
-        let InFlight { sent_at, queued_at, starts, .. } = std::mem::take(self.in_flight_mut(number)?);
-        let task = &mut self.tasks[number];
-        task.state = TaskState::Closed;
-        let at = task.assignment.at;
-        self.attempts.push(Attempt {
-            at,
-            step: self.workflow.steps[at.step].id.clone(),
-            agent: task.assignment.agent.clone(),
-            task_id: task.assignment.task_id.clone(),
-            number: task.attempt,
-            sent_at,
-            queued_at,
-            starts,
-            ended_at: now,
-            message_id: message_id.to_owned(),
-            outcome: outcome.clone(),
-        });
+        self.in_flight_mut(task)?;
+        self.track_undo(task, outcome)?;
+        self.close_task(now, task, outcome.clone(), message_id);
         self.usage.add(&outcome.metadata.usage.unwrap_or_default());
-        self.open_tasks.remove(&number);
-        self.blocked_tasks.remove(&number);
+        let at = self.tasks[task].assignment.at;
         self.set_phase(at, Phase::Returned(Box::new(outcome.clone())))?;
+        if let (Some(journal), Some(suspension)) = (&mut self.tasks[task].journal, &outcome.suspension) {
+            journal.keep_reported(suspension);
+        }
+        if self.operation(at.step).is_some_and(|operation| operation.is_cancelled) {
+            self.close_cancelled(at)?;
+        } else if outcome.status != Status::Failed {
+            self.release_task(now, Some(task))?;
+        }
         Ok(())
     }
 
@@ -182,11 +207,13 @@ impl Run {
     }
 
     fn apply_asked(&mut self, now: Timestamp, wait: &Wait) -> Result<(), String> {
+        let number = self.waits.len();
         if let Some(at) = wait.at {
-            self.set_phase(at, Phase::Asking)?;
+            self.set_phase(at, Phase::Asking)?.wait = Some(number);
         }
-        self.unnotified_waits.insert(self.waits.len());
-        self.waits.push(WaitState { wait: wait.clone(), asked_at: now, answer: None });
+        self.open_wait_numbers.insert(number);
+        self.unnotified_waits.insert(number);
+        self.waits.push(WaitState { wait: wait.clone(), asked_at: now, answer: None, timed_out: false });
         Ok(())
     }
 
@@ -195,14 +222,25 @@ impl Run {
         let state = self.waits.get_mut(number).filter(|state| state.answer.is_none()).ok_or("no such open wait")?;
         state.answer = Some(answer.clone());
         let approves_input = state.wait.kind == WaitKind::ApproveInput && answer.ruling == Ruling::Approve;
-        self.unnotified_waits.remove(&number);
-        if let Some(at) = state.wait.at {
+        let at = state.wait.at;
+        self.close_wait(number);
+        if let Some(at) = at {
             self.set_phase(at, Phase::Answered(number))?.input_approved |= approves_input;
+            // A question that has its answer can no longer time out.
+            if let Some(pause) = self.unit(at).pause {
+                self.pauses.stop_timer(pause);
+            }
         }
         Ok(())
     }
 
-    fn apply_reopened(&mut self, at: UnitId, low_confidence: bool, input: Option<&Payload>) -> Result<(), String> {
+    fn apply_reopened(
+        &mut self,
+        now: Timestamp,
+        at: UnitId,
+        low_confidence: bool,
+        input: Option<&Payload>,
+    ) -> Result<(), String> {
         let result = self.undecided_result(at);
         let unit = self.set_phase(at, Phase::New)?;
         if low_confidence {
@@ -213,7 +251,8 @@ impl Run {
         if let Some(input) = input {
             unit.supplied_input = Some(input.clone());
         }
-        Ok(())
+        let task = unit.task;
+        self.release_task(now, task)
     }
 
     /// Resets every step of the revise loop that ends at `at`, and gives each the feedback and its own last output.
@@ -240,38 +279,64 @@ impl Run {
 
     /// Marks a unit as done. An `outcome` of `None` means that it was skipped.
     fn apply_settled(&mut self, now: Timestamp, at: UnitId, outcome: Option<Outcome>) -> Result<(), String> {
-        let had_task = self.set_phase(at, Phase::Done(outcome.clone().map(Box::new)))?.task.is_some();
-        let reused = self.reuse.take(at);
+        let unit = self.set_phase(at, Phase::Done(outcome.clone().map(Box::new)))?;
+        let (task, has_paused) = (unit.task, unit.pause.is_some());
+        let reused_agent = match self.operations.by_step.get(&at.step) {
+            Some(operation) => self.reuse.take_operation(&operation.reuse_key),
+            None => self.reuse.take(at),
+        };
+        self.release_task(now, task)?;
         let Some(outcome) = outcome else { return Ok(()) };
         if let Some(error) = outcome.task_error() {
             self.record_failure(now, at, error);
-            return Ok(());
+        } else {
+            if let Some(changes) = &outcome.changes {
+                self.apply_changes(now, at, changes);
+            }
+            match (task, reused_agent) {
+                // This is for an output that a person has supplied. Any other is owed since it returned.
+                (Some(task), _) => self.owe_for_task(task, &outcome.output),
+                (None, Some(agent)) if !has_paused => self.record_reused_result(now, at, agent, outcome.clone()),
+                (None, _) => {}
+            }
         }
-        if let Some(changes) = &outcome.changes {
-            self.apply_changes(now, at, changes);
-        }
-        if !had_task && let Some(reused) = reused {
-            self.record_reused_result(now, at, reused.agent, outcome);
-        }
-        Ok(())
+        self.end_operation(now, at.step, &outcome)
     }
 
-    fn apply_ending(&mut self, now: Timestamp, status: RunStatus, error: &TaskError) {
+    /// Stops everything that is under way. Only the attempts that must be cancelled stay open.
+    fn apply_ending(&mut self, now: Timestamp, status: RunStatus, error: &TaskError) -> Result<(), String> {
         // If a step's failure ends the run, `record_failure` has already listed the error.
         if self.fatal_error.take().is_none() {
             self.errors.push(ErrorRecord { time: now, at: None, error: error.clone() });
         }
-        self.ending = Some(Ending { status, error: error.clone() });
-        // Only the attempts that must be cancelled stay open, and that includes the blocked ones.
-        self.open_tasks.retain(|task| self.tasks[*task].in_flight().is_some());
-        self.open_tasks.append(&mut self.blocked_tasks);
-        self.unnotified_waits.clear();
+        self.ending = Some(Ending { status, error: error.clone(), at: now, first_undo_step: self.steps.len() });
+        self.cancel_operations(now, self.operations.unfinished.iter().copied().collect())?;
+        for task in 0..self.tasks.len() {
+            self.stop_task(now, task)?;
+        }
+        let paused: Vec<UnitId> = self.pauses.open.values().map(|open| open.pause.at).collect();
+        for at in paused {
+            self.stop_waiting(now, at);
+        }
+        while let Some(&wait) = self.open_wait_numbers.first() {
+            self.close_wait(wait);
+        }
+        Ok(())
+    }
+
+    fn apply_planned(&mut self, plan: &Payload) -> Result<(), String> {
+        self.plan.extend(plan.parse().map_err(|error| format!("a definition is from a later release: {error}"))?);
+        self.plan_payload = Payload::of(&self.plan);
+        Ok(())
     }
 
     fn record_failure(&mut self, now: Timestamp, at: UnitId, error: TaskError) {
         let step = &self.workflow.steps[at.step];
         let is_tolerated = step.on_error == Some(OnError::Continue)
             && step.max_failures.is_none_or(|max| self.steps[at.step].failures <= max);
+        if self.is_undo(at.step) {
+            self.undo.caveats.push(format!("{}: it was not done: {}", step.id, error.message));
+        }
         if !is_tolerated {
             self.fatal_error.get_or_insert((at, error.clone()));
         }
@@ -281,19 +346,7 @@ impl Run {
     fn record_reused_result(&mut self, now: Timestamp, at: UnitId, agent: String, mut outcome: Outcome) {
         // The usage was counted in the earlier run.
         outcome.metadata.usage = None;
-        self.attempts.push(Attempt {
-            at,
-            step: self.workflow.steps[at.step].id.clone(),
-            agent,
-            task_id: String::new(),
-            number: 0,
-            sent_at: now,
-            queued_at: None,
-            starts: Vec::new(),
-            ended_at: now,
-            message_id: String::new(),
-            outcome,
-        });
+        self.attempts.push(Attempt { agent, ..self.new_attempt(now, at, outcome) });
     }
 
     pub(in crate::run) fn record_decision(&mut self, now: Timestamp, at: Option<UnitId>, text: String) {
@@ -302,6 +355,7 @@ impl Run {
 
     /// Moves a unit to a phase, and returns the unit for further changes.
     pub(in crate::run) fn set_phase(&mut self, at: UnitId, phase: Phase) -> Result<&mut Unit, String> {
+        self.operations.track(at.step, &phase);
         self.step_mut(at.step)?.set_phase(at.index(), phase).map_err(|why| format!("step {}: {why}", at.step))
     }
 
@@ -309,7 +363,7 @@ impl Run {
         self.steps.get_mut(step).ok_or_else(|| format!("there is no step {step}"))
     }
 
-    fn in_flight_mut(&mut self, task: usize) -> Result<&mut InFlight, String> {
+    pub(super) fn in_flight_mut(&mut self, task: usize) -> Result<&mut InFlight, String> {
         match self.tasks.get_mut(task).map(|task| &mut task.state) {
             Some(TaskState::InFlight(attempt)) => Ok(attempt),
             _ => Err(format!("task {task} is not in flight")),

@@ -8,6 +8,8 @@ use crate::run::event::{Event, Start};
 pub(crate) const BASE_FOOTPRINT: u64 = 24 * 1024;
 const BYTES_PER_EVENT: u64 = 400;
 const BYTES_PER_ITEM: u64 = 200;
+/// The size of an operation's step, with its entries in a journal.
+const BYTES_PER_OPERATION: u64 = 2000;
 
 #[derive(Debug)]
 pub(crate) struct Footprint {
@@ -28,6 +30,9 @@ impl Footprint {
         self.bytes += BYTES_PER_EVENT;
         if let Event::Expanded { count, .. } = event {
             self.bytes += BYTES_PER_ITEM * count.unwrap_or(0) as u64;
+        }
+        if let Event::Requested { .. } | Event::Undoing { .. } = event {
+            self.bytes += BYTES_PER_OPERATION;
         }
         for payload in event.payloads() {
             // `apply` only counts the items of a list, and keeps no parsed copy of them.

@@ -1,12 +1,19 @@
 //! The state of a run, which is the result of applying its log's events in order.
 //!
 //! This file has [`Run`] itself, and `apply` has what each event does to it. A run is made of steps (`step`), which
-//! create tasks (`task`) and waits (`waits`). `footprint` estimates the memory that all of this takes.
+//! create tasks (`task`) and waits (`waits`). A step that only waits has a pause (`pauses`), which may take a signal
+//! (`signals`). A task's handler may ask for more steps (`operations`), and learns their results from its `journal`.
+//! `undo` has what the run owes if it fails, and `footprint` estimates the memory that all of this takes.
 
 mod apply;
 pub(super) mod footprint;
+mod journal;
+pub(super) mod operations;
+mod pauses;
+mod signals;
 pub(super) mod step;
 pub(super) mod task;
+mod undo;
 pub(super) mod waits;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -18,11 +25,15 @@ use super::decide::reuse::Reuse;
 use super::decide::shared_state::{SharedCache, initial_shared};
 use super::event::{ParkedFor, Start, UnitId};
 use super::team::TeamState;
-use crate::protocol::{Changes, Outcome, Shared, TaskError, Timestamp, Usage};
+use crate::protocol::{Action, Changes, Outcome, Payload, Place, Shared, TaskError, Timestamp, Usage};
 use crate::spec::{Graph, Plan, Workflow};
 use footprint::Footprint;
+use operations::Operations;
+use pauses::Pauses;
+use signals::Signals;
 use step::{StepState, Unit};
 use task::{Attempt, Task};
+use undo::UndoState;
 use waits::WaitState;
 
 /// One execution of a workflow, a team or an agent.
@@ -43,11 +54,19 @@ use waits::WaitState;
 pub(crate) struct Run {
     pub start: Start,
     pub(super) plan: Plan,
-    /// The steps' definitions. `workflow.steps`, `graph` and `steps` have the same indexes, and a team adds to all
-    /// three.
+    /// `plan` as nested runs are sent it.
+    pub(super) plan_payload: Payload,
+    /// The steps' definitions. `workflow.steps`, `graph` and `steps` have the same indexes, and a team, an
+    /// operation or an undo adds to all three.
     pub(super) workflow: Workflow,
     pub(super) graph: Graph,
     pub(super) steps: Vec<StepState>,
+    /// The steps of the workflow or the team, as opposed to those in `operations`.
+    pub(super) own_steps: Vec<usize>,
+    pub(super) operations: Operations,
+    pub(super) pauses: Pauses,
+    pub(super) signals: Signals,
+    pub(super) undo: UndoState,
     pub(super) reuse: Reuse,
     /// Set only in a team's run.
     pub(super) team_state: Option<Box<TeamState>>,
@@ -55,6 +74,8 @@ pub(crate) struct Run {
     pub(super) shared: Shared,
     /// Everything that accepted results have changed in `shared`.
     pub(super) changes: Changes,
+    /// The same changes, as each result made them.
+    pub(super) change_history: Vec<Payload>,
     pub(super) shared_cache: SharedCache,
     pub usage: Usage,
 
@@ -62,12 +83,19 @@ pub(crate) struct Run {
     pub(super) tasks: Vec<Task>,
     /// The number of each task, by its id.
     pub(super) task_numbers: HashMap<String, usize>,
-    /// The tasks that are in flight or between attempts, except the blocked ones.
+    /// The tasks that are in flight or between attempts, except the blocked and the suspended ones.
     pub(super) open_tasks: BTreeSet<usize>,
-    /// The tasks whose nested runs wait for a person. The leader does no work for one until a wake-up names it.
+    /// The tasks whose nested runs are parked. The leader does no work for one until a wake-up names it.
     pub(super) blocked_tasks: BTreeSet<usize>,
+    /// Those of `blocked_tasks` whose nested runs wait for no person.
+    pub(super) suspended_children: BTreeSet<usize>,
+    /// The tasks whose handlers are suspended, and have something to go on with.
+    pub(super) due_handlers: BTreeSet<usize>,
     /// A wait's number is its index here.
     pub(super) waits: Vec<WaitState>,
+    pub(super) open_wait_numbers: BTreeSet<usize>,
+    /// The waits that have closed since the last call to [`Run::take_closed_waits`].
+    closed_waits: Vec<usize>,
     /// The open waits that no person has been told about yet.
     pub(super) unnotified_waits: BTreeSet<usize>,
 
@@ -87,7 +115,8 @@ pub(crate) struct Run {
 
     /// The first failure of a step that the workflow does not tolerate. It is cleared when the run starts to end.
     pub(super) fatal_error: Option<(UnitId, TaskError)>,
-    /// Set when the run has failed or been cancelled. It finishes once its attempts have stopped.
+    /// Set when the run has failed or been cancelled. It finishes once its attempts have stopped, and its
+    /// work is undone.
     pub(super) ending: Option<Ending>,
     /// Set when the run has its outcome, but must save its changes to its session before it finishes.
     pub(super) concluded: Option<Outcome>,
@@ -112,6 +141,9 @@ pub(super) struct ErrorRecord {
 pub(super) struct Ending {
     pub status: RunStatus,
     pub error: TaskError,
+    pub at: Timestamp,
+    /// The steps from this index on belong to the undo.
+    pub first_undo_step: usize,
 }
 
 #[derive(Debug)]
@@ -133,6 +165,13 @@ impl Run {
         let graph = Graph::of(&workflow).map_err(|invalid| invalid.error.message().to_owned())?;
         Ok(Self {
             steps: workflow.steps.iter().map(|_| StepState::single(Unit::default())).collect(),
+            own_steps: (0..workflow.steps.len()).collect(),
+            operations: Operations::default(),
+            pauses: Pauses::default(),
+            signals: Signals::default(),
+            undo: UndoState::default(),
+            plan_payload: start.plan.clone(),
+            change_history: Vec::new(),
             reuse: Reuse::read(start.reused.as_ref())?,
             team_state: plan.teams.get(&start.target).cloned().map(TeamState::new).map(Box::new),
             shared: initial_shared(&start, &plan)?,
@@ -148,7 +187,11 @@ impl Run {
             task_numbers: HashMap::new(),
             open_tasks: BTreeSet::new(),
             blocked_tasks: BTreeSet::new(),
+            suspended_children: BTreeSet::new(),
+            due_handlers: BTreeSet::new(),
             waits: Vec::new(),
+            open_wait_numbers: BTreeSet::new(),
+            closed_waits: Vec::new(),
             unnotified_waits: BTreeSet::new(),
             attempts: Vec::new(),
             decisions: Vec::new(),
@@ -181,6 +224,34 @@ impl Run {
         }
     }
 
+    /// Like [`Self::step_and_item`], as seen from a run around this one. `place` is the place of this run in that one.
+    /// An operation has the item for which its handler works.
+    pub(super) fn place_of_unit(&self, at: Option<UnitId>, place: &Place) -> (Option<String>, Option<usize>) {
+        let (own_step, item) = self.step_and_item(at);
+        let step = match own_step {
+            _ if place.step.is_empty() => own_step,
+            Some(own_step) => Some(format!("{}/{own_step}", place.step)),
+            None => Some(place.step.clone()),
+        };
+        (step, place.item.or(item).or_else(|| self.operation(at?.step)?.root.item))
+    }
+
+    /// The `kind` of a step in a report.
+    pub(super) fn kind_of(&self, index: usize) -> &'static str {
+        let step = &self.workflow.steps[index];
+        match self.operation(index).map(|operation| &operation.action) {
+            _ if self.is_undo(index) => "undo",
+            Some(Action::Sleep { .. }) => "sleep",
+            Some(Action::WaitFor { .. }) => "wait_for",
+            Some(Action::Ask { .. }) => "ask",
+            Some(Action::First { .. }) => "first",
+            None if step.sleep.is_some() => "sleep",
+            None if step.wait_for.is_some() => "wait_for",
+            None if step.ask.is_some() => "ask",
+            Some(Action::Call { .. }) | None => "agent",
+        }
+    }
+
     /// How many runs enclose this one.
     pub fn depth(&self) -> u32 {
         self.start.parent.as_ref().map_or(0, |parent| parent.depth)
@@ -194,9 +265,15 @@ impl Run {
         }
     }
 
-    /// Whether the run has failed or been cancelled. It may still be stopping its attempts.
+    /// Whether the run has failed or been cancelled. It may still be stopping its attempts, or undoing its work.
     pub fn is_ending(&self) -> bool {
         self.ending.is_some()
+    }
+
+    /// Whether a run that is ending may yet wait for something, in its own undo or in that of a nested run.
+    pub(super) fn may_still_wait(&self) -> bool {
+        let mut tasks = self.open_tasks.union(&self.blocked_tasks);
+        self.is_undoing() || tasks.any(|task| self.tasks[*task].assignment.may_undo)
     }
 
     /// The replica and the inbox message of the last claim.
@@ -212,9 +289,10 @@ impl Run {
         self.workflow.deadline.is_some()
     }
 
-    /// When the run fails for lack of time. A run that only has its session left to save has no deadline any more.
+    /// When the run fails for lack of time. A run that only has its session left to save, or its work to undo, has no
+    /// deadline any more.
     pub fn deadline(&self) -> Option<Timestamp> {
-        if self.concluded.is_some() {
+        if self.concluded.is_some() || self.ending.is_some() {
             return None;
         }
         self.workflow.deadline.map(|deadline| self.start.created_at + deadline.0)
@@ -222,10 +300,14 @@ impl Run {
 
     /// When [`Run::decide`] must next be called, even with no input. `grace` is added to the timeouts of tasks.
     pub fn next_alarm(&self, grace: Duration) -> Option<Timestamp> {
-        if self.ending.is_some() || self.finished.is_some() {
+        if self.finished.is_some() {
             return None;
         }
+        // The decision that stopped the run's last attempt may have had no payloads, which an undo needs.
+        if self.has_stopped() && self.is_undoing() {
+            return self.ending.as_ref().map(|ending| ending.at);
+        }
         let timers = self.open_tasks.iter().filter_map(|task| self.task_timer(*task, grace));
-        timers.chain(self.deadline()).min()
+        timers.chain(self.pauses.next_timer()).chain(self.deadline()).min()
     }
 }

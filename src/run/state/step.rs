@@ -26,10 +26,18 @@ pub(crate) struct Unit {
     /// How many revisions the loop that ends at this unit has made.
     pub rounds: u32,
     pub revision: Option<Revision>,
+    /// The numbers of the unit's latest wait and latest pause, which may have closed.
+    pub wait: Option<usize>,
+    pub pause: Option<usize>,
+    /// The JSON Schema of that pause.
+    pub schema: Option<Payload>,
+    /// Whether that pause has reached its timeout.
+    pub timed_out: bool,
 }
 
 /// Where a unit is in its life. The usual order is `New`, `Working`, `Returned`, `Done`. A wait puts `Asking` and
-/// `Answered` before or after the task, and a revision or a low confidence leads back to `New`.
+/// `Answered` before or after the task, and a revision or a low confidence leads back to `New`. A step
+/// that calls nobody has `Paused` in place of `Working`.
 #[derive(Debug, Clone, Default)]
 pub(crate) enum Phase {
     #[default]
@@ -38,6 +46,8 @@ pub(crate) enum Phase {
     Working,
     /// Its task is a nested run that waits for a person.
     Blocked,
+    /// It waits for a time or a signal: itself, through its suspended handler, or through its nested run.
+    Paused,
     /// A result has come back, and nothing is decided about it yet.
     Returned(Box<Outcome>),
     /// The unit has an open wait.
@@ -95,6 +105,7 @@ pub(crate) struct StepState {
     /// The units in the phase `Returned` or `Answered`.
     pub undecided: BTreeSet<usize>,
     pub working: usize,
+    pub paused: usize,
     pub done: usize,
     pub failures: u32,
     /// The outcome of the whole step. It is `None` until every unit is done, and for a step that was skipped.
@@ -142,6 +153,7 @@ impl StepState {
                 self.undecided.remove(&index);
             }
             Some(Phase::Working) => self.working -= 1,
+            Some(Phase::Paused) => self.paused -= 1,
             Some(Phase::Asking | Phase::Blocked) => {}
         }
         match &phase {
@@ -152,6 +164,7 @@ impl StepState {
                 self.undecided.insert(index);
             }
             Phase::Working => self.working += 1,
+            Phase::Paused => self.paused += 1,
             Phase::Asking | Phase::Blocked => {}
             Phase::Done(outcome) => {
                 self.done += 1;

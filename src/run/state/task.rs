@@ -2,28 +2,50 @@
 
 use std::time::Duration;
 
-use crate::protocol::{Ack, Address, LEADER, Outcome, Place, Timestamp, digest};
+use super::journal::Journal;
+use super::operations::cancelled;
+use super::step::Phase;
+use crate::protocol::{Ack, Address, LEADER, Outcome, Place, Timestamp, Usage, digest};
 use crate::run::Run;
 use crate::run::event::{Assignment, UnitId};
 
 /// One piece of work for an agent, a nested run or a team's model.
 ///
 /// The event `Assigned` creates a task with its first attempt in flight, and `Returned` closes it. If the result calls
-/// for another attempt, `Postponed` puts the task into backoff, and `Attempted` puts it in flight again.
+/// for another attempt, `Postponed` puts the task into backoff, and `Attempted` puts it in flight again. An
+/// attempt whose handler can only wait is `Suspended`, and later `Resumed` in a new result slot.
 #[derive(Debug)]
 pub(crate) struct Task {
     pub assignment: Assignment,
-    /// The number of the latest attempt, from 1.
+    /// The number of the latest result slot, from 1. Each attempt and each resumption takes a new one.
     pub attempt: u32,
-    /// How many attempts do not count against `max_attempts`, because they went to a replica that was too old.
+    /// How many attempts do not count against `max_attempts`, such as those that went to a replica that was too old.
     pub uncounted_attempts: u32,
+    /// How often the handler has been resumed after a suspension.
+    pub resumptions: u32,
+    /// When the latest attempt began, and what it had used when it was last suspended.
+    pub began_at: Timestamp,
+    pub earlier_usage: Usage,
     pub state: TaskState,
+    /// Set once nothing waits for the attempt in flight any more.
+    pub stop: Option<Stop>,
+    pub journal: Option<Box<Journal>>,
+    /// The length of the run's `change_history` when the task was assigned.
+    pub changes_seen: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Stop {
+    Wanted,
+    /// The task's nested run has been told, and is undoing its work.
+    Sent,
 }
 
 #[derive(Debug)]
 pub(crate) enum TaskState {
     InFlight(InFlight),
     Backoff { until: Timestamp },
+    Suspended,
     Closed,
 }
 
@@ -47,15 +69,23 @@ pub(crate) struct InFlight {
     pub overdue: bool,
 }
 
-/// An attempt that has its result.
+/// An attempt that has its result, or a pause that has ended.
 #[derive(Debug)]
 pub(crate) struct Attempt {
     pub(in crate::run) at: UnitId,
     pub step: String,
+    /// The step's `kind` in a report.
+    pub kind: &'static str,
     pub agent: String,
     pub task_id: String,
     /// Counted from 1. A result that was reused from an earlier run has the number 0.
     pub number: u32,
+    /// Identifies its span within the run. `parent_span` is the same of the attempt whose handler asked for it.
+    pub span_key: String,
+    pub parent_span: Option<String>,
+    pub resumptions: u32,
+    pub began_at: Timestamp,
+    /// When its last TASK was sent. That is later than `began_at` after a suspension.
     pub sent_at: Timestamp,
     pub queued_at: Option<Timestamp>,
     pub starts: Vec<(String, Timestamp)>,
@@ -65,13 +95,35 @@ pub(crate) struct Attempt {
 }
 
 impl Task {
-    pub fn start(assignment: Assignment, now: Timestamp) -> Self {
-        let mut task = Self { assignment, attempt: 0, uncounted_attempts: 0, state: TaskState::Closed };
+    pub fn start(assignment: Assignment, now: Timestamp, changes_seen: usize) -> Self {
+        let mut task = Self {
+            assignment,
+            attempt: 0,
+            uncounted_attempts: 0,
+            resumptions: 0,
+            began_at: now,
+            earlier_usage: Usage::default(),
+            state: TaskState::Closed,
+            stop: None,
+            journal: None,
+            changes_seen,
+        };
         task.start_attempt(now);
         task
     }
 
     pub fn start_attempt(&mut self, now: Timestamp) {
+        self.began_at = now;
+        self.earlier_usage = Usage::default();
+        self.take_next_slot(now);
+    }
+
+    pub fn resume_attempt(&mut self, now: Timestamp) {
+        self.resumptions += 1;
+        self.take_next_slot(now);
+    }
+
+    fn take_next_slot(&mut self, now: Timestamp) {
         self.attempt += 1;
         self.state = TaskState::InFlight(InFlight { sent_at: now, ..InFlight::default() });
     }
@@ -79,13 +131,18 @@ impl Task {
     pub fn in_flight(&self) -> Option<&InFlight> {
         match &self.state {
             TaskState::InFlight(attempt) => Some(attempt),
-            TaskState::Backoff { .. } | TaskState::Closed => None,
+            TaskState::Backoff { .. } | TaskState::Suspended | TaskState::Closed => None,
         }
+    }
+
+    /// The number of the latest attempt, as handlers and reports have it.
+    pub fn visible_attempt(&self) -> u32 {
+        self.attempt - self.resumptions
     }
 
     /// How many attempts count against `max_attempts`.
     pub fn counted_attempts(&self) -> u32 {
-        self.attempt - self.uncounted_attempts
+        self.visible_attempt() - self.uncounted_attempts
     }
 
     /// The pause before the next attempt. It starts at half a second and doubles up to a minute, with a jitter of
@@ -134,6 +191,110 @@ impl Run {
         }
     }
 
+    /// Identifies the span of the task's latest attempt, which lasts through all its suspensions.
+    pub fn span_key(&self, task: usize) -> String {
+        format!("{}.{}", self.tasks[task].assignment.task_id, self.tasks[task].visible_attempt())
+    }
+
+    pub fn resumptions(&self, task: usize) -> u32 {
+        self.tasks[task].resumptions
+    }
+
+    /// The record of a unit's result, as for one that had no task.
+    pub(super) fn new_attempt(&self, now: Timestamp, at: UnitId, outcome: Outcome) -> Attempt {
+        let step = &self.workflow.steps[at.step];
+        Attempt {
+            at,
+            step: step.id.clone(),
+            kind: self.kind_of(at.step),
+            agent: step.agent.clone(),
+            task_id: String::new(),
+            number: 0,
+            span_key: String::new(),
+            parent_span: self.operation(at.step).and_then(|operation| operation.parent_span.clone()),
+            resumptions: 0,
+            began_at: now,
+            sent_at: now,
+            queued_at: None,
+            starts: Vec::new(),
+            ended_at: now,
+            message_id: String::new(),
+            outcome,
+        }
+    }
+
+    /// Closes a task, and adds its latest attempt to the run's results.
+    pub(super) fn close_task(&mut self, now: Timestamp, number: usize, mut outcome: Outcome, message_id: &str) {
+        let task = &mut self.tasks[number];
+        let InFlight { sent_at, queued_at, starts, .. } = match std::mem::replace(&mut task.state, TaskState::Closed) {
+            TaskState::InFlight(attempt) => attempt,
+            _ => {
+                // No TASK is out, so the span of the one that would have been sent next stands for the end.
+                task.attempt += 1;
+                task.resumptions += 1;
+                InFlight { sent_at: now, ..InFlight::default() }
+            }
+        };
+        let task = &self.tasks[number];
+        if let Some(mut usage) = task.earlier_usage.if_any() {
+            usage.add(&outcome.metadata.usage.unwrap_or_default());
+            outcome.metadata.usage = Some(usage);
+        }
+        self.attempts.push(Attempt {
+            agent: task.assignment.agent.clone(),
+            task_id: task.assignment.task_id.clone(),
+            number: task.visible_attempt(),
+            span_key: self.span_key(number),
+            resumptions: task.resumptions,
+            began_at: task.began_at,
+            sent_at,
+            queued_at,
+            starts,
+            message_id: message_id.to_owned(),
+            ..self.new_attempt(now, task.assignment.at, outcome)
+        });
+        self.open_tasks.remove(&number);
+        self.blocked_tasks.remove(&number);
+        self.suspended_children.remove(&number);
+        self.due_handlers.remove(&number);
+    }
+
+    /// Notes that nothing waits for a task any more. An attempt in flight stays open until it has been cancelled.
+    pub(super) fn stop_task(&mut self, now: Timestamp, number: usize) -> Result<(), String> {
+        let task = &mut self.tasks[number];
+        match task.state {
+            TaskState::InFlight(_) if task.stop.is_none() => {
+                task.stop = Some(Stop::Wanted);
+                self.unblock(number)?;
+            }
+            TaskState::Backoff { .. } => {
+                task.state = TaskState::Closed;
+                self.open_tasks.remove(&number);
+            }
+            TaskState::Suspended => self.close_task(now, number, cancelled(), ""),
+            TaskState::InFlight(_) | TaskState::Closed => {}
+        }
+        Ok(())
+    }
+
+    pub(super) fn unblock(&mut self, task: usize) -> Result<(), String> {
+        self.blocked_tasks.remove(&task);
+        self.suspended_children.remove(&task);
+        self.open_tasks.insert(task);
+        self.set_phase(self.tasks[task].assignment.at, Phase::Working).map(drop)
+    }
+
+    /// Whether the run has an attempt to cancel. It needs no permit for that, and does not park before it is done.
+    pub fn is_stopping(&self) -> bool {
+        self.open_tasks.iter().any(|task| self.tasks[*task].stop == Some(Stop::Wanted))
+    }
+
+    /// Whether a task that has closed can be given another attempt. A nested run has only one.
+    pub(in crate::run) fn can_repeat(&self, task: usize) -> bool {
+        let is_over = self.tasks[task].journal.as_ref().is_some_and(|journal| journal.is_over);
+        !is_over && !self.plan.is_nested(self.agent_of(task))
+    }
+
     /// Where this run is within its root run. It is `None` for a nested run that a leader of the first release started,
     /// since that release did not record it.
     pub fn place_in_root(&self) -> Option<Place> {
@@ -145,12 +306,13 @@ impl Run {
 
     /// The place of a task's nested run. `own` is the place of this run.
     pub fn place_of_task(&self, task: usize, own: &Place) -> Place {
-        let step = self.step_of(task);
-        Place {
-            step: if own.step.is_empty() { step.to_owned() } else { format!("{}/{step}", own.step) },
-            item: own.item.or(self.tasks[task].assignment.at.item),
-            deadline: own.deadline.into_iter().chain(self.deadline()).min(),
-        }
+        let (step, item) = self.place_of_unit(Some(self.tasks[task].assignment.at), own);
+        Place { step: step.unwrap_or_default(), item, deadline: self.deadline_within(own) }
+    }
+
+    /// The earliest deadline of this run and of those around it. No deadline applies to an undo.
+    pub(super) fn deadline_within(&self, place: &Place) -> Option<Timestamp> {
+        place.deadline.into_iter().chain(self.deadline()).min().filter(|_| self.ending.is_none())
     }
 
     /// The only identity whose result is accepted for a task.
@@ -164,7 +326,7 @@ impl Run {
         self.task_numbers.get(&address.task).copied().filter(|task| self.is_in_flight(*task, address.attempt))
     }
 
-    pub(in crate::run) fn is_in_flight(&self, task: usize, attempt: u32) -> bool {
+    pub fn is_in_flight(&self, task: usize, attempt: u32) -> bool {
         self.tasks.get(task).is_some_and(|task| task.attempt == attempt && task.in_flight().is_some())
     }
 
@@ -202,9 +364,10 @@ impl Run {
     /// leader waits for `grace` longer before it cancels the attempt.
     pub(in crate::run) fn task_timer(&self, task: usize, grace: Duration) -> Option<Timestamp> {
         match &self.tasks[task].state {
+            _ if self.tasks[task].stop.is_some() => None,
             TaskState::Backoff { until } => Some(*until),
             TaskState::InFlight(attempt) if !attempt.overdue => Some(attempt.started_at? + self.timeout(task)? + grace),
-            TaskState::InFlight(_) | TaskState::Closed => None,
+            TaskState::InFlight(_) | TaskState::Suspended | TaskState::Closed => None,
         }
     }
 }

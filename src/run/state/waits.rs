@@ -1,10 +1,10 @@
-//! A run's waits: its approvals and escalations.
+//! A run's waits: its approvals, escalations and questions.
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::protocol::{Answer, Outcome, Payload, Place, Timestamp};
-use crate::run::event::{Wait, WaitKind};
+use crate::run::event::{UnitId, Wait, WaitKind};
 use crate::run::{Run, Waiting};
 
 /// A wait of this run, and its answer once it has one.
@@ -13,6 +13,7 @@ pub(in crate::run) struct WaitState {
     pub wait: Wait,
     pub asked_at: Timestamp,
     pub answer: Option<Answer>,
+    pub timed_out: bool,
 }
 
 /// An open wait, with its step and item as seen from the root run. It is a stored format, in the index of waits.
@@ -27,13 +28,37 @@ pub(crate) struct OpenWait {
     /// After this time the wait counts as closed, even if no leader has ended the run yet.
     deadline: Option<Timestamp>,
     wait: Wait,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    session_id: Option<String>,
 }
 
 impl Run {
-    /// The numbers of the waits that have no answer. This includes the waits of a run that is ending, which are no
-    /// longer open.
+    /// The numbers of the waits that are open.
     pub fn unanswered(&self) -> impl Iterator<Item = usize> {
-        (0..self.waits.len()).filter(|number| self.waits[*number].answer.is_none())
+        self.open_wait_numbers.iter().copied()
+    }
+
+    /// Returns the waits that have closed since the last call, for the owner to take out of the index.
+    pub fn take_closed_waits(&mut self) -> Vec<usize> {
+        std::mem::take(&mut self.closed_waits)
+    }
+
+    pub(super) fn close_wait(&mut self, number: usize) {
+        self.unnotified_waits.remove(&number);
+        if self.open_wait_numbers.remove(&number) {
+            self.closed_waits.push(number);
+        }
+    }
+
+    pub(super) fn close_wait_of(&mut self, at: UnitId) {
+        if let Some(number) = self.unit(at).wait {
+            self.close_wait(number);
+        }
+    }
+
+    /// Whether a question has closed at its timeout.
+    pub fn has_timed_out(&self, number: u32) -> bool {
+        self.waits.get(number as usize).is_some_and(|state| state.timed_out)
     }
 
     pub fn answer_to(&self, number: u32) -> Option<&Answer> {
@@ -47,11 +72,12 @@ impl Run {
 
     /// Whether this run has opened a wait, or has nested runs that may have.
     pub fn needed_a_person(&self) -> bool {
-        !self.waits.is_empty() || self.plan.workflows.len() + self.plan.teams.len() > 1
+        let composites = self.plan.workflows.len() + self.plan.teams.len();
+        !self.waits.is_empty() || composites > 1 || (composites == 1 && !self.operations.by_step.is_empty())
     }
 
     pub fn is_open(&self, number: usize) -> bool {
-        self.ending.is_none() && self.waits.get(number).is_some_and(|state| state.answer.is_none())
+        self.open_wait_numbers.contains(&number)
     }
 
     /// `place` is the place of this run in its root run.
@@ -64,12 +90,7 @@ impl Run {
             return None;
         }
         let WaitState { wait, asked_at, .. } = &self.waits[number];
-        let (own_step, item) = self.step_and_item(wait.at);
-        let step = match own_step {
-            _ if place.step.is_empty() => own_step,
-            Some(own_step) => Some(format!("{}/{own_step}", place.step)),
-            None => Some(place.step.clone()),
-        };
+        let (step, item) = self.place_of_unit(wait.at, place);
         let subject = &wait.subject;
         let shown = Outcome {
             contract: subject.contract.clone(),
@@ -81,29 +102,32 @@ impl Run {
             run_id: self.start.run_id.clone(),
             number: number as u32,
             step,
-            item: place.item.or(item),
+            item,
+            session_id: self.start.session.clone(),
             since: *asked_at,
-            deadline: place.deadline.into_iter().chain(self.deadline()).min(),
+            deadline: self.deadline_within(place).into_iter().chain(wait.until).min(),
             wait: Wait { subject: shown, ..wait.clone() },
         })
     }
 }
 
 impl OpenWait {
-    pub fn payload(&self) -> &Payload {
-        &self.wait.subject.output
+    /// The payloads that must be loaded for [`Self::describe`].
+    pub fn payloads(&self) -> impl Iterator<Item = Payload> {
+        [&self.wait.subject.output].into_iter().chain(&self.wait.schema).cloned()
     }
 
     pub fn is_in_time(&self, now: Timestamp) -> bool {
         self.deadline.is_none_or(|deadline| now < deadline)
     }
 
-    /// The wait as users see it. Its payload must have been loaded.
+    /// The wait as users see it. Its payloads must have been loaded.
     pub fn describe(&self) -> Waiting {
-        Waiting { payload: self.payload().to_value(), ..self.outline() }
+        let schema = self.wait.schema.as_ref().map(Payload::to_value).unwrap_or_default();
+        Waiting { payload: self.wait.subject.output.to_value(), schema, ..self.outline() }
     }
 
-    /// Like [`Self::describe`], with null in place of the payload, so that the payload need not be loaded.
+    /// Like [`Self::describe`], with null in place of the payload and the schema, so that neither need be loaded.
     pub fn outline(&self) -> Waiting {
         let Self { run_id, number, wait, .. } = self;
         let violation = wait.subject.error.as_ref().and_then(|error| error.violation.as_deref());
@@ -112,7 +136,11 @@ impl OpenWait {
         Waiting {
             id: format!("{run_id}:{number}"),
             run_id: run_id.clone(),
-            kind: if wait.kind.is_approval() { "approval" } else { "escalation" },
+            kind: wait.kind.group(),
+            root_run_id: self.root_id.clone(),
+            session_id: self.session_id.clone(),
+            schema: serde_json::Value::Null,
+            until: wait.until.map(|until| until.to_string()),
             cause: json!(wait.kind).as_str().unwrap_or_default().to_owned(),
             step: self.step.clone(),
             item: self.item,

@@ -23,7 +23,8 @@ impl Run {
 
     /// The last step, if it is a delegation and not a call to the model.
     fn last_delegation(&self) -> Option<&StepState> {
-        if self.workflow.steps.last()?.agent == LEADER { None } else { self.steps.last() }
+        let last = *self.own_steps.last()?;
+        (self.workflow.steps[last].agent != LEADER).then(|| &self.steps[last])
     }
 }
 

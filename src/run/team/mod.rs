@@ -68,6 +68,12 @@ impl TeamState {
         Self { team, turns: Vec::new(), model_calls: 0, context: None, rounds: 0, delegations: 0, repairs: 0 }
     }
 
+    /// Whether `id` is one that the team gives to its own steps.
+    pub fn may_name_a_step(&self, id: &str) -> bool {
+        let Some((name, number)) = id.rsplit_once('.') else { return false };
+        number.parse::<usize>().is_ok() && (name == LEADER || self.team.members.iter().any(|member| member == name))
+    }
+
     /// If the team may delegate no more, this names the limit that it has reached.
     fn reached_limit(&self) -> Option<String> {
         let Team { max_rounds, max_delegations, .. } = self.team;
@@ -115,7 +121,8 @@ impl Run {
     /// Adds a step that needs no other: a delegation with its `input`, or a call to the model without one. A member's
     /// failure does not fail the run, since the model is told of it and decides what to do.
     fn add_step(&mut self, agent: &str, input: Option<Payload>) {
-        let number = 1 + self.workflow.steps.iter().filter(|step| step.agent == agent).count();
+        let number = 1 + self.own_steps.iter().filter(|step| self.workflow.steps[**step].agent == agent).count();
+        self.own_steps.push(self.steps.len());
         self.workflow.steps.push(Step {
             id: format!("{agent}.{number}"),
             agent: agent.to_owned(),

@@ -4,21 +4,24 @@
 
 use fastrand::Rng;
 
+use super::handler::{Script, call, first, sleep, wait_for};
 use super::*;
 use crate::chat::{Completion, ToolCall};
-use crate::protocol::{LEADER, digest};
+use crate::protocol::{Action, LEADER, digest};
 
-/// Workflow `w` may call team `t`, and both may call workflow `inner`.
+/// Workflow `w` may call team `t`, and both may call workflow `inner`. Any of them may use the handler `h`.
 pub(super) fn system(seed: u64) -> (Sim, String) {
     let rng = &mut Rng::with_seed(seed);
-    let (outer, inner) = (workflow(rng, 6, &["a", "b", "strict", "inner", "t"]), workflow(rng, 2, &["a", "c"]));
+    let (outer, inner) =
+        (workflow(rng, 6, &["a", "b", "strict", "inner", "t", "h"]), workflow(rng, 2, &["a", "c", "h"]));
     let (mode, rounds, tasks) = (pick(rng, &["route", "coordinate", "coordinate"]), rng.u8(1..4), rng.u8(2..8));
     let text = format!(
         "{outer}[workflows.inner]\n{inner}[models.m]\nprovider = 'openai'\nmodel = 'x'\n[teams.t]\nmodel = 'm'\n\
-         mode = '{mode}'\nmax_rounds = {rounds}\nmax_delegations = {tasks}\nmembers = ['a', 'b', 'strict', 'inner']\n"
+         mode = '{mode}'\nmax_rounds = {rounds}\nmax_delegations = {tasks}\nmembers = ['a', 'b', 'strict', 'inner', 'h']\n"
     );
     let mut sim = Sim::new(&text, move |agent, task, attempt| {
-        let rng = &mut rng_for(json!([seed, agent, task.step, task.input.value(), attempt]));
+        let rng =
+            &mut rng_for(json!([seed, agent, task.step.as_deref().map(without_number), task.input.value(), attempt]));
         match rng.u8(..40) {
             0 => failed("no"),
             1..6 => Outcome::failed(TaskError::retryable("agent_error", "not now")),
@@ -26,6 +29,7 @@ pub(super) fn system(seed: u64) -> (Sim, String) {
             _ => work(rng, agent),
         }
     });
+    sim.system.agents["h"].calls.push("inner".to_owned());
     sim.target = pick(rng, &["w", "w", "w", "t"]);
     (sim, text)
 }
@@ -51,18 +55,59 @@ fn step(rng: &mut Rng, number: usize, loops_back: bool, callees: &[&'static str]
     let revised = loops_back || rng.u8(..4) == 0;
     reads.extend(revised.then(|| "{{ revision.round }}".to_owned()));
     let body = pick(rng, &["'text'", "'text'", "'text'", "'{{ input | length }}'"]);
+    let waits =
+        ["sleep = '1s'", "sleep = '2d'", "wait_for = 'go'", "wait_for = 'never', timeout = '1h'", "ask = 'Well?'"];
+    let has_agent = rng.u8(..5) > 0;
+    let kind = if has_agent { format!("agent = '{}'", pick(rng, callees)) } else { pick(rng, &waits).to_owned() };
     let keys = [
-        (true, format!("id = 's{number}', agent = '{}', needs = {needs:?}", pick(rng, callees))),
-        (true, format!("input = {{ body = {body}, reads = {reads:?} }}")),
+        (true, format!("id = 's{number}', {kind}, needs = {needs:?}")),
+        (has_agent && rng.u8(..3) == 0, format!("undo = '{}'", pick(rng, &["b", "b", "h"]))),
+        (has_agent, format!("input = {{ body = {body}, reads = {reads:?} }}")),
         (listed, format!("for_each = 'range({}) | list', max_parallel = {}", rng.u8(..5), rng.u8(1..4))),
         (revised, format!("revise = {{ {from}while = 'confidence < 0.7', max = 2, exhausted = '{exhausted}' }}")),
-        (rng.u8(..4) == 0, format!("gate = {{ retry_below = 0.5, fallback = 'c', exhausted = '{exhausted}' }}")),
-        (rng.u8(..5) == 0, format!("approve = '{}'", pick(rng, &["before", "after"]))),
+        (
+            has_agent && rng.u8(..4) == 0,
+            format!("gate = {{ retry_below = 0.5, fallback = 'c', exhausted = '{exhausted}' }}"),
+        ),
+        (has_agent && rng.u8(..5) == 0, format!("approve = '{}'", pick(rng, &["before", "after"]))),
         (rng.u8(..8) == 0, "when = 'false'".to_owned()),
         (rng.bool(), "on_error = 'continue'".to_owned()),
     ];
     let keys: Vec<String> = keys.into_iter().filter_map(|(wanted, key)| wanted.then_some(key)).collect();
     format!("  {{ {} }},\n", keys.join(", "))
+}
+
+/// What the handler `h` asks for. Every `first` has a sure winner, and calls to `h` and `inner` go only one deep.
+pub(super) fn script(input: &Value, may_recurse: bool) -> Script {
+    let rng = &mut rng_for(input.clone());
+    let mut operation = |stage: u8, branch: u8| {
+        let input = json!({"body": "text", "from": rng.u32(..), "place": [stage, branch]});
+        let undo = rng.bool().then_some("b");
+        let (name, action) = match rng.u8(..12) {
+            0 => ("nap", sleep(pick(rng, &[0, 1, 100_000]))),
+            1 => ("go", wait_for(None)),
+            2 => ("never", wait_for(Some(3600))),
+            3 => (
+                "ask",
+                Action::Ask { question: "Well?".to_owned(), show: Payload::new(input), schema: None, timeout_ms: None },
+            ),
+            4 => ("race", first([("work", call("a", input, undo)), ("late", sleep(1_000_000_000))])),
+            5 => ("race", first([("never", wait_for(None)), ("nap", sleep(60))])),
+            6 if may_recurse => ("deeper", call(pick(rng, &["h", "inner"]), input, undo)),
+            7 => ("bad", call(pick(rng, &["strict", "w"]), json!([input]), None)),
+            _ => ("work", call(pick(rng, &["a", "c"]), input, undo)),
+        };
+        (name.to_owned(), action)
+    };
+    (0..3).map(|stage| (0..1 + stage % 2).map(|branch| operation(stage, branch)).collect()).collect()
+}
+
+/// The id of an operation's step without its number, which depends on the order in which handlers ask.
+pub(super) fn without_number(step: &str) -> &str {
+    match step.split_once('.') {
+        Some((name, _)) if name != LEADER => name,
+        _ => step,
+    }
 }
 
 fn work(rng: &mut Rng, agent: &str) -> Outcome {
@@ -73,7 +118,7 @@ fn work(rng: &mut Rng, agent: &str) -> Outcome {
 fn model(rng: &mut Rng) -> Outcome {
     let call = |number: u8| ToolCall {
         id: number.to_string(),
-        name: ["a", "b", "strict", "inner", "nobody"][usize::from(number % 5)].to_owned(),
+        name: ["a", "b", "strict", "inner", "h", "nobody"][usize::from(number % 6)].to_owned(),
         arguments: Ok(json!({"task": "work", "body": number.to_string()})),
         reasoning: None,
     };
@@ -83,16 +128,18 @@ fn model(rng: &mut Rng) -> Outcome {
 
 /// A person's answer to a wait. It is never a retry, because that would lead to the same wait forever.
 pub(super) fn person(run: &Run, waiting: &Waiting) -> Answer {
-    let rng = &mut rng_for(json!([waiting.step, waiting.item, waiting.payload]));
+    let rng = &mut rng_for(json!([waiting.step.as_deref().map(without_number), waiting.item, waiting.payload]));
     let kind = run.waits[waiting.number as usize].wait.kind;
     let ruling = match (rng.u8(..12), kind.is_approval()) {
+        _ if kind == WaitKind::Question => Ruling::Answer,
+        (1.., _) if kind == WaitKind::UndoFailed => Ruling::Approve,
         (0..3, true) => Ruling::Reject,
         (0, false) => Ruling::Fail,
         (_, false) if kind.is_violation() => Ruling::Supply,
         (3..7, false) => Ruling::Supply,
         _ => Ruling::Approve,
     };
-    let payload = (ruling == Ruling::Supply).then(|| json!({"body": "by hand"}));
+    let payload = matches!(ruling, Ruling::Supply | Ruling::Answer).then(|| json!({"body": "by hand"}));
     Answer { wait: waiting.number, ..answer(ruling, "because", payload) }
 }
 

@@ -2,7 +2,9 @@
 //! scenarios by topic. [`Sim::play`] also cuts each scenario's log after every event, and resumes from there.
 
 mod generate;
+mod handler;
 mod loops;
+mod operations;
 mod parking;
 mod people;
 mod reuse;
@@ -60,7 +62,8 @@ fn answer(ruling: Ruling, reason: &str, payload: Option<Value>) -> Answer {
 }
 
 impl Sim {
-    /// Agents `a`, `b` and `c` take anything, and `strict` only an article. The workflow is called `w`.
+    /// Agents `a`, `b` and `c` take anything, `strict` only an article, and `h` may call those and itself.
+    /// The workflow is called `w`.
     fn new(workflow: &str, agents: impl Fn(&str, &TaskBody, u32) -> Outcome + 'static) -> Self {
         let mut catalog = Catalog::default();
         let article = json!({"type": "object", "required": ["body"], "properties": {"body": {"type": "string"}}});
@@ -68,7 +71,8 @@ impl Sim {
         catalog.add(Contract::new(id, Schema::compile(article).unwrap()));
         let plain = ["a", "b", "c"].map(|name| format!("agents.{name}.binary = 'x'\n")).concat();
         let manifest = format!(
-            "name = 't'\n{plain}agents.strict = {{ binary = 'x', accepts = 'article@1' }}\n[workflows.w]\n{workflow}"
+            "name = 't'\n{plain}agents.strict = {{ binary = 'x', accepts = 'article@1' }}\n\
+             agents.h = {{ binary = 'x', calls = ['a', 'b', 'c', 'strict', 'h'] }}\n[workflows.w]\n{workflow}"
         );
         let system = crate::manifest::from_text(&manifest, catalog).unwrap();
         Self {
@@ -166,6 +170,7 @@ impl Sim {
             Effect::SaveSession => return Input::SessionSaved,
             Effect::SendTask { task, attempt } | Effect::CallModel { task, attempt } => (task, attempt, false),
             Effect::CancelAttempt { task, attempt } => (task, attempt, true),
+            Effect::StopNestedRun { .. } | Effect::SendSignal { .. } => panic!("only the simulation has nested runs"),
         };
         let Dispatch { to, address, body, .. } = run.dispatch(task);
         let outcome = self.slots.entry(address.key()).or_insert_with(|| {

@@ -49,7 +49,7 @@ fn a_wake_up_unblocks_only_the_nested_run_that_it_names() {
          [workflows.inner]\nsteps = [{ id = 'i', agent = 'a' }]",
     );
     let mut run = sim.begin(json!(vec![0; 50]));
-    sim.step(&mut run, 1, (0..50).map(|task| Input::Blocked { task, attempt: 1 }).collect());
+    sim.step(&mut run, 1, (0..50).map(|task| Input::Blocked { task, attempt: 1, suspended: false }).collect());
     assert_eq!((run.status(), run.effects()), (RunStatus::Waiting, Vec::new()));
 
     let wake = |unblocks| vec![Input::Claim { replica: "leader-1".to_owned(), message: 2, unblocks }];

@@ -16,7 +16,7 @@ fn retried(steps: &str, from: Option<&str>) -> Sim {
     };
     let earlier = Sim::new(STEPS, fails_on_2).play_run(json!([1, 2, 3]));
     let mut sim = Sim::echoing(steps);
-    sim.reused = Some(earlier.reusable(&sim.system.workflows["w"], from, &|_, _| None).unwrap());
+    sim.reused = Some(earlier.reusable(&sim.system.workflows["w"], from, false, &|_, _| None).unwrap());
     let report = sim.play(json!([1, 2, 3]));
     assert_eq!((report.status, report.output), (RunStatus::Complete, json!([1, 2, 3])));
     assert_eq!(report.results.iter().filter(|result| result.attempt == 0).count() + sim.calls.len(), 5);

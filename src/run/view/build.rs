@@ -46,7 +46,7 @@ impl Run {
             status: self.status(),
             output: outcome.map_or(Value::Null, |outcome| outcome.output.to_value()),
             confidence: outcome.map(|outcome| outcome.confidence),
-            caveats: outcome.map(|outcome| outcome.caveats.clone()).unwrap_or_default(),
+            caveats: self.finished.as_ref().map(|finished| finished.outcome.caveats.clone()).unwrap_or_default(),
             summary: self.summary(),
             steps: self.step_reports(),
             results: self.results(0..self.attempts.len()),
@@ -55,6 +55,8 @@ impl Run {
             decisions: self.decisions_from(0),
             errors: errors.collect(),
             waiting: waits.iter().map(OpenWait::describe).collect(),
+            suspended: self.suspended(&Default::default()),
+            interrupted: self.interrupted(),
             parent_run_id: start.parent.as_ref().map(|parent| parent.run_id.clone()),
             session_id: start.session.clone(),
             trace_id: start.trace.split('-').nth(1).map(str::to_owned),
@@ -99,8 +101,12 @@ impl Run {
         let results = count(self.attempts.len(), "result");
         let decisions = count(self.decisions.len(), "decision");
         let errors = count(self.errors.len(), "error");
+        let undoing = self.ending.as_ref().filter(|_| self.finished.is_none() && self.may_still_wait());
+        let undoing = undoing.map(|ending| format!("undoing its work after this: {}", ending.error.message));
         let why = if let Some(ending) = &self.ending {
-            Some(ending.error.message.as_str())
+            Some(undoing.as_ref().unwrap_or(&ending.error.message).as_str())
+        } else if self.parked_for() == Some(ParkedFor::Suspension) {
+            Some("it waits for a time or a signal")
         } else if self.parked_for() == Some(ParkedFor::Room) {
             Some("it waits for its turn (`leader.concurrency`, `limits.memory`)")
         } else {
@@ -114,16 +120,31 @@ impl Run {
         (0..self.steps.len()).map(|index| self.step_report(index)).collect()
     }
 
-    fn step_report(&self, index: usize) -> StepReport {
+    pub fn step_count(&self) -> usize {
+        self.steps.len()
+    }
+
+    /// Whether a step's report can no longer change. Only a revise loop reopens a step, and never an operation.
+    pub fn is_step_final(&self, index: usize) -> bool {
+        self.steps[index].is_done() && self.operation(index).is_some()
+    }
+
+    pub fn step_report(&self, index: usize) -> StepReport {
         let step = &self.workflow.steps[index];
         let state = &self.steps[index];
-        let tasks =
-            self.open_tasks.iter().map(|task| &self.tasks[*task]).filter(|task| task.assignment.at.step == index);
-        let in_flight: Vec<_> = tasks.filter_map(|task| task.in_flight()).collect();
+        let tasks: Vec<usize> = match state.items {
+            Some(_) => {
+                self.open_tasks.iter().copied().filter(|task| self.tasks[*task].assignment.at.step == index).collect()
+            }
+            None => state.units()[0].task.into_iter().filter(|task| self.open_tasks.contains(task)).collect(),
+        };
+        let in_flight: Vec<_> = tasks.into_iter().filter_map(|task| self.tasks[task].in_flight()).collect();
         let has_items = state.items.is_some();
         let success = state.outcome().filter(|outcome| outcome.status != Status::Failed);
         StepReport {
             id: step.id.clone(),
+            kind: self.kind_of(index),
+            parent: self.parent_step(index).map(|parent| self.workflow.steps[parent.step].id.clone()),
             agent: step.agent.clone(),
             needs: self.graph.needs[index].iter().map(|needed| self.workflow.steps[*needed].id.clone()).collect(),
             status: self.step_status(index, &in_flight),
@@ -138,8 +159,11 @@ impl Run {
         let state = &self.steps[index];
         let none_has_started = !in_flight.is_empty() && in_flight.iter().all(|attempt| attempt.started_at.is_none());
         let tolerates_failures = self.workflow.steps[index].on_error == Some(OnError::Continue);
-        if self.ending.is_some() && state.failures > 0 && !tolerates_failures {
+        let has_succeeded = state.outcome().is_some_and(|outcome| outcome.status != Status::Failed);
+        if self.was_stopped(index) && state.failures > 0 && !tolerates_failures {
             "failed"
+        } else if self.operation(index).is_some_and(|operation| operation.is_cancelled) && !has_succeeded {
+            "cancelled"
         } else if state.is_done() {
             match state.outcome().map(|outcome| outcome.status) {
                 None => "skipped",
@@ -149,8 +173,10 @@ impl Run {
             }
         } else if state.items.is_none() && !state.unstarted.is_empty() {
             "pending"
-        } else if self.ending.is_some() {
+        } else if self.was_stopped(index) {
             "cancelled"
+        } else if state.paused + state.done + state.unstarted.len() == state.units().len() {
+            "suspended"
         } else if state.working == 0 {
             "waiting"
         } else if state.done == 0 && none_has_started {

@@ -73,7 +73,7 @@ pub struct Report {
     pub caveats: Vec<String>,
     /// One line on how far it has come.
     pub summary: String,
-    /// Each step, in the order of the workflow.
+    /// Each step, in the order of the workflow, and then each operation and undo, in the order in which they began.
     pub steps: Vec<StepReport>,
     /// The result of every attempt, in the order in which they came.
     pub results: Vec<StepResult>,
@@ -81,8 +81,12 @@ pub struct Report {
     pub decisions: Vec<Decision>,
     /// The steps and items that failed for good, and what ended the run.
     pub errors: Vec<RunError>,
-    /// The approvals and escalations that are open, those of nested runs too.
+    /// The approvals, escalations and questions that are open, those of nested runs too.
     pub waiting: Vec<Waiting>,
+    /// The sleeps and the waits for a signal that are open, those of nested runs too.
+    pub suspended: Vec<Suspended>,
+    /// The steps that were cut off, and may or may not have done their work. They are not undone.
+    pub interrupted: Vec<Interrupted>,
     /// What all its calls to models have used, those of nested runs too.
     pub usage: Option<Usage>,
     /// The states as they are now, by name.
@@ -102,12 +106,17 @@ pub struct Report {
 pub struct StepReport {
     /// The step's id.
     pub id: String,
-    /// Whom it calls.
+    /// `agent` for a step or a call that has one, or `sleep`, `wait_for`, `ask`, `first` or `undo`.
+    #[schemars(extend("enum" = ["agent", "sleep", "wait_for", "ask", "first", "undo"]))]
+    pub kind: &'static str,
+    /// For an operation: the step whose handler asked for it, or the `first` in which it contends.
+    pub parent: Option<String>,
+    /// Whom it calls. It is empty for a step that calls nobody.
     pub agent: String,
     /// The steps that it needs.
     pub needs: Vec<String>,
-    /// `pending`, `queued`, `running`, `waiting`, `complete`, `partial`, `failed`, `skipped` or `cancelled`.
-    #[schemars(extend("enum" = ["pending", "queued", "running", "waiting", "complete", "partial", "failed", "skipped", "cancelled"]))]
+    /// `pending`, `queued`, `running`, `waiting`, `suspended`, `complete`, `partial`, `failed`, `skipped` or `cancelled`.
+    #[schemars(extend("enum" = ["pending", "queued", "running", "waiting", "suspended", "complete", "partial", "failed", "skipped", "cancelled"]))]
     pub status: &'static str,
     /// For a `for_each`: how many items it has.
     pub items: Option<usize>,
@@ -236,7 +245,40 @@ pub struct RunError {
     pub message: String,
 }
 
-/// An open approval or escalation.
+/// A sleep or a wait for a signal that is open.
+#[derive(Debug, Clone, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Suspended {
+    /// `sleep` or `signal`.
+    pub kind: &'static str,
+    /// The name of the sleep, or of the signal.
+    pub name: String,
+    /// The step that waits. One of a nested run is `outer/inner`.
+    pub step: Option<String>,
+    /// The item that waits; the outermost, where loops are nested.
+    pub item: Option<usize>,
+    /// The run that waits, which may be a nested one.
+    pub run_id: String,
+    /// When the sleep ends, or the wait times out.
+    #[schemars(with = "Option<Timestamp>")]
+    pub until: Option<String>,
+}
+
+/// A step that was cut off by a cancel, a timeout or a crash, so that its outcome is not known.
+#[derive(Debug, Clone, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Interrupted {
+    /// The step's id.
+    pub step: String,
+    /// The item of a `for_each`, from 0.
+    pub item: Option<usize>,
+    /// Who had the task.
+    pub agent: String,
+    /// The step's `undo`, which was not called for it.
+    pub undo: Option<String>,
+}
+
+/// An open approval, escalation or question.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 #[non_exhaustive]
 #[schemars(rename = "Wait")]
@@ -245,17 +287,22 @@ pub struct Waiting {
     pub id: String,
     /// The run that waits, which may be a nested one.
     pub run_id: String,
-    /// `approval` or `escalation`.
-    #[schemars(extend("enum" = ["approval", "escalation"]))]
+    /// The outermost run around it, which is the one that was submitted.
+    pub root_run_id: String,
+    /// The session of that run.
+    pub session_id: Option<String>,
+    /// `approval`, `escalation` or `question`.
+    #[schemars(extend("enum" = ["approval", "escalation", "question"]))]
     pub kind: &'static str,
-    /// `approve_input`, `approve_output`, `bad_input`, `bad_output`, `low_confidence` or `revisions_exhausted`.
+    /// `approve_input`, `approve_output`, `bad_input`, `bad_output`, `low_confidence`, `revisions_exhausted`,
+    /// `question`, `changed_operation` or `undo_failed`.
     #[schemars(with = "WaitKind")]
     pub cause: String,
     /// The step that waits. One of a nested run is `outer/inner`.
     pub step: Option<String>,
     /// The item that waits; the outermost, where loops are nested.
     pub item: Option<usize>,
-    /// In words.
+    /// In words. For a question, it is the question.
     pub reason: String,
     /// Who made the payload.
     pub producer: Option<String>,
@@ -268,6 +315,11 @@ pub struct Waiting {
     pub mismatches: Vec<Value>,
     /// The payload in question.
     pub payload: Value,
+    /// The JSON Schema that the answer to a question must fit, or null if any will do.
+    pub schema: Value,
+    /// When a question times out.
+    #[schemars(with = "Option<Timestamp>")]
+    pub until: Option<String>,
     /// Since when it waits.
     #[schemars(with = "Timestamp")]
     pub since: String,

@@ -1,7 +1,7 @@
-//! Cancels and wake-ups that the leader sends to a run through the control lane of its own inbox.
+//! Cancels, wake-ups and messages about signals that the leader sends to a run through the control lane of its own inbox.
 
 use super::Leader;
-use crate::bus::{Alarm, Signal, retry_forever};
+use crate::bus::{Alarm, ControlNotice, retry_forever};
 use crate::contract::Lane;
 use crate::error::{ErrorKind, Result};
 use crate::protocol::{Address, Body, LEADER, Progress, Timestamp, Wake};
@@ -12,15 +12,15 @@ pub(super) fn wake_up_body(reason: &str, wake: Wake) -> Body {
 }
 
 impl Leader {
-    /// Sends a run a signal from its parent or from one of its nested runs. If the control lane is full, the signal is
+    /// Sends a run a notice from its parent or from one of its nested runs. If the control lane is full, the notice is
     /// stored as an alarm and sent later. The caller must not wait for room, because the message that it is handling
     /// may be what fills the lane.
-    pub(super) async fn send_or_store_signal(&self, root: &str, run: &str, signal: Signal) -> Result<()> {
+    pub(super) async fn send_or_store_notice(&self, root: &str, run: &str, notice: ControlNotice) -> Result<()> {
         retry_forever("reach a run", || async {
-            match self.send_signal(&Address::of_run(root, run), &signal).await {
+            match self.send_notice(&Address::of_run(root, run), &notice).await {
                 Err(error) if error.kind() == ErrorKind::InboxFull => {
-                    let signal = Some(Box::new(signal.clone()));
-                    self.bus.alarms().set(&Alarm { signal, ..Alarm::at(Timestamp::now(), root, run) }).await
+                    let notice = Some(Box::new(notice.clone()));
+                    self.bus.alarms().set(&Alarm { notice, ..Alarm::at(Timestamp::now(), root, run) }).await
                 }
                 sent => sent,
             }
@@ -29,10 +29,11 @@ impl Leader {
     }
 
     /// Makes one try, which fails if the control lane is full.
-    pub(super) async fn send_signal(&self, address: &Address, signal: &Signal) -> Result<()> {
-        let body = match signal {
-            Signal::Cancel(cancel) => Body::Cancel(cancel.clone()),
-            Signal::ChildMoved(child) => {
+    pub(super) async fn send_notice(&self, address: &Address, notice: &ControlNotice) -> Result<()> {
+        let body = match notice {
+            ControlNotice::Cancel(cancel) => Body::Cancel(cancel.clone()),
+            ControlNotice::Signal { body, .. } => Body::Signal(Box::new(body.clone())),
+            ControlNotice::ChildMoved(child) => {
                 wake_up_body("a nested run has moved on", Wake { child: Some(child.clone()), bytes: 0 })
             }
         };

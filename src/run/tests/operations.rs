@@ -1,0 +1,141 @@
+//! The races of operations and signals, with their inputs in an exact order.
+
+use super::handler::{call, first, request, result_of, sleep, suspended, wait_for};
+use super::*;
+use crate::protocol::{OperationRequest, Signal, SignalBody, Suspension};
+
+const HANDLER: &str = "steps = [{ id = 'h', agent = 'h' }]";
+
+fn asks(attempt: u32, requests: impl Into<Vec<OperationRequest>>) -> Input {
+    Input::Requested { task: 0, attempt, requests: requests.into() }
+}
+
+fn returns(task: usize, attempt: u32, outcome: Outcome) -> Input {
+    Input::Returned { task, attempt, outcome: Box::new(outcome), message_id: "m".to_owned() }
+}
+
+fn signal(name: &str, payload: Value) -> Input {
+    let signal = Signal { name: name.to_owned(), key: payload.to_string(), payload: Payload::new(payload) };
+    Input::Signal(Box::new(SignalBody::Send(signal)))
+}
+
+fn statuses(run: &Run) -> Vec<String> {
+    run.report().steps.iter().map(|step| format!("{} {}", step.id, step.status)).collect()
+}
+
+#[test]
+fn a_copy_of_a_handler_that_has_missed_an_operation_makes_no_second_call() {
+    let sim = Sim::echoing(HANDLER);
+    let mut run = sim.begin(json!(1));
+    let charge = |id, ordinal| request(id, "charge", ordinal, call("a", json!(id), None));
+    sim.step(&mut run, 1, vec![asks(1, [charge("x", 0)]), asks(1, [charge("x", 0)]), asks(1, [charge("y", 0)])]);
+    assert_eq!(statuses(&run), ["h queued", "charge queued"]);
+    sim.step(&mut run, 2, vec![asks(1, [charge("y", 1)])]);
+    assert_eq!(statuses(&run), ["h queued", "charge queued", "charge.2 queued"]);
+}
+
+#[test]
+fn a_result_that_comes_while_the_handler_is_being_suspended_resumes_it() {
+    let sim = Sim::echoing(HANDLER);
+    let mut run = sim.begin(json!(1));
+    sim.step(&mut run, 1, vec![asks(1, [request("x", "read", 0, call("a", json!(1), None))])]);
+    sim.step(&mut run, 2, vec![returns(1, 1, ok(json!(2)))]);
+    sim.step(&mut run, 3, vec![returns(0, 1, suspended(Suspension { seen: 1, ..Default::default() }))]);
+    assert_eq!(run.effects(), [Effect::SendTask { task: 0, attempt: 2 }]);
+    assert_eq!(run.dispatch(0).body.resumption.unwrap().attempt, 1);
+
+    sim.step(&mut run, 4, vec![returns(0, 2, ok(json!(3)))]);
+    let results: Vec<_> = run.report().results.into_iter().map(|result| (result.step, result.attempt)).collect();
+    assert_eq!(results, [("read".to_owned(), 1), ("h".to_owned(), 1)]);
+}
+
+#[test]
+fn a_handler_that_starts_again_sees_the_state_that_it_saw_at_first() {
+    let sim = Sim::echoing(HANDLER);
+    let mut run = sim.begin(json!(1));
+    sim.step(&mut run, 1, vec![asks(1, [request("x", "count", 0, call("a", json!(1), None))])]);
+    let changes = Some(Payload::new(json!({"states": {"session_state": {"count": 1}}})));
+    let suspension = suspended(Suspension { seen: 1, ..Default::default() });
+    sim.step(&mut run, 2, vec![returns(0, 1, suspension), returns(1, 1, Outcome { changes, ..ok(json!(2)) })]);
+    assert_eq!(run.report().state["session_state"], json!({"count": 1}));
+    assert_eq!(run.dispatch(0).body.shared.unwrap().value()["states"]["session_state"], json!({}));
+}
+
+#[test]
+fn the_loser_of_a_first_takes_no_signal_and_makes_no_call_for_nothing() {
+    let sim = Sim::echoing(HANDLER);
+    let mut run = sim.begin(json!(1));
+    let race = first([("call", call("a", json!(1), None)), ("no", wait_for(None)), ("yes", wait_for(None))]);
+    sim.step(&mut run, 1, vec![signal("yes", json!(1)), signal("no", json!(2))]);
+    sim.step(&mut run, 2, vec![asks(1, [request("x", "race", 0, race)])]);
+    assert_eq!((result_of(&run, 0, "x").unwrap().winner, run.task_count()), (Some(2), 1));
+
+    sim.step(&mut run, 3, vec![asks(1, [request("y", "no", 0, wait_for(None))])]);
+    assert_eq!(result_of(&run, 0, "y").unwrap().output.to_value(), json!(2));
+}
+
+#[test]
+fn a_loser_whose_result_beats_its_cancel_is_undone() {
+    let sim = Sim::echoing(HANDLER);
+    let mut run = sim.begin(json!(1));
+    let race = first([("book", call("a", json!("seat"), Some("b"))), ("give-up", sleep(5))]);
+    sim.step(&mut run, 1, vec![asks(1, [request("x", "race", 0, race)])]);
+    sim.step(&mut run, 6, Vec::new());
+    assert!(run.effects().contains(&Effect::CancelAttempt { task: 1, attempt: 1 }));
+    sim.step(&mut run, 7, vec![returns(1, 1, ok(json!("12A"))), returns(0, 1, failed("no seat"))]);
+    assert_eq!(run.dispatch(2).body.input.to_value(), json!({"input": "seat", "output": "12A"}));
+}
+
+#[test]
+fn a_signal_on_its_way_to_a_wait_that_has_timed_out_goes_to_the_next_wait() {
+    let sim = Sim::echoing(HANDLER);
+    let mut run = sim.begin(json!(1));
+    let from_child = |body| Input::Signal(Box::new(body));
+    let want = |pause| from_child(SignalBody::Want { run: "child".to_owned(), pause, name: "paid".to_owned() });
+    let withdraw = |pause| from_child(SignalBody::Withdraw { run: "child".to_owned(), pause });
+    let delivered = |run: &Run| json!(run.signals.outbox.values().map(|(_, body)| body).collect::<Vec<_>>());
+    // The withdrawal of pause 0 has overtaken its want.
+    sim.step(&mut run, 1, vec![withdraw(0), want(0), want(1), signal("paid", json!(1)), signal("paid", json!(2))]);
+    assert_eq!(delivered(&run), json!([{"deliver": {"pause": 1, "payload": {"value": 1}}}]));
+    sim.step(&mut run, 2, vec![Input::SignalSent { message: 0 }, withdraw(1), want(2), want(1)]);
+    assert_eq!(delivered(&run), json!([{"deliver": {"pause": 2, "payload": {"value": 1}}}]));
+}
+
+#[test]
+fn of_an_answer_and_its_timeout_the_first_in_the_log_wins() {
+    let sim = Sim::echoing("steps = [{ id = 'q', ask = 'Which?', timeout = '10s' }]");
+    let reply = || Input::Answer(Box::new(answer(Ruling::Answer, "", Some(json!("this")))));
+    let mut answered = sim.begin(json!(1));
+    sim.step(&mut answered, 60, vec![reply()]);
+    assert_eq!((answered.report().output, answered.has_timed_out(0)), (json!("this"), false));
+
+    let mut late = sim.begin(json!(1));
+    sim.step(&mut late, 10, Vec::new());
+    sim.step(&mut late, 11, vec![reply()]);
+    assert_eq!((late.report().output, late.has_timed_out(0)), (Value::Null, true));
+}
+
+#[test]
+fn a_sleep_parks_its_run_and_never_ends_early() {
+    let sim = Sim::echoing("steps = [{ id = 's', sleep = '{{ input }}' }]");
+    let mut run = sim.begin(json!(100));
+    assert_eq!((run.parked_for(), run.status()), (Some(ParkedFor::Suspension), RunStatus::Running));
+    assert_eq!(run.timers().at, Some(Timestamp::default() + Duration::from_secs(100)));
+    sim.step(&mut run, 99, vec![claim()]);
+    assert_eq!(statuses(&run), ["s suspended"]);
+    sim.step(&mut run, 100, Vec::new());
+    assert_eq!((run.status(), run.report().output), (RunStatus::Complete, json!(100)));
+}
+
+#[test]
+fn a_cancel_reads_no_payload_and_its_undo_begins_in_the_next_decision() {
+    let sim = Sim::echoing("steps = [{ id = 'pay', agent = 'a', undo = 'b' }, { id = 'rest', sleep = '1d' }]");
+    let mut run = sim.begin(json!(1));
+    sim.step(&mut run, 1, vec![returns(0, 1, ok(json!(2)))]);
+    let cancel = vec![claim(), Input::Cancel { reason: "stop".to_owned() }];
+    assert!(!run.may_read_payloads(&cancel));
+    sim.step(&mut run, 2, cancel);
+    assert!(run.is_active() && run.effects().is_empty() && run.next_alarm(Duration::ZERO).is_some());
+    sim.step(&mut run, 2, Vec::new());
+    assert_eq!(statuses(&run), ["pay complete", "rest cancelled", "undo:pay queued"]);
+}
