@@ -18,6 +18,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
+import in_code
 from rig import MANIFEST, Process, Rig, free_port, until
 from scale import compare
 
@@ -268,6 +269,12 @@ def tracing() -> Figures:
         return figures | {"exported bytes a run": Collector.received / (6000 * (1 + ROUNDS))}
 
 
+def code() -> Figures:
+    with Rig(PROGRAMS, manifest=in_code.HANDLERS) as rig:
+        figures = in_turns(in_code.calls(rig))
+    return figures | in_code.sleeping(PROGRAMS) | in_code.timers(PROGRAMS)
+
+
 def scale() -> Figures:
     """Returns no figures, since `compare` prints a table of its own."""
     compare(PROGRAMS)
@@ -291,13 +298,19 @@ TARGETS = [
     ("runs list ms at 100000", "runs list ms at 10000", "<=", 1.5),
     ("runs show ms at 100000", "runs show ms at 10000", "<=", 1.5),
     ("runs/s traced", "runs/s untraced", ">=", 0.8),
+    ("MiB for 10,000 sleeping runs", "", "<=", 20),
+    ("leases for 10,000 sleeping runs", "", "<=", 0),
+    ("timer p99 s", "", "<=", 1),
+    ("timer earliest s", "", ">=", 0),
+    ("ms a call, 2,000 in a row", "ms a call, 200 in a row", "<=", 1.5),
+    ("runs/s, three calls", "runs/s, three steps", ">=", 0.5),
 ]
 
 
 def main() -> None:
     sections = {
         section.__name__: section
-        for section in (peers, takeover, memory, replicas, stored, tracing, lanes, cpu, brokers, expiry, scale)
+        for section in (peers, takeover, memory, replicas, stored, tracing, lanes, cpu, brokers, expiry, code, scale)
     }
     figures: Figures = {"": 1}
     for name in sys.argv[3:] or sections:

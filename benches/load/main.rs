@@ -56,6 +56,10 @@ struct Config {
     sleep_ms: u64,
     /// Prints the time of each start.
     announce: bool,
+    /// How often it passes its input through the agent `pass`.
+    calls: u32,
+    /// The shortest and the longest time for a durable sleep. It prints how late it goes on.
+    sleep_secs: Option<(f64, f64)>,
 }
 
 async fn pass_on(task: Task<Parcel>) -> Result<Reply<Parcel>, Failure> {
@@ -66,5 +70,15 @@ async fn pass_on(task: Task<Parcel>) -> Result<Reply<Parcel>, Failure> {
     if config.sleep_ms > 0 {
         tokio::time::sleep(Duration::from_millis(config.sleep_ms)).await;
     }
-    Ok(Reply::new(task.input))
+    if let Some((shortest, longest)) = config.sleep_secs {
+        let plan = async { Ok((SystemTime::now(), shortest + fastrand::f64() * (longest - shortest))) };
+        let (began, seconds): (SystemTime, f64) = task.once("plan", plan).await?;
+        task.sleep("nap", Duration::from_secs_f64(seconds)).await?;
+        println!("late {}", began.elapsed()?.as_secs_f64() - seconds);
+    }
+    let mut passed = None;
+    for _ in 0..config.calls {
+        passed = Some(task.call("pass", "pass", passed.as_ref().unwrap_or(&task.input)).await?);
+    }
+    Ok(Reply::new(passed.unwrap_or(task.input)))
 }

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from .api import NO_RESPONSE, Response, request
 from .system import Server
-from .workload import VETO
+from .workload import ANSWER, VETO
 
 TRY_AGAIN = (NO_RESPONSE, 429, 503)
 # Small, so that even a short trial turns pages.
@@ -61,8 +61,11 @@ class Approver:
 
     def _answer(self, wait: Any) -> None:
         """An answer that was accepted is never sent again, since that would hide its loss."""
+        body: Any
         if wait["kind"] == "escalation":
             route, body = "resolve", {"action": "accept"}
+        elif wait["kind"] == "question":
+            route, body = "answer", {"input": ANSWER}
         elif wait["step"] == VETO:
             route, body = "reject", {"reason": "vetoed"}
         else:

@@ -1,7 +1,7 @@
 """What the runs are, and what each must give. An agent returns its input, so the templates do the arithmetic."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 REPLICAS = ["leader", "leader", "front", "front", "back", "back"]
@@ -9,7 +9,7 @@ REPLICAS = ["leader", "leader", "front", "front", "back", "back"]
 SLOW = "slow"
 
 MANIFEST = """
-agents.front = { binary = "test-agent", concurrency = 32 }
+agents.front = { binary = "test-agent", concurrency = 32, calls = ["front", "back", "chain"] }
 agents.back = { binary = "test-agent", concurrency = 32 }
 agents.slow = { binary = "test-agent", concurrency = 32, timeout = "6s", config.sleep_ms = 4000 }
 
@@ -43,14 +43,37 @@ steps = [{ id = "guess", agent = "front", gate = { retry_below = 0.5, retries = 
 
 [workflows.vetoed]
 steps = [{ id = "veto", agent = "front", approve = "before" }]
+
+[workflows.coded]
+steps = [{ id = "handler", agent = "front" }]
+
+[workflows.regretted]
+steps = [
+    { id = "book", agent = "booked", input = "{{ input.work }}" },
+    { id = "handler", agent = "front", input = { script = "{{ input.script }}" } },
+]
+
+[workflows.booked]
+steps = [{ id = "hold", agent = "back", undo = "back" }, { id = "rest", sleep = "3s" }]
+
+[workflows.invoiced]
+steps = [{ id = "early", wait_for = "first" }, { id = "inner", agent = "paid" }]
+
+[workflows.paid]
+steps = [{ id = "payment", wait_for = "second" }, { id = "receipt", agent = "back" }]
 """
 
 # The targets take turns, a batch at a time.
 TARGETS = ["front", "chain", "fan", "chain"]
 # These need an approver too.
-TARGETS_WITH_WAITS = ["front", "family", "chain", "signed", "fan", "doubted", "chain", "family", "fan", "vetoed"]
+TARGETS_WITH_WAITS = [
+    *("front", "coded", "family", "regretted", "chain", "invoiced", "signed", "fan"),
+    *("coded", "doubted", "chain", "family", "regretted", "fan", "vetoed"),
+]
 # The approver rejects the step of this name.
 VETO = "veto"
+# What the approver answers to every question, and sends as every signal.
+ANSWER = {"answer": 42}
 
 
 @dataclass
@@ -63,6 +86,8 @@ class Order:
     # The times that it must ask a person, likewise.
     waits: int = 0
     status: str = "complete"
+    # The outputs of the work that must be undone, in the order of the undo.
+    undone: list[Any] = field(default_factory=list)
 
 
 def order(target: str, dice: random.Random) -> Order:
@@ -78,10 +103,41 @@ def order(target: str, dice: random.Random) -> Order:
         return Order(target, doubtful, doubtful, 1, waits=1)
     if target == "vetoed":
         return Order(target, first, None, 0, waits=1, status="failed")
+    if target == "invoiced":
+        return Order(target, first, ANSWER, 1)
     items = [first, _work(dice), _work(dice)]
+    if target == "coded":
+        return _coded(items, dice)
+    if target == "regretted":
+        charges = [{"call": "charge", "target": "back", "input": item, "undo": "back"} for item in items[1:]]
+        script = [*charges, _nap(dice), {"fail": True}]
+        return Order(target, {"work": first, "script": script}, None, 7, status="failed", undone=items[::-1])
     if target == "family":
         return Order(target, {"list": items}, [items, first], 7, waits=3)
     return Order(target, {"list": items}, [items, first["n"] * 2 + 1], 6)
+
+
+def _coded(items: list[dict[str, Any]], dice: random.Random) -> Order:
+    """A handler with every kind of operation. tests/agent/scripted.rs describes its script."""
+    one, two, three = items
+    inner = [{"call": "read", "target": "back", "input": two}, _nap(dice)]
+    branches = [
+        [{"call": "read", "target": "front", "input": {"script": inner}}],
+        [{"call": "read", "target": "chain", "input": three}],
+    ]
+    script = [
+        {"call": "charge", "target": "back", "input": one, "undo": "back"},
+        {"all": branches},
+        {"first": "race", "of": [{"wait_for": "first"}, {"sleep": "give-up", "for": "1h"}]},
+        {"ask": "confirm", "question": "Go on?"},
+    ]
+    output = [one, [[[two, None]], [three["n"] * 2 + 1]], ["first", ANSWER], ANSWER]
+    return Order("coded", {"script": script}, output, 7, waits=1)
+
+
+def _nap(dice: random.Random) -> dict[str, Any]:
+    """A handler stays alive through the first, its run stays active through the second, and parks for the third."""
+    return {"sleep": "nap", "for": dice.choice(["100ms", "1500ms", "4s"])}
 
 
 def _work(dice: random.Random) -> dict[str, Any]:
