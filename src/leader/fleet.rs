@@ -2,6 +2,7 @@
 
 use super::Leader;
 use crate::bus::ReplicaStatus;
+use crate::chat::as_text;
 use crate::contract::Lane;
 use crate::error::Result;
 use crate::manifest::env;
@@ -49,6 +50,9 @@ impl Fleet for Leader {
             let fallback = step.gate.as_mut().and_then(|gate| gate.fallback.as_mut()?.input.as_mut());
             for input in step.input.iter_mut().chain(fallback) {
                 *input = env::expand_template(input)?;
+            }
+            for text in [&mut step.sleep, &mut step.wait_for, &mut step.ask, &mut step.timeout].into_iter().flatten() {
+                *text = as_text(&env::expand_template(&text.as_str().into())?);
             }
         }
         Ok(plan)

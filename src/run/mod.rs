@@ -11,21 +11,21 @@
 //!
 //! # Adding a kind of step
 //!
-//! There is no enum of kinds. Every step is a [`Step`](crate::spec::Step), whose optional keys (`for_each`, `gate`,
-//! `revise`, `approve`) select its behaviour. The name in its `agent` decides whether its task goes to an agent, starts
-//! a nested run or calls a team's model. So a new kind is a new key, and it touches these places:
+//! Every step is a [`Step`](crate::spec::Step), whose keys select its behaviour. The name in its `agent` decides whether
+//! its task goes to an agent, starts a nested run or calls a team's model. A step without one has a pause in place of a
+//! task (`decide/pause.rs`), and a new way to wait should be a new kind of pause. A handler's operations and the undo are
+//! steps too, which the run gains as it goes (`state/operations.rs`). A new key touches these places:
 //!
 //! 1. **Definition.** Add the key to `Step` in `spec/workflow.rs`, and its checks to `spec/workflow_check.rs`. Skip
-//!    the key when it is unset, or an older leader will refuse runs that do not even use it. `agent` is required today,
-//!    so a step that calls nobody also changes every reader of `Step::agent` and `Step::callees`.
+//!    the key when it is unset, or an older leader will refuse runs that do not even use it.
 //! 2. **Events.** In `event.rs`, add an [`Event`] for each new fact that must survive a crash, and list its payloads in
 //!    [`Event::payloads`] and [`Event::state_payloads`].
 //! 3. **State.** Apply those events in `state/apply.rs`. What a step must remember goes into `Unit` or `Phase`, in
 //!    `state/step.rs`.
 //! 4. **Decision.** Emit the events from `decide/begin.rs` if the step starts differently, or from `decide/result.rs`
-//!    if its result is treated differently. A run parks when it has no open task, so a step that waits for anything but
-//!    a task or a person must also be known to `decide/parking.rs`. One that waits for a time needs `Run::timers`
-//!    there, `Run::next_alarm` in `state/mod.rs`, and `handle_timers` in `decide/mod.rs`.
+//!    if its result is treated differently. `decide/parking.rs` must know whatever the step waits for. A time goes
+//!    into both `Run::next_alarm`, which wakes the owner of an active run, and `Run::timers`, which is stored for a
+//!    parked one.
 //! 5. **Effect.** If the step needs a new kind of I/O, add an [`Effect`] in `effect.rs`, and an [`Input`] in
 //!    `decide/input.rs` for what comes back.
 //! 6. **The leader.** Carry out that effect in `leader/effects/`.

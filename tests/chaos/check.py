@@ -15,6 +15,8 @@ END_TO_RESULT = 0.5
 RETURN = 3.0
 # A node needs up to this long to rejoin its cluster.
 REJOIN = 15.0
+# What the handler says whose failure is to be undone.
+PLANNED_FAILURE = "asked to fail"
 
 
 def check(evidence: Evidence) -> list[str]:
@@ -23,6 +25,10 @@ def check(evidence: Evidence) -> list[str]:
         logs_are_linear,
         one_result_per_step,
         one_answer_per_wait,
+        no_operation_is_made_twice,
+        no_timer_is_early,
+        each_signal_is_taken_once,
+        undo_goes_last_first,
         nothing_starts_when_done,
         repeats_have_a_cause,
         healthy_tasks_are_not_blamed,
@@ -75,7 +81,8 @@ def one_result_per_step(evidence: Evidence) -> Iterator[str]:
         for _, name, attempt, body in _attempt_events(log):
             if name != "returned":
                 continue
-            successes[attempt[0]] += body["outcome"]["status"] == "complete"
+            is_for_good = (body["outcome"].get("error") or {}).get("message") == PLANNED_FAILURE
+            successes[attempt[0]] += body["outcome"]["status"] == "complete" or is_for_good
             if body["message_id"] not in [result.message_id for result in evidence.slots.get(attempt, [])[:1]]:
                 yield f"{run} has logged a result of {attempt} that is not the one in its slot"
             if attempt not in started and attempt[0] not in nested:
@@ -111,6 +118,44 @@ def one_answer_per_wait(evidence: Evidence) -> Iterator[str]:
     for run, order in evidence.orders.items():
         if _bodies(evidence.logs.get((run, run), []), "finished") and waits[run] != order.waits:
             yield f"{run} asked {waits[run]} times, not {order.waits}"
+
+
+def no_operation_is_made_twice(evidence: Evidence) -> Iterator[str]:
+    """No handler of the workload asks for the same thing twice. The count of a run's tasks is checked above."""
+    for (_, run), log in evidence.logs.items():
+        requests = _bodies(log, "requested")
+        asked = Counter((body["task"], body["request"]["name"], body["request"]["subject"]) for body in requests)
+        yield from (f"{run} has made `{name}` {count} times" for (_, name, _), count in asked.items() if count > 1)
+
+
+def no_timer_is_early(evidence: Evidence) -> Iterator[str]:
+    """A log numbers its pauses in the order in which they begin."""
+    for (_, run), log in evidence.logs.items():
+        pauses = _bodies(log, "paused")
+        for at, name, body in (event for entry in log for event in entry.events):
+            pause = pauses[body["pause"]] if name == "unpaused" else None
+            if pause and pause["kind"] == "sleep" and at < pause["until"] / 1e6:
+                yield f"a sleep of {run} has ended {pause['until'] / 1e6 - at:.3f} s early"
+
+
+def each_signal_is_taken_once(evidence: Evidence) -> Iterator[str]:
+    for run, order in evidence.orders.items():
+        log = evidence.logs.get((run, run), [])
+        if not _bodies(log, "finished"):
+            continue
+        names = [signal["name"] for signal in _bodies(log, "signalled")]
+        takers = _bodies(log, "unpaused") + _bodies(log, "signal_forwarded")
+        taken = sorted(names[body["signal"]] for body in takers if "signal" in body)
+        if not sorted(names) == taken == sorted(order.signals):
+            yield f"{run} needs the signals {order.signals}, has logged {names} and has taken {taken}"
+
+
+def undo_goes_last_first(evidence: Evidence) -> Iterator[str]:
+    for run, order in evidence.orders.items():
+        log = evidence.logs.get((run, run), [])
+        undone = [_value(evidence, body["input"])["output"] for body in _bodies(log, "undoing")]
+        if _bodies(log, "finished") and undone != order.undone:
+            yield f"{run} has not undone its {len(order.undone)} pieces of work once each, last first"
 
 
 def nothing_starts_when_done(evidence: Evidence) -> Iterator[str]:
@@ -227,9 +272,9 @@ def _attempt_events(log: list[Entry]) -> Iterator[tuple[float, str, Attempt, Any
         if name == "assigned":
             tasks.append((body["task_id"], 1))
             yield at, name, tasks[-1], body
-        elif name in ("attempted", "returned"):
+        elif name in ("attempted", "resumed", "returned"):
             task, number = tasks[body["task"]]
-            tasks[body["task"]] = (task, number + (name == "attempted"))
+            tasks[body["task"]] = (task, number + (name != "returned"))
             yield at, name, tasks[body["task"]], body
 
 

@@ -82,6 +82,20 @@ class Evidence:
             elif line["event"] == "end":
                 latest[attempt, pid].ended = line["at"]
 
+    def number_starts_by_slot(self) -> None:
+        """A handler keeps its attempt's number when it is resumed, but gets a new result slot. None of the workload
+        has a second attempt, so a start belongs to the slot of the last resumption before it."""
+        resumptions: dict[str, list[float]] = defaultdict(list)
+        for log in self.logs.values():
+            events = [event for entry in log for event in entry.events]
+            tasks = [body["task_id"] for _, name, body in events if name == "assigned"]
+            for at, name, body in events:
+                if name == "resumed":
+                    resumptions[tasks[body["task"]]].append(at)
+        for start in self.starts:
+            task, number = start.attempt
+            start.attempt = (task, number + sum(at <= start.at for at in resumptions.get(task, [])))
+
     def read_store(self, nats: Nats) -> None:
         for stored in nats.read("log"):
             _, root, run = stored.subject.split(".")

@@ -46,6 +46,36 @@ class Check(unittest.TestCase):
     def test_a_sound_record(self):
         self.assertEqual(check(self.evidence), [])
 
+    def test_a_call_that_is_made_twice(self):
+        asked = (110, "requested", {"task": 0, "request": {"name": "charge", "subject": "s"}})
+        self.log[0].events.append(asked)
+        self.assertEqual(check(self.evidence), [])
+        self.log[0].events.append(asked)
+        self.assert_caught("has made `charge` 2 times")
+
+    def test_a_sleep_that_ends_early(self):
+        pause = {"kind": "sleep", "until": 110e6}
+        self.log[0].events += [(105, "paused", pause), (110, "unpaused", {"pause": 0})]
+        self.assertEqual(check(self.evidence), [])
+        pause["until"] = 111e6
+        self.assert_caught("1.000 s early")
+
+    def test_a_signal_that_is_lost_or_taken_twice(self):
+        self.evidence.orders["run"].signals = ["paid"]
+        self.log[0].events.append((105, "signalled", {"name": "paid"}))
+        self.assert_caught("has taken []")
+        self.log[0].events.append((106, "signal_forwarded", {"signal": 0}))
+        self.assertEqual(check(self.evidence), [])
+        self.log[0].events.append((107, "signal_forwarded", {"signal": 0}))
+        self.assert_caught("has taken ['paid', 'paid']")
+
+    def test_an_undo_out_of_order(self):
+        self.evidence.orders["run"].undone = [2, 1]
+        self.log[0].events += [(110, "undoing", {"input": {"value": {"output": n}}}) for n in (2, 1)]
+        self.assertEqual(check(self.evidence), [])
+        self.evidence.orders["run"].undone = [1, 2]
+        self.assert_caught("last first")
+
     def test_a_lost_run(self):
         self.evidence.logs.clear()
         self.assert_caught("run is lost")

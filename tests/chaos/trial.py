@@ -17,6 +17,7 @@ from .faults import Planned, inflict, schedule
 from .load import Load
 from .nats import Nats
 from .operations import DRAIN, OPERATIONS, Operator, with_operations
+from .signaller import Signaller
 from .system import System
 from .wait import holds_in_time
 from .workload import REPLICAS, SLOW, TARGETS_WITH_WAITS
@@ -32,11 +33,14 @@ def trial(system: System, seed: int, runs: int, faults: int, kinds: Collection[s
     load = Load(system, random.Random(seed), runs, sum(planned.gap for planned in plan), TARGETS_WITH_WAITS)
     system.env["MUSTER_DRAIN"] = f"{DRAIN * 1000:.0f}ms"
     system.start([*REPLICAS, SLOW, SLOW])
-    approver, operator = Approver(system.serve(), random.Random(seed)), Operator(system, load)
+    server = system.serve()
+    approver, signaller = Approver(server, random.Random(seed)), Signaller(server, load, random.Random(seed))
+    operator = Operator(system, load)
     began, feeder = time.monotonic(), threading.Thread(target=load.feed, daemon=True)
     try:
         feeder.start()
         approver.start()
+        signaller.start()
         evidence = Evidence(faults=_follow(plan, system, operator))
         (system.folder / "faults.json").write_text(json.dumps([asdict(fault) for fault in evidence.faults], indent=1))
         holds_in_time(lambda: not feeder.is_alive())
@@ -50,8 +54,10 @@ def trial(system: System, seed: int, runs: int, faults: int, kinds: Collection[s
     finally:
         load.stop()
         approver.stop()
+        signaller.stop()
     evidence.answered = approver.answered
     evidence.read_record(system.folder / "ran.log")
+    evidence.number_starts_by_slot()
     for batch in load.batches:
         evidence.orders |= batch.orders
         evidence.rows += batch.rows()
@@ -65,8 +71,11 @@ def trial(system: System, seed: int, runs: int, faults: int, kinds: Collection[s
     print(f"  {len(evidence.orders)} runs through {len(plan)} faults ({tally}) in {time.monotonic() - began:.0f} s")
     print(f"  {len(evidence.starts)} starts, {len(repeats(evidence))} repeated, {late_starts(evidence)} after a result")
     print(f"  {stops} orderly stops, with {len(handed_back)} of the repeats; {len(evidence.answered)} waits answered")
+    logged = Counter(name for log in evidence.logs.values() for entry in log for _, name, _ in entry.events)
+    in_code = {"operations": "requested", "suspensions": "suspended", "signals": "signalled", "undos": "undoing"}
+    print("  " + ", ".join(f"{logged[event]} {what}" for what, event in in_code.items()))
     print(f"  {takeovers(evidence)} takeovers of a run; {cut_short} of {len(load.batches)} batches resumed")
-    return operator.breaches + approver.breaches + breaches + check(evidence)
+    return operator.breaches + approver.breaches + signaller.breaches + breaches + check(evidence)
 
 
 def _follow(plan: list[Planned], system: System, operator: Operator) -> list[Fault]:

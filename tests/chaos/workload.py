@@ -65,7 +65,7 @@ steps = [{ id = "payment", wait_for = "second" }, { id = "receipt", agent = "bac
 
 # The targets take turns, a batch at a time.
 TARGETS = ["front", "chain", "fan", "chain"]
-# These need an approver too.
+# These need an approver and a signaller too.
 TARGETS_WITH_WAITS = [
     *("front", "coded", "family", "regretted", "chain", "invoiced", "signed", "fan"),
     *("coded", "doubted", "chain", "family", "regretted", "fan", "vetoed"),
@@ -88,6 +88,8 @@ class Order:
     status: str = "complete"
     # The outputs of the work that must be undone, in the order of the undo.
     undone: list[Any] = field(default_factory=list)
+    # The names of the signals that it needs.
+    signals: list[str] = field(default_factory=list)
 
 
 def order(target: str, dice: random.Random) -> Order:
@@ -104,7 +106,7 @@ def order(target: str, dice: random.Random) -> Order:
     if target == "vetoed":
         return Order(target, first, None, 0, waits=1, status="failed")
     if target == "invoiced":
-        return Order(target, first, ANSWER, 1)
+        return Order(target, first, ANSWER, 1, signals=["first", "second"])
     items = [first, _work(dice), _work(dice)]
     if target == "coded":
         return _coded(items, dice)
@@ -132,7 +134,7 @@ def _coded(items: list[dict[str, Any]], dice: random.Random) -> Order:
         {"ask": "confirm", "question": "Go on?"},
     ]
     output = [one, [[[two, None]], [three["n"] * 2 + 1]], ["first", ANSWER], ANSWER]
-    return Order("coded", {"script": script}, output, 7, waits=1)
+    return Order("coded", {"script": script}, output, 7, waits=1, signals=["first"])
 
 
 def _nap(dice: random.Random) -> dict[str, Any]:

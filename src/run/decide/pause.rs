@@ -7,11 +7,11 @@ use serde_json::Value;
 use super::Decider;
 use super::begin::template_error;
 use crate::chat::as_text;
-use crate::contract::{Reference, Schema};
+use crate::contract::Schema;
 use crate::protocol::{Action, ContractId, Outcome, Payload, Side, TaskError, Violation, check_operation_name, code};
 use crate::run::event::{Event, Pause, PauseKind, UnitId, Wait, WaitKind};
-use crate::spec::HumanDuration;
 use crate::spec::template::TemplateError;
+use crate::spec::{HumanDuration, resolve_contract};
 use crate::text::clip;
 
 /// A pause that a step or a handler asks for, and that has yet to be checked.
@@ -61,9 +61,8 @@ impl Decider<'_> {
             PauseRequest { question, show, ..PauseRequest::new(PauseKind::Question, timeout) }
         };
         if let Some(produces) = &step.produces {
-            let unknown = |why: String| TaskError::permanent(code::REFUSED, format!("cannot use `produces`: {why}"));
-            let reference: Reference = produces.parse().map_err(unknown)?;
-            let contract = self.env.system.catalog.resolve(&reference).map_err(|(cause, _)| unknown(cause))?;
+            let contract = resolve_contract(&self.env.system.catalog, "produces", produces)
+                .map_err(|invalid| TaskError::permanent(code::REFUSED, invalid.error.message()))?;
             request.schema = Some(Payload::new(contract.schema.json().clone()));
             request.contract = Some(contract.id.clone());
         }

@@ -271,7 +271,10 @@ impl Run {
                 task.state = TaskState::Closed;
                 self.open_tasks.remove(&number);
             }
-            TaskState::Suspended => self.close_task(now, number, cancelled(), ""),
+            TaskState::Suspended => {
+                self.note_stopped_while_suspended(number);
+                self.close_task(now, number, cancelled(), "");
+            }
             TaskState::InFlight(_) | TaskState::Closed => {}
         }
         Ok(())

@@ -106,6 +106,13 @@ impl Run {
         Ok(())
     }
 
+    /// A suspended handler is cut off at a known point, but its step's own undo needs an output that it will never give.
+    pub(super) fn note_stopped_while_suspended(&mut self, task: usize) {
+        if self.workflow.steps[self.tasks[task].assignment.at.step].undo.is_some() {
+            self.undo.interrupted.insert(task);
+        }
+    }
+
     /// Notes that a task has done its work, and has this output.
     pub(super) fn owe_for_task(&mut self, task: usize, output: &Payload) {
         self.undo.interrupted.remove(&task);
