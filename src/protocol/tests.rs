@@ -68,6 +68,35 @@ fn samples() -> Vec<Frame> {
     ]
 }
 
+/// These are apart from the other samples, because the vector of a shared signature covers exactly those.
+fn samples_of_operations() -> Vec<Frame> {
+    let action =
+        Action::Call { target: "pay".to_owned(), input: Payload::new(json!(5)), undo: Some("refund".to_owned()) };
+    let (id, name, subject) = ("op-1".to_owned(), "charge".to_owned(), "s".to_owned());
+    let request = OperationRequest { id: id.clone(), name: name.clone(), ordinal: 0, subject: subject.clone(), action };
+    let result = Box::new(OperationResult { output: Payload::new(json!("paid")), ..OperationResult::default() });
+    let entries = vec![JournalEntry::Opened { id: id.clone(), name, subject }, JournalEntry::Ended { id, result }];
+    let signal = Signal { name: "paid".to_owned(), key: "k-1".to_owned(), payload: Payload::new(json!(true)) };
+    let operations = Operations { replica: "writer-1".to_owned(), seen: 0, requests: vec![request] };
+    vec![
+        frame("writer", LEADER, Body::Operations(operations)),
+        frame(LEADER, "writer", Body::Journal(JournalPage { from: 0, total: 2, entries })),
+        frame(OPERATOR, LEADER, Body::Signal(Box::new(SignalBody::Send(signal)))),
+    ]
+}
+
+#[test]
+fn only_its_own_sender_may_send_a_frame_about_operations() {
+    for sample in samples_of_operations() {
+        for from in ["writer", LEADER, OPERATOR] {
+            let frame = Frame { from: from.to_owned(), ..sample.clone() };
+            assert_eq!(frame.check_authority(from).is_ok(), from == sample.from, "{from} {}", sample.body.method());
+        }
+    }
+    let deliver = Body::Signal(Box::new(SignalBody::Deliver { pause: 0, payload: Payload::default() }));
+    assert!(frame(OPERATOR, LEADER, deliver).check_authority(OPERATOR).is_err());
+}
+
 /// Other implementations test against this file, so a line in it never changes.
 #[test]
 fn frames_and_signatures_match_the_golden_vectors() {
@@ -77,7 +106,7 @@ fn frames_and_signatures_match_the_golden_vectors() {
         let line = vectors.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
         hex::decode(line.unwrap_or_else(|| panic!("no vector for {name}"))).unwrap()
     };
-    for frame in samples() {
+    for frame in samples().into_iter().chain(samples_of_operations()) {
         let bytes = vector(frame.body.method());
         assert_eq!(hex::encode(frame.encode()), hex::encode(&bytes), "{}", frame.body.method());
         assert_eq!(Frame::decode(&bytes).unwrap(), frame);
@@ -271,7 +300,7 @@ fn a_frame_that_needs_no_run_may_not_name_one_under_an_empty_root() {
 #[test]
 fn fuzz_the_frame_decoder() {
     let (keyring, genuine) = (keyring(None), samples()[0].encode());
-    let mut inputs: Vec<Vec<u8>> = samples().iter().map(Frame::encode).collect();
+    let mut inputs: Vec<Vec<u8>> = samples().iter().chain(&samples_of_operations()).map(Frame::encode).collect();
     inputs.push(Sealed::seal(&signer(LEADER, 1), Domain::Frame, SUBJECT, genuine.clone()));
     inputs.push(together([genuine.clone(), Vec::new(), vec![1]].into_iter()).remove(0));
     let blob = json!({"blob": {"digest": digest(b"1"), "size": 1}});
