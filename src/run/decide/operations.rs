@@ -15,7 +15,7 @@ use crate::run::state::step::Phase;
 use crate::text::clip;
 
 /// After this many suspensions in a row in which a handler has heard from no leader, it is resumed only after a pause.
-const MAX_UNCONFIRMED_SUSPENSIONS: u32 = 3;
+const MAX_FRUITLESS_SUSPENSIONS: u32 = 3;
 
 impl Decider<'_> {
     /// Logs the operations that are new. A request that is ignored comes again, once its replica has read the journal.
@@ -127,14 +127,16 @@ impl Decider<'_> {
     pub(super) fn record_result(&mut self, task: usize, mut outcome: Box<Outcome>, message_id: String) {
         if let Some(suspension) = outcome.suspension.clone() {
             let state = &self.run.tasks[task];
-            let unconfirmed = state.journal.as_ref().map_or(0, |journal| journal.unconfirmed_suspensions);
+            let is_stuck = state.journal.as_ref().is_some_and(|journal| {
+                journal.is_fruitless(&suspension) && journal.fruitless_suspensions >= MAX_FRUITLESS_SUSPENSIONS
+            });
             let error = if state.stop.is_some() {
                 TaskError::permanent(code::CANCELLED, self.run.cancellation(task).reason)
             } else if suspension.changed.is_some() {
                 TaskError::permanent(code::CHANGED_OPERATION, "a replay of the handler asked for something else")
             } else if suspension.unconfirmed && self.env.fleet.has_old_leader() {
                 TaskError::retryable(code::SUSPENDED, "its operations wait until every leader has been upgraded")
-            } else if suspension.unconfirmed && unconfirmed >= MAX_UNCONFIRMED_SUSPENSIONS {
+            } else if is_stuck {
                 let remedy = "if the broker has permissions, write them again with `muster deploy`";
                 TaskError::retryable(code::SUSPENDED, format!("its replica hears nothing of its operations; {remedy}"))
             } else {

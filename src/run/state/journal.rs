@@ -25,8 +25,10 @@ pub(crate) struct Journal {
     /// The length of the journal just after its last `Ended` entry.
     length_at_last_end: usize,
     reported: Option<Payload>,
-    /// How many times in a row the handler was suspended before it had heard from a leader.
-    pub unconfirmed_suspensions: u32,
+    /// How many suspensions in a row have been [fruitless](Self::is_fruitless).
+    pub fruitless_suspensions: u32,
+    /// The journal's length at the last suspension, and how much of it the handler had seen.
+    progress_at_suspension: (usize, usize),
     /// Set once the handler will not run again.
     pub is_over: bool,
     pub last_suspended: Option<SuspendedStart>,
@@ -56,6 +58,11 @@ impl Journal {
 
     pub fn count_named(&self, name: &str) -> usize {
         self.name_counts.get(name).copied().unwrap_or(0)
+    }
+
+    /// Whether the handler has waited in vain for a leader, and has come no further than at its last suspension.
+    pub fn is_fruitless(&self, suspension: &Suspension) -> bool {
+        suspension.unconfirmed && self.progress_at_suspension == (self.entries.len(), suspension.seen)
     }
 
     pub(super) fn keep_reported(&mut self, suspension: &Suspension) {
@@ -132,7 +139,9 @@ impl Run {
         task.earlier_usage.add(&usage.unwrap_or_default());
         let journal = task.journal.get_or_insert_default();
         journal.keep_reported(suspension);
-        journal.unconfirmed_suspensions = if suspension.unconfirmed { journal.unconfirmed_suspensions + 1 } else { 0 };
+        journal.fruitless_suspensions =
+            if journal.is_fruitless(suspension) { journal.fruitless_suspensions + 1 } else { 0 };
+        journal.progress_at_suspension = (journal.entries.len(), suspension.seen);
         journal.last_suspended = Some(SuspendedStart {
             slot: task.attempt,
             resumptions: task.resumptions,

@@ -50,6 +50,23 @@ fn a_result_that_comes_while_the_handler_is_being_suspended_resumes_it() {
 }
 
 #[test]
+fn a_handler_that_hears_from_no_leader_is_slowed_down_only_while_it_makes_no_progress() {
+    let sim = Sim::echoing(HANDLER);
+    let mut run = sim.begin(json!(1));
+    let unheard = |slot| returns(0, slot, suspended(Suspension { unconfirmed: true, ..Default::default() }));
+    for slot in 1..10 {
+        let name = slot.to_string();
+        sim.step(&mut run, 1, vec![asks(slot, [request(&name, &name, 0, wait_for(None))]), unheard(slot)]);
+    }
+    for slot in 10..14 {
+        assert_eq!(run.effects(), [Effect::SendTask { task: 0, attempt: slot }]);
+        sim.step(&mut run, 2, vec![unheard(slot)]);
+    }
+    assert_eq!((run.parked_for(), run.tasks[0].counted_attempts()), (Some(ParkedFor::Time), 0));
+    assert!(decisions(&run.report()).last().unwrap().contains("muster deploy"));
+}
+
+#[test]
 fn a_handler_that_starts_again_sees_the_state_that_it_saw_at_first() {
     let sim = Sim::echoing(HANDLER);
     let mut run = sim.begin(json!(1));
