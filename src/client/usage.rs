@@ -10,7 +10,7 @@ use super::Client;
 use crate::contract::Lane;
 use crate::error::Result;
 use crate::protocol::{Body, ContractId, Frame, LEADER, Received, Timestamp};
-use crate::spec::{HumanDuration, System};
+use crate::spec::{HumanDuration, System, resolve_contract};
 
 #[derive(Default, Serialize)]
 pub(crate) struct Usage {
@@ -76,7 +76,12 @@ impl Client {
             .filter_map(|status| Some((&status.name, &status.heartbeat.produces.as_ref()?.contract)));
         let declared =
             system.interfaces.iter().filter_map(|(name, interface)| Some((name, &interface.produces.as_ref()?.id)));
-        let producers: Vec<(&String, &ContractId)> = running.chain(declared).collect();
+        let steps =
+            system.workflows.iter().flat_map(|(name, workflow)| workflow.steps.iter().map(move |step| (name, step)));
+        let of_waits = steps.filter_map(|(name, step)| {
+            Some((name, &resolve_contract(&system.catalog, "produces", step.produces.as_ref()?).ok()?.id))
+        });
+        let producers: Vec<(&String, &ContractId)> = running.chain(declared).chain(of_waits).collect();
 
         let ids: Vec<ContractId> = counts.0.keys().cloned().collect();
         for (id, usage) in &mut counts.0 {

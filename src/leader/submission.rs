@@ -7,7 +7,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::{
     Address, Body, Cause, Frame, LEADER, Moved, OPERATOR, Payload, Refusal, Retry, TaskBody, TaskError, code, owner_of,
 };
-use crate::run::{BASE_FOOTPRINT, Fleet, Parent, Run, Start, request_digest};
+use crate::run::{BASE_FOOTPRINT, Fleet, Parent, Run, Start, Undone, request_digest};
 use crate::spec::Plan;
 use crate::telemetry::TraceParent;
 use crate::text::clip;
@@ -178,8 +178,11 @@ impl Leader {
         let not_found = || Error::usage(format!("there is no run {} to retry", retry.run_id));
         let (log, earlier) = retry_forever("read an earlier run", || Log::find(&self.bus, &retry.run_id)).await?;
         let mut earlier = earlier.ok_or_else(not_found)?;
-        let is_undone_outside =
-            retry.undone || (start.parent.is_none() && Box::pin(self.is_undone_outside(&earlier)).await?);
+        let outside = match start.parent {
+            None => Box::pin(self.undone_outside(&earlier)).await?,
+            Some(_) if retry.undone => Undone::Parts,
+            Some(_) => Undone::Nothing,
+        };
         // These are loaded outside the memory budget. The new run's input holds a part of the budget already, and
         // waiting for more could deadlock.
         let payloads = earlier.take_new_payloads();
@@ -194,20 +197,20 @@ impl Leader {
             }
         };
         earlier
-            .reusable(&plan.workflow(&start.target), retry.from.as_deref(), is_undone_outside, &current_version)
+            .reusable(&plan.workflow(&start.target), retry.from.as_deref(), outside, &current_version)
             .map_err(Error::usage)
     }
 
-    /// For a run that is retried by itself: whether a run around it has undone its work. It is an error if that run, or
+    /// For a run that is retried by itself: how much of it the runs around it have undone. It is an error if that run, or
     /// one around it, is still undoing.
-    async fn is_undone_outside(&self, run: &Run) -> Result<bool> {
+    async fn undone_outside(&self, run: &Run) -> Result<Undone> {
         if run.finished.is_none() && run.is_undoing() {
             return Err(Error::usage(format!("run {} is still undoing its work", run.start.run_id)));
         }
-        let Some(parent) = &run.start.parent else { return Ok(false) };
+        let Some(parent) = &run.start.parent else { return Ok(Undone::Nothing) };
         let read = || Log::read(&self.bus, &run.start.root_id, &parent.run_id);
-        let Some(parent) = retry_forever("read an earlier run", read).await?.1 else { return Ok(false) };
-        Ok(Box::pin(self.is_undone_outside(&parent)).await? || parent.has_undone_work())
+        let Some(parent) = retry_forever("read an earlier run", read).await?.1 else { return Ok(Undone::Nothing) };
+        Ok(parent.undone_of_child(&run.start.run_id, Box::pin(self.undone_outside(&parent)).await?))
     }
 }
 

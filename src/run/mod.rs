@@ -53,6 +53,7 @@ pub(crate) use event::{Event, Parent, ParkedFor, Start, WaitKind};
 pub(crate) use state::Run;
 pub(crate) use state::footprint::BASE_FOOTPRINT;
 pub(crate) use state::task::Attempt;
+pub(crate) use state::undo::Undone;
 pub(crate) use state::waits::OpenWait;
 pub(crate) use view::report::TaskReport;
 pub use view::report::{

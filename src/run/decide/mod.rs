@@ -14,8 +14,8 @@
 //! | every step is done | `finish` |
 //! | the run can only wait | `parking` |
 //!
-//! `request` checks a request before its run exists, `reuse` carries results over into a retry, and `shared_state`
-//! keeps the states that tasks share.
+//! `request` checks a request before its run exists, `reuse_plan` and `reuse` carry results over into a retry, and
+//! `shared_state` keeps the states that tasks share.
 //!
 //! A decision changes the run only through [`Decider::emit`], so that a replay of the log gives the same state.
 
@@ -29,6 +29,7 @@ pub(super) mod pause;
 pub(super) mod request;
 mod result;
 pub(super) mod reuse;
+mod reuse_plan;
 pub(super) mod shared_state;
 mod signal;
 mod undo;

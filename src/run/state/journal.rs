@@ -174,7 +174,8 @@ impl Run {
         match task.state {
             TaskState::Suspended => task.resume_attempt(now),
             TaskState::Closed => {
-                task.uncounted_attempts += 1;
+                // A person's retry comes with all the attempts of a new task.
+                task.uncounted_attempts = task.visible_attempt();
                 task.start_attempt(now);
             }
             TaskState::InFlight(_) | TaskState::Backoff { .. } => return Err(format!("task {number} is under way")),

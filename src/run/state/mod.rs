@@ -13,7 +13,7 @@ mod pauses;
 mod signals;
 pub(super) mod step;
 pub(super) mod task;
-mod undo;
+pub(super) mod undo;
 pub(super) mod waits;
 
 use std::collections::{BTreeSet, HashMap, HashSet};

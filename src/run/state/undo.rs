@@ -27,12 +27,24 @@ struct Handover {
     owed: Vec<Owed>,
 }
 
+/// How much of a nested run's work the runs around it have undone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Undone {
+    Nothing,
+    /// Those of its steps and calls that have an `undo`.
+    Parts,
+    /// All of it, by the `undo` of a step or a call that led to it.
+    Whole,
+}
+
 #[derive(Debug, Default)]
 pub(in crate::run) struct UndoState {
     /// What has not been undone yet, in the order in which it finished, each with the unit that did it.
     pub owed: Vec<(UnitId, Owed)>,
     /// The units that have ever owed something.
     pub units: HashSet<UnitId>,
+    /// Those of them that have an `undo` of their own, as opposed to one inside their nested run.
+    pub whole_units: HashSet<UnitId>,
     /// How many results the run had when it first owed something.
     pub first_owed_at: Option<usize>,
     /// The tasks whose own work is owed, so that a person's payload for the same task adds nothing.
@@ -52,8 +64,18 @@ impl Run {
     }
 
     /// Whether the run has failed or been cancelled after work that has an undo.
-    pub fn has_undone_work(&self) -> bool {
+    pub(in crate::run) fn has_undone_work(&self) -> bool {
         self.is_ending() && !self.undo.units.is_empty()
+    }
+
+    /// How much of the nested run `child` is undone. `outside` is how much of this run the runs around it have undone.
+    pub fn undone_of_child(&self, child: &str, outside: Undone) -> Undone {
+        if outside == Undone::Nothing && !self.has_undone_work() {
+            return Undone::Nothing;
+        }
+        let at = self.task_numbers.get(child).map(|task| self.tasks[*task].assignment.at);
+        let mut units = std::iter::successors(at, |at| self.parent_step(at.step));
+        if units.any(|at| self.undo.whole_units.contains(&at)) { Undone::Whole } else { outside.max(Undone::Parts) }
     }
 
     /// Whether the run is ending, and neither an attempt nor an undo is under way.
@@ -122,6 +144,7 @@ impl Run {
             && self.undo.tasks.insert(task)
         {
             let input = assignment.handoff.payload.clone();
+            self.undo.whole_units.insert(assignment.at);
             self.owe(assignment.at, Owed { step: step.id.clone(), target, input, output: output.clone() });
         }
     }
