@@ -1,23 +1,19 @@
 //! `muster check --live`: whether the manifest can be deployed over what is running and queued, whichever process is
 //! replaced first.
 //!
-//! Each method here looks for one kind of finding. A new one is added to `audit_live`.
+//! Each method here looks for one kind of finding. A new one is added to `audit_live`. `open_runs` has the findings about
+//! what open runs have yet to do, and `editions` those about replicas of earlier releases.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod editions;
+mod open_runs;
+
+use std::collections::BTreeSet;
 
 use super::Client;
-use crate::bus::{AlarmCursor, Log};
 use crate::contract::Lane;
 use crate::error::Result;
-use crate::protocol::{Body, ContractId, Frame, Heartbeat, LEADER, Offer};
+use crate::protocol::{ContractId, Heartbeat, LEADER, Offer};
 use crate::spec::audit::{Finding, Producer, direct_handoffs};
-
-struct OpenRuns {
-    /// The id of each run's root, and its own.
-    runs: BTreeSet<(String, String)>,
-    /// By run id, the target of each request that carries no plan, and so will be looked up in the new manifest.
-    requested_targets: BTreeMap<String, String>,
-}
 
 impl Client {
     pub(crate) async fn audit_live(&self) -> Result<Vec<Finding>> {
@@ -29,9 +25,12 @@ impl Client {
         let live: Vec<(&str, &Heartbeat)> =
             live.iter().map(|status| (status.name.as_str(), &status.heartbeat)).collect();
         let mut findings = Vec::new();
-        let of_open_work = [self.stranded_work().await?, self.removed_agents_in_use().await?].concat();
-        let of_replicas =
-            [self.edited_contracts(&live), self.unsafe_deploy_order(&live), self.outdated_replicas(&live)];
+        let of_open_work = [self.stranded_work().await?, self.removed_definitions_in_use().await?].concat();
+        let of_replicas = [
+            self.edited_contracts(&live),
+            self.unsafe_deploy_order(&live),
+            editions::outdated_replicas(&self.project, &live),
+        ];
         for finding in of_replicas.into_iter().flatten().chain(of_open_work) {
             if !findings.contains(&finding) {
                 findings.push(finding);
@@ -158,93 +157,5 @@ impl Client {
             }
         }
         Ok(findings)
-    }
-
-    /// Finds the runs that may be open: each has a message in the leader's inbox, or an alarm, or has asked a person.
-    async fn open_runs(&self) -> Result<OpenRuns> {
-        let mut runs = BTreeSet::new();
-        runs.extend(self.bus.waits().needing_attention().await?.into_iter().map(|mark| (mark.root.clone(), mark.root)));
-        let alarms = self.bus.alarms().read_new(&mut AlarmCursor::default()).await?.alarms;
-        runs.extend(alarms.into_iter().map(|(_, alarm)| (alarm.root_id, alarm.run_id)));
-        let mut requested_targets = BTreeMap::new();
-        let mut from = 0;
-        while let Some(queued) = self.bus.inboxes().next_queued(LEADER, None, from).await? {
-            from = queued.raw.sequence + 1;
-            let Ok(Frame { address, body, .. }) = queued.frame else { continue };
-            let run = if let Body::Task(task) = body {
-                if let Some(target) = task.target
-                    && task.plan.is_none()
-                {
-                    requested_targets.insert(address.task.clone(), target);
-                }
-                address.task
-            } else {
-                address.run
-            };
-            runs.insert((address.root, run));
-        }
-        Ok(OpenRuns { runs, requested_targets })
-    }
-
-    /// Agents that the manifest no longer has, but that open runs may still call, since a run keeps the definitions
-    /// that it began with.
-    async fn removed_agents_in_use(&self) -> Result<Vec<Finding>> {
-        let system = &self.project.system;
-        let OpenRuns { mut runs, mut requested_targets } = self.open_runs().await?;
-        // For each missing agent, the root runs that need it.
-        let mut missing = BTreeMap::<String, BTreeSet<String>>::new();
-        let mut to_read: Vec<_> = runs.iter().cloned().collect();
-        while let Some((root, run_id)) = to_read.pop() {
-            let needed = match Log::read(&self.bus, &root, &run_id).await {
-                Ok((_, Some(run))) if run.finished.is_none() => {
-                    let nested = run.nested_runs().into_iter().map(|(_, child)| (root.clone(), child));
-                    for child in nested {
-                        if runs.insert(child.clone()) {
-                            to_read.push(child);
-                        }
-                    }
-                    run.agents_ahead().into_iter().filter(|agent| !system.agents.contains_key(agent)).collect()
-                }
-                Ok((_, None)) => requested_targets
-                    .remove(&run_id)
-                    .filter(|target| !system.interfaces.contains_key(target))
-                    .into_iter()
-                    .collect(),
-                Err(error) if error.is_retryable() => return Err(error),
-                Ok(_) | Err(_) => Vec::new(),
-            };
-            for name in needed {
-                missing.entry(name).or_default().insert(root.clone());
-            }
-        }
-        let finding = |(name, runs): (String, BTreeSet<String>)| {
-            let first = runs.first().cloned().unwrap_or_default();
-            let others = runs.len() - 1;
-            let others = if others > 0 { format!(" and {others} more") } else { String::new() };
-            let message =
-                format!("the manifest no longer has `{name}`, which is still needed by open run {first}{others}");
-            Finding::error(name, message, "keep it until those runs have ended, or cancel them")
-        };
-        Ok(missing.into_iter().map(finding).collect())
-    }
-
-    /// Replicas of the first release, edition 0, which would refuse to start with a manifest key that they do not know.
-    fn outdated_replicas(&self, live: &[(&str, &Heartbeat)]) -> Vec<Finding> {
-        let written = &self.project.written;
-        let of_limits = ["memory", "memory_cap"]
-            .into_iter()
-            .filter(|key| !written["limits"][key].is_null())
-            .map(|key| format!("limits.{key}"));
-        let agents = self.project.system.agents.keys();
-        let of_agents = agents
-            .filter(|name| !written["agents"][name]["request"].is_null())
-            .map(|name| format!("agents.{name}.request"));
-        let Some(key) = of_limits.chain(of_agents).next() else { return Vec::new() };
-        let finding = |(name, _): &(&str, &Heartbeat)| {
-            let message =
-                format!("a running replica is of a release that does not know `{key}`, and would not start again");
-            Finding::error(*name, message, "rebuild it with this release and deploy that first, then add the key")
-        };
-        live.iter().filter(|(_, replica)| replica.edition == 0).map(finding).collect()
     }
 }
