@@ -34,7 +34,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use answer::Answer;
-use find::Found;
+pub(crate) use find::Found;
 pub use mail::MessageReport;
 pub use request::Request;
 pub(crate) use request::check_id;

@@ -6,7 +6,7 @@ use axum::routing::{MethodRouter, get, post};
 
 use super::app::App;
 use super::error::ApiError;
-use super::{events, lists, openapi, runs, waits};
+use super::{events, lists, openapi, runs, signals, waits};
 
 fn routes() -> Vec<(&'static str, MethodRouter<App>)> {
     vec![
@@ -15,9 +15,12 @@ fn routes() -> Vec<(&'static str, MethodRouter<App>)> {
         ("/api/v1/runs/{run}/events", get(events::stream)),
         ("/api/v1/runs/{run}/tasks/{task}", get(runs::task)),
         ("/api/v1/runs/{run}/cancel", post(runs::cancel)),
+        ("/api/v1/runs/{run}/signals/{name}", post(signals::send)),
+        ("/api/v1/runs/{run}/wake", post(signals::wake)),
         ("/api/v1/waits", get(waits::list)),
         ("/api/v1/waits/{wait}/approve", post(waits::approve)),
         ("/api/v1/waits/{wait}/reject", post(waits::reject)),
+        ("/api/v1/waits/{wait}/answer", post(waits::answer)),
         ("/api/v1/waits/{wait}/resolve", post(waits::resolve)),
         ("/api/v1/dead-letters", get(lists::dead_letters)),
         ("/api/v1/targets", get(lists::targets)),

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::error::ErrorBody;
 use super::json::Json;
-use super::{events, lists, runs, waits};
+use super::{events, lists, runs, signals, waits};
 use crate::client::listing::RunPage;
 use crate::run::TaskReport;
 
@@ -27,7 +27,9 @@ fn request_schemas() -> Map<String, Value> {
     generator.subschema_for::<runs::Cancellation>();
     generator.subschema_for::<waits::Verdict>();
     generator.subschema_for::<waits::Rejection>();
+    generator.subschema_for::<waits::AnswerBody>();
     generator.subschema_for::<waits::Resolution>();
+    generator.subschema_for::<signals::Signal>();
     generator.take_definitions(true)
 }
 

@@ -41,7 +41,7 @@ impl<'a> ReportBody<'a> {
     }
 }
 
-/// Answers a cancel or an answer with the run's report. The status is 200 once a leader has acted on the request, and
+/// Answers a request such as a cancel, an answer or a signal with the run's report. The status is 200 once a leader has acted on the request, and
 /// 202 while the request is only stored.
 pub(super) fn action_response(has_effect: bool, report: &Report) -> Response {
     let status = if has_effect { StatusCode::OK } else { StatusCode::ACCEPTED };
@@ -58,7 +58,7 @@ pub(super) struct Submission {
     session_id: Option<String>,
 }
 
-fn no_input() -> Value {
+pub(super) fn no_input() -> Value {
     json!({})
 }
 

@@ -1,4 +1,4 @@
-//! The handlers that list and settle approvals and escalations.
+//! The handlers that list and settle approvals, questions and escalations.
 
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -13,7 +13,7 @@ use super::runs::action_response;
 use crate::client::{Answer, Client};
 use crate::error::{Error, ErrorKind, UsageKind};
 use crate::protocol::OPERATOR;
-use crate::run::{Report, Waiting};
+use crate::run::{Report, WaitKind, Waiting};
 
 /// A page ends early once its body has more than this many bytes.
 const MAX_PAGE_BYTES: usize = 8 << 20;
@@ -102,6 +102,25 @@ pub(super) async fn reject(
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "Answer")]
+pub(super) struct AnswerBody {
+    /// The answer, which must fit the question's `schema`.
+    // With a function of its own, serde refuses a missing answer. It would otherwise read that as null.
+    #[serde(deserialize_with = "Value::deserialize")]
+    input: Value,
+    by: Option<String>,
+}
+
+pub(super) async fn answer(
+    Connected(client): Connected,
+    Path(id): Path<String>,
+    Body(AnswerBody { input, by }, _memory): Body<AnswerBody>,
+) -> ApiResult<Response> {
+    settle(&client, &id, "question", Answer::value(input), Verdict { reason: None, by }).await
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Resolution {
     action: Action,
     /// With `supply`, and with no other action.
@@ -157,8 +176,9 @@ async fn settle(client: &Client, id: &str, kind: &str, answer: Answer, verdict: 
         return Err(ApiError::new(StatusCode::CONFLICT, cause, see_run));
     };
     if wait.kind != kind {
-        let remedy = "approve or reject an approval, and resolve an escalation";
-        return Err(ApiError::new(StatusCode::BAD_REQUEST, format!("{id} is an {}", wait.kind), remedy));
+        let remedy = "approve or reject an approval, answer a question, and resolve an escalation";
+        let article = if wait.kind == "question" { "a" } else { "an" };
+        return Err(ApiError::new(StatusCode::BAD_REQUEST, format!("{id} is {article} {}", wait.kind), remedy));
     }
     let answer = match verdict.reason {
         Some(reason) => answer.reason(reason),
@@ -170,7 +190,12 @@ async fn settle(client: &Client, id: &str, kind: &str, answer: Answer, verdict: 
         Some(UsageKind::Conflict) => ApiError::from(error.help(see_run)),
         Some(UsageKind::NotFound) => ApiError::from_run_lookup(error),
         _ if error.kind() == ErrorKind::Usage => {
-            error.help("supply a payload that fits, retry or fail; it still waits").into()
+            let remedy = match wait.wait_kind {
+                WaitKind::Question => "correct the answer; the question is still open",
+                WaitKind::UndoFailed | WaitKind::ChangedOperation => "retry, accept or fail; it still waits",
+                _ => "supply a payload that fits, retry or fail; it still waits",
+            };
+            error.help(remedy).into()
         }
         _ => error.into(),
     };

@@ -14,6 +14,7 @@ agents.publisher = { binary = "test-agent", accepts = "article@1" }
 workflows.signed.steps = [{ id = "draft", agent = "echo", approve = "after" }, { id = "send", agent = "echo" }]
 workflows.news.steps = [{ id = "write", agent = "echo" }, { id = "publish", agent = "publisher" }]
 workflows.unsure.steps = [{ id = "guess", agent = "echo", gate = { retry_below = 0.5, exhausted = "escalate" } }]
+workflows.patient.steps = [{ id = "ask", ask = "Which?" }, { id = "rest", sleep = "1d" }, { id = "paid", wait_for = "a/b" }]
 "#;
 const ARTICLE: &str = r#"{"type": "object", "required": ["body"], "properties": {"body": {"type": "string"}}}"#;
 
@@ -57,6 +58,12 @@ fn the_document_has_every_route_and_method_and_describes_every_answer() {
     assert_has(&cancelled["summary"].to_string(), &["cancelled: too late"]);
     assert_eq!(api.events("yes", "").last().unwrap().1["status"], "complete");
 
+    park(&api, "slow", "patient", json!({}));
+    assert_eq!(api.post("waits/slow:0/answer", json!({"input": 1})).expect(200)["suspended"][0]["kind"], "sleep");
+    assert_eq!(api.send(api.request("POST", "runs/slow/wake")).expect(200)["suspended"][0]["name"], "a/b");
+    api.post("runs/slow/signals/a%2Fb", json!({"input": 2})).expect(200);
+    assert_eq!(api.await_status("slow", "complete")["output"], 2);
+
     let mut report = api.get("runs/yes").expect(200);
     let link = report.as_object_mut().unwrap().shift_remove("trace_url").unwrap();
     assert_eq!(link, format!("http://jaeger.example/trace/{}", report["trace_id"].as_str().unwrap()));
@@ -71,8 +78,8 @@ fn the_document_has_every_route_and_method_and_describes_every_answer() {
     });
     assert_eq!(each(&api.get("messages?agent=echo").expect(200)["messages"], "/content"), json!(["hello"]));
     assert_eq!(each(&api.get("agents").expect(200)["agents"], "/name"), json!(["leader", "echo", "publisher"]));
-    assert_eq!(api.get("targets").expect(200)["targets"][4]["accepts"][0]["contract"], "article@1.0.0");
-    assert_eq!(api.get("runs").expect(200)["runs"].as_array().unwrap().len(), 4);
+    assert_eq!(api.get("targets").expect(200)["targets"][5]["accepts"][0]["contract"], "article@1.0.0");
+    assert_eq!(api.get("runs").expect(200)["runs"].as_array().unwrap().len(), 5);
     assert_eq!(api.get("dead-letters").expect(200)["total"], 0);
     assert_eq!(api.get("openapi.json").expect(200), api.document);
 

@@ -15,7 +15,7 @@ use crate::run::Waiting;
 
 #[derive(Subcommand)]
 pub(crate) enum EscalationsCommand {
-    /// List open escalations and approvals, and dead letters
+    /// List open escalations, approvals and questions, and dead letters
     List,
     /// Show one in full, with its payload
     Show {
@@ -46,10 +46,11 @@ pub(crate) struct Resolution {
     /// Go on with this corrected payload
     #[arg(long, value_name = "JSON|@FILE|-", allow_hyphen_values = true)]
     payload: Option<String>,
-    /// Go on with the result as it is; not for a contract violation
+    /// Go on with the result or the recorded operation as it is, or count an undo as done by hand; not for a
+    /// contract violation
     #[arg(long)]
     accept: bool,
-    /// Fail the run
+    /// Fail the run, or give up one undo
     #[arg(long)]
     fail: bool,
 }

@@ -14,6 +14,7 @@
 
 pub(super) mod agents;
 pub(super) mod batch;
+mod cancel;
 pub(super) mod check;
 pub(super) mod contracts;
 pub(super) mod demo;
@@ -27,4 +28,5 @@ pub(super) mod run;
 pub(super) mod runs;
 pub(super) mod serve;
 mod shared;
+mod signal;
 pub(super) mod start;

@@ -1,20 +1,21 @@
-//! `muster runs`: lists, shows, follows, cancels, approves and retries runs.
+//! `muster runs`: lists, shows, follows and retries runs, and answers what they wait for.
 
 use std::num::NonZeroUsize;
-use std::time::Duration;
 
-use clap::Subcommand;
+use clap::{ArgGroup, Subcommand};
+use serde_json::{Value, json};
 
+use super::cancel::cancel;
 use super::shared::follow::{FollowArgs, StartArgs, check_detach, follow, follow_or_detach};
-use super::shared::waits::{WaitSelector, answer_wait};
+use super::shared::json_argument::read_json_argument;
+use super::shared::waits::{WaitSelector, answer_question, answer_wait};
+use super::signal::{signal, wake};
 use crate::cli::globals::Globals;
 use crate::cli::output::{EXIT_CODES, Exit, describe, note, print_json, print_table};
-use crate::cli::system::{Connection, replica_program};
+use crate::cli::system::Connection;
+use crate::client::Answer;
 use crate::client::listing::{RunPage, RunView};
-use crate::client::{Answer, Client};
-use crate::error::{Error, Result};
-use crate::process::ChildProcess;
-use crate::protocol::LEADER;
+use crate::error::Result;
 use crate::run::RunStatus;
 
 #[derive(Subcommand)]
@@ -47,7 +48,7 @@ pub(crate) enum RunsCommand {
         #[command(flatten)]
         follow: FollowArgs,
     },
-    /// Stop a run, with its running and queued tasks
+    /// Stop a run, with its running and queued tasks, and undo its steps that have an `undo`
     Cancel {
         /// The run's id
         run: String,
@@ -71,6 +72,41 @@ pub(crate) enum RunsCommand {
         #[arg(long)]
         reason: String,
     },
+    /// Answer the question that a run asks
+    #[command(
+        group(ArgGroup::new("answer").required(true)),
+        override_usage = "muster runs answer [OPTIONS] <RUN> <TEXT|--input <JSON|@FILE|->>",
+        after_help = "Examples:\n  muster runs answer RUN \"the blue one\"\n  muster runs answer RUN --input '{\"item\": 2}'"
+    )]
+    Answer {
+        #[command(flatten)]
+        which: WaitSelector,
+        /// The answer, as one string
+        #[arg(group = "answer")]
+        text: Option<String>,
+        /// The answer as JSON, as @FILE, or as - for standard input
+        #[arg(long, value_name = "JSON|@FILE|-", group = "answer", allow_hyphen_values = true)]
+        input: Option<String>,
+    },
+    /// Send a run a signal, which it keeps until a `wait_for` takes it
+    #[command(after_help = "Example:\n  muster runs signal RUN paid --input '{\"amount\": 12}' --id payment-7")]
+    Signal {
+        /// The run's id
+        run: String,
+        /// The signal's name
+        name: String,
+        /// The payload as JSON, as @FILE, or as - for standard input [default: an empty object]
+        #[arg(long, value_name = "JSON|@FILE|-", allow_hyphen_values = true)]
+        input: Option<String>,
+        /// A key; the run takes only one signal with this name and key
+        #[arg(long, value_name = "KEY")]
+        id: Option<String>,
+    },
+    /// End a run's sleeps now
+    Wake {
+        /// The run's id
+        run: String,
+    },
     /// Make a new run that reuses the finished steps and items of an earlier one
     #[command(after_help = EXIT_CODES)]
     Retry {
@@ -89,6 +125,13 @@ pub(crate) async fn runs(globals: &Globals, command: RunsCommand) -> Result<Exit
     if let RunsCommand::Retry { start, .. } = &command {
         check_detach(&project, start).await?;
     }
+    let payload = match &command {
+        RunsCommand::Answer { input: Some(source), .. } | RunsCommand::Signal { input: Some(source), .. } => {
+            read_json_argument("--input", source)?
+        }
+        RunsCommand::Answer { text: Some(text), .. } => Value::from(text.as_str()),
+        _ => json!({}),
+    };
     Connection::with(project, async |connection| {
         let client = connection.client.clone();
         match command {
@@ -123,6 +166,11 @@ pub(crate) async fn runs(globals: &Globals, command: RunsCommand) -> Result<Exit
             RunsCommand::Reject { which, reason } => {
                 answer_wait(globals, connection, &which, Answer::reject(reason)).await
             }
+            RunsCommand::Answer { which, .. } => answer_question(globals, connection, &which, payload).await,
+            RunsCommand::Signal { run, name, id, .. } => {
+                signal(globals, connection, &run, &name, payload, id.as_deref()).await
+            }
+            RunsCommand::Wake { run } => wake(globals, connection, &run).await,
             RunsCommand::Retry { run, from, start } => {
                 let earlier = client.report(&run).await?;
                 if earlier.status == RunStatus::Complete && from.is_none() && !globals.quiet {
@@ -154,42 +202,4 @@ fn print_page(globals: &Globals, page: RunPage) {
             note(format_args!("There are more: add --before {cursor}"));
         }
     }
-}
-
-async fn cancel(globals: &Globals, connection: &mut Connection, run: &str, reason: Option<String>) -> Result<Exit> {
-    let client = &connection.client;
-    let mut report = client.report(run).await?;
-    if report.status.is_finished() {
-        note(format_args!("run {run} had ended already: it is {}", report.status));
-    } else {
-        let reason = reason.map_or_else(|| "cancelled".to_owned(), |reason| format!("cancelled: {reason}"));
-        client.cancel(run, &reason).await?;
-        // A transient system gets a leader but no agents, because they would start on the tasks that are being
-        // cancelled.
-        let mut leader = match connection.local_url() {
-            Some(url) if connection.is_transient() => Some(spawn_leader(client, url)?),
-            _ => None,
-        };
-        let ended =
-            tokio::time::timeout(Duration::from_secs(10), client.watch(run).await?.through_waits().finish()).await;
-        if let Some(leader) = &mut leader {
-            leader.stop(Duration::from_secs(3)).await;
-        }
-        match ended {
-            Ok(ended) => report = ended?,
-            Err(_) => note("No leader has answered yet. The cancel is stored, and takes effect when one does."),
-        }
-        note(format_args!("run {run} is {}", report.status));
-    }
-    if globals.json {
-        print_json(&report);
-    }
-    Ok(Exit::Success)
-}
-
-fn spawn_leader(client: &Client, url: &str) -> Result<ChildProcess> {
-    let program = replica_program(&client.project, LEADER)?;
-    let mut command = tokio::process::Command::new(&program.command);
-    command.envs(program.env).env("NATS_URL", url).env("RUST_LOG", "error");
-    ChildProcess::spawn(&mut command).map_err(|error| Error::system(format!("cannot start a leader: {error}")))
 }

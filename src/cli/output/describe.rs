@@ -1,9 +1,11 @@
 //! Describes runs, steps, errors and waits in words, for people to read.
 
+use std::collections::HashMap;
+
 use super::format::{indented, shell_quoted, value_as_text};
 use super::print::{print_line, print_table};
 use crate::protocol::Usage;
-use crate::run::{Report, RunError, RunStatus, StepReport, StepResult, Waiting};
+use crate::run::{Report, RunError, RunStatus, StepReport, StepResult, Suspended, WaitKind, Waiting};
 use crate::text::clip;
 
 /// Prints a whole report, as `muster runs show` does.
@@ -36,14 +38,26 @@ fn print_facts(report: &Report) {
 }
 
 fn print_steps(report: &Report) {
-    if !report.steps.is_empty() {
+    let mut results = HashMap::<&str, usize>::new();
+    for result in &report.results {
+        *results.entry(&result.step).or_default() += 1;
+    }
+    let row = |step: &StepReport| {
+        let agent = if step.agent.is_empty() { format!("({})", step.kind) } else { step.agent.clone() };
+        [step.id.clone(), agent, results.get(step.id.as_str()).unwrap_or(&0).to_string(), step_state(step)]
+    };
+    let (operations, steps): (Vec<_>, Vec<_>) = report.steps.iter().partition(|step| step.parent.is_some());
+    if !steps.is_empty() {
         print_line("");
-        let count_results = |id: &str| report.results.iter().filter(|result| result.step == id).count().to_string();
-        let rows = report
-            .steps
-            .iter()
-            .map(|step| [step.id.clone(), step.agent.clone(), count_results(&step.id), step_state(step)]);
-        print_table(["STEP", "AGENT", "RESULTS", "STATUS"], rows);
+        print_table(["STEP", "AGENT", "RESULTS", "STATUS"], steps.into_iter().map(row));
+    }
+    if !operations.is_empty() {
+        let with_parent = |step: &StepReport| {
+            let [id, agent, results, status] = row(step);
+            [id, step.parent.clone().unwrap_or_default(), agent, results, status]
+        };
+        print_line("");
+        print_table(["OPERATION", "FROM", "AGENT", "RESULTS", "STATUS"], operations.into_iter().map(with_parent));
     }
 }
 
@@ -56,6 +70,8 @@ fn print_sections(report: &Report) {
     print_section("Errors", report.errors.iter().map(error).collect());
     print_section("Caveats", report.caveats.clone());
     print_section("Waiting", report.waiting.iter().map(|waiting| wait(waiting, Some(2000))).collect());
+    print_section("Suspended", report.suspended.iter().map(|entry| suspended(entry, &report.run_id)).collect());
+    print_section("Interrupted", interrupted(report));
     if matches!(report.status, RunStatus::Complete | RunStatus::Partial) {
         print_section(
             &format!("Output (confidence {:.2})", report.confidence.unwrap_or_default()),
@@ -104,33 +120,80 @@ pub(crate) fn error(error: &RunError) -> String {
     format!("{}{}", place(error.step.as_deref(), error.item), error.message)
 }
 
-/// Describes an approval or an escalation, with its payload clipped to `limit`, and the commands that answer it.
+/// Describes a wait for a person, with its payload clipped to `limit`, and the commands that answer it.
 pub(crate) fn wait(wait: &Waiting, limit: Option<usize>) -> String {
     let id = shell_quoted(&wait.id);
-    let payload = value_as_text(&wait.payload);
-    let shown = clip(&payload, limit.unwrap_or(usize::MAX));
-    let rest = if shown == payload { String::new() } else { format!("\nSee all of it:  muster escalations show {id}") };
-    let commands = match wait.wait_kind {
-        kind if kind.is_approval() => {
-            format!("muster runs approve {id}\n            or  muster runs reject {id} --reason \"…\"")
-        }
-        kind if kind.is_violation() => format!("muster escalations resolve {id} --retry | --payload JSON | --fail"),
-        _ => format!("muster escalations resolve {id} --retry | --accept | --payload JSON | --fail"),
+    let is_question = wait.wait_kind == WaitKind::Question;
+    let mut lines = vec![
+        format!("{} {}", wait.kind, wait.id),
+        format!("{}{}", place(wait.step.as_deref(), wait.item), wait.reason),
+    ];
+    let mut is_clipped = false;
+    let mut shown = |text: String| {
+        let shown = clip(&text, limit.unwrap_or(usize::MAX));
+        is_clipped |= shown != text;
+        shown
     };
-    let place = place(wait.step.as_deref(), wait.item);
-    format!(
-        "{} {}\n{place}{}\n{}{rest}\nSettle it with  {commands}",
-        wait.kind,
-        wait.id,
-        wait.reason,
-        indented(&shown, 4)
-    )
+    if !(is_question && wait.payload.is_null()) {
+        lines.push(indented(&shown(value_as_text(&wait.payload)), 4));
+    }
+    if is_question && !wait.schema.is_null() {
+        lines.push(format!("The answer must fit  {}", shown(wait.schema.to_string())));
+    }
+    lines.extend(wait.until.iter().map(|until| format!("It is open until {until}")));
+    if is_clipped {
+        lines.push(format!("See all of it:  muster escalations show {id}"));
+    }
+    lines.push(format!("Settle it with  {}", commands(wait, &id)));
+    lines.join("\n")
+}
+
+fn commands(wait: &Waiting, id: &str) -> String {
+    const OR: &str = "\n            or  ";
+    let resolve = format!("muster escalations resolve {id}");
+    let explained = |[retry, accept, fail]: [&str; 3]| {
+        format!("{resolve} --retry   ({retry}){OR}{resolve} --accept  ({accept}){OR}{resolve} --fail    ({fail})")
+    };
+    match wait.wait_kind {
+        WaitKind::Question => format!("muster runs answer {id} \"…\" | --input JSON"),
+        WaitKind::UndoFailed => explained(["try the undo again", "it was done by hand", "give this undo up"]),
+        WaitKind::ChangedOperation => {
+            explained(["replay the handler, after a fix", "go on with the recorded operation", "fail the run"])
+        }
+        kind if kind.is_approval() => format!("muster runs approve {id}{OR}muster runs reject {id} --reason \"…\""),
+        kind if kind.is_violation() => format!("{resolve} --retry | --payload JSON | --fail"),
+        _ => format!("{resolve} --retry | --accept | --payload JSON | --fail"),
+    }
+}
+
+/// Says what a step of the run `run_id` sleeps or waits for, and which command ends that.
+pub(crate) fn suspended(entry: &Suspended, run_id: &str) -> String {
+    let place = place(entry.step.as_deref(), entry.item);
+    let until = entry.until.as_ref().map(|until| format!(" until {until}")).unwrap_or_default();
+    let run = shell_quoted(run_id);
+    if entry.kind == "sleep" {
+        return format!("{place}sleeps{until}\n  End it now with  muster runs wake {run}");
+    }
+    let name = &entry.name;
+    let command = format!("muster runs signal {run} {} --input JSON", shell_quoted(name));
+    format!("{place}waits for the signal `{name}`{until}\n  Send it with  {command}")
+}
+
+/// Returns a line for each attempt that was cut off, so that nobody knows whether it has had its effect.
+fn interrupted(report: &Report) -> Vec<String> {
+    let lines = report.interrupted.iter().map(|attempt| {
+        let place = place(Some(&attempt.step), attempt.item);
+        let undo = attempt.undo.as_ref().map(|undo| format!("; its undo `{undo}` was not called")).unwrap_or_default();
+        format!("{place}`{}` was stopped with its outcome unknown{undo}", attempt.agent)
+    });
+    lines.collect()
 }
 
 /// Describes a step's status, with its count of items, its confidence and the reason for a stall where it has them.
 pub(super) fn step_state(step: &StepReport) -> String {
     let items = step.items.zip(step.items_done).map(|(all, done)| format!(", {done} of {all} items"));
-    let confidence = step.confidence.map(|confidence| format!(", confidence {confidence:.2}"));
+    let confidence =
+        step.confidence.filter(|_| !step.agent.is_empty()).map(|confidence| format!(", confidence {confidence:.2}"));
     let stalled = step.stalled.as_ref().map(|why| format!(", waiting because {why}"));
     [Some(step.status.to_owned()), items, confidence, stalled].into_iter().flatten().collect()
 }

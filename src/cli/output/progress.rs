@@ -1,6 +1,6 @@
 //! Live progress for each step: lines that update in place on a terminal, and a plain log elsewhere.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
@@ -9,10 +9,13 @@ use super::describe::{self, step_state};
 use super::format::{one_line, status_style};
 use super::print::note;
 use crate::client::Update;
-use crate::run::StepReport;
+use crate::run::{Decision, Report, StepReport};
 
 /// Above this many items, a step's decisions and its notes in the plain log are left out, as they would hide the rest.
 const MANY_ITEMS: usize = 20;
+/// How many of the handlers' operations get a line each. The rest are counted on one line, with the label that follows.
+const SHOWN_OPERATIONS: usize = 20;
+const MORE_OPERATIONS: &str = "(more operations)";
 /// In the plain log, a step whose status has not changed is printed at most this often.
 const REPEAT_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -24,6 +27,14 @@ pub(crate) struct Progress {
     /// `None` if standard error is not a terminal, or with `quiet`.
     display: Option<MultiProgress>,
     lines: HashMap<String, StepLine>,
+    shown_operations: usize,
+    /// The operations that have no line of their own, and those of them that have ended.
+    hidden: HashSet<String>,
+    hidden_and_ended: HashSet<String>,
+    /// The steps that have had a decision printed before their line, and still have no line.
+    named_early: HashSet<String>,
+    /// The sleeps and signals that were named last.
+    suspended: Vec<String>,
 }
 
 struct StepLine {
@@ -35,12 +46,26 @@ struct StepLine {
 impl Progress {
     pub fn new(run_id: &str, quiet: bool) -> Self {
         let display = Some(MultiProgress::new()).filter(|display| !quiet && !display.is_hidden());
-        Self { run_id: run_id.to_owned(), quiet, display, lines: HashMap::new() }
+        Self {
+            run_id: run_id.to_owned(),
+            quiet,
+            display,
+            lines: HashMap::new(),
+            shown_operations: 0,
+            hidden: HashSet::new(),
+            hidden_and_ended: HashSet::new(),
+            named_early: HashSet::new(),
+            suspended: Vec::new(),
+        }
     }
 
     pub fn show(&mut self, update: &Update) {
         match update {
+            Update::Step(step) if step.parent.is_some() && !self.lines.contains_key(&step.id) => {
+                self.add_operation(step)
+            }
             Update::Step(step) => self.show_step(step),
+            Update::Progress { step, .. } if self.hidden.contains(step) => {}
             Update::Progress { run_id, step, fraction, note: Some(text), .. } => {
                 let percent = fraction.map(|fraction| format!("{:.0}% ", fraction * 100.0)).unwrap_or_default();
                 match self.lines.get(step).filter(|_| *run_id == self.run_id) {
@@ -52,22 +77,51 @@ impl Progress {
                     _ => {}
                 }
             }
-            Update::Decision(decision) => {
-                let has_many_items = decision
-                    .step
-                    .as_ref()
-                    .and_then(|step| self.lines.get(step)?.step.items)
-                    .is_some_and(|items| items > MANY_ITEMS);
-                if !has_many_items {
-                    self.print_message(&format!(
-                        "{}{}",
-                        describe::place(decision.step.as_deref(), decision.item),
-                        decision.text
-                    ));
-                }
+            Update::Decision(decision) if self.is_worth_a_line(decision) => {
+                self.print_message(&format!(
+                    "{}{}",
+                    describe::place(decision.step.as_deref(), decision.item),
+                    decision.text
+                ));
             }
             _ => {}
         }
+    }
+
+    /// A decision may come before the first update of its step, which would tell whether it is one of very many.
+    fn is_worth_a_line(&mut self, decision: &Decision) -> bool {
+        let Some(step) = &decision.step else { return true };
+        if self.hidden.contains(step) || decision.item.is_some_and(|item| item >= MANY_ITEMS) {
+            return false;
+        }
+        match self.lines.get(step) {
+            Some(line) => line.step.items.is_none_or(|items| items <= MANY_ITEMS),
+            None => {
+                if self.named_early.len() < SHOWN_OPERATIONS {
+                    self.named_early.insert(step.clone());
+                }
+                self.named_early.contains(step)
+            }
+        }
+    }
+
+    /// Whether the run may have something for [`Self::show_suspended`] to name.
+    pub fn has_suspended_step(&self) -> bool {
+        !self.quiet && self.lines.values().any(|line| line.step.status == "suspended")
+    }
+
+    /// Says what the run sleeps or waits for, unless that has just been said.
+    pub fn show_suspended(&mut self, report: &Report) {
+        const SHOWN: usize = 5;
+        let entries = report.suspended.iter().take(SHOWN);
+        let mut texts: Vec<String> = entries.map(|entry| describe::suspended(entry, &self.run_id)).collect();
+        if report.suspended.len() > SHOWN {
+            texts.push("… and more; `muster runs show` has them all".to_owned());
+        }
+        for text in texts.iter().filter(|text| !self.suspended.contains(text)) {
+            text.lines().for_each(|line| self.print_message(line));
+        }
+        self.suspended = texts;
     }
 
     /// Prints a line of text. On a terminal it appears above the lines of the steps.
@@ -79,7 +133,34 @@ impl Progress {
         }
     }
 
+    /// Gives an operation a line, or else counts it.
+    fn add_operation(&mut self, step: &StepReport) {
+        if self.shown_operations < SHOWN_OPERATIONS {
+            self.shown_operations += 1;
+            return self.show_step(step);
+        }
+        self.hidden.insert(step.id.clone());
+        if matches!(step.status, "complete" | "partial" | "failed" | "skipped" | "cancelled") {
+            self.hidden_and_ended.insert(step.id.clone());
+        }
+        self.show_count("running");
+    }
+
+    fn show_count(&mut self, status: &'static str) {
+        let Some(any) = self.lines.values().next() else { return };
+        self.show_step(&StepReport {
+            id: MORE_OPERATIONS.to_owned(),
+            status,
+            items: Some(self.hidden.len()),
+            items_done: Some(self.hidden_and_ended.len()),
+            confidence: None,
+            stalled: None,
+            ..any.step.clone()
+        });
+    }
+
     fn show_step(&mut self, step: &StepReport) {
+        self.named_early.remove(&step.id);
         let known = self.lines.get(&step.id);
         let is_due = known.is_none_or(|line| {
             (line.step.status, &line.step.stalled) != (step.status, &step.stalled)
@@ -89,7 +170,7 @@ impl Progress {
             self.print_message(&format!("{}: {}", step.id, step_state(step)));
         }
         let bar = known.map(|line| line.bar.clone()).unwrap_or_else(|| match &self.display {
-            Some(display) => display.add(ProgressBar::new_spinner()).with_prefix(step.id.clone()),
+            Some(display) => display.add(ProgressBar::new_spinner()).with_prefix(one_line(&step.id, 60)),
             None => ProgressBar::hidden(),
         });
         let printed_at = known.filter(|_| !is_due).map_or_else(Instant::now, |line| line.printed_at);
@@ -102,6 +183,9 @@ impl Progress {
 
 impl Drop for Progress {
     fn drop(&mut self) {
+        if !self.hidden.is_empty() && self.hidden.len() == self.hidden_and_ended.len() {
+            self.show_count("ended");
+        }
         for line in self.lines.values() {
             line.bar.abandon();
         }

@@ -1,17 +1,22 @@
 //! Follows a run to its end, with its progress on standard error and its result on standard output.
 
+use std::time::{Duration, SystemTime};
+
 use clap::Args;
 use serde_json::json;
 
 use crate::cli::globals::Globals;
 use crate::cli::output::{Exit, Progress, describe, note, print_json, print_line, shell_quoted, value_as_text};
 use crate::cli::system::{Connection, will_be_transient};
-use crate::client::{Update, Watch};
+use crate::client::{Client, Update, Watch};
 use crate::error::{Error, Result};
 use crate::manifest::Project;
 use crate::run::{Report, RunStatus};
 use crate::spec::HumanDuration;
 use crate::text::printable;
+
+const FIRST_LOOK: Duration = Duration::from_millis(500);
+const LONGEST_BETWEEN_LOOKS: Duration = Duration::from_secs(60);
 
 // The options of a command that starts a run.
 #[derive(Args, Default)]
@@ -32,6 +37,36 @@ pub(crate) struct FollowArgs {
     /// Print each event as a line of JSON
     #[arg(long)]
     stream: bool,
+    #[arg(skip)]
+    stops_when_idle: bool,
+}
+
+impl FollowArgs {
+    /// For a command that stays only so that a transient system can do what has become possible.
+    pub fn until_idle() -> Self {
+        Self { stops_when_idle: true, ..Self::default() }
+    }
+}
+
+/// Has a local system start the programs of the root run that `run` belongs to, and returns that root's id.
+pub(crate) async fn start_programs_of_root(connection: &mut Connection, run: &str) -> Result<String> {
+    let client = connection.client.clone();
+    let root = client.find(run).await?.0.root().to_owned();
+    connection.start_programs(&client.target_of(&root).await?).await?;
+    Ok(root)
+}
+
+/// Ends a command that has let a run go on. If the system stops when this command exits, the command follows the run,
+/// which could otherwise not go on.
+pub(crate) async fn follow_if_transient(globals: &Globals, connection: &mut Connection, root: &str) -> Result<Exit> {
+    let client = connection.client.clone();
+    if connection.is_transient() {
+        return follow(globals, connection, client.watch(root).await?.only_new(), &FollowArgs::until_idle()).await;
+    }
+    if globals.json {
+        print_json(&client.report(root).await?);
+    }
+    Ok(Exit::Success)
 }
 
 /// Refuses `--detach` if the system would stop when this command exits.
@@ -114,7 +149,10 @@ pub(crate) async fn watch_until_done(
     let mut progress = Progress::new(watch.run_id(), globals.quiet || args.stream);
     let wait_limit = tokio::time::sleep(args.wait.map(|wait| wait.0).unwrap_or_default());
     let queued_notice = tokio::time::sleep(connection.client.bus.limits.dead_after.0 / 2);
-    tokio::pin!(wait_limit, queued_notice);
+    // No update says what a run is suspended on, so its report is read when it has been quiet for a while.
+    let mut quiet_for = FIRST_LOOK;
+    let next_look = tokio::time::sleep(quiet_for);
+    tokio::pin!(wait_limit, queued_notice, next_look);
     let mut awaits_first_update = true;
     loop {
         let update = tokio::select! {
@@ -128,7 +166,20 @@ pub(crate) async fn watch_until_done(
                 awaits_first_update = false;
                 continue;
             }
+            () = &mut next_look, if args.stops_when_idle || progress.has_suspended_step() => {
+                quiet_for = (quiet_for * 2).min(LONGEST_BETWEEN_LOOKS);
+                next_look.as_mut().reset(tokio::time::Instant::now() + quiet_for);
+                // The watch waits out an outage, and reports any other failure.
+                let Ok(report) = connection.client.report(watch.run_id()).await else { continue };
+                if !(args.stops_when_idle && is_idle(&connection.client, &report).await) {
+                    progress.show_suspended(&report);
+                    continue;
+                }
+                Update::Done(Box::new(report.concealed()))
+            }
         };
+        quiet_for = FIRST_LOOK;
+        next_look.as_mut().reset(tokio::time::Instant::now() + quiet_for);
         awaits_first_update = false;
         match update {
             Update::Done(report) => {
@@ -143,6 +194,21 @@ pub(crate) async fn watch_until_done(
     }
 }
 
+/// Whether a run only sleeps or waits for signals, with no timer due within a minute.
+async fn is_idle(client: &Client, report: &Report) -> bool {
+    let is_far_off = |until: &String| {
+        let soon = SystemTime::now() + Duration::from_secs(60);
+        humantime::parse_rfc3339(until).is_ok_and(|until| until > soon)
+    };
+    let is_suspended = |report: &Report| {
+        !report.suspended.is_empty() && report.suspended.iter().all(|entry| entry.until.as_ref().is_none_or(is_far_off))
+    };
+    // The report is read again, because the run may have gone on just before the leader had no more to do.
+    is_suspended(report)
+        && client.is_settled().await.unwrap_or(false)
+        && client.report(&report.run_id).await.is_ok_and(|now| now.steps == report.steps && is_suspended(&now))
+}
+
 /// Prints to standard error what the run's output does not show: its caveats, errors, open waits and status.
 pub(crate) fn print_summary(globals: &Globals, report: &Report) {
     const SHOWN: usize = 10;
@@ -155,7 +221,11 @@ pub(crate) fn print_summary(globals: &Globals, report: &Report) {
     for wait in report.waiting.iter().take(SHOWN) {
         note(format_args!("\n{}\n", describe::wait(wait, Some(2000))));
     }
-    let more = report.errors.len().saturating_sub(SHOWN) + report.waiting.len().saturating_sub(SHOWN);
+    for entry in report.suspended.iter().take(SHOWN) {
+        note(describe::suspended(entry, &report.run_id));
+    }
+    let counts = [report.errors.len(), report.waiting.len(), report.suspended.len()];
+    let more: usize = counts.iter().map(|count| count.saturating_sub(SHOWN)).sum();
     if more > 0 {
         note(format_args!("… and {more} more; `muster runs show {}` has them all", shell_quoted(&report.run_id)));
     }

@@ -1,19 +1,20 @@
-//! Finds and answers approvals and escalations, for `muster runs` and `muster escalations`.
+//! Finds and answers approvals, questions and escalations, for `muster runs` and `muster escalations`.
 
 use clap::Args;
+use serde_json::Value;
 
-use super::follow::{FollowArgs, follow};
+use super::follow::{follow_if_transient, start_programs_of_root};
 use crate::cli::globals::Globals;
-use crate::cli::output::{Exit, describe, note, print_json, shell_quoted};
+use crate::cli::output::{Exit, describe, note, shell_quoted};
 use crate::cli::system::Connection;
 use crate::client::{Answer, Client};
 use crate::error::{Error, Result, UsageKind};
-use crate::run::Waiting;
+use crate::run::{WaitKind, Waiting};
 
 // The arguments that name one wait, and who answers it.
 #[derive(Args)]
 pub(crate) struct WaitSelector {
-    /// The run's id, or the id of one approval or escalation
+    /// The run's id, or the id of one approval, question or escalation
     run: String,
     /// The step, where several wait
     #[arg(long)]
@@ -26,35 +27,47 @@ pub(crate) struct WaitSelector {
     by: Option<String>,
 }
 
-/// Answers the one wait that `which` names. If the system stops when this command exits, the command then follows the
-/// run, which could otherwise not go on.
+/// Answers the one approval or escalation that `which` names.
 pub(crate) async fn answer_wait(
     globals: &Globals,
     connection: &mut Connection,
     which: &WaitSelector,
+    answer: Answer,
+) -> Result<Exit> {
+    settle(globals, connection, which, answer, |wait| wait.wait_kind != WaitKind::Question).await
+}
+
+/// Answers the one question that `which` names.
+pub(crate) async fn answer_question(
+    globals: &Globals,
+    connection: &mut Connection,
+    which: &WaitSelector,
+    value: Value,
+) -> Result<Exit> {
+    settle(globals, connection, which, Answer::value(value), |wait| wait.wait_kind == WaitKind::Question).await
+}
+
+async fn settle(
+    globals: &Globals,
+    connection: &mut Connection,
+    which: &WaitSelector,
     mut answer: Answer,
+    is_meant: fn(&Waiting) -> bool,
 ) -> Result<Exit> {
     let client = connection.client.clone();
-    let wait = select_one(&which.run, find_waits(&client, &which.run).await?, which)?;
+    let wait = select_one(&which.run, find_waits(&client, &which.run).await?, which, is_meant)?;
     if let Some(by) = &which.by {
         answer = answer.by(by);
     }
     client.check_answer(&wait, &answer)?;
-    let root = client.find(&wait.run_id).await?.0.root().to_owned();
-    connection.start_programs(&client.target_of(&root).await?).await?;
+    let root = start_programs_of_root(connection, &wait.run_id).await?;
     let is_settled = client.answer(&wait, answer).await?;
     if !is_settled {
         note("No leader has answered yet. The answer is stored, and takes effect when one does.");
     } else if !globals.quiet {
         note(format_args!("{} {} is settled", wait.kind, wait.id));
     }
-    if connection.is_transient() {
-        return follow(globals, connection, client.watch(&root).await?.only_new(), &FollowArgs::default()).await;
-    }
-    if globals.json {
-        print_json(&client.report(&root).await?);
-    }
-    Ok(Exit::Success)
+    follow_if_transient(globals, connection, &root).await
 }
 
 /// Returns the open waits of the run `name` and of its nested runs. If `name` is the id of a wait, such as `RUN:0`,
@@ -77,8 +90,14 @@ pub(crate) async fn find_waits(client: &Client, name: &str) -> Result<Vec<Waitin
     Ok(waits)
 }
 
-/// Returns the only wait that fits `--step` and `--item`, or an error that lists the candidates.
-fn select_one(name: &str, waits: Vec<Waiting>, which: &WaitSelector) -> Result<Waiting> {
+/// Returns the only wait that fits `--step` and `--item`, or an error that lists the candidates. Where questions and
+/// other waits both fit, only those that the command is meant for count.
+fn select_one(
+    name: &str,
+    waits: Vec<Waiting>,
+    which: &WaitSelector,
+    is_meant: fn(&Waiting) -> bool,
+) -> Result<Waiting> {
     let in_step = |wait: &Waiting, step: &str| {
         wait.step.iter().any(|path| path == step || path.split('/').any(|part| part == step))
     };
@@ -86,7 +105,11 @@ fn select_one(name: &str, waits: Vec<Waiting>, which: &WaitSelector) -> Result<W
         which.step.as_ref().is_none_or(|step| in_step(wait, step))
             && which.item.is_none_or(|item| wait.item == Some(item))
     };
-    let cause = match waits.iter().filter(matches).collect::<Vec<_>>()[..] {
+    let mut fitting: Vec<&Waiting> = waits.iter().filter(matches).collect();
+    if fitting.iter().any(|wait| is_meant(wait)) {
+        fitting.retain(|wait| is_meant(wait));
+    }
+    let cause = match fitting[..] {
         [only] => return Ok(only.clone()),
         [] => format!("that step or item of `{name}` does not wait; these do:"),
         _ => format!("several things wait in `{name}`:"),
