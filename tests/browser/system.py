@@ -64,6 +64,7 @@ def newsroom(folder: Path, **settings: str) -> Iterator[System]:
     model = ThreadingHTTPServer(("127.0.0.1", 0), Parrot)
     threading.Thread(target=model.serve_forever, daemon=True).start()
     env = {name: value for name, value in os.environ.items() if not name.startswith(("NATS_URL", "MUSTER_", "OTEL_"))}
+    env["PYTHONPATH"] = str(Path(__file__).parents[2] / "sdk/python")
     system = System(folder, env | settings | {"MODEL_URL": f"http://127.0.0.1:{model.server_port}/v1"})
     log = folder / "dev.log"
     with log.open("wb") as output:

@@ -58,6 +58,9 @@ export async function post(route, body, headers = {}) {
   return { isStored: response.status === 202, report: parse(await response.text()) };
 }
 
+/** A random idempotency key. `crypto.randomUUID` would be simpler, but it is missing over plain HTTP. */
+export const newKey = () => `web-${[...crypto.getRandomValues(new Uint8Array(8))].map((byte) => byte.toString(16).padStart(2, "0")).join("")}`;
+
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 /**

@@ -31,11 +31,15 @@ function edge(from, to, status) {
   return svg("path", { class: "edge", "data-status": status, d: `M${x1} ${y1}${way}H${x2 - 1}m-5 -4l5 4l-5 4` });
 }
 
-function node(step, position, progress, isChosen, choose) {
+const KINDS = { sleep: "sleep", wait_for: "signal", ask: "question", first: "first to end" };
+
+/** Without a `position`, the step is placed by its container. */
+export function stepNode(step, position, progress, isChosen, choose) {
   const live = step.status === "running" ? progress : null;
   const fraction = step.items ? step.items_done / step.items : live?.fraction;
   const detail = [
-    step.confidence !== null && `confidence ${confidence(step.confidence)}`,
+    step.parent != null && `from ${step.parent}`,
+    step.confidence !== null && step.agent && `confidence ${confidence(step.confidence)}`,
     step.stalled ?? live?.note,
   ].filter(Boolean).join(" · ");
   const attributes = {
@@ -44,12 +48,12 @@ function node(step, position, progress, isChosen, choose) {
     "aria-pressed": String(isChosen),
     "aria-description": step.needs.length ? `needs ${step.needs.join(", ")}` : null,
     title: [step.id, detail].filter(Boolean).join(": "),
-    style: { left: px(position.x), top: px(position.y), width: px(WIDTH), height: px(HEIGHT) },
+    style: position ? { left: px(position.x), top: px(position.y), width: px(WIDTH), height: px(HEIGHT) } : {},
     onclick: () => choose(isChosen ? null : step.id),
   };
   return h("button.step", attributes,
     h("span.name", h("strong", step.id), badge(step.status)),
-    h("small", step.agent, step.items !== null && ` · ${step.items_done} of ${step.items} items`),
+    h("small", step.agent || (KINDS[step.kind] ?? step.kind), step.items !== null && ` · ${step.items_done} of ${step.items} items`),
     h("small", detail),
     step.status === "running" && fraction != null && meter(fraction));
 }
@@ -61,5 +65,5 @@ export function graph({ steps, progress, chosen }, choose) {
   const edges = steps.flatMap((step) => step.needs.map((need) => edge(positions.get(need), positions.get(step.id), step.status)));
   return h("div.canvas", { style: { width: px(width), height: px(height) } },
     svg("svg", { width, height, "aria-hidden": "true" }, edges),
-    steps.map((step) => node(step, positions.get(step.id), progress[step.id], step.id === chosen, choose)));
+    steps.map((step) => stepNode(step, positions.get(step.id), progress[step.id], step.id === chosen, choose)));
 }

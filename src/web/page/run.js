@@ -5,6 +5,8 @@ import { attempt, badge, facts, folded, h, heading, paint, problem, sentence } f
 import { between, confidence, cost, isFinished, place, runLink, time, tokens } from "./format.js";
 import { graph } from "./graph.js";
 import { payload } from "./json.js";
+import { FIRST_SHOWN, family, isPlanned, pick, stepRows } from "./operations.js";
+import { suspendedList } from "./suspended.js";
 import { timeline } from "./timeline.js";
 import { waitList } from "./waits.js";
 
@@ -22,10 +24,16 @@ function overview(report) {
   ]);
 }
 
-function outcome({ status, output, caveats, errors, stalled }) {
+function interruptions(interrupted) {
+  const names = interrupted.slice(0, 20).map(place).join(", ") + (interrupted.length > 20 ? ` and ${interrupted.length - 20} more` : "");
+  return interrupted.length > 0 && h("p.caveat", `Interrupted, with the outcome unknown: ${names}`);
+}
+
+function outcome({ status, output, caveats, errors, stalled, interrupted }) {
   const failures = errors.slice(0, 20).map((error) => problem({ message: [place(error), error.code].filter(Boolean).join(": "), remedy: error.message }));
   return [
     [...stalled, ...caveats].map((text) => h("p.caveat", sentence(text))),
+    interruptions(interrupted),
     failures,
     errors.length > failures.length && h("p.muted", `${errors.length - failures.length} more errors are in the timeline.`),
     ["complete", "partial"].includes(status) && h("section", { "aria-label": "Output" }, h("h2", "Output"), payload(output)),
@@ -39,15 +47,16 @@ function request({ input, state }) {
 
 export function runView({ id }, signal) {
   const [head, errors, cancelErrors, about, result, inputAndState] = [h("div", heading("Run")), h("div"), h("div"), h("div"), h("div.stack"), h("div.stack")];
-  const [steps, history] = [h("div.card.graph", { role: "group", "aria-label": "Steps" }), timeline(id)];
+  const [planned, added, history, suspended] = [h("div.graph"), h("div.stack"), timeline(id), suspendedList(id)];
+  const steps = h("div.card.steps", { role: "group", "aria-label": "Steps" }, planned, added);
   const waits = waitList((wait) => ({ linksRun: wait.run_id !== id }));
   const body = h("div.stack", { hidden: true },
-    about, steps, waits.nodes, result, h("section", { "aria-label": "Timeline" }, h("h2", "Timeline"), history.nodes), inputAndState);
+    about, steps, waits.nodes, suspended.nodes, result, h("section", { "aria-label": "Timeline" }, h("h2", "Timeline"), history.nodes), inputAndState);
   const progress = Object.create(null);
-  let [report, chosen] = [null, null];
+  let [report, chosen, limit] = [null, null, FIRST_SHOWN];
 
   const cancel = () => {
-    if (confirm("Cancel this run? Its tasks are stopped.")) attempt(head, cancelErrors, () => post(path`runs/${id}/cancel`, {}).then(wake));
+    if (confirm("Cancel this run? Its tasks are stopped, and its finished steps that have an undo are undone.")) attempt(head, cancelErrors, () => post(path`runs/${id}/cancel`, {}).then(wake));
   };
   const title = ({ target, status, trace_url: trace }) =>
     heading(target,
@@ -59,7 +68,17 @@ export function runView({ id }, signal) {
     chosen = step;
     render();
   };
-  const renderGraph = () => paint(steps, { steps: report.steps, progress, chosen }, (data) => graph(data, choose));
+  const showMore = (more) => {
+    limit += more;
+    renderGraph();
+  };
+  const renderGraph = () => {
+    paint(planned, { steps: report.steps.filter(isPlanned), progress, chosen }, (data) => graph(data, choose));
+    const operations = pick(report.steps.filter((step) => !isPlanned(step) && step.kind !== "undo"), chosen, limit);
+    const undo = pick(report.steps.filter((step) => step.kind === "undo"), chosen, limit);
+    paint(added, { operations, undo, progress, chosen }, (data) =>
+      [stepRows("Operations", operations, data, choose, showMore), stepRows("Undo", undo, data, choose, showMore)]);
+  };
   const only = (...keys) => Object.fromEntries(keys.map((key) => [key, report[key]]));
 
   function render() {
@@ -69,9 +88,10 @@ export function runView({ id }, signal) {
     paint(about, only("status", "usage", "trace_id"), () => overview(report));
     renderGraph();
     waits.update(report.waiting);
-    const stalled = report.steps.filter((step) => step.stalled).map((step) => `${step.id}: ${step.stalled}`);
-    paint(result, { ...only("status", "output", "caveats", "errors"), stalled }, outcome);
-    history.update(report, chosen);
+    suspended.update(report.suspended);
+    const stalled = report.steps.filter((step) => step.stalled).slice(0, 20).map((step) => `${step.id}: ${step.stalled}`);
+    paint(result, { ...only("status", "output", "caveats", "errors", "interrupted"), stalled }, outcome);
+    history.update(report, chosen, family(report.steps, chosen));
     paint(inputAndState, only("input", "state"), request);
   }
 

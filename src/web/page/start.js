@@ -1,6 +1,6 @@
 // The form that starts a run.
 
-import { get, path, poll, post } from "./api.js";
+import { get, newKey, path, poll, post } from "./api.js";
 import { attempt, empty, facts, field, fill, folded, h, heading, select } from "./dom.js";
 import { chips } from "./format.js";
 import { payload, pretty, typed } from "./json.js";
@@ -17,9 +17,6 @@ function exampleOf(schema, root = schema, depth = 0) {
   const least = schema.minimum ?? 0;
   return { string: "", number: least, integer: least, boolean: false, array: [] }[type] ?? inner((schema.anyOf ?? schema.oneOf)?.[0]);
 }
-
-/** A random idempotency key. `crypto.randomUUID` would be simpler, but it is missing over plain HTTP. */
-const newKey = () => `web-${[...crypto.getRandomValues(new Uint8Array(8))].map((byte) => byte.toString(16).padStart(2, "0")).join("")}`;
 
 function form(targets, chosen) {
   const [errors, about] = [h("div"), h("aside.card")];

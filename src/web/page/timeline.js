@@ -19,6 +19,7 @@ function handoff(run, result) {
     task.nested && h("p", runLink(task.task_id, `Open the run of ${task.agent}`)),
   ];
   if (result.attempt === 0) input.append(h("p.muted", "The result is reused from an earlier run."));
+  else if (!result.agent) input.append(h("p.muted", "This step only waited."));
   else get(path`runs/${run}/tasks/${result.task_id}`).then((task) => fill(input, given(task)), (why) => input.append(problem(why)));
   return [
     error && problem({ message: error.message, remedy: error.code }),
@@ -39,7 +40,7 @@ function resultEntry(run, result) {
   const { duration_ms: ms, started_at: started = result.timestamp, usage } = result.metadata;
   const figures = [
     result.attempt > 1 && `attempt ${result.attempt}`,
-    result.status === "failed" ? result.error?.code : `confidence ${confidence(result.confidence)}`,
+    result.status === "failed" ? result.error?.code : result.agent && `confidence ${confidence(result.confidence)}`,
     cost(usage) && `cost ${cost(usage)}`,
     ms != null && duration(ms),
   ];
@@ -57,12 +58,13 @@ export function timeline(run) {
   const [list, foot] = [h("ol.timeline"), h("div.actions")];
   let limit = PAGE;
 
-  function update(report, chosen) {
+  /** With a `chosen` step, it shows only the steps in `family`. */
+  function update(report, chosen, family) {
     const entries = [
       ...report.results.map((result, index) => ({ ...result, key: `result ${index}`, render: () => resultEntry(run, result) })),
       ...report.decisions.map((decision, index) => ({ ...decision, key: `decision ${index}`, render: () => decisionEntry(decision) })),
     ].sort((a, b) => Date.parse(a.timestamp) - Date.parse(b.timestamp));
-    const kept = entries.filter(({ step }) => chosen === null || step === chosen);
+    const kept = entries.filter(({ step }) => chosen === null || family.has(step));
     const offset = ({ timestamp }) => h("time", { datetime: timestamp, title: timestamp }, `+${between(report.created_at, timestamp)}`);
     keyed(list, kept.slice(0, limit), ({ key }) => key, (entry) => h("li", offset(entry), entry.render()));
 
@@ -74,7 +76,7 @@ export function timeline(run) {
 
     const more = () => {
       limit += PAGE;
-      update(report, chosen);
+      update(report, chosen, family);
     };
     paint(foot, [kept.length, limit, chosen], () => [
       kept.length === 0 && h("p.muted", chosen === null ? "Nothing has happened yet." : `Nothing has happened in ${chosen} yet.`),

@@ -1,7 +1,8 @@
-// Approvals and escalations, with the buttons that settle them, and the dead letters.
+// Approvals, questions and escalations, with the buttons that settle them, and the dead letters.
 
 import { failure, get, path, poll, post } from "./api.js";
 import { attempt, empty, facts, field, fill, h, heading, keyed, paint, sentence, table } from "./dom.js";
+import { valueForm } from "./form.js";
 import { chips, place, runLink, time } from "./format.js";
 import { payload, pretty, typed } from "./json.js";
 
@@ -14,10 +15,18 @@ const TITLES = {
   bad_output: "The output breaks its contract",
   low_confidence: "The confidence is too low",
   revisions_exhausted: "The revisions are used up",
+  changed_operation: "The handler now asks for something else",
+  undo_failed: "An undo has failed",
+};
+/** The labels of accept, retry and fail, for the escalations that take no payload. */
+const CHOICES = {
+  changed_operation: ["Keep the recorded operation", "Replay the handler", "Fail the run"],
+  undo_failed: ["It was done by hand", "Retry", "Give this undo up"],
 };
 
 function waitCard(wait, { linksRun }) {
-  const isApproval = wait.kind === "approval";
+  const [isApproval, isQuestion] = [wait.kind === "approval", wait.kind === "question"];
+  const form = isQuestion && valueForm(wait.schema, "Answer");
   const [errors, actions] = [h("div"), h("div.actions")];
   const reason = h("input", { placeholder: isApproval ? "Needed to reject" : "Optional" });
   const by = h("input", { value: localStorage.getItem(NAME_KEY), placeholder: "operator", autocomplete: "name" });
@@ -26,7 +35,7 @@ function waitCard(wait, { linksRun }) {
 
   const button = (selector, label, verb, more = () => ({})) => {
     const settle = async () => {
-      const body = { ...more(), reason: reason.value.trim() || null, by: by.value.trim() || null };
+      const body = { ...more(), reason: isQuestion ? undefined : reason.value.trim() || null, by: by.value.trim() || null };
       localStorage.setItem(NAME_KEY, by.value.trim());
       const { isStored } = await post(path`waits/${wait.id}/${verb}`, body);
       const outcome = isStored ? "Your answer is stored, and takes effect when a leader is back." : "Settled.";
@@ -48,31 +57,40 @@ function waitCard(wait, { linksRun }) {
     correction.hidden = false;
     editor.focus();
   };
-  fill(actions, isApproval
-    ? [button("button.primary", "Approve", "approve"), button("button.danger", "Reject", "reject", withReason)]
-    : [
-        h("button.primary", { onclick: correct }, "Correct the payload"),
-        !wait.cause.startsWith("bad_") && resolve("button", "Accept as it is", "accept"),
-        resolve("button", "Retry", "retry"),
-        resolve("button.danger", "Fail the run", "fail"),
-      ]);
+  const buttons = () => {
+    if (isQuestion) return [button("button.primary", "Send the answer", "answer", () => ({ input: form.value() })), form.toggle];
+    if (isApproval) return [button("button.primary", "Approve", "approve"), button("button.danger", "Reject", "reject", withReason)];
+    const [accept, retry, fail] = CHOICES[wait.cause] ?? ["Accept as it is", "Retry", "Fail the run"];
+    return [
+      !CHOICES[wait.cause] && h("button.primary", { onclick: correct }, "Correct the payload"),
+      !wait.cause.startsWith("bad_") && resolve("button", accept, "accept"),
+      resolve("button", retry, "retry"),
+      resolve("button.danger", fail, "fail"),
+    ];
+  };
+  fill(actions, buttons());
 
   const mismatchRows = wait.mismatches.map(({ path, expected, actual }) => [h("code", path), expected, actual]);
   const card = h(`article.card.wait.${wait.kind}`, { "aria-label": `${wait.kind} ${wait.id}` },
-    h("header", h("h2", TITLES[wait.cause] ?? wait.cause), h("span.badge", { "data-status": isApproval ? "waiting" : "failed" }, wait.kind)),
+    h("header",
+      h("h2.words", isQuestion ? wait.reason : TITLES[wait.cause] ?? wait.cause),
+      h("span.badge", { "data-status": wait.kind === "escalation" ? "failed" : "waiting" }, wait.kind)),
     facts([
       ["Run", linksRun && runLink(wait.run_id)],
+      ["Part of", linksRun && wait.root_run_id !== wait.run_id && runLink(wait.root_run_id)],
+      ["Session", wait.session_id],
       ["Step", place(wait)],
       ["From", wait.producer],
       ["To", wait.consumer],
       ["Contract", wait.contract && chips([wait.contract])],
       ["Since", time(wait.since)],
+      ["Until", wait.until && time(wait.until)],
     ]),
-    mismatchRows.length ? table(["Field", "Expected", "Found"], mismatchRows) : h("p.words", sentence(wait.reason)),
-    payload(wait.payload, wait.mismatches),
-    !isApproval && correction,
+    mismatchRows.length ? table(["Field", "Expected", "Found"], mismatchRows) : !isQuestion && h("p.words", sentence(wait.reason)),
+    !(isQuestion && wait.payload === null) && payload(wait.payload, wait.mismatches),
+    isQuestion ? form.nodes : !isApproval && correction,
     errors,
-    h("div.answer", field("Reason", reason), field("Your name", by), actions));
+    h("div.answer", !isQuestion && field("Reason", reason), field("Your name", by), actions));
   return card;
 }
 
@@ -101,7 +119,7 @@ export function waitsView(_, signal) {
   const wake = poll(signal, errors, async () => {
     const [{ waiting, total }, letters] = await Promise.all([get(`waits?limit=${PAGE}`, signal), get("dead-letters?limit=20", signal)]);
     list.update(waiting, total);
-    paint(none, waiting.length, (length) => length === 0 && empty("Nothing waits for a person.", "Approvals and escalations appear here."));
+    paint(none, waiting.length, (length) => length === 0 && empty("Nothing waits for a person.", "Approvals, questions and escalations appear here."));
     paint(dead, letters, deadLetters);
   });
   addEventListener("settled", wake, { signal });

@@ -1,0 +1,114 @@
+// The controls for a value, built from its JSON Schema. They check nothing that the server checks.
+//
+// A control has a `node`, and gives its value as JSON text, so that no number is rounded on the way. `text()` is
+// undefined while nothing is filled in. `blank()`, if there is one, is what the control then sends if it is required.
+
+import { JsonText, failure } from "./api.js";
+import { field, h, select } from "./dom.js";
+import { typed } from "./json.js";
+
+const JSON_NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?$/;
+/** A schema whose references fan out would otherwise give a form without end. */
+const MAX_DEPTH = 5;
+
+const isObject = (value) => value !== null && typeof value === "object";
+const asLabel = (value) => (typeof value === "string" ? value : JSON.stringify(value));
+
+function target(root, reference) {
+  const names = reference.split("/").slice(1).map((name) => decodeURIComponent(name).replaceAll("~1", "/").replaceAll("~0", "~"));
+  return reference === "#" || reference.startsWith("#/") ? names.reduce((node, name) => node?.[name], root) : undefined;
+}
+
+/** Follows references, and turns "this or null" into `isNullable`. A schema that contains itself becomes `{}`. */
+function simplified(schema, root, references) {
+  if (!isObject(schema)) return { references };
+  const { $ref, allOf, anyOf, oneOf, ...own } = schema;
+  const merged = (inner, more, seen = references) => ({ ...simplified(inner, root, seen), ...own, ...more });
+  if (typeof $ref === "string") return merged(references.includes($ref) ? {} : target(root, $ref), {}, [...references, $ref]);
+  if (allOf?.length === 1 && !own.properties) return merged(allOf[0]);
+  const all = anyOf ?? oneOf;
+  const cases = all?.filter((it) => it?.type !== "null");
+  if (cases?.length === 1 && !own.properties) return merged(cases[0], { isNullable: all.length > 1 });
+  if (cases?.length > 1 && cases.every((it) => it?.const !== undefined || it?.enum)) {
+    return { ...own, references, enum: cases.flatMap((it) => it.enum ?? [it.const]), isNullable: all.length > cases.length };
+  }
+  if (all || allOf) return { title: own.title, description: own.description, references };
+  if (!Array.isArray(own.type)) return { ...own, references };
+  const types = own.type.filter((type) => type !== "null");
+  return { ...own, references, type: types.length === 1 ? types[0] : "several", isNullable: types.length < own.type.length };
+}
+
+function choice(values, labels = values.map(asLabel)) {
+  const node = select([["", ""], ...labels.map((label, index) => [String(index), label])], "", () => {});
+  return { node, text: () => (node.value ? JSON.stringify(values[node.value]) : undefined) };
+}
+
+function string(placeholder) {
+  const node = h("textarea.plain", { rows: 1, placeholder });
+  return { node, text: () => (node.value ? JSON.stringify(node.value) : undefined), blank: () => '""' };
+}
+
+function number(placeholder, label) {
+  const node = h("input", { inputmode: "decimal", placeholder });
+  const text = () => {
+    const written = node.value.trim();
+    if (!written || JSON_NUMBER.test(written)) return written || undefined;
+    node.focus();
+    throw failure(`${label} is not a number.`, "Write it as 12 or 0.5, with no unit.");
+  };
+  return { node, text };
+}
+
+function json() {
+  const node = h("textarea", { rows: 3, spellcheck: "false", placeholder: "JSON" });
+  return { node, text: () => (node.value.trim() ? typed(node).text : undefined) };
+}
+
+function object(schema, root, label, depth) {
+  const fields = Object.entries(schema.properties).map(([name, inner]) => {
+    const isRequired = schema.required?.includes(name) ?? false;
+    return { name, isRequired, ...control(inner, root, schema.references, { name, isRequired, depth: depth + 1 }) };
+  });
+  const whole = () => {
+    const texts = fields.map((it) => [JSON.stringify(it.name), it.text() ?? (it.isRequired ? it.blank?.() : undefined)]);
+    return `{${texts.filter(([, text]) => text !== undefined).map((pair) => pair.join(":")).join(",")}}`;
+  };
+  const node = h("fieldset", depth > 0 && h("legend", label), fields.map((it) => it.node));
+  return { node, text: () => (fields.some((it) => it.text() !== undefined) ? whole() : undefined), blank: whole };
+}
+
+function control(written, root, references, { name, isRequired, depth }) {
+  const schema = simplified(written, root, references);
+  const title = String((depth > 0 && written?.title) || name);
+  const label = isRequired ? title : `${title} (optional)`;
+  const orNull = schema.isNullable ? { blank: () => "null" } : {};
+  if (schema.const !== undefined) return { text: () => undefined, blank: () => JSON.stringify(schema.const) };
+  if (isObject(schema.properties) && depth < MAX_DEPTH) return { ...object(schema, root, label, depth), ...orNull };
+  const placeholder = schema.default == null ? null : asLabel(schema.default);
+  const byType = new Map([
+    ["boolean", () => choice([true, false], ["Yes", "No"])],
+    ["string", () => string(placeholder)],
+    ["number", () => number(placeholder, title)],
+    ["integer", () => number(placeholder, title)],
+  ]);
+  const input = Array.isArray(schema.enum) ? choice(schema.enum) : (byType.get(schema.type) ?? json)();
+  return { ...input, ...orNull, node: field(label, input.node, schema.description && String(schema.description)) };
+}
+
+/** A form for one value, which can be switched to plain JSON. Without a schema, it asks for text. */
+export function valueForm(schema, name) {
+  const fields = control(schema ?? { type: "string" }, schema, [], { name, isRequired: true, depth: 0 });
+  const editor = h("textarea", { rows: 6, spellcheck: "false" });
+  const [asFields, asJson] = [h("div", fields.node), h("div", { hidden: true }, field(`${name} as JSON`, editor))];
+  const toggle = ({ target: button }) => {
+    [asFields.hidden, asJson.hidden] = [asJson.hidden, asFields.hidden];
+    button.textContent = asJson.hidden ? "Write JSON" : "Use the form";
+  };
+  const value = () => {
+    if (!asJson.hidden) return typed(editor);
+    const text = fields.text() ?? fields.blank?.();
+    if (text === undefined) throw failure(`${name} is empty.`, "Fill it in.");
+    return new JsonText(text);
+  };
+  return { nodes: [asFields, asJson], toggle: h("button", { type: "button", onclick: toggle }, "Write JSON"), value };
+}

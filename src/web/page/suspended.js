@@ -1,0 +1,60 @@
+// The sleeps and the signals that a run waits for, with the buttons that wake it and signal it.
+
+import { newKey, path, post } from "./api.js";
+import { attempt, badge, field, fill, h, keyed, paint } from "./dom.js";
+import { place, time } from "./format.js";
+import { typed } from "./json.js";
+
+const SHOWN = 10;
+
+function places(entries) {
+  const line = (entry) => h("p.words", "Step ", h("strong", place(entry)), entry.until && [" until ", time(entry.until)]);
+  return [entries.slice(0, SHOWN).map(line), entries.length > SHOWN && h("p.muted", `and ${entries.length - SHOWN} more`)];
+}
+
+/** `send` makes the request. */
+function card({ label, title, controls, action, send }) {
+  const [errors, outcome] = [h("div"), h("p.muted", { role: "status" })];
+  const act = async () => {
+    fill(outcome);
+    const { isStored } = await send();
+    fill(outcome, isStored ? "It is stored, and takes effect when a leader is back." : "Sent.");
+    dispatchEvent(new Event("settled"));
+  };
+  const node = h("article.card.wait.suspended", { "aria-label": label },
+    h("header", h("h2.words", title), badge("suspended")),
+    h("div.places"),
+    controls,
+    errors,
+    h("div.actions", h("button", { onclick: () => attempt(node, errors, act) }, action), outcome));
+  return node;
+}
+
+const sleepCard = (run) => card({ label: "sleep", title: "It sleeps", action: "Wake now", send: () => post(path`runs/${run}/wake`, {}) });
+
+function signalCard(run, name) {
+  // The key lasts until the signal is sent or edited, so sending again after a lost answer makes no second signal.
+  let key = newKey();
+  const editor = h("textarea", { rows: 2, spellcheck: "false", oninput: () => (key = newKey()) }, "{}");
+  const send = async () => {
+    const sent = await post(path`runs/${run}/signals/${name}`, { input: typed(editor) }, { "idempotency-key": key });
+    key = newKey();
+    return sent;
+  };
+  const title = ["It waits for the signal ", h("code", name)];
+  return card({ label: `signal ${name}`, title, controls: field("Payload", editor), action: "Send the signal", send });
+}
+
+/** One card for all the sleeps, since they are woken together, and one for each name of a signal. */
+export function suspendedList(run) {
+  const [cards, rest] = [h("div.stack"), h("p.muted")];
+  const update = (suspended) => {
+    const known = suspended.filter(({ kind }) => ["sleep", "signal"].includes(kind));
+    const groups = Map.groupBy(known, ({ kind, name }) => (kind === "sleep" ? kind : `${kind} ${name}`));
+    const render = ([, [{ kind, name }]]) => (kind === "sleep" ? sleepCard(run) : signalCard(run, name));
+    keyed(cards, [...groups].slice(0, SHOWN), ([key]) => key, render);
+    for (const node of cards.children) paint(node.querySelector(".places"), groups.get(node.dataset.key), places);
+    rest.textContent = groups.size > SHOWN ? `It waits for ${groups.size - SHOWN} more.` : "";
+  };
+  return { nodes: [cards, rest], update };
+}
