@@ -36,5 +36,6 @@ mod templates;
 mod traces;
 mod upgrade;
 mod values;
+mod waiting;
 mod workers;
 mod workflows;

@@ -27,7 +27,7 @@ fn system(settings: &str) -> System {
 }
 
 /// Queues runs in this order, and returns their ids.
-fn submit_all(system: &System, target: &str, inputs: impl IntoIterator<Item = Value>) -> Vec<String> {
+pub fn submit_all(system: &System, target: &str, inputs: impl IntoIterator<Item = Value>) -> Vec<String> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async {
         let client =
@@ -41,7 +41,7 @@ fn submit_all(system: &System, target: &str, inputs: impl IntoIterator<Item = Va
 }
 
 /// The most tasks that the replicas of a `test-agent` have had going at once.
-fn most_at_once(system: &System, agent: &str) -> usize {
+pub fn most_at_once(system: &System, agent: &str) -> usize {
     let times = |event| system.ran(agent, event).iter().map(|line| line["at"].as_f64().unwrap()).collect::<Vec<_>>();
     let (starts, ends) = (times("start"), times("end"));
     let before = |times: &[f64], at: f64| times.iter().filter(|time| **time <= at).count();

@@ -140,15 +140,24 @@ impl Peer {
 
     /// How many requests for a stored message the broker gets while `work` is done.
     pub fn count_reads(&self, store: &str, work: impl FnOnce()) -> usize {
+        self.reads(store, work).len()
+    }
+
+    /// Who has asked for a message of a store during `work`, and from which sequence, in the order of the requests.
+    pub fn reads(&self, store: &str, work: impl FnOnce()) -> Vec<(String, Option<u64>)> {
         use futures_util::StreamExt;
         let (client, subject) = (self.jetstream.client(), format!("$JS.API.STREAM.MSG.GET.{}", stream_of(store)));
         let requests = self.runtime.block_on(client.subscribe(subject.clone())).unwrap();
         // A round trip, after which the broker has the subscription.
         self.stored("dead.none");
         work();
+        let describe = |request: async_nats::Message| {
+            let sender = request.reply.as_deref().and_then(|reply| reply.split('.').nth(2)).unwrap_or_default();
+            (sender.to_owned(), serde_json::from_slice::<Value>(&request.payload).unwrap()["seq"].as_u64())
+        };
         self.runtime.block_on(async {
             client.publish(subject, "end".into()).await.unwrap();
-            requests.take_while(|request| std::future::ready(request.payload != "end")).count().await
+            requests.take_while(|request| std::future::ready(request.payload != "end")).map(describe).collect().await
         })
     }
 
