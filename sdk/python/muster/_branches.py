@@ -71,7 +71,7 @@ class Branches:
 
     @contextlib.contextmanager
     def inside_once(self) -> Iterator[None]:
-        """A checkpoint's work is lost if it is cut short, so it counts as work even while it awaits an operation."""
+        """A checkpoint's work is lost if it is cut short, so it counts as work even while it awaits another branch."""
         token = IS_INSIDE_ONCE.set(True)
         with self.lock:
             self.checkpoints += 1

@@ -22,7 +22,8 @@ def error_of_answer(error: Json) -> Exception:
     if error.get("operation") is None:
         return failure_of(error)
     if error["class"] != "contract_violation":
-        return CallFailed(error["message"], code=error["code"], operation=error["operation"])
+        message = f"the operation `{error['operation']}` failed: {error['message']}"
+        return CallFailed(message, code=error["code"], operation=error["operation"])
     mismatches = [tuple(each[key] for key in MISMATCH_KEYS) for each in error.get("mismatches") or ()]
     return UnreadableResult(error["operation"], *(mismatches or [("$", "a value that can be read", error["message"])]))
 

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar, overload
 
 from ._arguments import Duration, as_duration, data, expectation, invalid, read_result, shape_of, text
 from ._async_branches import AsyncBranches
-from ._branches import Branches
+from ._branches import IS_INSIDE_ONCE, Branches
 from ._values import Json, Permanent
 
 T = TypeVar("T")
@@ -49,6 +49,9 @@ class Operation(Coroutine[Any, Any, T_co]):
         if self._is_used:
             raise invalid(self.name, "it has been used already; make a new one each time")
         self._is_used = True
+        # A replay skips the work, so it would take a later operation of this name for this one.
+        if IS_INSIDE_ONCE.get():
+            raise invalid(self.name, "it is inside `once`; move it out, since an operation is recorded anyway")
         return self._method, self._params
 
     async def _perform(self) -> T_co:

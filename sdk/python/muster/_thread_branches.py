@@ -1,6 +1,7 @@
 """Tells the host when every thread of a blocking handler waits for an operation."""
 
 import concurrent.futures
+import gc
 import sys
 import threading
 import time
@@ -13,6 +14,8 @@ from typing import Any
 from ._branches import FIRST_POLL, LAST_POLL, PAUSE_PER_OPERATION, Branches
 from ._job import Job
 from ._values import Json
+
+GC_LOCK = threading.Lock()
 
 
 class ThreadBranches(Branches):
@@ -95,12 +98,24 @@ class ThreadBranches(Branches):
             return set()
         futures = {future for _, future, _ in submissions}
         pool_threads = {thread for _, _, thread in submissions if thread is not None}
-        frames = sys._current_frames()
+        frames = current_frames()
         for thread in (others | pool_threads) - waits.keys():
             if thread is None or not awaits_submissions(frames.get(thread), futures, pool_threads):
                 return set()
         calls = unanswered.intersection(call for calls in waits.values() for call in calls)
         return calls if changes == self.changes else set()
+
+
+def current_frames() -> dict[int, FrameType]:
+    """Before Python 3.12, the process can deadlock if a garbage collection starts inside `sys._current_frames`."""
+    with GC_LOCK:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return sys._current_frames()
+        finally:
+            if was_enabled:
+                gc.enable()
 
 
 def awaits_submissions(frame: FrameType | None, futures: set[Any], pool_threads: set[int]) -> bool:

@@ -15,6 +15,7 @@ from ._values import CallFailed, Failure, Json, Reply
 METHODS = ("call", "sleep", "wait_for", "ask", "first")
 # These limits and units are the host's.
 MAX_NAME_BYTES, MAX_QUESTION_BYTES, MAX_CONTENDERS = 128, 4000, 16
+MAX_SECONDS = 100 * 365 * 86_400
 UNITS = {
     "ns nsec nanos": 1e-9,
     "us µs usec": 1e-6,
@@ -174,11 +175,14 @@ def checked(method: str, params: Json, parent: str | None = None) -> Asked:
 
 
 def seconds_of(name: str, duration: str | float) -> float:
-    if not isinstance(duration, str):
-        if duration >= 0:
-            return duration
-    elif duration == "0":
-        return 0
-    elif (parts := PART.findall(duration)) and not PART.sub("", duration) and all(unit in SECONDS for _, unit in parts):
-        return sum(float(number) * SECONDS[unit] for number, unit in parts)
-    raise invalid(name, f'{duration!r} is not a duration; write one such as "90s" or "48h"')
+    seconds = parse_duration(duration) if isinstance(duration, str) else duration
+    if seconds is None or not 0 <= seconds <= MAX_SECONDS:
+        raise invalid(name, f'{duration!r} is not a duration of up to 100 years, such as "90s" or "48h"')
+    return seconds
+
+
+def parse_duration(text: str) -> float | None:
+    parts = PART.findall(text)
+    if not parts or PART.sub("", text) or any(unit not in SECONDS for _, unit in parts):
+        return 0 if text == "0" else None
+    return sum(float(number) * SECONDS[unit] for number, unit in parts)

@@ -180,6 +180,7 @@ def test_inputs_are_converted_as_outputs_are(trial: Make) -> None:
         (lambda task: task.sleep("a", float("nan")), "NaN"),
         (lambda task: task.wait_for("a", timeout=True), "its timeout must be"),
         (lambda task: task.ask("a", " "), "a question has"),
+        (lambda task: task.once("a", lambda: task.sleep("b", 1)), "'b' is invalid: it is inside `once`"),
         (lambda task: task.first("a"), "1 to 16"),
         (lambda task: task.first("a", None), "task.later.call"),
         (lambda task: task.first("a", lambda: task.first("b", task.later.sleep("c", 1))), "inside another"),

@@ -632,6 +632,23 @@ def test_what_is_reported_inside_once_is_marked(worker: Worker) -> None:
     ]
 
 
+def test_a_garbage_collection_during_a_look_at_the_threads_is_no_deadlock() -> None:
+    script = """if True:
+        import gc, threading
+        from muster._thread_branches import current_frames
+        def look(depth):
+            return look(depth - 1) if depth else current_frames()
+        gc.set_threshold(3)
+        for number in range(20_000):
+            cycle = [threading.local()]
+            cycle.append(cycle)
+            del cycle
+            padding = [[] for _ in range(number % 5)]
+            look(number % 3)
+    """
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
+
+
 async def serve_async(task: muster.AsyncTask[str]) -> Any:
     return await CASES[task.input](task)
 
