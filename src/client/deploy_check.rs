@@ -1,8 +1,8 @@
 //! `muster check --live`: whether the manifest can be deployed over what is running and queued, whichever process is
 //! replaced first.
 //!
-//! Each method here looks for one kind of finding. A new one is added to `audit_live`. `open_runs` has the findings about
-//! what open runs have yet to do, and `editions` those about replicas of earlier releases.
+//! Each method here looks for one kind of finding. A new one is added to `audit_live`. `open_runs` has the findings
+//! about what open runs have yet to do, and `editions` those about replicas of earlier releases.
 
 mod editions;
 mod open_runs;

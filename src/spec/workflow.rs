@@ -35,8 +35,8 @@ impl Workflow {
     }
 }
 
-/// One step of a workflow. It calls an agent, a team or another workflow, or it waits for a time, a signal or an answer.
-/// Its optional keys say when, how often and with which input.
+/// One step of a workflow. It calls an agent, a team or another workflow, or it waits for a time, a signal or an
+/// answer. Its optional keys say when, how often and with which input.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Step {

@@ -41,8 +41,8 @@ impl<'a> ReportBody<'a> {
     }
 }
 
-/// Answers a request such as a cancel, an answer or a signal with the run's report. The status is 200 once a leader has acted on the request, and
-/// 202 while the request is only stored.
+/// Answers a request such as a cancel, an answer or a signal with the run's report. The status is 200 once a leader has
+/// acted on the request, and 202 while the request is only stored.
 pub(super) fn action_response(has_effect: bool, report: &Report) -> Response {
     let status = if has_effect { StatusCode::OK } else { StatusCode::ACCEPTED };
     (status, Json(ReportBody::new(report))).into_response()

@@ -76,7 +76,8 @@ pub(crate) enum RunsCommand {
     #[command(
         group(ArgGroup::new("answer").required(true)),
         override_usage = "muster runs answer [OPTIONS] <RUN> <TEXT|--input <JSON|@FILE|->>",
-        after_help = "Examples:\n  muster runs answer RUN \"the blue one\"\n  muster runs answer RUN --input '{\"item\": 2}'"
+        after_help = "Examples:\n  muster runs answer RUN \"the blue one\"\n  \
+            muster runs answer RUN --input '{\"item\": 2}'"
     )]
     Answer {
         #[command(flatten)]

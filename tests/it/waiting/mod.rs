@@ -17,9 +17,9 @@ use crate::support::{Output, System, eventually};
 
 const CHOICE: &str = r#"{"type": "object", "required": ["item"], "properties": {"item": {"type": "integer"}}}"#;
 
-/// A system with the contract `choice@1`, and the agent `echo` after these definitions.
+/// A system with the contract `choice@1`, the agent `echo`, and these definitions.
 fn system(definitions: &str) -> System {
-    let manifest = format!("{definitions}\nagents.echo.binary = 'test-agent'\n");
+    let manifest = format!("agents.echo.binary = 'test-agent'\n{definitions}\n");
     System::with_files(&manifest, &[("contracts/choice/1.0.0.json", CHOICE)])
 }
 

@@ -6,10 +6,13 @@ use super::{CHOICE, await_entries, ended, system};
 use crate::support::api::Api;
 use crate::support::{assert_has, completed, each, eventually};
 
-const PICK: &str = "workflows.pick.steps = [
-  { id = 'ask', ask = 'Which of {{ input | length }}?', input.items = '{{ input }}', produces = 'choice@1', timeout = '1d' },
-]
-workflows.outer.steps = [{ id = 'inner', agent = 'pick' }]";
+const PICK: &str = "workflows.outer.steps = [{ id = 'inner', agent = 'pick' }]
+[[workflows.pick.steps]]
+id = 'ask'
+ask = 'Which of {{ input | length }}?'
+input.items = '{{ input }}'
+produces = 'choice@1'
+timeout = '1d'";
 
 #[test]
 fn a_wrong_answer_is_refused_with_its_path_and_the_question_stays_open() {
@@ -43,7 +46,10 @@ fn a_wrong_answer_is_refused_with_its_path_and_the_question_stays_open() {
 #[test]
 fn answer_refuses_an_approval_and_approve_a_question() {
     let system = system(
-        "workflows.both.steps = [{ id = 'ask', ask = 'Why?' }, { id = 'sign', agent = 'echo', approve = 'before', needs = [] }]
+        "workflows.both.steps = [
+          { id = 'ask', ask = 'Why?' },
+          { id = 'sign', agent = 'echo', approve = 'before', needs = [] },
+        ]
         workflows.both.output = '{{ steps.ask.output }}'",
     );
     let (_replicas, api) = (system.start(&["echo"]), Api::serve(&system));
@@ -104,14 +110,14 @@ fn a_question_sends_a_revise_loop_round_until_the_answer_suits() {
 fn approve_when_asks_only_while_its_condition_holds() {
     let system = system(
         "workflows.before.steps = [
-          { id = 'pay', agent = 'echo', for_each = 'input.amounts', approve = 'before', approve_when = 'item > input.limit' },
+          { id = 'a', agent = 'echo', for_each = 'input.sums', approve = 'before', approve_when = 'item > input.max' },
         ]
         workflows.after.steps = [
           { id = 'pay', agent = 'echo', approve = 'after', approve_when = 'output | int > 100 or confidence < 0.5' },
         ]",
     );
     let _replicas = system.start(&["echo"]);
-    let report = system.run("before", json!({"amounts": [5, 500, 50], "limit": 100}));
+    let report = system.run("before", json!({"sums": [5, 500, 50], "max": 100}));
     assert_eq!(each(&report["waiting"], "/payload"), json!([500]));
     let run = report["run_id"].as_str().unwrap();
     system.muster(&["runs", "approve", run]).expect(0);

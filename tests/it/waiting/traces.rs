@@ -9,7 +9,11 @@ use crate::traces::collect;
 #[test]
 fn each_step_that_waits_is_a_span_of_its_run_for_as_long_as_it_waited() {
     let mut system = system(
-        "workflows.flow.steps = [{ id = 'nap', sleep = '1s' }, { id = 'paid', wait_for = 'paid' }, { id = 'pick', ask = 'Which?' }]",
+        "workflows.flow.steps = [
+          { id = 'nap', sleep = '1s' },
+          { id = 'paid', wait_for = 'paid' },
+          { id = 'pick', ask = 'Which?' },
+        ]",
     );
     let spans = collect(&mut system);
     let _leader = system.leader();

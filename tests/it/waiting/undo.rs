@@ -80,11 +80,12 @@ fn a_deadline_undoes_and_does_not_cut_the_undo_short() {
 
 #[test]
 fn a_cancel_undoes_finished_and_running_nested_runs_and_every_round_of_a_loop() {
+    let round = "{{ revision.round }}";
     let (system, _replicas) = start(&format!(
         "workflows.finished.steps = [{}, {}]
         workflows.running.steps = [{}, {WAITING}]
         workflows.flow.steps = [
-          {{ id = 'loop', agent = 'echo', input = '{{{{ revision.round }}}}', revise.while = 'output < 2', undo = 'refund' }},
+          {{ id = 'loop', agent = 'echo', input = '{round}', revise.while = 'output < 2', undo = 'refund' }},
           {{ id = 'finished', agent = 'finished' }},
           {},
           {{ id = 'running', agent = 'running' }},
