@@ -110,6 +110,8 @@ fn suspend_at(state: &State, pressure: Pressure, limits: &Limits) -> Option<Inst
     match pressure {
         Pressure::Stopping => Some(idle_since),
         _ if !is_confirmed && state.is_sending => None,
+        // Without its journal the handler has done nothing yet, so a slow leader would have it resumed for ever.
+        _ if !state.matcher.is_complete() => Some(quiet_since + patience),
         Pressure::Crowded if !is_confirmed => Some(quiet_since + CONFIRM_WITHIN),
         Pressure::Crowded => Some(idle_since),
         // A result waits for a permit. The tasks that hold them all may in turn wait for this handler's share of the

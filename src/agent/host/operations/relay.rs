@@ -27,6 +27,9 @@ const MAX_FRAME_BYTES: usize = 600_000;
 /// How long a request waits for the others that the same poll of a Rust handler makes. A handler may block.
 const MAX_BATCH_DELAY: Duration = Duration::from_millis(2);
 
+/// A leader needs time for a large batch, and sending that again meanwhile would only slow it down.
+const PAUSE_PER_BYTE: Duration = Duration::from_nanos(500);
+
 type Routes = Arc<Mutex<HashMap<String, Arc<Operations>>>>;
 
 /// A replica's one subscription to JOURNAL frames. It is opened when a handler first needs it.
@@ -70,6 +73,7 @@ impl Relay {
         let mut last_expected = None;
         let mut fetched_from = None;
         let mut pause = Duration::ZERO;
+        let mut batch_bytes = 0;
         let mut ask_again_at = Instant::now();
         let mut is_overdue = false;
         loop {
@@ -98,8 +102,9 @@ impl Relay {
             };
             if !requests.is_empty() {
                 let sent = send_in_frames(replica, address, seen, requests).await;
-                if let Err(error) = &sent {
-                    tracing::warn!("cannot ask for an operation yet: {}", error.message());
+                match &sent {
+                    Ok(bytes) => batch_bytes = u32::try_from(*bytes).unwrap_or(u32::MAX),
+                    Err(error) => tracing::warn!("cannot ask for an operation yet: {}", error.message()),
                 }
                 let mut state = operations.state();
                 state.is_sending = false;
@@ -117,7 +122,8 @@ impl Relay {
                 pause = match expected {
                     _ if last_expected == Some(expected) => pause * 2,
                     Expected::Result { .. } => limits.heartbeat.0,
-                    Expected::Confirmation(_) | Expected::Page { .. } => limits.heartbeat.0 / 4,
+                    Expected::Confirmation(_) => limits.heartbeat.0 / 4 + PAUSE_PER_BYTE * batch_bytes,
+                    Expected::Page { .. } => limits.heartbeat.0 / 4,
                 };
                 pause = pause.min(limits.lease.0);
                 ask_again_at = Instant::now() + pause;
@@ -150,27 +156,30 @@ impl Relay {
     }
 }
 
+/// Returns about how many bytes a batch had, and 0 for a single request, which is not worth measuring.
 async fn send_in_frames(
     replica: &Replica,
     address: &Address,
     seen: usize,
     requests: Vec<OperationRequest>,
-) -> Result<()> {
+) -> Result<usize> {
     if requests.len() == 1 {
-        return send(replica, address, seen, requests).await;
+        return send(replica, address, seen, requests).await.map(|()| 0);
     }
     let mut frame = Vec::new();
     let mut bytes = 0;
+    let mut sent_bytes = 0;
     for request in requests {
         let size = encoded_size(&request.action);
         if bytes + size > MAX_FRAME_BYTES && !frame.is_empty() {
             send(replica, address, seen, std::mem::take(&mut frame)).await?;
-            bytes = 0;
+            sent_bytes += std::mem::take(&mut bytes);
         }
         bytes += size;
         frame.push(request);
     }
-    send(replica, address, seen, frame).await
+    send(replica, address, seen, frame).await?;
+    Ok(sent_bytes + bytes)
 }
 
 async fn send(replica: &Replica, address: &Address, seen: usize, requests: Vec<OperationRequest>) -> Result<()> {
