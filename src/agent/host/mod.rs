@@ -12,7 +12,8 @@
 //! | `messaging` | the methods of `Job` that send messages and use memories |
 //! | `performing` | the methods of `Job` that ask for operations, stream text and count usage |
 //! | `operations/` | the journal of a handler's operations, and its suspension |
-//! | `watchdog` | the timeout, cancellation and progress of a running handler |
+//! | `watchdog` | the timeout and the cancellation of a running handler |
+//! | `progress` | the notes and chunks that a running handler sends |
 //! | `payloads` | the loading of a task's payloads within the memory budget |
 //! | `starts`, `isolation` | the means to find a task that crashes its process, and to run it alone |
 //! | `telemetry` | the spans and metrics of an attempt |
@@ -27,6 +28,7 @@ mod messaging;
 pub(super) mod operations;
 mod payloads;
 pub(super) mod performing;
+mod progress;
 pub(super) mod serve;
 mod starts;
 pub(super) mod startup;

@@ -12,7 +12,7 @@ use crate::spec::Limits;
 use crate::sync::lock;
 
 /// The most text that one PROGRESS carries.
-const MAX_CHUNK_CHARS: usize = 16_000;
+pub(super) const MAX_CHUNK_CHARS: usize = 16_000;
 
 /// An operation that has been asked for. Dropping it does not cancel the operation.
 pub(crate) struct OpenOperation {

@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::job::{Activity, Handler, Job, STOP_GRACE, panic_error};
+use super::job::{Handler, Job, STOP_GRACE, panic_error};
+use super::progress::relay_progress;
 use crate::protocol::{Ack, Address, Body, Outcome, Progress, TaskError, code};
 use crate::replica::Replica;
 use crate::spec::HumanDuration;
@@ -48,7 +48,7 @@ pub(super) async fn run_with_watchdog(
     let activity = job.activity.clone();
     let mut work = AbortOnDropHandle::new(tokio::spawn(handler(job)));
     let ended = Notify::new();
-    let mut relay = pin!(watchdog.relay_progress(reports, &activity, &ended));
+    let mut relay = pin!(relay_progress(&replica.bus, &watchdog.address, reports, &activity, &ended));
     let outcome = tokio::select! {
         biased;
         () = cancelled.cancelled() => None,
@@ -79,37 +79,6 @@ pub(super) async fn run_with_watchdog(
 }
 
 impl Watchdog<'_> {
-    /// Sends the handler's progress in order. Returns once `ended` is notified and all of it is sent.
-    async fn relay_progress(&self, mut reports: mpsc::Receiver<Progress>, activity: &Activity, ended: &Notify) {
-        let mut has_ended = false;
-        loop {
-            let queued = {
-                let mut unsent = lock(&activity.unsent_chunks);
-                let as_progress = |chunk| Progress { chunk: Some(chunk), ..Progress::default() };
-                reports.try_recv().ok().or_else(|| unsent.pop_front().map(as_progress))
-            };
-            let progress = match queued {
-                Some(progress) => progress,
-                None if has_ended => return,
-                None => tokio::select! {
-                    Some(progress) = reports.recv() => progress,
-                    () = ended.notified() => {
-                        has_ended = true;
-                        continue;
-                    }
-                },
-            };
-            self.replica.bus.live().send_to_leader(&self.address, Body::Progress(progress)).await;
-            // A thread that the handler has left behind must not keep this loop going.
-            if !has_ended && ended.notified().now_or_never().is_some() {
-                has_ended = true;
-            }
-            if has_ended {
-                reports.close();
-            }
-        }
-    }
-
     /// Sends an ACK once in each lease, and returns when the result slot is filled. The CANCEL that is broadcast to the
     /// replicas may be lost, but the one in the slot cannot be.
     async fn ack_until_slot_is_filled(&self) {
