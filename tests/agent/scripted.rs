@@ -13,6 +13,7 @@
 //! | `{"repeat": N, "do": SCRIPT}` | `together` | follows it N times, in a row or side by side |
 //! | `{"once": NAME, "do": SCRIPT}` | | follows it as the work of a checkpoint |
 //! | `{"emit": TEXT}`, `{"usage": [IN, OUT]}` | | |
+//! | `{"model": QUESTION}` | | asks the agent's model; not in `scripted.py` |
 //! | `{"until": FILE}` | | works until the file exists |
 //! | `{"mark": EVENT}` | | writes that event to `ran.log` |
 //! | `{"fail": true}`, `{"fail_until": ATTEMPT}` | | fails for good, or for now |
@@ -66,6 +67,10 @@ async fn take_step(task: &Task<Value>, step: &Value, round: u64) -> Result<Value
     }
     if let Some(name) = step["once"].as_str() {
         return task.once(name, follow(task, &step["do"], round)).await;
+    }
+    #[cfg(feature = "model")]
+    if let (Some(question), Some(model)) = (step["model"].as_str(), task.model()) {
+        return model.ask::<String>(question, &()).await.map(Value::from);
     }
     if let Some(text) = step["emit"].as_str() {
         task.emit(text.replace("$n", &round.to_string()));

@@ -7,6 +7,7 @@ mod broker;
 mod check;
 mod cli;
 mod client;
+mod code;
 mod deploy;
 mod escalations;
 mod examples;
