@@ -264,7 +264,7 @@ impl<'a> World<'a> {
     }
 
     /// The nested run of a task, which begins if it has not yet.
-    fn child<'s>(stored: &'s mut SimulatedRun, task: usize) -> &'s mut SimulatedRun {
+    fn child(stored: &mut SimulatedRun, task: usize) -> &mut SimulatedRun {
         let Dispatch { address, body, .. } = stored.run.dispatch(task);
         let start = Start {
             run_id: address.task.clone(),

@@ -53,6 +53,27 @@ fn runs_cancels_large_payloads_sessions_and_commands_need_no_more() {
 }
 
 #[test]
+fn operations_signals_and_undo_need_no_more() {
+    let system = guarded(
+        "agents.work = { binary = 'test-agent', calls = ['work', 'paid'] }
+         workflows.paid.steps = [{ id = 'hold', agent = 'work', undo = 'work' }, { id = 'payment', wait_for = 'paid' }]",
+    );
+    let _processes = ["leader", "work"].map(|name| replica(&system, name));
+    let calls = [json!({"text": "x".repeat(20_000)}), json!({})]
+        .map(|input| json!({"call": "c", "target": "paid", "input": input}));
+    let run = system.submit("work", json!({"script": [{"sleep": "nap", "for": "1h"}, calls[0], calls[1]]}));
+    let await_suspended =
+        |step: &str| eventually(step, || (system.show(&run)["suspended"][0]["step"] == step).then_some(()));
+    await_suspended("nap");
+    system.muster(&["runs", "wake", &run]).expect(0);
+    system.muster(&["runs", "signal", &run, "paid"]).expect(0);
+    await_suspended("c.2/payment");
+    system.muster(&["runs", "cancel", &run]).expect(0);
+    assert_has(&system.watch(&run)["steps"].to_string(), &["undo:c/hold"]);
+    assert_no_violation(&system);
+}
+
+#[test]
 fn expiring_runs_needs_no_more() {
     let system = guarded(&format!("limits.retention = '1s'\n{WORK}"));
     let _processes = ["leader", "work"].map(|name| replica(&system, name));

@@ -28,6 +28,29 @@ fn await_failure(system: &System, run: &str) -> serde_json::Value {
     eventually("the run has failed", || Some(system.show(run)).filter(|report| report["status"] == "failed"))
 }
 
+#[test]
+fn a_handler_goes_on_from_where_a_restored_broker_has_it() {
+    let mut system =
+        System::new("agents.handler = { binary = 'test-agent', calls = ['echo'] }\nagents.echo.binary = 'test-agent'");
+    let _replicas = system.start(&["handler", "echo"]);
+    let call = |name: &str| json!({"call": name, "target": "echo", "input": {"name": name}});
+    let script = json!([call("before"), {"sleep": "nap", "for": "1d"}, call("after"), {"mark": "far"}, {"until": "go"}, call("last")]);
+    let run = system.submit("handler", json!({"script": script}));
+    Peer::new(&system).await_events(&run, "parked", 1);
+    with_broker_stopped(&mut system, BACK_UP);
+    system.muster(&["runs", "wake", &run]).expect(0);
+    eventually("the handler is past its sleep", || system.ran("handler", "far").pop());
+
+    with_broker_stopped(&mut system, RESTORE);
+    system.write("go", "");
+    assert_eq!(system.show(&run)["suspended"][0]["name"], "nap");
+    system.muster(&["runs", "wake", &run]).expect(0);
+    let output = completed(system.watch(&run));
+    assert_eq!(each(&output, "/name"), json!(["before", null, "after", null, null, "last"]));
+    // Only the call that the copy lacks is made again.
+    assert_eq!(system.ran("echo", "end").len(), 4);
+}
+
 /// nats-server 2.9 crashes when a stream is read while it is being created.
 #[test]
 fn nobody_reads_from_a_new_or_emptied_broker_before_a_leader_has_set_it_up() {

@@ -2,5 +2,6 @@
 //!
 //! `make test-upgrade` runs that release's programs beside today's; see `tests/upgrade`.
 
+mod old_leader;
 mod rust_api;
 mod store;

@@ -1,0 +1,53 @@
+//! While a leader of the first release is alive, no log gains an event that it could not read.
+
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::support::peer::{Identity, Peer, frame};
+use crate::support::{System, assert_has, completed};
+
+const MANIFEST: &str = r#"
+agents.handler = { binary = "test-agent", max_attempts = 1 }
+workflows.nap.steps = [{ id = "nap", sleep = "10ms" }]
+"#;
+
+/// Sends heartbeats without an `edition`, as the first release does, until the sender is dropped.
+fn pose_as_old_leader(system: &System) -> Sender<()> {
+    let (peer, leader) = (Peer::new(system), Identity::of(system, "leader"));
+    let beat = move || {
+        let heartbeat = frame("HEARTBEAT", "leader", "leader", ("", ""), json!({"replica": "leader-old"}));
+        peer.send(&leader, "presence.leader.leader-old", &heartbeat);
+    };
+    beat();
+    let (alive, stopped) = channel();
+    std::thread::spawn(move || {
+        while stopped.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {
+            beat();
+        }
+    });
+    alive
+}
+
+#[test]
+fn operations_and_steps_that_wait_begin_only_once_the_old_leader_has_gone() {
+    let system = System::new(MANIFEST);
+    let _replicas = system.start(&["handler"]);
+    let peer = Peer::new(&system);
+    let old_leader = pose_as_old_leader(&system);
+
+    let in_manifest = system.submit("nap", json!(1));
+    let in_code = system.submit("handler", json!({"script": [{"sleep": "nap", "for": "10ms"}]}));
+    peer.await_events(&in_code, "postponed", 1);
+    assert_has(&system.show(&in_code)["decisions"].to_string(), &["until every leader has been upgraded"]);
+    assert_has(&system.muster(&["runs", "signal", &in_code, "go"]).expect(2).stderr, &["leader-old knows no signals"]);
+    for kind in ["requested", "suspended", "resumed", "paused", "signalled"] {
+        assert_eq!(peer.events(&in_code, kind), [Value::Null; 0], "{kind}");
+    }
+    assert_eq!(system.show(&in_manifest)["status"], "pending");
+
+    drop(old_leader);
+    assert_eq!(completed(system.watch(&in_manifest)), json!(1));
+    assert_eq!(completed(system.watch(&in_code)), json!([null]));
+}
