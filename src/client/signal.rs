@@ -19,7 +19,8 @@ const LOG_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Client {
     /// Sends a signal to a run, for a `wait_for` of that name in it or in a run nested in it. The run keeps the signal
-    /// until a wait takes it. With a `key`, the call is safe to repeat: the run accepts one signal for each name and key.
+    /// until a wait takes it. With a `key`, the call is safe to repeat: the run accepts one signal for each name and
+    /// key.
     ///
     /// Returns true once the signal is in the log, or false if no leader has taken it within ten seconds; it is then
     /// stored, and takes effect when one does. An error means that it has no effect.

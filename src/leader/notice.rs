@@ -1,4 +1,5 @@
-//! Cancels, wake-ups and messages about signals that the leader sends to a run through the control lane of its own inbox.
+//! Cancels, wake-ups and messages about signals that the leader sends to a run through the control lane of its own
+//! inbox.
 
 use super::Leader;
 use crate::bus::{Alarm, ControlNotice, retry_forever};

@@ -19,7 +19,8 @@ const MAX_MESSAGES: usize = 256;
 
 impl Leader {
     /// If this signal has waited for a leader, waits until the run has logged the signal that was stored before it. It
-    /// gives up after an error or after two leases, because a signal out of order does less harm than one that is stuck.
+    /// gives up after an error or after two leases, because a signal out of order does less harm than one that is
+    /// stuck.
     pub(super) async fn await_earlier_signal(&self, delivery: &Delivery, root: &str) {
         let lease = self.bus.limits.lease.0;
         if delivery.raw.time > self.started_at + lease {

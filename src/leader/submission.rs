@@ -201,8 +201,8 @@ impl Leader {
             .map_err(Error::usage)
     }
 
-    /// For a run that is retried by itself: how much of it the runs around it have undone. It is an error if that run, or
-    /// one around it, is still undoing.
+    /// For a run that is retried by itself: how much of it the runs around it have undone. It is an error if that run,
+    /// or one around it, is still undoing.
     async fn undone_outside(&self, run: &Run) -> Result<Undone> {
         if run.finished.is_none() && run.is_undoing() {
             return Err(Error::usage(format!("run {} is still undoing its work", run.start.run_id)));

@@ -47,7 +47,8 @@ pub(crate) struct TaskBody {
     /// From the leader to itself: where the new run is within its root run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub place: Option<Place>,
-    /// From the leader to itself: whether the new run may have work to undo. See [`Address::stop_slot`](super::Address).
+    /// From the leader to itself: whether the new run may have work to undo. See
+    /// [`Address::stop_slot`](super::Address).
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_undo: bool,
     /// From the leader to itself: set if this is a copy of a TASK, which waits in its target's queue.

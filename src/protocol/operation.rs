@@ -2,6 +2,10 @@
 //!
 //! OPERATIONS and JOURNAL frames are not stored. The run's log is the only record, so either side may lose a frame,
 //! and the replica then asks again.
+//!
+//! A new kind of operation is a variant of [`Action`]. The leader starts it in `run/decide/operations.rs`, and a
+//! replica digests it in `agent/host/operations/asked.rs`. Handlers reach it through `agent/api/workflow.rs` and the
+//! worker protocol, and each `Trial` must answer it.
 
 use serde::{Deserialize, Serialize};
 

@@ -11,15 +11,15 @@
 //!
 //! # Adding a kind of step
 //!
-//! Every step is a [`Step`](crate::spec::Step), whose keys select its behaviour. The name in its `agent` decides whether
-//! its task goes to an agent, starts a nested run or calls a team's model. A step without one has a pause in place of a
-//! task (`decide/pause.rs`), and a new way to wait should be a new kind of pause. A handler's operations and the undo are
-//! steps too, which the run gains as it goes (`state/operations.rs`). A new key touches these places:
+//! Every step is a [`Step`](crate::spec::Step), whose keys select its behaviour. The name in its `agent` decides
+//! whether its task goes to an agent, starts a nested run or calls a team's model. A step without one has a pause in
+//! place of a task (`decide/pause.rs`), and a new way to wait should be a new kind of pause. A handler's operations and
+//! the undo are steps too, which the run gains as it goes (`state/operations.rs`). A new key touches these places:
 //!
 //! 1. **Definition.** Add the key to `Step` in `spec/workflow.rs`, and its checks to `spec/workflow_check.rs`. Skip
 //!    the key when it is unset, or an older leader will refuse runs that do not even use it.
-//! 2. **Events.** In `event.rs`, add an [`Event`] for each new fact that must survive a crash, and list its payloads in
-//!    [`Event::payloads`] and [`Event::state_payloads`].
+//! 2. **Events.** In `event/mod.rs`, add an [`Event`] for each new fact that must survive a crash, and list its
+//!    payloads in [`Event::payloads`] and [`Event::state_payloads`].
 //! 3. **State.** Apply those events in `state/apply.rs`. What a step must remember goes into `Unit` or `Phase`, in
 //!    `state/step.rs`.
 //! 4. **Decision.** Emit the events from `decide/begin.rs` if the step starts differently, or from `decide/result.rs`
@@ -51,8 +51,8 @@ pub(crate) use decide::request::{dry_run, request_digest};
 pub(crate) use effect::{Dispatch, Effect};
 pub(crate) use event::{Event, Parent, ParkedFor, Start, WaitKind};
 pub(crate) use state::Run;
+pub(crate) use state::attempt::Attempt;
 pub(crate) use state::footprint::BASE_FOOTPRINT;
-pub(crate) use state::task::Attempt;
 pub(crate) use state::undo::Undone;
 pub(crate) use state::waits::OpenWait;
 pub(crate) use view::report::TaskReport;

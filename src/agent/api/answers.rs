@@ -1,4 +1,5 @@
-//! Stands in for the leader in a [`Trial`](super::testing::Trial): it ends each operation at once, as the test has said.
+//! Stands in for the leader in a [`Trial`](super::testing::Trial): it ends each operation at once, as the test has
+//! said.
 
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;

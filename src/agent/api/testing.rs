@@ -110,8 +110,8 @@ impl<I> Trial<I> {
     /// Gives the result of the operation with this name: the output of a call, the payload of a signal, or a person's
     /// answer. For a name that the handler uses several times, give one for each, in order.
     ///
-    /// No operation takes real time. Without a given result, a sleep ends, a wait or a question reaches its timeout, and
-    /// anything else fails. A `first` is won by the first of its operations that has a given result, or else by the
+    /// No operation takes real time. Without a given result, a sleep ends, a wait or a question reaches its timeout,
+    /// and anything else fails. A `first` is won by the first of its operations that has a given result, or else by the
     /// shortest sleep or timeout.
     ///
     /// ```

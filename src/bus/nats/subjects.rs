@@ -65,7 +65,8 @@ impl Subjects {
         self.prefixed(format_args!("note.{}.{agent}.{}.{}", run_tokens(address), Token(&address.task), Token(name)))
     }
 
-    /// Where an agent sends ACK, PROGRESS and OPERATIONS. The broker announces stored results on longer subjects with this prefix.
+    /// Where an agent sends ACK, PROGRESS and OPERATIONS. The broker announces stored results on longer subjects with
+    /// this prefix.
     pub fn live(&self, agent: &str, address: &Address) -> String {
         self.prefixed(format_args!("live.{}.{agent}", run_tokens(address)))
     }

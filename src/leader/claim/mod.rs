@@ -26,7 +26,8 @@ use crate::run::{Input, Run};
 /// What a message asks of a run.
 pub(super) enum Request {
     Submission(Box<Submission>),
-    /// A CANCEL, an ANSWER or a SIGNAL. Without an input, it is a wake-up that does not say which nested run has moved on.
+    /// A CANCEL, an ANSWER or a SIGNAL. Without an input, it is a wake-up that does not say which nested run has moved
+    /// on.
     Control {
         address: Address,
         input: Option<Input>,

@@ -123,8 +123,8 @@ impl Claimant<'_> {
         }
     }
 
-    /// Whether the message is a cancel, a signal, or the wake-up for a deadline. These come by the control lane, and also
-    /// apply to a run that is still queued.
+    /// Whether the message is a cancel, a signal, or the wake-up for a deadline. These come by the control lane, and
+    /// also apply to a run that is still queued.
     fn applies_to_queued_run(&self) -> bool {
         match &self.request {
             Request::Control { input, .. } => matches!(input, Some(Input::Cancel { .. } | Input::Signal(_))),

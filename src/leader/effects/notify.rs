@@ -1,5 +1,5 @@
-//! The effect that tells a person about an approval, an escalation or a question, by the command and the webhook of `[notify]`. It
-//! runs at least once for each wait.
+//! The effect that tells a person about an approval, an escalation or a question, by the command and the webhook of
+//! `[notify]`. It runs at least once for each wait.
 
 use std::process::Stdio;
 use std::time::Duration;

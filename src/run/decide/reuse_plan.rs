@@ -1,7 +1,7 @@
 //! Which work of an earlier run its retry need not do again.
 //!
-//! Work that was undone is never reused, and neither is a handler that had asked for it. A reused result has no task, so
-//! the new run never owes its undo.
+//! Work that was undone is never reused, and neither is a handler that had asked for it. A reused result has no task,
+//! so the new run never owes its undo.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 

@@ -1,7 +1,8 @@
 //! What each event does to a run's state. Live decisions and replays both go through [`Run::apply`].
 
+use super::attempt::Attempt;
 use super::step::{Phase, Revision, StepState, Unit};
-use super::task::{Attempt, InFlight, Stop, Task, TaskState};
+use super::task::{InFlight, Stop, Task, TaskState};
 use super::waits::WaitState;
 use super::{DecisionRecord, Ending, ErrorRecord, Finished, Run};
 use crate::contract::Lane;

@@ -1,11 +1,12 @@
 //! The state of a run, which is the result of applying its log's events in order.
 //!
 //! This file has [`Run`] itself, and `apply` has what each event does to it. A run is made of steps (`step`), which
-//! create tasks (`task`) and waits (`waits`). A step that only waits has a pause (`pauses`), which may take a signal
-//! (`signals`). A task's handler may ask for more steps (`operations`), and learns their results from its `journal`.
-//! `undo` has what the run owes if it fails, and `footprint` estimates the memory that all of this takes.
+//! create tasks (`task`, `attempt`) and waits (`waits`). A step that only waits has a pause (`pauses`), which may take
+//! a signal (`signals`). A task's handler may ask for more steps (`operations`), and learns their results from its
+//! `journal`. `undo` has what the run owes if it fails, and `footprint` estimates the memory that all of this takes.
 
 mod apply;
+pub(super) mod attempt;
 pub(super) mod footprint;
 mod journal;
 pub(super) mod operations;
@@ -27,12 +28,13 @@ use super::event::{ParkedFor, Start, UnitId};
 use super::team::TeamState;
 use crate::protocol::{Action, Changes, Outcome, Payload, Place, Shared, TaskError, Timestamp, Usage};
 use crate::spec::{Graph, Plan, Workflow};
+use attempt::Attempt;
 use footprint::Footprint;
 use operations::Operations;
 use pauses::Pauses;
 use signals::Signals;
 use step::{StepState, Unit};
-use task::{Attempt, Task};
+use task::Task;
 use undo::UndoState;
 use waits::WaitState;
 

@@ -4,9 +4,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::attempt::Attempt;
 use super::operations::cancelled;
 use super::step::Phase;
-use super::task::Attempt;
 use crate::protocol::{Outcome, Timestamp};
 use crate::run::Run;
 use crate::run::event::{Pause, PauseKind, UnitId};

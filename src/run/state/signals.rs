@@ -1,4 +1,5 @@
-//! A run's signals. The root run keeps them all, and gives each to the wait that has wanted one of its name the longest.
+//! A run's signals. The root run keeps them all, and gives each to the wait that has wanted one of its name the
+//! longest.
 //!
 //! For a wait in a nested run, the two logs agree through the messages of [`SignalBody`]. The nested run's log decides
 //! whether the signal was taken. If it was not, the nested run withdraws, and the signal becomes unread again.

@@ -128,7 +128,8 @@ impl Run {
         Ok(())
     }
 
-    /// A suspended handler is cut off at a known point, but its step's own undo needs an output that it will never give.
+    /// A suspended handler is cut off at a known point, but its step's own undo needs an output that it will never
+    /// give.
     pub(super) fn note_stopped_while_suspended(&mut self, task: usize) {
         if self.workflow.steps[self.tasks[task].assignment.at.step].undo.is_some() {
             self.undo.interrupted.insert(task);

@@ -41,7 +41,8 @@ fn a_changed_step_runs_again_and_later_items_are_reused_if_their_input_is_the_sa
     assert_eq!((sim.inputs_of("a").len(), sim.inputs_of("b")), (1, vec![json!(2)]));
 }
 
-/// Plays a run whose first step is a handler with one call, and whose second step fails. Returns its retry, as it begins.
+/// Plays a run whose first step is a handler with one call, and whose second step fails. Returns its retry, as it
+/// begins.
 fn retry_after_handler(steps: &str, call_undo: Option<&str>, call_result: Outcome) -> (Sim, Run) {
     let mut sim = Sim::echoing(steps);
     let mut earlier = sim.begin(json!(1));

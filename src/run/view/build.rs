@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use crate::protocol::{Interruption, Metadata, Payload, StartRecord, Status, Timestamp};
 use crate::run::event::ParkedFor;
-use crate::run::state::task::{Attempt, InFlight};
+use crate::run::state::attempt::Attempt;
+use crate::run::state::task::InFlight;
 use crate::run::state::{DecisionRecord, ErrorRecord};
 use crate::run::{
     Decision, OpenWait, Report, Run, RunError, RunStatus, StartReport, StepReport, StepResult, TaskReport,

@@ -2,7 +2,8 @@
 //!
 //! `report` has the types that users see, and `build` fills them from the state, so a new field of the report touches
 //! both. `later_release` lets a reader replay a log that it does not fully understand. `remaining` finds the agents
-//! that a run still needs, `suspended` what it sleeps or waits for, and `versions` finds the agent versions behind its results.
+//! that a run still needs, `suspended` what it sleeps or waits for, and `versions` finds the agent versions behind its
+//! results.
 
 mod build;
 mod later_release;

@@ -115,7 +115,8 @@ pub struct StepReport {
     pub agent: String,
     /// The steps that it needs.
     pub needs: Vec<String>,
-    /// `pending`, `queued`, `running`, `waiting`, `suspended`, `complete`, `partial`, `failed`, `skipped` or `cancelled`.
+    /// `pending`, `queued`, `running`, `waiting`, `suspended`, `complete`, `partial`, `failed`, `skipped` or
+    /// `cancelled`.
     #[schemars(extend("enum" = ["pending", "queued", "running", "waiting", "suspended", "complete", "partial", "failed", "skipped", "cancelled"]))]
     pub status: &'static str,
     /// For a `for_each`: how many items it has.

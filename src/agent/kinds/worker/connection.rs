@@ -166,7 +166,8 @@ impl Connection {
                 }
                 Some(Event::Call(Call { call, method, params })) if operations::is_operation(&method) => {
                     job.activity.operations.stop_waiting();
-                    // It is opened here and not in the future, so that equal operations are counted in the worker's order.
+                    // It is opened here and not in the future, so that equal operations are counted in the worker's
+                    // order.
                     match operations::parse(&method, params).and_then(|(name, action)| job.open_operation(name, action))
                     {
                         Ok(open) => {
