@@ -4,11 +4,12 @@
 //! So JSON text from outside goes through [`parse`], and a user's Rust value through [`to_value`].
 //!
 //! `scan` checks JSON text before it is parsed, with `number` for the numbers in it. `value` passes values through
-//! serde unchanged, and `round_trip` checks that a Rust type reads back what it writes.
+//! serde unchanged, and `round_trip` checks that a Rust type reads back what it writes. `sorted` is for digests.
 
 mod number;
 mod round_trip;
 mod scan;
+mod sorted;
 #[cfg(test)]
 mod tests;
 mod value;
@@ -20,6 +21,7 @@ use serde::de::DeserializeOwned;
 pub(crate) use number::exact_number;
 pub(crate) use round_trip::check_round_trip;
 pub(crate) use scan::{check, check_where, replace_half_surrogates};
+pub(crate) use sorted::Sorted;
 pub(crate) use value::{Decoded, Plain, find_misread_by_serde, to_value};
 
 use crate::error::{Error, UsageKind};

@@ -14,7 +14,9 @@ agents.publisher = { binary = "test-agent", accepts = "article@1" }
 workflows.signed.steps = [{ id = "draft", agent = "echo", approve = "after" }, { id = "send", agent = "echo" }]
 workflows.news.steps = [{ id = "write", agent = "echo" }, { id = "publish", agent = "publisher" }]
 workflows.unsure.steps = [{ id = "guess", agent = "echo", gate = { retry_below = 0.5, exhausted = "escalate" } }]
-workflows.patient.steps = [{ id = "ask", ask = "Which?" }, { id = "rest", sleep = "1d" }, { id = "paid", wait_for = "a/b" }]
+workflows.patient.steps = [
+    { id = "ask", ask = "Which?" }, { id = "rest", sleep = "1d" }, { id = "paid", wait_for = "a/b" },
+]
 "#;
 const ARTICLE: &str = r#"{"type": "object", "required": ["body"], "properties": {"body": {"type": "string"}}}"#;
 

@@ -155,8 +155,9 @@ impl Host {
             }
             pending().await
         };
+        let handling = run_with_watchdog(&self.replica, handler, job, reports, self.agent.timeout.0, pending());
         let outcome = tokio::select! {
-            outcome = run_with_watchdog(&self.replica, handler, job, reports, self.agent.timeout.0, pending()) => outcome,
+            outcome = handling => outcome,
             () = release_permit_when_paused => None,
         };
         let Some(outcome) = outcome else {

@@ -1,9 +1,7 @@
 //! Checks on a request, before its run exists.
 
-use serde::{Serialize, Serializer};
-use serde_json::Value;
-
 use crate::error::Error;
+use crate::json::Sorted;
 use crate::protocol::{ContractId, OPERATOR, Payload, TaskError, code, digest};
 use crate::run::event::{Event, Start, WaitKind};
 use crate::run::{Env, Offline, Run, RunStatus};
@@ -14,23 +12,6 @@ pub(crate) fn request_digest(target: &str, input: &Payload) -> String {
     let mut text = format!("{target}\0").into_bytes();
     serde_json::to_writer(&mut text, &Sorted(&input.value())).expect("writing to memory cannot fail");
     digest(&text)
-}
-
-/// Writes a value with the keys of its objects in order, and makes no copy of it.
-struct Sorted<'a>(&'a Value);
-
-impl Serialize for Sorted<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self.0 {
-            Value::Array(items) => serializer.collect_seq(items.iter().map(Sorted)),
-            Value::Object(fields) => {
-                let mut fields: Vec<_> = fields.iter().map(|(key, value)| (key, Sorted(value))).collect();
-                fields.sort_unstable_by_key(|(key, _)| *key);
-                serializer.collect_map(fields)
-            }
-            plain => plain.serialize(serializer),
-        }
-    }
 }
 
 impl Start {

@@ -159,8 +159,10 @@ impl RetryPlanner<'_> {
                 Action::First { .. } => false,
                 _ => ended_before.contains(&at),
             };
-            let is_loser = operation.is_cancelled
-                && matches!(operation.origin, Origin::First { step } if !earlier.operations.by_step[&step].is_cancelled);
+            let is_loser = match operation.origin {
+                Origin::First { step } => operation.is_cancelled && !earlier.operations.by_step[&step].is_cancelled,
+                Origin::Handler { .. } | Origin::Undo => false,
+            };
             if is_of_undo
                 || is_loser
                 || !may_be_kept

@@ -161,7 +161,8 @@ fn a_cancel_reads_no_payload_and_its_undo_begins_in_the_next_decision() {
 #[test]
 fn a_stored_log_with_operations_replays() {
     let run = replay(&hex::decode(include_str!("log-operations.hex").replace('\n', "")).unwrap());
-    let steps = "h cancelled, charge complete, paid complete, race complete, pick cancelled, nap complete, undo:charge complete";
+    let steps = "h cancelled, charge complete, paid complete, race complete, pick cancelled, \
+        nap complete, undo:charge complete";
     assert_eq!(statuses(&run).join(", "), steps);
     assert_eq!(result_of(&run, 0, "y").unwrap().output.to_value(), json!(7));
     assert_eq!(run.task_input(&run.address(2).task).unwrap().to_value(), json!({"input": 1, "output": 2}));

@@ -56,7 +56,7 @@ fn runs_cancels_large_payloads_sessions_and_commands_need_no_more() {
 fn operations_signals_and_undo_need_no_more() {
     let system = guarded(
         "agents.work = { binary = 'test-agent', calls = ['work', 'paid'] }
-         workflows.paid.steps = [{ id = 'hold', agent = 'work', undo = 'work' }, { id = 'payment', wait_for = 'paid' }]",
+         workflows.paid.steps = [{ id = 'hold', agent = 'work', undo = 'work' }, { id = 'due', wait_for = 'paid' }]",
     );
     let _processes = ["leader", "work"].map(|name| replica(&system, name));
     let calls = [json!({"text": "x".repeat(20_000)}), json!({})]
@@ -67,7 +67,7 @@ fn operations_signals_and_undo_need_no_more() {
     await_suspended("nap");
     system.muster(&["runs", "wake", &run]).expect(0);
     system.muster(&["runs", "signal", &run, "paid"]).expect(0);
-    await_suspended("c.2/payment");
+    await_suspended("c.2/due");
     system.muster(&["runs", "cancel", &run]).expect(0);
     assert_has(&system.watch(&run)["steps"].to_string(), &["undo:c/hold"]);
     assert_no_violation(&system);

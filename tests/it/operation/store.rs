@@ -34,7 +34,8 @@ fn a_handler_goes_on_from_where_a_restored_broker_has_it() {
         System::new("agents.handler = { binary = 'test-agent', calls = ['echo'] }\nagents.echo.binary = 'test-agent'");
     let _replicas = system.start(&["handler", "echo"]);
     let call = |name: &str| json!({"call": name, "target": "echo", "input": {"name": name}});
-    let script = json!([call("before"), {"sleep": "nap", "for": "1d"}, call("after"), {"mark": "far"}, {"until": "go"}, call("last")]);
+    let nap = json!({"sleep": "nap", "for": "1d"});
+    let script = json!([call("before"), nap, call("after"), {"mark": "far"}, {"until": "go"}, call("last")]);
     let run = system.submit("handler", json!({"script": script}));
     Peer::new(&system).await_events(&run, "parked", 1);
     with_broker_stopped(&mut system, BACK_UP);

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
+use crate::json::Sorted;
 use crate::protocol::{Action, Contender, Payload, TaskError, code, codec, digest};
 use crate::spec::{HumanDuration, Limits};
 use crate::text::clip;
@@ -162,23 +163,6 @@ impl Serialize for Subject<'_> {
                 let of: Vec<_> = of.iter().map(|Contender { name, action }| Subject { name, action }).collect();
                 (name, kind, of).serialize(serializer)
             }
-        }
-    }
-}
-
-/// Writes objects with their keys in order, since a hash map gives them in another order in each process.
-struct Sorted<'a>(&'a Value);
-
-impl Serialize for Sorted<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self.0 {
-            Value::Array(items) => serializer.collect_seq(items.iter().map(Sorted)),
-            Value::Object(fields) => {
-                let mut fields: Vec<_> = fields.iter().map(|(key, value)| (key, Sorted(value))).collect();
-                fields.sort_unstable_by_key(|(key, _)| *key);
-                serializer.collect_map(fields)
-            }
-            plain => plain.serialize(serializer),
         }
     }
 }

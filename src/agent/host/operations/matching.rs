@@ -3,7 +3,7 @@
 //! | A request is | If | Until |
 //! |---|---|---|
 //! | matched | the journal has its id | its operation ends, which gives an [`Ended`] |
-//! | unconfirmed | it is new: the journal is complete, and every operation of its name is claimed | the journal has it |
+//! | unconfirmed | it is new: the journal is complete, and all of its name are claimed | the journal has it |
 //! | held | it may be a changed form of a recorded operation | it turns out to be new, or the handler is idle |
 //!
 //! Holding is what tells two branches with one name apart: the other branch may still come and claim its operation.
