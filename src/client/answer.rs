@@ -107,6 +107,9 @@ impl Client {
                 WaitKind::ChangedOperation | WaitKind::UndoFailed => {
                     ("an escalation", "use `muster escalations resolve` with --retry, --accept or --fail")
                 }
+                WaitKind::UnreadableResult => {
+                    ("an escalation", "use `muster escalations resolve` with --retry or --fail")
+                }
                 _ => ("an escalation", "use `muster escalations resolve` with --retry, --payload or --fail"),
             };
             let message = format!("that does not settle {}, which is {kind}", wait.id);

@@ -225,7 +225,9 @@ impl Client {
         let steps = self.project.system.plan(&start.target)?.workflow(&start.target).steps;
         if let Some(from) = from.filter(|from| steps.iter().all(|step| step.id != *from)) {
             let remedy = suggest(from, steps.iter().map(|step| &step.id));
-            return Err(Error::not_found(format!("`{}` has no step `{from}`", start.target)).help(remedy));
+            return Err(
+                Error::not_found(format!("`{}` has no step `{from}` in the manifest", start.target)).help(remedy)
+            );
         }
         let retry = Some(Retry { run_id: run_id.to_owned(), from: from.map(str::to_owned), undone: false });
         self.bus.blobs().load(&start.root_id, vec![&start.input]).await?;

@@ -17,6 +17,7 @@ pub(crate) mod code {
     pub const CANCELLED: &str = "cancelled";
     /// A replay of a handler has asked for something else under the name of a recorded operation.
     pub const CHANGED_OPERATION: &str = "changed_operation";
+    pub const UNREADABLE_RESULT: &str = "unreadable_result";
     pub const CONTRACT: &str = "contract_violation";
     pub const CRASH_LOOP: &str = "crash_loop";
     pub const DEADLINE: &str = "deadline";

@@ -18,7 +18,8 @@ impl HumanDuration {
         const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
         match humantime::parse_duration(text) {
             Ok(duration) if duration <= CENTURY => Ok(Self(duration)),
-            _ => Err(format!("`{text}` is not a duration such as \"500ms\", \"90s\", \"5m\" or \"30d\"")),
+            Ok(_) => Err(format!("`{text}` is over 100 years, which is the longest duration")),
+            Err(_) => Err(format!("`{text}` is not a duration such as \"500ms\", \"90s\", \"5m\" or \"30d\"")),
         }
     }
 }

@@ -193,6 +193,7 @@ async fn settle(client: &Client, id: &str, kind: &str, answer: Answer, verdict: 
             let remedy = match wait.wait_kind {
                 WaitKind::Question => "correct the answer; the question is still open",
                 WaitKind::UndoFailed | WaitKind::ChangedOperation => "retry, accept or fail; it still waits",
+                WaitKind::UnreadableResult => "retry or fail; it still waits",
                 _ => "supply a payload that fits, retry or fail; it still waits",
             };
             error.help(remedy).into()

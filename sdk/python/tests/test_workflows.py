@@ -258,9 +258,9 @@ def test_a_stored_result_is_read_through_its_contract_and_migrations(deploying: 
 
 def test_a_result_that_does_not_fit_escalates_and_is_kept_for_the_fixed_handler(deploying: System) -> None:
     run = deploying.play("misreading")
-    assert run.wait("bad_output")["mismatches"][0]["expected"] == "integer"
+    assert run.wait("unreadable_result")["mismatches"][0]["expected"] == "integer"
     deploying.deploy("flow", DEPLOYED="1")
-    run.resolve("bad_output", "retry")
+    run.resolve("unreadable_result", "retry")
     assert (run.output(), run.ledger("work ")) == ("A", ["a"])
 
 

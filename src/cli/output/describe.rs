@@ -160,6 +160,9 @@ fn commands(wait: &Waiting, id: &str) -> String {
         WaitKind::ChangedOperation => {
             explained(["replay the handler, after a fix", "go on with the recorded operation", "fail the run"])
         }
+        WaitKind::UnreadableResult => {
+            format!("{resolve} --retry   (replay the handler, after a fix){OR}{resolve} --fail    (fail the run)")
+        }
         kind if kind.is_approval() => format!("muster runs approve {id}{OR}muster runs reject {id} --reason \"…\""),
         kind if kind.is_violation() => format!("{resolve} --retry | --payload JSON | --fail"),
         _ => format!("{resolve} --retry | --accept | --payload JSON | --fail"),

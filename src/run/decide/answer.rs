@@ -122,7 +122,9 @@ impl WaitKind {
             _ if self == Self::Question => false,
             Ruling::Approve => !self.is_violation(),
             Ruling::Reject => self.is_approval(),
-            Ruling::Supply if matches!(self, Self::ChangedOperation | Self::UndoFailed) => false,
+            Ruling::Supply if matches!(self, Self::ChangedOperation | Self::UndoFailed | Self::UnreadableResult) => {
+                false
+            }
             Ruling::Retry | Ruling::Supply | Ruling::Fail => !self.is_approval(),
         };
         fits && answer.payload.is_some() == matches!(answer.ruling, Ruling::Supply | Ruling::Answer)

@@ -48,7 +48,7 @@ impl Decider<'_> {
         }
         let limit = self.env.system.limits.operations;
         if self.run.operations.by_step.len() >= limit && self.run.ending.is_none() {
-            let cause = format!("{}, but the run has had {limit} operations (`limits.operations`)", asked());
+            let cause = format!("{}, but a run may have only {limit} operations (`limits.operations`)", asked());
             return Err(TaskError::permanent(code::LIMIT, format!("{cause}; raise the limit and retry the run")));
         }
         Ok(())

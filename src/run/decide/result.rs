@@ -175,7 +175,9 @@ impl Decider<'_> {
     pub fn escalate_output(&mut self, at: UnitId, subject: Outcome) {
         let why = subject.error.as_ref().map_or("", |error| &error.message);
         let reason = format!("from `{}`, {why}", self.producer(at));
-        self.ask_about_output(at, WaitKind::BadOutput, reason, subject);
+        let is_of_operation = subject.error.as_ref().is_some_and(|error| error.code == code::UNREADABLE_RESULT);
+        let kind = if is_of_operation { WaitKind::UnreadableResult } else { WaitKind::BadOutput };
+        self.ask_about_output(at, kind, reason, subject);
     }
 
     pub(super) fn ask_about_output(&mut self, at: UnitId, kind: WaitKind, reason: String, subject: Outcome) {

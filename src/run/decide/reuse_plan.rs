@@ -90,7 +90,7 @@ struct RetryPlanner<'a> {
 
 impl RetryPlanner<'_> {
     fn find_outdated(&mut self, is_undone: bool) {
-        let undone = self.earlier.undo.units.iter().filter(|_| is_undone);
+        let undone = self.earlier.undo.units.keys().filter(|_| is_undone);
         let changed = self.version_changes.keys().filter(|unit| self.has_new_version(**unit));
         let mut pending: Vec<UnitId> = undone.chain(changed).copied().collect();
         while let Some(unit) = pending.pop() {

@@ -142,6 +142,7 @@ pub(crate) enum WaitKind {
     Question,
     ChangedOperation,
     UndoFailed,
+    UnreadableResult,
 }
 
 impl WaitKind {
@@ -159,6 +160,6 @@ impl WaitKind {
     }
 
     pub fn is_violation(self) -> bool {
-        matches!(self, Self::BadInput | Self::BadOutput)
+        matches!(self, Self::BadInput | Self::BadOutput | Self::UnreadableResult)
     }
 }

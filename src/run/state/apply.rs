@@ -336,7 +336,7 @@ impl Run {
         let is_tolerated = step.on_error == Some(OnError::Continue)
             && step.max_failures.is_none_or(|max| self.steps[at.step].failures <= max);
         if self.is_undo(at.step) {
-            self.undo.caveats.push(format!("{}: it was not done: {}", step.id, error.message));
+            self.give_up_undo(format!("{}: it was not done: {}", step.id, error.message));
         }
         if !is_tolerated {
             self.fatal_error.get_or_insert((at, error.clone()));

@@ -1,6 +1,6 @@
 //! What a run must undo if it fails, is cancelled or passes its deadline, and what it cannot know to have been done.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -41,8 +41,10 @@ pub(crate) enum Undone {
 pub(in crate::run) struct UndoState {
     /// What has not been undone yet, in the order in which it finished, each with the unit that did it.
     pub owed: Vec<(UnitId, Owed)>,
-    /// The units that have ever owed something.
-    pub units: HashSet<UnitId>,
+    /// How many undos each unit has ever owed, without those that a person has given up. No count is 0.
+    pub units: HashMap<UnitId, usize>,
+    /// The unit whose work the latest undo is for.
+    latest: Option<UnitId>,
     /// Those of them that have an `undo` of their own, as opposed to one inside their nested run.
     pub whole_units: HashSet<UnitId>,
     /// How many results the run had when it first owed something.
@@ -154,7 +156,7 @@ impl Run {
     fn owe(&mut self, at: UnitId, owed: Owed) {
         if self.ending.is_none() || self.was_stopped(at.step) {
             self.undo.first_owed_at.get_or_insert(self.attempts.len());
-            self.undo.units.insert(at);
+            *self.undo.units.entry(at).or_default() += 1;
             self.undo.owed.push((at, owed));
         }
     }
@@ -162,6 +164,7 @@ impl Run {
     /// Adds the step that undoes the last piece of work that is still owed.
     pub(super) fn apply_undoing(&mut self, now: Timestamp, input: &Payload) -> Result<(), String> {
         let (at, Owed { step, target, .. }) = self.undo.owed.pop().ok_or("nothing is left to undo")?;
+        self.undo.latest = Some(at);
         self.add_operation(Operation {
             origin: Origin::Undo,
             name: format!("undo:{step}"),
@@ -173,6 +176,18 @@ impl Run {
             is_cancelled: false,
         });
         Ok(())
+    }
+
+    /// Notes that a person has given up the latest undo. Its work stands, so a retry must not do it a second time.
+    pub(super) fn give_up_undo(&mut self, caveat: String) {
+        let undo = &mut self.undo;
+        undo.caveats.push(caveat);
+        let Some(at) = undo.latest.take() else { return };
+        if let Some(count) = undo.units.remove(&at).filter(|count| *count > 1) {
+            undo.units.insert(at, count - 1);
+        } else {
+            undo.whole_units.remove(&at);
+        }
     }
 
     /// What a nested run that has succeeded passes to its parent. Its payloads must be loaded.

@@ -296,7 +296,7 @@ pub struct Waiting {
     #[schemars(extend("enum" = ["approval", "escalation", "question"]))]
     pub kind: &'static str,
     /// `approve_input`, `approve_output`, `bad_input`, `bad_output`, `low_confidence`, `revisions_exhausted`,
-    /// `question`, `changed_operation` or `undo_failed`.
+    /// `question`, `changed_operation`, `unreadable_result` or `undo_failed`.
     #[schemars(with = "WaitKind")]
     pub cause: String,
     /// The step that waits. One of a nested run is `outer/inner`.

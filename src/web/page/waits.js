@@ -16,11 +16,13 @@ const TITLES = {
   low_confidence: "The confidence is too low",
   revisions_exhausted: "The revisions are used up",
   changed_operation: "The handler now asks for something else",
+  unreadable_result: "The handler cannot read a result",
   undo_failed: "An undo has failed",
 };
 /** The labels of accept, retry and fail, for the escalations that take no payload. */
 const CHOICES = {
   changed_operation: ["Keep the recorded operation", "Replay the handler", "Fail the run"],
+  unreadable_result: [null, "Replay the handler", "Fail the run"],
   undo_failed: ["It was done by hand", "Retry", "Give this undo up"],
 };
 
@@ -63,7 +65,7 @@ function waitCard(wait, { linksRun }) {
     const [accept, retry, fail] = CHOICES[wait.cause] ?? ["Accept as it is", "Retry", "Fail the run"];
     return [
       !CHOICES[wait.cause] && h("button.primary", { onclick: correct }, "Correct the payload"),
-      !wait.cause.startsWith("bad_") && resolve("button", accept, "accept"),
+      accept !== null && !wait.cause.startsWith("bad_") && resolve("button", accept, "accept"),
       resolve("button", retry, "retry"),
       resolve("button.danger", fail, "fail"),
     ];

@@ -52,6 +52,37 @@ fn calls_are_added_and_removed_and_a_duration_changes() {
 }
 
 #[test]
+fn a_replay_that_is_never_idle_gets_past_a_removed_call() {
+    for kind in KINDS {
+        let (_all, system) = started(kind, "");
+        let run = begin(&system, json!([gives("removed", 1), gives("kept", 2), go()]));
+        deploy(&system, json!([{"all": [[gives("kept", 2), go(), {"mark": "past"}], [{"until": "done"}]]}]));
+        signal(&system, &run, "go", json!(3));
+        eventually("the replay has its results", || system.ran("code", "past").pop());
+        system.write("done", "");
+        assert_eq!(completed(system.watch(&run))[0][0], json!([2, 3, null]));
+    }
+}
+
+#[test]
+fn branches_that_wait_for_one_name_keep_their_signals_in_a_replay() {
+    for kind in KINDS {
+        let (_all, system) = started(kind, "");
+        let branch = |gate: &str| json!([{"wait_for": gate}, {"wait_for": "same"}]);
+        let run = begin(&system, json!([{"all": [branch("late"), branch("go")]}, {"wait_for": "end"}]));
+        for (gate, payload, next) in [("go", "A", "late"), ("late", "B", "end")] {
+            signal(&system, &run, "same", json!(payload));
+            signal(&system, &run, gate, json!(gate));
+            await_status(&system, &run, if gate == "go" { "same" } else { "same.2" }, "complete");
+            let is_at_next = || (each(&system.show(&run)["suspended"], "/name") == json!([next])).then_some(());
+            eventually("only the next wait is open", is_at_next);
+        }
+        signal(&system, &run, "end", json!(0));
+        assert_eq!(completed(system.watch(&run))[0], json!([["late", "B"], ["go", "A"]]));
+    }
+}
+
+#[test]
 fn another_input_under_a_recorded_name_goes_to_a_person() {
     for kind in KINDS {
         let (_all, system) = started(kind, "");
@@ -88,7 +119,9 @@ fn a_result_of_the_wrong_type_goes_to_a_person_and_a_retry_keeps_the_call() {
         deploy(&system, json!([with(gives("count", "seven"), "number", true)]));
         let report = system.run("code", script(json!("script.json")));
         let wait = &report["waiting"][0];
-        assert_eq!(wait["cause"], "bad_output", "{report:#}");
+        assert_eq!(wait["cause"], "unreadable_result", "{report:#}");
+        let supplied = system.muster(&["escalations", "resolve", wait["id"].as_str().unwrap(), "--payload", "7"]);
+        assert_has(&supplied.expect(2).stderr, &["--retry or --fail"]);
         assert_has(wait["reason"].as_str().unwrap(), &["`count`"]);
         deploy(&system, json!([gives("count", "seven")]));
         assert_eq!(completed(resolve(&system, report["run_id"].as_str().unwrap(), "--retry")), json!(["seven"]));
@@ -115,7 +148,8 @@ fn a_stored_result_is_read_through_its_contract_and_migrations() {
         signal(&system, &run, "go", json!(0));
         await_status(&system, &run, "code", "waiting");
         let wait = system.show(&run)["waiting"][0].take();
-        assert_eq!((&wait["cause"], each(&wait["mismatches"], "/path")), (&json!("bad_output"), json!(["$.body"])));
+        assert_eq!(wait["cause"], "unreadable_result");
+        assert_eq!(each(&wait["mismatches"], "/path"), json!(["$.body"]));
         assert_has(wait["reason"].as_str().unwrap(), &["`write`"]);
         unprepared.stop().expect(0);
 

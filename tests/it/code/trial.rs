@@ -56,7 +56,7 @@ async fn failures_are_given_and_timers_end_by_themselves() {
 async fn a_missing_or_wrong_answer_is_named() {
     assert_has(&quoted().run(order).await.result.unwrap_err().to_string(), &["add `.answer(\"charge\", …)`"]);
     let wrong = quoted().answer("charge", 1).run(order).await.result.unwrap_err();
-    assert_eq!(wrong.code(), "contract_violation");
+    assert_eq!(wrong.code(), "unreadable_result");
     assert_has(&wrong.to_string(), &["`charge`", "at $, expected a string"]);
 }
 

@@ -126,6 +126,19 @@ fn an_undo_that_fails_goes_to_a_person_and_the_others_go_on() {
 }
 
 #[test]
+fn a_retry_does_not_repeat_work_whose_undo_was_given_up() {
+    let (system, _replicas) = start(&format!("workflows.flow.steps = [{}, {}, {FAILING}]", paid("a"), paid("b")));
+    system.write("broken-b", "");
+    system.muster(&["run", "flow", "--id", "r"]).expect(3);
+    system.muster(&["escalations", "resolve", "r", "--fail"]).expect(0);
+    ended(&system, "r");
+    let report = system.muster(&["runs", "retry", "r", "--json"]).expect(1).json();
+    let results = report["results"].as_array().unwrap();
+    let attempt_of = |step: &str| &results.iter().find(|result| result["step"] == step).unwrap()["attempt"];
+    assert_eq!([attempt_of("a"), attempt_of("b")], [1, 0], "{report:#}");
+}
+
+#[test]
 fn neither_a_second_cancel_nor_a_killed_leader_stops_or_repeats_an_undo() {
     let (system, mut replicas) = start(&format!("workflows.flow.steps = [{}, {}, {WAITING}]", paid("a"), paid("b")));
     system.write("hold", "");

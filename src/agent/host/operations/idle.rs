@@ -19,6 +19,10 @@ use crate::spec::Limits;
 /// have it resumed at once.
 const CONFIRM_WITHIN: Duration = Duration::from_millis(250);
 
+/// How long early results are kept back from a handler that is not seen to be idle. It may never ask for the operation
+/// that they wait for, if a deploy has removed that.
+const KEEP_BACK_FOR: Duration = Duration::from_secs(2);
+
 /// How much the replica wants to be rid of an idle handler.
 #[derive(Clone, Copy, PartialEq)]
 enum Pressure {
@@ -47,15 +51,23 @@ impl IdlePlaces {
         let bus = &replica.bus;
         loop {
             let place = loop {
-                {
+                let due = {
                     let mut state = operations.state();
+                    if state.kept_back_since.is_some_and(|since| since.elapsed() >= KEEP_BACK_FOR) {
+                        state.matcher.stop_ordering();
+                        state.advance();
+                    }
                     if state.idle_since.is_some() || state.contradiction.is_some() {
                         let place = self.0.try_acquire().ok();
                         state.lacks_permit = place.is_some();
                         break place;
                     }
+                    state.kept_back_since.map(|since| since + KEEP_BACK_FOR)
+                };
+                tokio::select! {
+                    () = operations.changed.notified() => {}
+                    () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
                 }
-                operations.changed.notified().await;
             };
             if place.is_some() {
                 permit.release();

@@ -7,8 +7,12 @@
 //! | held | it may be a changed form of a recorded operation | it turns out to be new, or the handler is idle |
 //!
 //! Holding is what tells two branches with one name apart: the other branch may still come and claim its operation.
+//!
+//! Requests that are the very same, such as two waits for one signal, can be told apart only by their order. So a
+//! replay keeps the order of the first start: a result is *early*, and is kept back, until every operation that was
+//! opened before it came has been claimed.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::asked::Asked;
@@ -50,6 +54,11 @@ pub(super) struct Matcher {
     held: BTreeSet<Ticket>,
     unconfirmed: BTreeSet<Ticket>,
     unsent: BTreeSet<Ticket>,
+    /// The early results, by their position.
+    early: BTreeMap<usize, Ended>,
+    /// No result waits for the operations before this index of `recorded`. Each is claimed, or has been given up on.
+    passed: usize,
+    is_unordered: bool,
     /// The results that have yet to be taken.
     pub ended: Vec<Ended>,
 }
@@ -58,6 +67,8 @@ struct Recorded {
     id: String,
     name: String,
     subject: String,
+    /// Where in the journal it was opened.
+    position: usize,
     is_accepted: bool,
     claimed_by: Option<Ticket>,
     result: Option<(usize, Arc<OperationResult>)>,
@@ -129,6 +140,7 @@ impl Matcher {
             }
         }
         self.release_if_new(&name);
+        self.release_results();
         ticket
     }
 
@@ -144,6 +156,7 @@ impl Matcher {
         for name in names {
             self.release_if_new(&name);
         }
+        self.release_results();
     }
 
     /// The requests to send, in order: those that have not been sent, or with `again` all that are unconfirmed.
@@ -162,9 +175,21 @@ impl Matcher {
         if again { &self.unconfirmed } else { &unsent }.iter().map(to_request).collect()
     }
 
-    /// For a handler that is idle, and so will claim nothing more: gives held requests the recorded operations that
-    /// they stand for. It stops once there is a result, since the handler can then go on.
+    pub fn has_early_results(&self) -> bool {
+        !self.early.is_empty()
+    }
+
+    /// From now on, no result is kept back.
+    pub fn stop_ordering(&mut self) {
+        self.is_unordered = true;
+        self.release_results();
+    }
+
+    /// For a handler that is idle, and so will claim nothing more: gives up on what the earliest result waits for,
+    /// which a deploy may have removed, and gives held requests the recorded operations that they stand for. It stops
+    /// once there is a result, since the handler can then go on.
     pub fn settle_held(&mut self) -> Result<(), Changed> {
+        self.release_earliest_result();
         while self.is_complete()
             && self.ended.is_empty()
             && let Some(&oldest) = self.held.first()
@@ -181,6 +206,7 @@ impl Matcher {
                     self.release_if_new(&self.recorded[index].name.clone());
                 }
             }
+            self.release_earliest_result();
             if self.held.len() == before {
                 let asked = &self.requests[&oldest].asked;
                 let index = self.names[&asked.name].unclaimed.first().expect("otherwise the request would be new");
@@ -203,6 +229,25 @@ impl Matcher {
         *self = Self { seen, total, recorded, recorded_ids, names, next_ticket, ..Self::default() };
     }
 
+    fn release_earliest_result(&mut self) {
+        if let Some(&position) = self.early.keys().next().filter(|_| self.ended.is_empty()) {
+            self.passed = self.passed.max(self.recorded.partition_point(|operation| operation.position < position));
+        }
+        self.release_results();
+    }
+
+    /// Moves the results that are no longer early to `ended`.
+    fn release_results(&mut self) {
+        while self.recorded.get(self.passed).is_some_and(|operation| operation.claimed_by.is_some()) {
+            self.passed += 1;
+        }
+        let unclaimed = self.recorded.get(self.passed).filter(|_| !self.is_unordered);
+        let limit = unclaimed.map_or(usize::MAX, |operation| operation.position);
+        while let Some(entry) = self.early.first_entry().filter(|entry| *entry.key() < limit) {
+            self.ended.push(entry.remove());
+        }
+    }
+
     fn find_unclaimed(&self, ticket: Ticket, or_accepted: bool) -> Option<usize> {
         let asked = &self.requests[&ticket].asked;
         self.names[&asked.name].unclaimed.iter().copied().find(|index| {
@@ -219,7 +264,7 @@ impl Matcher {
                 let operation = &mut self.recorded[index];
                 let result = Arc::<OperationResult>::from(result);
                 if let Some(ticket) = operation.claimed_by {
-                    self.ended.push(Ended { ticket, position: self.seen, result: result.clone() });
+                    self.early.insert(self.seen, Ended { ticket, position: self.seen, result: result.clone() });
                 }
                 operation.result = Some((self.seen, result));
             }
@@ -249,7 +294,16 @@ impl Matcher {
             }
         }
         self.recorded_ids.insert(id.clone(), index);
-        self.recorded.push(Recorded { id, name, subject, is_accepted: false, claimed_by: None, result: None });
+        let position = self.seen;
+        self.recorded.push(Recorded {
+            id,
+            name,
+            subject,
+            position,
+            is_accepted: false,
+            claimed_by: None,
+            result: None,
+        });
         if let Some(ticket) = own {
             self.claim(ticket, index);
         }
@@ -259,7 +313,7 @@ impl Matcher {
         let operation = &mut self.recorded[index];
         operation.claimed_by = Some(ticket);
         if let Some((position, result)) = operation.result.clone() {
-            self.ended.push(Ended { ticket, position, result });
+            self.early.insert(position, Ended { ticket, position, result });
         }
         let name = self.names.get_mut(&operation.name).expect("a recorded name is listed");
         name.unclaimed.remove(&index);

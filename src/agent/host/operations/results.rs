@@ -10,7 +10,7 @@ pub(crate) fn unreadable_result(name: &str, violation: Violation) -> TaskError {
     let message = format!("the result of the operation `{name}` cannot be read: {violation}");
     TaskError {
         violation: Some(Box::new(violation)),
-        ..TaskError::new(ErrorClass::ContractViolation, code::CONTRACT, message)
+        ..TaskError::new(ErrorClass::ContractViolation, code::UNREADABLE_RESULT, message)
     }
 }
 

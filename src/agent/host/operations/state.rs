@@ -46,6 +46,8 @@ pub(super) struct State {
     pub wakers: Wakers,
     /// Set while the handler can do nothing until it is given a result.
     pub idle_since: Option<Instant>,
+    /// Since when early results have been kept back, with no other result handed over.
+    pub kept_back_since: Option<Instant>,
     /// While this is set, results stay in the matcher.
     pub lacks_permit: bool,
     /// When the journal last grew, or new requests last went out.
@@ -69,6 +71,7 @@ impl State {
                     if self.stop_awaiting(ticket) {
                         self.results.insert(ticket, result);
                         self.idle_since = None;
+                        self.kept_back_since = None;
                         self.wakers.wake(ticket);
                     }
                 }
@@ -77,9 +80,11 @@ impl State {
                 self.contradiction = self.matcher.settle_held().err();
             }
             if self.lacks_permit || self.matcher.ended.is_empty() {
-                return;
+                break;
             }
         }
+        let has_early_results = self.matcher.has_early_results();
+        self.kept_back_since = has_early_results.then(|| self.kept_back_since.unwrap_or_else(Instant::now));
     }
 
     fn stop_awaiting(&mut self, ticket: Ticket) -> bool {
@@ -128,7 +133,11 @@ impl Operations {
         state.awaited.insert(ticket, may_end_soon);
         state.ending_soon += usize::from(may_end_soon);
         self.end_idleness(&mut state);
+        let was_keeping_back = state.kept_back_since.is_some();
         state.advance();
+        if !was_keeping_back && state.kept_back_since.is_some() {
+            self.changed.notify_one();
+        }
         if !had_unsent && state.matcher.has_unsent() {
             self.outgoing.notify_one();
         }
@@ -254,6 +263,7 @@ impl Operations {
     pub fn restart(&self) {
         let mut state = self.state();
         state.matcher.restart();
+        state.kept_back_since = None;
         self.end_idleness(&mut state);
     }
 

@@ -88,8 +88,31 @@ fn two_branches_with_one_name_are_told_apart_by_input() {
     matcher.ask(call("a", 2));
     assert!(!matcher.has_unsent());
     matcher.ask(call("a", 1));
-    assert_eq!(outputs(&mut matcher), [(1, 1), (2, 0)]);
+    assert_eq!(outputs(&mut matcher), [(2, 0), (1, 1)]);
     assert_eq!(ordinals(matcher.take_requests(false)), [(call("a", 3).id(0), 2)]);
+}
+
+#[test]
+fn a_result_waits_for_the_operations_that_were_opened_before_it_came() {
+    let [slow, quick, same] = [sleep("slow", 9), sleep("quick", 1), call("same", 0)];
+    let mut matcher = Matcher::default();
+    let journal = vec![
+        opened(&slow, 0),
+        opened(&quick, 0),
+        ended(&quick, 0, 1),
+        opened(&same, 0),
+        ended(&slow, 0, 2),
+        opened(&same, 1),
+        ended(&same, 0, 3),
+    ];
+    append(&mut matcher, journal);
+    let [slow, quick] = [slow, quick].map(|asked| matcher.ask(asked));
+    assert_eq!(outputs(&mut matcher), [(quick, 1)]);
+    let of_quick_branch = matcher.ask(same);
+    assert_eq!(outputs(&mut matcher), [(slow, 2)]);
+    // The slow branch asks for nothing more, as after a deploy.
+    assert!(matcher.settle_held().is_ok());
+    assert_eq!(outputs(&mut matcher), [(of_quick_branch, 3)]);
 }
 
 #[test]
