@@ -51,7 +51,7 @@ def describe(error: BaseException, is_cancelled: bool) -> Json:
         return {"class": "retryable", "code": "cancelled", "message": "the task was cancelled"}
     for leaf in leaves(error):
         if isinstance(leaf, UnreadableResult):
-            return violation(leaf) | {"operation": leaf.operation}
+            return violation(leaf) | {"code": "unreadable_result", "operation": leaf.operation}
     # The first error decides the class and the code. A `Permanent` sorts first, because it would fail the next attempt
     # too, whatever else is in its group.
     found = sorted(leaves(error), key=lambda leaf: (not isinstance(leaf, Permanent), not isinstance(leaf, Failure)))

@@ -196,7 +196,7 @@ def test_a_bad_operation_is_refused_by_name(trial: Make, step: Any, words: str) 
 def test_a_result_that_does_not_fit_is_a_contract_violation(trial: Make) -> None:
     with pytest.raises(Permanent, match=r"the result of 'a' does not fit .* at \$\.amount") as raised:
         trial(lambda task: task.call("a", "t", 1, of=Receipt), answers={"a": {"amount": "x"}}).run(None)
-    assert raised.value.code == "contract_violation"
+    assert raised.value.code == "unreadable_result"
 
 
 def test_chunks_and_usage_are_listed(trial: Make) -> None:
