@@ -29,7 +29,7 @@ def broker_messages_per_second(rig: Rig) -> float:
 
 
 def sleeping(programs: Path) -> dict[str, float]:
-    """The figures before are those of the same processes with one sleeping run."""
+    """The first burst is the warm-up: the allocators keep a part of a burst's memory, even if all its runs end."""
     with Rig(programs, manifest=HANDLERS) as rig:
         processes = [rig.leader(), rig.agent("sleeper")]
 
@@ -40,16 +40,19 @@ def sleeping(programs: Path) -> dict[str, float]:
         def put_to_sleep(count: int) -> tuple[float, float]:
             rig.load("submit", "sleeper", count)
             until("no run has a message in an inbox", lambda: leases() == 0, pause=1)
+            time.sleep(15)  # for idle threads to end, and the allocators to give back what they will
             messages = broker_messages_per_second(rig)
             return sum(process.resident_mib() for process in processes), messages
 
         mib_before, messages_before = put_to_sleep(1)
-        mib, messages = put_to_sleep(RUNS)
-        listed = json.loads(rig.muster("runs", "list", "--status", "running", "--limit", 2 * RUNS, "--json"))["runs"]
-        if len(listed) != RUNS + 1:
-            raise SystemExit(f"{len(listed)} runs sleep, and {RUNS + 1} should")
+        mib_warm, messages = put_to_sleep(RUNS)
+        mib, _ = put_to_sleep(RUNS)
+        listed = json.loads(rig.muster("runs", "list", "--status", "running", "--limit", 3 * RUNS, "--json"))["runs"]
+        if len(listed) != 2 * RUNS + 1:
+            raise SystemExit(f"{len(listed)} runs sleep, and {2 * RUNS + 1} should")
         return {
-            "MiB for 10,000 sleeping runs": mib - mib_before,
+            "MiB for the first burst of sleeping runs": mib_warm - mib_before,
+            "MiB for 10,000 sleeping runs": mib - mib_warm,
             "leases for 10,000 sleeping runs": leases(),
             "messages/s with one sleeping run": messages_before,
             "messages/s with 10,000 sleeping runs": messages,

@@ -185,7 +185,7 @@ impl Decider<'_> {
                 }
             }
             Input::SessionSaved => {
-                if let Some(outcome) = self.run.concluded.clone() {
+                if let Some(outcome) = self.run.concluded.as_deref().cloned() {
                     self.finish_with(outcome);
                 }
             }
@@ -244,7 +244,7 @@ impl Decider<'_> {
     /// signals, so that the loser of a `first` takes none, and a signal comes before the timeout of its wait.
     fn advance(&mut self) {
         while self.has_payloads && self.run.concluded.is_none() {
-            if let Some((at, error)) = &self.run.fatal_error {
+            if let Some((at, error)) = self.run.fatal_error.as_deref() {
                 self.end_run(RunStatus::Failed, self.run_error(*at, error));
             } else if let Some(at) = self.next_undecided() {
                 match self.run.unit(at).phase.clone() {

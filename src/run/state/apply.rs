@@ -117,10 +117,10 @@ impl Run {
             Event::Consulting {} => self.apply_consulting()?,
             Event::Directed { at, turn } => self.apply_directed(*at, turn)?,
 
-            Event::Concluded { outcome } => self.concluded = Some((**outcome).clone()),
+            Event::Concluded { outcome } => self.concluded = Some(outcome.clone()),
             Event::Ending { status, fault: error } => self.apply_ending(now, *status, error)?,
             Event::Finished { status, outcome } => {
-                self.finished = Some(Finished { status: *status, outcome: (**outcome).clone(), at: now });
+                self.finished = Some(Box::new(Finished { status: *status, outcome: (**outcome).clone(), at: now }));
             }
         }
         Ok(())
@@ -339,7 +339,7 @@ impl Run {
             self.give_up_undo(format!("{}: it was not done: {}", step.id, error.message));
         }
         if !is_tolerated {
-            self.fatal_error.get_or_insert((at, error.clone()));
+            self.fatal_error.get_or_insert_with(|| Box::new((at, error.clone())));
         }
         self.errors.push(ErrorRecord { time: now, at: Some(at), error });
     }

@@ -116,13 +116,14 @@ pub(crate) struct Run {
     pub(super) has_gaps: bool,
 
     /// The first failure of a step that the workflow does not tolerate. It is cleared when the run starts to end.
-    pub(super) fatal_error: Option<(UnitId, TaskError)>,
+    pub(super) fatal_error: Option<Box<(UnitId, TaskError)>>,
     /// Set when the run has failed or been cancelled. It finishes once its attempts have stopped, and its
     /// work is undone.
     pub(super) ending: Option<Ending>,
     /// Set when the run has its outcome, but must save its changes to its session before it finishes.
-    pub(super) concluded: Option<Outcome>,
-    pub finished: Option<Finished>,
+    // The outcomes are boxed, because a leader holds thousands of runs that have none yet.
+    pub(super) concluded: Option<Box<Outcome>>,
+    pub finished: Option<Box<Finished>>,
 }
 
 #[derive(Debug)]
