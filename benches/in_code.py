@@ -6,9 +6,10 @@ import urllib.request
 from collections.abc import Callable
 from pathlib import Path
 
-from rig import MANIFEST, PARCEL_AGENT, Rig, until
+from rig import MANIFEST, PARCEL_AGENT, Process, Rig, until
 
 RUNS = 10_000
+WARM_UP_RUNS = 2_000
 HANDLERS = f"""{MANIFEST}
 agents.calls3 = {{ {PARCEL_AGENT}, calls = ["pass"], config.calls = 3, concurrency = 256 }}
 agents.calls200 = {{ {PARCEL_AGENT}, calls = ["pass"], config.calls = 200 }}
@@ -28,35 +29,56 @@ def broker_messages_per_second(rig: Rig) -> float:
     return (count() - before) / 10
 
 
+def leases(rig: Rig) -> int:
+    agents = json.loads(rig.muster("agents", "--json"))["agents"]
+    return sum(agent["running"] + sum(agent["lanes"].values()) for agent in agents)
+
+
+def settled_mib(rig: Rig, processes: list[Process]) -> float:
+    until("no run has a message in an inbox", lambda: leases(rig) == 0, pause=1)
+    time.sleep(25)  # for idle threads to end, and the allocators to give back what they will
+    return sum(process.resident_mib() for process in processes)
+
+
 def sleeping(programs: Path) -> dict[str, float]:
-    """The first burst is the warm-up: the allocators keep a part of a burst's memory, even if all its runs end."""
+    """The runs come at a steady rate, so that the figure is that of their sleep. `burst` has that of a peak."""
     with Rig(programs, manifest=HANDLERS) as rig:
         processes = [rig.leader(), rig.agent("sleeper")]
 
-        def leases() -> int:
-            agents = json.loads(rig.muster("agents", "--json"))["agents"]
-            return sum(agent["running"] + sum(agent["lanes"].values()) for agent in agents)
-
         def put_to_sleep(count: int) -> tuple[float, float]:
-            rig.load("submit", "sleeper", count)
-            until("no run has a message in an inbox", lambda: leases() == 0, pause=1)
-            time.sleep(15)  # for idle threads to end, and the allocators to give back what they will
-            messages = broker_messages_per_second(rig)
-            return sum(process.resident_mib() for process in processes), messages
+            for _ in range(count // 50):
+                rig.load("submit", "sleeper", 50)
+                time.sleep(0.2)
+            return settled_mib(rig, processes), broker_messages_per_second(rig)
 
-        mib_before, messages_before = put_to_sleep(1)
-        mib_warm, messages = put_to_sleep(RUNS)
-        mib, _ = put_to_sleep(RUNS)
-        listed = json.loads(rig.muster("runs", "list", "--status", "running", "--limit", 3 * RUNS, "--json"))["runs"]
-        if len(listed) != 2 * RUNS + 1:
-            raise SystemExit(f"{len(listed)} runs sleep, and {2 * RUNS + 1} should")
+        mib_before, messages_before = put_to_sleep(WARM_UP_RUNS)
+        mib, messages = put_to_sleep(RUNS)
+        listed = json.loads(rig.muster("runs", "list", "--status", "running", "--limit", 2 * RUNS, "--json"))["runs"]
+        if len(listed) != WARM_UP_RUNS + RUNS:
+            raise SystemExit(f"{len(listed)} runs sleep, and {WARM_UP_RUNS + RUNS} should")
         return {
-            "MiB for the first burst of sleeping runs": mib_warm - mib_before,
-            "MiB for 10,000 sleeping runs": mib - mib_warm,
-            "leases for 10,000 sleeping runs": leases(),
-            "messages/s with one sleeping run": messages_before,
+            "MiB for 10,000 sleeping runs": mib - mib_before,
+            "leases for 10,000 sleeping runs": leases(rig),
+            "messages/s before 10,000 sleeping runs": messages_before,
             "messages/s with 10,000 sleeping runs": messages,
         }
+
+
+def burst(programs: Path, agent: str) -> float:
+    """The memory that fresh processes keep after all runs have come at once."""
+    with Rig(programs, manifest=HANDLERS) as rig:
+        processes = [rig.leader(), rig.agent(agent)]
+        rig.load("submit", agent, 1)
+        before = settled_mib(rig, processes)
+        rig.load("submit", agent, RUNS)
+        return settled_mib(rig, processes) - before
+
+
+def bursts(programs: Path) -> dict[str, float]:
+    return {
+        "MiB after a burst of runs that sleep": burst(programs, "sleeper"),
+        "MiB after a burst of runs that end": burst(programs, "pass"),
+    }
 
 
 def timers(programs: Path) -> dict[str, float]:

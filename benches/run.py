@@ -272,7 +272,7 @@ def tracing() -> Figures:
 def code() -> Figures:
     with Rig(PROGRAMS, manifest=in_code.HANDLERS) as rig:
         figures = in_turns(in_code.calls(rig))
-    return figures | in_code.sleeping(PROGRAMS) | in_code.timers(PROGRAMS)
+    return figures | in_code.sleeping(PROGRAMS) | in_code.bursts(PROGRAMS) | in_code.timers(PROGRAMS)
 
 
 def scale() -> Figures:
