@@ -64,7 +64,7 @@ deploy-files: programs ## Rewrite deploy/ after a change to `muster deploy` or t
 programs:
 	$(CARGO) build --locked --bins --examples
 
-# About fifteen minutes after the build, on a machine that does nothing else. SECTIONS picks some; see docs/operations/performance.md.
+# About half an hour after the build, on a machine that does nothing else. SECTIONS picks some; see docs/operations/performance.md.
 REDIS_SERVER ?= $(or $(shell command -v redis-server),$(abspath target/redis/bin/redis-server))
 bench: bench-programs target/bench/ready $(REDIS_SERVER) ## Speed and memory, beside bare JetStream, Celery and AutoGen
 	target/bench/bin/python benches/run.py target/release $(REDIS_SERVER) $(SECTIONS)
