@@ -8,9 +8,7 @@ use serde_json::Value;
 use super::{Client, Found, Watch, check_id};
 use crate::contract::Lane;
 use crate::error::{Error, ErrorKind, Result, UsageKind};
-use crate::protocol::{
-    Address, Body, EDITION_OF_OPERATIONS, LEADER, Payload, Place, Signal, SignalBody, check_operation_name, new_id,
-};
+use crate::protocol::{Address, Body, LEADER, Payload, Place, Signal, SignalBody, check_operation_name, new_id};
 use crate::run::{Run, request_digest};
 use crate::text::clip;
 
@@ -146,10 +144,7 @@ impl Client {
     /// An older leader would make a dead letter of a SIGNAL.
     async fn require_current_leaders(&self) -> Result<()> {
         let leaders = self.bus.presence().list(LEADER).await?;
-        match leaders
-            .iter()
-            .find(|leader| leader.is_alive(&self.bus) && leader.heartbeat.edition < EDITION_OF_OPERATIONS)
-        {
+        match leaders.iter().find(|leader| leader.runs_without_operations(&self.bus)) {
             Some(old) => {
                 Err(Error::conflict(format!("nothing was sent, because {} knows no signals", old.heartbeat.replica))
                     .help("upgrade every leader, and send it again"))

@@ -6,7 +6,7 @@ use crate::chat::as_text;
 use crate::contract::Lane;
 use crate::error::Result;
 use crate::manifest::env;
-use crate::protocol::{ContractId, EDITION_OF_OPERATIONS, Heartbeat, LEADER, ReplicaState, Timestamp};
+use crate::protocol::{ContractId, Heartbeat, LEADER, ReplicaState, Timestamp};
 use crate::run::Fleet;
 use crate::spec::{Plan, System};
 
@@ -39,9 +39,7 @@ impl Fleet for Leader {
     }
 
     fn has_old_leader(&self) -> bool {
-        let is_old =
-            |status: &ReplicaStatus| status.is_alive(&self.bus) && status.heartbeat.edition < EDITION_OF_OPERATIONS;
-        self.fleet.find(LEADER, |status| is_old(status).then_some(())).is_some()
+        self.fleet.find(LEADER, |status| status.runs_without_operations(&self.bus).then_some(())).is_some()
     }
 
     fn pin_plan(&self, system: &System, target: &str) -> Result<Plan> {

@@ -8,6 +8,7 @@
 //! worker protocol, and each `Trial` must answer it.
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::{ContractId, Payload, TaskError};
 
@@ -88,6 +89,39 @@ impl Action {
             Self::WaitFor { schema, .. } => schema.iter().collect(),
             Self::Ask { show, schema, .. } => [show].into_iter().chain(schema).collect(),
             Self::First { of } => of.iter().flat_map(|contender| contender.action.payloads()).collect(),
+        }
+    }
+
+    /// The name of the handler's method. It is a part of a stored digest, so it must never change.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Call { .. } => "call",
+            Self::Sleep { .. } => "sleep",
+            Self::WaitFor { .. } => "wait_for",
+            Self::Ask { .. } => "ask",
+            Self::First { .. } => "first",
+        }
+    }
+
+    /// What is asked, for a person who compares two operations. Without `write_ms`, a sleep's duration is left out.
+    pub fn describe(&self, write_ms: Option<fn(u64) -> Value>) -> Value {
+        let kind = self.kind();
+        match self {
+            Self::Call { target, input, .. } => json!({"kind": kind, "target": target, "input": input.to_value()}),
+            Self::Sleep { duration_ms } => match write_ms {
+                Some(write) => json!({"kind": kind, "duration": write(*duration_ms)}),
+                None => json!({"kind": kind}),
+            },
+            Self::WaitFor { .. } => json!({"kind": kind}),
+            Self::Ask { question, show, .. } => json!({"kind": kind, "question": question, "show": show.to_value()}),
+            Self::First { of } => {
+                let named = |Contender { name, action }: &Contender| {
+                    let mut described = action.describe(write_ms);
+                    described["name"] = name.as_str().into();
+                    described
+                };
+                json!({"kind": kind, "of": of.iter().map(named).collect::<Value>()})
+            }
         }
     }
 

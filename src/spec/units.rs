@@ -10,14 +10,15 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 pub(crate) struct HumanDuration(pub Duration);
 
 impl HumanDuration {
+    pub const MAX: Duration = Duration::from_secs(100 * 365 * 86_400);
+
     pub const fn secs(secs: u64) -> Self {
         Self(Duration::from_secs(secs))
     }
 
     pub fn parse(text: &str) -> Result<Self, String> {
-        const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
         match humantime::parse_duration(text) {
-            Ok(duration) if duration <= CENTURY => Ok(Self(duration)),
+            Ok(duration) if duration <= Self::MAX => Ok(Self(duration)),
             Ok(_) => Err(format!("`{text}` is over 100 years, which is the longest duration")),
             Err(_) => Err(format!("`{text}` is not a duration such as \"500ms\", \"90s\", \"5m\" or \"30d\"")),
         }

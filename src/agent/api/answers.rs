@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::agent::host::operations::{Operations, duration_ms, kind};
+use crate::agent::host::operations::{Operations, duration_ms};
 use crate::protocol::{Action, Contender, JournalEntry, JournalPage, OperationResult, TaskError, code};
 
 /// An operation that a handler has asked for in a [`Trial`](super::testing::Trial).
@@ -89,7 +89,7 @@ impl Answers {
     fn list(&mut self, name: &str, action: &Action, parent: Option<&str>) {
         let mut asked = AskedOperation {
             name: name.to_owned(),
-            kind: kind(action),
+            kind: action.kind(),
             target: None,
             input: Value::Null,
             undo: None,

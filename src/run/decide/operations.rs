@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::Decider;
 use super::pause::PauseRequest;
@@ -173,7 +173,7 @@ impl Decider<'_> {
             recorded.name
         );
         let both =
-            json!({"name": recorded.name, "recorded": describe(&recorded.action), "asked": outcome.output.value()});
+            json!({"name": recorded.name, "recorded": recorded.action.describe(None), "asked": outcome.output.value()});
         let subject = Outcome { output: Payload::new(both), error: None, ..outcome };
         self.ask_about_output(at, WaitKind::ChangedOperation, reason, subject);
     }
@@ -192,24 +192,6 @@ impl crate::run::Run {
             Origin::Handler { task, .. } => Some(self.agent_of(task)),
             Origin::First { step } => self.caller_of(step),
             Origin::Undo => None,
-        }
-    }
-}
-
-/// What an operation asks for, as a person is shown it.
-fn describe(action: &Action) -> Value {
-    match action {
-        Action::Call { target, input, .. } => json!({"kind": "call", "target": target, "input": input.value()}),
-        Action::Sleep { .. } => json!({"kind": "sleep"}),
-        Action::WaitFor { .. } => json!({"kind": "wait_for"}),
-        Action::Ask { question, show, .. } => json!({"kind": "ask", "question": question, "show": show.value()}),
-        Action::First { of } => {
-            let contenders = of.iter().map(|contender| {
-                let mut described = describe(&contender.action);
-                described["name"] = json!(contender.name);
-                described
-            });
-            json!({"kind": "first", "of": contenders.collect::<Vec<_>>()})
         }
     }
 }

@@ -244,14 +244,11 @@ impl Run {
         let step = &self.workflow.steps[index];
         match self.operation(index).map(|operation| &operation.action) {
             _ if self.is_undo(index) => "undo",
-            Some(Action::Sleep { .. }) => "sleep",
-            Some(Action::WaitFor { .. }) => "wait_for",
-            Some(Action::Ask { .. }) => "ask",
-            Some(Action::First { .. }) => "first",
             None if step.sleep.is_some() => "sleep",
             None if step.wait_for.is_some() => "wait_for",
             None if step.ask.is_some() => "ask",
             Some(Action::Call { .. }) | None => "agent",
+            Some(action) => action.kind(),
         }
     }
 

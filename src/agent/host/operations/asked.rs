@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use serde::{Serialize, Serializer};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::json::Sorted;
 use crate::protocol::{Action, Contender, Payload, TaskError, code, codec, digest};
@@ -33,7 +33,7 @@ pub(crate) fn invalid(name: &str, why: impl AsRef<str>) -> TaskError {
 
 /// A duration in milliseconds, rounded up so that no timer is early.
 pub(crate) fn milliseconds(duration: Duration) -> Result<u64, String> {
-    if duration > Duration::from_secs(100 * 365 * 86_400) {
+    if duration > HumanDuration::MAX {
         return Err(format!("the duration {} is over 100 years", HumanDuration(duration)));
     }
     Ok(duration.as_nanos().div_ceil(1_000_000) as u64)
@@ -81,37 +81,6 @@ pub(crate) fn duration_ms(action: &Action) -> Option<u64> {
     }
 }
 
-pub(crate) fn kind(action: &Action) -> &'static str {
-    match action {
-        Action::Call { .. } => "call",
-        Action::Sleep { .. } => "sleep",
-        Action::WaitFor { .. } => "wait_for",
-        Action::Ask { .. } => "ask",
-        Action::First { .. } => "first",
-    }
-}
-
-/// What is asked, for a person who compares it with a recorded operation.
-pub(super) fn describe(action: &Action) -> Value {
-    let kind = kind(action);
-    match action {
-        Action::Call { target, input, .. } => json!({"kind": kind, "target": target, "input": input.to_value()}),
-        Action::Sleep { duration_ms } => {
-            json!({"kind": kind, "duration": HumanDuration(Duration::from_millis(*duration_ms))})
-        }
-        Action::WaitFor { .. } => json!({"kind": kind}),
-        Action::Ask { question, show, .. } => json!({"kind": kind, "question": question, "show": show.to_value()}),
-        Action::First { of } => {
-            let named = |Contender { name, action }: &Contender| {
-                let mut described = describe(action);
-                described["name"] = name.as_str().into();
-                described
-            };
-            json!({"kind": kind, "of": of.iter().map(named).collect::<Value>()})
-        }
-    }
-}
-
 /// An upper bound on the bytes that a request for this action takes in a frame.
 pub(super) fn encoded_size(action: &Action) -> usize {
     const NAMES_AND_REFERENCES: usize = 900;
@@ -154,7 +123,7 @@ struct Subject<'a> {
 impl Serialize for Subject<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let name = self.name;
-        let kind = kind(self.action);
+        let kind = self.action.kind();
         match self.action {
             Action::Call { target, input, .. } => (name, kind, target, Sorted(&input.value())).serialize(serializer),
             Action::Sleep { .. } | Action::WaitFor { .. } => (name, kind).serialize(serializer),
@@ -169,6 +138,8 @@ impl Serialize for Subject<'_> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+
     use super::*;
 
     fn asked(name: &str, action: Action) -> Asked {

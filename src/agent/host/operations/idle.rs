@@ -8,12 +8,11 @@ use serde_json::json;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep_until};
 
-use super::asked::{describe, kind};
 use super::state::{Operations, State};
 use crate::pause::Pause;
 use crate::protocol::{Outcome, Payload, Suspension, TaskError, code};
 use crate::replica::{Permit, Replica};
-use crate::spec::Limits;
+use crate::spec::{HumanDuration, Limits};
 
 /// How long a handler that is in the way waits for its requests to be confirmed. Suspending it before that would only
 /// have it resumed at once.
@@ -148,10 +147,10 @@ fn suspend(state: &mut State, limits: &Limits) -> Outcome {
     if let Some(changed) = state.contradiction.take() {
         suspension.unconfirmed = false;
         suspension.changed = Some(changed.id);
-        output = Payload::new(describe(&changed.asked));
+        output = Payload::new(changed.asked.describe(Some(|ms| json!(HumanDuration(Duration::from_millis(ms))))));
         // The description is a little larger and deeper than its values, and the leader refuses a result over a limit.
         if let Err(why) = limits.admit(&output) {
-            output = Payload::new(json!({"kind": kind(&changed.asked), "omitted": format!("what is asked {why}")}));
+            output = Payload::new(json!({"kind": changed.asked.kind(), "omitted": format!("what is asked {why}")}));
         }
     }
     // Only a leader that knows no suspensions shows this text.

@@ -29,7 +29,7 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-pub(crate) use self::asked::{Asked, duration_ms, invalid, kind, milliseconds};
+pub(crate) use self::asked::{Asked, duration_ms, invalid, milliseconds};
 use self::idle::IdlePlaces;
 pub(crate) use self::matching::Ticket;
 use self::relay::Relay;
