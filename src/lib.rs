@@ -94,7 +94,7 @@ pub use cli::programs;
 pub use client::{Answer, Client, MessageReport, Request, Update, Watch};
 pub use error::{Error, ErrorKind, UsageKind};
 pub use mail::{Memory, MessageEvent, Occasion, Standing, Talk};
-pub use protocol::{Exchange, File, Message, MessageKind, State, TeamContext, Usage};
+pub use protocol::{Exchange, File, Message, MessageKind, Priority, State, TeamContext, Usage};
 pub use run::{
     Decision, Interrupted, Report, RunError, RunStatus, StartReport, StepReport, StepResult, Suspended, Waiting,
 };

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::{Client, Found};
 use crate::bus::{DeadLetter, IndexRecord};
 use crate::error::Result;
-use crate::protocol::Timestamp;
+use crate::protocol::{Labels, Timestamp};
 use crate::run::RunStatus;
 
 #[derive(Serialize, JsonSchema)]
@@ -26,18 +26,28 @@ pub(crate) struct RunView {
     pub updated_at: Timestamp,
 }
 
+/// Which root runs to list, or to act on. A run must match every part that is set.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct RunFilter {
+    pub status: Option<RunStatus>,
+    pub target: Option<String>,
+    pub session: Option<String>,
+    pub labels: Labels,
+}
+
+impl RunFilter {
+    fn matches(&self, run: &IndexRecord) -> bool {
+        self.status.is_none_or(|status| run.status == status)
+            && self.target.as_ref().is_none_or(|target| run.target == *target)
+            && (self.session.is_none() || run.session == self.session)
+            && self.labels.iter().all(|(name, value)| run.labels.get(name) == Some(value))
+    }
+}
+
 impl Client {
     /// One page of root runs, most recently changed first. `limit` must be at least 1.
-    pub(crate) async fn runs(
-        &self,
-        status: Option<RunStatus>,
-        target: Option<&str>,
-        before: Option<u64>,
-        limit: usize,
-    ) -> Result<RunPage> {
-        let keep = |run: &IndexRecord| {
-            status.is_none_or(|status| run.status == status) && target.is_none_or(|target| run.target == target)
-        };
+    pub(crate) async fn runs(&self, filter: &RunFilter, before: Option<u64>, limit: usize) -> Result<RunPage> {
+        let keep = |run: &IndexRecord| filter.matches(run);
         let mut found = if self.bus.provisioning().is_done().await? {
             self.bus.index().list(before, limit.saturating_add(1), keep).await?
         } else {

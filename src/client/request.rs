@@ -1,6 +1,6 @@
 //! Requests for runs: checking, submitting and retrying them.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
 use serde_json::Value;
@@ -9,7 +9,10 @@ use super::{BROKER_TIMEOUT, Client, Found, Watch};
 use crate::bus::{IndexRecord, Log};
 use crate::contract::Lane;
 use crate::error::{Error, Result, UsageKind};
-use crate::protocol::{Address, Body, ContractId, Frame, Payload, Retry, TaskBody, Timestamp, new_id};
+use crate::protocol::{
+    Address, Body, ContractId, EDITION_OF_SCHEDULING, Frame, Labels, Payload, Priority, Retry, TaskBody, Timestamp,
+    check_labels, new_id,
+};
 use crate::run::{Report, dry_run, request_digest};
 use crate::spec::System;
 use crate::telemetry::TraceParent;
@@ -25,6 +28,26 @@ pub struct Request {
     session: Option<String>,
     trace: Option<TraceParent>,
     retry: Option<Retry>,
+    labels: Labels,
+    priority: Priority,
+    start: Option<StartTime>,
+}
+
+/// When a delayed run starts.
+#[derive(Debug, Clone, Copy)]
+enum StartTime {
+    /// Counted from the submit.
+    After(Duration),
+    At(SystemTime),
+}
+
+impl StartTime {
+    fn resolve(self) -> Timestamp {
+        match self {
+            Self::After(delay) => Timestamp::now() + delay,
+            Self::At(time) => time.into(),
+        }
+    }
 }
 
 impl Request {
@@ -37,6 +60,9 @@ impl Request {
             session: None,
             trace: None,
             retry: None,
+            labels: Labels::new(),
+            priority: Priority::Normal,
+            start: None,
         }
     }
 
@@ -48,6 +74,27 @@ impl Request {
     /// Makes the run part of a conversation that spans runs.
     pub fn session(self, session: impl Into<String>) -> Self {
         Self { session: Some(session.into()), ..self }
+    }
+
+    /// Adds a label, by which the run can be found. Its nested runs have the label too.
+    pub fn label(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.labels.insert(name.into(), value.into());
+        self
+    }
+
+    /// Says how urgent the run is.
+    pub fn priority(self, priority: Priority) -> Self {
+        Self { priority, ..self }
+    }
+
+    /// Starts the run once this much time has passed since its submit. Until then it is pending, and can be cancelled.
+    pub fn after(self, delay: Duration) -> Self {
+        Self { start: Some(StartTime::After(delay)), ..self }
+    }
+
+    /// Starts the run at this time, or at once if the time has passed.
+    pub fn at(self, time: SystemTime) -> Self {
+        Self { start: Some(StartTime::At(time)), ..self }
     }
 
     /// Puts the run's trace under a W3C `traceparent`. As that standard asks, an invalid one is ignored.
@@ -71,6 +118,7 @@ impl Request {
         if let Some(session) = &self.session {
             check_id("a session", session)?;
         }
+        check_labels(&self.labels).map_err(|why| Error::usage(why).help("correct the labels"))?;
         dry_run(system, &self.target, &self.input).map_err(|error| {
             let hint = if self.input.value().is_string() {
                 "; text is sent as one JSON string, and --input takes an object"
@@ -162,7 +210,10 @@ impl Client {
 
     async fn check_and_send(&self, request: Request, progress: Progress) -> Result<Submitted> {
         let contract = request.check(&self.project.system)?;
-        let Request { target, input, id, session, trace, retry } = request;
+        let Request { target, input, id, session, trace, retry, labels, priority, start } = request;
+        if start.is_some() {
+            self.require_leaders_of(EDITION_OF_SCHEDULING, "delayed starts").await?;
+        }
         let run_id = id.clone().unwrap_or_else(new_id);
         // Only an id that the caller chose can be in use already. The digest shows whether that is the same request.
         let digest = id.is_some().then(|| request_digest(&target, &input));
@@ -194,12 +245,21 @@ impl Client {
             Progress::Omit => self.bus.live().watch_log(&address).await?,
         };
         let mut watch = Watch::before_submit(self, &run_id, Log::new(&self.bus, &run_id, &run_id, 0), listener, digest);
-        let task = TaskBody { input, contract, target: Some(target.clone()), retry, ..TaskBody::default() };
+        let task = TaskBody {
+            input,
+            contract,
+            target: Some(target),
+            retry,
+            labels,
+            priority,
+            start_at: start.map(StartTime::resolve),
+            ..TaskBody::default()
+        };
+        let record = IndexRecord::pending(&address, &task, Timestamp::now(), 0);
         let trace = trace.map(|trace| trace.to_string());
         let message = self.send(&Lane::runs(0), &address, Body::Task(Box::new(task)), trace.as_deref()).await?;
         watch.message = Some(message);
-        let record = IndexRecord::pending(&run_id, &run_id, &target, Timestamp::now(), message);
-        Ok(Submitted { watch, record: Some(record) })
+        Ok(Submitted { watch, record: Some(IndexRecord { message: Some(message), ..record }) })
     }
 
     /// Starts a new run from one that has ended, reusing its finished steps and items. With `from`, that step runs
@@ -232,8 +292,14 @@ impl Client {
         let retry = Some(Retry { run_id: run_id.to_owned(), from: from.map(str::to_owned), undone: false });
         self.bus.blobs().load(&start.root_id, vec![&start.input]).await?;
         let input = start.input.unstored_copy();
-        let request =
-            Request { session: start.session.clone(), retry, input, ..Request::new(&start.target, Value::Null) };
+        let request = Request {
+            session: start.session.clone(),
+            retry,
+            input,
+            labels: start.labels.clone(),
+            priority: start.priority,
+            ..Request::new(&start.target, Value::Null)
+        };
         self.submit(request).await
     }
 }

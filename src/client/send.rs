@@ -38,6 +38,20 @@ impl Client {
         }
     }
 
+    /// Fails if a running leader is too old to know `feature`, since it would ignore that part of a request.
+    pub(super) async fn require_leaders_of(&self, edition: u32, feature: &str) -> Result<()> {
+        // A failure counts as no leaders. The send will run into the same failure, and report it better.
+        let leaders = self.bus.presence().list(LEADER).await.unwrap_or_default();
+        match leaders.iter().find(|leader| leader.is_alive(&self.bus) && leader.heartbeat.edition < edition) {
+            None => Ok(()),
+            Some(leader) => {
+                let replica = &leader.heartbeat.replica;
+                let cause = format!("nothing was sent, because {replica} is of a release that does not know {feature}");
+                Err(Error::conflict(cause).help("upgrade every leader first"))
+            }
+        }
+    }
+
     /// Fails if a running leader does not trust this client's key, since it would only make a dead letter of the frame.
     ///
     /// It waits a while before it fails, because a leader takes a moment to notice a changed `identities.toml`, and a

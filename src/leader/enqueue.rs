@@ -7,7 +7,7 @@ use super::Leader;
 use super::admission::{PendingMove, Queue};
 use super::notice::wake_up_body;
 use super::submission::Submission;
-use crate::bus::{Alarm, Delivery, IndexRecord, SendOrder, retry_forever};
+use crate::bus::{Alarm, Delivery, SendOrder, retry_forever};
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::{Address, LEADER, Wake};
 use crate::replica::AckAction;
@@ -38,8 +38,7 @@ impl Leader {
             Err(error) => return Ok(self.retry_enqueue_later(&error)),
         };
         pending_move.complete();
-        let record =
-            IndexRecord::pending(&address.root, &address.task, submission.target(), delivery.raw.time, message);
+        let record = submission.pending_record(message);
         retry_forever("write the index", || self.bus.index().put(&record)).await?;
         Ok(AckAction::Ack)
     }

@@ -1,11 +1,12 @@
 //! Checking a TASK that asks for a run, and building the [`Start`] that is the first event of the run's log.
 
 use super::Leader;
-use crate::bus::{Loading, Log, Raw, WorkingSet, retry_forever};
+use crate::bus::{IndexRecord, Loading, Log, Raw, WorkingSet, retry_forever};
 use crate::contract::Lane;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::{
-    Address, Body, Cause, Frame, LEADER, Moved, OPERATOR, Payload, Refusal, Retry, TaskBody, TaskError, code, owner_of,
+    Address, Body, Cause, Frame, LEADER, Moved, OPERATOR, Payload, Refusal, Retry, TaskBody, TaskError, check_labels,
+    code, owner_of,
 };
 use crate::run::{BASE_FOOTPRINT, Fleet, Parent, Run, Start, Undone, request_digest};
 use crate::spec::{Agent, Plan};
@@ -31,6 +32,7 @@ impl Leader {
         if task.target.is_none() {
             return Err(Refusal::new(Cause::Malformed, "a TASK for the leader needs a `target`"));
         }
+        check_labels(&task.labels).map_err(|why| Refusal::new(Cause::Malformed, why))?;
         let has_leader_fields =
             task.plan.is_some() || task.depth.is_some() || task.shared.is_some() || task.moved.is_some();
         if frame.from != LEADER && (!is_root || has_leader_fields) {
@@ -242,6 +244,11 @@ impl Submission {
         BASE_FOOTPRINT + 2 * self.raw.payload.len() as u64
     }
 
+    /// The record that lists the run while this TASK, or a copy of it, waits at the sequence `message`.
+    pub fn pending_record(&self, message: u64) -> IndexRecord {
+        IndexRecord::pending(&self.frame.address, &self.task, self.original.stored_at, message)
+    }
+
     /// The body of the copy of this TASK that is put in a queue.
     pub fn queued_copy(&self) -> Body {
         Body::Task(Box::new(TaskBody { moved: Some(Box::new(self.original.clone())), ..self.task.clone() }))
@@ -270,6 +277,9 @@ impl Submission {
             producer,
             session: frame.address.session.clone(),
             origin: task.origin.clone(),
+            labels: task.labels.clone(),
+            priority: task.priority,
+            start_at: task.start_at,
             seed: original.message_id.clone(),
             created_at: original.stored_at,
             trace: TraceParent::derive(*trace, &original.message_id).to_string(),

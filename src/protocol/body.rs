@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{ContractId, Origin, Payload, Resumption, Timestamp};
+use super::{ContractId, Labels, Origin, Payload, Priority, Resumption, Timestamp};
 
 /// TASK: a piece of work for an agent, or a request to the leader to start a run.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -35,6 +35,15 @@ pub(crate) struct TaskBody {
     /// To the leader: the agent, workflow or team to run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,
+    /// To the leader: the labels of the run.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
+    /// To the leader: the priority of the run.
+    #[serde(default, skip_serializing_if = "Priority::is_normal")]
+    pub priority: Priority,
+    /// To the leader: the time before which the run does no work.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start_at: Option<Timestamp>,
     /// From the leader to itself: the definitions that the root run pinned.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub plan: Option<Payload>,
@@ -148,13 +157,16 @@ pub(crate) struct Wake {
 /// The level of features that this release announces in its heartbeats. Raise it when a release gains a feature that
 /// other processes must know about. Replicas that announce none are of the first release: they index no waits, and they
 /// refuse a manifest with a key that they do not know.
-pub(crate) const EDITION: u32 = 3;
+pub(crate) const EDITION: u32 = 4;
 
 /// The first edition that knows operations, signals, questions and undo.
 pub(crate) const EDITION_OF_OPERATIONS: u32 = 2;
 
 /// The first edition that knows approvals of tool calls, and the questions of teams.
 pub(crate) const EDITION_OF_APPROVED_CALLS: u32 = 3;
+
+/// The first edition that knows `per_key`, priorities, delayed starts, schedules, labels and `muster forget`.
+pub(crate) const EDITION_OF_SCHEDULING: u32 = 4;
 
 /// HEARTBEAT: a replica is alive, holds these tasks, and knows these contract versions.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -8,8 +8,8 @@
 //! | the [`Frame`] around it, encoded as MessagePack | `frame`, `codec` |
 //! | the signature around that, in [`Sealed`] | `seal`, `keys`, `tree` |
 //!
-//! `payload`, `shape`, `shared`, `time` and `usage` have the values that bodies carry. `refusal` has the error for a
-//! message that fails a check.
+//! `options`, `payload`, `shape`, `shared`, `time` and `usage` have the values that bodies carry. `refusal` has the
+//! error for a message that fails a check.
 //!
 //! Replicas of different releases exchange these types, so a new field must be optional and have a default. A new
 //! method is a variant of [`Body`]: add it to each `match` in `frame.rs`, including the one on names in `Body::decode`,
@@ -22,6 +22,7 @@ mod frame;
 mod keys;
 mod message;
 mod operation;
+mod options;
 mod outcome;
 mod payload;
 mod refusal;
@@ -36,8 +37,9 @@ mod tree;
 mod usage;
 
 pub(crate) use body::{
-    Ack, AgentVersion, Answer, Cancel, EDITION, EDITION_OF_APPROVED_CALLS, EDITION_OF_OPERATIONS, Heartbeat, Moved,
-    Offer, Place, Progress, ReplicaState, Retry, Ruling, TaskBody, TaskContext, Wake, is_zero,
+    Ack, AgentVersion, Answer, Cancel, EDITION, EDITION_OF_APPROVED_CALLS, EDITION_OF_OPERATIONS,
+    EDITION_OF_SCHEDULING, Heartbeat, Moved, Offer, Place, Progress, ReplicaState, Retry, Ruling, TaskBody,
+    TaskContext, Wake, is_zero,
 };
 pub use file::File;
 pub(crate) use frame::{Address, Body, Frame, new_id};
@@ -48,6 +50,8 @@ pub(crate) use operation::{
     Action, Contender, JournalEntry, JournalPage, OperationRequest, OperationResult, Operations, Resumption,
     Suspension, check_operation_name,
 };
+pub use options::Priority;
+pub(crate) use options::{Labels, check_labels};
 pub(crate) use outcome::{
     ContractId, ErrorClass, Interruption, Metadata, Mismatch, Nested, Outcome, Received, Side, StartRecord, Status,
     TaskError, Violation, code,

@@ -101,6 +101,8 @@ impl Run {
         } else if self.plan.is_nested(agent) {
             body.shared = self.shared_for_nested_run();
             body.target = Some(agent.clone());
+            body.labels = self.start.labels.clone();
+            body.priority = self.start.priority;
             body.plan = Some(self.plan_payload.clone());
             body.may_undo = *may_undo;
             body.depth = Some(self.depth() + 1);

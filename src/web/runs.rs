@@ -14,7 +14,7 @@ use super::error::{ApiError, ApiResult, bad_request};
 use super::extract::{Connected, Path, Query, page_size};
 use super::json::Json;
 use crate::client::Request;
-use crate::client::listing::RunPage;
+use crate::client::listing::{RunFilter, RunPage};
 use crate::error::{Error, UsageKind};
 use crate::protocol::Timestamp;
 use crate::run::{Report, RunStatus};
@@ -96,15 +96,17 @@ pub(super) async fn submit(
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct RunFilter {
+pub(super) struct RunQuery {
     status: Option<RunStatus>,
     target: Option<String>,
     before: Option<u64>,
     limit: Option<usize>,
 }
 
-pub(super) async fn list(Connected(client): Connected, Query(filter): Query<RunFilter>) -> ApiResult<Json<RunPage>> {
-    Ok(Json(client.runs(filter.status, filter.target.as_deref(), filter.before, page_size(filter.limit)?).await?))
+pub(super) async fn list(Connected(client): Connected, Query(query): Query<RunQuery>) -> ApiResult<Json<RunPage>> {
+    let RunQuery { status, target, before, limit } = query;
+    let filter = RunFilter { status, target, ..RunFilter::default() };
+    Ok(Json(client.runs(&filter, before, page_size(limit)?).await?))
 }
 
 pub(super) async fn show(Connected(client): Connected, Path(run): Path<String>) -> ApiResult<Response> {

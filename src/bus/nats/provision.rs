@@ -163,7 +163,9 @@ impl Provisioning<'_> {
             },
             StreamKind::Results => Config { republish: announce("result", "live"), ..keep_all },
             StreamKind::Log => Config { republish: announce("log", "watch"), ..keep_all },
-            StreamKind::Blobs | StreamKind::Sessions | StreamKind::Memory => keep_all,
+            StreamKind::Blobs | StreamKind::Sessions | StreamKind::Memory | StreamKind::Keys | StreamKind::Labels => {
+                keep_all
+            }
             // The broker refuses a `duplicate_window` longer than `max_age`. No message here has an id, so the
             // shortest window will do.
             StreamKind::Mail => Config {

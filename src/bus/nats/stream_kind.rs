@@ -16,12 +16,14 @@ pub(in crate::bus) enum StreamKind {
     Mail,
     Memory,
     Waits,
+    Keys,
+    Labels,
 }
 
 impl StreamKind {
     /// The streams in the order in which a leader creates them. `Inbox` must stay last, because other processes take
     /// it as the sign that all the streams exist.
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 14] = [
         Self::Results,
         Self::Log,
         Self::Blobs,
@@ -33,6 +35,8 @@ impl StreamKind {
         Self::Mail,
         Self::Memory,
         Self::Waits,
+        Self::Keys,
+        Self::Labels,
         Self::Inbox,
     ];
 
@@ -51,6 +55,8 @@ impl StreamKind {
             Self::Mail => &["mail", "mailnote"],
             Self::Memory => &["memory", "clock"],
             Self::Waits => &["wait"],
+            Self::Keys => &["key"],
+            Self::Labels => &["label"],
         }
     }
 }

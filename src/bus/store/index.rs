@@ -10,10 +10,10 @@ use crate::bus::nats::stream_kind::StreamKind;
 use crate::bus::nats::streams::{Query, Raw, broker_error, encode_record};
 use crate::bus::nats::subjects::Token;
 use crate::error::Result;
-use crate::protocol::{Domain, LEADER, OPERATOR, Received, Timestamp};
-use crate::run::RunStatus;
+use crate::protocol::{Address, Domain, LEADER, Labels, OPERATOR, Received, TaskBody, Timestamp};
+use crate::run::{ParkedFor, Run, RunStatus};
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct IndexRecord {
     pub run_id: String,
     pub root_id: String,
@@ -35,23 +35,46 @@ pub(crate) struct IndexRecord {
     /// Whether the run is parked until a sleep ends or a signal comes.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub suspended: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session: Option<String>,
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
 }
 
 impl IndexRecord {
-    pub fn pending(root_id: &str, run_id: &str, target: &str, created_at: Timestamp, message: u64) -> Self {
+    /// The record of a run whose TASK waits in the leader's inbox, at the sequence `message`.
+    pub fn pending(address: &Address, task: &TaskBody, created_at: Timestamp, message: u64) -> Self {
         Self {
-            run_id: run_id.to_owned(),
-            root_id: root_id.to_owned(),
-            target: target.to_owned(),
-            status: RunStatus::Pending,
+            run_id: address.task.clone(),
+            root_id: address.root.clone(),
+            target: task.target.clone().unwrap_or_default(),
             created_at,
             updated_at: created_at,
-            first_sequence: 0,
-            last_sequence: 0,
             message: Some(message),
-            received: None,
-            stalled: None,
-            suspended: false,
+            session: address.session.clone(),
+            labels: task.labels.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// The record of a run whose log goes from `first_sequence` to `last_sequence`.
+    pub fn of(run: &Run, first_sequence: u64, last_sequence: u64) -> Self {
+        let start = &run.start;
+        Self {
+            run_id: start.run_id.clone(),
+            root_id: start.root_id.clone(),
+            target: start.target.clone(),
+            status: run.status(),
+            created_at: start.created_at,
+            updated_at: Timestamp::now(),
+            first_sequence,
+            last_sequence,
+            message: None,
+            received: start.received.clone(),
+            stalled: run.stalled().filter(|_| run.parked_for() == Some(ParkedFor::Replica)).cloned(),
+            suspended: run.parked_for() == Some(ParkedFor::Suspension),
+            session: start.session.clone(),
+            labels: start.labels.clone(),
         }
     }
 }

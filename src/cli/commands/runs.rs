@@ -14,7 +14,7 @@ use crate::cli::globals::Globals;
 use crate::cli::output::{EXIT_CODES, Exit, describe, note, print_json, print_table};
 use crate::cli::system::Connection;
 use crate::client::Answer;
-use crate::client::listing::{RunPage, RunView};
+use crate::client::listing::{RunFilter, RunPage, RunView};
 use crate::error::Result;
 use crate::run::RunStatus;
 
@@ -144,7 +144,8 @@ pub(crate) async fn runs(globals: &Globals, command: RunsCommand) -> Result<Exit
         let client = connection.client.clone();
         match command {
             RunsCommand::List { status, target, limit, before } => {
-                print_page(globals, client.runs(status, target.as_deref(), before, limit.get()).await?);
+                let filter = RunFilter { status, target, ..RunFilter::default() };
+                print_page(globals, client.runs(&filter, before, limit.get()).await?);
                 Ok(Exit::Success)
             }
             RunsCommand::Show { run } => {

@@ -23,17 +23,7 @@ impl Owner {
         let run = &self.run;
         let start = &run.start;
         let status = run.status();
-        let record = IndexRecord {
-            status,
-            updated_at: Timestamp::now(),
-            first_sequence: self.log.first,
-            last_sequence: self.log.last,
-            message: None,
-            received: start.received.clone(),
-            stalled: run.stalled().filter(|_| run.parked_for() == Some(ParkedFor::Replica)).cloned(),
-            suspended: run.parked_for() == Some(ParkedFor::Suspension),
-            ..IndexRecord::pending(&start.root_id, &start.run_id, &start.target, start.created_at, 0)
-        };
+        let record = IndexRecord::of(run, self.log.first, self.log.last);
         retry_forever("write the index", || self.leader.bus.index().put(&record)).await?;
         let matters_to_parent = run.was_ever_parked_for(ParkedFor::Replica)
             || run.was_ever_parked_for(ParkedFor::Suspension)

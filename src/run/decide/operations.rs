@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::Decider;
 use super::pause::PauseRequest;
-use crate::protocol::{Action, EDITION, OperationRequest, Outcome, Payload, TaskError, code};
+use crate::protocol::{Action, EDITION_OF_APPROVED_CALLS, OperationRequest, Outcome, Payload, TaskError, code};
 use crate::run::RunStatus;
 use crate::run::event::{Event, PauseKind, UnitId, WaitKind};
 use crate::run::state::operations::Origin;
@@ -141,7 +141,7 @@ impl Decider<'_> {
             } else if suspension.changed.is_some() {
                 TaskError::permanent(code::CHANGED_OPERATION, "a replay of the handler asked for something else")
             } else if (suspension.unconfirmed && self.env.fleet.has_old_leader())
-                || (is_stuck && self.env.fleet.has_leader_before(EDITION))
+                || (is_stuck && self.env.fleet.has_leader_before(EDITION_OF_APPROVED_CALLS))
             {
                 TaskError::retryable(code::SUSPENDED, "its operations wait until every leader has been upgraded")
             } else if is_stuck {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::UnitId;
 use crate::contract::Lane;
-use crate::protocol::{ContractId, Origin, Outcome, Payload, Place, Received, Timestamp};
+use crate::protocol::{ContractId, Labels, Origin, Outcome, Payload, Place, Priority, Received, Timestamp};
 
 /// Everything that is fixed when a run starts. It is the first event of the log.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -45,6 +45,14 @@ pub(crate) struct Start {
     /// The agent's message that caused this run, or a run that encloses it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
+    /// A nested run has those of its parent, and its priority too.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
+    #[serde(default, skip_serializing_if = "Priority::is_normal")]
+    pub priority: Priority,
+    /// For a delayed run: the time before which it does no work.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start_at: Option<Timestamp>,
 }
 
 /// The run that this one is a step of.

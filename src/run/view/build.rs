@@ -60,6 +60,8 @@ impl Run {
             interrupted: self.interrupted(),
             parent_run_id: start.parent.as_ref().map(|parent| parent.run_id.clone()),
             session_id: start.session.clone(),
+            labels: start.labels.clone(),
+            priority: start.priority,
             trace_id: start.trace.split('-').nth(1).map(str::to_owned),
             ..Report::pending(&start.run_id, &start.target, start.input.to_value(), start.created_at)
         }

@@ -1,13 +1,14 @@
 //! A run as users see it. Commands print these types as JSON, so you may add fields, but never change one. Their doc
 //! comments are published as the descriptions in the OpenAPI schemas.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::protocol::{Mismatch, Status, Timestamp, Usage, code};
+use crate::protocol::{Mismatch, Priority, Status, Timestamp, Usage, code};
 use crate::run::event::WaitKind;
 
 /// Where a run stands.
@@ -95,6 +96,10 @@ pub struct Report {
     pub parent_run_id: Option<String>,
     /// The session that it belongs to.
     pub session_id: Option<String>,
+    /// The labels that it was submitted with, or has from the run around it.
+    pub labels: BTreeMap<String, String>,
+    /// How urgent it is.
+    pub priority: Priority,
     /// The id of its OpenTelemetry trace.
     pub trace_id: Option<String>,
 }
