@@ -40,6 +40,7 @@ pub(crate) use store::alarms::{Alarm, AlarmCursor, ControlNotice, Resume};
 pub(crate) use store::checkpoints::Checkpoint;
 pub(crate) use store::dead_letters::DeadLetter;
 pub(crate) use store::index::IndexRecord;
+pub(crate) use store::key_queues::{StoredTicket, TicketHolder};
 pub(crate) use store::log::{Appended, Log};
 pub(crate) use store::mail::MailRecordKind;
 pub(crate) use store::memories::MemoryCursor;
@@ -67,6 +68,7 @@ use crate::spec::Limits;
 /// | [`index`](Self::index) | the status of each run, and the removal of expired runs |
 /// | [`alarms`](Self::alarms) | the timers of parked and queued runs |
 /// | [`waits`](Self::waits) | open approvals and escalations |
+/// | [`key_queues`](Self::key_queues) | who has each key, and who waits for it |
 /// | [`sessions`](Self::sessions) | the state that runs of one session share |
 /// | [`mail`](Self::mail) | records about messages between agents |
 /// | [`memories`](Self::memories) | agents' memories |

@@ -19,7 +19,8 @@ mod find;
 #[cfg(feature = "cli")]
 pub(crate) mod fleet;
 #[cfg(feature = "cli")]
-pub(crate) mod listing;
+pub(crate) mod keys;
+mod listing;
 mod mail;
 mod request;
 mod send;
@@ -163,7 +164,8 @@ impl Client {
     /// As [`Self::with_report`], for a run that has been read already. The report includes the waits of its nested
     /// runs.
     pub(crate) async fn with_report_of<T>(&self, run: &Run, use_it: impl FnOnce(Report) -> T) -> Result<T> {
-        let Open { waits, suspended } = self.open_within(run, Place::default()).await?;
+        let Open { waits, mut suspended } = self.open_within(run, Place::default()).await?;
+        self.name_holders(&mut suspended).await?;
         let payloads = run.report_payloads().into_iter().chain(waits.iter().flat_map(OpenWait::payloads));
         let _held =
             self.bus.hold_in_memory(&run.start.root_id, "the run's report", payloads.collect::<Vec<_>>()).await?;

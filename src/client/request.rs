@@ -14,7 +14,7 @@ use crate::protocol::{
     check_labels, new_id,
 };
 use crate::run::{Report, dry_run, request_digest};
-use crate::spec::System;
+use crate::spec::{Key, KeySource, System};
 use crate::telemetry::TraceParent;
 use crate::text::suggest;
 
@@ -111,6 +111,11 @@ impl Request {
 
     /// Makes every check that needs no broker. Returns the contract version of the input.
     pub(crate) fn check(&self, system: &System) -> Result<Option<ContractId>> {
+        self.check_with_key(system).map(|(contract, _)| contract)
+    }
+
+    /// Also returns the run's key, if its target has `per_key`.
+    fn check_with_key(&self, system: &System) -> Result<(Option<ContractId>, Option<Key>)> {
         system.target(&self.target)?;
         if let Some(id) = &self.id {
             check_id("a run", id)?;
@@ -119,7 +124,7 @@ impl Request {
             check_id("a session", session)?;
         }
         check_labels(&self.labels).map_err(|why| Error::usage(why).help("correct the labels"))?;
-        dry_run(system, &self.target, &self.input).map_err(|error| {
+        let contract = dry_run(system, &self.target, &self.input).map_err(|error| {
             let hint = if self.input.value().is_string() {
                 "; text is sent as one JSON string, and --input takes an object"
             } else {
@@ -127,7 +132,18 @@ impl Request {
             };
             Error::usage_of(UsageKind::InvalidInput, format!("cannot run `{}`: {}", self.target, error.message))
                 .help(format!("correct the input{hint}"))
-        })
+        })?;
+        let source = KeySource {
+            input: &self.input,
+            contract: contract.as_ref(),
+            session: self.session.as_deref(),
+            labels: &self.labels,
+        };
+        let key = system.key_of(&self.target, &source).map_err(|error| {
+            let (cause, remedy) = error.message.rsplit_once("; ").unwrap_or((&error.message, ""));
+            Error::usage_of(UsageKind::InvalidInput, cause).help(remedy)
+        })?;
+        Ok((contract, key))
     }
 }
 
@@ -209,7 +225,7 @@ impl Client {
     }
 
     async fn check_and_send(&self, request: Request, progress: Progress) -> Result<Submitted> {
-        let contract = request.check(&self.project.system)?;
+        let (contract, key) = request.check_with_key(&self.project.system)?;
         let Request { target, input, id, session, trace, retry, labels, priority, start } = request;
         if start.is_some() {
             self.require_leaders_of(EDITION_OF_SCHEDULING, "delayed starts").await?;
@@ -257,7 +273,12 @@ impl Client {
         };
         let record = IndexRecord::pending(&address, &task, Timestamp::now(), 0);
         let trace = trace.map(|trace| trace.to_string());
-        let message = self.send(&Lane::runs(0), &address, Body::Task(Box::new(task)), trace.as_deref()).await?;
+        let lane = Lane::runs(0);
+        // A delayed run joins the queue of its key when it is due.
+        let message = match key.filter(|_| start.is_none()) {
+            Some(key) => Box::pin(self.send_with_ticket(&key, &lane, &address, task, trace.as_deref())).await?,
+            None => self.send(&lane, &address, Body::Task(Box::new(task)), trace.as_deref()).await?,
+        };
         watch.message = Some(message);
         Ok(Submitted { watch, record: Some(IndexRecord { message: Some(message), ..record }) })
     }

@@ -18,13 +18,22 @@ impl Client {
     /// once if the inbox is full.
     pub(super) async fn send(&self, lane: &Lane, address: &Address, body: Body, trace: Option<&str>) -> Result<u64> {
         self.check_trust().await?;
-        let deadline = Instant::now() + BROKER_TIMEOUT;
         let dedup_id = new_id();
+        let send = || self.bus.inboxes().send(LEADER, lane, address, body.clone(), trace, Some(&dedup_id));
+        self.through_short_outage(send).await
+    }
+
+    /// Repeats a write that is safe to repeat, until the broker confirms it or has been away for too long.
+    pub(super) async fn through_short_outage<T, F: Future<Output = Result<T>>>(
+        &self,
+        write: impl Fn() -> F,
+    ) -> Result<T> {
+        let deadline = Instant::now() + BROKER_TIMEOUT;
         loop {
             let restored = self.bus.restored();
             let sent = tokio::select! {
                 biased;
-                sent = self.bus.inboxes().send(LEADER, lane, address, body.clone(), trace, Some(&dedup_id)) => sent,
+                sent = write() => sent,
                 // A send from before the reconnect is never answered, and waiting for it would leave no time to retry.
                 () = restored => Err(Error::broker("the connection was lost before the broker confirmed the request")
                     .help("it may have been stored; `muster runs list` shows the runs")),
@@ -56,7 +65,7 @@ impl Client {
     ///
     /// It waits a while before it fails, because a leader takes a moment to notice a changed `identities.toml`, and a
     /// leader that has just been killed still looks alive.
-    async fn check_trust(&self) -> Result<()> {
+    pub(super) async fn check_trust(&self) -> Result<()> {
         {
             let mut trusted_at = lock(&self.trusted_at);
             if self.bus.identity() != OPERATOR || trusted_at.is_some_and(|at| at.elapsed() < TRUST_LIFETIME) {

@@ -51,7 +51,7 @@ impl Leader {
         bytes: u64,
     ) -> Result<()> {
         self.open_queue(queue).await?;
-        let body = wake_up_body("its turn has come", Wake { child: None, bytes });
+        let body = wake_up_body("its turn has come", Wake { bytes, ..Wake::default() });
         self.bus.inboxes().send(LEADER, &queue.lane, address, body, None, None).await?;
         queue.add_to_backlog();
         Ok(())

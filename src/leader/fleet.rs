@@ -88,6 +88,19 @@ impl Leader {
         })
     }
 
+    /// Whether a live replica of an agent lists an attempt as held, or has sent no heartbeat `since` then. Just after a
+    /// connect, heartbeats may be missing, so the answer is yes.
+    pub(super) fn may_still_hold(&self, agent: &str, attempt: &str, since: tokio::time::Instant) -> bool {
+        let link = self.bus.link();
+        let may_hold = |status: &ReplicaStatus| {
+            status.is_alive(&self.bus)
+                && (status.silence() >= since.elapsed() || status.heartbeat.held.contains(attempt))
+        };
+        !link.up
+            || link.since.elapsed() < self.fleet.grace()
+            || self.fleet.find(agent, |status| may_hold(status).then_some(())).is_some()
+    }
+
     /// Whether another replica of the leader is alive.
     pub(super) fn has_live_peer(&self) -> bool {
         self.fleet.any(LEADER, |leader| leader.replica != self.replica.id)

@@ -17,9 +17,9 @@ use super::submission::Submission;
 use crate::bus::{Delivery, retry_forever};
 use crate::contract::Lane;
 use crate::error::Result;
-use crate::protocol::{Answer, Body, Cause, Domain, Frame, LEADER, Refusal, Sealed, SignalBody};
+use crate::protocol::{Answer, Body, Cause, Domain, Frame, LEADER, Refusal, Sealed, SignalBody, Wake};
 use crate::replica::{AckAction, Permit};
-use crate::run::{BASE_FOOTPRINT, Input};
+use crate::run::{BASE_FOOTPRINT, Input, KeyInput};
 use crate::sync::lock;
 use crate::telemetry::export_lag;
 use crate::text::clip;
@@ -89,8 +89,12 @@ impl Leader {
         }
     }
 
-    /// Asks for room for a new run. Returns `None` for a run that will fail at once, and so needs none.
+    /// Asks for room for a new run. Returns `None` for a run that will fail at once, and so needs none. A run that may
+    /// have to wait for its time or its key asks only after that, so that it delays no other.
     pub(super) fn request_admission(&self, submission: &Submission) -> Option<Arrival> {
+        if submission.has_prelude(self) {
+            return None;
+        }
         let lane = submission.queue_lane(self)?;
         Some(self.admission.queue(lane).arrive(submission.estimated_bytes()))
     }
@@ -205,6 +209,7 @@ fn control_request(Frame { address, body, from, .. }: Frame) -> Result<Request, 
             Some(Input::Signal(signal))
         }
         Body::Progress(progress) if from_leader => match progress.wake {
+            Some(Wake { key: Some(notice), .. }) => Some(Input::Key(KeyInput::Notice(notice))),
             Some(wake) => return Ok(Request::Wake { address, child: wake.child }),
             None => None,
         },

@@ -16,6 +16,7 @@
 //! |---|---|
 //! | `crash_loop` | finds a run that kills leaders |
 //! | `fleet` | answers questions about replicas from their heartbeats |
+//! | `keys` | finds whose turn it is at a key, and tells that run |
 //! | `maintenance` | runs the background jobs that belong to no single run |
 //! | `registry` | tracks the runs that this replica works on, and caches the state of released ones |
 //! | `replay` | rebuilds a run's state from its log |
@@ -38,6 +39,7 @@ mod effects;
 mod enqueue;
 mod fleet;
 mod intake;
+mod keys;
 mod maintenance;
 mod notice;
 mod owner;

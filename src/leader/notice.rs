@@ -13,7 +13,7 @@ pub(super) fn wake_up_body(reason: &str, wake: Wake) -> Body {
 }
 
 impl Leader {
-    /// Sends a run a notice from its parent or from one of its nested runs. If the control lane is full, the notice is
+    /// Sends a run a notice from another run. If the control lane is full, the notice is
     /// stored as an alarm and sent later. The caller must not wait for room, because the message that it is handling
     /// may be what fills the lane.
     pub(super) async fn send_or_store_notice(&self, root: &str, run: &str, notice: ControlNotice) -> Result<()> {
@@ -35,8 +35,12 @@ impl Leader {
             ControlNotice::Cancel(cancel) => Body::Cancel(cancel.clone()),
             ControlNotice::Signal { body, .. } => Body::Signal(Box::new(body.clone())),
             ControlNotice::ChildMoved(child) => {
-                wake_up_body("a nested run has moved on", Wake { child: Some(child.clone()), bytes: 0 })
+                wake_up_body("a nested run has moved on", Wake { child: Some(child.clone()), ..Wake::default() })
             }
+            ControlNotice::Key(notice) => wake_up_body(
+                "it is at the front of a key's queue",
+                Wake { key: Some(notice.clone()), ..Wake::default() },
+            ),
         };
         self.bus.inboxes().send(LEADER, &Lane::control(), address, body, None, None).await?;
         Ok(())

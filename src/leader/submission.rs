@@ -5,8 +5,8 @@ use crate::bus::{IndexRecord, Loading, Log, Raw, WorkingSet, retry_forever};
 use crate::contract::Lane;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::{
-    Address, Body, Cause, Frame, LEADER, Moved, OPERATOR, Payload, Refusal, Retry, TaskBody, TaskError, check_labels,
-    code, owner_of,
+    Address, Body, Cause, Frame, KeyTicket, LEADER, Moved, OPERATOR, Payload, Refusal, Retry, TaskBody, TaskError,
+    Timestamp, check_labels, code, owner_of,
 };
 use crate::run::{BASE_FOOTPRINT, Fleet, Parent, Run, Start, Undone, request_digest};
 use crate::spec::{Agent, Plan};
@@ -33,8 +33,11 @@ impl Leader {
             return Err(Refusal::new(Cause::Malformed, "a TASK for the leader needs a `target`"));
         }
         check_labels(&task.labels).map_err(|why| Refusal::new(Cause::Malformed, why))?;
-        let has_leader_fields =
-            task.plan.is_some() || task.depth.is_some() || task.shared.is_some() || task.moved.is_some();
+        let has_leader_fields = task.plan.is_some()
+            || task.depth.is_some()
+            || task.shared.is_some()
+            || task.moved.is_some()
+            || !task.shared_keys.is_empty();
         if frame.from != LEADER && (!is_root || has_leader_fields) {
             return Err(Refusal::new(
                 Cause::NotAllowed,
@@ -76,6 +79,8 @@ impl Leader {
     ) -> Result<(Start, Option<TaskError>)> {
         let Submission { frame, task, raw, .. } = submission;
         let mut start = submission.partial_start();
+        start.has_prelude = submission.has_prelude(self);
+        start.ticket = self.usable_ticket(submission).await?;
         if let Err(refusal) = self.check_payloads(submission).await? {
             if !self.can_keep_input(submission).await {
                 start.input = Payload::default();
@@ -149,10 +154,9 @@ impl Leader {
         start.tokens_left = task.tokens_left;
         if let Some(session) = &start.session
             && start.parent.is_none()
+            && !start.has_prelude
         {
-            let plan = start.plan.parse().unwrap_or_default();
-            let read = retry_forever("read a session", || self.read_session(session, &plan)).await;
-            let (shared, position) = read.map_err(|error| TaskError::permanent(code::REFUSED, error.to_string()))?;
+            let (shared, position) = self.session_for(session, &start.plan).await?;
             start.shared = Some(shared);
             start.session_position = Some(position);
         }
@@ -165,6 +169,13 @@ impl Leader {
             }
         }
         Ok(())
+    }
+
+    /// Like [`Self::read_session`], through any outage. The error is the one with which the run fails.
+    pub(super) async fn session_for(&self, session: &str, plan: &Payload) -> Result<(Payload, u64), TaskError> {
+        let plan = plan.parse().unwrap_or_default();
+        let read = retry_forever("read a session", || self.read_session(session, &plan)).await;
+        read.map_err(|error| TaskError::permanent(code::REFUSED, error.to_string()))
     }
 
     /// Returns a session's state with as much of its history as the run's teams and agents use, and the position
@@ -227,6 +238,21 @@ impl Submission {
         self.task.target.as_deref().unwrap_or_default()
     }
 
+    /// Whether the run may have to wait for its time or its key before its first step.
+    pub fn has_prelude(&self, leader: &Leader) -> bool {
+        self.task.start_at.is_some() || leader.project.system.per_key(self.target()).is_some()
+    }
+
+    /// The place that the sender has taken in the queue of the run's key. Only the operator may take one.
+    pub fn ticket(&self) -> Option<&KeyTicket> {
+        self.task.ticket.as_ref().filter(|_| self.original.from == OPERATOR)
+    }
+
+    /// When the broker first stored the request.
+    pub fn stored_at(&self) -> Timestamp {
+        self.original.stored_at
+    }
+
     /// For a nested run that may have work to undo: the slot in which its parent asks it to stop.
     pub fn stop_slot(&self) -> Option<Address> {
         (self.task.may_undo && self.task.depth.is_some()).then(|| self.frame.address.stop_slot())
@@ -280,6 +306,7 @@ impl Submission {
             labels: task.labels.clone(),
             priority: task.priority,
             start_at: task.start_at,
+            shared_keys: task.shared_keys.clone(),
             seed: original.message_id.clone(),
             created_at: original.stored_at,
             trace: TraceParent::derive(*trace, &original.message_id).to_string(),

@@ -35,6 +35,7 @@ pub(super) struct Agent {
     #[serde(deserialize_with = "one_or_many")]
     pub accepts: Vec<String>,
     pub produces: Option<String>,
+    pub per_key: Option<crate::spec::PerKey>,
     calls: Vec<String>,
     talks_to: Vec<String>,
     may_start: Vec<String>,

@@ -43,5 +43,6 @@ pub(super) fn resolve_interface(
         accepts: AcceptedVersions::new(catalog, &accepted),
         produces: produces.map(|text| resolve("produces", text)).transpose()?,
         session_state: Map::new(),
+        per_key: None,
     })
 }

@@ -81,18 +81,24 @@ impl Manifest {
             let within = |error: DefinitionError| error.within(&["agents", &name]);
             let interface = resolve_interface(&catalog, &agent.description, &agent.accepts, agent.produces.as_deref())
                 .map_err(within)?;
-            system
-                .interfaces
-                .insert(name.clone(), Interface { session_state: agent.session_state.clone(), ..interface });
+            system.interfaces.insert(
+                name.clone(),
+                Interface { session_state: agent.session_state.clone(), per_key: agent.per_key.clone(), ..interface },
+            );
             system.agents.insert(name.clone(), agent.into_spec(&name).map_err(within)?);
         }
         for (name, workflow) in self.workflows {
             let interface =
                 resolve_interface(&catalog, &workflow.description, &workflow.accepts, workflow.produces.as_deref())
                     .map_err(|error| error.within(&["workflows", &name]))?;
-            system
-                .interfaces
-                .insert(name.clone(), Interface { session_state: workflow.session_state.clone(), ..interface });
+            system.interfaces.insert(
+                name.clone(),
+                Interface {
+                    session_state: workflow.session_state.clone(),
+                    per_key: workflow.per_key.clone(),
+                    ..interface
+                },
+            );
             system.workflows.insert(name, workflow.into_spec());
         }
         for (name, team) in self.teams {
@@ -104,9 +110,10 @@ impl Manifest {
             }
             let interface = resolve_interface(&catalog, &team.description, &team.accepts, team.produces.as_deref())
                 .map_err(within)?;
-            system
-                .interfaces
-                .insert(name.clone(), Interface { session_state: team.session_state.clone(), ..interface });
+            system.interfaces.insert(
+                name.clone(),
+                Interface { session_state: team.session_state.clone(), per_key: team.per_key.clone(), ..interface },
+            );
             system.teams.insert(name.clone(), team.into_spec().map_err(within)?);
         }
         Ok(System { catalog, ..system })

@@ -26,6 +26,7 @@ pub(super) struct Team {
     #[serde(default, deserialize_with = "one_or_many")]
     pub accepts: Vec<String>,
     pub produces: Option<String>,
+    pub per_key: Option<crate::spec::PerKey>,
     deadline: Option<HumanDuration>,
     token_budget: Option<NonZeroU64>,
     timeout: Option<HumanDuration>,

@@ -17,6 +17,7 @@ pub(super) struct Workflow {
     #[serde(deserialize_with = "one_or_many")]
     pub accepts: Vec<String>,
     pub produces: Option<String>,
+    pub per_key: Option<crate::spec::PerKey>,
     output: Option<Value>,
     deadline: Option<HumanDuration>,
     token_budget: Option<NonZeroU64>,

@@ -44,6 +44,12 @@ pub(crate) struct TaskBody {
     /// To the leader: the time before which the run does no work.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub start_at: Option<Timestamp>,
+    /// To the leader: the place that the sender has taken for the run in the queue of its key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ticket: Option<super::KeyTicket>,
+    /// From the leader to itself: the digests of the keys whose turns the new run shares.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shared_keys: Vec<String>,
     /// From the leader to itself: the definitions that the root run pinned.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub plan: Option<Payload>,
@@ -152,6 +158,9 @@ pub(crate) struct Wake {
     pub child: Option<String>,
     /// About how much memory the run's state takes.
     pub bytes: u64,
+    /// Set if the run is woken because of a key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<super::KeyNotice>,
 }
 
 /// The level of features that this release announces in its heartbeats. Raise it when a release gains a feature that

@@ -32,6 +32,7 @@ mod shared;
 mod signal;
 #[cfg(test)]
 mod tests;
+mod ticket;
 mod time;
 mod tree;
 mod usage;
@@ -63,6 +64,7 @@ pub(crate) use shape::Shape;
 pub(crate) use shared::{Changes, Shared, States, Transcript, TurnText, keep_latest};
 pub use shared::{Exchange, State, TeamContext};
 pub(crate) use signal::{Signal, SignalBody};
+pub(crate) use ticket::{KeyNotice, KeyTicket};
 pub(crate) use time::Timestamp;
 pub use usage::Usage;
 

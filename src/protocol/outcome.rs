@@ -24,14 +24,20 @@ pub(crate) mod code {
     pub const EXHAUSTED: &str = "revisions_exhausted";
     /// A handler has asked for an operation with a name, a duration or a value that is not allowed.
     pub const INVALID_OPERATION: &str = "invalid_operation";
+    /// The key of a target with `when_full = "reject"` is taken.
+    pub const KEY_BUSY: &str = "key_busy";
     pub const LIMIT: &str = "limit";
     pub const LOW_CONFIDENCE: &str = "low_confidence";
     pub const MODEL: &str = "model_error";
     /// The input is of a newer minor version than the replica knows, and does not fit the one that it knows.
     pub const NEWER_CONTRACT: &str = "newer_contract";
+    /// The `key` of a target's `per_key` has no value.
+    pub const NO_KEY: &str = "no_key";
     pub const PANIC: &str = "panic";
     pub const REFUSED: &str = "refused";
     pub const REJECTED: &str = "rejected";
+    /// A later run has taken the key, under `when_full = "replace"`.
+    pub const REPLACED: &str = "replaced";
     /// The result is a [`Suspension`](super::Suspension).
     pub const SUSPENDED: &str = "suspended";
     pub const TEMPLATE: &str = "template";

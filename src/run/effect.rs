@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::Run;
 use super::event::{Assignment, UnitId};
+use super::state::prelude::Prelude;
 use super::state::task::Stop;
 use crate::contract::Lane;
 use crate::protocol::{Address, Cancel, LEADER, Payload, TaskBody, TaskContext};
@@ -26,6 +27,14 @@ pub(crate) enum Effect {
     SendSignal { message: usize },
     /// Call the team's model, unless the attempt already has a result, and report the result.
     CallModel { task: usize, attempt: u32 },
+    /// Take a ticket in the queue of a key.
+    QueueForKey { request: usize },
+    /// Report whether the request's ticket is at the front of its queue.
+    CheckKey { request: usize },
+    /// Remove the request's ticket, and tell the run whose turn has come.
+    LeaveKey { request: usize },
+    /// Read the session, at the end of a prelude.
+    ReadSession,
     /// Add the run's changes to its session.
     SaveSession,
     /// Tell a person about a wait.
@@ -59,7 +68,8 @@ impl Run {
         let notifications = self.unnotified_waits.iter().map(|&wait| Effect::NotifyPerson { wait });
         let session = self.concluded.is_some().then_some(Effect::SaveSession);
         let signals = self.signals.outbox.keys().map(|&message| Effect::SendSignal { message });
-        attempts.chain(notifications).chain(signals).chain(session).collect()
+        let prelude = (self.prelude == Prelude::ReadingSession).then_some(Effect::ReadSession);
+        attempts.chain(notifications).chain(signals).chain(self.keys.effects()).chain(prelude).chain(session).collect()
     }
 
     /// Returns `None` for a task that is between attempts.
@@ -105,6 +115,7 @@ impl Run {
             body.priority = self.start.priority;
             body.plan = Some(self.plan_payload.clone());
             body.may_undo = *may_undo;
+            body.shared_keys = self.keys_over(*at);
             body.depth = Some(self.depth() + 1);
             body.place = self.place_in_root().map(|own| self.place_of_task(task, &own));
             body.retry = match self.operation(at.step) {

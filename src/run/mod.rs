@@ -44,7 +44,7 @@ mod tests;
 mod view;
 
 pub(crate) use decide::Env;
-pub(crate) use decide::input::{Fleet, Input, Offline};
+pub(crate) use decide::input::{Fleet, Input, KeyInput, Offline, Standing};
 pub(crate) use decide::parking::UnservedTask;
 pub(crate) use decide::pause::check_against;
 pub(crate) use decide::request::{dry_run, request_digest};
@@ -53,6 +53,7 @@ pub(crate) use event::{Event, Parent, ParkedFor, Start, WaitKind};
 pub(crate) use state::Run;
 pub(crate) use state::attempt::Attempt;
 pub(crate) use state::footprint::BASE_FOOTPRINT;
+pub(crate) use state::keys::TicketUse;
 pub(crate) use state::undo::Undone;
 pub(crate) use state::waits::OpenWait;
 pub(crate) use view::report::TaskReport;

@@ -5,8 +5,8 @@
 //! this module relies on those rules, and does not check them again.
 //!
 //! - `system` has the whole system, and the checks that span several tables.
-//! - `agent`, `workflow`, `team`, `model`, `model_agent`, `mcp`, `approval`, `messages` and `limits` each define one
-//!   part of it.
+//! - `agent`, `workflow`, `team`, `model`, `model_agent`, `mcp`, `approval`, `per_key`, `messages` and `limits` each
+//!   define one part of it.
 //! - `graph` orders the steps of a workflow, and `workflow_check` and `step_kind_check` check them.
 //! - `plan` is the copy of the definitions that a run stores when it starts. `version` computes the digests by which a
 //!   retry sees that a definition has changed.
@@ -42,6 +42,7 @@ mod messages;
 mod model;
 mod model_agent;
 mod names;
+mod per_key;
 mod plan;
 mod step_kind_check;
 mod system;
@@ -62,6 +63,7 @@ pub(crate) use messages::{MessageLimits, MessagePolicy, MessageRefusal};
 pub(crate) use model::{Api, Model, Provider, check_effort};
 pub(crate) use model_agent::{MARK_MEMORY, ModelAgentSpec, REMEMBER, TALK, UPDATE_STATE};
 pub(crate) use names::{check_name, check_variable};
+pub(crate) use per_key::{Key, KeySource, PerKey, WhenFull};
 pub(crate) use plan::{AttemptPolicy, Plan};
 pub(crate) use system::{Interface, Notify, System, resolve_contract};
 pub(crate) use team::{ASK, Mode, SET_CONTEXT, Team};

@@ -52,6 +52,7 @@ pub(crate) struct Interface {
     pub accepts: AcceptedVersions,
     pub produces: Option<Arc<Contract>>,
     pub session_state: Map<String, Value>,
+    pub per_key: Option<super::PerKey>,
 }
 
 /// The `[notify]` table, which says how to tell a person that a run waits for them.
@@ -105,6 +106,7 @@ impl System {
         for (name, team) in &self.teams {
             self.check_team(team).map_err(|error| error.within(&["teams", name]))?;
         }
+        self.check_keys()?;
         self.check_models()?;
         self.check_message_policies()?;
         self.check_nesting()
@@ -122,6 +124,16 @@ impl System {
                 return Err(DefinitionError::new(&[table, name], format!("the name `{name}` is taken"), remedy));
             }
             taken.push(name.to_lowercase());
+        }
+        Ok(())
+    }
+
+    fn check_keys(&self) -> Result<(), DefinitionError> {
+        let agents = self.agents.keys().map(|name| ("agents", name));
+        for (table, name) in agents.chain(self.composites().map(|composite| (composite.table, composite.name))) {
+            if let Some(per_key) = self.per_key(name) {
+                per_key.check().map_err(|error| error.within(&[table, name]))?;
+            }
         }
         Ok(())
     }

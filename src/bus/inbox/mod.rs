@@ -23,7 +23,7 @@ use super::nats::streams::{Query, Raw, broker_error};
 use super::sign::frames::trace_headers;
 use crate::contract::Lane;
 use crate::error::{Error, Result};
-use crate::protocol::{Address, Body, Frame, LEADER, Refusal};
+use crate::protocol::{Address, Body, Frame, LEADER, Refusal, TaskBody};
 
 /// A message in an inbox, which either waits or is held by a replica.
 pub(crate) struct Queued {
@@ -76,10 +76,7 @@ impl Inboxes<'_> {
         dedup_id: Option<&str>,
     ) -> Result<u64> {
         match &body {
-            Body::Task(task) if to == LEADER => {
-                let queue = Lane::queue(task.depth.unwrap_or(0), task.target.as_deref().unwrap_or_default());
-                self.check_room(to, &[lane, &queue]).await?;
-            }
+            Body::Task(task) if to == LEADER => self.check_room_for_run(lane, task).await?,
             Body::Task(_) | Body::Message(_) => self.check_room(to, &[lane]).await?,
             // Other frames concern a run that was accepted already, so they are not limited here.
             _ => {}
@@ -101,6 +98,17 @@ impl Inboxes<'_> {
         }
         let stored = self.bus.streams().put(&subject, payload, None, headers).await?;
         stored.ok_or_else(unconfirmed_error)
+    }
+
+    /// Does the parts of sending a TASK to the leader that may take long or be refused, so that the send is quick.
+    pub async fn prepare_task(self, lane: &Lane, address: &Address, task: &TaskBody) -> Result<()> {
+        self.check_room_for_run(lane, task).await?;
+        self.bus.blobs().store_large(&address.root, vec![&task.input]).await
+    }
+
+    async fn check_room_for_run(self, lane: &Lane, task: &TaskBody) -> Result<()> {
+        let queue = Lane::queue(task.depth.unwrap_or(0), task.target.as_deref().unwrap_or_default());
+        self.check_room(LEADER, &[lane, &queue]).await
     }
 
     /// Stores a TASK in one of the leader's own lanes, after the sends with an earlier `turn`. Returns its sequence.

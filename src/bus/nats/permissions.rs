@@ -39,6 +39,8 @@ impl Permissions {
 
     fn allow_operator(&mut self) {
         self.allow_publish(["inbox.leader.runs-0", "inbox.leader.control", "index.run.*", "blob.>", "clock.now"]);
+        self.allow_publish(["key.*"]);
+        self.allow_request("STREAM.INFO", &[StreamKind::Keys]);
         self.allow_subscribe(["watch.>"]);
         self.allow_request(
             "STREAM.INFO",
@@ -58,6 +60,7 @@ impl Permissions {
             "log.>",
             "index.>",
             "wait.>",
+            "key.*",
             "session.*",
             "watch.*.*.progress",
             "cancel.*",
@@ -74,7 +77,10 @@ impl Permissions {
             "STREAM.PURGE",
             &[StreamKind::Results, StreamKind::Log, StreamKind::Blobs, StreamKind::Index],
         );
-        self.allow_request("STREAM.MSG.DELETE", &[StreamKind::Inbox, StreamKind::Index, StreamKind::Waits]);
+        self.allow_request(
+            "STREAM.MSG.DELETE",
+            &[StreamKind::Inbox, StreamKind::Index, StreamKind::Waits, StreamKind::Keys],
+        );
         self.allow_request("CONSUMER.LIST", &[StreamKind::Inbox]);
         self.publish.push(format!("$JS.API.CONSUMER.CREATE.{}.>", self.subjects.stream_name(StreamKind::Inbox)));
     }

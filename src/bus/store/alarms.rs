@@ -9,7 +9,7 @@ use crate::bus::nats::stream_kind::StreamKind;
 use crate::bus::nats::streams::{Query, Raw};
 use crate::contract::Lane;
 use crate::error::Result;
-use crate::protocol::{Cancel, LEADER, SignalBody, Timestamp};
+use crate::protocol::{Cancel, KeyNotice, LEADER, SignalBody, Timestamp};
 use crate::run::UnservedTask;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -30,7 +30,7 @@ pub(crate) struct Alarm {
     pub notice: Option<Box<ControlNotice>>,
 }
 
-/// A notice to a run from a run around it or inside it.
+/// A notice to a run from a run around it, inside it, or with the same key.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum ControlNotice {
@@ -42,6 +42,7 @@ pub(crate) enum ControlNotice {
         id: String,
         body: SignalBody,
     },
+    Key(KeyNotice),
 }
 
 impl Alarm {
@@ -57,6 +58,7 @@ impl Alarm {
             Some(ControlNotice::Cancel(_)) => format!("{} is cancelled", self.run_id),
             Some(ControlNotice::ChildMoved(child)) => format!("{child} has moved on"),
             Some(ControlNotice::Signal { id, .. }) => format!("signal {id}"),
+            Some(ControlNotice::Key(notice)) => format!("ticket {} is at the front", notice.sequence),
         }
     }
 }

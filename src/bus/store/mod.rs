@@ -30,6 +30,7 @@ pub(super) mod blobs;
 pub(super) mod checkpoints;
 pub(super) mod dead_letters;
 pub(super) mod index;
+pub(super) mod key_queues;
 pub(super) mod log;
 mod logical_clock;
 pub(super) mod mail;

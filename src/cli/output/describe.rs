@@ -184,6 +184,18 @@ pub(crate) fn suspended(entry: &Suspended, run_id: &str) -> String {
         return format!("{place}sleeps{until}\n  End it now with  muster runs wake {run}");
     }
     let name = &entry.name;
+    if entry.kind == "start" {
+        let time = entry.until.as_deref().unwrap_or_default();
+        return format!("starts at {time}\n  Call it off with  muster runs cancel {run}");
+    }
+    if entry.kind == "key" {
+        let holders = match entry.held_by.as_slice() {
+            [] => String::new(),
+            [holder] => format!(", which run {holder} has"),
+            holders => format!(", which these runs have: {}", clip(&holders.join(", "), 400)),
+        };
+        return format!("{place}waits for the key {name:?}{holders}");
+    }
     let command = format!("muster runs signal {run} {} --input JSON", shell_quoted(name));
     format!("{place}waits for the signal `{name}`{until}\n  Send it with  {command}")
 }

@@ -14,7 +14,7 @@ use crate::leader::replay::{LogContents, Replayed};
 use crate::leader::submission::Submission;
 use crate::protocol::{Address, Cause, LEADER, Refusal, Timestamp};
 use crate::replica::AckAction;
-use crate::run::{Effect, Event, Fleet, Input, Run};
+use crate::run::{Effect, Event, Fleet, Input, KeyInput, Run};
 
 /// How long the message of a run with [`Verdict::Skip`] stays away.
 const SKIP_DELAY: Duration = Duration::from_secs(3600);
@@ -95,6 +95,9 @@ impl Claimant<'_> {
                         .is_ok_and(|plan| leader.has_leader_before(plan.edition()))
                     && submission.frame.address.root == run_id
                 {
+                    return Ok(Prepared::Done(AckAction::HandBack(leader.bus.limits.lease.0)));
+                }
+                if submission.has_prelude(leader) && leader.has_leader_before(crate::protocol::EDITION_OF_SCHEDULING) {
                     return Ok(Prepared::Done(AckAction::HandBack(leader.bus.limits.lease.0)));
                 }
                 if self.run_permit.is_none() && verdict == Verdict::Proceed && submission.moved_from().is_none() {
@@ -185,6 +188,10 @@ impl Claimant<'_> {
             Request::Submission(submission) => Some(Prepared::Done(self.handle_duplicate(submission, run).await?)),
             _ if run.was_claimed_under(self.delivery.raw.sequence) => Some(Prepared::Done(AckAction::Ack)),
             _ if run.finished.is_some() => Some(Prepared::Done(self.discard("had ended already").await)),
+            // A run that has yet to log the ticket will check it afterwards.
+            Request::Control { input: Some(Input::Key(KeyInput::Notice(notice))), .. } if !run.heeds(notice) => {
+                Some(Prepared::Done(AckAction::Ack))
+            }
             Request::Control { input: Some(input), .. } => {
                 inputs.push(input.clone());
                 None

@@ -54,9 +54,10 @@ impl AttemptDriver {
     }
 
     /// Ends the attempt by writing a CANCEL to its result slot. The slot keeps only its first frame, so a cancel cannot
-    /// race a success. Whichever frame has won is reported.
-    pub async fn abort_and_report(self, cancel: Cancel) {
-        let result = self.abort(&cancel).await;
+    /// race a success. Whichever frame has won is reported. If the attempt `is_under_key`, that waits until it has
+    /// stopped, so that the next run of the key does not overlap it.
+    pub async fn abort_and_report(self, cancel: Cancel, is_under_key: bool) {
+        let result = self.abort(&cancel, is_under_key).await;
         self.report_result(result);
     }
 
@@ -75,7 +76,7 @@ impl AttemptDriver {
         self.report_result(stop.await);
     }
 
-    async fn abort(&self, cancel: &Cancel) -> Result<Input> {
+    async fn abort(&self, cancel: &Cancel, is_under_key: bool) -> Result<Input> {
         let leader = &self.leader;
         let Dispatch { task, to, address, body, .. } = &self.dispatch;
         let winner =
@@ -91,11 +92,24 @@ impl AttemptDriver {
                 if let Some(message) = self.find_in_inbox().await? {
                     leader.bus.inboxes().withdraw(message).await;
                 }
+                if is_under_key {
+                    self.wait_until_stopped(&winner.body).await;
+                }
             }
             // Either a result has won, or the attempt is a call to a team's model, which has no agent to tell.
             _ => {}
         }
         leader.load_result(*task, &winner).await
+    }
+
+    /// The CANCEL is not stored on its way to the agent, so it is sent again for as long as the wait lasts.
+    async fn wait_until_stopped(&self, cancel: &Body) {
+        let Dispatch { to, address, .. } = &self.dispatch;
+        let cancelled_at = Instant::now();
+        while self.leader.may_still_hold(to, &address.key(), cancelled_at) {
+            sleep(self.leader.bus.limits.heartbeat.0 / 4).await;
+            self.leader.bus.live().send_to_agent(to, address, cancel.clone()).await;
+        }
     }
 
     /// The result usually reaches the owner as a notification, and the owner then stops this effect. Polling is for

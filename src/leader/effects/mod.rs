@@ -9,6 +9,8 @@
 //! | `Effect::SendSignal` | `leader::notice` |
 //! | `Effect::CallModel` | `model_call` |
 //! | `Effect::NotifyPerson` | `notify` |
+//! | `Effect::QueueForKey`, `Effect::CheckKey`, `Effect::LeaveKey` | `keys` |
+//! | `Effect::ReadSession` | `leader::submission` |
 //! | `Effect::SaveSession` | `save_session` |
 //!
 //! To add an effect, add its variant to [`Effect`] in `run/`, return it from `Run::effects`, and add the `Input` that
@@ -16,6 +18,7 @@
 //! to stop at any await, because a new owner starts every effect again.
 
 mod attempt;
+mod keys;
 pub(super) mod model_call;
 pub(super) mod notify;
 mod save_session;
@@ -26,6 +29,7 @@ use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::attempt::AttemptDriver;
+use self::keys::KeyDriver;
 use self::model_call::ModelRequest;
 use self::save_session::SessionUpdate;
 use super::owner::{Mailbox, MailboxItem, Owner};
@@ -114,10 +118,28 @@ impl Owner {
                 let trace = spans::attempt_span(&run.start, &run.span_key(task));
                 tokio::spawn(driver.call_model_and_report(request, trace))
             }
+            Effect::QueueForKey { request } => {
+                tokio::spawn(KeyDriver::new(leader, run, request, reporter).queue_and_report())
+            }
+            Effect::CheckKey { request } => {
+                tokio::spawn(KeyDriver::new(leader, run, request, reporter).check_and_report())
+            }
+            Effect::LeaveKey { request } => {
+                tokio::spawn(KeyDriver::new(leader, run, request, reporter).leave_and_report())
+            }
+            Effect::ReadSession => {
+                let (session, plan) = (run.start.session.clone().unwrap_or_default(), run.start.plan.clone());
+                tokio::spawn(async move {
+                    reporter.report(match leader.session_for(&session, &plan).await {
+                        Ok((shared, position)) => Input::SessionRead { shared, position },
+                        Err(error) => Input::Fail(error),
+                    });
+                })
+            }
             Effect::SaveSession => tokio::spawn(SessionUpdate::of(run).save_and_report(leader, reporter)),
             Effect::CancelAttempt { task, .. } => {
                 let driver = AttemptDriver::new(leader, run.dispatch_for_cancel(task), reporter);
-                tokio::spawn(driver.abort_and_report(run.cancellation(task)))
+                tokio::spawn(driver.abort_and_report(run.cancellation(task), run.is_under_key(task)))
             }
             Effect::StopNestedRun { task } => {
                 let driver = AttemptDriver::new(leader, run.dispatch_for_cancel(task), reporter);

@@ -3,6 +3,7 @@
 //! | Job | Does |
 //! |---|---|
 //! | [`alarms`] | wakes parked and queued runs when their alarms are due |
+//! | [`key_sweep`] | frees the keys that no run will free |
 //! | [`retention`] | removes finished runs that are older than `limits.retention` |
 //! | [`provision`] | keeps the broker's streams and consumers in place |
 //! | [`wait_index_repair`] | makes the index of waits agree with the logs |
@@ -15,6 +16,7 @@
 //! - It is safe to stop at any await, because it is dropped when the replica stops.
 
 mod alarms;
+mod key_sweep;
 pub(super) mod provision;
 mod retention;
 mod wait_index_repair;
@@ -25,7 +27,13 @@ use super::Leader;
 
 /// Runs all the jobs. It never returns.
 pub(super) async fn run_jobs(leader: &Arc<Leader>) {
-    tokio::join!(alarms::run(leader), retention::run(leader), provision::run(leader), wait_index_repair::run(leader));
+    tokio::join!(
+        alarms::run(leader),
+        key_sweep::run(leader),
+        retention::run(leader),
+        provision::run(leader),
+        wait_index_repair::run(leader)
+    );
 }
 
 /// Does the parts of the jobs that should come before the replica takes its first message. Above all it learns the

@@ -13,7 +13,7 @@ use crate::replica::AckAction;
 use crate::run::{ParkedFor, RunStatus};
 use crate::text::printable;
 
-/// A run that waits for a replica is woken at least this often, in case the wake-up that it waits for was lost.
+/// A run that waits for a replica or a key is woken at least this often, in case the wake-up that it waits for was lost.
 const FALLBACK_WAKE_INTERVAL: Duration = Duration::from_secs(3600);
 
 impl Owner {
@@ -70,12 +70,16 @@ impl Owner {
         Ok(action)
     }
 
-    /// Gives a finished run's result to its parent, removes its alarm and its mark for attention, and emits its span.
+    /// Frees a finished run's keys, gives its result to its parent, removes its alarm and its mark for attention, and
+    /// emits its span.
     async fn finalize(&self) -> Result<()> {
         let bus = &self.leader.bus;
         let run = &self.run;
         let start = &run.start;
         let Some(finished) = &run.finished else { return Ok(()) };
+        for (target, ticket) in run.remaining_tickets() {
+            retry_forever("free a key", || self.leader.leave_queue(target, &ticket, &start.run_id)).await?;
+        }
         if let Some(slot) = self.parent_slot() {
             let mut outcome = finished.outcome.clone();
             outcome.metadata.received.clone_from(&start.received);
@@ -95,13 +99,14 @@ impl Owner {
         Ok(())
     }
 
-    /// The alarm that wakes a parked run. A run needs one only if it has a timer or a deadline, or waits for a replica.
+    /// The alarm that wakes a parked run. A run needs one only if it has a timer or a deadline, or waits for a replica
+    /// or a key.
     fn parking_alarm(&self) -> Option<Alarm> {
         let run = &self.run;
         let timers = run.timers();
         let deadline = run.deadline();
-        let waits_for_replica = run.parked_for() == Some(ParkedFor::Replica);
-        let fallback_at = waits_for_replica.then(|| Timestamp::now() + FALLBACK_WAKE_INTERVAL);
+        let needs_fallback = run.parked_for() == Some(ParkedFor::Replica) || run.waits_for_key();
+        let fallback_at = needs_fallback.then(|| Timestamp::now() + FALLBACK_WAKE_INTERVAL);
         let resume_at = earliest(timers.at, fallback_at);
         let wake_at = earliest(resume_at, deadline)?;
         let resume =

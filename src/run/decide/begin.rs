@@ -157,12 +157,16 @@ impl Decider<'_> {
                     self.hold_delegation(at, &agent, handoff, hold);
                     return Ok(());
                 }
+                if self.wait_for_key(at, &agent, &handoff)? {
+                    return Ok(());
+                }
                 let name = format!("{}/{}", self.run.start.seed, self.run.tasks.len());
                 let task_id = Uuid::new_v5(&Uuid::NAMESPACE_OID, name.as_bytes()).to_string();
                 let agents = &self.env.system.agents;
                 let makes_calls = |name: &str| agents.get(name).is_some_and(|agent| !agent.calls.is_empty());
+                // A key must stay held until a cancelled nested run has stopped, just as if that had work to undo.
                 let may_undo = self.run.plan.is_nested(&agent)
-                    && self.run.plan.may_undo(&agent, makes_calls)
+                    && (self.run.plan.may_undo(&agent, makes_calls) || !self.run.keys_over(at).is_empty())
                     && !self.env.fleet.has_old_leader();
                 self.emit(Event::Assigned(Box::new(Assignment { at, task_id, agent, lane, handoff, may_undo })));
             }

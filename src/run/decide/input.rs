@@ -3,7 +3,8 @@
 use crate::contract::Lane;
 use crate::error::Result;
 use crate::protocol::{
-    Answer, ContractId, EDITION_OF_OPERATIONS, OperationRequest, Outcome, Payload, SignalBody, TaskError, Timestamp,
+    Answer, ContractId, EDITION_OF_OPERATIONS, KeyNotice, OperationRequest, Outcome, Payload, SignalBody, TaskError,
+    Timestamp,
 };
 use crate::spec::{Plan, System};
 
@@ -61,6 +62,11 @@ pub(crate) enum Input {
     Notified {
         wait: usize,
     },
+    Key(KeyInput),
+    SessionRead {
+        shared: Payload,
+        position: u64,
+    },
     /// The run's changes have been saved to its session.
     SessionSaved,
     Answer(Box<Answer>),
@@ -71,6 +77,38 @@ pub(crate) enum Input {
     Fail(TaskError),
     /// The run has no permit, because its target has as many active runs as it may.
     NoPermit,
+}
+
+/// What has become of one of the run's requests for a key.
+#[derive(Debug, Clone)]
+pub(crate) enum KeyInput {
+    Queued {
+        request: usize,
+        sequence: u64,
+    },
+    /// The ticket is not at the front of its queue.
+    Checked {
+        request: usize,
+        sequence: u64,
+        standing: Standing,
+    },
+    /// The ticket is at the front, as the run has seen itself or been told.
+    Notice(KeyNotice),
+    Left {
+        request: usize,
+    },
+}
+
+/// Why a ticket is not at the front.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Standing {
+    Behind,
+    /// It is behind, and the target has `when_full = "reject"`.
+    Refused {
+        held_by: String,
+    },
+    /// The broker no longer has it.
+    Missing,
 }
 
 impl Input {
@@ -96,6 +134,7 @@ impl Input {
                 | Self::Stalled { .. }
                 | Self::Notified { .. }
                 | Self::StopSent { .. }
+                | Self::Key(KeyInput::Queued { .. } | KeyInput::Left { .. })
                 | Self::NoPermit
         )
     }

@@ -5,6 +5,7 @@
 //!
 //! | When | File |
 //! |---|---|
+//! | the run waits for its time, or it or a unit for a key | `keys` |
 //! | a unit can start | `begin` |
 //! | a unit's result has returned | `result` |
 //! | a person has answered a wait | `answer` |
@@ -25,6 +26,7 @@ mod approval;
 mod begin;
 mod finish;
 pub(super) mod input;
+mod keys;
 mod operations;
 pub(super) mod parking;
 pub(super) mod pause;
@@ -37,6 +39,7 @@ mod signal;
 mod undo;
 
 use super::event::{Event, ParkedFor, UnitId, Wait};
+use super::state::prelude::Prelude;
 use super::state::step::{Phase, StepState};
 use super::state::task::{InFlight, Stop, TaskState};
 use super::{Run, RunStatus};
@@ -186,6 +189,12 @@ impl Decider<'_> {
                     self.emit(Event::Notified { wait });
                 }
             }
+            Input::Key(input) => self.handle_key_input(input),
+            Input::SessionRead { shared, position } => {
+                if self.run.prelude == Prelude::ReadingSession {
+                    self.emit(Event::SessionRead { shared, position });
+                }
+            }
             Input::SessionSaved => {
                 if let Some(outcome) = self.run.concluded.as_deref().cloned() {
                     self.finish_with(outcome);
@@ -248,6 +257,10 @@ impl Decider<'_> {
         while self.has_payloads && self.run.concluded.is_none() {
             if let Some((at, error)) = self.run.fatal_error.as_deref() {
                 self.end_run(RunStatus::Failed, self.run_error(*at, error));
+            } else if self.run.is_in_prelude() {
+                if !self.advance_prelude() {
+                    break;
+                }
             } else if let Some(at) = self.next_undecided() {
                 match self.run.unit(at).phase.clone() {
                     Phase::Answered(wait) => self.handle_answer(at, wait),

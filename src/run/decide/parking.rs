@@ -7,6 +7,7 @@ use crate::contract::Lane;
 use crate::protocol::{LEADER, Timestamp};
 use crate::run::Run;
 use crate::run::event::ParkedFor;
+use crate::run::state::prelude::Prelude;
 use crate::run::state::task::{InFlight, Stop, TaskState};
 
 /// Whether a run is parked, what it has ever parked for, and when it was last claimed.
@@ -34,7 +35,7 @@ impl Parking {
 /// What wakes a parked run, besides a person, a cancel, a nested run and its deadline.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Timers {
-    /// The earliest time at which one of the run's tasks gets its next attempt, or one of its pauses ends.
+    /// The earliest time at which the run starts, one of its tasks gets its next attempt, or one of its pauses ends.
     pub at: Option<Timestamp>,
     /// The run wakes when a replica appears for one of these tasks, or the task leaves its inbox.
     pub untaken: Vec<UnservedTask>,
@@ -73,7 +74,8 @@ impl Run {
     /// sleep must have two heartbeats left, because leaders look for new alarms once in each heartbeat.
     pub(super) fn reason_to_park(&self, env: &Env<'_>) -> Option<ParkedFor> {
         let has_messages_to_send = !self.unnotified_waits.is_empty() || !self.signals.outbox.is_empty();
-        if self.has_stopped() || self.concluded.is_some() || has_messages_to_send {
+        let has_store_work = self.prelude == Prelude::ReadingSession || self.keys.effects().next().is_some();
+        if self.has_stopped() || self.concluded.is_some() || has_messages_to_send || has_store_work {
             return None;
         }
         let long_wait = env.system.limits.lease.0 * 2;
@@ -81,7 +83,7 @@ impl Run {
             !self.open_wait_numbers.is_empty() || self.blocked_tasks.len() > self.suspended_children.len();
         let mut reason = if needs_person { ParkedFor::Person } else { ParkedFor::Suspension };
         let is_soon = |time: Timestamp| time.since(env.now) < env.system.limits.heartbeat.0 * 2;
-        if !needs_person && self.pauses.next_timer().is_some_and(is_soon) {
+        if !needs_person && self.next_timer().is_some_and(is_soon) {
             return None;
         }
         for &task in &self.open_tasks {
@@ -122,7 +124,7 @@ impl Run {
         if matches!(self.parked_for(), None | Some(ParkedFor::Room)) {
             return timers;
         }
-        timers.at = self.pauses.next_timer();
+        timers.at = self.next_timer();
         for &number in &self.open_tasks {
             let agent = self.result_sender(number);
             let lane = &self.tasks[number].assignment.lane;

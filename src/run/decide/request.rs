@@ -66,7 +66,10 @@ pub(crate) fn dry_run(system: &System, target: &str, input: &Payload) -> Result<
             Event::Assigned(task) if task.at.item.is_none() && run.plan.is_nested(&task.agent) => {
                 dry_run(system, &task.agent, &task.handoff.payload)?;
             }
-            Event::Ending { status: RunStatus::Failed, fault: error } => return Err(error),
+            // A dry run has neither the session nor the labels that a key may read.
+            Event::Ending { status: RunStatus::Failed, fault: error } if error.code != code::NO_KEY => {
+                return Err(error);
+            }
             _ => {}
         }
     }

@@ -6,7 +6,7 @@ mod parts;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::parts::{Assignment, Handoff, Parent, Pause, PauseKind, Start, Wait, WaitKind};
+pub(crate) use self::parts::{Assignment, Handoff, KeyWanted, Parent, Pause, PauseKind, Start, Wait, WaitKind};
 use super::RunStatus;
 use crate::contract::Lane;
 use crate::protocol::{Answer, OperationRequest, Outcome, Payload, Signal, Suspension, TaskError, Timestamp, Usage};
@@ -33,8 +33,8 @@ impl UnitId {
 
 /// One fact in the life of a run. `decide` creates events, the owner logs them, and `apply` turns them into state.
 ///
-/// Tasks, waits, pauses and signals are numbered from 0, in the order of their `Assigned`, `Asked`, `Paused` and
-/// `Signalled` events.
+/// Tasks, waits, pauses, signals and requests for keys are numbered from 0, in the order of their `Assigned`, `Asked`,
+/// `Paused`, `Signalled` and `KeyWanted` events.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Event {
@@ -56,6 +56,31 @@ pub(crate) enum Event {
     Decided {
         at: Option<UnitId>,
         text: String,
+    },
+
+    KeyWanted(Box<KeyWanted>),
+    /// The request has a ticket with this sequence. `None` says that the broker has lost its ticket.
+    KeyQueued {
+        request: usize,
+        sequence: Option<u64>,
+    },
+    /// Others have the key. The run is told when its turn has come.
+    KeyBusy {
+        request: usize,
+    },
+    KeyGranted {
+        request: usize,
+    },
+    /// The request's ticket has left its queue.
+    KeyLeft {
+        request: usize,
+    },
+    /// The time of a run with a prelude has come, and it has its key.
+    Ready {},
+    /// The session of a run with a prelude, as `shared` and `session_position` of [`Start`] have it for other runs.
+    SessionRead {
+        shared: Payload,
+        position: u64,
     },
 
     /// A `for_each` step has its items.
@@ -258,7 +283,7 @@ pub(crate) enum ParkedFor {
     Replica,
     /// A permit: its target has as many active runs as `leader.concurrency` and `limits.memory` allow.
     Room,
-    /// The end of a sleep, or a signal, of its own or of a nested run.
+    /// A time, a signal or a key, for itself or for a nested run.
     Suspension,
     /// The end of a long pause between attempts. A reason that a later release adds is also read as this one.
     #[serde(other)]
@@ -281,6 +306,7 @@ impl Event {
             | Self::Revised { feedback: payload, .. }
             | Self::Directed { turn: payload, .. }
             | Self::Planned { plan: payload }
+            | Self::SessionRead { shared: payload, .. }
             | Self::SignalDelivered { payload, .. }
             | Self::Undoing { input: payload } => vec![payload],
             Self::Requested { request, .. } => request.action.payloads(),
@@ -298,6 +324,12 @@ impl Event {
             Self::Reopened { input, .. } => input.iter().collect(),
             Self::Claimed { .. }
             | Self::Parked { .. }
+            | Self::KeyWanted(_)
+            | Self::KeyQueued { .. }
+            | Self::KeyBusy { .. }
+            | Self::KeyGranted { .. }
+            | Self::KeyLeft { .. }
+            | Self::Ready {}
             | Self::Consulting {}
             | Self::Decided { .. }
             | Self::Queued { .. }
@@ -327,6 +359,7 @@ impl Event {
             Self::Started(start) => [&start.plan].into_iter().chain(&start.reused).chain(&start.shared).collect(),
             Self::Expanded { items: payload, count: None, .. }
             | Self::Directed { turn: payload, .. }
+            | Self::SessionRead { shared: payload, .. }
             | Self::Planned { plan: payload } => vec![payload],
             Self::Returned { outcome, .. } => outcome.changes.iter().chain(&outcome.undo).collect(),
             Self::Concluded { outcome } => outcome.changes.iter().collect(),

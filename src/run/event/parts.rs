@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::UnitId;
 use crate::contract::Lane;
-use crate::protocol::{ContractId, Labels, Origin, Outcome, Payload, Place, Priority, Received, Timestamp};
+use crate::protocol::{ContractId, KeyTicket, Labels, Origin, Outcome, Payload, Place, Priority, Received, Timestamp};
+use crate::spec::Key;
 
 /// Everything that is fixed when a run starts. It is the first event of the log.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -53,6 +54,26 @@ pub(crate) struct Start {
     /// For a delayed run: the time before which it does no work.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub start_at: Option<Timestamp>,
+    /// Whether the run may have to wait for a time or a key before its first step. It reads its session after that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_prelude: bool,
+    /// The place that the submit has taken in the queue of the run's key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ticket: Option<KeyTicket>,
+    /// The digests of the keys that the runs and tasks around this run hold. It shares their turns.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shared_keys: Vec<String>,
+}
+
+/// A run, or one of its units, asks for a turn at a key.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct KeyWanted {
+    /// `None` if the key is that of the run's own target.
+    pub at: Option<UnitId>,
+    pub target: String,
+    pub key: Key,
+    /// The sequence of its ticket, if it has one already.
+    pub sequence: Option<u64>,
 }
 
 /// The run that this one is a step of.

@@ -1,6 +1,7 @@
 //! What each event does to a run's state. Live decisions and replays both go through [`Run::apply`].
 
 use super::attempt::Attempt;
+use super::prelude::Prelude;
 use super::step::{Phase, Revision, StepState, Unit};
 use super::task::{InFlight, Stop, Task, TaskState};
 use super::waits::WaitState;
@@ -42,6 +43,14 @@ impl Run {
                 }
                 self.record_decision(now, *at, text.clone());
             }
+
+            Event::KeyWanted(wanted) => self.apply_key_wanted(wanted)?,
+            Event::KeyQueued { request, sequence } => self.keys.apply_queued(*request, *sequence)?,
+            Event::KeyBusy { request } => self.keys.apply_busy(now, *request),
+            Event::KeyGranted { request } => self.apply_key_granted(*request)?,
+            Event::KeyLeft { request } => self.keys.apply_left(*request),
+            Event::Ready {} => self.apply_ready(),
+            Event::SessionRead { shared, position } => self.apply_session_read(shared, *position)?,
 
             Event::Expanded { step, items, count } => {
                 let count = count.unwrap_or_else(|| items.value().as_array().map_or(0, Vec::len));
@@ -136,6 +145,7 @@ impl Run {
         self.owner = Some((replica.to_owned(), message));
         self.claimed_under.insert(message);
         self.parking.claim(now);
+        self.keys.recheck_if_due(now);
         let unblocked = match unblocks {
             Some(tasks) => tasks.to_vec(),
             None => self.blocked_tasks.iter().copied().collect(),
@@ -185,6 +195,10 @@ impl Run {
         self.set_phase(at, Phase::Returned(Box::new(outcome.clone())))?;
         if let (Some(journal), Some(suspension)) = (&mut self.tasks[task].journal, &outcome.suspension) {
             journal.keep_reported(suspension);
+        }
+        // A failure may be followed by another attempt, which keeps the turn.
+        if outcome.status != Status::Failed || self.tasks[task].stop.is_some() {
+            self.keys.end(Some(at));
         }
         if self.operation(at.step).is_some_and(|operation| operation.is_cancelled) {
             self.close_cancelled(at)?;
@@ -257,6 +271,7 @@ impl Run {
             }
         }
         let task = unit.task;
+        self.keys.end(Some(at));
         self.release_task(now, task)
     }
 
@@ -319,6 +334,8 @@ impl Run {
         for task in 0..self.tasks.len() {
             self.stop_task(now, task)?;
         }
+        self.end_idle_keys();
+        self.prelude = Prelude::Over;
         let paused: Vec<UnitId> = self.pauses.open.values().map(|open| open.pause.at).collect();
         for at in paused {
             self.stop_waiting(now, at);
@@ -361,6 +378,9 @@ impl Run {
     /// Moves a unit to a phase, and returns the unit for further changes.
     pub(in crate::run) fn set_phase(&mut self, at: UnitId, phase: Phase) -> Result<&mut Unit, String> {
         self.operations.track(at.step, &phase);
+        if matches!(phase, Phase::Done(_)) {
+            self.keys.end(Some(at));
+        }
         self.step_mut(at.step)?.set_phase(at.index(), phase).map_err(|why| format!("step {}: {why}", at.step))
     }
 

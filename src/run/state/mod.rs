@@ -3,14 +3,17 @@
 //! This file has [`Run`] itself, and `apply` has what each event does to it. A run is made of steps (`step`), which
 //! create tasks (`task`, `attempt`) and waits (`waits`). A step that only waits has a pause (`pauses`), which may take
 //! a signal (`signals`). A task's handler may ask for more steps (`operations`), and learns their results from its
-//! `journal`. `undo` has what the run owes if it fails, and `footprint` estimates the memory that all of this takes.
+//! `journal`. `undo` has what the run owes if it fails. A run or a task may have to wait for its turn at a key (`keys`),
+//! and a run for its time (`prelude`). `footprint` estimates the memory that all of this takes.
 
 mod apply;
 pub(super) mod attempt;
 pub(super) mod footprint;
 mod journal;
+pub(super) mod keys;
 pub(super) mod operations;
 mod pauses;
+pub(super) mod prelude;
 mod signals;
 pub(super) mod step;
 pub(super) mod task;
@@ -30,8 +33,10 @@ use crate::protocol::{Action, Changes, Outcome, Payload, Place, Shared, TaskErro
 use crate::spec::{Graph, Plan, Workflow};
 use attempt::Attempt;
 use footprint::Footprint;
+use keys::Keys;
 use operations::Operations;
 use pauses::Pauses;
+use prelude::Prelude;
 use signals::Signals;
 use step::{StepState, Unit};
 use task::Task;
@@ -66,6 +71,8 @@ pub(crate) struct Run {
     /// The steps of the workflow or the team, as opposed to those in `operations`.
     pub(super) own_steps: Vec<usize>,
     pub(super) operations: Operations,
+    pub(super) prelude: Prelude,
+    pub(super) keys: Keys,
     pub(super) pauses: Pauses,
     pub(super) signals: Signals,
     pub(super) undo: UndoState,
@@ -170,6 +177,8 @@ impl Run {
             steps: workflow.steps.iter().map(|_| StepState::single(Unit::default())).collect(),
             own_steps: (0..workflow.steps.len()).collect(),
             operations: Operations::default(),
+            prelude: if start.has_prelude { Prelude::Waiting } else { Prelude::Over },
+            keys: Keys::default(),
             pauses: Pauses::default(),
             signals: Signals::default(),
             undo: UndoState::default(),
@@ -260,6 +269,7 @@ impl Run {
     pub fn status(&self) -> RunStatus {
         match &self.finished {
             Some(finished) => finished.status,
+            None if self.is_in_prelude() => RunStatus::Pending,
             None if self.parked_for() == Some(ParkedFor::Person) => RunStatus::Waiting,
             None => RunStatus::Running,
         }
@@ -295,7 +305,8 @@ impl Run {
         if self.concluded.is_some() || self.ending.is_some() {
             return None;
         }
-        self.workflow.deadline.map(|deadline| self.start.created_at + deadline.0)
+        let counted_from = self.start.created_at.max(self.start.start_at.unwrap_or_default());
+        self.workflow.deadline.map(|deadline| counted_from + deadline.0)
     }
 
     /// When [`Run::decide`] must next be called, even with no input. `grace` is added to the timeouts of tasks.
@@ -308,6 +319,6 @@ impl Run {
             return self.ending.as_ref().map(|ending| ending.at);
         }
         let timers = self.open_tasks.iter().filter_map(|task| self.task_timer(*task, grace));
-        timers.chain(self.pauses.next_timer()).chain(self.deadline()).min()
+        timers.chain(self.next_timer()).chain(self.deadline()).min()
     }
 }

@@ -46,7 +46,7 @@ pub(crate) enum Phase {
     Working,
     /// Its task is a nested run that waits for a person.
     Blocked,
-    /// It waits for a time or a signal: itself, through its suspended handler, or through its nested run.
+    /// It waits for a time, a signal or a key: itself, through its suspended handler, or through its nested run.
     Paused,
     /// A result has come back, and nothing is decided about it yet.
     Returned(Box<Outcome>),

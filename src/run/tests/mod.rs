@@ -3,6 +3,7 @@
 
 mod generate;
 mod handler;
+mod keys;
 mod loops;
 mod operations;
 mod parking;
@@ -117,6 +118,7 @@ impl Sim {
             seed: format!("seed-{}", self.reused.is_some()),
             reused: self.reused.clone(),
             shared: self.shared.clone(),
+            has_prelude: self.system.per_key(self.target).is_some(),
             ..Start::default()
         };
         vec![(Timestamp::default(), Event::Started(Box::new(start)))]
@@ -158,8 +160,8 @@ impl Sim {
             log.extend(run.decide(&env, inputs).into_iter().map(|event| (now, event)));
             inputs = match (run.status(), run.effects().first()) {
                 // Every input comes twice, as it may from the broker.
-                (RunStatus::Running, Some(effect)) => vec![self.perform(&run, *effect); 2],
-                (RunStatus::Running, None) => {
+                (RunStatus::Running | RunStatus::Pending, Some(effect)) => vec![self.perform(&run, *effect); 2],
+                (RunStatus::Running | RunStatus::Pending, None) => {
                     now = run.next_alarm(Duration::ZERO).expect("a running run has something to wait for");
                     Vec::new()
                 }
@@ -180,6 +182,9 @@ impl Sim {
         let (task, attempt, cancel) = match effect {
             Effect::NotifyPerson { wait } => return Input::Notified { wait },
             Effect::SaveSession => return Input::SessionSaved,
+            Effect::ReadSession | Effect::QueueForKey { .. } | Effect::CheckKey { .. } | Effect::LeaveKey { .. } => {
+                return keys::perform_unopposed(run, effect);
+            }
             Effect::SendTask { task, attempt } | Effect::CallModel { task, attempt } => (task, attempt, false),
             Effect::CancelAttempt { task, attempt } => (task, attempt, true),
             Effect::StopNestedRun { .. } | Effect::SendSignal { .. } => panic!("only the simulation has nested runs"),

@@ -348,6 +348,9 @@ impl<'a> World<'a> {
             }
             Effect::NotifyPerson { wait } => return vec![Input::Notified { wait }],
             Effect::SaveSession => return vec![Input::SessionSaved],
+            Effect::ReadSession | Effect::QueueForKey { .. } | Effect::CheckKey { .. } | Effect::LeaveKey { .. } => {
+                return vec![keys::perform_unopposed(&stored.run, effect)];
+            }
             Effect::SendTask { task, attempt }
             | Effect::CallModel { task, attempt }
             | Effect::CancelAttempt { task, attempt } => (task, attempt),

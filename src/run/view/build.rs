@@ -62,6 +62,7 @@ impl Run {
             session_id: start.session.clone(),
             labels: start.labels.clone(),
             priority: start.priority,
+            key: self.keys.requests.first().filter(|request| request.at.is_none()).map(|own| own.key.text.clone()),
             trace_id: start.trace.split('-').nth(1).map(str::to_owned),
             ..Report::pending(&start.run_id, &start.target, start.input.to_value(), start.created_at)
         }
@@ -108,6 +109,10 @@ impl Run {
         let undoing = undoing.map(|ending| format!("undoing its work after this: {}", ending.error.message));
         let why = if let Some(ending) = &self.ending {
             Some(undoing.as_ref().unwrap_or(&ending.error.message).as_str())
+        } else if self.start_timer().is_some() {
+            Some("it waits for its start time")
+        } else if self.waits_for_key() {
+            Some("it waits for a key")
         } else if self.parked_for() == Some(ParkedFor::Suspension) {
             Some("it waits for a time or a signal")
         } else if self.parked_for() == Some(ParkedFor::Room) {

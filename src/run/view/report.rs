@@ -16,7 +16,7 @@ use crate::run::event::WaitKind;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum RunStatus {
-    /// Accepted, and no leader has taken it yet.
+    /// Accepted, and not begun: it waits for a leader, for its turn, for its start time or for its key.
     #[default]
     Pending,
     /// A leader drives it.
@@ -84,7 +84,7 @@ pub struct Report {
     pub errors: Vec<RunError>,
     /// The approvals, escalations and questions that are open, those of nested runs too.
     pub waiting: Vec<Waiting>,
-    /// The sleeps and the waits for a signal that are open, those of nested runs too.
+    /// The sleeps that are open, and the waits for a signal, a key or a start time, those of nested runs too.
     pub suspended: Vec<Suspended>,
     /// The steps that were cut off, and may or may not have done their work. They are not undone.
     pub interrupted: Vec<Interrupted>,
@@ -100,6 +100,8 @@ pub struct Report {
     pub labels: BTreeMap<String, String>,
     /// How urgent it is.
     pub priority: Priority,
+    /// Its key, if its target has `per_key`. A delayed run has one once its time has come.
+    pub key: Option<String>,
     /// The id of its OpenTelemetry trace.
     pub trace_id: Option<String>,
 }
@@ -251,13 +253,13 @@ pub struct RunError {
     pub message: String,
 }
 
-/// A sleep or a wait for a signal that is open.
+/// A sleep that is open, or a wait for a signal, a key or a start time.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Suspended {
-    /// `sleep` or `signal`.
+    /// `sleep`, `signal`, `key` or `start`.
     pub kind: &'static str,
-    /// The name of the sleep, or of the signal.
+    /// The name of the sleep or of the signal, the key, or for `start` the target.
     pub name: String,
     /// The step that waits. One of a nested run is `outer/inner`.
     pub step: Option<String>,
@@ -265,9 +267,15 @@ pub struct Suspended {
     pub item: Option<usize>,
     /// The run that waits, which may be a nested one.
     pub run_id: String,
-    /// When the sleep ends, or the wait times out.
+    /// When the sleep ends, the wait times out, or the run starts.
     #[schemars(with = "Option<Timestamp>")]
     pub until: Option<String>,
+    /// For a key: the ids of the runs that have it now.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub held_by: Vec<String>,
+    /// For a key: its target and its digest, by which a client finds `held_by`.
+    #[serde(skip)]
+    pub(crate) queue: Option<(String, String)>,
 }
 
 /// A step that was cut off by a cancel, a timeout or a crash, so that its outcome is not known.

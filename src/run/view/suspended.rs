@@ -1,14 +1,31 @@
-//! The sleeps and the waits for a signal that a run has open, and the steps that were cut off.
+//! The sleeps and the waits for a signal, a key or a start time that a run has open, and the steps that were cut off.
 
-use crate::protocol::Place;
-use crate::run::event::PauseKind;
+use crate::protocol::{Place, Timestamp};
+use crate::run::event::{PauseKind, UnitId};
 use crate::run::{Interrupted, Run, Suspended};
 
 impl Run {
     /// `place` is the place of this run in the run that is reported.
     pub fn suspended(&self, place: &Place) -> Vec<Suspended> {
-        let described = self.pauses.open.values().map(|open| &open.pause).filter_map(|pause| {
-            let (step, item) = self.place_of_unit(Some(pause.at), place);
+        let entry = |kind: &'static str, name: &str, at: Option<UnitId>, until: Option<Timestamp>| {
+            let (step, item) = self.place_of_unit(at, place);
+            Suspended {
+                kind,
+                name: name.to_owned(),
+                step,
+                item,
+                run_id: self.start.run_id.clone(),
+                until: until.map(|until| until.to_string()),
+                held_by: Vec::new(),
+                queue: None,
+            }
+        };
+        let start = self.start_timer().map(|time| entry("start", &self.start.target, None, Some(time)));
+        let keys = self.keys.waiting.iter().map(|number| self.key_request(*number)).map(|request| Suspended {
+            queue: Some((request.target.clone(), request.key.digest.clone())),
+            ..entry("key", &request.key.text, request.at, None)
+        });
+        let pauses = self.pauses.open.values().map(|open| &open.pause).filter_map(|pause| {
             let (kind, name) = match &pause.kind {
                 PauseKind::Sleep => {
                     let own_name = self.operation(pause.at.step).map(|operation| &operation.name);
@@ -17,16 +34,9 @@ impl Run {
                 PauseKind::Signal(name) => ("signal", name),
                 PauseKind::Question => return None,
             };
-            Some(Suspended {
-                kind,
-                name: name.clone(),
-                step,
-                item,
-                run_id: self.start.run_id.clone(),
-                until: pause.until.map(|until| until.to_string()),
-            })
+            Some(entry(kind, name, Some(pause.at), pause.until))
         });
-        described.collect()
+        start.into_iter().chain(keys).chain(pauses).collect()
     }
 
     pub(super) fn interrupted(&self) -> Vec<Interrupted> {

@@ -121,6 +121,15 @@ impl Scope {
         render(template, &Budget::new(self, bounds.into(), Purpose::Payload), 0, "$")
     }
 
+    /// Evaluates an expression, with or without braces.
+    pub fn value_of(&self, expression: &str, bounds: impl Into<Bounds>) -> Result<Value, TemplateError> {
+        let budget = Budget::new(self, bounds.into(), Purpose::Payload);
+        evaluate(expression, &budget, |value| {
+            budget.admit_result(value, 0)?;
+            json::convert(value, "$")
+        })
+    }
+
     /// Evaluates the expression of a `for_each`. The caller must refuse a result that is not a list.
     pub fn items(&self, expression: &str, bounds: impl Into<Bounds>) -> Result<Value, TemplateError> {
         let budget = Budget::new(self, bounds.into(), Purpose::Items);
