@@ -92,13 +92,13 @@ $(abspath target/redis/bin/redis-server):
 	@command -v micromamba >/dev/null || { echo "install redis-server, or micromamba to fetch it" >&2; exit 1; }
 	micromamba create --yes --quiet --prefix $(abspath target/redis) --channel conda-forge redis-server
 
-chaos: $(TOOLS)/ready ## 10,000 runs through faults and operations, then overload and a memory cap; see docs/internals/testing.md
+chaos: $(TOOLS)/ready ## 10,000 runs through faults and operations, then keys, overload and a memory cap; see docs/internals/testing.md
 	$(CARGO) build --locked --release --bin muster --bin muster-leader --example test-agent
 	$(TOOLS)/bin/python -m tests.chaos target/release --seed $(SEED)
 
 chaos-short: programs $(TOOLS)/ready ## The checker's own tests, each fault of a single broker once, and a memory cap
 	$(TOOLS)/bin/python -m unittest tests.chaos.test_check
-	$(TOOLS)/bin/python -m tests.chaos target/debug --seed $(SEED) --only node --runs 300 --faults 8 --only memory --inputs 16
+	$(TOOLS)/bin/python -m tests.chaos target/debug --seed $(SEED) --only node --runs 300 --faults 8 --only keys --only memory --inputs 16
 
 fuzz: ## The frame decoder, the model stream parser and the worker protocol, side by side
 	FUZZ_SEED=$(SEED) FUZZ_SECONDS=$(FUZZ_SECONDS) $(CARGO) test --locked --lib fuzz_ -- --test-threads=3 --nocapture

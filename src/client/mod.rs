@@ -19,8 +19,8 @@ mod find;
 #[cfg(feature = "cli")]
 pub(crate) mod fleet;
 #[cfg(feature = "cli")]
-pub(crate) mod keys;
-mod listing;
+mod keys;
+pub(crate) mod listing;
 mod mail;
 mod request;
 mod send;

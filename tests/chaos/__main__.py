@@ -9,13 +9,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import memory, overload, workload
+from . import keys, memory, overload, workload
 from .faults import SECONDS
 from .operations import OPERATIONS
 from .system import System
 from .trial import trial
 
-PARTS = ["node", "cluster", "overload", "memory"]
+PARTS = ["node", "cluster", "keys", "overload", "memory"]
 SHOWN = 20
 
 
@@ -47,6 +47,10 @@ def main() -> int:
 
 
 def _run(part: str, programs: Path, folder: Path, args: argparse.Namespace) -> list[str]:
+    if part == "keys":
+        server = _path_from(programs / "muster", "nats-server")
+        with contextlib.closing(System(programs, server, folder, keys.MANIFEST)) as system:
+            return keys.keys(system, args.seed, args.runs // 5, max(args.faults // 5, 2))
     if part == "overload":
         server = _path_from(programs / "muster", "nats-server")
         with contextlib.closing(System(programs, server, folder, overload.MANIFEST)) as system:

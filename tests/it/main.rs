@@ -19,6 +19,7 @@ mod handlers;
 mod http;
 mod impostors;
 mod junk;
+mod keys;
 mod later_manifest;
 mod leases;
 mod local;

@@ -12,7 +12,7 @@ fn project(limits: &str, mode: &str, settings: &str) -> System {
     with_sdk(&format!("{limits}\n[agents.py]\nworker = [\"python3\", \"obedient.py\", \"{mode}\"]\n{settings}"))
 }
 
-fn with_sdk(manifest: &str) -> System {
+pub fn with_sdk(manifest: &str) -> System {
     let mut system = System::with_files(manifest, &[("obedient.py", include_str!("../agent/obedient.py"))]);
     system.env.push(("PYTHONPATH".into(), concat!(env!("CARGO_MANIFEST_DIR"), "/sdk/python").into()));
     system

@@ -106,8 +106,13 @@ impl Progress {
     }
 
     /// Whether the run may have something for [`Self::show_suspended`] to name.
-    pub fn has_suspended_step(&self) -> bool {
-        !self.quiet && self.lines.values().any(|line| line.step.status == "suspended")
+    pub fn may_be_suspended(&self) -> bool {
+        let statuses = || self.lines.values().map(|line| line.step.status);
+        !self.quiet && (statuses().any(|status| status == "suspended") || statuses().all(|status| status == "pending"))
+    }
+
+    pub fn has_shown_suspended(&self) -> bool {
+        !self.suspended.is_empty()
     }
 
     /// Says what the run sleeps or waits for, unless that has just been said.

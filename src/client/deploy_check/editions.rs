@@ -13,7 +13,7 @@ struct AddedKeys {
     steps: &'static [&'static str],
 }
 
-const ADDED_KEYS: [AddedKeys; 3] = [
+const ADDED_KEYS: [AddedKeys; 4] = [
     AddedKeys { edition: 1, limits: &["memory", "memory_cap"], entries: &[("agents", &["request"])], steps: &[] },
     AddedKeys {
         edition: EDITION_OF_OPERATIONS,
@@ -30,6 +30,12 @@ const ADDED_KEYS: [AddedKeys; 3] = [
             ("models", &["api", "effort", "headers", "extra", "fallback", "cached_input_price", "cache_write_price"]),
             ("mcp", &["timeout"]),
         ],
+        steps: &[],
+    },
+    AddedKeys {
+        edition: crate::protocol::EDITION_OF_SCHEDULING,
+        limits: &[],
+        entries: &[("agents", &["per_key"]), ("workflows", &["per_key"]), ("teams", &["per_key"])],
         steps: &[],
     },
 ];

@@ -32,6 +32,9 @@ pub(super) fn system(seed: u64) -> (Sim, String) {
     });
     sim.system.agents["h"].calls.push("inner".to_owned());
     sim.target = pick(rng, &["w", "w", "w", "t"]);
+    for target in ["w", "t", "inner", "a", "h"].into_iter().filter(|_| rng.u8(..4) == 0) {
+        sim = sim.with_key(target, "session_id");
+    }
     (sim, text)
 }
 

@@ -31,7 +31,7 @@ fn a_disturbed_run_ends_as_an_undisturbed_one_does() {
     }
     let wanted = "complete partial failed expanded postponed reopened revised answered directed concluded blocked \
         woken Person Replica Room Suspension requested suspended resumed unpaused signalled signal_forwarded \
-        signal_delivered signal_withdrawn stop_sent undoing handed_over";
+        signal_delivered signal_withdrawn stop_sent undoing handed_over key_granted key_left session_read";
     let missing: Vec<&str> = wanted.split(' ').filter(|word| !seen.contains(*word)).collect();
     assert!(missing.is_empty(), "no run has come to {missing:?}");
 }
@@ -275,6 +275,8 @@ impl<'a> World<'a> {
             plan: body.plan.unwrap(),
             input: body.input,
             shared: body.shared,
+            has_prelude: !body.shared_keys.is_empty(),
+            shared_keys: body.shared_keys,
             parent: Some(Parent {
                 run_id: address.run,
                 depth: body.depth.unwrap(),

@@ -1,8 +1,8 @@
-// The sleeps and the signals that a run waits for, with the buttons that wake it and signal it.
+// The sleeps, signals, keys and start time that a run waits for, with the buttons that wake it and signal it.
 
 import { newKey, path, post } from "./api.js";
 import { attempt, badge, field, fill, h, keyed, paint } from "./dom.js";
-import { place, time } from "./format.js";
+import { place, runLink, time } from "./format.js";
 import { typed } from "./json.js";
 
 const SHOWN = 10;
@@ -45,16 +45,24 @@ function signalCard(run, name) {
   return card({ label: `signal ${name}`, title, controls: field("Payload", editor), action: "Send the signal", send });
 }
 
+/** A wait that no button ends: for a key, or for the start time. */
+function plainWait({ kind, name, until, held_by: holders = [] }) {
+  if (kind === "start") return h("p.words", "It starts at ", time(until), ".");
+  const link = (id) => [" ", runLink(id)];
+  return h("p.words", "It waits for the key ", h("code", name), holders.length > 0 && [", held by", holders.slice(0, SHOWN).map(link)], ".");
+}
+
 /** One card for all the sleeps, since they are woken together, and one for each name of a signal. */
 export function suspendedList(run) {
-  const [cards, rest] = [h("div.stack"), h("p.muted")];
+  const [cards, rest, plain] = [h("div.stack"), h("p.muted"), h("div")];
   const update = (suspended) => {
     const known = suspended.filter(({ kind }) => ["sleep", "signal"].includes(kind));
+    paint(plain, suspended.filter(({ kind }) => ["key", "start"].includes(kind)).slice(0, SHOWN), (all) => all.map(plainWait));
     const groups = Map.groupBy(known, ({ kind, name }) => (kind === "sleep" ? kind : `${kind} ${name}`));
     const render = ([, [{ kind, name }]]) => (kind === "sleep" ? sleepCard(run) : signalCard(run, name));
     keyed(cards, [...groups].slice(0, SHOWN), ([key]) => key, render);
     for (const node of cards.children) paint(node.querySelector(".places"), groups.get(node.dataset.key), places);
     rest.textContent = groups.size > SHOWN ? `It waits for ${groups.size - SHOWN} more.` : "";
   };
-  return { nodes: [cards, rest], update };
+  return { nodes: [plain, cards, rest], update };
 }

@@ -166,12 +166,12 @@ pub(crate) async fn watch_until_done(
             () = &mut wait_limit, if args.wait.is_some() => {
                 Update::Done(Box::new(connection.client.report(watch.run_id()).await?.concealed()))
             }
-            () = &mut queued_notice, if awaits_first_update => {
+            () = &mut queued_notice, if awaits_first_update && !progress.has_shown_suspended() => {
                 progress.print_message("the run is queued, and waits for a leader to take it");
                 awaits_first_update = false;
                 continue;
             }
-            () = &mut next_look, if args.stops_when_idle || progress.has_suspended_step() => {
+            () = &mut next_look, if args.stops_when_idle || progress.may_be_suspended() => {
                 quiet_for = (quiet_for * 2).min(LONGEST_BETWEEN_LOOKS);
                 next_look.as_mut().reset(tokio::time::Instant::now() + quiet_for);
                 // The watch waits out an outage, and reports any other failure.
@@ -229,9 +229,9 @@ async fn is_idle(client: &Client, report: &Report) -> bool {
         let soon = SystemTime::now() + Duration::from_secs(60);
         humantime::parse_rfc3339(until).is_ok_and(|until| until > soon)
     };
-    let is_suspended = |report: &Report| {
-        !report.suspended.is_empty() && report.suspended.iter().all(|entry| entry.until.as_ref().is_none_or(is_far_off))
-    };
+    // A key comes free by the work of another run, which may need the same processes.
+    let is_long = |entry: &crate::run::Suspended| entry.kind != "key" && entry.until.as_ref().is_none_or(is_far_off);
+    let is_suspended = |report: &Report| !report.suspended.is_empty() && report.suspended.iter().all(is_long);
     is_suspended(report)
         && report_at_rest(client, &report.run_id)
             .await
