@@ -92,10 +92,16 @@ pub use agent::{Agent, Context, Failure, Reply, Revision, Task, Upstream, agent,
 #[doc(hidden)]
 pub use cli::programs;
 pub use client::{Answer, Client, MessageReport, Request, Update, Watch};
+#[cfg(feature = "cli")]
+pub use client::{ScheduleReport, ScheduledRun, SkippedTimes};
 pub use error::{Error, ErrorKind, UsageKind};
 pub use mail::{Memory, MessageEvent, Occasion, Standing, Talk};
 pub use protocol::{Exchange, File, Message, MessageKind, Priority, State, TeamContext, Usage};
+#[cfg(feature = "cli")]
+pub use run::schedule::SkipReason;
 pub use run::{
     Decision, Interrupted, Report, RunError, RunStatus, StartReport, StepReport, StepResult, Suspended, Waiting,
 };
+#[cfg(feature = "cli")]
+pub use spec::Overlap;
 pub use text::decode_text;

@@ -66,6 +66,7 @@ use crate::spec::Limits;
 /// | [`blobs`](Self::blobs) | large payloads |
 /// | [`index`](Self::index) | the status of each run, and the removal of expired runs |
 /// | [`alarms`](Self::alarms) | the timers of parked and queued runs |
+/// | `schedules` | how far each schedule has come, and whether it is paused |
 /// | [`waits`](Self::waits) | open approvals and escalations |
 /// | [`sessions`](Self::sessions) | the state that runs of one session share |
 /// | [`mail`](Self::mail) | records about messages between agents |

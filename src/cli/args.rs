@@ -19,6 +19,7 @@ use super::commands::keys::KeysCommand;
 use super::commands::mail::{MessagesArgs, SendArgs, TickArgs};
 use super::commands::run::RunArgs;
 use super::commands::runs::RunsCommand;
+use super::commands::schedules::SchedulesCommand;
 use super::commands::serve::ListenArgs;
 use super::output::EXIT_CODES;
 
@@ -83,6 +84,12 @@ pub(super) enum Command {
         after_help = "Examples:\n  muster runs list --status failed\n  muster runs show RUN --json\n  muster runs approve RUN --step edit"
     )]
     Runs(RunsCommand),
+    /// List, pause and resume schedules, or run one now
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  muster schedules list\n  muster schedules run nightly\n  muster schedules pause nightly"
+    )]
+    Schedules(SchedulesCommand),
     /// Show replicas, alive or dead, with their load, contract versions and waiting tasks
     #[command(after_help = "Example:\n  muster agents --json")]
     Agents,

@@ -6,6 +6,7 @@
 //! | `request`, `answer`, `signal`, `send` | asking for a run, answering a wait, signalling a run, and sending each |
 //! | `find`, `watch` | finding a run by its id, and following it |
 //! | `listing`, `waits`, `mail` | the lists of runs, dead letters, waits, messages and memories |
+//! | `schedules` | listing, pausing and resuming schedules, and running one by hand |
 //! | `fleet`, `usage`, `deploy_check` | replicas and inboxes, the use of contracts, and `muster check --live` |
 //!
 //! A new query goes into the file of its topic, and reads the broker through a handle of the bus. It should ask
@@ -22,6 +23,8 @@ pub(crate) mod fleet;
 pub(crate) mod listing;
 mod mail;
 mod request;
+#[cfg(feature = "cli")]
+mod schedules;
 mod send;
 mod signal;
 #[cfg(feature = "cli")]
@@ -38,6 +41,8 @@ pub(crate) use find::Found;
 pub use mail::MessageReport;
 pub use request::Request;
 pub(crate) use request::check_id;
+#[cfg(feature = "cli")]
+pub use schedules::{ScheduleReport, ScheduledRun, SkippedTimes};
 use waits::Open;
 pub use watch::{Update, Watch};
 

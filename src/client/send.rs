@@ -56,7 +56,7 @@ impl Client {
     ///
     /// It waits a while before it fails, because a leader takes a moment to notice a changed `identities.toml`, and a
     /// leader that has just been killed still looks alive.
-    async fn check_trust(&self) -> Result<()> {
+    pub(super) async fn check_trust(&self) -> Result<()> {
         {
             let mut trusted_at = lock(&self.trusted_at);
             if self.bus.identity() != OPERATOR || trusted_at.is_some_and(|at| at.elapsed() < TRUST_LIFETIME) {

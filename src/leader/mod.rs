@@ -101,6 +101,7 @@ pub(crate) async fn serve(project: Project) -> Result<()> {
     let project = Arc::new(project);
     let system = &project.system;
     let notifier = Notifier::new(&project)?;
+    maintenance::schedules::are_enabled()?;
     let profile = Heartbeat { slots: system.leader_concurrency as u32, ..Heartbeat::default() };
     Replica::run(&project, LEADER, profile, async |replica| {
         let bus = replica.bus.clone();

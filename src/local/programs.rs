@@ -156,7 +156,8 @@ fn build_command(program: &Program, url: &str, context: &Context) -> Command {
     }
     command.envs(program.env.iter().cloned()).env("NATS_URL", url);
     if context.mode == Mode::OnDemand {
-        command.env("MUSTER_DRAIN", "0s");
+        // A command that starts a system for its own work must not set off the runs of schedules.
+        command.env("MUSTER_DRAIN", "0s").env("MUSTER_SCHEDULES", "off");
     }
     command
 }

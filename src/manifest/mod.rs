@@ -5,8 +5,8 @@
 //!
 //! 1. `project` finds the manifest, and `contracts` loads the `contracts/` folder beside it.
 //! 2. `document` parses the TOML, and expands `${VAR}` in the few settings that every process uses.
-//! 3. `deserializer` reads the TOML into the types of `tables`, `agents`, `workflows` and `teams`, which have one field
-//!    for each key. An unknown key is refused here.
+//! 3. `deserializer` reads the TOML into the types of `tables`, `agents`, `workflows`, `teams` and `schedules`, which
+//!    have one field for each key. An unknown key is refused here.
 //! 4. Those types fill in the defaults and resolve the contracts, which gives a [`System`](crate::spec::System).
 //! 5. `System::check` applies the remaining rules. Its error has the path of the key at fault, and `document` turns
 //!    that path into a line of the file.
@@ -47,6 +47,8 @@ mod partial;
 mod project;
 #[cfg(feature = "cli")]
 mod rotation;
+#[cfg(feature = "cli")]
+mod schedules;
 mod shared_keys;
 mod tables;
 mod teams;

@@ -7,12 +7,18 @@ use serde::Deserialize;
 
 use super::agents::Agent;
 use super::document::Document;
+#[cfg(feature = "cli")]
+use super::schedules::Schedule;
 use super::shared_keys::resolve_interface;
 use super::teams::Team;
 use super::workflows::Workflow;
 use crate::contract::Catalog;
 use crate::error::Result;
 use crate::spec::{DefinitionError, Interface, Limits, McpServer, MessageLimits, Model, Notify, System};
+
+/// A program that only uses the library has no code for schedules, and skips their tables.
+#[cfg(not(feature = "cli"))]
+type Schedule = serde::de::IgnoredAny;
 
 /// Reads and checks a whole manifest.
 pub(super) fn parse(document: &Document, catalog: Catalog) -> Result<System> {
@@ -33,6 +39,8 @@ pub(super) struct Manifest {
     workflows: IndexMap<String, Workflow>,
     #[serde(default)]
     teams: IndexMap<String, Team>,
+    #[serde(default)]
+    schedules: IndexMap<String, Schedule>,
     #[serde(default)]
     models: IndexMap<String, Model>,
     #[serde(default)]
@@ -108,6 +116,11 @@ impl Manifest {
                 .interfaces
                 .insert(name.clone(), Interface { session_state: team.session_state.clone(), ..interface });
             system.teams.insert(name.clone(), team.into_spec().map_err(within)?);
+        }
+        #[cfg(feature = "cli")]
+        for (name, schedule) in self.schedules {
+            let schedule = schedule.into_spec().map_err(|error| error.within(&["schedules", &name]))?;
+            system.schedules.insert(name, schedule);
         }
         Ok(System { catalog, ..system })
     }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::env::{self, VariableUse};
 use super::project::Project;
 use super::untyped::{entries, strings};
-use crate::protocol::LEADER;
+use crate::protocol::{LEADER, OPERATOR};
 use crate::spec::{Agent, Kind};
 
 /// The names of variables, each with whether it must be set.
@@ -66,6 +66,10 @@ impl Project {
             for team in self.system.teams.values() {
                 self.add_model(&team.model, &mut found);
             }
+        }
+        // The operator builds a schedule's input too, to run it by hand.
+        if [LEADER, OPERATOR].contains(&identity) {
+            self.add_references("schedules.*.input", &mut found);
         }
         found.retain(|name, _| !MACHINE_VARIABLES.contains(&name.as_str()));
         found

@@ -37,6 +37,8 @@
 mod decide;
 mod effect;
 mod event;
+#[cfg(feature = "cli")]
+pub(crate) mod schedule;
 mod state;
 mod team;
 #[cfg(test)]

@@ -7,6 +7,7 @@
 //! - `system` has the whole system, and the checks that span several tables.
 //! - `agent`, `workflow`, `team`, `model`, `model_agent`, `mcp`, `approval`, `messages` and `limits` each define one
 //!   part of it.
+//! - `schedule` defines a schedule, and `timing` works out its times.
 //! - `graph` orders the steps of a workflow, and `workflow_check` and `step_kind_check` check them.
 //! - `plan` is the copy of the definitions that a run stores when it starts. `version` computes the digests by which a
 //!   retry sees that a definition has changed.
@@ -43,10 +44,14 @@ mod model;
 mod model_agent;
 mod names;
 mod plan;
+#[cfg(feature = "cli")]
+mod schedule;
 mod step_kind_check;
 mod system;
 mod team;
 pub(crate) mod template;
+#[cfg(feature = "cli")]
+mod timing;
 mod units;
 mod version;
 mod workflow;
@@ -63,8 +68,14 @@ pub(crate) use model::{Api, Model, Provider, check_effort};
 pub(crate) use model_agent::{MARK_MEMORY, ModelAgentSpec, REMEMBER, TALK, UPDATE_STATE};
 pub(crate) use names::{check_name, check_variable};
 pub(crate) use plan::{AttemptPolicy, Plan};
+#[cfg(feature = "cli")]
+pub use schedule::Overlap;
+#[cfg(feature = "cli")]
+pub(crate) use schedule::{SCHEDULE_LABEL, Schedule};
 pub(crate) use system::{Interface, Notify, System, resolve_contract};
 pub(crate) use team::{ASK, Mode, SET_CONTEXT, Team};
+#[cfg(feature = "cli")]
+pub(crate) use timing::{Times, Timing};
 pub(crate) use units::{HumanDuration, Size};
 pub(crate) use version::check_version;
 pub(crate) use workflow::{Approve, Exhausted, OnError, Step, Workflow};

@@ -35,6 +35,8 @@ pub(crate) struct System {
     pub agents: IndexMap<String, Agent>,
     pub workflows: IndexMap<String, Workflow>,
     pub teams: IndexMap<String, Team>,
+    #[cfg(feature = "cli")]
+    pub schedules: IndexMap<String, super::Schedule>,
     pub models: IndexMap<String, Model>,
     pub mcp: IndexMap<String, McpServer>,
     /// The interface of each agent, workflow and team. Its keys are therefore all the targets that can be run.
@@ -104,6 +106,10 @@ impl System {
         }
         for (name, team) in &self.teams {
             self.check_team(team).map_err(|error| error.within(&["teams", name]))?;
+        }
+        #[cfg(feature = "cli")]
+        for (name, schedule) in &self.schedules {
+            schedule.check(name, self).map_err(|error| error.within(&["schedules", name]))?;
         }
         self.check_models()?;
         self.check_message_policies()?;

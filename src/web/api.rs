@@ -6,7 +6,7 @@ use axum::routing::{MethodRouter, get, post};
 
 use super::app::App;
 use super::error::ApiError;
-use super::{events, lists, openapi, runs, signals, waits};
+use super::{events, lists, openapi, runs, schedules, signals, waits};
 
 fn routes() -> Vec<(&'static str, MethodRouter<App>)> {
     vec![
@@ -22,6 +22,10 @@ fn routes() -> Vec<(&'static str, MethodRouter<App>)> {
         ("/api/v1/waits/{wait}/reject", post(waits::reject)),
         ("/api/v1/waits/{wait}/answer", post(waits::answer)),
         ("/api/v1/waits/{wait}/resolve", post(waits::resolve)),
+        ("/api/v1/schedules", get(schedules::list)),
+        ("/api/v1/schedules/{schedule}/run", post(schedules::run)),
+        ("/api/v1/schedules/{schedule}/pause", post(schedules::pause)),
+        ("/api/v1/schedules/{schedule}/resume", post(schedules::resume)),
         ("/api/v1/dead-letters", get(lists::dead_letters)),
         ("/api/v1/targets", get(lists::targets)),
         ("/api/v1/agents", get(lists::agents)),

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::error::ErrorBody;
 use super::json::Json;
-use super::{events, lists, runs, signals, waits};
+use super::{events, lists, runs, schedules, signals, waits};
 use crate::client::listing::RunPage;
 use crate::run::TaskReport;
 
@@ -44,6 +44,7 @@ fn response_schemas() -> Map<String, Value> {
     generator.subschema_for::<TaskReport>();
     generator.subschema_for::<events::EventData<()>>();
     generator.subschema_for::<waits::Waits>();
+    generator.subschema_for::<schedules::Schedules>();
     generator.subschema_for::<lists::Agents>();
     generator.subschema_for::<lists::Targets>();
     generator.subschema_for::<lists::DeadLetters>();

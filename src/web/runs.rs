@@ -13,8 +13,8 @@ use super::body::Body;
 use super::error::{ApiError, ApiResult, bad_request};
 use super::extract::{Connected, Path, Query, page_size};
 use super::json::Json;
-use crate::client::Request;
 use crate::client::listing::{RunFilter, RunPage};
+use crate::client::{Client, Request};
 use crate::error::{Error, UsageKind};
 use crate::protocol::Timestamp;
 use crate::run::{Report, RunStatus};
@@ -86,12 +86,17 @@ pub(super) async fn submit(
     };
     let run = client.submit(request).await.map_err(explain)?.run_id().to_owned();
     drop(memory);
+    Ok(accepted_response(&client, &run, &target).await)
+}
+
+/// Answers a request that has submitted a run.
+pub(super) async fn accepted_response(client: &Client, run: &str, target: &str) -> Response {
     let respond = |report: Report| Json(ReportBody::new(&report)).into_response();
     // The run has been accepted by now, so the response must say so even if its report cannot be read.
-    let respond_pending = |_| respond(Report::pending(&run, &target, Value::Null, Timestamp::now()));
+    let respond_pending = |_| respond(Report::pending(run, target, Value::Null, Timestamp::now()));
     let report = client.with_report(&run, respond).await.unwrap_or_else(respond_pending);
-    let location = format!("/api/v1/runs/{}", utf8_percent_encode(&run, PATH_SEGMENT));
-    Ok((StatusCode::ACCEPTED, [(header::LOCATION, location)], report).into_response())
+    let location = format!("/api/v1/runs/{}", utf8_percent_encode(run, PATH_SEGMENT));
+    (StatusCode::ACCEPTED, [(header::LOCATION, location)], report).into_response()
 }
 
 #[derive(Deserialize)]

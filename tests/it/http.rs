@@ -17,6 +17,7 @@ workflows.unsure.steps = [{ id = "guess", agent = "echo", gate = { retry_below =
 workflows.patient.steps = [
     { id = "ask", ask = "Which?" }, { id = "rest", sleep = "1d" }, { id = "paid", wait_for = "a/b" },
 ]
+schedules.leap = { target = "echo", cron = "0 0 29 2 *" }
 "#;
 const ARTICLE: &str = r#"{"type": "object", "required": ["body"], "properties": {"body": {"type": "string"}}}"#;
 
@@ -82,6 +83,10 @@ fn the_document_has_every_route_and_method_and_describes_every_answer() {
     assert_eq!(each(&api.get("agents").expect(200)["agents"], "/name"), json!(["leader", "echo", "publisher"]));
     assert_eq!(api.get("targets").expect(200)["targets"][5]["accepts"][0]["contract"], "article@1.0.0");
     assert_eq!(api.get("runs").expect(200)["runs"].as_array().unwrap().len(), 5);
+    assert_eq!(api.post("schedules/leap/pause", json!({})).expect(200)["paused"], true);
+    assert_eq!(api.post("schedules/leap/run", json!({})).expect(202)["target"], "echo");
+    assert_eq!(api.post("schedules/leap/resume", json!({})).expect(200)["paused"], false);
+    assert_eq!(each(&api.get("schedules").expect(200)["schedules"], "/name"), json!(["leap"]));
     assert_eq!(api.get("dead-letters").expect(200)["total"], 0);
     assert_eq!(api.get("openapi.json").expect(200), api.document);
 

@@ -29,6 +29,7 @@ mod models;
 mod operation;
 mod overload;
 mod probes;
+mod schedules;
 mod secrets;
 mod sessions;
 mod structure;

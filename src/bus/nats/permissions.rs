@@ -39,6 +39,7 @@ impl Permissions {
 
     fn allow_operator(&mut self) {
         self.allow_publish(["inbox.leader.runs-0", "inbox.leader.control", "index.run.*", "blob.>", "clock.now"]);
+        self.allow_publish(["index.pause.*"]);
         self.allow_subscribe(["watch.>"]);
         self.allow_request(
             "STREAM.INFO",

@@ -37,6 +37,8 @@ pub(super) mod memories;
 mod notes;
 mod rate_limit;
 mod results;
+#[cfg(feature = "cli")]
+mod schedules;
 mod sessions;
 mod waits;
 pub(super) mod working_set;

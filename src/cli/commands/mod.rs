@@ -26,6 +26,7 @@ pub(super) mod keys;
 pub(super) mod mail;
 pub(super) mod run;
 pub(super) mod runs;
+pub(super) mod schedules;
 pub(super) mod serve;
 mod shared;
 mod signal;

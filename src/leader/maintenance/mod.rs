@@ -4,6 +4,7 @@
 //! |---|---|
 //! | [`alarms`] | wakes parked and queued runs when their alarms are due |
 //! | [`retention`] | removes finished runs that are older than `limits.retention` |
+//! | [`schedules`] | starts the runs of schedules |
 //! | [`provision`] | keeps the broker's streams and consumers in place |
 //! | [`wait_index_repair`] | makes the index of waits agree with the logs |
 //!
@@ -17,6 +18,7 @@
 mod alarms;
 pub(super) mod provision;
 mod retention;
+pub(super) mod schedules;
 mod wait_index_repair;
 
 use std::sync::Arc;
@@ -25,7 +27,13 @@ use super::Leader;
 
 /// Runs all the jobs. It never returns.
 pub(super) async fn run_jobs(leader: &Arc<Leader>) {
-    tokio::join!(alarms::run(leader), retention::run(leader), provision::run(leader), wait_index_repair::run(leader));
+    tokio::join!(
+        alarms::run(leader),
+        retention::run(leader),
+        provision::run(leader),
+        wait_index_repair::run(leader),
+        schedules::run(leader)
+    );
 }
 
 /// Does the parts of the jobs that should come before the replica takes its first message. Above all it learns the

@@ -61,7 +61,7 @@ async fn remove_older_than(bus: &Bus, retention: Duration, now: Timestamp) -> Re
 }
 
 /// Whether the index lists a run as pending, although its TASK is gone and has started no log.
-async fn was_refused(bus: &Bus, record: &IndexRecord) -> Result<bool> {
+pub(super) async fn was_refused(bus: &Bus, record: &IndexRecord) -> Result<bool> {
     let Some(message) = record.message else { return Ok(false) };
     let root = &record.root_id;
     Ok(bus.inboxes().get(message).await?.is_none()

@@ -74,6 +74,17 @@ fn operations_signals_and_undo_need_no_more() {
 }
 
 #[test]
+fn schedules_need_no_more() {
+    let system = guarded(&format!("{WORK}schedules.tick = {{ target = 'work', every = '1s' }}"));
+    let _processes = ["leader", "work"].map(|name| replica(&system, name));
+    system.await_starts("work", 2);
+    for command in ["pause tick", "run tick", "resume tick", "list"] {
+        system.muster(&[vec!["schedules"], command.split(' ').collect()].concat()).expect(0);
+    }
+    assert_no_violation(&system);
+}
+
+#[test]
 fn expiring_runs_needs_no_more() {
     let system = guarded(&format!("limits.retention = '1s'\n{WORK}"));
     let _processes = ["leader", "work"].map(|name| replica(&system, name));
