@@ -268,6 +268,19 @@ mod tests {
     }
 
     #[test]
+    fn the_expressions_of_the_guide_mean_what_it_says() {
+        for (cron, expected) in [
+            ("*/15 9-17 * * mon-fri", ["2027-01-01T17:45:00Z", "2027-01-04T09:00:00Z"]),
+            ("0 6 L * *", ["2027-01-31T06:00:00Z", "2027-02-28T06:00:00Z"]),
+            ("0 8 * * mon#1", ["2027-01-04T08:00:00Z", "2027-02-01T08:00:00Z"]),
+            ("0 0 5 * sun", ["2027-01-03T00:00:00Z", "2027-01-05T00:00:00Z"]),
+            ("@weekly", ["2027-01-03T00:00:00Z", "2027-01-10T00:00:00Z"]),
+        ] {
+            assert_next(&Timing::new(Some(cron), None, None).unwrap(), "2027-01-01T17:40:00Z", &expected);
+        }
+    }
+
+    #[test]
     fn years_of_seconds_are_not_counted_one_by_one() {
         let times = berlin("*/2 * * * * *").between(at("2020-01-01T00:00:00Z"), at("2026-01-01T00:00:03Z"));
         assert_eq!((times.last, times.count), (at("2026-01-01T00:00:02Z"), None));

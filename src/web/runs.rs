@@ -94,7 +94,7 @@ pub(super) async fn accepted_response(client: &Client, run: &str, target: &str) 
     let respond = |report: Report| Json(ReportBody::new(&report)).into_response();
     // The run has been accepted by now, so the response must say so even if its report cannot be read.
     let respond_pending = |_| respond(Report::pending(run, target, Value::Null, Timestamp::now()));
-    let report = client.with_report(&run, respond).await.unwrap_or_else(respond_pending);
+    let report = client.with_report(run, respond).await.unwrap_or_else(respond_pending);
     let location = format!("/api/v1/runs/{}", utf8_percent_encode(run, PATH_SEGMENT));
     (StatusCode::ACCEPTED, [(header::LOCATION, location)], report).into_response()
 }

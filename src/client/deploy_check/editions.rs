@@ -104,6 +104,13 @@ mod tests {
             let findings = outdated_replicas(&project, &[(name, &Heartbeat { edition, ..Heartbeat::default() })]);
             assert_eq!(findings.first().map(|finding| finding.level), level, "{name} of edition {edition}");
         }
+        let manifest = format!("{manifest}\nschedules.s = {{ target = 'plain', every = '1h' }}");
+        std::fs::write(root.path().join("muster.toml"), manifest).unwrap();
+        let scheduled = Project::find(Some(root.path())).unwrap();
+        for (edition, count) in [(EDITION_OF_APPROVED_CALLS, 1), (EDITION_OF_SCHEDULING, 0)] {
+            let leader = Heartbeat { edition, ..Heartbeat::default() };
+            assert_eq!(outdated_replicas(&scheduled, &[(LEADER, &leader)]).len(), count);
+        }
         let keys = ADDED_KEYS[2].in_use(&project).join(" ");
         assert!(keys.contains("cached_input_price") && keys.contains("cache_write_price"), "{keys}");
     }

@@ -173,7 +173,7 @@ impl Scheduler<'_> {
         let limits = &self.leader.bus.limits;
         let now = Timestamp::now();
         if state.waiting().next().is_some() {
-            return (now.since(written_at) / 2).clamp(MIN_PAUSE, limits.heartbeat.0);
+            return (now.since(written_at) / 2).min(limits.heartbeat.0).max(MIN_PAUSE);
         }
         state.next.map_or(Duration::MAX, |next| next.since(now)).min(limits.lease.0)
     }

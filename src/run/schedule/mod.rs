@@ -219,7 +219,9 @@ impl ScheduleState {
         let Times { first, last, count } = times;
         let follows_latest = self.skipped.back().is_some_and(|latest| {
             let is_between = |time: Timestamp| latest.last < time && time < first;
-            latest.reason == reason && latest.last < first && !self.accepted().any(is_between)
+            // A queued time can be skipped after later ones, so another series may lie between.
+            let mut others = self.accepted().chain(self.skipped.iter().map(|skip| skip.last));
+            latest.reason == reason && latest.last < first && !others.any(is_between)
         });
         match self.skipped.back_mut() {
             Some(latest) if follows_latest => {

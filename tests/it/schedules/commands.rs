@@ -31,7 +31,7 @@ fn queued_times_run_one_after_another_and_in_order() {
     assert_eq!(started(&system).len(), 1);
     system.write("go", "");
     assert_eq!(assert_each_second_once(&system, this_second())["skipped"], json!([]));
-    assert!(system.ran("work", "start").iter().map(|line| second_of(&line["input"]["at"])).is_sorted());
+    assert!(system.ran("work", "start").iter().map(second_of_task).is_sorted());
 }
 
 #[test]

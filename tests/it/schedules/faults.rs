@@ -65,10 +65,9 @@ fn a_time_that_a_dead_leader_was_starting_runs_once_whether_or_not_it_was_sent()
     let _agent = system.agent("work");
     let mut record = peer.await_stored(STATE, 1)[0].content();
     drop(leader);
-    let subject = format!("muster.test.{STATE}");
     for dedup_id in ["never sent", "sent, and since forgotten by the broker"] {
         record["record"]["state"]["starting"] = json!({"time": 1_000_000, "dedup_id": dedup_id});
-        peer.put(&subject, Identity::of(&system, "leader").seal("record", &subject, &record));
+        peer.put(STATE, Identity::of(&system, "leader").seal("record", STATE, &record));
         let leader = system.leader();
         await_report(&system, "it has run", |report| report["last"]["status"] == "complete");
         leader.stop();
@@ -92,10 +91,10 @@ fn during_a_deploy_the_newest_leader_decides_and_a_rollback_undoes_that() {
     assert_each_second_once(&system, end);
     drop(new);
     let versions = |wanted: &dyn Fn(u64) -> bool| -> Vec<Value> {
-        let inputs = system.ran("work", "start").into_iter().map(|mut line| line["input"].take());
-        inputs.filter(|input| wanted(second_of(&input["at"]))).map(|input| input["v"].clone()).collect()
+        let lines = system.ran("work", "start").into_iter().filter(|line| wanted(second_of_task(line)));
+        lines.map(|line| system.show(line["run"].as_str().unwrap())["input"]["v"].take()).collect()
     };
-    assert!(versions(&|second| (from..=end).contains(&second)).iter().all(|name| name == "new"));
+    assert_eq!(versions(&|second| (from..=end).contains(&second)), vec!["new"; (from..=end).count()]);
     eventually("the old leader goes on", || versions(&|second| second > end).contains(&json!("old")).then_some(()));
     assert_eq!(assert_each_second_once(&system, this_second())["skipped"], json!([]));
 }
@@ -140,14 +139,14 @@ fn junk_neither_stops_a_schedule_nor_resumes_it() {
     let peer = Peer::new(&system);
     let processes = system.start(&["work"]);
     system.await_starts("work", 1);
-    peer.put(&format!("muster.test.{STATE}"), "junk");
+    peer.put(STATE, "junk");
     processes[0].await_log("starts anew");
     await_start_after(&system, this_second());
     assert!(started(&system).windows(2).all(|pair| pair[0] != pair[1]));
 
     system.muster(&["schedules", "pause", "tick"]).expect(0);
     await_report(&system, "a time is skipped", |report| !skipped(report, "paused").is_empty());
-    let subject = "muster.test.index.pause.tick";
+    let subject = "index.pause.tick";
     let resume = json!({"format": 1, "record": {"paused": false}});
     peer.put(subject, Identity::of(&system, "work").seal("record", subject, &resume));
     let later = this_second() + 1;
@@ -159,9 +158,8 @@ fn the_state_of_a_later_release_is_left_alone() {
     let system = System::new(&ticking(""));
     let peer = Peer::new(&system);
     let leader = system.leader();
-    let subject = format!("muster.test.{STATE}");
     let later = json!({"format": 1, "record": {"version": 2, "state": "new"}});
-    peer.put(&subject, Identity::of(&system, "leader").seal("record", &subject, &later));
+    peer.put(STATE, Identity::of(&system, "leader").seal("record", STATE, &later));
     leader.await_log("version 2 is from a later release");
     assert_eq!(peer.stored(STATE)[0].content(), later);
 }

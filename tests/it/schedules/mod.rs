@@ -19,6 +19,15 @@ fn second_of(time: &Value) -> u64 {
     humantime::parse_rfc3339(time.as_str().unwrap()).unwrap().duration_since(UNIX_EPOCH).unwrap().as_secs()
 }
 
+/// The time in the id of the run that a line of the agent's log is about.
+fn second_of_task(line: &Value) -> u64 {
+    let mut time = line["run"].as_str().unwrap().strip_prefix("schedule.tick.").unwrap().to_owned();
+    for (place, mark) in [(13, ':'), (11, ':'), (6, '-'), (4, '-')] {
+        time.insert(place, mark);
+    }
+    second_of(&time.into())
+}
+
 fn this_second() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs()
 }
@@ -31,7 +40,7 @@ fn let_pass(seconds: u64) -> u64 {
 
 /// The time of each task that the agent has started, in order of time.
 fn started(system: &System) -> Vec<u64> {
-    let mut times: Vec<u64> = system.ran("work", "start").iter().map(|line| second_of(&line["input"]["at"])).collect();
+    let mut times: Vec<u64> = system.ran("work", "start").iter().map(second_of_task).collect();
     times.sort_unstable();
     times
 }
