@@ -27,6 +27,7 @@
 //! # The other files
 //!
 //! - `env` expands `${VAR}`, and `command` prepares a command of the manifest to be run.
+//! - `scheduled_input` builds the input of a schedule's run.
 //! - `identities` reads and creates keys, and `rotation` replaces them.
 //! - `lockfile` and `migration_lint` check the contract files for `muster check`.
 //! - `files` and `untyped` have small helpers for the rest.
@@ -47,6 +48,8 @@ mod partial;
 mod project;
 #[cfg(feature = "cli")]
 mod rotation;
+#[cfg(feature = "cli")]
+mod scheduled_input;
 #[cfg(feature = "cli")]
 mod schedules;
 mod shared_keys;

@@ -83,9 +83,10 @@ fn the_document_has_every_route_and_method_and_describes_every_answer() {
     assert_eq!(each(&api.get("agents").expect(200)["agents"], "/name"), json!(["leader", "echo", "publisher"]));
     assert_eq!(api.get("targets").expect(200)["targets"][5]["accepts"][0]["contract"], "article@1.0.0");
     assert_eq!(api.get("runs").expect(200)["runs"].as_array().unwrap().len(), 5);
-    assert_eq!(api.post("schedules/leap/pause", json!({})).expect(200)["paused"], true);
-    assert_eq!(api.post("schedules/leap/run", json!({})).expect(202)["target"], "echo");
-    assert_eq!(api.post("schedules/leap/resume", json!({})).expect(200)["paused"], false);
+    let act = |action: &str| api.send(api.request("POST", &format!("schedules/leap/{action}")));
+    assert_eq!(act("pause").expect(200)["paused"], true);
+    assert_eq!(act("run").expect(202)["target"], "echo");
+    assert_eq!(act("resume").expect(200)["paused"], false);
     assert_eq!(each(&api.get("schedules").expect(200)["schedules"], "/name"), json!(["leap"]));
     assert_eq!(api.get("dead-letters").expect(200)["total"], 0);
     assert_eq!(api.get("openapi.json").expect(200), api.document);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::support::peer::{Identity, Peer, frame};
-use crate::support::{System, assert_has, completed};
+use crate::support::{System, assert_has, completed, eventually};
 
 const MANIFEST: &str = r#"
 agents.handler = { binary = "test-agent", max_attempts = 1 }
@@ -54,4 +54,28 @@ fn operations_and_steps_that_wait_begin_only_once_the_old_leader_has_gone() {
     assert_eq!(completed(system.watch(&in_manifest)), json!(1));
     assert_eq!(completed(system.watch(&in_code)), json!([null]));
     assert_eq!(system.watch(&of_team)["steps"][0]["id"], "leader.1");
+}
+
+#[test]
+fn a_schedule_waits_until_the_old_leader_has_gone_and_then_catches_up() {
+    let system = System::new(MANIFEST);
+    system.leader().stop();
+    let old_leader = pose_as_old_leader(&system);
+    system.write_manifest(&format!(
+        "{MANIFEST}schedules.tick = {{ target = 'handler', every = '1s', overlap = 'allow' }}"
+    ));
+    let _replicas = system.start(&["handler"]);
+    Peer::new(&system).await_stored("index.schedule.tick", 1);
+    let report = || system.muster(&["schedules", "list", "--json"]).expect(0).json()["schedules"][0].take();
+    let missed = report()["next"].take();
+    for _ in 0..2 {
+        let next = report()["next"].take();
+        eventually("a time has passed", || (report()["next"] != next).then_some(()));
+    }
+    assert_has(&report()["problem"].to_string(), &["leader-old"]);
+    assert_eq!(report()["last"], Value::Null);
+
+    drop(old_leader);
+    let run = format!("schedule.tick.{}", missed.as_str().unwrap().replace(['-', ':'], ""));
+    eventually("the missed time runs", || system.ran("handler", "end").into_iter().find(|line| line["run"] == run));
 }
