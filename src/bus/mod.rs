@@ -67,6 +67,7 @@ use crate::spec::Limits;
 /// | [`blobs`](Self::blobs) | large payloads |
 /// | [`index`](Self::index) | the status of each run, and the removal of expired runs |
 /// | [`alarms`](Self::alarms) | the timers of parked and queued runs |
+/// | `schedules` | how far each schedule has come, and whether it is paused |
 /// | [`waits`](Self::waits) | open approvals and escalations |
 /// | [`key_queues`](Self::key_queues) | who has each key, and who waits for it |
 /// | [`sessions`](Self::sessions) | the state that runs of one session share |

@@ -5,8 +5,8 @@
 //!
 //! 1. `project` finds the manifest, and `contracts` loads the `contracts/` folder beside it.
 //! 2. `document` parses the TOML, and expands `${VAR}` in the few settings that every process uses.
-//! 3. `deserializer` reads the TOML into the types of `tables`, `agents`, `workflows` and `teams`, which have one field
-//!    for each key. An unknown key is refused here.
+//! 3. `deserializer` reads the TOML into the types of `tables`, `agents`, `workflows`, `teams` and `schedules`, which
+//!    have one field for each key. An unknown key is refused here.
 //! 4. Those types fill in the defaults and resolve the contracts, which gives a [`System`](crate::spec::System).
 //! 5. `System::check` applies the remaining rules. Its error has the path of the key at fault, and `document` turns
 //!    that path into a line of the file.
@@ -27,6 +27,7 @@
 //! # The other files
 //!
 //! - `env` expands `${VAR}`, and `command` prepares a command of the manifest to be run.
+//! - `scheduled_input` builds the input of a schedule's run.
 //! - `identities` reads and creates keys, and `rotation` replaces them.
 //! - `lockfile` and `migration_lint` check the contract files for `muster check`.
 //! - `files` and `untyped` have small helpers for the rest.
@@ -47,6 +48,10 @@ mod partial;
 mod project;
 #[cfg(feature = "cli")]
 mod rotation;
+#[cfg(feature = "cli")]
+mod scheduled_input;
+#[cfg(feature = "cli")]
+mod schedules;
 mod shared_keys;
 mod tables;
 mod teams;

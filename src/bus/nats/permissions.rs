@@ -39,7 +39,7 @@ impl Permissions {
 
     fn allow_operator(&mut self) {
         self.allow_publish(["inbox.leader.runs-0", "inbox.leader.control", "index.run.*", "blob.>", "clock.now"]);
-        self.allow_publish(["key.*"]);
+        self.allow_publish(["key.*", "index.pause.*"]);
         self.allow_request("STREAM.INFO", &[StreamKind::Keys]);
         self.allow_subscribe(["watch.>"]);
         self.allow_request(

@@ -1,7 +1,7 @@
 //! Running replicas of an earlier release, which do not know a key that the manifest uses.
 
 use crate::manifest::Project;
-use crate::protocol::{EDITION_OF_APPROVED_CALLS, EDITION_OF_OPERATIONS, Heartbeat, LEADER};
+use crate::protocol::{EDITION_OF_APPROVED_CALLS, EDITION_OF_OPERATIONS, EDITION_OF_SCHEDULING, Heartbeat, LEADER};
 use crate::spec::audit::Finding;
 
 /// The keys that one edition has added, by the table that they belong to.
@@ -33,9 +33,14 @@ const ADDED_KEYS: [AddedKeys; 4] = [
         steps: &[],
     },
     AddedKeys {
-        edition: crate::protocol::EDITION_OF_SCHEDULING,
+        edition: EDITION_OF_SCHEDULING,
         limits: &[],
-        entries: &[("agents", &["per_key"]), ("workflows", &["per_key"]), ("teams", &["per_key"])],
+        entries: &[
+            ("agents", &["per_key"]),
+            ("workflows", &["per_key"]),
+            ("teams", &["per_key"]),
+            ("schedules", &["target"]),
+        ],
         steps: &[],
     },
 ];
@@ -108,6 +113,13 @@ mod tests {
         ] {
             let findings = outdated_replicas(&project, &[(name, &Heartbeat { edition, ..Heartbeat::default() })]);
             assert_eq!(findings.first().map(|finding| finding.level), level, "{name} of edition {edition}");
+        }
+        let manifest = format!("{manifest}\nschedules.s = {{ target = 'plain', every = '1h' }}");
+        std::fs::write(root.path().join("muster.toml"), manifest).unwrap();
+        let scheduled = Project::find(Some(root.path())).unwrap();
+        for (edition, count) in [(EDITION_OF_APPROVED_CALLS, 1), (EDITION_OF_SCHEDULING, 0)] {
+            let leader = Heartbeat { edition, ..Heartbeat::default() };
+            assert_eq!(outdated_replicas(&scheduled, &[(LEADER, &leader)]).len(), count);
         }
         let keys = ADDED_KEYS[2].in_use(&project).join(" ");
         assert!(keys.contains("cached_input_price") && keys.contains("cache_write_price"), "{keys}");

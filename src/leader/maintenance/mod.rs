@@ -5,6 +5,7 @@
 //! | [`alarms`] | wakes parked and queued runs when their alarms are due |
 //! | [`key_sweep`] | frees the keys that no run will free |
 //! | [`retention`] | removes finished runs that are older than `limits.retention` |
+//! | [`schedules`] | starts the runs of schedules |
 //! | [`provision`] | keeps the broker's streams and consumers in place |
 //! | [`wait_index_repair`] | makes the index of waits agree with the logs |
 //!
@@ -19,6 +20,7 @@ mod alarms;
 mod key_sweep;
 pub(super) mod provision;
 mod retention;
+pub(super) mod schedules;
 mod wait_index_repair;
 
 use std::sync::Arc;
@@ -32,7 +34,8 @@ pub(super) async fn run_jobs(leader: &Arc<Leader>) {
         key_sweep::run(leader),
         retention::run(leader),
         provision::run(leader),
-        wait_index_repair::run(leader)
+        wait_index_repair::run(leader),
+        schedules::run(leader)
     );
 }
 
