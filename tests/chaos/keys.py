@@ -44,8 +44,8 @@ def keys(system: System, seed: int, runs: int, faults: int) -> list[str]:
 
 
 def _submit(server: Server, run: str, orders: dict[str, Any]) -> None:
-    body = json.dumps({"target": "turn", "input": orders, "run_id": run})
-    until(f"{run} is accepted", lambda: 200 <= request(server.port(), "POST", "/v1/runs", body).status < 300, pause=0.2)
+    body = json.dumps({"target": "turn", "input": orders})
+    until(f"{run} is accepted", lambda: request(server.port(), "POST", "/api/v1/runs", body, run).status == 202, 0.2)
 
 
 def _feed(server: Server, key: int, turns: int, pause: float) -> None:
@@ -76,7 +76,7 @@ def _check_turns(system: System, server: Server, turns: int) -> Iterator[str]:
     for key in range(KEYS):
         busy_until = 0.0
         for run in (f"k{key}-{turn}" for turn in range(turns)):
-            report = request(server.port(), "GET", f"/v1/runs/{run}").json()
+            report = request(server.port(), "GET", f"/api/v1/runs/{run}").json()
             if report.get("status") != "complete":
                 yield f"{run} is not complete: {report.get('summary', report)}"
                 continue
