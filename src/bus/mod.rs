@@ -26,6 +26,7 @@ pub(crate) use inbox::Queued;
 pub(crate) use inbox::SendOrder;
 pub(crate) use inbox::delivery::Delivery;
 pub(crate) use inbox::pull::Puller;
+pub(crate) use inbox::turns::Turns;
 pub(crate) use live::presence::{Monitor, ReplicaStatus};
 #[cfg(feature = "cli")]
 pub(crate) use live::router::LiveRouter;

@@ -131,7 +131,8 @@ impl Client {
                 .get(&agent)
                 .map(|interface| interface.accepts.versions().iter().map(|contract| &contract.id));
             let is_served_mail = lane == Lane::mail() && system.is_listener(&agent);
-            if !is_served_mail && !versions.is_some_and(|versions| Lane::served_with(versions).contains(&lane)) {
+            if !is_served_mail && !versions.is_some_and(|versions| Lane::served_with(versions).contains(&lane.normal()))
+            {
                 let message = format!("{count} queued in lane {lane}, which the manifest would leave with no replica");
                 findings.push(Finding::error(agent, message, "let them finish first, or keep accepting that version"));
             }

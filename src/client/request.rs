@@ -214,6 +214,9 @@ impl Client {
         if start.is_some() {
             self.require_leaders_of(EDITION_OF_SCHEDULING, "delayed starts").await?;
         }
+        if !priority.is_normal() {
+            self.require_leaders_of(EDITION_OF_SCHEDULING, "priorities").await?;
+        }
         let run_id = id.clone().unwrap_or_else(new_id);
         // Only an id that the caller chose can be in use already. The digest shows whether that is the same request.
         let digest = id.is_some().then(|| request_digest(&target, &input));
@@ -257,7 +260,8 @@ impl Client {
         };
         let record = IndexRecord::pending(&address, &task, Timestamp::now(), 0);
         let trace = trace.map(|trace| trace.to_string());
-        let message = self.send(&Lane::runs(0), &address, Body::Task(Box::new(task)), trace.as_deref()).await?;
+        let lane = Lane::runs(0).with_priority(priority);
+        let message = self.send(&lane, &address, Body::Task(Box::new(task)), trace.as_deref()).await?;
         watch.message = Some(message);
         Ok(Submitted { watch, record: Some(IndexRecord { message: Some(message), ..record }) })
     }

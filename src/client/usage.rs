@@ -89,7 +89,8 @@ impl Client {
             let is_its_lane = |lane: &Lane| {
                 *lane == Lane::exact(id) || (*lane == Lane::major(id) && newer.iter().all(|n| Lane::major(n) != *lane))
             };
-            usage.queued = depths.iter().filter(|((_, lane), _)| is_its_lane(lane)).map(|(_, count)| count).sum();
+            usage.queued =
+                depths.iter().filter(|((_, lane), _)| is_its_lane(&lane.normal())).map(|(_, count)| count).sum();
             let last = usage.sent.values().chain(usage.accepted.values()).map(|tally| tally.last).max();
             let obstacle = if newer.is_empty() {
                 Some("it is the newest version".to_owned())

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::ContractId;
+use crate::protocol::{ContractId, Priority};
 
 /// `findings@2`, `findings@2.1` or `findings@2.1.0`, which stands for every version that starts with those numbers.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -40,6 +40,8 @@ impl fmt::Display for Reference {
 }
 
 /// A part of an inbox with a consumer of its own. A replica pulls only the lanes that it can serve.
+///
+/// Each lane of tasks or runs is for the normal priority, and has a twin for each of the others, such as `any@high`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Lane(String);
 
@@ -69,16 +71,48 @@ impl Lane {
         Self(format!("queue-{depth}-{target}"))
     }
 
-    /// The depth, if this is a lane of [`Self::runs`].
-    pub fn depth_of_runs(&self) -> Option<u32> {
-        self.0.strip_prefix("runs-")?.parse().ok().filter(|depth| *self == Self::runs(*depth))
+    /// The leader's lanes in which the TASK of a root run of `target` can wait until the run has a log. The queues come
+    /// last, so a reader that keeps to this order does not miss a TASK that moves to its queue meanwhile.
+    pub fn of_submits(target: &str) -> Vec<Self> {
+        Self::at_every_priority([Self::runs(0), Self::queue(0, target)])
     }
 
-    /// The depth and the target, if this is a lane of [`Self::queue`].
+    /// The depth, if this is a lane of [`Self::runs`], at any priority.
+    pub fn depth_of_runs(&self) -> Option<u32> {
+        let (name, _) = self.split_priority();
+        name.strip_prefix("runs-")?.parse().ok().filter(|depth| name == Self::runs(*depth).0)
+    }
+
+    /// The depth and the target, if this is a lane of [`Self::queue`], at any priority.
     pub fn queue_of(&self) -> Option<(u32, &str)> {
-        let (depth, target) = self.0.strip_prefix("queue-")?.split_once('-')?;
+        let (name, _) = self.split_priority();
+        let (depth, target) = name.strip_prefix("queue-")?.split_once('-')?;
         let depth = depth.parse().ok()?;
-        (*self == Self::queue(depth, target)).then_some((depth, target))
+        (name == Self::queue(depth, target).0).then_some((depth, target))
+    }
+
+    pub fn priority(&self) -> Priority {
+        self.split_priority().1
+    }
+
+    /// The twin of this lane for a priority.
+    pub fn with_priority(&self, priority: Priority) -> Self {
+        Self([self.split_priority().0, suffix_of(priority)].concat())
+    }
+
+    /// The twin of this lane for the normal priority.
+    pub fn normal(&self) -> Self {
+        self.with_priority(Priority::Normal)
+    }
+
+    /// These lanes, each with its twins.
+    pub fn at_every_priority(lanes: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        lanes.into_iter().flat_map(|lane| Priority::ALL.map(|priority| lane.with_priority(priority))).collect()
+    }
+
+    fn split_priority(&self) -> (&str, Priority) {
+        let split_at = |priority| Some((self.0.strip_suffix(suffix_of(priority))?, priority));
+        split_at(Priority::High).or_else(|| split_at(Priority::Low)).unwrap_or((&self.0, Priority::Normal))
     }
 
     /// The leader's lane for cancels, answers and wake-ups, which need no run permit.
@@ -91,7 +125,7 @@ impl Lane {
         Self("mail".to_owned())
     }
 
-    /// The lanes of a replica that knows these versions.
+    /// The normal lanes of a replica that knows these versions.
     pub fn served_with<'a>(versions: impl IntoIterator<Item = &'a ContractId>) -> Vec<Self> {
         let mut lanes = vec![Self::any()];
         for id in versions {
@@ -117,8 +151,34 @@ impl Lane {
     }
 }
 
+/// No name has an `@`, and a version is a number, so no normal lane ends in one of the other suffixes.
+fn suffix_of(priority: Priority) -> &'static str {
+    match priority {
+        Priority::High => "@high",
+        Priority::Normal => "",
+        Priority::Low => "@low",
+    }
+}
+
 impl fmt::Display for Lane {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_never_taken_for_a_priority() {
+        let tokens: Vec<String> = Lane::of_submits("a-high").iter().map(Lane::token).collect();
+        let expected = "runs-0~high runs-0 runs-0~low queue-0-a-high~high queue-0-a-high queue-0-a-high~low";
+        assert_eq!(tokens.join(" "), expected);
+        for priority in Priority::ALL {
+            let lane = Lane::from_token(&Lane::queue(2, "a-high").with_priority(priority).token());
+            assert_eq!((lane.queue_of(), lane.priority()), (Some((2, "a-high")), priority));
+            assert_eq!(Lane::runs(1).with_priority(priority).depth_of_runs(), Some(1));
+        }
     }
 }

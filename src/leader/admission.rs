@@ -6,6 +6,10 @@
 //! A queue may have `leader.concurrency` runs going, and may hold no more bytes than remain free. One busy queue alone
 //! therefore stops at half of the memory, and some is always left for the next. A queue with no run going may always
 //! start one.
+//!
+//! Each priority has a queue of its own too. The runs of a higher priority, going or waiting, count against the
+//! `leader.concurrency` of the lower ones, and not the other way round. So an urgent run never waits for a slow one of
+//! a lower priority to end. A queue that is left with no room still gets its [`Turns`].
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,8 +17,9 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::{Notify, oneshot};
 
-use crate::bus::SendOrder;
+use crate::bus::{SendOrder, Turns};
 use crate::contract::Lane;
+use crate::protocol::Priority;
 use crate::replica::Gate;
 use crate::run::{BASE_FOOTPRINT, Run};
 use crate::sync::lock;
@@ -35,15 +40,23 @@ struct Capacity {
     changed: Arc<Notify>,
 }
 
-/// This leader's account of the runs of one target at one depth.
+/// This leader's account of the runs of one target, at one depth and one priority.
 pub(super) struct Queue {
     pub lane: Lane,
     /// Lets only one run of this queue at a time wait for memory for its payloads.
     pub memory_waiters: tokio::sync::Mutex<()>,
+    priority: Priority,
     capacity: Arc<Capacity>,
-    load: Mutex<Load>,
+    loads: Arc<Mutex<Loads>>,
     /// Held by the ticket that is next, so that tickets are admitted in order.
     ticket_order: tokio::sync::Mutex<()>,
+}
+
+/// What the queues of one target and depth share.
+#[derive(Default)]
+struct Loads {
+    by_rank: [Load; Priority::ALL.len()],
+    turns: Turns,
 }
 
 #[derive(Default)]
@@ -58,6 +71,18 @@ struct Load {
     moving: usize,
     /// The end of the chain of [`SendOrder`]s that keeps those messages in order.
     last_move: Option<oneshot::Receiver<()>>,
+}
+
+impl Loads {
+    fn of(&mut self, priority: Priority) -> &mut Load {
+        &mut self.by_rank[priority.rank()]
+    }
+}
+
+impl Load {
+    fn waiting(&self) -> usize {
+        self.tickets + self.backlog + self.moving
+    }
 }
 
 /// Permission to drive one run. Dropping it makes room for another.
@@ -96,33 +121,51 @@ impl Admission {
     }
 
     pub fn queue(&self, lane: Lane) -> Arc<Queue> {
-        let new = |lane: &Lane| Queue {
-            lane: lane.clone(),
-            memory_waiters: Default::default(),
-            capacity: self.capacity.clone(),
-            load: Mutex::default(),
-            ticket_order: Default::default(),
-        };
-        lock(&self.queues).entry(lane).or_insert_with_key(|lane| Arc::new(new(lane))).clone()
+        let mut queues = lock(&self.queues);
+        if !queues.contains_key(&lane) {
+            let loads = Arc::<Mutex<Loads>>::default();
+            for priority in Priority::ALL {
+                let queue = Queue {
+                    lane: lane.with_priority(priority),
+                    memory_waiters: Default::default(),
+                    priority,
+                    capacity: self.capacity.clone(),
+                    loads: loads.clone(),
+                    ticket_order: Default::default(),
+                };
+                queues.insert(queue.lane.clone(), Arc::new(queue));
+            }
+        }
+        queues[&lane].clone()
     }
 
     pub fn queue_of(&self, run: &Run) -> Arc<Queue> {
-        self.queue(Lane::queue(run.depth(), &run.start.target))
+        self.queue(Lane::queue(run.depth(), &run.start.target).with_priority(run.start.priority))
     }
 }
 
 impl Queue {
     /// How many more runs of this size the queue may have going.
-    fn room_for(&self, load: &Load, bytes: u64) -> usize {
+    fn room_for(&self, loads: &Loads, bytes: u64) -> usize {
+        let load = &loads.by_rank[self.priority.rank()];
         let free = self.capacity.bytes.saturating_sub(self.capacity.used.load(Ordering::Relaxed));
         // Each run counts twice, since it both adds to the queue's share and takes from what is free.
         let by_bytes = (free.saturating_sub(load.bytes) / (2 * bytes.max(1))) as usize;
         let by_bytes = if load.runs == 0 { by_bytes.max(1) } else { by_bytes };
-        let by_count = self.capacity.concurrency.saturating_sub(load.runs);
+        let places = self.capacity.concurrency.saturating_sub(load.runs);
+        let higher: usize = loads.by_rank[..self.priority.rank()].iter().map(|load| load.runs + load.waiting()).sum();
+        let by_count = places.saturating_sub(higher).max(loads.turns.owed_to(self.priority).min(places));
         by_count.min(by_bytes)
     }
 
-    fn grant(self: &Arc<Self>, load: &mut Load, bytes: u64) -> RunPermit {
+    fn grant(self: &Arc<Self>, loads: &mut Loads, bytes: u64) -> RunPermit {
+        loads.turns.record(self.priority, 1);
+        for priority in Priority::ALL {
+            if loads.of(priority).waiting() == 0 {
+                loads.turns.clear(priority);
+            }
+        }
+        let load = loads.of(self.priority);
         load.runs += 1;
         load.bytes += bytes;
         self.capacity.used.fetch_add(bytes, Ordering::Relaxed);
@@ -131,46 +174,52 @@ impl Queue {
 
     /// Admits a run that has not waited in the lane, but only if there is also room for all the runs that are waiting.
     pub fn arrive(self: &Arc<Self>, bytes: u64) -> Arrival {
-        let mut load = lock(&self.load);
-        if self.room_for(&load, bytes) > load.tickets + load.backlog + load.moving {
-            return Arrival::Admitted(self.grant(&mut load, bytes));
+        let mut loads = lock(&self.loads);
+        if self.room_for(&loads, bytes) > loads.of(self.priority).waiting() {
+            return Arrival::Admitted(self.grant(&mut loads, bytes));
         }
+        let load = loads.of(self.priority);
         load.moving += 1;
         Arrival::MustQueue(PendingMove { queue: self.clone() }, SendOrder::after(&mut load.last_move))
     }
 
     /// Admits a run that another leader was driving a moment ago, even without room: its tasks are under way anyway.
     pub fn take_over(self: &Arc<Self>, bytes: u64) -> RunPermit {
-        self.grant(&mut lock(&self.load), bytes)
+        self.grant(&mut lock(&self.loads), bytes)
     }
 
     pub fn ticket(self: &Arc<Self>) -> Ticket {
-        lock(&self.load).tickets += 1;
+        lock(&self.loads).of(self.priority).tickets += 1;
         Ticket(self.clone())
     }
 
     /// Returns a ticket for a message that has come from the lane, and takes the message out of the backlog.
     pub fn ticket_from_lane(self: &Arc<Self>) -> Ticket {
         let ticket = self.ticket();
-        let mut load = lock(&self.load);
+        let mut loads = lock(&self.loads);
+        let load = loads.of(self.priority);
         load.backlog = load.backlog.saturating_sub(1);
         ticket
     }
 
     pub fn add_to_backlog(&self) {
-        lock(&self.load).backlog += 1;
+        lock(&self.loads).of(self.priority).backlog += 1;
     }
 
     pub fn set_backlog(&self, messages: usize) {
-        lock(&self.load).backlog = messages;
+        let before = std::mem::replace(&mut lock(&self.loads).of(self.priority).backlog, messages);
+        // Another leader has taken runs for which a lower priority was leaving room here.
+        if messages < before {
+            self.capacity.changed.notify_waiters();
+        }
     }
 
     /// Keeps the lane from being pulled while there is no room.
     pub fn gate(self: &Arc<Self>) -> Gate {
         let queue = self.clone();
         let room = move || {
-            let load = lock(&queue.load);
-            queue.room_for(&load, BASE_FOOTPRINT).saturating_sub(load.tickets)
+            let mut loads = lock(&queue.loads);
+            queue.room_for(&loads, BASE_FOOTPRINT).saturating_sub(loads.of(queue.priority).tickets)
         };
         Gate { room: Box::new(room), changed: self.capacity.changed.clone() }
     }
@@ -184,9 +233,9 @@ impl Ticket {
         loop {
             let changed = queue.capacity.changed.notified();
             {
-                let mut load = lock(&queue.load);
-                if queue.room_for(&load, bytes) > 0 {
-                    return queue.grant(&mut load, bytes);
+                let mut loads = lock(&queue.loads);
+                if queue.room_for(&loads, bytes) > 0 {
+                    return queue.grant(&mut loads, bytes);
                 }
             }
             changed.await;
@@ -196,7 +245,7 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        lock(&self.0.load).tickets -= 1;
+        lock(&self.0.loads).of(self.0.priority).tickets -= 1;
         self.0.capacity.changed.notify_waiters();
     }
 }
@@ -210,7 +259,7 @@ impl PendingMove {
 
 impl Drop for PendingMove {
     fn drop(&mut self) {
-        lock(&self.queue.load).moving -= 1;
+        lock(&self.queue.loads).of(self.queue.priority).moving -= 1;
     }
 }
 
@@ -221,7 +270,8 @@ impl RunPermit {
         const MIN_BYTES_TO_YIELD: u64 = 8 * BASE_FOOTPRINT;
         let capacity = &self.queue.capacity;
         let before = std::mem::replace(&mut self.bytes, bytes);
-        let mut load = lock(&self.queue.load);
+        let mut loads = lock(&self.queue.loads);
+        let load = loads.of(self.queue.priority);
         load.bytes = load.bytes - before + bytes;
         capacity.used.fetch_add(bytes, Ordering::Relaxed);
         let used = capacity.used.fetch_sub(before, Ordering::Relaxed) - before;
@@ -231,48 +281,15 @@ impl RunPermit {
 
 impl Drop for RunPermit {
     fn drop(&mut self) {
-        let mut load = lock(&self.queue.load);
+        let mut loads = lock(&self.queue.loads);
+        let load = loads.of(self.queue.priority);
         load.runs -= 1;
         load.bytes -= self.bytes;
         self.queue.capacity.used.fetch_sub(self.bytes, Ordering::Relaxed);
-        drop(load);
+        drop(loads);
         self.queue.capacity.changed.notify_waiters();
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    const MIB: u64 = 1 << 20;
-
-    fn fill(queue: &Arc<Queue>, bytes: u64) -> Vec<RunPermit> {
-        std::iter::from_fn(|| queue.arrive(bytes).into_permit()).collect()
-    }
-
-    #[test]
-    fn each_target_leaves_memory_for_the_next_and_none_gets_nothing() {
-        let admission = Admission::new(1000, 100 * MIB);
-        let [a, b, c] = ["a", "b", "c"].map(|target| admission.queue(Lane::queue(0, target)));
-        let held = [fill(&a, MIB), fill(&b, MIB), fill(&c, 500 * MIB)];
-        assert_eq!(held.each_ref().map(Vec::len), [50, 25, 1]);
-    }
-
-    #[test]
-    fn a_new_run_does_not_pass_a_backlog() {
-        let queue = Admission::new(2, 100 * MIB).queue(Lane::queue(0, "a"));
-        queue.set_backlog(2);
-        assert!(fill(&queue, 1).is_empty());
-        queue.set_backlog(0);
-        assert_eq!(fill(&queue, 1).len(), 2);
-    }
-
-    #[test]
-    fn runs_that_outgrow_the_memory_make_way_but_for_the_last() {
-        let queue = Admission::new(3, 100 * MIB).queue(Lane::queue(0, "a"));
-        let mut permits = fill(&queue, MIB);
-        assert!(permits[0].resize(90 * MIB) && !permits[1].resize(90 * MIB));
-        permits.truncate(1);
-        assert!(permits[0].resize(900 * MIB));
-    }
-}
+mod tests;

@@ -10,7 +10,7 @@ use crate::protocol::{ContractId, Heartbeat, LEADER, ReplicaState, Timestamp};
 use crate::run::Fleet;
 use crate::spec::{Plan, System};
 
-fn serves_lane(replica: &Heartbeat, lane: &Lane) -> bool {
+pub(super) fn serves_lane(replica: &Heartbeat, lane: &Lane) -> bool {
     Lane::served_with(replica.accepts.iter().map(|offer| &offer.contract)).contains(lane)
 }
 

@@ -17,6 +17,7 @@
 //! | `crash_loop` | finds a run that kills leaders |
 //! | `fleet` | answers questions about replicas from their heartbeats |
 //! | `maintenance` | runs the background jobs that belong to no single run |
+//! | `priority` | chooses the lane for a task of a high or a low priority |
 //! | `registry` | tracks the runs that this replica works on, and caches the state of released ones |
 //! | `replay` | rebuilds a run's state from its log |
 //! | `notice` | passes cancels, wake-ups and signals between a parent and its nested runs |
@@ -41,6 +42,7 @@ mod intake;
 mod maintenance;
 mod notice;
 mod owner;
+mod priority;
 mod registry;
 mod replay;
 mod signal_order;
@@ -133,9 +135,7 @@ pub(crate) async fn serve(project: Project) -> Result<()> {
         let startup_checks = tokio::time::timeout(STARTUP_CHECK_TIMEOUT, maintenance::run_startup_checks(&leader));
         replica.stopping.run_until_cancelled(startup_checks).await;
         replica.announce().await;
-        for lane in system.leader_lanes() {
-            leader.serve_lane(&lane);
-        }
+        maintenance::provision::serve_initial_lanes(&leader);
 
         replica.stopping.run_until_cancelled(maintenance::run_jobs(&leader)).await;
         leader.lane_loops.close();

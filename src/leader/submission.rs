@@ -236,7 +236,8 @@ impl Submission {
     pub fn queue_lane(&self, leader: &Leader) -> Option<Lane> {
         let can_start = self.task.plan.is_some() || leader.project.system.interfaces.contains_key(self.target());
         let is_fresh = leader.bus.frames().check_fresh(&self.frame, &self.raw).is_ok();
-        (can_start && is_fresh).then(|| Lane::queue(self.task.depth.unwrap_or(0), self.target()))
+        let lane = Lane::queue(self.task.depth.unwrap_or(0), self.target());
+        (can_start && is_fresh).then(|| lane.with_priority(self.task.priority))
     }
 
     /// About how much memory the run takes at first.

@@ -21,6 +21,14 @@ pub enum Priority {
 }
 
 impl Priority {
+    /// Highest first.
+    pub(crate) const ALL: [Self; 3] = [Self::High, Self::Normal, Self::Low];
+
+    /// The position in [`Self::ALL`].
+    pub(crate) fn rank(self) -> usize {
+        self as usize
+    }
+
     pub(crate) fn is_normal(&self) -> bool {
         *self == Self::Normal
     }

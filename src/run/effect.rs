@@ -6,7 +6,7 @@ use super::Run;
 use super::event::{Assignment, UnitId};
 use super::state::task::Stop;
 use crate::contract::Lane;
-use crate::protocol::{Address, Cancel, LEADER, Payload, TaskBody, TaskContext};
+use crate::protocol::{Address, Cancel, LEADER, Payload, Priority, TaskBody, TaskContext};
 use crate::spec::HumanDuration;
 
 /// Work that the leader should be doing for a run. Each is named by a verb and a noun.
@@ -45,7 +45,9 @@ pub(crate) struct Dispatch {
     pub task: usize,
     /// The identity that gives the result: the agent, or the leader for a nested run or a call to a team's model.
     pub to: String,
+    /// The normal lane. The leader chooses among its twins.
     pub lane: Lane,
+    pub priority: Priority,
     pub address: Address,
     pub body: TaskBody,
     /// The sequence number of the TASK in the inbox stream, if the attempt is known to have been queued.
@@ -133,6 +135,7 @@ impl Run {
             task,
             to: self.result_sender(task).to_owned(),
             lane: lane.clone(),
+            priority: self.start.priority,
             address: self.address(task),
             body: TaskBody { target: self.plan.is_nested(agent).then(|| agent.clone()), ..TaskBody::default() },
             message: self.tasks[task].in_flight().and_then(|attempt| attempt.message),

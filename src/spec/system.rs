@@ -308,6 +308,13 @@ impl System {
         lanes
     }
 
+    /// Like [`Self::initial_lanes`], with the twins of each lane of tasks.
+    pub fn initial_lanes_at_every_priority(&self, agent: &str) -> Vec<Lane> {
+        let mut lanes = Lane::at_every_priority(self.initial_lanes(agent));
+        lanes.retain(|lane| lane.priority().is_normal() || lane.normal() != Lane::mail());
+        lanes
+    }
+
     /// The lanes of the leader's inbox: one for the runs at each depth of nesting, and the control lane.
     pub fn leader_lanes(&self) -> impl Iterator<Item = Lane> {
         (0..=self.limits.nesting).map(Lane::runs).chain([Lane::control()])

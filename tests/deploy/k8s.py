@@ -78,6 +78,11 @@ def test(project):
         each_pod_has_only_its_own_secret(cluster)
         admitted = {kind: cluster.get(kind) for kind in ["pods", "secrets", "configmaps", "services"]}
         triggers = the_overlay_applies(cluster, folder)
+        # The pods were admitted before the overlay told the leader to create the consumers that KEDA watches.
+        (leader,) = (it["spec"]["template"] for it in cluster.get("deployments") if it["metadata"]["name"] == "leader")
+        for pod in admitted["pods"]:
+            if leader["metadata"]["labels"].items() <= pod["metadata"]["labels"].items():
+                pod["spec"]["containers"][0]["env"] = leader["spec"]["containers"][0]["env"]
     images.build(project)
     pods.check(project, admitted, triggers)
 

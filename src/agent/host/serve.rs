@@ -105,7 +105,7 @@ pub(crate) async fn serve_with_status(
         replica.announce().await;
         let task_host = host.clone();
         let handle_task = move |delivery, permit| task_host.clone().handle_task(delivery, permit);
-        let tasks = replica.serve(lanes, agent.concurrency, None, handle_task);
+        let tasks = replica.serve(Lane::at_every_priority(lanes), agent.concurrency, None, handle_task);
         let messages = serve_messages(&host, &mailer);
         let follow_status = async {
             while status.changed().await.is_ok() {

@@ -4,13 +4,16 @@
 //!   full one.
 //! - On the receiving side, `pull` chooses the lane to take work from, `fetch` makes one pull request, and `delivery`
 //!   is the leased message that results.
+//! - For priorities, `first_use` notices when their lanes come into use, and `turns` keeps the lower ones moving.
 //! - `repair` removes the messages that no replica will ever acknowledge.
 
 pub(super) mod delivery;
 mod fetch;
+mod first_use;
 pub(super) mod limit;
 pub(super) mod pull;
 mod repair;
+pub(super) mod turns;
 
 use std::collections::BTreeMap;
 
@@ -78,7 +81,7 @@ impl Inboxes<'_> {
         match &body {
             Body::Task(task) if to == LEADER => {
                 let queue = Lane::queue(task.depth.unwrap_or(0), task.target.as_deref().unwrap_or_default());
-                self.check_room(to, &[lane, &queue]).await?;
+                self.check_room(to, &[lane, &queue.with_priority(task.priority)]).await?;
             }
             Body::Task(_) | Body::Message(_) => self.check_room(to, &[lane]).await?,
             // Other frames concern a run that was accepted already, so they are not limited here.

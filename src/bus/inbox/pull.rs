@@ -10,13 +10,15 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::fetch::Fetcher;
+use super::first_use::UnusedLanes;
+use super::turns::Turns;
 use crate::bus::nats::stream_kind::StreamKind;
 use crate::bus::nats::streams::broker_error;
 use crate::bus::nats::subjects::consumer_name;
 use crate::bus::{Bus, Delivery};
 use crate::contract::Lane;
 use crate::error::Result;
-use crate::protocol::Timestamp;
+use crate::protocol::{Priority, Timestamp};
 
 /// How long a replica keeps to one lane before it checks the others again.
 const TIME_SLICE: Duration = Duration::from_millis(50);
@@ -26,14 +28,19 @@ const TIME_SLICE: Duration = Duration::from_millis(50);
 /// With one lane, it simply waits on that lane. With several, waiting pulls could together bring too many messages, so
 /// it polls the lanes in rounds. If only one lane has work, it waits on that one for a [`TIME_SLICE`]. If none has, it
 /// subscribes to the inbox's subjects to learn of the next message.
+///
+/// A round asks the lanes of a higher priority first, except for the [`Turns`] that the lower ones are owed.
 pub(crate) struct Puller {
     bus: Bus,
     agent: String,
     fetcher: Fetcher,
-    /// The lanes whose consumer exists, in the order in which they are polled.
+    /// The lanes whose consumer exists, highest priority first, in the order in which they are polled.
     open: Vec<Lane>,
     /// The lanes whose consumer has not been found yet, usually because no leader has sent anything to them.
     unopened: Vec<Lane>,
+    /// The lanes for a high or a low priority whose consumer is not even looked for yet.
+    unused: UnusedLanes,
+    turns: Turns,
     next_probe: Instant,
     next_rotation: Instant,
     /// A subscription to every new message in the inbox, which is kept only while all lanes are empty.
@@ -53,14 +60,19 @@ enum Lookup {
 }
 
 impl Puller {
+    /// A lane whose normal twin is among `lanes` is pulled only once it has had a message.
     pub fn new(bus: &Bus, lanes: Vec<Lane>) -> Self {
         let agent = bus.identity().to_owned();
+        let is_twin = |lane: &Lane| !lane.priority().is_normal() && lanes.contains(&lane.normal());
+        let (unused, unopened) = lanes.iter().cloned().partition(is_twin);
         Self {
             bus: bus.clone(),
             agent,
             fetcher: Fetcher::new(bus),
             open: Vec::new(),
-            unopened: lanes,
+            unopened,
+            unused: UnusedLanes::new(unused),
+            turns: Turns::default(),
             next_probe: Instant::now(),
             next_rotation: Instant::now(),
             arrivals: None,
@@ -89,6 +101,12 @@ impl Puller {
         if !self.bus.link().up {
             return Err(broker_error("the connection is down"));
         }
+        let newly_used = stop.run_until_cancelled(self.unused.take_used(&self.bus)).await.transpose()?;
+        if let Some(lanes) = newly_used.filter(|lanes| !lanes.is_empty()) {
+            self.unopened.extend(lanes);
+            self.next_probe = Instant::now();
+            self.busy = None;
+        }
         if self.next_probe <= Instant::now() {
             stop.run_until_cancelled(self.probe()).await;
         }
@@ -111,7 +129,11 @@ impl Puller {
                 self.fetcher.fetch(lane, max_messages, Some(self.bus.limits.renewal()), stop, take).await?;
             }
             (_, Some((lane, left))) => {
-                self.fetcher.fetch(lane, max_messages, Some(left), stop, take).await?;
+                let taken = self.fetcher.fetch(lane, max_messages, Some(left), stop, take).await?;
+                // With no room left, messages begin to wait, and their priority must decide which is next.
+                if taken == max_messages && self.open.iter().any(|other| other.priority() != lane.priority()) {
+                    self.busy = None;
+                }
             }
             (_, None) => self.poll_lanes(max_messages, stop, take).await?,
         }
@@ -128,22 +150,24 @@ impl Puller {
         // The order changes only once in each time slice, because a replica with a backlog makes a round for every
         // permit that comes free.
         if self.next_rotation <= Instant::now() {
-            self.open.rotate_left(1);
+            for lanes in self.open.chunk_by_mut(have_same_priority) {
+                lanes.rotate_left(1);
+            }
             self.next_rotation = Instant::now() + TIME_SLICE;
         }
         let mut left = max_messages;
         let mut with_work = Vec::new();
-        for lane in &self.open {
-            if left > 0 && !stop.is_cancelled() {
-                let taken = self.fetcher.fetch(lane, left, None, stop, take).await?;
-                if taken > 0 {
-                    with_work.push(lane.clone());
-                }
-                left -= taken;
-            }
+        for priority in Priority::ALL {
+            let owed = self.turns.owed_to(priority).min(left);
+            left -= self.poll_priority(priority, owed, &mut with_work, stop, take).await?;
         }
-        let idle_ahead = self.open.iter().position(|lane| with_work.contains(lane));
-        self.open.rotate_left(idle_ahead.unwrap_or(0));
+        for priority in Priority::ALL {
+            left -= self.poll_priority(priority, left, &mut with_work, stop, take).await?;
+        }
+        for lanes in self.open.chunk_by_mut(have_same_priority) {
+            let idle_ahead = lanes.iter().position(|lane| with_work.contains(lane));
+            lanes.rotate_left(idle_ahead.unwrap_or(0));
+        }
         let busy = match (&with_work[..], self.arrivals.take()) {
             // If no room was left, some lanes may not have been asked, and so may have work too.
             ([lane], _) if left > 0 => Some(lane.clone()),
@@ -164,6 +188,33 @@ impl Puller {
         };
         self.busy = busy.map(|lane| (lane, Instant::now() + TIME_SLICE));
         Ok(())
+    }
+
+    /// Takes up to `max_messages` messages that the lanes of one priority have ready, and returns how many there were.
+    /// Adds the lanes that had any to `with_work`.
+    async fn poll_priority(
+        &mut self,
+        priority: Priority,
+        max_messages: usize,
+        with_work: &mut Vec<Lane>,
+        stop: &CancellationToken,
+        take: &mut impl FnMut(Delivery),
+    ) -> Result<usize> {
+        let mut total = 0;
+        for lane in self.open.iter().filter(|lane| lane.priority() == priority) {
+            if total < max_messages && !stop.is_cancelled() {
+                let taken = self.fetcher.fetch(lane, max_messages - total, None, stop, take).await?;
+                if taken > 0 && !with_work.contains(lane) {
+                    with_work.push(lane.clone());
+                }
+                total += taken;
+            }
+        }
+        self.turns.record(priority, total);
+        if total < max_messages {
+            self.turns.clear(priority);
+        }
+        Ok(total)
     }
 
     /// Waits for a message in one of the open lanes. The subscription also covers lanes that this replica does not
@@ -200,6 +251,7 @@ impl Puller {
         for (lane, lookup) in std::mem::take(&mut self.unopened).into_iter().zip(&lookups) {
             if *lookup == Lookup::Exists { self.open.push(lane) } else { self.unopened.push(lane) }
         }
+        self.open.sort_by_key(|lane| lane.priority().rank());
         let pause = if self.open.is_empty() {
             Duration::from_millis(50)
         } else if lookups.contains(&Lookup::NoAnswer) {
@@ -209,4 +261,8 @@ impl Puller {
         };
         self.next_probe = Instant::now() + pause;
     }
+}
+
+fn have_same_priority(a: &Lane, b: &Lane) -> bool {
+    a.priority() == b.priority()
 }

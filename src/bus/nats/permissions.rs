@@ -38,7 +38,9 @@ impl Permissions {
     }
 
     fn allow_operator(&mut self) {
-        self.allow_publish(["inbox.leader.runs-0", "inbox.leader.control", "index.run.*", "blob.>", "clock.now"]);
+        let submit_lanes = Lane::at_every_priority([Lane::runs(0)]);
+        self.allow_publish(submit_lanes.iter().map(|lane| format!("inbox.leader.{}", lane.token())));
+        self.allow_publish(["inbox.leader.control", "index.run.*", "blob.>", "clock.now"]);
         self.allow_subscribe(["watch.>"]);
         self.allow_request(
             "STREAM.INFO",
@@ -84,7 +86,7 @@ impl Permissions {
         // still pull a lane that this deploy drops.
         let accepts = &system.interfaces[name].accepts;
         let versions = system.catalog.all().map(|contract| &contract.id).filter(|id| accepts.knows(&id.name));
-        let lanes = Lane::served_with(versions).into_iter().chain([Lane::mail()]);
+        let lanes = Lane::at_every_priority(Lane::served_with(versions)).into_iter().chain([Lane::mail()]);
         self.allow_replica(name, lanes.map(|lane| consumer_name(name, &lane)));
         self.allow_publish([format!("result.*.*.{name}.*.*"), format!("note.*.*.{name}.*.*")]);
         // Even an agent that may send messages to nobody must be able to record that its message was refused.

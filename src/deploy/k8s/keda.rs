@@ -9,6 +9,7 @@ use crate::deploy::deployment::Deployment;
 use crate::deploy::files::Files;
 use crate::deploy::nats;
 use crate::error::Result;
+use crate::protocol::LEADER;
 
 const MAX_REPLICAS: u32 = 10;
 
@@ -36,12 +37,19 @@ pub(super) fn add(deployment: &Deployment, files: &mut Files, namespace: &str) -
             "scaleTargetRef": {"name": service.name},
             "minReplicaCount": service.replicas,
             "maxReplicaCount": service.replicas.max(MAX_REPLICAS),
-            "triggers": system.initial_lanes(service.identity).iter().map(trigger).collect::<Value>(),
+            "triggers": system.initial_lanes_at_every_priority(service.identity).iter().map(trigger).collect::<Value>(),
         });
         scalers.push(object("keda.sh/v1alpha1", "ScaledObject", &service.name, spec));
         // The Deployment's own count of replicas is removed, or every `kubectl apply` would undo the scaling.
         let patch = r#"[{"op": "remove", "path": "/spec/replicas"}]"#;
         patches.push(json!({"target": {"kind": "Deployment", "name": service.name}, "patch": patch}));
+    }
+    // KEDA takes the stream's last sequence for the lag of a consumer that is missing, and would scale to the maximum.
+    // So the leader must not wait for a priority to be used before it creates the consumers.
+    for leader in deployment.services.iter().filter(|service| service.identity == LEADER) {
+        let variable = json!({"name": "MUSTER_OPEN_PRIORITY_LANES", "value": "1"});
+        let patch = json!([{"op": "add", "path": "/spec/template/spec/containers/0/env/-", "value": variable}]);
+        patches.push(json!({"target": {"kind": "Deployment", "name": leader.name}, "patch": patch.to_string()}));
     }
     let overlay = json!({
         "apiVersion": KUSTOMIZE_API_VERSION,

@@ -9,6 +9,7 @@ use super::Reporter;
 use crate::bus::{ControlNotice, retry_forever};
 use crate::error::{Error, ErrorKind, Result};
 use crate::leader::Leader;
+use crate::leader::priority::StrandedCheck;
 use crate::protocol::{Address, Body, Cancel, Frame, LEADER, TaskError, code};
 use crate::run::{Dispatch, Input, RunStatus};
 use crate::text::clip;
@@ -110,13 +111,15 @@ impl AttemptDriver {
         let mut child_was_stalled = true;
         let started_at = Instant::now();
         let mut poll_at = Instant::now();
+        let mut stranded_check = StrandedCheck::default();
         if !may_be_sent {
             Box::pin(self.send_task(trace)).await?;
             poll_at += poll_interval;
         }
         loop {
             let reconnected = leader.bus.restored();
-            if poll_at <= Instant::now() {
+            let is_withdrawn = !is_nested_run && stranded_check.withdraw_if_stranded(&leader, &self.dispatch).await?;
+            if is_withdrawn || poll_at <= Instant::now() {
                 if let Some(result) = Box::pin(self.poll_once(trace)).await? {
                     return Ok(result);
                 }
@@ -190,13 +193,14 @@ impl AttemptDriver {
 
     async fn send_task(&mut self, trace: Option<&str>) -> Result<()> {
         let bus = &self.leader.bus;
-        let Dispatch { task, to, lane, address, body, message: earlier_message } = &self.dispatch;
+        let Dispatch { task, to, address, body, message: earlier_message, .. } = &self.dispatch;
         // Only the first send has an id for deduplication. Once a message is known to be gone, the same id would make
         // the broker drop its replacement.
         let dedup_id = earlier_message.is_none().then(|| address.key());
         let started_at = Instant::now();
         let message = retry_forever("dispatch a task", || async {
             let send = async {
+                let lane = &self.leader.lane_for(&self.dispatch);
                 bus.lanes().open(to, lane).await?;
                 let body = Body::Task(Box::new(body.clone()));
                 bus.inboxes().send(to, lane, address, body, trace, dedup_id.as_deref()).await

@@ -1,7 +1,7 @@
 //! The job that fires alarms. An alarm wakes a run at a set time, or once a task that no replica took can be taken. It
 //! may also carry a notice that did not fit in the control lane.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::contract::Lane;
 use crate::error::Result;
 use crate::leader::Leader;
 use crate::leader::notice::wake_up_body;
-use crate::protocol::{Address, LEADER, Timestamp, Wake};
+use crate::protocol::{Address, LEADER, Priority, Timestamp, Wake};
 use crate::run::{Fleet, UnservedTask};
 
 /// How many alarms of one queue are fired in a round, so that thousands for one target do not delay another target's.
@@ -74,17 +74,16 @@ async fn run_round(leader: &Arc<Leader>, cursor: &mut AlarmCursor, alarms: &mut 
     Ok(!fired.is_empty())
 }
 
-/// The alarms to fire in this round, with their sequences, in the order in which they were set.
+/// The alarms to fire in this round, with their sequences: by priority, and then in the order in which they were set.
 async fn find_due(leader: &Leader, alarms: &KnownAlarms) -> Result<Vec<(u64, Alarm)>> {
     let first_unserved = first_unserved_by_lane(leader, alarms).await?;
     let now = Timestamp::now();
-    let is_served =
-        |task: &UnservedTask| first_unserved.get(&(&task.agent, &task.lane)).is_some_and(|first| task.message < *first);
-    let is_due = |alarm: &Alarm| {
-        alarm.at <= now || alarm.resume.as_ref().is_some_and(|resume| resume.untaken.iter().any(is_served))
+    let is_served = |(task, priority): (&UnservedTask, Priority)| {
+        first_unserved.get(&(&task.agent, &task.lane, priority)).is_some_and(|first| task.message < *first)
     };
+    let is_due = |alarm: &Alarm| alarm.at <= now || untaken_tasks(alarm).any(is_served);
     let mut due: Vec<&(u64, Alarm)> = alarms.values().filter(|(_, alarm)| is_due(alarm)).collect();
-    due.sort_by_key(|(sequence, _)| *sequence);
+    due.sort_by_key(|(sequence, alarm)| (priority_of(alarm).rank(), *sequence));
 
     let mut count_by_queue = HashMap::<Option<&Lane>, usize>::new();
     let mut in_this_round = Vec::new();
@@ -98,20 +97,35 @@ async fn find_due(leader: &Leader, alarms: &KnownAlarms) -> Result<Vec<(u64, Ala
     Ok(in_this_round)
 }
 
-/// For each agent and lane that an alarm names: the sequence of the first task that waits there with no replica to take
-/// it, or `u64::MAX` if there is none. Heartbeats alone cannot show this, because a replica may have come, done a task
-/// and gone again while no leader was looking.
+/// The priority of the queue in which the alarm's run will wait for its turn.
+fn priority_of(alarm: &Alarm) -> Priority {
+    alarm.resume.as_ref().map_or(Priority::Normal, |resume| resume.queue.priority())
+}
+
+fn untaken_tasks(alarm: &Alarm) -> impl Iterator<Item = (&UnservedTask, Priority)> {
+    alarm.resume.iter().flat_map(|resume| &resume.untaken).map(|task| (task, priority_of(alarm)))
+}
+
+/// For each agent, lane and priority that an alarm names: the sequence of the first task that waits there with no
+/// replica to take it, or `u64::MAX` if there is none. Heartbeats alone cannot show this, because a replica may have
+/// come, done a task and gone again while no leader was looking.
 async fn first_unserved_by_lane<'a>(
     leader: &Leader,
     alarms: &'a KnownAlarms,
-) -> Result<HashMap<(&'a String, &'a Lane), u64>> {
-    let tasks = alarms.values().filter_map(|(_, alarm)| alarm.resume.as_ref()).flat_map(|resume| &resume.untaken);
-    let mut lanes: HashMap<_, _> = tasks.map(|task| ((&task.agent, &task.lane), u64::MAX)).collect();
-    for ((agent, lane), first) in &mut lanes {
-        if !leader.takes(agent, lane)
-            && let Some(queued) = leader.bus.inboxes().next_queued(agent, Some(lane), 0).await?
-        {
-            *first = queued.raw.sequence;
+) -> Result<HashMap<(&'a String, &'a Lane, Priority), u64>> {
+    let mut lanes = HashMap::new();
+    for (_, alarm) in alarms.values() {
+        lanes.extend(untaken_tasks(alarm).map(|(task, priority)| ((&task.agent, &task.lane, priority), u64::MAX)));
+    }
+    for ((agent, lane, priority), first) in &mut lanes {
+        if leader.takes(agent, lane) {
+            continue;
+        }
+        // A task of any priority is in the normal lane if it was sent while an older replica was serving.
+        for lane in BTreeSet::from([lane.normal(), lane.with_priority(*priority)]) {
+            if let Some(queued) = leader.bus.inboxes().next_queued(agent, Some(&lane), 0).await? {
+                *first = queued.raw.sequence.min(*first);
+            }
         }
     }
     Ok(lanes)

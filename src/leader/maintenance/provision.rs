@@ -1,10 +1,11 @@
 //! The job that keeps the broker set up. It creates the streams and consumers again when they go missing under a
-//! running leader, and follows the lanes that other leaders open.
+//! running leader, and follows the lanes that other leaders open, or that come into use for a priority.
 
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
 use crate::bus::{Bus, retry_forever};
@@ -12,7 +13,7 @@ use crate::contract::Lane;
 use crate::error::{Error, Result};
 use crate::leader::Leader;
 use crate::manifest::env;
-use crate::protocol::{LEADER, Timestamp};
+use crate::protocol::{LEADER, Priority, Timestamp};
 use crate::spec::System;
 use crate::sync::lock;
 
@@ -28,6 +29,7 @@ pub(super) async fn run(leader: &Arc<Leader>) {
         tokio::select! {
             () = reconnected => {}
             () = remove_acknowledged_messages(&leader.bus) => {}
+            () = serve_priorities_on_first_use(leader) => {}
             () = watch_until_stream_missing(leader) => {}
         }
         if let Err(error) = retry_forever("set up the broker", || provision(&leader.bus, &leader.project.system)).await
@@ -46,14 +48,47 @@ pub(in crate::leader) async fn provision(bus: &Bus, system: &System) -> Result<(
             .get(),
         None => system.stream_replicas,
     };
+    let opens_priority_lanes = match env::var("MUSTER_OPEN_PRIORITY_LANES").as_deref() {
+        None | Some("0") => false,
+        Some("1") => true,
+        Some(_) => return Err(Error::usage("MUSTER_OPEN_PRIORITY_LANES is neither 0 nor 1")),
+    };
     bus.provisioning().create_streams(stream_replicas).await?;
     let leader_lanes = system.leader_lanes().map(|lane| (LEADER, lane));
+    let lanes_of = |name: &str| {
+        if opens_priority_lanes { system.initial_lanes_at_every_priority(name) } else { system.initial_lanes(name) }
+    };
     let agent_lanes =
-        system.agents.keys().flat_map(|name| system.initial_lanes(name).into_iter().map(|lane| (name.as_str(), lane)));
+        system.agents.keys().flat_map(|name| lanes_of(name).into_iter().map(|lane| (name.as_str(), lane)));
     for (agent, lane) in agent_lanes.chain(leader_lanes).collect::<Vec<_>>() {
         bus.lanes().open(agent, &lane).await?;
     }
     Ok(())
+}
+
+/// Starts serving the leader's own lanes. The high ones that the startup checks have found come first, so that a
+/// backlog of normal runs gets no head start.
+pub(in crate::leader) fn serve_initial_lanes(leader: &Arc<Leader>) {
+    let opened = leader.bus.lanes().opened().into_iter();
+    let high = opened.filter(|(agent, lane)| agent == LEADER && lane.priority() == Priority::High);
+    for lane in high.map(|(_, lane)| lane).chain(leader.project.system.leader_lanes()) {
+        leader.serve_lane(&lane);
+    }
+}
+
+/// Serves each lane for new runs of a high or a low priority as soon as something is sent to it. That is only sooner
+/// than [`sync_lanes`] would, so errors are ignored. It never returns.
+async fn serve_priorities_on_first_use(leader: &Arc<Leader>) {
+    let serve = |lane: Lane| async move {
+        leader.bus.inboxes().next_publish(&lane).await?.await;
+        leader.bus.lanes().open(LEADER, &lane).await?;
+        leader.serve_lane(&lane);
+        Ok::<_, Error>(())
+    };
+    let mut lanes = Lane::at_every_priority((0..=leader.project.system.limits.nesting).map(Lane::runs));
+    lanes.retain(|lane| !lane.priority().is_normal());
+    join_all(lanes.into_iter().map(serve)).await;
+    std::future::pending().await
 }
 
 /// A broker that was killed can restart with messages that had been acknowledged. This removes them, and then never
@@ -94,14 +129,20 @@ pub(super) async fn sync_lanes(leader: &Arc<Leader>) -> Result<()> {
     let bus = &leader.bus;
     let opened = bus.lanes().opened();
     let is_serving = !lock(&leader.served_lanes).is_empty();
-    let (consumers, depths) = tokio::try_join!(bus.lanes().list(), bus.inboxes().depths())?;
+    let (mut consumers, depths) = tokio::try_join!(bus.lanes().list(), bus.inboxes().depths())?;
     let in_use = depths
         .into_keys()
         .filter(|(agent, lane)| consumers.len() < MAX_LANES && is_valid_lane(&leader.project.system, agent, lane));
     let missing: BTreeSet<_> = opened.into_iter().chain(in_use).filter(|key| !consumers.contains_key(key)).collect();
-    for (agent, lane) in &missing {
-        tracing::warn!("lane {lane} of `{agent}` has no consumer; creating it");
-        bus.lanes().reopen(agent, lane).await?;
+    for (agent, lane) in missing {
+        // A client cannot create a consumer, so the first submit of a priority always finds none.
+        if lane.priority().is_normal() || lane.depth_of_runs().is_none() {
+            tracing::warn!("lane {lane} of `{agent}` has no consumer; creating it");
+        }
+        bus.lanes().reopen(&agent, &lane).await?;
+        if lane.depth_of_runs().is_some() {
+            consumers.insert((agent, lane), 0);
+        }
     }
     for ((agent, lane), waiting) in &consumers {
         if agent != LEADER || !is_lane_of_runs(lane) {
@@ -110,9 +151,14 @@ pub(super) async fn sync_lanes(leader: &Arc<Leader>) -> Result<()> {
         if lane.queue_of().is_some() {
             leader.admission.queue(lane.clone()).set_backlog(*waiting as usize);
         }
-        if is_serving && !lock(&leader.served_lanes).contains(lane) {
+        if lock(&leader.served_lanes).contains(lane) {
+            continue;
+        }
+        if is_serving || lane.priority() == Priority::High {
             // The consumer exists, but opening the lane also gives it the lease of the current manifest.
             bus.lanes().open(LEADER, lane).await?;
+        }
+        if is_serving {
             leader.serve_lane(lane);
         }
     }
@@ -125,7 +171,7 @@ fn is_valid_lane(system: &System, agent: &str, lane: &Lane) -> bool {
         return is_lane_of_runs(lane);
     }
     system.agents.contains_key(agent)
-        && Lane::served_with(system.catalog.all().map(|contract| &contract.id)).contains(lane)
+        && Lane::served_with(system.catalog.all().map(|contract| &contract.id)).contains(&lane.normal())
 }
 
 fn is_lane_of_runs(lane: &Lane) -> bool {
