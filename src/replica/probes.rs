@@ -107,7 +107,8 @@ async fn render_metrics(replica: Option<&Replica>) -> String {
     METRICS.inbox_depth.clear();
     if let Some(depths) = depths {
         // Known lanes are set to zero first, so that an empty lane is reported too.
-        let own = lanes.into_iter().map(|lane| (bus.identity().to_owned(), lane));
+        let own = lanes.into_iter().filter(|lane| lane.priority().is_normal());
+        let own = own.map(|lane| (bus.identity().to_owned(), lane));
         let known = own.chain(bus.lanes().opened()).map(|key| (key, 0));
         for ((agent, lane), depth) in known.chain(depths) {
             let lane = lane.to_string();

@@ -1,4 +1,4 @@
-//! Conversations that release 26de4f1 began, and that today's programs end.
+//! Conversations that release 26de4f1 began, and that today's programs end; and its replicas under today's leader.
 //!
 //! That release did not keep a model's turn as it came, so its checkpoints and logs lack what strict servers want back.
 
@@ -93,4 +93,23 @@ fn on_openrouter() {
 fn a_task_that_began_on_chat_completions_ends_there() {
     let server = upgrade_in_mid_conversation(Dialect::Chat, false, "models.chat.api = 'responses'");
     assert!(server.asked("chat").iter().all(|asked| asked.dialect == Dialect::Chat));
+}
+
+#[test]
+fn a_replica_of_the_release_gets_the_tasks_of_every_priority() {
+    let system = System::new("agents.echo.exec = ['cat']");
+    let _leader = system.leader();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let connect = muster::Client::connect_to(system.path("muster.toml"), system.url.as_ref().unwrap());
+    let client = runtime.block_on(connect).unwrap();
+    let submit = |priority| {
+        let request = muster::Request::new("echo", json!({"n": 1})).priority(priority);
+        runtime.block_on(client.submit(request)).unwrap().run_id().to_owned()
+    };
+    let earlier = submit(muster::Priority::High);
+    system.await_stalled(&earlier, "no live replica");
+    let _echo = Process::spawn("old echo", old(&system, "muster-agent").arg("echo")).ready();
+    for run in [earlier, submit(muster::Priority::High), submit(muster::Priority::Low)] {
+        assert_eq!(completed(system.watch(&run)), json!({"n": 1}));
+    }
 }

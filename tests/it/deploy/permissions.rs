@@ -5,6 +5,7 @@ use serde_json::json;
 use super::{assert_no_violation, guarded, key_of, muster_as, replica};
 use crate::messages::{GARDEN, consumed, memories};
 use crate::support::model::{ScriptedModel, call, text};
+use crate::support::peer::{Identity, frame};
 use crate::support::{System, assert_has, completed, each, eventually};
 
 const WORK: &str = r#"
@@ -192,6 +193,26 @@ fn queues_parked_runs_and_a_deploy_need_no_more() {
     let _worker = replica(&system, "worker");
     runs.iter().for_each(|run| drop(completed(system.watch(run))));
     system.muster(&["check", "--live"]).expect(0);
+    assert_no_violation(&system);
+}
+
+#[test]
+fn priorities_need_no_more() {
+    let system = guarded(WORK);
+    let _processes = ["leader", "work"].map(|name| replica(&system, name));
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let options = async_nats::ConnectOptions::with_nkey(system.read(&key_of("operator")).trim().to_owned());
+    let client = runtime.block_on(options.connect(system.url.as_ref().unwrap())).unwrap();
+    for priority in ["high", "low"] {
+        let body = json!({"target": "outer", "input": {"value": 1}, "priority": priority});
+        let task = frame("TASK", "operator", "leader", (priority, priority), body);
+        let subject = format!("inbox.leader.runs-0~{priority}");
+        let sealed = Identity::of(&system, "operator").seal("frame", &subject, &task);
+        runtime.block_on(client.publish(format!("muster.test.{subject}"), sealed.into())).unwrap();
+        eventually("the run is known", || system.muster(&["runs", "show", priority]).code.filter(|code| *code == 0));
+        let report = system.watch(priority);
+        assert_eq!([&report["status"], &report["priority"]], ["complete", priority]);
+    }
     assert_no_violation(&system);
 }
 

@@ -6,6 +6,7 @@ mod fairness;
 mod keys;
 mod limits;
 mod memory;
+mod priority;
 mod store;
 
 use serde_json::Value;
