@@ -40,7 +40,7 @@ fn submit_many(system: &System, target: &str, priority: Priority, input: &Value,
         let client =
             muster::Client::connect_to(system.path("muster.toml"), system.url.as_ref().unwrap()).await.unwrap();
         let submit = async |_| {
-            let request = muster::Request::new(target, input).priority(priority);
+            let request = muster::Request::new(target, input.clone()).priority(priority);
             client.submit(request).await.unwrap().run_id().to_owned()
         };
         futures_util::stream::iter(0..count).map(submit).buffered(100).collect().await
