@@ -18,3 +18,7 @@ patches:
     kind: Deployment
     name: reviewer
   patch: "[{\"op\": \"remove\", \"path\": \"/spec/replicas\"}]"
+- target:
+    kind: Deployment
+    name: leader
+  patch: "[{\"op\":\"add\",\"path\":\"/spec/template/spec/containers/0/env/-\",\"value\":{\"name\":\"MUSTER_OPEN_PRIORITY_LANES\",\"value\":\"1\"}}]"

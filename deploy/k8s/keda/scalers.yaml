@@ -14,7 +14,21 @@ spec:
       natsServerMonitoringEndpoint: nats-nodes.muster-brief.svc:8222
       account: MUSTER
       stream: muster_brief_inbox
+      consumer: researcher~question~1~high
+      lagThreshold: "8"
+  - type: nats-jetstream
+    metadata:
+      natsServerMonitoringEndpoint: nats-nodes.muster-brief.svc:8222
+      account: MUSTER
+      stream: muster_brief_inbox
       consumer: researcher~question~1
+      lagThreshold: "8"
+  - type: nats-jetstream
+    metadata:
+      natsServerMonitoringEndpoint: nats-nodes.muster-brief.svc:8222
+      account: MUSTER
+      stream: muster_brief_inbox
+      consumer: researcher~question~1~low
       lagThreshold: "8"
 ---
 apiVersion: keda.sh/v1alpha1
@@ -32,7 +46,21 @@ spec:
       natsServerMonitoringEndpoint: nats-nodes.muster-brief.svc:8222
       account: MUSTER
       stream: muster_brief_inbox
+      consumer: writer~assignment~1~high
+      lagThreshold: "8"
+  - type: nats-jetstream
+    metadata:
+      natsServerMonitoringEndpoint: nats-nodes.muster-brief.svc:8222
+      account: MUSTER
+      stream: muster_brief_inbox
       consumer: writer~assignment~1
+      lagThreshold: "8"
+  - type: nats-jetstream
+    metadata:
+      natsServerMonitoringEndpoint: nats-nodes.muster-brief.svc:8222
+      account: MUSTER
+      stream: muster_brief_inbox
+      consumer: writer~assignment~1~low
       lagThreshold: "8"
 ---
 apiVersion: keda.sh/v1alpha1
@@ -50,5 +78,19 @@ spec:
       natsServerMonitoringEndpoint: nats-nodes.muster-brief.svc:8222
       account: MUSTER
       stream: muster_brief_inbox
+      consumer: reviewer~draft~1~high
+      lagThreshold: "8"
+  - type: nats-jetstream
+    metadata:
+      natsServerMonitoringEndpoint: nats-nodes.muster-brief.svc:8222
+      account: MUSTER
+      stream: muster_brief_inbox
       consumer: reviewer~draft~1
+      lagThreshold: "8"
+  - type: nats-jetstream
+    metadata:
+      natsServerMonitoringEndpoint: nats-nodes.muster-brief.svc:8222
+      account: MUSTER
+      stream: muster_brief_inbox
+      consumer: reviewer~draft~1~low
       lagThreshold: "8"
