@@ -16,7 +16,7 @@ workflows.inner.steps = [{ id = "a", agent = "worker" }]
 workflows.outer.steps = [{ id = "o", agent = "inner" }]
 workflows.asked.steps = [{ id = "a", agent = "worker", approve = "before" }]
 workflows.many.steps = [
-    { id = "each", agent = "worker", for_each = "range(input) | list", input = { wait_for = "go" }, max_parallel = 5000 },
+  { id = "each", agent = "worker", for_each = "range(input) | list", input = { wait_for = "go" }, max_parallel = 5000 },
 ]
 "#;
 
