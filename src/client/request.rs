@@ -230,6 +230,9 @@ impl Client {
         if start.is_some() {
             self.require_leaders_of(EDITION_OF_SCHEDULING, "delayed starts").await?;
         }
+        if !priority.is_normal() {
+            self.require_leaders_of(EDITION_OF_SCHEDULING, "priorities").await?;
+        }
         let run_id = id.clone().unwrap_or_else(new_id);
         // Only an id that the caller chose can be in use already. The digest shows whether that is the same request.
         let digest = id.is_some().then(|| request_digest(&target, &input));
@@ -273,7 +276,7 @@ impl Client {
         };
         let record = IndexRecord::pending(&address, &task, Timestamp::now(), 0);
         let trace = trace.map(|trace| trace.to_string());
-        let lane = Lane::runs(0);
+        let lane = Lane::runs(0).with_priority(priority);
         // A delayed run joins the queue of its key when it is due.
         let message = match key.filter(|_| start.is_none()) {
             Some(key) => Box::pin(self.send_with_ticket(&key, &lane, &address, task, trace.as_deref())).await?,

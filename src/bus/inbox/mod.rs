@@ -4,13 +4,16 @@
 //!   full one.
 //! - On the receiving side, `pull` chooses the lane to take work from, `fetch` makes one pull request, and `delivery`
 //!   is the leased message that results.
+//! - For priorities, `first_use` notices when their lanes come into use, and `turns` keeps the lower ones moving.
 //! - `repair` removes the messages that no replica will ever acknowledge.
 
 pub(super) mod delivery;
 mod fetch;
+mod first_use;
 pub(super) mod limit;
 pub(super) mod pull;
 mod repair;
+pub(super) mod turns;
 
 use std::collections::BTreeMap;
 
@@ -108,7 +111,7 @@ impl Inboxes<'_> {
 
     async fn check_room_for_run(self, lane: &Lane, task: &TaskBody) -> Result<()> {
         let queue = Lane::queue(task.depth.unwrap_or(0), task.target.as_deref().unwrap_or_default());
-        self.check_room(LEADER, &[lane, &queue]).await
+        self.check_room(LEADER, &[lane, &queue.with_priority(task.priority)]).await
     }
 
     /// Stores a TASK in one of the leader's own lanes, after the sends with an earlier `turn`. Returns its sequence.

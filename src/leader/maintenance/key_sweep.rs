@@ -118,7 +118,7 @@ impl Round<'_> {
         let inboxes = self.leader.bus.inboxes();
         let end = inboxes.last_sequence().await?;
         let mut submitted = HashSet::new();
-        for lane in [Lane::runs(0)] {
+        for lane in Lane::at_every_priority([Lane::runs(0)]) {
             let mut from = 0;
             while from <= end
                 && let Some(queued) = inboxes.next_queued(LEADER, Some(&lane), from).await?
