@@ -38,11 +38,13 @@ pub(crate) use nats::retry::retry_forever;
 pub(crate) use nats::streams::Raw;
 pub(crate) use store::alarms::{Alarm, AlarmCursor, ControlNotice, Resume};
 pub(crate) use store::checkpoints::Checkpoint;
-pub(crate) use store::dead_letters::DeadLetter;
+pub(crate) use store::dead_letters::{DeadLetter, Erased};
+pub(crate) use store::erase::Removed;
 pub(crate) use store::index::IndexRecord;
 pub(crate) use store::log::{Appended, Log};
 pub(crate) use store::mail::MailRecordKind;
 pub(crate) use store::memories::MemoryCursor;
+pub(crate) use store::receipts::{Receipt, ReceiptStage};
 pub(crate) use store::working_set::{Loading, WorkingSet};
 
 use crate::memory::{Budget, MemoryLimits};
@@ -64,7 +66,9 @@ use crate::spec::Limits;
 /// | [`notes`](Self::notes) | an identity's own records about an attempt |
 /// | [`checkpoints`](Self::checkpoints) | the finished parts of tasks |
 /// | [`blobs`](Self::blobs) | large payloads |
-/// | [`index`](Self::index) | the status of each run, and the removal of expired runs |
+/// | [`index`](Self::index) | the status of each run |
+/// | [`eraser`](Self::eraser) | the removal of runs that have expired or are forgotten |
+/// | [`receipts`](Self::receipts) | the leader's answers to requests to forget |
 /// | [`alarms`](Self::alarms) | the timers of parked and queued runs |
 /// | [`waits`](Self::waits) | open approvals and escalations |
 /// | [`sessions`](Self::sessions) | the state that runs of one session share |

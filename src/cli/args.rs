@@ -14,6 +14,7 @@ use super::commands::contracts::ContractsCommand;
 use super::commands::demo::DemoArgs;
 use super::commands::deploy::DeployArgs;
 use super::commands::escalations::EscalationsCommand;
+use super::commands::forget::ForgetArgs;
 use super::commands::init::InitArgs;
 use super::commands::keys::KeysCommand;
 use super::commands::mail::{MessagesArgs, SendArgs, TickArgs};
@@ -83,6 +84,10 @@ pub(super) enum Command {
         after_help = "Examples:\n  muster runs list --status failed\n  muster runs show RUN --json\n  muster runs approve RUN --step edit"
     )]
     Runs(RunsCommand),
+    /// Erase finished runs for good, or a session with its runs
+    #[command(after_help = "Examples:\n  muster forget --label customer=c-17        count the runs\n  \
+        muster forget --label customer=c-17 --yes\n  muster forget --session c-17 --yes")]
+    Forget(ForgetArgs),
     /// Show replicas, alive or dead, with their load, contract versions and waiting tasks
     #[command(after_help = "Example:\n  muster agents --json")]
     Agents,

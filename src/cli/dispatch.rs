@@ -3,7 +3,9 @@
 use super::args::{Cli, Command};
 use super::commands::agents::{self, InboxCommand};
 use super::commands::contracts::{self, ContractsCommand};
-use super::commands::{batch, check, demo, deploy, dev, escalations, init, keys, mail, run, runs, serve, start};
+use super::commands::{
+    batch, check, demo, deploy, dev, escalations, forget, init, keys, mail, run, runs, serve, start,
+};
 use super::globals::Globals;
 use super::output::Exit;
 use crate::error::Result;
@@ -20,6 +22,7 @@ pub(super) async fn execute(cli: Cli, manual: &'static [(&'static str, &'static 
         Command::Run(args) => run::run(globals, args).await,
         Command::Batch(args) => batch::batch(globals, args).await,
         Command::Runs(command) => runs::runs(globals, command).await,
+        Command::Forget(args) => forget::forget(globals, args).await,
         Command::Agents => agents::agents(globals).await,
         Command::Inbox(InboxCommand::Peek { agent, limit }) => agents::peek(globals, &agent, limit).await,
         Command::Contracts(ContractsCommand::Diff { old, new }) => contracts::diff(globals, &old, &new),

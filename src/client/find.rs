@@ -24,6 +24,23 @@ impl Found {
     }
 }
 
+/// What an id stands for.
+pub(super) enum Lookup {
+    Found(Box<Log>, Found),
+    /// A run that was forgotten at this time.
+    Forgotten(Timestamp),
+    Unknown,
+}
+
+pub(super) fn unknown(run_id: &str) -> Error {
+    Error::not_found(format!("there is no run `{run_id}`")).help("`muster runs list` shows the runs that are kept")
+}
+
+pub(super) fn forgotten(run_id: &str, at: Timestamp) -> Error {
+    Error::not_found(format!("there is no run `{run_id}`: it was forgotten at {at}"))
+        .help("a forgotten run cannot be brought back; submit a new one")
+}
+
 /// A request for a run: a TASK in the leader's inbox.
 pub(crate) struct Pending {
     pub target: String,
@@ -40,17 +57,32 @@ pub(crate) struct Pending {
 impl Client {
     /// Finds a run, with the position in its log up to which it was read. An unknown run is an error.
     pub(crate) async fn find(&self, run_id: &str) -> Result<(Log, Found)> {
-        let unknown = || {
-            Error::not_found(format!("there is no run `{run_id}`"))
-                .help("`muster runs list` shows the runs that are kept")
-        };
         if check_id("a run", run_id).is_err() || !self.bus.provisioning().is_done().await? {
-            return Err(unknown());
+            return Err(unknown(run_id));
         }
-        self.try_find(run_id).await?.ok_or_else(unknown)
+        match self.look_up(run_id).await? {
+            Lookup::Found(log, found) => Ok((*log, found)),
+            Lookup::Forgotten(at) => Err(forgotten(run_id, at)),
+            Lookup::Unknown => Err(unknown(run_id)),
+        }
     }
 
+    /// Finds the run that has an id, if one does. A forgotten run still takes up its id, which is an error here.
     pub(super) async fn try_find(&self, run_id: &str) -> Result<Option<(Log, Found)>> {
+        match self.look_up(run_id).await? {
+            Lookup::Found(log, found) => Ok(Some((*log, found))),
+            Lookup::Forgotten(at) => {
+                let cause = format!("run `{run_id}` was forgotten at {at}, and its id cannot be used again yet");
+                let retention = self.bus.limits.retention;
+                Err(Error::conflict(cause).help(format!(
+                    "give the new run another id; this one is free after `limits.retention`, {retention}"
+                )))
+            }
+            Lookup::Unknown => Ok(None),
+        }
+    }
+
+    pub(super) async fn look_up(&self, run_id: &str) -> Result<Lookup> {
         let mut record = self.bus.index().find(run_id).await?;
         loop {
             // The inbox is read before the log. If a leader has taken the TASK by now, it has left either a log or a
@@ -60,17 +92,21 @@ impl Client {
                 None => None,
             };
             let (log, run) = Log::read_indexed(&self.bus, run_id, record.clone()).await?;
+            let log = Box::new(log);
+            if let Some(at) = log.forgotten_at() {
+                return Ok(Lookup::Forgotten(at));
+            }
             if let Some(run) = run {
-                return Ok(Some((log, Found::Started(Box::new(run)))));
+                return Ok(Lookup::Found(log, Found::Started(Box::new(run))));
             }
             if let Some(pending) = pending {
-                return Ok(Some((log, Found::Pending(pending))));
+                return Ok(Lookup::Found(log, Found::Pending(pending)));
             }
-            let Some(previous) = record.filter(|record| record.message.is_some()) else { return Ok(None) };
+            let Some(previous) = record.filter(|record| record.message.is_some()) else { return Ok(Lookup::Unknown) };
             // The record names a TASK that is gone. Unless the record has changed since, the request was refused.
             record = self.bus.index().get(&previous.root_id, run_id).await?;
             if record.as_ref() == Some(&previous) {
-                return Ok(Some((log, Found::Refused(Box::new(self.refusal_report(&previous).await?)))));
+                return Ok(Lookup::Found(log, Found::Refused(Box::new(self.refusal_report(&previous).await?))));
             }
         }
     }

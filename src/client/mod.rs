@@ -5,6 +5,7 @@
 //! |---|---|
 //! | `request`, `answer`, `signal`, `send` | asking for a run, answering a wait, signalling a run, and sending each |
 //! | `find`, `watch` | finding a run by its id, and following it |
+//! | `forget` | erasing runs and sessions |
 //! | `listing`, `waits`, `mail` | the lists of runs, dead letters, waits, messages and memories |
 //! | `fleet`, `usage`, `deploy_check` | replicas and inboxes, the use of contracts, and `muster check --live` |
 //!
@@ -18,7 +19,7 @@ mod deploy_check;
 mod find;
 #[cfg(feature = "cli")]
 pub(crate) mod fleet;
-#[cfg(feature = "cli")]
+mod forget;
 pub(crate) mod listing;
 mod mail;
 mod request;
@@ -35,6 +36,7 @@ use std::time::Duration;
 
 pub use answer::Answer;
 pub(crate) use find::Found;
+pub use forget::{Forget, Forgotten, Kept};
 pub use mail::MessageReport;
 pub use request::Request;
 pub(crate) use request::check_id;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::find::forgotten;
 use super::request::conflict;
 use super::{Client, Found};
 use crate::bus::{Listener, Log, Notification, Raw};
@@ -267,6 +268,9 @@ impl Watch {
                 Err(error) if !error.is_retryable() => return Err(error),
                 Ok(_) if self.run.is_some() => self.misses = 0,
                 caught_up => Box::pin(self.check_still_there(caught_up.is_ok())).await?,
+            }
+            if let Some(at) = self.log.forgotten_at() {
+                return Err(forgotten(&self.run_id, at));
             }
             self.stale = false;
         }

@@ -5,7 +5,7 @@
 //! |---|---|---|
 //! | one for each depth of nesting | TASKs that ask for runs | `handle_submission` |
 //! | a queue for each target and depth | TASKs and wake-ups that wait for room | `handle_queued` |
-//! | control | cancels, answers, signals and wake-ups that must not wait | `handle_control` |
+//! | control | cancels, answers, signals, requests to forget, and wake-ups that must not wait | `handle_control` |
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +17,7 @@ use super::submission::Submission;
 use crate::bus::{Delivery, retry_forever};
 use crate::contract::Lane;
 use crate::error::Result;
-use crate::protocol::{Answer, Body, Cause, Domain, Frame, LEADER, Refusal, Sealed, SignalBody};
+use crate::protocol::{Answer, Body, Cause, Domain, ForgetBody, Frame, LEADER, Refusal, Sealed, SignalBody};
 use crate::replica::{AckAction, Permit};
 use crate::run::{BASE_FOOTPRINT, Input};
 use crate::sync::lock;
@@ -29,6 +29,12 @@ const CONTROL_PERMITS: usize = 32;
 /// How many messages of each other lane are handled at once. Each needs its [`Permit`] only until its run has been
 /// admitted, or has moved to its queue.
 const INTAKE_PERMITS: usize = 256;
+
+/// What a message of the control lane asks for.
+enum Control {
+    Run(Request),
+    Forget { request: String, body: ForgetBody },
+}
 
 impl Leader {
     /// Starts serving a lane of the leader's inbox, unless this replica serves it already.
@@ -109,11 +115,18 @@ impl Leader {
         Box::pin(self.finish_handling(&delivery, handled)).await
     }
 
-    /// Handles a CANCEL, an ANSWER, a SIGNAL or a wake-up. It takes effect at once, however full the run's queue is.
-    async fn handle_control(self: Arc<Self>, delivery: Delivery, permit: Permit) -> AckAction {
+    /// Handles a CANCEL, an ANSWER, a SIGNAL, a FORGET or a wake-up. It takes effect at once, however full the run's
+    /// queue is.
+    async fn handle_control(self: Arc<Self>, delivery: Delivery, mut permit: Permit) -> AckAction {
         let handled = match Box::pin(self.open_control(&delivery)).await {
             _ if self.replica.stopping.is_cancelled() => Ok(AckAction::HandBack(Duration::ZERO)),
-            Ok(Ok(request)) => Claimant::new(&self, &delivery, request, permit, None).claim_and_drive().await,
+            Ok(Ok(Control::Run(request))) => {
+                Claimant::new(&self, &delivery, request, permit, None).claim_and_drive().await
+            }
+            Ok(Ok(Control::Forget { request, body })) => {
+                permit.release();
+                Box::pin(self.forget(&request, body)).await
+            }
             Ok(Err(refusal)) => Ok(Box::pin(self.refuse(&delivery, refusal)).await),
             Err(error) => Err(error),
         };
@@ -146,7 +159,7 @@ impl Leader {
 
     /// Reads a message of the control lane. The inner error refuses the message, and the outer one means that it could
     /// not be checked.
-    async fn open_control(&self, delivery: &Delivery) -> Result<Result<Request, Refusal>> {
+    async fn open_control(&self, delivery: &Delivery) -> Result<Result<Control, Refusal>> {
         let frame = match self.open_fresh_frame(delivery) {
             Ok(frame) => frame,
             Err(refusal) => return Ok(Err(refusal)),
@@ -157,7 +170,13 @@ impl Leader {
         if matches!(&frame.body, Body::Signal(body) if matches!(**body, SignalBody::Send(_))) {
             self.replica.stopping.run_until_cancelled(self.await_earlier_signal(delivery, &frame.address.run)).await;
         }
-        Ok(control_request(frame))
+        Ok(match frame.body {
+            Body::Forget(body) => match body.check() {
+                Ok(()) => Ok(Control::Forget { request: frame.address.run, body }),
+                Err(why) => Err(Refusal::new(Cause::Malformed, why)),
+            },
+            _ => control_request(frame).map(Control::Run),
+        })
     }
 
     /// Records a refused message as a dead letter, and as a rule removes it from the inbox. The exception is a message

@@ -16,6 +16,7 @@
 //! |---|---|
 //! | `crash_loop` | finds a run that kills leaders |
 //! | `fleet` | answers questions about replicas from their heartbeats |
+//! | `forget` | erases finished runs and sessions, when the operator asks for it |
 //! | `maintenance` | runs the background jobs that belong to no single run |
 //! | `registry` | tracks the runs that this replica works on, and caches the state of released ones |
 //! | `replay` | rebuilds a run's state from its log |
@@ -37,6 +38,7 @@ mod crash_loop;
 mod effects;
 mod enqueue;
 mod fleet;
+mod forget;
 mod intake;
 mod maintenance;
 mod notice;

@@ -4,8 +4,8 @@ use semver::Version;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::{
-    Ack, Answer, Cancel, Cause, Heartbeat, JournalPage, LEADER, Message, OPERATOR, Operations, Outcome, Payload,
-    Progress, Refusal, SignalBody, TaskBody, Timestamp, codec,
+    Ack, Answer, Cancel, Cause, ForgetBody, Heartbeat, JournalPage, LEADER, Message, OPERATOR, Operations, Outcome,
+    Payload, Progress, Refusal, SignalBody, TaskBody, Timestamp, codec,
 };
 
 /// The version of the protocol that this build speaks.
@@ -64,6 +64,7 @@ pub(crate) enum Body {
     Operations(Operations),
     Journal(JournalPage),
     Signal(Box<SignalBody>),
+    Forget(ForgetBody),
 }
 
 impl Body {
@@ -80,6 +81,7 @@ impl Body {
             Self::Operations(_) => "OPERATIONS",
             Self::Journal(_) => "JOURNAL",
             Self::Signal(_) => "SIGNAL",
+            Self::Forget(_) => "FORGET",
         }
     }
 
@@ -103,6 +105,7 @@ impl Body {
             "OPERATIONS" => body(bytes).map(Self::Operations),
             "JOURNAL" => body(bytes).map(Self::Journal),
             "SIGNAL" => body(bytes).map(Self::Signal),
+            "FORGET" => body(bytes).map(Self::Forget),
             other => Err(Refusal::new(Cause::UnknownMethod, format!("method `{other}` is unknown to this release"))),
         }
     }
@@ -124,6 +127,7 @@ impl Body {
             | Self::Progress(_)
             | Self::Heartbeat(_)
             | Self::Cancel(_)
+            | Self::Forget(_)
             | Self::Message(_) => Vec::new(),
         }
     }
@@ -143,6 +147,7 @@ impl Serialize for Body {
             Self::Operations(body) => body.serialize(serializer),
             Self::Journal(body) => body.serialize(serializer),
             Self::Signal(body) => body.serialize(serializer),
+            Self::Forget(body) => body.serialize(serializer),
         }
     }
 }
@@ -287,7 +292,7 @@ impl Frame {
             }
             Body::Message(message) => message.recipient == to && ![LEADER, OPERATOR].contains(&from),
             Body::Cancel(_) => from == LEADER || (from == OPERATOR && to == LEADER),
-            Body::Answer(_) => from == OPERATOR && to == LEADER,
+            Body::Answer(_) | Body::Forget(_) => from == OPERATOR && to == LEADER,
             Body::Ack(_) | Body::Result(_) => from != OPERATOR && to == LEADER,
             Body::Progress(_) => from == LEADER || (from != OPERATOR && to == LEADER),
             Body::Heartbeat(_) => from != OPERATOR,

@@ -4,7 +4,7 @@
 //!
 //! | Layer | Files |
 //! |---|---|
-//! | the body of one method | `body`, `outcome` for a RESULT, `message` for a MESSAGE, `operation`, `signal` |
+//! | the body of one method | `body`, `outcome` for a RESULT, `message` for a MESSAGE, `operation`, `signal`, `forget` |
 //! | the [`Frame`] around it, encoded as MessagePack | `frame`, `codec` |
 //! | the signature around that, in [`Sealed`] | `seal`, `keys`, `tree` |
 //!
@@ -18,6 +18,7 @@
 mod body;
 pub(crate) mod codec;
 mod file;
+mod forget;
 mod frame;
 mod keys;
 mod message;
@@ -42,6 +43,7 @@ pub(crate) use body::{
     TaskContext, Wake, is_zero,
 };
 pub use file::File;
+pub(crate) use forget::ForgetBody;
 pub(crate) use frame::{Address, Body, Frame, new_id};
 pub(crate) use keys::{Keyring, Signer};
 pub use message::{Message, MessageKind};

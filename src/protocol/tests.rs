@@ -82,6 +82,7 @@ fn samples_of_operations() -> Vec<Frame> {
         frame("writer", LEADER, Body::Operations(operations)),
         frame(LEADER, "writer", Body::Journal(JournalPage { from: 0, total: 2, entries })),
         frame(OPERATOR, LEADER, Body::Signal(Box::new(SignalBody::Send(signal)))),
+        frame(OPERATOR, LEADER, Body::Forget(ForgetBody { runs: vec!["run-2".to_owned()], session: None })),
     ]
 }
 

@@ -28,6 +28,7 @@ pub(crate) struct Limits {
     pub drain: HumanDuration,
     pub clock_skew: HumanDuration,
     pub retention: HumanDuration,
+    pub session_retention: Option<HumanDuration>,
     pub memory: Size,
     pub memory_cap: Option<Size>,
 }
@@ -50,6 +51,7 @@ impl Default for Limits {
             drain: HumanDuration::secs(30),
             clock_skew: HumanDuration::secs(120),
             retention: HumanDuration::secs(30 * 86_400),
+            session_retention: None,
             memory: Size(256 << 20),
             memory_cap: None,
         }
@@ -67,6 +69,7 @@ impl Limits {
             ("dead_after", self.dead_after.0 >= self.heartbeat.0 * 2, "at least twice `heartbeat`"),
             ("lease", self.lease.0 >= Duration::from_millis(250), "at least 250ms"),
             ("clock_skew", self.clock_skew.0 >= Duration::from_secs(1), "at least 1s"),
+            ("session_retention", self.session_retention.is_none_or(|age| age.0.as_secs() >= 1), "at least 1s"),
             ("memory", self.memory.0 >= 1 << 20, "at least 1MiB"),
             ("memory_cap", self.memory_cap.is_none_or(|cap| cap.0 >= 32 << 20), "at least 32MiB"),
         ];

@@ -3,7 +3,8 @@
 //! A request passes through these files:
 //!
 //! 1. `server` accepts it, and `guard` checks its host, its origin and its token.
-//! 2. `api` routes it to a handler in `runs`, `events`, `waits`, `signals` or `lists`. `page` serves the web page.
+//! 2. `api` routes it to a handler in `runs`, `events`, `waits`, `signals`, `forget` or `lists`. `page` serves the web
+//!    page.
 //! 3. `extract` and `body` give the handler its arguments, from the request and from the shared state in `app`.
 //! 4. The handler answers with `json`, or with an `ApiError` from `error`.
 //!
@@ -17,6 +18,7 @@ mod body;
 mod error;
 mod events;
 mod extract;
+mod forget;
 mod guard;
 mod json;
 mod lists;

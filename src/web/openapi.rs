@@ -9,7 +9,8 @@ use serde_json::{Map, Value};
 
 use super::error::ErrorBody;
 use super::json::Json;
-use super::{events, lists, runs, signals, waits};
+use super::{events, forget, lists, runs, signals, waits};
+use crate::client::Forgotten;
 use crate::client::listing::RunPage;
 use crate::run::TaskReport;
 
@@ -30,6 +31,7 @@ fn request_schemas() -> Map<String, Value> {
     generator.subschema_for::<waits::AnswerBody>();
     generator.subschema_for::<waits::Resolution>();
     generator.subschema_for::<signals::Signal>();
+    generator.subschema_for::<forget::ForgetRequest>();
     generator.take_definitions(true)
 }
 
@@ -49,6 +51,7 @@ fn response_schemas() -> Map<String, Value> {
     generator.subschema_for::<lists::DeadLetters>();
     generator.subschema_for::<lists::Messages>();
     generator.subschema_for::<lists::Memories>();
+    generator.subschema_for::<Forgotten>();
     generator.take_definitions(true)
 }
 

@@ -83,6 +83,7 @@ fn the_document_has_every_route_and_method_and_describes_every_answer() {
     assert_eq!(api.get("targets").expect(200)["targets"][5]["accepts"][0]["contract"], "article@1.0.0");
     assert_eq!(api.get("runs").expect(200)["runs"].as_array().unwrap().len(), 5);
     assert_eq!(api.get("dead-letters").expect(200)["total"], 0);
+    assert_eq!(api.post("forget", json!({"run_id": "never", "yes": true})).expect(200)["removed"]["runs"], 1);
     assert_eq!(api.get("openapi.json").expect(200), api.document);
 
     let operations = paths.values().flat_map(|methods| methods.as_object().unwrap().values());

@@ -69,12 +69,15 @@ impl Permissions {
         for request in ["STREAM.INFO", "STREAM.CREATE", "STREAM.UPDATE"] {
             self.allow_request(request, &StreamKind::ALL);
         }
-        self.allow_request("STREAM.MSG.GET", &all_but(&[StreamKind::Mail, StreamKind::Memory]));
+        self.allow_request("STREAM.MSG.GET", &all_but(&[StreamKind::Memory]));
         self.allow_request(
             "STREAM.PURGE",
             &[StreamKind::Results, StreamKind::Log, StreamKind::Blobs, StreamKind::Index],
         );
         self.allow_request("STREAM.MSG.DELETE", &[StreamKind::Inbox, StreamKind::Index, StreamKind::Waits]);
+        // These are for `muster forget`, and for `limits.session_retention`.
+        self.allow_request("STREAM.PURGE", &[StreamKind::Sessions, StreamKind::Mail, StreamKind::Waits]);
+        self.allow_request("STREAM.MSG.DELETE", &[StreamKind::DeadLetters]);
         self.allow_request("CONSUMER.LIST", &[StreamKind::Inbox]);
         self.publish.push(format!("$JS.API.CONSUMER.CREATE.{}.>", self.subjects.stream_name(StreamKind::Inbox)));
     }

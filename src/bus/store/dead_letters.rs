@@ -1,14 +1,18 @@
 //! Dead letters: a record of each message that was refused, with the cause.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
+use super::erase::id_in_token;
+use super::sessions::session_of_root;
 use crate::bus::nats::stream_kind::StreamKind;
 use crate::bus::nats::streams::{Query, Raw};
 use crate::bus::{Bus, retry_forever};
 use crate::error::Result;
-use crate::protocol::{OPERATOR, Refusal, Timestamp, digest};
+use crate::protocol::{OPERATOR, Refusal, Sealed, Timestamp, codec, digest};
 use crate::telemetry::METRICS;
 use crate::text::{clip, printable};
 
@@ -30,6 +34,57 @@ pub(crate) struct DeadLetter {
     /// Its place in its stream, if it was stored.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sequence: Option<u64>,
+}
+
+/// The envelope of a record, for reading one without checking its signature.
+#[derive(Deserialize)]
+struct StoredLetter {
+    record: DeadLetter,
+}
+
+/// The ids of what is being erased.
+#[derive(Default)]
+pub(crate) struct Erased {
+    /// Root runs and nested ones.
+    pub runs: BTreeSet<String>,
+    /// Messages between agents.
+    pub messages: BTreeSet<String>,
+    pub session: Option<String>,
+}
+
+impl DeadLetter {
+    /// Whether the refused message belonged to something that is being erased. Its subject says so, or for a frame in an
+    /// inbox its first bytes do.
+    fn is_about(&self, erased: &Erased) -> bool {
+        if let Some(wait) = self.subject.strip_prefix("notify ") {
+            return wait.rsplit_once(':').is_some_and(|(run, _)| erased.runs.contains(run));
+        }
+        let is_session = |id: &str| erased.session.as_deref() == Some(id);
+        let tokens: Vec<&str> = self.subject.split('.').skip(2).collect();
+        match tokens[..] {
+            ["result" | "note" | "blob" | "log" | "live" | "watch", root, ..] => {
+                let root = id_in_token(root);
+                erased.runs.contains(&root) || session_of_root(&root).is_some_and(is_session)
+            }
+            ["session", session] => is_session(&id_in_token(session)),
+            ["mail" | "mailnote", _, id, ..] => erased.messages.contains(&id_in_token(id)),
+            _ => {
+                let excerpt = hex::decode(&self.excerpt).unwrap_or_default();
+                let field = |key| first_text_field(&excerpt, key);
+                field("root_id").or_else(|| field("run_id")).is_some_and(|run| erased.runs.contains(run))
+                    || field("session_id").is_some_and(is_session)
+                    || field("id").is_some_and(|id| erased.messages.contains(id))
+            }
+        }
+    }
+}
+
+/// The string that follows the first occurrence of a short key in MessagePack. An excerpt is cut off, so it cannot be
+/// decoded.
+fn first_text_field<'a>(bytes: &'a [u8], key: &str) -> Option<&'a str> {
+    let key = rmp_serde::to_vec(key).ok()?;
+    let value = memchr::memmem::find(bytes, &key)? + key.len();
+    rmp_serde::from_slice(&bytes[value..]).ok()
 }
 
 /// The store of dead letters.
@@ -124,6 +179,20 @@ impl DeadLetters<'_> {
         let from = last.sequence.saturating_sub(NEWEST).max(1);
         let stored = self.bus.streams().scan_range(StreamKind::DeadLetters, &filter, from, last.sequence).await?;
         Ok(stored.iter().rev().filter_map(|raw| self.open(raw)).find(is_wanted))
+    }
+
+    /// Removes the dead letters of what is being erased, and returns how many there were.
+    pub async fn erase(self, erased: &Erased) -> Result<u64> {
+        // A letter whose key is no longer trusted is not listed, but it still holds its excerpt.
+        let sequence_if_about = |raw: &Raw| {
+            let stored: StoredLetter = codec::decode(&Sealed::unverified(&raw.payload).ok()?.bytes).ok()?;
+            stored.record.is_about(erased).then_some(raw.sequence)
+        };
+        let found = self.bus.eraser().search(StreamKind::DeadLetters, sequence_if_about).await?;
+        for sequence in &found {
+            self.bus.streams().delete(StreamKind::DeadLetters, *sequence).await?;
+        }
+        Ok(found.len() as u64)
     }
 
     fn open(self, raw: &Raw) -> Option<DeadLetter> {

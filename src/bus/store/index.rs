@@ -193,24 +193,8 @@ impl Index<'_> {
         (writer == LEADER || (writer == OPERATOR && pending(&record))).then_some(record)
     }
 
-    /// Removes everything that is stored under a root run, in all streams. The logs are removed after the data that
-    /// they refer to. The run's index record is removed last, so that retention finds the run again if it is
-    /// interrupted.
-    pub async fn remove_run(self, root: &str) -> Result<()> {
-        let under = |prefix: &str| self.bus.subjects.prefixed(format!("{prefix}.{}.>", Token(root)));
-        let parts = [
-            (StreamKind::Results, under("result")),
-            (StreamKind::Results, under("note")),
-            (StreamKind::Blobs, under("blob")),
-            (StreamKind::Index, under("index.nested")),
-            (StreamKind::Index, under("index.alarm")),
-            (StreamKind::Index, self.bus.subjects.attention(root)),
-            (StreamKind::Log, under("log")),
-            (StreamKind::Index, self.bus.subjects.index_record(root, root)),
-        ];
-        for (kind, filter) in parts {
-            self.bus.streams().purge(kind, filter).await?;
-        }
-        Ok(())
+    /// Takes a root run out of the index. This is the last step of removing a run: see `erase.rs`.
+    pub(super) async fn remove_root(self, root: &str) -> Result<()> {
+        self.bus.streams().purge(StreamKind::Index, self.bus.subjects.index_record(root, root)).await
     }
 }

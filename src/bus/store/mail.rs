@@ -71,6 +71,23 @@ impl Mail<'_> {
         Ok(stored.iter().filter_map(open).collect())
     }
 
+    /// Reads the events of all messages, and keeps what `select` returns.
+    pub async fn search_events<E: DeserializeOwned, T>(self, select: impl Fn(E) -> Option<T>) -> Result<Vec<T>> {
+        let select_event = |raw: &Raw| {
+            let is_event = raw.subject.split('.').nth(2) == Some("mail");
+            is_event.then(|| self.bus.streams().open_owned_record(raw).ok()).flatten().and_then(&select)
+        };
+        self.bus.eraser().search(StreamKind::Mail, select_event).await
+    }
+
+    /// Removes all agents' records about a message. The events go last, because the message is found by them.
+    pub async fn erase(self, id: &str) -> Result<()> {
+        for kind in [MailRecordKind::Notes, MailRecordKind::Events] {
+            self.bus.eraser().purge(StreamKind::Mail, &self.subject(kind, "*", id, "*"), None).await?;
+        }
+        Ok(())
+    }
+
     /// Calls `visit` with the events of all messages, newest first, until it returns false.
     pub async fn visit_recent_events<T: DeserializeOwned>(self, mut visit: impl FnMut(T) -> bool) -> Result<()> {
         let streams = self.bus.streams();

@@ -21,14 +21,16 @@
 //!    upgraded leader has started, the stream is missing: `Waits::count` shows how a reader allows for that.
 //! 5. **Permissions.** In `nats/permissions.rs`, let each writer publish on the subjects, and each reader make its
 //!    requests on the stream. The leader and the operator may read every stream that is not excluded there.
-//! 6. **Retention.** Add records that expire with their run to `Index::remove_run`, and let the leader purge their
-//!    stream. Other records stay until the store deletes them, or the stream's own limits do.
+//! 6. **Retention.** Add records that expire with their run to the list in `erase.rs`, which `muster forget` uses
+//!    too, and let the leader purge their stream. Other records stay until the store deletes them, or the stream's
+//!    own limits do.
 //! 7. **Documentation.** Add the subjects and the record's format to `docs/reference/protocol.md`.
 
 pub(super) mod alarms;
 pub(super) mod blobs;
 pub(super) mod checkpoints;
 pub(super) mod dead_letters;
+pub(super) mod erase;
 pub(super) mod index;
 pub(super) mod log;
 mod logical_clock;
@@ -36,6 +38,7 @@ pub(super) mod mail;
 pub(super) mod memories;
 mod notes;
 mod rate_limit;
+pub(super) mod receipts;
 mod results;
 mod sessions;
 mod waits;

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use async_nats::HeaderMap;
 use serde::{Deserialize, Serialize};
 
+use super::erase::{Removed, id_in_token};
 use crate::bus::Bus;
 use crate::bus::nats::stream_kind::StreamKind;
 use crate::bus::nats::streams::{Query, Raw, broker_error};
@@ -62,26 +63,27 @@ impl Sessions<'_> {
     /// Adds a run's changes, unless the session has them already. `read_through` is the sequence that [`Self::read`]
     /// returned when the run began.
     pub async fn append(self, session: &str, seed: &str, changes: &Payload, read_through: u64) -> Result<()> {
-        // The changes are copied, because the original may be stored under its run and expire with that run.
-        let mut entry = Entry { seed: seed.to_owned(), changes: changes.unstored_copy(), after: None };
-        self.bus.blobs().store_large(&blob_root(session), vec![&entry.changes]).await?;
         let streams = self.bus.streams();
         let subject = self.subject(session);
         let has_same_seed =
             |raw: &Raw| streams.open_record::<Entry>(raw, &[LEADER]).is_ok_and(|stored| stored.seed == seed);
         let mut from = read_through + 1;
+        let mut tried_after = None;
         loop {
             let last = streams.get(StreamKind::Sessions, Query::Last(&subject)).await?.map_or(0, |raw| raw.sequence);
-            if entry.after == Some(last) {
+            if tried_after.replace(last) == Some(last) {
                 return Err(broker_error("another write to the session is under way"));
             }
-            entry.after = Some(last);
             if from <= last {
                 let newer = streams.scan(StreamKind::Sessions, &subject, from, usize::MAX).await?;
                 if newer.iter().any(has_same_seed) {
                     return Ok(());
                 }
             }
+            // The changes are copied, because the original may be stored under its run and expire with that run. They
+            // are stored after `last` was read: if the session is erased in between, with these chunks, the write fails.
+            let entry = Entry { seed: seed.to_owned(), changes: changes.unstored_copy(), after: Some(last) };
+            self.bus.blobs().store_large(&blob_root(session), vec![&entry.changes]).await?;
             let record = streams.seal_record(&subject, &entry);
             if streams.put(&subject, record, Some(last), HeaderMap::new()).await?.is_some() {
                 return Ok(());
@@ -131,6 +133,42 @@ impl Sessions<'_> {
 
     pub async fn load_text(self, session: &str, blob: &Blob) -> Result<Arc<str>> {
         self.bus.blobs().load_text(&blob_root(session), blob).await
+    }
+
+    /// Removes a session's entries, its snapshot and its chunks, which include the turns of runs that failed.
+    ///
+    /// An entry without its chunks would make the session unreadable. So the chunks go after the entries, and only those
+    /// that were there before.
+    pub async fn erase(self, session: &str) -> Result<Removed> {
+        let eraser = self.bus.eraser();
+        let mut removed = Removed::default();
+        let later_chunks = self.bus.streams().info(StreamKind::Blobs).await?.state.last_sequence + 1;
+        eraser.purge(StreamKind::Index, &self.snapshot_subject(session), None).await?;
+        removed.add("session_entries", eraser.purge(StreamKind::Sessions, &self.subject(session), None).await?);
+        for root in [blob_root(session), snapshot_root(session)] {
+            let chunks = eraser.under("blob", &root);
+            removed.add("chunks", eraser.purge(StreamKind::Blobs, &chunks, Some(later_chunks)).await?);
+        }
+        Ok(removed)
+    }
+
+    /// The first entry of any session at or after a sequence, unchecked, with the id of its session.
+    pub async fn next_entry(self, from: u64) -> Result<Option<(String, Raw)>> {
+        let found = self.bus.streams().get(StreamKind::Sessions, Query::Next(">", from)).await?;
+        Ok(found.map(|raw| (id_in_token(raw.subject.rsplit('.').next().unwrap_or_default()), raw)))
+    }
+
+    /// When the broker stored the session's last entry, if it has one.
+    pub async fn changed_at(self, session: &str) -> Result<Option<Timestamp>> {
+        let last = self.bus.streams().get(StreamKind::Sessions, Query::Last(&self.subject(session))).await?;
+        Ok(last.map(|raw| raw.time))
+    }
+
+    /// Whether a session has chunks, and no entry that could refer to them.
+    pub async fn has_only_chunks(self, session: &str) -> Result<bool> {
+        let chunks = self.bus.eraser().under("blob", &blob_root(session));
+        Ok(self.changed_at(session).await?.is_none()
+            && self.bus.streams().get(StreamKind::Blobs, Query::Next(&chunks, 0)).await?.is_some())
     }
 
     /// Starts a replay from a snapshot. Returns `None` if the snapshot cannot be read, or the broker no longer has the
@@ -240,4 +278,9 @@ fn blob_root(session: &str) -> String {
 
 fn snapshot_root(session: &str) -> String {
     format!("\r{session}")
+}
+
+/// The session whose chunks are stored under a root, if that is not the root of a run.
+pub(super) fn session_of_root(root: &str) -> Option<&str> {
+    root.strip_prefix(['\n', '\r'])
 }

@@ -21,6 +21,7 @@ pub(super) mod demo;
 pub(super) mod deploy;
 pub(super) mod dev;
 pub(super) mod escalations;
+pub(super) mod forget;
 pub(super) mod init;
 pub(super) mod keys;
 pub(super) mod mail;

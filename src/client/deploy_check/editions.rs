@@ -1,7 +1,7 @@
 //! Running replicas of an earlier release, which do not know a key that the manifest uses.
 
 use crate::manifest::Project;
-use crate::protocol::{EDITION_OF_APPROVED_CALLS, EDITION_OF_OPERATIONS, Heartbeat, LEADER};
+use crate::protocol::{EDITION_OF_APPROVED_CALLS, EDITION_OF_OPERATIONS, EDITION_OF_SCHEDULING, Heartbeat, LEADER};
 use crate::spec::audit::Finding;
 
 /// The keys that one edition has added, by the table that they belong to.
@@ -13,7 +13,7 @@ struct AddedKeys {
     steps: &'static [&'static str],
 }
 
-const ADDED_KEYS: [AddedKeys; 3] = [
+const ADDED_KEYS: [AddedKeys; 4] = [
     AddedKeys { edition: 1, limits: &["memory", "memory_cap"], entries: &[("agents", &["request"])], steps: &[] },
     AddedKeys {
         edition: EDITION_OF_OPERATIONS,
@@ -32,6 +32,7 @@ const ADDED_KEYS: [AddedKeys; 3] = [
         ],
         steps: &[],
     },
+    AddedKeys { edition: EDITION_OF_SCHEDULING, limits: &["session_retention"], entries: &[], steps: &[] },
 ];
 
 impl AddedKeys {

@@ -76,6 +76,9 @@ impl Claimant<'_> {
         };
         let log = match contents {
             LogContents::Run(replayed) => return Box::pin(self.prepare_existing_run(replayed, verdict)).await,
+            LogContents::Empty(log) if log.forgotten_at().is_some() => {
+                return Ok(Prepared::Done(Box::pin(leader.discard_for_forgotten_run(&root)).await));
+            }
             LogContents::Empty(log) => log,
         };
         match (&self.request, pending_task) {

@@ -3,7 +3,7 @@
 //! | Job | Does |
 //! |---|---|
 //! | [`alarms`] | wakes parked and queued runs when their alarms are due |
-//! | [`retention`] | removes finished runs that are older than `limits.retention` |
+//! | [`retention`] | removes finished runs, tombstones and sessions that have grown old |
 //! | [`provision`] | keeps the broker's streams and consumers in place |
 //! | [`wait_index_repair`] | makes the index of waits agree with the logs |
 //!

@@ -85,6 +85,42 @@ fn expiring_runs_needs_no_more() {
 }
 
 #[test]
+fn forgetting_needs_no_more_and_gives_the_operator_no_purge() {
+    let system = guarded(&format!("{WORK}{GARDEN}"));
+    let _processes = ["leader", "work", "set", "adam"].map(|name| replica(&system, name));
+    let large = json!({"session_state": {"text": "x".repeat(20_000)}});
+    let say = json!({"say": [{"to": "eve", "content": "Water."}]});
+    for (target, input) in [("outer", &large), ("set", &large), ("adam", &say)] {
+        system.muster(&["run", target, "--input", &input.to_string(), "--session", "s"]).expect(0);
+    }
+    let removed = system.muster(&["forget", "--session", "s", "--yes", "--json"]).expect(0).json()["removed"].take();
+    assert_eq!(json!([removed["runs"], removed["messages"], removed["session_entries"]]), json!([3, 1, 1]));
+    assert_no_violation(&system);
+    let purges = ["log", "session"].map(|stream| format!("$JS.API.STREAM.PURGE.muster_test_{stream}"));
+    assert_refused(&system, "operator", &[&purges[0], &purges[1], "$JS.API.STREAM.MSG.DELETE.muster_test_dead"], &[]);
+}
+
+#[test]
+fn forgetting_with_the_permissions_of_an_earlier_release_says_so_and_goes_on_later() {
+    let system = guarded(WORK);
+    let permissions = system.read("deploy/nats/permissions.conf");
+    let reload = |text: &str| {
+        let reloads = || system.broker().log().matches("Reloaded server configuration").count();
+        let before = reloads();
+        system.write("deploy/nats/permissions.conf", text);
+        system.broker().signal(rustix::process::Signal::HUP);
+        eventually("the broker has reloaded", || (reloads() > before).then_some(()));
+    };
+    reload(&permissions.replace("PURGE.muster_test_wait", "PURGE.muster_test_log"));
+    let _processes = ["leader", "work"].map(|name| replica(&system, name));
+    system.muster(&["run", "outer", "--input", "{}", "--id", "r"]).expect(0);
+    assert_has(&system.muster(&["forget", "r", "--yes"]).stderr, &["cannot erase the runs yet", "permissions"]);
+    reload(&permissions);
+    system.muster(&["forget", "r", "--yes"]).expect(0);
+    assert_eq!(system.muster(&["runs", "list", "--json"]).json()["runs"], json!([]));
+}
+
+#[test]
 fn messages_memories_and_paced_models_need_no_more() {
     let model = ScriptedModel::new(|asked, _| match (asked.model(), asked.turn()) {
         ("lead", 0) => call("chat", json!({"task": "greet"})),

@@ -119,6 +119,38 @@ impl Peer {
         }
     }
 
+    /// The subjects of the messages, in any stream, that have a text in their subject, headers or payload. The text is
+    /// also looked for in hexadecimal, which is how a dead letter quotes a message.
+    pub fn subjects_with(&self, text: &str) -> Vec<String> {
+        use futures_util::TryStreamExt;
+        let forms = [text.to_owned(), text.bytes().map(|byte| format!("{byte:02x}")).collect()];
+        let mut found = Vec::new();
+        for name in self.runtime.block_on(self.jetstream.stream_names().try_collect::<Vec<_>>()).unwrap() {
+            let stream = self.runtime.block_on(self.jetstream.get_stream(name)).unwrap();
+            let state = &stream.cached_info().state;
+            // Each sequence is asked for, so that nothing depends on the broker's index of subjects.
+            for sequence in state.first_sequence.max(1)..=state.last_sequence {
+                let message = match self.runtime.block_on(stream.get_raw_message(sequence)) {
+                    Ok(message) => message,
+                    Err(error)
+                        if error.kind() == async_nats::jetstream::stream::RawMessageErrorKind::NoMessageFound =>
+                    {
+                        continue;
+                    }
+                    Err(error) => panic!("cannot read message {sequence}: {error}"),
+                };
+                let head = format!("{} {:?}", message.subject, message.headers);
+                let is_in = |form: &String| {
+                    head.contains(form) || memchr::memmem::find(&message.payload, form.as_bytes()).is_some()
+                };
+                if forms.iter().any(is_in) {
+                    found.push(message.subject["muster.test.".len()..].to_owned());
+                }
+            }
+        }
+        found
+    }
+
     /// Waits until exactly this many messages match.
     #[track_caller]
     pub fn await_stored(&self, filter: &str, count: usize) -> Vec<Stored> {

@@ -60,7 +60,7 @@ impl Log {
                     self.advance(sequence, bytes);
                     return Ok(Appended::Stored);
                 }
-                Next::Entry(..) | Next::UnknownLeader(_) => return Ok(Appended::Superseded),
+                Next::Entry(..) | Next::UnknownLeader(_) | Next::Tombstone(_) => return Ok(Appended::Superseded),
                 // Junk that was skipped earlier has been deleted since.
                 Next::End if end < expected_tail => self.tail = end,
                 Next::End if self.tail == expected_tail => {

@@ -8,6 +8,10 @@ use crate::run::Event;
 
 pub(super) const FORMAT: u32 = 1;
 
+/// A tombstone has a format of its own, so that a leader of an earlier release halts at it, and does not take the log
+/// for an empty one.
+const TOMBSTONE_FORMAT: u32 = 2;
+
 /// An entry takes no further event once it is this large. Even with the largest event on top, it fits a NATS message.
 const FULL_BYTES: usize = 256 * 1024;
 
@@ -21,10 +25,18 @@ struct Entry<E = Event> {
 }
 
 /// The fields of an [`Entry`] that can be read without understanding its events.
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub(super) struct Head {
     pub format: u32,
     pub previous: u64,
+    /// Set in a tombstone, which has no other fields than these.
+    #[serde(default)]
+    pub forgotten: bool,
+}
+
+/// `previous` is the last sequence on the log's subject.
+pub(super) fn encode_tombstone(previous: u64) -> Vec<u8> {
+    codec::encode(&Head { format: TOMBSTONE_FORMAT, previous, forgotten: true })
 }
 
 /// An event with its time. An event of a later release cannot be decoded, and is an `Err` with its name.

@@ -1,10 +1,12 @@
 //! The append-only log of a run. This file reads it, `append` writes it, and `entry` has the stored format.
+//! `tombstone` ends the log of a run that is forgotten.
 //!
 //! Each entry names the sequence of the previous one, so the valid entries form a chain. Any other message on the log's
 //! subject, such as junk or a replayed entry, is not on the chain and changes nothing.
 
 mod append;
 mod entry;
+mod tombstone;
 
 use std::collections::{HashSet, VecDeque};
 use std::hash::{DefaultHasher, Hasher};
@@ -19,7 +21,7 @@ use crate::bus::nats::stream_kind::StreamKind;
 use crate::bus::nats::streams::{Query, Raw};
 use crate::bus::sign::keys::UNKNOWN_KEY_REMEDY;
 use crate::error::{Error, Result};
-use crate::protocol::{Cause, Domain, LEADER, Refusal, Sealed, codec};
+use crate::protocol::{Cause, Domain, LEADER, Refusal, Sealed, Timestamp, codec};
 use crate::run::{Event, Run};
 
 /// After this many entries have been read one by one, the rest of the log is fetched with concurrent requests.
@@ -53,6 +55,7 @@ pub(crate) struct Log {
     prefetched: VecDeque<Raw>,
     /// The sequences of signed entries that are not on the chain. Entries that follow one of them are not on it either.
     off_the_chain: HashSet<u64>,
+    forgotten_at: Option<Timestamp>,
 }
 
 /// What follows the last entry that has been read.
@@ -62,6 +65,8 @@ enum Next {
     /// A key that is not trusted here has claimed the run. It may belong to a new leader that others do trust, so an
     /// append after that claim could fork the log. The text says why the key was refused.
     UnknownLeader(String),
+    /// The run was forgotten at this time.
+    Tombstone(Timestamp),
     End,
 }
 
@@ -82,6 +87,7 @@ impl Log {
             length: 0,
             prefetched: VecDeque::new(),
             off_the_chain: HashSet::new(),
+            forgotten_at: None,
         }
     }
 
@@ -109,7 +115,8 @@ impl Log {
         loop {
             log.catch_up(&mut state).await?;
             // Retention removes a finished run's whole log before its index record.
-            let has_expired = |record: &IndexRecord| state.is_none() && record.status.is_finished();
+            let has_expired =
+                |record: &IndexRecord| log.forgotten_at.is_some() || (state.is_none() && record.status.is_finished());
             if record.as_ref().is_none_or(|record| log.last >= record.last_sequence || has_expired(record)) {
                 return Ok((log, state));
             }
@@ -130,7 +137,9 @@ impl Log {
             *self = Self::new(&self.bus, &self.root, &self.run, 0);
             *run = None;
         }
-        let end = end.map_or(0, |raw| raw.sequence);
+        // The entries before a tombstone are not read, because they and their payloads may be partly erased.
+        self.forgotten_at = end.as_ref().filter(|end| self.is_tombstone(end)).map(|end| end.time);
+        let end = end.filter(|_| self.forgotten_at.is_none()).map_or(0, |raw| raw.sequence);
         let length_before = self.length;
         self.prefetched.clear();
         while let Some((sequence, sealed)) = self.next_entry(end).await? {
@@ -141,6 +150,10 @@ impl Log {
             }
         }
         self.prefetched = VecDeque::new();
+        if let Some(at) = self.forgotten_at {
+            *self = Self { forgotten_at: Some(at), ..Self::new(&self.bus, &self.root, &self.run, 0) };
+            *run = None;
+        }
         Ok(starts_over)
     }
 
@@ -230,6 +243,10 @@ impl Log {
         match self.find_next(end).await? {
             Next::Entry(sequence, sealed) => Ok(Some((sequence, sealed))),
             Next::UnknownLeader(why) => Err(self.replay_error(&why, UNKNOWN_KEY_REMEDY)),
+            Next::Tombstone(at) => {
+                self.forgotten_at = Some(at);
+                Ok(None)
+            }
             Next::End => Ok(None),
         }
     }
@@ -255,6 +272,8 @@ impl Log {
                     self.off_the_chain.insert(raw.sequence);
                     Refusal::new(Cause::Stale, "a copy of an earlier log entry, or one of an owner that was superseded")
                 }
+                Ok((head, _)) if self.is_ended_by(&head) => return Ok(Next::Tombstone(raw.time)),
+                Ok((head, _)) if head.forgotten => Refusal::new(Cause::Stale, "a copy of an earlier run's tombstone"),
                 Ok((head, _)) if head.format > FORMAT => {
                     return Err(self.replay_error(
                         &format!("it has format {}, and this release reads {FORMAT}", head.format),
