@@ -91,7 +91,9 @@ pub use agent::{Agent, Context, Failure, Reply, Revision, Task, Upstream, agent,
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::programs;
-pub use client::{Answer, Client, MessageReport, Request, Update, Watch};
+pub use client::{
+    Answer, Bulk, BulkResult, Client, ListedRun, MessageReport, Request, RunFilter, RunPage, Update, Watch,
+};
 pub use error::{Error, ErrorKind, UsageKind};
 pub use mail::{Memory, MessageEvent, Occasion, Standing, Talk};
 pub use protocol::{Exchange, File, Message, MessageKind, Priority, State, TeamContext, Usage};

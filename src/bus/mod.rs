@@ -43,6 +43,7 @@ pub(crate) use store::index::IndexRecord;
 pub(crate) use store::log::{Appended, Log};
 pub(crate) use store::mail::MailRecordKind;
 pub(crate) use store::memories::MemoryCursor;
+pub(crate) use store::postings::{Backfill, Term};
 pub(crate) use store::working_set::{Loading, WorkingSet};
 
 use crate::memory::{Budget, MemoryLimits};
@@ -65,6 +66,7 @@ use crate::spec::Limits;
 /// | [`checkpoints`](Self::checkpoints) | the finished parts of tasks |
 /// | [`blobs`](Self::blobs) | large payloads |
 /// | [`index`](Self::index) | the status of each run, and the removal of expired runs |
+/// | [`postings`](Self::postings) | the runs of each session and label |
 /// | [`alarms`](Self::alarms) | the timers of parked and queued runs |
 /// | [`waits`](Self::waits) | open approvals and escalations |
 /// | [`sessions`](Self::sessions) | the state that runs of one session share |

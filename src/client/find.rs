@@ -4,7 +4,7 @@
 use super::{Client, check_id};
 use crate::bus::{IndexRecord, Log};
 use crate::error::{Error, Result};
-use crate::protocol::{Body, LEADER, Payload, Timestamp};
+use crate::protocol::{Body, LEADER, Labels, Payload, Priority, Timestamp};
 use crate::run::{Report, Run};
 
 /// How far a run has come.
@@ -35,6 +35,9 @@ pub(crate) struct Pending {
     pub message: u64,
     /// Whether a leader has moved the request to the queue of its target.
     pub is_queued: bool,
+    pub session: Option<String>,
+    pub labels: Labels,
+    pub priority: Priority,
 }
 
 impl Client {
@@ -85,7 +88,16 @@ impl Client {
         };
         let is_queued = task.moved.is_some();
         let stored_at = task.moved.map_or(queued.raw.time, |moved| moved.stored_at);
-        Ok(Some(Pending { target: task.target.unwrap_or_default(), input: task.input, stored_at, message, is_queued }))
+        Ok(Some(Pending {
+            target: task.target.unwrap_or_default(),
+            input: task.input,
+            stored_at,
+            message,
+            is_queued,
+            session: frame.address.session,
+            labels: task.labels,
+            priority: task.priority,
+        }))
     }
 
     async fn refusal_report(&self, record: &IndexRecord) -> Result<Report> {

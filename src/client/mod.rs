@@ -6,6 +6,7 @@
 //! | `request`, `answer`, `signal`, `send` | asking for a run, answering a wait, signalling a run, and sending each |
 //! | `find`, `watch` | finding a run by its id, and following it |
 //! | `listing`, `waits`, `mail` | the lists of runs, dead letters, waits, messages and memories |
+//! | `bulk`, `arguments` | cancelling and retrying by filter, and reading the labels and times that people write |
 //! | `fleet`, `usage`, `deploy_check` | replicas and inboxes, the use of contracts, and `muster check --live` |
 //!
 //! A new query goes into the file of its topic, and reads the broker through a handle of the bus. It should ask
@@ -14,11 +15,13 @@
 
 mod answer;
 #[cfg(feature = "cli")]
+pub(crate) mod arguments;
+mod bulk;
+#[cfg(feature = "cli")]
 mod deploy_check;
 mod find;
 #[cfg(feature = "cli")]
 pub(crate) mod fleet;
-#[cfg(feature = "cli")]
 pub(crate) mod listing;
 mod mail;
 mod request;
@@ -34,10 +37,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use answer::Answer;
+pub use bulk::{Bulk, BulkResult};
 pub(crate) use find::Found;
+pub use listing::{ListedRun, RunFilter, RunPage};
 pub use mail::MessageReport;
 pub use request::Request;
-pub(crate) use request::check_id;
+pub(crate) use request::{check_id, keeps_order};
 use waits::Open;
 pub use watch::{Update, Watch};
 
@@ -78,6 +83,8 @@ pub struct Client {
     /// When the leaders were last found to trust this client's key, or `None` if the last check failed or none was
     /// made.
     trusted_at: Arc<Mutex<Option<tokio::time::Instant>>>,
+    /// An edition that no running leader was below, and when that was found.
+    leaders_knew: Arc<Mutex<Option<(u32, tokio::time::Instant)>>>,
 }
 
 impl Client {
@@ -97,6 +104,7 @@ impl Client {
             bus: Bus::connect(&project, identity, url, ConnectMode::GiveUp).await?,
             project,
             trusted_at: Arc::default(),
+            leaders_knew: Arc::default(),
         })
     }
 
@@ -107,6 +115,7 @@ impl Client {
             bus: Bus::connect(&project, OPERATOR, url, ConnectMode::Wait).await?,
             project,
             trusted_at: Arc::default(),
+            leaders_knew: Arc::default(),
         })
     }
 
@@ -132,6 +141,9 @@ impl Client {
             (log, Found::Pending(pending)) => {
                 let _held = self.bus.hold_in_memory(log.root(), "the run's input", [pending.input.clone()]).await?;
                 let mut report = Report::pending(run_id, &pending.target, pending.input.to_value(), pending.stored_at);
+                report.session_id = pending.session;
+                report.labels = pending.labels;
+                report.priority = pending.priority;
                 if pending.is_queued {
                     report.summary = "pending: it waits for its turn".to_owned();
                 }

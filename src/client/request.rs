@@ -139,6 +139,11 @@ pub(crate) fn check_id(what: &str, id: &str) -> Result<()> {
         .help(format!("use 1 to {} bytes of printable text", Frame::MAX_ID)))
 }
 
+/// Whether runs of a target may start in the order of their submits, so that whoever submits many must keep to theirs.
+pub(crate) fn keeps_order(system: &System, target: &str) -> bool {
+    system.interfaces.contains_key(target)
+}
+
 pub(super) fn conflict(run_id: &str) -> Error {
     Error::conflict(format!("run `{run_id}` exists already, with another target or input"))
         .help("give the new run another id")
@@ -187,9 +192,11 @@ impl Client {
     }
 
     /// As [`Self::run`], but indexes the run at once, so that it can be found even if the caller is interrupted.
+    /// `stored` is called once the broker has the request.
     #[cfg(feature = "cli")]
-    pub(crate) async fn run_indexed(&self, request: Request) -> Result<Report> {
+    pub(crate) async fn run_indexed(&self, request: Request, stored: impl FnOnce()) -> Result<Report> {
         let Submitted { watch, record } = self.enqueue(request, Progress::Omit).await?;
+        stored();
         self.index_as_pending(record).await;
         watch.finish().await
     }
@@ -211,6 +218,9 @@ impl Client {
     async fn check_and_send(&self, request: Request, progress: Progress) -> Result<Submitted> {
         let contract = request.check(&self.project.system)?;
         let Request { target, input, id, session, trace, retry, labels, priority, start } = request;
+        if !labels.is_empty() {
+            self.require_leaders_of(EDITION_OF_SCHEDULING, "labels").await?;
+        }
         if start.is_some() {
             self.require_leaders_of(EDITION_OF_SCHEDULING, "delayed starts").await?;
         }
@@ -265,6 +275,19 @@ impl Client {
     /// Starts a new run from one that has ended, reusing its finished steps and items. With `from`, that step runs
     /// again, and so do all the steps that depend on it.
     pub async fn retry(&self, run_id: &str, from: Option<&str>) -> Result<Watch> {
+        self.submit(self.retry_request(run_id, from).await?).await
+    }
+
+    /// As [`Self::retry`], with an id for the new run. Returns whether that run was there already.
+    pub(super) async fn retry_as(&self, run_id: &str, from: Option<&str>, id: &str) -> Result<bool> {
+        let request = self.retry_request(run_id, from).await?.id(id);
+        let Submitted { record, .. } = self.enqueue(request, Progress::Omit).await?;
+        let has_joined = record.is_none();
+        self.index_as_pending(record).await;
+        Ok(has_joined)
+    }
+
+    async fn retry_request(&self, run_id: &str, from: Option<&str>) -> Result<Request> {
         let (_, found) = self.find(run_id).await?;
         if let Found::Refused(_) = found {
             return Err(Error::conflict(format!("run `{run_id}` never began, and its input is not kept"))
@@ -292,14 +315,13 @@ impl Client {
         let retry = Some(Retry { run_id: run_id.to_owned(), from: from.map(str::to_owned), undone: false });
         self.bus.blobs().load(&start.root_id, vec![&start.input]).await?;
         let input = start.input.unstored_copy();
-        let request = Request {
+        Ok(Request {
             session: start.session.clone(),
             retry,
             input,
             labels: start.labels.clone(),
             priority: start.priority,
             ..Request::new(&start.target, Value::Null)
-        };
-        self.submit(request).await
+        })
     }
 }

@@ -10,7 +10,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::{Address, Body, LEADER, OPERATOR, ReplicaState, new_id};
 use crate::sync::lock;
 
-/// How long the finding that the leaders trust this client's key is relied on.
+/// How long the finding that the leaders trust this client's key, or know a feature, is relied on.
 const TRUST_LIFETIME: Duration = Duration::from_secs(5);
 
 impl Client {
@@ -40,10 +40,16 @@ impl Client {
 
     /// Fails if a running leader is too old to know `feature`, since it would ignore that part of a request.
     pub(super) async fn require_leaders_of(&self, edition: u32, feature: &str) -> Result<()> {
+        if lock(&self.leaders_knew).is_some_and(|(known, at)| known >= edition && at.elapsed() < TRUST_LIFETIME) {
+            return Ok(());
+        }
         // A failure counts as no leaders. The send will run into the same failure, and report it better.
         let leaders = self.bus.presence().list(LEADER).await.unwrap_or_default();
         match leaders.iter().find(|leader| leader.is_alive(&self.bus) && leader.heartbeat.edition < edition) {
-            None => Ok(()),
+            None => {
+                *lock(&self.leaders_knew) = Some((edition, Instant::now()));
+                Ok(())
+            }
             Some(leader) => {
                 let replica = &leader.heartbeat.replica;
                 let cause = format!("nothing was sent, because {replica} is of a release that does not know {feature}");

@@ -124,7 +124,7 @@ impl Client {
         // The version with which a workflow accepted its input is in the index.
         let mut before = None;
         loop {
-            let page = self.bus.index().list(before, 256, |_| true).await?;
+            let page = self.bus.index().list(before, Timestamp::default(), 256, |_| true).await?;
             for (_, run) in page.iter().filter(|(_, run)| run.created_at >= since) {
                 if let Some(received) = &run.received {
                     counts.add_received(system, &run.target, received, run.created_at);

@@ -6,7 +6,7 @@ use axum::routing::{MethodRouter, get, post};
 
 use super::app::App;
 use super::error::ApiError;
-use super::{events, lists, openapi, runs, signals, waits};
+use super::{bulk, events, lists, openapi, runs, signals, waits};
 
 fn routes() -> Vec<(&'static str, MethodRouter<App>)> {
     vec![
@@ -17,6 +17,8 @@ fn routes() -> Vec<(&'static str, MethodRouter<App>)> {
         ("/api/v1/runs/{run}/cancel", post(runs::cancel)),
         ("/api/v1/runs/{run}/signals/{name}", post(signals::send)),
         ("/api/v1/runs/{run}/wake", post(signals::wake)),
+        ("/api/v1/bulk/cancel", post(bulk::cancel)),
+        ("/api/v1/bulk/retry", post(bulk::retry)),
         ("/api/v1/waits", get(waits::list)),
         ("/api/v1/waits/{wait}/approve", post(waits::approve)),
         ("/api/v1/waits/{wait}/reject", post(waits::reject)),

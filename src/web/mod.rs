@@ -14,6 +14,7 @@
 mod api;
 mod app;
 mod body;
+mod bulk;
 mod error;
 mod events;
 mod extract;

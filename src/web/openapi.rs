@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::error::ErrorBody;
 use super::json::Json;
-use super::{events, lists, runs, signals, waits};
+use super::{bulk, events, lists, runs, signals, waits};
 use crate::client::listing::RunPage;
 use crate::run::TaskReport;
 
@@ -25,6 +25,8 @@ fn request_schemas() -> Map<String, Value> {
     let mut generator = settings().for_deserialize().into_generator();
     generator.subschema_for::<runs::Submission>();
     generator.subschema_for::<runs::Cancellation>();
+    generator.subschema_for::<bulk::BulkCancel>();
+    generator.subschema_for::<bulk::BulkRetry>();
     generator.subschema_for::<waits::Approval>();
     generator.subschema_for::<waits::Rejection>();
     generator.subschema_for::<waits::AnswerBody>();
@@ -40,6 +42,7 @@ fn response_schemas() -> Map<String, Value> {
     let mut generator = settings().for_serialize().with_transform(remove_default).into_generator();
     generator.subschema_for::<ErrorBody>();
     generator.subschema_for::<RunPage>();
+    generator.subschema_for::<bulk::BulkResults>();
     generator.subschema_for::<runs::ReportBody>();
     generator.subschema_for::<TaskReport>();
     generator.subschema_for::<events::EventData<()>>();

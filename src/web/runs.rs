@@ -1,5 +1,6 @@
 //! The handlers that start, list, show and cancel runs.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use axum::http::{HeaderMap, StatusCode, header};
@@ -13,11 +14,12 @@ use super::body::Body;
 use super::error::{ApiError, ApiResult, bad_request};
 use super::extract::{Connected, Path, Query, page_size};
 use super::json::Json;
-use crate::client::Request;
-use crate::client::listing::{RunFilter, RunPage};
+use crate::client::arguments::{cancel_reason, parse_labels, parse_since, parse_time};
+use crate::client::{Request, RunFilter, RunPage};
 use crate::error::{Error, UsageKind};
-use crate::protocol::Timestamp;
-use crate::run::{Report, RunStatus};
+use crate::protocol::{Priority, Timestamp};
+use crate::run::Report;
+use crate::spec::HumanDuration;
 use crate::telemetry::trace_link;
 
 /// How long a cancel request waits for the run to end, before it answers 202.
@@ -56,6 +58,25 @@ pub(super) struct Submission {
     #[serde(default = "no_input")]
     input: Value,
     session_id: Option<String>,
+    /// Names and values by which the run can be found.
+    #[serde(default)]
+    labels: BTreeMap<String, String>,
+    priority: Option<Priority>,
+    /// Delays the start by a duration such as `48h`.
+    after: Option<String>,
+    /// Delays the start until an RFC 3339 time.
+    at: Option<String>,
+}
+
+fn delayed(request: Request, after: Option<String>, at: Option<String>) -> Result<Request, String> {
+    match (after, at) {
+        (None, None) => Ok(request),
+        (Some(after), None) => {
+            Ok(request.after(HumanDuration::parse(&after).map_err(|why| format!("`after`: {why}"))?.0))
+        }
+        (None, Some(at)) => Ok(request.at(parse_time(&at).map_err(|why| format!("`at`: {why}"))?)),
+        (Some(_), Some(_)) => Err("a run takes `after` or `at`, and this one has both".to_owned()),
+    }
 }
 
 pub(super) fn no_input() -> Value {
@@ -65,9 +86,13 @@ pub(super) fn no_input() -> Value {
 pub(super) async fn submit(
     Connected(client): Connected,
     headers: HeaderMap,
-    Body(Submission { target, input, session_id }, memory): Body<Submission>,
+    Body(Submission { target, input, session_id, labels, priority, after, at }, memory): Body<Submission>,
 ) -> ApiResult<Response> {
-    let mut request = Request::new(&target, input);
+    let request = Request::new(&target, input).priority(priority.unwrap_or_default());
+    let mut request = delayed(request, after, at).map_err(bad_request)?;
+    for (name, value) in labels {
+        request = request.label(name, value);
+    }
     if let Some(session_id) = session_id {
         request = request.session(session_id);
     }
@@ -94,18 +119,37 @@ pub(super) async fn submit(
     Ok((StatusCode::ACCEPTED, [(header::LOCATION, location)], report).into_response())
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct RunQuery {
-    status: Option<RunStatus>,
-    target: Option<String>,
-    before: Option<u64>,
-    limit: Option<usize>,
-}
-
-pub(super) async fn list(Connected(client): Connected, Query(query): Query<RunQuery>) -> ApiResult<Json<RunPage>> {
-    let RunQuery { status, target, before, limit } = query;
-    let filter = RunFilter { status, target, ..RunFilter::default() };
+/// The query is read as pairs, because `label` may be repeated.
+pub(super) async fn list(
+    Connected(client): Connected,
+    Query(query): Query<Vec<(String, String)>>,
+) -> ApiResult<Json<RunPage>> {
+    let mut filter = RunFilter::new();
+    let mut labels = Vec::new();
+    let mut before = None;
+    let mut limit = None;
+    for (name, value) in query {
+        let wrong = |why: &dyn std::fmt::Display| bad_request(format!("the parameter `{name}` is wrong: {why}"));
+        let is_repeated = match name.as_str() {
+            "status" => {
+                filter.status.replace(serde_json::from_value(value.into()).map_err(|why| wrong(&why))?).is_some()
+            }
+            "target" => filter.target.replace(value).is_some(),
+            "session_id" => filter.session.replace(value).is_some(),
+            "since" => filter.since.replace(parse_since(&value).map_err(|why| wrong(&why))?.into()).is_some(),
+            "before" => before.replace(value.parse::<u64>().map_err(|why| wrong(&why))?).is_some(),
+            "limit" => limit.replace(value.parse::<usize>().map_err(|why| wrong(&why))?).is_some(),
+            "label" => {
+                labels.push(value);
+                false
+            }
+            _ => return Err(wrong(&"use status, target, session_id, label, since, before or limit")),
+        };
+        if is_repeated {
+            return Err(wrong(&"it is given twice"));
+        }
+    }
+    filter.labels = parse_labels(&labels)?;
     Ok(Json(client.runs(&filter, before, page_size(limit)?).await?))
 }
 
@@ -142,8 +186,7 @@ pub(super) async fn cancel(
     Path(run): Path<String>,
     Body(Cancellation { reason }, _): Body<Cancellation>,
 ) -> ApiResult<Response> {
-    let reason = reason.map_or_else(|| "cancelled".to_owned(), |reason| format!("cancelled: {reason}"));
-    client.cancel(&run, &reason).await.map_err(ApiError::from_run_lookup)?;
+    client.cancel(&run, &cancel_reason(reason)).await.map_err(ApiError::from_run_lookup)?;
     let ending = client.watch(&run).await?.through_waits().finish();
     let respond = |report: Report| action_response(report.status.is_finished(), &report);
     match tokio::time::timeout(CANCEL_TIMEOUT, ending).await {

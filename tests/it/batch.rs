@@ -3,8 +3,9 @@
 use std::io::Write;
 
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
+use crate::support::peer::Peer;
 use crate::support::{Process, System, assert_has, each, eventually};
 
 fn system() -> System {
@@ -160,4 +161,27 @@ fn results_that_cannot_be_written_are_an_error() {
     std::fs::create_dir(system.path("out.csv")).unwrap();
     system.write("go", "");
     assert_has(&batch.finish().expect(1).stderr, &["cannot write out.csv", "--id"]);
+}
+
+#[test]
+fn every_run_gets_the_options_and_is_submitted_in_the_order_of_the_file() {
+    let system = system();
+    system.leader().stop();
+    let peer = Peer::new(&system);
+    // A large line takes longer to submit than those after it, and an invalid one is not submitted at all.
+    let line = |n: usize| match n % 10 {
+        3 => "{}\n".to_owned(),
+        5 => json!({"output": "x".repeat(200_000)}).to_string() + "\n",
+        _ => json!({"output": n}).to_string() + "\n",
+    };
+    system.write("in.jsonl", (1..=40).map(line).collect::<String>());
+    let options = ["--id", "b", "--label", "import=march", "--priority", "low", "--after", "48h"];
+    let _batch = system.spawn(&[&["batch", "echo", "in.jsonl"], &options[..]].concat());
+
+    let tasks: Value = peer.await_stored("inbox.leader.*", 36).iter().map(|task| task.content()).collect();
+    let ids: Value = (1..=40).filter(|n| n % 10 != 3).map(|n| format!("b-{n}")).collect();
+    assert_eq!(each(&tasks, "/task_id"), ids);
+    let first = &tasks[0]["body"];
+    assert_eq!((&first["labels"], &first["priority"]), (&json!({"import": "march"}), &json!("low")));
+    assert!(first["start_at"].is_u64() && first["start_at"] == tasks[35]["body"]["start_at"]);
 }

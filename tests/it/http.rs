@@ -82,6 +82,12 @@ fn the_document_has_every_route_and_method_and_describes_every_answer() {
     assert_eq!(each(&api.get("agents").expect(200)["agents"], "/name"), json!(["leader", "echo", "publisher"]));
     assert_eq!(api.get("targets").expect(200)["targets"][5]["accepts"][0]["contract"], "article@1.0.0");
     assert_eq!(api.get("runs").expect(200)["runs"].as_array().unwrap().len(), 5);
+    eventually("the cancelled run is retried", || {
+        let retried = api.post("bulk/retry", json!({"filter": {"status": "cancelled"}, "confirm": true})).expect(200);
+        (each(&retried["runs"], "/run_id") == json!(["never"])).then_some(())
+    });
+    let cancelled = api.post("bulk/cancel", json!({"filter": {"target": "signed"}, "confirm": true})).expect(200);
+    api.await_status(cancelled["runs"][0]["run_id"].as_str().unwrap(), "cancelled");
     assert_eq!(api.get("dead-letters").expect(200)["total"], 0);
     assert_eq!(api.get("openapi.json").expect(200), api.document);
 

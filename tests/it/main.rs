@@ -14,6 +14,7 @@ mod examples;
 mod exec;
 mod failover;
 mod files;
+mod finding;
 mod garden;
 mod handlers;
 mod http;

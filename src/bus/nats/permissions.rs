@@ -39,6 +39,8 @@ impl Permissions {
 
     fn allow_operator(&mut self) {
         self.allow_publish(["inbox.leader.runs-0", "inbox.leader.control", "index.run.*", "blob.>", "clock.now"]);
+        self.allow_publish(["label.term.*", "label.run.*"]);
+        self.allow_request("STREAM.INFO", &[StreamKind::Labels]);
         self.allow_subscribe(["watch.>"]);
         self.allow_request(
             "STREAM.INFO",
@@ -75,6 +77,8 @@ impl Permissions {
             &[StreamKind::Results, StreamKind::Log, StreamKind::Blobs, StreamKind::Index],
         );
         self.allow_request("STREAM.MSG.DELETE", &[StreamKind::Inbox, StreamKind::Index, StreamKind::Waits]);
+        self.allow_publish(["label.>"]);
+        self.allow_request("STREAM.MSG.DELETE", &[StreamKind::Labels]);
         self.allow_request("CONSUMER.LIST", &[StreamKind::Inbox]);
         self.publish.push(format!("$JS.API.CONSUMER.CREATE.{}.>", self.subjects.stream_name(StreamKind::Inbox)));
     }

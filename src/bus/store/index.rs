@@ -5,12 +5,14 @@ use async_nats::HeaderMap;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::bus::Bus;
 use crate::bus::nats::stream_kind::StreamKind;
 use crate::bus::nats::streams::{Query, Raw, broker_error, encode_record};
 use crate::bus::nats::subjects::Token;
+use crate::bus::{Bus, Log};
 use crate::error::Result;
-use crate::protocol::{Address, Domain, LEADER, Labels, OPERATOR, Received, TaskBody, Timestamp};
+use crate::protocol::{
+    Address, Body, Domain, EDITION, EDITION_OF_SCHEDULING, LEADER, Labels, OPERATOR, Received, TaskBody, Timestamp,
+};
 use crate::run::{ParkedFor, Run, RunStatus};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -39,6 +41,14 @@ pub(crate) struct IndexRecord {
     pub session: Option<String>,
     #[serde(default, skip_serializing_if = "Labels::is_empty")]
     pub labels: Labels,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finished_at: Option<Timestamp>,
+    /// What the run's calls to models had cost when this was written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost: Option<f64>,
+    /// The edition of the program that wrote this, or 0 for one before [`EDITION_OF_SCHEDULING`].
+    #[serde(default)]
+    pub edition: u32,
 }
 
 impl IndexRecord {
@@ -53,6 +63,7 @@ impl IndexRecord {
             message: Some(message),
             session: address.session.clone(),
             labels: task.labels.clone(),
+            edition: EDITION,
             ..Self::default()
         }
     }
@@ -75,7 +86,15 @@ impl IndexRecord {
             suspended: run.parked_for() == Some(ParkedFor::Suspension),
             session: start.session.clone(),
             labels: start.labels.clone(),
+            finished_at: run.finished.as_ref().map(|finished| finished.at),
+            cost: run.usage.cost,
+            edition: EDITION,
         }
+    }
+
+    /// Whether this is from a release that did not index a run's session, labels, end and cost.
+    pub fn lacks_details(&self) -> bool {
+        self.edition < EDITION_OF_SCHEDULING
     }
 }
 
@@ -93,13 +112,44 @@ impl Bus {
 
 impl Index<'_> {
     /// Writes a run's record, unless the stored record is at least as new. Records are ordered by their position in the
-    /// log, and then by the sequence of their TASK.
+    /// log, and then by the sequence of their TASK. It also posts the run under its session and labels.
     pub async fn put(self, record: &IndexRecord) -> Result<()> {
         let subject = self.bus.subjects.index_record(&record.root_id, &record.run_id);
         let payload = self.bus.seal_in_batch(Domain::Record, &subject, encode_record(record)).await;
         let position = |record: &IndexRecord| (record.last_sequence, record.message);
         let is_as_new = |raw: &Raw| self.open(raw).is_some_and(|stored| position(&stored) >= position(record));
-        self.put_unless(&subject, payload, is_as_new).await
+        self.put_unless(&subject, payload, is_as_new).await?;
+        if record.session.is_some() || !record.labels.is_empty() {
+            Box::pin(self.bus.postings().add(record)).await?;
+        }
+        Ok(())
+    }
+
+    /// If a root run's record [lacks details](IndexRecord::lacks_details), takes them from the run's log or its TASK.
+    /// The record stays as it is if neither can be read.
+    pub async fn add_details(self, record: &mut IndexRecord) -> Result<()> {
+        if !record.lacks_details() {
+            return Ok(());
+        }
+        // The inbox is read before the log, because a leader may take the TASK at any moment.
+        if let Some(message) = record.message
+            && let Some(Ok(frame)) = self.bus.inboxes().get(message).await?.map(|queued| queued.frame)
+            && let Body::Task(task) = frame.body
+            && frame.address.task == record.run_id
+        {
+            record.session = frame.address.session;
+            record.labels = task.labels;
+            return Ok(());
+        }
+        match Box::pin(Log::read_indexed(self.bus, &record.run_id, Some(record.clone()))).await {
+            Ok((_, Some(run))) => {
+                let IndexRecord { session, labels, finished_at, cost, .. } = IndexRecord::of(&run, 0, 0);
+                *record = IndexRecord { session, labels, finished_at, cost, ..record.clone() };
+                Ok(())
+            }
+            Err(error) if error.is_retryable() => Err(error),
+            Ok((_, None)) | Err(_) => Ok(()),
+        }
     }
 
     /// Replaces the message on a subject of the index stream, unless `keep` returns true for it.
@@ -135,10 +185,11 @@ impl Index<'_> {
     }
 
     /// Up to `limit` root runs that `keep` accepts, most recently changed first. Each comes with its sequence, which as
-    /// `before` lists the runs that follow it.
+    /// `before` lists the runs that follow it. The search stops at the first record that was written before `since`.
     pub async fn list(
         self,
         before: Option<u64>,
+        since: Timestamp,
         limit: usize,
         keep: impl Fn(&IndexRecord) -> bool,
     ) -> Result<Vec<(u64, IndexRecord)>> {
@@ -162,6 +213,10 @@ impl Index<'_> {
             }
             end = start;
             width = if window.is_empty() { (width * 2).min(MAX_WIDTH) } else { MIN_WIDTH };
+            if window.first().is_some_and(|raw| raw.time < since) {
+                window.retain(|raw| raw.time >= since);
+                end = 0;
+            }
             let records = window.iter().rev().filter_map(|raw| Some((raw.sequence, self.open(raw)?)));
             page.extend(records.filter(|(_, record)| keep(record)));
         }
@@ -178,6 +233,10 @@ impl Index<'_> {
             .get(StreamKind::Index, Query::Next(&self.bus.subjects.prefixed("index.run.*"), from))
             .await?;
         Ok(found.map(|raw| (raw.clone(), self.open(&raw))))
+    }
+
+    pub async fn last_sequence(self) -> Result<u64> {
+        Ok(self.bus.streams().info(StreamKind::Index).await?.state.last_sequence)
     }
 
     /// When the index was last written, by the broker's clock.
@@ -211,6 +270,6 @@ impl Index<'_> {
         for (kind, filter) in parts {
             self.bus.streams().purge(kind, filter).await?;
         }
-        Ok(())
+        self.bus.postings().remove(root).await
     }
 }

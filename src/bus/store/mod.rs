@@ -35,6 +35,7 @@ mod logical_clock;
 pub(super) mod mail;
 pub(super) mod memories;
 mod notes;
+pub(super) mod postings;
 mod rate_limit;
 mod results;
 mod sessions;

@@ -6,6 +6,7 @@ use super::shared::follow::{FollowArgs, start_programs_of_root, watch_until_done
 use crate::cli::globals::Globals;
 use crate::cli::output::{Exit, describe, note, print_json, shell_quoted};
 use crate::cli::system::{Connection, replica_program};
+use crate::client::arguments::cancel_reason;
 use crate::client::{Client, Found};
 use crate::error::{Error, Result};
 use crate::process::ChildProcess;
@@ -25,9 +26,8 @@ pub(super) async fn cancel(
     if report.status.is_finished() {
         note(format_args!("run {run} had ended already: it is {}", report.status));
     } else {
-        let reason = reason.map_or_else(|| "cancelled".to_owned(), |reason| format!("cancelled: {reason}"));
-        connection.client.cancel(run, &reason).await?;
-        if wait_for_leader(connection, run).await? {
+        connection.client.cancel(run, &cancel_reason(reason)).await?;
+        if with_leader(connection, wait_until_acted_on(&connection.client, run)).await? {
             report = wait_for_undo(globals, connection, run).await?;
             print_outcome(&report);
         } else {
@@ -41,25 +41,29 @@ pub(super) async fn cancel(
     Ok(Exit::Success)
 }
 
-/// Returns whether a leader has acted on the cancel in time, so that the run has ended or is undoing its steps.
-async fn wait_for_leader(connection: &Connection, run: &str) -> Result<bool> {
-    let client = &connection.client;
-    // A transient system gets a leader but no agents, because they would start on the tasks that are being cancelled.
+/// Gives a transient system a leader while `work` is done. It gets no agents, because they would start on the tasks
+/// that are being cancelled.
+pub(super) async fn with_leader<T>(connection: &Connection, work: impl Future<Output = Result<T>>) -> Result<T> {
     let mut leader = match connection.local_url() {
-        Some(url) if connection.is_transient() => Some(spawn_leader(client, url)?),
+        Some(url) if connection.is_transient() => Some(spawn_leader(&connection.client, url)?),
         _ => None,
     };
+    let done = work.await;
+    if let Some(leader) = &mut leader {
+        leader.stop(Duration::from_secs(3)).await;
+    }
+    done
+}
+
+/// Returns false if the run has neither ended nor begun to undo its steps in time.
+pub(super) async fn wait_until_acted_on(client: &Client, run: &str) -> Result<bool> {
     let acted = async {
         while !has_ended_or_undoes(client, run).await? {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
         Ok(true)
     };
-    let acted = tokio::time::timeout(PATIENCE, acted).await;
-    if let Some(leader) = &mut leader {
-        leader.stop(Duration::from_secs(3)).await;
-    }
-    acted.unwrap_or(Ok(false))
+    tokio::time::timeout(PATIENCE, acted).await.unwrap_or(Ok(false))
 }
 
 /// The undo of a run begins in its nested runs, if it has any that are open.

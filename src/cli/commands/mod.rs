@@ -14,6 +14,7 @@
 
 pub(super) mod agents;
 pub(super) mod batch;
+mod bulk;
 mod cancel;
 pub(super) mod check;
 pub(super) mod contracts;

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::shared::file_argument::add_files;
 use super::shared::follow::{StartArgs, check_detach, follow_or_detach};
 use super::shared::json_argument::read_json_argument;
+use super::shared::run_options::RunOptionArgs;
 use crate::cli::globals::Globals;
 use crate::cli::output::{Exit, note};
 use crate::cli::system::{Connection, finish_pending_work};
@@ -34,6 +35,8 @@ pub(crate) struct RunArgs {
     #[arg(long)]
     session: Option<String>,
     #[command(flatten)]
+    options: RunOptionArgs,
+    #[command(flatten)]
     start: StartArgs,
 }
 
@@ -57,6 +60,7 @@ pub(crate) async fn run(globals: &Globals, args: RunArgs) -> Result<Exit> {
     if let Some(session) = args.session {
         request = request.session(session);
     }
+    let request = args.options.check()?.add_to(request);
     request.check(&project.system)?;
     check_detach(&project, &args.start).await?;
     Connection::with(project, async |connection| {

@@ -1,11 +1,14 @@
 //! `muster runs`: lists, shows, follows and retries runs, and answers what they wait for.
 
 use std::num::NonZeroUsize;
+use std::time::Duration;
 
 use clap::{ArgGroup, Subcommand};
 use serde_json::{Value, json};
 
+use super::bulk;
 use super::cancel::cancel;
+use super::shared::filter::FilterArgs;
 use super::shared::follow::{FollowArgs, StartArgs, check_detach, follow, follow_or_detach};
 use super::shared::json_argument::read_json_argument;
 use super::shared::waits::{WaitSelector, answer_question, answer_wait};
@@ -13,21 +16,17 @@ use super::signal::{signal, wake};
 use crate::cli::globals::Globals;
 use crate::cli::output::{EXIT_CODES, Exit, describe, note, print_json, print_table};
 use crate::cli::system::Connection;
-use crate::client::Answer;
-use crate::client::listing::{RunFilter, RunPage, RunView};
-use crate::error::Result;
+use crate::client::arguments::cancel_reason;
+use crate::client::{Answer, ListedRun, RunPage};
+use crate::error::{Error, Result};
 use crate::run::RunStatus;
 
 #[derive(Subcommand)]
 pub(crate) enum RunsCommand {
-    /// List runs, the one that changed last first; nested runs are left out
+    /// List runs, newest first; nested runs are left out
     List {
-        /// Only pending, running, waiting, complete, partial, failed or cancelled runs
-        #[arg(long, value_parser = |text: &str| serde_json::from_value::<RunStatus>(text.into()).map_err(|error| error.to_string()))]
-        status: Option<RunStatus>,
-        /// Only runs of this agent, workflow or team
-        #[arg(long)]
-        target: Option<String>,
+        #[command(flatten)]
+        filter: FilterArgs,
         /// How many
         #[arg(long, value_name = "N", default_value = "20")]
         limit: NonZeroUsize,
@@ -49,9 +48,19 @@ pub(crate) enum RunsCommand {
         follow: FollowArgs,
     },
     /// Stop a run, with its running and queued tasks, and undo its steps that have an `undo`
+    #[command(
+        override_usage = "muster runs cancel [OPTIONS] <RUN|FILTERS [--yes]>",
+        after_help = "Examples:\n  muster runs cancel RUN\n  muster runs cancel --label import=march --yes"
+    )]
     Cancel {
-        /// The run's id
-        run: String,
+        /// The run's id; with filters in its place, all unfinished runs that match
+        #[arg(required_unless_present = "filters", conflicts_with_all = ["filters", "yes"])]
+        run: Option<String>,
+        #[command(flatten)]
+        filter: FilterArgs,
+        /// Cancel the runs that match the filters; without this they are only counted
+        #[arg(long)]
+        yes: bool,
         /// Why, for the log
         #[arg(long)]
         reason: Option<String>,
@@ -116,10 +125,19 @@ pub(crate) enum RunsCommand {
         run: String,
     },
     /// Make a new run that reuses the finished steps and items of an earlier one
-    #[command(after_help = EXIT_CODES)]
+    #[command(override_usage = "muster runs retry [OPTIONS] <RUN|FILTERS [--yes]>", after_help = EXIT_CODES)]
     Retry {
-        /// The earlier run's id
-        run: String,
+        /// The earlier run's id; with filters in its place, all failed, cancelled and partial runs that match
+        #[arg(required_unless_present = "filters", conflicts_with_all = ["filters", "yes", "again"])]
+        run: Option<String>,
+        #[command(flatten)]
+        filter: FilterArgs,
+        /// Retry the runs that match the filters; without this they are only counted
+        #[arg(long)]
+        yes: bool,
+        /// Also retry the runs that an earlier retry by filter has made
+        #[arg(long)]
+        again: bool,
         /// Run this step, and all that follow from it, again too
         #[arg(long, value_name = "STEP")]
         from: Option<String>,
@@ -133,6 +151,12 @@ pub(crate) async fn runs(globals: &Globals, command: RunsCommand) -> Result<Exit
     if let RunsCommand::Retry { start, .. } = &command {
         check_detach(&project, start).await?;
     }
+    if let RunsCommand::Retry { run: None, start, .. } = &command
+        && start.is_for_one_run()
+    {
+        return Err(Error::usage("--wait and --stream follow one run, and filters choose many")
+            .help("leave them out, or add --detach in their place"));
+    }
     let payload = match &command {
         RunsCommand::Approve { input: Some(source), .. }
         | RunsCommand::Answer { input: Some(source), .. }
@@ -143,9 +167,8 @@ pub(crate) async fn runs(globals: &Globals, command: RunsCommand) -> Result<Exit
     Connection::with(project, async |connection| {
         let client = connection.client.clone();
         match command {
-            RunsCommand::List { status, target, limit, before } => {
-                let filter = RunFilter { status, target, ..RunFilter::default() };
-                print_page(globals, client.runs(&filter, before, limit.get()).await?);
+            RunsCommand::List { filter, limit, before } => {
+                print_page(globals, client.runs(&filter.into_filter()?, before, limit.get()).await?);
                 Ok(Exit::Success)
             }
             RunsCommand::Show { run } => {
@@ -164,7 +187,15 @@ pub(crate) async fn runs(globals: &Globals, command: RunsCommand) -> Result<Exit
                 }
                 follow(globals, connection, client.watch(&run).await?, &args).await
             }
-            RunsCommand::Cancel { run, reason } => cancel(globals, connection, &run, reason).await,
+            RunsCommand::Cancel { run: Some(run), reason, .. } => cancel(globals, connection, &run, reason).await,
+            RunsCommand::Cancel { run: None, filter, yes, reason } => {
+                let runs = client.bulk_cancel(&filter.into_filter()?, &cancel_reason(reason)).await?;
+                if yes {
+                    bulk::cancel_all(globals, connection, runs).await
+                } else {
+                    Ok(bulk::count(globals, &runs, "cancel"))
+                }
+            }
             RunsCommand::Approve { which, input, reason } => {
                 let mut answer = if input.is_some() { Answer::approve_with(payload) } else { Answer::approve() };
                 if let Some(reason) = reason {
@@ -180,7 +211,18 @@ pub(crate) async fn runs(globals: &Globals, command: RunsCommand) -> Result<Exit
                 signal(globals, connection, &run, &name, payload, id.as_deref()).await
             }
             RunsCommand::Wake { run } => wake(globals, connection, &run).await,
-            RunsCommand::Retry { run, from, start } => {
+            RunsCommand::Retry { run: None, filter, yes, again, from, start } => {
+                let mut runs = client.bulk_retry(&filter.into_filter()?, from.as_deref()).await?;
+                if again {
+                    runs = runs.again();
+                }
+                if yes {
+                    bulk::retry_all(globals, connection, runs, start.detach).await
+                } else {
+                    Ok(bulk::count(globals, &runs, "retry"))
+                }
+            }
+            RunsCommand::Retry { run: Some(run), from, start, .. } => {
                 let earlier = client.report(&run).await?;
                 if earlier.status == RunStatus::Complete && from.is_none() && !globals.quiet {
                     note(format_args!(
@@ -202,11 +244,15 @@ fn print_page(globals: &Globals, page: RunPage) {
     } else if page.runs.is_empty() {
         note("There are no such runs.");
     } else {
-        let row = |run: RunView| {
-            let took = run.status.is_finished().then(|| format!("{:.1?}", run.updated_at.since(run.created_at)));
-            [run.run_id, run.target, run.status.to_string(), run.created_at.to_string(), took.unwrap_or_default()]
+        let row = |run: ListedRun| {
+            let took = run.duration_ms.map(|ms| format!("{:.1?}", Duration::from_millis(ms))).unwrap_or_default();
+            let cost = run.cost.map(|cost| format!("{cost:.4}")).unwrap_or_default();
+            let session = run.session_id.unwrap_or_default();
+            let labels = describe::labels(&run.labels).unwrap_or_default();
+            [run.run_id, run.target, run.status.to_string(), run.created_at, took, cost, session, labels]
         };
-        print_table(["RUN", "TARGET", "STATUS", "CREATED", "TOOK"], page.runs.into_iter().map(row));
+        let headings = ["RUN", "TARGET", "STATUS", "CREATED", "TOOK", "COST", "SESSION", "LABELS"];
+        print_table(headings, page.runs.into_iter().map(row));
         if let Some(cursor) = page.next {
             note(format_args!("There are more: add --before {cursor}"));
         }

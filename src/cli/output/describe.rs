@@ -18,6 +18,7 @@ pub(crate) fn print_report(report: &Report) {
 fn print_facts(report: &Report) {
     let usage = report.usage.as_ref().map(usage);
     let link = trace_link(report);
+    let labels = labels(&report.labels);
     let facts = [
         ("run", Some(&report.run_id)),
         ("target", Some(&report.target)),
@@ -26,6 +27,7 @@ fn print_facts(report: &Report) {
         ("finished", report.finished_at.as_ref()),
         ("parent", report.parent_run_id.as_ref()),
         ("session", report.session_id.as_ref()),
+        ("labels", labels.as_ref()),
         ("trace", link.as_ref().or(report.trace_id.as_ref())),
         ("models", usage.as_ref()),
         ("input", Some(&clip(&File::without_content(&report.input).to_string(), 300))),
@@ -99,6 +101,12 @@ fn starts(result: &StepResult) -> impl Iterator<Item = String> {
 
 pub(crate) fn trace_link(report: &Report) -> Option<String> {
     crate::telemetry::trace_link(report.trace_id.as_ref()?)
+}
+
+/// `None` if there are no labels.
+pub(crate) fn labels(labels: &crate::protocol::Labels) -> Option<String> {
+    let pairs: Vec<String> = labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    (!pairs.is_empty()).then(|| pairs.join(", "))
 }
 
 pub(crate) fn usage(usage: &Usage) -> String {

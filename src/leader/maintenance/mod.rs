@@ -6,6 +6,7 @@
 //! | [`retention`] | removes finished runs that are older than `limits.retention` |
 //! | [`provision`] | keeps the broker's streams and consumers in place |
 //! | [`wait_index_repair`] | makes the index of waits agree with the logs |
+//! | [`posting_repair`] | makes the postings of sessions and labels agree with the index |
 //!
 //! To add a job, give it a file with a `pub(super) async fn run(leader)`, and add it to [`run_jobs`] and to the table
 //! above. A job follows three rules:
@@ -15,6 +16,7 @@
 //! - It is safe to stop at any await, because it is dropped when the replica stops.
 
 mod alarms;
+mod posting_repair;
 pub(super) mod provision;
 mod retention;
 mod wait_index_repair;
@@ -25,11 +27,21 @@ use super::Leader;
 
 /// Runs all the jobs. It never returns.
 pub(super) async fn run_jobs(leader: &Arc<Leader>) {
-    tokio::join!(alarms::run(leader), retention::run(leader), provision::run(leader), wait_index_repair::run(leader));
+    tokio::join!(
+        alarms::run(leader),
+        retention::run(leader),
+        provision::run(leader),
+        wait_index_repair::run(leader),
+        posting_repair::run(leader)
+    );
 }
 
 /// Does the parts of the jobs that should come before the replica takes its first message. Above all it learns the
 /// backlog of each queue, so that new runs do not overtake those. Errors are ignored, since the jobs repeat this work.
 pub(super) async fn run_startup_checks(leader: &Arc<Leader>) {
-    let _ = tokio::join!(provision::sync_lanes(leader), wait_index_repair::add_missing_waits(leader));
+    let _ = tokio::join!(
+        provision::sync_lanes(leader),
+        wait_index_repair::add_missing_waits(leader),
+        posting_repair::notice_rollback(&leader.bus)
+    );
 }

@@ -42,7 +42,9 @@ fn runs_cancels_large_payloads_sessions_and_commands_need_no_more() {
     drop((leader, worker));
     let _successors = ["leader", "work"].map(|name| replica(&system, name));
     system.await_starts("work", started + 2);
-    for command in ["agents", "inbox peek work", "runs list", "contracts usage", "check --live"] {
+    for command in
+        ["agents", "inbox peek work", "runs list", "runs list --session s", "contracts usage", "check --live"]
+    {
         system.muster(&command.split(' ').collect::<Vec<_>>()).expect(0);
     }
     system.muster(&["runs", "cancel", &held]).expect(0);

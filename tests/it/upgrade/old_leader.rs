@@ -55,3 +55,12 @@ fn operations_and_steps_that_wait_begin_only_once_the_old_leader_has_gone() {
     assert_eq!(completed(system.watch(&in_code)), json!([null]));
     assert_eq!(system.watch(&of_team)["steps"][0]["id"], "leader.1");
 }
+
+#[test]
+fn labels_are_refused_while_an_old_leader_would_drop_them() {
+    let system = System::new(MANIFEST);
+    let _leader = system.leader();
+    let _old_leader = pose_as_old_leader(&system);
+    let refused = system.muster(&["run", "nap", "--label", "a=1"]).expect(2);
+    assert_has(&refused.stderr, &["leader-old", "does not know labels"]);
+}

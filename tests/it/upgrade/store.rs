@@ -6,6 +6,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::support::api::Api;
+use crate::support::peer::Peer;
 use crate::support::{Process, System, completed, each, eventually};
 
 const ARCHIVE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/upgrade/26de4f1.tar.gz");
@@ -215,4 +216,19 @@ fn a_retry_reuses_what_the_release_finished() {
     }
     let starts = store.system.ran("echo", "start");
     assert!(starts.iter().all(|start| IN_FLIGHT.iter().any(|run| start["run"] == *run)), "{starts:?}");
+}
+
+#[test]
+fn the_runs_of_a_session_are_found_before_and_after_a_leader_has_posted_them() {
+    let store = OldStore::open();
+    let runs = json!(["turn-parked", "turn-3", "turn-2", "turn-1"]);
+    let assert_found = || {
+        let page = store.print("runs list --session chat");
+        assert_eq!((each(&page["runs"], "/run_id"), &page["runs"][0]["session_id"]), (runs.clone(), &json!("chat")));
+    };
+    assert_found();
+    let (_leader, peer) = (store.system.leader(), Peer::new(&store.system));
+    peer.await_stored("label.backfill", 1);
+    assert_eq!(peer.stored("label.term.*").len(), 4);
+    assert_found();
 }

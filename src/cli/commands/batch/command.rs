@@ -16,10 +16,12 @@ use super::printer::RowPrinter;
 use super::results::ResultsFile;
 use super::run::{Row, run_line};
 use super::sheet::Sheet;
+use super::turn::Turns;
+use crate::cli::commands::shared::run_options::RunOptionArgs;
 use crate::cli::globals::Globals;
 use crate::cli::output::{Exit, note, shell_quoted};
 use crate::cli::system::Connection;
-use crate::client::{Request, check_id};
+use crate::client::{Request, check_id, keeps_order};
 use crate::contract::AcceptedVersions;
 use crate::error::{Error, Result};
 use crate::memory::Budget;
@@ -46,12 +48,16 @@ pub(crate) struct BatchArgs {
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
+    options: RunOptionArgs,
+    #[command(flatten)]
     reading: Options,
 }
 
 pub(crate) async fn batch(globals: &Globals, args: BatchArgs) -> Result<Exit> {
     let project = globals.project()?;
     let accepts = accepted_versions(&project.system, &args.target)?;
+    let options = args.options.check()?;
+    let mut turns = Turns::new(keeps_order(&project.system, &args.target));
     let id = args.id.unwrap_or_else(new_id);
     check_id("a batch's runs", &format!("{id}-{}", u32::MAX))?;
     let mut results = match &args.output {
@@ -93,13 +99,21 @@ pub(crate) async fn batch(globals: &Globals, args: BatchArgs) -> Result<Exit> {
             let input = item.parse();
             let input_json = if has_file { item.into_display_json(&input) } else { String::new() };
             let run_id = format!("{id}-{line}");
-            let request = input.map(|input| Request::new(&args.target, input).id(&run_id).compact());
+            let request = input.map(|input| options.add_to(Request::new(&args.target, input).id(&run_id).compact()));
+            let mut turn = turns.take();
             let client = client.clone();
             let permits = permits.clone();
             async move {
+                // The turn comes first, or later lines could hold all the permits while they wait for this one.
+                if let Err(error) = turn.wait().await {
+                    return (Err(error), input_json, reservation);
+                }
                 let permit = permits.acquire_owned().await;
                 let task = AbortOnDropHandle::new(tokio::spawn(async move {
-                    let row = run_line(&client, line, &run_id, request).await.map(Row::from);
+                    let row = run_line(&client, line, &run_id, request, &mut turn).await.map(Row::from);
+                    if row.is_ok() {
+                        turn.pass_on();
+                    }
                     drop(permit);
                     row
                 }));

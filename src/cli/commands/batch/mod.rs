@@ -8,7 +8,7 @@
 //! 1. **Reading.** `input` turns the file into `item`s. It gets the bytes from `source`, asks `format` what they are,
 //!    and passes them to the reader for that format: `lines`, `array` or `table`. What a file leaves ambiguous, the
 //!    user must decide with one of the `options`.
-//! 2. **Running.** `run` runs one item, and makes its row of results.
+//! 2. **Running.** `run` runs one item, and makes its row of results. `turn` keeps the submits in order.
 //! 3. **Writing.** `printer` prints the rows. For `--output`, `results` writes them to a file, with the columns that
 //!    `sheet` lays out.
 //!
@@ -30,5 +30,6 @@ mod source;
 mod table;
 #[cfg(test)]
 mod tests;
+mod turn;
 
 pub(crate) use self::command::{BatchArgs, batch};

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+use super::turn::Turn;
 use crate::cli::output::describe;
 use crate::client::{Client, Request};
 use crate::error::{ErrorKind, Result};
@@ -39,6 +40,7 @@ pub(super) async fn run_line(
     line: usize,
     run_id: &str,
     request: Result<Request, String>,
+    turn: &mut Turn,
 ) -> Result<Value> {
     let invalid = |why: &str| json!({"line": line, "run_id": null, "status": "invalid", "output": null, "confidence": null, "caveats": [], "error": why});
     let request = match request {
@@ -47,7 +49,7 @@ pub(super) async fn run_line(
     };
     let mut failing_since = None;
     let report = loop {
-        match client.run_indexed(request.clone()).await {
+        match client.run_indexed(request.clone(), || turn.pass_on()).await {
             Ok(report) => break report,
             Err(error) if error.kind() == ErrorKind::InboxFull => {
                 failing_since = None;

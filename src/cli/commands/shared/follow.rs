@@ -25,9 +25,16 @@ const BETWEEN_LOOKS_AT_NESTED_WORK: Duration = Duration::from_millis(200);
 pub(crate) struct StartArgs {
     /// Print the run's id once it is accepted, and leave it running
     #[arg(long, conflicts_with_all = ["wait", "stream"])]
-    detach: bool,
+    pub detach: bool,
     #[command(flatten)]
     follow: FollowArgs,
+}
+
+impl StartArgs {
+    /// Whether an option is given that says how to follow a single run.
+    pub fn is_for_one_run(&self) -> bool {
+        self.follow.wait.is_some() || self.follow.stream
+    }
 }
 
 // The options of a command that follows a run.

@@ -1,0 +1,41 @@
+//! The options that choose runs, for `muster runs list`, `cancel` and `retry`.
+
+use std::time::SystemTime;
+
+use clap::Args;
+
+use crate::client::RunFilter;
+use crate::client::arguments::{parse_labels, parse_since};
+use crate::error::Result;
+use crate::run::RunStatus;
+
+#[derive(Args)]
+#[group(id = "filters")]
+pub(crate) struct FilterArgs {
+    /// Only pending, running, waiting, complete, partial, failed or cancelled runs
+    #[arg(long, value_parser = parse_status)]
+    status: Option<RunStatus>,
+    /// Only runs of this agent, workflow or team
+    #[arg(long)]
+    target: Option<String>,
+    /// Only runs of this session
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+    /// Only runs with this label; repeat this for runs that have several
+    #[arg(long = "label", value_name = "KEY=VALUE")]
+    labels: Vec<String>,
+    /// Only runs that were submitted within this long, such as 1d, or since this time
+    #[arg(long, value_name = "DURATION|TIME", value_parser = parse_since)]
+    since: Option<SystemTime>,
+}
+
+fn parse_status(text: &str) -> Result<RunStatus, String> {
+    serde_json::from_value(text.into()).map_err(|error| error.to_string())
+}
+
+impl FilterArgs {
+    pub fn into_filter(self) -> Result<RunFilter> {
+        let Self { status, target, session, labels, since } = self;
+        Ok(RunFilter { status, target, session, labels: parse_labels(&labels)?, since: since.map(Into::into) })
+    }
+}
