@@ -78,6 +78,10 @@ SIZE ?= 1
 bench-scale: bench-programs ## Only the section `scale`: the cost of an item at ten times the size
 	python3 benches/scale.py target/release --size $(SIZE) $(CASES)
 
+# OLD is a copy of target/release, as `make bench-programs` left it at another commit.
+bench-against: bench-programs ## One-step throughput, in turns with the build in the folder OLD
+	python3 benches/builds.py $(OLD) target/release
+
 # `load` stands for a user's agent and client, so it is built as theirs would be. Both profiles write to target/release.
 bench-programs:
 	$(CARGO) build --locked --release --bin muster --bin muster-leader --bin muster-agent

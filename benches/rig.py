@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import statistics
 import subprocess
 import tempfile
 import time
@@ -32,6 +33,15 @@ agents.next = {{ {PARCEL_AGENT}, config.announce = true }}
 workflows.three.steps = [{{ id = "a", agent = "pass" }}, {{ id = "b", agent = "pass" }}, {{ id = "c", agent = "pass" }}]
 workflows.relay.steps = [{{ id = "a", agent = "long" }}, {{ id = "b", agent = "next" }}]
 """
+ROUNDS = 5
+Figures = dict[str, float]
+Measures = dict[str, Callable[[], float]]
+
+
+def in_turns(measures: Measures) -> Figures:
+    """The median of each measure. They take turns, so that a machine whose speed drifts treats them alike."""
+    _warm_up, *rounds = ([measure() for measure in measures.values()] for _ in range(1 + ROUNDS))
+    return dict(zip(measures, map(statistics.median, zip(*rounds, strict=True)), strict=True))
 
 
 def free_port() -> int:

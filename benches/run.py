@@ -6,7 +6,6 @@ PROGRAMS is the folder of a release build. docs/operations/performance.md has th
 import json
 import random
 import resource
-import statistics
 import subprocess
 import sys
 import threading
@@ -18,22 +17,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
+import finding
 import in_code
-from rig import MANIFEST, Process, Rig, free_port, until
+from rig import MANIFEST, ROUNDS, Figures, Measures, Process, Rig, free_port, in_turns, until
 from scale import compare
 
 HERE = Path(__file__).resolve().parent
 PROGRAMS = Path(sys.argv[1]).resolve()
 IN_FLIGHT = 256
-ROUNDS = 5
-Figures = dict[str, float]
-Measures = dict[str, Callable[[], float]]
-
-
-def in_turns(measures: Measures) -> Figures:
-    """The median of each measure. They take turns, so that a machine whose speed drifts treats them alike."""
-    _warm_up, *rounds = ([measure() for measure in measures.values()] for _ in range(1 + ROUNDS))
-    return dict(zip(measures, map(statistics.median, zip(*rounds, strict=True)), strict=True))
 
 
 def muster(rig: Rig) -> Measures:
@@ -175,6 +166,10 @@ def stored() -> Figures:
         return in_turns(measures) | {"broker MiB at 100000": many.broker.resident_mib(), "disk MiB at 100000": disk}
 
 
+def labels() -> Figures:
+    return finding.compare(PROGRAMS, 10_000)
+
+
 def cpu() -> Figures:
     with Rig(PROGRAMS) as rig:
         processes = {"broker": rig.broker, "leader": rig.leader(), "agent": rig.agent("pass")}
@@ -297,6 +292,8 @@ TARGETS = [
     ("runs/s at 10000", "runs/s at 100000", "<=", 1.5),
     ("runs list ms at 100000", "runs list ms at 10000", "<=", 1.5),
     ("runs show ms at 100000", "runs show ms at 10000", "<=", 1.5),
+    ("runs list --label ms at 100000", "runs list --label ms at 10000", "<=", 1.5),
+    ("Client::runs by label ms at 100000", "Client::runs by label ms at 10000", "<=", 1.5),
     ("runs/s traced", "runs/s untraced", ">=", 0.8),
     ("MiB for 10,000 sleeping runs", "", "<=", 20),
     ("leases for 10,000 sleeping runs", "", "<=", 0),
@@ -308,10 +305,8 @@ TARGETS = [
 
 
 def main() -> None:
-    sections = {
-        section.__name__: section
-        for section in (peers, takeover, memory, replicas, stored, tracing, lanes, cpu, brokers, expiry, code, scale)
-    }
+    known = (peers, takeover, memory, replicas, stored, labels, tracing, lanes, cpu, brokers, expiry, code, scale)
+    sections = {section.__name__: section for section in known}
     figures: Figures = {"": 1}
     for name in sys.argv[3:] or sections:
         if name not in sections:

@@ -5,7 +5,7 @@ mod measure;
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use muster::{Client, Failure, Reply, Request, RunStatus, Task};
+use muster::{Client, Failure, Reply, Request, RunFilter, RunStatus, Task};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -44,7 +44,23 @@ async fn main() -> Outcome<()> {
             let client = Client::connect().await?;
             measure(count.parse()?, 64, async |_| Ok(client.submit(Request::new(target, parcel())).await.map(drop)?)).await?
         }
-        _ => return Err("usage: load agent NAME | runs TARGET COUNT IN_FLIGHT | submit TARGET COUNT | bare-worker | bare COUNT IN_FLIGHT".into()),
+        ["labelled", target, count, customers] => {
+            let (client, customers) = (Client::connect().await?, customers.parse::<usize>()?);
+            let request = |number: usize| Request::new(target, parcel()).label("customer", (number % customers).to_string());
+            measure(count.parse()?, 256, async |number| Ok(client.run(request(number)).await.map(drop)?)).await?
+        }
+        ["find", count, customers] => {
+            let (client, customers) = (Client::connect().await?, customers.parse::<usize>()?);
+            let find = async |_| {
+                let filter = RunFilter::new().label("customer", fastrand::usize(..customers).to_string());
+                match client.runs(&filter, None, 20).await?.runs.len() {
+                    3 => Ok(()),
+                    found => Err(format!("{filter:?} finds {found} runs").into()),
+                }
+            };
+            measure(count.parse()?, 1, find).await?
+        }
+        _ => return Err("usage: load agent NAME | runs TARGET COUNT IN_FLIGHT | submit TARGET COUNT | labelled TARGET COUNT CUSTOMERS | find COUNT CUSTOMERS | bare-worker | bare COUNT IN_FLIGHT".into()),
     };
     println!("{figures}");
     Ok(())

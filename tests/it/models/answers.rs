@@ -80,6 +80,9 @@ fn usage_and_cost_are_in_each_result_and_summed() {
         assert_eq!(each(&report["results"], "/metadata/usage/cost"), json!([0.75, 0.75]));
         assert_eq!(each(&report["results"], "/metadata/usage/input_tokens"), json!([100, 100]));
         assert_eq!((counts(&report["usage"]), &report["usage"]["cost"]), ([2, 200, 20], &json!(1.5)));
+        crate::support::eventually("the list has the cost", || {
+            (system.muster(&["runs", "list", "--json"]).json()["runs"][0]["cost"] == 1.5).then_some(())
+        });
     }
 }
 
