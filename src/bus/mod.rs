@@ -44,6 +44,7 @@ pub(crate) use store::index::IndexRecord;
 pub(crate) use store::log::{Appended, Log};
 pub(crate) use store::mail::MailRecordKind;
 pub(crate) use store::memories::MemoryCursor;
+pub(crate) use store::postings::{Backfill, Term};
 pub(crate) use store::receipts::{Receipt, ReceiptStage};
 pub(crate) use store::working_set::{Loading, WorkingSet};
 
@@ -67,6 +68,7 @@ use crate::spec::Limits;
 /// | [`checkpoints`](Self::checkpoints) | the finished parts of tasks |
 /// | [`blobs`](Self::blobs) | large payloads |
 /// | [`index`](Self::index) | the status of each run |
+/// | [`postings`](Self::postings) | the runs of each session and label |
 /// | [`eraser`](Self::eraser) | the removal of runs that have expired or are forgotten |
 /// | [`receipts`](Self::receipts) | the leader's answers to requests to forget |
 /// | [`alarms`](Self::alarms) | the timers of parked and queued runs |

@@ -13,7 +13,7 @@ use super::{Client, Found, check_id};
 use crate::bus::Receipt;
 use crate::contract::Lane;
 use crate::error::{Error, ErrorKind, Result};
-use crate::protocol::{Address, Body, EDITION_OF_SCHEDULING, ForgetBody, LEADER, Labels, check_labels, new_id};
+use crate::protocol::{Address, Body, EDITION_OF_SCHEDULING, ForgetBody, LEADER, Labels, new_id};
 
 /// How long a request waits while no leader is alive.
 const LEADER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -189,15 +189,11 @@ impl Client {
     async fn select(&self, which: &Which) -> Result<Selection> {
         match which {
             Which::Run(id) => self.select_run(id).await,
-            Which::Session(id) => {
-                check_id("a session", id)?;
-                self.select_matching(&RunFilter { session: Some(id.clone()), ..RunFilter::default() }).await
-            }
+            Which::Session(id) => self.select_matching(&RunFilter::new().session(id)).await,
             Which::Labels(labels) if labels.is_empty() => {
                 Err(Error::usage("with no label, every run would be erased").help("name at least one label"))
             }
             Which::Labels(labels) => {
-                check_labels(labels).map_err(|why| Error::usage(why).help("correct the labels"))?;
                 self.select_matching(&RunFilter { labels: labels.clone(), ..RunFilter::default() }).await
             }
         }
@@ -233,25 +229,15 @@ impl Client {
     async fn select_matching(&self, filter: &RunFilter) -> Result<Selection> {
         let mut selection = Selection::default();
         let mut still_going = Vec::new();
-        let mut before = None;
-        loop {
-            let page = self.runs(filter, before, ForgetBody::MAX_RUNS).await?;
-            for run in page.runs {
-                // The index is written a moment after the log, so it may not yet say that a run has ended.
-                if !run.status.is_finished() && still_going.len() <= NAMED_RUNS && self.is_going(&run.run_id).await? {
-                    still_going.push(run.run_id.clone());
-                }
-                if filter.session.is_none() {
-                    let record = self.bus.index().get(&run.run_id, &run.run_id).await?;
-                    selection.sessions.extend(record.and_then(|record| record.session));
-                }
-                selection.runs.insert(run.run_id);
+        for run in self.all_runs(filter).await? {
+            // The index is written a moment after the log, so it may not yet say that a run has ended.
+            if !run.status.is_finished() && still_going.len() <= NAMED_RUNS && self.is_going(&run.run_id).await? {
+                still_going.push(run.run_id.clone());
             }
-            before = page.next;
-            if before.is_none() {
-                return if still_going.is_empty() { Ok(selection) } else { Err(unfinished(&still_going, false)) };
-            }
+            selection.sessions.extend(run.session);
+            selection.runs.insert(run.run_id);
         }
+        if still_going.is_empty() { Ok(selection) } else { Err(unfinished(&still_going, false)) }
     }
 
     async fn is_going(&self, run_id: &str) -> Result<bool> {

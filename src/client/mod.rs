@@ -7,6 +7,7 @@
 //! | `find`, `watch` | finding a run by its id, and following it |
 //! | `forget` | erasing runs and sessions |
 //! | `listing`, `waits`, `mail` | the lists of runs, dead letters, waits, messages and memories |
+//! | `bulk`, `arguments` | cancelling and retrying by filter, and reading the labels and times that people write |
 //! | `fleet`, `usage`, `deploy_check` | replicas and inboxes, the use of contracts, and `muster check --live` |
 //!
 //! A new query goes into the file of its topic, and reads the broker through a handle of the bus. It should ask
@@ -14,6 +15,9 @@
 //! or request, allow that for the operator in `bus/nats/permissions.rs`.
 
 mod answer;
+#[cfg(feature = "cli")]
+pub(crate) mod arguments;
+mod bulk;
 #[cfg(feature = "cli")]
 mod deploy_check;
 mod find;
@@ -35,11 +39,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use answer::Answer;
+pub use bulk::{Bulk, BulkResult};
 pub(crate) use find::Found;
 pub use forget::{Forget, Forgotten, Kept};
+pub use listing::{ListedRun, RunFilter, RunPage};
 pub use mail::MessageReport;
 pub use request::Request;
-pub(crate) use request::check_id;
+pub(crate) use request::{check_id, keeps_order};
 use waits::Open;
 pub use watch::{Update, Watch};
 
@@ -80,6 +86,8 @@ pub struct Client {
     /// When the leaders were last found to trust this client's key, or `None` if the last check failed or none was
     /// made.
     trusted_at: Arc<Mutex<Option<tokio::time::Instant>>>,
+    /// An edition that no running leader was below, and when that was found.
+    leaders_knew: Arc<Mutex<Option<(u32, tokio::time::Instant)>>>,
 }
 
 impl Client {
@@ -99,6 +107,7 @@ impl Client {
             bus: Bus::connect(&project, identity, url, ConnectMode::GiveUp).await?,
             project,
             trusted_at: Arc::default(),
+            leaders_knew: Arc::default(),
         })
     }
 
@@ -109,6 +118,7 @@ impl Client {
             bus: Bus::connect(&project, OPERATOR, url, ConnectMode::Wait).await?,
             project,
             trusted_at: Arc::default(),
+            leaders_knew: Arc::default(),
         })
     }
 
@@ -134,6 +144,9 @@ impl Client {
             (log, Found::Pending(pending)) => {
                 let _held = self.bus.hold_in_memory(log.root(), "the run's input", [pending.input.clone()]).await?;
                 let mut report = Report::pending(run_id, &pending.target, pending.input.to_value(), pending.stored_at);
+                report.session_id = pending.session;
+                report.labels = pending.labels;
+                report.priority = pending.priority;
                 if pending.is_queued {
                     report.summary = "pending: it waits for its turn".to_owned();
                 }

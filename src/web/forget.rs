@@ -22,12 +22,12 @@ pub(super) struct ForgetRequest {
     labels: Option<Labels>,
     /// Erases them, for good. Without it, the answer only lists them.
     #[serde(default)]
-    yes: bool,
+    confirm: bool,
 }
 
 pub(super) async fn forget(
     Connected(client): Connected,
-    Body(ForgetRequest { run_id, session_id, labels, yes }, _): Body<ForgetRequest>,
+    Body(ForgetRequest { run_id, session_id, labels, confirm }, _): Body<ForgetRequest>,
 ) -> ApiResult<Json<Forgotten>> {
     let what = match (run_id, session_id, labels) {
         (Some(run), None, None) => Forget::run(run),
@@ -35,6 +35,6 @@ pub(super) async fn forget(
         (None, None, Some(labels)) => Forget::labels(labels),
         _ => return Err(bad_request("the body needs exactly one of `run_id`, `session_id` and `labels`")),
     };
-    let what = if yes { what } else { what.dry_run() };
+    let what = if confirm { what } else { what.dry_run() };
     Ok(Json(client.forget(what).await.map_err(ApiError::from_run_lookup)?))
 }

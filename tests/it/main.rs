@@ -14,6 +14,7 @@ mod examples;
 mod exec;
 mod failover;
 mod files;
+mod finding;
 mod forget;
 mod garden;
 mod handlers;

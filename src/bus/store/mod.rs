@@ -37,6 +37,7 @@ mod logical_clock;
 pub(super) mod mail;
 pub(super) mod memories;
 mod notes;
+pub(super) mod postings;
 mod rate_limit;
 pub(super) mod receipts;
 mod results;

@@ -1,14 +1,13 @@
 //! `muster forget`.
 
-use std::collections::BTreeMap;
-
 use clap::{ArgGroup, Args};
 
 use crate::cli::globals::Globals;
 use crate::cli::output::{Exit, counted, note, print_json, print_line, shell_quoted};
 use crate::cli::system::Connection;
+use crate::client::arguments::parse_labels;
 use crate::client::{Forget, Forgotten};
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// How many runs, sessions or agents are named in the output. `--json` has them all.
 const MAX_NAMED: usize = 10;
@@ -66,21 +65,6 @@ pub(in crate::cli) async fn forget(globals: &Globals, args: ForgetArgs) -> Resul
         Ok(Exit::Success)
     })
     .await
-}
-
-/// A name that is given twice is refused, since keeping only one of its values would erase runs that were not meant.
-fn parse_labels(arguments: &[String]) -> Result<BTreeMap<&str, &str>> {
-    let mut labels = BTreeMap::new();
-    for argument in arguments {
-        let Some((name, value)) = argument.split_once('=') else {
-            return Err(Error::usage(format!("the label `{argument}` has no value")).help("write it as KEY=VALUE"));
-        };
-        if labels.insert(name, value).is_some_and(|earlier| earlier != value) {
-            return Err(Error::usage(format!("the label `{name}` is given two values, and a run has only one"))
-                .help("use one command for each value"));
-        }
-    }
-    Ok(labels)
 }
 
 fn print_outcome(Forgotten { erased, runs, session_id, removed, kept }: &Forgotten) {

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::bus::{Bus, IndexRecord, Log};
+use crate::bus::{Bus, IndexRecord, Log, Term};
 use crate::error::{ErrorKind, Result};
+use crate::protocol::{Labels, Timestamp};
 
 pub(super) enum Verdict {
     Ended {
@@ -89,6 +90,30 @@ pub(in crate::leader) async fn has_run_in_session(
     session: &str,
     counts: impl Fn(&IndexRecord) -> bool,
 ) -> Result<bool> {
+    const PAGE: usize = 16;
     let is_wanted = |record: &IndexRecord| record.session.as_deref() == Some(session) && counts(record);
-    Ok(!bus.index().list(None, 1, is_wanted).await?.is_empty())
+    // The record of an earlier release does not name its session.
+    let may_be_wanted = |run: &IndexRecord| is_wanted(run) || (run.lacks_details() && counts(run));
+    if bus.postings().are_complete().await? {
+        let term = Term::all(Some(session), &Labels::new()).remove(0);
+        let mut postings = bus.postings().read(term, None, Timestamp::default()).await?;
+        while let Some(runs) = postings.next(PAGE).await? {
+            if runs.iter().any(|(_, run)| may_be_wanted(run)) {
+                return Ok(true);
+            }
+        }
+        return Ok(false);
+    }
+    let mut before = None;
+    loop {
+        let runs = bus.index().list(before, Timestamp::default(), PAGE, may_be_wanted).await?;
+        let Some((last, _)) = runs.last() else { return Ok(false) };
+        before = Some(*last);
+        for (_, mut run) in runs {
+            bus.index().add_details(&mut run).await?;
+            if is_wanted(&run) {
+                return Ok(true);
+            }
+        }
+    }
 }

@@ -83,6 +83,11 @@ fn a_marker_stays_only_where_the_command_says_and_other_runs_are_whole() {
     assert_nowhere(&peer, MARKER);
 
     assert_eq!(peer.subjects_with(OTHER), others);
+    let postings = peer.stored("label.term.*");
+    assert_eq!(
+        each(&postings.iter().map(|posting| posting.content()).collect(), "/record/run_id"),
+        json!(["order.1.b", "order.1.b"])
+    );
     assert!(system.show("order.1.b") == other);
     assert_eq!(each(&system.muster(&["runs", "list", "--json"]).json()["runs"], "/run_id"), json!(["order.1.b"]));
     assert_eq!(system.dead_letters().len(), 1);
@@ -137,11 +142,13 @@ fn the_client_and_the_api_erase_failed_and_cancelled_runs() {
     // No replica takes this run's task.
     submit(&system, Request::new("absent", large_input(MARKER)).id("stuck").label("customer", "c"));
     peer.await_stored("inbox.absent.*", 1);
-    let request = json!({"labels": {"customer": "c"}, "yes": true});
+    let request = json!({"labels": {"customer": "c"}, "confirm": true});
     api.post("forget", request.clone()).expect(409);
     api.post("runs/stuck/cancel", json!({})).expect(200);
     api.await_status("stuck", "cancelled");
-    for bad in [json!({"yes": true}), json!({"labels": {}, "yes": true}), json!({"run_id": "a", "session_id": "b"})] {
+    for bad in
+        [json!({"confirm": true}), json!({"labels": {}, "confirm": true}), json!({"run_id": "a", "session_id": "b"})]
+    {
         api.post("forget", bad).expect(400);
     }
     assert_eq!(api.post("forget", json!({"run_id": "stuck"})).expect(200)["erased"], false);
