@@ -7,7 +7,7 @@ SEED ?= 1
 FUZZ_SECONDS ?= 600
 
 .PHONY: demo test test-python test-browser test-models test-compose test-k8s deploy-files programs
-.PHONY: bench bench-programs bench-scale chaos chaos-short fuzz lint lint-python
+.PHONY: bench bench-against bench-programs bench-scale chaos chaos-short fuzz lint lint-python
 
 demo: ## Three agents answer a question from this project's own docs
 	$(CARGO) build --locked --bins

@@ -24,9 +24,10 @@ pub(crate) fn parse_labels(texts: &[String]) -> Result<Labels> {
 
 /// Reads an RFC 3339 time. One without an offset is refused, because its zone would be a guess.
 pub(crate) fn parse_time(text: &str) -> Result<SystemTime, String> {
-    text.parse::<jiff::Timestamp>().map(SystemTime::from).map_err(|_| {
+    let time = text.parse::<jiff::Timestamp>().map_err(|_| {
         format!("{:?} is not a time such as 2027-03-01T02:00:00Z or 2027-03-01T02:00+01:00", clip(text, 80))
-    })
+    })?;
+    Ok(UNIX_EPOCH + Duration::from_micros(time.as_microsecond().try_into().unwrap_or(0)))
 }
 
 /// Reads a time, or a duration that counts back from now.

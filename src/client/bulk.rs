@@ -1,5 +1,6 @@
 //! Cancelling or retrying all the runs that match a filter.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -100,20 +101,24 @@ impl Bulk {
         self.runs.iter().map(|run| run.run_id.as_str())
     }
 
-    /// Also retries the matching runs that an earlier retry by filter has made.
+    /// Also retries the matching runs that an earlier retry by filter has made, each in place of the run that it was
+    /// made from.
     pub fn again(mut self) -> Self {
+        let Action::Retry { from } = &self.action else { return self };
+        let retries: BTreeSet<String> = self.earlier_retries.iter().map(|run| run.run_id.clone()).collect();
         self.runs.append(&mut self.earlier_retries);
+        self.runs.retain(|run| !retries.contains(&retry_id(run, from.as_deref())));
         self.runs.sort_by_key(|run| run.created_at);
         self
     }
 
-    /// How many more runs [`Self::again`] would retry.
+    /// How many matching runs are left out, unless [`Self::again`] is called.
     #[cfg(feature = "cli")]
     pub(crate) fn left_out(&self) -> usize {
         self.earlier_retries.len()
     }
 
-    pub(crate) fn targets(&self) -> std::collections::BTreeSet<&str> {
+    pub(crate) fn targets(&self) -> BTreeSet<&str> {
         self.runs.iter().map(|run| run.target.as_str()).collect()
     }
 

@@ -166,7 +166,7 @@ fn postings_expire_with_their_run_and_so_do_those_that_a_crash_has_left() {
     let (_processes, peer) = (system.start(&["echo"]), Peer::new(&system));
     let orphan = json!({"format": 1, "record": {"run_id": "gone"}});
     let subject = "label.term.0";
-    peer.put(subject, Identity::of(&system, "leader").seal("record", &format!("muster.test.{subject}"), &orphan));
+    peer.put(subject, Identity::of(&system, "leader").seal("record", subject, &orphan));
     muster(&system, "run signed --id parked --label a=1").expect(3);
     muster(&system, "run echo --id done --label a=1 --session s").expect(0);
     peer.await_stored("label.run.done", 0);

@@ -41,9 +41,9 @@ pub(super) async fn cancel_all(globals: &Globals, connection: &Connection, bulk:
     let results = if fits { send.await? } else { with_leader(connection, send).await? };
     let cancelled: Vec<&str> =
         results.iter().filter(|result| result.error.is_none()).map(|result| result.run_id.as_str()).collect();
-    let mut stopped = 0;
-    let mut undoing = 0;
     let wait = async {
+        let mut stopped = 0;
+        let mut undoing = 0;
         let bar = progress_bar(globals, cancelled.len(), "runs stopped");
         for run in &cancelled {
             if !wait_until_acted_on(client, run).await? {
@@ -53,11 +53,9 @@ pub(super) async fn cancel_all(globals: &Globals, connection: &Connection, bulk:
             undoing += usize::from(client.find(run).await?.1.started().is_some_and(|run| run.finished.is_none()));
             bar.inc(1);
         }
-        Ok(())
+        Ok((stopped, undoing))
     };
-    if !cancelled.is_empty() {
-        with_leader(connection, wait).await?;
-    }
+    let (stopped, undoing) = if cancelled.is_empty() { (0, 0) } else { with_leader(connection, wait).await? };
     if stopped < cancelled.len() {
         note("No leader has answered for the rest yet. Their cancels are stored, and take effect when one does.");
     }

@@ -6,7 +6,6 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::support::api::Api;
-use crate::support::peer::Peer;
 use crate::support::{Process, System, completed, each, eventually};
 
 const ARCHIVE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/upgrade/26de4f1.tar.gz");
@@ -227,8 +226,10 @@ fn the_runs_of_a_session_are_found_before_and_after_a_leader_has_posted_them() {
         assert_eq!((each(&page["runs"], "/run_id"), &page["runs"][0]["session_id"]), (runs.clone(), &json!("chat")));
     };
     assert_found();
-    let (_leader, peer) = (store.system.leader(), Peer::new(&store.system));
-    peer.await_stored("label.backfill", 1);
-    assert_eq!(peer.stored("label.term.*").len(), 4);
+    let _leader = store.system.leader();
+    // Only the cursor shows what was read: one into the postings is larger than any sequence.
+    eventually("the search reads postings", || {
+        (store.print("runs list --session chat --limit 1")["next"].as_u64()? > 1 << 48).then_some(())
+    });
     assert_found();
 }
