@@ -164,6 +164,10 @@ impl Cursor {
     }
 
     fn decode(number: u64) -> Self {
+        // No page ends at such a number. A caller may use it to mean "from the start".
+        if number >= 1 << 53 {
+            return Self { term: None, sequence: number };
+        }
         let term = ((number >> Self::SEQUENCE_BITS) as usize).checked_sub(1);
         Self { term, sequence: number % (1 << Self::SEQUENCE_BITS) }
     }

@@ -5,6 +5,9 @@
 //!
 //! Each run also has a *receipt*, with the sequences of its postings. It spares later writers the work, lets readers
 //! skip a posting that was written twice, and lets the postings be deleted by sequence.
+//!
+//! Once the last message of a subject is deleted, nats-server 2.9.10 may answer that the subject has no last message,
+//! although it has others. So no last posting does not mean no postings, and receipts are deleted oldest first.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -133,7 +136,11 @@ impl<'a> Postings<'a> {
     /// is interrupted must be able to find the run again.
     pub async fn remove(self, run_id: &str) -> Result<()> {
         let streams = self.bus.streams();
-        while let Some(raw) = self.last(&self.receipt_subject(run_id)).await? {
+        let subject = self.receipt_subject(run_id);
+        if self.last(&subject).await?.is_none() {
+            return Ok(());
+        }
+        for raw in streams.scan(StreamKind::Labels, &subject, 0, usize::MAX).await? {
             for (term, sequence) in self.open(&raw).map(|receipt: Receipt| receipt.postings).unwrap_or_default() {
                 if self.posting_at(sequence, &term, run_id).await? {
                     streams.delete(StreamKind::Labels, sequence).await?;
@@ -189,7 +196,11 @@ impl<'a> Postings<'a> {
     /// Starts to read the postings of a term that were stored at `since` or later, and below the sequence `before`.
     pub async fn read(self, term: Term, before: Option<u64>, since: Timestamp) -> Result<PostingReader<'a>> {
         let subject = self.term_subject(&term);
-        let end = self.last(&subject).await?.map_or(0, |last| before.unwrap_or(u64::MAX).min(last.sequence + 1));
+        let last = match self.last(&subject).await? {
+            Some(last) => last.sequence,
+            None => self.bus.streams().info(StreamKind::Labels).await?.state.last_sequence,
+        };
+        let end = before.unwrap_or(u64::MAX).min(last + 1);
         let mut reader = PostingReader { store: self, term, since, first: 0, end, width: 0, fetched: Vec::new() };
         let oldest = reader.fetch(0).await?;
         if oldest.len() > WINDOW {
