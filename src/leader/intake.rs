@@ -32,7 +32,7 @@ const INTAKE_PERMITS: usize = 256;
 
 /// What a message of the control lane asks for.
 enum Control {
-    Run(Request),
+    Run(Box<Request>),
     Forget { request: String, body: ForgetBody },
 }
 
@@ -121,7 +121,7 @@ impl Leader {
         let handled = match Box::pin(self.open_control(&delivery)).await {
             _ if self.replica.stopping.is_cancelled() => Ok(AckAction::HandBack(Duration::ZERO)),
             Ok(Ok(Control::Run(request))) => {
-                Claimant::new(&self, &delivery, request, permit, None).claim_and_drive().await
+                Claimant::new(&self, &delivery, *request, permit, None).claim_and_drive().await
             }
             Ok(Ok(Control::Forget { request, body })) => {
                 permit.release();
@@ -175,7 +175,7 @@ impl Leader {
                 Ok(()) => Ok(Control::Forget { request: frame.address.run, body }),
                 Err(why) => Err(Refusal::new(Cause::Malformed, why)),
             },
-            _ => control_request(frame).map(Control::Run),
+            _ => control_request(frame).map(|request| Control::Run(Box::new(request))),
         })
     }
 
