@@ -7,7 +7,7 @@ SEED ?= 1
 FUZZ_SECONDS ?= 600
 
 .PHONY: demo test test-python test-browser test-models test-compose test-k8s deploy-files programs
-.PHONY: bench bench-programs bench-scale chaos chaos-short fuzz lint lint-python
+.PHONY: bench bench-against bench-programs bench-scale chaos chaos-short fuzz lint lint-python
 
 demo: ## Three agents answer a question from this project's own docs
 	$(CARGO) build --locked --bins
@@ -77,6 +77,10 @@ bench: bench-programs target/bench/ready $(REDIS_SERVER) ## Speed and memory, be
 SIZE ?= 1
 bench-scale: bench-programs ## Only the section `scale`: the cost of an item at ten times the size
 	python3 benches/scale.py target/release --size $(SIZE) $(CASES)
+
+# OLD is a copy of target/release, as `make bench-programs` left it at another commit.
+bench-against: bench-programs ## One-step throughput, in turns with the build in the folder OLD
+	python3 benches/builds.py $(OLD) target/release
 
 # `load` stands for a user's agent and client, so it is built as theirs would be. Both profiles write to target/release.
 bench-programs:

@@ -91,7 +91,10 @@ pub use agent::{Agent, Context, Failure, Reply, Revision, Task, Upstream, agent,
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::programs;
-pub use client::{Answer, Client, MessageReport, Request, Update, Watch};
+pub use client::{
+    Answer, Bulk, BulkResult, Client, Forget, Forgotten, Kept, ListedRun, MessageReport, Request, RunFilter, RunPage,
+    Update, Watch,
+};
 #[cfg(feature = "cli")]
 pub use client::{ScheduleReport, ScheduledRun, SkippedTimes};
 pub use error::{Error, ErrorKind, UsageKind};

@@ -166,7 +166,8 @@ mod tests {
 
     #[test]
     fn a_name_is_never_taken_for_a_priority() {
-        let tokens: Vec<String> = Lane::of_submits("a-high").iter().map(Lane::token).collect();
+        let lanes = Lane::at_every_priority([Lane::runs(0), Lane::queue(0, "a-high")]);
+        let tokens: Vec<String> = lanes.iter().map(Lane::token).collect();
         let expected = "runs-0~high runs-0 runs-0~low queue-0-a-high~high queue-0-a-high queue-0-a-high~low";
         assert_eq!(tokens.join(" "), expected);
         for priority in Priority::ALL {

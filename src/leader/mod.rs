@@ -17,6 +17,7 @@
 //! | `crash_loop` | finds a run that kills leaders |
 //! | `fleet` | answers questions about replicas from their heartbeats |
 //! | `keys` | finds whose turn it is at a key, and tells that run |
+//! | `forget` | erases finished runs and sessions, when the operator asks for it |
 //! | `maintenance` | runs the background jobs that belong to no single run |
 //! | `priority` | chooses the lane for a task of a high or a low priority |
 //! | `registry` | tracks the runs that this replica works on, and caches the state of released ones |
@@ -39,6 +40,7 @@ mod crash_loop;
 mod effects;
 mod enqueue;
 mod fleet;
+mod forget;
 mod intake;
 mod keys;
 mod maintenance;

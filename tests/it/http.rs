@@ -88,7 +88,14 @@ fn the_document_has_every_route_and_method_and_describes_every_answer() {
     assert_eq!(act("run").expect(202)["target"], "echo");
     assert_eq!(act("resume").expect(200)["paused"], false);
     assert_eq!(each(&api.get("schedules").expect(200)["schedules"], "/name"), json!(["leap"]));
+    eventually("the cancelled run is retried", || {
+        let retried = api.post("bulk/retry", json!({"filter": {"status": "cancelled"}, "confirm": true})).expect(200);
+        (each(&retried["runs"], "/run_id") == json!(["never"])).then_some(())
+    });
+    let cancelled = api.post("bulk/cancel", json!({"filter": {"target": "signed"}, "confirm": true})).expect(200);
+    api.await_status(cancelled["runs"][0]["run_id"].as_str().unwrap(), "cancelled");
     assert_eq!(api.get("dead-letters").expect(200)["total"], 0);
+    assert_eq!(api.post("forget", json!({"run_id": "never", "confirm": true})).expect(200)["removed"]["runs"], 1);
     assert_eq!(api.get("openapi.json").expect(200), api.document);
 
     let operations = paths.values().flat_map(|methods| methods.as_object().unwrap().values());

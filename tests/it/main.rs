@@ -14,6 +14,8 @@ mod examples;
 mod exec;
 mod failover;
 mod files;
+mod finding;
+mod forget;
 mod garden;
 mod handlers;
 mod http;

@@ -40,7 +40,8 @@ impl Permissions {
     fn allow_operator(&mut self) {
         let submit_lanes = Lane::at_every_priority([Lane::runs(0)]);
         self.allow_publish(submit_lanes.iter().map(|lane| format!("inbox.leader.{}", lane.token())));
-        self.allow_publish(["inbox.leader.control", "index.run.*", "index.pause.*", "key.*", "blob.>", "clock.now"]);
+        self.allow_publish(["inbox.leader.control", "index.run.*", "index.pause.*", "blob.>", "clock.now"]);
+        self.allow_publish(["key.*", "label.term.*", "label.run.*"]);
         self.allow_subscribe(["watch.>"]);
         self.allow_request(
             "STREAM.INFO",
@@ -51,6 +52,7 @@ impl Permissions {
                 StreamKind::Mail,
                 StreamKind::Waits,
                 StreamKind::Keys,
+                StreamKind::Labels,
             ],
         );
         self.allow_request("STREAM.MSG.GET", &all_but(&[StreamKind::Sessions, StreamKind::RateLimits]));
@@ -68,6 +70,7 @@ impl Permissions {
             "index.>",
             "wait.>",
             "key.*",
+            "label.>",
             "session.*",
             "watch.*.*.progress",
             "cancel.*",
@@ -79,15 +82,18 @@ impl Permissions {
         for request in ["STREAM.INFO", "STREAM.CREATE", "STREAM.UPDATE"] {
             self.allow_request(request, &StreamKind::ALL);
         }
-        self.allow_request("STREAM.MSG.GET", &all_but(&[StreamKind::Mail, StreamKind::Memory]));
+        self.allow_request("STREAM.MSG.GET", &all_but(&[StreamKind::Memory]));
         self.allow_request(
             "STREAM.PURGE",
             &[StreamKind::Results, StreamKind::Log, StreamKind::Blobs, StreamKind::Index],
         );
         self.allow_request(
             "STREAM.MSG.DELETE",
-            &[StreamKind::Inbox, StreamKind::Index, StreamKind::Waits, StreamKind::Keys],
+            &[StreamKind::Inbox, StreamKind::Index, StreamKind::Waits, StreamKind::Keys, StreamKind::Labels],
         );
+        // These are for `muster forget`, and for `limits.session_retention`.
+        self.allow_request("STREAM.PURGE", &[StreamKind::Sessions, StreamKind::Mail, StreamKind::Waits]);
+        self.allow_request("STREAM.MSG.DELETE", &[StreamKind::DeadLetters]);
         self.allow_request("CONSUMER.LIST", &[StreamKind::Inbox]);
         self.publish.push(format!("$JS.API.CONSUMER.CREATE.{}.>", self.subjects.stream_name(StreamKind::Inbox)));
     }

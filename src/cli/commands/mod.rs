@@ -14,6 +14,7 @@
 
 pub(super) mod agents;
 pub(super) mod batch;
+mod bulk;
 mod cancel;
 pub(super) mod check;
 pub(super) mod contracts;
@@ -21,6 +22,7 @@ pub(super) mod demo;
 pub(super) mod deploy;
 pub(super) mod dev;
 pub(super) mod escalations;
+pub(super) mod forget;
 pub(super) mod init;
 pub(super) mod keys;
 pub(super) mod mail;

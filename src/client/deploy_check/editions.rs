@@ -34,7 +34,7 @@ const ADDED_KEYS: [AddedKeys; 4] = [
     },
     AddedKeys {
         edition: EDITION_OF_SCHEDULING,
-        limits: &[],
+        limits: &["session_retention"],
         entries: &[
             ("agents", &["per_key"]),
             ("workflows", &["per_key"]),

@@ -4,10 +4,11 @@
 //! |---|---|
 //! | [`alarms`] | wakes parked and queued runs when their alarms are due |
 //! | [`key_sweep`] | frees the keys that no run will free |
-//! | [`retention`] | removes finished runs that are older than `limits.retention` |
 //! | [`schedules`] | starts the runs of schedules |
+//! | [`retention`] | removes finished runs, tombstones and sessions that have grown old |
 //! | [`provision`] | keeps the broker's streams and consumers in place |
 //! | [`wait_index_repair`] | makes the index of waits agree with the logs |
+//! | [`posting_repair`] | makes the postings of sessions and labels agree with the index |
 //!
 //! To add a job, give it a file with a `pub(super) async fn run(leader)`, and add it to [`run_jobs`] and to the table
 //! above. A job follows three rules:
@@ -18,6 +19,7 @@
 
 mod alarms;
 mod key_sweep;
+mod posting_repair;
 pub(super) mod provision;
 mod retention;
 pub(super) mod schedules;
@@ -35,12 +37,17 @@ pub(super) async fn run_jobs(leader: &Arc<Leader>) {
         retention::run(leader),
         provision::run(leader),
         wait_index_repair::run(leader),
-        schedules::run(leader)
+        schedules::run(leader),
+        posting_repair::run(leader)
     );
 }
 
 /// Does the parts of the jobs that should come before the replica takes its first message. Above all it learns the
 /// backlog of each queue, so that new runs do not overtake those. Errors are ignored, since the jobs repeat this work.
 pub(super) async fn run_startup_checks(leader: &Arc<Leader>) {
-    let _ = tokio::join!(provision::sync_lanes(leader), wait_index_repair::add_missing_waits(leader));
+    let _ = tokio::join!(
+        provision::sync_lanes(leader),
+        wait_index_repair::add_missing_waits(leader),
+        posting_repair::notice_rollback(&leader.bus)
+    );
 }

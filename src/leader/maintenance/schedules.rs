@@ -10,11 +10,11 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
-use super::retention::was_refused;
 use crate::bus::{IndexRecord, retry_forever};
 use crate::contract::Lane;
 use crate::error::{Error, ErrorKind, Result};
 use crate::leader::Leader;
+use crate::leader::forget::was_refused;
 use crate::manifest::env;
 use crate::protocol::{Address, Body, EDITION_OF_SCHEDULING, LEADER, OPERATOR, TaskBody, Timestamp, new_id};
 use crate::run::Fleet;

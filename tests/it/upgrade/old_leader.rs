@@ -79,3 +79,12 @@ fn a_schedule_waits_until_the_old_leader_has_gone_and_then_catches_up() {
     let run = format!("schedule.tick.{}", missed.as_str().unwrap().replace(['-', ':'], ""));
     eventually("the missed time runs", || system.ran("handler", "end").into_iter().find(|line| line["run"] == run));
 }
+
+#[test]
+fn labels_are_refused_while_an_old_leader_would_drop_them() {
+    let system = System::new(MANIFEST);
+    let _leader = system.leader();
+    let _old_leader = pose_as_old_leader(&system);
+    let refused = system.muster(&["run", "nap", "--label", "a=1"]).expect(2);
+    assert_has(&refused.stderr, &["leader-old", "does not know labels"]);
+}

@@ -216,3 +216,20 @@ fn a_retry_reuses_what_the_release_finished() {
     let starts = store.system.ran("echo", "start");
     assert!(starts.iter().all(|start| IN_FLIGHT.iter().any(|run| start["run"] == *run)), "{starts:?}");
 }
+
+#[test]
+fn the_runs_of_a_session_are_found_before_and_after_a_leader_has_posted_them() {
+    let store = OldStore::open();
+    let runs = json!(["turn-parked", "turn-3", "turn-2", "turn-1"]);
+    let assert_found = || {
+        let page = store.print("runs list --session chat");
+        assert_eq!((each(&page["runs"], "/run_id"), &page["runs"][0]["session_id"]), (runs.clone(), &json!("chat")));
+    };
+    assert_found();
+    let _leader = store.system.leader();
+    // Only the cursor shows what was read: one into the postings is larger than any sequence.
+    eventually("the search reads postings", || {
+        (store.print("runs list --session chat --limit 1")["next"].as_u64()? > 1 << 48).then_some(())
+    });
+    assert_found();
+}
