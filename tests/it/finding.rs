@@ -6,7 +6,7 @@ use muster::{Client, Request, RunFilter, RunStatus};
 use serde_json::{Value, json};
 
 use crate::support::api::Api;
-use crate::support::peer::{Identity, Peer, Stored};
+use crate::support::peer::{Identity, Peer};
 use crate::support::{Output, System, assert_has, completed, each, eventually};
 
 const MANIFEST: &str = r#"
@@ -144,13 +144,6 @@ fn a_filter_reads_what_it_finds_and_its_pages_hold_each_run_once() {
         }
         assert_eq!(ids, (0..300).rev().filter(is_end).collect::<Vec<_>>());
     }
-    // As when runs are removed: the newest posting goes, and every third.
-    let postings = peer.stored("label.term.*");
-    let of_run = |posting: &&Stored| posting.content()["record"]["run_id"].as_str().unwrap().parse::<usize>().unwrap();
-    postings.iter().filter(|posting| of_run(posting) % 3 == 2).for_each(|posting| peer.delete(posting));
-    let left: Vec<usize> = page(&ends, None, 1000).runs.iter().map(|run| run.run_id.parse().unwrap()).collect();
-    assert_eq!(left, (0..300).rev().filter(|n| is_end(n) && n % 3 != 2).collect::<Vec<_>>());
-
     let other = runtime.block_on(client.runs(&RunFilter::new(), page(&ends, None, 1).next, 1));
     assert_has(other.unwrap_err().message(), &["not from a page of this filter"]);
     let later = RunFilter::new().label("all", "yes").since(SystemTime::now() + Duration::from_secs(60));
@@ -174,9 +167,13 @@ fn postings_expire_with_their_run_and_so_do_those_that_a_crash_has_left() {
     let orphan = json!({"format": 1, "record": {"run_id": "gone"}});
     let subject = "label.term.0";
     peer.put(subject, Identity::of(&system, "leader").seal("record", subject, &orphan));
+    muster(&system, "run signed --id first --label a=1").expect(3);
     muster(&system, "run signed --id parked --label a=1").expect(3);
     muster(&system, "run echo --id done --label a=1 --session s").expect(0);
     peer.await_stored("label.run.done", 0);
+    // Deleting the last of three postings and then the first would hide the second from nats-server 2.9.10.
+    muster(&system, "runs cancel first").expect(0);
+    peer.await_stored("label.run.first", 0);
     peer.await_stored("label.term.*", 1);
     await_listed(&system, "--label a=1", json!(["parked"]));
 }

@@ -3,11 +3,11 @@
 //! A *term* is the digest of a session or of one label. Each term has one subject, with a *posting* for each run that
 //! has the term. Readers name that subject in full, because with a wildcard nats-server 2.9 examines every message.
 //!
-//! Each run also has a *receipt*, with the sequences of its postings. It spares later writers the work, lets readers
-//! skip a posting that was written twice, and lets the postings be deleted by sequence.
+//! Each run also has a *receipt*, with its terms and the sequences of their postings. It spares later writers the work,
+//! and lets readers skip a posting that was written twice.
 //!
-//! Once the last message of a subject is deleted, nats-server 2.9.10 may answer that the subject has no last message,
-//! although it has others. So no last posting does not mean no postings, and receipts are deleted oldest first.
+//! Only the oldest message of a subject is ever deleted. After deletes in another order, nats-server 2.9.10 can fail to
+//! find the messages that are left. So a removed run's posting stays, and is skipped, while an older one is in use.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -132,8 +132,8 @@ impl<'a> Postings<'a> {
         Ok(posting.is_some_and(|posting: Posting| posting.run_id == run_id))
     }
 
-    /// Removes a run's postings and receipts. Call it after the run's index record is gone: until then, a removal that
-    /// is interrupted must be able to find the run again.
+    /// Removes a run's receipts, and its postings as far as no older run has the same term. Call it after the run's
+    /// index record is gone: until then, a removal that is interrupted must be able to find the run again.
     pub async fn remove(self, run_id: &str) -> Result<()> {
         let streams = self.bus.streams();
         let subject = self.receipt_subject(run_id);
@@ -141,32 +141,73 @@ impl<'a> Postings<'a> {
             return Ok(());
         }
         for raw in streams.scan(StreamKind::Labels, &subject, 0, usize::MAX).await? {
-            for (term, sequence) in self.open(&raw).map(|receipt: Receipt| receipt.postings).unwrap_or_default() {
-                if self.posting_at(sequence, &term, run_id).await? {
-                    streams.delete(StreamKind::Labels, sequence).await?;
-                }
+            for term in self.open(&raw).map(|receipt: Receipt| receipt.postings).unwrap_or_default().keys() {
+                self.trim(term).await?;
             }
             streams.delete(StreamKind::Labels, raw.sequence).await?;
         }
         Ok(())
     }
 
-    /// Removes the postings and receipts of runs that are not in the index, which a crash may have left behind. It looks
-    /// only at those that are older than `age`.
-    pub async fn remove_orphans(self, age: Duration) -> Result<()> {
+    /// Deletes a term's oldest postings, up to the first whose run is in the index.
+    async fn trim(self, term: &Term) -> Result<()> {
         let streams = self.bus.streams();
+        let subject = self.term_subject(term);
         let mut from = 0;
-        while let Some(raw) = streams.get(StreamKind::Labels, Query::Next(">", from)).await?
-            && raw.time + age <= Timestamp::now()
+        while let Some(raw) = streams.get(StreamKind::Labels, Query::Next(&subject, from)).await?
+            && let Some(Posting { run_id }) = self.open(&raw)
+            && !self.is_indexed(&run_id).await?
         {
+            streams.delete(StreamKind::Labels, raw.sequence).await?;
             from = raw.sequence + 1;
-            if let Some(Posting { run_id }) = self.open(&raw)
-                && self.bus.index().get(&run_id, &run_id).await?.is_none()
-            {
-                streams.delete(StreamKind::Labels, raw.sequence).await?;
-            }
         }
         Ok(())
+    }
+
+    /// Clears out what is older than `age`: junk, and what a crash or an older posting has kept [`Self::remove`] from
+    /// deleting. A posting that is in use, and stands before such a one, is moved to the end.
+    pub async fn sweep(self, age: Duration) -> Result<()> {
+        let streams = self.bus.streams();
+        let now = Timestamp::now();
+        let is_old = |raw: &Raw| raw.time + age <= now;
+        let term_prefix = self.term_subject(&Term(String::new()));
+        let mut from = 0;
+        while let Some(raw) = streams.get(StreamKind::Labels, Query::Next(">", from)).await?.filter(is_old) {
+            from = raw.sequence + 1;
+            if raw.subject == self.backfill_subject() {
+                continue;
+            }
+            if let Some(Posting { run_id }) = self.open(&raw)
+                && self.is_indexed(&run_id).await?
+            {
+                let Some(term) = raw.subject.strip_prefix(&term_prefix) else { continue };
+                let next = streams.get(StreamKind::Labels, Query::Next(&raw.subject, from)).await?;
+                if !next.as_ref().is_some_and(is_old) {
+                    continue;
+                }
+                self.post_again(&raw, Term(term.to_owned()), run_id).await?;
+            }
+            streams.delete(StreamKind::Labels, raw.sequence).await?;
+        }
+        Ok(())
+    }
+
+    /// Stores a copy of a posting and names it in the run's receipt, unless the receipt names another already.
+    async fn post_again(self, posting: &Raw, term: Term, run_id: String) -> Result<()> {
+        let streams = self.bus.streams();
+        let subject = self.receipt_subject(&run_id);
+        let stored = self.last(&subject).await?.and_then(|raw| self.open(&raw));
+        let mut receipt = stored.unwrap_or(Receipt { run_id, postings: BTreeMap::new() });
+        if receipt.postings.get(&term).is_some_and(|sequence| *sequence > posting.sequence) {
+            return Ok(());
+        }
+        let copy = streams.put(&posting.subject, posting.payload.clone(), None, Default::default()).await?;
+        receipt.postings.insert(term, copy.ok_or_else(|| broker_error("a posting was not stored"))?);
+        streams.put_record(&subject, &receipt).await
+    }
+
+    async fn is_indexed(self, run_id: &str) -> Result<bool> {
+        Ok(self.bus.index().get(run_id, run_id).await?.is_some())
     }
 
     /// Whether every indexed run has its postings. Leaders of earlier releases write none, so this is false from the
@@ -196,11 +237,7 @@ impl<'a> Postings<'a> {
     /// Starts to read the postings of a term that were stored at `since` or later, and below the sequence `before`.
     pub async fn read(self, term: Term, before: Option<u64>, since: Timestamp) -> Result<PostingReader<'a>> {
         let subject = self.term_subject(&term);
-        let last = match self.last(&subject).await? {
-            Some(last) => last.sequence,
-            None => self.bus.streams().info(StreamKind::Labels).await?.state.last_sequence,
-        };
-        let end = before.unwrap_or(u64::MAX).min(last + 1);
+        let end = self.last(&subject).await?.map_or(0, |last| before.unwrap_or(u64::MAX).min(last.sequence + 1));
         let mut reader = PostingReader { store: self, term, since, first: 0, end, width: 0, fetched: Vec::new() };
         let oldest = reader.fetch(0).await?;
         if oldest.len() > WINDOW {
@@ -311,7 +348,11 @@ impl PostingReader<'_> {
         let (receipt, record) = tokio::try_join!(store.last(&subject), store.bus.index().get(&run_id, &run_id))?;
         let receipt = receipt.and_then(|raw| store.open::<Receipt>(&raw));
         let listed = receipt.and_then(|receipt| receipt.postings.get(&self.term).copied());
-        let is_copy = listed.is_some_and(|sequence| sequence != raw.sequence);
+        // Two leaders may move a run's postings at once, so a receipt can name one that has been deleted since.
+        let is_copy = match listed {
+            Some(sequence) if sequence != raw.sequence => store.posting_at(sequence, &self.term, &run_id).await?,
+            _ => false,
+        };
         Ok(record.filter(|_| !is_copy).map(|record| (raw.sequence, record)))
     }
 }

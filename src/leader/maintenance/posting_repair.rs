@@ -1,5 +1,5 @@
 //! The job that makes the postings agree with the index. It posts the runs that an earlier release has indexed, and
-//! removes the postings that a crash has left without a run.
+//! removes the postings that have outlasted their runs.
 
 use std::time::Duration;
 
@@ -29,7 +29,8 @@ pub(super) async fn run(leader: &Leader) {
         let retention = bus.limits.retention.0;
         loop {
             sleep(retention.clamp(Duration::from_secs(1), Duration::from_secs(3600))).await;
-            if let Err(error) = bus.postings().remove_orphans(retention).await {
+            // A posting dates from its run's submit, so at the age of `retention` most are still in use.
+            if let Err(error) = bus.postings().sweep(2 * retention).await {
                 tracing::warn!("cannot remove the postings of expired runs now: {}", error.message());
             }
         }
