@@ -46,7 +46,8 @@ async fn main() -> Outcome<()> {
         }
         ["labelled", target, count, customers] => {
             let (client, customers) = (Client::connect().await?, customers.parse::<usize>()?);
-            let request = |number: usize| Request::new(target, parcel()).label("customer", (number % customers).to_string());
+            let customer = |number: usize| (number % customers).to_string();
+            let request = |number| Request::new(target, parcel()).label("customer", customer(number));
             measure(count.parse()?, 256, async |number| Ok(client.run(request(number)).await.map(drop)?)).await?
         }
         ["find", count, customers] => {
