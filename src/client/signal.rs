@@ -55,7 +55,7 @@ impl Client {
             Found::Pending(_) => 0,
             Found::Refused(_) => return Err(has_ended(&root, name, "failed")),
         };
-        self.require_current_leaders().await?;
+        self.require_leaders_of(crate::protocol::EDITION_OF_OPERATIONS, "signals").await?;
         let mut watch = Watch::new(self, &root, log, found.started(), None).await?;
         let body = Body::Signal(Box::new(SignalBody::Send(signal.clone())));
         let message = self.send(&Lane::control(), &Address::of_run(&root, &root), body, None).await?;
@@ -139,18 +139,6 @@ impl Client {
         let Some(why) = self.why_refused(message).await.ok().flatten() else { return Ok(false) };
         Err(Error::new(ErrorKind::Denied, format!("the leader refused the request ({why})"))
             .help("mend that, and send it again"))
-    }
-
-    /// An older leader would make a dead letter of a SIGNAL.
-    async fn require_current_leaders(&self) -> Result<()> {
-        let leaders = self.bus.presence().list(LEADER).await?;
-        match leaders.iter().find(|leader| leader.runs_without_operations(&self.bus)) {
-            Some(old) => {
-                Err(Error::conflict(format!("nothing was sent, because {} knows no signals", old.heartbeat.replica))
-                    .help("upgrade every leader, and send it again"))
-            }
-            None => Ok(()),
-        }
     }
 }
 

@@ -101,6 +101,14 @@ impl Leader {
             || self.fleet.find(agent, |status| may_hold(status).then_some(())).is_some()
     }
 
+    /// Waits until no live replica lists any of the attempts, each of which comes with its agent.
+    pub(super) async fn wait_until_released(&self, attempts: &[(String, String)]) {
+        let since = tokio::time::Instant::now();
+        while attempts.iter().any(|(agent, attempt)| self.may_still_hold(agent, attempt, since)) {
+            tokio::time::sleep(self.bus.limits.heartbeat.0 / 4).await;
+        }
+    }
+
     /// Whether another replica of the leader is alive.
     pub(super) fn has_live_peer(&self) -> bool {
         self.fleet.any(LEADER, |leader| leader.replica != self.replica.id)

@@ -9,7 +9,7 @@ use super::submission::Submission;
 use crate::bus::{ControlNotice, Log, StoredTicket, TicketHolder, retry_forever};
 use crate::error::Result;
 use crate::protocol::{KeyNotice, KeyTicket};
-use crate::run::{KeyInput, Standing, TicketUse};
+use crate::run::{KeyInput, Run, Standing, TicketUse};
 use crate::spec::WhenFull;
 
 /// A ticket at the front of its queue, and what its run must be told.
@@ -83,17 +83,28 @@ impl Leader {
     /// A client may see a run end before its ticket has left, and that ticket must not refuse the client's next run.
     /// Returns whether a ticket was removed.
     async fn remove_a_stray(&self, front: &[AtFront]) -> Result<bool> {
-        for AtFront { stored: StoredTicket { ticket, holder, .. }, .. } in front {
+        for AtFront { stored, .. } in front {
+            let StoredTicket { ticket, holder, .. } = stored;
             let run = match Log::read(&self.bus, &holder.root_id, &holder.run_id).await {
                 Err(error) if error.is_retryable() => return Err(error),
                 read => read.ok().and_then(|(_, run)| run),
             };
-            if run.is_some_and(|run| run.use_of(ticket, holder.request) == TicketUse::Stray) {
+            if run.is_some_and(|run| self.use_of(&run, stored) == TicketUse::Stray) {
                 self.leave_queue(&holder.target, ticket, &holder.run_id).await?;
                 return Ok(true);
             }
         }
         Ok(false)
+    }
+
+    /// What a run's log says about a ticket. One that is done with stays while a handler that has timed out goes on.
+    pub(super) fn use_of(&self, run: &Run, StoredTicket { ticket, holder, .. }: &StoredTicket) -> TicketUse {
+        let is_at_work =
+            |(agent, attempt): &(String, String)| self.fleet.any(agent, |replica| replica.held.contains(attempt));
+        match run.use_of(ticket, holder.request) {
+            TicketUse::Stray if run.timed_out_attempts(None).iter().any(is_at_work) => TicketUse::Unsettled,
+            found => found,
+        }
     }
 
     /// Removes a run's ticket, and tells the runs for which that changes something. If the ticket is gone already, an

@@ -4,8 +4,8 @@
 //! and then does with the message what the handler returns.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -75,6 +75,13 @@ pub(crate) struct HeldAttempt {
 pub(super) struct Held {
     pub cancelled: CancellationToken,
     delay: Delay,
+}
+
+/// See [`Replica::list_overrun`].
+pub(super) struct Overrun {
+    key: String,
+    in_use: Weak<dyn Send + Sync>,
+    until: tokio::time::Instant,
 }
 
 impl Drop for HeldAttempt {
@@ -211,6 +218,13 @@ impl Replica {
         Some(HeldAttempt { replica: self.clone(), key: key.to_owned(), cancelled, delay })
     }
 
+    /// Goes on listing an attempt whose handler was told to stop and has not, so that its key is not freed yet. That
+    /// ends when `in_use` is dropped, or when a worker would have been ended by force.
+    pub fn list_overrun(&self, key: String, in_use: Weak<dyn Send + Sync>) {
+        let until = tokio::time::Instant::now() + self.bus.limits.drain.0 + self.bus.limits.lease.0;
+        lock(&self.overruns).push(Overrun { key, in_use, until });
+    }
+
     /// The attempts that this replica holds, and why some of them are delayed.
     pub(super) fn list_held(&self) -> (BTreeSet<String>, BTreeMap<String, String>) {
         const MAX_DELAYS: usize = 64;
@@ -221,7 +235,9 @@ impl Replica {
         while delays.len() > MAX_DELAYS {
             delays.pop_last();
         }
-        (held.keys().cloned().collect(), delays)
+        let mut overruns = lock(&self.overruns);
+        overruns.retain(|overrun| overrun.in_use.strong_count() > 0 && overrun.until.elapsed().is_zero());
+        (held.keys().chain(overruns.iter().map(|overrun| &overrun.key)).cloned().collect(), delays)
     }
 
     /// Stops the handler of an attempt, if this replica holds it.

@@ -75,6 +75,7 @@ pub(crate) struct Replica {
     lanes: Mutex<Vec<Lane>>,
     /// The attempts that heartbeats list.
     held: Mutex<HashMap<String, Held>>,
+    overruns: Mutex<Vec<lease::Overrun>>,
 }
 
 impl Replica {
@@ -153,6 +154,7 @@ impl Replica {
             next_lease_id: AtomicU64::new(0),
             lanes: Mutex::default(),
             held: Mutex::default(),
+            overruns: Mutex::default(),
         }
     }
 

@@ -15,7 +15,7 @@ const VARIABLES: [&str; 3] = ["input", "session_id", "labels"];
 const LARGEST_MAX: usize = 1000;
 
 #[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table such as { key = \"session_id\" }")]
+#[serde(deny_unknown_fields)]
 pub(crate) struct PerKey {
     /// An expression over [`VARIABLES`].
     pub key: String,

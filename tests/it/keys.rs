@@ -36,7 +36,7 @@ fn one_after_another(runs: &[String]) -> Vec<String> {
 }
 
 fn await_no_tickets(system: &System) {
-    Peer::new(system).await_stored("key.*", 0);
+    Peer::new(system).await_stored("key.>", 0);
 }
 
 #[test]
@@ -50,7 +50,7 @@ fn runs_of_a_key_go_in_the_order_of_their_submits_whichever_leader_takes_them() 
     };
     let runs: Vec<String> = (0..30).map(submit).collect();
     let _processes = (system.leader(), system.start(&["work", "work"]));
-    assert_eq!(completed(system.watch(&runs[29]))["key"], "a");
+    assert_eq!(system.watch(&runs[29])["key"], "a");
     assert_eq!(history(&system), one_after_another(&runs));
     await_no_tickets(&system);
 }
@@ -156,6 +156,47 @@ fn a_cancelled_attempt_that_still_works_keeps_the_key() {
 }
 
 #[test]
+fn a_python_handler_that_ignores_its_timeout_keeps_the_key() {
+    let system = crate::workers::with_sdk(
+        "[agents.py]
+        worker = ['python3', 'obedient.py']
+        timeout = '500ms'
+        max_attempts = 1
+        per_key.key = 'input.k'",
+    );
+    let _processes = system.start(&["py"]);
+    let old = system.submit("py", json!({"k": 1, "wait_for": "go", "deaf": true}));
+    assert_eq!(system.watch(&old)["errors"][0]["code"], "timeout");
+    let new = system.submit("py", json!({"k": 1}));
+    // By then the sweep has looked at both tickets.
+    std::thread::sleep(Duration::from_secs(7));
+    assert_eq!(await_key_wait(&system, &new)["held_by"], json!([old]));
+    system.write("go", "");
+    completed(system.watch(&new));
+}
+
+#[test]
+fn tickets_that_leave_out_of_order_hide_no_other() {
+    let system = System::new(&keyed(""));
+    let _processes = system.start(&["work"]);
+    let peer = Peer::new(&system);
+    let first = system.submit("work", json!({"k": 1, "wait_for": "first"}));
+    let second = system.submit("work", json!({"k": 1, "wait_for": "second"}));
+    let cancelled = [(); 3].map(|()| system.submit("work", json!({"k": 1})));
+    for (index, left) in [(0, 4), (2, 3), (1, 2)] {
+        system.muster(&["runs", "cancel", &cancelled[index]]).expect(0);
+        peer.await_stored("key.>", left);
+    }
+    system.write("first", "");
+    system.await_starts("work", 2);
+    let last = system.submit("work", json!({"k": 1}));
+    assert_eq!(await_key_wait(&system, &last)["held_by"], json!([second]));
+    system.write("second", "");
+    completed(system.watch(&last));
+    assert_eq!(history(&system), one_after_another(&[first, second, last]));
+}
+
+#[test]
 fn a_key_holds_however_its_agent_is_reached_and_a_holder_may_call_itself() {
     let system = System::new(&format!(
         "{}workflows.list.steps = [{{ id = 'each', agent = 'work', for_each = 'input' }}]",
@@ -172,7 +213,7 @@ fn a_key_holds_however_its_agent_is_reached_and_a_holder_may_call_itself() {
     });
     assert_eq!(wait["held_by"], json!([holder]));
     system.write("go", "");
-    assert_eq!(each(&completed(system.watch(&list))["results"], "/item"), json!([1, 0, 2]));
+    assert_eq!(each(&system.watch(&list)["results"], "/item"), json!([1, 0, 2]));
 
     let script = json!([{"call": "again", "target": "work", "input": {"k": "a"}}]);
     completed(system.run("work", json!({"k": "a", "script": script})));
@@ -192,7 +233,7 @@ fn a_run_sees_the_session_as_the_run_before_it_left_it() {
     let runs = [(); 3].map(submit);
     await_key_wait(&system, &runs[2]);
     system.write("go", "");
-    assert_eq!(runs.map(|run| completed(system.watch(&run))["output"].clone()), [1, 2, 3]);
+    assert_eq!(runs.map(|run| completed(system.watch(&run))), [1, 2, 3]);
     assert_has(&system.muster(&["run", "py", "x"]).expect(2).stderr, &["`session_id` is null", "--session"]);
 }
 
@@ -202,7 +243,7 @@ fn the_ticket_of_a_client_that_died_is_swept_and_junk_takes_no_place() {
     let _processes = system.start(&["work"]);
     let peer = Peer::new(&system);
     let first = system.submit("work", json!({"k": "a", "wait_for": "go"}));
-    let subject = peer.await_stored("key.*", 1).remove(0).subject;
+    let subject = peer.await_stored("key.>", 1).remove(0).subject;
     let record = json!({"root_id": "never", "run_id": "never", "request": 0, "target": "work"});
     let ticket = json!({"format": 1, "record": record});
     peer.put(&subject, Identity::of(&system, "operator").seal("record", &subject, &ticket));
@@ -211,7 +252,7 @@ fn the_ticket_of_a_client_that_died_is_swept_and_junk_takes_no_place() {
     system.write("go", "");
     completed(system.watch(&second));
     assert_eq!(history(&system), one_after_another(&[first, second]));
-    assert_eq!(peer.await_stored("key.*", 1)[0].payload, b"junk");
+    assert_eq!(peer.await_stored("key.>", 1)[0].payload, b"junk");
 }
 
 #[test]
@@ -222,7 +263,7 @@ fn a_wrong_per_key_is_named() {
         ("{ key = 'input.' }", ["per_key", "Jinja"]),
         ("{ key = 'input', max = 0 }", ["`max` is 0", "1 to 1000"]),
         ("{ key = 'input', when_full = 'drop' }", ["drop", "replace"]),
-        ("'session_id'", ["a table such as", "session_id"]),
+        ("'session_id'", ["expected a table", "session_id"]),
     ] {
         system.write("muster.toml", format!("name = 't'\n[agents.a]\nexec = ['cat']\nper_key = {per_key}"));
         let checked = system.muster(&["check"]);
@@ -253,7 +294,7 @@ fn a_delayed_run_starts_at_its_time_through_a_kill_and_can_be_cancelled() {
 
     // The run that is due in an hour has no place in the queue of the key yet.
     let _leader = system.leader();
-    let report = completed(system.watch(&soon));
+    let report = system.watch(&soon);
     let created_at = humantime::parse_rfc3339(report["created_at"].as_str().unwrap()).unwrap();
     let started_at =
         std::time::UNIX_EPOCH + Duration::from_secs_f64(system.ran("work", "start")[0]["at"].as_f64().unwrap());

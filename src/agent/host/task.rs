@@ -295,6 +295,10 @@ impl Host {
             &activity.waiting,
         );
         let outcome = run_with_watchdog(&self.replica, &self.handlers.task, job, reports, allowed, suspended).await;
+        let timed_out = |outcome: &Outcome| outcome.error.as_ref().is_some_and(|error| error.code == code::TIMEOUT);
+        if outcome.as_ref().is_none_or(timed_out) && !self.replica.drain_expired.is_cancelled() {
+            self.replica.list_overrun(frame.address.key(), Arc::<Activity>::downgrade(&activity));
+        }
         let WorkerStarts { died, current, .. } = std::mem::take(&mut *lock(&activity.starts));
         attempt.own_starts.extend(died.iter().map(|at| self.start_record(*at, Interruption::WorkerDied)));
         // If a worker died and the job was started again, only its last start counts as the running time.

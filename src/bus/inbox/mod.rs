@@ -15,7 +15,7 @@ pub(super) mod pull;
 mod repair;
 pub(super) mod turns;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use futures_util::TryStreamExt;
 use tokio::sync::oneshot;
@@ -161,6 +161,25 @@ impl Inboxes<'_> {
         let filter =
             lane.map_or_else(|| self.bus.subjects.every_lane(agent), |lane| self.bus.subjects.inbox(agent, lane));
         Ok(self.bus.streams().get(StreamKind::Inbox, Query::Next(&filter, from)).await?.map(|raw| self.describe(raw)))
+    }
+
+    /// The ids of the root runs whose TASKs are in the leader's lanes of submits. This reads every inbox, because
+    /// nats-server 2.9 may miss a message in a search of one lane.
+    pub async fn submitted_runs(self) -> Result<HashSet<String>> {
+        let lanes = Lane::at_every_priority([Lane::runs(0)]);
+        let subjects: Vec<String> = lanes.iter().map(|lane| self.bus.subjects.inbox(LEADER, lane)).collect();
+        let end = self.last_sequence().await?;
+        let mut runs = HashSet::new();
+        let mut from = 0;
+        while from <= end
+            && let Some(raw) = self.bus.streams().get(StreamKind::Inbox, Query::Next(">", from)).await?
+        {
+            from = raw.sequence + 1;
+            if subjects.contains(&raw.subject) {
+                runs.extend(self.bus.frames().open(&raw).ok().map(|frame| frame.address.task));
+            }
+        }
+        Ok(runs)
     }
 
     /// The sequence of the last message that any inbox has had.

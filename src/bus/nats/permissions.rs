@@ -41,7 +41,7 @@ impl Permissions {
         let submit_lanes = Lane::at_every_priority([Lane::runs(0)]);
         self.allow_publish(submit_lanes.iter().map(|lane| format!("inbox.leader.{}", lane.token())));
         self.allow_publish(["inbox.leader.control", "index.run.*", "index.pause.*", "blob.>", "clock.now"]);
-        self.allow_publish(["key.*", "label.term.*", "label.run.*"]);
+        self.allow_publish(["key.*.*", "label.term.*", "label.run.*"]);
         self.allow_subscribe(["watch.>"]);
         self.allow_request(
             "STREAM.INFO",
@@ -69,7 +69,7 @@ impl Permissions {
             "log.>",
             "index.>",
             "wait.>",
-            "key.*",
+            "key.*.*",
             "label.>",
             "session.*",
             "watch.*.*.progress",

@@ -1,5 +1,8 @@
-//! The queues of keys. Each key has a subject, and each place in its queue is one record there, called a ticket. The
-//! order of the stream is the order of the queue, so taking a ticket is one write that never conflicts with another.
+//! The queues of keys. Each place in a queue is one record, called a ticket. The order of the stream is the order of
+//! the queue, so taking a ticket is one write that never conflicts with another.
+//!
+//! Each ticket has a subject of its own, under that of its key. Tickets leave in any order, and nats-server 2.9 can
+//! lose sight of a message when later ones on its subject are deleted first.
 
 use async_nats::HeaderMap;
 use serde::{Deserialize, Serialize};
@@ -9,7 +12,7 @@ use crate::bus::nats::stream_kind::StreamKind;
 use crate::bus::nats::streams::{Query, Raw, broker_error, encode_record};
 use crate::bus::nats::subjects::Token;
 use crate::error::Result;
-use crate::protocol::{Domain, KeyTicket, LEADER, OPERATOR, Timestamp, digest};
+use crate::protocol::{Domain, KeyTicket, LEADER, OPERATOR, Timestamp, digest, new_id};
 
 /// Whose a ticket is.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -57,7 +60,7 @@ impl KeyQueues<'_> {
     /// Takes a ticket at the end of a key's queue. A repeat with the same `occasion` within two minutes gives the same
     /// ticket. A later one leaves a stray, which the leader's sweep removes.
     pub async fn join(self, key: &str, holder: &TicketHolder, occasion: &str) -> Result<KeyTicket> {
-        let subject = self.subject(key);
+        let subject = self.subject(key, &new_id());
         let payload = self.bus.seal_in_batch(Domain::Record, &subject, encode_record(holder)).await;
         let TicketHolder { root_id, run_id, request, .. } = holder;
         let mut headers = HeaderMap::new();
@@ -85,7 +88,7 @@ impl KeyQueues<'_> {
 
     /// The first `count` tickets of a key. Junk takes no place.
     pub async fn first(self, key: &str, count: usize) -> Result<Vec<StoredTicket>> {
-        let subject = self.subject(key);
+        let subject = self.subject(key, "*");
         let mut found = Vec::new();
         let mut from = 0;
         while found.len() < count
@@ -113,13 +116,13 @@ impl KeyQueues<'_> {
         self.bus.streams().delete(StreamKind::Keys, stored.ticket.sequence).await
     }
 
-    fn subject(self, key: &str) -> String {
-        self.bus.subjects.prefixed(format_args!("key.{}", Token(key)))
+    fn subject(self, key: &str, ticket: &str) -> String {
+        self.bus.subjects.prefixed(format_args!("key.{}.{ticket}", Token(key)))
     }
 
     fn open(self, raw: &Raw) -> Option<StoredTicket> {
         let holder = self.bus.streams().open_record(raw, &[LEADER, OPERATOR]).ok()?;
-        let key = raw.subject.rsplit('.').next()?.to_owned();
+        let key = raw.subject.rsplit('.').nth(1)?.to_owned();
         Some(StoredTicket { ticket: KeyTicket { key, sequence: raw.sequence }, holder, stored_at: raw.time })
     }
 }

@@ -46,7 +46,8 @@ impl KeyDriver {
         self.report("read the queue of a key", || self.leader.check_ticket(&self.holder, &self.ticket)).await;
     }
 
-    pub async fn leave_and_report(self) {
+    pub async fn leave_and_report(self, timed_out: Vec<(String, String)>) {
+        self.leader.wait_until_released(&timed_out).await;
         self.report("free a key", || async {
             self.leader.leave_queue(&self.holder.target, &self.ticket, &self.holder.run_id).await?;
             Ok(KeyInput::Left { request: self.holder.request })

@@ -124,9 +124,9 @@ impl Owner {
             Effect::CheckKey { request } => {
                 tokio::spawn(KeyDriver::new(leader, run, request, reporter).check_and_report())
             }
-            Effect::LeaveKey { request } => {
-                tokio::spawn(KeyDriver::new(leader, run, request, reporter).leave_and_report())
-            }
+            Effect::LeaveKey { request } => tokio::spawn(
+                KeyDriver::new(leader, run, request, reporter).leave_and_report(run.timed_out_attempts(Some(request))),
+            ),
             Effect::ReadSession => {
                 let (session, plan) = (run.start.session.clone().unwrap_or_default(), run.start.plan.clone());
                 tokio::spawn(async move {

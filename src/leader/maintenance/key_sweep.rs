@@ -6,12 +6,11 @@ use std::collections::{HashMap, HashSet};
 
 use tokio::time::{Instant, sleep};
 
-use crate::bus::{Log, StoredTicket};
-use crate::contract::Lane;
+use crate::bus::{Log, StoredTicket, TicketHolder};
 use crate::error::Result;
 use crate::leader::Leader;
 use crate::leader::keys::AtFront;
-use crate::protocol::{LEADER, Timestamp};
+use crate::protocol::Timestamp;
 use crate::run::{Run, TicketUse};
 
 /// How many tickets a round judges, which bounds the fronts that it keeps in memory.
@@ -94,40 +93,35 @@ impl Round<'_> {
     }
 
     async fn use_of(&mut self, stored: &StoredTicket) -> Result<TicketUse> {
-        let StoredTicket { ticket, holder, .. } = stored;
-        if self.submitted.as_ref().is_some_and(|submitted| submitted.contains(&holder.run_id)) {
-            return Ok(TicketUse::Unsettled);
-        }
-        if self.run.as_ref().is_none_or(|run| run.start.run_id != holder.run_id) {
-            self.run = Log::read(&self.leader.bus, &holder.root_id, &holder.run_id).await?.1;
-        }
-        match &self.run {
-            Some(run) => Ok(run.use_of(ticket, holder.request)),
-            // A TASK leaves the inbox only once its run has a log. So it is gone for good only if the log is still
-            // empty after the inbox has been read.
-            None if self.submitted.is_some() => Ok(TicketUse::Stray),
-            None => {
-                self.submitted = Some(self.read_submitted().await?);
-                Box::pin(self.use_of(stored)).await
+        let TicketHolder { root_id, run_id, .. } = &stored.holder;
+        // A TASK leaves the inbox only once its run has a log. So it is gone for good only if the log is still empty
+        // after the inbox has been read.
+        for has_read_inbox in [false, true] {
+            if self.run.as_ref().is_none_or(|run| run.start.run_id != *run_id) {
+                self.run = Log::read(&self.leader.bus, root_id, run_id).await?.1;
+            }
+            if let Some(run) = &self.run {
+                return Ok(self.leader.use_of(run, stored));
+            }
+            if !has_read_inbox && self.is_submitted(run_id).await? {
+                return Ok(TicketUse::Unsettled);
             }
         }
+        Ok(TicketUse::Stray)
     }
 
-    /// A run with a key never moves to the queue of its target, so only the lanes of submits are read.
-    async fn read_submitted(&self) -> Result<HashSet<String>> {
-        let inboxes = self.leader.bus.inboxes();
-        let end = inboxes.last_sequence().await?;
-        let mut submitted = HashSet::new();
-        for lane in Lane::at_every_priority([Lane::runs(0)]) {
-            let mut from = 0;
-            while from <= end
-                && let Some(queued) = inboxes.next_queued(LEADER, Some(&lane), from).await?
-            {
-                from = queued.raw.sequence + 1;
-                submitted.extend(queued.frame.ok().map(|frame| frame.address.task));
-            }
+    /// Whether the run's TASK is in the leader's inbox. The index nearly always says where, which saves a search.
+    async fn is_submitted(&mut self, run_id: &str) -> Result<bool> {
+        let bus = &self.leader.bus;
+        if let Some(message) = bus.index().get(run_id, run_id).await?.and_then(|record| record.message)
+            && bus.inboxes().get(message).await?.is_some()
+        {
+            return Ok(true);
         }
-        Ok(submitted)
+        if self.submitted.is_none() {
+            self.submitted = Some(bus.inboxes().submitted_runs().await?);
+        }
+        Ok(self.submitted.as_ref().is_some_and(|submitted| submitted.contains(run_id)))
     }
 
     async fn tell_if_at_front(&mut self, stored: &StoredTicket) -> Result<()> {

@@ -77,6 +77,7 @@ impl Owner {
         let run = &self.run;
         let start = &run.start;
         let Some(finished) = &run.finished else { return Ok(()) };
+        self.leader.wait_until_released(&run.timed_out_attempts(None)).await;
         for (target, ticket) in run.remaining_tickets() {
             retry_forever("free a key", || self.leader.leave_queue(target, &ticket, &start.run_id)).await?;
         }

@@ -7,7 +7,7 @@ use super::task::{InFlight, Stop, Task, TaskState};
 use super::waits::WaitState;
 use super::{DecisionRecord, Ending, ErrorRecord, Finished, Run};
 use crate::contract::Lane;
-use crate::protocol::{Ack, Answer, JournalEntry, Outcome, Payload, Ruling, Status, TaskError, Timestamp};
+use crate::protocol::{Ack, Answer, JournalEntry, Outcome, Payload, Ruling, Status, TaskError, Timestamp, code};
 use crate::run::RunStatus;
 use crate::run::event::{Assignment, Event, UnitId, Wait};
 use crate::spec::OnError;
@@ -189,6 +189,9 @@ impl Run {
     ) -> Result<(), String> {
         self.in_flight_mut(task)?;
         self.track_undo(task, outcome)?;
+        if outcome.error.as_ref().is_some_and(|error| error.code == code::TIMEOUT) && self.is_under_key(task) {
+            self.keys.timed_out.push((task, self.address(task).key()));
+        }
         self.close_task(now, task, outcome.clone(), message_id);
         self.usage.add(&outcome.metadata.usage.unwrap_or_default());
         let at = self.tasks[task].assignment.at;

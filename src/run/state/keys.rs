@@ -62,6 +62,8 @@ pub(in crate::run) struct Keys {
     /// The requests that have ended, and still have a ticket.
     pub leaving: BTreeSet<usize>,
     checked_at: Timestamp,
+    /// The attempts that have timed out under a key, each with its task. Their handlers may still be at work.
+    pub timed_out: Vec<(usize, String)>,
 }
 
 impl KeyRequest {
@@ -187,6 +189,18 @@ impl Run {
     /// Whether the task works in the turn of some key.
     pub fn is_under_key(&self, task: usize) -> bool {
         !self.keys_over(self.tasks[task].assignment.at).is_empty()
+    }
+
+    /// The attempts that must have stopped before a request's key is freed, or with `None` before the run is over. Each
+    /// comes with its agent.
+    pub fn timed_out_attempts(&self, request: Option<usize>) -> Vec<(String, String)> {
+        let holder = request.and_then(|number| self.keys.requests[number].at);
+        let is_under_holder = |task: usize| {
+            let mut units = std::iter::successors(Some(self.tasks[task].assignment.at), |at| self.parent_step(at.step));
+            holder.is_none_or(|holder| units.any(|at| at == holder))
+        };
+        let attempts = self.keys.timed_out.iter().filter(|(task, _)| is_under_holder(*task));
+        attempts.map(|(task, attempt)| (self.agent_of(*task).to_owned(), attempt.clone())).collect()
     }
 
     pub fn key_request(&self, number: usize) -> &KeyRequest {
