@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Client, Found, Watch, check_id};
 use crate::contract::Lane;
 use crate::error::{Error, ErrorKind, Result, UsageKind};
-use crate::protocol::{Address, Body, LEADER, Payload, Place, Signal, SignalBody, check_operation_name, new_id};
+use crate::protocol::{Address, Body, Payload, Place, Signal, SignalBody, check_operation_name, new_id};
 use crate::run::{Run, request_digest};
 use crate::text::clip;
 

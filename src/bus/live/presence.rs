@@ -12,9 +12,7 @@ use crate::bus::Bus;
 use crate::bus::nats::stream_kind::StreamKind;
 use crate::bus::nats::streams::{Query, Raw, broker_error};
 use crate::error::Result;
-use crate::protocol::{
-    Address, Body, Cause, EDITION_OF_OPERATIONS, Heartbeat, LEADER, Refusal, ReplicaState, Timestamp,
-};
+use crate::protocol::{Address, Body, Cause, Heartbeat, LEADER, Refusal, ReplicaState, Timestamp};
 use crate::sync::lock;
 
 /// How long a replica is still listed after its last heartbeat.
@@ -33,11 +31,6 @@ pub(crate) struct ReplicaStatus {
 }
 
 impl ReplicaStatus {
-    /// Whether the replica is alive, and of a release that knows no operations or signals.
-    pub fn runs_without_operations(&self, bus: &Bus) -> bool {
-        self.is_alive(bus) && self.heartbeat.edition < EDITION_OF_OPERATIONS
-    }
-
     /// The time since the last heartbeat.
     pub fn silence(&self) -> Duration {
         self.received_at.elapsed() + self.age_when_received

@@ -44,10 +44,7 @@ fn operations_and_steps_that_wait_begin_only_once_the_old_leader_has_gone() {
     let in_code = system.submit("handler", json!({"script": [{"sleep": "nap", "for": "10ms"}]}));
     peer.await_events(&in_code, "postponed", 1);
     assert_has(&system.show(&in_code)["decisions"].to_string(), &["until every leader has been upgraded"]);
-    assert_has(
-        &system.muster(&["runs", "signal", &in_code, "go"]).expect(2).stderr,
-        &["leader-old does not know signals"],
-    );
+    assert_has(&system.muster(&["runs", "signal", &in_code, "go"]).expect(2).stderr, &["does not know signals"]);
     for kind in ["requested", "suspended", "resumed", "paused", "signalled"] {
         assert_eq!(peer.events(&in_code, kind), [Value::Null; 0], "{kind}");
     }
