@@ -37,7 +37,7 @@ pub(crate) use nats::health::HealthIssue;
 pub(crate) use nats::permissions::{Permissions, consumer_of};
 pub(crate) use nats::retry::retry_forever;
 pub(crate) use nats::streams::Raw;
-pub(crate) use store::alarms::{Alarm, AlarmCursor, ControlNotice, Resume};
+pub(crate) use store::alarms::{Alarm, AlarmCursor, ControlNotice, DueTicket, Resume};
 pub(crate) use store::checkpoints::Checkpoint;
 pub(crate) use store::dead_letters::{DeadLetter, Erased};
 pub(crate) use store::erase::Removed;

@@ -68,6 +68,10 @@ impl Client {
                 holders.insert(key.clone(), ids);
             }
             entry.held_by = holders.get(key).cloned().unwrap_or_default();
+            // The run is at the front already, and no leader has told it yet.
+            if entry.step.is_none() && entry.held_by.contains(&entry.run_id) {
+                entry.held_by.clear();
+            }
         }
         Ok(())
     }

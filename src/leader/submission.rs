@@ -150,6 +150,11 @@ impl Leader {
             None => Payload::of(&self.pin_plan(&self.project.system, &start.target).map_err(refused)?),
         };
         start.admit(&self.project.system)?;
+        if start.start_at.is_some() {
+            // A key that has no value fails the run when it is due.
+            let key = self.project.system.key_of(&start.target, &start.key_source());
+            start.key_when_due = key.ok().flatten().map(|key| key.digest);
+        }
         start.shared = task.shared.clone();
         start.tokens_left = task.tokens_left;
         if let Some(session) = &start.session

@@ -80,7 +80,7 @@ impl PerKey {
         match self.key.trim() {
             "session_id" => "submit the run in a session, as with --session",
             key if key.starts_with("labels") => "give the run that label, as with --label",
-            _ => "give it a value, or give the key a `default(...)`",
+            _ => "correct the input, or the `key` in the manifest",
         }
     }
 }
@@ -109,7 +109,7 @@ impl System {
         if lacks_a_value(&value) {
             return Err(missing(format!("`{}` is {}", per_key.key, clip(&value.to_string(), 80))));
         }
-        let text = match value {
+        let text = match with_numbers_as_text(value) {
             Value::String(text) => text,
             other => serde_json::to_string(&Sorted(&other)).expect("a value can be written as JSON"),
         };
@@ -123,8 +123,18 @@ fn lacks_a_value(value: &Value) -> bool {
     match value {
         Value::Null => true,
         Value::String(text) => text.is_empty(),
-        Value::Array(parts) => parts.is_empty() || parts.iter().any(Value::is_null),
-        Value::Object(fields) => fields.is_empty() || fields.values().any(Value::is_null),
+        Value::Array(parts) => parts.iter().all(lacks_a_value) || parts.iter().any(Value::is_null),
+        Value::Object(fields) => fields.values().all(lacks_a_value) || fields.values().any(Value::is_null),
         Value::Bool(_) | Value::Number(_) => false,
+    }
+}
+
+/// One sender writes a customer as `7`, and another as `"7"` or `7.0`.
+fn with_numbers_as_text(value: Value) -> Value {
+    match value {
+        Value::Number(number) => number.to_string().trim_end_matches(".0").into(),
+        Value::Array(parts) => parts.into_iter().map(with_numbers_as_text).collect(),
+        Value::Object(fields) => fields.into_iter().map(|(name, part)| (name, with_numbers_as_text(part))).collect(),
+        other => other,
     }
 }

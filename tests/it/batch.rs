@@ -164,8 +164,10 @@ fn results_that_cannot_be_written_are_an_error() {
 }
 
 #[test]
-fn every_run_gets_the_options_and_is_submitted_in_the_order_of_the_file() {
+fn every_run_gets_the_options_and_keyed_ones_are_submitted_in_the_order_of_the_file() {
     let system = system();
+    system
+        .write_manifest("agents.echo = { binary = 'test-agent', accepts = 'order@1', per_key.key = 'labels.import' }");
     system.leader().stop();
     let peer = Peer::new(&system);
     // A large line takes longer to submit than those after it, and an invalid one is not submitted at all.

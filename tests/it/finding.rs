@@ -16,6 +16,7 @@ agents.gate.max_attempts = 1
 workflows.inner.steps = [{ id = "echo", agent = "echo" }]
 workflows.outer.steps = [{ id = "inner", agent = "inner" }]
 workflows.gated.steps = [{ id = "echo", agent = "echo" }, { id = "gate", agent = "gate" }]
+workflows.gated.per_key.key = "labels.import"
 workflows.signed.steps = [{ id = "echo", agent = "echo", approve = "before" }]
 "#;
 

@@ -272,6 +272,29 @@ fn a_wrong_per_key_is_named() {
 }
 
 #[test]
+fn delayed_runs_of_a_key_go_in_the_order_of_their_times_and_then_of_their_submits() {
+    let system = System::new(&keyed(""));
+    let mut processes = system.start(&["work"]);
+    let (runtime, client) = connect(&system);
+    let first_due = std::time::SystemTime::now() + Duration::from_secs(8);
+    let submit = |millis| {
+        let request = Request::new("work", json!({"k": "a"})).at(first_due + Duration::from_millis(millis));
+        runtime.block_on(client.submit(request)).unwrap().run_id().to_owned()
+    };
+    let mut runs: Vec<String> = (0..10).rev().map(|number| submit(number * 10)).collect();
+    runs.reverse();
+    runs.extend((0..10).map(|_| submit(100)));
+    Peer::new(&system).await_stored("index.alarm.>", 20);
+    processes.remove(0).stop().expect(0);
+    eventually("all are due", || first_due.elapsed().ok().filter(|late| late.as_millis() > 100));
+
+    let _leaders = [system.leader(), system.leader()];
+    completed(system.watch(&runs[19]));
+    assert_eq!(history(&system), one_after_another(&runs));
+    await_no_tickets(&system);
+}
+
+#[test]
 fn a_delayed_run_starts_at_its_time_through_a_kill_and_can_be_cancelled() {
     let system = System::new(&keyed(""));
     let mut processes = system.start(&["work"]);

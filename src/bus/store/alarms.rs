@@ -4,9 +4,9 @@
 use async_nats::HeaderMap;
 use serde::{Deserialize, Serialize};
 
-use crate::bus::Bus;
 use crate::bus::nats::stream_kind::StreamKind;
 use crate::bus::nats::streams::{Query, Raw};
+use crate::bus::{Bus, TicketHolder};
 use crate::contract::Lane;
 use crate::error::Result;
 use crate::protocol::{Cancel, KeyNotice, LEADER, SignalBody, Timestamp};
@@ -18,7 +18,7 @@ pub(crate) struct Alarm {
     pub at: Timestamp,
     pub root_id: String,
     pub run_id: String,
-    /// Set if the run has work to continue with. Otherwise `at` is the run's deadline.
+    /// Set if the run has work to continue with. Otherwise `at` is the run's deadline, or the time of `joins`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resume: Option<Box<Resume>>,
     /// The sequence of the last log entry when the alarm was set. It keeps a superseded owner from replacing a newer
@@ -28,6 +28,21 @@ pub(crate) struct Alarm {
     /// Set if the alarm's job is to deliver this notice. Such an alarm does not replace the run's own.
     #[serde(rename = "signal", default, skip_serializing_if = "Option::is_none")]
     pub notice: Option<Box<ControlNotice>>,
+    /// Set if the run is delayed, and joins the queue of a key at `at`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub joins: Option<Box<DueTicket>>,
+}
+
+/// The ticket that a delayed run gets when its alarm fires.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct DueTicket {
+    /// The digest of the key.
+    pub key: String,
+    pub holder: TicketHolder,
+    /// The run's seed, by which the run finds the same ticket.
+    pub seed: String,
+    /// The sequence of the run's TASK.
+    pub submitted: u64,
 }
 
 /// A notice to a run from a run around it, inside it, or with the same key.
@@ -48,7 +63,7 @@ pub(crate) enum ControlNotice {
 impl Alarm {
     pub fn at(at: Timestamp, root: &str, run: &str) -> Self {
         let (root_id, run_id) = (root.to_owned(), run.to_owned());
-        Self { at, root_id, run_id, resume: None, log_position: 0, notice: None }
+        Self { at, root_id, run_id, resume: None, log_position: 0, notice: None, joins: None }
     }
 
     /// The last token of the alarm's subject. An alarm replaces one with the same name and the same root run.

@@ -74,6 +74,11 @@ impl KeyQueues<'_> {
         Ok(KeyTicket { key: key.to_owned(), sequence })
     }
 
+    /// Takes the ticket for a request of the run with this seed. `lost` is the sequence of its earlier ticket, or 0.
+    pub async fn join_for_run(self, key: &str, holder: &TicketHolder, seed: &str, lost: u64) -> Result<KeyTicket> {
+        self.join(key, holder, &format!("{seed} {lost}")).await
+    }
+
     /// Takes a ticket in place of one that cannot be used. A client and a leader that both do so get the same one.
     pub async fn join_again(self, unusable: &KeyTicket, holder: &TicketHolder) -> Result<KeyTicket> {
         self.join(&unusable.key, holder, &format!("after {}", unusable.sequence)).await

@@ -199,7 +199,9 @@ pub(crate) fn suspended(entry: &Suspended, run_id: &str) -> String {
     if entry.kind == "key" {
         let holders = match entry.held_by.as_slice() {
             [] => String::new(),
-            [holder] => format!(", which run {holder} has"),
+            [holder] => {
+                format!(", which run {holder} has\n  See that run with  muster runs show {}", shell_quoted(holder))
+            }
             holders => format!(", which these runs have: {}", clip(&holders.join(", "), 400)),
         };
         return format!("{place}waits for the key {name:?}{holders}");

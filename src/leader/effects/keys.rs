@@ -34,9 +34,9 @@ impl KeyDriver {
     }
 
     pub async fn queue_and_report(self) {
-        let occasion = format!("{} {}", self.seed, self.ticket.sequence);
+        let KeyTicket { key, sequence: lost } = &self.ticket;
         self.report("join the queue of a key", || async {
-            let ticket = self.leader.bus.key_queues().join(&self.ticket.key, &self.holder, &occasion).await?;
+            let ticket = self.leader.bus.key_queues().join_for_run(key, &self.holder, &self.seed, *lost).await?;
             Ok(KeyInput::Queued { request: self.holder.request, sequence: ticket.sequence })
         })
         .await;

@@ -61,7 +61,10 @@ async fn run_round(leader: &Arc<Leader>, cursor: &mut AlarmCursor, alarms: &mut 
         alarms.clear();
     }
     alarms.extend(new.alarms.into_iter().map(|(sequence, alarm)| (key_of(&alarm), (sequence, alarm))));
-    let due = find_due(leader, alarms).await?;
+    let mut due = find_due(leader, alarms).await?;
+    if take_tickets(leader, &due).await.is_err() {
+        due.retain(|(_, alarm)| alarm.joins.is_none());
+    }
     // An alarm that fails to fire stays in `alarms`, and is tried again in the next round.
     let try_fire = |(sequence, alarm): (u64, Alarm)| async move {
         fire(leader, sequence, &alarm).await.is_ok().then(|| key_of(&alarm))
@@ -75,6 +78,7 @@ async fn run_round(leader: &Arc<Leader>, cursor: &mut AlarmCursor, alarms: &mut 
 }
 
 /// The alarms to fire in this round, with their sequences: by priority, and then in the order in which they were set.
+/// Those that take a ticket come last, in the order of their times and then of their submits.
 async fn find_due(leader: &Leader, alarms: &KnownAlarms) -> Result<Vec<(u64, Alarm)>> {
     let first_unserved = first_unserved_by_lane(leader, alarms).await?;
     let now = Timestamp::now();
@@ -83,7 +87,8 @@ async fn find_due(leader: &Leader, alarms: &KnownAlarms) -> Result<Vec<(u64, Ala
     };
     let is_due = |alarm: &Alarm| alarm.at <= now || untaken_tasks(alarm).any(is_served);
     let mut due: Vec<&(u64, Alarm)> = alarms.values().filter(|(_, alarm)| is_due(alarm)).collect();
-    due.sort_by_key(|(sequence, alarm)| (priority_of(alarm).rank(), *sequence));
+    let ticket_order = |alarm: &Alarm| alarm.joins.as_ref().map(|ticket| (alarm.at, ticket.submitted));
+    due.sort_by_key(|(sequence, alarm)| (ticket_order(alarm), priority_of(alarm).rank(), *sequence));
 
     let mut count_by_queue = HashMap::<Option<&Lane>, usize>::new();
     let mut in_this_round = Vec::new();
@@ -95,6 +100,19 @@ async fn find_due(leader: &Leader, alarms: &KnownAlarms) -> Result<Vec<(u64, Ala
         }
     }
     Ok(in_this_round)
+}
+
+/// Gives the delayed runs their places in the queues of their keys, one after another. Woken runs go on side by side,
+/// and so would lose their order if each took its own. Every leader takes the same tickets in the same order.
+async fn take_tickets(leader: &Leader, due: &[(u64, Alarm)]) -> Result<()> {
+    for (sequence, alarm) in due {
+        if let Some(ticket) = &alarm.joins
+            && leader.bus.alarms().is_set(*sequence).await?
+        {
+            leader.bus.key_queues().join_for_run(&ticket.key, &ticket.holder, &ticket.seed, 0).await?;
+        }
+    }
+    Ok(())
 }
 
 /// The priority of the queue in which the alarm's run will wait for its turn.
@@ -149,9 +167,10 @@ async fn fire(leader: &Arc<Leader>, sequence: u64, alarm: &Alarm) -> Result<()> 
             let deadline_alarm = resume.deadline.map(|at| Alarm { at, resume: None, ..alarm.clone() });
             bus.alarms().finish(sequence, deadline_alarm).await
         }
-        // A run that is past its deadline only has to end, so it need not wait in its queue.
+        // A run that is past its deadline only has to end, and one that has taken a ticket only has to look at it. So
+        // neither need wait in its queue.
         _ => {
-            let body = wake_up_body("the deadline has come", Wake::default());
+            let body = wake_up_body("its time has come", Wake::default());
             bus.inboxes().send(LEADER, &Lane::control(), &address, body, None, None).await?;
             bus.alarms().finish(sequence, None).await
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Owner;
-use crate::bus::{Alarm, ControlNotice, IndexRecord, Resume, retry_forever};
+use crate::bus::{Alarm, ControlNotice, DueTicket, IndexRecord, Resume, TicketHolder, retry_forever};
 use crate::error::Result;
 use crate::leader::admission::RunPermit;
 use crate::leader::replay::{LogContents, Replayed, RunKey};
@@ -105,6 +105,13 @@ impl Owner {
     fn parking_alarm(&self) -> Option<Alarm> {
         let run = &self.run;
         let timers = run.timers();
+        let start = &run.start;
+        if let Some((key, submitted)) = run.key_when_due() {
+            let holder = TicketHolder::of_submit(&start.run_id, &start.target);
+            let joins = DueTicket { key: key.to_owned(), holder, seed: start.seed.clone(), submitted };
+            let alarm = Alarm::at(timers.at?, &start.root_id, &start.run_id);
+            return Some(Alarm { joins: Some(Box::new(joins)), log_position: self.log.last, ..alarm });
+        }
         let deadline = run.deadline();
         let needs_fallback = run.parked_for() == Some(ParkedFor::Replica) || run.waits_for_key();
         let fallback_at = needs_fallback.then(|| Timestamp::now() + FALLBACK_WAKE_INTERVAL);

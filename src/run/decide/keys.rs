@@ -29,13 +29,7 @@ impl Decider<'_> {
             return Ok(None);
         }
         let start = &self.run.start;
-        let source = KeySource {
-            input: &start.input,
-            contract: start.contract.as_ref(),
-            session: start.session.as_deref(),
-            labels: &start.labels,
-        };
-        let key = self.env.system.key_of(&start.target, &source)?;
+        let key = self.env.system.key_of(&start.target, &start.key_source())?;
         Ok(key.filter(|key| !start.shared_keys.contains(&key.digest)).map(|key| {
             // The submitter's manifest may have given another key.
             let ticket = start.ticket.as_ref().filter(|ticket| ticket.key == key.digest);
@@ -49,13 +43,8 @@ impl Decider<'_> {
         if self.run.plan.is_nested(agent) {
             return Ok(false);
         }
-        let start = &self.run.start;
-        let source = KeySource {
-            input: &handoff.payload,
-            contract: handoff.contract.as_ref(),
-            session: start.session.as_deref(),
-            labels: &start.labels,
-        };
+        let source =
+            KeySource { input: &handoff.payload, contract: handoff.contract.as_ref(), ..self.run.start.key_source() };
         let key = self.env.system.key_of(agent, &source)?;
         let Some(key) = key.filter(|key| !self.run.keys_over(at).contains(&key.digest)) else { return Ok(false) };
         if self.env.fleet.has_leader_before(EDITION_OF_SCHEDULING) {
@@ -100,7 +89,9 @@ impl Decider<'_> {
             Standing::Behind => self.emit(Event::KeyBusy { request }),
             Standing::Refused { held_by } => {
                 let state = self.run.key_request(request);
-                let cause = format!("run {held_by} has the key {:?} of `{}`", state.key.text, state.target);
+                let is_own = held_by == self.run.start.run_id;
+                let holder = if is_own { "another task of this run".to_owned() } else { format!("run {held_by}") };
+                let cause = format!("{holder} has the key {:?} of `{}`", state.key.text, state.target);
                 let error = TaskError::permanent(code::KEY_BUSY, format!("{cause}; try again once it has ended"));
                 match state.at {
                     Some(at) => self.fail_unit(at, error),

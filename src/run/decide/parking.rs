@@ -83,7 +83,8 @@ impl Run {
             !self.open_wait_numbers.is_empty() || self.blocked_tasks.len() > self.suspended_children.len();
         let mut reason = if needs_person { ParkedFor::Person } else { ParkedFor::Suspension };
         let is_soon = |time: Timestamp| time.since(env.now) < env.system.limits.heartbeat.0 * 2;
-        if !needs_person && self.next_timer().is_some_and(is_soon) {
+        // Its alarm gives a delayed run its place in the queue of its key, so such a run parks however soon it is due.
+        if !needs_person && self.key_when_due().is_none() && self.next_timer().is_some_and(is_soon) {
             return None;
         }
         for &task in &self.open_tasks {

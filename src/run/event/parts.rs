@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::UnitId;
 use crate::contract::Lane;
 use crate::protocol::{ContractId, KeyTicket, Labels, Origin, Outcome, Payload, Place, Priority, Received, Timestamp};
-use crate::spec::Key;
+use crate::spec::{Key, KeySource};
 
 /// Everything that is fixed when a run starts. It is the first event of the log.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -60,9 +60,24 @@ pub(crate) struct Start {
     /// The place that the submit has taken in the queue of the run's key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ticket: Option<KeyTicket>,
+    /// For a delayed run: the digest of the key whose queue it will join when it is due.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key_when_due: Option<String>,
     /// The digests of the keys that the runs and tasks around this run hold. It shares their turns.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shared_keys: Vec<String>,
+}
+
+impl Start {
+    /// What the key of the run's own target is worked out from.
+    pub fn key_source(&self) -> KeySource<'_> {
+        KeySource {
+            input: &self.input,
+            contract: self.contract.as_ref(),
+            session: self.session.as_deref(),
+            labels: &self.labels,
+        }
+    }
 }
 
 /// A run, or one of its units, asks for a turn at a key.

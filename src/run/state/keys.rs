@@ -236,6 +236,7 @@ impl Run {
         match self.keys.requests.get(number) {
             _ if self.finished.is_some() => TicketUse::Stray,
             None if self.is_in_prelude() && self.start.ticket.as_ref() == Some(ticket) => TicketUse::Unsettled,
+            None if self.key_when_due().is_some_and(|(key, _)| key == ticket.key) => TicketUse::Unsettled,
             Some(request) if request.stage != Stage::Ended && request.key.digest == ticket.key => {
                 match request.sequence {
                     None => TicketUse::Unsettled,

@@ -22,6 +22,13 @@ impl Run {
         self.start.start_at.filter(|_| self.prelude == Prelude::Waiting && self.keys.requests.is_empty())
     }
 
+    /// For a delayed run that has yet to join the queue of its key: the key's digest, and the sequence of the run's
+    /// TASK, which orders the runs that are due at the same time.
+    pub fn key_when_due(&self) -> Option<(&str, u64)> {
+        let key = self.start.key_when_due.as_deref().filter(|_| self.start_timer().is_some())?;
+        Some((key, self.claimed_under.iter().copied().min()?))
+    }
+
     /// When the run starts, or one of its pauses ends.
     pub(in crate::run) fn next_timer(&self) -> Option<Timestamp> {
         self.start_timer().or_else(|| self.pauses.next_timer())

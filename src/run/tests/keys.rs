@@ -73,6 +73,14 @@ fn a_key_without_a_value_fails_the_run_by_name() {
 }
 
 #[test]
+fn a_number_is_the_same_key_however_it_is_written() {
+    let key = |input| Sim::echoing(ONE_STEP).with_key("w", "input").begin(input).key_request(0).key.clone();
+    assert_eq!([key(json!("70")), key(json!(70.0))], [key(json!(70)), key(json!(70))]);
+    assert_eq!(key(json!(["a", 9])), key(json!(["a", "9"])));
+    assert_ne!(key(json!(7)), key(json!(70.0)));
+}
+
+#[test]
 fn a_lost_ticket_is_taken_again_and_a_long_wait_checks_for_that() {
     let mut sim = Sim::echoing(ONE_STEP).with_key("w", "session_id");
     let mut run = sim.begin(json!(1));
