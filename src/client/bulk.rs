@@ -118,6 +118,19 @@ impl Bulk {
         self.earlier_retries.len()
     }
 
+    /// How many of the runs have their retry already.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn retried_earlier(&self) -> Result<usize> {
+        let Action::Retry { from } = &self.action else { return Ok(0) };
+        let ids: Vec<String> = self.runs.iter().map(|run| retry_id(run, from.as_deref())).collect();
+        let mut records = stream::iter(&ids).map(|id| self.client.bus.index().get(id, id)).buffered(CONCURRENT_RUNS);
+        let mut count = 0;
+        while let Some(record) = records.next().await.transpose()? {
+            count += usize::from(record.is_some());
+        }
+        Ok(count)
+    }
+
     pub(crate) fn targets(&self) -> BTreeSet<&str> {
         self.runs.iter().map(|run| run.target.as_str()).collect()
     }
@@ -156,7 +169,8 @@ impl Bulk {
                     sleep(Duration::from_millis(250)).await;
                 }
                 Err(error) if matches!(error.kind(), ErrorKind::Usage | ErrorKind::Unreadable) => {
-                    return Ok(BulkResult { error: Some(error.message().to_owned()), ..result });
+                    let remedy = error.remedy().map(|remedy| format!("; {remedy}")).unwrap_or_default();
+                    return Ok(BulkResult { error: Some(format!("{}{remedy}", error.message())), ..result });
                 }
                 Err(error) => return Err(error),
             }

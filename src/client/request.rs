@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 
+use super::find::Lookup;
 use super::{BROKER_TIMEOUT, Client, Found, Watch};
 use crate::bus::{IndexRecord, Log};
 use crate::contract::Lane;
@@ -66,7 +67,8 @@ impl Request {
         }
     }
 
-    /// Names the run, which makes the request safe to repeat: a second one joins the first.
+    /// Names the run, which makes the request safe to repeat: a second one joins the first, which keeps its own
+    /// labels, priority and start time.
     pub fn id(self, id: impl Into<String>) -> Self {
         Self { id: Some(id.into()), ..self }
     }
@@ -304,6 +306,11 @@ impl Client {
 
     /// As [`Self::retry`], with an id for the new run. Returns whether that run was there already.
     pub(super) async fn retry_as(&self, run_id: &str, from: Option<&str>, id: &str) -> Result<bool> {
+        // The retry may have had its effects, so a second one is not made unasked.
+        if let Lookup::Forgotten(_) = self.look_up(id).await? {
+            return Err(Error::conflict(format!("its retry `{id}` has ended, and was forgotten"))
+                .help("to run it once more, give its id to `muster runs retry`"));
+        }
         let request = self.retry_request(run_id, from).await?.id(id);
         let Submitted { record, .. } = self.enqueue(request, Progress::Omit).await?;
         let has_joined = record.is_none();

@@ -88,7 +88,7 @@ impl Client {
     /// paused, and the run does not count for `overlap`.
     pub async fn run_schedule(&self, name: &str) -> Result<Watch> {
         let schedule = self.project.system.schedule(name)?;
-        let (input, _) = self.project.scheduled_input(schedule, Timestamp::now())?;
+        let (input, _) = self.project.scheduled_input(name, Timestamp::now())?;
         self.submit(Request::new(&schedule.target, input.to_value()).label(SCHEDULE_LABEL, name)).await
     }
 

@@ -16,6 +16,17 @@ use crate::text::{clip, suggest};
 const MAX_COUNTED: u64 = 2000;
 
 const CRON_REMEDY: &str = "write the minute, hour, day of the month, month and day of the week, as in \"0 2 * * *\"";
+const INTERVAL_REMEDY: &str = "for an interval, replace `cron` with a key such as `every = \"90m\"`";
+
+/// The fields of a cron expression: the name, the values, and the longest step.
+const FIELDS: [(&str, &str, u64); 6] = [
+    ("second", "0 to 59", 60),
+    ("minute", "0 to 59", 60),
+    ("hour", "0 to 23", 24),
+    ("day of the month", "1 to 31", 31),
+    ("month", "1 to 12 or `jan` to `dec`", 12),
+    ("day of the week", "0 to 7 or `mon` to `sun`", 7),
+];
 
 /// A series of times, each of them a whole second.
 #[derive(Debug, Clone)]
@@ -159,23 +170,51 @@ impl fmt::Display for Timing {
 /// in Unix cron, since it would otherwise stand still for an hour.
 fn parse_cron(text: &str) -> Result<Rule, DefinitionError> {
     let written = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    let invalid = |why: String| {
+    let invalid = |why: String, remedy: &str| {
         let cause = format!("`{}` is not a cron expression: {why}", clip(&written, 200));
-        DefinitionError::new(&["cron"], cause, CRON_REMEDY)
+        DefinitionError::new(&["cron"], cause, remedy)
     };
-    let fields = text.split_whitespace().count();
-    if !written.starts_with('@') && !(5..=6).contains(&fields) {
-        return Err(invalid(format!("it needs 5 fields, or 6 with the second first, and has {fields}")));
+    let fields: Vec<&str> = text.split_whitespace().collect();
+    if written.starts_with("@every") {
+        return Err(invalid("`@every` is not known".to_owned(), INTERVAL_REMEDY));
     }
-    let parse = |rule| {
-        let parser = CronParser::builder().year(Year::Disallowed).sloppy_ranges(true).fixed_time_rule(rule).build();
-        parser.parse(&written).map_err(|error| invalid(error.to_string()))
-    };
+    if !written.starts_with('@') {
+        if !(5..=6).contains(&fields.len()) {
+            let why = format!("it needs 5 fields, or 6 with the second first, and has {}", fields.len());
+            return Err(invalid(why, CRON_REMEDY));
+        }
+        for (position, field) in (FIELDS.len() - fields.len()..).zip(&fields) {
+            check_field(position, field).map_err(|(why, remedy)| invalid(why, &remedy))?;
+        }
+    }
+    let parse = |rule| cron_parser(rule).parse(&written).map_err(|error| invalid(error.to_string(), CRON_REMEDY));
     let mut parsed = parse(FixedTimeRule::All)?;
     if (0..24).all(|hour| parsed.pattern.hour_match(hour) == Ok(true)) {
         parsed = parse(FixedTimeRule::SingleValue)?;
     }
     Ok(Rule::Cron { written, parsed: Box::new(parsed) })
+}
+
+fn cron_parser(rule: FixedTimeRule) -> CronParser {
+    CronParser::builder().year(Year::Disallowed).sloppy_ranges(true).fixed_time_rule(rule).build()
+}
+
+/// Tries one field alone, because the parser's errors do not say which field is wrong. `position` is its place in
+/// [`FIELDS`]. An error has the cause and the remedy.
+fn check_field(position: usize, field: &str) -> Result<(), (String, String)> {
+    let (name, values, longest_step) = FIELDS[position];
+    let shown = clip(field, 60);
+    let mut steps = field.split(',').filter_map(|part| part.split_once('/')?.1.parse::<u64>().ok());
+    // Cron starts to count anew in each hour, day and so on, so such a step would come more often than it says.
+    if steps.any(|step| step > longest_step) {
+        return Err((format!("the step in its {name}, `{shown}`, is over {longest_step}"), INTERVAL_REMEDY.to_owned()));
+    }
+    let mut alone = ["*"; FIELDS.len()];
+    alone[position] = field;
+    cron_parser(FixedTimeRule::All).parse(&alone.join(" ")).map(drop).map_err(|_| {
+        let remedy = format!("use {values}, and write a range that wraps around as two, as in `22-23,0-2`");
+        (format!("its {name} cannot be `{shown}`"), remedy)
+    })
 }
 
 fn find_zone(name: &str) -> Result<TimeZone, DefinitionError> {

@@ -19,7 +19,7 @@ impl HumanDuration {
     pub fn parse(text: &str) -> Result<Self, String> {
         match humantime::parse_duration(text) {
             Ok(duration) if duration <= Self::MAX => Ok(Self(duration)),
-            Ok(_) => Err(format!("`{text}` is over 100 years, which is the longest duration")),
+            Ok(_) => Err(format!("`{text}` is over 100 years of 365 days, which is the longest duration")),
             Err(_) => Err(format!("`{text}` is not a duration such as \"500ms\", \"90s\", \"5m\" or \"30d\"")),
         }
     }

@@ -232,6 +232,8 @@ fn a_repeated_retry_by_filter_joins_the_earlier_one() {
     assert_eq!((each(&first, "/joined"), tries()), (json!([false, false, false]), 6));
     await_count(&system, "--status failed --label import=march", 6);
 
+    assert_has(&muster(&system, "runs retry --label import=march").expect(0).stderr, &["For 3 of them"]);
+
     system.write("open", "");
     let repeated = retry("").expect(1);
     assert_has(&repeated.stderr, &["0 retried now, 3 earlier", "--again"]);
@@ -244,6 +246,12 @@ fn a_repeated_retry_by_filter_joins_the_earlier_one() {
 
     let unknown = retry(" --target gated --status failed --from nowhere").expect(1).json();
     assert_has(&unknown["runs"][2]["error"].to_string(), &["no step `nowhere`"]);
+
+    muster(&system, &format!("forget {} --yes", first[0]["retry_id"].as_str().unwrap())).expect(0);
+    let refused = retry("").expect(1).json();
+    assert_has(&refused["runs"][0]["error"].to_string(), &["was forgotten", "`muster runs retry`"]);
+    assert_eq!(tries(), 9);
+    assert_has(&muster(&system, "runs cancel --target gatde --yes").expect(0).stderr, &["`gatde`", "`gated`?"]);
 }
 
 #[test]

@@ -18,7 +18,7 @@ use crate::run::RunStatus;
 const WATCHED: usize = 16;
 
 /// Says what `--yes` would do.
-pub(super) fn count(globals: &Globals, bulk: &Bulk, verb: &str) -> Exit {
+pub(super) async fn count(globals: &Globals, bulk: &Bulk, verb: &str) -> Result<Exit> {
     let matched = bulk.run_ids().count();
     if globals.json {
         print_json(&json!({"matched": matched, "runs": []}));
@@ -28,8 +28,12 @@ pub(super) fn count(globals: &Globals, bulk: &Bulk, verb: &str) -> Exit {
     if matched > 0 {
         note(format_args!("Nothing has changed. Add --yes to {verb} {}.", if matched == 1 { "it" } else { "them" }));
     }
+    let earlier = bulk.retried_earlier().await?;
+    if earlier > 0 {
+        note(format_args!("For {earlier} of them the retry exists already, and would not start again."));
+    }
     note_left_out(bulk);
-    Exit::Success
+    Ok(Exit::Success)
 }
 
 pub(super) async fn cancel_all(globals: &Globals, connection: &Connection, bulk: Bulk) -> Result<Exit> {

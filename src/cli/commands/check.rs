@@ -60,7 +60,7 @@ fn try_scheduled_inputs(project: &Project) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (name, schedule) in &project.system.schedules {
         if let Some(time) = schedule.timing.after(Timestamp::now())
-            && let Err(error) = project.scheduled_input(schedule, time)
+            && let Err(error) = project.scheduled_input(name, time)
             && error.usage_kind() == Some(UsageKind::InvalidInput)
         {
             let remedy = error.remedy().unwrap_or_default();

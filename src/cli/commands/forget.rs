@@ -9,7 +9,7 @@ use crate::client::arguments::parse_labels;
 use crate::client::{Forget, Forgotten};
 use crate::error::Result;
 
-/// How many runs, sessions or agents are named in the output. `--json` has them all.
+/// How many runs are named in the output, and how many sessions in that of a count. `--json` has them all.
 const MAX_NAMED: usize = 10;
 
 #[derive(Args)]
@@ -88,8 +88,10 @@ fn print_outcome(Forgotten { erased, runs, session_id, removed, kept }: &Forgott
         print_line(format_args!("  {}: {count}", kind.replace('_', " ")));
     }
     print_line("Not erased:");
+    // Once the runs are gone, no later command can tell what has stayed of them.
+    let most = if *erased { usize::MAX } else { MAX_NAMED };
     for places in kept.chunk_by(|a, b| a.kind == b.kind) {
-        for place in places.iter().take(MAX_NAMED) {
+        for place in places.iter().take(most) {
             let remedy = match (place.kind.as_str(), &place.id) {
                 ("session", Some(id)) => format!(" (muster forget --session {})", shell_quoted(id)),
                 ("run", Some(id)) => format!(" (muster forget {})", shell_quoted(id)),
@@ -97,8 +99,8 @@ fn print_outcome(Forgotten { erased, runs, session_id, removed, kept }: &Forgott
             };
             print_line(format_args!("  {}{remedy}", place.note));
         }
-        if places.len() > MAX_NAMED {
-            print_line(format_args!("  and {} more of these, which --json lists", places.len() - MAX_NAMED));
+        if places.len() > most {
+            print_line(format_args!("  and {} more of these, which --json lists", places.len() - most));
         }
     }
 }

@@ -168,7 +168,10 @@ pub(crate) async fn runs(globals: &Globals, command: RunsCommand) -> Result<Exit
         let client = connection.client.clone();
         match command {
             RunsCommand::List { filter, limit, before } => {
-                print_page(globals, client.runs(&filter.into_filter()?, before, limit.get()).await?);
+                print_page(
+                    globals,
+                    client.runs(&filter.into_filter(&client.project.system)?, before, limit.get()).await?,
+                );
                 Ok(Exit::Success)
             }
             RunsCommand::Show { run } => {
@@ -189,11 +192,12 @@ pub(crate) async fn runs(globals: &Globals, command: RunsCommand) -> Result<Exit
             }
             RunsCommand::Cancel { run: Some(run), reason, .. } => cancel(globals, connection, &run, reason).await,
             RunsCommand::Cancel { run: None, filter, yes, reason } => {
-                let runs = client.bulk_cancel(&filter.into_filter()?, &cancel_reason(reason)).await?;
+                let runs =
+                    client.bulk_cancel(&filter.into_filter(&client.project.system)?, &cancel_reason(reason)).await?;
                 if yes {
                     bulk::cancel_all(globals, connection, runs).await
                 } else {
-                    Ok(bulk::count(globals, &runs, "cancel"))
+                    bulk::count(globals, &runs, "cancel").await
                 }
             }
             RunsCommand::Approve { which, input, reason } => {
@@ -212,14 +216,14 @@ pub(crate) async fn runs(globals: &Globals, command: RunsCommand) -> Result<Exit
             }
             RunsCommand::Wake { run } => wake(globals, connection, &run).await,
             RunsCommand::Retry { run: None, filter, yes, again, from, start } => {
-                let mut runs = client.bulk_retry(&filter.into_filter()?, from.as_deref()).await?;
+                let mut runs = client.bulk_retry(&filter.into_filter(&client.project.system)?, from.as_deref()).await?;
                 if again {
                     runs = runs.again();
                 }
                 if yes {
                     bulk::retry_all(globals, connection, runs, start.detach).await
                 } else {
-                    Ok(bulk::count(globals, &runs, "retry"))
+                    bulk::count(globals, &runs, "retry").await
                 }
             }
             RunsCommand::Retry { run: Some(run), from, start, .. } => {

@@ -138,7 +138,7 @@ impl Scheduler<'_> {
         if is_paused {
             return Ok(false);
         }
-        let (input, contract) = self.leader.project.scheduled_input(self.schedule, starting.time)?;
+        let (input, contract) = self.leader.project.scheduled_input(self.name, starting.time)?;
         let task = TaskBody {
             input,
             contract,

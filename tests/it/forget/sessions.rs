@@ -72,3 +72,15 @@ fn an_idle_session_expires_and_one_with_an_unfinished_run_stays() {
     system.write("go", "");
     peer.await_stored("session.>", 0);
 }
+
+#[test]
+fn erasing_by_label_names_every_session_that_stays() {
+    let model = ScriptedModel::new(|_, _| text("noted"));
+    let system = project(&model, "");
+    let _processes = system.start(&["echo"]);
+    for number in 0..12 {
+        system.muster(&["run", "echo", "--session", &format!("s{number}"), "--label", "customer=c"]).expect(0);
+    }
+    let erased = system.muster(&["forget", "--label", "customer=c", "--yes"]).expect(0).stdout;
+    assert_eq!(erased.matches("muster forget --session s").count(), 12, "{erased}");
+}

@@ -116,6 +116,10 @@ fn check_names_what_is_wrong_with_a_schedule() {
     system.write("contracts/day/1.0.0.json", r#"{"type": "object", "required": ["day"]}"#);
     for (keys, code, words) in [
         ("cron = '61 2 * * *'", 2, &["muster.toml:", "`61 2 * * *` is not a cron expression"][..]),
+        ("cron = '0 22-2 * * *'", 2, &["its hour cannot be `22-2`", "`22-23,0-2`"]),
+        ("cron = '0 0 2 * * fri-mon'", 2, &["its day of the week cannot be `fri-mon`"]),
+        ("cron = '*/90 * * * *'", 2, &["its minute, `*/90`, is over 60", "every = "]),
+        ("cron = '@every 5m'", 2, &["every = "]),
         ("cron = '0 2 * *'", 2, &["needs 5 fields", "has 4"]),
         ("cron = '@fortnightly'", 2, &["`@fortnightly` is not a cron expression"]),
         ("cron = '0 0 30 2 *'", 2, &["no year has"]),
@@ -141,6 +145,12 @@ fn check_names_what_is_wrong_with_a_schedule() {
         "name = 's'\nagents.digest.exec = ['cat']\nschedules.s = { target = 'digets', every = '1h' }",
     );
     assert_has(&system.muster(&["check"]).expect(2).stderr, &["`digets`", "`digest`?"]);
+    for (key, code, words) in [("input.customer", 1, &["schedules.s", "has no key"][..]), ("labels.schedule", 0, &[])] {
+        let agent = format!("name = 's'\nagents.digest = {{ exec = ['cat'], per_key.key = '{key}' }}");
+        system.write("muster.toml", format!("{agent}\nschedules.s = {{ target = 'digest', every = '1h' }}"));
+        let output = system.muster(&["check"]).expect(code);
+        assert_has(&(output.stdout + &output.stderr), words);
+    }
 }
 
 #[test]

@@ -4,10 +4,12 @@ use std::time::SystemTime;
 
 use clap::Args;
 
+use crate::cli::output::note;
 use crate::client::RunFilter;
 use crate::client::arguments::{parse_labels, parse_since};
 use crate::error::Result;
 use crate::run::RunStatus;
+use crate::spec::System;
 
 #[derive(Args)]
 #[group(id = "filters")]
@@ -34,8 +36,12 @@ fn parse_status(text: &str) -> Result<RunStatus, String> {
 }
 
 impl FilterArgs {
-    pub fn into_filter(self) -> Result<RunFilter> {
+    pub fn into_filter(self, system: &System) -> Result<RunFilter> {
         let Self { status, target, session, labels, since } = self;
+        // This is no error, because the runs of a target outlast its removal from the manifest.
+        if let Some(Err(unknown)) = target.as_ref().map(|target| system.target(target)) {
+            note(format_args!("{}; {}", unknown.message(), unknown.remedy().unwrap_or_default()));
+        }
         Ok(RunFilter { status, target, session, labels: parse_labels(&labels)?, since: since.map(Into::into) })
     }
 }
