@@ -125,6 +125,19 @@ impl Index<'_> {
         Ok(())
     }
 
+    /// Replaces a started run's record with one of its log as it is now, even if that is older. Returns that run.
+    pub async fn rewrite(self, root: &str, run_id: &str) -> Result<Option<Run>> {
+        // The record goes first. So if it has kept another owner's write out, the read below sees that owner's entry.
+        if self.get(root, run_id).await?.is_some_and(|record| record.last_sequence > 0) {
+            self.bus.streams().delete_last(StreamKind::Index, &self.bus.subjects.index_record(root, run_id)).await?;
+        }
+        let (log, run) = Log::read(self.bus, root, run_id).await?;
+        if let Some(run) = &run {
+            self.put(&IndexRecord::of(run, log.first, log.last)).await?;
+        }
+        Ok(run)
+    }
+
     /// If a root run's record [lacks details](IndexRecord::lacks_details), takes them from the run's log or its TASK.
     /// The record stays as it is if neither can be read.
     pub async fn add_details(self, record: &mut IndexRecord) -> Result<()> {

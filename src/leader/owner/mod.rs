@@ -217,7 +217,9 @@ impl Owner {
             if batch.flush && self.run.is_active() {
                 if !is_indexed {
                     is_indexed = true;
-                    Box::pin(self.update_index()).await?;
+                    if Box::pin(self.update_index()).await? == Appended::Superseded {
+                        return Box::pin(self.step_down(&run_lock.key)).await;
+                    }
                 }
                 if leader.replica.stopping.is_cancelled() {
                     return Ok(AckAction::HandBack(Duration::ZERO));

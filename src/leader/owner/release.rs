@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Owner;
-use crate::bus::{Alarm, ControlNotice, DueTicket, IndexRecord, Resume, TicketHolder, retry_forever};
+use crate::bus::{Alarm, Appended, ControlNotice, DueTicket, IndexRecord, Resume, TicketHolder, retry_forever};
 use crate::error::Result;
 use crate::leader::admission::RunPermit;
 use crate::leader::replay::{LogContents, Replayed, RunKey};
@@ -19,22 +19,45 @@ const FALLBACK_WAKE_INTERVAL: Duration = Duration::from_secs(3600);
 impl Owner {
     /// Writes the run's status to the index. A parent that has seen this run parked may have parked too, so the parent
     /// is woken if the status may matter to it.
-    pub(super) async fn update_index(&self) -> Result<()> {
+    ///
+    /// [`Appended::Superseded`] means that the broker has lost entries of the log, and this owner must stop.
+    pub(super) async fn update_index(&self) -> Result<Appended> {
         let run = &self.run;
         let start = &run.start;
         let status = run.status();
         let record = IndexRecord::of(run, self.log.first, self.log.last);
-        retry_forever("write the index", || self.leader.bus.index().put(&record)).await?;
+        let is_lost = retry_forever("write the index", || async {
+            if self.log.is_lost_in_outage().await? {
+                return Ok(true);
+            }
+            self.leader.bus.index().put(&record).await?;
+            self.log.is_lost_in_outage().await
+        });
+        if is_lost.await? {
+            retry_forever("mend the index after a restore", || self.take_back_writes()).await?;
+            return Ok(Appended::Superseded);
+        }
         let matters_to_parent = run.was_ever_parked_for(ParkedFor::Replica)
             || run.was_ever_parked_for(ParkedFor::Suspension)
             || (run.was_ever_parked_for(ParkedFor::Person) && status != RunStatus::Waiting);
-        match &start.parent {
-            Some(parent) if self.was_seen_parked && matters_to_parent => {
-                let notice = ControlNotice::ChildMoved(start.run_id.clone());
-                self.leader.send_or_store_notice(&start.root_id, &parent.run_id, notice).await
-            }
-            _ => Ok(()),
+        if let Some(parent) = start.parent.as_ref().filter(|_| self.was_seen_parked && matters_to_parent) {
+            let notice = ControlNotice::ChildMoved(start.run_id.clone());
+            self.leader.send_or_store_notice(&start.root_id, &parent.run_id, notice).await?;
         }
+        Ok(Appended::Stored)
+    }
+
+    /// A write that is under way when the broker stops may reach a broker that was restored from a backup. The run's
+    /// record and its alarm are then ahead of its log, and would keep the right ones out.
+    async fn take_back_writes(&self) -> Result<()> {
+        let bus = &self.leader.bus;
+        let (root_id, run_id) = (&self.run.start.root_id, &self.run.start.run_id);
+        bus.alarms().clear(root_id, run_id).await?;
+        if bus.index().rewrite(root_id, run_id).await?.is_some_and(|run| run.parked_for().is_some()) {
+            // The run sets its own alarm when it parks again.
+            bus.alarms().set(&Alarm::at(Timestamp::now(), root_id, run_id)).await?;
+        }
+        Ok(())
     }
 
     /// Does the last writes for a run that has finished or parked. Each is safe to repeat, and is repeated if the
@@ -46,13 +69,16 @@ impl Owner {
         }
         if self.run.finished.is_some() {
             self.finalize().await?;
-            self.update_index().await?;
-            return Ok(AckAction::Ack);
-        }
-        if let Some(alarm) = self.parking_alarm() {
+        } else if let Some(alarm) = self.parking_alarm() {
             retry_forever("set an alarm", || self.leader.bus.alarms().set(&alarm)).await?;
         }
-        self.update_index().await?;
+        if self.update_index().await? == Appended::Superseded {
+            // If the backup has this message, the run goes on under it.
+            return Ok(AckAction::Leave);
+        }
+        if self.run.finished.is_some() {
+            return Ok(AckAction::Ack);
+        }
         if let Some(slot) = self.parent_slot()
             && matches!(self.run.parked_for(), Some(ParkedFor::Person | ParkedFor::Replica | ParkedFor::Suspension))
         {

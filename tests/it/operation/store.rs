@@ -52,6 +52,58 @@ fn a_handler_goes_on_from_where_a_restored_broker_has_it() {
     assert_eq!(system.ran("echo", "end").len(), 4);
 }
 
+/// Lets a run go on while the index refuses writes, and restores the broker while the leader still tries to write there.
+fn restore_under_a_write_to_the_index(system: &mut System, leader: &Process, go_on: impl FnOnce(&System)) {
+    with_broker_stopped(system, BACK_UP);
+    Peer::new(system).refuse_writes("index");
+    go_on(system);
+    leader.await_log("message size exceeds maximum");
+    with_broker_stopped(system, RESTORE);
+}
+
+#[test]
+fn a_run_whose_end_is_still_being_indexed_goes_on_from_the_copy() {
+    let mut system = system("");
+    let replicas = system.start(&["worker"]);
+    let run = system.submit("worker", json!({"wait_for": "go"}));
+    let peer = Peer::new(&system);
+    eventually("the run is indexed", || {
+        peer.stored("index.run.*").pop().filter(|r| r.content()["record"]["status"] == "running")
+    });
+    restore_under_a_write_to_the_index(&mut system, &replicas[0], |system| {
+        system.write("go", "");
+        Peer::new(system).await_events(&run, "finished", 1);
+    });
+    let peer = Peer::new(&system);
+    peer.await_events(&run, "finished", 1);
+    peer.await_stored("inbox.>", 0);
+    completed(system.watch(&run));
+    assert_eq!(system.ran("worker", "end").len(), 2);
+}
+
+#[test]
+fn an_alarm_that_is_still_being_set_does_not_replace_that_of_the_copy() {
+    let mut system = System::new("agents.handler.binary = 'test-agent'");
+    let replicas = system.start(&["handler"]);
+    let script = json!([{"sleep": "short", "for": "1h"}, {"sleep": "long", "for": "1d"}]);
+    let run = system.submit("handler", json!({"script": script}));
+    let peer = Peer::new(&system);
+    peer.await_events(&run, "parked", 1);
+    peer.await_stored("inbox.>", 0);
+    let alarm = peer.await_stored("index.alarm.>", 1).remove(0);
+    restore_under_a_write_to_the_index(&mut system, &replicas[0], |system| {
+        system.muster(&["runs", "wake", &run]).expect(0);
+        Peer::new(system).await_events(&run, "parked", 2);
+    });
+    let peer = Peer::new(&system);
+    eventually("the alarm is set again", || {
+        let newest = peer.stored("index.alarm.>").pop()?;
+        (newest.sequence > alarm.sequence && newest.content()["record"]["at"] == alarm.content()["record"]["at"])
+            .then_some(())
+    });
+    assert_eq!(system.show(&run)["suspended"][0]["name"], "short");
+}
+
 /// nats-server 2.9 crashes when a stream is read while it is being created.
 #[test]
 fn nobody_reads_from_a_new_or_emptied_broker_before_a_leader_has_set_it_up() {

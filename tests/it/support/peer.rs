@@ -210,9 +210,18 @@ impl Peer {
 
     /// Sets a stream's `max_bytes`, as an operator may; -1 is no limit.
     pub fn limit_bytes(&self, store: &str, max_bytes: i64) {
+        self.configure(store, |config| config.max_bytes = max_bytes);
+    }
+
+    /// Makes a stream refuse every write, and keep what it has.
+    pub fn refuse_writes(&self, store: &str) {
+        self.configure(store, |config| config.max_message_size = 1);
+    }
+
+    fn configure(&self, store: &str, change: impl FnOnce(&mut async_nats::jetstream::stream::Config)) {
         let mut config =
             self.runtime.block_on(self.jetstream.get_stream(stream_of(store))).unwrap().cached_info().config.clone();
-        config.max_bytes = max_bytes;
+        change(&mut config);
         self.runtime.block_on(self.jetstream.update_stream(config)).unwrap();
     }
 

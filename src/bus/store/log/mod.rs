@@ -12,6 +12,8 @@ use std::collections::{HashSet, VecDeque};
 use std::hash::{DefaultHasher, Hasher};
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 pub(crate) use append::Appended;
 use entry::{FORMAT, Head, decode_events};
 
@@ -49,6 +51,8 @@ pub(crate) struct Log {
     tail: u64,
     /// A hash of the last entry. A broker that was restored from a backup may have another entry at its sequence.
     last_digest: u64,
+    /// The connection's `since` when the last entry was read or written, which shows whether there was an outage since.
+    link_since: Instant,
     /// How many entries have been read or written.
     pub length: usize,
     /// Messages after `tail` that have been fetched, and not yet examined.
@@ -84,6 +88,7 @@ impl Log {
             last: 0,
             tail: 0,
             last_digest: 0,
+            link_since: bus.link().since,
             length: 0,
             prefetched: VecDeque::new(),
             off_the_chain: HashSet::new(),
@@ -164,6 +169,21 @@ impl Log {
             return Ok(false);
         }
         Ok(matches!(self.find_next(end.map_or(0, |raw| raw.sequence)).await?, Next::End))
+    }
+
+    /// Whether the broker has come back from an outage without the last entry that was read or written. This asks the
+    /// broker only if there has been an outage.
+    pub async fn is_lost_in_outage(&self) -> Result<bool> {
+        if self.bus.link().since == self.link_since {
+            return Ok(false);
+        }
+        let mut retries = 0;
+        while !self.has_last_entry(None).await? {
+            if self.wait_for_missing_entries(&mut retries).await.is_err() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Whether the broker still has the last entry that was read or written. `end` is the last message on the subject,
@@ -332,6 +352,7 @@ impl Log {
         self.last = sequence;
         self.tail = sequence;
         self.last_digest = digest_of(entry);
+        self.link_since = self.bus.link().since;
         self.length += 1;
     }
 
