@@ -52,11 +52,19 @@ fn a_handler_goes_on_from_where_a_restored_broker_has_it() {
     assert_eq!(system.ran("echo", "end").len(), 4);
 }
 
-/// Lets a run go on while the index refuses writes, and restores the broker while the leader still tries to write there.
-fn restore_under_a_write_to_the_index(system: &mut System, leader: &Process, go_on: impl FnOnce(&System)) {
-    with_broker_stopped(system, BACK_UP);
+/// An owner indexes its run once while it works on it, and again when it gives it up. This waits for the first.
+fn await_indexed_at_work(system: &System) {
+    let peer = Peer::new(system);
+    eventually("the run is indexed", || {
+        let record = peer.stored("index.run.*").pop()?.content()["record"].take();
+        (record["status"] == "running" && record["suspended"] != true).then_some(())
+    });
+}
+
+/// Lets the run go on while the index refuses writes, and restores the broker while the leader still tries one.
+fn restore_under_a_write_to_the_index(system: &mut System, leader: &Process) {
     Peer::new(system).refuse_writes("index");
-    go_on(system);
+    system.write("go", "");
     leader.await_log("message size exceeds maximum");
     with_broker_stopped(system, RESTORE);
 }
@@ -66,14 +74,9 @@ fn a_run_whose_end_is_still_being_indexed_goes_on_from_the_copy() {
     let mut system = system("");
     let replicas = system.start(&["worker"]);
     let run = system.submit("worker", json!({"wait_for": "go"}));
-    let peer = Peer::new(&system);
-    eventually("the run is indexed", || {
-        peer.stored("index.run.*").pop().filter(|r| r.content()["record"]["status"] == "running")
-    });
-    restore_under_a_write_to_the_index(&mut system, &replicas[0], |system| {
-        system.write("go", "");
-        Peer::new(system).await_events(&run, "finished", 1);
-    });
+    await_indexed_at_work(&system);
+    with_broker_stopped(&mut system, BACK_UP);
+    restore_under_a_write_to_the_index(&mut system, &replicas[0]);
     let peer = Peer::new(&system);
     peer.await_events(&run, "finished", 1);
     peer.await_stored("inbox.>", 0);
@@ -85,16 +88,16 @@ fn a_run_whose_end_is_still_being_indexed_goes_on_from_the_copy() {
 fn an_alarm_that_is_still_being_set_does_not_replace_that_of_the_copy() {
     let mut system = System::new("agents.handler.binary = 'test-agent'");
     let replicas = system.start(&["handler"]);
-    let script = json!([{"sleep": "short", "for": "1h"}, {"sleep": "long", "for": "1d"}]);
+    let script = json!([{"sleep": "short", "for": "1h"}, {"until": "go"}, {"sleep": "long", "for": "1d"}]);
     let run = system.submit("handler", json!({"script": script}));
     let peer = Peer::new(&system);
     peer.await_events(&run, "parked", 1);
     peer.await_stored("inbox.>", 0);
     let alarm = peer.await_stored("index.alarm.>", 1).remove(0);
-    restore_under_a_write_to_the_index(&mut system, &replicas[0], |system| {
-        system.muster(&["runs", "wake", &run]).expect(0);
-        Peer::new(system).await_events(&run, "parked", 2);
-    });
+    with_broker_stopped(&mut system, BACK_UP);
+    system.muster(&["runs", "wake", &run]).expect(0);
+    await_indexed_at_work(&system);
+    restore_under_a_write_to_the_index(&mut system, &replicas[0]);
     let peer = Peer::new(&system);
     eventually("the alarm is set again", || {
         let newest = peer.stored("index.alarm.>").pop()?;
