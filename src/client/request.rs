@@ -5,7 +5,6 @@ use std::time::{Duration, SystemTime};
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 
-use super::find::Lookup;
 use super::{BROKER_TIMEOUT, Client, Found, Watch};
 use crate::bus::{IndexRecord, Log};
 use crate::contract::Lane;
@@ -109,6 +108,11 @@ impl Request {
     pub(crate) fn compact(self) -> Self {
         self.input.release();
         self
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn target(&self) -> &str {
+        &self.target
     }
 
     /// Makes every check that needs no broker. Returns the contract version of the input.
@@ -301,25 +305,27 @@ impl Client {
     /// Starts a new run from one that has ended, reusing its finished steps and items. With `from`, that step runs
     /// again, and so do all the steps that depend on it.
     pub async fn retry(&self, run_id: &str, from: Option<&str>) -> Result<Watch> {
-        self.submit(self.retry_request(run_id, from).await?).await
+        let (_, earlier) = self.find(run_id).await?;
+        self.submit(self.retry_request(run_id, earlier, from).await?).await
     }
 
     /// As [`Self::retry`], with an id for the new run. Returns whether that run was there already.
     pub(super) async fn retry_as(&self, run_id: &str, from: Option<&str>, id: &str) -> Result<bool> {
         // The retry may have had its effects, so a second one is not made unasked.
-        if let Lookup::Forgotten(_) = self.look_up(id).await? {
+        if Log::find_tombstone(&self.bus, id, id).await?.is_some() {
             return Err(Error::conflict(format!("its retry `{id}` has ended, and was forgotten"))
                 .help("to run it once more, give its id to `muster runs retry`"));
         }
-        let request = self.retry_request(run_id, from).await?.id(id);
+        let (_, earlier) = self.find(run_id).await?;
+        let request = self.retry_request(run_id, earlier, from).await?.id(id);
         let Submitted { record, .. } = self.enqueue(request, Progress::Omit).await?;
         let has_joined = record.is_none();
         self.index_as_pending(record).await;
         Ok(has_joined)
     }
 
-    async fn retry_request(&self, run_id: &str, from: Option<&str>) -> Result<Request> {
-        let (_, found) = self.find(run_id).await?;
+    /// The request for a retry of a run, to which the caller may add an id.
+    pub(crate) async fn retry_request(&self, run_id: &str, found: Found, from: Option<&str>) -> Result<Request> {
         if let Found::Refused(_) = found {
             return Err(Error::conflict(format!("run `{run_id}` never began, and its input is not kept"))
                 .help("submit it again"));

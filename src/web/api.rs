@@ -15,6 +15,7 @@ fn routes() -> Vec<(&'static str, MethodRouter<App>)> {
         ("/api/v1/runs/{run}/events", get(events::stream)),
         ("/api/v1/runs/{run}/tasks/{task}", get(runs::task)),
         ("/api/v1/runs/{run}/cancel", post(runs::cancel)),
+        ("/api/v1/runs/{run}/retry", post(runs::retry)),
         ("/api/v1/runs/{run}/signals/{name}", post(signals::send)),
         ("/api/v1/runs/{run}/wake", post(signals::wake)),
         ("/api/v1/bulk/cancel", post(bulk::cancel)),

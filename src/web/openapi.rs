@@ -26,6 +26,7 @@ fn request_schemas() -> Map<String, Value> {
     let mut generator = settings().for_deserialize().into_generator();
     generator.subschema_for::<runs::Submission>();
     generator.subschema_for::<runs::Cancellation>();
+    generator.subschema_for::<runs::RetryBody>();
     generator.subschema_for::<bulk::BulkCancel>();
     generator.subschema_for::<bulk::BulkRetry>();
     generator.subschema_for::<waits::Approval>();

@@ -1,4 +1,4 @@
-//! The handlers that start, list, show and cancel runs.
+//! The handlers that start, list, show, cancel and retry runs.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -96,10 +96,23 @@ pub(super) async fn submit(
     if let Some(session_id) = session_id {
         request = request.session(session_id);
     }
-    if let Some(key) = headers.get("idempotency-key") {
-        // A URL cannot name a run whose id is `.` or `..`.
-        let key = str::from_utf8(key.as_bytes()).ok().filter(|key| !matches!(*key, "." | ".."));
-        request = request.id(key.ok_or_else(|| bad_request("that Idempotency-Key cannot be the id of a run"))?);
+    let run = submit_with_headers(&client, request, &headers).await?;
+    drop(memory);
+    Ok(accepted_response(&client, &run, &target).await)
+}
+
+/// The id that the caller has chosen for a new run.
+fn chosen_id(headers: &HeaderMap) -> ApiResult<Option<&str>> {
+    let Some(key) = headers.get("idempotency-key") else { return Ok(None) };
+    // A URL cannot name a run whose id is `.` or `..`.
+    let key = str::from_utf8(key.as_bytes()).ok().filter(|key| !matches!(*key, "." | ".."));
+    Ok(Some(key.ok_or_else(|| bad_request("that Idempotency-Key cannot be the id of a run"))?))
+}
+
+/// Submits a request with the id and the trace that the headers give. Returns the run's id.
+async fn submit_with_headers(client: &Client, mut request: Request, headers: &HeaderMap) -> ApiResult<String> {
+    if let Some(id) = chosen_id(headers)? {
+        request = request.id(id);
     }
     if let Some(parent) = headers.get("traceparent").and_then(|parent| parent.to_str().ok()) {
         request = request.traceparent(parent);
@@ -109,9 +122,33 @@ pub(super) async fn submit(
         Some(UsageKind::Conflict) => error.help("give a new run another Idempotency-Key").into(),
         _ => error.into(),
     };
-    let run = client.submit(request).await.map_err(explain)?.run_id().to_owned();
-    drop(memory);
-    Ok(accepted_response(&client, &run, &target).await)
+    Ok(client.submit(request).await.map_err(explain)?.run_id().to_owned())
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "Retry")]
+pub(super) struct RetryBody {
+    /// A step that runs again, with all that follow from it.
+    from: Option<String>,
+}
+
+pub(super) async fn retry(
+    Connected(client): Connected,
+    Path(run): Path<String>,
+    headers: HeaderMap,
+    Body(RetryBody { from }, _): Body<RetryBody>,
+) -> ApiResult<Response> {
+    // The earlier run has the retry's target and input, so the request would join it.
+    if chosen_id(&headers)? == Some(run.as_str()) {
+        let cause = format!("the Idempotency-Key is the id of the retry, and `{run}` is that of the earlier run");
+        return Err(ApiError::new(StatusCode::CONFLICT, cause, "give the retry a key of its own"));
+    }
+    let (_, earlier) = client.find(&run).await.map_err(ApiError::from_run_lookup)?;
+    let request = client.retry_request(&run, earlier, from.as_deref()).await?;
+    let target = request.target().to_owned();
+    let retry = submit_with_headers(&client, request, &headers).await?;
+    Ok(accepted_response(&client, &retry, &target).await)
 }
 
 /// Answers a request that has submitted a run.

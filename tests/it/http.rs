@@ -94,6 +94,7 @@ fn the_document_has_every_route_and_method_and_describes_every_answer() {
     });
     let cancelled = api.post("bulk/cancel", json!({"filter": {"target": "signed"}, "confirm": true})).expect(200);
     api.await_status(cancelled["runs"][0]["run_id"].as_str().unwrap(), "cancelled");
+    assert_eq!(api.post("runs/yes/retry", json!({})).expect(202)["target"], "signed");
     assert_eq!(api.get("dead-letters").expect(200)["total"], 0);
     assert_eq!(api.post("forget", json!({"run_id": "never", "confirm": true})).expect(200)["removed"]["runs"], 1);
     assert_eq!(api.get("openapi.json").expect(200), api.document);
@@ -117,6 +118,36 @@ fn one_key_makes_one_run_on_any_server() {
 
     let unkeyed = || one.post("runs", json!({"target": "echo"})).expect(202)["run_id"].take();
     assert_ne!(unkeyed(), unkeyed());
+}
+
+#[test]
+fn a_retry_reuses_finished_steps_and_one_key_makes_one_retry() {
+    let (system, _processes) = desk(&[]);
+    let api = Api::serve(&system);
+    let retry = |run: &str, key: &str, body: Value| {
+        api.send(api.request("POST", &format!("runs/{run}/retry")).header("idempotency-key", key).json(&body))
+    };
+    park(&api, "first", "signed", json!(1));
+    assert_has(&retry("first", "second", json!({})).expect(409).to_string(), &["has not ended"]);
+    api.post("waits/first:0/approve", json!({})).expect(200);
+    api.await_status("first", "complete");
+
+    let accepted = retry("first", "second", json!({"from": "send"}));
+    assert_eq!(accepted.headers["location"], "/api/v1/runs/second");
+    assert_eq!(accepted.expect(202)["run_id"], "second");
+    assert_eq!(each(&api.await_status("second", "complete")["results"], "/attempt"), json!([0, 1]));
+    assert_eq!(retry("first", "second", json!({"from": "send"})).expect(202)["status"], "complete");
+    assert_eq!(system.ran("echo", "start").len(), 3);
+
+    api.submit("other", "echo", json!(1)).expect(202);
+    for (answer, status, word) in [
+        (retry("first", "first", json!({})), 409, "a key of its own"),
+        (retry("first", "other", json!({})), 409, "another Idempotency-Key"),
+        (retry("first", "third", json!({"from": "sned"})), 400, "send"),
+        (retry("nobody", "third", json!({})), 404, "nobody"),
+    ] {
+        assert_has(&answer.expect(status).to_string(), &[word]);
+    }
 }
 
 #[test]
