@@ -1,5 +1,7 @@
 """The `@muster.agent` decorator, and the `Agent` that it returns."""
 
+import functools
+import inspect
 import json
 import sys
 from collections.abc import Awaitable, Callable
@@ -24,6 +26,8 @@ class Agent:
 
     The decorator reads the function's annotations, which give the agent's input and output types. `on_message` may then
     add a handler for messages. The program calls `serve` last, or a test gives the agent to `muster.testing.Trial`.
+
+    The function's docstring is the agent's description, unless the manifest gives one.
     """
 
     def __init__(self, function: OnTask, *, version: str | None = None) -> None:
@@ -33,6 +37,7 @@ class Agent:
             if not 1 <= len(version) <= MAX_VERSION_LENGTH or printable(version) != version:
                 raise ValueError(f"`version` must be text of 1 to {MAX_VERSION_LENGTH} characters")
         self._version = version
+        self._description = docstring_of(function)
         self._handlers = {"task": Handler(function, is_for_messages=False)}
 
     def on_message(self, function: OnMessage) -> OnMessage:
@@ -56,12 +61,21 @@ class Agent:
             sys.exit('This is a Muster agent. Name it in muster.toml, as `worker = ["python3", "agent.py"]`.')
         if _host.IS_HOSTED:
             version = {} if self._version is None else {"version": self._version}
-            ready = {"messages": "message" in self._handlers, **version, **schemas}
+            description = {"description": self._description} if self._description else {}
+            ready = {"messages": "message" in self._handlers, **version, **description, **schemas}
             worker = _host.Worker(pipes, self._handlers)
             run_loop(worker.serve(ready), on_end=worker.ending.set)
         else:
             pipes.writer.write(json.dumps(schemas[str(_host.CONTRACT)], indent=2).encode() + b"\n")
             pipes.writer.flush()
+
+
+def docstring_of(function: object) -> str:
+    # A partial has the docstring of its class, unless it has been given one.
+    while isinstance(function, functools.partial) and "__doc__" not in vars(function):
+        function = function.func
+    text = getattr(function, "__doc__", None)
+    return printable(inspect.cleandoc(text).strip()) if isinstance(text, str) else ""
 
 
 @overload
