@@ -23,8 +23,13 @@ impl Deployment<'_> {
         let ignore = self.project.root.join(".dockerignore");
         let mut written = Vec::new();
         let ignored = if ignore.exists() { read_text(&ignore)? } else { ".git\ntarget\ndeploy\n".to_owned() };
-        if !ignored.ends_with(IGNORED) {
-            write_file(&ignore, &format!("{}\n\n{IGNORED}", ignored.replace(IGNORED, "").trim_end()), 0o644)?;
+        let venv = self.venv_pattern().filter(|pattern| ignored.lines().all(|line| line != pattern));
+        if venv.is_some() || !ignored.ends_with(IGNORED) {
+            let mut lines = ignored.replace(IGNORED, "").trim_end().to_owned();
+            if let Some(pattern) = venv {
+                lines = format!("{lines}\n{pattern}");
+            }
+            write_file(&ignore, &format!("{lines}\n\n{IGNORED}"), 0o644)?;
             written.push(ignore);
         }
         if !dockerfile.exists() {
@@ -32,6 +37,21 @@ impl Deployment<'_> {
             written.push(dockerfile);
         }
         Ok(written)
+    }
+
+    /// The line that keeps the manifest's `venv` out of the image, where its links to this machine's Python would be
+    /// broken. A folder outside the project needs none.
+    fn venv_pattern(&self) -> Option<String> {
+        let folder = self.project.root.join(self.project.system.venv.as_ref()?);
+        let inside = folder.strip_prefix(&self.project.root).ok().filter(|path| !path.starts_with(".."))?;
+        let mut pattern = String::from("/");
+        for c in inside.to_str().filter(|path| !path.is_empty() && !path.contains(char::is_control))?.chars() {
+            if r"*?[\".contains(c) {
+                pattern.push('\\');
+            }
+            pattern.push(c);
+        }
+        Some(pattern)
     }
 
     fn dockerfile(&self) -> String {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -13,44 +14,77 @@ use crate::spec::{
 };
 
 /// An `[agents.NAME]` table as it is written. It has the keys of all the kinds of agent.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Agent {
+    /// What the agent does.
     pub description: String,
+    /// The version that each result records. The default is a digest.
     version: Option<String>,
+    /// A program of its own, built on the Rust library.
     binary: Option<String>,
+    /// A command and its arguments, started once for each task.
     exec: Option<Vec<String>>,
+    /// A command and its arguments, which keeps running and takes many tasks, as a Python agent does.
     worker: Option<Vec<String>>,
+    /// For `exec`: how to read what the command prints. The default is `"json"`.
     stdout: Option<Stdout>,
+    /// For `exec` and `worker`: whether each task gets the input of the whole run. The default is true.
     request: Option<bool>,
+    /// The name of a table in `[models]`. Alone it makes a model agent; with `binary`, the program may call it.
     model: Option<String>,
+    /// For a model agent: the system message.
     instructions: Option<String>,
+    /// For a model agent: further instructions, with which the model is called for each message.
     on_message: Option<String>,
+    /// For a model agent: `"SERVER.TOOL"`, `"SERVER.*"`, `"ask"`, `"update_state"` or `"mark_memory"`.
     tools: Option<Vec<String>>,
+    /// For a model agent: the tool calls that wait for a person.
     approve: Option<ApprovalRules>,
+    /// How many of its earlier turns in the session the agent sees.
     history: Option<usize>,
+    /// For a model agent: how many turns may call tools. The default is 10.
     max_turns: Option<NonZeroU32>,
+    /// For a model agent: how many times an invalid answer goes back to the model. The default is 2.
     max_repairs: Option<u32>,
+    /// For a model agent: whether the model is shown the states.
     add_state_in_messages: Option<bool>,
+    /// The contract of its input, such as `"findings@2"`, or a list of contracts.
     #[serde(deserialize_with = "one_or_many")]
+    #[schemars(extend("type" = ["string", "array"]))]
     pub accepts: Vec<String>,
+    /// The contract of its output, such as `"draft@1"`.
     pub produces: Option<String>,
+    /// How many of its runs may have the same key at once.
     pub per_key: Option<crate::spec::PerKey>,
+    /// The agents, workflows and teams that its handler or its model may call.
     calls: Vec<String>,
+    /// The agents that it may send messages to. `"*"` means every other agent.
     talks_to: Vec<String>,
+    /// The agents, workflows and teams that its message handler may start a run of.
     may_start: Vec<String>,
+    /// Which messages it keeps: true, false, or a condition such as `"message.sender == 'adam'"`.
+    #[schemars(extend("type" = ["boolean", "string"]))]
     remember: Option<Value>,
+    /// Settings of your own, which the agent can read.
     config: Map<String, Value>,
+    /// The initial values of the session's state.
     pub session_state: Map<String, Value>,
+    /// Environment variables for its command.
     env: BTreeMap<String, String>,
+    /// The names of the secret variables that it needs, which other agents do not get.
     secrets: Vec<String>,
+    /// How many of its processes are started. The default is 1.
     replicas: Option<u32>,
+    /// How many tasks one replica works on at once. The default is 8.
     concurrency: Option<NonZeroU32>,
+    /// The time allowed for one attempt. The default is `"5m"`.
     timeout: Option<HumanDuration>,
+    /// How many attempts a task gets when its errors are retryable. The default is 3.
     max_attempts: Option<NonZeroU32>,
 }
 
-#[derive(PartialEq, Deserialize)]
+#[derive(PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Stdout {
     Json,

@@ -1,6 +1,7 @@
 //! A command that the manifest names, ready to be run without a shell.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, access};
@@ -9,6 +10,7 @@ use tokio::process::Command;
 use super::env;
 use super::project::Project;
 use super::variables::BROKER_SETTINGS;
+use super::venv::Venv;
 use crate::error::{Error, Result};
 
 /// The variables with which a process signs as a Muster identity, or calls the HTTP API. No user's command inherits
@@ -21,6 +23,7 @@ pub(crate) struct UserCommand {
     path: PathBuf,
     dir: PathBuf,
     env: BTreeMap<String, String>,
+    venv: Option<Venv>,
     /// The variables that hold the secrets of other identities. A host that was started by hand may have inherited
     /// them, so they are removed from the command's environment.
     hidden: Vec<String>,
@@ -34,6 +37,8 @@ impl UserCommand {
         let env = env::expand_all(variables)?;
         let program = words.first().map_or("", String::as_str);
         let search = env.get("PATH").cloned().or_else(|| env::var("PATH")).unwrap_or_default();
+        let venv = Venv::choose(project, &search)?;
+        let search = venv.as_ref().map_or_else(|| OsString::from(search), |venv| venv.search_path.clone());
         let folders: Vec<PathBuf> =
             if program.contains('/') { vec![PathBuf::new()] } else { std::env::split_paths(&search).collect() };
         let path =
@@ -43,7 +48,8 @@ impl UserCommand {
                 "write the program and each argument as a string of its own; a file in the project needs `./` and the execute bit",
             )
         })?;
-        Ok(Self { words, path, dir: project.root.clone(), env, hidden: project.secrets_hidden_from(&project.identity) })
+        let hidden = project.secrets_hidden_from(&project.identity);
+        Ok(Self { words, path, dir: project.root.clone(), env, venv, hidden })
     }
 
     pub fn program(&self) -> &str {
@@ -57,6 +63,9 @@ impl UserCommand {
             command.env_remove(name);
         }
         command.args(&self.words[1..]).current_dir(&self.dir).envs(&self.env);
+        if let Some(venv) = &self.venv {
+            venv.activate(&mut command);
+        }
         command
     }
 }

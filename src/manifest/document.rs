@@ -71,7 +71,10 @@ impl Document {
         let keys: Vec<&str> = path.iter().map(String::as_str).collect();
         let shared = matches!(
             keys[..],
-            ["name"] | ["limits", _] | ["agents" | "teams", _, "timeout"] | ["workflows" | "teams", _, "deadline"]
+            ["name" | "venv"]
+                | ["limits", _]
+                | ["agents" | "teams", _, "timeout"]
+                | ["workflows" | "teams", _, "deadline"]
         );
         match value.get_mut() {
             DeValue::String(text) if shared => *text = env::expand(text).map_err(|error| self.at(error, span))?.into(),

@@ -22,11 +22,13 @@
 //! - A new kind of agent needs its key in `agents`, where `Agent::kind` chooses the kind and `Agent::check_keys`
 //!   refuses the keys of other kinds. [`crate::spec`] lists the rest.
 //! - If the value may hold `${VAR}`, list the key in `variables`, so that a deployment passes the variable on.
-//! - Describe every key in docs/reference/manifest.md.
+//! - Describe every key in docs/reference/manifest.md, and in a comment on its field, which editors show to users.
 //!
 //! # The other files
 //!
 //! - `env` expands `${VAR}`, and `command` prepares a command of the manifest to be run.
+//! - `venv` chooses the Python virtual environment of those commands.
+//! - `schema` derives the JSON Schema for editors from the types that are parsed.
 //! - `scheduled_input` builds the input of a schedule's run.
 //! - `identities` reads and creates keys, and `rotation` replaces them.
 //! - `lockfile` and `migration_lint` check the contract files for `muster check`.
@@ -52,6 +54,8 @@ mod rotation;
 mod scheduled_input;
 #[cfg(feature = "cli")]
 mod schedules;
+#[cfg(feature = "cli")]
+mod schema;
 mod shared_keys;
 mod tables;
 mod teams;
@@ -59,6 +63,7 @@ mod teams;
 mod tests;
 mod untyped;
 mod variables;
+mod venv;
 mod workflows;
 
 pub(crate) use contracts::{read_json, read_schema};
@@ -66,4 +71,6 @@ pub(crate) use files::{display_path, read_text, write_atomically};
 #[cfg(test)]
 pub(crate) use project::from_text;
 pub(crate) use project::{Project, Reader};
+#[cfg(feature = "cli")]
+pub(crate) use schema::json_schema;
 pub(crate) use variables::Variables;

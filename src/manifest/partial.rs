@@ -37,7 +37,7 @@ pub(super) fn parse(document: &Document, catalog: Catalog, agent: Option<&str>) 
         tools.any(|tool| tool.split_once('.').is_some_and(|(server, _)| server == name))
     };
     let manifest: Manifest = document.parse_part(&|path| match *path {
-        ["name" | "limits" | "messages" | "agents" | "models" | "mcp"] => true,
+        ["name" | "venv" | "limits" | "messages" | "agents" | "models" | "mcp"] => true,
         [table @ ("limits" | "messages"), key, ..] => is_setting(table, key),
         ["agents", name, ..] => agent == Some(name),
         ["models", name, ..] => models.contains(&name),

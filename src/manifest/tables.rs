@@ -1,8 +1,10 @@
 //! The top level of `muster.toml`, and its conversion into a [`System`].
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::agents::Agent;
@@ -29,44 +31,68 @@ pub(super) fn parse(document: &Document, catalog: Catalog) -> Result<System> {
 }
 
 /// `muster.toml` as it is written.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Manifest {
+    /// The system's name. Systems with different names can share a broker.
     name: String,
+    /// A Python virtual environment, such as `".venv"`. If the folder exists, commands are looked for there first.
+    venv: Option<String>,
+    /// The agents, by name.
     #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Agent>")]
     agents: IndexMap<String, Agent>,
+    /// The workflows, by name.
     #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Workflow>")]
     workflows: IndexMap<String, Workflow>,
+    /// The teams, by name.
     #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Team>")]
     teams: IndexMap<String, Team>,
+    /// Runs at set times, by name.
     #[serde(default)]
+    #[cfg_attr(feature = "cli", schemars(with = "BTreeMap<String, Schedule>"))]
+    #[cfg_attr(not(feature = "cli"), schemars(skip))]
     schedules: IndexMap<String, Schedule>,
+    /// The models that agents and teams may call, by name.
     #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Model>")]
     models: IndexMap<String, Model>,
+    /// The MCP servers whose tools model agents may call, by name.
     #[serde(default)]
+    #[schemars(with = "BTreeMap<String, McpServer>")]
     mcp: IndexMap<String, McpServer>,
+    /// Sizes and times for the whole system.
     #[serde(default)]
     limits: Limits,
+    /// The limits on messages between agents.
     #[serde(default)]
     messages: MessageLimits,
+    /// The processes that drive runs.
     #[serde(default)]
     leader: Leader,
+    /// How the broker stores the system's data.
     #[serde(default)]
     broker: Broker,
+    /// How a person is told that a run needs them.
     #[serde(default)]
     notify: Notify,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Leader {
+    /// How many leader processes are started. The default is 1.
     replicas: Option<u32>,
+    /// How many runs of one target one replica drives at once. The default is 1024.
     concurrency: Option<NonZeroU32>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Broker {
+    /// How many copies of each stream a NATS cluster keeps. The default is 1.
     replicas: Option<NonZeroU32>,
 }
 
@@ -75,6 +101,7 @@ impl Manifest {
     pub fn into_system(self, catalog: Catalog) -> Result<System, DefinitionError> {
         let mut system = System {
             name: self.name,
+            venv: self.venv.filter(|folder| !folder.is_empty()),
             limits: self.limits,
             messages: self.messages,
             leader_replicas: self.leader.replicas.unwrap_or(1),

@@ -22,8 +22,8 @@ pub(super) const BROKER_SETTINGS: [&str; 8] =
     ["NATS_URL", "NATS_CREDS", "NATS_NKEY", "NATS_USER", "NATS_PASSWORD", "NATS_TOKEN", "NATS_CERT", "NATS_KEY"];
 
 /// The paths in the manifest that every process expands. `*` stands for every key or item.
-const READ_BY_ALL: [&str; 6] =
-    ["name", "limits", "agents.*.timeout", "teams.*.timeout", "teams.*.deadline", "workflows.*.deadline"];
+const READ_BY_ALL: [&str; 7] =
+    ["name", "venv", "limits", "agents.*.timeout", "teams.*.timeout", "teams.*.deadline", "workflows.*.deadline"];
 /// The paths that only the leader expands.
 const READ_BY_THE_LEADER: [&str; 8] = [
     "notify",

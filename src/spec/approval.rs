@@ -1,7 +1,9 @@
 //! The `approve` table of a model agent or a team, which says which tool calls a person must see first.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -41,6 +43,17 @@ impl TryFrom<Value> for ApprovalRules {
         let mut rules = Self::default();
         rules.add("", table)?;
         Ok(rules)
+    }
+}
+
+impl JsonSchema for ApprovalRules {
+    fn schema_name() -> Cow<'static, str> {
+        "ApprovalRules".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let rule = json_schema!({"type": ["boolean", "string"]});
+        json_schema!({"type": "object", "additionalProperties": {"anyOf": [rule, generator.subschema_for::<Self>()]}})
     }
 }
 

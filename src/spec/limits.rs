@@ -3,6 +3,7 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::DefinitionError;
@@ -10,26 +11,44 @@ use super::units::{HumanDuration, Size};
 use crate::protocol::Payload;
 
 /// The limits of a system. docs/reference/manifest.md describes each of them.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Limits {
+    /// The largest input or output, as compact JSON.
     pub payload: Size,
+    /// How deeply a payload may nest, at most 100.
     pub depth: usize,
+    /// The most tasks in one lane of an inbox, and the most active runs of one target and priority.
     pub inbox: NonZeroU32,
+    /// The most items in a `for_each`.
     pub items: usize,
+    /// How deeply runs may nest inside runs, at most 32.
     pub nesting: u32,
+    /// The most operations that the handlers of one run may ask for.
     pub operations: usize,
+    /// The most unread signals of one run.
     pub signals: usize,
+    /// How long a handler that waits stays alive before it is suspended.
     pub suspend_after: HumanDuration,
+    /// How often a replica reports that it is alive.
     pub heartbeat: HumanDuration,
+    /// How long a replica may be silent before it counts as dead.
     pub dead_after: HumanDuration,
+    /// How long a task stays with a dead replica before another gets it.
     pub lease: HumanDuration,
+    /// How many times a task that kills its process is started before it fails.
     pub deliveries: NonZeroU32,
+    /// How long a replica's tasks may go on after SIGTERM.
     pub drain: HumanDuration,
+    /// How far the timestamp of a frame may differ from the broker's clock.
     pub clock_skew: HumanDuration,
+    /// How long a finished run is kept.
     pub retention: HumanDuration,
+    /// How long an idle session is kept. The default is for ever.
     pub session_retention: Option<HumanDuration>,
+    /// The memory budget of each process.
     pub memory: Size,
+    /// The size at which a process would be killed. The default is what Muster detects.
     pub memory_cap: Option<Size>,
 }
 

@@ -2,18 +2,24 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{DefinitionError, HumanDuration, check_variable};
 
 /// An `[mcp.NAME]` table. The server is either a local `command` with its `env`, or a remote `url` with its `headers`.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct McpServer {
+    /// The command and the arguments of a server on stdio.
     pub command: Vec<String>,
+    /// Environment variables for `command`.
     pub env: BTreeMap<String, String>,
+    /// The address of a server on streamable HTTP.
     pub url: Option<String>,
+    /// Headers for each request to `url`.
     pub headers: BTreeMap<String, String>,
+    /// The names of the secret variables that the server needs.
     pub secrets: Vec<String>,
     /// The time allowed for one call of a tool. Without it, only the attempt's timeout ends a call.
     pub timeout: Option<HumanDuration>,

@@ -3,6 +3,7 @@
 
 use std::num::NonZeroU32;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -12,11 +13,14 @@ use crate::protocol::{Message, MessageKind, owner_of};
 use crate::text::{clip, suggest};
 
 /// The `[messages]` table.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct MessageLimits {
+    /// The longest message, in characters.
     pub max_length: NonZeroU32,
+    /// How many messages an agent may send in a minute, over all its replicas.
     pub per_minute: NonZeroU32,
+    /// The longest chain in which each message causes the next.
     pub max_hops: NonZeroU32,
     /// How many of its newest memories a model agent is shown.
     pub recall: usize,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -88,15 +89,20 @@ pub(crate) fn check_effort(effort: &str) -> Result<(), DefinitionError> {
 }
 
 /// A `[models.NAME]` table.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Model {
+    /// `"openai"`, which covers compatible servers too, or `"anthropic"`.
     pub provider: String,
+    /// For the provider `openai`: `"responses"` or `"chat"`.
     pub api: Option<String>,
+    /// The server's URL. The default is the provider's own.
     pub base_url: Option<String>,
     /// The provider's name for the model. If this expands to an empty string, no model is set.
     pub model: String,
+    /// The environment variable that holds the API key.
     pub api_key_env: Option<String>,
+    /// More headers for each request.
     #[serde(default)]
     pub headers: BTreeMap<String, String>,
     /// Merged into the body of each request.
@@ -104,16 +110,25 @@ pub(crate) struct Model {
     pub extra: Map<String, Value>,
     /// The name of the model to call while this one is down.
     pub fallback: Option<String>,
+    /// A rate limit for all replicas together.
     pub requests_per_minute: Option<NonZeroU32>,
+    /// The longest answer, with its thinking.
     pub max_tokens: Option<NonZeroU32>,
+    /// The sampling temperature.
     pub temperature: Option<f64>,
+    /// How much the model thinks: `none`, `minimal`, `low`, `medium`, `high`, `xhigh` or `max`.
     pub effort: Option<String>,
+    /// How long the server may send nothing. The default is `"2m"`.
     pub stall_timeout: Option<HumanDuration>,
+    /// False for a server that cannot call tools. The default is to detect it.
     pub tool_calling: Option<bool>,
-    /// The price of a million tokens, as are the other prices.
+    /// The price of a million input tokens.
     pub input_price: Option<f64>,
+    /// The price of a million output tokens.
     pub output_price: Option<f64>,
+    /// The price of a million tokens that are read from the prompt cache.
     pub cached_input_price: Option<f64>,
+    /// The price of a million tokens that are written to the prompt cache.
     pub cache_write_price: Option<f64>,
 }
 

@@ -1,5 +1,6 @@
 //! The `per_key` table of an agent, a workflow or a team, which limits how many of its runs have one key at once.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -14,13 +15,15 @@ const VARIABLES: [&str; 3] = ["input", "session_id", "labels"];
 /// Each look at a key reads as many records as `max`.
 const LARGEST_MAX: usize = 1000;
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct PerKey {
-    /// An expression over [`VARIABLES`].
+    /// An expression over `input`, `session_id` and `labels`, such as `"input.customer"`.
     pub key: String,
+    /// How many runs may have one key at once.
     #[serde(default = "one")]
     pub max: usize,
+    /// What happens to one more run.
     #[serde(default)]
     pub when_full: WhenFull,
 }
@@ -30,7 +33,7 @@ fn one() -> usize {
 }
 
 /// What happens to a run whose key has as many runs as it may.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum WhenFull {
     #[default]

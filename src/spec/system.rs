@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -25,6 +26,8 @@ use crate::text::suggest;
 #[derive(Default)]
 pub(crate) struct System {
     pub name: String,
+    /// The folder of a Python virtual environment, relative to the manifest. It need not exist.
+    pub venv: Option<String>,
     pub limits: Limits,
     pub messages: MessageLimits,
     pub leader_replicas: u32,
@@ -58,10 +61,12 @@ pub(crate) struct Interface {
 }
 
 /// The `[notify]` table, which says how to tell a person that a run waits for them.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Notify {
+    /// A command and its arguments, which is run for each notification.
     pub command: Vec<String>,
+    /// A URL to which each notification is posted.
     pub webhook: Option<String>,
 }
 

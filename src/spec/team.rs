@@ -1,5 +1,6 @@
 //! The definition of a team. A run stores it in its plan, so its fields are a stored format.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -11,7 +12,7 @@ pub(crate) const SET_CONTEXT: &str = "set_team_context";
 /// The name of the tool with which the model of a team or of an agent puts a question to a person.
 pub(crate) const ASK: &str = "ask";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Mode {
     Route,

@@ -1,8 +1,10 @@
 //! Durations and sizes as people write them.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::time::Duration;
 
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 /// A duration, written as `"500ms"`, `"5m"` or `"30d"`.
@@ -43,6 +45,16 @@ impl<'de> Deserialize<'de> for HumanDuration {
     }
 }
 
+impl JsonSchema for HumanDuration {
+    fn schema_name() -> Cow<'static, str> {
+        "HumanDuration".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "string", "examples": ["500ms", "90s", "5m", "30d"]})
+    }
+}
+
 /// A number of bytes, written bare or as `"64KiB"` or `"32MiB"`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Size(pub u64);
@@ -75,6 +87,16 @@ impl<'de> Deserialize<'de> for Size {
         bytes
             .map(Self)
             .ok_or_else(|| D::Error::custom(format!("`{text}` is not a size such as \"64KiB\" or \"32MiB\"")))
+    }
+}
+
+impl JsonSchema for Size {
+    fn schema_name() -> Cow<'static, str> {
+        "Size".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": ["string", "integer"], "minimum": 0, "examples": ["64KiB", "32MiB"]})
     }
 }
 

@@ -7,6 +7,7 @@
 use std::fmt;
 use std::num::NonZeroU32;
 
+use schemars::JsonSchema;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -37,31 +38,42 @@ impl Workflow {
 
 /// One step of a workflow. It calls an agent, a team or another workflow, or it waits for a time, a signal or an
 /// answer. Its optional keys say when, how often and with which input.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Step {
+    /// The step's name.
     pub id: String,
-    /// The name of the callee, which may also be a workflow or a team. It is empty for a step that waits.
+    /// The agent, workflow or team to call. A step that waits has none.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub agent: String,
+    /// The steps to wait for. The default is the step above.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub needs: Option<Vec<String>>,
+    /// A template for the step's input.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub input: Option<Value>,
+    /// A condition. If it is false, the step is skipped.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub when: Option<String>,
+    /// An expression that gives a list. The step has one task for each item.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub for_each: Option<String>,
+    /// How many items run at once. The default is 16.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_parallel: Option<NonZeroU32>,
+    /// Whether the run goes on if the step or an item fails. The default is `"fail"`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_error: Option<OnError>,
+    /// How many failures `on_error = "continue"` tolerates.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_failures: Option<u32>,
+    /// What to do about a result of low confidence.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gate: Option<Gate>,
+    /// A loop that runs steps again until the result is good.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revise: Option<Revise>,
+    /// Whether a person approves the step's input before it runs, or its output afterwards.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approve: Option<Approve>,
     /// With `approve`: the condition under which a person is asked.
@@ -120,14 +132,14 @@ fn duration_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<St
     as_text(deserializer).map(Some)
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum OnError {
     Fail,
     Continue,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Approve {
     Before,
@@ -135,7 +147,7 @@ pub(crate) enum Approve {
 }
 
 /// What happens when a gate's retries or a loop's revisions are used up.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Exhausted {
     #[default]
@@ -145,14 +157,20 @@ pub(crate) enum Exhausted {
 }
 
 /// What a step does when the confidence of its result is low.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Gate {
+    /// Below this confidence, the step is tried again.
     pub retry_below: f64,
+    /// Below this confidence, the run's output carries a caveat.
     pub caveat_below: f64,
+    /// How many more tries there are.
     pub retries: u32,
+    /// Another agent or input for those tries.
     #[serde(deserialize_with = "name_or_table", skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("type" = ["string", "object"]))]
     pub fallback: Option<Fallback>,
+    /// What happens after the last try.
     pub exhausted: Exhausted,
 }
 
@@ -163,11 +181,14 @@ impl Default for Gate {
 }
 
 /// Another agent or another input, for the retries of a gate.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(inline)]
 pub(crate) struct Fallback {
+    /// The agent to call instead.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<String>,
+    /// A template for the input to give instead.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub input: Option<Value>,
 }
@@ -196,7 +217,7 @@ fn name_or_table<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Fa
 }
 
 /// A revise loop, which ends at the step that has this key.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Revise {
     /// The step to go back to. Without it, only this step runs again.
@@ -205,8 +226,10 @@ pub(crate) struct Revise {
     /// The condition under which the loop runs again. Without it, only a person's rejection starts a revision.
     #[serde(rename = "while", skip_serializing_if = "Option::is_none")]
     pub condition: Option<String>,
+    /// The most revisions.
     #[serde(default = "default_max_revisions")]
     pub max: u32,
+    /// What happens after the last revision.
     #[serde(default)]
     pub exhausted: Exhausted,
 }
