@@ -17,10 +17,13 @@ delete the folder and run `pip install PATH/sdk/python`, where PATH is a checkou
 #   _process                 keeps a fork or an exit in one handler from harming the others
 #   _shapes                  converts between a Python type and JSON, with _plain or else with the _pydantic_* files
 #   _json, _same             refuse a value that JSON, or a checkpoint, would change
+#   client                   starts and follows runs over HTTP. It needs httpx, so it is imported only on use
 #   testing                  stands in for the host in a user's tests, with _trial_operations
 #
 # A new call to the host needs a method on both `Task` and `AsyncTask`, and a case in `Trial._perform`. A new file must
 # be added to the list of files that `muster init` copies.
+
+from typing import TYPE_CHECKING
 
 from ._agent import Agent, agent
 from ._file import File
@@ -45,3 +48,17 @@ __all__ = [
     "Team",
     "agent",
 ]
+
+# The clients are not in `__all__`, so that `from muster import *` needs no httpx.
+if TYPE_CHECKING:
+    from .client import AsyncClient as AsyncClient
+    from .client import Client as Client
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in ("AsyncClient", "Client", "client"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        import importlib
+
+        client = importlib.import_module(".client", __name__)
+        return client if name == "client" else getattr(client, name)
