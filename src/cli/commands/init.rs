@@ -6,7 +6,8 @@ use clap::{Args, ValueEnum};
 use serde_json::json;
 
 use super::shared::templates::{
-    BRIEF, BRIEF_QUESTION, CARGO_TOML, EXEC, GARDEN, PYTHON, RUST, SDK, SOURCE_DIR, TEAM, write_project,
+    BRIEF, BRIEF_QUESTION, CARGO_TOML, EXEC, GARDEN, PYTHON, RUST, SDK, SOURCE_DIR, SUPPORT, SUPPORT_GITIGNORE, TEAM,
+    write_project,
 };
 use crate::cli::globals::Globals;
 use crate::cli::output::{Exit, note, print_json, print_line, shell_quoted};
@@ -37,7 +38,19 @@ enum Template {
     Rust,
     /// Adam tells Eve where water is, and Eve checks; in Python, with no model
     Garden,
+    /// A support desk in Python: a chat page that streams, tools, approvals and tests
+    Support,
 }
+
+const SUPPORT_STEPS: &str = "muster run orders --session ada
+
+To chat, you need a model, and Muster's wheel installed with the extra `support`:
+
+  cp .env.example .env    # then name your model in .env
+  muster dev              # the staff's page is at http://127.0.0.1:7700
+  uvicorn app:app         # in a second terminal; the chat is at http://127.0.0.1:8000
+
+`pytest` runs the tests, which need no model.";
 
 pub(crate) fn init(globals: &Globals, args: &InitArgs) -> Result<Exit> {
     let cargo_toml = CARGO_TOML.replace("MUSTER_SOURCE", &toml::Value::from(SOURCE_DIR).to_string());
@@ -59,12 +72,16 @@ pub(crate) fn init(globals: &Globals, args: &InitArgs) -> Result<Exit> {
             ["muster run adam water", "muster memory eve", "muster tick", "muster memory eve", "muster messages"]
                 .join("\n  "),
         ),
+        Template::Support => (SUPPORT.to_vec(), SUPPORT_STEPS.to_owned()),
     };
     let root =
         std::path::absolute(&args.dir).map_err(|error| Error::usage(format!("cannot use that folder: {error}")))?;
     // Many new repositories have a `.gitignore` already. That one is kept, and is no reason to refuse.
-    if matches!(args.template, Template::Rust) && root.join(".gitignore").symlink_metadata().is_err() {
-        files.push((".gitignore", "/target\n"));
+    let has_gitignore = root.join(".gitignore").symlink_metadata().is_ok();
+    match args.template {
+        Template::Rust if !has_gitignore => files.push((".gitignore", "/target\n")),
+        Template::Support if !has_gitignore => files.push((".gitignore", SUPPORT_GITIGNORE)),
+        _ => {}
     }
     if let Some((existing, _)) = files.iter().find(|(file, _)| root.join(file).symlink_metadata().is_ok()) {
         return Err(Error::usage(format!("{} exists already", display_path(&root.join(existing))))
@@ -75,6 +92,9 @@ pub(crate) fn init(globals: &Globals, args: &InitArgs) -> Result<Exit> {
     project.reconcile_lockfile(true, false)?;
     if matches!(args.template, Template::Rust) && !Path::new(SOURCE_DIR).join("Cargo.toml").is_file() {
         note("warning: Muster's source is not on this machine; set the `path` or `git` of muster-agents in Cargo.toml");
+    }
+    if matches!(args.template, Template::Support) && has_gitignore {
+        note("warning: your .gitignore is unchanged; make sure that it lists .env, which will hold your model's key");
     }
     if globals.json {
         print_json(

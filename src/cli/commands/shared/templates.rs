@@ -90,6 +90,23 @@ pub(crate) const SOURCE_DIR: &str = env!("CARGO_MANIFEST_DIR");
 pub(crate) const GARDEN: Files =
     embed!("examples/garden/": "muster.toml", "adam.py", "eve.py", "world.py", "world.txt");
 
+/// It has no copy of the SDK, since it needs packages anyway.
+pub(crate) const SUPPORT: Files = embed!("examples/support/":
+    "muster.toml",
+    ".env.example",
+    "app.py",
+    "shop.py",
+    "tools.py",
+    "test_desk.py",
+    "static/index.html",
+    "static/chat.css",
+    "static/chat.js",
+    "contracts/nothing/1.0.0.json",
+    "contracts/refund/1.0.0.json",
+);
+
+pub(crate) const SUPPORT_GITIGNORE: &str = include_str!("../../../../examples/support/.gitignore");
+
 /// Writes a template's files into `root`, with `name` as the system's name. Returns the path of the manifest.
 pub(crate) fn write_project(root: &Path, files: &[(&str, &str)], name: &str) -> Result<PathBuf> {
     for (file, text) in files {
