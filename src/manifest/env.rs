@@ -2,19 +2,40 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::sync::Mutex;
 
 use serde_json::Value;
 
 use crate::error::{Error, Result};
+use crate::sync::lock;
+
+/// The variables that `.env` adds to the environment. They are kept apart from it, so that an edit can replace them,
+/// and so that a child process gets only those that it is given.
+static FALLBACKS: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+
+#[cfg(feature = "cli")]
+pub(super) fn set_fallbacks(variables: BTreeMap<String, String>) {
+    *lock(&FALLBACKS) = variables;
+}
+
+/// The variables that this process has from `.env`, and not from its environment.
+#[cfg(feature = "cli")]
+pub(crate) fn fallbacks() -> BTreeMap<String, String> {
+    lock(&FALLBACKS).clone()
+}
+
+fn lookup(name: &str) -> Option<String> {
+    std::env::var(name).ok().or_else(|| lock(&FALLBACKS).get(name).cloned())
+}
 
 /// Reads a variable. An empty one counts as unset, as it does for `:-` in a shell.
 pub(crate) fn var(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
+    lookup(name).filter(|value| !value.is_empty())
 }
 
 /// Expands the references in a text. It fails if a variable is not set and has no default.
 pub(crate) fn expand(text: &str) -> Result<String> {
-    expand_with(text, |name| std::env::var(name).ok())
+    expand_with(text, lookup)
 }
 
 /// The values of the variables that a text reads.
@@ -34,7 +55,7 @@ pub(crate) fn expand_value(value: &Value) -> Result<Value> {
 /// Expands every string of a template. Braces in a variable's value are escaped, so that the value is never evaluated
 /// as Jinja.
 pub(crate) fn expand_template(template: &Value) -> Result<Value> {
-    let literal = |name: &str| std::env::var(name).ok().map(|value| value.replace('{', "{{ '{' }}"));
+    let literal = |name: &str| lookup(name).map(|value| value.replace('{', "{{ '{' }}"));
     map_strings(template, &|text| expand_with(text, literal))
 }
 
@@ -71,7 +92,7 @@ fn map_strings(value: &Value, map: &dyn Fn(&str) -> Result<String>) -> Result<Va
 
 /// Expands the references in a text with the values that `lookup` gives. `$${` stands for a literal `${`. A `${` that
 /// no variable's name follows, as in `${{ price }}`, is left as it is.
-fn expand_with(text: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<String> {
+pub(super) fn expand_with(text: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<String> {
     let mut out = String::new();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {

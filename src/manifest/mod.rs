@@ -26,7 +26,7 @@
 //!
 //! # The other files
 //!
-//! - `env` expands `${VAR}`, and `command` prepares a command of the manifest to be run.
+//! - `env` expands `${VAR}`, `env_file` reads `.env`, and `command` prepares a command of the manifest to be run.
 //! - `venv` chooses the Python virtual environment of those commands.
 //! - `schema` derives the JSON Schema for editors from the types that are parsed.
 //! - `scheduled_input` builds the input of a schedule's run.
@@ -40,6 +40,8 @@ mod contracts;
 mod deserializer;
 mod document;
 pub(crate) mod env;
+#[cfg(feature = "cli")]
+pub(crate) mod env_file;
 mod files;
 pub(crate) mod identities;
 #[cfg(feature = "cli")]

@@ -47,14 +47,19 @@ impl Project {
 
     /// Like [`Self::find`], but ignores the parts of the manifest that `reader` neither understands nor needs.
     pub fn find_for(reader: Reader<'_>, path: Option<&Path>) -> Result<Self> {
+        Self::load_for(reader, &Self::locate(path)?)
+    }
+
+    /// Returns the path of the manifest that [`Self::find`] would load.
+    pub fn locate(path: Option<&Path>) -> Result<PathBuf> {
         let named = path.map(Path::to_owned).or_else(|| env::var("MUSTER_MANIFEST").map(PathBuf::from));
         let here = std::env::current_dir()
             .map_err(|error| Error::system(format!("no current folder: {error}")).caused_by(error))?;
         match named.map(|path| here.join(path)) {
-            Some(folder) if folder.is_dir() => Self::load_for(reader, &folder.join(FILE)),
-            Some(file) => Self::load_for(reader, &file),
+            Some(folder) if folder.is_dir() => Ok(folder.join(FILE)),
+            Some(file) => Ok(file),
             None => match here.ancestors().map(|folder| folder.join(FILE)).find(|file| file.is_file()) {
-                Some(file) => Self::load_for(reader, &file),
+                Some(file) => Ok(file),
                 None => Err(Error::usage(format!("there is no {FILE} in {} or above", here.display()))
                     .help("make a project with `muster init`, or name one with --manifest or MUSTER_MANIFEST")),
             },

@@ -1,5 +1,7 @@
 //! Projects without `NATS_URL`: the system that a command starts for itself, and `muster dev`.
 
+mod env_file;
+
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 

@@ -77,6 +77,18 @@ fn under_dev() {
 }
 
 #[test]
+fn under_dev_when_they_come_from_the_env_file() {
+    let model = ScriptedModel::new(|_, _| text("done"));
+    let mut system = project(&model);
+    system.env.retain(|(name, _)| !name.starts_with("OF_"));
+    system.write(".env", "OF_A=a\nOF_KIT=kit\nOF_NOBODY=open\n");
+    let dev = system.spawn(&["dev", "--listen", "127.0.0.1:0"]);
+    dev.await_log("the replica is ready");
+    assert_each_sees_only_its_own(&system);
+    dev.stop().expect(0);
+}
+
+#[test]
 fn under_dev_when_a_variable_of_the_agent_is_not_set() {
     let model = ScriptedModel::new(|_, _| text("done"));
     let system = project(&model);

@@ -34,7 +34,14 @@ pub(crate) struct ListenArgs {
 impl ListenArgs {
     async fn bind(&self, default_port: u16) -> Result<Server> {
         let address = self.listen.unwrap_or((Ipv4Addr::LOCALHOST, default_port).into());
-        Server::bind(address, env::var("MUSTER_TOKEN"), &self.allow_host).await
+        let mut hosts = self.allow_host.clone();
+        // clap has read this variable from the environment, but not from `.env`.
+        if hosts.is_empty()
+            && let Some(names) = env::var("MUSTER_ALLOWED_HOSTS")
+        {
+            hosts = names.split(',').map(str::to_owned).collect();
+        }
+        Server::bind(address, env::var("MUSTER_TOKEN"), &hosts).await
     }
 
     /// Binds the server of `muster dev`. Several projects may be in development at once, so without `--listen` it takes

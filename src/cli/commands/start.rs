@@ -3,7 +3,7 @@
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use crate::cli::globals::Globals;
+use crate::cli::globals::{Globals, load_env_file};
 use crate::cli::output::Exit;
 use crate::cli::system::replica_program;
 use crate::error::{Error, Result};
@@ -15,7 +15,9 @@ use crate::protocol::LEADER;
 /// if that fails.
 pub(crate) fn start(globals: &Globals, name: &str) -> Result<Exit> {
     let reader = if name == LEADER { Reader::Strict } else { Reader::Agent(name) };
-    let project = Project::find_for(reader, globals.manifest.as_deref())?;
+    let manifest = Project::locate(globals.manifest.as_deref())?;
+    load_env_file(&manifest)?;
+    let project = Project::find_for(reader, Some(&manifest))?;
     if name != LEADER {
         project.system.agent(name)?;
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use crate::agent::ModelAgent;
+use crate::cli::globals::load_env_file;
 use crate::error::Result;
 use crate::local::{Program, ProgramSet, find_program};
 use crate::manifest::command::UserCommand;
@@ -14,6 +15,7 @@ use crate::spec::{Agent, Kind, Plan};
 
 /// Reads the manifest, and returns the programs that it asks for now.
 pub(crate) fn load_program_set(manifest: &Path) -> Result<ProgramSet> {
+    load_env_file(manifest)?;
     let project = Project::load(manifest)?;
     project.init_keys()?;
     project.reconcile_lockfile(true, false)?;
@@ -30,7 +32,7 @@ pub(crate) fn load_program_set(manifest: &Path) -> Result<ProgramSet> {
             label: String::new(),
             command: binary_name(&project, name).into(),
             args: Vec::new(),
-            env: Vec::new(),
+            env: variables_from_env_file(&project, name).into_iter().collect(),
             hidden: project.secrets_hidden_from(name),
         };
         let program = replica_program(&project, name).unwrap_or_else(|_| unstartable());
@@ -66,15 +68,26 @@ fn binary_name<'a>(project: &'a Project, name: &str) -> &'a str {
     }
 }
 
+/// The variables of `.env`, without the secrets of others.
+fn variables_from_env_file(project: &Project, name: &str) -> BTreeMap<String, String> {
+    let mut variables = env::fallbacks();
+    for secret in project.secrets_hidden_from(name) {
+        variables.remove(&secret);
+    }
+    variables
+}
+
 /// Returns how to start one replica of the leader or of an agent.
 pub(crate) fn replica_program(project: &Project, name: &str) -> Result<Program> {
-    let (mut variables, args) = match project.system.agents.get(name) {
+    let (own_variables, args) = match project.system.agents.get(name) {
         Some(agent) if matches!(agent.kind, Kind::Binary(_)) => (env::expand_all(&agent.env)?, Vec::new()),
         Some(_) => (BTreeMap::new(), vec![name.to_owned()]),
         None => (BTreeMap::new(), Vec::new()),
     };
+    let mut variables = variables_from_env_file(project, name);
     // The replicas must not inherit this address, because they cannot all listen on it.
-    variables.entry("MUSTER_HTTP_ADDR".to_owned()).or_default();
+    variables.insert("MUSTER_HTTP_ADDR".to_owned(), String::new());
+    variables.extend(own_variables);
     variables.insert("MUSTER_MANIFEST".to_owned(), project.manifest.display().to_string());
     variables.insert("MUSTER_KEY_FILE".to_owned(), project.key_file(name).display().to_string());
     let command = find_program(&env::expand(binary_name(project, name))?, &project.root)?;
