@@ -1,10 +1,11 @@
-"""Runs an agent's handlers with no broker and no host."""
+"""For tests: `Trial` runs one agent's handlers with no broker and no host, and `system` runs a whole project."""
 
+import importlib
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ._agent import Agent
 from ._arguments import by_annotations, invalid
@@ -14,7 +15,32 @@ from ._process import run_loop
 from ._trial_operations import METHODS, TIMEOUT, Asked, Journal, Several
 from ._values import STATES, CallFailed, Json, Kind, Memory, Message, Permanent, Reply, Team
 
+if TYPE_CHECKING:
+    from ._stub_agent import AgentStub as AgentStub
+    from ._stub_chat import ModelRequest as ModelRequest
+    from ._stub_chat import ToolCall as ToolCall
+    from ._stub_model import ModelStub as ModelStub
+    from ._system import REAL as REAL
+    from ._system import System as System
+    from ._system import system as system
+    from ._system_runs import Sleep as Sleep
+else:
+
+    def __getattr__(name):
+        """Imports what only `system` needs on its first use, so that `Trial` works in a copy that lacks those files."""
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(_LAZY[name], __package__), name)
+
+
 __all__ = ["TIMEOUT", "Asked", "Several", "Trial", "Usage"]
+_LAZY = {
+    "AgentStub": "._stub_agent",
+    "ModelStub": "._stub_model",
+    **dict.fromkeys(["ModelRequest", "ToolCall"], "._stub_chat"),
+    **dict.fromkeys(["REAL", "System", "system"], "._system"),
+    "Sleep": "._system_runs",
+}
 
 
 @dataclass(frozen=True)
