@@ -48,6 +48,8 @@ pub(crate) use store::mail::MailRecordKind;
 pub(crate) use store::memories::MemoryCursor;
 pub(crate) use store::postings::{Backfill, Term};
 pub(crate) use store::receipts::{Receipt, ReceiptStage};
+pub(crate) use store::sessions::HistoryLength;
+pub(crate) use store::text::{OutgoingText, SentText, StoredBatch, TextPosition, TextReader, TextWriter, Within};
 pub(crate) use store::working_set::{Loading, WorkingSet};
 
 use crate::memory::{Budget, MemoryLimits};
@@ -88,7 +90,8 @@ use crate::spec::Limits;
 /// | [`streams`](Self::streams) | plain reads and writes, for use inside this module |
 ///
 /// What keeps state between calls has a type of its own: [`Log`] for a run's log, [`Puller`] for taking messages from
-/// an inbox, and [`WorkingSet`] for loading payloads within the memory budget.
+/// an inbox, [`TextWriter`] and [`TextReader`] for streamed text, and [`WorkingSet`] for loading payloads within the
+/// memory budget.
 #[derive(Clone)]
 pub(crate) struct Bus(Arc<Inner>);
 

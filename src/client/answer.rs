@@ -20,7 +20,7 @@ pub struct Answer(protocol::Answer);
 impl Answer {
     fn new(ruling: Ruling) -> Self {
         let by = env::var("USER").or_else(|| env::var("LOGNAME")).unwrap_or_else(|| protocol::OPERATOR.to_owned());
-        Self(protocol::Answer { wait: 0, ruling, by, reason: None, payload: None })
+        Self(protocol::Answer { wait: 0, ruling, by, reason: None, payload: None, key: None })
     }
 
     /// Approves a payload, or accepts one that a gate or a revise loop has escalated. It also accepts a recorded
@@ -72,9 +72,24 @@ impl Answer {
         self.0.by = clip(&person.into(), 200);
         self
     }
+
+    /// Lets [`Client::has_answered`] recognise this answer.
+    #[cfg(feature = "cli")]
+    pub(crate) fn key(mut self, key: Option<&[u8]>) -> Self {
+        self.0.key = key.map(protocol::digest);
+        self
+    }
 }
 
 impl Client {
+    /// Whether an answer with this key has settled a wait.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn has_answered(&self, run_id: &str, wait: u32, key: &[u8]) -> Result<bool> {
+        let run = self.find(run_id).await?.1.started();
+        let logged = run.as_ref().and_then(|run| run.answer_to(wait)?.key.as_ref());
+        Ok(logged == Some(&protocol::digest(key)))
+    }
+
     /// Settles a wait. Returns true once the answer is in the log, or false if no leader has taken it within ten
     /// seconds; it is then stored, and takes effect when one does. An error means that it has no effect.
     pub async fn answer(&self, wait: &Waiting, answer: Answer) -> Result<bool> {
@@ -94,7 +109,13 @@ impl Client {
         };
         let run = run?;
         let cause = match run.answer_to(wait.number) {
-            Some(logged) if *logged == answer => return Ok(true),
+            // A leader of the first release drops the key.
+            Some(logged)
+                if *logged
+                    == (protocol::Answer { key: logged.key.as_ref().and(answer.key.clone()), ..answer.clone() }) =>
+            {
+                return Ok(true);
+            }
             Some(logged) => format!("{} settled {} first", logged.by, wait.id),
             None if run.has_timed_out(wait.number) => format!("{} timed out before the answer came", wait.id),
             None if !run.is_ending() => format!("{} was withdrawn before the answer came", wait.id),

@@ -33,6 +33,7 @@ mod request;
 mod schedules;
 mod send;
 mod signal;
+mod text;
 #[cfg(feature = "cli")]
 pub(crate) mod usage;
 pub(crate) mod waits;

@@ -8,8 +8,9 @@ use serde::Serialize;
 
 use super::find::forgotten;
 use super::request::conflict;
+use super::text::TextFeed;
 use super::{Client, Found};
-use crate::bus::{Listener, Log, Notification, Raw};
+use crate::bus::{Listener, Log, Notification, Raw, TextPosition};
 use crate::error::{Error, Result};
 use crate::protocol::{Address, Body, Progress};
 use crate::run::{Decision, Report, Run, RunStatus, StepReport, StepResult};
@@ -21,8 +22,8 @@ use crate::run::{Decision, Report, Run, RunStatus, StepReport, StepResult};
 pub enum Update {
     /// A step has a new status.
     Step(StepReport),
-    /// An agent reported progress. Unlike the other updates it is not logged, so a watcher that is disconnected misses
-    /// it.
+    /// An agent has reported progress, or streamed a chunk of text. A watcher that is late or disconnected misses the
+    /// notes, and gets each chunk of the last hour once and in order.
     #[non_exhaustive]
     Progress {
         /// The run, which may be a nested one.
@@ -35,6 +36,28 @@ pub enum Update {
         note: Option<String>,
         /// A piece of the output.
         chunk: Option<String>,
+        /// The task whose text the chunk is a piece of. An agent of the first release gives none, nor the next two.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        task_id: Option<String>,
+        /// The agent that does that task.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        agent: Option<String>,
+        /// How many characters of the task's text come before the chunk. If a watcher has had fewer, the rest has
+        /// expired.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        offset: Option<u64>,
+    },
+    /// A task's text so far must be dropped, as when the task starts again. What still holds of it comes again.
+    #[non_exhaustive]
+    Reset {
+        /// The run, which may be a nested one.
+        run_id: String,
+        /// The step in that run.
+        step: String,
+        /// The task.
+        task_id: String,
+        /// The agent that does it.
+        agent: String,
     },
     /// An attempt has its result.
     Result(Box<StepResult>),
@@ -72,6 +95,11 @@ pub struct Watch {
     announced: VecDeque<Raw>,
     /// The updates that `next` has yet to return.
     queue: VecDeque<Update>,
+    text: TextFeed,
+    /// The updates about text that `next` has yet to return. They come before the others.
+    text_queue: VecDeque<(Update, Option<TextPosition>)>,
+    /// How far the text has been returned.
+    text_position: Option<TextPosition>,
     /// How many of the run's results and decisions have been queued so far.
     results: usize,
     decisions: usize,
@@ -113,6 +141,9 @@ impl Watch {
     ) -> Self {
         Self {
             listener,
+            text: TextFeed::new(&client.bus, log.root()),
+            text_queue: VecDeque::new(),
+            text_position: None,
             client: client.clone(),
             run_id: run_id.to_owned(),
             log,
@@ -142,25 +173,37 @@ impl Watch {
         Self { stop_at_wait: false, ..self }
     }
 
-    /// Leaves out the results and decisions that are in the log already.
+    /// Leaves out the results, the decisions and the text that are stored already.
     #[cfg(feature = "cli")]
     pub(crate) fn only_new(mut self) -> Self {
         if let Some(run) = &self.run {
             self.results = run.attempts.len();
             self.decisions = run.decisions_from(0).len();
         }
+        self.text.reader.skip_earlier();
         self
     }
 
-    /// Leaves out the first results and decisions, which an earlier watch has returned.
+    /// Leaves out the first results and decisions, and the text, that an earlier watch has returned.
     #[cfg(feature = "cli")]
-    pub(crate) fn after(self, results: usize, decisions: usize) -> Self {
-        Self { results, decisions, ..self }
+    pub(crate) fn after(mut self, results: usize, decisions: usize, text_position: Option<TextPosition>) -> Self {
+        self.text.reader.resume_after(text_position);
+        Self { results, decisions, text_position, ..self }
+    }
+
+    /// What to give to [`Self::after`], to go on after the last update.
+    #[cfg(feature = "cli")]
+    pub(crate) fn text_position(&self) -> Option<TextPosition> {
+        self.text_position
     }
 
     /// The next update. It waits out any outage of the broker, and is safe to cancel.
     pub async fn next(&mut self) -> Result<Update> {
         loop {
+            if let Some((update, position)) = self.text_queue.pop_front() {
+                self.text_position = position.or(self.text_position);
+                return Ok(update);
+            }
             if let Some(update) = self.queue.pop_front() {
                 return Ok(update);
             }
@@ -174,7 +217,7 @@ impl Watch {
             let update = match self.queue_updates().await {
                 Err(error) if error.is_retryable() => self.listen().await,
                 Err(error) => return Err(error),
-                Ok(()) if self.queue.is_empty() => self.finish_or_listen().await?,
+                Ok(()) if self.queue.is_empty() && self.text_queue.is_empty() => self.finish_or_listen().await?,
                 Ok(()) => None,
             };
             if let Some(update) = update {
@@ -249,12 +292,26 @@ impl Watch {
             }
             Notification::Frame(frame) => frame,
         };
-        let Body::Progress(Progress { fraction, note, chunk, step, .. }) = frame.body else { return None };
-        Some(Update::Progress { run_id: frame.address.run, step: step.unwrap_or_default(), fraction, note, chunk })
+        let Body::Progress(Progress { fraction, note, chunk, stored, step, .. }) = frame.body else { return None };
+        self.text.is_due |= stored;
+        let run_id = frame.address.run;
+        let step = step.unwrap_or_default();
+        (!stored).then_some(Update::Progress {
+            run_id,
+            step,
+            fraction,
+            note,
+            chunk,
+            task_id: None,
+            agent: None,
+            offset: None,
+        })
     }
 
     /// Brings `run` up to date. An error that is retryable is left for the next call.
     async fn refresh(&mut self) -> Result<()> {
+        // A task's text is stored before its result, so whatever the log says next, the text is read first.
+        self.text.is_due |= self.stale || !self.announced.is_empty();
         while let Some(entry) = self.announced.front() {
             match self.log.apply_announced(entry, &mut self.run).await {
                 Err(error) if !error.is_retryable() => return Err(error),
@@ -328,6 +385,10 @@ impl Watch {
     /// next call.
     async fn queue_updates(&mut self) -> Result<()> {
         let Some(run) = &self.run else { return Ok(()) };
+        self.text_queue.extend(Box::pin(self.text.next(&self.run_id, run)).await?);
+        if !self.text_queue.is_empty() {
+            return Ok(());
+        }
         let first = self.results.min(run.attempts.len());
         let mut taken = first..first;
         let mut bytes = 0;

@@ -1,7 +1,7 @@
 //! Checking a TASK that asks for a run, and building the [`Start`] that is the first event of the run's log.
 
 use super::Leader;
-use crate::bus::{IndexRecord, Loading, Log, Raw, WorkingSet, retry_forever};
+use crate::bus::{HistoryLength, IndexRecord, Loading, Log, Raw, WorkingSet, retry_forever};
 use crate::contract::Lane;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::{
@@ -9,7 +9,7 @@ use crate::protocol::{
     Timestamp, check_labels, code, owner_of,
 };
 use crate::run::{BASE_FOOTPRINT, Fleet, Parent, Run, Start, Undone, request_digest};
-use crate::spec::{Agent, Plan};
+use crate::spec::Plan;
 use crate::telemetry::TraceParent;
 use crate::text::clip;
 
@@ -188,12 +188,15 @@ impl Leader {
     async fn read_session(&self, session: &str, plan: &Plan) -> Result<(Payload, u64)> {
         let turns_of = |name: &str| match plan.teams.get(name) {
             Some(team) => team.history_runs,
-            None if plan.has(name) => self.project.system.agents.get(name).map_or(0, Agent::history),
+            None if plan.has(name) => self.project.system.agents.get(name).map_or(0, |agent| agent.history),
             None => 0,
         };
-        let most = plan.teams.keys().chain(plan.agents.keys()).map(|name| turns_of(name)).max().unwrap_or(0);
+        let most = HistoryLength {
+            teams: plan.teams.keys().map(|name| turns_of(name)).max().unwrap_or(0),
+            agents: plan.agents.keys().map(|name| turns_of(name)).max().unwrap_or(0),
+        };
         let (mut shared, position) = self.bus.sessions().read(session, most).await?;
-        shared.keep_history(turns_of);
+        shared.keep_history(|turn| turns_of(&turn.name));
         Ok((Payload::of(&shared), position))
     }
 

@@ -41,7 +41,7 @@ pub(super) struct Agent {
     tools: Option<Vec<String>>,
     /// For a model agent: the tool calls that wait for a person.
     approve: Option<ApprovalRules>,
-    /// How many of its earlier turns in the session the agent sees.
+    /// How many of its earlier turns in the session the agent sees. The default is 0 for a model, and 50 for a worker.
     history: Option<usize>,
     /// For a model agent: how many turns may call tools. The default is 10.
     max_turns: Option<NonZeroU32>,
@@ -107,6 +107,7 @@ impl Agent {
         }
         let AttemptPolicy { timeout, max_attempts } = attempt_policy(self.timeout, self.max_attempts)?;
         Ok(spec::Agent {
+            history: self.history.unwrap_or(if matches!(kind, Kind::Worker(_)) { 50 } else { 0 }),
             kind,
             model: self.model,
             version: self.version,
@@ -172,7 +173,7 @@ impl Agent {
             ("on_message", "`model`", self.on_message.is_some() && !model),
             ("tools", "`model`", self.tools.is_some() && !model),
             ("approve", "`model`", self.approve.is_some() && !model),
-            ("history", "`model`", self.history.is_some() && !model),
+            ("history", "`model` and `worker`", self.history.is_some() && !model && !worker),
             ("max_turns", "`model`", self.max_turns.is_some() && !model),
             ("max_repairs", "`model`", self.max_repairs.is_some() && !model),
             ("add_state_in_messages", "`model`", self.add_state_in_messages.is_some() && !model),

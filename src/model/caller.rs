@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
-use crate::bus::Bus;
+use crate::bus::{Bus, OutgoingText, Within};
 use crate::pause::{Delay, Pause};
 use crate::protocol::{Address, Progress};
 use crate::telemetry::TraceParent;
@@ -21,6 +21,9 @@ pub(crate) struct Caller<'a> {
     pub address: &'a Address,
     pub trace: TraceParent,
     pub progress: &'a mpsc::Sender<Progress>,
+    pub text: &'a OutgoingText,
+    /// Its last name is that of this call.
+    pub within: Within,
     /// The attempt's count of waits. A call adds to it while it waits for its turn, which pauses the attempt's timeout.
     pub waiting: &'a watch::Sender<u32>,
     /// Has the reason while the call waits, for the run's report.
@@ -31,17 +34,15 @@ pub(crate) struct Caller<'a> {
 }
 
 impl Caller<'_> {
-    /// Streams as much of `unsent` as the queue has room for.
-    pub(super) fn try_stream(&self, unsent: &mut String) {
-        while !unsent.is_empty()
-            && let Ok(permit) = self.progress.try_reserve()
-        {
-            permit.send(next_chunk(unsent));
-        }
+    pub(super) fn stream(&self, text: &str) {
+        self.text.emit(&self.within, text);
     }
 
-    pub(super) async fn stream(&self, mut text: String) {
-        while !text.is_empty() && self.progress.send(next_chunk(&mut text)).await.is_ok() {}
+    /// Takes back what a request has streamed before it failed.
+    pub(super) fn retract_text(&self) {
+        if let Some(call) = self.within.names().last() {
+            self.text.retract(call);
+        }
     }
 
     pub(super) fn note(&self, note: String) {
@@ -67,10 +68,4 @@ impl Caller<'_> {
             left = until.saturating_duration_since(Instant::now());
         }
     }
-}
-
-/// Takes as much text as one PROGRESS should carry.
-fn next_chunk(text: &mut String) -> Progress {
-    let end = text.char_indices().nth(16_000).map_or(text.len(), |(at, _)| at);
-    Progress { chunk: Some(text.drain(..end).collect()), ..Progress::default() }
 }

@@ -162,7 +162,7 @@ impl Candidate {
                 }
             }
         }
-        caller.stream(answered.completion.text.clone()).await;
+        caller.stream(&answered.completion.text);
         Ok(answered)
     }
 
@@ -199,12 +199,9 @@ impl Candidate {
     ) -> Result<Answered, ModelError> {
         let endpoint = &self.client.endpoint;
         let start = Timestamp::now();
-        // Text that does not fit in the queue is sent with the next piece, so that a watching client misses nothing.
-        let mut unsent = String::new();
         let mut on_text = |text: &str| {
             if streams {
-                unsent.push_str(text);
-                caller.try_stream(&mut unsent);
+                caller.stream(text);
             }
         };
         let limit = caller.timeout.unwrap_or(Duration::MAX);
@@ -212,7 +209,9 @@ impl Candidate {
             let limit = spec::HumanDuration(limit);
             Err(ModelError::Retryable(format!("model `{}` timed out after {limit}", endpoint.model)))
         });
-        caller.stream(unsent).await;
+        if result.is_err() {
+            caller.retract_text();
+        }
         let result = result.map(|reply| {
             let usage = usage::measure(&self.spec, chat, &reply, Timestamp::now().since(start));
             (reply, usage)

@@ -141,6 +141,9 @@ pub(crate) struct Progress {
     pub note: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub chunk: Option<String>,
+    /// Whether the chunk is in a stored batch too. A watcher that reads those takes the frame only as a notification.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stored: bool,
     /// Set by the leader when it passes the frame on to clients.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<String>,
@@ -258,6 +261,9 @@ pub(crate) struct Answer {
     /// call: the edited arguments, if there are any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub payload: Option<Payload>,
+    /// A digest of the sender's idempotency key, by which it recognises its own answer in the log.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
 }
 
 /// What a person decides about a wait.

@@ -77,19 +77,19 @@ pub(crate) struct Shared {
     pub states: States,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub team: Option<TeamContext>,
-    /// The earlier turns of the session's teams and model agents, oldest first. An agent is sent only its own.
+    /// The earlier turns of the session's teams and agents, oldest first. An agent is sent only its own.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<Exchange>,
 }
 
 impl Shared {
-    pub fn keep_history(&mut self, limit: impl Fn(&str) -> usize) {
+    pub fn keep_history(&mut self, limit: impl Fn(&Exchange) -> usize) {
         keep_latest(&mut self.history, limit);
     }
 }
 
 /// Keeps only the latest exchanges of each name: as many as `limit` gives for it, within the sizes of [`Transcript`].
-pub(crate) fn keep_latest(history: &mut Vec<Exchange>, limit: impl Fn(&str) -> usize) {
+pub(crate) fn keep_latest(history: &mut Vec<Exchange>, limit: impl Fn(&Exchange) -> usize) {
     #[derive(Default)]
     struct Seen {
         count: usize,
@@ -108,7 +108,7 @@ pub(crate) fn keep_latest(history: &mut Vec<Exchange>, limit: impl Fn(&str) -> u
                 *with_files = None;
             }
         }
-        seen.count <= limit(&exchange.name) && seen.text_bytes <= Transcript::MAX_TEXT_BYTES
+        seen.count <= limit(exchange) && seen.text_bytes <= Transcript::MAX_TEXT_BYTES
     });
     history.reverse();
 }
@@ -142,12 +142,12 @@ pub struct Exchange {
     pub task: Value,
     /// The output.
     pub answer: Value,
-    /// Set for a turn of a model agent, in place of `task` and `answer`.
+    /// Set for a turn of a model agent or a worker, in place of `task` and `answer`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) transcript: Option<Transcript>,
 }
 
-/// The messages of one turn of a model agent, as JSON text that only the agent parses. See `chat::history`.
+/// One turn of an agent, as JSON text that only the agent parses. See `chat::history`, and `history` in `worker`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Transcript {
     /// The messages, with a note in place of each file.

@@ -24,17 +24,12 @@ pub(crate) struct Agent {
     pub secrets: Vec<String>,
     /// Whether its tasks are given the input of their run.
     pub request: bool,
+    /// How many of its earlier turns in a session the agent is shown.
+    pub history: usize,
     pub replicas: u32,
     pub concurrency: usize,
     pub timeout: HumanDuration,
     pub max_attempts: u32,
-}
-
-impl Agent {
-    /// How many of its earlier turns in a session the agent is shown.
-    pub fn history(&self) -> usize {
-        if let Kind::Model(model_agent) = &self.kind { model_agent.history } else { 0 }
-    }
 }
 
 /// How an agent does its tasks.

@@ -1,6 +1,6 @@
 //! The handlers that list and settle approvals, questions and escalations.
 
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
@@ -83,10 +83,11 @@ pub(super) struct Approval {
 pub(super) async fn approve(
     Connected(client): Connected,
     Path(id): Path<String>,
+    headers: HeaderMap,
     Body(Approval { input, reason, by }, _memory): Body<Approval>,
 ) -> ApiResult<Response> {
     let answer = input.map_or_else(Answer::approve, Answer::approve_with);
-    settle(&client, &id, "approval", answer, Verdict { reason, by }).await
+    settle(&client, &id, &headers, "approval", answer, Verdict { reason, by }).await
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -101,12 +102,13 @@ pub(super) struct Rejection {
 pub(super) async fn reject(
     Connected(client): Connected,
     Path(id): Path<String>,
+    headers: HeaderMap,
     Body(Rejection { reason, by }, _): Body<Rejection>,
 ) -> ApiResult<Response> {
     let verdict = Verdict { reason, by };
     let reason = verdict.reason.clone().filter(|reason| !reason.trim().is_empty());
     let answer = Answer::reject(reason.ok_or_else(|| bad_request("a rejection needs a `reason`"))?);
-    settle(&client, &id, "approval", answer, verdict).await
+    settle(&client, &id, &headers, "approval", answer, verdict).await
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -123,9 +125,10 @@ pub(super) struct AnswerBody {
 pub(super) async fn answer(
     Connected(client): Connected,
     Path(id): Path<String>,
+    headers: HeaderMap,
     Body(AnswerBody { input, by }, _memory): Body<AnswerBody>,
 ) -> ApiResult<Response> {
-    settle(&client, &id, "question", Answer::value(input), Verdict { reason: None, by }).await
+    settle(&client, &id, &headers, "question", Answer::value(input), Verdict { reason: None, by }).await
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -156,6 +159,7 @@ fn keep_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>
 pub(super) async fn resolve(
     Connected(client): Connected,
     Path(id): Path<String>,
+    headers: HeaderMap,
     Body(Resolution { action, payload, reason, by }, _memory): Body<Resolution>,
 ) -> ApiResult<Response> {
     let answer = match (action, payload) {
@@ -165,12 +169,20 @@ pub(super) async fn resolve(
         (Action::Fail, None) => Answer::fail(),
         _ => return Err(bad_request("the action `supply` needs a `payload`, and no other takes one")),
     };
-    settle(&client, &id, "escalation", answer, Verdict { reason, by }).await
+    settle(&client, &id, &headers, "escalation", answer, Verdict { reason, by }).await
 }
 
 /// Gives `answer` to the wait `id`, if that wait is open and is of the given `kind`.
-async fn settle(client: &Client, id: &str, kind: &str, answer: Answer, verdict: Verdict) -> ApiResult<Response> {
-    let Some((run, _)) = id.rsplit_once(':').filter(|(_, number)| number.parse::<u32>().is_ok()) else {
+async fn settle(
+    client: &Client,
+    id: &str,
+    headers: &HeaderMap,
+    kind: &str,
+    answer: Answer,
+    verdict: Verdict,
+) -> ApiResult<Response> {
+    let key = headers.get("idempotency-key").map(|key| key.as_bytes());
+    let Some((run, number)) = id.rsplit_once(':').and_then(|(run, number)| Some((run, number.parse().ok()?))) else {
         let cause = format!("`{id}` is not the id of a wait");
         return Err(ApiError::new(StatusCode::NOT_FOUND, cause, "use an `id` from the run's `waiting`"));
     };
@@ -181,6 +193,11 @@ async fn settle(client: &Client, id: &str, kind: &str, answer: Answer, verdict: 
     let (status, wait) = client.with_report(run, look_up).await.map_err(ApiError::from_run_lookup)?;
     let see_run = "look at the run to see where it stands";
     let Some(wait) = &wait else {
+        if let Some(key) = key
+            && client.has_answered(run, number, key).await?
+        {
+            return Ok(client.with_report(run, |report| action_response(true, &report)).await?);
+        }
         let cause = format!("{id} is not open: the run is {status}");
         return Err(ApiError::new(StatusCode::CONFLICT, cause, see_run));
     };
@@ -194,7 +211,7 @@ async fn settle(client: &Client, id: &str, kind: &str, answer: Answer, verdict: 
         None => answer,
     };
     // Without a name, the log would get the login name of whoever started this server.
-    let answer = answer.by(verdict.by.as_deref().unwrap_or(OPERATOR));
+    let answer = answer.by(verdict.by.as_deref().unwrap_or(OPERATOR)).key(key);
     let explain = |error: Error| match error.usage_kind() {
         Some(UsageKind::Conflict) => ApiError::from(error.help(see_run)),
         Some(UsageKind::NotFound) => ApiError::from_run_lookup(error),

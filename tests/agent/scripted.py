@@ -43,7 +43,7 @@ class Job:
         self.said: list[int] | None = None
         script = {**task["config"], **task["input"]}["script"]
         self.record("start")
-        self.work = self.follow(json.loads(Path(script).read_text()) if isinstance(script, str) else script, 0, False)
+        self.work = self.follow(json.loads(Path(script).read_text()) if isinstance(script, str) else script, 0, [])
 
     def record(self, event: str) -> None:
         task = self.task
@@ -65,18 +65,18 @@ class Job:
             raise Failed(answer["error"])
         return answer["value"]
 
-    def follow(self, script: list[dict[str, Any]], turn: int, in_once: bool) -> Work:
+    def follow(self, script: list[dict[str, Any]], turn: int, within: list[str]) -> Work:
         values = []
         for step in script:
             try:
-                values.append((yield from self.take_step(step, turn, in_once)))
+                values.append((yield from self.take_step(step, turn, within)))
             except Failed as failed:
                 if not step.get("catch"):
                     raise
                 values.append({"failed": failed.error["code"]})
         return values
 
-    def take_step(self, step: dict[str, Any], turn: int, in_once: bool) -> Work:
+    def take_step(self, step: dict[str, Any], turn: int, within: list[str]) -> Work:
         if any(kind in step for kind in KINDS):
             answer = yield from self.call(**request(step, turn))
             if "first" in step:
@@ -85,9 +85,9 @@ class Job:
                 raise Failed({"class": "contract_violation", "operation": step["call"], "message": "no number"})
             return answer and answer["value"]
         if "all" in step:
-            return (yield from together([self.follow(script, turn, in_once) for script in step["all"]]))
+            return (yield from together([self.follow(script, turn, within) for script in step["all"]]))
         if "repeat" in step:
-            rounds = [self.follow(step["do"], turn, in_once) for turn in range(step["repeat"])]
+            rounds = [self.follow(step["do"], turn, within) for turn in range(step["repeat"])]
             if step.get("together"):
                 return (yield from together(rounds))
             values = []
@@ -95,16 +95,20 @@ class Job:
                 values.append((yield from work))
             return values
         if "once" in step:
-            kept = yield from self.call("checkpoint", {"name": step["once"]})
+            kept = yield from self.call("checkpoint", {"name": step["once"], "begin": True, "within": within})
             if kept is None:
-                value = yield from self.follow(step["do"], turn, True)
-                kept = yield from self.call("keep", {"name": step["once"], "value": value})
+                value = yield from self.follow(step["do"], turn, [*within, step["once"]])
+                kept = yield from self.call("keep", {"name": step["once"], "value": value, "within": within})
             return kept["value"]
         if "emit" in step:
-            send("emit", id=self.task["id"], text=step["emit"].replace("$n", str(turn)), once=in_once)
+            send("emit", id=self.task["id"], text=step["emit"].replace("$n", str(turn)), within=within)
         if "usage" in step:
             send(
-                "usage", id=self.task["id"], input_tokens=step["usage"][0], output_tokens=step["usage"][1], once=in_once
+                "usage",
+                id=self.task["id"],
+                input_tokens=step["usage"][0],
+                output_tokens=step["usage"][1],
+                within=within,
             )
         while "until" in step and not Path(step["until"]).exists():
             yield None

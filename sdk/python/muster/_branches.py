@@ -22,7 +22,8 @@ from ._job import Job
 
 # The reference is weak, since a copy of the context may outlive the job, as in a pooled connection.
 OWNER: ContextVar["weakref.ref[Branches] | None"] = ContextVar("muster_owner", default=None)
-IS_INSIDE_ONCE: ContextVar[bool] = ContextVar("muster_is_inside_once", default=False)
+# The names of the checkpoints whose work is under way here, the outermost first.
+WITHIN: ContextVar[tuple[str, ...]] = ContextVar("muster_within", default=())
 os.register_at_fork(after_in_child=lambda: OWNER.set(None))
 
 # Some work gives no notice when it ends, so it is polled, with pauses that grow from the first of these to the second.
@@ -61,18 +62,18 @@ class Branches:
         self.has_operations = False
 
     @contextlib.contextmanager
-    def entered(self, *, is_inside_once: bool = False) -> Iterator[None]:
-        owner, once = OWNER.set(self.reference), IS_INSIDE_ONCE.set(is_inside_once)
+    def entered(self, *, within: tuple[str, ...] = ()) -> Iterator[None]:
+        owner, once = OWNER.set(self.reference), WITHIN.set(within)
         try:
             yield
         finally:
             restore(OWNER, owner)
-            restore(IS_INSIDE_ONCE, once)
+            restore(WITHIN, once)
 
     @contextlib.contextmanager
-    def inside_once(self) -> Iterator[None]:
+    def inside_once(self, name: str) -> Iterator[None]:
         """A checkpoint's work is lost if it is cut short, so it counts as work even while it awaits another branch."""
-        token = IS_INSIDE_ONCE.set(True)
+        token = WITHIN.set((*WITHIN.get(), name))
         with self.lock:
             self.checkpoints += 1
         try:
@@ -80,7 +81,7 @@ class Branches:
         finally:
             with self.lock:
                 self.checkpoints -= 1
-            restore(IS_INSIDE_ONCE, token)
+            restore(WITHIN, token)
 
     def is_authors(self, frame: FrameType) -> bool:
         """Whether this code is the agent's own, and not a library's."""
@@ -132,14 +133,14 @@ def track_threads() -> None:
     def submit(pool: ThreadPoolExecutor, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Future[Any]:
         if (branches := owner()) is None:
             return plain_submit(pool, function, *args, **keywords)
-        submission, is_inside_once = Submission(pool), IS_INSIDE_ONCE.get()
+        submission, within = Submission(pool), WITHIN.get()
         is_cleanup = branches.job.is_suspended
 
         def run() -> Any:
             if branches.job.is_suspended and not is_cleanup:
                 raise CancelledError
             submission.thread = threading.get_ident()
-            with branches.entered(is_inside_once=is_inside_once):
+            with branches.entered(within=within):
                 return function(*args, **keywords)
 
         branches.add(branches.submissions, submission)
@@ -157,11 +158,11 @@ def track_threads() -> None:
         # A library's thread, such as a pool's or an exporter's, usually lives on and serves other jobs too.
         if branches is None or not branches.is_authors(sys._getframe(1)) or thread.ident is not None:
             return plain_start(thread)
-        plain_run, is_inside_once = thread.run, IS_INSIDE_ONCE.get()
+        plain_run, within = thread.run, WITHIN.get()
 
         def run() -> None:
             try:
-                with branches.entered(is_inside_once=is_inside_once):
+                with branches.entered(within=within):
                     plain_run()
             except CancelledError:
                 if not branches.job.is_cancelled:

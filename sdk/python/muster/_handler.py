@@ -99,6 +99,8 @@ class Handler:
         reply = returned if isinstance(returned, Reply) else Reply(returned)
         with sending("the output"):
             body = {"output": self.output.dump(reply.output), "changes": {}}
+        if task._turn is not None:
+            body["turn"] = task._turn
         for state in STATES:
             with sending(f"`{state}`"):
                 body["changes"][state] = state_changes(job.start[state], getattr(task, state))

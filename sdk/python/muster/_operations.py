@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar, overload
 
 from ._arguments import Duration, as_duration, data, expectation, invalid, read_result, shape_of, text
 from ._async_branches import AsyncBranches
-from ._branches import IS_INSIDE_ONCE, Branches
+from ._branches import WITHIN, Branches
 from ._values import Json, Permanent
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ class Operation(Coroutine[Any, Any, T_co]):
             raise invalid(self.name, "it has been used already; make a new one each time")
         self._is_used = True
         # A replay skips the work, so it would take a later operation of this name for this one.
-        if IS_INSIDE_ONCE.get():
+        if WITHIN.get():
             raise invalid(self.name, "it is inside `once`; move it out, since an operation is recorded anyway")
         return self._method, self._params
 
@@ -148,6 +148,13 @@ class Operations:
         if show is not None:
             params["show"] = data(name, "`show`", show)
         return self._operation("ask", name, params, of)
+
+    def approve(self, name: str, tool: str, arguments: object, *, schema: Json | None = None) -> Operation[Any]:
+        """See `Task.approve`."""
+        params = {"tool": text(name, "tool", tool), "arguments": data(name, "arguments", arguments)}
+        if schema is not None:
+            params["schema"] = data(name, "schema", schema)
+        return self._operation("approve", name, params)
 
     @overload
     def first(self, name: str, one: Operation[T], other: Operation[U], /) -> Operation[First[T | U]]: ...

@@ -13,8 +13,8 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any, Generic, Literal, TypeVar, overload
 
-from ._arguments import Duration
-from ._branches import IS_INSIDE_ONCE, Branches
+from ._arguments import Duration, by_annotations
+from ._branches import WITHIN, Branches
 from ._job import sending
 from ._json import printable, to_json
 from ._operations import IS_COLLECTING, Contender, First, Operation, Operations, collect
@@ -35,6 +35,7 @@ class BaseTask(Generic[Input]):
         self._job, self._branches = branches.job, branches
         self._checkpoint_locks: dict[str, Any] = {}
         self._checkpoint_uses: Counter[str] = Counter()
+        self._turn: Any = None
         self.input = input
         self.id: str = start["task_id"]
         """The same on every attempt, so it can be an idempotency key."""
@@ -83,7 +84,10 @@ class BaseTask(Generic[Input]):
         self._job.report("progress", {"fraction": known, "note": printable(str(note))})
 
     def emit(self, text: str) -> None:
-        """Streams a chunk of text to whoever watches the run. It is not awaited, and a resume does not repeat it."""
+        """Streams a chunk of text to whoever watches the run. It is not awaited, and a resume does not repeat it.
+
+        After a crash or a failed attempt, watchers drop the task's text, and get that of its checkpoints again.
+        """
         if not isinstance(text, str):
             raise Permanent(f"`emit` takes a string, and got {text!r:.100}")
         self._report("emit", {"text": printable(text)})
@@ -100,10 +104,15 @@ class BaseTask(Generic[Input]):
             body = to_json({key: int(count) for key, count in tokens.items()})
         self._report("usage", body if cost is None else body | {"cost": float(cost)})
 
+    def add_turn(self, value: object) -> None:
+        """Sets what this task adds to the agent's `history`, if the run succeeds. It is not awaited."""
+        with sending("the turn"):
+            self._turn = to_json(value, by_type=by_annotations)
+
     def _report(self, kind: str, body: Json) -> None:
         # A `finally` that runs because of a suspension runs again after the resume.
         if not self._job.is_suspended:
-            self._job.report(kind, body | {"once": IS_INSIDE_ONCE.get()})
+            self._job.report(kind, body | {"within": list(WITHIN.get())})
 
     def _count_use(self, name: str) -> None:
         """Warns when a checkpoint's name is used twice.
@@ -183,6 +192,13 @@ class Task(BaseTask[Input]):
         """Puts a question to a person, who sees `show` beside it. Returns the answer, or None at the timeout."""
         return self._perform(self.later.ask(name, question, of=of, show=show, timeout=timeout))
 
+    def approve(self, name: str, tool: str, arguments: object, *, schema: Json | None = None) -> Any:
+        """Has a person approve a call of `tool`. Returns the arguments as JSON, which they may edit to fit `schema`.
+
+        A rejection raises `CallFailed` with the code `rejected`.
+        """
+        return self._perform(self.later.approve(name, tool, arguments, schema=schema))
+
     @overload
     def first(self, name: str, one: Operation[T], other: Operation[U], /) -> First[T | U]: ...
     @overload
@@ -222,13 +238,23 @@ class Task(BaseTask[Input]):
         """
         shape = Shape(of)
         with self._checkpoint_locks.setdefault(name, threading.RLock()):
-            checkpoint = self._call("checkpoint", name=name)
+            checkpoint = self._call("checkpoint", name=name, begin=True, within=WITHIN.get())
             if checkpoint is None:
-                with self._branches.inside_once():
+                with self._branches.inside_once(name):
                     value = work()
-                checkpoint = self._call("keep", name=name, value=checkpoint_json(name, shape, value))
+                stored = checkpoint_json(name, shape, value)
+                checkpoint = self._call("keep", name=name, value=stored, within=WITHIN.get())
             self._count_use(name)
         return shape.restore(checkpoint["value"])
+
+    def recall(self, name: str, default: Any = None) -> Any:
+        """The value of a checkpoint as JSON, or `default` if the task has none of this name."""
+        checkpoint = self._call("checkpoint", name=name, within=WITHIN.get())
+        return default if checkpoint is None else checkpoint["value"]
+
+    def history(self, last: int | None = None) -> list[Any]:
+        """What this agent's tasks in the session's earlier runs have given to `add_turn`, as JSON, oldest first."""
+        return list(self._call("history", last=last))
 
     def talk(
         self,
@@ -293,14 +319,24 @@ class AsyncTask(BaseTask[Input], Operations):
         """See `Task.once`. What `work` returns is awaited if it can be."""
         shape = Shape(of)
         async with self._checkpoint_locks.setdefault(name, asyncio.Lock()):
-            checkpoint = await self._call("checkpoint", name=name)
+            checkpoint = await self._call("checkpoint", name=name, begin=True, within=WITHIN.get())
             if checkpoint is None:
-                with self._branches.inside_once():
+                with self._branches.inside_once(name):
                     made = work()
                     value = await made if inspect.isawaitable(made) else made
-                checkpoint = await self._call("keep", name=name, value=checkpoint_json(name, shape, value))
+                stored = checkpoint_json(name, shape, value)
+                checkpoint = await self._call("keep", name=name, value=stored, within=WITHIN.get())
             self._count_use(name)
         return shape.restore(checkpoint["value"])
+
+    async def recall(self, name: str, default: Any = None) -> Any:
+        """See `Task.recall`."""
+        checkpoint = await self._call("checkpoint", name=name, within=WITHIN.get())
+        return default if checkpoint is None else checkpoint["value"]
+
+    async def history(self, last: int | None = None) -> list[Any]:
+        """See `Task.history`."""
+        return list(await self._call("history", last=last))
 
     async def talk(
         self,

@@ -12,7 +12,7 @@ from ._arguments import data, invalid
 from ._json import as_text
 from ._values import CallFailed, Failure, Json, Reply
 
-METHODS = ("call", "sleep", "wait_for", "ask", "first")
+METHODS = ("call", "sleep", "wait_for", "ask", "approve", "first")
 # These limits and units are the host's.
 MAX_NAME_BYTES, MAX_QUESTION_BYTES, MAX_CONTENDERS = 128, 4000, 16
 MAX_SECONDS = 100 * 365 * 86_400
@@ -53,11 +53,11 @@ class Asked:
     """An operation that a handler has asked for. Its values are JSON."""
 
     kind: str
-    """`call`, `sleep`, `wait_for`, `ask` or `first`."""
+    """`call`, `sleep`, `wait_for`, `ask`, `approve` or `first`."""
     name: str
     target: str | None = None
     input: Any = None
-    """The input of a call, or what a question shows."""
+    """The input of a call, what a question shows, or the arguments to approve."""
     undo: str | None = None
     question: str | None = None
     seconds: float | None = None
@@ -124,7 +124,7 @@ class Journal:
     def given(self, operation: Asked) -> object:
         if operation.name in self.answers:
             key, given = ("name", operation.name), self.answers[operation.name]
-        elif operation.target is not None and operation.target in self.targets:
+        elif operation.kind == "call" and operation.target is not None and operation.target in self.targets:
             key, given = ("target", operation.target), self.targets[operation.target]
         else:
             return Special.MISSING
@@ -153,7 +153,7 @@ def result_of(operation: Asked, given: object) -> Json | None:
 
 
 def advice(operation: Asked) -> str:
-    by_target = f" or `targets={{{operation.target!r}: …}}`" if operation.target else ""
+    by_target = f" or `targets={{{operation.target!r}: …}}`" if operation.kind == "call" else ""
     return f"give the {operation.kind} {operation.name!r} an answer with `answers={{{operation.name!r}: …}}`{by_target}"
 
 
@@ -170,8 +170,9 @@ def checked(method: str, params: Json, parent: str | None = None) -> Asked:
         raise invalid(name, f"`first` takes 1 to {MAX_CONTENDERS} operations, and has {len(params['of'])}")
     duration = params.get("duration", params.get("timeout"))
     seconds = None if duration is None else seconds_of(name, duration)
-    input = params.get("input", params.get("show"))
-    return Asked(method, name, params.get("target"), input, params.get("undo"), question, seconds, parent)
+    input = params.get("input", params.get("show", params.get("arguments")))
+    target = params.get("target", params.get("tool"))
+    return Asked(method, name, target, input, params.get("undo"), question, seconds, parent)
 
 
 def seconds_of(name: str, duration: str | float) -> float:

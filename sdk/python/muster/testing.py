@@ -70,6 +70,8 @@ class Trial:
     team_session_state: Json = field(default_factory=dict)
     workflow_session_state: Json = field(default_factory=dict)
     memories: list[Memory] = field(default_factory=list)
+    history: list[Any] = field(default_factory=list)
+    """The agent's earlier turns. Each `run` that succeeds adds its own."""
     tick: int = 0
     replies: dict[str, str] = field(default_factory=dict)
     """By agent: what it replies to any question. One that is not here never replies."""
@@ -101,6 +103,8 @@ class Trial:
         for state, changes in line["changes"].items():
             merged = getattr(self, state) | changes
             setattr(self, state, {k: v for k, v in merged.items() if v is not None or k not in changes})
+        if "turn" in line:
+            self.history.append(line["turn"])
         return Reply(line["output"], **{key: line[key] for key in ("confidence", "sources", "caveats", "partial")})
 
     def tell(self, sender: str, content: str, *, kind: Kind = "inform") -> Message:
@@ -189,6 +193,8 @@ class Trial:
                 return self._checkpoints.get(params["name"])
             case "keep":
                 return self._checkpoints.setdefault(params["name"], {"value": params["value"]})
+            case "history":
+                return self.history if params["last"] is None else self.history[::-1][: params["last"]][::-1]
             case "talk":
                 said = self._message(
                     f"test-{len(self.said) + 1}", "test", params["to"], params["content"], params["kind"]

@@ -10,20 +10,12 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 
 use super::reply::Failure;
+use crate::agent::host::checkpoints::current_work;
 use crate::agent::host::job::Job;
 use crate::agent::host::operations::{invalid, milliseconds};
 use crate::agent::host::performing::Performed;
 use crate::protocol::{Action, Contender, Payload, TaskError};
 use crate::spec::HumanDuration;
-
-tokio::task_local! {
-    /// Set while the work of a checkpoint is polled.
-    pub(super) static IN_ONCE: ();
-}
-
-pub(super) fn is_in_once() -> bool {
-    IN_ONCE.try_with(|()| ()).is_ok()
-}
 
 /// A call, a sleep, a wait or a question, which the run's leader carries out and records. It is a future that gives
 /// `Result<T, Failure>`, and it starts when it is first polled. `K` says which options it has.
@@ -198,7 +190,7 @@ impl<T: 'static> Operation<T, Ask> {
 impl Plan {
     fn open(self) -> Result<Stage, TaskError> {
         // A replay skips the work of a checkpoint, so it would never claim the operation.
-        if is_in_once() {
+        if !current_work().names().is_empty() {
             return Err(invalid(&self.name, "it is inside `once`; an operation is recorded by itself, so move it out"));
         }
         Ok(Stage::Open(Box::pin(self.job.open_operation(self.name, self.action?)?.end())))

@@ -7,7 +7,6 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::operation::IN_ONCE;
 use super::reply::Failure;
 use crate::agent::host::job::Job;
 use crate::json;
@@ -99,7 +98,7 @@ impl<I> Task<I> {
         work: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
         let checked_work = async {
-            let value = IN_ONCE.scope((), work).await.map_err(|failure| failure.0)?;
+            let value = work.await.map_err(|failure| failure.0)?;
             let invalid = |why| TaskError::permanent(code::AGENT, format!("the value of checkpoint `{name}` {why}"));
             json::check_round_trip(&value).map_err(invalid)?;
             Ok(value)

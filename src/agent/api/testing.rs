@@ -203,7 +203,7 @@ impl<I> Trial<I> {
             talk: sent.into_iter().filter_map(|message| serde_json::from_value(message.talk).ok()).collect(),
             progress: reports.iter().filter_map(|progress| progress.note.clone()).collect(),
             operations: answers.asked,
-            chunks: reports.into_iter().filter_map(|progress| progress.chunk).collect(),
+            chunks: activity.text.take_unsent(),
             usage,
         }
     }

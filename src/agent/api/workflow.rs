@@ -6,8 +6,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::operation::{Ask, Call, IntoDuration, Operation, WaitFor, is_in_once, payload_of};
+use super::operation::{Ask, Call, IntoDuration, Operation, WaitFor, payload_of};
 use super::task::Task;
+use crate::agent::host::checkpoints::current_work;
 use crate::agent::host::operations::{milliseconds, unreadable_result};
 use crate::agent::host::performing::Performed;
 use crate::agent::kinds::rust::deserialize;
@@ -107,16 +108,18 @@ impl<I> Task<I> {
         Operation::first(&self.job, name.as_ref(), operations)
     }
 
-    /// Streams a piece of text to the clients that watch the run. The call never waits, and the text is not stored.
-    /// After a suspension, what the handler has emitted before is not sent again.
+    /// Streams a piece of text to the clients that watch the run. The call never waits.
+    ///
+    /// After a suspension, what the handler has emitted before is not sent again. After a crash or a failed attempt,
+    /// watchers drop the task's text, and get that of its finished [checkpoints](Self::once) again.
     pub fn emit(&self, text: impl AsRef<str>) {
-        self.job.emit(text.as_ref(), is_in_once());
+        self.job.emit(&current_work(), text.as_ref());
     }
 
     /// Counts a call to a model that the handler has made with a client of its own, for the run's usage and its token
     /// budget. After a suspension, what the handler has recorded before is not counted again.
     pub fn record_usage(&self, input_tokens: u64, output_tokens: u64, cost: Option<f64>) {
-        self.job.record_usage(input_tokens, output_tokens, cost, is_in_once());
+        self.job.record_usage(&current_work(), input_tokens, output_tokens, cost);
     }
 }
 

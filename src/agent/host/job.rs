@@ -1,21 +1,18 @@
 //! The interface between the host and a kind of agent: the host calls a `Handler` with a `Job`.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 
 use super::operations::{Operations, Reported};
-use crate::bus::{Bus, Checkpoint, retry_forever};
-use crate::error::Error;
+use crate::bus::{Bus, Checkpoint, OutgoingText};
 use crate::mail::Mailer;
 use crate::pause::Delay;
 use crate::protocol::{
@@ -83,17 +80,17 @@ pub(crate) struct Resources {
 pub(crate) struct Activity {
     pub operations: Arc<Operations>,
     pub reported: Mutex<Reported>,
-    /// Emitted text that did not fit in the queue of progress. It comes after all the text that is in that queue.
-    pub unsent_chunks: Mutex<VecDeque<String>>,
+    pub text: OutgoingText,
     /// The number of waits under way. The job's timeout is paused while this is not 0.
     pub waiting: watch::Sender<u32>,
     pub delay: Delay,
     pub usage: Mutex<Usage>,
     /// Every message that the handler has tried to send, in order.
     pub sent_messages: Mutex<Vec<SentMessage>>,
-    /// The checkpoints of model calls whose usage has been added to `usage`.
-    #[cfg(feature = "model")]
-    counted: Mutex<std::collections::HashSet<String>>,
+    /// By the name of a checkpoint: the part of `usage` that its work has recorded.
+    pub usage_of_work: Mutex<HashMap<String, Usage>>,
+    /// The checkpoints whose usage is in `usage`.
+    pub counted: Mutex<HashSet<String>>,
     pub starts: Mutex<WorkerStarts>,
     /// How often the handler has been given the value of each of its own checkpoints.
     pub checkpoint_uses: Mutex<HashMap<String, u32>>,
@@ -101,18 +98,19 @@ pub(crate) struct Activity {
     shared: OnceLock<Shared>,
     /// Makes concurrent callers with the same name do the work only once. In a unit test, checkpoints are stored only
     /// here.
-    checkpoints: Mutex<HashMap<String, Arc<tokio::sync::OnceCell<Checkpoint>>>>,
+    pub checkpoints: Mutex<HashMap<String, Arc<tokio::sync::OnceCell<Checkpoint>>>>,
 }
 
 impl Activity {
-    pub fn new(operations: Operations, reported: Reported, delay: Delay) -> Self {
-        Self { operations: Arc::new(operations), reported: reported.into(), delay, ..Self::default() }
+    pub fn new(operations: Operations, reported: Reported, text: OutgoingText, delay: Delay) -> Self {
+        Self { operations: Arc::new(operations), reported: reported.into(), text, delay, ..Self::default() }
     }
 
     /// Prepares for a handler that starts again from its top. What it repeats must get the same ids as before.
     pub fn restart(&self) {
         lock(&self.sent_messages).clear();
         lock(&self.reported).restart();
+        self.text.restart();
         self.operations.restart();
     }
 }
@@ -133,6 +131,8 @@ pub(crate) struct WorkerStarts {
     pub current: Option<Timestamp>,
     /// Whether earlier deliveries of the task ended in crashes, so that the job runs alone from its first start.
     pub is_suspect: bool,
+    /// Whether an earlier delivery has started the attempt.
+    pub is_repeat: bool,
 }
 
 /// The error for a handler that panicked. It is permanent, since the same input would most likely meet the bug again.
@@ -192,63 +192,5 @@ impl Job {
             view[state.to_string()] = self.shared().states.0.get(&state).cloned().unwrap_or_default().into();
         }
         view
-    }
-
-    /// Does `work` unless the task has a checkpoint of this name. Returns the value, and the attempt that made it.
-    pub async fn once<T: Serialize + DeserializeOwned>(
-        &self,
-        name: &str,
-        work: impl Future<Output = Result<T, TaskError>>,
-    ) -> Result<(T, u32), TaskError> {
-        let _working = self.activity.operations.other_work();
-        let invalid =
-            |why: String| TaskError::permanent(code::AGENT, format!("the value of checkpoint `{name}` {why}"));
-        let cannot_store = |error: Error| invalid(format!("cannot be kept: {}", error.message()));
-        let find_or_make = || async {
-            if let Some(bus) = self.bus()
-                && let Some(known) = retry_forever("read a checkpoint", || bus.checkpoints().get(&self.address, name))
-                    .await
-                    .map_err(cannot_store)?
-            {
-                return Ok::<_, TaskError>(known);
-            }
-            let value =
-                crate::json::to_value(&work.await?).map_err(|error| invalid(format!("is not JSON: {error}")))?;
-            let value = Payload::new(value);
-            let Some(bus) = self.bus() else { return Ok(Checkpoint { attempt: self.address.attempt, value }) };
-            bus.limits.admit(&value).map_err(invalid)?;
-            retry_forever("store a checkpoint", || bus.checkpoints().create(&self.address, name, &value))
-                .await
-                .map_err(cannot_store)
-        };
-        let cell = lock(&self.activity.checkpoints).entry(name.to_owned()).or_default().clone();
-        let Checkpoint { attempt, value } = cell.get_or_try_init(find_or_make).await?;
-        Ok((value.parse().map_err(|error| invalid(format!("has another type: {error}")))?, *attempt))
-    }
-
-    /// Frees this process's copy of a checkpoint that the handler will not ask for again.
-    #[cfg(feature = "model")]
-    pub fn release_checkpoint(&self, name: &str) {
-        lock(&self.activity.checkpoints).remove(name);
-    }
-
-    /// The value of a checkpoint, if the task has it.
-    #[cfg(feature = "model")]
-    pub async fn find_checkpoint<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, TaskError> {
-        let _working = self.activity.operations.other_work();
-        let Some(bus) = self.bus() else { return Ok(None) };
-        let unreadable =
-            |why: String| TaskError::permanent(code::AGENT, format!("checkpoint `{name}` cannot be read: {why}"));
-        let found = retry_forever("read a checkpoint", || bus.checkpoints().get(&self.address, name)).await;
-        let found = found.map_err(|error| unreadable(error.message().to_owned()))?;
-        found.map(|found| found.value.parse().map_err(|error| unreadable(error.to_string()))).transpose()
-    }
-
-    /// Adds the usage of the model call that a checkpoint holds. Reading the same checkpoint again adds nothing.
-    #[cfg(feature = "model")]
-    pub fn add_usage_once(&self, checkpoint: &str, usage: &Usage) {
-        if lock(&self.activity.counted).insert(checkpoint.to_owned()) {
-            lock(&self.activity.usage).add(usage);
-        }
     }
 }

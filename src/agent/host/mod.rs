@@ -11,9 +11,11 @@
 //! | `job` | `Handler` and `Job`, the interface between the host and a kind of agent |
 //! | `messaging` | the methods of `Job` that send messages and use memories |
 //! | `performing` | the methods of `Job` that ask for operations, stream text and count usage |
+//! | `checkpoints` | the methods of `Job` that read and store checkpoints |
+//! | `turns` | the loading and storing of the agent's turns in a session |
 //! | `operations/` | the journal of a handler's operations, and its suspension |
 //! | `watchdog` | the timeout and the cancellation of a running handler |
-//! | `progress` | the notes and chunks that a running handler sends |
+//! | `progress` | the notes and the text that a running handler sends |
 //! | `payloads` | the loading of a task's payloads within the memory budget |
 //! | `starts`, `isolation` | the means to find a task that crashes its process, and to run it alone |
 //! | `telemetry` | the spans and metrics of an attempt |
@@ -21,6 +23,7 @@
 //! A new ability for handlers is a method of `Job`. Rust agents reach it through `api`, workers through
 //! `kinds/worker/calls.rs`, and models through `kinds/model/tools.rs`.
 
+pub(super) mod checkpoints;
 pub(super) mod isolation;
 pub(super) mod job;
 mod message;
@@ -35,4 +38,6 @@ pub(super) mod startup;
 mod state;
 mod task;
 mod telemetry;
+#[cfg(feature = "model")]
+pub(super) mod turns;
 mod watchdog;

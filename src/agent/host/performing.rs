@@ -4,15 +4,10 @@ use serde_json::{Value, json};
 
 use super::job::Job;
 use super::operations::{Asked, Ticket, invalid, read_as, unreadable_result};
-use crate::bus::retry_forever;
-use crate::protocol::{
-    Action, ContractId, Mismatch, OperationResult, Progress, Side, TaskError, Usage, Violation, code,
-};
+use crate::bus::{Within, retry_forever};
+use crate::protocol::{Action, ContractId, Mismatch, OperationResult, Side, TaskError, Usage, Violation, code};
 use crate::spec::Limits;
 use crate::sync::lock;
-
-/// The most text that one PROGRESS carries.
-pub(super) const MAX_CHUNK_CHARS: usize = 16_000;
 
 /// An operation that has been asked for. Dropping it does not cancel the operation.
 pub(crate) struct OpenOperation {
@@ -63,43 +58,26 @@ impl Job {
         Ok(OpenOperation { ticket: self.activity.operations.ask(asked)?, job: self.clone(), name, parts })
     }
 
-    /// Streams text to the clients that watch the run. It never waits, and text that does not fit in the queue is sent
-    /// later. `is_in_once` says that a checkpoint's work makes it, which no replay repeats.
-    pub fn emit(&self, text: &str, is_in_once: bool) {
-        if text.is_empty() || !self.is_new_report("chunk", text, is_in_once) {
-            return;
-        }
-        let mut unsent = lock(&self.activity.unsent_chunks);
-        let mut rest = text;
-        while !rest.is_empty() {
-            let (piece, later) =
-                rest.split_at(rest.char_indices().nth(MAX_CHUNK_CHARS).map_or(rest.len(), |(at, _)| at));
-            rest = later;
-            if self.progress.is_closed() {
-                return;
-            } else if unsent.is_empty()
-                && let Ok(place) = self.progress.try_reserve()
-            {
-                place.send(Progress { chunk: Some(piece.to_owned()), ..Progress::default() });
-            } else if let Some(last) = unsent.back_mut().filter(|last| last.len() + piece.len() <= MAX_CHUNK_CHARS) {
-                last.push_str(piece);
-            } else {
-                unsent.push_back(piece.to_owned());
-            }
+    /// Streams text to the clients that watch the run. It never waits.
+    pub fn emit(&self, within: &Within, text: &str) {
+        if !self.is_unwinding(within) {
+            self.activity.text.emit(within, text);
         }
     }
 
     /// Counts a call to a model that the handler has made by itself. A cost that is no amount is left out.
-    pub fn record_usage(&self, input_tokens: u64, output_tokens: u64, cost: Option<f64>, is_in_once: bool) {
+    pub fn record_usage(&self, within: &Within, input_tokens: u64, output_tokens: u64, cost: Option<f64>) {
         let cost = cost.filter(|cost| cost.is_finite() && *cost >= 0.0);
-        if self.is_new_report("usage", &json!([input_tokens, output_tokens, cost]).to_string(), is_in_once) {
-            lock(&self.activity.usage).add(&Usage { calls: 1, input_tokens, output_tokens, cost, ..Usage::default() });
+        let is_new = || lock(&self.activity.reported).add(&json!([input_tokens, output_tokens, cost]).to_string());
+        // No replay repeats the work of a finished checkpoint, so what comes from inside one is always new.
+        if !self.is_unwinding(within) && (!within.names().is_empty() || is_new()) {
+            self.add_usage(within, &Usage { calls: 1, input_tokens, output_tokens, cost, ..Usage::default() });
         }
     }
 
     /// What a suspended handler reports while it unwinds is not a part of its work.
-    fn is_new_report(&self, kind: &str, content: &str, is_in_once: bool) -> bool {
-        is_in_once || (!self.activity.operations.is_suspended() && lock(&self.activity.reported).add(kind, content))
+    fn is_unwinding(&self, within: &Within) -> bool {
+        within.names().is_empty() && self.activity.operations.is_suspended()
     }
 }
 

@@ -14,7 +14,7 @@ use super::starts::Starts;
 use super::state::Host;
 use super::telemetry::ProcessedTask;
 use super::watchdog::run_with_watchdog;
-use crate::bus::{Delivery, HealthIssue, retry_forever};
+use crate::bus::{Delivery, HealthIssue, OutgoingText, retry_forever};
 use crate::error::{ErrorKind, Result};
 use crate::protocol::{
     Address, Body, Cause, Frame, Interruption, LEADER, Mismatch, Outcome, Payload, Refusal, Sealed, Side, StartRecord,
@@ -223,7 +223,7 @@ impl Host {
             return Ok(None);
         }
         starts.begin(self.start_record(Timestamp::now(), Interruption::ReplicaLost)).await?;
-        Ok(self.run_handler(attempt, is_suspect).await)
+        Ok(self.run_handler(attempt, is_suspect, !starts.earlier.is_empty()).await)
     }
 
     async fn load_input(&self, delivery: &Delivery, frame: &Frame, task: &TaskBody) -> Result<Input> {
@@ -253,7 +253,7 @@ impl Host {
     }
 
     /// Returns `None` if the task was cancelled, or the replica stopped before the handler could finish.
-    async fn run_handler(&self, attempt: &mut Attempt<'_>, is_suspect: bool) -> Option<Outcome> {
+    async fn run_handler(&self, attempt: &mut Attempt<'_>, is_suspect: bool, is_repeat: bool) -> Option<Outcome> {
         let Attempt { hold, frame, task, trace, .. } = *attempt;
         if hold.cancelled.is_cancelled() || self.replica.stopping.is_cancelled() {
             return None;
@@ -266,7 +266,8 @@ impl Host {
         let resumption = task.resumption.as_deref();
         let journal = resumption.map_or(0, |resumption| resumption.journal);
         let operations = Operations::new(journal, self.bus.limits.suspend_after.0);
-        let reported = Reported::read(resumption.and_then(|resumption| resumption.reported.as_ref()));
+        let (reported, sent) = Reported::read(resumption.and_then(|resumption| resumption.reported.as_ref()));
+        let text = OutgoingText::new(sent, self.bus.limits.payload.0);
         let job = Job {
             address: frame.address.clone(),
             suspensions: resumption.map_or(0, |resumed| frame.address.attempt.saturating_sub(resumed.attempt.max(1))),
@@ -279,13 +280,13 @@ impl Host {
             origin: task.origin.clone(),
             trace,
             resources: self.resources.clone(),
-            activity: Arc::new(Activity::new(operations, reported, hold.delay.clone())),
+            activity: Arc::new(Activity::new(operations, reported, text, hold.delay.clone())),
             progress,
             cancelled: hold.cancelled.child_token(),
         };
         let started_at = Timestamp::now();
         let activity = job.activity.clone();
-        lock(&activity.starts).is_suspect = is_suspect;
+        *lock(&activity.starts) = WorkerStarts { is_suspect, is_repeat, ..WorkerStarts::default() };
         let allowed = task.timeout_ms.map_or(self.agent.timeout.0, Duration::from_millis);
         let suspended = self.operations.serve(
             &self.replica,
@@ -309,7 +310,11 @@ impl Host {
         };
         let mut outcome = self.check_output(outcome);
         if let Some(suspension) = &mut outcome.suspension {
-            suspension.reported = lock(&activity.reported).to_payload();
+            suspension.reported = lock(&activity.reported).to_payload(activity.text.sent());
+        } else if activity.text.is_cut() {
+            outcome
+                .caveats
+                .push("the streamed text was longer than `limits.payload`, so its end is missing".to_owned());
         }
         let started_at = last_start.unwrap_or(started_at);
         outcome.metadata.usage = lock(&activity.usage).if_any();

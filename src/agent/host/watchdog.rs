@@ -48,15 +48,26 @@ pub(super) async fn run_with_watchdog(
     let activity = job.activity.clone();
     let mut work = AbortOnDropHandle::new(tokio::spawn(handler(job)));
     let ended = Notify::new();
-    let mut relay = pin!(relay_progress(&replica.bus, &watchdog.address, reports, &activity, &ended));
+    let is_first_start = watchdog.address.attempt == 1 && !lock(&activity.starts).is_repeat;
+    let mut relay =
+        pin!(relay_progress(&replica.bus, &watchdog.address, reports, &activity.text, is_first_start, &ended));
+    let end_reports = |outcome: Option<&Outcome>| {
+        // After a failure, the text shows how far the handler has come.
+        if outcome.is_none_or(|outcome| outcome.error.is_none()) {
+            activity.text.retract_unfinished();
+        }
+        activity.text.close();
+        ended.notify_one();
+    };
     let outcome = tokio::select! {
         biased;
         () = cancelled.cancelled() => None,
         joined = &mut work => {
             activity.operations.close();
-            ended.notify_one();
+            let outcome = joined.unwrap_or_else(|error| Outcome::failed(panic_error(error)));
+            end_reports(Some(&outcome));
             relay.await;
-            return Some(joined.unwrap_or_else(|error| Outcome::failed(panic_error(error))));
+            return Some(outcome);
         }
         () = replica.drain_expired.cancelled() => None,
         outcome = suspended => Some(outcome),
@@ -72,7 +83,7 @@ pub(super) async fn run_with_watchdog(
     let _ = timeout(STOP_GRACE + Duration::from_millis(250), work).await;
     // A replay will not emit these chunks again.
     if activity.operations.is_suspended() {
-        ended.notify_one();
+        end_reports(None);
         relay.await;
     }
     outcome

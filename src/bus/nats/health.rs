@@ -36,6 +36,10 @@ impl Health {
         lock(&self.0).insert(issue, Entry { problem: clip(problem, 600), expires_at });
     }
 
+    pub fn has(&self, issue: HealthIssue) -> bool {
+        lock(&self.0).get(&issue).is_some_and(|entry| entry.expires_at.is_none_or(|at| Instant::now() < at))
+    }
+
     pub fn clear(&self, issue: HealthIssue) {
         lock(&self.0).remove(&issue);
     }

@@ -53,6 +53,7 @@ impl Permissions {
                 StreamKind::Waits,
                 StreamKind::Keys,
                 StreamKind::Labels,
+                StreamKind::Text,
             ],
         );
         self.allow_request("STREAM.MSG.GET", &all_but(&[StreamKind::Sessions, StreamKind::RateLimits]));
@@ -92,7 +93,10 @@ impl Permissions {
             &[StreamKind::Inbox, StreamKind::Index, StreamKind::Waits, StreamKind::Keys, StreamKind::Labels],
         );
         // These are for `muster forget`, and for `limits.session_retention`.
-        self.allow_request("STREAM.PURGE", &[StreamKind::Sessions, StreamKind::Mail, StreamKind::Waits]);
+        self.allow_request(
+            "STREAM.PURGE",
+            &[StreamKind::Sessions, StreamKind::Mail, StreamKind::Waits, StreamKind::Text],
+        );
         self.allow_request("STREAM.MSG.DELETE", &[StreamKind::DeadLetters]);
         self.allow_request("CONSUMER.LIST", &[StreamKind::Inbox]);
         self.publish.push(format!("$JS.API.CONSUMER.CREATE.{}.>", self.subjects.stream_name(StreamKind::Inbox)));
@@ -119,7 +123,7 @@ impl Permissions {
         }
         let has_rate_limited_model = self.allow_model_rate_limits(system, agent.model.iter());
         self.allow_subscribe([format!("cancel.{name}"), format!("journal.{name}.*"), format!("presence.{name}.*")]);
-        self.allow_request("STREAM.INFO", &[StreamKind::Inbox]);
+        self.allow_request("STREAM.INFO", &[StreamKind::Inbox, StreamKind::Text]);
         let read = [
             StreamKind::Inbox,
             StreamKind::Results,
@@ -127,6 +131,7 @@ impl Permissions {
             StreamKind::Presence,
             StreamKind::Mail,
             StreamKind::Memory,
+            StreamKind::Text,
         ];
         self.allow_request("STREAM.MSG.GET", &read);
         if can_send_messages || has_rate_limited_model {
@@ -137,7 +142,7 @@ impl Permissions {
     /// Allows what both the leader and the agents need.
     fn allow_replica(&mut self, name: &str, consumers: impl Iterator<Item = String>) {
         self.allow_publish([format!("presence.{name}.*"), format!("live.*.*.{name}"), format!("dead.{name}.*")]);
-        self.allow_publish(["blob.>"]);
+        self.allow_publish(["blob.>".to_owned(), format!("text.*.*.{name}.*")]);
         self.allow_subscribe([format!("inbox.{name}.*")]);
         for consumer in consumers {
             let consumer = format!("{}.{consumer}", self.subjects.stream_name(StreamKind::Inbox));

@@ -12,6 +12,7 @@ use super::stream_kind::StreamKind;
 use super::streams::broker_error;
 use crate::bus::Bus;
 use crate::bus::live::presence::HEARTBEAT_RETENTION;
+use crate::bus::store::text::TEXT_RETENTION;
 use crate::error::{Error, Result};
 use crate::sync::lock;
 
@@ -32,7 +33,7 @@ fn check_server_version(server: &str, replicas: usize) -> Result<()> {
 /// The configuration that an existing stream should get, or `None` if it needs no change. Only the settings that
 /// follow from the manifest are changed. The others, such as a size limit, are the operator's to tune.
 fn updated_config(kind: StreamKind, current: &Config, wanted: &Config) -> Option<Config> {
-    let max_age = if kind == StreamKind::Mail { wanted.max_age } else { current.max_age };
+    let max_age = if matches!(kind, StreamKind::Mail | StreamKind::Text) { wanted.max_age } else { current.max_age };
     let max_messages_per_subject = if kind == StreamKind::Inbox {
         // The broker would delete the messages over a lowered limit, so senders enforce that one: see `inbox/limit.rs`.
         wanted.max_messages_per_subject.max(current.max_messages_per_subject)
@@ -171,6 +172,14 @@ impl Provisioning<'_> {
             StreamKind::Mail => Config {
                 max_age: self.bus.limits.retention.0.max(SHORTEST_AGE),
                 duplicate_window: SHORTEST_AGE,
+                ..keep_all
+            },
+            // Text is gone before its run expires, so retention need not purge it.
+            StreamKind::Text => Config {
+                max_age: self.bus.limits.retention.0.clamp(SHORTEST_AGE, TEXT_RETENTION),
+                duplicate_window: SHORTEST_AGE,
+                max_bytes: 64 << 20,
+                discard: DiscardPolicy::Old,
                 ..keep_all
             },
             StreamKind::Index | StreamKind::RateLimits | StreamKind::Waits => keep_latest,

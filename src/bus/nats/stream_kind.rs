@@ -18,12 +18,13 @@ pub(in crate::bus) enum StreamKind {
     Waits,
     Keys,
     Labels,
+    Text,
 }
 
 impl StreamKind {
     /// The streams in the order in which a leader creates them. `Inbox` must stay last, because other processes take
     /// it as the sign that all the streams exist.
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::Results,
         Self::Log,
         Self::Blobs,
@@ -37,6 +38,7 @@ impl StreamKind {
         Self::Waits,
         Self::Keys,
         Self::Labels,
+        Self::Text,
         Self::Inbox,
     ];
 
@@ -57,6 +59,7 @@ impl StreamKind {
             Self::Waits => &["wait"],
             Self::Keys => &["key"],
             Self::Labels => &["label"],
+            Self::Text => &["text"],
         }
     }
 }

@@ -65,6 +65,11 @@ impl Subjects {
         self.prefixed(format_args!("note.{}.{agent}.{}.{}", run_tokens(address), Token(&address.task), Token(name)))
     }
 
+    /// The batches of a task's streamed text, through all its attempts.
+    pub fn text(&self, agent: &str, address: &Address) -> String {
+        self.prefixed(format_args!("text.{}.{agent}.{}", run_tokens(address), Token(&address.task)))
+    }
+
     /// Where an agent sends ACK, PROGRESS and OPERATIONS. The broker announces stored results on longer subjects with
     /// this prefix.
     pub fn live(&self, agent: &str, address: &Address) -> String {

@@ -8,13 +8,25 @@ use crate::bus::Bus;
 use crate::bus::nats::stream_kind::StreamKind;
 use crate::bus::nats::streams::Raw;
 use crate::error::{Error, Result};
-use crate::protocol::{Address, Payload, digest};
+use crate::protocol::{Address, Payload, Usage, digest};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Checkpoint {
     /// The attempt that did the work.
     pub attempt: u32,
     pub value: Payload,
+    /// What the work has streamed, as a string.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<Payload>,
+    /// What the work has recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
+}
+
+impl Checkpoint {
+    fn payloads(&self) -> Vec<&Payload> {
+        [&self.value].into_iter().chain(&self.text).collect()
+    }
 }
 
 /// Chunks are stored under a run. The handler of a message has no run, so each of its checkpoints must fit into one
@@ -38,22 +50,21 @@ impl Checkpoints<'_> {
         let (kind, subject) = self.location(address, name);
         let open = |raw: &Raw| self.bus.streams().open_record::<Checkpoint>(raw, &[self.bus.identity()]);
         let found = self.bus.streams().first_valid(kind, &subject, open).await?.found();
-        self.bus.blobs().load(&address.root, found.iter().map(|found| &found.value).collect()).await?;
+        self.bus.blobs().load(&address.root, found.iter().flat_map(Checkpoint::payloads).collect()).await?;
         Ok(found)
     }
 
     /// Stores a value unless the task already has a checkpoint of that name. Returns whichever came first.
-    pub async fn create(self, address: &Address, name: &str, value: &Payload) -> Result<Checkpoint> {
-        let size = value.size();
+    pub async fn create(self, address: &Address, name: &str, checkpoint: &Checkpoint) -> Result<Checkpoint> {
+        let size = checkpoint.value.size();
         if address.is_in_run() {
-            self.bus.blobs().store_large(&address.root, vec![value]).await?;
+            self.bus.blobs().store_large(&address.root, checkpoint.payloads()).await?;
         } else if size > MAX_BYTES_OUTSIDE_A_RUN {
             return Err(Error::usage(format!("it has {size} bytes, and the handler of a message may keep 256 KiB")));
         }
         let (kind, subject) = self.location(address, name);
-        let checkpoint = Checkpoint { attempt: address.attempt, value: value.clone() };
-        let winner = self.bus.streams().create_record(kind, &subject, checkpoint).await?;
-        self.bus.blobs().load(&address.root, vec![&winner.value]).await?;
+        let winner = self.bus.streams().create_record(kind, &subject, checkpoint.clone()).await?;
+        self.bus.blobs().load(&address.root, winner.payloads()).await?;
         Ok(winner)
     }
 

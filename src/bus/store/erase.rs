@@ -73,7 +73,10 @@ impl Eraser<'_> {
     pub async fn erase_run(self, root: &str, tombstone: u64) -> Result<Removed> {
         // A wait is normally removed when it closes, but one may have been left behind, with its payload.
         self.purge(StreamKind::Waits, &self.under("wait", root), None).await?;
-        self.remove_run_below(root, Some(tombstone)).await
+        let batches = self.purge(StreamKind::Text, &self.under("text", root), None).await?;
+        let mut removed = self.remove_run_below(root, Some(tombstone)).await?;
+        removed.add("chunks", batches);
+        Ok(removed)
     }
 
     /// The logs are removed after the data that they refer to. The run's index record is removed last, so that the run

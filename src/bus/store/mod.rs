@@ -1,6 +1,6 @@
 //! What Muster keeps on the broker. Each file is one store, with its record type and a handle such as `bus.index()`.
-//! Two have a type with state in place of a handle: `log` is the run log, and `working_set` loads payloads from `blobs`
-//! within the memory budget.
+//! Three have types with state in place of a handle: `log` is the run log, `text` has what tasks stream, and
+//! `working_set` loads payloads from `blobs` within the memory budget.
 //!
 //! # Adding a store
 //!
@@ -44,6 +44,7 @@ pub(super) mod receipts;
 mod results;
 #[cfg(feature = "cli")]
 mod schedules;
-mod sessions;
+pub(super) mod sessions;
+pub(super) mod text;
 mod waits;
 pub(super) mod working_set;

@@ -41,10 +41,26 @@ struct Snapshot {
     stored_at: Timestamp,
     /// The sequence of the last entry whose changes were applied.
     last_entry: u64,
-    /// How many exchanges the snapshot keeps for each team and agent.
+    /// How many exchanges the snapshot keeps for each team.
     history: usize,
+    /// How many turns it keeps for each agent.
+    #[serde(default)]
+    turns: usize,
     /// A [`Shared`].
     shared: Payload,
+}
+
+/// How many of the latest exchanges are wanted for each team, and for each agent.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct HistoryLength {
+    pub teams: usize,
+    pub agents: usize,
+}
+
+impl Snapshot {
+    fn length(&self) -> HistoryLength {
+        HistoryLength { teams: self.history, agents: self.turns }
+    }
 }
 
 /// The store of sessions.
@@ -94,12 +110,15 @@ impl Sessions<'_> {
 
     /// Returns a session's states, with at least the last `history` exchanges of each team and agent, and the last
     /// sequence that was read.
-    pub async fn read(self, session: &str, history: usize) -> Result<(Shared, u64)> {
+    pub async fn read(self, session: &str, history: HistoryLength) -> Result<(Shared, u64)> {
         let stored = self.bus.streams().get(StreamKind::Index, Query::Last(&self.snapshot_subject(session))).await?;
         let old_snapshot = stored.and_then(|raw| self.bus.streams().open_record::<Snapshot>(&raw, &[LEADER]).ok());
-        let history = old_snapshot.as_ref().map_or(history, |old| old.history.max(history));
+        let history = old_snapshot.as_ref().map_or(history, |old| HistoryLength {
+            teams: old.history.max(history.teams),
+            agents: old.turns.max(history.agents),
+        });
         // A snapshot that keeps less history than is wanted cannot be used.
-        let mut resumed = match old_snapshot.as_ref().filter(|old| old.history == history) {
+        let mut resumed = match old_snapshot.as_ref().filter(|old| old.length() == history) {
             Some(old) => self.resume_from(session, old).await?,
             None => None,
         };
@@ -255,8 +274,9 @@ enum Applied {
 }
 
 impl Replay {
-    fn from_the_start(history: usize) -> Self {
-        Self { position: Snapshot { history, ..Snapshot::default() }, seeds: Some(HashSet::new()), ..Self::default() }
+    fn from_the_start(length: HistoryLength) -> Self {
+        let position = Snapshot { history: length.teams, turns: length.agents, ..Snapshot::default() };
+        Self { position, seeds: Some(HashSet::new()), ..Self::default() }
     }
 
     fn apply(&mut self, Changes { states, history }: Changes) {
@@ -265,7 +285,8 @@ impl Replay {
         }
         if !history.is_empty() {
             self.shared.history.extend(history);
-            self.shared.keep_history(|_| self.position.history);
+            let length = self.position.length();
+            self.shared.keep_history(|turn| if turn.transcript.is_some() { length.agents } else { length.teams });
         }
     }
 }

@@ -9,7 +9,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 
 use super::attempt::AttemptDriver;
-use crate::bus::retry_forever;
+use crate::bus::{OutgoingText, SentText, TextWriter, Within, retry_forever};
 use crate::chat::Chat;
 use crate::error::Result;
 use crate::leader::Leader;
@@ -85,6 +85,7 @@ impl AttemptDriver {
         });
         let (progress, mut reports) = mpsc::channel(256);
         let delay = &Delay::default();
+        let text = &OutgoingText::new(SentText::default(), bus.limits.payload.0);
         // `ask` owns the sender, so `relay` ends when `ask` does.
         let ask = async move {
             let model = match leader.models.get(&request.model) {
@@ -95,18 +96,32 @@ impl AttemptDriver {
             let waiting = &watch::Sender::new(0);
             let tokens_left = dispatch.body.tokens_left;
             let timeout = Some(request.timeout);
-            let caller = Caller { bus, address, trace, progress: &progress, waiting, delay, tokens_left, timeout };
+            let within = Within::default().and("call");
+            let caller =
+                Caller { bus, address, trace, progress: &progress, text, within, waiting, delay, tokens_left, timeout };
             model.ask(request.chat.as_ref().map_err(TaskError::clone)?, &caller).await
         };
+        let send =
+            |progress| bus.live().send_to_watchers(address, Progress { step: dispatch.body.step.clone(), ..progress });
         let relay = async {
-            while let Some(report) = reports.recv().await {
-                if !request.quiet || report.chunk.is_none() {
-                    bus.live().send_to_watchers(address, Progress { step: dispatch.body.step.clone(), ..report }).await;
+            while let Some(note) = reports.recv().await {
+                send(note).await;
+            }
+            text.close();
+        };
+        let store_text = async {
+            // Nothing records whether an earlier owner has begun this call.
+            let mut writer = TextWriter::new(bus, address, text, false);
+            while !request.quiet
+                && let Some(announcements) = writer.store_next().await
+            {
+                for announcement in announcements {
+                    send(announcement).await;
                 }
             }
         };
-        let (answered, ()) = tokio::select! {
-            ended = async { tokio::join!(ask, relay) } => ended,
+        let (answered, (), ()) = tokio::select! {
+            ended = async { tokio::join!(ask, relay, store_text) } => ended,
             never = self.keep_reporting(delay) => match never {},
         };
         let mut outcome = match answered {

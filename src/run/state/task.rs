@@ -245,6 +245,17 @@ impl Run {
         self.task_numbers.get(&address.task).copied().filter(|task| self.is_in_flight(*task, address.attempt))
     }
 
+    pub fn has_task(&self, id: &str) -> bool {
+        self.task_numbers.contains_key(id)
+    }
+
+    /// The step of a task, if `writer` was given that task and watchers may see its text.
+    pub fn step_that_streams(&self, id: &str, writer: &str) -> Option<&str> {
+        let task = *self.task_numbers.get(id)?;
+        let is_quiet = if writer == LEADER { self.is_quiet() } else { self.keeps_agents_quiet() };
+        (self.agent_of(task) == writer && !is_quiet).then(|| self.step_of(task))
+    }
+
     pub fn is_in_flight(&self, task: usize, attempt: u32) -> bool {
         self.tasks.get(task).is_some_and(|task| task.attempt == attempt && task.in_flight().is_some())
     }

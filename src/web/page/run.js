@@ -96,8 +96,9 @@ export function runView({ id }, signal) {
   }
 
   function handleEvent(event) {
-    if (event.type !== "progress") return wake();
+    if (event.type !== "progress" && event.type !== "reset") return wake();
     if (event.run_id !== id) return;
+    if (event.type === "reset") delete progress[event.step];
     const note = event.note ?? ((progress[event.step]?.note ?? "") + (event.chunk ?? "")).slice(-30);
     progress[event.step] = { fraction: event.fraction, note };
     renderGraph();

@@ -1,14 +1,15 @@
-//! The record of the chunks and the usage that a handler has reported, so that a replay does not report them again.
+//! The record of the text and the usage that a handler has reported, so that a replay does not report them again.
 
 use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
+use crate::bus::SentText;
 use crate::protocol::{Payload, digest};
 
 const VERSION: u32 = 1;
 
-/// Reports are matched by content and count, and not by position, since branches replay in any order.
+/// Reports of usage are matched by content and count, and not by position, since branches replay in any order.
 #[derive(Default)]
 pub(crate) struct Reported {
     /// By digest: the most times that any start of the handler has made the report.
@@ -18,27 +19,30 @@ pub(crate) struct Reported {
 }
 
 /// A stored format, which the leader keeps with a suspension and hands back unread.
-#[derive(Serialize, Deserialize)]
-struct Stored<C> {
+#[derive(Default, Serialize, Deserialize)]
+struct Stored {
     version: u32,
-    counts: C,
+    counts: BTreeMap<String, u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    text: Option<SentText>,
 }
 
 impl Reported {
     /// A record that cannot be read counts as empty, which at worst repeats some reports.
-    pub fn read(stored: Option<&Payload>) -> Self {
-        let stored = stored.and_then(|stored| stored.parse::<Stored<BTreeMap<String, u32>>>().ok());
-        let counts = stored.filter(|stored| stored.version == VERSION).map(|stored| stored.counts);
-        Self { counts: counts.unwrap_or_default(), repeats: HashMap::new() }
+    pub fn read(stored: Option<&Payload>) -> (Self, SentText) {
+        let stored = stored.and_then(|stored| stored.parse::<Stored>().ok());
+        let Stored { counts, text, .. } = stored.filter(|stored| stored.version == VERSION).unwrap_or_default();
+        (Self { counts, repeats: HashMap::new() }, text.unwrap_or_default())
     }
 
-    pub fn to_payload(&self) -> Option<Payload> {
-        (!self.counts.is_empty()).then(|| Payload::of(&Stored { version: VERSION, counts: &self.counts }))
+    pub fn to_payload(&self, text: Option<SentText>) -> Option<Payload> {
+        let has_any = !self.counts.is_empty() || text.is_some();
+        has_any.then(|| Payload::of(&Stored { version: VERSION, counts: self.counts.clone(), text }))
     }
 
-    /// Counts a report, and returns whether it is new.
-    pub fn add(&mut self, kind: &str, content: &str) -> bool {
-        let key = digest(format!("{kind}:{content}").as_bytes())[..12].to_owned();
+    /// Counts a report of usage, and returns whether it is new.
+    pub fn add(&mut self, content: &str) -> bool {
+        let key = digest(format!("usage:{content}").as_bytes())[..12].to_owned();
         let repeats = self.repeats.entry(key.clone()).or_default();
         *repeats += 1;
         let count = self.counts.entry(key).or_default();
@@ -60,12 +64,12 @@ mod tests {
     #[test]
     fn a_replay_reports_only_what_no_earlier_start_has() {
         let mut first = Reported::default();
-        assert!(["a", "b", "a"].iter().all(|text| first.add("chunk", text)));
-        let mut second = Reported::read(first.to_payload().as_ref());
-        assert_eq!(["a", "a", "a", "c"].map(|text| second.add("chunk", text)), [false, false, true, true]);
-        let mut third = Reported::read(second.to_payload().as_ref());
-        assert_eq!(["b", "c", "d"].map(|text| third.add("chunk", text)), [false, false, true]);
+        assert!(["a", "b", "a"].iter().all(|usage| first.add(usage)));
+        let (mut second, _) = Reported::read(first.to_payload(None).as_ref());
+        assert_eq!(["a", "a", "a", "c"].map(|usage| second.add(usage)), [false, false, true, true]);
+        let (mut third, _) = Reported::read(second.to_payload(None).as_ref());
+        assert_eq!(["b", "c", "d"].map(|usage| third.add(usage)), [false, false, true]);
         third.restart();
-        assert_eq!(["d", "d"].map(|text| third.add("chunk", text)), [false, true]);
+        assert_eq!(["d", "d"].map(|usage| third.add(usage)), [false, true]);
     }
 }

@@ -6,9 +6,9 @@ use futures_util::FutureExt;
 
 use super::conversation::{Concluded, Conversation};
 use super::tools::AgentTools;
-use super::turns::Turns;
 use crate::agent::host::job::{Handler, Handlers, Job};
-use crate::chat::{AnswerShape, Chat, Prompt, quoted};
+use crate::agent::host::turns::Turns;
+use crate::chat::{AnswerShape, Chat, Prompt, history, quoted};
 use crate::contract::Contract;
 use crate::error::{Error, Result};
 use crate::manifest::{Project, env};
@@ -83,10 +83,14 @@ impl ModelAgent {
             max_repairs: if is_task { self.spec.max_repairs } else { 0 },
         };
         let mut chat = self.first_prompt(job).await?;
-        let turns = Turns::of(job, &self.name).filter(|_| self.spec.history > 0);
+        let turns = Turns::of(job).filter(|_| self.spec.history > 0);
         let mut caveats = Vec::new();
         if let Some(turns) = &turns {
-            let earlier = turns.recall(self.spec.history, &mut caveats).await?;
+            let earlier = turns.recall(self.spec.history, history::read).await?;
+            if earlier.iter().any(Option::is_none) {
+                caveats.push("an earlier turn of the session cannot be read, so the model did not see it".to_owned());
+            }
+            let earlier: Vec<_> = earlier.into_iter().flatten().flatten().collect();
             chat.remembered = earlier.len();
             chat.messages.splice(0..0, earlier);
         }
@@ -97,7 +101,9 @@ impl ModelAgent {
         }
         let mut changes = Changes { states: changes, history: Vec::new() };
         if let Some(turns) = turns.filter(|_| outcome.status != Status::Failed) {
-            changes.history.push(turns.record(&messages, &mut caveats).await?);
+            let written = history::write(&messages);
+            caveats.extend(written.caveat);
+            changes.history.push(turns.record(written.text, written.with_files).await?);
         }
         outcome.caveats.extend(caveats);
         Ok(Outcome { changes: changes.pack(), ..outcome })

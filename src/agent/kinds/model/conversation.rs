@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::built_in::state_update;
 use super::tool_calls::ToolCalls;
 use super::tools::{AgentTools, Offer};
+use crate::agent::host::checkpoints::current_work;
 use crate::agent::host::job::Job;
 use crate::chat::{AnswerShape, Chat, Completion, Message, ToolChoice, repair_request};
 use crate::model::{Answered, Caller, MeteredModel};
@@ -143,6 +144,8 @@ impl Conversation<'_> {
                 address: &job.address,
                 trace: job.trace,
                 progress: &job.progress,
+                text: &job.activity.text,
+                within: current_work(),
                 waiting: &job.activity.waiting,
                 delay: &job.activity.delay,
                 tokens_left,
@@ -154,11 +157,7 @@ impl Conversation<'_> {
         let name = format!("chat/{turn}");
         let (ModelTurn { completion, usage, caveats: new, had_tools }, attempt) = job.once(&name, ask).await?;
         caveats.extend(new);
-        // The usage of a call that an earlier attempt made belongs to that attempt's result. The number in the address
-        // also counts suspensions, whose results carry usage like any other.
-        if attempt == job.address.attempt {
-            job.add_usage_once(&name, &usage);
-        }
+        job.add_usage_once(&current_work(), &name, attempt, &usage);
         Ok((completion, had_tools.unwrap_or(chat.may_call_tools())))
     }
 }

@@ -6,7 +6,6 @@
 //! | `conversation` | calls the model until there is an answer; it also serves Rust handlers that ask a model |
 //! | `tools` | lists the tools to offer, and plans each call |
 //! | `tool_calls` | carries out the calls of one turn, with their approvals |
-//! | `turns` | loads and stores the turns of a session's history |
 //! | `built_in` | defines and runs Muster's own tools |
 //!
 //! A new built-in tool needs a name in `spec`, a definition and an implementation in `built_in`, and a rule in `agent`
@@ -17,6 +16,5 @@ mod built_in;
 pub(crate) mod conversation;
 mod tool_calls;
 mod tools;
-mod turns;
 
 pub(crate) use agent::ModelAgent;

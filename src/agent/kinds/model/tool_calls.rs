@@ -16,6 +16,7 @@ use serde_json::Value;
 
 use super::built_in;
 use super::tools::{CallPlan, Offer, Route};
+use crate::agent::host::checkpoints::current_work;
 use crate::agent::host::job::Job;
 use crate::chat::{ToolCall, ToolOutput, attach_files, read_question, target_input};
 use crate::model::CallContext;
@@ -99,8 +100,12 @@ impl<'a> ToolCalls<'a> {
     }
 
     async fn stage_of(&self, call: &Call<'_>) -> Result<Stage, TaskError> {
-        if let Some(output) = self.job.find_checkpoint(&call.checkpoint).await? {
-            return Ok(Stage::Done(output));
+        if let Some(output) = self.job.find_checkpoint(&current_work(), &call.checkpoint).await? {
+            let unreadable = |error| format!("checkpoint `{}` cannot be read: {error}", call.checkpoint);
+            return output
+                .parse()
+                .map(Stage::Done)
+                .map_err(|error| TaskError::permanent(code::AGENT, unreadable(error)));
         }
         let make_plan = async { Ok(self.offer.plan(call.call, &self.files)) };
         Ok(Stage::Planned(self.job.once(&format!("plan/{}", call.checkpoint), make_plan).await?.0))

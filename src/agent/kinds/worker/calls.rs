@@ -5,8 +5,9 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::history;
 use crate::agent::host::job::Job;
-use crate::bus::retry_forever;
+use crate::bus::Within;
 use crate::mail::Standing;
 use crate::protocol::{TaskError, code};
 
@@ -15,14 +16,47 @@ use crate::protocol::{TaskError, code};
 #[serde(rename_all = "snake_case")]
 enum Request {
     Talk(Value),
-    AwaitReply { question: String, timeout_seconds: f64 },
+    AwaitReply {
+        question: String,
+        timeout_seconds: f64,
+    },
     Memories {},
-    Mark { message_id: String, status: Standing },
+    Mark {
+        message_id: String,
+        status: Standing,
+    },
     Remember {},
-    Start { target: String, input: Value },
+    Start {
+        target: String,
+        input: Value,
+    },
     Tick {},
-    Checkpoint { name: String },
-    Keep { name: String, value: Value },
+    History {
+        last: Option<usize>,
+    },
+    Checkpoint {
+        name: String,
+        /// Whether the worker will do the checkpoint's work if there is none.
+        #[serde(default)]
+        begin: bool,
+        #[serde(default)]
+        within: Vec<String>,
+    },
+    Keep {
+        name: String,
+        value: Value,
+        #[serde(default)]
+        within: Vec<String>,
+    },
+}
+
+/// The prefix keeps a worker's checkpoints apart from those of the host.
+fn own_checkpoint(name: &str) -> String {
+    format!("own/{name}")
+}
+
+pub(super) fn own_checkpoints(names: Vec<String>) -> Within {
+    names.iter().map(|name| own_checkpoint(name)).collect()
 }
 
 /// Performs one `call` of a worker, and returns the value for its `answer`.
@@ -41,18 +75,17 @@ pub(super) async fn perform(job: &Job, method: &str, params: Option<Value>) -> R
         Request::Remember {} => json!(job.remember(None).await?),
         Request::Start { target, input } => json!(job.start(&target, input).await?),
         Request::Tick {} => json!(job.tick().await?),
-        Request::Checkpoint { name } => {
-            let Some(bus) = job.bus() else { return Ok(Value::Null) };
-            let name = format!("own/{name}");
-            let found = retry_forever("read a checkpoint", || bus.checkpoints().get(&job.address, &name)).await;
-            json!(
-                found
-                    .map_err(|error| cannot_call(error.to_string()))?
-                    .map(|checkpoint| json!({"value": checkpoint.value.value()}))
-            )
+        Request::History { last } => history::recall(job, last.unwrap_or(usize::MAX)).await?.into(),
+        Request::Checkpoint { name, begin, within } => {
+            let name = own_checkpoint(&name);
+            let found = job.find_checkpoint(&own_checkpoints(within), &name).await?;
+            if begin && found.is_none() {
+                job.activity.text.retract(&name);
+            }
+            json!(found.map(|value| json!({"value": value.value()})))
         }
-        Request::Keep { name, value } => {
-            json!({"value": job.once(&format!("own/{name}"), async { Ok(value) }).await?.0})
+        Request::Keep { name, value, within } => {
+            json!({"value": job.keep_checkpoint(&own_checkpoints(within), &own_checkpoint(&name), value).await?.value()})
         }
     })
 }

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::from_worker::{Call, Emit, Event, Used, Waiting};
 use super::to_worker::{self, Cache};
-use super::{calls, operations};
+use super::{calls, history, operations};
 use crate::agent::host::job::Job;
 use crate::protocol::{Outcome, TaskError, code};
 use crate::sync::lock;
@@ -160,9 +160,9 @@ impl Connection {
                 Some(Event::Misplaced(error)) => misplaced = Some((error, Instant::now() + MISPLACED_TIMEOUT)),
                 None => return Ok(None),
                 Some(Event::Progress(progress)) => job.report_progress(progress.fraction, &progress.note),
-                Some(Event::Emit(Emit { text, once })) => job.emit(&text, once),
-                Some(Event::Usage(Used { input_tokens, output_tokens, cost, once })) => {
-                    job.record_usage(input_tokens, output_tokens, cost, once);
+                Some(Event::Emit(Emit { text, within })) => job.emit(&calls::own_checkpoints(within), &text),
+                Some(Event::Usage(Used { input_tokens, output_tokens, cost, within })) => {
+                    job.record_usage(&calls::own_checkpoints(within), input_tokens, output_tokens, cost);
                 }
                 Some(Event::Call(Call { call, method, params })) if operations::is_operation(&method) => {
                     job.activity.operations.stop_waiting();
@@ -191,9 +191,10 @@ impl Connection {
                 // The host is stopping the worker, which may have cut this handler short. So the result is ignored, and
                 // the job runs again.
                 Some(Event::Ended(_)) if self.stuck.is_cancelled() => {}
-                Some(Event::Ended(ending)) => {
+                Some(Event::Ended(mut ending)) => {
                     self.finished_a_job.get_or_init(|| ());
-                    return Ok(Some(ending.into_outcome(job.contract.as_ref())));
+                    let turn = ending.take_turn();
+                    return Ok(Some(history::add_turn(job, ending.into_outcome(job.contract.as_ref()), turn).await));
                 }
             }
         }

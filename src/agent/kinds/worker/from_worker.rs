@@ -63,9 +63,9 @@ pub(super) struct Progress {
 #[derive(Debug, PartialEq, Deserialize)]
 pub(super) struct Emit {
     pub text: String,
-    /// Whether the work of a checkpoint has made it.
+    /// The checkpoints whose work has made it.
     #[serde(default)]
-    pub once: bool,
+    pub within: Vec<String>,
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -74,7 +74,7 @@ pub(super) struct Used {
     pub input_tokens: u64,
     pub output_tokens: u64,
     pub cost: Option<f64>,
-    pub once: bool,
+    pub within: Vec<String>,
 }
 
 /// The job can do nothing until one of these calls is answered.
@@ -106,6 +106,7 @@ pub(super) struct Finished {
     caveats: Vec<String>,
     partial: bool,
     changes: States,
+    turn: Option<Value>,
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -120,10 +121,15 @@ pub(super) struct Failed {
 }
 
 impl Ending {
+    /// Removes what a result adds to the agent's history.
+    pub fn take_turn(&mut self) -> Option<Value> {
+        if let Self::Result(finished) = self { finished.turn.take() } else { None }
+    }
+
     /// `contract` is that of the job's input.
     pub fn into_outcome(self, contract: Option<&ContractId>) -> Outcome {
         match self {
-            Self::Result(Finished { output, confidence, sources, caveats, partial, changes }) => Outcome {
+            Self::Result(Finished { output, confidence, sources, caveats, partial, changes, .. }) => Outcome {
                 status: if partial { Status::Partial } else { Status::Complete },
                 confidence: confidence.unwrap_or(1.0),
                 sources,
@@ -253,7 +259,8 @@ pub(super) fn parse(line: &[u8], is_cut: bool) -> Line {
         (Some("result"), Some(id)) => (
             id,
             Event::Ended(
-                parse_body(line, is_cut, &["output", "changes"]).map_or_else(Ending::Unreadable, Ending::Result),
+                parse_body(line, is_cut, &["output", "changes", "turn"])
+                    .map_or_else(Ending::Unreadable, Ending::Result),
             ),
         ),
         (Some("failure"), Some(id)) => {
@@ -329,7 +336,7 @@ mod tests {
             r#"{"type":"progress","id":1,"fraction":0.5,"note":"half"}"#,
             r#"{"type":"call","id":1,"call":2,"method":"talk","params":{"to":"eve","content":"hi"}}"#,
             r#"{"type":"waiting","id":1,"calls":[2,3]}"#,
-            r#"{"type":"emit","id":1,"text":"so","once":true}"#,
+            r#"{"type":"emit","id":1,"text":"so","within":["call"]}"#,
             r#"{"type":"usage","id":1,"input_tokens":1,"output_tokens":2,"cost":0.1}"#,
             r#"{"type":"result","id":1,"output":[1],"confidence":0.5,"sources":["a"],"changes":{"session_state":{"k":1}}}"#,
             r#"{"type":"failure","id":1,"class":"contract_violation","mismatches":[{"path":"$","expected":"a","actual":"b"}]}"#,

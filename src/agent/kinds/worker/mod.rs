@@ -8,12 +8,14 @@
 //! | `process` | one worker process and its pipes |
 //! | `connection` | the jobs that one worker process holds |
 //! | `calls` | what a worker may ask the host to do. A new method goes here. |
+//! | `history` | the turns that a worker keeps in a session |
 //! | `operations` | the calls that ask for an operation |
 //! | `from_worker`, `to_worker` | the lines of the protocol, in each direction |
 
 mod calls;
 mod connection;
 mod from_worker;
+mod history;
 mod isolation;
 mod operations;
 mod process;

@@ -34,6 +34,12 @@ enum Request {
         schema: Option<Value>,
         timeout: Option<Value>,
     },
+    Approve {
+        tool: String,
+        #[serde(default)]
+        arguments: Value,
+        schema: Option<Value>,
+    },
     First {
         of: Vec<Inner>,
     },
@@ -46,7 +52,7 @@ struct Inner {
 }
 
 pub(super) fn is_operation(method: &str) -> bool {
-    matches!(method, "call" | "sleep" | "wait_for" | "ask" | "first")
+    matches!(method, "call" | "sleep" | "wait_for" | "ask" | "approve" | "first")
 }
 
 /// Returns the operation's name, and what it asks for.
@@ -69,6 +75,12 @@ pub(super) fn parse(method: &str, params: Option<Value>) -> Result<(String, Acti
             show: Payload::new(show),
             schema: schema.map(Payload::new),
             timeout_ms: timeout.map(duration).transpose()?,
+        },
+        Request::Approve { tool, arguments, schema } => Action::Approve {
+            tool,
+            arguments: Payload::new(arguments),
+            schema: Payload::new(schema.unwrap_or_else(|| json!({}))),
+            doubt: None,
         },
         Request::First { of } => {
             let contender =
