@@ -89,12 +89,17 @@ class System:
         self._real_models = {name for name, script in models.items() if script is REAL}
         self._model_stubs: list[ModelStub] = []
         self._is_skipping = threading.Event()
+        self.skip_sleeps = skip_sleeps
+        self._has_run = False
         self._stack: contextlib.ExitStack | None = None
 
     def __enter__(self) -> "System":
         __tracebackhide__ = True
         if self._stack is not None:
             raise RuntimeError("this system is running already; call `muster.testing.system` for another")
+        if self._has_run:
+            self._reset()
+        self._has_run = True
         with contextlib.ExitStack() as stack:
             self._start(stack)
             self._stack = stack.pop_all()
@@ -244,7 +249,6 @@ class System:
         self._put_in_stubs(manifest, stack)
         file.write_text(manifests.as_toml(manifest), encoding="utf-8")
 
-        self._reset()
         self._log_before = ""
         self._server = Server(program, file, variables, temporary)
         stack.callback(self._server.stop)
@@ -343,7 +347,8 @@ class System:
 
     def _shown_log(self) -> str:
         """The end of the current test's part of the log, with the paths of the user's own files."""
-        log = self._server.log().removeprefix(self._log_before)
+        log = self._server.log()
+        log = log[len(os.path.commonprefix([log, self._log_before])) :]
         lines = log.replace(str(self._copy), str(self._original)).splitlines()
         if len(lines) > MAX_SHOWN_LINES:
             lines[:-MAX_SHOWN_LINES] = [f"({len(lines) - MAX_SHOWN_LINES} earlier lines are only in `log()`)"]
