@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import queue
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -41,6 +42,11 @@ config = { url = "${UNSET_URL}", fee = 0.5, note = "a \\"b\\"\\n\\u007f \U0001f6
 model = "default"
 instructions = "Replaced by a stub."
 calls = ["pay", "nap"]
+talks_to = ["listener"]
+
+[agents.listener]
+exec = ["cat"]
+talks_to = ["flow"]
 
 [agents.clerk]
 model = "default"
@@ -76,13 +82,19 @@ class Amount:
     amount: int
 
 
+heard: queue.Queue[str] = queue.Queue()
+listener = muster.agent(lambda task: None)
+listener.on_message(lambda task: heard.put(task.input.content))
+
+
 @pytest.fixture(scope="module")
 def running(tmp_path_factory: pytest.TempPathFactory) -> Iterator[System]:
     folder = tmp_path_factory.mktemp("shop")
     (folder / "muster.toml").write_text(MANIFEST)
     (folder / "contracts/amount").mkdir(parents=True)
     (folder / "contracts/amount/1.0.0.json").write_text(json.dumps(CONTRACT))
-    with system(folder, {"pay": {"amount": 1}, "flow": "flowed"}, models={"default": []}) as shop:
+    stubs = {"pay": {"amount": 1}, "flow": "flowed", "listener": listener}
+    with system(folder, stubs, models={"default": []}) as shop:
         yield shop
 
 
@@ -157,7 +169,7 @@ def test_a_wrong_stub_is_refused(shop: System) -> None:
         shop.stubs["pay"].set(undecorated)
     with pytest.raises(TypeError, match="one argument"):
         shop.stubs["pay"].set(lambda: 1)
-    with pytest.raises(KeyError, match=r"`clerk` is not among the stubs \(pay, flow\)"):
+    with pytest.raises(KeyError, match=r"`clerk` is not among the stubs \(pay, flow, listener\)"):
         shop.stubs["clerk"]
     with pytest.raises(TypeError, match=r"\.set\("):
         shop.stubs["pay"] = 1
@@ -176,6 +188,33 @@ def test_stubs_run_side_by_side_and_take_large_values(shop: System) -> None:
     texts = [str(number) * (2_000_000 if number == 3 else 1) for number in range(8)]
     runs = [shop.client.start("flow", text) for text in texts]
     assert [shop.until_done(run) for run in runs] == texts
+
+
+def test_a_stub_gets_messages(shop: System) -> None:
+    shop.stubs["flow"].set(muster.agent(lambda task: task.talk("listener", "Psst.").content))
+    shop.run("flow", None)
+    assert heard.get(timeout=60) == "Psst."
+    assert shop.stubs["listener"].calls == []
+    with pytest.raises(TypeError, match="first stub for `pay`"):
+        shop.stubs["pay"].set(listener)
+
+
+def test_a_stub_that_hangs_does_not_harm_the_next_test(shop: System) -> None:
+    has_begun, may_end = threading.Event(), threading.Event()
+
+    def hang(_: Any) -> None:
+        has_begun.set()
+        may_end.wait()
+        raise ValueError("too late")
+
+    shop.stubs["flow"].set(hang)
+    shop.client.start("flow", 1)
+    assert has_begun.wait(60)
+    assert shop._prepare_for_next_test()
+    assert shop.run("flow", 2) == "flowed"
+    may_end.set()
+    assert shop.run("flow", 3) == "flowed"
+    assert shop.stubs["flow"].calls == [2, 3]
 
 
 @muster.agent
@@ -235,6 +274,7 @@ def test_a_model_calls_tools_streams_and_is_priced(shop: System) -> None:
     model.set([[ToolCall("pay", Amount(3)), ToolCall("pay", {"amount": 4})], lambda request: f"Got {request.text}"])
     run = shop.client.start("clerk", "Pay twice.")
     answer = shop.until_done(run)
+    assert "".join(run.tokens()) == answer
     assert json.loads(answer.removeprefix("Got ")) == {"amount": 1}
     assert sorted(call["amount"] for call in shop.stubs["pay"].calls) == [3, 4]
     assert sorted(model.requests[0].tools) == ["ask", "pay"]
