@@ -99,7 +99,9 @@ class Server:
 
     def exits(self) -> list[str]:
         """The name of each program that has exited unasked, as often as it has."""
-        return re.findall(r"^muster +\| ([\w-]+)(?:\.\d+)? (?:exited|was ended|d(?:id|oes) not start)", self.log(), re.M)
+        return re.findall(
+            r"^muster +\| ([\w-]+)(?:\.\d+)? (?:exited|was ended|d(?:id|oes) not start)", self.log(), re.M
+        )
 
     def stop(self) -> None:
         assert self.guard.stdin is not None
