@@ -6,18 +6,29 @@ browsers never reach it, and these routes decide what a customer may see and do.
 
 import logging
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 from uuid import UUID
 
 from fastapi import Cookie, Depends, FastAPI, HTTPException, Request
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from fastapi.staticfiles import StaticFiles
-from muster.client import ClientError, Conflict, InvalidRequest, NotFound, ProgressEvent, Report, ResetEvent
 from pydantic import BaseModel, Field
 
 import muster
+from muster.client import (
+    ClientError,
+    Conflict,
+    InvalidRequest,
+    NotFound,
+    ProgressEvent,
+    Report,
+    ResetEvent,
+    Unavailable,
+)
 
 NO_MUSTER = "Muster does not answer. Start `muster dev`. If it is not on port 7700, give this app its MUSTER_URL."
 NO_DESK = "The desk is not running. If it has no model yet, copy .env.example to .env, and set MUSTER_MODEL there."
@@ -103,16 +114,18 @@ async def turn(report: OwnRun) -> dict[str, Any]:
 async def events(report: OwnRun) -> AsyncIterator[ServerSentEvent]:
     """Streams the desk's text from its start, and the turn whenever that changes."""
     run, shown = client.run(report.run_id), None
-    async for event in run.events():
-        if isinstance(event, ProgressEvent):
-            if event.agent == "desk" and event.chunk:
-                yield ServerSentEvent(event="text", data=event.chunk)
-        elif isinstance(event, ResetEvent):
-            if event.agent == "desk":
-                yield ServerSentEvent(event="reset", data={})
-        elif (latest := as_turn(await run.report())) != shown:
-            shown = latest
-            yield ServerSentEvent(event="turn", data=latest)
+    # If Muster is away for long, the stream ends, and the browser opens another.
+    with suppress(Unavailable):
+        async for event in run.events():
+            if isinstance(event, ProgressEvent):
+                if event.agent == "desk" and event.chunk:
+                    yield ServerSentEvent(event="text", data=event.chunk)
+            elif isinstance(event, ResetEvent):
+                if event.agent == "desk":
+                    yield ServerSentEvent(event="reset", data={})
+            elif (latest := as_turn(await run.report())) != shown:
+                shown = latest
+                yield ServerSentEvent(event="turn", data=latest)
 
 
 def as_turn(report: Report) -> dict[str, Any]:
@@ -146,10 +159,11 @@ def note(report: Report) -> str:
 
 
 @app.exception_handler(ClientError)
-async def explain(_: Request, error: ClientError) -> JSONResponse:
-    logging.warning("%s", error)
-    if isinstance(error, InvalidRequest | Conflict):
-        return JSONResponse({"detail": "That was not accepted."}, error.status or 400)
+@app.exception_handler(RequestValidationError)
+async def explain(_: Request, error: Exception) -> JSONResponse:
+    logging.warning("%.300r", error)
+    if isinstance(error, RequestValidationError | InvalidRequest | Conflict):
+        return JSONResponse({"detail": "That was not accepted."}, 400)
     return JSONResponse({"detail": NO_MUSTER}, 503)
 
 

@@ -9,9 +9,9 @@ from uuid import uuid4
 import app
 import pytest
 from fastapi.testclient import TestClient
-from muster.client import RunFailed
 
 import muster.testing
+from muster.client import RunFailed
 from muster.testing import ToolCall
 
 system = muster.testing.system(Path(__file__).parent, models={"default": []}).fixture("module")
@@ -145,6 +145,19 @@ def test_a_message_waits_for_the_one_before_and_sees_it(system, browser):
     assert system.until_done(second) == "You are welcome."
     seen = [message["content"] for message in system.models["default"].requests[-1].messages]
     assert seen[-2:] == ["It is paid.", "Thanks!"]
+
+
+def test_a_message_that_is_sent_twice_is_one_run(system, browser):
+    system.models["default"].set(["Hello."])
+    message = {"id": str(uuid4()), "text": "Hello."}
+    [run_id] = {browser.post("/api/turns", json=message).json()["id"] for _ in range(2)}
+    assert system.until_done(system.client.run(run_id)) == "Hello."
+
+
+@pytest.mark.parametrize("text", ["", "x" * 4001, "\ud800", 5], ids=["empty", "long", "not unicode", "a number"])
+def test_a_bad_message_is_refused(browser, text):
+    content = json.dumps({"id": str(uuid4()), "text": text})
+    assert browser.post("/api/turns", content=content, headers={"Content-Type": "application/json"}).status_code == 400
 
 
 def test_a_follow_up_comes_48_hours_after_the_last_message(system, browser):

@@ -11,6 +11,10 @@ function element(tag, className, textContent = "", onclick = null) {
   return Object.assign(document.createElement(tag), { className, textContent, onclick });
 }
 
+// `crypto.randomUUID` exists only under HTTPS and on localhost.
+const randomId = () =>
+  [...crypto.getRandomValues(new Uint8Array(16))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
+
 async function api(path, body) {
   const post = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
   const response = await fetch(`api/${path}`, body ? post : {});
@@ -93,8 +97,9 @@ document.querySelector("form").onsubmit = async (event) => {
   const text = input.value.trim();
   if (!text) return;
   // A message keeps its id until it is accepted, so sending it again cannot start a second run.
-  if (unsent?.text !== text) unsent = { id: crypto.randomUUID(), text };
+  if (unsent?.text !== text) unsent = { id: randomId(), text };
   input.value = "";
+  chat.parentElement.scrollTop = 0;
   if (await (asking() ? answer(asking(), text) : act("turns", unsent))) unsent = null;
   else input.value ||= text;
 };
