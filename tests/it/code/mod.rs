@@ -6,6 +6,7 @@ mod calls;
 mod crashes;
 mod deploys;
 mod reports;
+mod streams;
 mod suspension;
 mod trial;
 

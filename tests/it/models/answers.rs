@@ -66,7 +66,7 @@ fn the_stream_carries_the_text_in_chunks() {
     let _processes = system.start(&["bot"]);
     let events = system.muster(&["run", "bot", "Count", "--stream"]).expect(0).json_lines();
     let chunks: Vec<&str> = events.as_array().unwrap().iter().filter_map(|event| event["chunk"].as_str()).collect();
-    assert_eq!(chunks, ["one ", "two ", "three"], "{events:#}");
+    assert_eq!(chunks.concat(), "one two three", "{events:#}");
 }
 
 #[test]

@@ -7,7 +7,7 @@ mod keys;
 mod limits;
 mod memory;
 mod priority;
-mod store;
+pub mod store;
 
 use serde_json::Value;
 

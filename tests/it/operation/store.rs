@@ -13,7 +13,7 @@ use crate::support::{Process, System, assert_has, completed, each, eventually};
 const LATE: &str = "workflows.late = { deadline = '2s', steps = [{ id = 'a', agent = 'worker', approve = 'before' }] }";
 
 /// Stops the broker, does something to its data, and starts it again.
-fn with_broker_stopped(system: &mut System, script: &str) {
+pub fn with_broker_stopped(system: &mut System, script: &str) {
     system.broker().signal(rustix::process::Signal::INT);
     system.broker().await_log("Server Exiting");
     system.kill_broker();
@@ -21,8 +21,8 @@ fn with_broker_stopped(system: &mut System, script: &str) {
     system.start_broker(&[]);
 }
 
-const BACK_UP: &str = "cp -a broker copy";
-const RESTORE: &str = "rm -r broker && cp -a copy broker";
+pub const BACK_UP: &str = "cp -a broker copy";
+pub const RESTORE: &str = "rm -r broker && cp -a copy broker";
 
 fn await_failure(system: &System, run: &str) -> serde_json::Value {
     eventually("the run has failed", || Some(system.show(run)).filter(|report| report["status"] == "failed"))

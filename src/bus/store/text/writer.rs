@@ -24,8 +24,9 @@ pub(crate) struct TextWriter<'a> {
     bus: &'a Bus,
     address: &'a Address,
     text: &'a OutgoingText,
-    /// Whether an earlier start may have left text. That is dropped even if this start makes none.
-    must_check: bool,
+    /// The `Link::since` of the connection on which the subject was last known to be as this start has left it. Even
+    /// without a write, the writer must notice an earlier start's text, and its own that a restored broker has lost.
+    checked_on: Option<Instant>,
     /// False once the broker has turned out to store no text, which is then only sent live.
     can_store: bool,
     next_write: Instant,
@@ -41,7 +42,8 @@ enum Written {
 
 impl<'a> TextWriter<'a> {
     pub fn new(bus: &'a Bus, address: &'a Address, text: &'a OutgoingText, is_first_start: bool) -> Self {
-        Self { bus, address, text, must_check: !is_first_start, can_store: true, next_write: Instant::now() }
+        let checked_on = is_first_start.then(|| bus.link().since);
+        Self { bus, address, text, checked_on, can_store: true, next_write: Instant::now() }
     }
 
     /// Waits for text and stores it. Returns the frames that announce it, or `None` when there will be no more.
@@ -49,15 +51,13 @@ impl<'a> TextWriter<'a> {
     /// The frames repeat the text, for watchers of the first release, which read no batches.
     pub async fn store_next(&mut self) -> Option<Vec<Progress>> {
         loop {
-            if std::mem::take(&mut self.must_check)
-                && let Some(last) = self.persevere(|| self.last()).await
-            {
-                let sequence = last.map_or(0, |raw| raw.sequence);
-                if sequence != self.text.sequence() {
-                    self.text.replace_after(sequence);
+            self.check_subject().await;
+            let Some(batch) = self.next_batch().await else {
+                if self.is_checked() || self.text.sequence() == 0 {
+                    return None;
                 }
-            }
-            let batch = self.next_batch().await?;
+                continue;
+            };
             let written = if self.can_store { self.persevere(|| self.write(&batch)).await } else { None };
             self.can_store = written.is_some();
             match written {
@@ -66,6 +66,28 @@ impl<'a> TextWriter<'a> {
                 Some(Written::Stored) | None => return Some(announcements(&batch.text, self.can_store)),
             }
         }
+    }
+
+    fn is_checked(&self) -> bool {
+        !self.can_store || self.checked_on == Some(self.bus.link().since)
+    }
+
+    async fn check_subject(&mut self) {
+        if self.is_checked() {
+            return;
+        }
+        self.checked_on = Some(self.bus.link().since);
+        let last = self.persevere(|| self.last()).await;
+        self.can_store = last.is_some();
+        let sequence = last.flatten().map_or(0, |raw| raw.sequence);
+        if self.can_store && sequence != self.text.sequence() && !self.is_superseded().await {
+            self.text.replace_after(sequence);
+        }
+    }
+
+    async fn is_superseded(&self) -> bool {
+        let read = || self.bus.results().get(self.bus.identity(), self.address);
+        matches!(retry_forever("look for a result", read).await, Ok(Some(_)))
     }
 
     async fn next_batch(&mut self) -> Option<Batch> {
@@ -117,7 +139,7 @@ impl<'a> TextWriter<'a> {
             // An earlier try was stored, and its answer was lost.
             self.text.confirm(sequence);
             Ok(Written::Stored)
-        } else if self.bus.results().get(self.bus.identity(), self.address).await?.is_some() {
+        } else if self.is_superseded().await {
             Ok(Written::Superseded)
         } else {
             self.text.replace_after(sequence);
