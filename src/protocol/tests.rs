@@ -52,6 +52,7 @@ fn samples() -> Vec<Frame> {
     };
     let answer = Answer {
         wait: 0,
+        key: None,
         ruling: Ruling::Reject,
         by: "editor".to_owned(),
         reason: Some("too long".to_owned()),

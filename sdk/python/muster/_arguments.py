@@ -59,7 +59,8 @@ def shape_of_record(kind: type) -> Shape | None:
 def shape_of(name: str, of: Any) -> Shape:
     try:
         return cached_shape(of, repr(of)) if is_hashable(of) else Shape(of)
-    except (TypeError, NameError) as error:
+    except Exception as error:
+        # Pydantic has its own kinds of error for a type that it does not know.
         raise invalid(name, f"its `of` cannot be used: {error}") from None
 
 

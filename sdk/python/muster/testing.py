@@ -66,6 +66,7 @@ class Trial:
     steps: Json = field(default_factory=dict)
     revision: Json | None = None
     team: Team | None = None
+    session_id: str | None = None
     session_state: Json = field(default_factory=dict)
     team_session_state: Json = field(default_factory=dict)
     workflow_session_state: Json = field(default_factory=dict)
@@ -149,8 +150,8 @@ class Trial:
             self._journal, self.chunks, self.usage = Journal(), [], Usage()
         self._journal.begin_attempt(self.answers, self.targets)
         self.operations = self._journal.asked
-        start = {key: getattr(self, key) for key in ("config", "steps", "revision", "team", *STATES)}
-        start |= {"type": kind, "id": 1, "input": input, "request": input, "attempt": attempt, "session_id": None}
+        start = {key: getattr(self, key) for key in ("config", "steps", "revision", "team", "session_id", *STATES)}
+        start |= {"type": kind, "id": 1, "input": input, "request": input, "attempt": attempt}
         start |= {"task_id": f"task-{self._tasks}", "run_id": "test", "traceparent": f"00-{'1' * 32}-{'1' * 16}-00"}
         job, handler = Job(json.loads(encode(start)), handle_line), self.agent._handlers[kind]
         if handler.is_async:

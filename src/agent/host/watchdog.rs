@@ -56,6 +56,9 @@ pub(super) async fn run_with_watchdog(
         if outcome.is_none_or(|outcome| outcome.error.is_none()) {
             activity.text.retract_unfinished();
         }
+        if outcome.is_some_and(|outcome| outcome.error.is_none()) {
+            activity.text.retract_unreplayed();
+        }
         activity.text.close();
         ended.notify_one();
     };

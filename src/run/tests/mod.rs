@@ -60,6 +60,7 @@ fn failed(why: &str) -> Outcome {
 fn answer(ruling: Ruling, reason: &str, payload: Option<Value>) -> Answer {
     Answer {
         wait: 0,
+        key: None,
         ruling,
         by: "editor".to_owned(),
         reason: Some(reason.to_owned()),

@@ -127,6 +127,17 @@ impl OutgoingText {
         });
     }
 
+    /// Takes back what an earlier start has sent and this one has not made, as after a deploy. Call it once the handler
+    /// has returned, since until then a branch may still replay that.
+    pub fn retract_unreplayed(&self) {
+        self.change(|state| {
+            let has_all_chunks = state.sent.chunks.iter().all(|(key, count)| state.repeats.get(key) == Some(count));
+            if !has_all_chunks || state.sent.checkpoints.len() != state.settled.len() {
+                state.start_over();
+            }
+        });
+    }
+
     /// Makes sure that the text of a finished checkpoint is there, and only once.
     pub fn settle(&self, within: &Within, name: &str, text: &str) {
         self.change(|state| {
@@ -312,7 +323,19 @@ mod tests {
         let second = resumed(&first);
         second.settle(&within(&[]), "call", "said ");
         ["b ", "b ", "é🙂🙂 ", "b "].iter().for_each(|chunk| second.emit(&within(&[]), chunk));
+        second.retract_unreplayed();
         assert_eq!((deliver(&second, &mut watcher), &*watcher), (0, "é🙂🙂 b b said b "));
+    }
+
+    #[test]
+    fn a_replay_that_says_something_else_ends_with_only_that() {
+        let (first, mut watcher) = (OutgoingText::default(), String::new());
+        first.emit(&within(&[]), "at noon");
+        deliver(&first, &mut watcher);
+        let second = resumed(&first);
+        second.emit(&within(&[]), "at night");
+        second.retract_unreplayed();
+        assert_eq!((deliver(&second, &mut watcher), &*watcher), (1, "at night"));
     }
 
     #[test]
