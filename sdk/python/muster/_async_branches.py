@@ -7,7 +7,16 @@ import weakref
 from contextvars import Context
 from typing import Any
 
-from ._async_waits import Futures, has_callback, innermost_frame, joined, own_primitive, parts, socket_handles
+from ._async_waits import (
+    Futures,
+    frames,
+    has_callback,
+    is_frameworks_wait,
+    joined,
+    own_primitive,
+    parts,
+    socket_handles,
+)
 from ._branches import FIRST_POLL, LAST_POLL, PAUSE_PER_OPERATION, Branches, owner
 from ._job import Job
 from ._values import CallFailed, Json
@@ -149,7 +158,10 @@ class AsyncBranches(Branches):
         """What the task awaits, apart from operations and the job's other tasks."""
         if waiter in self.operations or waiter in self.tasks:
             return []
-        frame = innermost_frame(task)
+        chain = frames(task)
+        if is_frameworks_wait(chain, self):
+            return []
+        frame = chain[-1] if chain else None
         if (primitive := own_primitive(frame, self)) is not None:
             if not isinstance(primitive, asyncio.Lock | asyncio.Semaphore):
                 self.listeners.add(task)

@@ -36,7 +36,7 @@ def track_primitives() -> None:
             maker = sys._getframe(1)
             while maker.f_back and is_in(maker, "asyncio.", __name__):
                 maker = maker.f_back
-            if branches.is_authors(maker):
+            if branches.is_authors(maker) or branches.is_frameworks(maker):
                 self._muster_owner = branches.job.start["id"]
 
         kind.__init__ = init
@@ -49,13 +49,16 @@ def is_in(frame: FrameType, *modules: str) -> bool:
     return str(frame.f_globals.get("__name__")).startswith(modules)
 
 
-def innermost_frame(task: asyncio.Task[Any]) -> FrameType | None:
-    frame: FrameType | None = None
+def frames(task: asyncio.Task[Any]) -> list[FrameType]:
+    """From the task's own coroutine to the one that waits."""
+    found: list[FrameType] = []
     awaited: Any = task.get_coro()
     while awaited is not None:
         for kind, link in (("cr", "cr_await"), ("ag", "ag_await"), ("gi", "gi_yieldfrom")):
             if hasattr(awaited, link):
-                frame, awaited = getattr(awaited, f"{kind}_frame"), getattr(awaited, link)
+                if frame := getattr(awaited, f"{kind}_frame"):
+                    found.append(frame)
+                awaited = getattr(awaited, link)
                 break
         else:
             # The wrappers that `__anext__` and `__await__` return have no attribute for what they wrap.
@@ -63,7 +66,15 @@ def innermost_frame(task: asyncio.Task[Any]) -> FrameType | None:
                 each for each in gc.get_referents(awaited) if hasattr(each, "ag_await") or hasattr(each, "cr_await")
             )
             awaited = next(wrapped, None)
-    return frame
+    return found
+
+
+def is_frameworks_wait(chain: list[FrameType], branches: Branches) -> bool:
+    """Whether it is a framework's code that awaits a future, a lock, an event or a queue."""
+    if chain and is_in(chain[-1], "asyncio.locks", "asyncio.queues"):
+        # This keeps `anyio.to_thread`, behind which a thread is at work.
+        chain = [frame for frame in chain if not is_in(frame, "asyncio.", "anyio._", "anyio.streams")]
+    return bool(chain) and branches.is_frameworks(chain[-1])
 
 
 def own_primitive(frame: FrameType | None, branches: Branches) -> object | None:

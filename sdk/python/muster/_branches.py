@@ -60,6 +60,8 @@ class Branches:
         self.changes = 0
         """Counts new branches and new waits, so that a look at the threads can tell that it is out of date."""
         self.has_operations = False
+        self.frameworks: tuple[str, ...] = ()
+        """Packages that do no I/O of their own, so that whatever they await stands for another branch of the job."""
 
     @contextlib.contextmanager
     def entered(self, *, within: tuple[str, ...] = ()) -> Iterator[None]:
@@ -91,6 +93,9 @@ class Branches:
         file = str(frame.f_globals.get("__file__"))
         is_installed = "site-packages" in file or "dist-packages" in file
         return not (is_installed or package == "muster" or package in sys.stdlib_module_names)
+
+    def is_frameworks(self, frame: FrameType) -> bool:
+        return str(frame.f_globals.get("__name__")).partition(".")[0] in self.frameworks
 
     def say_waiting(self, calls: list[int]) -> None:
         """With no calls, this withdraws an earlier line."""
