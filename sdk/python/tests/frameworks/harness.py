@@ -31,7 +31,7 @@ def worker(module: str, *arguments: str) -> str:
 
 @contextlib.contextmanager
 def served(folder: Path, tables: str, *started: str, **variables: str) -> Iterator["Served"]:
-    """A system with these tables in its manifest. Give `replicas = 0` to the agents in `started`, which a test kills."""
+    """A system with these tables in its manifest. The agents in `started` can be killed, and need `replicas = 0`."""
     system = Served(folder)
     system.env["PYTHONPATH"] += os.pathsep + str(Path(__file__).parents[1])
     system.env |= variables

@@ -1,0 +1,9 @@
+"""Serves a Pydantic AI agent. See docs/guides/pydantic-ai.md."""
+
+from .._versions import require
+
+require("pydantic-ai-slim", extra="pydantic-ai", oldest=(2, 82), below=(3,))
+
+from ._agent import agent  # noqa: E402
+
+__all__ = ["agent"]
