@@ -102,7 +102,7 @@ impl Launcher {
             }
             !line.contains("[INF]")
         };
-        let mut server = CapturedProcess::start(command, "broker", &self.output, should_show).map_err(|error| {
+        let mut server = CapturedProcess::start(command, "broker", &self.output, "", should_show).map_err(|error| {
             Error::broker(format!("cannot start {}: {error}", self.server.display()))
                 .help("set NATS_SERVER_BIN to a working nats-server")
         })?;

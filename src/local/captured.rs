@@ -1,6 +1,6 @@
 //! A child process whose output is captured and passed to the merged output.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::io;
 use std::process::ExitStatus;
 use std::time::Duration;
@@ -19,7 +19,8 @@ use crate::text::printable;
 
 /// Longer lines are split, so that output with no line ends cannot fill the memory.
 const MAX_LINE_BYTES: u64 = 8192;
-const LINES_KEPT: usize = 20;
+/// This is enough for a usual traceback.
+const LINES_KEPT: usize = 100;
 /// How long to wait for the pipe to close after the process has ended. A daemon that the process started may keep it
 /// open.
 const OUTPUT_TIMEOUT: Duration = Duration::from_millis(500);
@@ -34,10 +35,14 @@ pub(super) struct CapturedProcess {
 
 impl CapturedProcess {
     /// `should_show` is called with each line of output, and decides whether the line is shown and kept.
+    ///
+    /// `shown_before` is the output of an earlier start that failed. Lines are held back for as long as they only repeat
+    /// it, so that the same failure is not shown twice.
     pub(super) fn start(
         mut command: Command,
         label: &str,
         output: &MergedOutput,
+        shown_before: &str,
         mut should_show: impl FnMut(&str) -> bool + Send + 'static,
     ) -> io::Result<Self> {
         // One pipe for both streams keeps their lines in order.
@@ -47,7 +52,9 @@ impl CapturedProcess {
         let (tail_sender, tail) = watch::channel(VecDeque::new());
         let label = label.to_owned();
         let output = output.clone();
+        let mut shown_before: HashSet<String> = shown_before.lines().map(str::to_owned).collect();
         let reader = tokio::spawn(async move {
+            let mut held = Vec::new();
             let mut bytes = Vec::new();
             while let Ok(1..) = (&mut pipe_reader).take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes).await {
                 let line = printable(&console::strip_ansi_codes(String::from_utf8_lossy(&bytes).trim_end()));
@@ -59,7 +66,14 @@ impl CapturedProcess {
                         }
                         tail.push_back(line.clone());
                     });
-                    output.line(&label, line).await;
+                    let is_repeat = shown_before.contains(&line) && held.len() < LINES_KEPT;
+                    held.push(line);
+                    if !is_repeat {
+                        shown_before.clear();
+                        for line in held.drain(..) {
+                            output.line(&label, line).await;
+                        }
+                    }
                 }
             }
         });

@@ -66,7 +66,7 @@ impl Attachment {
         self.channel = None;
         let who = if self.dev { "`muster dev`" } else { "the local supervisor" };
         let last_lines = format!("{who} has stopped, and the broker and the agents with it");
-        ProgramExit { label: ProgramExit::SUPERVISOR.into(), code: None, last_lines }
+        ProgramExit { label: ProgramExit::SUPERVISOR.into(), code: None, last_lines, waits_for_edit: false }
     }
 }
 

@@ -6,6 +6,7 @@
 //! - `client` is the side of a command: [`attach`] joins the supervisor, or starts one.
 //! - `supervisor` is the other side. It serves each client in a `connection`, and `protocol` has their messages.
 //! - `broker` and `programs` keep the supervisor's child processes running, with `captured`, `backoff` and `shutdown`.
+//! - `reload` decides when `muster dev` acts on an edit, and `debugger` lends its terminal to a worker.
 //! - `output` merges what those processes print, and `state_dir` has the files in `.muster/`.
 //! - `find` locates programs, and `install` locates nats-server, or gets it with `apt`.
 //!
@@ -17,11 +18,13 @@ mod broker;
 mod captured;
 mod client;
 mod connection;
+mod debugger;
 mod find;
 mod install;
 mod output;
 mod programs;
 mod protocol;
+mod reload;
 mod shutdown;
 mod state_dir;
 mod supervisor;
@@ -33,4 +36,4 @@ pub(crate) use self::client::{Attachment, attach, dev_is_running};
 pub(crate) use self::find::find_program;
 pub(crate) use self::install::nats_server;
 pub(crate) use self::supervisor::{BROKER_RESTART_TIMEOUT, supervise};
-pub(crate) use self::types::{Mode, Need, Program, ProgramExit, ProgramSet};
+pub(crate) use self::types::{Mode, Need, Program, ProgramExit};

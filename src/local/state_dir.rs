@@ -83,19 +83,23 @@ impl StateDir {
         let _ = fs::remove_file(self.path.join("broker.url"));
     }
 
-    /// Binds the socket. Only the holder of the supervisor's lock may call this, because it replaces any socket that a
-    /// killed supervisor has left.
     pub(super) fn listen(&self) -> io::Result<UnixListener> {
-        self.remove_socket();
-        let (path, _link) = self.socket_address()?;
+        self.listen_at(SOCKET).map(|(listener, ..)| listener)
+    }
+
+    /// Binds a socket, and also returns its [address](Self::socket_address). Only the holder of the supervisor's lock
+    /// may call this, because it replaces any socket that an earlier supervisor has left.
+    pub(super) fn listen_at(&self, name: &str) -> io::Result<(UnixListener, PathBuf, Option<TempDir>)> {
+        let _ = fs::remove_file(self.path.join(name));
+        let (path, link) = self.socket_address(name)?;
         let listener = UnixListener::bind(&path)?;
-        fs::set_permissions(path, Permissions::from_mode(0o600))?;
-        Ok(listener)
+        fs::set_permissions(&path, Permissions::from_mode(0o600))?;
+        Ok((listener, path, link))
     }
 
     pub(super) async fn connect(&self) -> io::Result<UnixStream> {
         fs::symlink_metadata(self.path.join(SOCKET))?;
-        let (path, _link) = self.socket_address()?;
+        let (path, _link) = self.socket_address(SOCKET)?;
         UnixStream::connect(path).await
     }
 
@@ -103,20 +107,20 @@ impl StateDir {
         let _ = fs::remove_file(self.path.join(SOCKET));
     }
 
-    /// Returns a path to the socket that is short enough for the system. If the real path is too long, it goes through
+    /// Returns a path to a socket that is short enough for the system. If the real path is too long, it goes through
     /// a link in a temporary folder, which the caller must keep until it has bound or connected.
-    fn socket_address(&self) -> io::Result<(PathBuf, Option<TempDir>)> {
-        let direct = self.path.join(SOCKET);
+    fn socket_address(&self, name: &str) -> io::Result<(PathBuf, Option<TempDir>)> {
+        let direct = self.path.join(name);
         if direct.as_os_str().len() <= MAX_SOCKET_PATH_BYTES {
             return Ok((direct, None));
         }
         let folder = match tempfile::tempdir() {
-            Ok(folder) if folder.path().join("m").join(SOCKET).as_os_str().len() <= MAX_SOCKET_PATH_BYTES => folder,
+            Ok(folder) if folder.path().join("m").join(name).as_os_str().len() <= MAX_SOCKET_PATH_BYTES => folder,
             _ => tempfile::tempdir_in("/tmp")?,
         };
         let link = folder.path().join("m");
         symlink(&self.path, &link)?;
-        Ok((link.join(SOCKET), Some(folder)))
+        Ok((link.join(name), Some(folder)))
     }
 }
 

@@ -6,22 +6,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::UnixListener;
-use tokio::sync::{broadcast, mpsc};
+use tokio::sync::{broadcast, mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::broker::Broker;
-use super::connection::{ClientEvent, PendingUrl, serve_client};
+use super::connection::{Admission, ClientEvent, serve_client};
+use super::debugger::Debugger;
 use super::output::{MergedOutput, print_notice};
 use super::programs::{Context, ProgramManager};
 use super::protocol::{Channel, Notice};
+use super::reload::Reloader;
 use super::shutdown::Shutdown;
 use super::state_dir::{POLL_INTERVAL, StateDir};
-use super::types::{Mode, Need, ProgramSet};
+use super::types::{Mode, Need, Program};
 use crate::error::Error;
 
-/// How often `muster dev` looks for changes to the project.
-const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 /// How long an on-demand supervisor waits for its first client, which may have been killed before it connected.
 const FIRST_CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a new client waits for the programs of an earlier version of the project to exit.
@@ -30,17 +30,19 @@ const HANDOVER_TIMEOUT: Duration = Duration::from_secs(3);
 pub(crate) const BROKER_RESTART_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Reads the project as it is now. It may block.
-pub(super) type ProgramLoader = Arc<dyn Fn() -> Result<ProgramSet, Error> + Send + Sync>;
+pub(super) type ProgramLoader = Arc<dyn Fn() -> Result<Vec<Program>, Error> + Send + Sync>;
 
-/// Supervises the project until a signal comes or, on demand, until the last client is gone.
+/// Supervises the project until a signal comes or, on demand, until the last client is gone. `debugged` is the label
+/// of a program that may use the terminal.
 ///
 /// The process should exit when this returns, since the last client waits for that.
 pub(crate) async fn supervise(
     root: &Path,
     mode: Mode,
-    load_programs: impl Fn() -> Result<ProgramSet, Error> + Send + Sync + 'static,
+    debugged: Option<&str>,
+    load_programs: impl Fn() -> Result<Vec<Program>, Error> + Send + Sync + 'static,
 ) -> Result<(), Error> {
-    let last_client = serve(root, mode, Arc::new(load_programs), Shutdown::on_signals()?).await?;
+    let last_client = serve(root, mode, debugged, Arc::new(load_programs), Shutdown::on_signals()?).await?;
     // The socket is left for the kernel to close, which tells the client that this process has exited too.
     std::mem::forget(last_client);
     Ok(())
@@ -51,6 +53,7 @@ pub(crate) async fn supervise(
 pub(super) async fn serve(
     root: &Path,
     mode: Mode,
+    debugged: Option<&str>,
     load_programs: ProgramLoader,
     shutdown: Shutdown,
 ) -> Result<Option<Channel>, Error> {
@@ -70,7 +73,17 @@ pub(super) async fn serve(
         Mode::OnDemand => MergedOutput::to_file(&state)?,
     };
     let listener = state.listen().map_err(|error| state.io_error(error))?;
-    let context = Context { root: state.root.clone(), mode, output, exits: broadcast::Sender::new(64) };
+    // It outlives the programs, because a worker whose debugger is gone would fail its task.
+    let debugger = debugged.map(|label| Debugger::start(&state, label, &output));
+    let debugger = debugger.transpose().map_err(|error| state.io_error(error))?;
+    let context = Context {
+        root: state.root.clone(),
+        mode,
+        output,
+        exits: broadcast::Sender::new(64),
+        retries: watch::Sender::new(()),
+        debugged: debugged.map(str::to_owned).zip(debugger.as_ref().map(|debugger| debugger.address.clone())),
+    };
     let programs = ProgramManager::new(context.clone(), shutdown.clone());
     let mut supervisor = Supervisor {
         state,
@@ -143,12 +156,10 @@ impl Supervisor {
         if dev {
             self.ensure_running(Need::Everything).await?;
         }
-        let mut reload = interval(RELOAD_INTERVAL);
-        reload.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        reload.reset();
+        let mut reloader = Reloader::new();
+        let mut reload_at = Instant::now() + reloader.pause;
         let first_client_deadline = Instant::now() + FIRST_CLIENT_TIMEOUT;
         let mut clients = 0_usize;
-        let mut last_error = None;
         loop {
             tokio::select! {
                 Some(event) = events.recv() => match event {
@@ -163,21 +174,31 @@ impl Supervisor {
                         }
                     }
                 },
-                _ = reload.tick(), if dev => {
-                    let latest = self.ensure_running(Need::Everything).await.err().map(|error| error.to_string());
-                    if let Some(text) = latest.as_ref().filter(|_| latest != last_error) {
-                        self.context.output.note(format!("{text}\nthe programs stay as they are until that is fixed"));
-                    }
-                    last_error = latest;
+                () = sleep_until(reload_at), if dev => {
+                    self.reload(&mut reloader).await;
+                    reload_at = Instant::now() + reloader.pause;
                 }
                 () = sleep_until(first_client_deadline), if clients == 0 && !dev => return Ok(None),
             }
         }
     }
 
+    /// Reads the project, and acts on an edit once that is complete.
+    async fn reload(&mut self, reloader: &mut Reloader) {
+        let started_at = Instant::now();
+        let reading = load_in_background(self.load_programs.clone()).await.map_err(|error| error.to_string());
+        match (reloader.settled(reading, started_at.elapsed()), &self.broker) {
+            (Some(Ok(programs)), Some(broker)) => self.programs.update(programs, &broker.url),
+            (Some(Err(error)), _) => {
+                self.context.output.note(format!("{error}\nthe programs stay as they are until that is fixed"));
+            }
+            _ => {}
+        }
+    }
+
     /// Starts what is needed and not running yet, from the project as it is now.
     async fn ensure_running(&mut self, need: Need) -> Result<&Broker, Error> {
-        let set = match need {
+        let programs = match need {
             Need::Broker => None,
             Need::Everything => Some(load_in_background(self.load_programs.clone()).await?),
         };
@@ -185,23 +206,29 @@ impl Supervisor {
             Some(broker) => broker,
             None => Broker::start(&self.state, &self.lock, &self.context.output, self.shutdown.for_part()).await?,
         };
-        if let Some(set) = set {
-            self.programs.update(set, &broker.url);
+        if let Some(programs) = programs {
+            self.programs.update(programs, &broker.url);
         }
         Ok(self.broker.insert(broker))
     }
 
-    /// Starts what a new client needs, and returns a future that resolves when the client can use the system.
-    async fn admit(&mut self, need: Need) -> Result<PendingUrl, Error> {
+    /// Starts what a new client needs.
+    async fn admit(&mut self, need: Need) -> Result<Admission, Error> {
         let broker = self.ensure_running(need).await?;
         let url = broker.url.clone();
         let mut up = broker.up.clone();
+        // This comes after the update, so that the client hears of no outdated program. One that has failed in the
+        // meantime is started again, and so reported again.
+        let exits = self.context.exits.subscribe();
+        if need == Need::Everything {
+            self.context.retries.send_replace(());
+        }
         let outdated = self.programs.wait_for_stopping();
         let where_to_look = match self.context.mode {
             Mode::Dev => "the output of `muster dev`".into(),
             Mode::OnDemand => self.state.log_path().display().to_string(),
         };
-        Ok(Box::pin(async move {
+        let url = Box::pin(async move {
             if need == Need::Everything {
                 // Outdated programs must not get this client's work. One that outlasts the timeout has at least stopped
                 // taking tasks.
@@ -212,7 +239,8 @@ impl Supervisor {
                 Err(_) => Err(Error::broker("the local broker is down and does not restart")
                     .help(format!("the reason is in {where_to_look}"))),
             }
-        }))
+        });
+        Ok(Admission { url, exits })
     }
 
     /// Stops the programs and then the broker, because the programs need the broker to hand back their tasks.
@@ -246,7 +274,7 @@ async fn accept_clients(listener: UnixListener, context: Context, events: mpsc::
     }
 }
 
-async fn load_in_background(load_programs: ProgramLoader) -> Result<ProgramSet, Error> {
+async fn load_in_background(load_programs: ProgramLoader) -> Result<Vec<Program>, Error> {
     tokio::task::spawn_blocking(move || load_programs()).await.map_err(|error| {
         Error::system(format!("cannot read the project: {error}")).help("this is a bug in muster; please report it")
     })?

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 /// One process to keep running, in the project's root and with `NATS_URL` added to its environment.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Program {
     /// The program's name in the merged output, such as `leader` or `writer.2`.
     pub label: String,
@@ -14,13 +14,10 @@ pub(crate) struct Program {
     pub env: Vec<(String, String)>,
     /// The environment variables that the program must not inherit.
     pub hidden: Vec<String>,
-}
-
-/// All the programs of a project. They are restarted when the fingerprint changes.
-#[derive(Clone, Debug)]
-pub(crate) struct ProgramSet {
-    pub programs: Vec<Program>,
+    /// Stands for what the program reads as it starts. It is restarted when this, or any other field, changes.
     pub fingerprint: String,
+    /// Whether a failure to start lies in the project, so that only an edit or a new command is a reason to try again.
+    pub waits_for_edit: bool,
 }
 
 /// How a supervisor runs.
@@ -47,6 +44,9 @@ pub(crate) struct ProgramExit {
     pub code: Option<i32>,
     /// The end of the program's output, with control characters escaped.
     pub last_lines: String,
+    /// Whether the program has failed to start, and is left alone until an edit or a new command.
+    #[serde(default)]
+    pub waits_for_edit: bool,
 }
 
 impl ProgramExit {

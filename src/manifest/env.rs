@@ -9,6 +9,10 @@ use serde_json::Value;
 use crate::error::{Error, Result};
 use crate::sync::lock;
 
+/// Under `muster dev --debug`, this has the address of the debugger, for one agent's host and its worker.
+#[cfg(feature = "cli")]
+pub(crate) const DEBUGGER_VARIABLE: &str = "MUSTER_DEBUGGER";
+
 /// The variables that `.env` adds to the environment. They are kept apart from it, so that an edit can replace them,
 /// and so that a child process gets only those that it is given.
 static FALLBACKS: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());

@@ -11,13 +11,14 @@ from typing import BinaryIO, NamedTuple
 
 from ._async_branches import track_tasks
 from ._async_waits import track_primitives
-from ._branches import track_threads
+from ._branches import owner, track_threads
 from ._handler import Handler, failure_line
 from ._job import Job
-from ._json import as_text
+from ._json import as_text, printable
 from ._values import Cached, Json
 
 PROTOCOL = 1
+EXPLAINED: set[str] = set()
 
 
 class Pipes(NamedTuple):
@@ -49,11 +50,35 @@ def contract_argument(arguments: list[str]) -> str | None:
     return [*words, ""][words.index("--contract") + 1] if "--contract" in words else None
 
 
+def explain_breakpoint(*_: object, **__: object) -> None:
+    """Stands in for pdb, which would find no terminal and fail the task."""
+    frame = sys._getframe(1)
+    place = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+    note = printable(f"breakpoint() at {place} is skipped; to stop there, start `muster dev --debug AGENT`")
+    if note not in EXPLAINED:
+        EXPLAINED.add(note)
+        print(note, file=sys.stderr)
+    # The log of a system that `muster run` has started is in a file, so whoever watches the run is told too.
+    if branches := owner():
+        branches.job.report("progress", {"fraction": None, "note": note})
+
+
+def install_breakpoint_hook() -> None:
+    if address := os.environ.pop("MUSTER_DEBUGGER", None):
+        from ._debugger import install
+
+        install(address)
+    elif sys.breakpointhook is sys.__breakpointhook__ and not os.environ.get("PYTHONBREAKPOINT"):
+        sys.breakpointhook = explain_breakpoint
+
+
 # The pipes are claimed on import, because code that runs before `serve`, such as the loading of a model, may print.
 # The variable is removed, so that no subprocess takes itself for a worker.
 IS_HOSTED = os.environ.pop("MUSTER_WORKER", None) is not None
 CONTRACT = contract_argument(sys.argv[1:])
 PIPES = claim_pipes() if IS_HOSTED or CONTRACT in ("accepts", "produces") else None
+if IS_HOSTED:
+    install_breakpoint_hook()
 
 
 class Worker:

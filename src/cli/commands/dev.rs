@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::serve::{ListenArgs, serve_for_dev};
 use crate::cli::globals::Globals;
 use crate::cli::output::{Exit, note, print_line};
-use crate::cli::system::load_program_set;
+use crate::cli::system::ProjectReader;
 use crate::error::{Error, Result};
 use crate::local::{self, Mode};
 use crate::manifest::{Project, env};
@@ -23,18 +23,18 @@ pub(crate) async fn dev(globals: &Globals, args: &ListenArgs) -> Result<Exit> {
     note(format_args!("Starting `{}`. In another terminal, `muster run` takes: {}", system.name, targets.join(", ")));
     let (fingerprint_sender, fingerprint) = tokio::sync::watch::channel(String::new());
     let serving = serve_for_dev(server, &manifest, fingerprint, Signals::listen()?);
-    let manifest = manifest.clone();
+    let reader = ProjectReader::new(manifest.clone(), None);
     // The supervisor calls this regularly. A new fingerprint makes the web server load the project again too.
     let load_programs = move || {
-        let set = load_program_set(&manifest)?;
+        let set = reader.read()?;
         fingerprint_sender.send_if_modified(|known| {
             let has_changed = *known != set.fingerprint;
             known.clone_from(&set.fingerprint);
             has_changed
         });
-        Ok(set)
+        Ok(set.programs)
     };
-    let mut supervising = std::pin::pin!(local::supervise(&root, Mode::Dev, load_programs));
+    let mut supervising = std::pin::pin!(local::supervise(&root, Mode::Dev, None, load_programs));
     let outcome = tokio::select! {
         outcome = &mut supervising => outcome,
         () = serving => supervising.await,
@@ -46,7 +46,8 @@ pub(crate) async fn dev(globals: &Globals, args: &ListenArgs) -> Result<Exit> {
 pub(crate) async fn supervise(globals: &Globals) -> Result<Exit> {
     let manifest = globals.manifest.clone().unwrap_or_default();
     let root = manifest.parent().map(PathBuf::from).unwrap_or_default();
-    local::supervise(&root, Mode::OnDemand, move || load_program_set(&manifest)).await?;
+    let reader = ProjectReader::new(manifest, None);
+    local::supervise(&root, Mode::OnDemand, None, move || Ok(reader.read()?.programs)).await?;
     Ok(Exit::Success)
 }
 

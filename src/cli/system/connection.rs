@@ -171,12 +171,12 @@ impl Connection {
     }
 
     /// Resolves only if a local system cannot do the command's work: its supervisor has stopped, or a needed program
-    /// has failed to start three times in a row. A program that dies later is restarted, so that only causes a note.
-    /// Cancel-safe.
+    /// waits for an edit, or has failed to start three times in a row. A program that dies later is restarted, so that
+    /// only causes a note. Cancel-safe.
     pub async fn wait_for_failure(&mut self) -> Error {
         let Some(local) = self.attachments.last_mut() else { return std::future::pending().await };
         loop {
-            let ProgramExit { label, code, last_lines } = local.next_program_exit().await;
+            let ProgramExit { label, code, last_lines, waits_for_edit } = local.next_program_exit().await;
             if label == ProgramExit::SUPERVISOR {
                 return Error::broker("the local system has stopped")
                     .help("nothing is lost: `muster runs watch RUN` goes on with a run");
@@ -187,14 +187,12 @@ impl Connection {
             };
             let failed_to_start = matches!(code, Some(1 | 2)) && !last_lines.contains(crate::replica::READY);
             *failures = if failed_to_start { *failures + 1 } else { 0 };
-            match *failures {
-                0 => note(format_args!("`{label}` died, and is restarted")),
-                3.. => {
-                    let remedy = "mend it; accepted runs are kept, and `muster runs watch RUN` goes on with one";
-                    return Error::system(format!("`{label}` does not start:\n{}", indented(&last_lines, 2)))
-                        .help(remedy);
-                }
-                _ => {}
+            if waits_for_edit || *failures >= 3 {
+                let remedy = "mend it; accepted runs are kept, and `muster runs watch RUN` goes on with one";
+                return Error::system(format!("`{label}` does not start:\n{}", indented(&last_lines, 2))).help(remedy);
+            }
+            if !failed_to_start {
+                note(format_args!("`{label}` died, and is restarted"));
             }
         }
     }

@@ -1,63 +1,72 @@
 //! Works out from the manifest which programs a local system runs, and how each of them is started.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::PathBuf;
+use std::sync::Mutex;
 
+use super::fingerprint::fingerprints;
+use super::sources::SourceFinder;
 use crate::agent::ModelAgent;
 use crate::cli::globals::load_env_file;
 use crate::error::Result;
-use crate::local::{Program, ProgramSet, find_program};
+use crate::local::{Program, find_program};
 use crate::manifest::command::UserCommand;
-use crate::manifest::{Project, env, read_text};
+use crate::manifest::{Project, env};
 use crate::model::MeteredModel;
-use crate::protocol::{LEADER, digest};
+use crate::protocol::LEADER;
 use crate::spec::{Agent, Kind, Plan};
+use crate::sync::lock;
 
-/// Reads the manifest, and returns the programs that it asks for now.
-pub(crate) fn load_program_set(manifest: &Path) -> Result<ProgramSet> {
-    load_env_file(manifest)?;
-    let project = Project::load(manifest)?;
-    project.init_keys()?;
-    project.reconcile_lockfile(true, false)?;
-    let system = &project.system;
-    let roles = [(LEADER, system.leader_replicas)]
-        .into_iter()
-        .chain(system.agents.iter().map(|(name, agent)| (name.as_str(), agent.replicas)));
-    let mut programs = Vec::new();
-    for (name, replicas) in roles {
-        let label = |number: u32| if replicas == 1 { name.to_owned() } else { format!("{name}.{number}") };
-        // An agent that cannot start must not stop the others. So it gets a bare command, and the supervisor reports
-        // the failure when it tries to spawn that. The command may start after all, so it must not inherit secrets.
-        let unstartable = || Program {
-            label: String::new(),
-            command: binary_name(&project, name).into(),
-            args: Vec::new(),
-            env: variables_from_env_file(&project, name).into_iter().collect(),
-            hidden: project.secrets_hidden_from(name),
-        };
-        let program = replica_program(&project, name).unwrap_or_else(|_| unstartable());
-        programs.extend((1..=replicas).map(|number| Program { label: label(number), ..program.clone() }));
-    }
-    Ok(ProgramSet { fingerprint: fingerprint(&project, manifest, &programs), programs })
+/// The programs that a project asks for.
+pub(crate) struct ProgramSet {
+    pub programs: Vec<Program>,
+    /// Changes when a client must load the project again.
+    pub fingerprint: String,
 }
 
-/// Returns a digest of what the programs read as they start: the manifest, the public keys, the contracts, their
-/// arguments and environment, and the modification times of their code.
-fn fingerprint(project: &Project, manifest: &Path, programs: &[Program]) -> String {
-    let contracts = walkdir::WalkDir::new(project.root.join("contracts")).sort_by_file_name().into_iter().flatten();
-    let files =
-        [manifest.to_owned(), project.identities_file()].into_iter().chain(contracts.map(|entry| entry.into_path()));
-    let texts: String =
-        files.map(|file| format!("{}\0{}\0", file.display(), read_text(&file).unwrap_or_default())).collect();
-    // A worker reads its script only as it starts, so an edit of the script needs a restart.
-    let scripts = project.system.agents.values().flat_map(|agent| match &agent.kind {
-        Kind::Worker(words) => &words[..],
-        _ => &[],
-    });
-    let scripts = scripts.map(|word| project.root.join(word)).filter(|file| file.is_file());
-    let code = programs.iter().map(|program| program.command.clone()).chain(scripts);
-    let modified_times: Vec<_> = code.map(|file| file.metadata().and_then(|file| file.modified()).ok()).collect();
-    digest(format!("{texts}{programs:?}{modified_times:?}").as_bytes())
+/// Reads a project for its supervisor, again and again.
+pub(crate) struct ProjectReader {
+    manifest: PathBuf,
+    /// The agent of `muster dev --debug`, which gets a single replica.
+    debugged: Option<String>,
+    finder: Mutex<SourceFinder>,
+}
+
+impl ProjectReader {
+    pub fn new(manifest: PathBuf, debugged: Option<String>) -> Self {
+        Self { manifest, debugged, finder: Mutex::default() }
+    }
+
+    pub fn read(&self) -> Result<ProgramSet> {
+        load_env_file(&self.manifest)?;
+        let project = Project::load(&self.manifest)?;
+        project.init_keys()?;
+        project.reconcile_lockfile(true, false)?;
+        let fingerprints = fingerprints(&project, &mut lock(&self.finder));
+        let system = &project.system;
+        let agents = system.agents.iter().map(|(name, agent)| (name.as_str(), agent.replicas));
+        let mut programs = Vec::new();
+        for (name, replicas) in [(LEADER, system.leader_replicas)].into_iter().chain(agents) {
+            let replicas = if self.debugged.as_deref() == Some(name) { 1 } else { replicas };
+            let label = |number: u32| if replicas == 1 { name.to_owned() } else { format!("{name}.{number}") };
+            let mut program = replica_program(&project, name).unwrap_or_else(|_| bare_program(&project, name));
+            let built_at = program.command.metadata().and_then(|file| file.modified()).ok();
+            program.fingerprint = format!("{} {built_at:?}", fingerprints.by_name[name]);
+            programs.extend((1..=replicas).map(|number| Program { label: label(number), ..program.clone() }));
+        }
+        Ok(ProgramSet { programs, fingerprint: fingerprints.project })
+    }
+}
+
+/// An agent that cannot start must not stop the others. So it gets a bare command, and the supervisor reports the
+/// failure when it tries to spawn that. The command may start after all, so it must not inherit secrets.
+fn bare_program(project: &Project, name: &str) -> Program {
+    Program {
+        command: binary_name(project, name).into(),
+        env: variables_from_env_file(project, name).into_iter().collect(),
+        hidden: project.secrets_hidden_from(name),
+        ..Program::default()
+    }
 }
 
 fn binary_name<'a>(project: &'a Project, name: &str) -> &'a str {
@@ -97,6 +106,9 @@ pub(crate) fn replica_program(project: &Project, name: &str) -> Result<Program> 
         args,
         env: variables.into_iter().collect(),
         hidden: project.secrets_hidden_from(name),
+        fingerprint: String::new(),
+        // Only Muster's own host is known to say when it is ready, and to wait by itself for the broker.
+        waits_for_edit: project.system.agents.get(name).is_some_and(|agent| !matches!(agent.kind, Kind::Binary(_))),
     })
 }
 

@@ -83,8 +83,12 @@ impl WorkerProcess {
                 Err(Error::usage(cause).help("use an SDK and a `muster-agent` of the same release"))
             }
             Some(Err(why)) => Err(Error::usage(why).help("see `ready` in docs/reference/workers.md")),
-            None => Err(Error::system(format!("the worker never got ready: {}", worker.stop().await))
-                .help("mend what it reports; a Python agent must end by calling `serve()`")),
+            None => {
+                // The rest of the report is the worker's output, which has just been shown.
+                let report = worker.stop().await;
+                Err(Error::system(format!("the worker never got ready: {}", report.lines().next().unwrap_or_default()))
+                    .help("mend what it reports above; a Python agent must end by calling `serve()`"))
+            }
         }
     }
 

@@ -11,12 +11,13 @@ use tokio_util::sync::CancellationToken;
 use super::connection::Connection;
 use super::isolation::Dispatcher;
 use super::process::WorkerProcess;
-use crate::agent::host::job::{Handlers, STOP_GRACE};
+use crate::agent::host::job::{Handler, Handlers, STOP_GRACE};
 use crate::agent::host::serve::{HandlerStatus, serve_with_status};
 use crate::agent::host::startup::{check_types, version_of};
 use crate::error::Result;
-use crate::manifest::Project;
 use crate::manifest::command::UserCommand;
+use crate::manifest::{Project, env};
+use crate::pause::Pause;
 use crate::replica::{Signals, probes};
 use crate::text::printable;
 
@@ -47,9 +48,16 @@ pub(crate) async fn serve(project: Arc<Project>, name: &str, command: UserComman
         () = signals.next() => return Ok(()),
     };
     let (current, connection) = watch::channel(Some(worker.connection.clone()));
-    let dispatcher = Dispatcher::new(connection, project.system.limits.drain.0.max(STOP_GRACE));
-    let handlers =
-        Handlers { task: dispatcher.handler("task"), message: takes_messages.then(|| dispatcher.handler("message")) };
+    let is_debugged = env::var(env::DEBUGGER_VARIABLE).is_some();
+    // A breakpoint in an async handler stops the event loop, which then answers no cancel.
+    let cancel_timeout = if is_debugged { Duration::MAX } else { project.system.limits.drain.0.max(STOP_GRACE) };
+    let dispatcher = Dispatcher::new(connection, cancel_timeout);
+    let timeout = project.system.agent(name)?.timeout.0;
+    let handler = |kind| {
+        let handler = dispatcher.handler(kind);
+        if is_debugged { without_timeout(handler, timeout) } else { handler }
+    };
+    let handlers = Handlers { task: handler("task"), message: takes_messages.then(|| handler("message")) };
     let status = watch::Sender::new(HandlerStatus { version, problem: None });
     let done = CancellationToken::new();
     let serving = async {
@@ -57,6 +65,26 @@ pub(crate) async fn serve(project: Arc<Project>, name: &str, command: UserComman
         serve_with_status(project, name, handlers, status.subscribe()).await
     };
     tokio::try_join!(serving, supervisor.supervise(worker, &current, &status, &done)).map(drop)
+}
+
+/// Pauses the timeout of each job, here and at the leader, so that a person may sit at a breakpoint. The pause begins
+/// only when it is needed, because a paused handler of a message lets the next message in.
+fn without_timeout(handler: Handler, timeout: Duration) -> Handler {
+    Box::new(move |job| {
+        let activity = job.activity.clone();
+        let work = handler(job);
+        Box::pin(async move {
+            let paused = async {
+                sleep(timeout / 2).await;
+                let _pause = Pause::new(&activity.waiting);
+                std::future::pending().await
+            };
+            tokio::select! {
+                outcome = work => outcome,
+                never = paused => never,
+            }
+        })
+    })
 }
 
 impl Supervisor {
