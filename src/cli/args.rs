@@ -13,6 +13,7 @@ use super::commands::check::CheckArgs;
 use super::commands::contracts::ContractsCommand;
 use super::commands::demo::DemoArgs;
 use super::commands::deploy::DeployArgs;
+use super::commands::dev::DevArgs;
 use super::commands::escalations::EscalationsCommand;
 use super::commands::forget::ForgetArgs;
 use super::commands::init::InitArgs;
@@ -66,7 +67,7 @@ pub(super) enum Command {
     Check(CheckArgs),
     /// Run the broker, the leader, every agent and the web page, with merged logs, and restart what dies
     #[command(after_help = "Example:\n  muster dev      then, in another terminal: muster run ...")]
-    Dev(ListenArgs),
+    Dev(DevArgs),
     /// Serve the web page and the HTTP API until SIGTERM
     #[command(after_help = "Examples:\n  muster serve\n  MUSTER_TOKEN=... muster serve --listen 0.0.0.0:7700")]
     Serve(ListenArgs),

@@ -1,6 +1,9 @@
 //! `muster dev`, which runs a local system in the foreground, and the two hidden commands for local systems.
 
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
+
+use clap::Args;
 
 use super::serve::{ListenArgs, serve_for_dev};
 use crate::cli::globals::Globals;
@@ -10,20 +13,34 @@ use crate::error::{Error, Result};
 use crate::local::{self, Mode};
 use crate::manifest::{Project, env};
 use crate::replica::Signals;
+use crate::spec::{Kind, System};
 
-pub(crate) async fn dev(globals: &Globals, args: &ListenArgs) -> Result<Exit> {
+#[derive(Args)]
+pub(crate) struct DevArgs {
+    #[command(flatten)]
+    listen: ListenArgs,
+    /// Make breakpoint() in this Python agent open pdb on this terminal
+    #[arg(long, value_name = "AGENT")]
+    debug: Option<String>,
+}
+
+pub(crate) async fn dev(globals: &Globals, args: &DevArgs) -> Result<Exit> {
     if env::var("NATS_URL").is_some() {
         return Err(Error::usage("`muster dev` runs a broker of its own, and NATS_URL names another")
             .help("unset NATS_URL, or start `muster-leader` and the agents against it yourself"));
     }
     let Project { manifest, root, system, .. } = globals.project()?;
-    let server = args.bind_for_dev().await?;
+    if let Some(name) = &args.debug {
+        check_debugged(&system, name)?;
+        note(format_args!("`breakpoint()` in `{name}` opens pdb here. It has one replica, and no timeout."));
+    }
+    let server = args.listen.bind_for_dev().await?;
     let targets: Vec<&str> =
         system.teams.keys().chain(system.workflows.keys()).chain(system.agents.keys()).map(String::as_str).collect();
     note(format_args!("Starting `{}`. In another terminal, `muster run` takes: {}", system.name, targets.join(", ")));
     let (fingerprint_sender, fingerprint) = tokio::sync::watch::channel(String::new());
     let serving = serve_for_dev(server, &manifest, fingerprint, Signals::listen()?);
-    let reader = ProjectReader::new(manifest.clone(), None);
+    let reader = ProjectReader::new(manifest.clone(), args.debug.clone());
     // The supervisor calls this regularly. A new fingerprint makes the web server load the project again too.
     let load_programs = move || {
         let set = reader.read()?;
@@ -34,12 +51,26 @@ pub(crate) async fn dev(globals: &Globals, args: &ListenArgs) -> Result<Exit> {
         });
         Ok(set.programs)
     };
-    let mut supervising = std::pin::pin!(local::supervise(&root, Mode::Dev, None, load_programs));
+    let mut supervising = std::pin::pin!(local::supervise(&root, Mode::Dev, args.debug.as_deref(), load_programs));
     let outcome = tokio::select! {
         outcome = &mut supervising => outcome,
         () = serving => supervising.await,
     };
     outcome.map(|()| Exit::Success)
+}
+
+fn check_debugged(system: &System, name: &str) -> Result<()> {
+    if !matches!(system.agent(name)?.kind, Kind::Worker(_)) {
+        return Err(Error::usage(format!("--debug takes a Python `worker` agent, and `{name}` is of another kind"))
+            .help(
+                "set `replicas = 0` in its table, and start it yourself under a debugger; see docs/guides/local.md",
+            ));
+    }
+    if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
+        return Err(Error::usage("--debug needs a terminal as standard input and standard error")
+            .help("run it in a terminal, with no pipe or redirection; in a container, add `-it`"));
+    }
+    Ok(())
 }
 
 /// `muster supervise`: runs a local system in the background, until its last client has left.

@@ -42,6 +42,7 @@ pub(crate) const SDK: Files = embed!("sdk/python/":
     "muster/_async_branches.py",
     "muster/_async_waits.py",
     "muster/_branches.py",
+    "muster/_debugger.py",
     "muster/_failure.py",
     "muster/_file.py",
     "muster/_handler.py",
