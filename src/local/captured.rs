@@ -36,8 +36,8 @@ pub(super) struct CapturedProcess {
 impl CapturedProcess {
     /// `should_show` is called with each line of output, and decides whether the line is shown and kept.
     ///
-    /// `shown_before` is the output of an earlier start that failed. Lines are held back for as long as they only repeat
-    /// it, so that the same failure is not shown twice.
+    /// `shown_before` is the output of an earlier start that failed. Lines are held back for as long as they only
+    /// repeat it, so that the same failure is not shown twice.
     pub(super) fn start(
         mut command: Command,
         label: &str,

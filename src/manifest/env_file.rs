@@ -65,7 +65,7 @@ impl Mistake {
     fn remedy(self) -> &'static str {
         match self {
             Self::NotAnAssignment => {
-                "a name has letters, digits and `_`; begin a comment with `#`, and put a value of several lines in quotes"
+                "a name has letters, digits and `_`; begin a comment with `#`, and quote a value of several lines"
             }
             Self::OpenQuote | Self::TextAfterQuote => {
                 "put the whole value in one pair of quotes, and write \\\" for a quote inside double quotes"

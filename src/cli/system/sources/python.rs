@@ -9,7 +9,7 @@ const LOADERS: [&str; 6] =
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Imports {
-    /// Dotted names, of which a relative one begins with dots. `from a import b` gives `a.b`, since `b` may be a module.
+    /// Dotted names. A relative one begins with dots. `from a import b` gives `a.b`, since `b` may be a module.
     pub names: Vec<String>,
     /// Whether the module may add folders to `sys.path`.
     pub changes_path: bool,
