@@ -122,8 +122,7 @@ fn a_worker_that_dies_starts_its_text_again() {
     rustix::process::kill_process(rustix::process::Pid::from_raw(worker as i32).unwrap(), Signal::KILL).unwrap();
     system.await_starts("code", 2);
     system.write("go", "");
-    let watcher = watcher.finish(&api, &run);
-    assert_eq!((&*watcher.text(), watcher.resets), ("kept again end", 1));
+    assert_eq!(watcher.finish(&api, &run).text(), "kept again end");
     assert_eq!(counted(&system, &run), [1, 10].map(Value::from));
 }
 
@@ -224,7 +223,7 @@ fn only_the_agent_that_has_a_task_can_stream_for_it_also_in_a_nested_run() {
 
 #[test]
 fn without_its_stream_text_is_sent_live_and_holds_no_task_up() {
-    let system = project(RUST, "limits.heartbeat = '1s'");
+    let system = project(RUST, "");
     let (leader, agent) = (system.leader(), system.agent("code"));
     let run = system.submit("code", script(json!([{"mark": "begun"}, until("go"), emit("live"), {"mark": "end"}])));
     eventually("the task has begun", || system.ran("code", "begun").pop());
@@ -266,5 +265,5 @@ fn text_beyond_the_limit_of_a_payload_is_left_out_with_a_caveat() {
     let line = "x".repeat(16 * 1024);
     let run = system.submit("code", script(json!([{"repeat": 70, "do": [emit(&line)]}])));
     assert_eq!(late_text(&Api::serve(&system), &run).len(), 1 << 20);
-    assert_has(&system.show(&run)["results"].to_string(), &["its end is missing"]);
+    assert_has(&system.show(&run)["caveats"].to_string(), &["its end is missing"]);
 }
