@@ -291,6 +291,8 @@ class AsyncClient:
         traceparent: str | None = None,
     ) -> AsyncRun:
         """Starts a run of an agent, a workflow or a team. A second start with the same `id` gives the same run."""
+        if priority not in (None, "high", "normal", "low"):
+            raise invalid(f"`priority` is {priority!r:.100}", 'give "high", "normal" or "low"')
         options = {
             "session_id": session,
             "labels": requests.label_set(labels),
@@ -394,7 +396,7 @@ class AsyncClient:
         return read(Bulk, await self._servers.call(Request("/bulk/retry", content, is_repeatable=not confirm)))
 
     async def agents(self) -> list[AgentStatus]:
-        """The system's agents, and whether each has a live replica."""
+        """The system's agents and its leader, and whether each has a live replica."""
         return [read(AgentStatus, each) for each in (await self._servers.call(Request("/agents")))["agents"]]
 
     async def schedules(self) -> list[Schedule]:

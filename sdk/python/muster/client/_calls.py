@@ -20,6 +20,7 @@ from ._transport import Body, Transport, httpx
 DEFAULT_URL = "http://127.0.0.1:7700"
 CONNECT_TIMEOUT = 5.0
 LONGEST_PAUSE = 2.0
+LARGE_BODY = 1 << 20
 CHECK_URL = "check that `muster dev` or `muster serve` runs there, or set MUSTER_URL to the address that it prints"
 
 
@@ -119,6 +120,8 @@ class Servers:
             raise invalid("the client is closed", "use its runs and streams before its `with` block ends")
         try:
             response, body = await server.transport.send(self.build(server, request, patience))
+        except httpx.InvalidURL as error:
+            raise invalid(f"the request cannot be sent: {error}", "check its id and its filters") from None
         except httpx.RequestError as error:
             raise broken(server, error) from error
         if response.is_success:
@@ -229,6 +232,10 @@ def given_up(request: Request, last: ClientError, may_have_acted: bool) -> Unava
         message += f"; it may still take effect, and is safe to repeat with the id or key {request.key!r}"
     elif may_have_acted:
         message += "; the request may have taken effect"
-    error = Unavailable(last.kind, message, last.remedy, last.status)
+    remedy = last.remedy
+    # A server refuses such a body unread and hangs up, and asyncio then drops the refusal along with the connection.
+    if last.kind == "unreachable" and may_have_acted and (size := len(request.body or b"")) > LARGE_BODY:
+        remedy = f"check that the request's {size >> 20} MiB are within `limits.payload`, and that the server runs"
+    error = Unavailable(last.kind, message, remedy, last.status)
     error.key = request.key
     return error

@@ -14,7 +14,7 @@ class ClientError(Exception):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Lets it cross to another process, whatever arguments a subclass takes."""
-        return type(self).__new__, (type(self), *self.args), vars(self)
+        return type(self).__new__, (type(self),), {**vars(self), "args": self.args}
 
 
 class InvalidRequest(ClientError):

@@ -141,5 +141,6 @@ def as_query(filter: Json) -> list[tuple[str, str]]:
 def shape_of(of: Any) -> Shape:
     try:
         return cached_shape(of, repr(of)) if is_hashable(of) else Shape(of)
-    except (TypeError, NameError) as error:
+    # What Pydantic raises for a type that it does not know depends on its version.
+    except Exception as error:
         raise invalid(f"`of` cannot be used: {error}", "give a type that a handler could take") from None
