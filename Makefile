@@ -3,6 +3,7 @@
 CARGO ?= cargo
 TOOLS := target/tools
 BROWSER_TOOLS := target/browser
+WHEEL_TOOLS := target/wheel/tools
 SEED ?= 1
 FUZZ_SECONDS ?= 600
 
@@ -12,6 +13,12 @@ FUZZ_SECONDS ?= 600
 demo: ## Three agents answer a question from this project's own docs
 	$(CARGO) build --locked --bins
 	$(CARGO) run --locked --quiet --bin muster -- demo --docs docs
+
+# PROFILE=dev is quicker, for trying a change. WHEEL_NATS_SERVER names a nats-server to put in; see docs/start/install.md.
+PROFILE ?= release
+.PHONY: wheel test-wheel
+wheel: $(WHEEL_TOOLS)/ready ## The SDK, the programs and a nats-server, as one wheel in dist/
+	CARGO=$(CARGO) PYTHONPATH=tools $(WHEEL_TOOLS)/bin/python -m muster_wheel dist --profile $(PROFILE)
 
 # Most tests wait on other processes, so more of them than there are cores can run at once.
 test: ## Every test that needs no more than a nats-server
@@ -42,6 +49,9 @@ test-models: programs $(TOOLS)/ready ## A real model server, a real MCP server, 
 test-python: programs lint-python ## The Python SDK, and a peer written from docs/reference/protocol.md against the real leader
 	$(TOOLS)/bin/pip install --quiet --no-build-isolation --force-reinstall sdk/python/
 	MUSTER_BIN=$(abspath target/debug) $(TOOLS)/bin/pytest --quiet -p no:cacheprovider sdk/python/tests tests/peer
+
+test-wheel: wheel ## The wheel and the tutorial in a container that has only Python, and pip's installs from source
+	PROFILE=$(PROFILE) PYTHONPATH=tools $(WHEEL_TOOLS)/bin/pytest --quiet -p no:cacheprovider tests/wheel
 
 test-compose: programs ## The generated Compose stack on a Docker engine, with stand-ins for the base images
 	python3 tests/deploy/compose.py
@@ -126,4 +136,9 @@ $(TOOLS)/ready: tools/requirements.txt
 $(BROWSER_TOOLS)/ready: tests/browser/requirements.txt
 	python3 -m venv $(BROWSER_TOOLS)
 	$(BROWSER_TOOLS)/bin/pip install --quiet --requirement $<
+	touch $@
+
+$(WHEEL_TOOLS)/ready: tools/muster_wheel/requirements.txt
+	python3 -m venv $(WHEEL_TOOLS)
+	$(WHEEL_TOOLS)/bin/pip install --quiet --requirement $<
 	touch $@

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::citation::Citation;
+use super::citation::Citation;
 
 /// The line of a brief that starts its list of sources.
 pub const SOURCES_HEADING: &str = "Sources:";

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::citation::Citation;
+use super::citation::Citation;
 
 /// The confidence from which evidence counts as an answer.
 pub const ANSWER_THRESHOLD: f64 = 0.5;

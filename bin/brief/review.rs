@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::citation::Citation;
+use super::citation::Citation;
 
 /// Whether a draft is true to the documents that it cites.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -1,12 +1,12 @@
 //! Turns the best passages into quotations.
 
-use crate::citation::Citation;
-use crate::english::{BACK_REFERENCES, is_listed};
-use crate::findings::{ANSWER_THRESHOLD, Claim};
-use crate::markup::Passage;
-use crate::query::{Query, words};
-use crate::rank::{Match, Ranking, Weights, is_version_note, without_parameters};
-use crate::sentences::sentences;
+use super::citation::Citation;
+use super::english::{BACK_REFERENCES, is_listed};
+use super::findings::{ANSWER_THRESHOLD, Claim};
+use super::markup::Passage;
+use super::query::{Query, words};
+use super::rank::{Match, Ranking, Weights, is_version_note, without_parameters};
+use super::sentences::sentences;
 
 /// This is more than a brief holds, so that the writer can replace a claim that a review rejects.
 const MAX_CLAIMS: usize = 12;

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use muster::Failure;
 use walkdir::{DirEntry, WalkDir};
 
-use crate::folder::{self, REMEDY};
-use crate::markup::{Document, Format};
+use super::folder::{self, REMEDY};
+use super::markup::{Document, Format};
 
 /// How many skipped files are named, of those that cannot be read and of those of another type.
 const MAX_NOTES: usize = 10;

@@ -46,7 +46,7 @@ struct Question {
 }
 
 #[tokio::main]
-async fn main() -> Result<(), muster::Error> {
+pub(crate) async fn main() -> Result<(), muster::Error> {
     muster::agent("researcher").serve(research).await
 }
 

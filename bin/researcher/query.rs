@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use bm25::{DefaultTokenizer, Tokenizer};
 
-use crate::english::{FRAMING, HISTORY_WORDS, KINDS, STOP_WORDS, SYNONYMS, is_listed};
+use super::english::{FRAMING, HISTORY_WORDS, KINDS, STOP_WORDS, SYNONYMS, is_listed};
 
 /// A set of terms is stored as the bits of a `u32`, so there can be no more than this.
 pub const MAX_TERMS: usize = 32;

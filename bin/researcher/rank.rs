@@ -1,10 +1,10 @@
 //! Scores every passage against the question, and works out a confidence for the best ones.
 
-use crate::corpus::File;
-use crate::english::{GUIDE_FILES, HISTORY_FILES, HISTORY_NOTES};
-use crate::markup::Passage;
-use crate::query::{Hits, Query};
-use crate::sentences::sentences;
+use super::corpus::File;
+use super::english::{GUIDE_FILES, HISTORY_FILES, HISTORY_NOTES};
+use super::markup::Passage;
+use super::query::{Hits, Query};
+use super::sentences::sentences;
 
 /// How many of the best passages are scored again, sentence by sentence.
 const SHORTLIST: usize = 200;

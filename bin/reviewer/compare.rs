@@ -1,7 +1,7 @@
 //! Compares a statement with its source, sentence by sentence.
 
-use crate::review::Fault;
-use crate::sentences::sentences;
+use super::review::Fault;
+use super::sentences::sentences;
 
 /// What is wrong with one statement. It becomes a `Reason` of the review.
 #[derive(Debug)]

@@ -41,7 +41,7 @@ struct Passed {
 }
 
 #[tokio::main]
-async fn main() -> Result<(), muster::Error> {
+pub(crate) async fn main() -> Result<(), muster::Error> {
     muster::agent("reviewer").serve(review).await
 }
 

@@ -5,9 +5,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::draft::Draft;
-use crate::review::{Fault, Reason, Verdict};
-use crate::{Passed, reason_against};
+use super::draft::Draft;
+use super::review::{Fault, Reason, Verdict};
+use super::{Passed, reason_against};
 
 const INSTRUCTIONS: &str = "Review a brief. Each statement comes with the source that it cites. Other wording is \
     fine. Object to a statement that claims anything which its source does not. The verdict is APPROVED if you have \

@@ -2,12 +2,12 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use crate::citation::Citation;
-use crate::compare::{self, Objection, words};
-use crate::draft::Statement;
-use crate::folder;
-use crate::markup::{Document, Format};
-use crate::review::Fault;
+use super::citation::Citation;
+use super::compare::{self, Objection, words};
+use super::draft::Statement;
+use super::folder;
+use super::markup::{Document, Format};
+use super::review::Fault;
 
 /// The source of a statement that has passed the checks of this module.
 pub struct Source {

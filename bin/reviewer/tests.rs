@@ -6,9 +6,9 @@ use muster::testing::Trial;
 use serde_json::json;
 use tempfile::TempDir;
 
+use super::citation::Citation;
+use super::draft::Statement;
 use super::*;
-use crate::citation::Citation;
-use crate::draft::Statement;
 
 const GUIDE: &str = "# Server\n\nThe server **usually** listens on port `8080`.\nIt does not log passwords.\n\n\
                      Readers wait for writers before they start.\n";

@@ -1,7 +1,7 @@
 //! Checks that the text, which is what a person reads, says what the statements say and no more.
 
-use crate::compare::{is_negation, words};
-use crate::draft::{Draft, SOURCES_HEADING};
+use super::compare::{is_negation, words};
+use super::draft::{Draft, SOURCES_HEADING};
 
 pub fn check(draft: &Draft) -> Result<(), String> {
     if draft.statements.is_empty() {

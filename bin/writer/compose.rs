@@ -1,9 +1,9 @@
 //! Chooses the claims that fit a brief, and lays them out.
 
-use crate::citation::Citation;
-use crate::draft::{Draft, SOURCES_HEADING, Statement};
-use crate::findings::{ANSWER_THRESHOLD, Claim, Findings};
-use crate::review::{Fault, Review};
+use super::citation::Citation;
+use super::draft::{Draft, SOURCES_HEADING, Statement};
+use super::findings::{ANSWER_THRESHOLD, Claim, Findings};
+use super::review::{Fault, Review};
 
 /// A brief of this many words takes no more claims.
 const ENOUGH_WORDS: usize = 135;

@@ -38,7 +38,7 @@ struct Assignment {
 }
 
 #[tokio::main]
-async fn main() -> Result<(), muster::Error> {
+pub(crate) async fn main() -> Result<(), muster::Error> {
     muster::agent("writer").serve(write).await
 }
 

@@ -6,10 +6,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::compose::Evidence;
-use crate::draft::{Draft, Statement};
-use crate::findings::Findings;
-use crate::review::{Fault, Review};
+use super::compose::Evidence;
+use super::draft::{Draft, Statement};
+use super::findings::Findings;
+use super::review::{Fault, Review};
 
 const INSTRUCTIONS: &str = "Answer the question from the numbered passages alone, in at most 150 words. Give a few \
     statements, the direct answer first. Each says only what its one passage says, with every number, negation and \

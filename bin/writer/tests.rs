@@ -2,10 +2,10 @@
 
 use muster::testing::Trial;
 
+use super::citation::Citation;
+use super::findings::Claim;
+use super::review::{Fault, Reason, Verdict};
 use super::*;
-use crate::citation::Citation;
-use crate::findings::Claim;
-use crate::review::{Fault, Reason, Verdict};
 
 fn claim(text: &str, line: usize, confidence: f64) -> Claim {
     let citation = Citation { file: "guide.md".to_owned(), line, end_line: line + 1 };

@@ -1,4 +1,5 @@
-//! Writes the project's Dockerfile, which builds on Muster's image, and its `.dockerignore`.
+//! Writes the project's Dockerfile, and its `.dockerignore`. The Dockerfile builds on Muster's image, or installs the
+//! wheel if that is where this program came from.
 
 use std::path::PathBuf;
 
@@ -7,6 +8,7 @@ use super::deployment::Deployment;
 use super::files::write_file;
 use crate::error::Result;
 use crate::manifest::read_text;
+use crate::process::installation::bundled_server;
 
 /// In `.dockerignore` the last line that matches wins, so these lines go at the end.
 const IGNORED: &str = "\
@@ -14,6 +16,9 @@ const IGNORED: &str = "\
 **/.muster
 **/.env
 ";
+
+/// The folder of the project from which an image installs Muster's wheel.
+const WHEELS: &str = "wheels";
 
 impl Deployment<'_> {
     /// Writes the Dockerfile if there is none, and makes `.dockerignore` end with `IGNORED`. The user's other edits to
@@ -39,6 +44,16 @@ impl Deployment<'_> {
         Ok(written)
     }
 
+    /// The command that must come before `docker build`, if the Dockerfile installs a wheel that the project lacks.
+    pub fn image_prerequisite(&self, quoted_root: &str) -> Option<String> {
+        let dockerfile = read_text(&self.project.root.join("Dockerfile")).ok()?;
+        let mut files = std::fs::read_dir(self.project.root.join(WHEELS)).into_iter().flatten().flatten();
+        let has_wheel = files.any(|file| file.file_name().to_string_lossy().starts_with("muster_agents-"));
+        (dockerfile.contains(&format!("COPY {WHEELS}/")) && !has_wheel).then(|| {
+            format!("mkdir -p {quoted_root}/{WHEELS} && cp PATH/TO/muster_agents-*.whl {quoted_root}/{WHEELS}/")
+        })
+    }
+
     /// The line that keeps the manifest's `venv` out of the image, where its links to this machine's Python would be
     /// broken. A folder outside the project needs none.
     fn venv_pattern(&self) -> Option<String> {
@@ -57,19 +72,41 @@ impl Deployment<'_> {
     fn dockerfile(&self) -> String {
         let manifest = self.project.manifest.file_name().unwrap_or_default().to_string_lossy();
         let manifest = serde_json::Value::from(format!("/app/{manifest}")).to_string().replace('$', "\\$");
-        format!(
-            "# Muster's own image is built from its source: docker build --file deploy/Dockerfile --tag muster:{version} .\n\
-             ARG MUSTER_IMAGE=muster:{version}\n\
-             FROM ${{MUSTER_IMAGE}}\n\
-             \n\
-             # Install what your agents need, such as:\n\
-             # USER root\n\
-             # RUN apt-get update && apt-get install --yes --no-install-recommends python3\n\
-             # USER {USER}:{USER}\n\
-             \n\
-             ENV MUSTER_MANIFEST={manifest}\n\
-             COPY --chown={USER}:{USER} . .\n",
-            version = env!("CARGO_PKG_VERSION")
-        )
+        let base = if bundled_server().is_some() { base_from_wheel() } else { base_from_source() };
+        format!("{base}\nENV MUSTER_MANIFEST={manifest}\nCOPY --chown={USER}:{USER} . .\n")
     }
+}
+
+fn base_from_source() -> String {
+    format!(
+        "# Muster's own image is built from its source: docker build --file deploy/Dockerfile --tag muster:{version} .\n\
+         ARG MUSTER_IMAGE=muster:{version}\n\
+         FROM ${{MUSTER_IMAGE}}\n\
+         \n\
+         # Install what your agents need, such as:\n\
+         # USER root\n\
+         # RUN apt-get update && apt-get install --yes --no-install-recommends python3\n\
+         # USER {USER}:{USER}\n",
+        version = env!("CARGO_PKG_VERSION")
+    )
+}
+
+fn base_from_wheel() -> String {
+    format!(
+        r#"# Put Muster's wheel in {WHEELS}/, and list the packages that your agents need in requirements.txt.
+ARG PYTHON_IMAGE=python:3.13-slim
+FROM ${{PYTHON_IMAGE}}
+
+COPY {WHEELS}/*.whl requirements*.txt /opt/install/
+RUN cd /opt/install && touch requirements.txt && python3 -m venv /opt/venv \
+ && /opt/venv/bin/pip install --no-cache-dir --find-links . muster_agents-*.whl --requirement requirements.txt \
+ && echo 'muster:x:{USER}:{USER}::/tmp:/usr/sbin/nologin' >>/etc/passwd \
+ && echo 'muster:x:{USER}:' >>/etc/group \
+ && install --directory --owner {USER} --group {USER} /app
+ENV PATH=/opt/venv/bin:$PATH
+USER {USER}:{USER}
+WORKDIR /app
+CMD ["muster", "--help"]
+"#
+    )
 }

@@ -4,7 +4,7 @@ use std::env;
 use std::path::{self, Path, PathBuf};
 
 use crate::error::Error;
-use crate::manifest::command::is_executable;
+use crate::process::is_executable;
 
 /// The absolute path of a project's program.
 ///

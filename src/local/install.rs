@@ -11,15 +11,19 @@ use super::find::{executable, in_path};
 use super::output::print_notice;
 use super::{apt, state_dir};
 use crate::error::Error;
+use crate::process::installation::bundled_server;
 
 pub(super) const SERVER_VARIABLE: &str = "NATS_SERVER_BIN";
 const NAME: &str = "nats-server";
 const MIN_VERSION: [u32; 3] = [2, 9, 10];
+/// The first version that can open a store which version 2.10 or later has written.
+const READS_NEW_STORES: [u32; 3] = [2, 9, 22];
 /// Packages install the server in these folders, which are often not in `PATH`.
 const INSTALL_FOLDERS: [&str; 5] =
     ["/usr/sbin", "/usr/local/sbin", "/usr/local/bin", "/opt/homebrew/bin", "/home/linuxbrew/.linuxbrew/bin"];
 
-/// The nats-server to run: `NATS_SERVER_BIN`, else an installed one, else one unpacked into the user's cache.
+/// The nats-server to run: `NATS_SERVER_BIN`, else the newer of an installed one and the wheel's, else one unpacked
+/// into the user's cache.
 pub(crate) async fn nats_server() -> Result<PathBuf, Error> {
     if let Some(chosen) = env::var_os(SERVER_VARIABLE).filter(|value| !value.is_empty()) {
         return chosen_server(Path::new(&chosen)).await.map_err(|cause| {
@@ -28,13 +32,27 @@ pub(crate) async fn nats_server() -> Result<PathBuf, Error> {
         });
     }
     let mut first_error = None;
+    let mut usable = Vec::new();
     for path in
         in_path(NAME).chain(INSTALL_FOLDERS.iter().filter_map(|folder| executable(&Path::new(folder).join(NAME))))
     {
         match check_server(&path).await {
-            Ok(()) => return Ok(path),
+            Ok(version) => {
+                usable.push((version, path));
+                break;
+            }
             Err(cause) => first_error = first_error.or(Some(cause)),
         }
+    }
+    if let Some(path) = bundled_server() {
+        match check_server(&path).await {
+            Ok(version) => usable.push((version, path)),
+            Err(cause) => first_error = Some(cause),
+        }
+    }
+    // Either may have written the project's store, which a newer server can open and an older one may not.
+    if let Some((_, path)) = usable.into_iter().max_by_key(|(version, _)| *version) {
+        return Ok(path);
     }
     let why_needed = first_error.unwrap_or_else(|| format!("{NAME} is not installed"));
     cached_server(&why_needed).await.map_err(|cause| {
@@ -48,12 +66,39 @@ pub(crate) async fn nats_server() -> Result<PathBuf, Error> {
     })
 }
 
+/// Like [`nats_server`], but refuses a server that is too old for the store in the folder `state`. Such a server starts
+/// without complaint, and messages are then lost when the newer one returns.
+pub(super) async fn nats_server_for(state: &Path) -> Result<PathBuf, Error> {
+    let server = nats_server().await?;
+    let store = state.join("jetstream");
+    if has_new_format(&store)
+        && let Ok(version @ [major, minor, patch]) = check_server(&server).await
+        && version < READS_NEW_STORES
+    {
+        let cause = format!(
+            "{} is version {major}.{minor}.{patch}, and would damage this project's runs, which 2.10 or later has stored",
+            server.display()
+        );
+        return Err(Error::usage(cause).help(format!(
+            "use the `muster` of the wheel, or set {SERVER_VARIABLE} to a newer server; or remove {}, which forgets all local runs",
+            store.display()
+        )));
+    }
+    Ok(server)
+}
+
+/// Since version 2.10, the server keeps a file `index.db` for each stream.
+fn has_new_format(store: &Path) -> bool {
+    let mut streams = fs::read_dir(store.join("$G/streams")).into_iter().flatten().flatten();
+    streams.any(|stream| stream.path().join("msgs/index.db").exists())
+}
+
 async fn chosen_server(chosen: &Path) -> Result<PathBuf, String> {
     let by_name = chosen.to_str().filter(|name| !name.contains('/')).and_then(|name| in_path(name).next());
     let path = by_name
         .or_else(|| executable(chosen))
         .ok_or_else(|| format!("{} is not an executable file", chosen.display()))?;
-    check_server(&path).await.map(|()| path)
+    check_server(&path).await.map(|_| path)
 }
 
 /// Returns the server in the user's cache, after unpacking it there if need be. `why_needed` tells the user why no
@@ -95,8 +140,8 @@ fn cache_folder() -> Option<PathBuf> {
     path::absolute(base.join("muster")).ok()
 }
 
-/// Checks that the program is a nats-server of a supported version.
-async fn check_server(path: &Path) -> Result<(), String> {
+/// Checks that the program is a nats-server of a supported version, and returns that version.
+async fn check_server(path: &Path) -> Result<[u32; 3], String> {
     let shown = path.display();
     let running = Command::new(path).arg("--version").stdin(Stdio::null()).kill_on_drop(true).output();
     let output = tokio::time::timeout(Duration::from_secs(10), running)
@@ -104,7 +149,7 @@ async fn check_server(path: &Path) -> Result<(), String> {
         .map_err(|_| format!("{shown} does not answer `--version`"))?
         .map_err(|error| format!("{shown} does not run: {error}"))?;
     match version(&String::from_utf8_lossy(&output.stdout)) {
-        Some(found) if found >= MIN_VERSION => Ok(()),
+        Some(found) if found >= MIN_VERSION => Ok(found),
         Some([major, minor, patch]) => Err(format!("{shown} is version {major}.{minor}.{patch}, which is too old")),
         None => Err(format!("{shown} is not {NAME}")),
     }

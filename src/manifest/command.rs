@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use rustix::fs::{Access, access};
 use tokio::process::Command;
 
 use super::env;
@@ -12,6 +11,7 @@ use super::project::Project;
 use super::variables::BROKER_SETTINGS;
 use super::venv::Venv;
 use crate::error::{Error, Result};
+use crate::process::is_executable;
 
 /// The variables with which a process signs as a Muster identity, or calls the HTTP API. No user's command inherits
 /// them.
@@ -68,8 +68,4 @@ impl UserCommand {
         }
         command
     }
-}
-
-pub(crate) fn is_executable(path: &Path) -> bool {
-    path.is_file() && access(path, Access::EXEC_OK).is_ok()
 }

@@ -1,15 +1,15 @@
 //! Chooses the Python virtual environment in which the manifest's commands run.
 
 use std::ffi::OsString;
-use std::path::{self, Path, PathBuf};
+use std::path::{self, PathBuf};
 
 use tokio::process::Command;
 
-use super::command::is_executable;
 use super::env;
 use super::files::display_path;
 use super::project::Project;
 use crate::error::{Error, Result};
+use crate::process::{installation, is_executable};
 
 pub(super) struct Venv {
     folder: PathBuf,
@@ -61,9 +61,7 @@ fn around_this_program() -> Option<PathBuf> {
     if env::var("VIRTUAL_ENV").is_some() {
         return None;
     }
-    let program = std::env::current_exe().ok()?;
-    let folder = program.parent().filter(|bin| bin.ends_with("bin")).and_then(Path::parent)?;
-    folder.join("pyvenv.cfg").is_file().then(|| folder.to_owned())
+    installation::prefix().filter(|folder| folder.join("pyvenv.cfg").is_file())
 }
 
 #[cfg(test)]
@@ -71,6 +69,7 @@ mod tests {
     use std::collections::BTreeMap;
     use std::fs;
     use std::os::unix::fs::symlink;
+    use std::path::Path;
 
     use super::super::Reader;
     use super::super::command::UserCommand;

@@ -1,15 +1,18 @@
 //! Child processes that cannot outlive this one.
 //!
 //! Start commands through `ChildProcess`, in this file. `pipe` makes a child's output end when the child does, and
-//! `last_lines` keeps the end of that output for an error message.
+//! `last_lines` keeps the end of that output for an error message. `installation` says where this program is.
 
+pub(crate) mod installation;
 mod last_lines;
 mod pipe;
 
 use std::io;
+use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
+use rustix::fs::{Access, access};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::process::{Child, Command};
 use tokio_util::sync::CancellationToken;
@@ -92,6 +95,10 @@ impl Drop for ChildProcess {
         self.kill();
         self.stopped.cancel();
     }
+}
+
+pub(crate) fn is_executable(path: &Path) -> bool {
+    path.is_file() && access(path, Access::EXEC_OK).is_ok()
 }
 
 /// Describes how a process ended, as the rest of a sentence that starts with its name.

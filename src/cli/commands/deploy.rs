@@ -49,16 +49,6 @@ pub(crate) fn deploy(globals: &Globals, args: DeployArgs) -> Result<Exit> {
     };
     let folder = args.out.unwrap_or_else(|| project.root.join("deploy").join(name));
     let mut written = files.write(&folder)?;
-    let quoted_folder = shell_quoted(&display_path(&folder));
-    let root = shell_quoted(&display_path(&project.root));
-    let build = format!("docker build --tag {} {root}", deployment.image);
-    let next = match args.target {
-        Target::Compose => format!("{build}\n  cd {quoted_folder} && docker compose up --detach"),
-        Target::K8s => {
-            format!("{build} && docker push {}\n  kubectl apply --kustomize {quoted_folder}/base", deployment.image)
-        }
-        Target::Nats => format!("nats-server --config {quoted_folder}/nats.conf"),
-    };
     // A broker needs only the public keys. The other targets need the private keys too.
     let mut missing_keys = deployment.identities_without_public_key();
     if !matches!(args.target, Target::Nats) {
@@ -72,6 +62,19 @@ pub(crate) fn deploy(globals: &Globals, args: DeployArgs) -> Result<Exit> {
             missing_keys.join(", ")
         ));
     }
+    let quoted_folder = shell_quoted(&display_path(&folder));
+    let root = shell_quoted(&display_path(&project.root));
+    let mut build = format!("docker build --tag {} {root}", deployment.image);
+    if let Some(first) = deployment.image_prerequisite(&root) {
+        build = format!("{first}\n  {build}");
+    }
+    let next = match args.target {
+        Target::Compose => format!("{build}\n  cd {quoted_folder} && docker compose up --detach"),
+        Target::K8s => {
+            format!("{build} && docker push {}\n  kubectl apply --kustomize {quoted_folder}/base", deployment.image)
+        }
+        Target::Nats => format!("nats-server --config {quoted_folder}/nats.conf"),
+    };
     if globals.json {
         print_json(&json!({"files": written, "image": deployment.image, "missing_keys": missing_keys}));
     } else {
