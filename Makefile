@@ -51,7 +51,7 @@ test-python: programs lint-python ## The Python SDK, and a peer written from doc
 	MUSTER_BIN=$(abspath target/debug) $(TOOLS)/bin/pytest --quiet -p no:cacheprovider sdk/python/tests tests/peer
 
 test-wheel: wheel ## The wheel and the tutorial in a container that has only Python, and pip's installs from source
-	PROFILE=$(PROFILE) PYTHONPATH=tools $(WHEEL_TOOLS)/bin/pytest --quiet -p no:cacheprovider tests/wheel
+	PROFILE=$(PROFILE) PYTHONPATH=tools $(WHEEL_TOOLS)/bin/pytest --quiet -rP -p no:cacheprovider tests/wheel
 
 test-compose: programs ## The generated Compose stack on a Docker engine, with stand-ins for the base images
 	python3 tests/deploy/compose.py
