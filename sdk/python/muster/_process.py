@@ -1,6 +1,7 @@
 """Protects the other tasks of a worker from a handler that forks, or that raises `SystemExit`."""
 
 import asyncio
+import atexit
 import contextlib
 import inspect
 import os
@@ -88,15 +89,25 @@ class GuardedExecutor(ThreadPoolExecutor):
         return super().submit(call)
 
 
-def run_loop(work: Coroutine[Any, Any, T], on_end: Callable[[], None] = lambda: None) -> T:
+def new_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    loop.set_default_executor(GuardedExecutor(thread_name_prefix="asyncio"))
+    return loop
+
+
+def run_loop(
+    work: Coroutine[Any, Any, T],
+    on_end: Callable[[], None] = lambda: None,
+    *,
+    lasting: asyncio.AbstractEventLoop | None = None,
+) -> T:
     """Like `asyncio.run`, but the loop goes on when one of its tasks raises `SystemExit` or `KeyboardInterrupt`.
 
-    `on_end` is called before the tasks that are left are cancelled.
+    `on_end` is called before the tasks that are left are cancelled. A `lasting` loop is used and left open.
     """
-    loop, parent = asyncio.new_event_loop(), os.getpid()
+    loop, parent = lasting or new_loop(), os.getpid()
     asyncio.set_event_loop(loop)
     FORK_GUARD.loop = loop
-    loop.set_default_executor(GuardedExecutor(thread_name_prefix="asyncio"))
     main = loop.create_task(work)
     try:
         with cancelled_by_interrupt(main):
@@ -113,10 +124,35 @@ def run_loop(work: Coroutine[Any, Any, T], on_end: Callable[[], None] = lambda: 
         return main.result()
     finally:
         on_end()
-        with contextlib.closing(loop):
-            loop.run_until_complete(shut_down())
+        with contextlib.nullcontext() if lasting else contextlib.closing(loop):
+            loop.run_until_complete(cancel_other_tasks() if lasting else shut_down())
             asyncio.set_event_loop(None)
             FORK_GUARD.loop = None
+
+
+IDLE_LOOPS: list[asyncio.AbstractEventLoop] = []
+os.register_at_fork(after_in_child=IDLE_LOOPS.clear)
+
+
+@atexit.register
+def close_idle_loops() -> None:
+    while IDLE_LOOPS:
+        IDLE_LOOPS.pop().close()
+
+
+def run_on_lasting_loop(work: Coroutine[Any, Any, T]) -> T:
+    """For trials. As in a worker, they share a loop, to which a client's pooled connections are bound."""
+    try:
+        loop = IDLE_LOOPS.pop()
+    except IndexError:
+        loop = new_loop()
+    try:
+        # The test's own thread may be running a loop.
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(run_loop, work, lasting=loop).result()
+    finally:
+        if not loop.is_running():
+            IDLE_LOOPS.append(loop)
 
 
 @contextlib.contextmanager
@@ -142,10 +178,14 @@ def cancelled_by_interrupt(main: asyncio.Task[Any]) -> Iterator[None]:
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-async def shut_down() -> None:
+async def cancel_other_tasks() -> None:
     others = asyncio.all_tasks() - {asyncio.current_task()}
     for task in others:
         task.cancel()
     await asyncio.gather(*others, return_exceptions=True)
+
+
+async def shut_down() -> None:
+    await cancel_other_tasks()
     await asyncio.get_running_loop().shutdown_asyncgens()
     await asyncio.get_running_loop().shutdown_default_executor()

@@ -3,7 +3,6 @@
 import importlib
 import json
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +10,7 @@ from ._agent import Agent
 from ._arguments import by_annotations, invalid
 from ._job import Job, failure_of, sending
 from ._json import encode, to_json
-from ._process import run_loop
+from ._process import run_on_lasting_loop
 from ._trial_operations import METHODS, TIMEOUT, Asked, Journal, Several
 from ._values import STATES, CallFailed, Json, Kind, Memory, Message, Permanent, Reply, Team
 
@@ -155,9 +154,7 @@ class Trial:
         start |= {"task_id": f"task-{self._tasks}", "run_id": "test", "traceparent": f"00-{'1' * 32}-{'1' * 16}-00"}
         job, handler = Job(json.loads(encode(start)), handle_line), self.agent._handlers[kind]
         if handler.is_async:
-            # The test may have an event loop of its own.
-            with ThreadPoolExecutor(1) as pool:
-                text = pool.submit(run_loop, handler.run_async(job)).result()
+            text = run_on_lasting_loop(handler.run_async(job))
         else:
             text = handler.run(job)
         job.close()

@@ -142,3 +142,15 @@ def test_the_wrong_kind_of_task_is_refused_at_once() -> None:
 def test_a_version_that_the_host_would_not_take_is_refused_at_once(version: Any) -> None:
     with pytest.raises((TypeError, ValueError), match="`version` must be"):
         muster.agent(version=version)(lambda task: None)
+
+
+def test_trials_share_an_event_loop_as_the_tasks_of_a_worker_do() -> None:
+    loops = []
+
+    @muster.agent
+    async def look(task: muster.AsyncTask[int]) -> int:
+        loops.append(asyncio.get_running_loop())
+        return await asyncio.to_thread(lambda: task.input)
+
+    assert [Trial(look).run(number).output for number in (1, 2)] == [1, 2]
+    assert loops[0] is loops[1] and not loops[0].is_closed()

@@ -626,9 +626,9 @@ def test_a_suspended_handler_gives_up_its_memory_without_the_cycle_collector(wor
 def test_what_is_reported_inside_once_is_marked(worker: Worker) -> None:
     lines = [{key: value for key, value in worker.next().items() if key != "id"} for _ in range(4)]
     assert lines[:3] == [
-        {"type": "emit", "text": "before", "once": False},
-        {"type": "usage", "input_tokens": 1, "output_tokens": 0, "cost": 0.5, "once": True},
-        {"type": "emit", "text": "after", "once": False},
+        {"type": "emit", "text": "before", "within": []},
+        {"type": "usage", "input_tokens": 1, "output_tokens": 0, "cost": 0.5, "within": ["work"]},
+        {"type": "emit", "text": "after", "within": []},
     ]
 
 

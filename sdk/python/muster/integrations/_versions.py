@@ -1,6 +1,10 @@
-"""Refuses a framework that is missing, or whose version is outside the tested range."""
+"""Refuses a framework that is missing or too old, and warns of one that is newer than any tested.
+
+The integrations wrap private parts of their frameworks, so the extras allow only the versions that have been tested.
+"""
 
 import re
+import warnings
 from importlib import metadata
 
 Version = tuple[int, ...]
@@ -14,8 +18,11 @@ def require(distribution: str, *, extra: str, oldest: Version, below: Version) -
         installed = metadata.version(distribution)
     except metadata.PackageNotFoundError:
         raise ModuleNotFoundError(f"{needed}, which is not installed; {remedy}", name=distribution) from None
-    if not oldest <= release(installed) < below:
+    if release(installed) < oldest:
         raise ImportError(f"{needed}, and {installed} is installed; {remedy}", name=distribution)
+    if release(installed) >= below:
+        risk = "so a crash may repeat calls that had finished"
+        warnings.warn(f"{needed}, and {installed} has not been tested, {risk}; {remedy}", RuntimeWarning, stacklevel=2)
 
 
 def release(version: str) -> Version:

@@ -12,7 +12,7 @@
 
 from .._versions import require
 
-require("langgraph", extra="langgraph", oldest=(1, 3, 1), below=(2,))
+require("langgraph", extra="langgraph", oldest=(1, 3, 1), below=(1, 4))
 
 from ._agent import agent  # noqa: E402
 

@@ -2,7 +2,7 @@
 
 from .._versions import require
 
-require("pydantic-ai-slim", extra="pydantic-ai", oldest=(2, 82), below=(3,))
+require("pydantic-ai-slim", extra="pydantic-ai", oldest=(2, 82), below=(2, 86))
 
 from ._agent import agent  # noqa: E402
 
