@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::backoff::Backoff;
 use super::captured::{CapturedProcess, describe_status};
-use super::install::nats_server;
+use super::install::nats_server_for;
 use super::output::MergedOutput;
 use super::shutdown::Shutdown;
 use super::state_dir::StateDir;
@@ -42,7 +42,7 @@ impl Broker {
         shutdown: Shutdown,
     ) -> Result<Self, Error> {
         let launcher = Launcher {
-            server: nats_server().await?,
+            server: nats_server_for(&state.path).await?,
             state: state.clone(),
             lock: lock.clone(),
             output: output.clone(),
