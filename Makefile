@@ -4,6 +4,9 @@ CARGO ?= cargo
 TOOLS := target/tools
 BROWSER_TOOLS := target/browser
 WHEEL_TOOLS := target/wheel/tools
+OLDEST_TOOLS := target/oldest
+# The tests of one file share a system, and mostly wait for it.
+PYTEST_OPTIONS := --quiet -p no:cacheprovider --numprocesses 3 --dist loadfile
 SEED ?= 1
 FUZZ_SECONDS ?= 600
 
@@ -48,7 +51,12 @@ test-models: programs $(TOOLS)/ready ## A real model server, a real MCP server, 
 # The tests import the SDK as pip installs it. The peer of tests/peer needs Python 3.11.
 test-python: programs lint-python ## The Python SDK, and a peer written from docs/reference/protocol.md against the real leader
 	$(TOOLS)/bin/pip install --quiet --no-build-isolation --force-reinstall sdk/python/
-	MUSTER_BIN=$(abspath target/debug) $(TOOLS)/bin/pytest --quiet -p no:cacheprovider sdk/python/tests tests/peer
+	MUSTER_BIN=$(abspath target/debug) $(TOOLS)/bin/pytest $(PYTEST_OPTIONS) sdk/python/tests tests/peer
+
+.PHONY: test-oldest
+test-oldest: programs $(OLDEST_TOOLS)/ready ## The integrations, on the oldest version of each framework that its extra allows
+	$(OLDEST_TOOLS)/bin/pip install --quiet --force-reinstall sdk/python/
+	MUSTER_BIN=$(abspath target/debug) $(OLDEST_TOOLS)/bin/pytest $(PYTEST_OPTIONS) sdk/python/tests/frameworks
 
 test-wheel: wheel ## The wheel and the tutorial in a container that has only Python, and pip's installs from source
 	PROFILE=$(PROFILE) PYTHONPATH=tools $(WHEEL_TOOLS)/bin/pytest --quiet -rP -p no:cacheprovider tests/wheel
@@ -131,6 +139,11 @@ lint-python: $(TOOLS)/ready
 $(TOOLS)/ready: tools/requirements.txt
 	python3 -m venv $(TOOLS)
 	$(TOOLS)/bin/pip install --quiet --requirement $<
+	touch $@
+
+$(OLDEST_TOOLS)/ready: sdk/python/tests/frameworks/oldest.txt
+	python3 -m venv $(OLDEST_TOOLS)
+	$(OLDEST_TOOLS)/bin/pip install --quiet --requirement $<
 	touch $@
 
 $(BROWSER_TOOLS)/ready: tests/browser/requirements.txt

@@ -17,6 +17,8 @@ use crate::spec::Size;
 const ENVELOPE_BYTES: u64 = 64 * 1024;
 /// How long to wait for the next chunk of a body.
 const CHUNK_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long to go on reading a body that is too large.
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A JSON body of bounded size. An empty body is read as `{}`.
 ///
@@ -85,6 +87,10 @@ async fn read_body(request: Request, limit: Size, budget: &Budget) -> Result<(Op
     while let Some(chunk) = tokio::time::timeout(CHUNK_TIMEOUT, chunks.next()).await.map_err(stalled)? {
         bytes.extend_from_slice(&chunk.map_err(|error| bad_request(format!("cannot read the body: {error}")))?);
         if bytes.len() as u64 > max_length {
+            // Some clients drop the answer if the connection closes while they are still sending.
+            drop((bytes, reservation));
+            let discard_rest = async { while let Some(Ok(_)) = chunks.next().await {} };
+            let _ = tokio::time::timeout(DISCARD_TIMEOUT, discard_rest).await;
             let cause = format!("the body is too large: `limits.payload` is {limit}");
             return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, cause, "send less, or raise the limit"));
         }

@@ -19,6 +19,8 @@ delete the folder and run `pip install PATH/sdk/python`, where PATH is a checkou
 #   _json, _same             refuse a value that JSON, or a checkpoint, would change
 #   client                   starts and follows runs over HTTP. It needs httpx, so it is imported only on use
 #   testing                  stands in for the host in a user's tests, with _trial_operations
+#   _system*, _stub*         run a whole project in a user's tests
+#   integrations             serve the agents of other frameworks
 #
 # A new call to the host needs a method on both `Task` and `AsyncTask`, and a case in `Trial._perform`. A new file must
 # be added to the list of files that `muster init` copies.

@@ -293,8 +293,8 @@ def test_the_servers_refusals_can_be_matched_and_are_not_repeated(client: Any, p
 
 
 def test_an_input_that_is_far_too_large_names_the_limit(connect: Any, system: System) -> None:
-    with pytest.raises((api.InvalidRequest, api.Unavailable), match=r"limits\.payload"):
-        connect(f"http://{system.address}", timeout=3).start("echo", "x" * 30_000_000)
+    with pytest.raises(api.InvalidRequest, match=r"limits\.payload"):
+        connect(f"http://{system.address}", timeout=60).start("echo", "x" * 30_000_000)
 
 
 def test_a_failed_run_raises_with_its_errors_and_can_be_retried(client: Any, proxy: Proxy, system: System) -> None:

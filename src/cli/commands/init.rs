@@ -13,6 +13,7 @@ use crate::cli::globals::Globals;
 use crate::cli::output::{Exit, note, print_json, print_line, shell_quoted};
 use crate::error::{Error, Result};
 use crate::manifest::{Project, display_path};
+use crate::process::installation::bundled_server;
 
 #[derive(Args)]
 pub(crate) struct InitArgs {
@@ -32,7 +33,7 @@ enum Template {
     Exec,
     /// Two model agents, and teams that route and coordinate them
     Team,
-    /// A long-lived Python agent, with the SDK beside it
+    /// A long-lived Python agent
     Python,
     /// A typed Rust agent, as a Cargo package
     Rust,
@@ -56,6 +57,8 @@ pub(crate) fn init(globals: &Globals, args: &InitArgs) -> Result<Exit> {
     let cargo_toml = CARGO_TOML.replace("MUSTER_SOURCE", &toml::Value::from(SOURCE_DIR).to_string());
     let summarize =
         r#"muster run summarize --input '{"body": "Bees dance. The dance tells other bees where to fly."}'"#;
+    // The wheel has installed the SDK, and a copy would hide that one from Python.
+    let sdk = if bundled_server().is_none() { SDK } else { &[] };
     let (mut files, first_commands) = match args.template {
         Template::Brief => ([BRIEF, globals.manual].concat(), format!("muster run brief \"{}\"", BRIEF_QUESTION)),
         Template::Exec => {
@@ -65,10 +68,10 @@ pub(crate) fn init(globals: &Globals, args: &InitArgs) -> Result<Exit> {
             TEAM.to_vec(),
             "MUSTER_MODEL=qwen3 muster run panel \"We rewrite our billing system over the summer.\"".to_owned(),
         ),
-        Template::Python => ([PYTHON, SDK].concat(), summarize.to_owned()),
+        Template::Python => ([PYTHON, sdk].concat(), summarize.to_owned()),
         Template::Rust => ([RUST, &[("Cargo.toml", &cargo_toml)]].concat(), format!("cargo build\n  {summarize}")),
         Template::Garden => (
-            [GARDEN, SDK].concat(),
+            [GARDEN, sdk].concat(),
             ["muster run adam water", "muster memory eve", "muster tick", "muster memory eve", "muster messages"]
                 .join("\n  "),
         ),
