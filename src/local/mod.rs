@@ -36,4 +36,4 @@ pub(crate) use self::client::{Attachment, attach, dev_is_running};
 pub(crate) use self::find::find_program;
 pub(crate) use self::install::nats_server;
 pub(crate) use self::supervisor::{BROKER_RESTART_TIMEOUT, supervise};
-pub(crate) use self::types::{Mode, Need, Program, ProgramExit};
+pub(crate) use self::types::{DevHooks, Mode, Need, Program, ProgramExit, ProgramSet};

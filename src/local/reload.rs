@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::types::Program;
+use super::types::ProgramSet;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(5);
@@ -12,7 +12,7 @@ const IDLE_FACTOR: u32 = 20;
 const SETTLE_TIME: Duration = Duration::from_millis(250);
 
 /// The programs that the project asks for, or why it cannot be read.
-pub(super) type Reading = Result<Vec<Program>, String>;
+pub(super) type Reading = Result<ProgramSet, String>;
 
 /// The supervisor gives each reading of the project to `settled`, and then waits for `pause` before the next.
 pub(super) struct Reloader {
@@ -47,7 +47,7 @@ mod tests {
 
     #[test]
     fn a_state_that_passes_is_ignored_and_an_error_is_given_once() {
-        let good = |label: &str| Ok(vec![Program { label: label.into(), ..Program::default() }]);
+        let good = |text: &str| Ok(ProgramSet { fingerprint: text.into(), ..ProgramSet::default() });
         let bad = || Err("no manifest".to_owned());
         let mut reloader = Reloader::new();
         let readings = [bad(), good("half"), good("whole"), good("whole"), bad(), bad(), bad()];

@@ -19,7 +19,7 @@ use super::protocol::{Channel, Notice};
 use super::reload::Reloader;
 use super::shutdown::Shutdown;
 use super::state_dir::{POLL_INTERVAL, StateDir};
-use super::types::{Mode, Need, Program};
+use super::types::{DevHooks, Mode, Need, ProgramSet};
 use crate::error::Error;
 
 /// How long an on-demand supervisor waits for its first client, which may have been killed before it connected.
@@ -30,19 +30,18 @@ const HANDOVER_TIMEOUT: Duration = Duration::from_secs(3);
 pub(crate) const BROKER_RESTART_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Reads the project as it is now. It may block.
-pub(super) type ProgramLoader = Arc<dyn Fn() -> Result<Vec<Program>, Error> + Send + Sync>;
+pub(super) type ProgramLoader = Arc<dyn Fn() -> Result<ProgramSet, Error> + Send + Sync>;
 
-/// Supervises the project until a signal comes or, on demand, until the last client is gone. `debugged` is the label
-/// of a program that may use the terminal.
+/// Supervises the project until a signal comes or, on demand, until the last client is gone.
 ///
 /// The process should exit when this returns, since the last client waits for that.
 pub(crate) async fn supervise(
     root: &Path,
     mode: Mode,
-    debugged: Option<&str>,
-    load_programs: impl Fn() -> Result<Vec<Program>, Error> + Send + Sync + 'static,
+    hooks: DevHooks,
+    load_programs: impl Fn() -> Result<ProgramSet, Error> + Send + Sync + 'static,
 ) -> Result<(), Error> {
-    let last_client = serve(root, mode, debugged, Arc::new(load_programs), Shutdown::on_signals()?).await?;
+    let last_client = serve(root, mode, hooks, Arc::new(load_programs), Shutdown::on_signals()?).await?;
     // The socket is left for the kernel to close, which tells the client that this process has exited too.
     std::mem::forget(last_client);
     Ok(())
@@ -53,7 +52,7 @@ pub(crate) async fn supervise(
 pub(super) async fn serve(
     root: &Path,
     mode: Mode,
-    debugged: Option<&str>,
+    hooks: DevHooks,
     load_programs: ProgramLoader,
     shutdown: Shutdown,
 ) -> Result<Option<Channel>, Error> {
@@ -73,8 +72,9 @@ pub(super) async fn serve(
         Mode::OnDemand => MergedOutput::to_file(&state)?,
     };
     let listener = state.listen().map_err(|error| state.io_error(error))?;
+    let DevHooks { debugged, reloaded } = hooks;
     // It outlives the programs, because a worker whose debugger is gone would fail its task.
-    let debugger = debugged.map(|label| Debugger::start(&state, label, &output));
+    let debugger = debugged.as_ref().map(|label| Debugger::start(&state, label, &output));
     let debugger = debugger.transpose().map_err(|error| state.io_error(error))?;
     let context = Context {
         root: state.root.clone(),
@@ -82,7 +82,7 @@ pub(super) async fn serve(
         output,
         exits: broadcast::Sender::new(64),
         retries: watch::Sender::new(()),
-        debugged: debugged.map(str::to_owned).zip(debugger.as_ref().map(|debugger| debugger.address.clone())),
+        debugged: debugged.zip(debugger.as_ref().map(|debugger| debugger.address.clone())),
     };
     let programs = ProgramManager::new(context.clone(), shutdown.clone());
     let mut supervisor = Supervisor {
@@ -93,6 +93,8 @@ pub(super) async fn serve(
         load_programs,
         broker: None,
         programs,
+        fingerprint: None,
+        reloaded,
     };
 
     let outcome = shutdown.requested.run_until_cancelled(supervisor.run(listener)).await.unwrap_or(Ok(None));
@@ -140,6 +142,9 @@ struct Supervisor {
     load_programs: ProgramLoader,
     broker: Option<Broker>,
     programs: ProgramManager,
+    /// That of the project which the programs were last updated to.
+    fingerprint: Option<String>,
+    reloaded: watch::Sender<()>,
 }
 
 impl Supervisor {
@@ -188,7 +193,7 @@ impl Supervisor {
         let started_at = Instant::now();
         let reading = load_in_background(self.load_programs.clone()).await.map_err(|error| error.to_string());
         match (reloader.settled(reading, started_at.elapsed()), &self.broker) {
-            (Some(Ok(programs)), Some(broker)) => self.programs.update(programs, &broker.url),
+            (Some(Ok(set)), Some(broker)) => self.update(set, &broker.url.clone()),
             (Some(Err(error)), _) => {
                 self.context.output.note(format!("{error}\nthe programs stay as they are until that is fixed"));
             }
@@ -196,9 +201,24 @@ impl Supervisor {
         }
     }
 
+    fn update(&mut self, set: ProgramSet, url: &str) {
+        self.programs.update(set.programs, url);
+        if self.fingerprint.as_ref() == Some(&set.fingerprint) {
+            return;
+        }
+        self.fingerprint = Some(set.fingerprint);
+        // The web server must not accept a run of a new target while an outdated leader could take it, and refuse it.
+        let outdated = self.programs.wait_for_stopping();
+        let reloaded = self.reloaded.clone();
+        tokio::spawn(async move {
+            let _ = timeout(HANDOVER_TIMEOUT, outdated).await;
+            reloaded.send_replace(());
+        });
+    }
+
     /// Starts what is needed and not running yet, from the project as it is now.
     async fn ensure_running(&mut self, need: Need) -> Result<&Broker, Error> {
-        let programs = match need {
+        let set = match need {
             Need::Broker => None,
             Need::Everything => Some(load_in_background(self.load_programs.clone()).await?),
         };
@@ -206,8 +226,8 @@ impl Supervisor {
             Some(broker) => broker,
             None => Broker::start(&self.state, &self.lock, &self.context.output, self.shutdown.for_part()).await?,
         };
-        if let Some(programs) = programs {
-            self.programs.update(programs, &broker.url);
+        if let Some(set) = set {
+            self.update(set, &broker.url);
         }
         Ok(self.broker.insert(broker))
     }
@@ -274,7 +294,7 @@ async fn accept_clients(listener: UnixListener, context: Context, events: mpsc::
     }
 }
 
-async fn load_in_background(load_programs: ProgramLoader) -> Result<Vec<Program>, Error> {
+async fn load_in_background(load_programs: ProgramLoader) -> Result<ProgramSet, Error> {
     tokio::task::spawn_blocking(move || load_programs()).await.map_err(|error| {
         Error::system(format!("cannot read the project: {error}")).help("this is a bug in muster; please report it")
     })?

@@ -45,7 +45,8 @@ impl Project {
                 return Err(Error::usage("the manifest is broken").help("mend it"));
             }
             let args = vec!["-c".into(), script.clone()];
-            Ok(vec![Program { label: "agent".into(), command: "sh".into(), args, ..Program::default() }])
+            let program = Program { label: "agent".into(), command: "sh".into(), args, ..Program::default() };
+            Ok(ProgramSet { programs: vec![program], fingerprint: script })
         })
     }
 
@@ -54,7 +55,8 @@ impl Project {
         nats_server().await.unwrap();
         let (root, loader, shutdown) = (self.root.clone(), self.loader(), Shutdown::default());
         let handle = shutdown.clone();
-        let task = tokio::spawn(async move { drop(serve(&root, mode, None, loader, shutdown).await.unwrap()) });
+        let task =
+            tokio::spawn(async move { drop(serve(&root, mode, DevHooks::default(), loader, shutdown).await.unwrap()) });
         let state = StateDir::locate(&self.root).unwrap();
         until(async || state.connect().await.is_ok()).await;
         (handle, task)
@@ -151,7 +153,8 @@ async fn dev_follows_changes_outlives_clients_and_refuses_a_second_dev() {
     let (shutdown, supervisor) = project.supervise(Mode::Dev).await;
     project.attach(Need::Everything).await.unwrap().leave().await;
     assert!(dev_is_running(&project.root).await);
-    let error = serve(&project.root, Mode::Dev, None, project.loader(), Shutdown::default()).await.unwrap_err();
+    let error =
+        serve(&project.root, Mode::Dev, DevHooks::default(), project.loader(), Shutdown::default()).await.unwrap_err();
     assert!(error.message().contains("already running"));
 
     project.edit("trap '' TERM; echo stubborn >version; sleep 60");

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 
 /// One process to keep running, in the project's root and with `NATS_URL` added to its environment.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -18,6 +19,23 @@ pub(crate) struct Program {
     pub fingerprint: String,
     /// Whether a failure to start lies in the project, so that only an edit or a new command is a reason to try again.
     pub waits_for_edit: bool,
+}
+
+/// All the programs of a project.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct ProgramSet {
+    pub programs: Vec<Program>,
+    /// Changes when a client must load the project again.
+    pub fingerprint: String,
+}
+
+/// What `muster dev` adds to a supervisor.
+#[derive(Default)]
+pub(crate) struct DevHooks {
+    /// The label of a program that may use the terminal.
+    pub debugged: Option<String>,
+    /// Notified for each new fingerprint of the project, once the outdated programs take no more work.
+    pub reloaded: watch::Sender<()>,
 }
 
 /// How a supervisor runs.

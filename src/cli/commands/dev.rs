@@ -10,7 +10,7 @@ use crate::cli::globals::Globals;
 use crate::cli::output::{Exit, note, print_line};
 use crate::cli::system::ProjectReader;
 use crate::error::{Error, Result};
-use crate::local::{self, Mode};
+use crate::local::{self, DevHooks, Mode};
 use crate::manifest::{Project, env};
 use crate::replica::Signals;
 use crate::spec::{Kind, System};
@@ -38,20 +38,10 @@ pub(crate) async fn dev(globals: &Globals, args: &DevArgs) -> Result<Exit> {
     let targets: Vec<&str> =
         system.teams.keys().chain(system.workflows.keys()).chain(system.agents.keys()).map(String::as_str).collect();
     note(format_args!("Starting `{}`. In another terminal, `muster run` takes: {}", system.name, targets.join(", ")));
-    let (fingerprint_sender, fingerprint) = tokio::sync::watch::channel(String::new());
-    let serving = serve_for_dev(server, &manifest, fingerprint, Signals::listen()?);
+    let hooks = DevHooks { debugged: args.debug.clone(), ..DevHooks::default() };
+    let serving = serve_for_dev(server, &manifest, hooks.reloaded.subscribe(), Signals::listen()?);
     let reader = ProjectReader::new(manifest.clone(), args.debug.clone());
-    // The supervisor calls this regularly. A new fingerprint makes the web server load the project again too.
-    let load_programs = move || {
-        let set = reader.read()?;
-        fingerprint_sender.send_if_modified(|known| {
-            let has_changed = *known != set.fingerprint;
-            known.clone_from(&set.fingerprint);
-            has_changed
-        });
-        Ok(set.programs)
-    };
-    let mut supervising = std::pin::pin!(local::supervise(&root, Mode::Dev, args.debug.as_deref(), load_programs));
+    let mut supervising = std::pin::pin!(local::supervise(&root, Mode::Dev, hooks, move || reader.read()));
     let outcome = tokio::select! {
         outcome = &mut supervising => outcome,
         () = serving => supervising.await,
@@ -78,7 +68,7 @@ pub(crate) async fn supervise(globals: &Globals) -> Result<Exit> {
     let manifest = globals.manifest.clone().unwrap_or_default();
     let root = manifest.parent().map(PathBuf::from).unwrap_or_default();
     let reader = ProjectReader::new(manifest, None);
-    local::supervise(&root, Mode::OnDemand, None, move || Ok(reader.read()?.programs)).await?;
+    local::supervise(&root, Mode::OnDemand, DevHooks::default(), move || reader.read()).await?;
     Ok(Exit::Success)
 }
 

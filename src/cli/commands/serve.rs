@@ -87,19 +87,19 @@ pub(crate) async fn serve(globals: &Globals, args: &ListenArgs) -> Result<Exit> 
     outcome
 }
 
-/// Runs the server of `muster dev` until a signal comes. The first change of `fingerprint` shows that this process has
-/// become the project's supervisor. Each later change means that the project must be loaded again.
+/// Runs the server of `muster dev` until a signal comes. The first notice on `reloaded` shows that this process has
+/// become the project's supervisor. Each later one means that the project must be loaded again.
 pub(super) async fn serve_for_dev(
     server: Server,
     manifest: &Path,
-    mut fingerprint: watch::Receiver<String>,
+    mut reloaded: watch::Receiver<()>,
     mut signals: Signals,
 ) {
     let current_client = watch::Sender::new(None);
     let stopping = CancellationToken::new();
     let url = server.url();
     let reconnect_on_change = async {
-        while fingerprint.changed().await.is_ok() {
+        while reloaded.changed().await.is_ok() {
             let client = loop {
                 // The broker may still be starting. Any other error is left for the supervisor to report.
                 if let Ok(project) = Project::load(manifest)

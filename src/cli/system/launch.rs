@@ -9,20 +9,13 @@ use super::sources::SourceFinder;
 use crate::agent::ModelAgent;
 use crate::cli::globals::load_env_file;
 use crate::error::Result;
-use crate::local::{Program, find_program};
+use crate::local::{Program, ProgramSet, find_program};
 use crate::manifest::command::UserCommand;
 use crate::manifest::{Project, env};
 use crate::model::MeteredModel;
 use crate::protocol::LEADER;
 use crate::spec::{Agent, Kind, Plan};
 use crate::sync::lock;
-
-/// The programs that a project asks for.
-pub(crate) struct ProgramSet {
-    pub programs: Vec<Program>,
-    /// Changes when a client must load the project again.
-    pub fingerprint: String,
-}
 
 /// Reads a project for its supervisor, again and again.
 pub(crate) struct ProjectReader {
