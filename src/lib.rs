@@ -92,8 +92,8 @@ pub use agent::{Agent, Context, Failure, Reply, Revision, Task, Upstream, agent,
 #[doc(hidden)]
 pub use cli::programs;
 pub use client::{
-    Answer, Bulk, BulkResult, Client, Forget, Forgotten, Kept, ListedRun, MessageReport, Request, RunFilter, RunPage,
-    Update, Watch,
+    Answer, Bulk, BulkResult, Client, Forget, Forgotten, Kept, ListedRun, LogPage, MessageReport, Request, RunFilter,
+    RunPage, Update, Watch,
 };
 #[cfg(feature = "cli")]
 pub use client::{ScheduleReport, ScheduledRun, SkippedTimes};
@@ -103,7 +103,8 @@ pub use protocol::{Exchange, File, Message, MessageKind, Priority, State, TeamCo
 #[cfg(feature = "cli")]
 pub use run::schedule::SkipReason;
 pub use run::{
-    Decision, Interrupted, Report, RunError, RunStatus, StartReport, StepReport, StepResult, Suspended, Waiting,
+    Decision, Interrupted, Report, RunError, RunStatus, StartReport, StepReport, StepResult, Suspended, TaskLog,
+    Waiting,
 };
 #[cfg(feature = "cli")]
 pub use spec::Overlap;

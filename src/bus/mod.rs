@@ -27,6 +27,8 @@ pub(crate) use inbox::SendOrder;
 pub(crate) use inbox::delivery::Delivery;
 pub(crate) use inbox::pull::Puller;
 pub(crate) use inbox::turns::Turns;
+#[cfg(feature = "model")]
+pub(crate) use live::descriptions::Descriptions;
 pub(crate) use live::presence::{Monitor, ReplicaStatus};
 #[cfg(feature = "cli")]
 pub(crate) use live::router::LiveRouter;
@@ -49,6 +51,7 @@ pub(crate) use store::memories::MemoryCursor;
 pub(crate) use store::postings::{Backfill, Term};
 pub(crate) use store::receipts::{Receipt, ReceiptStage};
 pub(crate) use store::sessions::HistoryLength;
+pub(crate) use store::task_logs::StartLog;
 pub(crate) use store::text::{OutgoingText, SentText, StoredBatch, TextPosition, TextReader, TextWriter, Within};
 pub(crate) use store::working_set::{Loading, WorkingSet};
 
@@ -69,6 +72,7 @@ use crate::spec::Limits;
 /// | [`frames`](Self::frames) | building, signing and checking frames |
 /// | [`results`](Self::results) | the result slot of each attempt |
 /// | [`notes`](Self::notes) | an identity's own records about an attempt |
+/// | [`task_logs`](Self::task_logs) | what handlers have printed, and their tracebacks |
 /// | [`checkpoints`](Self::checkpoints) | the finished parts of tasks |
 /// | [`blobs`](Self::blobs) | large payloads |
 /// | [`index`](Self::index) | the status of each run |

@@ -26,6 +26,6 @@ pub(crate) use names::{match_name, offer_names};
 pub(crate) use native::{NativeTurn, TurnForm};
 pub(crate) use prompt::{Prompt, as_text, quoted};
 pub(crate) use raw::RawJson;
-pub(crate) use targets::{takes_text, target_input, target_tool};
+pub(crate) use targets::{describe_targets, takes_text, target_input, target_tool};
 pub(crate) use tool_output::ToolOutput;
 pub(crate) use turns::{Chat, Completion, Message, Tool, ToolCall, ToolChoice, or_placeholder};

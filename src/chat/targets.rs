@@ -1,5 +1,7 @@
 //! An agent, a workflow or a team as a tool. A team's members and a model agent's `calls` are both offered this way.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use super::Tool;
@@ -28,6 +30,15 @@ pub(crate) fn target_tool(name: &str, interface: &Interface, with_files: bool) -
     };
     let description = Some(interface.description.clone()).filter(|text| !text.is_empty());
     Tool { name: name.to_owned(), description: description.unwrap_or_else(|| format!("Asks {name}")), parameters }
+}
+
+/// Gives the tools of targets the descriptions that those targets have announced.
+pub(crate) fn describe_targets(tools: &mut [Tool], announced: &BTreeMap<String, String>) {
+    for tool in tools {
+        if let Some(description) = announced.get(&tool.name) {
+            tool.description.clone_from(description);
+        }
+    }
 }
 
 /// Turns the arguments of a call into the target's input, which has yet to be checked against its contract. `files` are

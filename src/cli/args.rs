@@ -18,6 +18,7 @@ use super::commands::escalations::EscalationsCommand;
 use super::commands::forget::ForgetArgs;
 use super::commands::init::InitArgs;
 use super::commands::keys::KeysCommand;
+use super::commands::logs::LogsArgs;
 use super::commands::mail::{MessagesArgs, SendArgs, TickArgs};
 use super::commands::run::RunArgs;
 use super::commands::runs::RunsCommand;
@@ -86,6 +87,9 @@ pub(super) enum Command {
         after_help = "Examples:\n  muster runs list --status failed\n  muster runs show RUN --json\n  muster runs approve RUN --step edit"
     )]
     Runs(RunsCommand),
+    /// Show what the tasks of a run have printed, and their tracebacks
+    #[command(after_help = "Examples:\n  muster logs RUN\n  muster logs RUN --step write --json")]
+    Logs(LogsArgs),
     /// List, pause and resume schedules, or run one now
     #[command(
         subcommand,
@@ -149,6 +153,17 @@ pub(super) enum Command {
     Start {
         /// An agent, or `leader`
         name: String,
+    },
+    /// Print the JSON Schema of muster.toml, for editors
+    #[command(after_help = "Example:\n  muster schema > muster.schema.json\n\n\
+        Then make this the first line of muster.toml:\n  #:schema ./muster.schema.json")]
+    Schema,
+    /// Print the script with which a shell completes commands and options
+    #[command(after_help = "Examples:\n  source <(muster completions bash)\n  \
+        muster completions fish > ~/.config/fish/completions/muster.fish")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
     },
     // A command that needs a local system starts this one in the background. See `crate::local`.
     #[command(hide = true)]

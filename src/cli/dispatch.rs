@@ -1,10 +1,13 @@
 //! Calls the function of the command that the user gave.
 
+use clap::CommandFactory;
+
 use super::args::{Cli, Command};
 use super::commands::agents::{self, InboxCommand};
 use super::commands::contracts::{self, ContractsCommand};
 use super::commands::{
-    batch, check, demo, deploy, dev, escalations, forget, init, keys, mail, run, runs, schedules, serve, start,
+    batch, check, demo, deploy, dev, editing, escalations, forget, init, keys, logs, mail, run, runs, schedules, serve,
+    start,
 };
 use super::globals::Globals;
 use super::output::Exit;
@@ -22,6 +25,7 @@ pub(super) async fn execute(cli: Cli, manual: &'static [(&'static str, &'static 
         Command::Run(args) => run::run(globals, args).await,
         Command::Batch(args) => batch::batch(globals, args).await,
         Command::Runs(command) => runs::runs(globals, command).await,
+        Command::Logs(args) => logs::logs(globals, args).await,
         Command::Schedules(command) => schedules::schedules(globals, command).await,
         Command::Forget(args) => forget::forget(globals, args).await,
         Command::Agents => agents::agents(globals).await,
@@ -36,6 +40,8 @@ pub(super) async fn execute(cli: Cli, manual: &'static [(&'static str, &'static 
         Command::Keys(command) => keys::keys(globals, command),
         Command::Deploy(args) => deploy::deploy(globals, args),
         Command::Start { name } => start::start(globals, &name),
+        Command::Schema => Ok(editing::schema()),
+        Command::Completions { shell } => Ok(editing::completions(shell, &Cli::command())),
         Command::NatsServer => dev::print_nats_server_path().await,
         Command::Supervise => dev::supervise(globals).await,
     }

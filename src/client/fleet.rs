@@ -80,6 +80,7 @@ impl Client {
         let statuses = self.replica_statuses().await?;
         let depths =
             if self.bus.provisioning().is_done().await? { self.bus.inboxes().depths().await? } else { BTreeMap::new() };
+        let descriptions = self.bus.presence().descriptions(system).await?;
         let with_replicas = statuses.iter().map(|status| status.name.as_str());
         let with_tasks = depths.keys().map(|(agent, _)| agent.as_str());
         let others: BTreeSet<&str> = with_replicas
@@ -104,11 +105,7 @@ impl Client {
                 .min(queued);
             AgentView {
                 name: name.to_owned(),
-                description: system
-                    .interfaces
-                    .get(name)
-                    .map(|interface| interface.description.clone())
-                    .unwrap_or_default(),
+                description: descriptions.get(name).cloned().unwrap_or_default(),
                 alive: replicas.iter().any(|replica| replica.alive),
                 waiting: queued - running,
                 running,

@@ -5,6 +5,7 @@
 //! |---|---|
 //! | `request`, `answer`, `signal`, `send` | asking for a run, answering a wait, signalling a run, and sending each |
 //! | `find`, `watch` | finding a run by its id, and following it |
+//! | `logs` | what the tasks of a run have printed, and their tracebacks |
 //! | `forget` | erasing runs and sessions |
 //! | `listing`, `waits`, `mail` | the lists of runs, dead letters, waits, messages and memories |
 //! | `schedules` | listing, pausing and resuming schedules, and running one by hand |
@@ -27,6 +28,7 @@ pub(crate) mod fleet;
 mod forget;
 mod keys;
 pub(crate) mod listing;
+mod logs;
 mod mail;
 mod request;
 #[cfg(feature = "cli")]
@@ -48,6 +50,7 @@ pub use bulk::{Bulk, BulkResult};
 pub(crate) use find::Found;
 pub use forget::{Forget, Forgotten, Kept};
 pub use listing::{ListedRun, RunFilter, RunPage};
+pub use logs::LogPage;
 pub use mail::MessageReport;
 pub use request::Request;
 pub(crate) use request::{check_id, keeps_order};
@@ -187,10 +190,11 @@ impl Client {
     pub(crate) async fn with_report_of<T>(&self, run: &Run, use_it: impl FnOnce(Report) -> T) -> Result<T> {
         let Open { waits, mut suspended } = self.open_within(run, Place::default()).await?;
         self.name_holders(&mut suspended).await?;
+        let logs = self.logs_of_failures(run).await;
         let payloads = run.report_payloads().into_iter().chain(waits.iter().flat_map(OpenWait::payloads));
         let _held =
             self.bus.hold_in_memory(&run.start.root_id, "the run's report", payloads.collect::<Vec<_>>()).await?;
-        let mut report = Report { suspended, ..run.report_with(&waits) };
+        let mut report = Report { suspended, logs, ..run.report_with(&waits) };
         // If no wait is open, a nested run has had its answer or a deadline has passed, and a leader is about to wake
         // the run.
         if report.status == RunStatus::Waiting && report.waiting.is_empty() {

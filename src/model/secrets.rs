@@ -1,34 +1,23 @@
 //! Keeps the credentials of a server out of messages.
 
-use percent_encoding::percent_decode_str;
 use reqwest::{Client, Url};
 
-use crate::text::{clip, printable};
+use crate::text::{self, clip, printable};
 
 const MAX_MESSAGE_CHARS: usize = 1500;
-/// Shorter settings, such as `v=1`, are no secrets, and hiding them would garble the message.
-const MIN_SECRET_BYTES: usize = 8;
 
 /// The strings that must not appear in a message, even when a server echoes them.
 #[derive(Default)]
-pub(super) struct Secrets(Vec<String>);
+pub(super) struct Secrets(text::Secrets);
 
 impl Secrets {
     pub fn add(&mut self, secret: &str) {
-        if !secret.is_empty() {
-            self.0.extend([secret.to_owned(), percent_decode_str(secret).decode_utf8_lossy().into_owned()]);
-            // One secret may contain another.
-            self.0.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        }
+        self.0.add(secret);
     }
 
-    /// Adds a value that may or may not be secret. A server may echo `Bearer KEY` without its first word.
+    /// Adds a value that may or may not be secret.
     pub fn add_setting(&mut self, value: &str) {
-        for part in [value, value.rsplit(' ').next().unwrap_or_default()] {
-            if part.len() >= MIN_SECRET_BYTES {
-                self.add(part);
-            }
-        }
+        self.0.add_setting(value);
     }
 
     pub fn add_url(&mut self, client: &Client, url: &Url) {
@@ -47,10 +36,6 @@ impl Secrets {
     /// Makes a server's text safe to log. The text is clipped after the secrets are removed, so that no half of one
     /// remains.
     pub fn scrub(&self, text: &str) -> String {
-        let mut text = text.to_owned();
-        for secret in &self.0 {
-            text = text.replace(secret, "[redacted]");
-        }
-        printable(&clip(&text, MAX_MESSAGE_CHARS))
+        printable(&clip(&self.0.redact(text), MAX_MESSAGE_CHARS))
     }
 }

@@ -209,6 +209,9 @@ pub(crate) struct Heartbeat {
     pub trusts: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent_version: Option<AgentVersion>,
+    /// From a worker whose table has no `description`: what its code says that it does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
 }
 
 /// The version that a replica gives its results, and since when it has. If an agent's replicas differ, the latest

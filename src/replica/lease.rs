@@ -141,7 +141,7 @@ impl Replica {
         loop {
             drop(permits.acquire().await);
             let free = permits.available_permits().max(1);
-            if self.suspended.load(Ordering::Relaxed) {
+            if self.is_suspended() {
                 sleep(Duration::from_millis(50)).await;
                 continue;
             }
@@ -210,7 +210,7 @@ impl Replica {
             return None;
         }
         let cancelled = CancellationToken::new();
-        if self.suspended.load(Ordering::Relaxed) {
+        if self.is_suspended() {
             cancelled.cancel();
         }
         let delay = Delay::default();

@@ -66,6 +66,7 @@ pub(crate) struct Replica {
     /// Set while the replica cannot work, because of a problem that may pass.
     suspended: AtomicBool,
     agent_version: Mutex<Option<AgentVersion>>,
+    description: Mutex<Option<String>>,
     /// Why the replica has stopped, if it was not for a signal.
     fatal_error: Mutex<Option<Error>>,
     /// The messages whose leases are being renewed, each under an id from `next_lease_id`.
@@ -132,6 +133,7 @@ impl Replica {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let version = env!("CARGO_PKG_VERSION").to_owned();
         Self {
+            description: Mutex::new(profile.description.clone()),
             profile: Heartbeat {
                 replica: id.clone(),
                 host,
@@ -249,11 +251,19 @@ impl Replica {
         }
     }
 
+    pub fn is_suspended(&self) -> bool {
+        self.suspended.load(Ordering::Relaxed)
+    }
+
     pub fn set_agent_version(&self, version: &str) {
         let mut known = lock(&self.agent_version);
         if known.as_ref().is_none_or(|known| known.version != version) {
             *known = Some(AgentVersion { version: version.to_owned(), since: Timestamp::now() });
         }
+    }
+
+    pub fn set_description(&self, description: Option<String>) {
+        *lock(&self.description) = description;
     }
 
     pub fn agent_version(&self) -> Option<AgentVersion> {
@@ -269,6 +279,7 @@ impl Replica {
             running: lock(&self.leases).len() as u32,
             problem: self.bus.problem(),
             agent_version: self.agent_version(),
+            description: lock(&self.description).clone(),
             trusts: if self.bus.identity() == LEADER { self.bus.keyring().keys_of(OPERATOR) } else { Vec::new() },
             ..self.profile.clone()
         }

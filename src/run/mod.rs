@@ -58,7 +58,9 @@ pub(crate) use state::footprint::BASE_FOOTPRINT;
 pub(crate) use state::keys::TicketUse;
 pub(crate) use state::undo::Undone;
 pub(crate) use state::waits::OpenWait;
+pub(crate) use view::logs::LogSource;
 pub(crate) use view::report::TaskReport;
 pub use view::report::{
-    Decision, Interrupted, Report, RunError, RunStatus, StartReport, StepReport, StepResult, Suspended, Waiting,
+    Decision, Interrupted, Report, RunError, RunStatus, StartReport, StepReport, StepResult, Suspended, TaskLog,
+    Waiting,
 };

@@ -1,12 +1,14 @@
 //! Helpers for text that people write or read: escaping it for a terminal, shortening it, and suggesting a name for a
-//! misspelt one. `decode` reads text files in the common encodings.
+//! misspelt one. `decode` reads text files in the common encodings, and `secrets` takes secrets out of a text.
 
 mod decode;
+mod secrets;
 
 pub use decode::decode_text;
 #[cfg(feature = "cli")]
 pub(crate) use decode::{EncodingDetector, Undecodable};
 pub(crate) use decode::{announced_encoding, decode};
+pub(crate) use secrets::Secrets;
 
 /// Escapes the characters that a terminal would act on: control characters, and those that change the direction of
 /// text. Line feeds and tabs are kept.

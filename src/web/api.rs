@@ -14,6 +14,7 @@ fn routes() -> Vec<(&'static str, MethodRouter<App>)> {
         ("/api/v1/runs/{run}", get(runs::show)),
         ("/api/v1/runs/{run}/events", get(events::stream)),
         ("/api/v1/runs/{run}/tasks/{task}", get(runs::task)),
+        ("/api/v1/runs/{run}/logs", get(runs::logs)),
         ("/api/v1/runs/{run}/cancel", post(runs::cancel)),
         ("/api/v1/runs/{run}/retry", post(runs::retry)),
         ("/api/v1/runs/{run}/signals/{name}", post(signals::send)),

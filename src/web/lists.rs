@@ -9,6 +9,7 @@ use super::error::{ApiError, ApiResult};
 use super::extract::{Connected, Path, Query, page_size};
 use super::json::Json;
 use crate::bus::DeadLetter;
+use crate::bus::Descriptions;
 use crate::client::MessageReport;
 use crate::client::fleet::AgentView;
 use crate::contract::Contract;
@@ -57,12 +58,12 @@ struct ContractView {
 }
 
 impl Target {
-    fn new(system: &System, name: &str, kind: TargetKind) -> Self {
+    fn new(system: &System, name: &str, kind: TargetKind, descriptions: &Descriptions) -> Self {
         let interface = &system.interfaces[name];
         Self {
             name: name.to_owned(),
             kind,
-            description: interface.description.clone(),
+            description: descriptions.get(name).cloned().unwrap_or_default(),
             accepts: interface.accepts.majors().map(|contract| ContractView::new(contract)).collect(),
             produces: interface.produces.as_deref().map(ContractView::new),
         }
@@ -75,12 +76,13 @@ impl ContractView {
     }
 }
 
-pub(super) async fn targets(Connected(client): Connected) -> Json<Targets> {
+pub(super) async fn targets(Connected(client): Connected) -> ApiResult<Json<Targets>> {
     let system = &client.project.system;
-    let workflows = system.workflows.keys().map(|name| Target::new(system, name, TargetKind::Workflow));
-    let teams = system.teams.keys().map(|name| Target::new(system, name, TargetKind::Team));
-    let agents = system.agents.keys().map(|name| Target::new(system, name, TargetKind::Agent));
-    Json(Targets { system: system.name.clone(), targets: workflows.chain(teams).chain(agents).collect() })
+    let descriptions = &client.bus.presence().descriptions(system).await?;
+    let workflows = system.workflows.keys().map(|name| Target::new(system, name, TargetKind::Workflow, descriptions));
+    let teams = system.teams.keys().map(|name| Target::new(system, name, TargetKind::Team, descriptions));
+    let agents = system.agents.keys().map(|name| Target::new(system, name, TargetKind::Agent, descriptions));
+    Ok(Json(Targets { system: system.name.clone(), targets: workflows.chain(teams).chain(agents).collect() }))
 }
 
 #[derive(Deserialize)]

@@ -10,8 +10,8 @@ use serde_json::{Map, Value};
 use super::error::ErrorBody;
 use super::json::Json;
 use super::{bulk, events, forget, lists, runs, schedules, signals, waits};
-use crate::client::Forgotten;
 use crate::client::listing::RunPage;
+use crate::client::{Forgotten, LogPage};
 use crate::run::TaskReport;
 
 pub(super) async fn document() -> Json<Value> {
@@ -48,6 +48,7 @@ fn response_schemas() -> Map<String, Value> {
     generator.subschema_for::<bulk::BulkResults>();
     generator.subschema_for::<runs::ReportBody>();
     generator.subschema_for::<TaskReport>();
+    generator.subschema_for::<LogPage>();
     generator.subschema_for::<events::EventData<()>>();
     generator.subschema_for::<waits::Waits>();
     generator.subschema_for::<schedules::Schedules>();

@@ -15,7 +15,7 @@ use super::error::{ApiError, ApiResult, bad_request};
 use super::extract::{Connected, Path, Query, page_size};
 use super::json::Json;
 use crate::client::arguments::{cancel_reason, parse_labels, parse_since, parse_time};
-use crate::client::{Client, Request, RunFilter, RunPage};
+use crate::client::{Client, LogPage, Request, RunFilter, RunPage};
 use crate::error::{Error, UsageKind};
 use crate::protocol::{Priority, Timestamp};
 use crate::run::Report;
@@ -215,6 +215,21 @@ pub(super) async fn task(
         return Err(ApiError::new(StatusCode::NOT_FOUND, cause, "use the `task_id` of one of its results"));
     };
     Ok(Json(report).into_response())
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct LogFilter {
+    step: Option<String>,
+    after: Option<String>,
+}
+
+pub(super) async fn logs(
+    Connected(client): Connected,
+    Path(run): Path<String>,
+    Query(LogFilter { step, after }): Query<LogFilter>,
+) -> ApiResult<Json<LogPage>> {
+    Ok(Json(client.logs(&run, step.as_deref(), after.as_deref()).await.map_err(ApiError::from_run_lookup)?))
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -1,5 +1,9 @@
 //! What scripts rely on: exit codes, the JSON, ids, and that bad input queues nothing.
 
+mod descriptions;
+mod editing;
+mod logs;
+
 use std::fs::File;
 
 use serde_json::{Value, json};

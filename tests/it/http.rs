@@ -74,6 +74,8 @@ fn the_document_has_every_route_and_method_and_describes_every_answer() {
     let task = api.get(&format!("runs/yes/tasks/{}", report["results"][1]["task_id"].as_str().unwrap())).expect(200);
     assert_eq!((&task["producer"], &task["input"]), (&json!("echo"), &json!({"title": "yes"})));
 
+    assert_eq!(api.get("runs/yes/logs").expect(200), json!({"logs": [], "next": null}));
+
     system.muster(&["send", "--from", "echo", "publisher", "hello"]).expect(0);
     eventually("it is remembered", || {
         let kept = api.get("agents/publisher/memories").expect(200);

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, overload
 from . import _host
 from ._handler import Handler
 from ._json import printable
+from ._output import track_output
 from ._process import run_loop
 from ._task import AsyncTask, Task
 from ._values import Message
@@ -63,6 +64,7 @@ class Agent:
             version = {} if self._version is None else {"version": self._version}
             description = {"description": self._description} if self._description else {}
             ready = {"messages": "message" in self._handlers, **version, **description, **schemas}
+            track_output()
             worker = _host.Worker(pipes, self._handlers)
             run_loop(worker.serve(ready), on_end=worker.ending.set)
         else:

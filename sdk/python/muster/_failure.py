@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import sys
 import traceback
 
@@ -15,6 +16,9 @@ MAX_MESSAGE_LENGTH = 4000
 # The limit for each part of a logged traceback. Without it, the host could still be copying a huge message when the
 # task times out.
 MAX_LOGGED_LENGTH = 16_000
+# The limits for the traceback that the host stores, and for each of its parts, such as a frame or a message.
+MAX_TRACEBACK_LENGTH, MAX_TRACEBACK_PART_LENGTH = 16_000, 4000
+SDK_FOLDER = os.path.dirname(__file__) + os.sep
 MAX_LEAVES = 8
 MAX_CAUSES = 4
 MISMATCH_KEYS = ("path", "expected", "actual")
@@ -60,6 +64,26 @@ def describe(error: BaseException, is_cancelled: bool) -> Json:
             sys.stderr.write("".join(clip(part, MAX_LOGGED_LENGTH) for part in traceback.format_exception(error)))
     kind = "permanent" if isinstance(found[0], Permanent) else "retryable"
     return {"class": kind, "code": code_of(found[0]), "message": summary(found)}
+
+
+def traceback_of(error: BaseException) -> str:
+    """The traceback as Python prints it, less the SDK's frames. It is empty if it would have no other frame."""
+    try:
+        whole = traceback.TracebackException.from_exception(error, lookup_lines=False, compact=True)
+        waiting, has_frames = [whole], False
+        while waiting:
+            each = waiting.pop()
+            each.stack[:] = [frame for frame in each.stack if not frame.filename.startswith(SDK_FOLDER)]
+            has_frames |= bool(each.stack)
+            linked = (each.__cause__, each.__context__, *(getattr(each, "exceptions", None) or ()))
+            waiting += [other for other in linked if other is not None]
+        if not has_frames:
+            return ""
+        text = "".join(clip(part, MAX_TRACEBACK_PART_LENGTH) for part in whole.format())
+        return clip(printable(text), MAX_TRACEBACK_LENGTH).rstrip()
+    except BaseException:
+        # The error's own methods may raise anything, and the task must still end.
+        return ""
 
 
 def violation(error: Misfit) -> Json:

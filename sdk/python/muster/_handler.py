@@ -9,10 +9,11 @@ from collections.abc import Callable
 from typing import Any, get_args, get_origin, get_type_hints
 
 from ._async_branches import AsyncBranches
-from ._failure import Unreadable, failure_body
+from ._failure import Unreadable, failure_body, traceback_of
 from ._job import Job, sending
 from ._json import Misfit, as_text, to_json
 from ._operations import Operation
+from ._output import send_held
 from ._plain import members
 from ._process import exit_if_forked
 from ._shapes import Shape
@@ -60,6 +61,8 @@ class Handler:
             return self.result_line(job, task, returned)
         except BaseException as error:
             return failure_line(job, error)
+        finally:
+            send_held(job)
 
     async def run_async(self, job: Job) -> str:
         loop, running = asyncio.get_running_loop(), asyncio.current_task()
@@ -77,6 +80,7 @@ class Handler:
             return failure_line(job, error)
         finally:
             branches.close()
+            send_held(job)
 
     def read_input(self, job: Job) -> Any:
         try:
@@ -127,7 +131,10 @@ def state_changes(before: Json, state: Json) -> Json:
 
 def failure_line(job: Job, error: BaseException) -> str:
     exit_if_forked(job.pid, error)
-    line = job.line("failure", failure_body(error, is_cancelled=job.is_cancelled))
+    body = failure_body(error, is_cancelled=job.is_cancelled)
+    if job.start.get("log") and not job.is_suspended and (text := traceback_of(error)):
+        body["traceback"] = text
+    line = job.line("failure", body)
     if job.is_suspended:
         # A future in one of these frames often holds the error, and that cycle would keep the handler's memory.
         traceback.clear_frames(error.__traceback__)

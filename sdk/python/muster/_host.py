@@ -93,7 +93,8 @@ class Worker:
         self.pipes, self.handlers = pipes, handlers
         self.jobs: dict[int, Job] = {}
         self.cache: dict[str, Cached] = {}
-        self.write_lock = threading.Lock()
+        self.write_lock = threading.RLock()
+        """Reentrant, since a signal handler that prints may interrupt a write."""
         self.ending = threading.Event()
         """Set when the process is about to exit. A job that ends later writes no line, so it is started again."""
 

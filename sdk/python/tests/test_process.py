@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from conftest import Project
 
 AGENT = """
 import asyncio, ctypes, signal, sys
@@ -130,3 +131,13 @@ def test_started_by_hand_it_says_what_it_is(command: list[str], words: str, advi
 
 def test_the_package_is_marked_as_typed() -> None:
     assert resources.files("muster").joinpath("py.typed").is_file()
+
+
+def test_the_copy_that_init_makes_is_the_whole_package(project: Project) -> None:
+    """It hides an installed one, so whatever it lacked could not be imported in the project."""
+    assert project.run(project.program, "init", "--template", "python").returncode == 0
+
+    def names(folder: Path) -> set[Path]:
+        return {file.relative_to(folder) for file in folder.rglob("*.py")}
+
+    assert names(project.folder / "muster") == names(Path(str(resources.files("muster"))))

@@ -11,6 +11,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 
+use super::job_log::JobLog;
 use super::operations::{Operations, Reported};
 use crate::bus::{Bus, Checkpoint, OutgoingText};
 use crate::mail::Mailer;
@@ -92,6 +93,7 @@ pub(crate) struct Activity {
     /// The checkpoints whose usage is in `usage`.
     pub counted: Mutex<HashSet<String>>,
     pub starts: Mutex<WorkerStarts>,
+    pub log: Mutex<JobLog>,
     /// How often the handler has been given the value of each of its own checkpoints.
     pub checkpoint_uses: Mutex<HashMap<String, u32>>,
     pub request: OnceLock<Parsed>,

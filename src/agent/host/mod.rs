@@ -16,6 +16,7 @@
 //! | `operations/` | the journal of a handler's operations, and its suspension |
 //! | `watchdog` | the timeout and the cancellation of a running handler |
 //! | `progress` | the notes and the text that a running handler sends |
+//! | `job_log`, `logs` | what a handler prints and its traceback, and the storing of those when it ends |
 //! | `payloads` | the loading of a task's payloads within the memory budget |
 //! | `starts`, `isolation` | the means to find a task that crashes its process, and to run it alone |
 //! | `telemetry` | the spans and metrics of an attempt |
@@ -26,6 +27,8 @@
 pub(super) mod checkpoints;
 pub(super) mod isolation;
 pub(super) mod job;
+mod job_log;
+mod logs;
 mod message;
 mod messaging;
 pub(super) mod operations;

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 
 use super::isolation::IsolationLock;
 use super::job::{Handlers, Resources};
+use super::logs::secrets_of;
 use super::operations::OperationService;
 use super::payloads::Loader;
 use super::startup::version_of;
@@ -25,6 +26,7 @@ use crate::spec;
 #[derive(Clone)]
 pub(crate) struct HandlerStatus {
     pub version: String,
+    pub description: Option<String>,
     /// Why the handlers cannot work. While this is set, the replica hands its tasks back, takes none, and is not ready.
     pub problem: Option<String>,
 }
@@ -40,7 +42,8 @@ pub(crate) fn serve<'a>(
     handlers: Handlers,
 ) -> BoxFuture<'a, Result<()>> {
     Box::pin(async move {
-        let status = HandlerStatus { version: version_of(&project.system, name, version)?, problem: None };
+        let status =
+            HandlerStatus { version: version_of(&project.system, name, version)?, description: None, problem: None };
         serve_with_status(project, name, handlers, watch::channel(status).1).await
     })
 }
@@ -69,6 +72,7 @@ pub(crate) async fn serve_with_status(
         slots: agent.concurrency as u32,
         accepts: interface.accepts.versions().iter().map(|contract| contract.offer()).collect(),
         produces: interface.produces.as_ref().map(|contract| contract.offer()),
+        description: status.borrow().description.clone(),
         ..Heartbeat::default()
     };
     let lanes = Lane::served_with(interface.accepts.versions().iter().map(|contract| &contract.id));
@@ -98,6 +102,7 @@ pub(crate) async fn serve_with_status(
             catalog: project.system.catalog.clone(),
             resources: Arc::new(Resources { mailer: Some(mailer.clone()), ..resources }),
             handlers,
+            secrets: secrets_of(&project, agent),
             isolation: IsolationLock::default(),
             operations: OperationService::new(agent.concurrency),
         });
@@ -109,7 +114,8 @@ pub(crate) async fn serve_with_status(
         let messages = serve_messages(&host, &mailer);
         let follow_status = async {
             while status.changed().await.is_ok() {
-                let HandlerStatus { version, problem } = status.borrow().clone();
+                let HandlerStatus { version, description, problem } = status.borrow().clone();
+                replica.set_description(description);
                 replica.set_agent_version(&version);
                 replica.set_suspended(problem.as_deref());
             }

@@ -9,7 +9,10 @@ use crate::contract::{Contract, Schema, diff};
 use crate::error::{Error, Result};
 use crate::manifest::{Project, Reader, env};
 use crate::spec::{System, check_version};
-use crate::text::printable;
+use crate::text::{clip, printable};
+
+/// Some model servers refuse a tool whose description has more than 1,024 characters.
+const MAX_DESCRIPTION_CHARS: usize = 1000;
 
 /// The version that a replica records in its results: the manifest's `version`, else the one in the agent's code, else
 /// a digest of the agent's definition.
@@ -22,6 +25,13 @@ pub(crate) fn version_of(system: &System, name: &str, in_code: Option<&str>) -> 
     // An unset variable is no error here, because the code that needs its value reports it.
     let expand = |text: &str| Some(env::expand(text).unwrap_or_else(|_| text.to_owned()));
     Ok(system.agent_digest(name, expand).expect("the agent is in the system"))
+}
+
+/// The description that a replica announces: the one in the agent's code, unless the manifest has one.
+pub(crate) fn description_of(system: &System, name: &str, in_code: Option<&str>) -> Option<String> {
+    let is_in_manifest = system.interfaces.get(name).is_some_and(|interface| !interface.description.is_empty());
+    let in_code = in_code.map(str::trim).filter(|text| !text.is_empty() && !is_in_manifest)?;
+    Some(clip(in_code, MAX_DESCRIPTION_CHARS))
 }
 
 /// Loads the project for one agent. The manifest's warnings go straight to standard error, since logging is not set up

@@ -10,6 +10,7 @@ use crate::bus::{Bus, Monitor};
 use crate::contract::Catalog;
 use crate::replica::Replica;
 use crate::spec::{self, Interface};
+use crate::text::Secrets;
 
 /// One replica of an agent, of any kind.
 ///
@@ -37,6 +38,8 @@ pub(super) struct Host {
     pub catalog: Catalog,
     pub resources: Arc<Resources>,
     pub handlers: Handlers,
+    /// What must not appear in the logs and errors of tasks.
+    pub secrets: Secrets,
     pub loader: Loader,
     pub isolation: IsolationLock,
     pub operations: OperationService,

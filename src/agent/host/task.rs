@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tracing::Instrument;
 
 use super::job::{Activity, Job, WorkerStarts};
+use super::logs::EndedJob;
 use super::operations::{Operations, Reported};
 use super::payloads::{LoadResult, Loaded};
 use super::starts::Starts;
@@ -286,6 +287,7 @@ impl Host {
         };
         let started_at = Timestamp::now();
         let activity = job.activity.clone();
+        let ended = EndedJob { address: &frame.address, attempt: job.attempt(), activity: &activity, is_repeat };
         *lock(&activity.starts) = WorkerStarts { is_suspect, is_repeat, ..WorkerStarts::default() };
         let allowed = task.timeout_ms.map_or(self.agent.timeout.0, Duration::from_millis);
         let suspended = self.operations.serve(
@@ -306,6 +308,7 @@ impl Host {
         let last_start = if died.is_empty() { Some(started_at) } else { current };
         let Some(outcome) = outcome else {
             attempt.own_starts.extend(last_start.map(|at| self.start_record(at, Interruption::HandedBack)));
+            self.store_log(&ended, None).await;
             return None;
         };
         let mut outcome = self.check_output(outcome);
@@ -321,6 +324,10 @@ impl Host {
         outcome.metadata.started_at = Some(started_at);
         outcome.metadata.duration_ms = Some(Timestamp::now().since(started_at).as_millis() as u64);
         outcome.metadata.received = admitted.received(task.producer.as_deref());
+        if let Some(error) = &mut outcome.error {
+            error.message = self.secrets.redact(&error.message);
+        }
+        self.store_log(&ended, Some(&outcome)).await;
         Some(outcome)
     }
 

@@ -21,6 +21,7 @@ use crate::manifest::command::UserCommand;
 use crate::process::{ChildProcess, LastLines, describe_exit};
 use crate::protocol::{Changes, Mismatch, Outcome, Payload, Side, TaskError, Violation, code};
 use crate::spec::{self, Limits};
+use crate::sync::lock;
 use crate::text::{announced_encoding, clip, decode};
 
 /// `EX_DATAERR` of sysexits.h. It says that the input is wrong, so a retry would not help.
@@ -195,7 +196,8 @@ fn read_changes(file: &Path) -> Result<Option<Payload>, TaskError> {
     }
 }
 
-/// Reports each line of standard error as progress, including each redraw of a line. Returns the last lines.
+/// Adds standard error to the job's log, and reports each line of it as progress, including each redraw of a line.
+/// Returns the last lines.
 async fn relay_stderr(mut stderr: impl AsyncRead + Unpin, job: &Job) -> LastLines {
     const MAX_NOTE_BYTES: usize = 4096;
     let report = |line: &[u8]| {
@@ -208,6 +210,7 @@ async fn relay_stderr(mut stderr: impl AsyncRead + Unpin, job: &Job) -> LastLine
     let mut line = Vec::new();
     while let Ok(length @ 1..) = stderr.read(&mut chunk).await {
         last_lines.push(&chunk[..length]);
+        lock(&job.activity.log).print(&chunk[..length]);
         for &byte in &chunk[..length] {
             line.push(byte);
             if matches!(byte, b'\n' | b'\r') || line.len() == MAX_NOTE_BYTES {

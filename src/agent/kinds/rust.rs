@@ -1,7 +1,8 @@
 //! Rust agents: wraps a typed function as a `Handler`. The function runs on threads of its own, so that nothing it does
 //! can delay the replica.
 
-use std::sync::Arc;
+use std::cell::Cell;
+use std::sync::{Arc, Once};
 
 use futures_util::FutureExt;
 use opentelemetry::context::FutureExt as _;
@@ -17,6 +18,36 @@ use crate::agent::host::job::{Handler, Job, panic_error};
 use crate::error::{Error, Result};
 use crate::json;
 use crate::protocol::{Changes, Mismatch, Outcome, Payload, Side, Status, TaskError, Violation, code};
+use crate::sync::lock;
+
+thread_local! {
+    /// The place and the message of the last panic on this thread. Only a panic hook is told the place.
+    static LAST_PANIC: Cell<Option<String>> = const { Cell::new(None) };
+}
+
+/// Adds to the program's panic hook, which still runs.
+fn record_panics() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        let earlier_hook = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            // A thread that is exiting may have dropped its locals.
+            let _ = LAST_PANIC.try_with(|last| last.set(Some(panic.to_string())));
+            earlier_hook(panic);
+        }));
+    });
+}
+
+/// Puts the place of a panic into the job's log, if one unwinds the handler's thread.
+struct PanicLogger<'a>(&'a Job);
+
+impl Drop for PanicLogger<'_> {
+    fn drop(&mut self) {
+        if let Some(panic) = LAST_PANIC.take().filter(|_| std::thread::panicking()) {
+            lock(&self.0.activity.log).set_traceback(panic);
+        }
+    }
+}
 
 /// The runtime of the handlers, which is separate from the one that renews leases. Each task gets its own thread in it.
 struct HandlerRuntime(Option<Runtime>);
@@ -43,6 +74,7 @@ where
         .build();
     let runtime =
         runtime.map_err(|error| Error::system(format!("cannot start threads for tasks: {error}")).caused_by(error))?;
+    record_panics();
     let threads = runtime.handle().clone();
     let owned_runtime = HandlerRuntime(Some(runtime));
     let handle = Arc::new(handle);
@@ -53,6 +85,7 @@ where
         let runtime = threads.clone();
         let span = tracing::Span::current();
         let thread = threads.spawn_blocking(move || {
+            let _panic_logger = PanicLogger(&job);
             let work = async { encode(handle(decode(job.clone())?).await.map_err(|failure| failure.0)?) };
             let work = job.activity.operations.watch(work);
             runtime.block_on(job.unless_cancelled(work.instrument(span).with_context(job.trace.context())))

@@ -58,7 +58,7 @@ pub(crate) struct Monitor {
 /// The heartbeats of all replicas.
 #[derive(Clone, Copy)]
 pub(crate) struct Presence<'a> {
-    bus: &'a Bus,
+    pub(super) bus: &'a Bus,
 }
 
 impl Bus {

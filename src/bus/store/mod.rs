@@ -45,6 +45,7 @@ mod results;
 #[cfg(feature = "cli")]
 mod schedules;
 pub(super) mod sessions;
+pub(super) mod task_logs;
 pub(super) mod text;
 mod waits;
 pub(super) mod working_set;

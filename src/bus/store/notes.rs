@@ -25,8 +25,18 @@ impl Bus {
 impl Notes<'_> {
     /// The latest version of this identity's note on an attempt.
     pub async fn get<T: DeserializeOwned + Send>(self, address: &Address, name: &str) -> Result<Option<T>> {
-        let subject = self.subject(address, name);
-        let open = |raw: &Raw| self.bus.streams().open_record(raw, &[self.bus.identity()]).ok();
+        self.get_of(self.bus.identity(), address, name).await
+    }
+
+    /// The latest version of any identity's note on an attempt.
+    pub async fn get_of<T: DeserializeOwned + Send>(
+        self,
+        writer: &str,
+        address: &Address,
+        name: &str,
+    ) -> Result<Option<T>> {
+        let subject = self.subject(writer, address, name);
+        let open = |raw: &Raw| self.bus.streams().open_record(raw, &[writer]).ok();
         let Some(last) = self.bus.streams().get(StreamKind::Results, Query::Last(&subject)).await? else {
             return Ok(None);
         };
@@ -39,10 +49,10 @@ impl Notes<'_> {
     }
 
     pub async fn put(self, address: &Address, name: &str, note: &impl Serialize) -> Result<()> {
-        self.bus.streams().put_record(&self.subject(address, name), note).await
+        self.bus.streams().put_record(&self.subject(self.bus.identity(), address, name), note).await
     }
 
-    fn subject(self, address: &Address, name: &str) -> String {
-        self.bus.subjects.note(self.bus.identity(), address, &format!("{name}-{}", address.attempt))
+    fn subject(self, writer: &str, address: &Address, name: &str) -> String {
+        self.bus.subjects.note(writer, address, &format!("{name}-{}", address.attempt))
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::format::{indented, shell_quoted, value_as_text};
 use super::print::{print_line, print_table};
 use crate::protocol::{File, Usage};
-use crate::run::{Report, RunError, RunStatus, StepReport, StepResult, Suspended, WaitKind, Waiting};
+use crate::run::{Report, RunError, RunStatus, StepReport, StepResult, Suspended, TaskLog, WaitKind, Waiting};
 use crate::text::clip;
 
 /// Prints a whole report, as `muster runs show` does.
@@ -70,6 +70,7 @@ fn print_sections(report: &Report) {
     let repeated = report.results.iter().filter(|result| result.starts.len() > 1);
     print_section("Started more than once", repeated.flat_map(starts).collect());
     print_section("Errors", report.errors.iter().map(error).collect());
+    print_section("Logs of failed attempts", report.logs.iter().map(task_log).collect());
     print_section("Caveats", report.caveats.clone());
     print_section("Waiting", report.waiting.iter().map(|waiting| wait(waiting, Some(2000))).collect());
     print_section("Suspended", report.suspended.iter().map(|entry| suspended(entry, &report.run_id)).collect());
@@ -126,6 +127,31 @@ pub(crate) fn place(step: Option<&str>, item: Option<usize>) -> String {
 
 pub(crate) fn error(error: &RunError) -> String {
     format!("{}{}", place(error.step.as_deref(), error.item), error.message)
+}
+
+/// A heading, with the output and the traceback indented below it, so that no line of theirs can pass for a heading.
+pub(crate) fn task_log(log: &TaskLog) -> String {
+    let TaskLog { agent, attempt, timestamp, .. } = log;
+    let place = place(Some(&log.step), log.item);
+    let mut lines = vec![format!("{place}{agent}, attempt {attempt}, {} at {timestamp}", log.ended.replace('_', " "))];
+    if log.truncated {
+        lines.push("  … earlier output is not kept".to_owned());
+    }
+    let texts = [log.printed.as_str(), log.traceback.as_deref().unwrap_or_default()];
+    lines.extend(texts.into_iter().filter(|text| !text.is_empty()).map(|text| indented(text, 2)));
+    lines.join("\n")
+}
+
+/// What follows the errors of a run: the traceback of its last failure, and the command that shows the rest.
+pub(crate) fn last_failure(report: &Report) -> Option<String> {
+    let last = report.logs.last().filter(|_| !report.errors.is_empty())?;
+    let command = format!("See what its tasks printed with  muster logs {}", shell_quoted(&report.run_id));
+    // The error of a task whose worker has died says as much already.
+    let is_new = |traceback: &&String| !report.errors.iter().any(|error| error.message.contains(*traceback));
+    Some(match last.traceback.as_ref().filter(is_new) {
+        Some(traceback) => format!("\n{}\n\n{command}", indented(traceback, 2)),
+        None => command,
+    })
 }
 
 /// Describes a wait for a person, with its payload clipped to `limit`, and the commands that answer it.

@@ -10,13 +10,13 @@ use tokio::time::sleep;
 
 use super::attempt::AttemptDriver;
 use crate::bus::{OutgoingText, SentText, TextWriter, Within, retry_forever};
-use crate::chat::Chat;
+use crate::chat::{Chat, describe_targets};
 use crate::error::Result;
 use crate::leader::Leader;
 use crate::manifest::env;
 use crate::model::{Answered, Caller, MeteredModel};
 use crate::pause::Delay;
-use crate::protocol::{Body, LEADER, Outcome, Payload, Progress, TaskError, Timestamp, code};
+use crate::protocol::{Address, Body, LEADER, Outcome, Payload, Progress, TaskError, Timestamp, code};
 use crate::run::{Input, Run};
 use crate::spec::System;
 use crate::telemetry::TraceParent;
@@ -34,6 +34,7 @@ pub(super) struct ModelRequest {
     model: String,
     /// The conversation to send, or the error that becomes the attempt's result.
     chat: Result<Chat, TaskError>,
+    members: Vec<String>,
     timeout: Duration,
     /// Whether to withhold the model's streamed text from clients.
     quiet: bool,
@@ -45,29 +46,47 @@ impl ModelRequest {
         let team = run.team()?;
         let instructions = env::expand(&team.instructions).map_err(|error| model_error(error.to_string()));
         let chat = instructions.and_then(|text| run.team_chat(&leader.project.system, &text));
-        Some(Self { model: team.model.clone(), chat, timeout: team.policy.timeout.0, quiet: run.is_quiet() })
+        Some(Self {
+            model: team.model.clone(),
+            chat,
+            members: team.members.clone(),
+            timeout: team.policy.timeout.0,
+            quiet: run.is_quiet(),
+        })
     }
 }
 
 impl AttemptDriver {
     /// Calls the model, unless the attempt has a stored result already.
-    pub async fn call_model_and_report(self, request: ModelRequest, trace: TraceParent) {
-        let result = self.load_or_call_model(&request, trace).await;
+    pub async fn call_model_and_report(self, mut request: ModelRequest, trace: TraceParent) {
+        let result = self.load_or_call_model(&mut request, trace).await;
         self.report_result(result);
     }
 
-    async fn load_or_call_model(&self, request: &ModelRequest, trace: TraceParent) -> Result<Input> {
+    async fn load_or_call_model(&self, request: &mut ModelRequest, trace: TraceParent) -> Result<Input> {
         let bus = &self.leader.bus;
         let address = &self.dispatch.address;
         let frame = match retry_forever("read a slot", || bus.results().get(LEADER, address)).await? {
             Some(frame) => frame,
             None => {
+                self.describe_members(request).await;
                 let result = Body::Result(Box::new(self.call_model(request, trace).await));
                 retry_forever("store a model's answer", || bus.results().create(LEADER, address, result.clone()))
                     .await?
             }
         };
         self.leader.load_result(self.dispatch.task, &frame).await
+    }
+
+    /// The descriptions are pinned for the run as a whole, so every call to its model has the same tools.
+    async fn describe_members(&self, request: &mut ModelRequest) {
+        let Ok(chat) = &mut request.chat else { return };
+        let Leader { bus, project, .. } = &*self.leader;
+        let run = Address::of_run(&self.dispatch.address.root, &self.dispatch.address.run);
+        match bus.presence().pinned_descriptions(&project.system, &request.members, &run).await {
+            Ok(descriptions) => describe_targets(&mut chat.tools, &descriptions),
+            Err(error) => request.chat = Err(error),
+        }
     }
 
     /// Does what an agent's host does for a task: reports the start, relays progress, and builds the outcome.

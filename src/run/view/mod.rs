@@ -3,10 +3,11 @@
 //! `report` has the types that users see, and `build` fills them from the state, so a new field of the report touches
 //! both. `later_release` lets a reader replay a log that it does not fully understand. `remaining` finds the agents
 //! that a run still needs, `suspended` what it sleeps or waits for, and `versions` finds the agent versions behind its
-//! results.
+//! results. `logs` lists the tasks that may have logs.
 
 mod build;
 mod later_release;
+pub(super) mod logs;
 mod remaining;
 pub(super) mod report;
 mod suspended;

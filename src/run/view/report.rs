@@ -82,6 +82,9 @@ pub struct Report {
     pub decisions: Vec<Decision>,
     /// The steps and items that failed for good, and what ended the run.
     pub errors: Vec<RunError>,
+    /// The logs of the last ten attempts that failed, those of nested runs too, as far as they have any. Oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub logs: Vec<TaskLog>,
     /// The approvals, escalations and questions that are open, those of nested runs too.
     pub waiting: Vec<Waiting>,
     /// The sleeps that are open, and the waits for a signal, a key or a start time, those of nested runs too.
@@ -204,6 +207,38 @@ impl StepResult {
             self.output = Value::Null;
         }
     }
+}
+
+/// What one start of a handler has printed, and where it has failed.
+#[derive(Debug, Clone, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct TaskLog {
+    /// The run of the task, which may be a nested one.
+    pub run_id: String,
+    /// The step's id. One of a nested run is `outer/inner`.
+    pub step: String,
+    /// The item of a `for_each`, from 0; the outermost, where loops are nested.
+    pub item: Option<usize>,
+    /// Who did the work.
+    pub agent: String,
+    /// The task.
+    pub task_id: String,
+    /// From 1. An attempt has several starts after a suspension, a crash or a deploy.
+    pub attempt: u32,
+    /// The replica that ran it.
+    pub replica: String,
+    /// How the start ended: `complete`, `partial`, `failed`, `suspended`, `worker_died`, or `stopped` by a cancel or a
+    /// deploy.
+    pub ended: String,
+    /// When it ended.
+    #[schemars(with = "Timestamp")]
+    pub timestamp: String,
+    /// Its last lines: at most 200, and 16 KiB.
+    pub printed: String,
+    /// Whether it printed more before those.
+    pub truncated: bool,
+    /// For a failure: the traceback, the place of a panic, or how the worker died.
+    pub traceback: Option<String>,
 }
 
 /// What a task was handed. It is no part of a report, where each item of a list might repeat one large input.

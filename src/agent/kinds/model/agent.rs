@@ -8,6 +8,7 @@ use super::conversation::{Concluded, Conversation};
 use super::tools::AgentTools;
 use crate::agent::host::job::{Handler, Handlers, Job};
 use crate::agent::host::turns::Turns;
+use crate::bus::Descriptions;
 use crate::chat::{AnswerShape, Chat, Prompt, history, quoted};
 use crate::contract::Contract;
 use crate::error::{Error, Result};
@@ -73,12 +74,13 @@ impl ModelAgent {
 
     async fn answer(&self, system: &System, job: &Job) -> Result<Outcome, TaskError> {
         let is_task = job.address.is_in_run();
+        let descriptions = if is_task { self.descriptions(system, job).await? } else { Descriptions::new() };
         let conversation = Conversation {
             job,
             model: &self.model,
             name: String::new(),
             shape: AnswerShape::of(self.produces.as_deref().filter(|_| is_task)),
-            tools: Some(self.tools(system, is_task)),
+            tools: Some(self.tools(system, &descriptions, is_task)),
             max_turns: self.spec.max_turns,
             max_repairs: if is_task { self.spec.max_repairs } else { 0 },
         };
@@ -109,8 +111,14 @@ impl ModelAgent {
         Ok(Outcome { changes: changes.pack(), ..outcome })
     }
 
+    async fn descriptions(&self, system: &System, job: &Job) -> Result<Descriptions, TaskError> {
+        let Some(bus) = job.bus() else { return Ok(Descriptions::new()) };
+        let _working = job.activity.operations.other_work();
+        bus.presence().pinned_descriptions(system, &system.agents[&self.name].calls, &job.address).await
+    }
+
     /// The handler of a message belongs to no run, so it can neither ask a person nor call an agent.
-    fn tools<'a>(&'a self, system: &'a System, is_task: bool) -> AgentTools<'a> {
+    fn tools<'a>(&'a self, system: &'a System, descriptions: &'a Descriptions, is_task: bool) -> AgentTools<'a> {
         let is_listed = |name: &str| self.spec.tools.iter().any(|tool| tool == name);
         let built_in = [
             (UPDATE_STATE, is_listed(UPDATE_STATE)),
@@ -125,6 +133,7 @@ impl ModelAgent {
             built_in: built_in.into_iter().filter_map(|(name, is_offered)| is_offered.then_some(name)).collect(),
             audience: &self.audience,
             calls: if is_task { &system.agents[&self.name].calls } else { &[] },
+            descriptions,
             approve: &self.spec.approve,
         }
     }

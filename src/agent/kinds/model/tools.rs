@@ -4,8 +4,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::built_in;
+use crate::bus::Descriptions;
 use crate::chat::{
-    Tool, ToolCall, ask_tool, attach_files, offer_names, refer_to_files_by_name, takes_text, target_input, target_tool,
+    Tool, ToolCall, ask_tool, attach_files, describe_targets, offer_names, refer_to_files_by_name, takes_text,
+    target_input, target_tool,
 };
 use crate::contract::Schema;
 use crate::model::{McpTool, Toolbox};
@@ -23,6 +25,8 @@ pub(crate) struct AgentTools<'a> {
     pub audience: &'a [String],
     /// The agents, workflows and teams that the model may call.
     pub calls: &'a [String],
+    /// What those of them that the manifest does not describe say of themselves.
+    pub descriptions: &'a Descriptions,
     pub approve: &'a ApprovalRules,
 }
 
@@ -78,6 +82,7 @@ impl AgentTools<'_> {
         for name in self.calls {
             tools.extend(self.system.interfaces.get(name).map(|interface| target_tool(name, interface, true)));
         }
+        describe_targets(&mut tools, self.descriptions);
         for name in &self.built_in {
             tools.push(if *name == ASK { ask_tool() } else { built_in::define(name, self.audience) });
         }

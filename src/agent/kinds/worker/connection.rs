@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use futures_util::stream::FuturesUnordered;
@@ -11,10 +11,11 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::from_worker::{Call, Emit, Event, Used, Waiting};
+use super::from_worker::{Call, Emit, Ending, Event, Printed, Used, Waiting};
 use super::to_worker::{self, Cache};
 use super::{calls, history, operations};
 use crate::agent::host::job::Job;
+use crate::process::LastLines;
 use crate::protocol::{Outcome, TaskError, code};
 use crate::sync::lock;
 
@@ -32,6 +33,8 @@ pub(super) struct Connection {
     next_id: AtomicU64,
     /// `None` unless the worker has said that it keeps large values.
     cache: Mutex<Option<Cache>>,
+    /// What the worker has written outside the protocol, whichever job it was for.
+    pub last_lines: Arc<Mutex<LastLines>>,
     /// How the worker ended, with its last lines of output.
     exit_report: OnceLock<String>,
     /// Cancelled when the worker has left a cancel unanswered for too long.
@@ -54,6 +57,7 @@ impl Connection {
             jobs: Mutex::new(Some(HashMap::new())),
             next_id: AtomicU64::new(1),
             cache: Mutex::new(None),
+            last_lines: Arc::default(),
             exit_report: OnceLock::new(),
             stuck: CancellationToken::new(),
             finished_a_job: OnceLock::new(),
@@ -112,9 +116,9 @@ impl Connection {
             Err(error) => {
                 let is_suspended = job.activity.operations.is_suspended();
                 self.send(if is_suspended { to_worker::suspend(id) } else { to_worker::cancel(id) });
-                if tokio::time::timeout(cancel_timeout, self.await_end(id, &mut events)).await.is_err() {
+                if tokio::time::timeout(cancel_timeout, self.await_end(id, job, &mut events)).await.is_err() {
                     self.stuck.cancel();
-                    self.await_end(id, &mut events).await;
+                    self.await_end(id, job, &mut events).await;
                 }
                 Some(Outcome::failed(error))
             }
@@ -155,12 +159,16 @@ impl Connection {
                     return Ok(misplaced.map(|(error, _)| Outcome::failed(error)));
                 }
             };
-            misplaced = None;
+            // A job that prints has not made up for a misplaced line.
+            if !matches!(event, Some(Event::Log(_))) {
+                misplaced = None;
+            }
             match event {
                 Some(Event::Misplaced(error)) => misplaced = Some((error, Instant::now() + MISPLACED_TIMEOUT)),
                 None => return Ok(None),
                 Some(Event::Progress(progress)) => job.report_progress(progress.fraction, &progress.note),
                 Some(Event::Emit(Emit { text, within })) => job.emit(&calls::own_checkpoints(within), &text),
+                Some(Event::Log(Printed { text })) => lock(&job.activity.log).print(text.as_bytes()),
                 Some(Event::Usage(Used { input_tokens, output_tokens, cost, within })) => {
                     job.record_usage(&calls::own_checkpoints(within), input_tokens, output_tokens, cost);
                 }
@@ -193,6 +201,7 @@ impl Connection {
                 Some(Event::Ended(_)) if self.stuck.is_cancelled() => {}
                 Some(Event::Ended(mut ending)) => {
                     self.finished_a_job.get_or_init(|| ());
+                    log_traceback(job, &ending);
                     let turn = ending.take_turn();
                     return Ok(Some(history::add_turn(job, ending.into_outcome(job.contract.as_ref()), turn).await));
                 }
@@ -200,13 +209,21 @@ impl Connection {
         }
     }
 
-    async fn await_end(&self, id: u64, events: &mut UnboundedReceiver<Event>) {
+    async fn await_end(&self, id: u64, job: &Job, events: &mut UnboundedReceiver<Event>) {
         while let Some(event) = events.recv().await {
             match event {
-                Event::Ended(_) => return,
+                // After a timeout, the traceback shows what the handler was waiting for.
+                Event::Ended(ending) => return log_traceback(job, &ending),
+                Event::Log(Printed { text }) => lock(&job.activity.log).print(text.as_bytes()),
                 Event::Call(call) => self.refuse(id, &call),
                 _ => {}
             }
         }
+    }
+}
+
+fn log_traceback(job: &Job, ending: &Ending) {
+    if let Some(traceback) = ending.traceback() {
+        lock(&job.activity.log).set_traceback(traceback.to_owned());
     }
 }

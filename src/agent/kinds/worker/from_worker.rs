@@ -36,12 +36,15 @@ pub(super) struct Ready {
     pub produces: Option<Value>,
     /// The version of the agent, as its author gives it.
     pub version: Option<Value>,
+    /// What the agent does, as its code says.
+    pub description: Option<Value>,
 }
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Event {
     Progress(Progress),
     Emit(Emit),
+    Log(Printed),
     Usage(Used),
     Call(Call),
     Waiting(Waiting),
@@ -75,6 +78,12 @@ pub(super) struct Used {
     pub output_tokens: u64,
     pub cost: Option<f64>,
     pub within: Vec<String>,
+}
+
+/// A piece of what the job has printed.
+#[derive(Debug, PartialEq, Deserialize)]
+pub(super) struct Printed {
+    pub text: String,
 }
 
 /// The job can do nothing until one of these calls is answered.
@@ -118,9 +127,18 @@ pub(super) struct Failed {
     mismatches: Vec<Mismatch>,
     /// With a contract violation: the operation whose result the handler cannot read.
     operation: Option<String>,
+    /// Anything but a string is ignored, since a worker may have had its own use for the key before it meant this.
+    traceback: Value,
 }
 
 impl Ending {
+    pub fn traceback(&self) -> Option<&str> {
+        match self {
+            Self::Failure(failed) => failed.traceback.as_str().filter(|text| !text.trim().is_empty()),
+            Self::Result(_) | Self::Unreadable(_) => None,
+        }
+    }
+
     /// Removes what a result adds to the agent's history.
     pub fn take_turn(&mut self) -> Option<Value> {
         if let Self::Result(finished) = self { finished.turn.take() } else { None }
@@ -248,6 +266,10 @@ pub(super) fn parse(line: &[u8], is_cut: bool) -> Line {
             Ok(progress) => (id, Event::Progress(progress)),
             Err(_) => return Line::Stray,
         },
+        (Some("log"), Some(id)) => match parse_body(line, is_cut, &[]) {
+            Ok(printed) => (id, Event::Log(printed)),
+            Err(_) => return Line::Stray,
+        },
         (Some("emit"), Some(id)) => (id, parse_body(line, is_cut, &[]).map_or_else(Event::Unreadable, Event::Emit)),
         (Some("usage"), Some(id)) => (id, parse_body(line, is_cut, &[]).map_or_else(Event::Unreadable, Event::Usage)),
         (Some("waiting"), Some(id)) => {
@@ -337,6 +359,7 @@ mod tests {
             r#"{"type":"call","id":1,"call":2,"method":"talk","params":{"to":"eve","content":"hi"}}"#,
             r#"{"type":"waiting","id":1,"calls":[2,3]}"#,
             r#"{"type":"emit","id":1,"text":"so","within":["call"]}"#,
+            r#"{"type":"log","id":1,"text":"so\n"}"#,
             r#"{"type":"usage","id":1,"input_tokens":1,"output_tokens":2,"cost":0.1}"#,
             r#"{"type":"result","id":1,"output":[1],"confidence":0.5,"sources":["a"],"changes":{"session_state":{"k":1}}}"#,
             r#"{"type":"failure","id":1,"class":"contract_violation","mismatches":[{"path":"$","expected":"a","actual":"b"}]}"#,

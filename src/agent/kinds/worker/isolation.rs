@@ -14,6 +14,7 @@ use super::connection::{Connection, Lost};
 use crate::agent::host::isolation::IsolationLock;
 use crate::agent::host::job::{Handler, Job, panic_error};
 use crate::pause::Pause;
+use crate::process::LastLines;
 use crate::protocol::{Outcome, TaskError, Timestamp, code};
 use crate::sync::lock;
 
@@ -61,6 +62,10 @@ impl Dispatcher {
             let connection =
                 connection.ok_or_else(|| TaskError::retryable(code::AGENT, "the worker's host is stopping"))?;
             let started_at = *lock(&job.activity.starts).current.insert(Timestamp::now());
+            if alone {
+                // If the worker dies now, this job's error quotes its last lines, which must not be another job's.
+                *lock(&connection.last_lines) = LastLines::default();
+            }
             match connection.run(kind, job, self.cancel_timeout).await {
                 Ok(outcome) => return Ok(outcome),
                 Err(Lost::Interrupted) => {}
@@ -68,6 +73,7 @@ impl Dispatcher {
                     let mut starts = lock(&job.activity.starts);
                     starts.died.push(started_at);
                     starts.current = None;
+                    lock(&job.activity.log).worker_died();
                     alone = true;
                 }
                 Err(Lost::Died(exit_report)) => {
@@ -76,6 +82,7 @@ impl Dispatcher {
                         culprits.push_front(job.address.task.clone());
                         culprits.truncate(MAX_CULPRITS);
                     }
+                    lock(&job.activity.log).set_traceback(exit_report.clone());
                     return Err(TaskError::retryable(
                         code::AGENT,
                         format!("the worker died of this {kind}: {exit_report}"),

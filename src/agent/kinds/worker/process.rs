@@ -51,7 +51,7 @@ impl WorkerProcess {
         let (outbox, lines) = mpsc::unbounded_channel();
         let (ready_sender, ready_receiver) = oneshot::channel();
         let connection = Arc::new(Connection::new(outbox));
-        let diagnostics = Arc::new(Diagnostics::default());
+        let diagnostics = Arc::new(Diagnostics(connection.last_lines.clone()));
         // The longest line is a result. It has two payloads, the output and the changes, plus sources and caveats.
         let max_line_bytes = limits.payload.0.saturating_mul(2).saturating_add(1 << 20);
         let stdout = process.until_stopped(stdout);
@@ -123,8 +123,7 @@ impl WorkerProcess {
 
 /// What a worker writes outside the protocol. These lines belong to no single task, so they all go to the host's
 /// standard error. The last ones are kept for the report of the worker's exit.
-#[derive(Default)]
-struct Diagnostics(Mutex<LastLines>);
+struct Diagnostics(Arc<Mutex<LastLines>>);
 
 impl Diagnostics {
     fn add(&self, line: &[u8]) {

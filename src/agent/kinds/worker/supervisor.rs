@@ -13,7 +13,7 @@ use super::isolation::Dispatcher;
 use super::process::WorkerProcess;
 use crate::agent::host::job::{Handler, Handlers, STOP_GRACE};
 use crate::agent::host::serve::{HandlerStatus, serve_with_status};
-use crate::agent::host::startup::{check_types, version_of};
+use crate::agent::host::startup::{check_types, description_of, version_of};
 use crate::error::Result;
 use crate::manifest::command::UserCommand;
 use crate::manifest::{Project, env};
@@ -36,6 +36,7 @@ struct Started {
     worker: WorkerProcess,
     takes_messages: bool,
     version: String,
+    description: Option<String>,
 }
 
 pub(crate) async fn serve(project: Arc<Project>, name: &str, command: UserCommand) -> Result<()> {
@@ -43,7 +44,7 @@ pub(crate) async fn serve(project: Arc<Project>, name: &str, command: UserComman
     let mut signals = Signals::listen()?;
     // The worker may take minutes to load, and the health probes must be answered during that time.
     probes::listen().await?;
-    let Started { worker, takes_messages, version } = tokio::select! {
+    let Started { worker, takes_messages, version, description } = tokio::select! {
         started = supervisor.start() => started?,
         () = signals.next() => return Ok(()),
     };
@@ -58,7 +59,7 @@ pub(crate) async fn serve(project: Arc<Project>, name: &str, command: UserComman
         if is_debugged { without_timeout(handler, timeout) } else { handler }
     };
     let handlers = Handlers { task: handler("task"), message: takes_messages.then(|| handler("message")) };
-    let status = watch::Sender::new(HandlerStatus { version, problem: None });
+    let status = watch::Sender::new(HandlerStatus { version, description, problem: None });
     let done = CancellationToken::new();
     let serving = async {
         let _done = done.drop_guard_ref();
@@ -94,7 +95,8 @@ impl Supervisor {
         let [accepts, produces] = [ready.accepts, ready.produces].map(|schema| schema.unwrap_or_else(|| json!({})));
         check_types(system, &self.name, accepts, produces)?;
         let version = version_of(system, &self.name, ready.version.as_ref().and_then(Value::as_str))?;
-        Ok(Started { worker, takes_messages: ready.messages, version })
+        let description = description_of(system, &self.name, ready.description.as_ref().and_then(Value::as_str));
+        Ok(Started { worker, takes_messages: ready.messages, version, description })
     }
 
     /// Restarts the worker whenever it dies, until the host is `done`.
@@ -135,7 +137,11 @@ impl Supervisor {
                 never = suspend_if_slow => never,
             };
             worker = restarted.worker;
-            status.send_replace(HandlerStatus { version: restarted.version, problem: None });
+            status.send_replace(HandlerStatus {
+                version: restarted.version,
+                description: restarted.description,
+                problem: None,
+            });
             current.send_replace(Some(worker.connection.clone()));
         }
     }

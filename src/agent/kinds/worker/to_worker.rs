@@ -46,6 +46,8 @@ pub(super) fn start(kind: &str, id: u64, job: &Job, mut cache: Option<&mut Cache
     rest["task_id"] = job.address.task.as_str().into();
     rest["attempt"] = job.attempt().into();
     rest["traceparent"] = job.trace.to_string().into();
+    // The handler of a message has no run under which a log could be stored.
+    rest["log"] = job.address.is_in_run().into();
     // The large parts are available as JSON text already, so that text is spliced in.
     let mut line = format!(r#"{{"type":"{kind}","id":{id},"input":{},"#, &*job.input.text());
     let mut lines = Vec::new();

@@ -254,6 +254,9 @@ pub(crate) fn print_summary(globals: &Globals, report: &Report) {
     for error in report.errors.iter().take(SHOWN) {
         note(format_args!("error: {}", describe::error(error)));
     }
+    if let Some(failure) = describe::last_failure(report) {
+        note(failure);
+    }
     for wait in report.waiting.iter().take(SHOWN) {
         note(format_args!("\n{}\n", describe::wait(wait, Some(2000))));
     }
