@@ -12,7 +12,7 @@ from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.conformance import checkpointer_test, validate
-from langgraph.graph import START, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 
 import muster
@@ -60,10 +60,23 @@ def refund(amount: int) -> str:
     return "done"
 
 
-def refunds():
+def refunds(mode):
     model = calling(*(("refund", {"amount": amount}) for amount in (1, 2, 3)))
-    middleware = HumanInTheLoopMiddleware({"refund": True}, interrupt_mode="per_call")
+    middleware = HumanInTheLoopMiddleware({"refund": True}, interrupt_mode=mode)
     return create_agent(model, [refund], middleware=[middleware])
+
+
+@tool
+def dump() -> str:
+    """Gives more than a checkpoint holds."""
+    return os.urandom(600_000).hex()
+
+
+def large():
+    def load(state):
+        return {"messages": [dump.invoke({}) if state["messages"][0].text == "tool" else dump.func()]}
+
+    return StateGraph(MessagesState).add_node(load).add_edge(START, "load")
 
 
 class Form(TypedDict):
@@ -113,5 +126,7 @@ async def conformance(task):
 
 
 if __name__ == "__main__":
-    graphs = {"chat": tool_loop(Scripted(script=script), [look]), "form": form(), "refunds": refunds()}
+    graphs = {"chat": tool_loop(Scripted(script=script), [look]), "form": form(), "large": large()}
+    nested = StateGraph(MessagesState).add_node("inner", refunds("batched")).add_edge(START, "inner")
+    graphs |= {"refunds": refunds("per_call"), "batch": refunds("batched"), "nested": nested}
     (conformance if sys.argv[1] == "conformance" else agent(graphs[sys.argv[1]])).serve()

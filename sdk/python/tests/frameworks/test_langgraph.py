@@ -26,7 +26,7 @@ from langgraph.errors import GraphInterrupt
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolRuntime, create_react_agent
-from langgraph.types import Interrupt, RetryPolicy, Send, interrupt
+from langgraph.types import Command, Interrupt, RetryPolicy, Send, interrupt
 from pydantic import BaseModel
 
 import muster
@@ -513,6 +513,22 @@ def test_only_an_error_that_a_retry_may_cure_is_retried(graph, input, failure, m
         Trial(agent(graph, config={"recursion_limit": 5})).run(input)
 
 
+@pytest.mark.parametrize("error", [with_status(401), with_status(503), ConnectionError("no route")])
+def test_only_the_error_of_a_model_is_a_model_error(error):
+    def node(state):
+        raise error
+
+    for graph, code in [(failing(error), "model_error"), (single(node), "agent_error")]:
+        with pytest.raises(muster.Failure) as raised:
+            Trial(agent(graph)).run("hi")
+        assert raised.value.code == code
+
+
+def test_an_emoji_whose_halves_come_in_two_chunks_is_whole_in_the_output():
+    model = Scripted(script=lambda _: ["a\ud83d", "\ude00b"])
+    assert Trial(agent(tool_loop(model, []))).run("hi").output == "a\U0001f600b"
+
+
 def test_the_graph_stays_as_it_was_and_works_outside_a_task():
     own, done = InMemorySaver(), []
     graph = loop_of_tools(done).compile(checkpointer=own, interrupt_before=["tools"])
@@ -524,6 +540,14 @@ def test_the_graph_stays_as_it_was_and_works_outside_a_task():
     asyncio.run(graph.ainvoke(None, config))
     assert Counter(done) == {1: 2, 2: 2}
     assert [chunk.text for chunk in echo([]).stream("a")][:2] == ["a", "!"]
+
+
+def test_an_interrupt_outside_a_task_takes_langgraphs_own_answer():
+    graph = single(lambda state: {"notes": [interrupt("Age?", response_schema=int)]}, Notes).compile(InMemorySaver())
+    agent(graph)
+    config = {"configurable": {"thread_id": "1"}}
+    assert graph.invoke({}, config)["__interrupt__"][0].value == "Age?"
+    assert graph.invoke(Command(resume="41"), config) == {"notes": [41]}
 
 
 def test_the_description_and_a_wrong_argument():

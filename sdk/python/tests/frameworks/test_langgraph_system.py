@@ -8,7 +8,10 @@ from system import eventually
 
 from frameworks.harness import served, worker
 
+# The first line goes on with the table `limits` of the harness.
 TABLES = f"""
+payload = "1MiB"
+
 [agents.chat]
 {worker("langgraph_agents", "chat")}
 replicas = 0
@@ -19,6 +22,15 @@ replicas = 0
 
 [agents.refunds]
 {worker("langgraph_agents", "refunds")}
+
+[agents.batch]
+{worker("langgraph_agents", "batch")}
+
+[agents.nested]
+{worker("langgraph_agents", "nested")}
+
+[agents.large]
+{worker("langgraph_agents", "large")}
 
 [agents.conformance]
 {worker("langgraph_agents", "conformance")}
@@ -123,16 +135,28 @@ def test_the_state_lasts_for_the_session_and_a_cancelled_run_leaves_it_as_it_was
     assert system.send("chat", "1", session="ann").output() == "Call 1 saw 1."
 
 
-def test_the_approvals_of_the_middleware_are_open_side_by_side(system):
-    run = system.send("refunds", "go")
+@pytest.mark.parametrize("name", ["refunds", "batch", "nested"])
+def test_the_approvals_of_the_middleware_are_open_side_by_side(system, name):
+    run = system.send(name, "go")
     first, second, third = sorted(run.waits(3), key=lambda wait: json.dumps(wait["payload"]))
-    with pytest.raises(urllib.error.HTTPError, match="400"):
-        run.settle(second, "approve", input={"amount": "a lot"})
+    for unfit in ({"amount": "a lot"}, {}):
+        with pytest.raises(urllib.error.HTTPError, match="400"):
+            run.settle(second, "approve", input=unfit)
     run.settle(third, "reject", reason="too much")
     run.settle(second, "approve", input={"amount": 20})
     run.settle(first, "approve")
-    assert run.output().endswith("too much")
+    assert "too much" in run.output()
     assert sorted(run.ledger("refund ")) == ["1", "20"]
+
+
+@pytest.mark.parametrize(
+    ("input", "origin"),
+    [("tool", "the result of the tool `dump`"), ("node", "what the node `load` wrote to `messages`")],
+)
+def test_a_value_over_the_payload_limit_is_named(system, input, origin):
+    error = system.send("large", input).ends("failed")["errors"][0]
+    assert error["code"] == "limit"
+    assert f"{origin} is too large" in error["message"] and "raise `limits.payload`" in error["message"]
 
 
 def test_questions_and_approvals_outlast_deploys_that_change_the_graph(system):
@@ -143,7 +167,9 @@ def test_questions_and_approvals_outlast_deploys_that_change_the_graph(system):
     with pytest.raises(urllib.error.HTTPError, match="400"):
         run.settle(waits["Your age?"], "answer", input="old")
     run.settle(waits["Your age?"], "answer", input=41)
-    run.settle(waits["Your name?"], "answer", input="Ann")
+    run.settle(waits["Your name?"], "answer", input="Miss A.")
+    reworded = eventually(lambda: [each for each in run.waits(1) if "called" in each["reason"]], run.describe)
+    run.settle(reworded[0], "answer", input="Ann")
     approval = run.wait("approve_call")
     assert run.ledger() == ["opened"]
     with pytest.raises(urllib.error.HTTPError, match="400"):

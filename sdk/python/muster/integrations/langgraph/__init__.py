@@ -7,6 +7,7 @@
 #   _journal, _values, _log    all that a task stores, the values in it, and the task's checkpoints that hold it
 #   _models, _text, _tools     keep a node that starts again from repeating its finished calls, as does _operations
 #   _questions, _breakpoints   turn interrupts into questions and approvals
+#   _interrupts, _decisions    keep each answer with its question, and each decision with its tool call
 #   _subgraphs                 corrects how LangGraph resumes a subgraph
 #   _execution                 how the wrappers of the framework's methods find the task, and name each call
 

@@ -21,6 +21,7 @@ from ..._values import Permanent
 from .._current import serving
 from .._handler import FromTask, check_arguments, made_by
 from ._breakpoints import wrap_breakpoints
+from ._interrupts import wrap_interrupt
 from ._models import wrap_models
 from ._run import Graph, Options, run
 from ._subgraphs import wrap_subgraphs
@@ -78,6 +79,7 @@ def agent(
 def wrap_framework() -> None:
     wrap_models()
     wrap_tools()
+    wrap_interrupt()
     wrap_breakpoints()
     wrap_subgraphs()
 

@@ -13,35 +13,36 @@ from collections.abc import Iterable
 from typing import Any
 
 from langchain_core.messages import ToolMessage
-from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph._internal._constants import CONFIG_KEY_TASK_ID
 from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.pregel import _loop
 from langgraph.types import PregelExecutableTask
 
 from ..._values import Json
+from ._decisions import last_turn, rejection, schema_of
 from ._execution import EXECUTION, Execution, digest
 from ._questions import as_json
 
 
 def reviews(checkpoint_id: str, node: PregelExecutableTask) -> dict[str, Json]:
-    """What has to be approved at the node's breakpoint, by the id of each question."""
+    """The questions at the node's breakpoint, by their ids."""
     # A node has no writes before it has run. One that had finished before a crash has them at its breakpoint too, and
     # is still the task that this checkpoint has started.
     is_before = node.config["configurable"]["checkpoint_map"][namespace_above(node)] == checkpoint_id
     tools = getattr(node.proc, "steps", [node.proc])[0]
     if not (is_before and isinstance(tools, ToolNode)):
         arguments = {"before" if is_before else "after": node.name}
-        return {digest(checkpoint_id, node.id): {"tool": node.name, "arguments": arguments, "allowed": ["approve"]}}
-    found = {}
+        review = {"tool": node.name, "arguments": arguments, "allowed": ["approve"]}
+        return {digest(checkpoint_id, node.id): {"review": review}}
+    found, turn = {}, last_turn(node.config)
     for call in tools._parse_input(node.input)[0]:
-        tool = tools.tools_by_name.get(call["name"])
-        found[call_id(node.id, call)] = {
+        review = {
             "tool": call["name"],
             "arguments": as_json(call["args"]),
             "allowed": ["approve", "edit", "reject"],
-            "schema": None if tool is None else as_json(convert_to_openai_tool(tool)["function"].get("parameters")),
+            "schema": schema_of(tools.tools_by_name.get(call["name"])),
         }
+        found[call_id(node.id, call)] = {"review": review, "call": call["id"], "turn": turn and turn.id, "within": ""}
     return found
 
 
@@ -54,19 +55,23 @@ def call_id(node_id: str, call: Any) -> str:
 
 
 def is_held(execution: Execution, checkpoint_id: str, node: PregelExecutableTask) -> bool:
-    unanswered = {id: each for id, each in reviews(checkpoint_id, node).items() if id not in execution.journal.answers}
-    for id, review in unanswered.items():
-        execution.journal.record("question", id=id, review=review)
-    return bool(unanswered)
+    journal, questions = execution.journal, reviews(checkpoint_id, node)
+    for id, question in questions.items():
+        if id not in journal.answers:
+            journal.record_questions({id: question})
+        elif journal.answers[id]["type"] == "approve":
+            journal.note_taken(id)
+    return not questions.keys() <= journal.answers.keys()
 
 
 def as_decided(execution: Execution, call: Any, runtime: ToolRuntime[Any, Any]) -> Any:
     """The call to make, or the message that stands for a rejected one."""
     node_id = runtime.config.get("configurable", {}).get(CONFIG_KEY_TASK_ID, "")
-    decision = execution.journal.answers.get(call_id(node_id, call), {"type": "approve"})
+    if (decision := execution.journal.answers.get(id := call_id(node_id, call))) is None:
+        return call
+    execution.journal.note_taken(id)
     if decision["type"] == "reject":
-        content = f"The call was not made: {decision['message']}"
-        return ToolMessage(content, name=call["name"], tool_call_id=call["id"], status="error")
+        return rejection(decision, call["name"], call["id"])
     return {**call, "args": decision["edited_action"]["args"]} if decision["type"] == "edit" else call
 
 

@@ -7,7 +7,7 @@ import itertools
 import json
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -16,10 +16,10 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph._internal._constants import CONFIG_KEY_RUNTIME
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.types import Interrupt
 
 from ..._branches import restore
 from ..._task import AsyncTask, Task
+from ..._values import Json
 from ._journal import Journal
 from ._text import Stream
 
@@ -45,12 +45,17 @@ class Execution:
         self.taken: set[tuple[str, int, int]] = set()
         self.loop = asyncio.get_running_loop()
         self.running_tools: set[asyncio.Task[Any]] = set()
-        self.tool_interrupts: list[Interrupt] = []
-        """Of tools that run side by side in one node, LangGraph itself reports only the first interrupt."""
+        self.interrupts: dict[str, dict[str, Json]] = {}
+        """The open questions of each interrupt. Of those in one node, LangGraph itself reports only the first."""
+        self.edited_tools: dict[str, list[Any]] = {}
+        """By a tool call's key: its name, and the arguments that a person has put in place of the model's."""
+        self.nodes: dict[str, Mapping[str, Any]] = {}
+        """The nodes of the graph and of each subgraph that has begun, by namespace."""
+        self.model_errors: list[Exception] = []
 
     def begin_invocation(self) -> None:
         """Unfinished nodes now start again from their top, and must find their calls under the same keys."""
-        self.taken, self.tool_interrupts = set(), []
+        self.taken, self.interrupts = set(), {}
 
     @contextlib.contextmanager
     def call_key(self, request: object, *, attempt: int = 0) -> Iterator[str]:

@@ -46,17 +46,19 @@ class Journal:
         self.operations: dict[str, Json] = {}
         self.questions: dict[str, Json] = {}
         self.answers: dict[str, Any] = {}
-        self.undelivered: list[str] = []
-        """The questions at which the graph has stopped, if it has stored nothing since."""
+        self.taken: set[str] = set()
+        """The questions whose answers the graph has used."""
+        self.rounds_in_vain = 0
+        """How often the graph has stopped with questions since it last used an answer."""
         for entry in entries:
             self.apply(entry)
 
-    def add_value(self, serde: SerializerProtocol, value: object) -> int:
-        """Returns the number by which an entry refers to the value."""
+    def add_value(self, serde: SerializerProtocol, value: object, origin: str) -> int:
+        """Returns the number by which an entry refers to the value. `origin` names it if it is too large."""
         with self.lock:
             number = self.values.add(serde, value)
             if parts := self.values.take_new():
-                self.log.append({"kind": "values", "parts": parts})
+                self.log.append({"kind": "values", "parts": parts, "origin": origin})
             return number
 
     def record(self, kind: str, **fields: Any) -> None:
@@ -68,6 +70,23 @@ class Journal:
             self.apply(entry)
             self.log.append(entry)
 
+    def record_questions(self, questions: dict[str, Json]) -> None:
+        """Takes the questions of one interrupt by their ids, and names the operations that will ask them."""
+        with self.lock:
+            new = [id for id in questions if id not in self.questions]
+            number = 1 + max((each["number"] for each in self.questions.values()), default=0)
+            for part, id in enumerate(new, 1):
+                name = f"interrupt-{number}" if len(new) == 1 else f"interrupt-{number}-{part}"
+                self.record("question", id=id, number=number, name=name, **questions[id])
+
+    def note_taken(self, id: str) -> None:
+        if id not in self.taken:
+            self.record("taken", id=id)
+
+    @property
+    def has_open_questions(self) -> bool:
+        return len(self.answers) < len(self.questions)
+
     def apply(self, entry: Json) -> None:
         match entry["kind"]:
             case "values":
@@ -76,14 +95,12 @@ class Journal:
                 self.changes.apply(entry["changes"])
             case "checkpoint":
                 self.checkpoints[entry["thread"], entry["namespace"]][entry["id"]] = entry
-                self.undelivered = []
             case "writes":
                 writes = self.writes[entry["thread"], entry["namespace"]][entry["checkpoint"]]
                 for index, channel, value in entry["writes"]:
                     # A negative index is that of an error, an interrupt or its answers, of which the latest counts.
                     if index < 0 or (entry["task"], index) not in writes:
                         writes[entry["task"], index] = Write(entry["path"], entry["task"], index, channel, value)
-                self.undelivered = []
             case "delete":
                 for table in (self.checkpoints, self.writes):
                     for place in [place for place in table if place[0] == entry["thread"]]:
@@ -95,7 +112,10 @@ class Journal:
             case "operation":
                 self.operations[entry["key"]] = entry
             case "question":
-                self.questions.setdefault(entry["id"], entry | {"name": f"interrupt-{len(self.questions) + 1}"})
-                self.undelivered.append(entry["id"])
+                self.rounds_in_vain += not self.has_open_questions
+                self.questions[entry["id"]] = entry
+            case "taken":
+                self.taken.add(entry["id"])
+                self.rounds_in_vain = 0
             case "answer":
                 self.answers[entry["id"]] = entry["value"]

@@ -5,16 +5,19 @@ copies of a task only one can write each record. The other finds out at that wri
 """
 
 import asyncio
+import contextlib
 import contextvars
+import json
+import re
 import uuid
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from ..._branches import WITHIN
 from ..._task import AsyncTask, BaseTask, Task
-from ..._values import Json, Permanent
+from ..._values import Failure, Json, Permanent
 
 VERSION = 1
 MAX_READS_AT_ONCE = 32
@@ -99,7 +102,9 @@ class Log:
         used = [name for name in list(self.used.names) if name not in self.listed]
         record = {"version": VERSION, "writer": self.writer, "checkpoints": used, "entries": entries}
         try:
-            if self.blocking.once(record_name(self.length), lambda: record)["writer"] != self.writer:
+            with within_limit(lambda: largest_origin(entries)):
+                stored = self.blocking.once(record_name(self.length), lambda: record)
+            if stored["writer"] != self.writer:
                 raise Superseded
         except BaseException as error:
             self.error = error
@@ -109,6 +114,25 @@ class Log:
 
     def close(self) -> None:
         self.thread.shutdown(wait=False, cancel_futures=True)
+
+
+def largest_origin(entries: list[Json]) -> str:
+    return str(max(entries, key=lambda entry: len(json.dumps(entry))).get("origin", "a step of the graph"))
+
+
+@contextlib.contextmanager
+def within_limit(origin: Callable[[], str]) -> Iterator[None]:
+    """The host's refusal names a checkpoint, which means nothing to the author of a graph."""
+    try:
+        yield
+    except Failure as failure:
+        if not (sizes := re.search(r"checkpoint `own/langgraph .*` (has .* `limits\.payload` is .*)", str(failure))):
+            raise
+        raise Permanent(
+            f"{origin()} is too large to store: its checkpoint {sizes[1]}; make it smaller, as by keeping the data "
+            "elsewhere and passing on a reference, or raise `limits.payload` in muster.toml",
+            code="limit",
+        ) from None
 
 
 def record_name(number: int) -> str:

@@ -17,7 +17,8 @@ from langgraph.constants import TAG_NOSTREAM
 
 from ..._values import Json
 from ._execution import EXECUTION, Execution, setting
-from ._text import Listener
+from ._log import within_limit
+from ._text import Listener, mended
 from ._values import pack, unpack
 
 PREFIX = "langgraph model "
@@ -42,6 +43,9 @@ class ModelCall:
 
     def as_json(self, result: ChatResult) -> Json:
         """Call it inside the checkpoint's work, so that the usage and the text are stored with it."""
+        for each in result.generations:
+            for field in vars(each.message).keys() & {"content", "tool_calls", "additional_kwargs"}:
+                setattr(each.message, field, mended(getattr(each.message, field)))
         message = result.generations[0].message
         usage = getattr(message, "usage_metadata", None) or {}
         self.execution.task.record_usage(
@@ -69,8 +73,12 @@ def model_call(
         call = ModelCall(execution, key, run_manager)
         try:
             # A model that passes the call on to another model must not be counted twice.
-            with setting(EXECUTION, None):
+            with setting(EXECUTION, None), within_limit(lambda: "the answer of a model"):
                 yield call
+        except Exception as error:
+            # It goes on as it is, since the graph may catch it by its type.
+            execution.model_errors.append(error)
+            raise
         finally:
             execution.stream.release(call.listener)
 

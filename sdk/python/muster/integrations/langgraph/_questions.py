@@ -5,7 +5,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from langgraph.types import Interrupt
 from pydantic_core import to_jsonable_python
 
 from ..._task import AsyncTask
@@ -25,14 +24,12 @@ class Review:
     arguments: Json
     allowed: Collection[str]
     schema: Json | None = None
+    call: str | None = None
+    """The id of the call, if the interrupt gives it."""
 
 
 def as_json(value: object) -> Any:
     return to_jsonable_python(value, fallback=repr, bytes_mode="base64", inf_nan_mode="strings")
-
-
-def record_interrupt(journal: Journal, interrupt: Interrupt) -> None:
-    journal.record("question", id=interrupt.id, value=as_json(interrupt.value), schema=interrupt.response_schema)
 
 
 async def ask_open_questions(task: AsyncTask[Any], journal: Journal) -> None:
@@ -44,17 +41,11 @@ async def ask_open_questions(task: AsyncTask[Any], journal: Journal) -> None:
 
 
 async def answer(task: AsyncTask[Any], question: Json) -> Any:
-    """What the graph is resumed with."""
+    """The person's answer, or their decision on a call."""
     name = question["name"]
     if "review" in question:
         return await decide(task, name, Review(**question["review"]))
     value = question["value"]
-    if reviews := middleware_batch(value):
-        return {"decisions": await decide_all(task, name, reviews)}
-    if review := middleware_call(value, question["schema"]):
-        return await decide(task, name, review)
-    if reviews := inbox_requests(value):
-        return [inbox_response(decision) for decision in await decide_all(task, name, reviews)]
     texts = [value.get(key) for key in QUESTION_KEYS] if isinstance(value, dict) else [value]
     text = next(filter(is_question, texts), DEFAULT_QUESTION)
     params = {"question": text, "show": None if value == text else value, "schema": question["schema"]}
@@ -64,11 +55,6 @@ async def answer(task: AsyncTask[Any], question: Json) -> Any:
 
 def is_question(text: object) -> bool:
     return isinstance(text, str) and bool(text.strip()) and len(text.encode()) <= MAX_QUESTION_BYTES
-
-
-async def decide_all(task: AsyncTask[Any], name: str, reviews: list[Review]) -> list[Json]:
-    names = [name] if len(reviews) == 1 else [f"{name}-{number + 1}" for number in range(len(reviews))]
-    return await asyncio.gather(*(decide(task, own, review) for own, review in zip(names, reviews, strict=True)))
 
 
 async def decide(task: AsyncTask[Any], name: str, review: Review) -> Json:
@@ -110,7 +96,7 @@ def middleware_call(value: Any, schema: Json | None) -> Review | None:
             edited = definitions.get("EditedAction", {}).get("properties", {}).get("args", {})
             if reference := edited.get("$ref"):
                 edited = definitions[reference.rpartition("/")[2]] | {"$defs": definitions}
-            return Review(tool, arguments, allowed, edited) if "approve" in allowed else None
+            return Review(tool, arguments, allowed, edited, value.get("tool_call_id")) if "approve" in allowed else None
     return None
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -12,10 +12,10 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import Checkpoint
 from langgraph.errors import EmptyInputError, GraphRecursionError, InvalidUpdateError
 from langgraph.pregel import Pregel
-from langgraph.types import Command
+from langgraph.types import Interrupt
 
 from ..._task import AsyncTask
-from ..._values import Permanent
+from ..._values import Failure, Permanent, Retryable
 from .._handler import described, is_refusal
 from . import _session
 from ._execution import EXECUTION, Execution, setting
@@ -23,10 +23,12 @@ from ._journal import Journal
 from ._log import Log, Superseded, Used
 from ._models import resend_text
 from ._operations import Operations
-from ._questions import ask_open_questions, record_interrupt
+from ._questions import as_json, ask_open_questions
 from ._saver import Saver, config_of
 
 Graph = Pregel[Any, Any, Any, Any]
+# A deploy may change a question once or twice while it waits. One that changes more often does so by itself.
+MAX_ROUNDS_IN_VAIN = 3
 
 
 @dataclass(frozen=True)
@@ -70,42 +72,22 @@ class Runner:
                 _session.restore(self.saver, self.thread, turn)
         else:
             require_pending_nodes(self.graph, latest.checkpoint)
-            input = await self.resumption()
+            input = None
         while True:
+            await ask_open_questions(self.task, self.journal)
             output = await self.invoke(input)
-            if not self.has_stopped():
+            if not self.journal.has_open_questions:
                 break
-            if isinstance(input, Command) and input.resume and input.resume == self.undelivered_answers():
-                raise Permanent(
-                    "the graph has stopped again at the interrupts that were just answered; have its nodes call "
-                    "`interrupt()`, and not raise the exception themselves"
-                )
-            input = await self.resumption()
+            # Each `interrupt` finds its answer in the journal, so the graph needs no `Command` to go on.
+            input = None
         if self.task.session_id is not None:
             self.task.add_turn(_session.as_turn(self.saver, self.thread))
         return output
 
-    def has_stopped(self) -> bool:
-        return bool(self.journal.undelivered) or len(self.journal.answers) < len(self.journal.questions)
-
-    def undelivered_answers(self) -> dict[str, Any]:
-        return {id: self.journal.answers.get(id) for id in self.journal.undelivered}
-
-    async def resumption(self) -> Command[Any] | None:
-        """The input with which the graph goes on.
-
-        An answer that the graph may have taken already is not given again, since LangGraph would take it for the
-        answer to the node's next interrupt. If the graph still needs it, it stops at the same question again.
-        """
-        await ask_open_questions(self.task, self.journal)
-        answers = self.undelivered_answers()
-        self.journal.undelivered = []
-        return Command(resume=answers) if answers else None
-
     async def invoke(self, input: object) -> Any:
         self.execution.begin_invocation()
         try:
-            with setting(EXECUTION, self.execution), permanent_errors():
+            with setting(EXECUTION, self.execution), classified_errors(self.execution):
                 output = await self.graph.ainvoke(
                     input, self.config, context=self.context, durability="sync", version="v2"
                 )
@@ -113,12 +95,32 @@ class Runner:
             await self.settle()
             raise
         await self.settle()
-        interrupts = {each.id: each for each in (*output.interrupts, *self.execution.tool_interrupts)}
         # With no interrupt in the output, a node has caught those of its tools.
-        for interrupt in interrupts.values() if output.interrupts else ():
-            record_interrupt(self.journal, interrupt)
+        if output.interrupts:
+            self.record_questions(output.interrupts)
         await asyncio.wrap_future(self.journal.log.flush())
         return output.value
+
+    def record_questions(self, reported: Sequence[Interrupt]) -> None:
+        raised = self.execution.interrupts
+        interrupts = {
+            each.id: raised.get(each.id) or {each.id: {"value": as_json(each.value), "schema": each.response_schema}}
+            for each in reported
+        }
+        if any(id in self.journal.answers for id in interrupts):
+            raise Permanent(
+                "the graph has stopped again at the interrupts that were just answered; have its nodes call "
+                "`interrupt()`, and not raise the exception themselves"
+            )
+        if self.journal.rounds_in_vain >= MAX_ROUNDS_IN_VAIN and not self.journal.has_open_questions:
+            raise Permanent(
+                f"the graph's question has changed each of the {MAX_ROUNDS_IN_VAIN} times that it was answered, so no "
+                f"answer was used, and it is now {reported[0].value!r:.200}; a node starts again from its top after an "
+                "interrupt, so put what varies, such as the time or a random id, in `current_task().once(…)` or in an "
+                "earlier node"
+            )
+        for questions in (interrupts | raised).values():
+            self.journal.record_questions(questions)
 
     async def settle(self) -> None:
         """Waits for the tools that are still running, and for every write. It raises if a write has failed."""
@@ -141,7 +143,7 @@ def require_pending_nodes(graph: Graph, checkpoint: Checkpoint) -> None:
 
 
 @contextlib.contextmanager
-def permanent_errors() -> Iterator[None]:
+def classified_errors(execution: Execution) -> Iterator[None]:
     try:
         yield
     except GraphRecursionError as error:
@@ -150,11 +152,17 @@ def permanent_errors() -> Iterator[None]:
             '`agent(graph, config={"recursion_limit": …})`',
             code="limit",
         ) from error
+    except Failure:
+        raise
     except Exception as error:
-        # A retry would get the same stored answer from the model, so a parser would fail on it again.
+        is_of_model = any(each is error for each in execution.model_errors)
+        code = "model_error" if is_of_model or isinstance(error, OutputParserException) else "agent_error"
+        # Another attempt would get the same stored answer from the model, so a parser would fail on it again.
         is_refused = isinstance(error, InvalidUpdateError | EmptyInputError | OutputParserException)
         is_final = isinstance(error, LangChainException) and getattr(error, "is_retryable", None) is False
         status = getattr(error, "status_code", None)
         if is_refused or is_final or (isinstance(status, int) and is_refusal(status)):
-            raise Permanent(described(error)) from error
+            raise Permanent(described(error), code=code) from error
+        if is_of_model:
+            raise Retryable(described(error), code=code) from error
         raise

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph._internal._constants import PULL
 from langgraph.checkpoint.base import (
     WRITES_IDX_MAP,
     BaseCheckpointSaver,
@@ -129,9 +130,9 @@ class Saver(BaseCheckpointSaver[int]):
             elif type(value).__name__ == "_TranscriptWrite":
                 # A `TranscriptChannel`, which older versions lack, gives only new messages. A list restores it.
                 kept = self.value(earlier[name])[: value.base] if value.base else []
-                channels[name] = self.add(kept + [entry.value for entry in value.entries])
+                channels[name] = self.add(kept + [entry.value for entry in value.entries], f"the state's `{name}`")
             else:
-                channels[name] = self.add(value)
+                channels[name] = self.add(value, f"the state's `{name}`")
         rest = {key: value for key, value in checkpoint.items() if key != "channel_values"}
         self.journal.record(
             "checkpoint",
@@ -147,6 +148,8 @@ class Saver(BaseCheckpointSaver[int]):
 
     def record_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str) -> None:
         thread, namespace = place_of(config)
+        kind, _, node = task_path.partition(", ")
+        writer = f"the node `{node}`" if kind.endswith(PULL) else "a node"
         self.journal.record(
             "writes",
             thread=thread,
@@ -154,7 +157,10 @@ class Saver(BaseCheckpointSaver[int]):
             checkpoint=config["configurable"]["checkpoint_id"],
             task=task_id,
             path=task_path,
-            writes=[[WRITES_IDX_MAP.get(name, at), name, self.add(value)] for at, (name, value) in enumerate(writes)],
+            writes=[
+                [WRITES_IDX_MAP.get(name, at), name, self.add(value, f"what {writer} wrote to `{name}`")]
+                for at, (name, value) in enumerate(writes)
+            ],
         )
 
     def as_tuple(self, entry: Json) -> CheckpointTuple:
@@ -170,8 +176,8 @@ class Saver(BaseCheckpointSaver[int]):
             pending_writes=[(write.task, write.channel, self.value(write.value)) for write in writes],
         )
 
-    def add(self, value: object) -> int:
-        return self.journal.add_value(self.serde, value)
+    def add(self, value: object, origin: str = "the graph's checkpoint") -> int:
+        return self.journal.add_value(self.serde, value, origin)
 
     def value(self, number: int) -> Any:
         return self.journal.values.get(self.serde, number)

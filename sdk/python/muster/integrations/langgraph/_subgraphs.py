@@ -3,6 +3,8 @@
 When a graph is resumed, LangGraph resumes every subgraph that has a checkpoint. One that keeps its state has
 checkpoints from its earlier calls too. If the crash came before this call had begun, it would drop the input and return
 its old state.
+
+The same step notes the nodes of each graph that begins, among which an approval finds its tool.
 """
 
 import functools
@@ -20,7 +22,9 @@ def wrap_subgraphs() -> None:
 
     @functools.wraps(plain_first)
     def first(loop: PregelLoop, **options: Any) -> Any:
-        if EXECUTION.get() is not None and loop.is_nested and loop.input is not None:
+        if (execution := EXECUTION.get()) is not None:
+            execution.nodes[loop.config["configurable"].get("checkpoint_ns", "")] = loop.nodes
+        if execution is not None and loop.is_nested and loop.input is not None:
             given = loop.config["configurable"]
             has_begun = loop.checkpoint_metadata.get("parents") == given.get(CONFIG_KEY_CHECKPOINT_MAP)
             if given.get(CONFIG_KEY_RESUMING) and not has_begun:

@@ -17,6 +17,15 @@ from ._log import Log
 T = TypeVar("T")
 
 
+def mended(value: Any) -> Any:
+    """Joins the halves of each surrogate pair, which a model may send in two chunks."""
+    if isinstance(value, str):
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if isinstance(value, dict):
+        return {mended(key): mended(each) for key, each in value.items()}
+    return [mended(each) for each in value] if isinstance(value, list) else value
+
+
 class Stream:
     """The task's text. The first call to produce some has the stream until it ends.
 
@@ -94,7 +103,7 @@ class Listener(BaseCallbackHandler):
     def finish(self, whole: str) -> Json:
         """Takes the call's whole text, for a model that does not stream. Returns what to store with the call."""
         self.hear("" if self.heard else whole)
-        return {"has_sent": self.sent > 0, "unsent": "".join(self.heard[self.sent :])}
+        return {"has_sent": self.sent > 0, "unsent": mended("".join(self.heard[self.sent :]))}
 
     # LangChain has a model stream if one of its handlers has these two methods.
     def tap_output_aiter(self, run_id: UUID, output: AsyncIterator[T]) -> AsyncIterator[T]:

@@ -7,40 +7,33 @@ import asyncio
 import contextlib
 import dataclasses
 import functools
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
+from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool
-from langgraph._internal._constants import (
-    CONFIG_KEY_CALL,
-    CONFIG_KEY_SCRATCHPAD,
-    CONFIG_KEY_SEND,
-    RESUME,
-)
-from langgraph.errors import GraphInterrupt
+from langgraph._internal._constants import CONFIG_KEY_CALL, CONFIG_KEY_SCRATCHPAD
 from langgraph.prebuilt import ToolRuntime
 
 from ..._values import Json, Permanent
+from ._decisions import decided_input
 from ._execution import ENCLOSING_TOOL, EXECUTION, Execution, current_node, digest, node_attempt, setting
 
 
 class ToolCall:
-    """One call, with its own numbering of interrupts and subgraphs.
+    """One call, with its own numbering of subgraphs.
 
     LangGraph numbers those for the whole node, in the order in which they come. If a finished tool were skipped under
-    that numbering, the next tool would be given its answers and the state of its subgraph.
+    that numbering, the next tool would be given the state of its subgraph.
     """
 
     def __init__(self, execution: Execution, tool: BaseTool, key: str, config: RunnableConfig) -> None:
         self.execution, self.journal, self.tool, self.key = execution, execution.journal, tool, key
         self.node, self.config = current_node(), config
         self.outer = config.get("configurable", {})
-        self.interrupts = self.subgraphs = 0
+        self.subgraphs = 0
         self.has_started_tasks = False
-        ids = itertools.takewhile(self.journal.answers.__contains__, map(self.interrupt_id, itertools.count()))
-        self.answers = [self.journal.answers[each] for each in ids]
 
     @property
     def is_finished(self) -> bool:
@@ -56,22 +49,15 @@ class ToolCall:
             return
         # A node may well turn a result that cannot be stored into one that can.
         with contextlib.suppress(Permanent):
-            self.journal.record(
-                "tool_result", call=self.key, value=self.journal.add_value(self.execution.serde, result)
-            )
+            value = self.journal.add_value(self.execution.serde, result, f"the result of the tool `{self.tool.name}`")
+            self.journal.record("tool_result", call=self.key, value=value)
 
     def arguments(self, input: Any, options: Json) -> tuple[Any, Json]:
         """The tool's input and options, with this call's own numbering in each config among them."""
         if CONFIG_KEY_SCRATCHPAD not in self.outer:
             return input, options
-        scratchpad = dataclasses.replace(
-            self.outer[CONFIG_KEY_SCRATCHPAD],
-            resume=list(self.answers),
-            get_null_resume=lambda consume=False: None,
-            interrupt_counter=self.count_interrupt,
-            subgraph_counter=self.count_subgraph,
-        )
-        own = {CONFIG_KEY_SCRATCHPAD: scratchpad, CONFIG_KEY_SEND: self.send, CONFIG_KEY_CALL: self.start_task}
+        scratchpad = dataclasses.replace(self.outer[CONFIG_KEY_SCRATCHPAD], subgraph_counter=self.count_subgraph)
+        own = {CONFIG_KEY_SCRATCHPAD: scratchpad, CONFIG_KEY_CALL: self.start_task}
 
         def with_own(config: Any) -> Any:
             return {**config, "configurable": {**config.get("configurable", {}), **own}}
@@ -82,13 +68,6 @@ class ToolCall:
                 for name, each in input.items()
             }
         return input, options | {"config": with_own(self.config)}
-
-    def interrupt_id(self, number: int) -> str:
-        return digest(self.key, number)
-
-    def count_interrupt(self) -> int:
-        self.interrupts += 1
-        return self.interrupts - 1
 
     def count_subgraph(self) -> int:
         """The number that ends the subgraph's namespace.
@@ -102,19 +81,9 @@ class ToolCall:
                 self.journal.record("subgraph", tool=tool, call=call)
             return int(digest(self.tool.name)[:12], 16) + self.journal.subgraphs[tool].index(call)
 
-    def send(self, writes: Any) -> None:
-        self.outer[CONFIG_KEY_SEND]([write for write in writes if write[0] != RESUME])
-
     def start_task(self, *arguments: Any, **options: Any) -> Any:
         self.has_started_tasks = True
         return self.outer[CONFIG_KEY_CALL](*arguments, **options)
-
-    def note(self, stop: GraphInterrupt) -> None:
-        for interrupt in stop.args[0]:
-            # Otherwise it comes from a subgraph or an inner tool, which has given it an id of its own.
-            if self.interrupts > len(self.answers):
-                interrupt.id = self.interrupt_id(len(self.answers))
-            self.execution.tool_interrupts.append(interrupt)
 
 
 @contextlib.contextmanager
@@ -124,12 +93,7 @@ def tool_call(execution: Execution, tool: BaseTool, input: Any, options: Json) -
     # A retry of the node gets the tool's stored result. Its model calls are made anew, since one may be at fault.
     request = [tool.name, options.get("tool_call_id"), arguments]
     with execution.call_key(request, attempt=node_attempt()) as key, setting(ENCLOSING_TOOL, key):
-        call = ToolCall(execution, tool, key, config)
-        try:
-            yield call
-        except GraphInterrupt as stop:
-            call.note(stop)
-            raise
+        yield ToolCall(execution, tool, key, config)
 
 
 def wrap_tools() -> None:
@@ -142,6 +106,8 @@ def wrap_tools() -> None:
         with tool_call(execution, tool, tool_input, options) as call:
             if call.is_finished:
                 return call.result()
+            if isinstance(tool_input := decided_input(execution, tool, call.key, tool_input, options), ToolMessage):
+                return tool_input
             execution.log.flush().result()
             tool_input, options = call.arguments(tool_input, options)
             call.keep(result := plain_run(tool, tool_input, *more, **options))
@@ -155,6 +121,8 @@ def wrap_tools() -> None:
         with tool_call(execution, tool, tool_input, options) as call:
             if call.is_finished:
                 return call.result()
+            if isinstance(tool_input := decided_input(execution, tool, call.key, tool_input, options), ToolMessage):
+                return tool_input
             await asyncio.wrap_future(execution.log.flush())
             tool_input, options = call.arguments(tool_input, options)
             call.keep(result := await plain_arun(tool, tool_input, *more, **options))
