@@ -22,15 +22,19 @@ replicas = 0
 
 [agents.refunds]
 {worker("langgraph_agents", "refunds")}
+replicas = 0
 
 [agents.batch]
 {worker("langgraph_agents", "batch")}
+replicas = 0
 
 [agents.nested]
 {worker("langgraph_agents", "nested")}
+replicas = 0
 
 [agents.large]
 {worker("langgraph_agents", "large")}
+replicas = 0
 
 [agents.conformance]
 {worker("langgraph_agents", "conformance")}
@@ -137,6 +141,7 @@ def test_the_state_lasts_for_the_session_and_a_cancelled_run_leaves_it_as_it_was
 
 @pytest.mark.parametrize("name", ["refunds", "batch", "nested"])
 def test_the_approvals_of_the_middleware_are_open_side_by_side(system, name):
+    system.start(name)
     run = system.send(name, "go")
     first, second, third = sorted(run.waits(3), key=lambda wait: json.dumps(wait["payload"]))
     for unfit in ({"amount": "a lot"}, {}):
@@ -149,14 +154,13 @@ def test_the_approvals_of_the_middleware_are_open_side_by_side(system, name):
     assert sorted(run.ledger("refund ")) == ["1", "20"]
 
 
-@pytest.mark.parametrize(
-    ("input", "origin"),
-    [("tool", "the result of the tool `dump`"), ("node", "what the node `load` wrote to `messages`")],
-)
-def test_a_value_over_the_payload_limit_is_named(system, input, origin):
-    error = system.send("large", input).ends("failed")["errors"][0]
-    assert error["code"] == "limit"
-    assert f"{origin} is too large" in error["message"] and "raise `limits.payload`" in error["message"]
+def test_a_value_over_the_payload_limit_is_named(system):
+    system.start("large")
+    origins = {"tool": "the result of the tool `dump`", "node": "what the node `load` wrote to `messages`"}
+    for input, origin in origins.items():
+        error = system.send("large", input).ends("failed")["errors"][0]
+        assert error["code"] == "limit"
+        assert f"{origin} is too large" in error["message"] and "raise `limits.payload`" in error["message"]
 
 
 def test_questions_and_approvals_outlast_deploys_that_change_the_graph(system):
