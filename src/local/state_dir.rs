@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
@@ -52,6 +52,26 @@ impl StateDir {
     /// Takes the lock that makes its holder the project's supervisor. Returns `None` if the lock is held.
     pub(super) fn try_lock(&self) -> Result<Option<File>, Error> {
         try_lock(&self.path.join("supervisor.lock")).map_err(|error| self.io_error(error))
+    }
+
+    /// Opens the broker's folder, for [`Self::check_unchanged`].
+    pub(super) fn open_store(&self) -> Option<File> {
+        File::open(self.path.join("jetstream")).ok()
+    }
+
+    /// Fails if the supervisor's open lock, or the broker's folder, is no longer at its path. The broker would go on
+    /// accepting runs, and write them to files that have been removed.
+    pub(super) fn check_unchanged(&self, lock: &File, store: Option<&File>) -> Result<(), Error> {
+        let is_at = |file: &File, name: &str| match (file.metadata(), fs::metadata(self.path.join(name))) {
+            (Ok(open), Ok(named)) => (open.dev(), open.ino()) == (named.dev(), named.ino()),
+            (_, Err(error)) => error.kind() != io::ErrorKind::NotFound,
+            (Err(_), _) => true,
+        };
+        if is_at(lock, "supervisor.lock") && store.is_none_or(|store| is_at(store, "jetstream")) {
+            return Ok(());
+        }
+        Err(Error::system(format!("{} was removed or replaced while the broker was using it", self.path.display()))
+            .help("if you are restoring a copy, put it in place again now that nothing runs; then start `muster dev`"))
     }
 
     /// Takes the lock that a client holds while it starts a supervisor, so that several clients do not start one each.

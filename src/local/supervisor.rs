@@ -161,6 +161,7 @@ impl Supervisor {
         if dev {
             self.ensure_running(Need::Everything).await?;
         }
+        let store = self.state.open_store();
         let mut reloader = Reloader::new();
         let mut reload_at = Instant::now() + reloader.pause;
         let first_client_deadline = Instant::now() + FIRST_CLIENT_TIMEOUT;
@@ -180,6 +181,7 @@ impl Supervisor {
                     }
                 },
                 () = sleep_until(reload_at), if dev => {
+                    self.state.check_unchanged(&self.lock, store.as_ref())?;
                     self.reload(&mut reloader).await;
                     reload_at = Instant::now() + reloader.pause;
                 }

@@ -101,6 +101,10 @@ pub(crate) fn read_schema(file: &Path) -> Result<Schema> {
 /// Like [`read_json`], but a value must parse exactly only if `must_be_exact` is true of its path.
 fn read_json_where(file: &Path, must_be_exact: impl Fn(&str) -> bool) -> Result<Value> {
     let text = read_text(file)?;
+    if text.trim().is_empty() {
+        return Err(Error::usage(format!("{} is empty", display_path(file)))
+            .help("write its JSON again; if a command was to write it, that command has failed"));
+    }
     json::check_where(text.as_bytes(), must_be_exact).map_err(|lossy| lossy.into_error(display_path(file)))?;
     serde_json::from_str(&text).map_err(|error| {
         Error::usage(format!("{} is not valid JSON: {error}", display_path(file)))

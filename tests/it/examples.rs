@@ -119,11 +119,13 @@ fn the_rust_template_names_this_library_and_fits_its_contracts() {
 }
 
 #[test]
-fn the_rust_template_ignores_its_build_unless_there_is_a_gitignore() {
+fn a_template_ignores_its_build_and_its_secrets_unless_there_is_a_gitignore() {
     let system = System::empty();
     system.write("mine/.gitignore", "*.log\n");
-    for (folder, ignored) in [("new", "/target\n"), ("mine", "*.log\n")] {
+    for (folder, ignored) in [("new", "/target\n.env\n"), ("mine", "*.log\n")] {
         system.muster(&["init", folder, "--template", "rust"]).expect(0);
         assert_eq!(system.read(&format!("{folder}/.gitignore")), ignored);
     }
+    system.muster(&["init", "scripts", "--template", "exec"]).expect(0);
+    assert!(system.read("scripts/.gitignore").starts_with(".env\n"));
 }

@@ -138,6 +138,19 @@ fn an_agent_that_cannot_start_is_named() {
 }
 
 #[test]
+fn dev_stops_when_its_data_is_removed_or_replaced() {
+    for folder in [".muster", ".muster/jetstream"] {
+        let system = project();
+        let dev = system.spawn(&["dev"]);
+        dev.await_log("the replica is ready");
+        std::fs::rename(system.path(folder), system.path("moved")).unwrap();
+        std::fs::create_dir(system.path(folder)).unwrap();
+        dev.await_log("removed or replaced");
+        dev.finish().expect(1);
+    }
+}
+
+#[test]
 fn dev_serves_commands_restarts_what_dies_and_follows_edits() {
     let system = project();
     let dev = system.spawn(&["dev"]);

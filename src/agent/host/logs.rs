@@ -12,7 +12,8 @@ use crate::text::Secrets;
 /// A variable with one of these words in its name is taken for a secret, even if no `secrets` lists it.
 const SECRET_WORDS: [&str; 6] = ["KEY", "APIKEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIALS"];
 
-/// The values of the variables that an agent's `secrets` lists, and of any others whose names say that they are secret.
+/// The values of the variables that an agent's `secrets` lists, of any others whose names say that they are secret, and
+/// the password of any that is a URL.
 pub(super) fn secrets_of(project: &Project, agent: &spec::Agent) -> Secrets {
     let is_secret = |name: &String| {
         let is_model_key = project.system.models.values().any(|model| model.api_key_env.as_ref() == Some(name));
@@ -23,9 +24,14 @@ pub(super) fn secrets_of(project: &Project, agent: &spec::Agent) -> Secrets {
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
     let given = agent.env.iter().filter_map(|(name, value)| Some((name.clone(), env::expand(value).ok()?)));
     let mut secrets = Secrets::default();
-    for (_, value) in inherited.chain(given).filter(|(name, _)| is_secret(name)) {
-        // A key of several lines may be printed with its line feeds escaped.
-        value.lines().for_each(|line| secrets.add_setting(line));
+    for (name, value) in inherited.chain(given) {
+        if is_secret(&name) {
+            // A key of several lines may be printed with its line feeds escaped.
+            value.lines().for_each(|line| secrets.add_setting(line));
+        }
+        if let Some(password) = reqwest::Url::parse(&value).ok().as_ref().and_then(reqwest::Url::password) {
+            secrets.add_setting(password);
+        }
     }
     secrets
 }

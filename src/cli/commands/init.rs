@@ -81,10 +81,13 @@ pub(crate) fn init(globals: &Globals, args: &InitArgs) -> Result<Exit> {
         std::path::absolute(&args.dir).map_err(|error| Error::usage(format!("cannot use that folder: {error}")))?;
     // Many new repositories have a `.gitignore` already. That one is kept, and is no reason to refuse.
     let has_gitignore = root.join(".gitignore").symlink_metadata().is_ok();
-    match args.template {
-        Template::Rust if !has_gitignore => files.push((".gitignore", "/target\n")),
-        Template::Support if !has_gitignore => files.push((".gitignore", SUPPORT_GITIGNORE)),
-        _ => {}
+    if !has_gitignore {
+        let ignored = match args.template {
+            Template::Rust => "/target\n.env\n",
+            Template::Support => SUPPORT_GITIGNORE,
+            _ => ".env\n.venv/\n__pycache__/\n",
+        };
+        files.push((".gitignore", ignored));
     }
     if let Some((existing, _)) = files.iter().find(|(file, _)| root.join(file).symlink_metadata().is_ok()) {
         return Err(Error::usage(format!("{} exists already", display_path(&root.join(existing))))

@@ -28,7 +28,12 @@ pub fn with_sdk(manifest: &str, files: &[(&str, &str)]) -> System {
 
 fn start(agents: &[&str]) -> (System, Vec<Process>) {
     let mut system = with_sdk(MANIFEST, &[("printer.py", include_str!("printer.py"))]);
-    let variables = [("SHOP_PIN", "1234-5678"), ("SHOP_API_KEY", "sk-abcdefgh"), ("SHOP_REGION", "north-west")];
+    let variables = [
+        ("SHOP_PIN", "1234-5678"),
+        ("SHOP_API_KEY", "sk-abcdefgh"),
+        ("SHOP_REGION", "north-west"),
+        ("SHOP_DB", "postgres://app:hunter2hunter2@db/shop"),
+    ];
     system.env.extend(variables.map(|(name, value)| (name.to_owned(), value.to_owned())));
     let processes = system.start(agents);
     (system, processes)
@@ -145,7 +150,7 @@ fn a_silent_task_stores_nothing_a_secret_is_never_stored_and_forget_erases_the_r
     assert_has(&system.muster(&["logs", id(&silent)]).expect(0).stderr, &["no output"]);
 
     let leaked = system.run("printer", json!({"case": "leak"}));
-    assert_eq!(leaked["logs"][0]["printed"], "[redacted] [redacted] north-west");
+    assert_eq!(leaked["logs"][0]["printed"], "[redacted] [redacted] north-west postgres://app:[redacted]@db/shop");
     assert_has(leaked["logs"][0]["traceback"].as_str().unwrap(), &["[redacted] is refused"]);
     assert!(!leaked.to_string().contains("1234-5678"));
     assert_eq!(notes(), 1);

@@ -55,7 +55,7 @@ async def printer(task: muster.AsyncTask[dict[str, Any]]) -> int:
         except KeyError as error:
             raise ValueError(f"no order in attempt {task.attempt}") from error
     elif case == "leak":
-        print(os.environ["SHOP_PIN"], os.environ["SHOP_API_KEY"], os.environ["SHOP_REGION"])
+        print(os.environ["SHOP_PIN"], os.environ["SHOP_API_KEY"], os.environ["SHOP_REGION"], os.environ["SHOP_DB"])
         raise muster.Permanent(f"{os.environ['SHOP_PIN']} is refused")
     elif case == "sleep":
         await task.sleep("nap", "1d")

@@ -213,7 +213,7 @@ fn a_misspelt_rule_never_lets_a_tool_run_unapproved() {
         ("agents.bot.tools = ['shop.*']\nagents.bot.approve = { 'shop.p*' = true }", "shop.p*"),
         ("agents.ask.binary = 'test-agent'\nagents.bot.calls = ['ask']", "one of Muster's own tools"),
         ("agents.bot.tools = ['refund']", "goes in `calls`"),
-        ("agents.reader.history = 3", "`history` is a key of `model` agents"),
+        ("agents.reader.history = 3", "`history` is a key of `model` and `worker` agents"),
     ] {
         system.write("muster.toml", format!("name = 'test'\n{}", manifest(&server, wrong)));
         assert_has(&system.muster(&["check"]).expect(2).stderr, &[words]);

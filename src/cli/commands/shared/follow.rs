@@ -254,7 +254,7 @@ pub(crate) fn print_summary(globals: &Globals, report: &Report) {
     for error in report.errors.iter().take(SHOWN) {
         note(format_args!("error: {}", describe::error(error)));
     }
-    if let Some(failure) = describe::last_failure(report) {
+    if let Some(failure) = describe::last_failure(report).filter(|_| !globals.quiet) {
         note(failure);
     }
     for wait in report.waiting.iter().take(SHOWN) {
