@@ -98,6 +98,7 @@ class Handler:
         if inspect.iscoroutine(returned):
             returned.close()
             raise Permanent("the handler returned a coroutine; await it in an `async def`")
+        task._end_text()
         if self.is_for_messages:
             return job.line("result", {})
         reply = returned if isinstance(returned, Reply) else Reply(returned)

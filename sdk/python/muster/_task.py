@@ -1,6 +1,7 @@
 """What a handler is given: `Task` for a plain function, and `AsyncTask` for a coroutine."""
 
 import asyncio
+import contextlib
 import copy
 import inspect
 import logging
@@ -8,7 +9,7 @@ import math
 import numbers
 import threading
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, Generic, Literal, TypeVar, overload
@@ -36,6 +37,8 @@ class BaseTask(Generic[Input]):
         self._checkpoint_locks: dict[str, Any] = {}
         self._checkpoint_uses: Counter[str] = Counter()
         self._turn: Any = None
+        self._held_halves: dict[tuple[str, ...], str] = {}
+        """By the checkpoints that it was emitted within: the first half of a surrogate pair, which ended a chunk."""
         self.input = input
         self.id: str = start["task_id"]
         """The same on every attempt, so it can be an idempotency key."""
@@ -90,7 +93,29 @@ class BaseTask(Generic[Input]):
         """
         if not isinstance(text, str):
             raise Permanent(f"`emit` takes a string, and got {text!r:.100}")
+        within = WITHIN.get()
+        text = self._held_halves.pop(within, "") + text
+        text = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
+        if "\ud800" <= text[-1:] <= "\udbff":
+            text, self._held_halves[within] = text[:-1], text[-1]
+            if not text:
+                return
         self._report("emit", {"text": printable(text)})
+
+    def _end_text(self) -> None:
+        """Emits a half whose other half has not come, as an escape."""
+        if half := self._held_halves.pop(WITHIN.get(), ""):
+            self._report("emit", {"text": printable(half)})
+
+    @contextlib.contextmanager
+    def _working_on(self, checkpoint: str) -> Iterator[None]:
+        """The work's text is stored or dropped with its checkpoint, so none of it may be held back any longer."""
+        with self._branches.inside_once(checkpoint):
+            try:
+                yield
+                self._end_text()
+            finally:
+                self._held_halves.pop(WITHIN.get(), None)
 
     def record_usage(self, *, input_tokens: int = 0, output_tokens: int = 0, cost: float | None = None) -> None:
         """Counts one call of a model towards the run's usage. It is not awaited, and a resume does not repeat it."""
@@ -240,7 +265,7 @@ class Task(BaseTask[Input]):
         with self._checkpoint_locks.setdefault(name, threading.RLock()):
             checkpoint = self._call("checkpoint", name=name, begin=True, within=WITHIN.get())
             if checkpoint is None:
-                with self._branches.inside_once(name):
+                with self._working_on(name):
                     value = work()
                 stored = checkpoint_json(name, shape, value)
                 checkpoint = self._call("keep", name=name, value=stored, within=WITHIN.get())
@@ -321,7 +346,7 @@ class AsyncTask(BaseTask[Input], Operations):
         async with self._checkpoint_locks.setdefault(name, asyncio.Lock()):
             checkpoint = await self._call("checkpoint", name=name, begin=True, within=WITHIN.get())
             if checkpoint is None:
-                with self._branches.inside_once(name):
+                with self._working_on(name):
                     made = work()
                     value = await made if inspect.isawaitable(made) else made
                 stored = checkpoint_json(name, shape, value)

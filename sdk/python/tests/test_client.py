@@ -597,3 +597,9 @@ def test_a_closed_client_says_so(client: Any) -> None:
     client.close()
     with pytest.raises(api.InvalidRequest, match="closed"):
         client.agents()
+
+
+def test_a_missing_argument_is_reported_for_the_class_that_was_called():
+    with muster.Client("http://127.0.0.1:26999") as client, pytest.raises(TypeError) as raised:
+        client.forget(session="s")
+    assert str(raised.value).startswith("Client.forget() missing") and "'confirm'" in str(raised.value)

@@ -117,7 +117,8 @@ class AsyncRun:
         if report.status not in ("complete", "partial"):
             causes = "; ".join(f"{error.message} ({error.code})" for error in report.errors[-3:]) or report.summary
             message = f"run {self.id!r} has ended as {report.status}: {causes}"
-            raise RunFailed(report.status, message, "`retry()` runs again what did not finish", report)
+            remedy = "`retry()` reuses the finished steps, and starts each other step afresh, without its checkpoints"
+            raise RunFailed(report.status, message, remedy, report)
         try:
             return shape.load(report.output)
         except Misfit as misfit:
@@ -194,7 +195,10 @@ class AsyncRun:
         return await self._call(Request(f"{self._path}/cancel", body({"reason": reason})))
 
     async def retry(self, *, from_step: str | None = None, id: str | None = None) -> "AsyncRun":
-        """Starts a new run from this one, which has ended. Finished steps are reused, up to `from_step`."""
+        """Starts a new run from this one, which has ended. Finished steps are reused, up to `from_step`.
+
+        Any other step is a new task without the old one's checkpoints, so it repeats its model calls and its tools.
+        """
         key = requests.idempotency_key("the id of a run", id)
         report = await self._call(Request(f"{self._path}/retry", body({"from": from_step}), key=key))
         return self._client.run(report.run_id)

@@ -40,7 +40,14 @@ def adapted(method: Callable[Concatenate[Any, P], T], convert: Callable[[T], U])
 
     @functools.wraps(method, assigned=("__name__", "__doc__"))
     def call(self: Any, /, *arguments: P.args, **keywords: P.kwargs) -> U:
-        return convert(method(self._inner, *arguments, **keywords))
+        try:
+            started = method(self._inner, *arguments, **keywords)
+        except TypeError as error:
+            # Python's own message for wrong arguments names the class that has the method.
+            inner, outer = f"{method.__qualname__}()", f"{type(self).__name__}.{method.__name__}()"
+            error.args = (str(error).replace(inner, outer),)
+            raise
+        return convert(started)
 
     return call
 

@@ -52,7 +52,10 @@ class Scope:
 
     def next_name(self, key: Key) -> str:
         self.uses[key] += 1
-        digest = hashlib.sha256(json.dumps([self.name, key, self.uses[key]]).encode()).hexdigest()
+        return self.name_of(key, self.uses[key])
+
+    def name_of(self, key: Key, use: int = 1) -> str:
+        digest = hashlib.sha256(json.dumps([self.name, key, use]).encode()).hexdigest()
         return f"{key[0]}-{digest[:24]}"
 
     @contextlib.contextmanager
@@ -96,7 +99,7 @@ class Scope:
                     journal.has_text = had_text
                 raise
 
-        with self.claim(("model",)) as name:
+        with self.claim(("model",)) as name, size_explained(name, "the model's answer", "have the model write less"):
             stored = await journal.task.once(name, work)
         value = read(stored)
         journal.has_model_failed = False
@@ -115,7 +118,7 @@ class Scope:
 
         return write
 
-    async def step(self, key: Key, work: Callable[[], Awaitable[Any]]) -> Any:
+    async def step(self, key: Key, work: Callable[[], Awaitable[Any]], *, tool: str | None = None) -> Any:
         """Checkpoints the user's code, which gives JSON. Unlike the work of `once`, it may ask for operations."""
         task, trails = self.journal.task, self.journal.trails
         with self.claim(key) as name:
@@ -127,7 +130,21 @@ class Scope:
             with self.inner(name).entered(), trails.recording(trail):
                 value = await work()
             made = record(value, trail=json.dumps(trails.finished(self.unfinished.pop(name))))
-            return read(await task.once(name, lambda: made))
+            what = f"the result of the tool `{printable(tool)}`" if tool else f"the result of the {key[0]} step"
+            with size_explained(name, what, "have it return less, such as an excerpt or the address of a file"):
+                return read(await task.once(name, lambda: made))
+
+    async def fix(self, key: Key, value: Any) -> Any:
+        """The value that was first given for this key, by whichever attempt. `step` may have stored it too."""
+        task, name = self.journal.task, self.name_of(key)
+        stored = await task.recall(name) or await task.once(name, lambda: record(value, trail="[]"))
+        await self.journal.trails.replay(json.loads(stored["trail"]))
+        return read(stored)
+
+    async def peek(self, key: Key) -> Any:
+        """What `fix` or the first `step` has stored for this key, or else None."""
+        stored = await self.journal.task.recall(self.name_of(key))
+        return stored and read(stored)
 
     def wait_name(self, verb: str, tool: str, call_id: str) -> str:
         """The name of an operation, which people see as a step of the run."""
@@ -146,6 +163,19 @@ class Scope:
             reason = str(failure).removeprefix(f"the operation `{failure.operation}` failed: ")
             return f"The tool was not called: {reason}"
         return approved
+
+
+@contextlib.contextmanager
+def size_explained(checkpoint: str, what: str, remedy: str) -> Iterator[None]:
+    """The host's refusal names only the checkpoint, whose name means nothing to the agent's author."""
+    try:
+        yield
+    except Permanent as refusal:
+        why = str(refusal).partition(f"{checkpoint}` ")[2]
+        if "`limits.payload`" not in why:
+            raise
+        message = f"{what} cannot be kept: it {why}; {remedy}, or raise that limit in muster.toml"
+        raise Permanent(message, code="limit") from None
 
 
 def edit_note(arguments: Json) -> str:

@@ -43,13 +43,14 @@ def polite(_: Any, __: Any, input: Any) -> GuardrailFunctionOutput:
 
 
 def build(model: Any, *, has_mcp: bool = False, **more: Any) -> Agent[shop.Visit]:
-    look_up, refund = function_tool(shop.look_up), function_tool(shop.refund, needs_approval=True)
+    look_up, refund = function_tool(shop.look_up), function_tool(shop.refund, needs_approval=shop.is_refund_guarded())
     clerk = Agent(name="clerk", model=model, tools=[look_up, refund])
     billing = Agent(name="billing", instructions="You are billing.", model=model, tools=[refund])
     stock = MCPServerStdio(
         {"command": shop.STOCK_SERVER[0], "args": shop.STOCK_SERVER[1:]}, client_session_timeout_seconds=60
     )
-    tools = [look_up, refund, *map(function_tool, (shop.slow, shop.blocking, shop.confirm)), add, basket, broken]
+    plain = map(function_tool, (shop.slow, shop.blocking, shop.confirm, shop.catalogue))
+    tools = [look_up, refund, *plain, add, basket, broken]
     desk = Agent(
         name="desk",
         handoff_description="Answers customers.",

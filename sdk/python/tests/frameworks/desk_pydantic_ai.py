@@ -21,8 +21,8 @@ def model(url: str, api: str = "chat", key: str = "test-key") -> Any:
 
 
 def build(model: Any, *, has_mcp: bool = False, **more: Any) -> Agent[shop.Visit, Any]:
-    refund = Tool(shop.refund, requires_approval=True)
-    toolsets: list[Any] = [FunctionToolset([shop.slow, shop.blocking, shop.confirm])]
+    refund = Tool(shop.refund, requires_approval=shop.is_refund_guarded())
+    toolsets: list[Any] = [FunctionToolset([shop.slow, shop.blocking, shop.confirm, shop.catalogue])]
     if has_mcp:
         from fastmcp.client.transports import StdioTransport
         from pydantic_ai.mcp import MCPToolset

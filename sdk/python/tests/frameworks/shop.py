@@ -66,6 +66,16 @@ def refund(amount: int) -> str:
     return f"refunded {amount}"
 
 
+def is_refund_guarded() -> bool:
+    """A test changes this for a deploy."""
+    return not Path("unguarded").exists()
+
+
+def catalogue(size: int) -> str:
+    """Lists everything."""
+    return size * "x"
+
+
 def reorder(orders: list[Order], day: datetime.date | None = None) -> str:
     """Sends orders again."""
     return f"sent {[order.number for order in orders]} on {day}"

@@ -10,6 +10,8 @@ from .harness import Served, Turn, served, worker
 from .openai_server import Answer, Server, call, calls
 
 TABLES = """
+payload = "1MiB"
+
 [agents.desk]
 DESK
 calls = ["echo"]
@@ -119,6 +121,41 @@ def test_approvals_wait_side_by_side_and_survive_a_deploy(system: Served, server
     assert "changed the arguments" in script.output(1, 1) and "refunded 15" in script.output(1, 1)
     assert "too much" in script.output(1, 2)
     assert (run.text(), run.usage()) == ("One moment.\n\nSettled.", usage_of(2))
+
+
+def test_a_decision_holds_after_a_deploy_has_switched_the_approval_off(system: Served, server: Server) -> None:
+    script = server.script(
+        calls(call("refund", amount=500), call("refund", amount=600)), call("refund", amount=7), "Ok."
+    )
+    run = system.send("desk", script.prompt)
+    waits = approvals(run, 2)
+    switch = system.folder / "unguarded"
+    switch.touch()
+    try:
+        system.deploy("desk")
+        run.settle(waits[500], "approve", input={"amount": 5})
+        run.settle(waits[600], "reject", reason="fraud")
+        assert run.output() == "Ok."
+    finally:
+        switch.unlink()
+        system.deploy("desk")
+    assert (tools(run), script.asked) == (["refund 5", "refund 7"], [1, 2, 3])
+    assert "fraud" in script.output(1, 1)
+
+
+@pytest.mark.parametrize(
+    ("answer", "what"),
+    [
+        (call("catalogue", size=1_500_000), "the result of the tool `catalogue`"),
+        (call("look_up", number=1_500_000 * "1"), "the model's answer"),
+    ],
+    ids=["tool", "model"],
+)
+def test_a_result_over_the_payload_limit_is_named(system: Served, server: Server, answer: Answer, what: str) -> None:
+    run = system.send("desk", server.script(answer, "Ok.").prompt)
+    error = run.until(lambda report: report["status"] == "failed")["errors"][-1]
+    assert error["code"] == "limit", error
+    assert what in error["message"] and "`limits.payload` is 1" in error["message"] and "raise that" in error["message"]
 
 
 def test_an_approval_takes_nested_types_and_arguments_that_need_converting(system: Served, server: Server) -> None:

@@ -31,7 +31,9 @@ async def decide(item: agents.ToolApprovalItem) -> str | None:
     with contextlib.suppress(ValueError):
         if isinstance(parsed := json.loads(item.arguments or "{}"), dict):
             arguments = parsed
-    answer = await scope.approve(name, call_id, arguments, invoker.tool.params_json_schema if invoker else None)
+    # The host knows an operation by all that it asks, so a replay must not show a newer schema.
+    schema = await scope.fix(("asked", name, call_id), invoker.tool.params_json_schema if invoker else None)
+    answer = await scope.approve(name, call_id, arguments, schema)
     if isinstance(answer, str):
         return answer
     if answer == arguments:

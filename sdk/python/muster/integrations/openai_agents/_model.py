@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 
 from ..._values import Json
 from .._journal import current_scope
+from ._policies import route_hosted_requests
 
 USAGE = TypeAdapter(agents.Usage)
 ENDS: dict[str, Any] = {"response.completed": ResponseCompletedEvent, "response.incomplete": ResponseIncompleteEvent}
@@ -59,6 +60,7 @@ class CheckpointedModel:
             return {"type": "response.completed", "response": response, "end_turn": getattr(live, "end_turn", None)}
 
         stored = await current_scope().model(call)
+        await route_hosted_requests(stored["response"], keywords["tools"] if "tools" in keywords else arguments[3])
         return live or response_of(stored)
 
     async def stream_response(
@@ -86,6 +88,7 @@ class CheckpointedModel:
             return stored
 
         stored = await scope.model(call)
+        await route_hosted_requests(stored["response"], tools)
         for event in events or [end_of(stored)]:
             yield event
 

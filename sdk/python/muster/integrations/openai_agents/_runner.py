@@ -16,6 +16,7 @@ from .._journal import SCOPE, current_scope
 from ._guardrails import checkpointed_guardrails
 from ._mcp import connect
 from ._model import CheckpointedProvider, checkpointed_model
+from ._policies import record_function_policies
 from ._tools import Invoker, checkpointed_tool
 
 
@@ -23,6 +24,7 @@ from ._tools import Invoker, checkpointed_tool
 def checkpoint_runs() -> None:
     """`Runner` hands every run to the default runner, also one that a tool or a guardrail starts."""
     set_default_agent_runner(CheckpointingRunner(get_default_agent_runner()))
+    record_function_policies(Invoker)
 
 
 class CheckpointingRunner(AgentRunner):

@@ -14,17 +14,19 @@ from ..._values import Json
 from .._journal import current_scope, edit_note
 from ._guardrails import checkpointed_guardrails
 from ._outputs import freeze, thaw
+from ._policies import record_custom_policy, recorded_hosted_tool
 
 
 def checkpointed_tool(tool: agents.Tool, invokers: dict[str, "Invoker"]) -> agents.Tool:
     """A copy of the tool. `invokers` gets a function tool's invoker, by the tool's name."""
     if isinstance(tool, agents.CustomTool):
         return checkpointed_custom_tool(tool)
+    if isinstance(tool, agents.HostedMCPTool):
+        return recorded_hosted_tool(tool)
     if not isinstance(tool, agents.FunctionTool):
         return tool
-    # An MCP server's tools are made anew for each turn, and an edit must outlast that.
-    earlier = invokers.get(tool.qualified_name)
-    invoker = invokers[tool.qualified_name] = Invoker(tool, earlier.edits if earlier else {})
+    # An MCP server's tools are made anew for each turn, and what is known of their calls must outlast that.
+    invoker = invokers[tool.qualified_name] = Invoker(tool, invokers.get(tool.qualified_name))
     made = copy.copy(tool)
     made.on_invoke_tool = invoker
     made.tool_input_guardrails = checkpointed_guardrails(tool.tool_input_guardrails, invoker.edited)
@@ -38,9 +40,11 @@ def checkpointed_tool(tool: agents.Tool, invokers: dict[str, "Invoker"]) -> agen
 class Invoker(internals._FailureHandlingFunctionToolInvoker):
     """Only for an invoker of this class does the SDK check the arguments before it shows them to `needs_approval`."""
 
-    def __init__(self, tool: agents.FunctionTool, edits: dict[str, Json]) -> None:
+    def __init__(self, tool: agents.FunctionTool, earlier: "Invoker | None") -> None:
         self.tool = tool
-        self.edits = edits
+        self.outcomes: dict[tuple[str, str], Any] = earlier.outcomes if earlier else {}
+        """By the id and the arguments of a call: whether it needs approval, in the SDK's words."""
+        self.edits: dict[str, Json] = earlier.edits if earlier else {}
         """By the id of a call: the arguments that a person has put in place of the model's."""
         self._invoke_tool_impl = getattr(tool.on_invoke_tool, "_invoke_tool_impl", tool.on_invoke_tool)
 
@@ -69,7 +73,7 @@ class Invoker(internals._FailureHandlingFunctionToolInvoker):
                 )
                 return result.output, result.is_sdk_generated_error
 
-            output, is_error = await checkpointed_call(context.tool_call_id, invoke)
+            output, is_error = await checkpointed_call(tool.qualified_name, context.tool_call_id, invoke)
             setattr(context, internals._DEFAULT_FAILURE_HANDLED_ATTR, is_error)
         return output if edit is None else self.with_note(output, edit, context.agent)
 
@@ -89,14 +93,17 @@ def checkpointed_custom_tool(tool: agents.CustomTool) -> agents.CustomTool:
             output = tool.on_invoke_tool(context, input)
             return await output if inspect.isawaitable(output) else output, False
 
-        return (await checkpointed_call(context.tool_call_id, call))[0]
+        return (await checkpointed_call(tool.name, context.tool_call_id, call))[0]
 
     made = copy.copy(tool)
     made.on_invoke_tool = invoke
+    record_custom_policy(made)
     return made
 
 
-async def checkpointed_call(call_id: str, call: Callable[[], Awaitable[tuple[Any, bool]]]) -> tuple[Any, bool]:
+async def checkpointed_call(
+    tool: str, call_id: str, call: Callable[[], Awaitable[tuple[Any, bool]]]
+) -> tuple[Any, bool]:
     """The call's output, and whether that is the SDK's message for an error."""
     live = None
 
@@ -105,5 +112,5 @@ async def checkpointed_call(call_id: str, call: Callable[[], Awaitable[tuple[Any
         live = await call()
         return {"output": freeze(live[0]), "is_error": live[1]}
 
-    stored = await current_scope().step(("tool", call_id), work)
+    stored = await current_scope().step(("tool", call_id), work, tool=tool)
     return live or (thaw(stored["output"]), stored["is_error"])

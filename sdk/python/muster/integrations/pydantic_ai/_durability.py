@@ -1,6 +1,7 @@
 """Muster as one of Pydantic AI's engines for durable execution."""
 
 import contextlib
+import copy
 import functools
 import json
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator
@@ -28,7 +29,8 @@ from pydantic_core import to_jsonable_python
 from ..._branches import OWNER, restore
 from ..._values import Permanent
 from .._journal import SCOPE, Key, current_scope
-from ._deferred import Deferred
+from ._deferred import AsPlanned, Deferred
+from ._plans import PLANS, call_of, planning
 
 Body = Callable[[], Awaitable[object]]
 WRITE: ContextVar[Callable[[str], None] | None] = ContextVar("muster_write", default=None)
@@ -49,12 +51,14 @@ def checkpoint_runs() -> None:
     @contextlib.asynccontextmanager
     async def checkpointed_iter(agent: Agent[Any, Any], user_prompt: Any = None, **options: Any) -> AsyncIterator[Any]:
         prompt = json.dumps(to_jsonable_python(user_prompt, bytes_mode="base64", serialize_unknown=True))
-        with current_scope().run(agent.name or "", prompt).entered() as scope:
-            capabilities: list[Any] = [*(options.get("capabilities") or ())]
+        with current_scope().run(agent.name or "", prompt).entered() as scope, planning() as plans:
+            waits = scope.depth == 1 or not hands_back_deferred_calls(options.get("output_type") or agent.output_type)
+            people = Deferred(plans) if waits else None
+            capabilities: list[Any] = [AsPlanned(plans, people), *(options.get("capabilities") or ())]
             if Durability.from_agent(agent) is None:
                 capabilities.append(Durability(streams=scope.streams))
-            if scope.depth == 1 or not hands_back_deferred_calls(options.get("output_type") or agent.output_type):
-                capabilities.append(Deferred())
+            if people is not None:
+                capabilities.append(people)
             options |= {"capabilities": capabilities, "infer_name": False}
             async with plain_iter(agent, user_prompt, **options) as run:
                 yield run
@@ -108,7 +112,7 @@ class Durability(durable_exec.BaseDurabilityCapability[Any]):
 
     async def wrap_tool_execute(self, ctx: RunContext[Any], *, call: ToolCallPart, **rest: Any) -> Any:
         """If a hook turns a tool's exception into an answer for the model, that answer becomes the checkpoint."""
-        key = ("tool", call.tool_call_id)
+        key = PLANS.get().key("tool", call_of(ctx, call.tool_call_id))
 
         async def keep(outcome: dict[str, Any]) -> None:
             async def given() -> object:
@@ -116,7 +120,7 @@ class Durability(durable_exec.BaseDurabilityCapability[Any]):
 
             if key in self.failed_calls:
                 self.failed_calls.remove(key)
-                await current_scope().step(key, given)
+                await current_scope().step(key, given, tool=call.tool_name)
 
         try:
             result = await super().wrap_tool_execute(ctx, call=call, **rest)
@@ -151,6 +155,10 @@ class Checkpointed(WrapperToolset[Any]):
     make_durable: Callable[[Any], AbstractToolset[Any]]
 
     async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: Any) -> Any:
+        await PLANS.get().begin(call_of(ctx))
+        if call_of(ctx) in PLANS.get().waved_through:
+            ctx = copy.copy(ctx)
+            ctx.tool_call_approved = False
         # `wrapped` may be replaced for each run and each step.
         return await self.make_durable(self.wrapped).call_tool(name, tool_args, ctx, tool)
 
@@ -191,16 +199,19 @@ class Backend(durable_exec.JournalCallableOperationBackend[None]):
         config: None,
     ) -> object:
         scope = current_scope()
-        call_id = next((each.tool_call_id for each in cache_key if isinstance(each, RunContext)), None) or ""
+        ctx = next((each for each in cache_key if isinstance(each, RunContext)), None)
+        call_id = (ctx and ctx.tool_call_id) or ""
         match operation_id:
             case durable_exec.EventStreamHandlerId():
                 return await body()
             case durable_exec.ModelRequestId() | durable_exec.ModelCompactMessagesId():
                 return await scope.model(functools.partial(request, body, is_text=answers_in_text(cache_key)))
             case durable_exec.ToolsetCallToolId():
-                self.failed_calls.add(("tool", call_id))
-                result = await scope.step(("tool", call_id), body)
-                self.failed_calls.discard(("tool", call_id))
+                assert ctx is not None
+                key = PLANS.get().key("tool", call_of(ctx))
+                self.failed_calls.add(key)
+                result = await scope.step(key, body, tool=ctx.tool_name)
+                self.failed_calls.discard(key)
                 return result
             case durable_exec.CapabilityOperationId():
                 return await scope.step(
