@@ -233,7 +233,7 @@ def given_up(request: Request, last: ClientError, may_have_acted: bool) -> Unava
     elif may_have_acted:
         message += "; the request may have taken effect"
     remedy = last.remedy
-    # A server or a proxy may refuse such a body half read and hang up, and asyncio then drops the refusal along with the connection.
+    # A server or a proxy may refuse such a body half read and hang up. asyncio then drops the refusal too.
     if last.kind == "unreachable" and may_have_acted and (size := len(request.body or b"")) > LARGE_BODY:
         remedy = f"check that the request's {size >> 20} MiB are within `limits.payload`, and that the server runs"
     error = Unavailable(last.kind, message, remedy, last.status)

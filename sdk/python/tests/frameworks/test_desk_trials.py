@@ -165,7 +165,9 @@ def test_a_missing_or_unsupported_framework_names_the_extra(framework: str, inst
     program = f"import importlib.metadata as m\ndef version(_): {installed}\nm.version = version\n"
     program += f"import muster.integrations.{framework}"
     root = Path(muster.__file__).parents[1]
-    done = subprocess.run([sys.executable, "-c", program], cwd=root, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-Werror::RuntimeWarning", "-c", program], cwd=root, capture_output=True, text=True
+    )
     assert f"pip install 'muster-agents[{framework.replace('_', '-')}]'" in done.stderr.splitlines()[-1]
 
 
