@@ -153,10 +153,7 @@ class Trial:
         start |= {"type": kind, "id": 1, "input": input, "request": input, "attempt": attempt}
         start |= {"task_id": f"task-{self._tasks}", "run_id": "test", "traceparent": f"00-{'1' * 32}-{'1' * 16}-00"}
         job, handler = Job(json.loads(encode(start)), handle_line), self.agent._handlers[kind]
-        if handler.is_async:
-            text = run_on_lasting_loop(handler.run_async(job))
-        else:
-            text = handler.run(job)
+        text = run_on_lasting_loop(handler.run_async(job)) if handler.is_async else handler.run(job)
         job.close()
         if mistakes:
             raise mistakes[0]
