@@ -45,7 +45,7 @@ fn work_that_cannot_be_stored_waits_for_room_and_is_not_done_again() {
 
 #[test]
 fn a_broker_at_its_own_limit_says_so_and_the_run_goes_on_once_there_is_room() {
-    let system = with_store_of("135MB", WORKER);
+    let system = with_store_of("203MB", WORKER);
     let (replicas, peer) = (system.start(&["worker"]), Peer::new(&system));
     let run = system.submit("worker", json!({"wait_for": "go"}));
     system.await_starts("worker", 1);
@@ -76,7 +76,7 @@ fn every_message_of_a_flood_is_a_dead_letter_and_the_work_behind_it_is_done() {
 
 #[test]
 fn old_runs_are_removed_from_a_store_that_is_full() {
-    let mut system = with_store_of("135MB", &format!("limits.retention = '${{RETENTION:-30d}}'\n{WORKER}"));
+    let mut system = with_store_of("203MB", &format!("limits.retention = '${{RETENTION:-30d}}'\n{WORKER}"));
     let (leader, _worker, peer) = (system.leader(), system.agent("worker"), Peer::new(&system));
     completed(system.run("worker", json!(1)));
     peer.await_stored("inbox.leader.*", 0);
