@@ -64,3 +64,8 @@ else:
 
         client = importlib.import_module(".client", __name__)
         return client if name == "client" else getattr(client, name)
+
+
+def load_tests(_loader: object, tests: object, _pattern: object) -> object:
+    """Keeps `python -m unittest` out of a project's copy of this package, parts of which need other packages."""
+    return tests
