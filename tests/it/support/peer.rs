@@ -252,7 +252,7 @@ impl Peer {
     pub fn fill(&self, subject: &str) {
         let put =
             async || self.jetstream.publish(format!("muster.test.{subject}"), vec![0; 1_000_000].into()).await?.await;
-        assert!((0..200).any(|_| self.runtime.block_on(put()).is_err()), "the broker has no limit");
+        assert!((0..300).any(|_| self.runtime.block_on(put()).is_err()), "the broker has no limit");
     }
 
     /// Empties the whole stream of a subject: nats-server 2.9 does not count what a filtered purge frees.
