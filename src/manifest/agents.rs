@@ -147,7 +147,6 @@ impl Agent {
                 on_message: self.on_message.clone(),
                 tools: self.tools.clone().unwrap_or_default(),
                 approve: self.approve.clone().unwrap_or_default(),
-                history: self.history.unwrap_or(0),
                 max_turns: self.max_turns.map_or(10, NonZeroU32::get),
                 max_repairs: self.max_repairs.unwrap_or(2),
                 add_state_in_messages: self.add_state_in_messages.unwrap_or(false),

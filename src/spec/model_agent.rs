@@ -19,8 +19,6 @@ pub(crate) struct ModelAgentSpec {
     /// Each is `<server>.<tool>`, `<server>.*` or one of Muster's own.
     pub tools: Vec<String>,
     pub approve: ApprovalRules,
-    /// How many earlier turns of the session the model is shown.
-    pub history: usize,
     pub max_turns: u32,
     pub max_repairs: u32,
     pub add_state_in_messages: bool,

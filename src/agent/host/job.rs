@@ -133,8 +133,6 @@ pub(crate) struct WorkerStarts {
     pub current: Option<Timestamp>,
     /// Whether earlier deliveries of the task ended in crashes, so that the job runs alone from its first start.
     pub is_suspect: bool,
-    /// Whether an earlier delivery has started the attempt.
-    pub is_repeat: bool,
 }
 
 /// The error for a handler that panicked. It is permanent, since the same input would most likely meet the bug again.

@@ -155,7 +155,7 @@ impl Host {
             }
             pending().await
         };
-        let handling = run_with_watchdog(&self.replica, handler, job, reports, self.agent.timeout.0, pending());
+        let handling = run_with_watchdog(&self.replica, handler, job, reports, false, self.agent.timeout.0, pending());
         let outcome = tokio::select! {
             outcome = handling => outcome,
             () = release_permit_when_paused => None,

@@ -288,7 +288,7 @@ impl Host {
         let started_at = Timestamp::now();
         let activity = job.activity.clone();
         let ended = EndedJob { address: &frame.address, attempt: job.attempt(), activity: &activity, is_repeat };
-        *lock(&activity.starts) = WorkerStarts { is_suspect, is_repeat, ..WorkerStarts::default() };
+        lock(&activity.starts).is_suspect = is_suspect;
         let allowed = task.timeout_ms.map_or(self.agent.timeout.0, Duration::from_millis);
         let suspended = self.operations.serve(
             &self.replica,
@@ -297,7 +297,8 @@ impl Host {
             attempt.permit,
             &activity.waiting,
         );
-        let outcome = run_with_watchdog(&self.replica, &self.handlers.task, job, reports, allowed, suspended).await;
+        let outcome =
+            run_with_watchdog(&self.replica, &self.handlers.task, job, reports, is_repeat, allowed, suspended).await;
         let timed_out = |outcome: &Outcome| outcome.error.as_ref().is_some_and(|error| error.code == code::TIMEOUT);
         if outcome.as_ref().is_none_or(timed_out) && !self.replica.drain_expired.is_cancelled() {
             self.replica.list_overrun(frame.address.key(), Arc::<Activity>::downgrade(&activity));

@@ -30,11 +30,14 @@ struct Watchdog<'a> {
 
 /// Runs the handler under its timeout, and passes its progress on. Returns `None` if the job was cancelled, or the
 /// drain ran out. If `suspended` ends first, the handler is stopped and that is the outcome.
+///
+/// `is_repeat` says that an earlier delivery has started this attempt, and so may have left text.
 pub(super) async fn run_with_watchdog(
     replica: &Arc<Replica>,
     handler: &Handler,
     job: Job,
     reports: mpsc::Receiver<Progress>,
+    is_repeat: bool,
     allowed: Duration,
     suspended: impl Future<Output = Outcome>,
 ) -> Option<Outcome> {
@@ -48,7 +51,7 @@ pub(super) async fn run_with_watchdog(
     let activity = job.activity.clone();
     let mut work = AbortOnDropHandle::new(tokio::spawn(handler(job)));
     let ended = Notify::new();
-    let is_first_start = watchdog.address.attempt == 1 && !lock(&activity.starts).is_repeat;
+    let is_first_start = watchdog.address.attempt == 1 && !is_repeat;
     let mut relay =
         pin!(relay_progress(&replica.bus, &watchdog.address, reports, &activity.text, is_first_start, &ended));
     let end_reports = |outcome: Option<&Outcome>| {

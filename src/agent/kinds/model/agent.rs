@@ -85,10 +85,11 @@ impl ModelAgent {
             max_repairs: if is_task { self.spec.max_repairs } else { 0 },
         };
         let mut chat = self.first_prompt(job).await?;
-        let turns = Turns::of(job).filter(|_| self.spec.history > 0);
+        let kept_turns = system.agents[&self.name].history;
+        let turns = Turns::of(job).filter(|_| kept_turns > 0);
         let mut caveats = Vec::new();
         if let Some(turns) = &turns {
-            let earlier = turns.recall(self.spec.history, history::read).await?;
+            let earlier = turns.recall(kept_turns, history::read).await?;
             if earlier.iter().any(Option::is_none) {
                 caveats.push("an earlier turn of the session cannot be read, so the model did not see it".to_owned());
             }
