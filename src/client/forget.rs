@@ -116,7 +116,7 @@ impl Kept {
     fn always() -> [Self; 4] {
         [
             ("ids", "the ids of the runs, in tombstones, for `limits.retention`"),
-            ("copies", "copies in retries, in agents' memories, and wherever agents, tools and models have put them"),
+            ("copies", "copies in retries and replays, in agents' memories, and wherever agents, tools and models have put them"),
             ("traces", "traces, logs, and the notifications that were sent"),
             ("backups", "backups, and erased bytes in the broker's files until it rewrites those"),
         ]
@@ -229,7 +229,7 @@ impl Client {
     async fn select_matching(&self, filter: &RunFilter) -> Result<Selection> {
         let mut selection = Selection::default();
         let mut still_going = Vec::new();
-        for run in self.all_runs(filter).await? {
+        for run in self.all_runs(&RunFilter { includes_replays: true, ..filter.clone() }).await? {
             // The index is written a moment after the log, so it may not yet say that a run has ended.
             if !run.status.is_finished() && still_going.len() <= NAMED_RUNS && self.is_going(&run.run_id).await? {
                 still_going.push(run.run_id.clone());

@@ -88,6 +88,8 @@ pub struct RunFilter {
     pub(crate) session: Option<String>,
     pub(crate) labels: Labels,
     pub(crate) since: Option<Timestamp>,
+    /// The runs of a replay have the session and the labels of the recorded run, only so that they are forgotten with it.
+    pub(crate) includes_replays: bool,
 }
 
 impl RunFilter {
@@ -131,7 +133,8 @@ impl RunFilter {
 
     /// Whether the run matches, as far as the records of every release tell.
     fn matches_basics(&self, run: &IndexRecord) -> bool {
-        self.status.is_none_or(|status| run.status == status)
+        (self.includes_replays || !run.is_replay)
+            && self.status.is_none_or(|status| run.status == status)
             && self.target.as_ref().is_none_or(|target| run.target == *target)
             && self.since.is_none_or(|since| run.created_at >= since)
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{ContractId, Labels, Origin, Payload, Priority, Resumption, Timestamp};
+use super::{ContractId, Labels, Origin, Payload, Priority, Replay, Resumption, Timestamp};
 
 /// TASK: a piece of work for an agent, or a request to the leader to start a run.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -32,6 +32,8 @@ pub(crate) struct TaskBody {
     pub origin: Option<Origin>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resumption: Option<Box<Resumption>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replay: Option<Box<Replay>>,
     /// To the leader: the agent, workflow or team to run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,
@@ -69,6 +71,13 @@ pub(crate) struct TaskBody {
     /// From the leader to itself: set if this is a copy of a TASK, which waits in its target's queue.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub moved: Option<Box<Moved>>,
+}
+
+impl TaskBody {
+    /// What a TASK to the leader asks it to run.
+    pub fn run_target(&self) -> Option<&str> {
+        self.target.as_deref().or_else(|| self.replay.as_ref()?.target.as_deref())
+    }
 }
 
 /// Where a nested run is within its root run.

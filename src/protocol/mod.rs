@@ -27,6 +27,7 @@ mod options;
 mod outcome;
 mod payload;
 mod refusal;
+mod replay;
 mod seal;
 mod shape;
 mod shared;
@@ -61,6 +62,7 @@ pub(crate) use outcome::{
 };
 pub(crate) use payload::{Blob, Parsed, Payload, digest};
 pub(crate) use refusal::{Cause, Refusal};
+pub(crate) use replay::Replay;
 pub(crate) use seal::{Domain, Sealed, Unsealed};
 pub(crate) use shape::Shape;
 pub(crate) use shared::{Changes, Shared, States, Transcript, TurnText, keep_latest};

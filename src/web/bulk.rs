@@ -32,7 +32,7 @@ impl Filter {
         let Self { status, target, session_id, labels, since } = self;
         let since =
             since.as_deref().map(parse_since).transpose().map_err(|why| bad_request(format!("`since`: {why}")))?;
-        Ok(RunFilter { status, target, session: session_id, labels, since: since.map(Into::into) })
+        Ok(RunFilter { status, target, session: session_id, labels, since: since.map(Into::into), ..RunFilter::new() })
     }
 }
 

@@ -46,6 +46,9 @@ pub(crate) struct IndexRecord {
     /// What the run's calls to models had cost when this was written.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cost: Option<f64>,
+    /// Whether the run is a part of a replay. Lists, counts and charts leave such runs out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_replay: bool,
     /// The edition of the program that wrote this, or 0 for one before [`EDITION_OF_SCHEDULING`].
     #[serde(default)]
     pub edition: u32,
@@ -57,12 +60,13 @@ impl IndexRecord {
         Self {
             run_id: address.task.clone(),
             root_id: address.root.clone(),
-            target: task.target.clone().unwrap_or_default(),
+            target: task.run_target().unwrap_or_default().to_owned(),
             created_at,
             updated_at: created_at,
             message: Some(message),
             session: address.session.clone(),
             labels: task.labels.clone(),
+            is_replay: task.replay.is_some(),
             edition: EDITION,
             ..Self::default()
         }
@@ -88,6 +92,7 @@ impl IndexRecord {
             labels: start.labels.clone(),
             finished_at: run.finished.as_ref().map(|finished| finished.at),
             cost: run.usage.cost,
+            is_replay: start.replay.is_some(),
             edition: EDITION,
         }
     }

@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::UnitId;
 use crate::contract::Lane;
-use crate::protocol::{ContractId, KeyTicket, Labels, Origin, Outcome, Payload, Place, Priority, Received, Timestamp};
+use crate::protocol::{
+    ContractId, KeyTicket, Labels, Origin, Outcome, Payload, Place, Priority, Received, Replay, Timestamp,
+};
 use crate::spec::{Key, KeySource};
 
 /// Everything that is fixed when a run starts. It is the first event of the log.
@@ -66,6 +68,9 @@ pub(crate) struct Start {
     /// The digests of the keys that the runs and tasks around this run hold. It shares their turns.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shared_keys: Vec<String>,
+    /// Set if the run is a part of a replay. It then neither reads nor changes its session.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replay: Option<Box<Replay>>,
 }
 
 impl Start {

@@ -42,6 +42,13 @@ impl FilterArgs {
         if let Some(Err(unknown)) = target.as_ref().map(|target| system.target(target)) {
             note(format_args!("{}; {}", unknown.message(), unknown.remedy().unwrap_or_default()));
         }
-        Ok(RunFilter { status, target, session, labels: parse_labels(&labels)?, since: since.map(Into::into) })
+        Ok(RunFilter {
+            status,
+            target,
+            session,
+            labels: parse_labels(&labels)?,
+            since: since.map(Into::into),
+            ..RunFilter::new()
+        })
     }
 }

@@ -1,0 +1,22 @@
+//! What marks a run or a task as a part of `muster replay`.
+
+use serde::{Deserialize, Serialize};
+
+use super::Payload;
+
+/// It is also a stored format, as a part of the run's log.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Replay {
+    pub id: String,
+    /// Whether a call that has no recording is made.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub live: bool,
+    /// To the leader: what to run. The TASK has no `target` of its own, so that a leader which knows no replays refuses
+    /// it, and does not run it in earnest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+    /// To the leader: what the recorded task was given, and what its calls gave. To an agent: only the calls of tools.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recording: Option<Payload>,
+}
