@@ -21,6 +21,8 @@ mod answer;
 pub(crate) mod arguments;
 mod bulk;
 #[cfg(feature = "cli")]
+pub(crate) mod conversation;
+#[cfg(feature = "cli")]
 mod deploy_check;
 mod find;
 #[cfg(feature = "cli")]
@@ -30,6 +32,12 @@ mod keys;
 pub(crate) mod listing;
 mod logs;
 mod mail;
+#[cfg(feature = "cli")]
+pub(crate) mod outline;
+#[cfg(feature = "cli")]
+pub(crate) mod overview;
+#[cfg(feature = "cli")]
+pub(crate) mod recorded;
 mod request;
 #[cfg(feature = "cli")]
 mod schedules;

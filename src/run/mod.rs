@@ -34,16 +34,20 @@
 //! A key that only chooses among existing events, as `when` does, needs just 1 and 4. Add every key to the random
 //! workflows of `tests/generate.rs`, so that the simulation tests its recovery.
 
+#[cfg(feature = "cli")]
+pub(crate) mod conversation;
 mod decide;
 mod effect;
 mod event;
+#[cfg(feature = "cli")]
+pub(crate) mod handoffs;
 #[cfg(feature = "cli")]
 pub(crate) mod schedule;
 mod state;
 mod team;
 #[cfg(test)]
 mod tests;
-mod view;
+pub(crate) mod view;
 
 pub(crate) use decide::Env;
 pub(crate) use decide::input::{Fleet, Input, KeyInput, Offline, Standing};

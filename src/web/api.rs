@@ -9,7 +9,7 @@ use super::error::ApiError;
 use super::{bulk, events, forget, lists, openapi, runs, schedules, signals, waits};
 
 fn routes() -> Vec<(&'static str, MethodRouter<App>)> {
-    vec![
+    let mut routes = vec![
         ("/api/v1/runs", get(runs::list).post(runs::submit)),
         ("/api/v1/runs/{run}", get(runs::show)),
         ("/api/v1/runs/{run}/events", get(events::stream)),
@@ -37,7 +37,9 @@ fn routes() -> Vec<(&'static str, MethodRouter<App>)> {
         ("/api/v1/agents/{agent}/memories", get(lists::memories)),
         ("/api/v1/messages", get(lists::messages)),
         ("/api/v1/openapi.json", get(openapi::document)),
-    ]
+    ];
+    routes.extend(super::added::routes());
+    routes
 }
 
 pub(super) fn router() -> Router<App> {

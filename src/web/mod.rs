@@ -12,6 +12,7 @@
 //! types in `openapi`, and add it to docs/reference/http.md. Call it in `tests/it/http.rs`, which fails unless every
 //! operation is exercised. The guard protects a new route without any change.
 
+mod added;
 mod api;
 mod app;
 mod body;

@@ -16,6 +16,7 @@ use crate::run::TaskReport;
 
 pub(super) async fn document() -> Json<Value> {
     let mut document: Value = serde_json::from_str(include_str!("openapi.json")).expect("the embedded file is JSON");
+    super::added::add_paths(&mut document);
     let mut schemas = request_schemas();
     schemas.extend(response_schemas());
     document["components"]["schemas"] = schemas.into();
@@ -58,6 +59,7 @@ fn response_schemas() -> Map<String, Value> {
     generator.subschema_for::<lists::Messages>();
     generator.subschema_for::<lists::Memories>();
     generator.subschema_for::<Forgotten>();
+    super::added::schemas(&mut generator);
     generator.take_definitions(true)
 }
 

@@ -36,8 +36,13 @@ fn files() -> impl Iterator<Item = (&'static str, &'static str)> {
         "timeline.js",
         "views.css",
         "waits.js",
+        "payload.css",
+        "graph.css",
+        "run.css",
+        "conversation.css",
+        "replays.css",
     ];
-    files.into_iter().chain([("/", include_str!("page/index.html"))])
+    files.into_iter().chain(super::added::files()).chain([("/", include_str!("page/index.html"))])
 }
 
 pub(super) fn has_file(path: &str) -> bool {

@@ -1,0 +1,1 @@
+//! The parts of a large run, one page at a time.

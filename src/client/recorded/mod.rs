@@ -1,0 +1,1 @@
+//! The handoffs that runs have recorded.

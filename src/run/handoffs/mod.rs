@@ -1,0 +1,1 @@
+//! The payloads that a run has handed over.

@@ -1,0 +1,11 @@
+//! What the topic `run` lists.
+
+pub(super) fn routes() -> super::Routes {
+    vec![]
+}
+
+pub(super) fn files() -> super::Files {
+    files![]
+}
+
+pub(super) fn schemas(_generator: &mut schemars::SchemaGenerator) {}

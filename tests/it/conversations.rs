@@ -1,0 +1,1 @@
+//! The conversations of model agents, teams and sessions.

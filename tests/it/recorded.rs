@@ -1,0 +1,1 @@
+//! `muster contracts diff --recorded`.
