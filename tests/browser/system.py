@@ -1,4 +1,4 @@
-"""A copy of the newsroom project under `muster dev`, with a stand-in for its model."""
+"""A copy of a project of this folder under `muster dev`, with a stand-in for its model."""
 
 import json
 import os
@@ -8,7 +8,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -53,8 +53,8 @@ class System:
         command = [os.environ["MUSTER"], *args]
         return subprocess.check_output(command, cwd=self.folder, env=self.env, text=True, timeout=DEADLINE)
 
-    def submit(self, target: str, value: object, run: str) -> None:
-        self.muster("run", target, "--input", json.dumps(value), "--id", run, "--detach")
+    def submit(self, target: str, value: object, run: str, *options: str) -> None:
+        self.muster("run", target, "--input", json.dumps(value), "--id", run, "--detach", *options)
 
 
 def await_url(dev: subprocess.Popen[bytes], log: Path) -> str:
@@ -66,9 +66,12 @@ def await_url(dev: subprocess.Popen[bytes], log: Path) -> str:
 
 
 @contextmanager
-def newsroom(folder: Path, **settings: str) -> Iterator[System]:
-    shutil.copytree(Path(__file__).parent / "newsroom", folder, dirs_exist_ok=True)
-    model = ThreadingHTTPServer(("127.0.0.1", 0), Parrot)
+def project(
+    name: str, folder: Path, handler: type[BaseHTTPRequestHandler] = Parrot, **settings: str
+) -> Iterator[System]:
+    """Runs a copy of the project `name` in `folder`. `handler` is its model, and `settings` join its environment."""
+    shutil.copytree(Path(__file__).parent / name, folder, dirs_exist_ok=True)
+    model = ThreadingHTTPServer(("127.0.0.1", 0), handler)
     threading.Thread(target=model.serve_forever, daemon=True).start()
     env = {name: value for name, value in os.environ.items() if not name.startswith(("NATS_URL", "MUSTER_", "OTEL_"))}
     env["PYTHONPATH"] = str(Path(__file__).parents[2] / "sdk/python")
@@ -87,3 +90,7 @@ def newsroom(folder: Path, **settings: str) -> Iterator[System]:
         model.shutdown()
         model.server_close()
         print(log.read_text(errors="replace")[-5000:])
+
+
+def newsroom(folder: Path, **settings: str) -> AbstractContextManager[System]:
+    return project("newsroom", folder, Parrot, **settings)

@@ -41,7 +41,8 @@ export function paint(node, data, render) {
   const focused = node.contains(document.activeElement) ? label(document.activeElement) : null;
   fill(node, render(data));
   if (focused === null) return;
-  [...node.querySelectorAll("a, button, summary")].find((it) => label(it) === focused)?.focus({ preventScroll: true });
+  const controls = [...node.querySelectorAll("a, button, summary, [tabindex]")];
+  controls.find((control) => label(control) === focused)?.focus({ preventScroll: true });
 }
 
 /** Keeps one child for each item. A child that stays is not touched, so it keeps what was typed or opened in it. */
@@ -79,9 +80,21 @@ export function facts(pairs) {
   return h("dl.facts", known.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
 }
 
-export function table(columns, rows) {
-  const head = h("thead", h("tr", columns.map((column) => h("th", { scope: "col" }, column))));
-  return h("div.table", h("table", head, h("tbody", rows.map((row) => h("tr", row.map((cell) => h("td", [cell])))))));
+/**
+ * A column is its title, or `{title, kind}`, where `kind` is a class for its cells, such as `number`. On a phone, a
+ * `stacked` table shows each row as a card, and any other scrolls sideways.
+ */
+export function table(columns, rows, { stacked = false, label = null } = {}) {
+  const described = columns.map((column) => (column?.constructor === Object ? column : { title: column }));
+  const header = ({ title, kind }) => h("th", { scope: "col", class: kind }, title);
+  const cell = (content, index) => {
+    const { title, kind } = described[index] ?? {};
+    return h("td", { class: kind, "data-title": stacked && title }, [content]);
+  };
+  return h(stacked ? "div.table.stacked" : "div.table",
+    h("table", { "aria-label": label },
+      h("thead", h("tr", described.map(header))),
+      h("tbody", rows.map((row) => h("tr", row.map(cell))))));
 }
 
 /** `options` are pairs of a value and its label. */
@@ -110,4 +123,100 @@ export async function attempt(form, errors, work) {
   } finally {
     form.ariaBusy = "false";
   }
+}
+
+let lastId = 0;
+
+/** An id for an element that another names, as in `aria-labelledby`. */
+export const uniqueId = () => `element-${++lastId}`;
+
+/** The index to which an arrow key, Home or End moves among `length` things in a row, or undefined for another key. */
+export function movedIndex(key, index, length) {
+  const moves = { ArrowLeft: index - 1, ArrowRight: index + 1, Home: 0, End: length - 1 };
+  return key in moves ? (moves[key] + length) % length : undefined;
+}
+
+/**
+ * A row of tabs above a panel, which the caller fills. `options` are pairs of a value and its label. `onchange` gets
+ * the value that the user chooses, and `choose` marks one without calling it.
+ */
+export function tabs(label, options, chosen, onchange) {
+  const panel = h("div.stack", { role: "tabpanel", id: uniqueId() });
+  const choose = (value) => {
+    const wanted = Math.max(0, options.findIndex(([candidate]) => candidate === value));
+    for (const [index, button] of buttons.entries()) {
+      button.ariaSelected = String(index === wanted);
+      button.tabIndex = index === wanted ? 0 : -1;
+    }
+    panel.setAttribute("aria-labelledby", buttons[wanted].id);
+  };
+  const buttons = options.map(([value, text], index) => {
+    const onclick = () => {
+      choose(value);
+      onchange(value);
+    };
+    const onkeydown = (event) => {
+      const next = buttons[movedIndex(event.key, index, buttons.length)];
+      if (!next || event.altKey || event.metaKey) return;
+      event.preventDefault();
+      next.focus();
+      next.click();
+    };
+    const attributes = { type: "button", role: "tab", id: uniqueId(), "aria-controls": panel.id, onclick, onkeydown };
+    return h("button", attributes, text);
+  });
+  choose(chosen);
+  return { list: h("div.tabs", { role: "tablist", "aria-label": label }, buttons), panel, choose };
+}
+
+/** Pages through `total` things, `size` at a time. It is nothing if they fit on one page. Render it within `paint`. */
+export function pager({ offset, size, total, label = "Pages" }, onchange) {
+  if (total <= size && offset === 0) return null;
+  // A `disabled` button would lose the focus on the last page.
+  const button = (text, to, isPossible) => {
+    const onclick = () => isPossible && onchange(to);
+    return h("button", { type: "button", "aria-disabled": String(!isPossible), onclick }, text);
+  };
+  const [first, last, all] = [offset + 1, Math.min(offset + size, total), total].map((n) => n.toLocaleString());
+  return h("div.pager", { role: "group", "aria-label": label },
+    h("span.muted", `${first}–${last} of ${all}`),
+    button("Previous", Math.max(0, offset - size), offset > 0),
+    button("Next", offset + size, offset + size < total));
+}
+
+/**
+ * Asks in a modal dialog before `work` is done. The dialog stays open while `work` runs, and shows its failure. The
+ * promise says whether the work was done. `action` labels the button that confirms, and `content` may hold fields.
+ */
+export function confirmDialog({ title, content, action, isDangerous = false, work = () => {} }) {
+  const errors = h("div");
+  const titleId = uniqueId();
+  const onsubmit = (event) => {
+    event.preventDefault();
+    attempt(form, errors, async () => {
+      await work();
+      dialog.close("done");
+    });
+  };
+  const isBusy = () => form.ariaBusy === "true";
+  const form = h("form.stack", { onsubmit },
+    h("h2.words", { id: titleId }, title),
+    content,
+    errors,
+    h("div.actions",
+      h("button", { type: "button", onclick: () => isBusy() || dialog.close() }, "Go back"),
+      h(isDangerous ? "button.primary.danger" : "button.primary", action)));
+  const oncancel = (event) => isBusy() && event.preventDefault();
+  const dialog = h("dialog", { "aria-labelledby": titleId, oncancel }, form);
+  const closed = new AbortController();
+  addEventListener("hashchange", () => dialog.close(), { signal: closed.signal });
+  document.body.append(dialog);
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.addEventListener("close", () => {
+      closed.abort();
+      dialog.remove();
+      resolve(dialog.returnValue === "done");
+    });
+  });
 }

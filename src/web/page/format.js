@@ -1,6 +1,6 @@
 // Times, amounts and names, as the page writes them.
 
-import { path } from "./api.js";
+import { path, query } from "./api.js";
 import { h } from "./dom.js";
 
 export const isFinished = (status) => !["pending", "running", "waiting"].includes(status);
@@ -37,6 +37,15 @@ export const cost = (usage) => usage?.cost?.toFixed(4);
 export const place = ({ step, item }) => step && (item == null ? step : `${step}[${item}]`);
 
 export const runLink = (run, text = run) => h("a.id", { href: path`#/runs/${run}` }, text);
+
+export const sessionLink = (session) => session && h("a.id", { href: path`#/sessions/${session}` }, session);
+
+/** A run's labels, each as a link to the runs that have it. */
+export function labelLinks(labels) {
+  const texts = Object.entries(labels ?? {}).map(([name, value]) => `${name}=${value}`);
+  const link = (label) => h("a", { href: `#/runs${query({ label })}` }, h("code", label));
+  return texts.length > 0 && h("span.chips", texts.map(link));
+}
 
 export const chips = (texts) => h("span.chips", [...new Set(texts)].filter(Boolean).map((text) => h("code", text)));
 

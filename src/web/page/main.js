@@ -13,7 +13,14 @@ import { runsView } from "./runs.js";
 import { startView } from "./start.js";
 import { waitsView } from "./waits.js";
 
-const VIEWS = new Map(Object.entries({ runs: runsView, waits: waitsView, fleet: fleetView, messages: messagesView, start: startView }));
+/** By the first part of the path: the `view`, the view of `one` thing if an id follows, and the link to mark. */
+const VIEWS = new Map([
+  ["runs", { view: runsView, one: runView }],
+  ["waits", { view: waitsView }],
+  ["fleet", { view: fleetView }],
+  ["messages", { view: messagesView }],
+  ["start", { view: startView }],
+]);
 const main = document.querySelector("main");
 let currentView = new AbortController();
 
@@ -22,13 +29,24 @@ function show(content) {
   document.title = `${main.querySelector("h1")?.textContent ?? "Not found"} · Muster`;
 }
 
+function markLink(name) {
+  const links = document.querySelector(".top nav");
+  for (const link of links.children) {
+    const isCurrent = link.hash === `#/${name}`;
+    link.ariaCurrent = isCurrent ? "page" : null;
+    // On a phone the links scroll sideways.
+    if (isCurrent) links.scrollLeft = link.offsetLeft - (links.clientWidth - link.offsetWidth) / 2;
+  }
+}
+
 function route() {
   currentView.abort();
   currentView = new AbortController();
   const { signal } = currentView;
   const [, name, id, search] = /^#?\/?([^/?]*)\/?([^?]*)(.*)$/.exec(location.hash);
-  const view = name === "runs" && id ? runView : VIEWS.get(name || "runs");
-  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#/${name || "runs"}` ? "page" : null;
+  const entry = VIEWS.get(name || "runs");
+  const view = id ? entry?.one : entry?.view;
+  markLink(entry?.under ?? (name || "runs"));
   try {
     const parameters = { ...Object.fromEntries(new URLSearchParams(search)), id: decodeURIComponent(id) };
     show(view ? view(parameters, signal) : empty("There is no such page.", h("a", { href: "#/runs" }, "See the runs")));
@@ -39,7 +57,8 @@ function route() {
 }
 
 function refreshHeader(signal) {
-  const [system, open] = ["system", "open-waits"].map((id) => document.getElementById(id));
+  const system = document.getElementById("system");
+  const open = document.getElementById("open-waits");
   const wake = poll(signal, h("div"), async () => {
     system.textContent ||= (await get("targets", signal)).system;
     const { total } = await get("waits?limit=1", signal);
@@ -67,6 +86,11 @@ function askForToken() {
   token.focus();
 }
 
+// The fragment names the view, so this link cannot be an ordinary anchor.
+document.getElementById("skip").addEventListener("click", (event) => {
+  event.preventDefault();
+  main.focus();
+});
 addEventListener("unauthorized", askForToken);
 addEventListener("hashchange", () => {
   route();
