@@ -7,6 +7,7 @@
 
 mod answer;
 mod ask;
+pub(crate) mod checkpoints;
 mod files;
 pub(crate) mod history;
 mod json;

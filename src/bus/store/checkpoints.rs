@@ -47,11 +47,16 @@ impl Bus {
 
 impl Checkpoints<'_> {
     pub async fn get(self, address: &Address, name: &str) -> Result<Option<Checkpoint>> {
-        let (kind, subject) = self.location(address, name);
-        let open = |raw: &Raw| self.bus.streams().open_record::<Checkpoint>(raw, &[self.bus.identity()]);
-        let found = self.bus.streams().first_valid(kind, &subject, open).await?.found();
+        let found = self.get_of(self.bus.identity(), address, name).await?;
         self.bus.blobs().load(&address.root, found.iter().flat_map(Checkpoint::payloads).collect()).await?;
         Ok(found)
+    }
+
+    /// A checkpoint that `agent` has signed. Its payloads are not loaded.
+    pub async fn get_of(self, agent: &str, address: &Address, name: &str) -> Result<Option<Checkpoint>> {
+        let (kind, subject) = self.location(agent, address, name);
+        let open = |raw: &Raw| self.bus.streams().open_record::<Checkpoint>(raw, &[agent]);
+        Ok(self.bus.streams().first_valid(kind, &subject, open).await?.found())
     }
 
     /// Stores a value unless the task already has a checkpoint of that name. Returns whichever came first.
@@ -62,7 +67,7 @@ impl Checkpoints<'_> {
         } else if size > MAX_BYTES_OUTSIDE_A_RUN {
             return Err(Error::usage(format!("it has {size} bytes, and the handler of a message may keep 256 KiB")));
         }
-        let (kind, subject) = self.location(address, name);
+        let (kind, subject) = self.location(self.bus.identity(), address, name);
         let winner = self.bus.streams().create_record(kind, &subject, checkpoint.clone()).await?;
         self.bus.blobs().load(&address.root, winner.payloads()).await?;
         Ok(winner)
@@ -70,13 +75,12 @@ impl Checkpoints<'_> {
 
     /// The stream and the subject of a checkpoint. The name is hashed, because users choose it and it may be of any
     /// length.
-    fn location(self, address: &Address, name: &str) -> (StreamKind, String) {
+    fn location(self, agent: &str, address: &Address, name: &str) -> (StreamKind, String) {
         let name = format!("once-{}", &digest(name.as_bytes())[..32]);
-        let identity = self.bus.identity();
         if address.is_in_run() {
-            (StreamKind::Results, self.bus.subjects.note(identity, address, &name))
+            (StreamKind::Results, self.bus.subjects.note(agent, address, &name))
         } else {
-            (StreamKind::Mail, self.bus.mail().subject(MailRecordKind::Notes, identity, &address.task, name))
+            (StreamKind::Mail, self.bus.mail().subject(MailRecordKind::Notes, agent, &address.task, name))
         }
     }
 }

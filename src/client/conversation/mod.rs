@@ -1,1 +1,4 @@
 //! What models were sent, and what they said.
+
+pub(crate) mod calls;
+mod checkpoints;

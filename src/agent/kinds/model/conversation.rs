@@ -7,16 +7,16 @@
 use std::collections::{BTreeSet, HashMap};
 
 use futures_util::future::BoxFuture;
-use serde::{Deserialize, Serialize};
 
 use super::built_in::state_update;
 use super::tool_calls::ToolCalls;
 use super::tools::{AgentTools, Offer};
 use crate::agent::host::checkpoints::current_work;
 use crate::agent::host::job::Job;
+use crate::chat::checkpoints::{ModelTurn, model_checkpoint, turn_name};
 use crate::chat::{AnswerShape, Chat, Completion, Message, ToolChoice, repair_request};
 use crate::model::{Answered, Caller, MeteredModel};
-use crate::protocol::{Outcome, States, TaskError, Usage, code};
+use crate::protocol::{Outcome, States, TaskError, code};
 
 const NO_MORE_TOOLS: &str = "You may call no more tools for this request. Give the final answer now.";
 
@@ -45,18 +45,6 @@ pub(crate) struct Concluded {
     pub changes: States,
 }
 
-/// The checkpoint of one call to the model. It is a stored format.
-#[derive(Serialize, Deserialize)]
-struct ModelTurn {
-    completion: Completion,
-    usage: Usage,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    caveats: Vec<String>,
-    /// Whether the model could call tools, which a deploy may have changed since. The first release did not keep this.
-    #[serde(default)]
-    had_tools: Option<bool>,
-}
-
 impl Conversation<'_> {
     /// The future is boxed, so that it is compiled once with the library and not again in every agent that asks a
     /// model.
@@ -78,7 +66,7 @@ impl Conversation<'_> {
                 chat.tool_choice = ToolChoice::None;
                 chat.messages.push(Message::User(NO_MORE_TOOLS.to_owned()));
             }
-            let turn = format!("{}/{}", self.name, turns + repairs);
+            let turn = turn_name(&self.name, turns + repairs);
             let (completion, had_tools) = self.call_model(&chat, &turn, &mut caveats).await?;
             if reaches_limit && had_tools {
                 // The turn is from before a deploy that has lowered `max_turns`.
@@ -154,7 +142,7 @@ impl Conversation<'_> {
             let Answered { completion, usage, caveats } = self.model.ask(chat, &caller).await?;
             Ok(ModelTurn { completion, usage, caveats, had_tools: Some(chat.may_call_tools()) })
         };
-        let name = format!("chat/{turn}");
+        let name = model_checkpoint(turn);
         let (ModelTurn { completion, usage, caveats: new, had_tools }, attempt) = job.once(&name, ask).await?;
         caveats.extend(new);
         job.add_usage_once(&current_work(), &name, attempt, &usage);

@@ -1,10 +1,10 @@
 //! The tools that a model agent is offered, and the plan for each call that the model makes.
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::built_in;
 use crate::bus::Descriptions;
+pub(super) use crate::chat::checkpoints::{CallPlan, Route};
 use crate::chat::{
     Tool, ToolCall, ask_tool, attach_files, describe_targets, offer_names, refer_to_files_by_name, takes_text,
     target_input, target_tool,
@@ -35,39 +35,6 @@ pub(super) struct Offer<'a> {
     pub source: &'a AgentTools<'a>,
     mcp: Vec<McpTool>,
     pub tools: Vec<Tool>,
-}
-
-/// How a call is carried out. It is stored before anything is done, so a deploy cannot take a call past the approval
-/// that it waits for, or make the agent forget a call that it has begun. It is a stored format.
-#[derive(Serialize, Deserialize)]
-pub(super) struct CallPlan {
-    pub route: Route,
-    /// Set if a person must approve the call: the schema that an edit must fit.
-    pub approval: Option<Value>,
-    /// Why the tool's rule could not be decided, if that is why it needs approval.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub doubt: Option<String>,
-}
-
-impl CallPlan {
-    fn without_approval(route: Route) -> Self {
-        Self { route, approval: None, doubt: None }
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Route {
-    /// The call is not made, and the model is told why.
-    Refused(String),
-    BuiltIn,
-    Ask,
-    /// The tool's name in the manifest.
-    Mcp(String),
-    /// An agent, a workflow or a team, which has the call's name.
-    Target {
-        takes_text: bool,
-    },
 }
 
 impl AgentTools<'_> {
