@@ -5,7 +5,18 @@ pub(super) fn routes() -> super::Routes {
 }
 
 pub(super) fn files() -> super::Files {
-    files![]
+    files![
+        "graph/card.js",
+        "graph/fold.js",
+        "graph/icons.js",
+        "graph/keys.js",
+        "graph/layout.js",
+        "graph/nested.js",
+        "graph/old.js",
+        "graph/scene.js",
+        "graph/tree.js",
+        "graph/viewport.js",
+    ]
 }
 
 pub(super) fn schemas(_generator: &mut schemars::SchemaGenerator) {}
