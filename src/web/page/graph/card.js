@@ -49,8 +49,8 @@ function describeStep({ step, branch }, progress) {
   const about = joined([
     hasItems && `${step.items_done.toLocaleString()} of ${count(step.items, "item")}`,
     step.agent && step.confidence != null && `confidence ${confidence(step.confidence)}`,
-    step.is_model_turn ? "model turn" : step.agent || (KINDS[step.kind] ?? step.kind),
     operations > 0 && count(operations, "operation"),
+    step.is_model_turn ? "model turn" : step.agent || (KINDS[step.kind] ?? step.kind),
   ]);
   const note = step.stalled ?? (hasItems ? null : live?.note);
   let bar = live?.fraction == null ? null : { done: Math.min(1, live.fraction), failed: 0 };
@@ -86,7 +86,9 @@ function face({ look, name, status, detail, isStalled, failures, took, bar }) {
     look !== "bundle" && h("span.graph-state",
       h("span.graph-status", icon(status), status),
       failures ? h("small.graph-failures", failures) : h("small", took)),
-    bar && h("span.graph-bar", share(status === "running" ? status : "complete", bar.done), share("failed", bar.failed)),
+    bar && h("span.graph-bar",
+      share(status === "running" ? status : "complete", bar.done),
+      bar.failed > 0 && share("failed", bar.failed)),
   ];
 }
 

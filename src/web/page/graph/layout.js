@@ -124,7 +124,8 @@ function untangle(layers) {
 function wish(slot, side) {
   const neighbours = [...slot[side]];
   if (neighbours.length === 0) return { centre: slot.centre, weight: 1e-6 };
-  const pull = (other) => (slot.box && other.box ? 1 : 1e-3);
+  // A box at which many links meet is centred on all of them.
+  const pull = (other) => (slot.box && (other.box || neighbours.length > 2) ? 1 : 1e-3);
   const weight = sum(neighbours.map(pull));
   return { centre: sum(neighbours.map((other) => other.centre * pull(other))) / weight, weight };
 }
