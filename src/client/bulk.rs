@@ -131,6 +131,12 @@ impl Bulk {
         Ok(count)
     }
 
+    /// When the last of the runs was submitted.
+    #[cfg(feature = "cli")]
+    pub(crate) fn last_submit(&self) -> Option<crate::protocol::Timestamp> {
+        self.runs.last().map(|run| run.created_at)
+    }
+
     pub(crate) fn targets(&self) -> BTreeSet<&str> {
         self.runs.iter().map(|run| run.target.as_str()).collect()
     }

@@ -51,6 +51,11 @@ pub struct ListedRun {
     pub duration_ms: Option<u64>,
     /// What its calls to models had cost at `updated_at`, if those models have prices.
     pub cost: Option<f64>,
+    /// The start of its input on one line, for people. A run of an earlier release has none, and one whose input is
+    /// over 16 KiB may have none.
+    pub input_preview: Option<String>,
+    /// The bytes of its input as JSON, unless the run is of an earlier release.
+    pub input_size: Option<u64>,
 }
 
 impl From<IndexRecord> for ListedRun {
@@ -66,6 +71,8 @@ impl From<IndexRecord> for ListedRun {
             labels: run.labels,
             duration_ms: run.status.is_finished().then_some(duration.as_millis() as u64),
             cost: run.cost,
+            input_preview: run.input_preview,
+            input_size: run.input_size,
         }
     }
 }
@@ -88,6 +95,7 @@ pub struct RunFilter {
     pub(crate) session: Option<String>,
     pub(crate) labels: Labels,
     pub(crate) since: Option<Timestamp>,
+    pub(crate) until: Option<Timestamp>,
     /// The runs of a replay have the session and the labels of the recorded run, only so that they are forgotten with it.
     pub(crate) includes_replays: bool,
 }
@@ -124,6 +132,11 @@ impl RunFilter {
         Self { since: Some(time.into()), ..self }
     }
 
+    /// Only runs that were submitted before this time.
+    pub fn until(self, time: SystemTime) -> Self {
+        Self { until: Some(time.into()), ..self }
+    }
+
     fn check(&self) -> Result<()> {
         if let Some(session) = &self.session {
             check_id("a session", session)?;
@@ -137,9 +150,10 @@ impl RunFilter {
             && self.status.is_none_or(|status| run.status == status)
             && self.target.as_ref().is_none_or(|target| run.target == *target)
             && self.since.is_none_or(|since| run.created_at >= since)
+            && self.until.is_none_or(|until| run.created_at < until)
     }
 
-    fn matches(&self, run: &IndexRecord) -> bool {
+    pub(super) fn matches(&self, run: &IndexRecord) -> bool {
         self.matches_basics(run)
             && (self.session.is_none() || run.session == self.session)
             && self.labels.iter().all(|(name, value)| run.labels.get(name) == Some(value))

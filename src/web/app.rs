@@ -7,6 +7,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::error::ApiError;
 use crate::client::Client;
+use crate::client::overview::activity::ActivityCache;
+use crate::client::overview::queues::KeyTexts;
 use crate::error::Error;
 use crate::memory::{Budget, MemoryLimits};
 
@@ -19,9 +21,16 @@ pub(super) struct App {
     pub stopping: CancellationToken,
     /// Created for the first request with a body, because the memory limits come from the client.
     pub body_budget: Arc<OnceLock<BodyBudget>>,
+    /// These two are only caches. A new server fills them again from the broker.
+    pub activity: Arc<ActivityCache>,
+    pub key_texts: Arc<KeyTexts>,
 }
 
 impl App {
+    pub fn new(client: watch::Receiver<Option<Client>>, stopping: CancellationToken) -> Self {
+        Self { client, stopping, body_budget: Arc::default(), activity: Arc::default(), key_texts: Arc::default() }
+    }
+
     /// Returns the client if it is connected to the broker now.
     pub fn connected_client(&self) -> Result<Client, ApiError> {
         let client = self.client.borrow().clone().filter(Client::is_connected);

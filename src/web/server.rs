@@ -61,7 +61,7 @@ impl Server {
             .fallback(api::no_route)
             .method_not_allowed_fallback(api::no_method)
             .layer(middleware::from_fn_with_state(Arc::new(self.guard), guard::admit))
-            .with_state(App { client, stopping: stopping.clone(), body_budget: Arc::default() });
+            .with_state(App::new(client, stopping.clone()));
         let serving = axum::serve(self.listener, router).with_graceful_shutdown(stopping.clone().cancelled_owned());
         let overdue = async {
             stopping.cancelled().await;

@@ -301,7 +301,7 @@ fn the_api_takes_the_options_of_a_run_and_the_filters() {
         api.get(&format!("runs?{bad}")).expect(400);
     }
     let counted = api.post("bulk/cancel", json!({"filter": {"labels": {"a": "1"}}})).expect(200);
-    assert_eq!(counted, json!({"matched": 2, "runs": []}));
+    assert_eq!((&counted["matched"], &counted["runs"]), (&json!(2), &json!([])));
     assert!(peer.stored("inbox.leader.control").is_empty());
     api.post("bulk/cancel", json!({"filter": {}, "confirm": true})).expect(400);
 }

@@ -1,6 +1,8 @@
 //! The run index: one small record for each run, so that listing runs replays no log. The index is only a cache of what
 //! the logs say.
 
+mod preview;
+
 use async_nats::HeaderMap;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -11,7 +13,8 @@ use crate::bus::nats::subjects::Token;
 use crate::bus::{Bus, Log};
 use crate::error::Result;
 use crate::protocol::{
-    Address, Body, Domain, EDITION, EDITION_OF_SCHEDULING, LEADER, Labels, OPERATOR, Received, TaskBody, Timestamp,
+    Address, Body, Domain, EDITION, EDITION_OF_SCHEDULING, LEADER, Labels, OPERATOR, Payload, Received, TaskBody,
+    Timestamp,
 };
 use crate::run::{ParkedFor, Run, RunStatus};
 
@@ -46,6 +49,12 @@ pub(crate) struct IndexRecord {
     /// What the run's calls to models had cost when this was written.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cost: Option<f64>,
+    /// For a root run, the start of its input.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input_preview: Option<String>,
+    /// For a root run, the length of its input as JSON.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input_size: Option<u64>,
     /// Whether the run is a part of a replay. Lists, counts and charts leave such runs out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_replay: bool,
@@ -70,6 +79,7 @@ impl IndexRecord {
             edition: EDITION,
             ..Self::default()
         }
+        .with_input(&task.input)
     }
 
     /// The record of a run whose log goes from `first_sequence` to `last_sequence`.
@@ -92,9 +102,21 @@ impl IndexRecord {
             labels: start.labels.clone(),
             finished_at: run.finished.as_ref().map(|finished| finished.at),
             cost: run.usage.cost,
+            input_preview: None,
+            input_size: None,
             is_replay: start.replay.is_some(),
             edition: EDITION,
         }
+        .with_input(&start.input)
+    }
+
+    /// An input that is stored in chunks is not read. It has a preview only from the client, which has yet to store it.
+    fn with_input(mut self, input: &Payload) -> Self {
+        if self.run_id == self.root_id {
+            self.input_preview = input.blob().is_none().then(|| preview::of_json(&input.text()));
+            self.input_size = Some(input.size());
+        }
+        self
     }
 
     /// Whether this is from a release that did not index a run's session, labels, end and cost.
@@ -120,7 +142,12 @@ impl Index<'_> {
     /// log, and then by the sequence of their TASK. It also posts the run under its session and labels.
     pub async fn put(self, record: &IndexRecord) -> Result<()> {
         let subject = self.bus.subjects.index_record(&record.root_id, &record.run_id);
-        let payload = self.bus.seal_in_batch(Domain::Record, &subject, encode_record(record)).await;
+        let encoded = if record.input_size.is_some() && record.input_preview.is_none() {
+            encode_record(&Box::pin(self.with_stored_preview(record)).await?)
+        } else {
+            encode_record(record)
+        };
+        let payload = self.bus.seal_in_batch(Domain::Record, &subject, encoded).await;
         let position = |record: &IndexRecord| (record.last_sequence, record.message);
         let is_as_new = |raw: &Raw| self.open(raw).is_some_and(|stored| position(&stored) >= position(record));
         self.put_unless(&subject, payload, is_as_new).await?;
@@ -128,6 +155,12 @@ impl Index<'_> {
             Box::pin(self.bus.postings().add(record)).await?;
         }
         Ok(())
+    }
+
+    /// Keeps the preview that the client has made of a large input.
+    async fn with_stored_preview(self, record: &IndexRecord) -> Result<IndexRecord> {
+        let stored = self.get(&record.root_id, &record.run_id).await?;
+        Ok(IndexRecord { input_preview: stored.and_then(|stored| stored.input_preview), ..record.clone() })
     }
 
     /// Replaces a started run's record with one of its log as it is now, even if that is older. Returns that run.

@@ -4,6 +4,9 @@
 //! Each ticket has a subject of its own, under that of its key. Tickets leave in any order, and nats-server 2.9 can
 //! lose sight of a message when later ones on its subject are deleted first.
 
+#[cfg(feature = "cli")]
+mod lengths;
+
 use async_nats::HeaderMap;
 use serde::{Deserialize, Serialize};
 
@@ -93,9 +96,13 @@ impl KeyQueues<'_> {
 
     /// The first `count` tickets of a key. Junk takes no place.
     pub async fn first(self, key: &str, count: usize) -> Result<Vec<StoredTicket>> {
+        self.first_from(key, 0, count).await
+    }
+
+    /// The first `count` tickets of a key, at or after a sequence.
+    pub async fn first_from(self, key: &str, mut from: u64, count: usize) -> Result<Vec<StoredTicket>> {
         let subject = self.subject(key, "*");
         let mut found = Vec::new();
-        let mut from = 0;
         while found.len() < count
             && let Some(raw) = self.bus.streams().get(StreamKind::Keys, Query::Next(&subject, from)).await?
         {

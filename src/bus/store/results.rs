@@ -118,3 +118,41 @@ impl Results<'_> {
         Ok(())
     }
 }
+
+/// For a reader that goes through the stream by sequence, and keeps its position.
+#[cfg(feature = "cli")]
+impl Results<'_> {
+    pub async fn last_sequence(self) -> Result<u64> {
+        Ok(self.bus.streams().info(StreamKind::Results).await?.state.last_sequence)
+    }
+
+    /// The sequence below which every message was stored before a time. It is found by bisection.
+    pub async fn sequence_at(self, time: Timestamp) -> Result<u64> {
+        let state = self.bus.streams().info(StreamKind::Results).await?.state;
+        let mut low = state.first_sequence.max(1);
+        let mut high = state.last_sequence + 1;
+        while low < high {
+            let middle = low.midpoint(high);
+            match self.bus.streams().get(StreamKind::Results, Query::Next(">", middle)).await? {
+                Some(raw) if raw.time < time => low = raw.sequence + 1,
+                _ => high = middle,
+            }
+        }
+        Ok(low)
+    }
+
+    /// When the message with this sequence was stored, and its frame if it is a valid RESULT or CANCEL.
+    pub async fn at(self, sequence: u64) -> Result<Option<(Timestamp, Option<Frame>)>> {
+        let Some(raw) = self.bus.streams().get(StreamKind::Results, Query::At(sequence)).await? else {
+            return Ok(None);
+        };
+        // The stream holds notes too, whose signatures need not be checked.
+        let is_result = raw.subject.starts_with(&self.bus.subjects.prefixed("result."));
+        Ok(Some((raw.time, is_result.then(|| self.open(&raw).ok()).flatten())))
+    }
+
+    /// False once the message is erased, or the broker is restored from a backup that lacks it.
+    pub async fn still_has(self, sequence: u64, time: Timestamp) -> Result<bool> {
+        self.bus.streams().still_has(StreamKind::Results, sequence, time).await
+    }
+}

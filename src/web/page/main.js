@@ -1,15 +1,18 @@
 // Chooses the view from the URL's fragment, and asks for the token when the server wants one.
 //
-// A view is a function of the URL's parameters and of a signal, which aborts when the user leaves the view. It returns
-// its nodes at once, and fills them from `poll` in api.js. A new view needs an entry in `VIEWS` and a link in
-// index.html, and a new file must be listed in ../page.rs.
+// A view is a function of the URL's parameters and of a signal, which aborts when the user leaves the view. A third
+// argument has the parameters as `URLSearchParams`, for those that may be repeated. A view returns its nodes at once,
+// and fills them from `poll` in api.js. A new view needs an entry in `VIEWS` and a link in index.html, and a new file
+// must be listed in ../page.rs.
 
 import { get, hasToken, poll, useToken } from "./api.js";
 import { empty, field, fill, h, heading, problem } from "./dom.js";
 import { fleetView } from "./fleet.js";
+import { keysView, keyView } from "./keys.js";
 import { messagesView } from "./messages.js";
 import { runView } from "./run.js";
 import { runsView } from "./runs.js";
+import { schedulesView } from "./schedules.js";
 import { startView } from "./start.js";
 import { waitsView } from "./waits.js";
 
@@ -17,6 +20,8 @@ import { waitsView } from "./waits.js";
 const VIEWS = new Map([
   ["runs", { view: runsView, one: runView }],
   ["waits", { view: waitsView }],
+  ["schedules", { view: schedulesView }],
+  ["keys", { view: keysView, one: keyView }],
   ["fleet", { view: fleetView }],
   ["messages", { view: messagesView }],
   ["start", { view: startView }],
@@ -48,8 +53,10 @@ function route() {
   const view = id ? entry?.one : entry?.view;
   markLink(entry?.under ?? (name || "runs"));
   try {
-    const parameters = { ...Object.fromEntries(new URLSearchParams(search)), id: decodeURIComponent(id) };
-    show(view ? view(parameters, signal) : empty("There is no such page.", h("a", { href: "#/runs" }, "See the runs")));
+    const pairs = new URLSearchParams(search);
+    const parameters = { ...Object.fromEntries(pairs), id: decodeURIComponent(id) };
+    if (view) show(view(parameters, signal, pairs));
+    else show(empty("There is no such page.", h("a", { href: "#/runs" }, "See the runs")));
   } catch (error) {
     show(problem(error));
   }

@@ -5,6 +5,7 @@ import { badge, empty, field, fill, folded, h, heading, keyed, paint, select, ta
 import { runLink, time } from "./format.js";
 
 const NEWEST = 100;
+const COLUMNS = ["Time", "Event", "By", "Run", "Detail"];
 
 function messageCard(message) {
   const row = (event) => [
@@ -20,7 +21,7 @@ function messageCard(message) {
       h("span.muted", `${message.kind} · tick ${message.sent_tick} · `, time(message.events[0].timestamp)),
       badge(message.status)),
     h("p.words", message.content),
-    folded("History", () => table(["Time", "Event", "By", "Run", "Detail"], message.events.map(row))));
+    folded("History", () => table(COLUMNS, message.events.map(row), { stacked: true })));
 }
 
 function memoryCards({ agent, memories }) {
@@ -35,7 +36,11 @@ function memoryCards({ agent, memories }) {
 }
 
 export function messagesView({ agent = "" }, signal) {
-  const [errors, filters, messageList, none, memoryList] = [h("div"), h("div.filters"), h("div.stack"), h("div"), h("div.stack")];
+  const errors = h("div");
+  const filters = h("div.filters");
+  const messageList = h("div.stack");
+  const none = h("div");
+  const memoryList = h("div.stack");
   const choose = (name) => {
     agent = name;
     history.replaceState(null, "", `#/messages${query({ agent })}`);
@@ -56,5 +61,6 @@ export function messagesView({ agent = "" }, signal) {
     paint(memoryList, memory, memoryCards);
   });
   const section = (title, ...content) => h("section", { "aria-label": title }, h("h2", title), content);
-  return [heading("Messages", filters), errors, h("div.columns", section("Latest", messageList, none), section("Memories", memoryList))];
+  const columns = h("div.columns", section("Latest", messageList, none), section("Memories", memoryList));
+  return [heading("Messages", filters), errors, columns];
 }

@@ -1,62 +1,108 @@
 // The list of runs, filtered and paged.
 
-import { get, poll, query } from "./api.js";
-import { badge, empty, field, fill, h, heading, paint, select, table } from "./dom.js";
-import { chips, cost, duration, runLink, time } from "./format.js";
+import { get, path, poll } from "./api.js";
+import { cancelMatching, retryMatching } from "./bulk.js";
+import { attempt, badge, empty, fill, h, heading, paint, table } from "./dom.js";
+import { filterControls, filterQuery, readFilter } from "./filters.js";
+import { cost, duration, labelLinks, runLink, sessionLink, time } from "./format.js";
 
-const STATUSES = ["pending", "running", "waiting", "complete", "partial", "failed", "cancelled"];
-const AGES = [["", "Any time"], ["1h", "Last hour"], ["1d", "Last day"], ["7d", "Last week"]];
 const PAGE = 25;
+const COLUMNS = [
+  { title: "Run", kind: "run" },
+  "Status",
+  { title: "Target", kind: "target" },
+  { title: "Input", kind: "preview" },
+  "Submitted",
+  { title: "Took", kind: "number" },
+  { title: "Cost", kind: "number" },
+  { title: "Session", kind: "session" },
+  { title: "Labels", kind: "labels" },
+];
 
-export function runsView({ status = "", target = "", session_id = "", label = "", since = "", before = "" }, signal) {
-  const [errors, filters, list] = [h("div"), h("div.filters"), h("div")];
-  const chosen = () => ({ status, target, session_id, label, since });
-  const link = (before) => `#/runs${query({ ...chosen(), before })}`;
-  const options = (names) => [["", "All"], ...names.map((name) => [name, name])];
+function preview({ input_preview: text, input_size: size }) {
+  if (text != null) return text && h("span", { title: text }, text);
+  return size != null && h("span", `${Math.round(size / 1024).toLocaleString()} KiB of input`);
+}
 
-  // A filter changes the URL without a new view, so that it keeps the focus while the arrow keys change it.
-  const filter = (change) => (value) => {
-    change(value);
+function row(run) {
+  return [
+    runLink(run.run_id),
+    badge(run.status),
+    run.target,
+    preview(run),
+    time(run.created_at),
+    run.duration_ms != null && duration(run.duration_ms),
+    cost(run),
+    sessionLink(run.session_id),
+    labelLinks(run.labels),
+  ];
+}
+
+function runTable({ runs, next, filter, before }) {
+  const link = (before) => `#/runs${filterQuery(filter, { before })}`;
+  const none = filterQuery(filter, { before })
+    ? empty("No run matches.", "Change the filters to see others.")
+    : empty("There are no runs yet.", h("a", { href: "#/start" }, "Start one"), ", or use ", h("code", "muster run"), ".");
+  return [
+    runs.length ? table(COLUMNS, runs.map(row), { stacked: true, label: "Runs" }) : none,
+    (before || next) && h("div.pager",
+      before && h("a.button", { href: link() }, "Newest"),
+      next && h("a.button", { href: link(next) }, "Older")),
+  ];
+}
+
+function jumpForm() {
+  const id = h("input", { "aria-label": "Run id", placeholder: "Run id", required: true, spellcheck: "false" });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    location.hash = path`#/runs/${id.value.trim()}`;
+  };
+  return h("form.jump", { onsubmit }, id, h("button", "Open"));
+}
+
+export function runsView({ before = "" }, signal, search) {
+  let filter = readFilter(search);
+  let hasTargets = false;
+  const errors = h("div");
+  const notice = h("div", { role: "status" });
+  const list = h("div.stack.run-list");
+
+  const bulkButton = (selector, text, act) => {
+    const work = async () => {
+      fill(notice, await act(filter, signal));
+      wake();
+    };
+    return h(selector, { onclick: () => attempt(actions, notice, work) }, text);
+  };
+  const actions = h("div.actions", { hidden: filterQuery(filter) === "" },
+    h("a", { href: "#/runs" }, "Clear the filter"),
+    bulkButton("button", "Retry matching…", retryMatching),
+    bulkButton("button.danger", "Cancel matching…", cancelMatching));
+
+  // Unlike a link, this makes no new view, so the control keeps the focus.
+  const controls = filterControls(filter, (changed) => {
+    filter = changed;
     before = "";
-    history.replaceState(null, "", link());
+    const url = `#/runs${filterQuery(filter)}`;
+    if (url !== location.hash) history.pushState(null, "", url);
+    actions.hidden = filterQuery(filter) === "";
+    list.ariaBusy = "true";
+    fill(notice);
     wake();
-  };
-
-  const text = (value, placeholder, change) =>
-    h("input", { type: "search", value, placeholder, size: 14, onchange: (event) => filter(change)(event.target.value) });
-
-  const render = ({ runs, next }) => {
-    const row = (run) => [
-      runLink(run.run_id),
-      run.target,
-      badge(run.status),
-      time(run.created_at),
-      run.duration_ms != null && duration(run.duration_ms),
-      cost(run),
-      run.session_id,
-      chips(Object.entries(run.labels).map(([name, value]) => `${name}=${value}`)),
-    ];
-    const none = query({ ...chosen(), before })
-      ? empty("No run matches.", "Change the filters to see others.")
-      : empty("There are no runs yet.", h("a", { href: "#/start" }, "Start one"), ", or use ", h("code", "muster run"), ".");
-    return [
-      runs.length ? table(["Run", "Target", "Status", "Created", "Took", "Cost", "Session", "Labels"], runs.map(row)) : none,
-      h("div.actions", before && h("a.button", { href: link() }, "Newest"), next && h("a.button", { href: link(next) }, "Older")),
-    ];
-  };
+  });
 
   const wake = poll(signal, errors, async () => {
-    if (!filters.hasChildNodes()) {
-      const names = (await get("targets", signal)).targets.map(({ name }) => name);
-      fill(filters,
-        field("Status", select(options(STATUSES), status, filter((value) => (status = value)))),
-        field("Target", select(options([...new Set([...names, target])].filter(Boolean)), target, filter((value) => (target = value)))),
-        field("Submitted", select(AGES.some(([age]) => age === since) ? AGES : [...AGES, [since, since]], since, filter((value) => (since = value)))),
-        field("Session", text(session_id, "id", (value) => (session_id = value))),
-        field("Label", text(label, "key=value", (value) => (label = value))));
-    }
-    const page = await get(`runs${query({ ...chosen(), before, limit: PAGE })}`, signal);
-    paint(list, { ...page, ...chosen(), before }, render);
+    if (!hasTargets) controls.offerTargets((await get("targets", signal)).targets.map(({ name }) => name));
+    hasTargets = true;
+    const asked = filter;
+    const page = await get(`runs${filterQuery(asked, { before, limit: PAGE })}`, signal).catch((error) => {
+      // The runs of the earlier filter must not pass for those of this one.
+      if (list.ariaBusy === "true") paint(list, null, () => []);
+      throw error;
+    });
+    if (asked !== filter) return;
+    list.ariaBusy = "false";
+    paint(list, { ...page, filter, before }, runTable);
   });
-  return [heading("Runs", filters), errors, list];
+  return [heading("Runs", jumpForm()), h("div.toolbar", controls.node, actions), errors, notice, list];
 }

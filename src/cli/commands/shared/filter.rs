@@ -29,6 +29,9 @@ pub(crate) struct FilterArgs {
     /// Only runs that were submitted within this long, such as 1d, or since this time
     #[arg(long, value_name = "DURATION|TIME", value_parser = parse_since)]
     since: Option<SystemTime>,
+    /// Only runs that were submitted more than this long ago, or before this time
+    #[arg(long, value_name = "DURATION|TIME", value_parser = parse_since)]
+    until: Option<SystemTime>,
 }
 
 fn parse_status(text: &str) -> Result<RunStatus, String> {
@@ -37,7 +40,7 @@ fn parse_status(text: &str) -> Result<RunStatus, String> {
 
 impl FilterArgs {
     pub fn into_filter(self, system: &System) -> Result<RunFilter> {
-        let Self { status, target, session, labels, since } = self;
+        let Self { status, target, session, labels, since, until } = self;
         // This is no error, because the runs of a target outlast its removal from the manifest.
         if let Some(Err(unknown)) = target.as_ref().map(|target| system.target(target)) {
             note(format_args!("{}; {}", unknown.message(), unknown.remedy().unwrap_or_default()));
@@ -48,6 +51,7 @@ impl FilterArgs {
             session,
             labels: parse_labels(&labels)?,
             since: since.map(Into::into),
+            until: until.map(Into::into),
             ..RunFilter::new()
         })
     }
