@@ -4,6 +4,9 @@
 //! `turns` has the types of a request and of its answer. `prompt` builds the first messages, and `answer` checks the
 //! final answer against its contract. The other files read what a model wrote: `json` finds JSON in text, `raw` takes
 //! JSON apart without parsing its values, and `names` matches the names of tools.
+//!
+//! `checkpoints` and `history` have what a conversation stores in order to go on. `record` has what it stores only to be
+//! shown, and `reasoning` finds the part of a turn's reasoning that can be.
 
 mod answer;
 mod ask;
@@ -15,6 +18,8 @@ mod names;
 mod native;
 mod prompt;
 mod raw;
+mod reasoning;
+pub(crate) mod record;
 mod targets;
 mod tool_output;
 mod turns;

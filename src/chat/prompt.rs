@@ -27,14 +27,9 @@ impl Prompt<'_> {
     pub fn chat(self) -> Result<Chat, TaskError> {
         let states = &self.shared.states;
         let team = self.shared.team.as_ref();
-        let mut system = vec![self.instructions.to_owned()];
+        let system = self.system(self.instructions)?;
         let (input, files) = split_files(self.input);
-        let mut user = vec![input];
-        if (self.with_state || team.is_some_and(|team| team.state_in_messages)) && !states.is_empty() {
-            system[0] = fill(&system[0], states)?;
-            user[0] = fill(&user[0], states)?;
-            system.push(quoted("state", "The current state", states));
-        }
+        let mut user = vec![if self.shows_state() { fill(&input, states)? } else { input }];
         if let Some(team) = team {
             if let Some(context) = &team.context {
                 user.push(quoted("team_context", "What your team's leader has noted", context));
@@ -48,10 +43,25 @@ impl Prompt<'_> {
             }
         }
         user.extend(self.extras);
-        system.retain(|part| !part.trim().is_empty());
         let mut messages = vec![Message::User(user.join("\n\n"))];
         messages.extend(files.into_iter().map(Message::File));
-        Ok(Chat { system: system.join("\n\n"), messages, ..Chat::default() })
+        Ok(Chat { system, messages, ..Chat::default() })
+    }
+
+    /// The system message that these instructions would give.
+    pub fn system(&self, instructions: &str) -> Result<String, TaskError> {
+        let states = &self.shared.states;
+        let mut parts = match self.shows_state() {
+            true => vec![fill(instructions, states)?, quoted("state", "The current state", states)],
+            false => vec![instructions.to_owned()],
+        };
+        parts.retain(|part| !part.trim().is_empty());
+        Ok(parts.join("\n\n"))
+    }
+
+    fn shows_state(&self) -> bool {
+        let team_shows_it = self.shared.team.as_ref().is_some_and(|team| team.state_in_messages);
+        (self.with_state || team_shows_it) && !self.shared.states.is_empty()
     }
 }
 

@@ -38,6 +38,8 @@ type Position = Vec<usize>;
 /// The search for one page.
 struct Search<'a> {
     step: Option<&'a str>,
+    /// A task of the outermost run that is searched.
+    task: Option<&'a str>,
     after: Position,
     page: LogPage,
     bytes: usize,
@@ -60,9 +62,21 @@ impl Client {
         if let Some(step) = step {
             check_step(&run, step)?;
         }
-        let mut search = Search { step, after, page: LogPage::default(), bytes: 0 };
+        let mut search = Search { step, task: None, after, page: LogPage::default(), bytes: 0 };
         self.fill_page(&run, &Place::default(), &[], &mut search).await?;
         Ok(search.page)
+    }
+
+    /// Like [`Self::logs`], for one task with all that is nested in it. It is `None` if the run has no such task.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn task_logs(&self, run_id: &str, task_id: &str, after: Option<&str>) -> Result<Option<LogPage>> {
+        let after = after.map(parse_position).transpose()?.unwrap_or_default();
+        let Some(run) = self.find(run_id).await?.1.started().filter(|run| run.has_task(task_id)) else {
+            return Ok(None);
+        };
+        let mut search = Search { step: None, task: Some(task_id), after, page: LogPage::default(), bytes: 0 };
+        self.fill_page(&run, &Place::default(), &[], &mut search).await?;
+        Ok(Some(search.page))
     }
 
     /// `place` and `position` are those of `run`.
@@ -157,7 +171,8 @@ impl Search<'_> {
         for source in run.log_sources(place) {
             let step = source.place.step.as_str();
             let is_wanted = |wanted| is_within(step, wanted) || (source.is_nested && is_within(wanted, step));
-            if !self.step.is_none_or(is_wanted) {
+            let is_other_task = position.is_empty() && self.task.is_some_and(|task| task != source.address.task);
+            if is_other_task || !self.step.is_none_or(is_wanted) {
                 continue;
             }
             let of_task = [position, &[source.task]].concat();

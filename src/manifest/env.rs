@@ -42,6 +42,12 @@ pub(crate) fn expand(text: &str) -> Result<String> {
     expand_with(text, lookup)
 }
 
+/// Like [`expand`], with `${NAME}` in place of each value that comes from the environment, which may be a secret.
+#[cfg(feature = "model")]
+pub(crate) fn expand_masked(text: &str) -> Result<String> {
+    expand_with(text, |name| lookup(name).map(|value| if value.is_empty() { value } else { format!("${{{name}}}") }))
+}
+
 /// The values of the variables that a text reads.
 pub(crate) fn values_in(text: &str) -> Vec<String> {
     variables_in(text).iter().filter_map(|used| var(&used.name)).collect()

@@ -220,7 +220,7 @@ impl Candidate {
         let (reply, usage) = result?;
         METRICS.tokens.add(&[("model", &self.name), ("type", "input")], usage.input_tokens);
         METRICS.tokens.add(&[("model", &self.name), ("type", "output")], usage.output_tokens);
-        Ok(Answered { completion: reply.completion, usage, caveats: Vec::new() })
+        Ok(Answered { completion: reply.completion, usage, caveats: Vec::new(), model: endpoint.model.clone() })
     }
 
     fn add_remedy(&self, api: Api, chat: &Chat, error: ModelError) -> ModelError {

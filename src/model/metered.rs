@@ -37,6 +37,8 @@ pub(crate) struct Answered {
     pub usage: Usage,
     /// What the model was not shown, because its server would not take it.
     pub caveats: Vec<String>,
+    /// The name that its server has for the model, which may be a fallback.
+    pub model: String,
 }
 
 /// Why a candidate has not answered a call so far.

@@ -18,8 +18,8 @@ use crate::protocol::digest;
 use crate::text::clip;
 
 /// This requires Trusted Types and allows no policy for them, so the browser itself refuses to parse a string as
-/// markup.
-const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+/// markup. Pictures in payloads are `data:` URLs, which unlike `blob:` URLs never have this server's origin.
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
 

@@ -9,6 +9,7 @@ use super::reply::Failure;
 use super::task::Task;
 use crate::agent::host::job::Job;
 use crate::agent::kinds::model::conversation::Conversation;
+use crate::chat::record::Setup;
 use crate::chat::{AnswerShape, Prompt};
 use crate::contract::Schema;
 use crate::model::MeteredModel;
@@ -54,9 +55,11 @@ impl Model<'_> {
         let chat = Prompt { instructions, input: &input, shared: job.shared(), with_state: false, extras: Vec::new() }
             .chat()
             .map_err(Failure)?;
+        let secrets = job.secrets();
+        let setup = Setup::of_prompt(&chat.system, &chat, None, |text| secrets.redact(text));
         let shape = AnswerShape { schema: schema.as_ref(), contract: None };
         let conversation =
-            Conversation { job, model: self.model, name, shape, tools: None, max_turns: 0, max_repairs: 2 };
+            Conversation { job, model: self.model, name, setup, shape, tools: None, max_turns: 0, max_repairs: 2 };
         let outcome = conversation.hold(chat).await.map_err(Failure)?.outcome;
         let unusable =
             |why: &str| Failure(TaskError::permanent(code::MODEL, format!("the model's answer cannot be used: {why}")));

@@ -2,14 +2,18 @@
 //!
 //! A checkpoint also holds the text and the usage of its work. A start that skips the work restores both from there.
 
+use futures_util::TryFutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::job::Job;
+use super::logs::secrets_of;
 use crate::bus::{Checkpoint, Within, retry_forever};
+use crate::manifest::env;
 use crate::protocol::{Payload, TaskError, Usage, code};
 use crate::sync::lock;
+use crate::text::Secrets;
 
 tokio::task_local! {
     /// Set while the work of a checkpoint is polled.
@@ -32,6 +36,16 @@ impl Job {
         name: &str,
         work: impl Future<Output = Result<T, TaskError>>,
     ) -> Result<(T, u32), TaskError> {
+        let (value, checkpoint) = self.once_with_record(name, work.map_ok(|value| (value, None))).await?;
+        Ok((value, checkpoint.attempt))
+    }
+
+    /// Like [`Self::once`], for work that also gives the checkpoint's `record`.
+    pub async fn once_with_record<T: Serialize + DeserializeOwned>(
+        &self,
+        name: &str,
+        work: impl Future<Output = Result<(T, Option<String>), TaskError>>,
+    ) -> Result<(T, Checkpoint), TaskError> {
         let _working = self.activity.operations.other_work();
         let within = current_work();
         let find_or_make = || async {
@@ -39,16 +53,27 @@ impl Job {
                 return Ok(known);
             }
             self.activity.text.retract(name);
-            let value = WITHIN.scope(within.and(name), work).await?;
+            let (value, record) = WITHIN.scope(within.and(name), work).await?;
             let value =
                 crate::json::to_value(&value).map_err(|error| invalid(name, format!("is not JSON: {error}")))?;
-            self.store_checkpoint(name, value).await
+            self.store_checkpoint(name, value, record).await
         };
         let cell = lock(&self.activity.checkpoints).entry(name.to_owned()).or_default().clone();
         let checkpoint = cell.get_or_try_init(find_or_make).await?;
         self.restore(&within, name, checkpoint);
         let value = checkpoint.value.parse().map_err(|error| invalid(name, format!("has another type: {error}")))?;
-        Ok((value, checkpoint.attempt))
+        Ok((value, checkpoint.clone()))
+    }
+
+    /// What must be kept out of a record whose texts a handler has made: the agent's secrets, and the values of the
+    /// variables in its `config`.
+    #[cfg(feature = "model")]
+    pub fn secrets(&self) -> Secrets {
+        let Some(mailer) = &self.resources.mailer else { return Secrets::default() };
+        let Some(agent) = mailer.project.system.agents.get(mailer.bus.identity()) else { return Secrets::default() };
+        let mut secrets = secrets_of(&mailer.project, agent);
+        env::values_in(&agent.config.to_string()).iter().for_each(|value| secrets.add_setting(value));
+        secrets
     }
 
     /// The value of a checkpoint, if the task has it.
@@ -61,7 +86,7 @@ impl Job {
     /// Stores the value of work that a worker has done. Returns whichever value was stored first.
     #[cfg(feature = "cli")]
     pub async fn keep_checkpoint(&self, within: &Within, name: &str, value: Value) -> Result<Payload, TaskError> {
-        let winner = self.store_checkpoint(name, value).await?;
+        let winner = self.store_checkpoint(name, value, None).await?;
         self.restore(within, name, &winner);
         Ok(winner.value)
     }
@@ -94,7 +119,12 @@ impl Job {
         found.map_err(|error| invalid(name, format!("cannot be read: {}", error.message())))
     }
 
-    async fn store_checkpoint(&self, name: &str, value: Value) -> Result<Checkpoint, TaskError> {
+    async fn store_checkpoint(
+        &self,
+        name: &str,
+        value: Value,
+        record: Option<String>,
+    ) -> Result<Checkpoint, TaskError> {
         let _working = self.activity.operations.other_work();
         let text = Some(self.activity.text.text_of(name)).filter(|text| !text.is_empty() && self.address.is_in_run());
         let usage = lock(&self.activity.usage_of_work).get(name).copied();
@@ -102,7 +132,7 @@ impl Job {
             lock(&self.activity.counted).insert(name.to_owned());
         }
         let text = text.map(|text| Payload::new(text.into()));
-        let checkpoint = Checkpoint { attempt: self.address.attempt, value: Payload::new(value), text, usage };
+        let checkpoint = Checkpoint { attempt: self.address.attempt, value: Payload::new(value), text, usage, record };
         let Some(bus) = self.bus() else { return Ok(checkpoint) };
         bus.limits.admit(&checkpoint.value).map_err(|why| invalid(name, why))?;
         let stored = retry_forever("store a checkpoint", || bus.checkpoints().create(&self.address, name, &checkpoint));

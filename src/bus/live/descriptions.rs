@@ -67,7 +67,8 @@ impl Presence<'_> {
             let replicas = self.replicas_once_started(name, system.agents[name].replicas > 0).await?;
             found.extend(self.announced(&replicas).map(|description| (name.clone(), description)));
         }
-        let checkpoint = Checkpoint { attempt: at.attempt, value: Payload::of(&found), text: None, usage: None };
+        let checkpoint =
+            Checkpoint { attempt: at.attempt, value: Payload::of(&found), text: None, usage: None, record: None };
         Ok(checkpoints.create(at, CHECKPOINT, &checkpoint).await?.value.parse().unwrap_or_default())
     }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::mail::MailRecordKind;
 use crate::bus::Bus;
 use crate::bus::nats::stream_kind::StreamKind;
-use crate::bus::nats::streams::Raw;
+use crate::bus::nats::streams::{Query, Raw};
 use crate::error::{Error, Result};
 use crate::protocol::{Address, Payload, Usage, digest};
 
@@ -21,6 +21,10 @@ pub(crate) struct Checkpoint {
     /// What the work has recorded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
+    /// For a call to a model: a [`CallRecord`](crate::chat::record::CallRecord), as text. It is no payload, so that it
+    /// neither counts against the limit of the value nor takes a write of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub record: Option<String>,
 }
 
 impl Checkpoint {
@@ -32,6 +36,9 @@ impl Checkpoint {
 /// Chunks are stored under a run. The handler of a message has no run, so each of its checkpoints must fit into one
 /// NATS message.
 const MAX_BYTES_OUTSIDE_A_RUN: u64 = 256 * 1024;
+
+/// How the last token of a checkpoint's subject begins. The other notes on a task have subjects beside it.
+const PREFIX: &str = "once-";
 
 /// The store of checkpoints.
 #[derive(Clone, Copy)]
@@ -59,6 +66,23 @@ impl Checkpoints<'_> {
         Ok(self.bus.streams().first_valid(kind, &subject, open).await?.found())
     }
 
+    /// The first checkpoint of a task in a run that is stored at the sequence `from` or later, with its own sequence. Its
+    /// payloads are not loaded.
+    #[cfg(feature = "cli")]
+    pub async fn next_of(self, agent: &str, address: &Address, mut from: u64) -> Result<Option<(u64, Checkpoint)>> {
+        let of_task = self.bus.subjects.note(agent, address, "");
+        let filter = format!("{of_task}*");
+        while let Some(raw) = self.bus.streams().get(StreamKind::Results, Query::Next(&filter, from)).await? {
+            if raw.subject.strip_prefix(&of_task).is_some_and(|name| name.starts_with(PREFIX))
+                && let Ok(checkpoint) = self.bus.streams().open_record(&raw, &[agent])
+            {
+                return Ok(Some((raw.sequence, checkpoint)));
+            }
+            from = raw.sequence + 1;
+        }
+        Ok(None)
+    }
+
     /// Stores a value unless the task already has a checkpoint of that name. Returns whichever came first.
     pub async fn create(self, address: &Address, name: &str, checkpoint: &Checkpoint) -> Result<Checkpoint> {
         let size = checkpoint.value.size();
@@ -76,7 +100,7 @@ impl Checkpoints<'_> {
     /// The stream and the subject of a checkpoint. The name is hashed, because users choose it and it may be of any
     /// length.
     fn location(self, agent: &str, address: &Address, name: &str) -> (StreamKind, String) {
-        let name = format!("once-{}", &digest(name.as_bytes())[..32]);
+        let name = format!("{PREFIX}{}", &digest(name.as_bytes())[..32]);
         if address.is_in_run() {
             (StreamKind::Results, self.bus.subjects.note(agent, address, &name))
         } else {

@@ -32,7 +32,7 @@ pub(crate) enum MadeCallKind {
 }
 
 impl MadeCallKind {
-    pub(super) fn of(route: Option<&Route>) -> Self {
+    fn of(route: Option<&Route>) -> Self {
         match route {
             Some(Route::Mcp(_)) => Self::Mcp,
             Some(Route::BuiltIn) => Self::BuiltIn,
@@ -48,7 +48,7 @@ impl Client {
     /// Every tool call of a `model` agent's task, in order. Calls that the model wrote when it could call no tools were
     /// never carried out, and are left out.
     pub(crate) async fn tool_calls(&self, address: &Address, agent: &str) -> Result<Vec<MadeCall>> {
-        let stored = StoredConversation { bus: &self.bus, address, agent, name: "" };
+        let stored = StoredConversation { bus: &self.bus, address, agent };
         let mut calls = Vec::new();
         for number in 0.. {
             let Some(turn) = stored.turn(number).await? else { break };

@@ -5,12 +5,14 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
+use serde_json::json;
 use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 
 use super::attempt::AttemptDriver;
 use crate::bus::{OutgoingText, SentText, TextWriter, Within, retry_forever};
-use crate::chat::{Chat, describe_targets};
+use crate::chat::record::{CallRecord, Setup};
+use crate::chat::{Chat, Completion, describe_targets};
 use crate::error::Result;
 use crate::leader::Leader;
 use crate::manifest::env;
@@ -18,7 +20,7 @@ use crate::model::{Answered, Caller, MeteredModel};
 use crate::pause::Delay;
 use crate::protocol::{Address, Body, LEADER, Outcome, Payload, Progress, TaskError, Timestamp, code};
 use crate::run::{Input, Run};
-use crate::spec::System;
+use crate::spec::{Limits, System};
 use crate::telemetry::TraceParent;
 
 /// The manifest's models by name. A model that cannot be set up must not keep the leader from serving workflows, so its
@@ -38,6 +40,7 @@ pub(super) struct ModelRequest {
     timeout: Duration,
     /// Whether to withhold the model's streamed text from clients.
     quiet: bool,
+    earlier_setup_digest: Option<String>,
 }
 
 impl ModelRequest {
@@ -52,7 +55,18 @@ impl ModelRequest {
             members: team.members.clone(),
             timeout: team.policy.timeout.0,
             quiet: run.is_quiet(),
+            earlier_setup_digest: run.team_setup_digest().map(str::to_owned),
         })
+    }
+
+    /// The output of the call: the model's answer, with the record of the request unless that makes it too large.
+    fn output(&self, completion: &Completion, model: String, limits: &Limits) -> Payload {
+        let setup = self.chat.as_ref().map(|chat| Setup::default().with_offer(chat)).unwrap_or_default();
+        let record = CallRecord::new(model, Timestamp::now(), setup, self.earlier_setup_digest.as_deref());
+        let mut output = json!(completion);
+        output[CallRecord::KEY] = json!(record);
+        let output = Payload::new(output);
+        if limits.admit(&output).is_ok() { output } else { Payload::of(completion) }
     }
 }
 
@@ -144,8 +158,9 @@ impl AttemptDriver {
             never = self.keep_reporting(delay) => match never {},
         };
         let mut outcome = match answered {
-            Ok(Answered { completion, usage, caveats }) => {
-                let mut outcome = Outcome { caveats, ..Outcome::complete(Payload::of(&completion)) };
+            Ok(Answered { completion, usage, caveats, model }) => {
+                let output = request.output(&completion, model, &bus.limits);
+                let mut outcome = Outcome { caveats, ..Outcome::complete(output) };
                 outcome.metadata.usage = Some(usage);
                 outcome
             }

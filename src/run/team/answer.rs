@@ -1,6 +1,7 @@
 //! A team's decisions: when to call the model, and what to do with its answer.
 
 use super::{Action, TeamState, Turn};
+use crate::chat::record::CallRecord;
 use crate::chat::{Completion, ToolCall, offer_names, read_question, repair_request, takes_text, target_input};
 use crate::protocol::{File, Payload, TaskError, code};
 use crate::run::decide::Decider;
@@ -53,7 +54,8 @@ impl Decider<'_> {
             return self.fail_unit(at, TaskError::permanent(code::REFUSED, "what the team's model said is unreadable"));
         };
         let had_tools = self.run.offers_tools(state, self.env.system);
-        let mut turn = Turn { completion, orders: Vec::new(), complaint: None };
+        let setup_digest = CallRecord::in_result(&output.value()).map(|record| record.setup_digest);
+        let mut turn = Turn { completion, orders: Vec::new(), complaint: None, setup_digest };
         if had_tools && !turn.completion.calls.is_empty() {
             turn.orders = self.actions_for(state, &turn.completion.calls);
             for action in &turn.orders {

@@ -3,10 +3,12 @@
 //! Each call to the team's model is a step, whose agent is [`LEADER`], and so is each delegation to a member and each
 //! question to a person. So retries, approvals, escalations, cancels and recovery work as they do for any other step.
 //! This file has the team's state and applies its two events. `prompt` and `transcript` build what the model is told,
-//! and `answer` decides what follows from its answer.
+//! and `answer` decides what follows from its answer. `reading` gives the conversation back for people to look at.
 
 mod answer;
 mod prompt;
+#[cfg(feature = "cli")]
+pub(super) mod reading;
 mod transcript;
 
 use serde::{Deserialize, Serialize};
@@ -57,6 +59,9 @@ struct Turn {
     orders: Vec<Action>,
     /// For an answer without a usable tool call: the message that asks the model to try again.
     complaint: Option<String>,
+    /// From the call's [`CallRecord`](crate::chat::record::CallRecord), so that the next need not repeat its setup.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    setup_digest: Option<String>,
 }
 
 /// What the run does for one tool call of the model. It is a stored format.
@@ -79,6 +84,17 @@ enum Action {
     SetContext(String),
     /// The call is not carried out, and the model is told why.
     Refused(String),
+}
+
+impl PastTurn {
+    /// Each action, with the unit that it became, if it became one.
+    fn actions(&self) -> impl Iterator<Item = (&Action, Option<UnitId>)> {
+        let mut steps = (self.first_step..).map(UnitId::of);
+        self.turn.orders.iter().map(move |action| match action {
+            Action::SetContext(_) | Action::Refused(_) => (action, None),
+            Action::Ask { .. } | Action::Delegate { .. } | Action::Forward { .. } => (action, steps.next()),
+        })
+    }
 }
 
 impl TeamState {
@@ -172,6 +188,11 @@ impl Run {
     fn is_for_member(&self, step: usize) -> bool {
         let step = &self.workflow.steps[step];
         step.agent != LEADER && step.ask.is_none()
+    }
+
+    /// The digest of the setup that the team's model had in its last turn.
+    pub fn team_setup_digest(&self) -> Option<&str> {
+        self.team_state.as_ref()?.turns.last()?.turn.setup_digest.as_deref()
     }
 
     pub fn team(&self) -> Option<&Team> {

@@ -23,18 +23,8 @@ impl Run {
         let state = self.team_state.as_ref().expect("only a team has a briefing");
         let team = &state.team;
         let routes = team.mode == Mode::Route;
-        let input = &self.start.input.value();
-        let with_state =
-            team.add_state_in_messages || self.shared.team.as_ref().is_some_and(|outer| outer.state_in_messages);
-        // The first messages have the states as they were at the start, and the transcript has their changes.
-        let shared = initial_shared(&self.start, &self.plan).map_err(|why| TaskError::permanent(code::REFUSED, why))?;
-        let mut chat = Prompt { instructions, input, shared: &shared, with_state, extras: Vec::new() }.chat()?;
-        chat.system = format!("{}\n\n{}", if routes { ROUTE } else { COORDINATE }, chat.system).trim_end().to_owned();
-
-        let history = self.history(team);
-        chat.remembered = history.len();
-        chat.messages.splice(0..0, history);
-        chat.messages.extend(self.transcript(state, with_state));
+        let mut chat = self.team_opening(team, instructions)?;
+        chat.messages.extend(self.transcript(state, self.shows_state(team)));
 
         chat.tools = self.team_tools(team, system, !chat.files().is_empty());
         chat.tool_choice = match team.mode {
@@ -44,6 +34,26 @@ impl Run {
         };
         chat.schema = if routes { None } else { self.answer_shape(system).json() };
         Ok(chat)
+    }
+
+    /// The system message, the session's history and the request.
+    pub(super) fn team_opening(&self, team: &Team, instructions: &str) -> Result<Chat, TaskError> {
+        let input = &self.start.input.value();
+        let with_state = self.shows_state(team);
+        // The first messages have the states as they were at the start, and the transcript has their changes.
+        let shared = initial_shared(&self.start, &self.plan).map_err(|why| TaskError::permanent(code::REFUSED, why))?;
+        let mut chat = Prompt { instructions, input, shared: &shared, with_state, extras: Vec::new() }.chat()?;
+        let role = if team.mode == Mode::Route { ROUTE } else { COORDINATE };
+        chat.system = format!("{role}\n\n{}", chat.system).trim_end().to_owned();
+
+        let history = self.history(team);
+        chat.remembered = history.len();
+        chat.messages.splice(0..0, history);
+        Ok(chat)
+    }
+
+    pub(super) fn shows_state(&self, team: &Team) -> bool {
+        team.add_state_in_messages || self.shared.team.as_ref().is_some_and(|outer| outer.state_in_messages)
     }
 
     /// The files that the model has been shown, and so may hand to a member.

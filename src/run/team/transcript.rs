@@ -14,29 +14,43 @@ impl Run {
     /// With `shows_state`, each turn is followed by what its members have changed in the states.
     pub(super) fn transcript(&self, state: &TeamState, shows_state: bool) -> Vec<Message> {
         let mut messages = Vec::new();
-        for (index, PastTurn { turn, first_step, changes_before, reached_limit }) in state.turns.iter().enumerate() {
-            messages.push(turn.completion.to_message());
-            let mut steps = (*first_step..).map(UnitId::of);
-            let mut next_step = || steps.next().expect("the range has no end");
-            for (call, action) in turn.completion.calls.iter().zip(&turn.orders) {
-                let output = match action {
-                    Action::SetContext(_) => ToolOutput::text("The context is set."),
-                    Action::Refused(why) => ToolOutput::error(why),
-                    Action::Ask { .. } => describe(self.unit(next_step())),
-                    Action::Delegate { .. } | Action::Forward { .. } => self.describe_delegation(next_step()),
-                };
-                messages.push(output.into_message(call.id.clone()));
+        for (index, past) in state.turns.iter().enumerate() {
+            messages.push(past.turn.completion.to_message());
+            for (call, (action, at)) in past.turn.completion.calls.iter().zip(past.actions()) {
+                messages.push(self.output_of(action, at).into_message(call.id.clone()));
             }
-            if shows_state {
-                let end = state.turns.get(index + 1).map_or(self.change_history.len(), |next| next.changes_before);
-                messages.extend(self.describe_changes(&self.change_history[*changes_before..end]));
-            }
-            messages.extend(turn.complaint.clone().map(Message::User));
-            if let Some(limit) = reached_limit {
-                messages.push(Message::User(format!("You may delegate no more ({limit}). Give the final answer now.")));
-            }
+            messages.extend(self.notices_after(state, index, shows_state));
         }
         messages
+    }
+
+    /// `at` is the unit that the action became.
+    pub(super) fn output_of(&self, action: &Action, at: Option<UnitId>) -> ToolOutput {
+        match (action, at) {
+            (Action::Refused(why), _) => ToolOutput::error(why),
+            (Action::Ask { .. }, Some(at)) => describe(self.unit(at)),
+            (_, Some(at)) => self.describe_delegation(at),
+            (_, None) => ToolOutput::text("The context is set."),
+        }
+    }
+
+    /// What the model is told after the results of a turn.
+    pub(super) fn notices_after(&self, state: &TeamState, index: usize, shows_state: bool) -> Vec<Message> {
+        let PastTurn { turn, reached_limit, .. } = &state.turns[index];
+        let mut messages = Vec::new();
+        if shows_state {
+            messages.extend(self.describe_changes(self.changes_in_turn(state, index)));
+        }
+        messages.extend(turn.complaint.clone().map(Message::User));
+        if let Some(limit) = reached_limit {
+            messages.push(Message::User(format!("You may delegate no more ({limit}). Give the final answer now.")));
+        }
+        messages
+    }
+
+    pub(super) fn changes_in_turn(&self, state: &TeamState, index: usize) -> &[Payload] {
+        let end = state.turns.get(index + 1).map_or(self.change_history.len(), |next| next.changes_before);
+        &self.change_history[state.turns[index].changes_before..end]
     }
 
     fn describe_delegation(&self, at: UnitId) -> ToolOutput {

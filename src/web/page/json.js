@@ -2,7 +2,7 @@
 
 import { JsonText, failure } from "./api.js";
 import { fill, h } from "./dom.js";
-import { fileIn, fileLabel } from "./files.js";
+import { fileIn, showFile } from "./files.js";
 
 const SHOWN_LINES = 300;
 const SHOWN_CHARACTERS = 20_000;
@@ -24,15 +24,20 @@ function* lines(value, mismatches, path = "$", name = null, depth = 0, end = "")
     return yield { ...line, text: JSON.stringify(value), kind: typeof value === "string" ? "string" : "literal", end };
   }
   const file = fileIn(value);
-  if (file) return yield { ...line, errors: [...line.errors, ...mismatches.filter((it) => it.path.startsWith(`${path}.$file`))], file, end };
+  if (file) {
+    const inFile = mismatches.filter((mismatch) => mismatch.path.startsWith(`${path}.$file`));
+    return yield { ...line, errors: [...line.errors, ...inFile], file, end };
+  }
   const isList = Array.isArray(value);
-  const [entries, [open, close]] = [Object.entries(value), isList ? "[]" : "{}"];
+  const entries = Object.entries(value);
+  const [open, close] = isList ? "[]" : "{}";
   const named = isList ? [] : mismatches.map((mismatch) => [fieldName(path, mismatch.path), mismatch]);
   const missing = named.filter(([field]) => field !== null && !Object.hasOwn(value, field));
   if (entries.length + missing.length === 0) return yield { ...line, end: open + close + end };
   yield { ...line, end: open };
   for (const [index, [key, inner]] of entries.entries()) {
-    const [innerPath, comma] = [isList ? `${path}[${key}]` : fieldPath(path, key), index < entries.length - 1 ? "," : ""];
+    const innerPath = isList ? `${path}[${key}]` : fieldPath(path, key);
+    const comma = index < entries.length - 1 ? "," : "";
     yield* lines(inner, mismatches, innerPath, isList ? null : key, depth + 1, comma);
   }
   for (const [field, error] of missing) yield { depth: depth + 1, name: field, errors: [error], text: "missing", kind: "missing" };
@@ -40,12 +45,14 @@ function* lines(value, mismatches, path = "$", name = null, depth = 0, end = "")
 }
 
 function render({ depth, name, errors, text, kind, file, end }) {
+  const shown = file && showFile(file);
   const content = [
     name !== null && [h("span.key", JSON.stringify(name)), ": "],
     text && h(`span.${kind}`, text),
-    file && fileLabel(file),
+    shown?.label,
     end,
     errors.map((error) => h("span.expected", `expected ${error.expected}`)),
+    shown?.picture,
   ];
   return h(errors.length ? "mark.line" : "span.line", { style: { paddingLeft: `${depth * 2 + 1.5}ch` } }, content);
 }

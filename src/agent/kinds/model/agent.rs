@@ -9,6 +9,7 @@ use super::tools::AgentTools;
 use crate::agent::host::job::{Handler, Handlers, Job};
 use crate::agent::host::turns::Turns;
 use crate::bus::Descriptions;
+use crate::chat::record::Setup;
 use crate::chat::{AnswerShape, Chat, Prompt, history, quoted};
 use crate::contract::Contract;
 use crate::error::{Error, Result};
@@ -20,6 +21,8 @@ use crate::spec::{ASK, MARK_MEMORY, ModelAgentSpec, REMEMBER, System, TALK, UPDA
 pub(crate) struct ModelAgent {
     name: String,
     spec: ModelAgentSpec,
+    /// The instructions as they are recorded, without the values of their variables.
+    masked_instructions: String,
     model: MeteredModel,
     toolbox: Toolbox,
     /// The agents that this one may talk to.
@@ -43,6 +46,7 @@ impl ModelAgent {
                 on_message: spec.on_message.as_deref().map(env::expand).transpose()?,
                 ..spec.clone()
             },
+            masked_instructions: env::expand_masked(&spec.instructions)?,
             model: MeteredModel::require(system, model)?,
             toolbox: Toolbox::new(servers),
             audience: system.audience(name).cloned().collect(),
@@ -75,21 +79,13 @@ impl ModelAgent {
     async fn answer(&self, system: &System, job: &Job) -> Result<Outcome, TaskError> {
         let is_task = job.address.is_in_run();
         let descriptions = if is_task { self.descriptions(system, job).await? } else { Descriptions::new() };
-        let conversation = Conversation {
-            job,
-            model: &self.model,
-            name: String::new(),
-            shape: AnswerShape::of(self.produces.as_deref().filter(|_| is_task)),
-            tools: Some(self.tools(system, &descriptions, is_task)),
-            max_turns: self.spec.max_turns,
-            max_repairs: if is_task { self.spec.max_repairs } else { 0 },
-        };
-        let mut chat = self.first_prompt(job).await?;
+        let (mut chat, mut setup) = self.first_prompt(job).await?;
         let kept_turns = system.agents[&self.name].history;
         let turns = Turns::of(job).filter(|_| kept_turns > 0);
         let mut caveats = Vec::new();
         if let Some(turns) = &turns {
             let earlier = turns.recall(kept_turns, history::read).await?;
+            setup.history_turns = earlier.len();
             if earlier.iter().any(Option::is_none) {
                 caveats.push("an earlier turn of the session cannot be read, so the model did not see it".to_owned());
             }
@@ -97,6 +93,16 @@ impl ModelAgent {
             chat.remembered = earlier.len();
             chat.messages.splice(0..0, earlier);
         }
+        let conversation = Conversation {
+            job,
+            model: &self.model,
+            name: String::new(),
+            setup,
+            shape: AnswerShape::of(self.produces.as_deref().filter(|_| is_task)),
+            tools: Some(self.tools(system, &descriptions, is_task)),
+            max_turns: self.spec.max_turns,
+            max_repairs: if is_task { self.spec.max_repairs } else { 0 },
+        };
         let Concluded { mut outcome, messages, changes } = conversation.hold(chat).await?;
         if !is_task {
             // The model's answer to a message is dropped. Only its tool calls have an effect.
@@ -140,7 +146,7 @@ impl ModelAgent {
     }
 
     /// Text from other agents is always quoted and attributed, and never goes into the system message.
-    async fn first_prompt(&self, job: &Job) -> Result<Chat, TaskError> {
+    async fn first_prompt(&self, job: &Job) -> Result<(Chat, Setup), TaskError> {
         let ModelAgentSpec { instructions, on_message, add_state_in_messages: with_state, .. } = &self.spec;
         let mut extras = Vec::new();
         if let Some(revision) = &job.context.revision {
@@ -165,6 +171,10 @@ impl ModelAgent {
             ),
             None => (instructions, &*given),
         };
-        Prompt { instructions, input, shared: job.shared(), with_state: *with_state, extras }.chat()
+        let prompt = Prompt { instructions, input, shared: job.shared(), with_state: *with_state, extras };
+        let masked_system = prompt.system(&self.masked_instructions)?;
+        let chat = prompt.chat()?;
+        let setup = Setup::of_prompt(&masked_system, &chat, Some(&given), str::to_owned);
+        Ok((chat, setup))
     }
 }

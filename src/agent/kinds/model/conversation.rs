@@ -14,9 +14,10 @@ use super::tools::{AgentTools, Offer};
 use crate::agent::host::checkpoints::current_work;
 use crate::agent::host::job::Job;
 use crate::chat::checkpoints::{ModelTurn, model_checkpoint, turn_name};
+use crate::chat::record::{CallRecord, Setup};
 use crate::chat::{AnswerShape, Chat, Completion, Message, ToolChoice, repair_request};
 use crate::model::{Answered, Caller, MeteredModel};
-use crate::protocol::{Outcome, States, TaskError, code};
+use crate::protocol::{Outcome, States, TaskError, Timestamp, code};
 
 const NO_MORE_TOOLS: &str = "You may call no more tools for this request. Give the final answer now.";
 
@@ -28,6 +29,8 @@ pub(crate) struct Conversation<'a> {
     pub model: &'a MeteredModel,
     /// Distinguishes this conversation's checkpoints from those of the task's other conversations.
     pub name: String,
+    /// What is recorded of the first prompt.
+    pub setup: Setup,
     pub shape: AnswerShape<'a>,
     pub tools: Option<AgentTools<'a>>,
     /// The number of turns in which the model may call tools.
@@ -45,6 +48,17 @@ pub(crate) struct Concluded {
     pub changes: States,
 }
 
+/// What one turn passes on to the next, besides the chat.
+#[derive(Default)]
+struct Carried {
+    /// How often the model has called each tool.
+    call_counts: HashMap<String, u32>,
+    caveats: BTreeSet<String>,
+    /// How many of the chat's messages the setup and the earlier turns account for.
+    recorded_messages: usize,
+    setup_digest: Option<String>,
+}
+
 impl Conversation<'_> {
     /// The future is boxed, so that it is compiled once with the library and not again in every agent that asks a
     /// model.
@@ -55,9 +69,8 @@ impl Conversation<'_> {
     async fn take_turns(&self, mut chat: Chat) -> Result<Concluded, TaskError> {
         let mut turns = 0;
         let mut repairs = 0;
-        let mut call_counts = HashMap::new();
         let mut changes = States::default();
-        let mut caveats = BTreeSet::new();
+        let mut carried = Carried { recorded_messages: chat.messages.len(), ..Carried::default() };
         chat.schema = self.shape.json();
         loop {
             let offer = self.offer_tools(&mut chat).await?;
@@ -67,18 +80,21 @@ impl Conversation<'_> {
                 chat.messages.push(Message::User(NO_MORE_TOOLS.to_owned()));
             }
             let turn = turn_name(&self.name, turns + repairs);
-            let (completion, had_tools) = self.call_model(&chat, &turn, &mut caveats).await?;
+            let (completion, had_tools) = self.call_model(&chat, turns + repairs, &mut carried).await?;
             if reaches_limit && had_tools {
                 // The turn is from before a deploy that has lowered `max_turns`.
                 chat.tool_choice = ToolChoice::Auto;
                 chat.messages.pop();
             } else if reaches_limit {
-                caveats.insert(format!("the model could call no more tools: `max_turns` is {}", self.max_turns));
+                carried
+                    .caveats
+                    .insert(format!("the model could call no more tools: `max_turns` is {}", self.max_turns));
             }
+            carried.recorded_messages = chat.messages.len();
 
             if let Some(offer) = offer.filter(|_| had_tools && !completion.calls.is_empty()) {
                 let calls = ToolCalls::new(self.job, &offer, turn, chat.files());
-                let outputs = calls.run(&completion.calls, &mut call_counts).await?;
+                let outputs = calls.run(&completion.calls, &mut carried.call_counts).await?;
                 chat.messages.push(completion.to_message());
                 for (call, output) in completion.calls.into_iter().zip(outputs) {
                     if let Some(update) = state_update(&call).filter(|_| !output.is_error) {
@@ -93,7 +109,7 @@ impl Conversation<'_> {
             let mut outcome = self.shape.judge(&completion, had_tools);
             chat.messages.push(completion.to_message_without_calls());
             let Some(error) = outcome.task_error().filter(|_| repairs < self.max_repairs) else {
-                outcome.caveats.extend(caveats);
+                outcome.caveats.extend(carried.caveats);
                 return Ok(Concluded { outcome, messages: chat.messages.split_off(chat.remembered), changes });
             };
             repairs += 1;
@@ -116,12 +132,7 @@ impl Conversation<'_> {
     }
 
     /// Returns the model's answer, and whether it could call tools.
-    async fn call_model(
-        &self,
-        chat: &Chat,
-        turn: &str,
-        caveats: &mut BTreeSet<String>,
-    ) -> Result<(Completion, bool), TaskError> {
+    async fn call_model(&self, chat: &Chat, turn: u32, carried: &mut Carried) -> Result<(Completion, bool), TaskError> {
         let job = self.job;
         let ask = async {
             let bus =
@@ -139,13 +150,28 @@ impl Conversation<'_> {
                 tokens_left,
                 timeout: None,
             };
-            let Answered { completion, usage, caveats } = self.model.ask(chat, &caller).await?;
-            Ok(ModelTurn { completion, usage, caveats, had_tools: Some(chat.may_call_tools()) })
+            let Answered { completion, usage, caveats, model } = self.model.ask(chat, &caller).await?;
+            // Nothing shows the conversation of a message's handler.
+            let record = job.address.is_in_run().then(|| self.record(chat, turn, model, &completion, carried));
+            Ok((ModelTurn { completion, usage, caveats, had_tools: Some(chat.may_call_tools()) }, record))
         };
-        let name = model_checkpoint(turn);
-        let (ModelTurn { completion, usage, caveats: new, had_tools }, attempt) = job.once(&name, ask).await?;
-        caveats.extend(new);
-        job.add_usage_once(&current_work(), &name, attempt, &usage);
+        let name = model_checkpoint(&turn_name(&self.name, turn));
+        let (ModelTurn { completion, usage, caveats, had_tools }, checkpoint) =
+            job.once_with_record(&name, ask).await?;
+        carried.caveats.extend(caveats);
+        carried.setup_digest = checkpoint.record.as_deref().and_then(CallRecord::read).map(|it| it.setup_digest);
+        job.add_usage_once(&current_work(), &name, checkpoint.attempt, &usage);
         Ok((completion, had_tools.unwrap_or(chat.may_call_tools())))
+    }
+
+    fn record(&self, chat: &Chat, turn: u32, model: String, completion: &Completion, carried: &Carried) -> String {
+        let setup = self.setup.clone().with_offer(chat);
+        let mut record = CallRecord::new(model, Timestamp::now(), setup, carried.setup_digest.as_deref());
+        record.turn = turn;
+        record.add_told(&chat.messages[carried.recorded_messages..]);
+        for call in &completion.calls {
+            record.earlier_calls.extend(carried.call_counts.get(&call.name).map(|count| (call.name.clone(), *count)));
+        }
+        record.into_text()
     }
 }

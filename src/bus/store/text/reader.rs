@@ -8,7 +8,7 @@ use crate::bus::nats::stream_kind::StreamKind;
 use crate::bus::nats::streams::{Query, Raw};
 use crate::bus::store::erase::id_in_token;
 use crate::error::Result;
-use crate::protocol::{Cause, Refusal, Timestamp};
+use crate::protocol::{Address, Cause, Refusal, Timestamp};
 
 /// The last batch that a watcher has had. The time tells it from another that has its sequence in a restored broker.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -58,6 +58,12 @@ impl TextReader {
             is_denied: false,
             is_rewound: false,
         }
+    }
+
+    /// Reads only the text of one task.
+    #[cfg(feature = "cli")]
+    pub fn of_task(bus: &Bus, agent: &str, address: &Address) -> Self {
+        Self { filter: bus.subjects.text(agent, address), ..Self::new(bus, &address.root) }
     }
 
     #[cfg(feature = "cli")]

@@ -1,0 +1,74 @@
+//! The handlers that show what models were sent and have said, what one task has printed, and a run as one turn of its session.
+
+use axum::http::StatusCode;
+use serde::Deserialize;
+
+use crate::client::conversation::ConversationQuery;
+use crate::client::{Client, LogPage};
+use crate::run::conversation::exchange::RunExchange;
+use crate::run::conversation::view::ConversationPage;
+use crate::web::error::{ApiError, ApiResult};
+use crate::web::extract::{Connected, Path, Query, page_size};
+use crate::web::json::Json;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(in crate::web) struct Part {
+    #[serde(default)]
+    from: u64,
+    limit: Option<usize>,
+    #[serde(default)]
+    history: bool,
+    #[serde(default)]
+    text: bool,
+}
+
+pub(in crate::web) async fn of_team(
+    Connected(client): Connected,
+    Path(run): Path<String>,
+    Query(part): Query<Part>,
+) -> ApiResult<Json<ConversationPage>> {
+    read(&client, &run, None, part).await
+}
+
+pub(in crate::web) async fn of_task(
+    Connected(client): Connected,
+    Path((run, task)): Path<(String, String)>,
+    Query(part): Query<Part>,
+) -> ApiResult<Json<ConversationPage>> {
+    read(&client, &run, Some(&task), part).await
+}
+
+async fn read(client: &Client, run: &str, task: Option<&str>, part: Part) -> ApiResult<Json<ConversationPage>> {
+    let limit = page_size(part.limit)?;
+    let query = ConversationQuery { from: part.from, limit, with_history: part.history, with_text: part.text };
+    let page = client.conversation(run, task, &query).await.map_err(ApiError::from_run_lookup)?;
+    page.map(Json).ok_or_else(|| no_task(run, task.unwrap_or_default()))
+}
+
+fn no_task(run: &str, task: &str) -> ApiError {
+    let cause = format!("run `{run}` has no task `{task}`");
+    ApiError::new(StatusCode::NOT_FOUND, cause, "use the `task_id` of one of its results")
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(in crate::web) struct LogsPart {
+    after: Option<String>,
+}
+
+pub(in crate::web) async fn task_logs(
+    Connected(client): Connected,
+    Path((run, task)): Path<(String, String)>,
+    Query(LogsPart { after }): Query<LogsPart>,
+) -> ApiResult<Json<LogPage>> {
+    let page = client.task_logs(&run, &task, after.as_deref()).await.map_err(ApiError::from_run_lookup)?;
+    page.map(Json).ok_or_else(|| no_task(&run, &task))
+}
+
+pub(in crate::web) async fn exchange(
+    Connected(client): Connected,
+    Path(run): Path<String>,
+) -> ApiResult<Json<RunExchange>> {
+    Ok(Json(client.exchange(&run).await.map_err(ApiError::from_run_lookup)?))
+}
