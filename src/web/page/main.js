@@ -13,12 +13,14 @@ import { messagesView } from "./messages.js";
 import { runView } from "./run.js";
 import { runsView } from "./runs.js";
 import { schedulesView } from "./schedules.js";
+import { sessionView } from "./session.js";
 import { startView } from "./start.js";
 import { waitsView } from "./waits.js";
 
 /** By the first part of the path: the `view`, the view of `one` thing if an id follows, and the link to mark. */
 const VIEWS = new Map([
   ["runs", { view: runsView, one: runView }],
+  ["sessions", { one: sessionView, under: "runs" }],
   ["waits", { view: waitsView }],
   ["schedules", { view: schedulesView }],
   ["keys", { view: keysView, one: keyView }],
