@@ -16,6 +16,13 @@ pub(super) fn files() -> super::Files {
         "graph/scene.js",
         "graph/tree.js",
         "graph/viewport.js",
+        "replays.js",
+        "replays/align.js",
+        "replays/case.js",
+        "replays/cases.js",
+        "replays/diff.js",
+        "replays/findings.js",
+        "replays/summary.js",
     ]
 }
 

@@ -10,6 +10,7 @@ import { empty, field, fill, h, heading, problem } from "./dom.js";
 import { fleetView } from "./fleet.js";
 import { keysView, keyView } from "./keys.js";
 import { messagesView } from "./messages.js";
+import { replayView, replaysView } from "./replays.js";
 import { runView } from "./run.js";
 import { runsView } from "./runs.js";
 import { schedulesView } from "./schedules.js";
@@ -24,6 +25,7 @@ const VIEWS = new Map([
   ["waits", { view: waitsView }],
   ["schedules", { view: schedulesView }],
   ["keys", { view: keysView, one: keyView }],
+  ["replays", { view: replaysView, one: replayView }],
   ["fleet", { view: fleetView }],
   ["messages", { view: messagesView }],
   ["start", { view: startView }],
