@@ -62,7 +62,7 @@ def test_a_row_previews_its_run_and_links_to_its_label_and_session(page):
 
     link(row, f"topic={MARKUP}").click()
     expect(rows(page)).to_have_count(1)
-    assert_is_text(page.get_by_role("search"))
+    assert_is_text(page.get_by_role("button", name="Remove topic"))
     page.get_by_label("Run id").fill(MARKUP)
     page.keyboard.press("Enter")
     expect(page.get_by_role("heading", level=1)).to_contain_text("clerk")
@@ -115,6 +115,9 @@ def test_the_filter_is_in_the_url_through_paging_history_and_a_reload(page):
 
     page.goto("/#/runs?status=lost")
     expect(page.get_by_role("alert")).to_contain_text("lost")
+    page.goto("/#/runs?label=shelf=1&label=shelf=2")
+    button(page, "Retry matching…").click()
+    expect(page.get_by_role("status")).to_contain_text("two values")
 
 
 def test_a_cancel_by_filter_counts_first_and_spares_other_and_later_runs(page):

@@ -532,6 +532,7 @@ def test_lists_are_paged_and_filters_act_on_many_runs(client: Any, monkeypatch: 
     newest_first = [run.id for run in reversed(runs)]
     assert [each.run_id for each in client.list(labels=labels, since=timedelta(hours=1))] == newest_first
     assert [each.run_id for each in client.list(labels=labels, target="checked", limit=3)] == newest_first[:3]
+    assert list(client.list(labels=labels, until="1h")) == []
     assert list(client.list(labels=labels, status="failed")) == list(client.list(limit=0)) == []
     eventually(lambda: waits <= {wait.id for wait in client.waits()})
 

@@ -116,7 +116,8 @@ export function activityCharts(name) {
     onfocus: () => chosen === null && chooseByKey(periods.length - 1),
     onblur: () => choose(null),
   }, charts.map(figure));
-  const drawing = h("div.activity", { hidden: true }, h("h3", caption), group, spoken, fold);
+  const subject = name === "leader" && "The teams' calls to models · ";
+  const drawing = h("div.activity", { hidden: true }, h("h3", subject, caption), group, spoken, fold);
   const idle = h("p.muted");
 
   /** `day` is the server's answer for all agents. */

@@ -1,6 +1,6 @@
 // Cancels or retries all the runs that match a filter, after showing how many they are.
 
-import { post } from "./api.js";
+import { failure, post } from "./api.js";
 import { confirmDialog, facts, field, h, sentence } from "./dom.js";
 import { chips, count, runLink, time } from "./format.js";
 
@@ -9,7 +9,10 @@ const ERRORS_SHOWN = 10;
 function asJson({ labels, ...parts }) {
   const split = (label) => /^([^=]*)=?(.*)$/s.exec(label).slice(1);
   const given = Object.entries(parts).filter(([, value]) => value);
-  return { ...Object.fromEntries(given), labels: Object.fromEntries(labels.map(split)) };
+  const byKey = Object.fromEntries(labels.map(split));
+  // An object would keep only the last, and so match runs that the list does not show.
+  if (Object.keys(byKey).length < labels.length) throw failure("A label is given two values.", "Remove one of them.");
+  return { ...Object.fromEntries(given), labels: byKey };
 }
 
 /** Returns the count, the filter in words, and a function that acts on no run that was submitted after the count. */

@@ -18,12 +18,14 @@ export function barChart({ series, unknown, label }) {
     const height = Math.max(LEAST_HEIGHT, (value / largest) * (HEIGHT - 2));
     return svg("rect", { x: index * SLOT + 1, y: HEIGHT - height, width: SLOT - 2, height });
   };
-  const column = (kind, index) => svg("rect", { class: kind, x: index * SLOT, width: SLOT, height: HEIGHT });
-  const cursor = column("cursor", -1);
+  const shade = (index) => svg("rect", { class: "unknown", x: index * SLOT, width: SLOT, height: HEIGHT });
+  const layer = (values, index) => svg("g", { class: index < series.length - 1 ? "behind" : "bars" }, values.map(bar));
+  const cursor = svg("path", { class: "cursor" });
   const viewBox = `0 0 ${unknown.length * SLOT} ${HEIGHT}`;
   const node = svg("svg", { viewBox, preserveAspectRatio: "none", role: "img", "aria-label": label },
-    unknown.map((isUnknown, index) => isUnknown && column("unknown", index)),
-    cursor,
-    series.map((values, index) => svg("g", { class: index < series.length - 1 ? "behind" : "bars" }, values.map(bar))));
-  return { node, mark: (index) => cursor.setAttribute("x", (index ?? -1) * SLOT) };
+    unknown.map((isUnknown, index) => isUnknown && shade(index)),
+    series.map(layer),
+    cursor);
+  const mark = (index) => cursor.setAttribute("d", index === null ? "" : `M${(index + 0.5) * SLOT} 0v${HEIGHT}`);
+  return { node, mark };
 }

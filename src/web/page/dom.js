@@ -177,9 +177,10 @@ export function pager({ offset, size, total, label = "Pages" }, onchange) {
     const onclick = () => isPossible && onchange(to);
     return h("button", { type: "button", "aria-disabled": String(!isPossible), onclick }, text);
   };
-  const [first, last, all] = [offset + 1, Math.min(offset + size, total), total].map((n) => n.toLocaleString());
+  const first = (offset + 1).toLocaleString();
+  const last = Math.min(offset + size, total).toLocaleString();
   return h("div.pager", { role: "group", "aria-label": label },
-    h("span.muted", `${first}–${last} of ${all}`),
+    h("span.muted", `${first}–${last} of ${total.toLocaleString()}`),
     button("Previous", Math.max(0, offset - size), offset > 0),
     button("Next", offset + size, offset + size < total));
 }

@@ -3,7 +3,7 @@
 import { field, fill, h, paint, select } from "./dom.js";
 
 const STATUSES = ["pending", "running", "waiting", "complete", "partial", "failed", "cancelled"];
-const AGES = [["", "Any time"], ["15m", "Last 15 minutes"], ["1h", "Last hour"], ["1d", "Last day"], ["7d", "Last week"]];
+const AGES = [["", "Any time"], ["15m", "Last 15 min"], ["1h", "Last hour"], ["1d", "Last day"], ["7d", "Last week"]];
 const RANGE = "range";
 const SINGLE_PARTS = ["status", "target", "session_id", "since", "until"];
 
@@ -31,7 +31,9 @@ function localTime(text) {
 }
 
 /** The options of a select. A value from the URL is among them even if it is unknown, so that it shows. */
-const choices = (names, chosen) => [["", "All"], ...[...new Set([...names, chosen])].filter(Boolean).map((n) => [n, n])];
+function choices(names, chosen) {
+  return [...new Set(["", ...names, chosen])].map((name) => [name, name || "All"]);
+}
 
 /** Calls `onchange` with each new filter. The controls are not rebuilt for it, so they keep the focus. */
 export function filterControls(initial, onchange) {
@@ -50,7 +52,8 @@ export function filterControls(initial, onchange) {
 
   const timeInput = (name) => {
     const onchange = ({ target }) => change({ [name]: target.value && new Date(target.value).toISOString() });
-    return h("input", { type: "datetime-local", step: 1, max: "9999-12-31T23:59", value: localTime(filter[name]), onchange });
+    const value = localTime(filter[name]);
+    return h("input", { type: "datetime-local", step: 1, max: "9999-12-31T23:59", value, onchange });
   };
   const range = h("div.range");
   const showRange = () => fill(range, field("From", timeInput("since")), field("Until", timeInput("until")));
@@ -68,7 +71,11 @@ export function filterControls(initial, onchange) {
     placeholder: "id",
     onchange: () => change({ session_id: session.value }),
   });
-  const label = h("input", { placeholder: "key=value", oninput: () => label.setCustomValidity(""), onchange: addLabel });
+  const label = h("input", {
+    placeholder: "key=value",
+    oninput: () => label.setCustomValidity(""),
+    onchange: addLabel,
+  });
   function addLabel() {
     const added = label.value;
     if (added === "") return;
@@ -91,7 +98,7 @@ export function filterControls(initial, onchange) {
         change(without);
         label.focus();
       };
-      return h("button.small", { "aria-label": `Remove ${text}`, onclick }, h("code", text), h("span.muted", "×"));
+      return h("button", { "aria-label": `Remove ${text}`, onclick }, h("code", text), h("span.muted", "×"));
     };
     const isHidden = (name) => ages.value === RANGE && filter[name] !== "" && !isTime(filter[name]);
     paint(chips, filter, () => [
@@ -107,7 +114,6 @@ export function filterControls(initial, onchange) {
     field("Submitted", ages),
     range,
     field("Session", session),
-    field("Label", label),
-    chips);
-  return { node, offerTargets };
+    field("Label", label));
+  return { nodes: [node, chips], offerTargets };
 }

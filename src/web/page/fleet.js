@@ -23,8 +23,8 @@ function replicaRow(replica) {
 }
 
 function replicaTable(replicas) {
-  if (replicas.length === 0) return h("p.muted", "No replica is running. Its tasks wait in the inbox until one starts.");
-  return table(COLUMNS, replicas.map(replicaRow), { stacked: true, label: "Replicas" });
+  if (replicas.length > 0) return table(COLUMNS, replicas.map(replicaRow), { stacked: true, label: "Replicas" });
+  return h("p.muted", "No replica is running. Its tasks wait in the inbox until one starts.");
 }
 
 function agentHeader(agent) {

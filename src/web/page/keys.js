@@ -6,7 +6,7 @@ import { count, runLink, time } from "./format.js";
 
 const QUEUES_ON_A_PAGE = 20;
 const TICKETS_ON_A_PAGE = 50;
-const COLUMNS = [{ title: "Run", kind: "run" }, "State", { title: "Place", kind: "number" }, "In the queue since"];
+const COLUMNS = [{ title: "Run", kind: "run" }, "State", { title: "Place", kind: "number" }, "Queued"];
 
 /** `ahead` is how many tickets come before those of `queue`. */
 function queueCard(queue, ahead, footer) {
@@ -74,7 +74,7 @@ export function keyView({ id, after = "", ahead: given }, signal) {
   const content = h("div.stack");
   const link = (parameters) => path`#/keys/${id}` + query(parameters);
   const render = (queue) => {
-    if (queue === null) return empty("No run has this key or waits for it.", h("a", { href: "#/keys" }, "See the others"));
+    if (queue === null) return empty("No run has this key or waits for it.", "Its queue has emptied.");
     const later = link({ after: queue.next, ahead: ahead + queue.tickets.length });
     return queueCard(queue, ahead, (after || queue.next) && h("div.pager",
       after && h("a.button", { href: link({}) }, "Front"),

@@ -40,9 +40,10 @@ function row(run) {
 
 function runTable({ runs, next, filter, before }) {
   const link = (before) => `#/runs${filterQuery(filter, { before })}`;
+  const hint = [h("a", { href: "#/start" }, "Start one"), ", or use ", h("code", "muster run"), "."];
   const none = filterQuery(filter, { before })
     ? empty("No run matches.", "Change the filters to see others.")
-    : empty("There are no runs yet.", h("a", { href: "#/start" }, "Start one"), ", or use ", h("code", "muster run"), ".");
+    : empty("There are no runs yet.", hint);
   return [
     runs.length ? table(COLUMNS, runs.map(row), { stacked: true, label: "Runs" }) : none,
     (before || next) && h("div.pager",
@@ -104,5 +105,5 @@ export function runsView({ before = "" }, signal, search) {
     list.ariaBusy = "false";
     paint(list, { ...page, filter, before }, runTable);
   });
-  return [heading("Runs", jumpForm()), h("div.toolbar", controls.node, actions), errors, notice, list];
+  return [heading("Runs", jumpForm()), h("div.toolbar", controls.nodes, actions), errors, notice, list];
 }

@@ -4,7 +4,6 @@ import { get, path, poll, post, query } from "./api.js";
 import { attempt, badge, empty, facts, fill, h, heading, keyed, paint, sentence, table } from "./dom.js";
 import { count, runLink, time } from "./format.js";
 
-const OVERLAPS = { skip: "is skipped", allow: "runs beside it", queue: "runs after it" };
 const SKIP_REASONS = {
   overlap: "The previous run was unfinished",
   late: "It was too late to catch up",
@@ -23,7 +22,7 @@ function details(schedule) {
       ["Last time", last ? time(last.scheduled_at) : "none yet"],
       ["Last run", last && (last.status ? [runLink(last.run_id), " ", badge(last.status)] : "no longer kept")],
       ["Queued", queued.length > 0 && [`${count(queued.length, "time")}, from `, time(queued[0])]],
-      ["During a run, a time", OVERLAPS[schedule.overlap] ?? schedule.overlap],
+      ["On overlap", schedule.overlap],
       ["Catches up within", schedule.catch_up],
     ]),
   ];
@@ -98,5 +97,6 @@ export function schedulesView(_, signal) {
     const hint = ["Add a table ", h("code", "[schedules.NAME]"), " to muster.toml."];
     paint(none, schedules.length, (length) => length === 0 && empty("There are no schedules.", hint));
   });
-  return [heading("Schedules"), errors, list, none];
+  const zone = h("span.muted", `Times are in ${Intl.DateTimeFormat().resolvedOptions().timeZone}`);
+  return [heading("Schedules", zone), errors, list, none];
 }

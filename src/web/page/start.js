@@ -39,11 +39,16 @@ function exampleOf(schema, root = schema, depth = 0) {
 }
 
 function form(targets, chosen) {
-  const [errors, about, files] = [h("div"), h("aside.card"), h("div.pair")];
+  const errors = h("div");
+  const about = h("aside.card");
+  const files = h("div.pair");
   const input = h("textarea", { rows: 10, spellcheck: "false" });
-  const [id, session] = [h("input", { maxlength: 128 }), h("input")];
+  const id = h("input", { maxlength: 128 });
+  const session = h("input");
   const format = select([["json", "JSON"], ["text", "Plain text"]], "json", () => suggest());
-  let [target, suggested, key] = [null, "", newKey()];
+  let target = null;
+  let suggested = "";
+  let key = newKey();
   let pickers = [];
 
   const suggest = () => {
@@ -93,7 +98,8 @@ function form(targets, chosen) {
 }
 
 export function startView({ target }, signal) {
-  const [errors, content] = [h("div"), h("div")];
+  const errors = h("div");
+  const content = h("div");
   poll(signal, errors, async () => {
     const { targets } = await get("targets", signal);
     fill(content, targets.length ? form(targets, target) : empty("There is nothing to run.", "Add an agent to muster.toml."));

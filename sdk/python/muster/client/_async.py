@@ -373,11 +373,12 @@ class AsyncClient:
         session: str | None = None,
         labels: Mapping[str, str] | None = None,
         since: datetime | Duration | None = None,
+        until: datetime | Duration | None = None,
         reason: str | None = None,
         confirm: bool,
     ) -> Bulk:
         """Cancels the runs that match every filter. With `confirm=False` it only counts them."""
-        filter = requests.run_filter(status, target, session, labels, since)
+        filter = requests.run_filter(status, target, session, labels, since, until)
         content = body({"reason": reason}, filter=filter, confirm=confirm)
         # A repeat would also cancel the runs that have started since.
         return read(Bulk, await self._servers.call(Request("/bulk/cancel", content, is_repeatable=not confirm)))
@@ -390,12 +391,13 @@ class AsyncClient:
         session: str | None = None,
         labels: Mapping[str, str] | None = None,
         since: datetime | Duration | None = None,
+        until: datetime | Duration | None = None,
         from_step: str | None = None,
         again: bool = False,
         confirm: bool,
     ) -> Bulk:
         """Retries the runs that match every filter. With `confirm=False` it only counts them."""
-        filter = requests.run_filter(status, target, session, labels, since)
+        filter = requests.run_filter(status, target, session, labels, since, until)
         content = body({"from": from_step}, filter=filter, again=again, confirm=confirm)
         return read(Bulk, await self._servers.call(Request("/bulk/retry", content, is_repeatable=not confirm)))
 
@@ -453,12 +455,13 @@ class AsyncClient:
         session: str | None = None,
         labels: Mapping[str, str] | None = None,
         since: datetime | Duration | None = None,
+        until: datetime | Duration | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[ListedRun]:
         """The runs that match every filter, newest first. It fetches pages as they are needed."""
         if limit is not None and (not isinstance(limit, int) or limit < 0):
             raise invalid(f"`limit` is {limit!r:.100}", "give a number of runs, or None for all")
-        query = requests.as_query(requests.run_filter(status, target, session, labels, since))
+        query = requests.as_query(requests.run_filter(status, target, session, labels, since, until))
         async for run in self._pages("/runs", query, "runs", "before", limit):
             yield read(ListedRun, run)
 

@@ -121,11 +121,12 @@ def run_filter(
     session: str | None,
     labels: Mapping[str, str] | None,
     since: datetime | Duration | None,
+    until: datetime | Duration | None,
 ) -> Json:
-    start = moment("since", since) if isinstance(since, datetime) else duration("since", since)
-    return without_none(
-        {"status": status, "target": target, "session_id": session, "labels": label_set(labels), "since": start}
-    )
+    parts: Json = {"status": status, "target": target, "session_id": session, "labels": label_set(labels)}
+    for name, bound in [("since", since), ("until", until)]:
+        parts[name] = moment(name, bound) if isinstance(bound, datetime) else duration(name, bound)
+    return without_none(parts)
 
 
 def as_query(filter: Json) -> list[tuple[str, str]]:
