@@ -51,9 +51,10 @@ export function replayView({ id, ...parameters }, signal) {
   function render() {
     const { summary } = replay;
     const { finding, field } = cases.filter();
+    const title = `Replay of ${replay.agent}`;
     body.hidden = false;
-    document.title = `Replay of ${replay.agent} · Muster`;
-    paint(head, replay, () => [heading(`Replay of ${replay.agent}`, stateBadge(replay)), about(replay), progress(replay)]);
+    document.title = `${title} · Muster`;
+    paint(head, replay, () => [heading(title, stateBadge(replay)), about(replay), progress(replay)]);
     paint(filters, [summary, finding], () => findingFilters(summary, finding, (finding) => cases.narrow({ finding })));
     paint(details, [summary, field], () => fieldsAndFigures(summary, field, (field) => cases.narrow({ field })));
   }

@@ -1,6 +1,6 @@
 // Aligns two JSON values line by line, and two texts word by word. It knows nothing of the DOM.
 //
-// A row is `{depth, isChanged, before, after}`. A side is missing, or is a line: `{name, text, kind}`, or `{name, file}`.
+// A row is `{depth, isChanged, before, after}`. A side that is present is `{name, text, kind}` or `{name, file}`.
 
 import { fileIn } from "../files.js";
 

@@ -23,6 +23,7 @@ const json = (value) => (value === undefined ? h("span.muted", "absent") : code(
 function side(item, which) {
   const { run_id: runId, status, error, version, duration_ms: ms, usage } = item[which];
   const step = which === "before" ? query({ step: item.step, item: item.item?.toString() }) : "";
+  const link = h("a.id", { href: path`#/runs/${runId}` + step }, runId);
   const figures = [
     which === "before" && place(item),
     version && `version ${version}`,
@@ -31,7 +32,7 @@ function side(item, which) {
     cost(usage) && `cost ${cost(usage)}`,
   ];
   return h("section.replay-run", { "aria-label": SIDES[which] },
-    h("div.actions", h("strong", SIDES[which]), badge(status), h("a.id", { href: path`#/runs/${runId}` + step }, runId)),
+    h("div.actions", h("strong", SIDES[which]), badge(status), link),
     h("small.words", figures.filter(Boolean).join(" · ")),
     error && h("div.problem", h("strong", error.code), h("p", sentence(error.message))));
 }
@@ -39,7 +40,8 @@ function side(item, which) {
 function brokenContract({ step, consumer, message, mismatches }) {
   const who = step === null ? ["The output of ", code(consumer)] : ["Step ", code(step), ", for ", code(consumer)];
   const mismatch = ({ path, expected, actual }) => h("p", code(path), `: expected ${expected}, got ${actual}`);
-  return h("div.problem", h("strong", who), mismatches.length > 0 ? mismatches.map(mismatch) : h("p", sentence(message)));
+  const why = mismatches.length > 0 ? mismatches.map(mismatch) : h("p", sentence(message));
+  return h("div.problem", h("strong", who), why);
 }
 
 function flips(all) {
@@ -62,10 +64,11 @@ function calls(all) {
 function otherChanges({ changes, more_changes: more }) {
   const others = changes.filter((change) => !change.path.startsWith("$"));
   const row = ({ path, before, after }) => [code(path), json(before), json(after)];
+  const columns = ["Field", SIDES.before, SIDES.after];
+  const total = count(changes.length + more, "change");
   return [
-    others.length > 0 && part("Other changes", table(["Field", SIDES.before, SIDES.after], others.map(row), { stacked: true })),
-    more > 0 && h("p.muted", `Of ${count(changes.length + more, "change")}, the last ${more.toLocaleString()} are shown `
-      + "only if they are in the output."),
+    others.length > 0 && part("Other changes", table(columns, others.map(row), { stacked: true })),
+    more > 0 && h("p.muted", `There are ${total}. Some of those outside the output may not be listed.`),
   ];
 }
 

@@ -89,10 +89,11 @@ export function caseBrowser(id, parameters, signal, onFilter) {
     const index = position();
     const hadFocus = list.contains(document.activeElement);
     const narrowedTo = [finding && FINDINGS[finding].label, field].filter(Boolean).join(", ");
+    const showAll = () => narrow({ finding: "", field: "" });
     paint(title, [page.total, narrowedTo], () => [
       h("h2", count(page.total, "case")),
       h("span.muted.words", narrowedTo || "worst first"),
-      narrowedTo && h("button.small", { type: "button", onclick: () => narrow({ finding: "", field: "" }) }, "Show all"),
+      narrowedTo && h("button.small", { type: "button", onclick: showAll }, "Show all"),
     ]);
     paint(list, [page.cases, index], () => {
       return page.cases.map((item, at) => entry(item, at === index, at === Math.max(0, index), pick));

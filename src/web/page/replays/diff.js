@@ -73,7 +73,8 @@ function foldUnchanged(rows) {
 /** `titles` head the two columns. One of `before` and `after` is undefined if that side has no value. */
 export function diff({ label, titles, before, after }) {
   const header = (title, index) => {
-    return h("div.diff-cell", { role: "columnheader" }, h("span.diff-sign", { "aria-hidden": "true" }, "−+"[index]), title);
+    const sign = h("span.diff-sign", { "aria-hidden": "true" }, "−+"[index]);
+    return h("div.diff-cell", { role: "columnheader" }, sign, title);
   };
   return h("div.diff", { role: "table", "aria-label": label },
     h("div.diff-row.diff-head", { role: "row" }, titles.map(header)),
