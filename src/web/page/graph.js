@@ -23,9 +23,9 @@ function frame(node) {
   return h("div.graph-frame", attributes, node.notice && h("p", { role: "status" }, sentence(node.notice)));
 }
 
-function edge({ from, to, path }) {
-  const ends = { "data-from": from.key, "data-to": to.key };
-  return svg("path", { class: "graph-edge", "data-status": statusOf(to), ...ends, d: path });
+function edge({ to, line, arrowhead }) {
+  const paths = [svg("path", { d: line }), svg("path", { d: arrowhead })];
+  return svg("g", { class: "graph-edge", "data-status": statusOf(to) }, paths);
 }
 
 /** The node that most deserves a look. Of a group and a step inside it, that is the step. */

@@ -50,13 +50,13 @@ function describeStep({ step, branch }, progress) {
     hasItems && `${step.items_done.toLocaleString()} of ${count(step.items, "item")}`,
     step.agent && step.confidence != null && `confidence ${confidence(step.confidence)}`,
     operations > 0 && count(operations, "operation"),
-    step.is_model_turn ? "model turn" : step.agent || (KINDS[step.kind] ?? step.kind),
+    step.is_model_turn ? "model turn" : step.agent !== step.id && (step.agent || (KINDS[step.kind] ?? step.kind)),
   ]);
   const note = step.stalled ?? (hasItems ? null : live?.note);
   let bar = live?.fraction == null ? null : { done: Math.min(1, live.fraction), failed: 0 };
   if (step.items > 0) bar = { done: Math.max(0, step.items_done - failed) / step.items, failed: failed / step.items };
   return {
-    detail: note || about,
+    detail: note || about || "agent",
     isStalled: Boolean(step.stalled),
     failures: failed > 0 && `${failed.toLocaleString()} failed`,
     took: step.duration_ms != null && duration(step.duration_ms),

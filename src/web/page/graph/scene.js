@@ -10,7 +10,7 @@ const CARD = { width: 184, height: 70 };
 const NARROW_CARD = { width: 156, height: 70 };
 const BUNDLE_HEIGHT = 48;
 const GROUP_PADDING = 12;
-const MIN_GROUP_WIDTH = 300;
+const MIN_GROUP_WIDTH = 260;
 const NOTICE_HEIGHT = 60;
 /** A handler's group starts closed beyond either of these, which bounds the graph of a recursive handler. */
 const OPEN_DEPTH = 3;
@@ -84,20 +84,20 @@ function measure(group, isVertical) {
   group.height = isVertical ? group.layout.main : group.layout.cross;
 }
 
-/** An SVG path along `route` that ends in an arrowhead. */
-function pathOf(route, point) {
+/** The SVG paths of the `line` along `route`, and of its `arrowhead`. */
+function pathsOf(route, point) {
   const at = (main, cross) => Object.values(point(main, cross)).join(" ");
   const last = route.at(-1);
-  let path = `M${at(route[0].start, route[0].cross)}L${at(route[0].end, route[0].cross)}`;
+  let line = `M${at(route[0].start, route[0].cross)}L${at(route[0].end, route[0].cross)}`;
   for (const [index, to] of route.slice(1).entries()) {
     const from = route[index];
     // The curve ends early, so that the arrowhead sits on a straight line.
     const end = to === last ? to.start - 7 : to.start;
     const middle = (from.end + end) / 2;
-    path += `C${at(middle, from.cross)} ${at(middle, to.cross)} ${at(end, to.cross)}L${at(to.end, to.cross)}`;
+    line += `C${at(middle, from.cross)} ${at(middle, to.cross)} ${at(end, to.cross)}L${at(to.end, to.cross)}`;
   }
   const barb = (side) => at(last.end - 5, last.cross + 4 * side);
-  return `${path}M${barb(-1)}L${at(last.end, last.cross)}M${barb(1)}L${at(last.end, last.cross)}`;
+  return { line, arrowhead: `M${barb(-1)}L${at(last.end, last.cross)}L${barb(1)}` };
 }
 
 function place(group, left, top, scene) {
@@ -111,7 +111,7 @@ function place(group, left, top, scene) {
     if (!node.inner) continue;
     place(node.inner, node.x + (node.width - node.inner.width) / 2, node.y + HEADER_HEIGHT + GROUP_PADDING, scene);
   }
-  for (const [link, route] of group.layout.routes) scene.edges.push({ ...link, path: pathOf(route, point) });
+  for (const [link, route] of group.layout.routes) scene.edges.push({ ...link, ...pathsOf(route, point) });
 }
 
 /**
