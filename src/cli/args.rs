@@ -109,7 +109,8 @@ pub(super) enum Command {
     /// Compare contract versions, and see who uses which
     #[command(
         subcommand,
-        after_help = "Examples:\n  muster contracts diff findings@1 findings@2\n  muster contracts usage --since 1h"
+        after_help = "Examples:\n  muster contracts diff findings@1 findings@2\n  \
+                      muster contracts diff findings@1 findings@2 --recorded 7d\n  muster contracts usage --since 1h"
     )]
     Contracts(ContractsCommand),
     /// See and settle what needs a person, and see dead letters

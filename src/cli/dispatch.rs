@@ -30,7 +30,7 @@ pub(super) async fn execute(cli: Cli, manual: &'static [(&'static str, &'static 
         Command::Forget(args) => forget::forget(globals, args).await,
         Command::Agents => agents::agents(globals).await,
         Command::Inbox(InboxCommand::Peek { agent, limit }) => agents::peek(globals, &agent, limit).await,
-        Command::Contracts(ContractsCommand::Diff { old, new }) => contracts::diff(globals, &old, &new),
+        Command::Contracts(ContractsCommand::Diff(args)) => contracts::diff(globals, &args).await,
         Command::Contracts(ContractsCommand::Usage { since }) => contracts::usage(globals, since).await,
         Command::Escalations(command) => escalations::escalations(globals, command).await,
         Command::Send(args) => mail::send(globals, args).await,

@@ -2,6 +2,8 @@
 
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "cli")]
+mod undo;
 
 use indexmap::IndexMap;
 use serde_json::Value;
@@ -58,7 +60,7 @@ impl MissingDefault<'_> {
 }
 
 fn fill(node: Node<'_>, value: &mut Value, enclosing: &[usize]) {
-    let mut search = Search { all_missing: IndexMap::new(), enclosing, pointer: String::new() };
+    let mut search = Search { all_missing: IndexMap::new(), enclosing, pointer: String::new(), finds_present: false };
     search.visit(node, value);
     let all_missing: Vec<_> = search.all_missing.into_values().filter(|missing| missing.default.is_some()).collect();
     let changed: Vec<_> = all_missing.iter().map(|missing| missing.insert(value)).collect();
@@ -86,6 +88,8 @@ struct Search<'a, 'w> {
     enclosing: &'w [usize],
     /// The JSON pointer of the value that is being visited.
     pointer: String,
+    /// Whether to collect the defaults of the fields that the value has, in place of those that it lacks.
+    finds_present: bool,
 }
 
 impl<'a> Search<'a, '_> {
@@ -94,8 +98,10 @@ impl<'a> Search<'a, '_> {
         let nested = |value: &Value| value.is_object() || value.is_array();
         match value {
             Value::Object(fields) => {
-                for (name, property) in node.entries("properties").filter(|(name, _)| !fields.contains_key(*name)) {
-                    self.record_missing(node, name, property);
+                for (name, property) in node.entries("properties") {
+                    if fields.contains_key(name) == self.finds_present {
+                        self.record_missing(node, name, property);
+                    }
                 }
                 for (name, field) in fields.iter().filter(|(_, field)| nested(field)) {
                     self.pointer.extend(["/", &name.replace('~', "~0").replace('/', "~1")]);

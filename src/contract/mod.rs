@@ -6,7 +6,7 @@
 //! - `catalog` holds all the contracts and migrations of a system, and `reference` has the names for sets of versions.
 //! - `accepted` checks an input against the versions that its consumer accepts, and migrates it.
 //! - `migration` reads, runs and lints migration files.
-//! - `diff` compares two schemas, or a schema and a Rust type.
+//! - `diff` compares two schemas, or a schema and a Rust type. `trial` holds payloads against another version.
 
 mod accepted;
 mod catalog;
@@ -17,6 +17,8 @@ mod fields;
 mod migration;
 mod reference;
 mod schema;
+#[cfg(feature = "cli")]
+mod trial;
 
 pub(crate) use accepted::AcceptedVersions;
 pub(crate) use catalog::{Catalog, Contract, Migration};
@@ -25,3 +27,5 @@ pub(crate) use fields::{FieldType, Fields};
 pub(crate) use migration::DeclarativeMigration;
 pub(crate) use reference::{Lane, Reference};
 pub(crate) use schema::Schema;
+#[cfg(feature = "cli")]
+pub(crate) use trial::Trial;

@@ -20,6 +20,12 @@ impl Reference {
     }
 }
 
+impl From<&ContractId> for Reference {
+    fn from(id: &ContractId) -> Self {
+        Self { name: id.name.clone(), prefix: vec![id.version.major, id.version.minor, id.version.patch] }
+    }
+}
+
 impl FromStr for Reference {
     type Err = String;
 
