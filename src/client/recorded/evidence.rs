@@ -60,7 +60,7 @@ struct RefusedPayload {
     mismatches: Vec<Mismatch>,
 }
 
-/// A payload that could not be loaded or, without a step and a kind, a run that could not be read.
+/// A payload that could not be loaded or a run that could not be read.
 #[derive(Serialize)]
 pub(crate) struct Unchecked {
     pub run_id: String,

@@ -6,13 +6,14 @@ use futures_util::future::{join_all, ready};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 
-use crate::bus::{IndexRecord, Log};
+use crate::bus::Log;
 use crate::client::{Client, ListedRun, RunFilter};
 use crate::error::{Error, Result};
 use crate::protocol::Timestamp;
 use crate::run::Run;
 
 const RUNS_PER_PAGE: usize = 1000;
+const MIN_CHANGES_FOLLOWED: u64 = 10_000;
 
 /// The part of the memory budget that allows for reading one more run at the same time.
 const BUDGET_PER_READ: u64 = 32 << 20;
@@ -54,12 +55,16 @@ impl Client {
             }
         }
         // A run that changes moves to the end of the index, where the pages have been already. It cannot escape a
-        // search that goes forwards.
-        while let Some((raw, record)) = self.bus.index().next_from(next_change).await? {
+        // search that goes forwards. That search has a limit, since a busy system may write faster than this reads.
+        let backlog = (self.bus.index().last_sequence().await? + 1).saturating_sub(next_change);
+        let last_change = next_change + backlog * 4 + MIN_CHANGES_FOLLOWED;
+        while next_change <= last_change
+            && let Some((raw, record)) = self.bus.index().next_from(next_change).await?
+        {
             next_change = raw.sequence + 1;
             let Some(mut record) = record.filter(|record| !submitted_at.contains_key(&record.run_id)) else { continue };
             self.bus.index().add_details(&mut record).await?;
-            if matches(filter, &record) {
+            if filter.matches(&record) {
                 let run = ListedRun::from(record);
                 submitted_at.insert(run.run_id, run.created_at);
             }
@@ -116,13 +121,4 @@ impl Client {
             Err(_) => Ok(false),
         }
     }
-}
-
-fn matches(filter: &RunFilter, run: &IndexRecord) -> bool {
-    (filter.includes_replays || !run.is_replay)
-        && filter.status.is_none_or(|status| run.status == status)
-        && filter.target.as_ref().is_none_or(|target| run.target == *target)
-        && filter.since.is_none_or(|since| run.created_at >= since)
-        && (filter.session.is_none() || run.session == filter.session)
-        && filter.labels.iter().all(|(name, value)| run.labels.get(name) == Some(value))
 }

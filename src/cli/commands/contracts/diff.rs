@@ -1,8 +1,7 @@
 //! `muster contracts diff`: compares two versions of a contract.
 
 use clap::Args;
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::findings::Findings;
 use super::recorded::PreparedCheck;
@@ -55,12 +54,10 @@ fn report(globals: &Globals, old: &NamedVersion, new: &NamedVersion, findings: O
             "new_reads_old": diff.new_reads_old, "old_reads_new": diff.old_reads_new, "needs": judgement.needs,
             "version_ok": judgement.version_ok, "deploy_first": judgement.deploy_first, "summary": judgement.summary,
         });
-        let recorded = findings.map(|findings| RecordedJson {
-            summary: findings.summary(diff.new_reads_old),
-            warnings: findings.warnings(),
-            findings,
-        });
-        print_json(&DiffJson { comparison, recorded });
+        match findings {
+            Some(findings) => findings.print_as_json(&comparison, diff.new_reads_old),
+            None => print_json(&comparison),
+        }
     } else {
         print_changes(&diff);
         print_line(&judgement.summary);
@@ -69,22 +66,6 @@ fn report(globals: &Globals, old: &NamedVersion, new: &NamedVersion, findings: O
         }
     }
     if ok { Exit::Success } else { Exit::Failed }
-}
-
-#[derive(Serialize)]
-struct DiffJson<'a> {
-    #[serde(flatten)]
-    comparison: Value,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    recorded: Option<RecordedJson<'a>>,
-}
-
-#[derive(Serialize)]
-struct RecordedJson<'a> {
-    summary: String,
-    warnings: Vec<String>,
-    #[serde(flatten)]
-    findings: &'a Findings,
 }
 
 fn print_changes(diff: &Diff) {

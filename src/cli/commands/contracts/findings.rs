@@ -1,9 +1,11 @@
 //! What `--recorded` has found, as JSON and in words.
 
-use serde::Serialize;
-use serde_json::json;
+use std::io::{self, Write};
 
-use crate::cli::output::{counted, one_line, print_line, print_table};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::cli::output::{counted, one_line, print_line, print_table, try_print_line};
 use crate::client::recorded::{Evidence, PathRefusals};
 use crate::contract::diff::Verdict;
 use crate::spec::HumanDuration;
@@ -25,7 +27,35 @@ pub(super) struct Findings {
     pub evidence: Evidence,
 }
 
+#[derive(Serialize)]
+struct DiffJson<'a> {
+    schema_version: &'static str,
+    #[serde(flatten)]
+    comparison: &'a Value,
+    recorded: RecordedJson<'a>,
+}
+
+#[derive(Serialize)]
+struct RecordedJson<'a> {
+    summary: String,
+    warnings: Vec<String>,
+    #[serde(flatten)]
+    findings: &'a Findings,
+}
+
 impl Findings {
+    /// Prints the comparison of the schemas with the key `recorded` added. It prints line by line, because a list of
+    /// every refusal would take several times its own memory as one JSON value.
+    pub fn print_as_json(&self, comparison: &Value, new_reads_old: Verdict) {
+        let recorded = RecordedJson { summary: self.summary(new_reads_old), warnings: self.warnings(), findings: self };
+        let document = DiffJson { schema_version: "1.0.0", comparison, recorded };
+        let mut printer = LinePrinter::default();
+        // Only a closed standard output can fail this, which commands ignore.
+        if serde_json::to_writer_pretty(&mut printer, &document).is_ok() {
+            let _ = writeln!(printer);
+        }
+    }
+
     pub fn print(&self, new_reads_old: Verdict) {
         let through = match &self.migrations[..] {
             [] => String::new(),
@@ -51,7 +81,7 @@ impl Findings {
     }
 
     /// What limits the worth of the evidence.
-    pub fn warnings(&self) -> Vec<String> {
+    fn warnings(&self) -> Vec<String> {
         let Self { window, retention, contract, evidence, .. } = self;
         let mut warnings = Vec::new();
         if window > retention {
@@ -95,7 +125,7 @@ impl Findings {
         }
     }
 
-    pub fn summary(&self, new_reads_old: Verdict) -> String {
+    fn summary(&self, new_reads_old: Verdict) -> String {
         let Evidence { checked, refused, unchecked, .. } = &self.evidence;
         let payloads = counted(*checked, "recorded payload");
         let mut summary = match (checked, refused) {
@@ -109,6 +139,31 @@ impl Findings {
             summary += " That is evidence and no proof, so the verdict stands.";
         }
         summary
+    }
+}
+
+/// Passes each whole line to [`try_print_line`], which makes it safe for a terminal.
+#[derive(Default)]
+struct LinePrinter {
+    line: Vec<u8>,
+}
+
+impl Write for LinePrinter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        for &byte in bytes {
+            if byte != b'\n' {
+                self.line.push(byte);
+            } else if try_print_line(String::from_utf8_lossy(&self.line)) {
+                self.line.clear();
+            } else {
+                return Err(io::ErrorKind::BrokenPipe.into());
+            }
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
