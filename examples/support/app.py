@@ -132,9 +132,8 @@ def as_turn(report: Report) -> dict[str, Any]:
     """What the customer sees of a run. The rest of the report is for the staff."""
     lines = [("customer", report.input)] if report.target == "desk" else []
     for step in report.steps:
-        if step.kind == "ask":
-            asked = [each.text for each in report.decisions if each.step == step.id]
-            lines += [("desk", text.removeprefix("waiting for a person: ")) for text in asked[:1]]
+        if step.question:
+            lines.append(("desk", step.question))
             lines += [("customer", each.output) for each in report.results if each.step == step.id and each.output]
     if report.output:
         lines.append(("desk", report.output))

@@ -62,14 +62,15 @@ impl<'a> AnswerShape<'a> {
             Err(why) => return not_json(&why),
         };
         let mut mismatches = schema.check(&output).err().unwrap_or_default();
-        let confidence = output["confidence"].as_f64().unwrap_or(1.0);
+        let stated = output["confidence"].as_f64();
+        let confidence = stated.unwrap_or(1.0);
         if !(0.0..=1.0).contains(&confidence) && mismatches.iter().all(|known| known.path != "$.confidence") {
             mismatches.push(Mismatch::new("$.confidence", "a number from 0 to 1", confidence.to_string()));
         }
         if !mismatches.is_empty() {
             return refuse(output, mismatches);
         }
-        Outcome { confidence, contract: self.contract.cloned(), ..Outcome::complete(Payload::new(output)) }
+        Outcome { contract: self.contract.cloned(), ..Outcome::complete(Payload::new(output)).with_confidence(stated) }
     }
 }
 

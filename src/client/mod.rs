@@ -106,6 +106,8 @@ pub struct Client {
     trusted_at: Arc<Mutex<Option<tokio::time::Instant>>>,
     /// An edition that no running leader was below, and when that was found.
     leaders_knew: Arc<Mutex<Option<(u32, tokio::time::Instant)>>>,
+    #[cfg(feature = "cli")]
+    recent_runs: Arc<outline::RecentRuns>,
 }
 
 impl Client {
@@ -126,6 +128,8 @@ impl Client {
             project,
             trusted_at: Arc::default(),
             leaders_knew: Arc::default(),
+            #[cfg(feature = "cli")]
+            recent_runs: Arc::default(),
         })
     }
 
@@ -137,6 +141,8 @@ impl Client {
             project,
             trusted_at: Arc::default(),
             leaders_knew: Arc::default(),
+            #[cfg(feature = "cli")]
+            recent_runs: Arc::default(),
         })
     }
 

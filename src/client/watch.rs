@@ -67,6 +67,15 @@ pub enum Update {
     Done(Box<Report>),
 }
 
+/// What [`Watch::next_notice`] gives.
+#[cfg(feature = "cli")]
+pub(crate) enum Notice {
+    /// An [`Update::Progress`] or an [`Update::Reset`].
+    Progress(Box<Update>),
+    Changed,
+    Ended,
+}
+
 /// How many bytes of results one call of `queue_updates` loads, apart from the last result that it takes.
 const RESULT_BATCH_BYTES: u64 = 256 * 1024;
 
@@ -224,6 +233,49 @@ impl Watch {
                 return Ok(update);
             }
         }
+    }
+
+    /// Like [`Self::next`], but it says only that the log has grown, and so loads no result. `seen` is the length of
+    /// the log at the last [`Notice::Changed`], which this keeps up to date.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn next_notice(&mut self, seen: &mut usize) -> Result<Notice> {
+        loop {
+            if let Some((update, position)) = self.text_queue.pop_front() {
+                self.text_position = position.or(self.text_position);
+                return Ok(Notice::Progress(Box::new(update)));
+            }
+            while let Some(notification) = self.listener.ready().await {
+                if let Some(update) = self.handle_notification(notification) {
+                    return Ok(Notice::Progress(Box::new(update)));
+                }
+            }
+            self.refresh().await?;
+            if let Some(run) = &self.run {
+                match Box::pin(self.text.next(&self.run_id, run)).await {
+                    Err(error) if !error.is_retryable() => return Err(error),
+                    Err(_) => {}
+                    Ok(updates) if !updates.is_empty() => {
+                        self.text_queue.extend(updates);
+                        continue;
+                    }
+                    Ok(_) if run.finished.is_some() => return Ok(Notice::Ended),
+                    Ok(_) if std::mem::replace(seen, self.log.length) != self.log.length => return Ok(Notice::Changed),
+                    Ok(_) => {}
+                }
+            }
+            if self.refusal.is_some() {
+                return Ok(Notice::Ended);
+            }
+            if let Some(update) = self.listen().await {
+                return Ok(Notice::Progress(Box::new(update)));
+            }
+        }
+    }
+
+    /// Whether a task of the watched run has had its last result so far.
+    #[cfg(feature = "cli")]
+    pub(crate) fn is_task_closed(&self, task_id: &str) -> bool {
+        self.run.as_ref().is_some_and(|run| run.is_task_closed(task_id))
     }
 
     /// Waits until the run has ended or waits for a person.

@@ -74,6 +74,10 @@ pub(crate) struct Outcome {
     pub status: Status,
     #[serde(default = "full_confidence")]
     pub confidence: f64,
+    /// Whether the agent has itself stated a confidence of 1, which is also the default. Any other value tells by itself
+    /// that it was stated, so nearly no outcome has this key.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_certain: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub contract: Option<ContractId>,
     /// After an output violation, the output that was refused.
@@ -110,6 +114,7 @@ impl Outcome {
         Self {
             status: Status::Complete,
             confidence: full_confidence(),
+            is_certain: false,
             contract: None,
             output,
             sources: Vec::new(),
@@ -124,6 +129,17 @@ impl Outcome {
 
     pub fn failed(error: TaskError) -> Self {
         Self { status: Status::Failed, confidence: 0.0, error: Some(error), ..Self::complete(Payload::default()) }
+    }
+
+    /// Sets the confidence that an agent has stated, if it has.
+    pub fn with_confidence(self, stated: Option<f64>) -> Self {
+        Self { confidence: stated.unwrap_or(full_confidence()), is_certain: stated == Some(full_confidence()), ..self }
+    }
+
+    /// The confidence of a success, unless it is only the default. Earlier releases did not mark a stated 1.
+    pub fn stated_confidence(&self) -> Option<f64> {
+        let is_stated = self.is_certain || self.confidence != full_confidence();
+        (is_stated && self.status != Status::Failed).then_some(self.confidence)
     }
 
     pub fn payloads(&self) -> Vec<&Payload> {

@@ -113,6 +113,12 @@ impl Payload {
         Self(Arc::new(Inner { items: Some(items), ..Inner::default() }))
     }
 
+    /// The payloads that must be loaded before this one is read: the items of a list, or else itself.
+    #[cfg(feature = "cli")]
+    pub fn parts(&self) -> &[Self] {
+        self.0.items.as_deref().unwrap_or(std::slice::from_ref(self))
+    }
+
     fn content(&self) -> Arc<Content> {
         let join_items = || {
             let items = self.0.items.as_ref().expect("a stored payload is loaded before it is read");

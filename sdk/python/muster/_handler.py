@@ -19,7 +19,7 @@ from ._process import exit_if_forked
 from ._shapes import Shape
 from ._task import AsyncTask, BaseTask, Task
 from ._thread_branches import ThreadBranches
-from ._values import STATES, Json, Message, Permanent, Reply, from_json
+from ._values import STATES, Json, Message, Permanent, Reply, Unstated, from_json
 
 
 class Handler:
@@ -112,6 +112,8 @@ class Handler:
         with sending("the reply"):
             notes = {"sources": as_strings(reply.sources), "caveats": as_strings(reply.caveats)}
             body |= to_json({"confidence": float(reply.confidence), **notes, "partial": bool(reply.partial)})
+            if body["confidence"] == 1 and not isinstance(reply.confidence, Unstated):
+                body["certain"] = True
             return job.line("result", body)
 
 

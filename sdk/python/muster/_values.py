@@ -41,12 +41,16 @@ class CallFailed(Permanent):
         self.operation = operation
 
 
+class Unstated(float):
+    """The confidence of a reply that states none. It counts as 1, and the web page does not show it."""
+
+
 @dataclass(frozen=True)
 class Reply(Generic[T_co]):
     """An output, and how good it is. A handler with nothing to add returns the bare output."""
 
     output: T_co
-    confidence: float = field(default=1.0, kw_only=True)
+    confidence: float = field(default=Unstated(1.0), kw_only=True)
     sources: Sequence[str] = field(default=(), kw_only=True)
     caveats: Sequence[str] = field(default=(), kw_only=True)
     partial: bool = field(default=False, kw_only=True)

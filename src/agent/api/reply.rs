@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::protocol::{ErrorClass, State, States, TaskError, code};
 
 /// A task's output, and how far it can be trusted.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Reply<O> {
     /// The output, which is checked against the agent's `produces` before it is stored.
@@ -23,6 +23,21 @@ pub struct Reply<O> {
     /// Whether the output is less than what was asked for.
     pub partial: bool,
     pub(crate) changes: States,
+    /// Whether a confidence of 1 was stated, as opposed to being the default.
+    pub(crate) is_certain: bool,
+}
+
+/// A stated confidence of 1 equals the default, since a run treats the two alike.
+impl<O: PartialEq> PartialEq for Reply<O> {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { output, confidence, sources, caveats, partial, changes, is_certain: _ } = self;
+        *output == other.output
+            && *confidence == other.confidence
+            && *sources == other.sources
+            && *caveats == other.caveats
+            && *partial == other.partial
+            && *changes == other.changes
+    }
 }
 
 impl<O> Reply<O> {
@@ -35,13 +50,14 @@ impl<O> Reply<O> {
             caveats: Vec::new(),
             partial: false,
             changes: States::default(),
+            is_certain: false,
         }
     }
 
     /// Sets the confidence. One outside 0 to 1 is a contract violation.
     #[must_use]
     pub fn confidence(self, confidence: f64) -> Self {
-        Self { confidence, ..self }
+        Self { confidence, is_certain: confidence == 1.0, ..self }
     }
 
     /// Adds sources: files, URLs, or whatever names the evidence.

@@ -132,8 +132,8 @@ impl Exec {
         };
         let mismatch = match parsed {
             Ok(value) => {
-                let confidence = value["confidence"].as_f64().unwrap_or(1.0);
-                return Outcome { confidence, caveats, ..Outcome::complete(Payload::new(value)) };
+                let confidence = value["confidence"].as_f64();
+                return Outcome { caveats, ..Outcome::complete(Payload::new(value)).with_confidence(confidence) };
             }
             Err(ParseError::LossyValue(lossy)) => {
                 let expected = format!("a value that arrives as it is ({})", lossy.remedy());

@@ -132,11 +132,12 @@ fn mismatch_of(error: &serde_path_to_error::Error<serde_json::Error>) -> Mismatc
 fn encode<O: Serialize>(reply: Reply<O>) -> Result<Outcome, TaskError> {
     let output = json::to_value(&reply.output)
         .map_err(|error| TaskError::permanent(code::AGENT, format!("the output cannot be written as JSON: {error}")))?;
-    let Reply { confidence, sources, caveats, partial, changes, .. } = reply;
+    let Reply { confidence, is_certain, sources, caveats, partial, changes, .. } = reply;
     let status = if partial { Status::Partial } else { Status::Complete };
     Ok(Outcome {
         status,
         confidence,
+        is_certain,
         sources,
         caveats,
         changes: Changes::of(changes),

@@ -160,6 +160,7 @@ impl Progress {
             items_done: Some(self.hidden_and_ended.len()),
             confidence: None,
             stalled: None,
+            question: None,
             ..any.step.clone()
         });
     }

@@ -57,7 +57,7 @@ impl Decider<'_> {
             // A handler judges the results of its calls, so only their sources and caveats count for the run.
             if run.operation(index).is_some() {
                 if part.status != Status::Failed && !(part.sources.is_empty() && part.caveats.is_empty()) {
-                    of_calls.push(Outcome { status: Status::Complete, confidence: 1.0, ..part.clone() });
+                    of_calls.push(Outcome { status: Status::Complete, ..part.clone().with_confidence(None) });
                 }
                 continue;
             }

@@ -73,7 +73,11 @@ impl Decider<'_> {
         let Some(gate) = self.step(at).gate.clone() else { return self.check_revise(at, outcome) };
         if outcome.confidence >= gate.retry_below {
             if outcome.confidence >= gate.caveat_below {
-                self.explain(at, format!("confidence {} passes the gate", round_down(outcome.confidence)));
+                let text = match outcome.stated_confidence() {
+                    Some(confidence) => format!("confidence {} passes the gate", round_down(confidence)),
+                    None => "it states no doubt, and passes the gate".to_owned(),
+                };
+                self.explain(at, text);
             } else {
                 let reason = describe_low_confidence(&outcome, gate.caveat_below);
                 self.add_caveat(at, &mut outcome, &reason);

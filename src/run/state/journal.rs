@@ -56,6 +56,16 @@ impl Journal {
         self.steps.get(id).copied()
     }
 
+    /// The step of each operation as it opens and again as it ends, in the order of the log, with whether it has ended.
+    #[cfg(feature = "cli")]
+    pub fn openings_and_endings(&self) -> impl Iterator<Item = (usize, bool)> {
+        self.entries.iter().filter_map(|entry| match entry {
+            JournalEntry::Opened { id, .. } => Some((self.step_of(id)?, false)),
+            JournalEntry::Ended { id, .. } => Some((self.step_of(id)?, true)),
+            JournalEntry::Accepted { .. } => None,
+        })
+    }
+
     pub fn count_named(&self, name: &str) -> usize {
         self.name_counts.get(name).copied().unwrap_or(0)
     }

@@ -112,6 +112,8 @@ pub(crate) struct Run {
     pub attempts: Vec<Attempt>,
     pub(super) decisions: Vec<DecisionRecord>,
     pub(super) errors: Vec<ErrorRecord>,
+    #[cfg(feature = "cli")]
+    pub(super) history: super::view::history::History,
 
     /// The replica and the inbox message of the last claim.
     owner: Option<(String, u64)>,
@@ -208,6 +210,8 @@ impl Run {
             attempts: Vec::new(),
             decisions: Vec::new(),
             errors: Vec::new(),
+            #[cfg(feature = "cli")]
+            history: Default::default(),
             owner: None,
             claimed_under: HashSet::new(),
             parking: Parking::default(),

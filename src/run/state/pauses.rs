@@ -23,7 +23,7 @@ pub(in crate::run) struct Pauses {
 #[derive(Debug)]
 pub(in crate::run) struct OpenPause {
     pub pause: Pause,
-    since: Timestamp,
+    pub since: Timestamp,
 }
 
 impl Pauses {

@@ -237,6 +237,7 @@ pub(crate) fn combine<'a>(output: Payload, parts: impl Iterator<Item = &'a Outco
         }
         if part.status != Status::Failed {
             whole.confidence = whole.confidence.min(part.confidence);
+            whole.is_certain |= part.is_certain;
         }
         sources.extend(&part.sources);
         caveats.extend(&part.caveats);

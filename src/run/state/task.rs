@@ -280,6 +280,22 @@ impl Run {
         nested.map(|&task| (task, self.tasks[task].assignment.task_id.clone())).collect()
     }
 
+    /// Like [`Self::nested_runs`], but at most `limit`, with those that wait for a person first and then those that
+    /// wait for anything else. The second value is how many that wait were left out.
+    #[cfg(feature = "cli")]
+    pub fn nested_runs_likely_to_wait(&self, limit: usize) -> (Vec<(usize, String)>, usize) {
+        let mut nested = self.nested_runs();
+        nested.sort_by_key(|(task, _)| (!self.blocked_tasks.contains(task), self.suspended_children.contains(task)));
+        nested.truncate(limit);
+        (nested, self.blocked_tasks.len().saturating_sub(limit))
+    }
+
+    /// Whether the task with this id has had its last result so far.
+    #[cfg(feature = "cli")]
+    pub fn is_task_closed(&self, id: &str) -> bool {
+        self.task_numbers.get(id).is_some_and(|task| matches!(self.tasks[*task].state, TaskState::Closed))
+    }
+
     /// If no replica takes one of the run's tasks, the reason.
     pub fn stalled(&self) -> Option<&String> {
         self.open_tasks.iter().find_map(|task| self.tasks[*task].in_flight()?.stalled.as_ref())

@@ -56,6 +56,14 @@ impl Run {
         }
     }
 
+    /// The latest question that a unit has asked. An escalation about its answer may have come after it.
+    pub(in crate::run) fn question_at(&self, at: UnitId) -> Option<&str> {
+        let unit = self.unit(at);
+        let latest = unit.wait.filter(|_| self.kind_of(at.step) == "ask")?;
+        let mut earlier = self.waits[..=latest].iter().rev().map(|state| &state.wait);
+        earlier.find(|wait| wait.at == Some(at) && wait.kind == WaitKind::Question).map(|wait| wait.reason.as_str())
+    }
+
     /// Whether a question has closed at its timeout.
     pub fn has_timed_out(&self, number: u32) -> bool {
         self.waits.get(number as usize).is_some_and(|state| state.timed_out)

@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde_json::{Value, json};
 
 use crate::protocol::{Interruption, Metadata, Payload, StartRecord, Status, Timestamp};
-use crate::run::event::ParkedFor;
+use crate::run::event::{ParkedFor, UnitId};
 use crate::run::state::attempt::Attempt;
 use crate::run::state::task::InFlight;
 use crate::run::state::{DecisionRecord, ErrorRecord};
@@ -32,16 +32,6 @@ impl Run {
         let start = &self.start;
         let outcome =
             self.finished.as_ref().map(|finished| &finished.outcome).filter(|outcome| outcome.status != Status::Failed);
-        let errors = self.errors.iter().map(|ErrorRecord { time, at, error }| {
-            let (step, item) = self.step_and_item(*at);
-            RunError {
-                timestamp: time.to_string(),
-                step,
-                item,
-                code: error.code.clone(),
-                message: error.message.clone(),
-            }
-        });
         Report {
             finished_at: self.finished.as_ref().map(|finished| finished.at.to_string()),
             status: self.status(),
@@ -54,7 +44,7 @@ impl Run {
             usage: self.usage.if_any(),
             state: json!(self.shared.states),
             decisions: self.decisions_from(0),
-            errors: errors.collect(),
+            errors: (0..self.errors.len()).map(|index| self.run_error(index)).collect(),
             waiting: waits.iter().map(OpenWait::describe).collect(),
             suspended: self.suspended(&Default::default()),
             interrupted: self.interrupted(),
@@ -62,10 +52,24 @@ impl Run {
             session_id: start.session.clone(),
             labels: start.labels.clone(),
             priority: start.priority,
-            key: self.keys.requests.first().filter(|request| request.at.is_none()).map(|own| own.key.text.clone()),
-            trace_id: start.trace.split('-').nth(1).map(str::to_owned),
+            key: self.own_key(),
+            trace_id: self.trace_id(),
             ..Report::pending(&start.run_id, &start.target, start.input.to_value(), start.created_at)
         }
+    }
+
+    pub(super) fn own_key(&self) -> Option<String> {
+        self.keys.requests.first().filter(|request| request.at.is_none()).map(|own| own.key.text.clone())
+    }
+
+    pub(super) fn trace_id(&self) -> Option<String> {
+        self.start.trace.split('-').nth(1).map(str::to_owned)
+    }
+
+    pub(super) fn run_error(&self, index: usize) -> RunError {
+        let ErrorRecord { time, at, error } = &self.errors[index];
+        let (step, item) = self.step_and_item(*at);
+        RunError { timestamp: time.to_string(), step, item, code: error.code.clone(), message: error.message.clone() }
     }
 
     pub fn results(&self, attempts: Range<usize>) -> Vec<StepResult> {
@@ -91,14 +95,16 @@ impl Run {
     }
 
     pub fn decisions_from(&self, first: usize) -> Vec<Decision> {
-        let decisions = self.decisions.iter().skip(first).map(|DecisionRecord { time, at, text }| {
-            let (step, item) = self.step_and_item(*at);
-            Decision { timestamp: time.to_string(), step, item, text: text.clone() }
-        });
-        decisions.collect()
+        (first..self.decisions.len()).map(|index| self.decision(index)).collect()
     }
 
-    fn summary(&self) -> String {
+    pub(super) fn decision(&self, index: usize) -> Decision {
+        let DecisionRecord { time, at, text } = &self.decisions[index];
+        let (step, item) = self.step_and_item(*at);
+        Decision { timestamp: time.to_string(), step, item, text: text.clone() }
+    }
+
+    pub(super) fn summary(&self) -> String {
         let count = |n: usize, what: &str| format!("{n} {what}{}", if n == 1 { "" } else { "s" });
         let done = self.steps.iter().filter(|step| step.is_done()).count();
         let steps = count(self.steps.len(), "step");
@@ -160,6 +166,7 @@ impl Run {
             items_done: has_items.then_some(state.done),
             confidence: success.map(|outcome| outcome.confidence),
             stalled: in_flight.iter().find_map(|attempt| attempt.stalled.clone()),
+            question: if has_items { None } else { self.question_at(UnitId::of(index)).map(str::to_owned) },
         }
     }
 
@@ -221,9 +228,9 @@ fn step_result(attempt: &Attempt, shown: Option<bool>) -> StepResult {
     }
 }
 
-/// Lists each start of an attempt. The result has the agent's own record of the starts that were interrupted. This adds
-/// the starts that only the leader knows of, from their ACKs, and then the start that gave the result.
-fn start_reports(attempt: &Attempt) -> Vec<StartReport> {
+/// The starts of an attempt that gave no result, oldest first. The result has the agent's own record of them. This adds
+/// the starts that only the leader knows of, from their ACKs.
+pub(super) fn interrupted_starts(attempt: &Attempt) -> Vec<StartRecord> {
     let metadata = &attempt.outcome.metadata;
     let mut interrupted = metadata.starts.clone();
     let is_known = |replica: &String| {
@@ -231,9 +238,9 @@ fn start_reports(attempt: &Attempt) -> Vec<StartReport> {
             || metadata.starts.iter().any(|start| start.replica.as_ref() == Some(replica))
     };
     // A result that names no replica is taken to be from the last replica that sent an ACK.
-    let (other_acks, ack_of_result) = match attempt.starts.split_last() {
-        Some((last, earlier)) if metadata.replica.is_none() => (earlier, Some(last)),
-        _ => (&attempt.starts[..], None),
+    let other_acks = match attempt.starts.split_last() {
+        Some((_, earlier)) if metadata.replica.is_none() => earlier,
+        _ => &attempt.starts[..],
     };
     for (replica, at) in other_acks.iter().filter(|(replica, _)| !is_known(replica)) {
         let start =
@@ -244,6 +251,14 @@ fn start_reports(attempt: &Attempt) -> Vec<StartReport> {
         }
     }
     interrupted.sort_by_key(|start| start.started_at);
+    interrupted
+}
+
+/// Lists each start of an attempt: those that were interrupted, and then the one that gave the result.
+fn start_reports(attempt: &Attempt) -> Vec<StartReport> {
+    let metadata = &attempt.outcome.metadata;
+    let interrupted = interrupted_starts(attempt);
+    let ack_of_result = attempt.starts.last().filter(|_| metadata.replica.is_none());
     let report = |replica: Option<String>, at: Option<Timestamp>, ended: String| StartReport {
         replica,
         started_at: at.map(|at| at.to_string()),
@@ -261,7 +276,7 @@ fn start_reports(attempt: &Attempt) -> Vec<StartReport> {
 
 /// Rewrites the contract at a JSON pointer as `name@x.y.z`, which is how a report shows every contract. Frames store
 /// the name and the version as two fields.
-fn format_contract_at(mut json: Value, pointer: &str) -> Value {
+pub(super) fn format_contract_at(mut json: Value, pointer: &str) -> Value {
     if let Some(contract) = json.pointer_mut(pointer)
         && let Some((name, version)) = contract["name"].as_str().zip(contract["version"].as_str())
     {

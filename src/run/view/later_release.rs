@@ -17,7 +17,12 @@ impl Run {
             (Some(run), Ok(event)) => match run.apply(now, event) {
                 // The event may depend on one that was skipped.
                 Err(_) if run.has_gaps => Ok(()),
-                applied => applied,
+                Err(why) => Err(why),
+                Ok(()) => {
+                    #[cfg(feature = "cli")]
+                    run.note_in_history(now, event);
+                    Ok(())
+                }
             },
             (Some(run), Err(name)) => {
                 run.note_gap(now, &format!("the event `{}`", clip(name, 80)));

@@ -137,6 +137,9 @@ pub struct StepReport {
     pub confidence: Option<f64>,
     /// Why nobody takes its task, or why the task waits for a model's rate limit.
     pub stalled: Option<String>,
+    /// For a step without items that has asked a person: the question.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub question: Option<String>,
 }
 
 /// The result of one attempt.
@@ -302,6 +305,9 @@ pub struct Suspended {
     pub item: Option<usize>,
     /// The run that waits, which may be a nested one.
     pub run_id: String,
+    /// Since when it waits. It is null for a key.
+    #[schemars(with = "Option<Timestamp>")]
+    pub since: Option<String>,
     /// When the sleep ends, the wait times out, or the run starts.
     #[schemars(with = "Option<Timestamp>")]
     pub until: Option<String>,

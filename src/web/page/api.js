@@ -47,7 +47,8 @@ async function request(route, { headers = {}, ...options }) {
   if (response.ok) return response;
   if (response.status === 401) dispatchEvent(new Event("unauthorized"));
   const { error } = await response.json().catch(() => ({}));
-  throw failure(error?.message ?? `The server answered ${response.status}.`, error?.remedy);
+  const message = error?.message ?? `The server answered ${response.status}.`;
+  throw Object.assign(failure(message, error?.remedy), { status: response.status });
 }
 
 export const get = async (route, signal) => parse(await (await request(route, { signal })).text());

@@ -32,6 +32,7 @@ class Step(Record):
     items_done: int | None
     confidence: float | None
     stalled: str | None
+    question: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,6 +111,7 @@ class Suspended(Record):
     step: str | None
     item: int | None
     until: datetime | None
+    since: datetime | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

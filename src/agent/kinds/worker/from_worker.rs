@@ -111,6 +111,8 @@ pub(super) enum Ending {
 pub(super) struct Finished {
     output: Value,
     confidence: Option<f64>,
+    /// Earlier SDKs send a confidence of 1 where their handler has stated none, so a stated 1 needs this too.
+    certain: bool,
     sources: Vec<String>,
     caveats: Vec<String>,
     partial: bool,
@@ -147,9 +149,10 @@ impl Ending {
     /// `contract` is that of the job's input.
     pub fn into_outcome(self, contract: Option<&ContractId>) -> Outcome {
         match self {
-            Self::Result(Finished { output, confidence, sources, caveats, partial, changes, .. }) => Outcome {
+            Self::Result(Finished { output, confidence, certain, sources, caveats, partial, changes, .. }) => Outcome {
                 status: if partial { Status::Partial } else { Status::Complete },
                 confidence: confidence.unwrap_or(1.0),
+                is_certain: certain,
                 sources,
                 caveats,
                 changes: Changes::of(changes),
