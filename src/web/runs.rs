@@ -179,13 +179,14 @@ pub(super) async fn list(
             "target" => filter.target.replace(value).is_some(),
             "session_id" => filter.session.replace(value).is_some(),
             "since" => filter.since.replace(parse_since(&value).map_err(|why| wrong(&why))?.into()).is_some(),
+            "until" => filter.until.replace(parse_since(&value).map_err(|why| wrong(&why))?.into()).is_some(),
             "before" => before.replace(value.parse::<u64>().map_err(|why| wrong(&why))?).is_some(),
             "limit" => limit.replace(value.parse::<usize>().map_err(|why| wrong(&why))?).is_some(),
             "label" => {
                 labels.push(value);
                 false
             }
-            _ => return Err(wrong(&"use status, target, session_id, label, since, before or limit")),
+            _ => return Err(wrong(&"use status, target, session_id, label, since, until, before or limit")),
         };
         if is_repeated {
             return Err(wrong(&"it is given twice"));
