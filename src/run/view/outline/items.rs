@@ -57,11 +57,12 @@ impl Run {
             }
         }
         matching.sort_by_key(|(_, status)| (*status != "failed", *status != "waiting"));
-        let items = matching[window.within(matching.len())].iter().map(|&(item, status)| self.item(step, item, status));
+        let items =
+            matching[window.within(matching.len())].iter().map(|&(item, status)| self.item_summary(step, item, status));
         ItemPage { items: items.collect(), total: matching.len(), counts }
     }
 
-    fn item(&self, step: usize, item: usize, status: &'static str) -> Item {
+    fn item_summary(&self, step: usize, item: usize, status: &'static str) -> Item {
         let at = UnitId { step, item: Some(item) };
         let outcome = self.unit(at).outcome();
         let marks = self.history.of(Some(at));
