@@ -52,7 +52,7 @@ function describeStep({ step, branch }, progress) {
     operations > 0 && count(operations, "operation"),
     step.is_model_turn ? "model turn" : step.agent !== step.id && (step.agent || (KINDS[step.kind] ?? step.kind)),
   ]);
-  const note = step.stalled ?? (hasItems ? null : live?.note);
+  const note = step.stalled ?? (hasItems ? null : (live?.note ?? step.question));
   let bar = live?.fraction == null ? null : { done: Math.min(1, live.fraction), failed: 0 };
   if (step.items > 0) bar = { done: Math.max(0, step.items_done - failed) / step.items, failed: failed / step.items };
   return {

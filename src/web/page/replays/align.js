@@ -4,8 +4,8 @@
 
 import { fileIn } from "../files.js";
 
-/** Beyond this many pairs of elements, two lists are compared by position. */
-const MAX_PAIRS = 1_000_000;
+/** Two lists that differ in more elements than this are compared by position, and two such texts as wholes. */
+const MAX_EDITS = 2000;
 
 const isContainer = (value) => value !== null && typeof value === "object" && !JSON.isRawJSON?.(value);
 
@@ -18,34 +18,33 @@ function canonical(value) {
   return JSON.stringify(value, sorted);
 }
 
-/** The pairs of indexes of a longest common subsequence of two lists of strings. */
+/**
+ * The pairs of indexes of a longest common subsequence of two lists of strings, by Myers' algorithm. On diagonal `k`,
+ * the index in `left` is `k` more than that in `right`.
+ */
 function common(left, right) {
-  let start = 0;
-  while (start < left.length && left[start] === right[start]) start += 1;
-  let end = 0;
-  while (end < Math.min(left.length, right.length) - start && left.at(-1 - end) === right.at(-1 - end)) end += 1;
-  const rows = left.length - start - end;
-  const columns = right.length - start - end;
-  const pairs = Array.from({ length: start }, (_, index) => [index, index]);
-  if (rows * columns <= MAX_PAIRS) {
-    const lengths = new Uint16Array((rows + 1) * (columns + 1));
-    const at = (row, column) => row * (columns + 1) + column;
-    const isSame = (row, column) => left[start + row] === right[start + column];
-    for (let row = rows - 1; row >= 0; row -= 1) {
-      for (let column = columns - 1; column >= 0; column -= 1) {
-        lengths[at(row, column)] = isSame(row, column)
-          ? lengths[at(row + 1, column + 1)] + 1
-          : Math.max(lengths[at(row + 1, column)], lengths[at(row, column + 1)]);
-      }
+  /** For each number of edits, how far into `left` each diagonal has come. */
+  const rounds = [];
+  const reach = (edits, k) => rounds[edits]?.[k + edits] ?? -1;
+  const cameFrom = (edits, k) => (reach(edits - 1, k - 1) < reach(edits - 1, k + 1) ? k + 1 : k - 1);
+  const start = (edits, k) => Math.max(reach(edits - 1, k - 1) + 1, reach(edits - 1, k + 1));
+  const lastDiagonal = left.length - right.length;
+  while (reach(rounds.length - 1, lastDiagonal) < left.length) {
+    const edits = rounds.length;
+    if (edits > MAX_EDITS) return [];
+    const round = new Int32Array(2 * edits + 1).fill(-1);
+    for (let k = -edits; k <= edits; k += 2) {
+      let at = start(edits, k);
+      while (at < left.length && left[at] === right[at - k]) at += 1;
+      round[k + edits] = at;
     }
-    for (let row = 0, column = 0; row < rows && column < columns; ) {
-      if (isSame(row, column)) pairs.push([start + row++, start + column++]);
-      else if (lengths[at(row + 1, column)] >= lengths[at(row, column + 1)]) row += 1;
-      else column += 1;
-    }
+    rounds.push(round);
   }
-  for (let back = end; back > 0; back -= 1) pairs.push([left.length - back, right.length - back]);
-  return pairs;
+  const pairs = [];
+  for (let edits = rounds.length - 1, k = lastDiagonal; edits >= 0; k = cameFrom(edits, k), edits -= 1) {
+    for (let at = reach(edits, k) - 1; at >= start(edits, k); at -= 1) pairs.push([at, at - k]);
+  }
+  return pairs.reverse();
 }
 
 /** Pairs equal elements, and those between them by position. An element with no partner is paired with undefined. */
