@@ -3,7 +3,7 @@
 import { path, query } from "../api.js";
 import { conversation } from "../conversation.js";
 import { badge, h, sentence, table } from "../dom.js";
-import { cost, count, duration, place, runLink, tokens } from "../format.js";
+import { cost, count, duration, place, tokens } from "../format.js";
 import { payload } from "../json.js";
 import { diff } from "./diff.js";
 import { caseBadges } from "./findings.js";
@@ -25,15 +25,14 @@ function side(item, which) {
   const step = which === "before" ? query({ step: item.step, item: item.item?.toString() }) : "";
   const link = h("a.id", { href: path`#/runs/${runId}` + step }, runId);
   const figures = [
-    which === "before" && place(item),
-    version && `version ${version}`,
     ms != null && duration(ms),
     tokens(usage),
     cost(usage) && `cost ${cost(usage)}`,
   ];
+  const origin = [version && `version ${version}`, which === "before" && `step ${place(item)}`];
   return h("section.replay-run", { "aria-label": SIDES[which] },
     h("div.actions", h("strong", SIDES[which]), badge(status), link),
-    h("small.words", figures.filter(Boolean).join(" · ")),
+    h("small.words", [origin, figures].map((line) => line.filter(Boolean).join(" · ")).join("\n").trim()),
     error && h("div.problem", h("strong", error.code), h("p", sentence(error.message))));
 }
 
@@ -73,8 +72,9 @@ function otherChanges({ changes, more_changes: more }) {
 }
 
 function judgement({ run_id: runId, score: given, reason, error }) {
+  const link = runId && h("a", { href: path`#/runs/${runId}` }, "The judge's run");
   return [
-    h("div.actions", given != null && h("strong", `Score ${score(given)}`), runId && runLink(runId, "The judge's run")),
+    h("div.actions", given != null && h("strong", `Score ${score(given)}`), link),
     reason && h("p.words", reason),
     error && h("p.caveat", sentence(error)),
   ];

@@ -190,5 +190,5 @@ export function caseBrowser(id, parameters, signal, onFilter) {
     if (isLinkedTo) title.scrollIntoView();
   }
 
-  return { nodes: h("section", title, errors, none, split), update, narrow, filter: () => ({ finding, field }) };
+  return { nodes: h("div.stack", title, errors, none, split), update, narrow, filter: () => ({ finding, field }) };
 }

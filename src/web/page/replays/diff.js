@@ -10,11 +10,18 @@ const CONTEXT = 3;
 const LEAST_FOLDED = 8;
 const ROWS_AT_ONCE = 300;
 
+/** The spaces around changed words stay unmarked. */
+function marked(mark, text) {
+  const words = text.trim() || text;
+  const start = text.indexOf(words);
+  return [text.slice(0, start), h(mark, words), text.slice(start + words.length)];
+}
+
 function cell(row, side, pieces) {
   const line = row[side];
   if (!line) return h("div.diff-cell.absent", { role: "cell" });
   const mark = side === "before" ? "del" : "ins";
-  const text = pieces?.map((piece) => (piece.isChanged ? h(mark, piece.text) : piece.text)) ?? line.text;
+  const text = pieces?.map((piece) => (piece.isChanged ? marked(mark, piece.text) : piece.text)) ?? line.text;
   return h(`div.diff-cell.${side}`, { role: "cell" },
     h("span.diff-sign", row.isChanged && (side === "before" ? "−" : "+")),
     h("div.diff-line", { style: { paddingLeft: `${Math.min(row.depth, 12) * 2}ch` } },
