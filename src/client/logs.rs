@@ -71,7 +71,7 @@ impl Client {
     #[cfg(feature = "cli")]
     pub(crate) async fn task_logs(&self, run_id: &str, task_id: &str, after: Option<&str>) -> Result<Option<LogPage>> {
         let after = after.map(parse_position).transpose()?.unwrap_or_default();
-        let Some(run) = self.find(run_id).await?.1.started().filter(|run| run.has_task(task_id)) else {
+        let Some(run) = self.read_run(run_id).await?.filter(|run| run.has_task(task_id)) else {
             return Ok(None);
         };
         let mut search = Search { step: None, task: Some(task_id), after, page: LogPage::default(), bytes: 0 };

@@ -31,13 +31,14 @@ fn invalid(name: &str, why: String) -> TaskError {
 
 impl Job {
     /// Does `work` unless the task has a checkpoint of this name. Returns the value, and the attempt that made it.
-    pub async fn once<T: Serialize + DeserializeOwned>(
+    pub fn once<T: Serialize + DeserializeOwned>(
         &self,
         name: &str,
         work: impl Future<Output = Result<T, TaskError>>,
-    ) -> Result<(T, u32), TaskError> {
-        let (value, checkpoint) = self.once_with_record(name, work.map_ok(|value| (value, None))).await?;
-        Ok((value, checkpoint.attempt))
+    ) -> impl Future<Output = Result<(T, u32), TaskError>> {
+        // Each future around the work would hold a copy of it, and a tool call is large enough to overflow the stack.
+        let work = Box::pin(work).map_ok(|value| (value, None));
+        self.once_with_record(name, work).map_ok(|(value, checkpoint)| (value, checkpoint.attempt))
     }
 
     /// Like [`Self::once`], for work that also gives the checkpoint's `record`.

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::Reader;
 use super::room::Room;
 use crate::bus::Log;
-use crate::client::{Client, Found};
+use crate::client::Client;
 use crate::error::Result;
 use crate::protocol::Place;
 use crate::run::conversation::exchange::{RunExchange, Settled, SettledWait};
@@ -18,7 +18,7 @@ const MAX_NESTED_RUNS: usize = 20;
 
 impl Client {
     pub(crate) async fn exchange(&self, run_id: &str) -> Result<RunExchange> {
-        let Found::Started(run) = self.find(run_id).await?.1 else {
+        let Some(run) = self.read_run(run_id).await? else {
             return self.with_report(run_id, exchange_of_report).await;
         };
         let mut exchange = run.exchange_outline();

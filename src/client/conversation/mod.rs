@@ -48,7 +48,7 @@ impl Client {
         task_id: Option<&str>,
         query: &ConversationQuery,
     ) -> Result<Option<ConversationPage>> {
-        let Some(run) = self.find(run_id).await?.1.started() else {
+        let Some(run) = self.read_run(run_id).await? else {
             return Ok(task_id.is_none().then(ConversationPage::default));
         };
         let mut reader = Reader::new(&self.bus, &run);

@@ -157,7 +157,7 @@ impl Conversation<'_> {
         };
         let name = model_checkpoint(&turn_name(&self.name, turn));
         let (ModelTurn { completion, usage, caveats, had_tools }, checkpoint) =
-            job.once_with_record(&name, ask).await?;
+            job.once_with_record(&name, Box::pin(ask)).await?;
         carried.caveats.extend(caveats);
         carried.setup_digest = checkpoint.record.as_deref().and_then(CallRecord::read).map(|it| it.setup_digest);
         job.add_usage_once(&current_work(), &name, checkpoint.attempt, &usage);

@@ -124,7 +124,7 @@ export function exchangeView(runId, signal, onChange) {
     if (isFollowed === (following !== null)) return;
     following?.abort();
     following = isFollowed ? new AbortController() : null;
-    if (following) follow(runId, AbortSignal.any([signal, following.signal]), onEvent);
+    if (following) follow(runId, AbortSignal.any([signal, following.signal]), onEvent, "changes");
   }
 
   async function load() {
