@@ -25,7 +25,19 @@ pub(super) fn routes() -> super::Routes {
 }
 
 pub(super) fn files() -> super::Files {
-    files![]
+    files![
+        "run/actions.js",
+        "run/attempts.js",
+        "run/bars.js",
+        "run/choice.js",
+        "run/decisions.js",
+        "run/details.js",
+        "run/header.js",
+        "run/items.js",
+        "run/loader.js",
+        "run/panel.js",
+        "run/rows.js",
+    ]
 }
 
 pub(super) fn schemas(generator: &mut schemars::SchemaGenerator) {

@@ -87,8 +87,11 @@ export function poll(signal, errors, refresh) {
   return () => wake();
 }
 
-/** Calls `onEvent` with each event of a run, and reconnects. It uses `fetch`, since `EventSource` cannot send a token. */
-export async function follow(run, signal, onEvent) {
+/**
+ * Calls `onEvent` with each event of a run, and reconnects. `stream` is `events`, or `changes` for the one without
+ * results. It uses `fetch`, since `EventSource` cannot send a token.
+ */
+export async function follow(run, signal, onEvent, stream = "events") {
   let lastEventId = "";
   while (!signal.aborted && lastEventId !== "done") {
     // A browser opens only six connections to a server, so a hidden tab closes its connection.
@@ -97,7 +100,7 @@ export async function follow(run, signal, onEvent) {
     try {
       if (document.hidden) continue;
       const options = { signal: AbortSignal.any([signal, untilHidden.signal]), headers: { "last-event-id": lastEventId } };
-      const response = await request(path`runs/${run}/events`, options);
+      const response = await request(path`runs/${run}/${stream}`, options);
       const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
       let rest = "";
       for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {

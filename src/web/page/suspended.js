@@ -8,13 +8,18 @@ import { typed } from "./json.js";
 const SHOWN = 10;
 
 function places(entries) {
-  const line = (entry) => h("p.words", "Step ", h("strong", place(entry)), entry.until && [" until ", time(entry.until)]);
-  return [entries.slice(0, SHOWN).map(line), entries.length > SHOWN && h("p.muted", `and ${entries.length - SHOWN} more`)];
+  const line = (entry) => h("p.words",
+    "Step ", h("strong", place(entry)),
+    entry.since && [" since ", time(entry.since)],
+    entry.until && [", until ", time(entry.until)]);
+  const unshown = entries.length - SHOWN;
+  return [entries.slice(0, SHOWN).map(line), unshown > 0 && h("p.muted", `and ${unshown} more`)];
 }
 
 /** `send` makes the request. */
 function card({ label, title, controls, action, send }) {
-  const [errors, outcome] = [h("div"), h("p.muted", { role: "status" })];
+  const errors = h("div");
+  const outcome = h("p.muted", { role: "status" });
   const act = async () => {
     fill(outcome);
     const { isStored } = await send();
@@ -47,22 +52,26 @@ function signalCard(run, name) {
 
 /** A wait that no button ends: for a key, or for the start time. */
 function plainWait({ kind, name, until, held_by: holders = [] }) {
-  if (kind === "start") return h("p.words", "It starts at ", time(until), ".");
+  if (kind === "start") return h("p.notice", "It starts at ", time(until), ".");
   const link = (id) => [" ", runLink(id)];
-  return h("p.words", "It waits for the key ", h("code", name), holders.length > 0 && [", held by", holders.slice(0, SHOWN).map(link)], ".");
+  const held = holders.length > 0 && [", held by", holders.slice(0, SHOWN).map(link)];
+  return h("p.notice", "It waits for the key ", h("code", name), held, ".");
 }
 
 /** One card for all the sleeps, since they are woken together, and one for each name of a signal. */
 export function suspendedList(run) {
-  const [cards, rest, plain] = [h("div.stack"), h("p.muted"), h("div")];
-  const update = (suspended) => {
+  const cards = h("div.stack");
+  const rest = h("p.muted");
+  const plain = h("div.stack");
+  const update = (suspended, total) => {
     const known = suspended.filter(({ kind }) => ["sleep", "signal"].includes(kind));
     paint(plain, suspended.filter(({ kind }) => ["key", "start"].includes(kind)).slice(0, SHOWN), (all) => all.map(plainWait));
     const groups = Map.groupBy(known, ({ kind, name }) => (kind === "sleep" ? kind : `${kind} ${name}`));
     const render = ([, [{ kind, name }]]) => (kind === "sleep" ? sleepCard(run) : signalCard(run, name));
     keyed(cards, [...groups].slice(0, SHOWN), ([key]) => key, render);
     for (const node of cards.children) paint(node.querySelector(".places"), groups.get(node.dataset.key), places);
-    rest.textContent = groups.size > SHOWN ? `It waits for ${groups.size - SHOWN} more.` : "";
+    const unshown = [...groups.values()].slice(SHOWN).flat().length + total - suspended.length;
+    rest.textContent = unshown > 0 ? `It waits for ${unshown.toLocaleString()} more.` : "";
   };
   return { nodes: [plain, cards, rest], update };
 }

@@ -3,7 +3,7 @@
 import { failure, get, path, poll, post } from "./api.js";
 import { attempt, empty, facts, field, fill, h, heading, keyed, paint, sentence, table } from "./dom.js";
 import { valueForm } from "./form.js";
-import { chips, place, runLink, time } from "./format.js";
+import { chips, place, runLink, sessionLink, time } from "./format.js";
 import { payload, pretty, typed } from "./json.js";
 
 const NAME_KEY = "muster-name";
@@ -96,7 +96,7 @@ function waitCard(wait, { linksRun }) {
     facts([
       ["Run", linksRun && runLink(wait.run_id)],
       ["Part of", linksRun && wait.root_run_id !== wait.run_id && runLink(wait.root_run_id)],
-      ["Session", wait.session_id],
+      ["Session", sessionLink(wait.session_id)],
       ["Step", place(wait)],
       ["From", wait.producer],
       [isCall ? "Tool" : "To", wait.consumer],

@@ -210,12 +210,10 @@ impl Run {
         }
     }
 
-    /// The index of the error that has ended the run. If several items have failed alike, it is that of the first.
+    /// The index of the error that has ended the run. Only an undo can fail after that.
     fn ending_error(&self) -> Option<usize> {
-        let ending = self.ending.as_ref()?;
-        // A handler that does not catch the failure of its call may fail with the very same error.
-        let is_own = |at: Option<UnitId>| at.is_none_or(|at| self.operation(at.step).is_none());
-        self.errors.iter().position(|record| record.error == ending.error && is_own(record.at))
+        self.ending.as_ref()?;
+        self.errors.iter().rposition(|record| record.at.is_none_or(|at| self.operation(at.step).is_none()))
     }
 
     /// Whether the step has this item now. A revision may have given it a shorter list.
