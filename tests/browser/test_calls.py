@@ -2,8 +2,9 @@
 
 import json
 
+from checks import MARKUP, assert_is_text
 from playwright.sync_api import expect
-from test_page import MARKUP, assert_is_text, button, status
+from test_page import button, status
 
 PLAN = {"headline": MARKUP, "words": 300, "urgent": False, "desk": "sport", "author": {"name": "Ada", "id": 2**53 + 1}}
 

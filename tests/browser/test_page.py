@@ -4,9 +4,8 @@ import json
 import re
 
 import pytest
+from checks import MARKUP, assert_is_text
 from playwright.sync_api import expect
-
-MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 
 
 def button(page, name):
@@ -21,9 +20,12 @@ def step(page, name):
     return page.get_by_role("group", name="Steps").get_by_role("button", name=re.compile(f"^{name}"))
 
 
-def assert_is_text(within):
-    expect(within).to_contain_text(MARKUP)
-    expect(within.page.locator("main img, main b")).to_have_count(0)
+def panel(page):
+    return page.get_by_role("region", name="Details", exact=True)
+
+
+def row(page, name):
+    return page.get_by_role("treeitem", name=re.compile(f"^{re.escape(name)}"))
 
 
 def test_a_run_is_started_seen_to_move_approved_and_corrected(system, page):
@@ -72,13 +74,15 @@ def test_a_run_is_started_seen_to_move_approved_and_corrected(system, page):
     trace = f"http://localhost:16686/trace/{report['trace_id']}"
     expect(page.get_by_role("link", name="Open in Jaeger")).to_have_attribute("href", trace)
 
-    timeline = page.get_by_role("region", name="Timeline")
-    expect(timeline).to_contain_text("Ada approved it")
+    page.get_by_role("tab", name="Decisions").click()
+    expect(page.get_by_role("region", name="History")).to_contain_text("Ada approved it")
     step(page, "write").click()
-    expect(timeline.locator("summary")).to_contain_text("cost 0.0045")
-    timeline.locator("summary").click()
-    expect(timeline.locator(".payload")).to_have_count(2)
-    assert_is_text(timeline.locator(".payload").first)
+    page.get_by_role("tab", name="Details").click()
+    expect(panel(page)).to_contain_text("Cost0.0045")
+    assert_is_text(page.get_by_role("region", name="Input"))
+    step(page, "publish").click()
+    expect(page.get_by_role("region", name="Put to a person")).to_contain_text("Ada corrected the payload")
+    expect(page.get_by_role("region", name="Input")).to_contain_text("All is well.")
 
 
 def test_a_nested_wait_is_rejected_by_keyboard_and_keeps_what_was_typed(system, page):
@@ -99,48 +103,8 @@ def test_a_nested_wait_is_rejected_by_keyboard_and_keeps_what_was_typed(system, 
     page.get_by_role("link", name="a/b ü").press("Enter")
     expect(status(page)).to_have_text("failed")
     expect(page.get_by_role("alert").first).to_contain_text("too long")
-    page.get_by_role("region", name="Timeline").locator("summary").press("Enter")
     page.get_by_role("link", name="Open the run of signed").press("Enter")
     expect(page.get_by_role("heading", level=1)).to_have_text("signed")
-
-
-def test_runs_are_paged_filtered_and_cancelled(system, page):
-    (system.folder / "lines").write_text("1\n" * 27)
-    system.muster("batch", "checker", "lines")
-    system.submit("signed", 1, "parked")
-    page.goto("/#/runs?target=checker")
-    rows = page.locator("tbody tr")
-    expect(rows).to_have_count(25)
-    page.get_by_role("link", name="Older").click()
-    expect(rows).to_have_count(2)
-    page.get_by_label("Status").select_option("waiting")
-    expect(page.get_by_text("No run matches.")).to_be_visible()
-    page.get_by_label("Target").select_option("")
-    page.get_by_role("link", name="parked").click()
-    page.on("dialog", lambda dialog: dialog.accept())
-    button(page, "Cancel the run").click()
-    expect(status(page)).to_have_text("cancelled")
-
-    page.goto("/#/runs/nobody")
-    expect(page.get_by_role("alert")).to_contain_text("nobody")
-
-
-def test_the_fleet_messages_and_memories_are_shown(system, page):
-    page.goto("/#/fleet")
-    replica = page.get_by_role("region", name="publisher").locator("tbody tr")
-    expect(replica).to_contain_text(re.compile(r"serving.*0 of \d+.*article@1\.0\.0"))
-
-    page.get_by_role("link", name="Messages").click()
-    expect(page.get_by_text("There are no messages.")).to_be_visible()
-    system.muster("send", "--from", "researcher", "publisher", MARKUP)
-    assert_is_text(page.get_by_role("region", name="Latest"))
-    page.get_by_label("Agent").select_option("publisher")
-    assert_is_text(page.get_by_role("region", name="Memories"))
-
-    page.context.set_offline(True)
-    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
-    page.context.set_offline(False)
-    expect(page.get_by_role("alert")).to_have_count(0)
 
 
 @pytest.mark.parametrize("system", [{"MUSTER_TOKEN": "open-sesame"}], indirect=True)

@@ -1,9 +1,11 @@
 """Questions, sleeps, signals, operations and undo on the web page."""
 
 import json
+import re
 
+from checks import MARKUP, assert_is_text
 from playwright.sync_api import expect
-from test_page import MARKUP, assert_is_text, button, status, step
+from test_page import button, row, status, step
 
 
 def output(system, run):
@@ -45,7 +47,7 @@ def test_a_question_has_a_form_that_shows_a_refusal_and_stays_open(system, page)
 def test_a_suspended_run_is_woken_and_signalled(system, page):
     system.submit("embargoed", MARKUP, "r")
     page.goto("/#/runs/r")
-    expect(page.get_by_role("article", name="sleep")).to_contain_text("embargo until")
+    expect(page.get_by_role("article", name="sleep")).to_contain_text(re.compile("embargo since .*, until "))
     expect(step(page, "embargo")).to_contain_text("suspended")
     button(page, "Wake now").click()
 
@@ -59,9 +61,8 @@ def test_a_suspended_run_is_woken_and_signalled(system, page):
     expect(status(page)).to_have_text("complete")
     assert output(system, "r") == {"by": "Ada"}
 
-    timeline = page.get_by_role("region", name="Timeline")
-    timeline.locator("summary", has_text="release").click()
-    expect(timeline.locator(".payload")).to_contain_text("Ada")
+    row(page, "release").click()
+    expect(page.get_by_role("region", name="Signal")).to_contain_text("Ada")
     expect(page.get_by_role("alert")).to_have_count(0)
 
 
@@ -71,7 +72,7 @@ def test_an_undo_that_failed_is_settled_without_a_payload(system, page):
     expect(page.get_by_role("article", name="sleep")).to_be_visible()
     system.muster("runs", "cancel", "r")
     expect(page.get_by_role("article", name="escalation")).to_contain_text("An undo has failed")
-    expect(page.get_by_role("region", name="Undo")).to_contain_text("undo:announce")
+    expect(row(page, "undo:announce")).to_contain_text("Waiting for a person")
     expect(button(page, "Correct the payload")).to_have_count(0)
     button(page, "It was done by hand").click()
     expect(status(page)).to_have_text("cancelled")
@@ -80,16 +81,16 @@ def test_an_undo_that_failed_is_settled_without_a_payload(system, page):
 def test_two_thousand_operations_are_counted_and_shown_in_part(system, page):
     system.submit("editor", 2000, "r")
     page.goto("/#/runs/r")
-    operations = page.get_by_role("region", name="Operations")
-    expect(operations.get_by_role("heading")).to_have_text("Operations: 2,001 complete, 1 suspended")
-    expect(operations.locator(".step")).to_have_count(10)
-    expect(step(page, "print")).to_contain_text("from editor")
-    button(page, "Show more (1,992 left)").click()
-    expect(operations.locator(".step")).to_have_count(110)
+    expect(page.get_by_role("group", name="Steps")).to_contain_text("2,001 complete")
+    expect(step(page, "print")).to_contain_text("suspended")
+    # The handler, one page of its operations, and the way to the next.
+    expect(page.get_by_role("treeitem")).to_have_count(52)
+    row(page, "Later rows (1,952)").click()
+    expect(row(page, "Earlier rows (50)")).to_be_visible()
+    expect(row(page, "check")).to_have_count(0)
 
-    timeline = page.get_by_role("region", name="Timeline")
-    expect(timeline.locator("li")).to_have_count(200)
-    step(page, "print").click()
-    expect(timeline.locator("li")).to_have_count(1)
-    button(page, "Send the signal").click()
+    with page.expect_response(re.compile(r"/outline\?from=2002")) as polled:
+        button(page, "Send the signal").click()
+    assert [each["id"] for each in polled.value.json()["steps"]] == ["editor", "print"]
     expect(status(page)).to_have_text("complete")
+    expect(page.get_by_role("group", name="Steps")).to_contain_text("2,003 steps: 2,003 complete")

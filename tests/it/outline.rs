@@ -9,11 +9,10 @@ use crate::support::{Process, System, completed, each, eventually};
 
 const WORKS: &str = r#"
 limits.suspend_after = "0s"
-limits.lease = "2s"
-limits.heartbeat = "200ms"
-limits.dead_after = "1s"
+limits.drain = "0s"
 agents.echo = { binary = "test-agent" }
 agents.coder = { binary = "test-agent", calls = ["echo"] }
+workflows.keyed = { per_key = { key = "'all'" }, steps = [{ id = "go", wait_for = "go" }] }
 agents.plain = { exec = ["cat"] }
 workflows.list.steps = [{ id = "each", agent = "echo", for_each = "input", on_error = "continue" }]
 workflows.doubted.steps = [{ id = "guess", agent = "echo", gate = { retry_below = 0.5, exhausted = "escalate" } }]
@@ -160,11 +159,19 @@ fn each_new_start_has_its_cause() {
     eventually("it is at work", || bars(&api, "crashed").iter().any(|bar| bar["kind"] == "work").then_some(()));
     drop(first);
     system.write("go", "");
-    let _second = system.agent("echo");
+    let second = system.agent("echo");
     api.await_status("crashed", "complete");
     let crashed = bars(&api, "crashed");
     assert_eq!(values_of(&crashed, "cause"), json!(["crash"]));
     assert_eq!(values_of(&crashed, "ended"), json!(["replica_lost", "complete"]));
+
+    run_until(&api, "deployed", "echo", json!({"wait_for": "deployed"}), "running");
+    eventually("it is at work", || bars(&api, "deployed").iter().any(|bar| bar["kind"] == "work").then_some(()));
+    second.stop();
+    system.write("deployed", "");
+    let _third = system.agent("echo");
+    api.await_status("deployed", "complete");
+    assert_eq!(values_of(&bars(&api, "deployed"), "cause"), json!(["deploy"]));
 }
 
 #[test]
@@ -245,4 +252,17 @@ fn a_run_that_was_read_is_not_served_once_it_is_forgotten_or_the_broker_has_lost
     std::fs::rename(system.path("copy"), system.path("broker")).unwrap();
     system.start_broker(&[]);
     assert_eq!(eventually("the server is back", || Some(first_step()).filter(Value::is_string)), "waiting");
+}
+
+#[test]
+fn the_wait_for_a_key_is_a_bar_of_the_run() {
+    let (_system, _processes, api) = works(&[]);
+    run_until(&api, "first", "keyed", json!({}), "running");
+    api.submit("second", "keyed", json!({})).expect(202);
+    let key_bar = || part(&api, "second", "timeline")["bars"].get(0).cloned();
+    let open = eventually("it waits for the key", key_bar);
+    assert_eq!(json!([open["kind"], open["text"], open["to"]]), json!(["key", "all", null]));
+    api.post("runs/first/signals/go", json!({})).expect(200);
+    api.await_status("second", "running");
+    assert!(key_bar().unwrap()["to"].is_string());
 }

@@ -173,7 +173,11 @@ export function runView(parameters, signal) {
   const wake = poll(signal, errors, async () => {
     const earlier = outline;
     const grid = items.part;
-    outline = await fetchOutline();
+    outline = await fetchOutline().catch((error) => {
+      // A run that has been forgotten must not stay on the screen.
+      if (error.status === 404) body.hidden = true;
+      throw error;
+    });
     body.hidden = false;
     document.title = `${outline.target}: ${outline.status} · Muster`;
     header.update(outline);

@@ -51,7 +51,7 @@ const extentOf = (bars) => ({ from: bars[0].from, to: bars.at(-1).to });
 export function timeline({ runId, signal, choose }) {
   const errors = h("div");
   const axis = h("span.fall-axis");
-  const zoom = h("button.small", { type: "button", "aria-pressed": "false", onclick: toggleZoom }, "Zoom to the choice");
+  const zoom = h("button.small", { type: "button", "aria-pressed": "false", onclick: toggleZoom }, "Zoom to row");
   const attributes = { role: "tree", "aria-label": "Waterfall", "aria-description": HELP };
   const list = h("div.fall-rows", { ...attributes, onclick: onClick, onkeydown: onKey, onfocusin: onFocus });
   const nothing = h("p.muted");

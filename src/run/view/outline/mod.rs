@@ -222,6 +222,8 @@ impl Run {
     }
 }
 
+/// JSON has times in whole milliseconds. A duration is the difference of those, so that the two agree.
 fn millis_between(from: Timestamp, to: Timestamp) -> u64 {
-    to.since(from).as_millis() as u64
+    let millis = |time: Timestamp| time.since(Timestamp::default()).as_millis() as u64;
+    millis(to).saturating_sub(millis(from))
 }

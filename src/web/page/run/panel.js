@@ -26,7 +26,7 @@ export function detailPanel({ outline, choice, tab, signal, choose, onTab, onDet
   const body = h("div.stack");
   const node = h("section.card.run-panel", { "aria-label": "Details", tabindex: -1 }, head, errors, progress, body);
   const slots = Object.fromEntries(SLOTS.map((name) => [name, h("div.stack")]));
-  const panes = { details: Object.values(slots), attempts: h("div.stack"), conversation: h("div.stack") };
+  const panes = { details: Object.values(slots), attempts: h("div.stack"), conversation: h("div.stack.run-chat") };
 
   let detail = null;
   /** The index of an earlier result that the user has asked for. */
@@ -52,7 +52,8 @@ export function detailPanel({ outline, choice, tab, signal, choose, onTab, onDet
   const readsAsConversation = () => isOfTeam() || (detail.is_model_agent && detail.task_id !== null);
 
   function renderHead() {
-    const canRetry = choice?.runId === outline.run_id && canRetryFrom(outline, choice.step);
+    // A retry from a list runs all of its items again, so one item does not offer it.
+    const canRetry = choice?.runId === outline.run_id && choice.item === null && canRetryFrom(outline, choice.step);
     const nested = detail?.nested_run_id;
     const button = (text, onclick) => h("button.small", { type: "button", onclick }, text);
     paint(head, [detail?.status, nested, canRetry], () => [
