@@ -12,7 +12,6 @@ pub(super) fn files() -> super::Files {
         "graph/keys.js",
         "graph/layout.js",
         "graph/nested.js",
-        "graph/old.js",
         "graph/scene.js",
         "graph/tree.js",
         "graph/viewport.js",

@@ -12,8 +12,6 @@ import { buildScene } from "./graph/scene.js";
 import { keyOf, stepTree, tally, urgency } from "./graph/tree.js";
 import { createViewport } from "./graph/viewport.js";
 
-export { graph, stepNode } from "./graph/old.js";
-
 const NARROW_WIDTH = 560;
 const UNBUNDLED_AT_ONCE = 10;
 const HELP = "Arrow keys move between steps, and Enter chooses one. Plus and minus zoom, and Shift with an arrow pans.";

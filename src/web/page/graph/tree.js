@@ -1,9 +1,6 @@
-// Turns a run's list of steps into a tree, in which each step holds the operations that it has asked for.
+// Turns the steps of a run's outline into a tree, in which each step holds the operations that it has asked for.
 
 export const keyOf = (runId, step) => JSON.stringify([runId, step]);
-
-/** The ids of the steps that a step comes after. A report has only `needs`, and an outline has `follows` too. */
-export const follows = (step) => step.follows ?? step.needs;
 
 const branch = (key, step) => ({ key, step, parent: null, depth: 0, children: [], after: new Set() });
 
@@ -37,7 +34,7 @@ export function stepTree(runId, steps) {
     byId.set(step.id, added);
   }
   for (const to of byId.values()) {
-    for (const id of follows(to.step)) if (byId.has(id)) link(byId.get(id), to);
+    for (const id of to.step.follows) if (byId.has(id)) link(byId.get(id), to);
   }
   return { runId, steps, root, byId };
 }
