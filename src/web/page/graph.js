@@ -7,7 +7,7 @@ import { fill, h, keyed, sentence, svg } from "./dom.js";
 import { count } from "./format.js";
 import { boxStyle, cardBox, newCard, statusOf, updateCard } from "./graph/card.js";
 import { neighbour } from "./graph/keys.js";
-import { nestedRuns } from "./graph/nested.js";
+import { nestedRuns, runsAround } from "./graph/nested.js";
 import { buildScene } from "./graph/scene.js";
 import { keyOf, stepTree, tally, urgency } from "./graph/tree.js";
 import { createViewport } from "./graph/viewport.js";
@@ -58,6 +58,8 @@ export function createGraph({ runId, onChoose, signal }) {
   let chosen = null;
   /** The keys of the chosen step and of the groups around it. They stay out of bundles. */
   let chosenPath = new Set();
+  /** The nested runs that lead to the chosen step. */
+  let chosenRuns = [];
   /** Whether the chosen step is still to be brought into view, which has to wait if its run is not loaded. */
   let isChoiceNew = false;
   /** The key of the node that has the focus, or had it last. */
@@ -68,15 +70,22 @@ export function createGraph({ runId, onChoose, signal }) {
   const cardOf = (key) => [...cards.children].find((card) => card.dataset.key === key);
 
   function openAroundChoice() {
-    const trees = [tree, ...nested.trees()];
-    const home = trees.find((it) => it.runId === chosen.runId)?.byId.get(chosen.step);
-    const holder = () => {
-      return trees.flatMap((it) => [...it.byId.values()]).find((it) => it.step.nested_run_id === chosen.runId);
-    };
-    for (let branch = home ?? holder(); branch; branch = branch.parent) {
-      chosenPath.add(branch.key);
-      if (branch !== home) open.set(branch.key, true);
+    for (const { runId, byId } of [tree, ...nested.trees()]) {
+      const home = runId === chosen.runId ? byId.get(chosen.step) : null;
+      const holder = [...byId.values()].find(({ step }) => chosenRuns.includes(step.nested_run_id));
+      for (let branch = home ?? holder; branch; branch = branch.parent) {
+        chosenPath.add(branch.key);
+        if (branch !== home) open.set(branch.key, true);
+      }
     }
+  }
+
+  async function findChosenRuns() {
+    const key = chosenKey();
+    const runs = await runsAround(chosen.runId, runId, signal);
+    if (key !== chosenKey() || signal.aborted) return;
+    chosenRuns = runs;
+    redraw();
   }
 
   function updateCards() {
@@ -123,7 +132,8 @@ export function createGraph({ runId, onChoose, signal }) {
     viewport.keeping(() => scene?.nodes.get(current), draw);
     const choice = scene.nodes.get(chosenKey());
     const isFollowing = current === null && !viewport.isMoved();
-    const wanted = isFollowing ? (choice ?? mostUrgent(scene.top)) : isChoiceNew && choice;
+    const busiest = mostUrgent(choice ? (choice.inner?.nodes ?? []) : scene.top);
+    const wanted = isFollowing ? (busiest ?? choice) : isChoiceNew && choice;
     if (wanted) viewport.reveal(cardBox(wanted));
     if (choice) isChoiceNew = false;
   }
@@ -137,6 +147,8 @@ export function createGraph({ runId, onChoose, signal }) {
 
   function toggle(node) {
     open.set(node.key, !node.isOpen);
+    // A choice that has not been found must not open the group again.
+    isChoiceNew = false;
     // A group that is opened again starts with its bundles whole.
     for (const child of node.branch.children) unbundled.delete(child.key);
     redraw();
@@ -192,6 +204,8 @@ export function createGraph({ runId, onChoose, signal }) {
     if (hasNewChoice) {
       isChoiceNew = chosen !== null;
       chosenPath = new Set();
+      chosenRuns = [];
+      if (chosen && chosen.runId !== runId && !scene?.nodes.has(chosenKey())) findChosenRuns();
     }
     if (hasNewSteps) {
       tree = stepTree(runId, next.steps);

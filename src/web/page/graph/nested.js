@@ -5,6 +5,16 @@ import { h } from "../dom.js";
 import { isFinished } from "../format.js";
 import { stepTree } from "./tree.js";
 
+/** The run `runId` and the runs around it, short of `outermost`. It ends early at a run that cannot be read. */
+export async function runsAround(runId, outermost, signal) {
+  const runs = [];
+  for (let next = runId; next && next !== outermost; ) {
+    runs.push(next);
+    next = (await get(path`runs/${next}/outline`, signal).catch(() => null))?.parent_run_id;
+  }
+  return runs;
+}
+
 /** Calls `onChange` whenever there is news of a run that has been asked for with `use`. */
 export function nestedRuns(signal, onChange) {
   const runs = new Map();
