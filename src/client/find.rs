@@ -125,7 +125,7 @@ impl Client {
         let is_queued = task.moved.is_some();
         let stored_at = task.moved.map_or(queued.raw.time, |moved| moved.stored_at);
         Ok(Some(Pending {
-            target: task.target.unwrap_or_default(),
+            target: task.run_target().unwrap_or_default().to_owned(),
             input: task.input,
             stored_at,
             message,

@@ -331,6 +331,10 @@ impl Client {
                 .help("submit it again"));
         }
         let run = found.started();
+        if run.as_ref().is_some_and(|run| run.start.replay.is_some()) {
+            return Err(Error::conflict(format!("run `{run_id}` is a part of a replay, and a retry would do it in earnest"))
+                .help("use `muster replay` again"));
+        }
         if run.as_ref().is_some_and(|run| run.finished.is_none() && run.is_ending()) {
             return Err(Error::conflict(format!(
                 "run `{run_id}` has not ended: it is still stopping its steps, or undoing them"

@@ -13,9 +13,10 @@ use crate::run::Dispatch;
 
 impl Leader {
     /// The lane to send a task to now. While an older replica serves, that is the normal one, so that the task is not
-    /// left to a part of the replicas.
-    pub(super) fn lane_for(&self, Dispatch { to, lane, priority, .. }: &Dispatch) -> Lane {
-        if priority.is_normal() || self.has_older_replica(to, lane) {
+    /// left to a part of the replicas. But a task of a replay always goes to the twin, because an older replica would
+    /// take it for real work.
+    pub(super) fn lane_for(&self, Dispatch { to, lane, priority, body, .. }: &Dispatch) -> Lane {
+        if priority.is_normal() || (body.replay.is_none() && self.has_older_replica(to, lane)) {
             lane.clone()
         } else {
             lane.with_priority(*priority)
@@ -57,7 +58,8 @@ impl StrandedCheck {
     /// and so does the next owner if this one dies first.
     pub async fn withdraw_if_stranded(&mut self, leader: &Leader, dispatch: &Dispatch) -> Result<bool> {
         let Some(message) = dispatch.message else { return Ok(false) };
-        if dispatch.priority.is_normal() || self.cleared == Some(message) || !leader.is_left_to_older_replicas(dispatch)
+        let keeps_its_lane = dispatch.priority.is_normal() || dispatch.body.replay.is_some();
+        if keeps_its_lane || self.cleared == Some(message) || !leader.is_left_to_older_replicas(dispatch)
         {
             return Ok(false);
         }

@@ -5,9 +5,10 @@ use crate::bus::{HistoryLength, IndexRecord, Loading, Log, Raw, WorkingSet, retr
 use crate::contract::Lane;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::{
-    Address, Body, Cause, Frame, KeyTicket, LEADER, Moved, OPERATOR, Payload, Refusal, Retry, TaskBody, TaskError,
+    Address, Body, Cause, Frame, KeyTicket, LEADER, Moved, OPERATOR, Payload, Refusal, Replay, Retry, TaskBody, TaskError,
     Timestamp, check_labels, code, owner_of,
 };
+use crate::run::replay::Recording;
 use crate::run::{BASE_FOOTPRINT, Fleet, Parent, Run, Start, Undone, request_digest};
 use crate::spec::Plan;
 use crate::telemetry::TraceParent;
@@ -29,7 +30,7 @@ impl Leader {
         let (frame, task) = self.bus.frames().open_task(raw)?;
         let address = &frame.address;
         let is_root = address.root == address.task && address.run == address.task;
-        if task.target.is_none() {
+        if task.run_target().is_none() {
             return Err(Refusal::new(Cause::Malformed, "a TASK for the leader needs a `target`"));
         }
         check_labels(&task.labels).map_err(|why| Refusal::new(Cause::Malformed, why))?;
@@ -67,6 +68,7 @@ impl Leader {
         owner_of(&frame.address.task) == Some(&frame.from)
             && frame.address.session.is_none()
             && task.retry.is_none()
+            && task.replay.is_none()
             && task.target.as_ref().is_some_and(|target| agent.message_policy.may_start.contains(target))
     }
 
@@ -108,7 +110,9 @@ impl Leader {
     /// Loads the payloads that become part of the run's state, and checks the input against the limits. The inner error
     /// refuses the request.
     async fn check_payloads(&self, Submission { frame, task, .. }: &Submission) -> Result<Result<(), Refusal>> {
-        let load_state = || self.bus.blobs().load(&frame.address.root, task.plan.iter().chain(&task.shared).collect());
+        let recording = task.replay.iter().flat_map(|replay| &replay.recording);
+        let state: Vec<&Payload> = task.plan.iter().chain(&task.shared).chain(recording).collect();
+        let load_state = || self.bus.blobs().load(&frame.address.root, state.clone());
         match retry_forever("load a run's definition", load_state).await {
             Err(error) if error.kind() == ErrorKind::Unreadable => {
                 Ok(Err(Refusal::new(Cause::Unreadable, error.message())))
@@ -157,9 +161,15 @@ impl Leader {
         }
         start.shared = task.shared.clone();
         start.tokens_left = task.tokens_left;
+        if let Some(replay) = &task.replay {
+            let checked = replay.recording.as_ref().map_or(Ok(()), Recording::check);
+            checked.map_err(|why| TaskError::permanent(code::REFUSED, format!("the leader cannot start the run: {why}")))?;
+            start.replay = Some(Box::new(Replay { recording: replay.recording.clone(), ..replay.notice() }));
+        }
         if let Some(session) = &start.session
             && start.parent.is_none()
             && !start.has_prelude
+            && start.replay.is_none()
         {
             let (shared, position) = self.session_for(session, &start.plan).await?;
             start.shared = Some(shared);
@@ -205,6 +215,9 @@ impl Leader {
         let not_found = || Error::usage(format!("there is no run {} to retry", retry.run_id));
         let (log, earlier) = retry_forever("read an earlier run", || Log::find(&self.bus, &retry.run_id)).await?;
         let mut earlier = earlier.ok_or_else(not_found)?;
+        if earlier.start.replay.is_some() && start.parent.is_none() {
+            return Err(Error::usage(format!("run {} is a part of a replay, and cannot be retried", retry.run_id)));
+        }
         let outside = match start.parent {
             None => Box::pin(self.undone_outside(&earlier)).await?,
             Some(_) if retry.undone => Undone::Parts,
@@ -243,11 +256,14 @@ impl Leader {
 
 impl Submission {
     pub fn target(&self) -> &str {
-        self.task.target.as_deref().unwrap_or_default()
+        self.task.run_target().unwrap_or_default()
     }
 
     /// Whether the run may have to wait for its time or its key before its first step.
     pub fn has_prelude(&self, leader: &Leader) -> bool {
+        if self.task.replay.is_some() && self.task.depth.is_none() {
+            return false;
+        }
         self.task.start_at.is_some() || leader.project.system.per_key(self.target()).is_some()
     }
 
@@ -316,6 +332,7 @@ impl Submission {
             priority: task.priority,
             start_at: task.start_at,
             shared_keys: task.shared_keys.clone(),
+            replay: task.replay.as_ref().map(|replay| Box::new(replay.notice())),
             seed: original.message_id.clone(),
             created_at: original.stored_at,
             trace: TraceParent::derive(*trace, &original.message_id).to_string(),

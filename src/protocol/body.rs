@@ -178,7 +178,7 @@ pub(crate) struct Wake {
 /// The level of features that this release announces in its heartbeats. Raise it when a release gains a feature that
 /// other processes must know about. Replicas that announce none are of the first release: they index no waits, and they
 /// refuse a manifest with a key that they do not know.
-pub(crate) const EDITION: u32 = 4;
+pub(crate) const EDITION: u32 = 5;
 
 /// The first edition that knows operations, signals, questions and undo.
 pub(crate) const EDITION_OF_OPERATIONS: u32 = 2;
@@ -188,6 +188,9 @@ pub(crate) const EDITION_OF_APPROVED_CALLS: u32 = 3;
 
 /// The first edition that knows `per_key`, priorities, delayed starts, schedules, labels and `muster forget`.
 pub(crate) const EDITION_OF_SCHEDULING: u32 = 4;
+
+/// The first edition that knows `muster replay`.
+pub(crate) const EDITION_OF_REPLAYS: u32 = 5;
 
 /// HEARTBEAT: a replica is alive, holds these tasks, and knows these contract versions.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

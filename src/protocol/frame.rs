@@ -115,7 +115,9 @@ impl Body {
             Self::Task(task) => {
                 let context = task.context.iter().flat_map(|c| [&c.request, &c.steps].into_iter().chain(&c.revision));
                 let reported = task.resumption.iter().flat_map(|resumption| &resumption.reported);
-                [&task.input].into_iter().chain(&task.plan).chain(&task.shared).chain(context).chain(reported).collect()
+                let recording = task.replay.iter().flat_map(|replay| &replay.recording);
+                let own = [&task.input].into_iter().chain(&task.plan).chain(&task.shared);
+                own.chain(context).chain(reported).chain(recording).collect()
             }
             Self::Result(outcome) => outcome.payloads(),
             Self::Answer(answer) => answer.payload.iter().collect(),

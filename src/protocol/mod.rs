@@ -8,7 +8,7 @@
 //! | the [`Frame`] around it, encoded as MessagePack | `frame`, `codec` |
 //! | the signature around that, in [`Sealed`] | `seal`, `keys`, `tree` |
 //!
-//! `options`, `payload`, `shape`, `shared`, `time` and `usage` have the values that bodies carry. `refusal` has the
+//! `options`, `payload`, `replay`, `shape`, `shared`, `time` and `usage` have the values that bodies carry. `refusal` has the
 //! error for a message that fails a check.
 //!
 //! Replicas of different releases exchange these types, so a new field must be optional and have a default. A new
@@ -41,7 +41,7 @@ mod usage;
 
 pub(crate) use body::{
     Ack, AgentVersion, Answer, Cancel, EDITION, EDITION_OF_APPROVED_CALLS, EDITION_OF_OPERATIONS,
-    EDITION_OF_SCHEDULING, Heartbeat, Moved, Offer, Place, Progress, ReplicaState, Retry, Ruling, TaskBody,
+    EDITION_OF_REPLAYS, EDITION_OF_SCHEDULING, Heartbeat, Moved, Offer, Place, Progress, ReplicaState, Retry, Ruling, TaskBody,
     TaskContext, Wake, is_zero,
 };
 pub use file::File;
@@ -62,7 +62,7 @@ pub(crate) use outcome::{
 };
 pub(crate) use payload::{Blob, Parsed, Payload, digest};
 pub(crate) use refusal::{Cause, Refusal};
-pub(crate) use replay::Replay;
+pub(crate) use replay::{RecordedRequest, Replay};
 pub(crate) use seal::{Domain, Sealed, Unsealed};
 pub(crate) use shape::Shape;
 pub(crate) use shared::{Changes, Shared, States, Transcript, TurnText, keep_latest};

@@ -19,4 +19,23 @@ pub(crate) struct Replay {
     /// To the leader: what the recorded task was given, and what its calls gave. To an agent: only the calls of tools.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recording: Option<Payload>,
+    /// To an agent: stands for `context.request`, if that is large.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<RecordedRequest>,
+}
+
+/// The input of the recorded run. A large one stays where it is stored, since a copy for each item of a list could fill
+/// the broker.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RecordedRequest {
+    /// The root run under which `payload` is stored.
+    pub root: String,
+    pub payload: Payload,
+}
+
+impl Replay {
+    /// What a task or a nested run is told, if it has no recording of its own.
+    pub fn notice(&self) -> Self {
+        Self { id: self.id.clone(), live: self.live, ..Self::default() }
+    }
 }

@@ -125,6 +125,9 @@ impl Run {
                 None => self.reuse.nested_retry(*at, handoff, agent),
             };
         }
+        if let Some(replay) = &self.start.replay {
+            self.mark_as_replay(*at, replay, &mut body);
+        }
         Dispatch { body, ..self.dispatch_for_cancel(task) }
     }
 

@@ -7,6 +7,7 @@
 //! | `state` | [`Run`], and how each event changes it |
 //! | `decide` | [`Run::decide`]: which events follow from an [`Input`], such as a result |
 //! | `team` | the state, the decisions and the prompt that only a team's run has |
+//! | `replay` | the recording of a task, and how the result of its replay differs from it |
 //! | `view` | what is read from a run, above all its [`Report`] |
 //!
 //! # Adding a kind of step
@@ -39,6 +40,7 @@ pub(crate) mod conversation;
 mod decide;
 mod effect;
 mod event;
+pub(crate) mod replay;
 #[cfg(feature = "cli")]
 pub(crate) mod handoffs;
 #[cfg(feature = "cli")]

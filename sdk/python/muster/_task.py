@@ -45,6 +45,8 @@ class BaseTask(Generic[Input]):
         self.attempt: int = start["attempt"]
         self.run_id: str = start["run_id"]
         self.session_id: str | None = start["session_id"]
+        self.is_replay: bool = start.get("replay", False)
+        """Whether `muster replay` has sent the task. The handler must then skip any side effect of its own."""
         self.traceparent: str = start["traceparent"]
         """The span to put your own under, as a W3C header."""
         self.config: Any = start["config"]

@@ -66,6 +66,7 @@ class Trial:
     revision: Json | None = None
     team: Team | None = None
     session_id: str | None = None
+    is_replay: bool = False
     session_state: Json = field(default_factory=dict)
     team_session_state: Json = field(default_factory=dict)
     workflow_session_state: Json = field(default_factory=dict)
@@ -150,7 +151,7 @@ class Trial:
         self._journal.begin_attempt(self.answers, self.targets)
         self.operations = self._journal.asked
         start = {key: getattr(self, key) for key in ("config", "steps", "revision", "team", "session_id", *STATES)}
-        start |= {"type": kind, "id": 1, "input": input, "request": input, "attempt": attempt}
+        start |= {"type": kind, "id": 1, "input": input, "request": input, "attempt": attempt, "replay": self.is_replay}
         start |= {"task_id": f"task-{self._tasks}", "run_id": "test", "traceparent": f"00-{'1' * 32}-{'1' * 16}-00"}
         job, handler = Job(json.loads(encode(start)), handle_line), self.agent._handlers[kind]
         text = run_on_lasting_loop(handler.run_async(job)) if handler.is_async else handler.run(job)

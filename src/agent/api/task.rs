@@ -58,6 +58,12 @@ impl<I> Task<I> {
         self.job.attempt()
     }
 
+    /// Whether `muster replay` has sent this task, to see what the handler does with a recorded input. Muster then
+    /// answers its operations from the recording, and the handler must skip any side effect of its own.
+    pub fn is_replay(&self) -> bool {
+        self.job.replay.is_some()
+    }
+
     /// The contract version that the input has, as `name@x.y.z`.
     pub fn contract(&self) -> Option<String> {
         self.job.contract.as_ref().map(ToString::to_string)

@@ -39,6 +39,7 @@ pub struct Trial<I> {
     context: TaskContext,
     shared: Shared,
     attempt: u32,
+    is_replay: bool,
     answers: Answers,
 }
 
@@ -69,8 +70,15 @@ impl<I> Trial<I> {
             context: TaskContext::default(),
             shared: Shared::default(),
             attempt: 1,
+            is_replay: false,
             answers: Answers::default(),
         }
+    }
+
+    /// Makes [`Task::is_replay`] true.
+    #[must_use]
+    pub fn replay(self) -> Self {
+        Self { is_replay: true, ..self }
     }
 
     /// Sets what [`Task::config`] reads.
@@ -174,6 +182,7 @@ impl<I> Trial<I> {
             shared: Some(Payload::of(&self.shared)),
             tokens_left: None,
             origin: None,
+            replay: self.is_replay.then(Arc::default),
             activity: Arc::default(),
             trace: TraceParent::derive(None, &run),
             resources: Arc::new(self.resources),

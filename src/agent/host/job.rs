@@ -17,7 +17,7 @@ use crate::bus::{Bus, Checkpoint, OutgoingText};
 use crate::mail::Mailer;
 use crate::pause::Delay;
 use crate::protocol::{
-    Address, ContractId, Origin, Outcome, Parsed, Payload, Progress, Shared, State, TaskContext, TaskError, Timestamp,
+    Address, ContractId, Origin, Outcome, Parsed, Payload, Progress, Replay, Shared, State, TaskContext, TaskError, Timestamp,
     Usage, code,
 };
 use crate::sync::lock;
@@ -56,6 +56,8 @@ pub(crate) struct Job {
     pub tokens_left: Option<u64>,
     /// The message that led to this work, if one did.
     pub origin: Option<Origin>,
+    /// Set if the task is a part of `muster replay`. It then changes no session and no memory, and sends no message.
+    pub replay: Option<Arc<Replay>>,
     pub trace: TraceParent,
     pub resources: Arc<Resources>,
     pub activity: Arc<Activity>,
@@ -183,6 +185,7 @@ impl Job {
             "run_id": self.address.run,
             "session_id": self.address.session,
             "step": self.step,
+            "replay": self.replay.is_some(),
             "contract": self.contract.as_ref().map(ToString::to_string),
             "config": self.resources.config,
             "revision": self.context.revision.as_ref().map(Payload::value),

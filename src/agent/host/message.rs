@@ -185,6 +185,7 @@ impl Host {
             shared: None,
             tokens_left: None,
             origin: Some(Origin { message_id: message.id.clone(), hops: message.hops }),
+            replay: None,
             trace,
             resources: self.resources.clone(),
             activity: Arc::default(),

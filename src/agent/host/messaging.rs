@@ -41,6 +41,11 @@ impl Job {
             .ok_or_else(|| TaskError::permanent(code::AGENT, "this needs a broker, and a unit test has none"))
     }
 
+    /// In a unit test and in a replay, no message is sent, and so no reply comes.
+    fn mailer_that_sends(&self) -> Option<&Mailer> {
+        self.resources.mailer.as_deref().filter(|_| self.replay.is_none())
+    }
+
     /// Sends a message. Its id is derived from the task and from the message itself, so another attempt at the task
     /// does not send it twice.
     pub async fn talk(&self, talk: &Value, tool_call: Option<&str>) -> Result<Message, TaskError> {
@@ -57,9 +62,10 @@ impl Job {
             sent.push(SentMessage { key: key.clone(), talk: talk.clone() });
             sent.iter().filter(|earlier| earlier.key == key).count()
         };
-        let Some(mailer) = &self.resources.mailer else {
+        let Some(mailer) = self.mailer_that_sends() else {
             let talk = Talk::deserialize(talk).map_err(|error| TaskError::permanent(code::AGENT, error.to_string()))?;
-            return Ok(talk.draft(&id_of("test", &(key, repeat)), "test", 0));
+            let sender = self.bus().map_or("test", |bus| bus.identity());
+            return Ok(talk.draft(&id_of(sender, &(key, repeat)), sender, 0));
         };
         let id = id_of(mailer.bus.identity(), &(&self.address.task, key, repeat));
         mailer.talk(&id, talk, &self.send_context(tool_call)).await.map_err(agent_error)?.map_err(|(code, why)| {
@@ -73,7 +79,7 @@ impl Job {
 
     /// Returns `None` if no reply comes in time. The task's own timeout is paused during the wait.
     pub async fn await_reply(&self, question: &str, timeout: Duration) -> Result<Option<Message>, TaskError> {
-        let Some(mailer) = &self.resources.mailer else { return Ok(None) };
+        let Some(mailer) = self.mailer_that_sends() else { return Ok(None) };
         if owner_of(question) != Some(mailer.bus.identity()) {
             return Err(TaskError::permanent(
                 code::AGENT,
@@ -102,6 +108,11 @@ impl Job {
     }
 
     pub async fn mark(&self, id: &str, status: Standing, tool_call: Option<&str>) -> Result<Memory, TaskError> {
+        if self.replay.is_some() {
+            let memory = self.memories(usize::MAX).await?.into_iter().find(|memory| memory.message_id == id);
+            let unknown = || TaskError::permanent(code::AGENT, format!("there is no memory `{}`", clip(id, 200)));
+            return Ok(Memory { status, ..memory.ok_or_else(unknown)? });
+        }
         self.mailer()?.mark(id, status, &self.send_context(tool_call).cause).await.map_err(agent_error)
     }
 

@@ -16,6 +16,9 @@ use crate::sync::lock;
 /// How long a task's common payloads are kept after it has ended, unless other work waits for memory.
 const KEEP_COMMON_FOR: Duration = Duration::from_secs(2);
 
+/// A payload, and the root run under which it is stored.
+type Stored<'a> = (&'a str, &'a Payload);
+
 pub(super) struct Loader {
     bus: Bus,
     /// Whether handlers may parse the common payloads, which takes more memory. Commands get only their text.
@@ -68,8 +71,9 @@ impl Loader {
         let context = task.context.iter();
         let revision = context.clone().flat_map(|c| &c.revision);
         let reported = task.resumption.iter().flat_map(|resumption| &resumption.reported);
+        let recording = task.replay.iter().flat_map(|replay| &replay.recording);
         let own: Vec<&Payload> =
-            [&task.input].into_iter().chain(&task.shared).chain(revision).chain(reported).collect();
+            [&task.input].into_iter().chain(&task.shared).chain(revision).chain(reported).chain(recording).collect();
         bus.blobs().measure(root, own.clone()).await?;
         let mut weight = MemoryEstimate::default();
         for payload in &own {
@@ -78,17 +82,21 @@ impl Loader {
         if let Err(why) = bus.memory_limits.admit(&weight) {
             return Ok(LoadResult::TooLarge(why));
         }
-        let stored = context.flat_map(|c| [&c.request, &c.steps]).filter(|payload| payload.blob().is_some());
-        let (same_as_input, common): (Vec<_>, Vec<_>) = stored.partition(|payload| payload.blob() == task.input.blob());
-        let loaded = match self.try_without_waiting(root, weight.with_all_parsed(), &common) {
+        let recorded = task.replay.as_ref().and_then(|replay| replay.request.as_ref());
+        let root_of_request = recorded.map_or(root, |recorded| &recorded.root);
+        let stored = context.flat_map(|c| [(root_of_request, &c.request), (root, &c.steps)]);
+        let stored = stored.filter(|(_, payload)| payload.blob().is_some());
+        let (same_as_input, common): (Vec<_>, Vec<_>) =
+            stored.partition(|(_, payload)| payload.blob() == task.input.blob());
+        let loaded = match self.try_without_waiting(weight.with_all_parsed(), &common) {
             Some(loaded) => loaded,
-            None => self.wait_and_load(root, weight.with_all_parsed(), &common).await?,
+            None => self.wait_and_load(weight.with_all_parsed(), &common).await?,
         };
         bus.blobs().load(root, own).await?;
-        for payload in same_as_input {
+        for (_, payload) in same_as_input {
             payload.share_content_of(&task.input);
         }
-        for (payload, known) in common.iter().zip(&loaded.common) {
+        for ((_, payload), known) in common.iter().zip(&loaded.common) {
             payload.share_content_of(&known.payload);
         }
         Ok(LoadResult::Loaded(loaded))
@@ -106,11 +114,11 @@ impl Loader {
     ///
     /// A common payload is not reused while other work waits for memory. Otherwise a steady stream of tasks could keep
     /// it in memory for ever.
-    fn try_without_waiting(&self, root: &str, bytes: u64, common: &[&Payload]) -> Option<Loaded> {
+    fn try_without_waiting(&self, bytes: u64, common: &[Stored<'_>]) -> Option<Loaded> {
         let memory = &self.bus.memory;
         let common = common
             .iter()
-            .map(|payload| self.find(root, payload).filter(|_| !memory.is_wanted()))
+            .map(|(root, payload)| self.find(root, payload).filter(|_| !memory.is_wanted()))
             .collect::<Option<_>>()?;
         let reservation = if bytes > UNBUDGETED_BYTES { Some(memory.try_reserve(bytes)?) } else { None };
         Some(Loaded { bus: self.bus.clone(), _reservation: reservation, common })
@@ -118,18 +126,20 @@ impl Loader {
 
     /// Reserves the memory of all the payloads in one request, since waiting for memory while holding some could
     /// deadlock.
-    async fn wait_and_load(&self, root: &str, bytes: u64, common: &[&Payload]) -> Result<Loaded> {
+    async fn wait_and_load(&self, bytes: u64, common: &[Stored<'_>]) -> Result<Loaded> {
         let bus = &self.bus;
         let _loading = self.loading.lock().await;
-        if let Some(loaded) = self.try_without_waiting(root, bytes, common) {
+        if let Some(loaded) = self.try_without_waiting(bytes, common) {
             return Ok(loaded);
         }
-        bus.blobs().measure(root, common.to_vec()).await?;
+        for &(root, payload) in common {
+            bus.blobs().measure(root, vec![payload]).await?;
+        }
         let bytes_of = |payload: &Payload| payload.size() + if self.parses_common { payload.shape().parsed } else { 0 };
         let mut reservation =
-            bus.memory.reserve(bytes + common.iter().map(|payload| bytes_of(payload)).sum::<u64>()).await;
+            bus.memory.reserve(bytes + common.iter().map(|(_, payload)| bytes_of(payload)).sum::<u64>()).await;
         let mut held = Vec::new();
-        for &payload in common {
+        for &(root, payload) in common {
             let share = reservation.split(bytes_of(payload));
             held.push(match self.find(root, payload) {
                 Some(known) => known,

@@ -69,10 +69,12 @@ impl Host {
             }
         };
         self.bus.health.clear(HealthIssue::RefusedTask);
-        if !self.agent.request
-            && let Some(context) = &mut task.context
-        {
-            context.request = Payload::default();
+        if let Some(context) = &mut task.context {
+            if !self.agent.request {
+                context.request = Payload::default();
+            } else if let Some(recorded) = task.replay.as_ref().and_then(|replay| replay.request.as_ref()) {
+                context.request = recorded.payload.clone();
+            }
         }
         let span = tracing::info_span!(
             "task",
@@ -279,6 +281,7 @@ impl Host {
             shared: task.shared.clone(),
             tokens_left: task.tokens_left,
             origin: task.origin.clone(),
+            replay: task.replay.clone().map(Arc::from),
             trace,
             resources: self.resources.clone(),
             activity: Arc::new(Activity::new(operations, reported, text, hold.delay.clone())),
@@ -319,6 +322,9 @@ impl Host {
             outcome
                 .caveats
                 .push("the streamed text was longer than `limits.payload`, so its end is missing".to_owned());
+        }
+        if task.replay.is_some() && !lock(&activity.sent_messages).is_empty() {
+            outcome.caveats.push("its messages were not sent, because this is a replay".to_owned());
         }
         let started_at = last_start.unwrap_or(started_at);
         outcome.metadata.usage = lock(&activity.usage).if_any();

@@ -35,8 +35,10 @@ impl Host {
             Some(outcome) => RunStatus::from(outcome.status).to_string(),
             None => RunStatus::Cancelled.to_string(),
         };
-        METRICS.inbox_wait.add(&[("agent", agent)], waited);
-        METRICS.task_duration.add(&[("agent", agent), ("status", &status)], end.since(taken_at));
+        if task.replay.is_none() {
+            METRICS.inbox_wait.add(&[("agent", agent)], waited);
+            METRICS.task_duration.add(&[("agent", agent), ("status", &status)], end.since(taken_at));
+        }
         Span::emit(|| {
             (waited >= MIN_WAIT_FOR_SPAN).then(|| Span {
                 id: trace.child("wait"),

@@ -59,6 +59,10 @@ impl<'a> Turns<'a> {
     }
 
     async fn store(&self, text: String) -> Result<TurnText, TaskError> {
+        if self.job.replay.is_some() {
+            // The session never gains this turn, and nothing may be stored under it.
+            return Ok(TurnText::Inline(String::new()));
+        }
         if text.len() <= MAX_INLINE_BYTES {
             return Ok(TurnText::Inline(text));
         }

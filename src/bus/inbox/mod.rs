@@ -110,7 +110,7 @@ impl Inboxes<'_> {
     }
 
     async fn check_room_for_run(self, lane: &Lane, task: &TaskBody) -> Result<()> {
-        let queue = Lane::queue(task.depth.unwrap_or(0), task.target.as_deref().unwrap_or_default());
+        let queue = Lane::queue(task.depth.unwrap_or(0), task.run_target().unwrap_or_default());
         self.check_room(LEADER, &[lane, &queue.with_priority(task.priority)]).await
     }
 

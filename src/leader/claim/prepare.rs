@@ -161,7 +161,11 @@ impl Claimant<'_> {
             .map(Box::new)
             .map_err(|why| Error::unreadable(format!("cannot start run {}: {why}", start.run_id)))?;
         let mut owner = Owner::new(self.leader, self.delivery, Replayed { log, run, payloads }, run_permit);
+        let is_replay = start.replay.is_some();
         owner.add_unlogged(Event::Started(Box::new(start)));
+        if is_replay {
+            owner.add_unlogged(Event::Replaying {});
+        }
         let mut inputs = Vec::from_iter(input);
         inputs.extend(error.map(Input::Fail));
         // A nested run that was cancelled before it began gives out no task, which it would have to call interrupted.

@@ -13,6 +13,8 @@ use crate::telemetry::METRICS;
 /// of names.
 pub(super) fn record_event(system: &System, run: &Run, time: Timestamp, event: &Event) {
     match event {
+        // A replay is meant to find failures, so it must not set off the alerts for real ones.
+        Event::Postponed { .. } | Event::Finished { .. } if run.start.replay.is_some() => {}
         Event::Postponed { task, lane: None, .. } => METRICS.retries.add(&[("agent", run.agent_of(*task))], 1),
         Event::Asked(wait) => {
             if let Some(violation) = wait.subject.error.as_ref().and_then(|error| error.violation.as_ref()) {

@@ -18,7 +18,7 @@ pub(super) fn template_error(key: &str, why: TemplateError) -> TaskError {
     TaskError::permanent(code, format!("cannot work out `{key}`: {why}"))
 }
 
-fn reads_item(expression: &str) -> bool {
+pub(in crate::run) fn reads_item(expression: &str) -> bool {
     names_in_expression(expression).is_ok_and(|names| names.iter().any(|name| name.keys()[0] == "item"))
 }
 

@@ -112,7 +112,8 @@ impl Decider<'_> {
         }
         let run = &*self.run;
         // The session is saved before the run finishes, so that a client that sees the end can rely on the changes.
-        if outcome.changes.is_some() && run.start.parent.is_none() && run.start.session.is_some() {
+        let saves_session = run.start.parent.is_none() && run.start.session.is_some() && run.start.replay.is_none();
+        if outcome.changes.is_some() && saves_session {
             self.emit(Event::Concluded { outcome: Box::new(outcome) });
         } else {
             self.finish_with(outcome);

@@ -40,7 +40,9 @@ impl Decider<'_> {
     /// Asks for the key of a task for `agent`, if it needs one that it does not have. Returns whether the unit now
     /// waits. A nested run asks for its key itself.
     pub(super) fn wait_for_key(&mut self, at: UnitId, agent: &str, handoff: &Handoff) -> Result<bool, TaskError> {
-        if self.run.plan.is_nested(agent) {
+        // The agent that is replayed must not delay, refuse or replace the real work for its key.
+        let is_replayed = self.run.playback.is_some() && self.run.operation(at.step).is_none();
+        if self.run.plan.is_nested(agent) || is_replayed {
             return Ok(false);
         }
         let source =

@@ -11,6 +11,7 @@
 //! | a person has answered a wait | `answer` |
 //! | a model's tool call needs approval | `approval` |
 //! | a handler asks for an operation, or is suspended | `operations` |
+//! | a handler that is replayed asks for an operation | `replay` |
 //! | a unit sleeps, asks a question or waits for a signal | `pause`, `signal` |
 //! | the run has failed, and owes an undo | `undo` |
 //! | every step is done | `finish` |
@@ -23,13 +24,14 @@
 
 mod answer;
 mod approval;
-mod begin;
+pub(super) mod begin;
 mod finish;
 pub(super) mod input;
 mod keys;
 mod operations;
 pub(super) mod parking;
 pub(super) mod pause;
+mod replay;
 pub(super) mod request;
 mod result;
 pub(super) mod reuse;
@@ -125,6 +127,9 @@ impl Decider<'_> {
     }
 
     fn open_wait(&mut self, wait: Wait) {
+        if self.run.start.replay.is_some() && wait.kind.is_about_a_fault() {
+            return self.fail_instead_of_escalating(wait);
+        }
         self.explain(wait.at, format!("waiting for a person: {}", wait.reason));
         self.emit(Event::Asked(Box::new(wait)));
     }

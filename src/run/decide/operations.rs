@@ -70,6 +70,9 @@ impl Decider<'_> {
     }
 
     pub(super) fn begin_operation(&mut self, at: UnitId) -> Result<(), TaskError> {
+        if self.answer_from_recording(at.step) {
+            return Ok(());
+        }
         let operation = &self.run.operations.by_step[&at.step];
         if let Some(outcome) = self.run.reuse.operation_outcome(&operation.reuse_key).cloned() {
             self.explain(at, format!("reused the result of run {}", self.run.reuse.run_id));
@@ -102,15 +105,7 @@ impl Decider<'_> {
     /// Checks a call against the leader's current manifest, and adds its target to the run's plan if that is new.
     fn check_call(&mut self, at: UnitId, target: &str, undo: Option<&str>) -> Result<(), TaskError> {
         let system = self.env.system;
-        if let Some(caller) = self.run.caller_of(at.step) {
-            let allowed = system.agents.get(caller).map_or(&[][..], |agent| &agent.calls);
-            if let Some(name) = [target].into_iter().chain(undo).find(|name| allowed.iter().all(|known| known != name))
-            {
-                let cause = format!("`{caller}` may not call `{}`", clip(name, 80));
-                let remedy = format!("add it to the `calls` of `{caller}`, and deploy that manifest to the leader");
-                return Err(TaskError::permanent(code::REFUSED, format!("{cause}; {remedy}")));
-            }
-        }
+        self.check_may_call(at, target, undo)?;
         if self.run.tokens_left() == Some(0) {
             return Err(TaskError::permanent(code::BUDGET, "the run's `token_budget` is used up"));
         }
@@ -125,6 +120,17 @@ impl Decider<'_> {
         if self.run.plan.is_nested(target) && self.run.depth() >= nesting && !self.run.is_undo(at.step) {
             let message = format!("`{target}` would nest runs deeper than `limits.nesting`, which is {nesting}");
             return Err(TaskError::permanent(code::LIMIT, message));
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_may_call(&self, at: UnitId, target: &str, undo: Option<&str>) -> Result<(), TaskError> {
+        let Some(caller) = self.run.caller_of(at.step) else { return Ok(()) };
+        let allowed = self.env.system.agents.get(caller).map_or(&[][..], |agent| &agent.calls);
+        if let Some(name) = [target].into_iter().chain(undo).find(|name| allowed.iter().all(|known| known != name)) {
+            let cause = format!("`{caller}` may not call `{}`", clip(name, 80));
+            let remedy = format!("add it to the `calls` of `{caller}`, and deploy that manifest to the leader");
+            return Err(TaskError::permanent(code::REFUSED, format!("{cause}; {remedy}")));
         }
         Ok(())
     }

@@ -39,6 +39,9 @@ impl UnitId {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Event {
     Started(Box<Start>),
+    /// Follows the start of a replay's run. A leader that knows no replays halts here, where it would otherwise ignore
+    /// [`Start::replay`] and do the run in earnest.
+    Replaying {},
     /// A leader replica owns the run from here on. `message` is the inbox message whose lease it holds.
     Claimed {
         replica: String,
@@ -201,6 +204,16 @@ pub(crate) enum Event {
         id: String,
     },
 
+    /// In a replay: the operation has ended without being carried out. `call` is its position in the recording. A sleep
+    /// has none, and neither has an operation that fails for lack of a recording.
+    Recalled {
+        at: UnitId,
+        call: Option<usize>,
+        outcome: Box<Outcome>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        timed_out: bool,
+    },
+
     Paused(Box<Pause>),
     /// The pause has ended with this outcome. `signal` is the signal of this run that it has taken.
     Unpaused {
@@ -300,7 +313,8 @@ impl Event {
     pub fn payloads(&self) -> Vec<&Payload> {
         match self {
             Self::Started(start) => {
-                [&start.plan, &start.input].into_iter().chain(&start.reused).chain(&start.shared).collect()
+                let own = [&start.plan, &start.input].into_iter();
+                own.chain(&start.reused).chain(&start.shared).chain(start.recording()).collect()
             }
             Self::Expanded { items: payload, .. }
             | Self::Revised { feedback: payload, .. }
@@ -316,6 +330,7 @@ impl Event {
             Self::Assigned(assignment) => vec![&assignment.handoff.payload],
             Self::Returned { outcome, .. }
             | Self::Unpaused { outcome, .. }
+            | Self::Recalled { outcome, .. }
             | Self::Concluded { outcome }
             | Self::Finished { outcome, .. } => outcome.payloads(),
             Self::Settled { outcome, .. } => outcome.iter().flat_map(|outcome| outcome.payloads()).collect(),
@@ -330,6 +345,7 @@ impl Event {
             | Self::KeyGranted { .. }
             | Self::KeyLeft { .. }
             | Self::Ready {}
+            | Self::Replaying {}
             | Self::Consulting {}
             | Self::Decided { .. }
             | Self::Queued { .. }
@@ -356,7 +372,7 @@ impl Event {
     /// The payloads that `apply` parses into the run's state. They must be loaded before the event is applied.
     pub fn state_payloads(&self) -> Vec<&Payload> {
         match self {
-            Self::Started(start) => [&start.plan].into_iter().chain(&start.reused).chain(&start.shared).collect(),
+            Self::Started(start) => [&start.plan].into_iter().chain(&start.reused).chain(&start.shared).chain(start.recording()).collect(),
             Self::Expanded { items: payload, count: None, .. }
             | Self::Directed { turn: payload, .. }
             | Self::SessionRead { shared: payload, .. }
@@ -378,7 +394,7 @@ impl Event {
     /// Whether the event must be in the same log entry as the next.
     pub fn shares_entry_with_next(&self) -> bool {
         match self {
-            Self::Started(_) | Self::Claimed { .. } | Self::Decided { .. } => true,
+            Self::Started(_) | Self::Replaying {} | Self::Claimed { .. } | Self::Decided { .. } => true,
             Self::Paused(pause) => pause.kind == PauseKind::Question,
             _ => false,
         }

@@ -74,6 +74,11 @@ pub(crate) struct Start {
 }
 
 impl Start {
+    /// For a run that replays a recorded task: its [`Recording`](crate::run::replay::Recording).
+    pub fn recording(&self) -> Option<&Payload> {
+        self.replay.as_ref()?.recording.as_ref()
+    }
+
     /// What the key of the run's own target is worked out from.
     pub fn key_source(&self) -> KeySource<'_> {
         KeySource {
@@ -212,6 +217,11 @@ impl WaitKind {
             Self::Question => "question",
             _ => "escalation",
         }
+    }
+
+    /// Whether this is an escalation of work that has gone wrong, as opposed to one of an undo that is still owed.
+    pub fn is_about_a_fault(self) -> bool {
+        !self.is_approval() && !matches!(self, Self::Question | Self::UndoFailed)
     }
 
     pub fn is_violation(self) -> bool {

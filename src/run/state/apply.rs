@@ -33,6 +33,7 @@ impl Run {
         self.footprint.add(event);
         match event {
             Event::Started(_) => return Err("the run starts twice".to_owned()),
+            Event::Replaying {} => {}
             Event::Claimed { replica, message, unblocks } => {
                 self.apply_claimed(now, replica, *message, unblocks.as_deref())?;
             }
@@ -100,6 +101,10 @@ impl Run {
             Event::OperationAccepted { task, id } => {
                 self.tasks.get(*task).ok_or("no such task")?;
                 self.add_to_journal(*task, JournalEntry::Accepted { id: id.clone() });
+            }
+
+            Event::Recalled { at, call, outcome, timed_out } => {
+                self.apply_recalled(now, *at, *call, outcome, *timed_out)?;
             }
 
             Event::Paused(pause) => self.apply_paused(now, pause)?,
@@ -298,6 +303,21 @@ impl Run {
             self.steps[at.step].upstream.take();
         }
         Ok(())
+    }
+
+    /// The operation has no task, so its `undo` is not owed.
+    fn apply_recalled(
+        &mut self,
+        now: Timestamp,
+        at: UnitId,
+        call: Option<usize>,
+        outcome: &Outcome,
+        timed_out: bool,
+    ) -> Result<(), String> {
+        self.playback.as_mut().ok_or("the run has no recording")?.note_answer(call, outcome);
+        self.set_phase(at, Phase::Working)?.timed_out = timed_out;
+        self.record_wait(now, at, now, outcome.clone());
+        self.apply_settled(now, at, Some(outcome.clone()))
     }
 
     /// Marks a unit as done. An `outcome` of `None` means that it was skipped.

@@ -21,7 +21,7 @@ pub(crate) struct Footprint {
 
 impl Footprint {
     pub fn of(start: &Start) -> Self {
-        let state: u64 = start.reused.iter().chain(&start.shared).map(size_in_state).sum();
+        let state: u64 = start.reused.iter().chain(&start.shared).chain(start.recording()).map(size_in_state).sum();
         Self { bytes: BASE_FOOTPRINT + state + inline_size(&start.input), new_payloads: vec![start.input.clone()] }
     }
 

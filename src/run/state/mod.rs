@@ -28,6 +28,7 @@ use super::decide::parking::Parking;
 use super::decide::reuse::Reuse;
 use super::decide::shared_state::{SharedCache, initial_shared};
 use super::event::{ParkedFor, Start, UnitId};
+use super::replay::Playback;
 use super::team::TeamState;
 use crate::protocol::{Action, Changes, Outcome, Payload, Place, Shared, TaskError, Timestamp, Usage};
 use crate::spec::{Graph, Plan, Workflow};
@@ -77,6 +78,8 @@ pub(crate) struct Run {
     pub(super) signals: Signals,
     pub(super) undo: UndoState,
     pub(super) reuse: Reuse,
+    /// Set only in a run that replays a recorded task.
+    pub(super) playback: Option<Box<Playback>>,
     /// Set only in a team's run.
     pub(super) team_state: Option<Box<TeamState>>,
 
@@ -187,6 +190,7 @@ impl Run {
             plan_payload: start.plan.clone(),
             change_history: Vec::new(),
             reuse: Reuse::read(start.reused.as_ref())?,
+            playback: start.recording().map(Playback::read).transpose()?.map(Box::new),
             team_state: plan.teams.get(&start.target).cloned().map(TeamState::new).map(Box::new),
             shared: initial_shared(&start, &plan)?,
             changes: Changes::default(),

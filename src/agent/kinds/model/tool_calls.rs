@@ -21,6 +21,8 @@ use crate::agent::host::job::Job;
 use crate::chat::{ToolCall, ToolOutput, attach_files, read_question, target_input};
 use crate::model::CallContext;
 use crate::protocol::{Action, ErrorClass, File, Payload, TaskError, Timestamp, code, digest, new_id};
+use crate::run::replay::{self, RecordedTool};
+use crate::spec::UPDATE_STATE;
 use crate::telemetry::{Span, TraceParent, content};
 use crate::text::clip;
 
@@ -44,6 +46,8 @@ struct Call<'a> {
     checkpoint: String,
     /// The tool's name and a count, such as `refund-2`. The call's operations are named after it.
     step: String,
+    /// In a replay: what the same call gave in the recorded task, if that has made it.
+    recorded: Option<ToolOutput>,
 }
 
 enum Stage {
@@ -65,12 +69,15 @@ impl<'a> ToolCalls<'a> {
         calls: &[ToolCall],
         counts: &mut HashMap<String, u32>,
     ) -> Result<Vec<ToolOutput>, TaskError> {
+        let recording = self.job.replay.as_ref().and_then(|replay| replay.recording.as_ref());
+        let recording: Vec<RecordedTool> = recording.and_then(|tools| tools.parse().ok()).unwrap_or_default();
         let mut named = Vec::new();
         for (index, call) in calls.iter().enumerate() {
             let count = counts.entry(call.name.clone()).or_default();
             *count += 1;
             let step = format!("{}-{count}", call.name);
-            named.push(Call { call, checkpoint: format!("tool/{}/{index}", self.turn), step });
+            let recorded = recorded_output(&recording, call, counts);
+            named.push(Call { call, checkpoint: format!("tool/{}/{index}", self.turn), step, recorded });
         }
         // All plans come first, so that the waits open in the model's order.
         let stages = try_join_all(named.iter().map(|call| self.stage_of(call))).await?;
@@ -112,6 +119,9 @@ impl<'a> ToolCalls<'a> {
     }
 
     async fn carry_out(&self, call: &Call<'_>, plan: CallPlan) -> Result<ToolOutput, TaskError> {
+        if let Some(output) = self.output_from_recording(call, &plan.route)? {
+            return self.store(call, async { Ok(output) }).await;
+        }
         let arguments = match self.approved_arguments(call, &plan).await? {
             Ok(arguments) => arguments,
             Err(why) => return self.store(call, async { Ok(ToolOutput::error(&why)) }).await,
@@ -144,6 +154,21 @@ impl<'a> ToolCalls<'a> {
         };
         let output = result.map_or_else(|why| ToolOutput::error(&why), |value| ToolOutput::of_value(&value));
         self.store(call, async { Ok(mention_edit(output)) }).await
+    }
+
+    /// In a replay, a tool that this process would run gives what it gave before. That holds a person's ruling too, so
+    /// no approval is asked for. The run's owner answers the other calls.
+    fn output_from_recording(&self, call: &Call<'_>, route: &Route) -> Result<Option<ToolOutput>, TaskError> {
+        let Some(replay) = &self.job.replay else { return Ok(None) };
+        let has_effects = matches!(route, Route::Mcp(_) | Route::BuiltIn) && call.call.name != UPDATE_STATE;
+        match (&call.recorded, &call.call.arguments) {
+            _ if !has_effects => Ok(None),
+            (Some(output), _) => Ok(Some(output.clone())),
+            (None, Ok(arguments)) if !replay.live => {
+                Err(replay::Call::of_tool(&call.call.name, arguments.clone()).unrecorded())
+            }
+            (None, _) => Ok(None),
+        }
     }
 
     /// Waits for a person if the plan says so. The person may have edited the arguments.
@@ -180,6 +205,8 @@ impl<'a> ToolCalls<'a> {
             Ok(output) => Ok(Ok(output.unwrap_or_default())),
             // A result that cannot be read goes to a person, like any other contract violation.
             Err(error) if error.class == ErrorClass::ContractViolation => Err(error),
+            // Whatever the model said after such an error would be of no use, and would cost money.
+            Err(error) if error.code == replay::UNRECORDED && self.job.replay.is_some() => Err(error),
             Err(error) => Ok(Err(error.message)),
         }
     }
@@ -281,6 +308,17 @@ impl<'a> ToolCalls<'a> {
         let output = self.offer.source.toolbox.call(tool, arguments, &context).await;
         output.map_err(|error| error.into_task_error(code::TOOL))
     }
+}
+
+/// The recorded output of this very call. `counts` also has how often each call has been looked up, so that a repeated
+/// call gets the next output.
+fn recorded_output(recording: &[RecordedTool], call: &ToolCall, counts: &mut HashMap<String, u32>) -> Option<ToolOutput> {
+    let arguments = call.arguments.as_ref().ok().filter(|_| !recording.is_empty())?;
+    let wanted = replay::Call::of_tool(&call.name, arguments.clone());
+    let earlier = counts.entry(wanted.digest()).or_default();
+    *earlier += 1;
+    let found = recording.iter().filter(|tool| tool.call == wanted).nth(*earlier as usize - 1)?;
+    Some(found.output.clone())
 }
 
 fn base64_bytes(files: &[File]) -> u64 {

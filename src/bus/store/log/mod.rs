@@ -60,6 +60,8 @@ pub(crate) struct Log {
     /// The sequences of signed entries that are not on the chain. Entries that follow one of them are not on it either.
     off_the_chain: HashSet<u64>,
     forgotten_at: Option<Timestamp>,
+    /// The events that have been read, if the reader has asked for them.
+    events: Option<Vec<(Timestamp, Event)>>,
 }
 
 /// What follows the last entry that has been read.
@@ -93,6 +95,7 @@ impl Log {
             prefetched: VecDeque::new(),
             off_the_chain: HashSet::new(),
             forgotten_at: None,
+            events: None,
         }
     }
 
@@ -127,6 +130,15 @@ impl Log {
             }
             log.wait_for_missing_entries(&mut retries).await?;
         }
+    }
+
+    /// All the events of a log. There are none if the run has expired or been forgotten.
+    #[cfg(feature = "cli")]
+    pub async fn read_events(bus: &Bus, root: &str, run: &str) -> Result<Vec<(Timestamp, Event)>> {
+        let first = bus.index().get(root, run).await?.map_or(0, |record| record.first_sequence);
+        let mut log = Self { events: Some(Vec::new()), ..Self::new(bus, root, run, first) };
+        log.catch_up(&mut None).await?;
+        Ok(log.events.unwrap_or_default())
     }
 
     pub fn root(&self) -> &str {
@@ -222,7 +234,7 @@ impl Log {
 
     async fn apply_entry(&mut self, sequence: u64, sealed: &Sealed, run: &mut Option<Run>) -> Result<()> {
         // A leader acts on the run's state, so it must understand every event. Other readers only display the state.
-        let is_strict = self.bus.identity() == LEADER;
+        let is_strict = self.bus.identity() == LEADER || self.events.is_some();
         let events = decode_events(&sealed.bytes, is_strict).map_err(|refusal| {
             self.replay_error(
                 &format!("entry {sequence} is from a later release ({})", refusal.detail),
@@ -237,6 +249,9 @@ impl Log {
                 event => Run::fold_leniently(run, *time, event.as_ref().map_err(String::as_str)),
             };
             folded.map_err(|why| self.replay_error(&format!("at entry {sequence}, {why}"), "upgrade Muster"))?;
+        }
+        if let Some(kept) = &mut self.events {
+            kept.extend(events.into_iter().filter_map(|(time, event)| Some((time, event.ok()?))));
         }
         self.advance(sequence, &sealed.bytes);
         Ok(())

@@ -1,0 +1,73 @@
+//! What a run that replays a task keeps of its recording, and how its TASK frames differ from those of other runs.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::recording::{Call, RecordedOperation, Recording, UNRECORDED};
+use crate::protocol::{Outcome, Payload, Replay, TaskBody, TaskContext};
+use crate::run::Run;
+use crate::run::event::UnitId;
+
+#[derive(Debug)]
+pub(in crate::run) struct Playback {
+    pub recording: Recording,
+    /// By the digest of a call: the positions of its recorded answers that have not been used.
+    unused: HashMap<String, BTreeSet<usize>>,
+    /// How many operations have failed for lack of a recording.
+    pub unrecorded: usize,
+}
+
+impl Playback {
+    pub fn read(stored: &Payload) -> Result<Self, String> {
+        let recording = Recording::read(stored)?;
+        let mut unused = HashMap::<String, BTreeSet<usize>>::new();
+        for (position, operation) in recording.operations.iter().enumerate() {
+            unused.entry(operation.call.digest()).or_default().insert(position);
+        }
+        Ok(Self { recording, unused, unrecorded: 0 })
+    }
+
+    /// The next recorded answer to this very call, with its position. Each is used once, so a handler that repeats a
+    /// call more often than before is not taken for unchanged.
+    pub fn find(&self, call: &Call) -> Option<(usize, &RecordedOperation)> {
+        let position = *self.unused.get(&call.digest())?.first()?;
+        Some((position, &self.recording.operations[position]))
+    }
+
+    pub fn note_answer(&mut self, position: Option<usize>, outcome: &Outcome) {
+        if let Some(position) = position
+            && let Some(operation) = self.recording.operations.get(position)
+            && let Some(unused) = self.unused.get_mut(&operation.call.digest())
+        {
+            unused.remove(&position);
+        }
+        self.unrecorded += usize::from(outcome.error.as_ref().is_some_and(|error| error.code == UNRECORDED));
+    }
+}
+
+impl Run {
+    /// Tells a task or a nested run that it is a part of a replay. The task that is replayed also gets the context that
+    /// the recorded one had.
+    pub(in crate::run) fn mark_as_replay(&self, at: UnitId, replay: &Replay, body: &mut TaskBody) {
+        let mut notice = Replay { target: body.target.take(), ..replay.notice() };
+        if let Some(playback) = self.playback.as_ref().filter(|_| self.operation(at.step).is_none()) {
+            let Recording { step, request, steps, revision, shared, tools, .. } = &playback.recording;
+            let is_stored = request.payload.blob().is_some();
+            body.step.clone_from(step);
+            body.shared = shared.as_ref().map(Payload::of);
+            body.context = Some(TaskContext {
+                request: if is_stored { Payload::default() } else { request.payload.clone() },
+                steps: Payload::new(steps.clone()),
+                revision: revision.clone().map(Payload::new),
+            });
+            notice.request = is_stored.then(|| request.clone());
+            notice.recording = (!tools.is_empty()).then(|| Payload::of(tools));
+        }
+        body.replay = Some(Box::new(notice));
+    }
+
+    /// The output of the recorded task that this run replays.
+    #[cfg(feature = "cli")]
+    pub fn recorded_output(&self) -> Option<&serde_json::Value> {
+        Some(&self.playback.as_ref()?.recording.output)
+    }
+}

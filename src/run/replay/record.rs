@@ -1,0 +1,164 @@
+//! Reads from a run's log what each task of an agent was given, what it asked for, and how it ended.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use super::recording::{Call, RecordedOperation, Recording};
+use crate::protocol::{
+    Address, ContractId, Outcome, Payload, RecordedRequest, Shared, TaskBody, Timestamp, Usage, code,
+};
+use crate::run::Run;
+use crate::run::event::{Event, UnitId};
+use crate::run::state::operations::Origin;
+use crate::run::state::task::TaskState;
+
+/// A task that has a result of its agent's, and will get no further attempt by itself.
+#[derive(Debug, Clone)]
+pub(crate) struct EndedTask {
+    pub address: Address,
+    pub step: String,
+    pub item: Option<usize>,
+    pub ended_at: Timestamp,
+    /// That of its last attempt.
+    pub outcome: Outcome,
+    /// That of all its attempts, since they share their checkpoints.
+    pub usage: Usage,
+    pub(super) at: UnitId,
+    number: usize,
+}
+
+/// An ended task, with all that its replay needs from the log.
+pub(crate) struct RecordedTask {
+    pub ended: EndedTask,
+    /// Its TASK as it was first sent.
+    pub(super) sent: TaskBody,
+    /// The steps of its operations.
+    operations: Vec<usize>,
+}
+
+impl Run {
+    /// The tasks of an agent that have ended, in the order in which they began. This reads no payload.
+    pub fn ended_tasks(&self, agent: &str) -> Vec<EndedTask> {
+        let mut by_number = std::collections::BTreeMap::<usize, EndedTask>::new();
+        for attempt in self.attempts.iter().filter(|attempt| attempt.agent == agent) {
+            let Some(&number) = self.task_numbers.get(&attempt.task_id) else { continue };
+            let mut usage = by_number.get(&number).map(|earlier| earlier.usage).unwrap_or_default();
+            usage.add(&attempt.outcome.metadata.usage.unwrap_or_default());
+            let ended = EndedTask {
+                address: self.address(number),
+                step: attempt.step.clone(),
+                item: attempt.at.item,
+                ended_at: attempt.ended_at,
+                outcome: attempt.outcome.clone(),
+                usage,
+                at: attempt.at,
+                number,
+            };
+            by_number.insert(number, ended);
+        }
+        let has_ended = |task: &EndedTask| {
+            let was_cancelled = task.outcome.error.as_ref().is_some_and(|error| error.code == code::CANCELLED);
+            matches!(self.tasks[task.number].state, TaskState::Closed) && !was_cancelled
+        };
+        by_number.into_values().filter(has_ended).collect()
+    }
+
+    /// What the handler of a run's own task has asked the run for, with the error of each that has failed.
+    pub fn calls_of_own_task(&self) -> Vec<(Call, Option<String>)> {
+        let is_own = |origin: &Origin| match origin {
+            Origin::Handler { task, .. } => self.operation(self.tasks[*task].assignment.at.step).is_none(),
+            Origin::First { .. } | Origin::Undo => false,
+        };
+        let own = self.operations.by_step.iter().filter(|(_, operation)| is_own(&operation.origin));
+        own.map(|(&step, operation)| {
+            let error = self.answer_to(step).and_then(|answer| answer.error).map(|error| error.code);
+            (Call::of_operation(&operation.name, &operation.action), error)
+        })
+        .collect()
+    }
+
+    /// `None` if the operation was cancelled, or has not ended.
+    fn answer_to(&self, step: usize) -> Option<RecordedOperation> {
+        let operation = self.operation(step).filter(|operation| !operation.is_cancelled)?;
+        self.steps[step].outcome()?;
+        let has_won = |contender: usize| self.operation(contender).is_some_and(|operation| !operation.is_cancelled);
+        let winner = self.contenders(step).position(has_won);
+        let unit = self.unit(UnitId::of(winner.map_or(step, |winner| step + 1 + winner)));
+        let outcome = unit.outcome()?;
+        let error = outcome.task_error();
+        Some(RecordedOperation {
+            call: Call::of_operation(&operation.name, &operation.action),
+            output: if error.is_some() { Value::Null } else { outcome.output.to_value() },
+            contract: outcome.contract.clone(),
+            error,
+            timed_out: unit.timed_out,
+            winner,
+        })
+    }
+}
+
+/// Replays a log, and returns its run with the ended tasks of one agent. All the log's payloads must be loaded.
+///
+/// A task's context is taken at the event that assigned it, because states, a team's notes and revisions change later.
+pub(crate) fn recorded_tasks(events: &[(Timestamp, Event)], agent: &str) -> Result<(Run, Vec<RecordedTask>), String> {
+    let mut run = None;
+    let mut sent = HashMap::new();
+    for (time, event) in events {
+        Run::fold(&mut run, *time, event)?;
+        if let (Some(run), Event::Assigned(assignment)) = (&run, event)
+            && assignment.agent == agent
+        {
+            let number = run.tasks.len() - 1;
+            sent.insert(number, run.dispatch(number).body);
+        }
+    }
+    let run = run.ok_or("its log is empty")?;
+    let mut operations = HashMap::<usize, Vec<usize>>::new();
+    for (step, operation) in &run.operations.by_step {
+        if let Origin::Handler { task, .. } = operation.origin {
+            operations.entry(task).or_default().push(*step);
+        }
+    }
+    let tasks = run.ended_tasks(agent).into_iter().filter_map(|ended| {
+        let operations = operations.remove(&ended.number).unwrap_or_default();
+        Some(RecordedTask { sent: sent.remove(&ended.number)?, operations, ended })
+    });
+    let tasks = tasks.collect();
+    Ok((run, tasks))
+}
+
+impl RecordedTask {
+    pub fn input(&self) -> &Payload {
+        &self.sent.input
+    }
+
+    pub fn contract(&self) -> Option<&ContractId> {
+        self.sent.contract.as_ref()
+    }
+
+    pub(super) fn shared(&self) -> Option<Shared> {
+        self.sent.shared.as_ref()?.parse().ok()
+    }
+
+    /// The recording for the agent `candidate`, without the calls of tools, which are not in the log.
+    pub fn recording(&self, run: &Run, candidate: &str) -> Recording {
+        let context = self.sent.context.clone().unwrap_or_default();
+        let mut shared = self.shared();
+        // An agent is shown only the turns that have its own name.
+        for turn in shared.iter_mut().flat_map(|shared| &mut shared.history) {
+            candidate.clone_into(&mut turn.name);
+        }
+        Recording {
+            version: Recording::VERSION,
+            step: self.sent.step.clone(),
+            request: RecordedRequest { root: run.start.root_id.clone(), payload: context.request },
+            steps: context.steps.to_value(),
+            revision: context.revision.as_ref().map(Payload::to_value),
+            shared,
+            operations: self.operations.iter().filter_map(|step| run.answer_to(*step)).collect(),
+            tools: Vec::new(),
+            output: self.ended.outcome.output.to_value(),
+        }
+    }
+}

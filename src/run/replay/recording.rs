@@ -1,0 +1,122 @@
+//! The recording of one task. It is a stored format, as a part of the log of the run that replays it.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::chat::ToolOutput;
+use crate::protocol::{Action, ContractId, File, Outcome, Payload, RecordedRequest, Shared, TaskError};
+use crate::run::request_digest;
+use crate::text::clip;
+
+/// The code of the error with which a call ends if it has no recording.
+pub(crate) const UNRECORDED: &str = "unrecorded";
+
+/// What a task was given besides its input, and what its calls gave.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Recording {
+    pub version: u32,
+    pub step: Option<String>,
+    pub request: RecordedRequest,
+    pub steps: Value,
+    pub revision: Option<Value>,
+    pub shared: Option<Shared>,
+    pub operations: Vec<RecordedOperation>,
+    /// The calls that a model agent has made by itself, without an operation.
+    pub tools: Vec<RecordedTool>,
+    /// The task's own output. It is kept for the comparison, which may outlast the recorded run.
+    pub output: Value,
+}
+
+impl Recording {
+    pub const VERSION: u32 = 1;
+
+    pub(super) fn read(stored: &Payload) -> Result<Self, String> {
+        let recording: Self = stored.parse().map_err(|error| format!("its recording is unreadable: {error}"))?;
+        if recording.version > Self::VERSION {
+            return Err("its recording is from a later release".to_owned());
+        }
+        Ok(recording)
+    }
+
+    pub fn check(stored: &Payload) -> Result<(), String> {
+        Self::read(stored).map(drop)
+    }
+}
+
+/// Something that a handler or a model has asked for. Two calls are the same if all their fields are.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Call {
+    /// `tool`, `call`, `ask`, `approve`, `wait_for`, `first` or `sleep`.
+    pub kind: String,
+    /// The tool, the target or the signal. It is empty for the other kinds.
+    pub name: String,
+    /// The arguments, the input or the question.
+    pub input: Value,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct RecordedOperation {
+    pub call: Call,
+    pub output: Value,
+    pub contract: Option<ContractId>,
+    pub error: Option<TaskError>,
+    pub timed_out: bool,
+    /// For a `first`: the position of the winner, whose result this is.
+    pub winner: Option<usize>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct RecordedTool {
+    pub call: Call,
+    pub output: ToolOutput,
+}
+
+impl Call {
+    pub fn of_tool(name: &str, arguments: Value) -> Self {
+        Self { kind: "tool".to_owned(), name: name.to_owned(), input: arguments }
+    }
+
+    /// The name that the handler gave counts only for a signal. A model agent's names depend on its earlier calls.
+    pub fn of_operation(name: &str, action: &Action) -> Self {
+        let (name, input) = match action {
+            Action::Call { target, input, .. } => (target.as_str(), input.to_value()),
+            Action::Approve { tool, arguments, .. } => (tool.as_str(), arguments.to_value()),
+            Action::Ask { question, show, .. } => ("", json!({"question": question, "show": show.to_value()})),
+            Action::WaitFor { .. } => (name, Value::Null),
+            Action::Sleep { .. } => ("", Value::Null),
+            Action::First { of } => {
+                ("", of.iter().map(|contender| json!(Self::of_operation(&contender.name, &contender.action))).collect())
+            }
+        };
+        Self { kind: action.kind().to_owned(), name: name.to_owned(), input }
+    }
+
+    /// Equal for calls that are the same, whatever the order of their keys.
+    pub fn digest(&self) -> String {
+        request_digest(&format!("{}\0{}", self.kind, self.name), &Payload::new(self.input.clone()))
+    }
+
+    /// The error with which this call ends if it has no recording.
+    pub fn unrecorded(&self) -> TaskError {
+        let input = clip(&File::without_content(&self.input).to_string(), 300);
+        let what = match self.kind.as_str() {
+            "ask" => format!("the question {input}"),
+            "wait_for" => format!("the signal `{}`", self.name),
+            "approve" => format!("an approval of `{}` with {input}", self.name),
+            "first" => format!("the first of {input}"),
+            _ => format!("a call of `{}` with {input}", self.name),
+        };
+        TaskError::permanent(UNRECORDED, format!("the recording has no answer to {what}"))
+    }
+}
+
+impl RecordedOperation {
+    pub(in crate::run) fn outcome(&self) -> Outcome {
+        match &self.error {
+            Some(error) => Outcome::failed(error.clone()),
+            None => Outcome { contract: self.contract.clone(), ..Outcome::complete(Payload::new(self.output.clone())) },
+        }
+    }
+}
