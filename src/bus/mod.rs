@@ -53,6 +53,8 @@ pub(crate) use store::receipts::{Receipt, ReceiptStage};
 pub(crate) use store::sessions::HistoryLength;
 pub(crate) use store::task_logs::StartLog;
 pub(crate) use store::text::{OutgoingText, SentText, StoredBatch, TextPosition, TextReader, TextWriter, Within};
+#[cfg(feature = "cli")]
+pub(crate) use store::working_set::LoadGuard;
 pub(crate) use store::working_set::{Loading, WorkingSet};
 
 use crate::memory::{Budget, MemoryLimits};

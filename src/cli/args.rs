@@ -20,6 +20,7 @@ use super::commands::init::InitArgs;
 use super::commands::keys::KeysCommand;
 use super::commands::logs::LogsArgs;
 use super::commands::mail::{MessagesArgs, SendArgs, TickArgs};
+use super::commands::replay::ReplayArgs;
 use super::commands::run::RunArgs;
 use super::commands::runs::RunsCommand;
 use super::commands::schedules::SchedulesCommand;
@@ -90,6 +91,11 @@ pub(super) enum Command {
     /// Show what the tasks of a run have printed, and their tracebacks
     #[command(after_help = "Examples:\n  muster logs RUN\n  muster logs RUN --step write --json")]
     Logs(LogsArgs),
+    /// Give an agent's recorded inputs to today's version or to a candidate, and compare
+    #[command(after_help = "Examples:\n  muster replay desk --since 1d --dry-run\n  \
+        muster replay classify --with classify-next --limit 500 --yes\n  muster replay desk --judge grader --json\n\n\
+        Exit codes: 0 nothing of --fail-on was found, 1 something was, 2 bad usage or no input, 3 an input was skipped or waits")]
+    Replay(ReplayArgs),
     /// List, pause and resume schedules, or run one now
     #[command(
         subcommand,

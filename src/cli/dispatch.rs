@@ -6,8 +6,8 @@ use super::args::{Cli, Command};
 use super::commands::agents::{self, InboxCommand};
 use super::commands::contracts::{self, ContractsCommand};
 use super::commands::{
-    batch, check, demo, deploy, dev, editing, escalations, forget, init, keys, logs, mail, run, runs, schedules, serve,
-    start,
+    batch, check, demo, deploy, dev, editing, escalations, forget, init, keys, logs, mail, replay, run, runs,
+    schedules, serve, start,
 };
 use super::globals::Globals;
 use super::output::Exit;
@@ -26,6 +26,7 @@ pub(super) async fn execute(cli: Cli, manual: &'static [(&'static str, &'static 
         Command::Batch(args) => batch::batch(globals, args).await,
         Command::Runs(command) => runs::runs(globals, command).await,
         Command::Logs(args) => logs::logs(globals, args).await,
+        Command::Replay(args) => replay::replay(globals, args).await,
         Command::Schedules(command) => schedules::schedules(globals, command).await,
         Command::Forget(args) => forget::forget(globals, args).await,
         Command::Agents => agents::agents(globals).await,

@@ -123,9 +123,10 @@ impl Client {
             _ => return Ok(None),
         };
         let is_queued = task.moved.is_some();
+        let target = task.run_target().unwrap_or_default().to_owned();
         let stored_at = task.moved.map_or(queued.raw.time, |moved| moved.stored_at);
         Ok(Some(Pending {
-            target: task.run_target().unwrap_or_default().to_owned(),
+            target,
             input: task.input,
             stored_at,
             message,

@@ -38,6 +38,8 @@ pub(crate) mod outline;
 pub(crate) mod overview;
 #[cfg(feature = "cli")]
 pub(crate) mod recorded;
+#[cfg(feature = "cli")]
+pub(crate) mod replay;
 mod request;
 #[cfg(feature = "cli")]
 mod schedules;

@@ -332,8 +332,10 @@ impl Client {
         }
         let run = found.started();
         if run.as_ref().is_some_and(|run| run.start.replay.is_some()) {
-            return Err(Error::conflict(format!("run `{run_id}` is a part of a replay, and a retry would do it in earnest"))
-                .help("use `muster replay` again"));
+            return Err(Error::conflict(format!(
+                "run `{run_id}` is a part of a replay, and a retry would do it in earnest"
+            ))
+            .help("use `muster replay` again"));
         }
         if run.as_ref().is_some_and(|run| run.finished.is_none() && run.is_ending()) {
             return Err(Error::conflict(format!(

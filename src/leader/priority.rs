@@ -59,8 +59,7 @@ impl StrandedCheck {
     pub async fn withdraw_if_stranded(&mut self, leader: &Leader, dispatch: &Dispatch) -> Result<bool> {
         let Some(message) = dispatch.message else { return Ok(false) };
         let keeps_its_lane = dispatch.priority.is_normal() || dispatch.body.replay.is_some();
-        if keeps_its_lane || self.cleared == Some(message) || !leader.is_left_to_older_replicas(dispatch)
-        {
+        if keeps_its_lane || self.cleared == Some(message) || !leader.is_left_to_older_replicas(dispatch) {
             return Ok(false);
         }
         let queued = Box::pin(retry_forever("read an inbox", || leader.bus.inboxes().get(message))).await?;

@@ -5,8 +5,8 @@ use crate::bus::{HistoryLength, IndexRecord, Loading, Log, Raw, WorkingSet, retr
 use crate::contract::Lane;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::{
-    Address, Body, Cause, Frame, KeyTicket, LEADER, Moved, OPERATOR, Payload, Refusal, Replay, Retry, TaskBody, TaskError,
-    Timestamp, check_labels, code, owner_of,
+    Address, Body, Cause, Frame, KeyTicket, LEADER, Moved, OPERATOR, Payload, Refusal, Replay, Retry, TaskBody,
+    TaskError, Timestamp, check_labels, code, owner_of,
 };
 use crate::run::replay::Recording;
 use crate::run::{BASE_FOOTPRINT, Fleet, Parent, Run, Start, Undone, request_digest};
@@ -163,7 +163,9 @@ impl Leader {
         start.tokens_left = task.tokens_left;
         if let Some(replay) = &task.replay {
             let checked = replay.recording.as_ref().map_or(Ok(()), Recording::check);
-            checked.map_err(|why| TaskError::permanent(code::REFUSED, format!("the leader cannot start the run: {why}")))?;
+            checked.map_err(|why| {
+                TaskError::permanent(code::REFUSED, format!("the leader cannot start the run: {why}"))
+            })?;
             start.replay = Some(Box::new(Replay { recording: replay.recording.clone(), ..replay.notice() }));
         }
         if let Some(session) = &start.session

@@ -40,8 +40,8 @@ mod tree;
 mod usage;
 
 pub(crate) use body::{
-    Ack, AgentVersion, Answer, Cancel, EDITION, EDITION_OF_APPROVED_CALLS, EDITION_OF_OPERATIONS,
-    EDITION_OF_REPLAYS, EDITION_OF_SCHEDULING, Heartbeat, Moved, Offer, Place, Progress, ReplicaState, Retry, Ruling, TaskBody,
+    Ack, AgentVersion, Answer, Cancel, EDITION, EDITION_OF_APPROVED_CALLS, EDITION_OF_OPERATIONS, EDITION_OF_REPLAYS,
+    EDITION_OF_SCHEDULING, Heartbeat, Moved, Offer, Place, Progress, ReplicaState, Retry, Ruling, TaskBody,
     TaskContext, Wake, is_zero,
 };
 pub use file::File;

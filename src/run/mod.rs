@@ -40,9 +40,9 @@ pub(crate) mod conversation;
 mod decide;
 mod effect;
 mod event;
-pub(crate) mod replay;
 #[cfg(feature = "cli")]
 pub(crate) mod handoffs;
+pub(crate) mod replay;
 #[cfg(feature = "cli")]
 pub(crate) mod schedule;
 mod state;

@@ -6,7 +6,7 @@ use axum::routing::{MethodRouter, get, post};
 
 use super::app::App;
 use super::error::ApiError;
-use super::{bulk, events, forget, lists, openapi, runs, schedules, signals, waits};
+use super::{bulk, events, forget, lists, openapi, replays, runs, schedules, signals, waits};
 
 fn routes() -> Vec<(&'static str, MethodRouter<App>)> {
     let mut routes = vec![
@@ -31,6 +31,10 @@ fn routes() -> Vec<(&'static str, MethodRouter<App>)> {
         ("/api/v1/schedules/{schedule}/run", post(schedules::run)),
         ("/api/v1/schedules/{schedule}/pause", post(schedules::pause)),
         ("/api/v1/schedules/{schedule}/resume", post(schedules::resume)),
+        ("/api/v1/replays", get(replays::list)),
+        ("/api/v1/replays/{replay}", get(replays::show)),
+        ("/api/v1/replays/{replay}/cases", get(replays::cases)),
+        ("/api/v1/replays/{replay}/cases/{run}", get(replays::case)),
         ("/api/v1/dead-letters", get(lists::dead_letters)),
         ("/api/v1/targets", get(lists::targets)),
         ("/api/v1/agents", get(lists::agents)),

@@ -26,6 +26,7 @@ mod json;
 mod lists;
 mod openapi;
 mod page;
+mod replays;
 mod runs;
 mod schedules;
 mod server;

@@ -9,8 +9,9 @@ use serde_json::{Map, Value};
 
 use super::error::ErrorBody;
 use super::json::Json;
-use super::{bulk, events, forget, lists, runs, schedules, signals, waits};
+use super::{bulk, events, forget, lists, replays, runs, schedules, signals, waits};
 use crate::client::listing::RunPage;
+use crate::client::replay::CaseDetail;
 use crate::client::{Forgotten, LogPage};
 use crate::run::TaskReport;
 
@@ -59,6 +60,9 @@ fn response_schemas() -> Map<String, Value> {
     generator.subschema_for::<lists::Messages>();
     generator.subschema_for::<lists::Memories>();
     generator.subschema_for::<Forgotten>();
+    generator.subschema_for::<replays::Replays>();
+    generator.subschema_for::<replays::ReplayCases>();
+    generator.subschema_for::<CaseDetail>();
     super::added::schemas(&mut generator);
     generator.take_definitions(true)
 }

@@ -17,8 +17,8 @@ use crate::bus::{Bus, Checkpoint, OutgoingText};
 use crate::mail::Mailer;
 use crate::pause::Delay;
 use crate::protocol::{
-    Address, ContractId, Origin, Outcome, Parsed, Payload, Progress, Replay, Shared, State, TaskContext, TaskError, Timestamp,
-    Usage, code,
+    Address, ContractId, Origin, Outcome, Parsed, Payload, Progress, Replay, Shared, State, TaskContext, TaskError,
+    Timestamp, Usage, code,
 };
 use crate::sync::lock;
 use crate::telemetry::TraceParent;

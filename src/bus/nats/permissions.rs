@@ -42,6 +42,7 @@ impl Permissions {
         self.allow_publish(submit_lanes.iter().map(|lane| format!("inbox.leader.{}", lane.token())));
         self.allow_publish(["inbox.leader.control", "index.run.*", "index.pause.*", "blob.>", "clock.now"]);
         self.allow_publish(["key.*.*", "label.term.*", "label.run.*"]);
+        self.allow_publish(["index.replay.*".to_owned(), format!("note.*.*.{OPERATOR}.*.*")]);
         self.allow_subscribe(["watch.>"]);
         self.allow_request(
             "STREAM.INFO",

@@ -41,6 +41,8 @@ mod notes;
 pub(super) mod postings;
 mod rate_limit;
 pub(super) mod receipts;
+#[cfg(feature = "cli")]
+mod replays;
 mod results;
 #[cfg(feature = "cli")]
 mod schedules;

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, stream};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
 
 use super::cancel::{wait_until_acted_on, with_leader};
 use crate::cli::globals::Globals;
-use crate::cli::output::{Exit, counted, note, one_line, print_json, print_line};
+use crate::cli::output::{Exit, counted, note, one_line, print_json, print_line, progress_bar};
 use crate::cli::system::Connection;
 use crate::client::{Bulk, BulkResult, Client, Found};
 use crate::error::{Error, Result};
@@ -167,16 +166,4 @@ fn note_left_out(bulk: &Bulk) {
         let runs = counted(bulk.left_out(), "run");
         note(format_args!("This leaves out {runs} that an earlier retry has made. Add --again to retry those too."));
     }
-}
-
-/// A bar on standard error, if that is a terminal. It is cleared when it is dropped.
-fn progress_bar(globals: &Globals, total: usize, what: &str) -> ProgressBar {
-    if globals.quiet {
-        return ProgressBar::hidden();
-    }
-    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} {msg}, {eta} left");
-    ProgressBar::new(total as u64)
-        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
-        .with_message(what.to_owned())
-        .with_finish(ProgressFinish::AndClear)
 }

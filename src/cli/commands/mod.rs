@@ -28,6 +28,7 @@ pub(super) mod init;
 pub(super) mod keys;
 pub(super) mod logs;
 pub(super) mod mail;
+pub(super) mod replay;
 pub(super) mod run;
 pub(super) mod runs;
 pub(super) mod schedules;

@@ -1,5 +1,5 @@
-//! The job that removes what has grown old: finished runs and the tombstones of forgotten ones after `limits.retention`,
-//! and sessions after `limits.session_retention`.
+//! The job that removes what has grown old: finished runs, the tombstones of forgotten ones and the records of replays
+//! after `limits.retention`, and sessions after `limits.session_retention`.
 
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
@@ -42,6 +42,7 @@ pub(super) async fn run(leader: &Leader) {
             let now = read_broker_clock(leader, &mut last_reading).await?;
             remove_old_runs(bus, now).await?;
             remove_old_tombstones(bus, now).await?;
+            bus.replays().remove_old(|changed_at| changed_at + retention <= now).await?;
             remove_old_sessions(bus, &mut cursor, now).await?;
             settle_receipts(bus, now).await
         };

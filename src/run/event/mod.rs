@@ -372,7 +372,9 @@ impl Event {
     /// The payloads that `apply` parses into the run's state. They must be loaded before the event is applied.
     pub fn state_payloads(&self) -> Vec<&Payload> {
         match self {
-            Self::Started(start) => [&start.plan].into_iter().chain(&start.reused).chain(&start.shared).chain(start.recording()).collect(),
+            Self::Started(start) => {
+                [&start.plan].into_iter().chain(&start.reused).chain(&start.shared).chain(start.recording()).collect()
+            }
             Self::Expanded { items: payload, count: None, .. }
             | Self::Directed { turn: payload, .. }
             | Self::SessionRead { shared: payload, .. }

@@ -45,7 +45,7 @@ pub(crate) struct CallChange {
 }
 
 fn shortened(value: &Value) -> Value {
-    let outline = json!(File::without_content(value));
+    let outline = File::without_content(value);
     let text = outline.as_str().map_or_else(|| outline.to_string(), str::to_owned);
     if text.chars().nth(MAX_VALUE_CHARS).is_some() { clip(&text, MAX_VALUE_CHARS).into() } else { outline }
 }
@@ -141,7 +141,8 @@ pub(crate) fn changed_calls(before: Vec<Call>, after: Vec<Call>, is_live: bool) 
         change: change.to_owned(),
         call: Call { input: shortened(&call.input), ..call },
     };
-    let new = surplus(&after, &before).into_iter().map(|call| change(if is_live { "live" } else { "unrecorded" }, call));
+    let new =
+        surplus(&after, &before).into_iter().map(|call| change(if is_live { "live" } else { "unrecorded" }, call));
     let dropped = surplus(&before, &after).into_iter().filter(|call| call.kind != "approve");
     new.chain(dropped.map(|call| change("dropped", call))).collect()
 }

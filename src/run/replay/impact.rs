@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::record::RecordedTask;
 use crate::protocol::{Changes, ContractId, Mismatch, Outcome, Payload, Side, States, TaskError};
 use crate::run::decide::begin::reads_item;
-use crate::run::state::step::combine;
+use crate::run::state::step::{StepState, Unit, combine};
 use crate::run::{Run, dry_run};
 use crate::spec::template::Scope;
 use crate::spec::{Approve, Step, System};
@@ -77,12 +77,14 @@ struct Trial<'a> {
     system: &'a System,
     task: &'a RecordedTask,
     outcome: &'a Outcome,
+    /// The later steps that would be skipped, whatever they did in the recorded run.
+    skipped: Vec<usize>,
     verdicts: Vec<Verdict>,
     deliveries: Vec<Delivery>,
 }
 
 impl Run {
-    /// Both outcomes must be successes. A task that a handler or a team has asked for has no gates and no consumers that
+    /// `after` must be a success. A task that a handler or a team has asked for has no gates and no consumers that
     /// Muster knows of.
     pub fn impact(&self, system: &System, task: &RecordedTask, after: &Outcome) -> Impact {
         let before = &task.ended.outcome;
@@ -98,9 +100,11 @@ impl Run {
         if at.item.is_some() && is_same(before, after) {
             return Impact::default();
         }
+        let has_failed = before.task_error().is_some();
         let before = Trial::of(self, system, task, before);
         let after = Trial::of(self, system, task, after);
-        Impact { flips: flips(&before, &after), breaks: breaks(&before, &after) }
+        // A failure has met no gate and no condition.
+        Impact { flips: if has_failed { Vec::new() } else { flips(&before, &after) }, breaks: breaks(&before, &after) }
     }
 }
 
@@ -140,7 +144,9 @@ fn breaks(before: &Trial<'_>, after: &Trial<'_>) -> Vec<Break> {
             Err(why) => (why.clone(), Vec::new()),
             Ok(value) => match after.admit(delivery, &Payload::new(value.clone())) {
                 Ok(()) => continue,
-                Err(error) => (error.message, error.violation.map(|violation| violation.mismatches).unwrap_or_default()),
+                Err(error) => {
+                    (error.message, error.violation.map(|violation| violation.mismatches).unwrap_or_default())
+                }
             },
         };
         mismatches.truncate(5);
@@ -152,16 +158,30 @@ fn breaks(before: &Trial<'_>, after: &Trial<'_>) -> Vec<Break> {
 
 impl<'a> Trial<'a> {
     fn of(run: &'a Run, system: &'a System, task: &'a RecordedTask, outcome: &'a Outcome) -> Self {
-        let mut trial = Self { run, system, task, outcome, verdicts: Vec::new(), deliveries: Vec::new() };
+        let mut trial =
+            Self { run, system, task, outcome, skipped: Vec::new(), verdicts: Vec::new(), deliveries: Vec::new() };
         trial.try_own_step();
         let own = task.ended.at.step;
-        let mut skipped = Vec::new();
-        for &later in run.own_steps.iter().filter(|step| run.graph.ancestors[**step].contains(&own)) {
-            if !trial.try_later_step(later) {
-                skipped.push(later);
+        // The steps that would run, and have no recorded result. Nothing is known of what comes after them.
+        let mut unknown = Vec::new();
+        let mut later: Vec<usize> = run.own_steps.iter().copied().filter(|step| *step != own).collect();
+        later.sort_by_key(|step| run.graph.ancestors[*step].len());
+        for step in later {
+            let ancestors = &run.graph.ancestors[step];
+            let state = &run.steps[step];
+            if ancestors.iter().any(|earlier| unknown.contains(earlier)) {
+                unknown.push(step);
+            } else if !ancestors.contains(&own) {
+                unknown.extend((!state.is_done()).then_some(step));
+            } else if !trial.try_later_step(step) {
+                trial.skipped.push(step);
+            } else if state.outcome().is_none() {
+                unknown.push(step);
             }
         }
-        trial.try_output(&skipped);
+        if unknown.is_empty() {
+            trial.try_output();
+        }
         trial
     }
 
@@ -182,6 +202,9 @@ impl<'a> Trial<'a> {
     fn view(&self, index: usize) -> Value {
         let at = self.task.ended.at;
         let state = &self.run.steps[index];
+        if self.skipped.contains(&index) {
+            return StepState::single(Unit::default()).view();
+        }
         if index != at.step {
             return state.view();
         }
@@ -289,16 +312,18 @@ impl<'a> Trial<'a> {
                 return false;
             }
         }
-        let mut items: Vec<Option<Value>> = match step.for_each.as_ref().map(|list| scope.items(list, &self.system.limits)) {
-            None => vec![None],
-            Some(Ok(Value::Array(items))) => items.into_iter().map(Some).collect(),
-            Some(not_a_list) => {
-                let why = not_a_list.map_or_else(|why| why.to_string(), |_| "it is not a list".to_owned());
-                self.deliver(&step, None, Err(format!("cannot work out `for_each`: {why}")), false);
-                return true;
-            }
-        };
-        let scope_of = |item: &Option<Value>| item.as_ref().map_or_else(|| scope.clone(), |item| scope.clone().with("item", item));
+        let mut items: Vec<Option<Value>> =
+            match step.for_each.as_ref().map(|list| scope.items(list, &self.system.limits)) {
+                None => vec![None],
+                Some(Ok(Value::Array(items))) => items.into_iter().map(Some).collect(),
+                Some(not_a_list) => {
+                    let why = not_a_list.map_or_else(|why| why.to_string(), |_| "it is not a list".to_owned());
+                    self.deliver(&step, None, Err(format!("cannot work out `for_each`: {why}")), false);
+                    return true;
+                }
+            };
+        let scope_of =
+            |item: &Option<Value>| item.as_ref().map_or_else(|| scope.clone(), |item| scope.clone().with("item", item));
         if let Some(condition) = step.when.as_ref().filter(|_| is_for_each_item) {
             let outcomes: Vec<_> = items.iter().map(|item| self.holds(&scope_of(item), condition)).collect();
             let mut holds = outcomes.iter();
@@ -334,7 +359,7 @@ impl<'a> Trial<'a> {
             [needed] if self.run.workflow.steps[*needed].sleep.is_some() && self.step(*needed).input.is_none() => {
                 self.deliver_outputs(step, &self.run.graph.needs[*needed]);
             }
-            _ if !needs.contains(&at.step) => {}
+            _ if !needs.iter().any(|needed| *needed == at.step || self.skipped.contains(needed)) => {}
             [needed] => self.deliver(step, None, Ok(output(*needed)), false),
             several => {
                 let named = several.iter().map(|needed| (self.run.workflow.steps[*needed].id.clone(), output(*needed)));
@@ -348,20 +373,18 @@ impl<'a> Trial<'a> {
         self.deliveries.push(Delivery { step: Some(step.id.clone()), consumer, contract, payload, is_direct });
     }
 
-    /// The output of the workflow, unless a step that has no recorded result would give it.
-    fn try_output(&mut self, skipped: &[usize]) {
+    fn try_output(&mut self) {
         let run = self.run;
-        let own = self.task.ended.at.step;
         let workflow = self.system.workflows.get(&run.start.target).unwrap_or(&run.workflow);
         let payload = match &workflow.output {
             Some(template) => {
                 let scope = self.scope(run.own_steps.iter().copied(), self.states());
                 scope.render(template, &self.system.limits).map_err(|why| format!("cannot work out `output`: {why}"))
             }
-            None if run.own_steps.iter().all(|step| *step <= own || skipped.contains(step)) => {
-                Ok(self.view(own)["output"].take())
+            None => {
+                let mut views = run.own_steps.iter().rev().map(|step| self.view(*step));
+                Ok(views.find(|view| view["status"] != "skipped").unwrap_or_default()["output"].take())
             }
-            None => return,
         };
         let consumer = run.start.target.clone();
         self.deliveries.push(Delivery { step: None, consumer, contract: None, payload, is_direct: false });

@@ -1,16 +1,17 @@
 //! Reads from a run's log what each task of an agent was given, what it asked for, and how it ended.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde_json::Value;
 
 use super::recording::{Call, RecordedOperation, Recording};
 use crate::protocol::{
-    Address, ContractId, Outcome, Payload, RecordedRequest, Shared, TaskBody, Timestamp, Usage, code,
+    Address, ContractId, Outcome, Payload, RecordedRequest, Shared, TaskBody, TaskError, Timestamp, Usage, code,
 };
 use crate::run::Run;
 use crate::run::event::{Event, UnitId};
-use crate::run::state::operations::Origin;
+use crate::run::state::operations::{Operation, Origin};
+use crate::run::state::step::Unit;
 use crate::run::state::task::TaskState;
 
 /// A task that has a result of its agent's, and will get no further attempt by itself.
@@ -40,7 +41,7 @@ pub(crate) struct RecordedTask {
 impl Run {
     /// The tasks of an agent that have ended, in the order in which they began. This reads no payload.
     pub fn ended_tasks(&self, agent: &str) -> Vec<EndedTask> {
-        let mut by_number = std::collections::BTreeMap::<usize, EndedTask>::new();
+        let mut by_number = BTreeMap::<usize, EndedTask>::new();
         for attempt in self.attempts.iter().filter(|attempt| attempt.agent == agent) {
             let Some(&number) = self.task_numbers.get(&attempt.task_id) else { continue };
             let mut usage = by_number.get(&number).map(|earlier| earlier.usage).unwrap_or_default();
@@ -64,27 +65,42 @@ impl Run {
         by_number.into_values().filter(has_ended).collect()
     }
 
-    /// What the handler of a run's own task has asked the run for, with the error of each that has failed.
-    pub fn calls_of_own_task(&self) -> Vec<(Call, Option<String>)> {
-        let is_own = |origin: &Origin| match origin {
-            Origin::Handler { task, .. } => self.operation(self.tasks[*task].assignment.at.step).is_none(),
+    /// The operations that the handlers of the run's own steps have asked for, as opposed to those of their callees.
+    fn own_operations(&self) -> impl Iterator<Item = (usize, &Operation)> {
+        let operations = self.operations.by_step.iter().map(|(step, operation)| (*step, operation));
+        operations.filter(|(_, operation)| match operation.origin {
+            Origin::Handler { task, .. } => self.operation(self.tasks[task].assignment.at.step).is_none(),
             Origin::First { .. } | Origin::Undo => false,
-        };
-        let own = self.operations.by_step.iter().filter(|(_, operation)| is_own(&operation.origin));
-        own.map(|(&step, operation)| {
-            let error = self.answer_to(step).and_then(|answer| answer.error).map(|error| error.code);
-            (Call::of_operation(&operation.name, &operation.action), error)
         })
-        .collect()
     }
 
-    /// `None` if the operation was cancelled, or has not ended.
-    fn answer_to(&self, step: usize) -> Option<RecordedOperation> {
-        let operation = self.operation(step).filter(|operation| !operation.is_cancelled)?;
+    /// The payloads that [`Self::calls_of_own_task`] reads.
+    pub fn payloads_of_own_calls(&self) -> Vec<&Payload> {
+        self.own_operations().flat_map(|(_, operation)| operation.action.payloads()).collect()
+    }
+
+    /// What the replayed handler has asked its run for, with the error of each that has failed.
+    pub fn calls_of_own_task(&self) -> Vec<(Call, Option<TaskError>)> {
+        let describe = |(step, operation): (usize, &Operation)| {
+            let error = self.decisive_unit(step).and_then(|(unit, _)| unit.outcome()?.task_error());
+            (Call::of_operation(&operation.name, &operation.action), error)
+        };
+        self.own_operations().map(describe).collect()
+    }
+
+    /// The unit that has an operation's result. For a `first` that is its winner's, which comes with its position.
+    fn decisive_unit(&self, step: usize) -> Option<(&Unit, Option<usize>)> {
+        self.operation(step).filter(|operation| !operation.is_cancelled)?;
         self.steps[step].outcome()?;
         let has_won = |contender: usize| self.operation(contender).is_some_and(|operation| !operation.is_cancelled);
         let winner = self.contenders(step).position(has_won);
-        let unit = self.unit(UnitId::of(winner.map_or(step, |winner| step + 1 + winner)));
+        Some((self.unit(UnitId::of(winner.map_or(step, |winner| step + 1 + winner))), winner))
+    }
+
+    /// `None` if the operation was cancelled, or has not ended.
+    fn recorded_operation(&self, step: usize) -> Option<RecordedOperation> {
+        let operation = self.operation(step)?;
+        let (unit, winner) = self.decisive_unit(step)?;
         let outcome = unit.outcome()?;
         let error = outcome.task_error();
         Some(RecordedOperation {
@@ -156,7 +172,7 @@ impl RecordedTask {
             steps: context.steps.to_value(),
             revision: context.revision.as_ref().map(Payload::to_value),
             shared,
-            operations: self.operations.iter().filter_map(|step| run.answer_to(*step)).collect(),
+            operations: self.operations.iter().filter_map(|step| run.recorded_operation(*step)).collect(),
             tools: Vec::new(),
             output: self.ended.outcome.output.to_value(),
         }

@@ -37,6 +37,7 @@ pub(super) fn schemas(generator: &mut SchemaGenerator) {
 
 pub(super) fn add_paths(document: &mut Value) {
     for text in [
+        include_str!("replay.json"),
         include_str!("run.json"),
         include_str!("conversation.json"),
         include_str!("overview.json"),

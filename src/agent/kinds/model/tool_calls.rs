@@ -18,6 +18,7 @@ use super::built_in;
 use super::tools::{CallPlan, Offer, Route};
 use crate::agent::host::checkpoints::current_work;
 use crate::agent::host::job::Job;
+use crate::chat::checkpoints::{output_checkpoint, plan_checkpoint};
 use crate::chat::{ToolCall, ToolOutput, attach_files, read_question, target_input};
 use crate::model::CallContext;
 use crate::protocol::{Action, ErrorClass, File, Payload, TaskError, Timestamp, code, digest, new_id};
@@ -77,7 +78,7 @@ impl<'a> ToolCalls<'a> {
             *count += 1;
             let step = format!("{}-{count}", call.name);
             let recorded = recorded_output(&recording, call, counts);
-            named.push(Call { call, checkpoint: format!("tool/{}/{index}", self.turn), step, recorded });
+            named.push(Call { call, checkpoint: output_checkpoint(&self.turn, index), step, recorded });
         }
         // All plans come first, so that the waits open in the model's order.
         let stages = try_join_all(named.iter().map(|call| self.stage_of(call))).await?;
@@ -115,7 +116,7 @@ impl<'a> ToolCalls<'a> {
                 .map_err(|error| TaskError::permanent(code::AGENT, unreadable(error)));
         }
         let make_plan = async { Ok(self.offer.plan(call.call, &self.files)) };
-        Ok(Stage::Planned(self.job.once(&format!("plan/{}", call.checkpoint), make_plan).await?.0))
+        Ok(Stage::Planned(self.job.once(&plan_checkpoint(&call.checkpoint), make_plan).await?.0))
     }
 
     async fn carry_out(&self, call: &Call<'_>, plan: CallPlan) -> Result<ToolOutput, TaskError> {
@@ -312,7 +313,11 @@ impl<'a> ToolCalls<'a> {
 
 /// The recorded output of this very call. `counts` also has how often each call has been looked up, so that a repeated
 /// call gets the next output.
-fn recorded_output(recording: &[RecordedTool], call: &ToolCall, counts: &mut HashMap<String, u32>) -> Option<ToolOutput> {
+fn recorded_output(
+    recording: &[RecordedTool],
+    call: &ToolCall,
+    counts: &mut HashMap<String, u32>,
+) -> Option<ToolOutput> {
     let arguments = call.arguments.as_ref().ok().filter(|_| !recording.is_empty())?;
     let wanted = replay::Call::of_tool(&call.name, arguments.clone());
     let earlier = counts.entry(wanted.digest()).or_default();

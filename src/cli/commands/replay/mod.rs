@@ -1,0 +1,239 @@
+//! `muster replay`: gives an agent's recorded inputs to today's version or to a candidate, and compares. `print` has
+//! its tables.
+
+mod print;
+
+use std::num::NonZeroUsize;
+use std::time::{Duration, Instant, SystemTime};
+
+use clap::Args;
+use indicatif::{ProgressBar, ProgressFinish};
+use serde_json::json;
+
+use crate::cli::globals::Globals;
+use crate::cli::output::{Exit, counted, note, print_json, progress_bar};
+use crate::cli::system::Connection;
+use crate::client::RunFilter;
+use crate::client::arguments::{parse_labels, parse_since};
+use crate::client::replay::{Finding, ReplayOptions, ReplayPlan, Replayed};
+use crate::error::{Error, Result};
+use crate::spec::{Kind, System};
+
+/// Where there is no terminal for a bar, a line of progress is printed this often.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
+
+#[derive(Args)]
+pub(crate) struct ReplayArgs {
+    /// The agent whose recorded inputs are used
+    agent: String,
+    /// Give them to this agent [default: AGENT, as it is now]
+    #[arg(long = "with", value_name = "CANDIDATE")]
+    candidate: Option<String>,
+    /// Only the runs that were submitted within this long, or since this time
+    #[arg(long, value_name = "DURATION|TIME", default_value = "7d", value_parser = parse_window)]
+    since: (String, SystemTime),
+    /// Only the runs of this agent, workflow or team
+    #[arg(long)]
+    target: Option<String>,
+    /// Only the runs of this session
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+    /// Only the runs with this label; repeat this for runs that have several
+    #[arg(long = "label", value_name = "KEY=VALUE")]
+    labels: Vec<String>,
+    /// At most this many inputs, from the newest runs
+    #[arg(long, value_name = "N")]
+    limit: Option<NonZeroUsize>,
+    /// Leave this path out of the comparison, such as '$.id' or confidence; repeat this for several
+    #[arg(long = "ignore", value_name = "PATH", value_parser = parse_path)]
+    ignored: Vec<String>,
+    /// Have this agent score each output that has changed
+    #[arg(long, value_name = "AGENT")]
+    judge: Option<String>,
+    /// Exit with 1 if the judge's mean score is lower
+    #[arg(long, value_name = "SCORE", requires = "judge", allow_negative_numbers = true)]
+    min_score: Option<f64>,
+    /// Exit with 1 if a case has one of these findings
+    #[arg(long, value_name = "FINDINGS", value_delimiter = ',', default_value = "failed,breaks,unrecorded,flips")]
+    fail_on: Vec<Finding>,
+    /// Make the calls, and ask the questions, that have no recording. They have their real effects
+    #[arg(long)]
+    live: bool,
+    /// Go ahead although the agent's own code will run, or --live is set
+    #[arg(long)]
+    yes: bool,
+    /// Only show how many inputs there are, and what they cost
+    #[arg(long)]
+    dry_run: bool,
+    /// Begin anew, and do not go on with an interrupted replay
+    #[arg(long)]
+    fresh: bool,
+    /// How many inputs are replayed at once
+    #[arg(long, value_name = "N", default_value = "8")]
+    concurrency: NonZeroUsize,
+}
+
+fn parse_window(text: &str) -> Result<(String, SystemTime), String> {
+    Ok((text.to_owned(), parse_since(text)?))
+}
+
+fn parse_path(text: &str) -> Result<String, String> {
+    let outside_the_output = ["status", "confidence", "session_state", "team_session_state", "workflow_session_state"];
+    let start = text.split(['.', '[']).next().unwrap_or_default();
+    if start == "$" || outside_the_output.contains(&start) {
+        return Ok(text.to_owned());
+    }
+    Err(format!("a path in the output starts with `$`, as in '$.{}'", text.trim_start_matches('.')))
+}
+
+impl ReplayArgs {
+    fn options(&self) -> Result<ReplayOptions> {
+        let filter = RunFilter {
+            target: self.target.clone(),
+            session: self.session.clone(),
+            labels: parse_labels(&self.labels)?,
+            ..RunFilter::new()
+        };
+        Ok(ReplayOptions {
+            agent: self.agent.clone(),
+            candidate: self.candidate.as_ref().unwrap_or(&self.agent).clone(),
+            judge: self.judge.clone(),
+            live: self.live,
+            since: self.since.clone(),
+            filter,
+            limit: self.limit.map(NonZeroUsize::get),
+            ignored: self.ignored.clone(),
+            concurrency: self.concurrency.get(),
+            fresh: self.fresh,
+        })
+    }
+
+    fn exit_code(&self, replayed: &Replayed) -> Exit {
+        let summary = &replayed.report.summary;
+        let has_finding = self.fail_on.iter().any(|finding| summary.findings[finding] > 0);
+        let scores_too_low = summary
+            .judge
+            .as_ref()
+            .zip(self.min_score)
+            .is_some_and(|(scores, least)| scores.failed > 0 || scores.mean.is_some_and(|mean| mean < least));
+        if has_finding || scores_too_low {
+            Exit::Failed
+        } else if summary.skipped + summary.waiting > 0 {
+            Exit::Unfinished
+        } else {
+            Exit::Success
+        }
+    }
+}
+
+/// What a replay may do to the world, and so needs `--yes` for.
+fn risks(system: &System, options: &ReplayOptions) -> Vec<String> {
+    let candidate = &options.candidate;
+    let mut risks = Vec::new();
+    if !matches!(system.agents[candidate].kind, Kind::Model(_)) {
+        risks.push(format!(
+            "`{candidate}` runs its own code, and Muster cannot stop what that does, such as a write or a request. Its \
+             handler is told that this is a replay."
+        ));
+    }
+    if options.live {
+        risks.push("With --live, a call that has no recording is really made, and a question really asked.".to_owned());
+    }
+    risks
+}
+
+pub(crate) async fn replay(globals: &Globals, args: ReplayArgs) -> Result<Exit> {
+    let project = globals.project()?;
+    let options = args.options()?;
+    options.check(&project.system)?;
+    let risks = risks(&project.system, &options);
+    let will_run = !args.dry_run && (args.yes || risks.is_empty());
+    Connection::with(project, async |connection| {
+        if will_run {
+            // The candidate comes last, since a failure to start is noticed for the last target.
+            for target in options.judge.iter().chain([&options.candidate]) {
+                connection.start_programs(target).await?;
+                connection.wait_for_agents(globals).await?;
+            }
+        }
+        let plan = find_inputs(globals, connection, &options).await?;
+        print::plan(globals, &plan, &options, will_run);
+        for risk in risks.iter().filter(|_| !(will_run && globals.quiet)) {
+            note(risk);
+        }
+        if !will_run {
+            if globals.json {
+                let usage = plan.former_usage.if_any();
+                print_json(&json!({"total": plan.report().total, "left": plan.left(), "former_usage": usage}));
+            }
+            if args.dry_run {
+                return Ok(Exit::Success);
+            }
+            return Err(Error::usage("nothing was replayed").help("add --yes to go ahead"));
+        }
+        let replayed = replay_all(globals, connection, &options, plan).await?;
+        print::results(globals, &replayed);
+        Ok(args.exit_code(&replayed))
+    })
+    .await
+}
+
+async fn find_inputs(globals: &Globals, connection: &Connection, options: &ReplayOptions) -> Result<ReplayPlan> {
+    let spinner = if globals.quiet { ProgressBar::hidden() } else { ProgressBar::new_spinner() };
+    let spinner = spinner.with_finish(ProgressFinish::AndClear);
+    let show = |read| spinner.set_message(format!("{read} runs read"));
+    let plan = connection.client.plan_replay(options, show).await?;
+    if plan.report().total > 0 {
+        return Ok(plan);
+    }
+    // A check in CI must not pass on nothing.
+    let system = &connection.client.project.system;
+    let remedy = match system.agent(&options.agent) {
+        Err(unknown) => unknown.remedy().unwrap_or_default().to_owned(),
+        Ok(_) => format!("widen --since or the filters; runs are kept for {}", system.limits.retention),
+    };
+    let unreadable = plan.unreadable.first().map(|run| format!("; {}", run.why)).unwrap_or_default();
+    let cause = format!("`{}` has no recorded input since {}{unreadable}", options.agent, plan.report().since);
+    Err(Error::not_found(cause).help(remedy))
+}
+
+/// Says how to go on if it is dropped before the replay has ended, as by Ctrl-C.
+struct Unfinished;
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        note("The replay is not finished. The same command goes on with it, and repeats no input.");
+    }
+}
+
+async fn replay_all(
+    globals: &Globals,
+    connection: &mut Connection,
+    options: &ReplayOptions,
+    plan: ReplayPlan,
+) -> Result<Replayed> {
+    let client = connection.client.clone();
+    if !client.check_fleet_for_replay(&options.candidate).await? {
+        note(format_args!("`{}` has no live replica, so the replay waits for one.", options.candidate));
+    }
+    let unfinished = Unfinished;
+    let total = plan.report().total;
+    let bar = progress_bar(globals, total, "inputs replayed").with_position((total - plan.left()) as u64);
+    let noted_at = std::sync::Mutex::new(Instant::now());
+    let show = |done: usize| {
+        bar.set_position(done as u64);
+        let mut noted_at = crate::sync::lock(&noted_at);
+        if bar.is_hidden() && !globals.quiet && noted_at.elapsed() >= PROGRESS_INTERVAL {
+            note(format_args!("{done} of {} replayed", counted(total, "input")));
+            *noted_at = Instant::now();
+        }
+    };
+    let replayed = tokio::select! {
+        replayed = client.replay(options, plan, show) => replayed?,
+        error = connection.wait_for_failure() => return Err(error),
+    };
+    if replayed.report.finished {
+        std::mem::forget(unfinished);
+    }
+    Ok(replayed)
+}

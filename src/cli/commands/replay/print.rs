@@ -1,0 +1,149 @@
+//! What `muster replay` prints.
+
+use clap::ValueEnum;
+use serde_json::Value;
+
+use crate::cli::globals::Globals;
+use crate::cli::output::{counted, note, one_line, print_json, print_line, print_table};
+use crate::client::replay::{Case, Figures, Finding, ReplayOptions, ReplayPlan, Replayed};
+
+/// How many fields, cases and skipped inputs the tables name.
+const SHOWN: usize = 10;
+
+/// The number of inputs and their former cost. If nothing will run, that is the command's result.
+pub(super) fn plan(globals: &Globals, plan: &ReplayPlan, options: &ReplayOptions, will_run: bool) {
+    let report = plan.report();
+    let usage = plan.former_usage;
+    let cost = match (usage.if_any(), usage.cost) {
+        (None, _) => "They used no model.".to_owned(),
+        (Some(_), None) => format!("They used {} tokens, of models without prices.", usage.tokens()),
+        (Some(_), Some(cost)) => format!("They used {} tokens, and cost {cost:.4}.", usage.tokens()),
+    };
+    let inputs = counted(plan.left(), "recorded input");
+    let text = if plan.is_resumed {
+        format!("Replay {} was interrupted, with {inputs} of {} left. {cost}", report.replay_id, report.total)
+    } else {
+        format!("{inputs} of `{}` since {}. {cost}", options.agent, report.since)
+    };
+    if !will_run && !globals.json {
+        print_line(text);
+    } else if !globals.quiet {
+        note(text);
+    }
+}
+
+pub(super) fn results(globals: &Globals, replayed: &Replayed) {
+    if globals.json {
+        return print_json(replayed);
+    }
+    let Replayed { report, cases, skipped, waiting } = replayed;
+    let summary = &report.summary;
+    let version = report.version.as_ref().map(|version| format!(" (version {version})")).unwrap_or_default();
+    let compared = counted(summary.compared, "input");
+    print_line(format_args!("Replay {}: {compared} given to `{}`{version}\n", report.replay_id, report.candidate));
+
+    let meaning = |finding: &Finding| Some(finding.to_possible_value()?.get_help()?.to_string().to_lowercase());
+    let found = summary.findings.iter().filter(|(_, count)| **count > 0);
+    let found =
+        found.map(|(finding, count)| [finding.to_string(), count.to_string(), meaning(finding).unwrap_or_default()]);
+    let same = ["same".to_owned(), summary.same.to_string(), "nothing differs".to_owned()];
+    print_table(["FINDING", "CASES", "MEANS"], found.chain([same]));
+
+    if !summary.fields.is_empty() {
+        print_line("");
+        let fields = summary.fields.iter().take(SHOWN);
+        print_table(["CHANGED FIELD", "CASES"], fields.map(|field| [field.field.clone(), field.count.to_string()]));
+    }
+    print_line("");
+    print_figures(&summary.before, &summary.after);
+    if let Some(scores) = &summary.judge {
+        let range =
+            scores.mean.zip(scores.lowest).map(|(mean, lowest)| format!(": mean {mean:.2}, lowest {lowest:.2}"));
+        let failed = (scores.failed > 0).then(|| format!("; it gave no score for {}", scores.failed));
+        let scored = counted(scores.scored, "changed output");
+        print_line(format_args!(
+            "\nThe judge scored {scored}{}{}",
+            range.unwrap_or_default(),
+            failed.unwrap_or_default()
+        ));
+    }
+
+    let differing = summary.compared - summary.same;
+    if differing > 0 {
+        print_line("");
+        print_table(
+            ["RECORDED RUN", "STEP", "FINDING", "DETAIL"],
+            cases.iter().take(differing.min(SHOWN)).map(case_row),
+        );
+    }
+    for input in skipped.iter().take(SHOWN) {
+        note(format_args!("Skipped, in run {}: {}", input.run_id, one_line(&input.why, 300)));
+    }
+    if skipped.len() > SHOWN {
+        note(format_args!("{} more were skipped.", skipped.len() - SHOWN));
+    }
+    if !waiting.is_empty() {
+        note(format_args!(
+            "Waiting for a person: {}. `muster escalations list` shows why.",
+            counted(waiting.len(), "case")
+        ));
+    }
+    if !globals.quiet {
+        note(format_args!(
+            "\nThe page has every case side by side, at /#/replays/{}, and --json lists them.",
+            report.replay_id
+        ));
+    }
+}
+
+fn print_figures(before: &Figures, after: &Figures) {
+    let row = |name: &str, cell: fn(&Figures) -> Option<String>| {
+        let cells = [cell(before), cell(after)];
+        cells.iter().any(Option::is_some).then(|| {
+            let [before, after] = cells.clone().map(|cell| cell.unwrap_or_else(|| "-".to_owned()));
+            [name.to_owned(), before, after]
+        })
+    };
+    let rows = [
+        row("failures", |side| Some(side.failures.to_string())),
+        row("latency p50", |side| side.p50_ms.map(|ms| format!("{ms} ms"))),
+        row("latency p95", |side| side.p95_ms.map(|ms| format!("{ms} ms"))),
+        row("tokens", |side| (side.tokens > 0).then(|| side.tokens.to_string())),
+        row("cost", |side| side.cost.map(|cost| format!("{cost:.4}"))),
+    ];
+    print_table(["", "RECORDED", "REPLAYED"], rows.into_iter().flatten());
+}
+
+fn case_row(case: &Case) -> [String; 4] {
+    let step = case.item.map_or_else(|| case.step.clone(), |item| format!("{}[{item}]", case.step));
+    let worst = case.findings.first();
+    let detail = worst.and_then(|finding| detail(case, *finding)).unwrap_or_default();
+    [case.before.run_id.clone(), step, worst.map(ToString::to_string).unwrap_or_default(), one_line(&detail, 120)]
+}
+
+fn detail(case: &Case, finding: Finding) -> Option<String> {
+    let shown =
+        |value: &Option<Value>| value.as_ref().map_or("nothing".to_owned(), |value| one_line(&value.to_string(), 40));
+    Some(match finding {
+        Finding::Failed => case.after.error.as_ref()?.message.clone(),
+        Finding::Fixed => format!("it had failed: {}", case.before.error.as_ref()?.message),
+        Finding::Breaks => {
+            case.breaks.first().map(|broken| format!("for `{}`, {}", broken.consumer, broken.message))?
+        }
+        Finding::Flips => {
+            let flip = case.flips.first()?;
+            format!("the `{}` of `{}`: {} -> {}", flip.key, flip.step, flip.before, flip.after)
+        }
+        Finding::Unrecorded | Finding::Calls => {
+            let changed = case.calls.first()?;
+            let words = [&changed.call.kind, &changed.call.name, &changed.call.input.to_string()].map(String::clone);
+            let words: Vec<_> = words.into_iter().filter(|word| !word.is_empty()).collect();
+            let change = if finding == Finding::Calls { format!("{}: ", changed.change) } else { String::new() };
+            format!("{change}{}", words.join(" "))
+        }
+        Finding::Changed => {
+            let change = case.changes.first()?;
+            format!("{}: {} -> {}", change.path, shown(&change.before), shown(&change.after))
+        }
+    })
+}

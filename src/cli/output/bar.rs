@@ -1,0 +1,17 @@
+//! The bar that shows how much of many things is done.
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::cli::globals::Globals;
+
+/// A bar on standard error, if that is a terminal. It is cleared when it is dropped.
+pub(in crate::cli) fn progress_bar(globals: &Globals, total: usize, what: &str) -> ProgressBar {
+    if globals.quiet {
+        return ProgressBar::hidden();
+    }
+    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} {msg}, {eta} left");
+    ProgressBar::new(total as u64)
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+        .with_message(what.to_owned())
+        .with_finish(ProgressFinish::AndClear)
+}
