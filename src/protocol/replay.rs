@@ -12,6 +12,9 @@ pub(crate) struct Replay {
     /// Whether a call that has no recording is made.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub live: bool,
+    /// The arguments in which a call may differ from a recorded one, each as `NAME.KEY`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ignored_arguments: Vec<String>,
     /// To the leader: what to run. The TASK has no `target` of its own, so that a leader which knows no replays refuses
     /// it, and does not run it in earnest.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -36,6 +39,11 @@ pub(crate) struct RecordedRequest {
 impl Replay {
     /// What a task or a nested run is told, if it has no recording of its own.
     pub fn notice(&self) -> Self {
-        Self { id: self.id.clone(), live: self.live, ..Self::default() }
+        Self {
+            id: self.id.clone(),
+            live: self.live,
+            ignored_arguments: self.ignored_arguments.clone(),
+            ..Self::default()
+        }
     }
 }

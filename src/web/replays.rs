@@ -1,12 +1,14 @@
 //! The handlers that show what `muster replay` has found.
 
+use axum::http::StatusCode;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::error::{ApiResult, bad_request};
+use super::error::{ApiError, ApiResult, bad_request};
 use super::extract::{Connected, Path, Query, page_size};
 use super::json::Json;
 use crate::client::replay::{Case, CaseDetail, Finding, ReplayReport};
+use crate::error::{Error, UsageKind};
 use crate::text::suggest;
 
 #[derive(Serialize, JsonSchema)]
@@ -37,7 +39,7 @@ pub(super) async fn list(Connected(client): Connected) -> ApiResult<Json<Replays
 }
 
 pub(super) async fn show(Connected(client): Connected, Path(id): Path<String>) -> ApiResult<Json<ReplayReport>> {
-    Ok(Json(client.replay_report(&id).await?))
+    Ok(Json(client.replay_report(&id).await.map_err(lookup_error)?))
 }
 
 pub(super) async fn cases(
@@ -55,7 +57,7 @@ pub(super) async fn cases(
         Some("same") => case.findings.is_empty(),
         Some(name) => case.findings.iter().any(|finding| finding.to_string() == name),
     };
-    let mut cases = client.replay_cases(&id).await?;
+    let mut cases = client.replay_cases(&id).await.map_err(lookup_error)?;
     cases.retain(|case| has_finding(case) && filter.field.as_ref().is_none_or(|field| case.fields.contains(field)));
     let total = cases.len();
     Ok(Json(ReplayCases { cases: cases.into_iter().skip(filter.offset.unwrap_or(0)).take(limit).collect(), total }))
@@ -65,5 +67,12 @@ pub(super) async fn case(
     Connected(client): Connected,
     Path((id, run)): Path<(String, String)>,
 ) -> ApiResult<Json<CaseDetail>> {
-    Ok(Json(client.replay_case(&id, &run).await?))
+    Ok(Json(client.replay_case(&id, &run).await.map_err(lookup_error)?))
+}
+
+fn lookup_error(error: Error) -> ApiError {
+    match error.usage_kind() {
+        Some(UsageKind::NotFound) => ApiError::from(error).with_status(StatusCode::NOT_FOUND),
+        _ => error.into(),
+    }
 }

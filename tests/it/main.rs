@@ -36,6 +36,7 @@ mod overload;
 mod overview;
 mod probes;
 mod recorded;
+mod replay;
 mod schedules;
 mod secrets;
 mod sessions;

@@ -10,7 +10,7 @@ use super::plan::ReplayOptions;
 use super::report::{Attempted, Case, Failure, Finding, Judgement};
 use crate::bus::{IndexRecord, LoadGuard};
 use crate::chat::{ToolOutput, as_text};
-use crate::client::conversation::calls::MadeCallKind;
+use crate::client::conversation::calls::{MadeCall, MadeCallKind};
 use crate::client::find::Lookup;
 use crate::client::{Client, Found};
 use crate::contract::Lane;
@@ -73,11 +73,17 @@ impl Replayer<'_> {
     }
 
     async fn try_replay(self, source: &Run, task: &RecordedTask) -> Result<Ended> {
-        let ReplayOptions { agent, candidate, live, .. } = self.options;
+        let ReplayOptions { agent, candidate, live, ignored_arguments, .. } = self.options;
         let mut recording = task.recording(source, candidate);
-        let tools = self.tool_calls(&task.ended.address, agent).await?;
+        let made = self.client.tool_calls(&task.ended.address, agent).await?;
+        if !made.is_empty() {
+            // A tool's recorded output holds the ruling on it already. Left in, that approval would let one more call
+            // through under `--live`.
+            let is_target = |name: &str| made.iter().any(|call| call.kind == MadeCallKind::Target && call.name == name);
+            recording.operations.retain(|operation| operation.call.kind != "approve" || is_target(&operation.call.name));
+        }
         let mut calls: Vec<Call> = recording.operations.iter().map(|operation| operation.call.clone()).collect();
-        for (call, output) in tools {
+        for (call, output) in own_tool_calls(made) {
             calls.extend(output.is_some().then(|| call.clone()));
             recording.tools.extend(output.map(|output| RecordedTool { call, output }));
         }
@@ -87,7 +93,12 @@ impl Replayer<'_> {
             outcome: task.ended.outcome.clone(),
             calls,
         };
-        let replay = Replay { live: *live, recording: Some(Payload::of(&recording)), ..self.request_for(candidate) };
+        let replay = Replay {
+            live: *live,
+            ignored_arguments: ignored_arguments.clone(),
+            recording: Some(Payload::of(&recording)),
+            ..self.request_for(candidate)
+        };
         drop(recording);
         let request = TaskBody {
             input: task.input().unstored_copy(),
@@ -118,17 +129,6 @@ impl Replayer<'_> {
 
     fn request_for(self, target: &str) -> Replay {
         Replay { id: self.id.to_owned(), target: Some(target.to_owned()), ..Replay::default() }
-    }
-
-    /// The calls that a model agent's task has carried out in its own process, each with its output if it has one.
-    async fn tool_calls(self, address: &Address, agent: &str) -> Result<Vec<(Call, Option<ToolOutput>)>> {
-        let mut made = self.client.tool_calls(address, agent).await?;
-        made.retain(|call| match call.kind {
-            MadeCallKind::Mcp | MadeCallKind::BuiltIn => call.name != UPDATE_STATE,
-            MadeCallKind::Unknown => call.output.is_some() && call.name != UPDATE_STATE,
-            MadeCallKind::Ask | MadeCallKind::Target | MadeCallKind::Refused => false,
-        });
-        Ok(made.into_iter().map(|call| (Call::of_tool(&call.name, call.arguments), call.output)).collect())
     }
 
     /// Submits a run unless it exists, and waits until it has ended or waits for a person. It has the session and the
@@ -193,7 +193,8 @@ impl Replayer<'_> {
             operations.iter().filter_map(|(_, error)| error.as_ref()).chain(&outcome.error).any(is_unrecorded);
         let mut calls: Vec<Call> = operations.into_iter().map(|(call, _)| call).collect();
         if let Some(task) = &task {
-            calls.extend(self.tool_calls(&task.address, candidate).await?.into_iter().map(|(call, _)| call));
+            let made = self.client.tool_calls(&task.address, candidate).await?;
+            calls.extend(own_tool_calls(made).map(|(call, _)| call));
         }
         Ok((Side { run_id: run.start.run_id.clone(), task, outcome, calls }, lacks_recording))
     }
@@ -211,7 +212,7 @@ impl Replayer<'_> {
         if !has_failed && !is_unrecorded {
             impact = source.impact(&self.client.project.system, task, &after.outcome);
         }
-        let mut calls = changed_calls(before.calls.clone(), after.calls.clone(), self.options.live);
+        let mut calls = changed_calls(&before.calls, &after.calls, &self.options.ignored_arguments, self.options.live);
         let has = |finding: &Finding| match finding {
             Finding::Failed => has_failed && !had_failed && !is_unrecorded,
             Finding::Breaks => !impact.breaks.is_empty(),
@@ -297,4 +298,14 @@ impl Side {
             usage,
         }
     }
+}
+
+/// The calls that a model agent carries out in its own process, each with its output if it has one.
+fn own_tool_calls(mut made: Vec<MadeCall>) -> impl Iterator<Item = (Call, Option<ToolOutput>)> {
+    made.retain(|call| match call.kind {
+        MadeCallKind::Mcp | MadeCallKind::BuiltIn => call.name != UPDATE_STATE,
+        MadeCallKind::Unknown => call.output.is_some() && call.name != UPDATE_STATE,
+        MadeCallKind::Ask | MadeCallKind::Target | MadeCallKind::Refused => false,
+    });
+    made.into_iter().map(|call| (Call::of_tool(&call.name, call.arguments), call.output))
 }

@@ -26,6 +26,8 @@ pub(crate) struct ReplayOptions {
     pub limit: Option<usize>,
     /// The paths whose changes do not count.
     pub ignored: Vec<String>,
+    /// The arguments in which a call may differ from a recorded one, each as `NAME.KEY`.
+    pub ignored_arguments: Vec<String>,
     pub concurrency: usize,
     /// Whether to begin anew, even if the same replay is unfinished.
     pub fresh: bool,
@@ -70,7 +72,7 @@ impl ReplayOptions {
 
     fn digest(&self) -> String {
         let RunFilter { status, target, session, labels, .. } = &self.filter;
-        let what = json!([self.agent, self.candidate, self.judge, self.live, self.ignored]);
+        let what = json!([self.agent, self.candidate, self.judge, self.live, self.ignored, self.ignored_arguments]);
         let which = json!([self.since.0, self.limit, status, target, session, labels]);
         digest(format!("{what}{which}").as_bytes())
     }

@@ -26,7 +26,7 @@ impl Decider<'_> {
             let winner = recorded.winner.and_then(|winner| self.run.contenders(asked).nth(winner)).unwrap_or(step);
             let timed_out = recorded.timed_out;
             let outcome = match self.check_is_allowed(winner) {
-                Ok(()) => recorded.outcome(),
+                Ok(()) => recorded.outcome(&call),
                 Err(error) => Outcome::failed(error),
             };
             self.explain(UnitId::of(winner), "answered from the recording");

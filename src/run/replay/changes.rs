@@ -122,13 +122,13 @@ fn compare(place: &Place, before: Option<&Value>, after: Option<&Value>, found: 
 
 /// The calls that are new, and then those that are dropped. Their order does not count, nor do sleeps. Nor does an
 /// approval that is no longer asked for, since a tool whose result is recorded needs none.
-pub(crate) fn changed_calls(before: Vec<Call>, after: Vec<Call>, is_live: bool) -> Vec<CallChange> {
+pub(crate) fn changed_calls(before: &[Call], after: &[Call], ignored: &[String], is_live: bool) -> Vec<CallChange> {
     let surplus = |these: &[Call], others: &[Call]| {
         let mut left = HashMap::<String, usize>::new();
         for other in others {
-            *left.entry(other.digest()).or_default() += 1;
+            *left.entry(other.digest(ignored)).or_default() += 1;
         }
-        let is_surplus = |call: &&Call| match left.get_mut(&call.digest()) {
+        let is_surplus = |call: &&Call| match left.get_mut(&call.digest(ignored)) {
             Some(count @ 1..) => {
                 *count -= 1;
                 false
@@ -141,9 +141,8 @@ pub(crate) fn changed_calls(before: Vec<Call>, after: Vec<Call>, is_live: bool) 
         change: change.to_owned(),
         call: Call { input: shortened(&call.input), ..call },
     };
-    let new =
-        surplus(&after, &before).into_iter().map(|call| change(if is_live { "live" } else { "unrecorded" }, call));
-    let dropped = surplus(&before, &after).into_iter().filter(|call| call.kind != "approve");
+    let new = surplus(after, before).into_iter().map(|call| change(if is_live { "live" } else { "unrecorded" }, call));
+    let dropped = surplus(before, after).into_iter().filter(|call| call.kind != "approve");
     new.chain(dropped.map(|call| change("dropped", call))).collect()
 }
 
@@ -182,9 +181,10 @@ mod tests {
     #[test]
     fn a_call_that_is_made_once_more_is_new() {
         let pay = |arguments| Call::of_tool("pay", arguments);
-        let before = vec![pay(json!({"a": 1, "b": 2})), pay(json!({"a": 9}))];
-        let after = vec![pay(json!({"b": 2, "a": 1})), pay(json!({"a": 1, "b": 2}))];
-        let found: Vec<_> = changed_calls(before, after, false).into_iter().map(|c| (c.change, c.call.input)).collect();
+        let before = [pay(json!({"a": 1, "b": 2})), pay(json!({"a": 9}))];
+        let after = [pay(json!({"b": 2, "a": 1})), pay(json!({"a": 1, "b": 2}))];
+        let found: Vec<_> =
+            changed_calls(&before, &after, &[], false).into_iter().map(|c| (c.change, c.call.input)).collect();
         assert_eq!(found, [("unrecorded".into(), json!({"a": 1, "b": 2})), ("dropped".into(), json!({"a": 9}))]);
     }
 }

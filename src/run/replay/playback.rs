@@ -5,11 +5,12 @@ use std::collections::{BTreeSet, HashMap};
 use super::recording::{Call, RecordedOperation, Recording, UNRECORDED};
 use crate::protocol::{Outcome, Payload, Replay, TaskBody, TaskContext};
 use crate::run::Run;
-use crate::run::event::UnitId;
+use crate::run::event::{Start, UnitId};
 
 #[derive(Debug)]
 pub(in crate::run) struct Playback {
-    pub recording: Recording,
+    recording: Recording,
+    ignored: Vec<String>,
     /// By the digest of a call: the positions of its recorded answers that have not been used.
     unused: HashMap<String, BTreeSet<usize>>,
     /// How many operations have failed for lack of a recording.
@@ -17,26 +18,29 @@ pub(in crate::run) struct Playback {
 }
 
 impl Playback {
-    pub fn read(stored: &Payload) -> Result<Self, String> {
+    /// `None` if the run has no recording.
+    pub fn of(start: &Start) -> Result<Option<Box<Self>>, String> {
+        let Some((replay, stored)) = start.replay.as_ref().zip(start.recording()) else { return Ok(None) };
+        let ignored = replay.ignored_arguments.clone();
         let recording = Recording::read(stored)?;
         let mut unused = HashMap::<String, BTreeSet<usize>>::new();
         for (position, operation) in recording.operations.iter().enumerate() {
-            unused.entry(operation.call.digest()).or_default().insert(position);
+            unused.entry(operation.call.digest(&ignored)).or_default().insert(position);
         }
-        Ok(Self { recording, unused, unrecorded: 0 })
+        Ok(Some(Box::new(Self { recording, ignored, unused, unrecorded: 0 })))
     }
 
     /// The next recorded answer to this very call, with its position. Each is used once, so a handler that repeats a
     /// call more often than before is not taken for unchanged.
     pub fn find(&self, call: &Call) -> Option<(usize, &RecordedOperation)> {
-        let position = *self.unused.get(&call.digest())?.first()?;
+        let position = *self.unused.get(&call.digest(&self.ignored))?.first()?;
         Some((position, &self.recording.operations[position]))
     }
 
     pub fn note_answer(&mut self, position: Option<usize>, outcome: &Outcome) {
         if let Some(position) = position
             && let Some(operation) = self.recording.operations.get(position)
-            && let Some(unused) = self.unused.get_mut(&operation.call.digest())
+            && let Some(unused) = self.unused.get_mut(&operation.call.digest(&self.ignored))
         {
             unused.remove(&position);
         }

@@ -45,7 +45,7 @@ impl Recording {
     }
 }
 
-/// Something that a handler or a model has asked for. Two calls are the same if all their fields are.
+/// Something that a handler or a model has asked for.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Call {
     /// `tool`, `call`, `ask`, `approve`, `wait_for`, `first` or `sleep`.
@@ -93,9 +93,15 @@ impl Call {
         Self { kind: action.kind().to_owned(), name: name.to_owned(), input }
     }
 
-    /// Equal for calls that are the same, whatever the order of their keys.
-    pub fn digest(&self) -> String {
-        request_digest(&format!("{}\0{}", self.kind, self.name), &Payload::new(self.input.clone()))
+    /// Equal for calls that are the same, whatever the order of their keys. Each of `ignored` is `NAME.KEY`, and leaves
+    /// that key of the input out if the call has that name. A question has the name `ask` here.
+    pub fn digest(&self, ignored: &[String]) -> String {
+        let name = if self.name.is_empty() { &self.kind } else { &self.name };
+        let mut input = self.input.clone();
+        if let Some(fields) = input.as_object_mut() {
+            fields.retain(|key, _| !ignored.contains(&format!("{name}.{key}")));
+        }
+        request_digest(&format!("{}\0{}", self.kind, self.name), &Payload::new(input))
     }
 
     /// The error with which this call ends if it has no recording.
@@ -113,9 +119,14 @@ impl Call {
 }
 
 impl RecordedOperation {
-    pub(in crate::run) fn outcome(&self) -> Outcome {
+    /// How `asked` ends, which matches this operation's call.
+    pub(in crate::run) fn outcome(&self, asked: &Call) -> Outcome {
         match &self.error {
             Some(error) => Outcome::failed(error.clone()),
+            // The two may differ in an ignored argument, which must not look like a person's edit.
+            None if asked.kind == "approve" && self.output == self.call.input => {
+                Outcome::complete(Payload::new(asked.input.clone()))
+            }
             None => Outcome { contract: self.contract.clone(), ..Outcome::complete(Payload::new(self.output.clone())) },
         }
     }

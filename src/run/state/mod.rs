@@ -190,7 +190,7 @@ impl Run {
             plan_payload: start.plan.clone(),
             change_history: Vec::new(),
             reuse: Reuse::read(start.reused.as_ref())?,
-            playback: start.recording().map(Playback::read).transpose()?.map(Box::new),
+            playback: Playback::of(&start)?,
             team_state: plan.teams.get(&start.target).cloned().map(TeamState::new).map(Box::new),
             shared: initial_shared(&start, &plan)?,
             changes: Changes::default(),

@@ -52,6 +52,7 @@ fn runs_cancels_large_payloads_sessions_and_commands_need_no_more() {
     assert_eq!(system.watch(&held)["status"], "cancelled");
     system.write("go", "");
     system.muster(&["runs", "retry", &held]).expect(0);
+    assert_eq!(system.muster(&["replay", "set", "--yes", "--json"]).expect(0).json()["summary"]["compared"], 2);
     assert_no_violation(&system);
 }
 

@@ -70,14 +70,12 @@ impl<'a> ToolCalls<'a> {
         calls: &[ToolCall],
         counts: &mut HashMap<String, u32>,
     ) -> Result<Vec<ToolOutput>, TaskError> {
-        let recording = self.job.replay.as_ref().and_then(|replay| replay.recording.as_ref());
-        let recording: Vec<RecordedTool> = recording.and_then(|tools| tools.parse().ok()).unwrap_or_default();
         let mut named = Vec::new();
         for (index, call) in calls.iter().enumerate() {
             let count = counts.entry(call.name.clone()).or_default();
             *count += 1;
             let step = format!("{}-{count}", call.name);
-            let recorded = recorded_output(&recording, call, counts);
+            let recorded = recorded_output(self.job, call, counts);
             named.push(Call { call, checkpoint: output_checkpoint(&self.turn, index), step, recorded });
         }
         // All plans come first, so that the waits open in the model's order.
@@ -145,7 +143,7 @@ impl<'a> ToolCalls<'a> {
                 .map(|input| Action::Call { target: call.call.name.clone(), input: Payload::new(input), undo: None }),
             route => {
                 return self
-                    .store(call, async { self.run_here(call, route, &arguments).await.map(mention_edit) })
+                    .store(call, async { Box::pin(self.run_here(call, route, &arguments)).await.map(mention_edit) })
                     .await;
             }
         };
@@ -212,7 +210,8 @@ impl<'a> ToolCalls<'a> {
         }
     }
 
-    /// Does the work, and stores its output as the call's checkpoint.
+    /// Does the work, and stores its output as the call's checkpoint. The futures from here to a tool's server are
+    /// boxed, because a debug build would otherwise need nearly all of a thread's stack for them.
     async fn store(
         &self,
         call: &Call<'_>,
@@ -226,7 +225,7 @@ impl<'a> ToolCalls<'a> {
                 .map_or_else(|why| ToolOutput::error(&format!("the call was made, but its result {why}")), |()| output))
         };
         self.running.fetch_add(1, Ordering::Relaxed);
-        let stored = self.job.once(&call.checkpoint, within_limit).await;
+        let stored = Box::pin(self.job.once(&call.checkpoint, Box::pin(within_limit))).await;
         self.running.fetch_sub(1, Ordering::Relaxed);
         self.job.release_checkpoint(&call.checkpoint);
         Ok(stored?.0)
@@ -252,7 +251,7 @@ impl<'a> ToolCalls<'a> {
         let start = Timestamp::now();
         let trace = TraceParent::derive(Some(job.trace), &new_id());
         let output = match route {
-            Route::Mcp(name) => self.call_mcp(call, name, arguments, trace).await,
+            Route::Mcp(name) => Box::pin(self.call_mcp(call, name, arguments, trace)).await,
             _ => {
                 let result = built_in::call(job, call.call, arguments.clone(), self.offer.source.audience).await;
                 Ok(result.map_or_else(|why| ToolOutput::error(&why), |content| ToolOutput::text(&content)))
@@ -311,19 +310,18 @@ impl<'a> ToolCalls<'a> {
     }
 }
 
-/// The recorded output of this very call. `counts` also has how often each call has been looked up, so that a repeated
-/// call gets the next output.
-fn recorded_output(
-    recording: &[RecordedTool],
-    call: &ToolCall,
-    counts: &mut HashMap<String, u32>,
-) -> Option<ToolOutput> {
-    let arguments = call.arguments.as_ref().ok().filter(|_| !recording.is_empty())?;
-    let wanted = replay::Call::of_tool(&call.name, arguments.clone());
-    let earlier = counts.entry(wanted.digest()).or_default();
-    *earlier += 1;
-    let found = recording.iter().filter(|tool| tool.call == wanted).nth(*earlier as usize - 1)?;
-    Some(found.output.clone())
+/// In a replay: the recorded output of the same call. `counts` also has how often each call has been looked up, so that
+/// a repeated call gets the next output.
+fn recorded_output(job: &Job, call: &ToolCall, counts: &mut HashMap<String, u32>) -> Option<ToolOutput> {
+    let replay = job.replay.as_ref()?;
+    let recording: Vec<RecordedTool> = replay.recording.as_ref()?.parse().ok()?;
+    let ignored = &replay.ignored_arguments;
+    let wanted = replay::Call::of_tool(&call.name, call.arguments.clone().ok()?).digest(ignored);
+    let count = counts.entry(wanted.clone()).or_default();
+    *count += 1;
+    let mut same =
+        recording.into_iter().filter(|tool| tool.call.name == call.name && tool.call.digest(ignored) == wanted);
+    Some(same.nth(*count as usize - 1)?.output)
 }
 
 fn base64_bytes(files: &[File]) -> u64 {

@@ -47,6 +47,9 @@ pub(crate) struct ReplayArgs {
     /// Leave this path out of the comparison, such as '$.id' or confidence; repeat this for several
     #[arg(long = "ignore", value_name = "PATH", value_parser = parse_path)]
     ignored: Vec<String>,
+    /// Let a call match a recorded one that differs in this argument, such as refund.reason or ask.question
+    #[arg(long = "ignore-argument", value_name = "NAME.KEY", value_parser = parse_argument)]
+    ignored_arguments: Vec<String>,
     /// Have this agent score each output that has changed
     #[arg(long, value_name = "AGENT")]
     judge: Option<String>,
@@ -86,6 +89,15 @@ fn parse_path(text: &str) -> Result<String, String> {
     Err(format!("a path in the output starts with `$`, as in '$.{}'", text.trim_start_matches('.')))
 }
 
+fn parse_argument(text: &str) -> Result<String, String> {
+    match text.split_once('.') {
+        Some((name, key)) if !name.is_empty() && !key.is_empty() && name != "$" && text.len() <= 200 => {
+            Ok(text.to_owned())
+        }
+        _ => Err("name the tool or the target, and then a key of its input, as in refund.reason".to_owned()),
+    }
+}
+
 impl ReplayArgs {
     fn options(&self) -> Result<ReplayOptions> {
         let filter = RunFilter {
@@ -103,6 +115,7 @@ impl ReplayArgs {
             filter,
             limit: self.limit.map(NonZeroUsize::get),
             ignored: self.ignored.clone(),
+            ignored_arguments: self.ignored_arguments.clone(),
             concurrency: self.concurrency.get(),
             fresh: self.fresh,
         })
