@@ -80,7 +80,9 @@ impl Replayer<'_> {
             // A tool's recorded output holds the ruling on it already. Left in, that approval would let one more call
             // through under `--live`.
             let is_target = |name: &str| made.iter().any(|call| call.kind == MadeCallKind::Target && call.name == name);
-            recording.operations.retain(|operation| operation.call.kind != "approve" || is_target(&operation.call.name));
+            recording
+                .operations
+                .retain(|operation| operation.call.kind != "approve" || is_target(&operation.call.name));
         }
         let mut calls: Vec<Call> = recording.operations.iter().map(|operation| operation.call.clone()).collect();
         for (call, output) in own_tool_calls(made) {
