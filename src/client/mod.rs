@@ -8,6 +8,8 @@
 //! | `logs` | what the tasks of a run have printed, and their tracebacks |
 //! | `forget` | erasing runs and sessions |
 //! | `listing`, `waits`, `mail` | the lists of runs, dead letters, waits, messages and memories |
+//! | `outline`, `conversation`, `overview` | what the page shows: the parts of a run, conversations, keys and charts |
+//! | `recorded`, `replay` | holding recorded payloads against a contract, and giving recorded inputs to an agent |
 //! | `schedules` | listing, pausing and resuming schedules, and running one by hand |
 //! | `bulk`, `arguments` | cancelling and retrying by filter, and reading the labels and times that people write |
 //! | `fleet`, `usage`, `deploy_check` | replicas and inboxes, the use of contracts, and `muster check --live` |

@@ -7,6 +7,8 @@
 //! | `state` | [`Run`], and how each event changes it |
 //! | `decide` | [`Run::decide`]: which events follow from an [`Input`], such as a result |
 //! | `team` | the state, the decisions and the prompt that only a team's run has |
+//! | `conversation` | what the log says about the conversations of models |
+//! | `handoffs` | the payloads that a run has handed over under a contract, each once |
 //! | `replay` | the recording of a task, and how the result of its replay differs from it |
 //! | `view` | what is read from a run, above all its [`Report`] |
 //!

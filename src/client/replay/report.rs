@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::protocol::{Timestamp, Usage};
 use crate::run::RunStatus;
-use crate::run::replay::{Break, CallChange, FieldChange, Flip};
+use crate::run::replay::{Break, CallChange, FieldChange, Flip, UNRECORDED};
 
 /// How many fields a summary names.
 const MAX_FIELDS: usize = 50;
@@ -112,6 +112,7 @@ pub(crate) struct FieldCount {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "ReplayFigures")]
 pub(crate) struct Figures {
+    /// Without the cases that were stopped for lack of a recording.
     pub failures: usize,
     pub tokens: u64,
     /// Null if no model has prices.
@@ -245,7 +246,11 @@ impl Figures {
         durations.sort_unstable();
         let percentile = |share: usize| durations.get((durations.len() * share).div_ceil(100).max(1) - 1).copied();
         Self {
-            failures: cases.iter().filter(|case| side(case).error.is_some()).count(),
+            failures: cases
+                .iter()
+                .filter_map(|case| side(case).error.as_ref())
+                .filter(|e| e.code != UNRECORDED)
+                .count(),
             tokens: usage.tokens(),
             cost: usage.cost,
             p50_ms: percentile(50),
