@@ -74,8 +74,8 @@ pub(crate) struct Outcome {
     pub status: Status,
     #[serde(default = "full_confidence")]
     pub confidence: f64,
-    /// Whether the agent has itself stated a confidence of 1, which is also the default. Any other value tells by itself
-    /// that it was stated, so nearly no outcome has this key.
+    /// Whether the agent has itself stated a confidence of 1, which is also the default. Any other value can only
+    /// have been stated, so few outcomes need this key.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_certain: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -27,7 +27,6 @@ fn files() -> impl Iterator<Item = (&'static str, &'static str)> {
         "json.js",
         "main.js",
         "messages.js",
-        "operations.js",
         "run.js",
         "runs.js",
         "start.js",

@@ -100,6 +100,11 @@ def test_the_waterfall_says_why_each_task_started_again(system, page):
     for part in (panel(page), step(page, "pour"), step(page, "label")):
         expect(part).not_to_contain_text(re.compile("confidence", re.IGNORECASE))
 
+    tab(page, "Decisions").click()
+    assert_is_text(region(page, "History"))
+    button(page, "melt").first.click()
+    expect(panel(page).get_by_role("heading").first).to_have_text("melt")
+    step(page, "pour").click()
     tab(page, "Attempts").click()
     page.reload()
     expect(region(page, "Starts and waits")).to_contain_text(re.compile("Its worker died.*Failed.*Backoff.*Working"))

@@ -209,7 +209,7 @@ fn the_waits_of_a_nested_run_are_listed_and_its_changes_have_no_results() {
         json!([sleep["since"], sleep["until"]]),
         json!([rows[1]["bars"][0]["from"], rows[1]["bars"][0]["until"]])
     );
-    api.post("runs/r/wake", json!({})).expect(200);
+    api.send(api.request("POST", "runs/r/wake")).expect(200);
     api.post("runs/r/signals/paid", json!({})).expect(200);
 
     let lines = BufReader::new(changes).lines().map(Result::unwrap);

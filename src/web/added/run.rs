@@ -35,6 +35,7 @@ pub(super) fn files() -> super::Files {
         "run/header.js",
         "run/items.js",
         "run/loader.js",
+        "run/pages.js",
         "run/panel.js",
         "run/rows.js",
     ]

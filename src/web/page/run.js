@@ -50,7 +50,8 @@ function openWaits(runId, signal) {
     const open = await get(path`runs/${runId}/waits`, signal);
     waits.update(open.waiting, open.waiting_count);
     suspended.update(open.suspended, open.suspended_count);
-    unread.textContent = open.unread_runs > 0 ? `There are waits in ${count(open.unread_runs, "more nested run")}.` : "";
+    const others = count(open.unread_runs, "more nested run");
+    unread.textContent = open.unread_runs > 0 ? `There are waits in ${others}.` : "";
   });
   return { nodes: [errors, waits.nodes, suspended.nodes, unread], refresh };
 }
@@ -148,7 +149,8 @@ export function runView(parameters, signal) {
     renderGraph();
     renderItems();
     history.mark(choice);
-    panel.show(choiceKey(choice), (until) => detailPanel({ outline, choice, tab, signal: until, choose, onTab, onDetail }));
+    const callbacks = { choose, onTab, onDetail };
+    panel.show(choiceKey(choice), (until) => detailPanel({ outline, choice, tab, signal: until, ...callbacks }));
   }
 
   async function fetchOutline() {
@@ -157,7 +159,8 @@ export function runView(parameters, signal) {
     if (next.revision === outline?.revision) return { ...next, steps: outline.steps };
     const merged = withEarlierSteps(next, outline);
     // A broker that was restored has an older log, of which the steps here say too much.
-    return merged.steps.length === merged.step_count && !(next.revision < outline?.revision) ? merged : get(route, signal);
+    const isOlder = next.revision < outline?.revision || merged.steps.length !== merged.step_count;
+    return isOlder ? get(route, signal) : merged;
   }
 
   function onEvent(event) {

@@ -35,7 +35,10 @@ function card({ label, title, controls, action, send }) {
   return node;
 }
 
-const sleepCard = (run) => card({ label: "sleep", title: "It sleeps", action: "Wake now", send: () => post(path`runs/${run}/wake`, {}) });
+function sleepCard(run) {
+  const send = () => post(path`runs/${run}/wake`, {});
+  return card({ label: "sleep", title: "It sleeps", action: "Wake now", send });
+}
 
 function signalCard(run, name) {
   // The key lasts until the signal is sent or edited, so sending again after a lost answer makes no second signal.
@@ -65,7 +68,8 @@ export function suspendedList(run) {
   const plain = h("div.stack");
   const update = (suspended, total) => {
     const known = suspended.filter(({ kind }) => ["sleep", "signal"].includes(kind));
-    paint(plain, suspended.filter(({ kind }) => ["key", "start"].includes(kind)).slice(0, SHOWN), (all) => all.map(plainWait));
+    const others = suspended.filter(({ kind }) => ["key", "start"].includes(kind));
+    paint(plain, others.slice(0, SHOWN), (shown) => shown.map(plainWait));
     const groups = Map.groupBy(known, ({ kind, name }) => (kind === "sleep" ? kind : `${kind} ${name}`));
     const render = ([, [{ kind, name }]]) => (kind === "sleep" ? sleepCard(run) : signalCard(run, name));
     keyed(cards, [...groups].slice(0, SHOWN), ([key]) => key, render);

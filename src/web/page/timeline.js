@@ -30,6 +30,10 @@ function reasonsOf(bars) {
   return shown.map((reason) => h("span.fall-reason", sentence(reason)));
 }
 
+function newRow({ turn, depth }) {
+  return h(turn ? "div.fall-page" : "div.fall-row", { role: "treeitem", "aria-level": depth + 1 });
+}
+
 function rowContent({ row, depth, toggle }, origin) {
   const waits = row.bars.filter((bar) => bar.kind !== "work").map(barName);
   return [
@@ -106,7 +110,6 @@ export function timeline({ runId, signal, choose }) {
   function render() {
     const focused = list.contains(document.activeElement) ? indexOf(document.activeElement) : null;
     lines = tree.lines();
-    const newRow = ({ turn, depth }) => h(turn ? "div.fall-page" : "div.fall-row", { role: "treeitem", "aria-level": depth + 1 });
     keyed(list, lines, (line) => line.key, newRow);
     for (const [index, line] of lines.entries()) {
       const indent = { style: { paddingLeft: `${line.depth * 14 + 18}px` } };

@@ -28,10 +28,13 @@ const CHOICES = {
 };
 
 function waitCard(wait, { linksRun }) {
-  const [isApproval, isQuestion] = [wait.kind === "approval", wait.kind === "question"];
+  const isApproval = wait.kind === "approval";
+  const isQuestion = wait.kind === "question";
   const isCall = wait.cause === "approve_call";
   const form = isQuestion && valueForm(wait.schema, "Answer");
-  const [errors, actions, edited] = [h("div"), h("div.actions"), h("div")];
+  const errors = h("div");
+  const actions = h("div.actions");
+  const edited = h("div");
   const reason = h("input", { placeholder: isApproval ? "Needed to reject" : "Optional" });
   const by = h("input", { value: localStorage.getItem(NAME_KEY), placeholder: "operator", autocomplete: "name" });
   const editor = h("textarea", { rows: 8, spellcheck: "false" });
@@ -114,7 +117,8 @@ function waitCard(wait, { linksRun }) {
 
 /** Shows the oldest waits, and says how many follow. */
 export function waitList(options) {
-  const [cards, rest] = [h("div.stack"), h("p.muted")];
+  const cards = h("div.stack");
+  const rest = h("p.muted");
   const update = (waits, total = waits.length) => {
     keyed(cards, waits.slice(0, PAGE), (wait) => wait.id, (wait) => waitCard(wait, options(wait)));
     const more = total - Math.min(waits.length, PAGE);
@@ -133,7 +137,10 @@ function deadLetters({ dead_letters: letters, total }) {
 }
 
 export function waitsView(_, signal) {
-  const [errors, none, dead, list] = [h("div"), h("div"), h("section"), waitList(() => ({ linksRun: true }))];
+  const errors = h("div");
+  const none = h("div");
+  const dead = h("section");
+  const list = waitList(() => ({ linksRun: true }));
   const wake = poll(signal, errors, async () => {
     const [{ waiting, total }, letters] = await Promise.all([get(`waits?limit=${PAGE}`, signal), get("dead-letters?limit=20", signal)]);
     list.update(waiting, total);

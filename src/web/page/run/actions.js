@@ -26,7 +26,8 @@ export function retry(runId, from) {
     location.hash = path`#/runs/${report.run_id}`;
   };
   const content = h("p.words", "This starts a new run with the same input. ", reused);
-  return confirmDialog({ title: from ? `Retry from ${from}?` : "Retry this run?", content, action: "Start the retry", work });
+  const title = from ? `Retry from ${from}?` : "Retry this run?";
+  return confirmDialog({ title, content, action: "Start the retry", work });
 }
 
 export function cancel(runId) {

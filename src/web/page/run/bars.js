@@ -96,6 +96,7 @@ export function legend() {
     ["sleep", "suspended", "Time, signal or key"],
     ["person", "waiting", "Person"],
   ];
-  const entry = ([kind, status, text]) => h("span", h("span.fall-bar", { "data-kind": kind, "data-status": status }), text);
+  const entry = ([kind, status, text]) =>
+    h("span", h("span.fall-bar", { "data-kind": kind, "data-status": status }), text);
   return h("div.fall-legend", { "aria-hidden": "true" }, entries.map(entry));
 }

@@ -1,10 +1,11 @@
 // Every choice that the run or a person made, a page at a time.
 
 import { get, path, query } from "../api.js";
-import { h, pager, paint, sentence } from "../dom.js";
+import { h, paint, sentence } from "../dom.js";
 import { between, place } from "../format.js";
 import { choiceOf } from "./choice.js";
 import { loader } from "./loader.js";
+import { paintPager } from "./pages.js";
 
 const PAGE = 50;
 
@@ -19,6 +20,7 @@ export function decisionList(decisions, origin, label = () => null) {
 export function decisionPages({ runId, signal, choose }) {
   const errors = h("div");
   const content = h("div.stack");
+  const pages = h("div");
   let outline = null;
   let offset = 0;
 
@@ -35,11 +37,11 @@ export function decisionPages({ runId, signal, choose }) {
   const refresh = loader(signal, errors, async () => {
     const shown = offset;
     const { decisions, total } = await get(path`runs/${runId}/decisions` + query({ offset, limit: PAGE }), signal);
-    paint(content, [shown, total], () => [
+    paint(content, [shown, decisions.length], () => [
       total === 0 && h("p.muted", "The run has had nothing to decide."),
       decisionList(decisions, outline.created_at, stepButton),
-      pager({ offset: shown, size: PAGE, total, label: "Pages of decisions" }, turnTo),
     ]);
+    paintPager(pages, { offset: shown, size: PAGE, total, label: "Pages of decisions" }, turnTo);
   });
 
   function update(next) {
@@ -48,5 +50,5 @@ export function decisionPages({ runId, signal, choose }) {
     return isChanged && refresh();
   }
 
-  return { node: h("div.stack", errors, content), update };
+  return { node: h("div.stack", errors, content, pages), update };
 }

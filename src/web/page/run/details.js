@@ -30,7 +30,8 @@ export function payloadSection(title, shown, { mismatches = [], loadWhole }) {
     fill(body, payload((await loadWhole()).value, mismatches)).firstChild.focus();
   });
   const button = h("button", { type: "button", onclick: load }, `Load it (${size(shown.bytes)})`);
-  const body = h("div.stack", shown.is_left_out ? [errors, h("div.actions", button)] : payload(shown.value, mismatches));
+  const content = shown.is_left_out ? [errors, h("div.actions", button)] : payload(shown.value, mismatches);
+  const body = h("div.stack", content);
   const producer = shown.producer && h("span.run-producer", ` from ${shown.producer} `);
   return h("section", { "aria-label": title }, h("h3", title, producer || " ", chips([shown.contract])), body);
 }

@@ -1,9 +1,10 @@
 // The items of a `for_each` as a grid, with failures first, a page at a time.
 
 import { get, path, query } from "../api.js";
-import { h, keyed, pager, paint } from "../dom.js";
+import { h, keyed } from "../dom.js";
 import { duration } from "../format.js";
 import { loader } from "./loader.js";
+import { paintPager } from "./pages.js";
 
 const PAGE = 200;
 const STATUSES = "failed waiting partial running queued suspended pending complete skipped cancelled".split(" ");
@@ -45,21 +46,28 @@ export function itemGrid({ runId, step, signal, choose }) {
     refresh();
   }
 
-  function filterButtons(counts, active) {
+  function filterButton(value) {
+    const onclick = () => show(value === "all" ? null : value, 0);
+    const attributes = { type: "button", "data-status": value !== "all" && value, onclick };
+    return h("button.small", attributes, value, " ", h("span"));
+  }
+
+  /** The buttons stay while their counts change, so that a click on one is not lost. */
+  function renderFilters(counts, active) {
     const all = Object.values(counts).reduce((sum, count) => sum + count, 0);
-    const button = (value, count) => {
-      const marks = { "data-key": value ?? "all", "data-status": value, "aria-pressed": String(value === active) };
-      const label = [value ?? "all", " ", h("span", count.toLocaleString())];
-      return h("button.small", { type: "button", ...marks, onclick: () => show(value, 0) }, label);
-    };
     const present = STATUSES.filter((value) => counts[value] > 0 || value === active);
+    keyed(filters, ["all", ...present], (value) => value, filterButton);
+    for (const button of filters.children) {
+      const { key } = button.dataset;
+      button.ariaPressed = String(key === (active ?? "all"));
+      button.lastChild.textContent = (key === "all" ? all : (counts[key] ?? 0)).toLocaleString();
+    }
     number.max = Math.max(0, all - 1);
-    return [button(null, all), present.map((value) => button(value, counts[value] ?? 0))];
   }
 
   function render({ items, total, counts }, asked) {
     const focused = [...cells.children].indexOf(document.activeElement);
-    paint(filters, [counts, asked.status], () => filterButtons(counts, asked.status));
+    renderFilters(counts, asked.status);
     keyed(cells, items, ({ item }) => String(item), ({ item }) => h("div.item-cell", { role: "option" }, String(item)));
     for (const [index, item] of items.entries()) {
       const cell = cells.children[index];
@@ -69,8 +77,8 @@ export function itemGrid({ runId, step, signal, choose }) {
       cell.title = cell.ariaLabel;
     }
     nothing.textContent = items.length > 0 ? "" : `No item is ${asked.status ?? "in the list"}.`;
-    paint(pages, [asked, total], () =>
-      pager({ offset: asked.offset, size: PAGE, total, label: "Pages of items" }, (next) => show(status, next)));
+    const page = { offset: asked.offset, size: PAGE, total, label: "Pages of items" };
+    paintPager(pages, page, (next) => show(status, next));
     markCells();
     // A cell loses the focus when a failure moves it to the front, or when it leaves the page.
     if (focused >= 0 && !cells.contains(document.activeElement)) {

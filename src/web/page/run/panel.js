@@ -117,7 +117,8 @@ export function detailPanel({ outline, choice, tab, signal, choose, onTab, onDet
     paint(slots.facts, [attempt, attempts.length, shown, detail.agent, detail.items, detail.status], () =>
       choice && [earlierNotice(), resultFacts(detail)]);
     // The error of a whole run is at the top of the page.
-    paint(slots.error, [error, stalled], () => choice && [errorNotice(error), stalled && h("p.caveat", sentence(stalled))]);
+    paint(slots.error, [error, stalled], () =>
+      choice && [errorNotice(error), stalled && h("p.caveat", sentence(stalled))]);
     paint(slots.waits, waits, waitEntries);
     renderPayload("input", detail.items === null ? "Input" : "List");
     renderPayload("output", OUTPUT_TITLES[detail.kind] ?? "Output");
