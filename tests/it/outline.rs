@@ -29,7 +29,7 @@ workflows.trip.steps = [
 "#;
 
 fn works(agents: &[&str]) -> (System, Vec<Process>, Api) {
-    let mut system = System::new(WORKS);
+    let system = System::new(WORKS);
     let processes = system.start(agents);
     let api = Api::serve(&system);
     (system, processes, api)
