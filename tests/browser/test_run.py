@@ -237,3 +237,17 @@ def test_a_delayed_run_shows_its_wait_and_an_unknown_run_or_step_is_named(system
     expect(page.get_by_role("alert")).to_have_count(0)
     page.goto("/#/runs/nobody")
     expect(page.get_by_role("alert")).to_contain_text("nobody")
+
+
+def test_a_run_of_a_replay_says_so_and_has_no_retry(system, page):
+    system.muster("run", "smith", "--input", json.dumps({"calls": [MARKUP]}), "--label", "for=replay")
+    replay = json.loads(system.muster("replay", "smith", "--label", "for=replay", "--yes", "--json"))
+    page.goto(f"/#/runs/{replay['cases'][0]['after']['run_id']}")
+    expect(status(page)).to_have_text("complete")
+    link = page.get_by_role("link", name=replay["replay_id"], exact=True)
+    expect(link).to_have_attribute("href", f"#/replays/{replay['replay_id']}")
+    expect(region(page, "Output")).to_be_visible()
+    expect(page.get_by_role("button", name="Retry")).to_have_count(0)
+    row(page, "<img").click()
+    expect(region(page, "Decisions")).to_contain_text("record")
+    assert_is_text(region(page, "Output"))

@@ -241,7 +241,7 @@ fn a_run_that_was_read_is_not_served_once_it_is_forgotten_or_the_broker_has_lost
     assert!(copied.unwrap().success());
     system.start_broker(&[]);
     let leader = system.leader();
-    let first_step = || api.get("runs/r/outline").body["steps"][0]["status"].take();
+    let first_step = || api.get("runs/r/outline").body["steps"][0]["status"].clone();
     eventually("the server is back", || (first_step() == "waiting").then_some(()));
     api.post("waits/r:0/answer", json!({"input": "green"})).expect(200);
     assert_eq!(first_step(), "complete");
