@@ -99,6 +99,15 @@ def test_a_customer_chats_through_a_question_a_refund_and_its_approval(system, m
     expect(lines(page)).to_have_text(conversation)
     expect(page.locator("article p *")).to_have_count(0)
 
+    staff.goto(f"{system.url}/#/sessions/ada")
+    expect(staff.locator(".from-user .said")).to_contain_text([request, "Espresso machine"])
+    expect(staff.locator(".from-assistant .said")).to_have_text([conversation[1], *conversation[3:]])
+    staff.get_by_text("Approved by operator").click()
+    expect(staff.locator("details[open]")).to_contain_text("480")
+    staff.get_by_text("Tool calls").first.click()
+    expect(staff.get_by_role("group", name="Call of refund")).to_contain_text("Paid back $480 for order A-2.")
+    expect(staff.get_by_role("group", name="Call of orders")).to_contain_text("Kettle")
+
     with page.expect_navigation():
         page.get_by_label("Pretend to be").select_option("Grace")
     say(page, "Hello.")

@@ -401,6 +401,7 @@ fn a_rust_handler_shows_its_questions_to_its_model_its_operations_and_its_own_lo
     assert_eq!(each(&whole["turns"], "/setup/system"), json!(["First?", "Is it [redacted]?"]));
     assert_eq!(each(&whole["turns"], "/text"), json!(["Answer 0", "Answer 1"]));
     assert_eq!((&whole["kind"], &whole["streamed_text"]), (&json!("handler"), &json!("Answer 0 and Answer 1")));
+    assert_eq!(each(&whole["turns"], "/streamed_as"), json!([null, null]));
     let operation = &whole["operations"][0];
     assert_eq!(
         json!([operation["name"], operation["step"], operation["result"]["text"]]),

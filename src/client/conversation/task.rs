@@ -162,8 +162,10 @@ impl Reader<'_> {
         let read = self.with_loaded(payloads, |room| {
             let ModelTurn { completion, usage, caveats, had_tools } = checkpoint.value.parse()?;
             let text = checkpoint.text.as_ref().map(|text| text.value());
-            let streamed = text.as_ref().and_then(|text| text.as_str()).map_or(0, |text| text.chars().count());
-            Ok((Turn { usage, caveats, streamed, ..turn_of(&completion, room) }, had_tools != Some(false)))
+            let text = text.as_ref().and_then(|text| text.as_str()).unwrap_or_default();
+            let streamed = text.chars().count();
+            let streamed_as = (text != completion.text).then(|| room.text(text));
+            Ok((Turn { usage, caveats, streamed, streamed_as, ..turn_of(&completion, room) }, had_tools != Some(false)))
         });
         let (mut turn, had_tools) = read.await?.map_err(|error| unreadable("a turn of the model", &error))?;
         let Some(record) = checkpoint.record.as_deref().and_then(CallRecord::read) else {

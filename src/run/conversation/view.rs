@@ -86,6 +86,8 @@ pub(crate) struct Turn {
     pub usage: Usage,
     /// How many code points of the task's streamed text are this turn's.
     pub streamed: usize,
+    /// That text, if it is not `text`. An answer in JSON may be rewritten after it has been streamed.
+    pub streamed_as: Option<String>,
 }
 
 /// What a model was sent before its first turn.

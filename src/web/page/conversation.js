@@ -39,7 +39,7 @@ function unstoredText(stream, { kind }, turns) {
   if (kind === "team") return stream.from(0);
   if (kind === "model") return stream.from(turns.reduce((total, turn) => total + turn.streamed, 0));
   // A handler's own text may come between the answers of its model.
-  return turns.reduce((text, turn) => text.replace(turn.text, ""), stream.from(0)).trim();
+  return turns.reduce((text, turn) => text.replace(turn.streamed_as ?? turn.text, ""), stream.from(0)).trim();
 }
 
 /**

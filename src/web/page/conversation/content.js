@@ -34,9 +34,20 @@ export function value(given) {
   return text.length <= SHORT_JSON && !text.includes('"$file"') ? h("code.words", text) : payload(given);
 }
 
+/** Puts each file where the model was shown its outline, and takes it out of `files`, which are in the same order. */
+function withFiles(given, files) {
+  if (given === null || typeof given !== "object") return given;
+  const outline = given.$file;
+  const file = files[0]?.$file;
+  if (outline?.size !== undefined && file?.base64 !== undefined && outline.name === file.name) return files.shift();
+  if (Array.isArray(given)) return given.map((item) => withFiles(item, files));
+  return Object.fromEntries(Object.entries(given).map(([key, field]) => [key, withFiles(field, files)]));
+}
+
 /** A text with its files. A text that is JSON is shown as such. */
 export function content({ text, files = [] }) {
-  return [text && value(exactJson(text) ?? text), files.map(attachment)];
+  const rest = [...files];
+  return [text && value(withFiles(exactJson(text) ?? text, rest)), rest.map(attachment)];
 }
 
 /** One message. `role` is `user`, `assistant`, or `muster` for what the runtime itself has said to a model. */
