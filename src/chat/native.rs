@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-/// A turn as the server sent it, so that it can be sent back unchanged. Only `crate::model` and `reasoning` look inside.
-/// It is a stored format, as a part of [`Completion`](super::Completion) and of a session's history.
+/// A turn as the server sent it, so that it can be sent back unchanged. Only `crate::model` and `reasoning` look
+/// inside. It is a stored format, as a part of [`Completion`](super::Completion) and of a session's history.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct NativeTurn {

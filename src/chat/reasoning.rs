@@ -1,4 +1,4 @@
-//! Finds the readable part of a model's reasoning in its native turn. Signatures and encrypted reasoning are left there.
+//! Finds the readable part of a model's reasoning in its native turn. What is signed or encrypted is left out.
 
 use serde_json::Value;
 

@@ -52,7 +52,7 @@ pub(crate) struct CallRecord {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Setup {
-    /// With `${NAME}` in place of each variable's value. A team keeps neither this nor `request`, since its log has both.
+    /// With `${NAME}` in place of each variable's value. A team has this and `request` in its log instead.
     pub system: String,
     pub request: Request,
     /// How many of the agent's last turns in the session came before the request.

@@ -1,4 +1,5 @@
-//! The handlers that show what models were sent and have said, what one task has printed, and a run as one turn of its session.
+//! The handlers that show what models were sent and have said, what one task has printed, and a run as one turn
+//! of its session.
 
 use axum::http::StatusCode;
 use serde::Deserialize;

@@ -247,7 +247,9 @@ fn the_history_and_the_prompt_are_those_of_the_time_and_a_deploy_in_between_show
     });
     let with = |instructions: &str| {
         format!(
-            "agents.bot.history = 2\nagents.bot.tools = ['shop.look', 'ask']\nagents.bot.instructions = '{instructions}'"
+            "agents.bot.history = 2
+            agents.bot.tools = ['shop.look', 'ask']
+            agents.bot.instructions = '{instructions}'"
         )
     };
     let mut shop = shop(&server, &with("Old."), &["bot"]);

@@ -66,8 +66,8 @@ impl Checkpoints<'_> {
         Ok(self.bus.streams().first_valid(kind, &subject, open).await?.found())
     }
 
-    /// The first checkpoint of a task in a run that is stored at the sequence `from` or later, with its own sequence. Its
-    /// payloads are not loaded.
+    /// The first checkpoint of a task in a run that is stored at the sequence `from` or later, with its own sequence.
+    /// Its payloads are not loaded.
     #[cfg(feature = "cli")]
     pub async fn next_of(self, agent: &str, address: &Address, mut from: u64) -> Result<Option<(u64, Checkpoint)>> {
         let of_task = self.bus.subjects.note(agent, address, "");

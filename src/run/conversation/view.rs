@@ -17,7 +17,7 @@ pub(crate) struct ConversationPage {
     pub agent: String,
     /// Whether it may still go on.
     pub is_open: bool,
-    /// The request, if the first turn has no `setup`: the model has not answered, or an earlier release stored the turn.
+    /// The request, if the first turn has no `setup`: the model has not answered, or an earlier release stored it.
     /// It is then the task's input, without anything that was added to it.
     pub request: Option<Content>,
     pub turns: Vec<Turn>,

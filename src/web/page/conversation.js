@@ -1,7 +1,7 @@
 // What a task's or a team's model was sent, and what it said, as a chat.
 //
-// The stored turns are polled, from the first whose calls have not all ended. Text that is not stored yet comes from the
-// run's events, and is shown as a draft after them.
+// The stored turns are polled, from the first whose calls have not all ended. Text that is not stored yet comes from
+// the run's events, and is shown as a draft after them.
 
 import { get, path, poll, query } from "./api.js";
 import { callCard, isUnsettled } from "./conversation/calls.js";
@@ -21,6 +21,12 @@ function totalOf(turns) {
     cost: usages.some((usage) => usage.cost != null) ? sum("cost") : null,
     estimated: usages.some((usage) => usage.estimated),
   };
+}
+
+/** How many turns come before the first with a call that has not ended. */
+function countSettled(turns) {
+  const unsettled = turns.findIndex((turn) => turn.calls.some(isUnsettled));
+  return unsettled < 0 ? turns.length : unsettled;
 }
 
 /** What is not known of a conversation, and why. */
@@ -66,6 +72,8 @@ export function conversation({ runId, taskId, signal, callsOnly = false }) {
   const streams = new Map();
   const views = new Map();
   let turns = [];
+  /** How many of `turns` need not be fetched again. */
+  let finalTurns = 0;
   let page = null;
   let request = null;
   let wantsMore = false;
@@ -138,15 +146,18 @@ export function conversation({ runId, taskId, signal, callsOnly = false }) {
 
   /** Returns whether there is nothing more to poll for. */
   async function load() {
-    const unsettled = turns.findIndex((turn) => turn.calls.some(isUnsettled));
-    const kept = unsettled < 0 ? turns : turns.slice(0, unsettled);
-    const from = turns[unsettled]?.position ?? page?.next ?? (turns.at(-1)?.position ?? -1) + 1;
+    const kept = turns.slice(0, finalTurns);
+    const from = turns[finalTurns]?.position ?? page?.next ?? (turns.at(-1)?.position ?? -1) + 1;
     // The events may have begun before this view did, and a run that has ended sends none.
     const streaming = taskId ?? page?.streaming_task_id;
     const text = !callsOnly && (page === null || wantsMore || streams.get(streaming)?.hasGap);
     const takeCopy = streaming && streamOf(streaming).expectCopy();
     page = await get(route + query({ from, text }), signal);
+    const settledBefore = countSettled(turns);
     turns = [...kept, ...page.turns];
+    // The server reads the run's log before the results of calls, so a new result may still lack its step or approval.
+    const mayLag = page.is_open && page.next === null;
+    finalTurns = Math.min(countSettled(turns), mayLag ? settledBefore : Infinity);
     request ??= page.request;
     if (page.streamed_text) {
       const take = page.streaming_task_id === streaming ? takeCopy : streamOf(page.streaming_task_id).expectCopy();

@@ -1,8 +1,8 @@
 // Images in payloads, as pictures.
 //
-// A file's first bytes decide its format, since the sender's media type may be anything. The picture is always an `img`,
-// in which a browser runs none of an SVG's scripts and follows none of its links. Its address is a `data:` URL, which
-// would not have this page's origin even if somebody opened it in a tab.
+// A file's first bytes decide its format, since the sender's media type may be anything. The picture is always an
+// `img`, in which a browser runs none of an SVG's scripts and follows none of its links. Its address is a `data:` URL,
+// which would not have this page's origin even if somebody opened it in a tab.
 
 import { h } from "./dom.js";
 

@@ -21,9 +21,10 @@ function exactJson(text) {
 
 /** A text, cut short until "Show all" is clicked. */
 export function words(text) {
-  const node = h("div.words", { tabindex: text.length > SHOWN_CHARACTERS && -1 });
+  const isLong = text.length > SHOWN_CHARACTERS;
+  const node = h("div.words", { tabindex: isLong && -1 });
   const showAll = () => fill(node, text).focus({ preventScroll: true });
-  const more = text.length > SHOWN_CHARACTERS && h("button.more.small", { type: "button", onclick: showAll }, "Show all");
+  const more = isLong && h("button.more.small", { type: "button", onclick: showAll }, "Show all");
   return fill(node, text.slice(0, SHOWN_CHARACTERS), more);
 }
 

@@ -82,7 +82,7 @@ export function turnView(turn, context) {
   const node = h("div.turn", context.callsOnly ? calls : [sent(turn, context), answer(turn, context, calls)]);
   const update = (latest) => {
     // A stored result never changes, and may be large.
-    const keyOf = ([index, call]) => JSON.stringify([index, { ...call, arguments: null, result: Boolean(call.result) }]);
+    const keyOf = ([index, call]) => JSON.stringify([index, { ...call, arguments: null, result: !call.result }]);
     keyed(calls, [...latest.calls.entries()], keyOf, ([, call]) => callCard(call, context.runId));
   };
   update(turn);
