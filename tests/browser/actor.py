@@ -12,11 +12,15 @@ from system import DEADLINE
 Calls = list[tuple[str, Any]]
 # A queue gives the turn piece by piece, until None. A number is the status of an error.
 Turn = str | Calls | queue.Queue[str | Calls | None] | int
+# As a piece, it ends the reply before the answer is whole.
+BREAK_OFF = "\0"
 
 
 def deltas(turn: Turn, number: int) -> Iterator[dict[str, Any]]:
     if isinstance(turn, queue.Queue):
         while (piece := turn.get(timeout=DEADLINE)) is not None:
+            if piece == BREAK_OFF:
+                raise ConnectionError
             yield from deltas(piece, number)
     elif isinstance(turn, list):
         yield {"reasoning_content": "A tool will help. <img src=x onerror=alert(1)><b>bold</b>"}

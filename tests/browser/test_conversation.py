@@ -7,7 +7,7 @@ import struct
 import zlib
 
 import pytest
-from actor import Actor
+from actor import BREAK_OFF, Actor
 from checks import MARKUP, assert_fits_a_phone, assert_is_text
 from playwright.sync_api import expect
 
@@ -108,14 +108,17 @@ def test_text_streams_in_and_gives_way_to_the_stored_turn(system, page):
 
 
 def test_an_agents_draft_has_only_the_text_of_its_latest_turn(system, page):
-    first, second = queue.Queue(), queue.Queue()
-    Actor.play(first, second)
+    first, lost, second = queue.Queue(), queue.Queue(), queue.Queue()
+    Actor.play(first, lost, second)
     for piece in ["🤔🤔 Looking.", [("echo", {"task": "x"})], None]:
         first.put(piece)
+    lost.put("This is lost")
     second.put("Found ")
     system.submit("helper", "Look", "draft")
     chat = open_conversation(page, "draft", "helper")
     draft = chat.locator(".from-assistant > .said > .streaming")
+    expect(draft).to_have_text("This is lost")
+    lost.put(BREAK_OFF)
     expect(draft).to_have_text("Found")
     second.put("it.")
     expect(draft).to_have_text("Found it.")

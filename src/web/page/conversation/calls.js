@@ -38,6 +38,8 @@ function link({ step, nested_run_id: nestedId }, runId) {
 /** The card has a hidden row with `data-task`, if the task that the call became may stream text. */
 export function callCard(call, runId) {
   const hasArguments = call.arguments !== null && JSON.stringify(call.arguments) !== "{}";
+  // The model is usually told this very error, so the result has it.
+  const hasOwnError = call.arguments_error && call.arguments_error !== call.result?.text;
   return h("div.call", { role: "group", "aria-label": `Call of ${call.name}`, "data-status": call.status },
     h("div.call-head",
       h("code.call-name", call.name),
@@ -45,7 +47,7 @@ export function callCard(call, runId) {
       badge(call.status),
       link(call, runId)),
     hasArguments && row("Arguments", value(call.arguments)),
-    call.arguments_error && row("Arguments", h("div.words", sentence(call.arguments_error))),
+    hasOwnError && row("Arguments", h("div.words", sentence(call.arguments_error))),
     call.approval && approvalRow(call.approval),
     resultRow(call));
 }
