@@ -108,6 +108,11 @@ impl Payload {
         Self::new(serde_json::to_value(value).expect("the runtime's types are valid JSON"))
     }
 
+    /// A payload that is stored, and has yet to be loaded.
+    pub fn reference(blob: Blob) -> Self {
+        Self(Arc::new(Inner { blob: blob.into(), ..Inner::default() }))
+    }
+
     /// A JSON array of payloads, which need not be loaded yet.
     pub fn list(items: Vec<Self>) -> Self {
         Self(Arc::new(Inner { items: Some(items), ..Inner::default() }))
@@ -285,7 +290,7 @@ impl<'de> Deserialize<'de> for Payload {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let wire = Wire::<Decoded, Blob>::deserialize(deserializer)?;
         Ok(match wire.blob {
-            Some(blob) => Self(Arc::new(Inner { blob: blob.into(), ..Inner::default() })),
+            Some(blob) => Self::reference(blob),
             None => Self::decoded(wire.value.unwrap_or_default()),
         })
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Payload;
+use super::{Blob, Payload};
 
 /// It is also a stored format, as a part of the run's log.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -27,13 +27,11 @@ pub(crate) struct Replay {
     pub request: Option<RecordedRequest>,
 }
 
-/// The input of the recorded run. A large one stays where it is stored, since a copy for each item of a list could fill
-/// the broker.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+/// Where the large input of a recorded run is stored. A copy for each item of a list could fill the broker.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct RecordedRequest {
-    /// The root run under which `payload` is stored.
     pub root: String,
-    pub payload: Payload,
+    pub blob: Blob,
 }
 
 impl Replay {

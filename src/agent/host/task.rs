@@ -73,7 +73,7 @@ impl Host {
             if !self.agent.request {
                 context.request = Payload::default();
             } else if let Some(recorded) = task.replay.as_ref().and_then(|replay| replay.request.as_ref()) {
-                context.request = recorded.payload.clone();
+                context.request = Payload::reference(recorded.blob.clone());
             }
         }
         let span = tracing::info_span!(

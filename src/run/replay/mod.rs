@@ -8,7 +8,7 @@
 //! | `record` | reading the recordings from a log |
 //! | `playback` | what the run keeps of its recording, and what its task is sent. `decide/replay.rs` answers operations. |
 //! | `changes` | the fields and the calls that differ |
-//! | `impact` | what a new result would have done to the rest of the recorded run |
+//! | `impact`, `trial` | what a new result would have done to the rest of the recorded run |
 
 #[cfg(feature = "cli")]
 mod changes;
@@ -18,6 +18,8 @@ mod playback;
 #[cfg(feature = "cli")]
 mod record;
 mod recording;
+#[cfg(feature = "cli")]
+mod trial;
 
 #[cfg(feature = "cli")]
 pub(crate) use changes::{CallChange, FieldChange, changed_calls, changed_fields, is_ignored};

@@ -54,16 +54,15 @@ impl Run {
     pub(in crate::run) fn mark_as_replay(&self, at: UnitId, replay: &Replay, body: &mut TaskBody) {
         let mut notice = Replay { target: body.target.take(), ..replay.notice() };
         if let Some(playback) = self.playback.as_ref().filter(|_| self.operation(at.step).is_none()) {
-            let Recording { step, request, steps, revision, shared, tools, .. } = &playback.recording;
-            let is_stored = request.payload.blob().is_some();
+            let Recording { step, request, stored_request, steps, revision, shared, tools, .. } = &playback.recording;
             body.step.clone_from(step);
             body.shared = shared.as_ref().map(Payload::of);
             body.context = Some(TaskContext {
-                request: if is_stored { Payload::default() } else { request.payload.clone() },
+                request: Payload::new(request.clone()),
                 steps: Payload::new(steps.clone()),
                 revision: revision.clone().map(Payload::new),
             });
-            notice.request = is_stored.then(|| request.clone());
+            notice.request.clone_from(stored_request);
             notice.recording = (!tools.is_empty()).then(|| Payload::of(tools));
         }
         body.replay = Some(Box::new(notice));

@@ -160,6 +160,7 @@ impl RecordedTask {
     /// The recording for the agent `candidate`, without the calls of tools, which are not in the log.
     pub fn recording(&self, run: &Run, candidate: &str) -> Recording {
         let context = self.sent.context.clone().unwrap_or_default();
+        let stored = context.request.blob().cloned();
         let mut shared = self.shared();
         // An agent is shown only the turns that have its own name.
         for turn in shared.iter_mut().flat_map(|shared| &mut shared.history) {
@@ -168,7 +169,8 @@ impl RecordedTask {
         Recording {
             version: Recording::VERSION,
             step: self.sent.step.clone(),
-            request: RecordedRequest { root: run.start.root_id.clone(), payload: context.request },
+            request: if stored.is_some() { Value::Null } else { context.request.to_value() },
+            stored_request: stored.map(|blob| RecordedRequest { root: run.start.root_id.clone(), blob }),
             steps: context.steps.to_value(),
             revision: context.revision.as_ref().map(Payload::to_value),
             shared,

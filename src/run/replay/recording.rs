@@ -18,7 +18,9 @@ pub(crate) const UNRECORDED: &str = "unrecorded";
 pub(crate) struct Recording {
     pub version: u32,
     pub step: Option<String>,
-    pub request: RecordedRequest,
+    /// The input of its run, unless that is large and so has a `stored_request`.
+    pub request: Value,
+    pub stored_request: Option<RecordedRequest>,
     pub steps: Value,
     pub revision: Option<Value>,
     pub shared: Option<Shared>,

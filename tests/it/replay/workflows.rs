@@ -76,7 +76,7 @@ fn gates_conditions_and_consumers_are_tried_with_the_new_output() {
     assert_eq!(each(&items, "/item"), json!([1, 0, 2]));
     assert_eq!(each(&items, "/findings"), json!([["breaks", "changed"], ["flips", "changed"], []]));
     assert_eq!(items[0]["breaks"][0]["mismatches"][0]["path"], "$.n");
-    assert_eq!(items[1]["flips"][0]["after"], "true for 3 of 3 items");
+    assert_eq!((&items[1]["flips"][0]["before"], &items[1]["flips"][0]["after"]), (&json!("false"), &json!("true")));
     assert_eq!(replay(&system, "old --with new --yes --limit 2 --fail-on fixed", 0)["total"], 2);
 
     // An output that breaks the candidate's own contract is a failure, and is put before no person.
@@ -94,4 +94,6 @@ fn gates_conditions_and_consumers_are_tried_with_the_new_output() {
     let run = case_of(&replayed, "revised")["run_id"].as_str().unwrap();
     let output = completed(system.show(run));
     assert_eq!((&output["size"], &output["steps"]), (&json!(200_000), &json!(["first"])));
+    let removed = system.muster(&["forget", run, "--yes", "--json"]).expect(0).json()["removed"].take();
+    assert_eq!((&removed["runs"], &removed["chunks"]), (&json!(1), &Value::Null));
 }
