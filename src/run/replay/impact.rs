@@ -122,4 +122,3 @@ fn breaks(before: &Trial<'_>, after: &Trial<'_>) -> Vec<Break> {
     }
     found
 }
-
