@@ -6,15 +6,28 @@ use axum::routing::{MethodRouter, get, post};
 
 use super::app::App;
 use super::error::ApiError;
-use super::{bulk, events, forget, lists, openapi, replays, runs, schedules, signals, waits};
+use super::{
+    bulk, conversations, events, forget, lists, openapi, outline, overview, replays, runs, schedules, signals, waits,
+};
 
 fn routes() -> Vec<(&'static str, MethodRouter<App>)> {
-    let mut routes = vec![
+    vec![
         ("/api/v1/runs", get(runs::list).post(runs::submit)),
         ("/api/v1/runs/{run}", get(runs::show)),
         ("/api/v1/runs/{run}/events", get(events::stream)),
         ("/api/v1/runs/{run}/tasks/{task}", get(runs::task)),
         ("/api/v1/runs/{run}/logs", get(runs::logs)),
+        ("/api/v1/runs/{run}/outline", get(outline::outline)),
+        ("/api/v1/runs/{run}/waits", get(outline::waits)),
+        ("/api/v1/runs/{run}/items", get(outline::items)),
+        ("/api/v1/runs/{run}/timeline", get(outline::timeline)),
+        ("/api/v1/runs/{run}/decisions", get(outline::decisions)),
+        ("/api/v1/runs/{run}/detail", get(outline::detail)),
+        ("/api/v1/runs/{run}/changes", get(events::changes)),
+        ("/api/v1/runs/{run}/conversation", get(conversations::of_team)),
+        ("/api/v1/runs/{run}/tasks/{task}/conversation", get(conversations::of_task)),
+        ("/api/v1/runs/{run}/tasks/{task}/logs", get(conversations::task_logs)),
+        ("/api/v1/runs/{run}/exchange", get(conversations::exchange)),
         ("/api/v1/runs/{run}/cancel", post(runs::cancel)),
         ("/api/v1/runs/{run}/retry", post(runs::retry)),
         ("/api/v1/runs/{run}/signals/{name}", post(signals::send)),
@@ -35,15 +48,16 @@ fn routes() -> Vec<(&'static str, MethodRouter<App>)> {
         ("/api/v1/replays/{replay}", get(replays::show)),
         ("/api/v1/replays/{replay}/cases", get(replays::cases)),
         ("/api/v1/replays/{replay}/cases/{run}", get(replays::case)),
+        ("/api/v1/activity", get(overview::activity)),
+        ("/api/v1/keys", get(overview::key_queues)),
+        ("/api/v1/keys/{key}", get(overview::key_queue)),
         ("/api/v1/dead-letters", get(lists::dead_letters)),
         ("/api/v1/targets", get(lists::targets)),
         ("/api/v1/agents", get(lists::agents)),
         ("/api/v1/agents/{agent}/memories", get(lists::memories)),
         ("/api/v1/messages", get(lists::messages)),
         ("/api/v1/openapi.json", get(openapi::document)),
-    ];
-    routes.extend(super::added::routes());
-    routes
+    ]
 }
 
 pub(super) fn router() -> Router<App> {

@@ -4,17 +4,17 @@
 use axum::http::StatusCode;
 use serde::Deserialize;
 
+use super::error::{ApiError, ApiResult};
+use super::extract::{Connected, Path, Query, page_size};
+use super::json::Json;
 use crate::client::conversation::ConversationQuery;
 use crate::client::{Client, LogPage};
 use crate::run::conversation::exchange::RunExchange;
 use crate::run::conversation::view::ConversationPage;
-use crate::web::error::{ApiError, ApiResult};
-use crate::web::extract::{Connected, Path, Query, page_size};
-use crate::web::json::Json;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(in crate::web) struct Part {
+pub(super) struct Part {
     #[serde(default)]
     from: u64,
     limit: Option<usize>,
@@ -24,7 +24,7 @@ pub(in crate::web) struct Part {
     text: bool,
 }
 
-pub(in crate::web) async fn of_team(
+pub(super) async fn of_team(
     Connected(client): Connected,
     Path(run): Path<String>,
     Query(part): Query<Part>,
@@ -32,7 +32,7 @@ pub(in crate::web) async fn of_team(
     read(&client, &run, None, part).await
 }
 
-pub(in crate::web) async fn of_task(
+pub(super) async fn of_task(
     Connected(client): Connected,
     Path((run, task)): Path<(String, String)>,
     Query(part): Query<Part>,
@@ -54,11 +54,11 @@ fn no_task(run: &str, task: &str) -> ApiError {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(in crate::web) struct LogsPart {
+pub(super) struct LogsPart {
     after: Option<String>,
 }
 
-pub(in crate::web) async fn task_logs(
+pub(super) async fn task_logs(
     Connected(client): Connected,
     Path((run, task)): Path<(String, String)>,
     Query(LogsPart { after }): Query<LogsPart>,
@@ -67,9 +67,6 @@ pub(in crate::web) async fn task_logs(
     page.map(Json).ok_or_else(|| no_task(&run, &task))
 }
 
-pub(in crate::web) async fn exchange(
-    Connected(client): Connected,
-    Path(run): Path<String>,
-) -> ApiResult<Json<RunExchange>> {
+pub(super) async fn exchange(Connected(client): Connected, Path(run): Path<String>) -> ApiResult<Json<RunExchange>> {
     Ok(Json(client.exchange(&run).await.map_err(ApiError::from_run_lookup)?))
 }

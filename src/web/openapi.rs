@@ -11,13 +11,21 @@ use super::error::ErrorBody;
 use super::json::Json;
 use super::{bulk, events, forget, lists, replays, runs, schedules, signals, waits};
 use crate::client::listing::RunPage;
+use crate::client::outline::OpenWaits;
+use crate::client::overview::activity::Activity;
+use crate::client::overview::queues::KeyQueues;
 use crate::client::replay::CaseDetail;
 use crate::client::{Forgotten, LogPage};
 use crate::run::TaskReport;
+use crate::run::conversation::exchange::RunExchange;
+use crate::run::conversation::view::ConversationPage;
+use crate::run::view::outline::detail::Detail;
+use crate::run::view::outline::items::ItemPage;
+use crate::run::view::outline::timeline::TimelinePage;
+use crate::run::view::outline::{DecisionPage, Outline};
 
 pub(super) async fn document() -> Json<Value> {
     let mut document: Value = serde_json::from_str(include_str!("openapi.json")).expect("the embedded file is JSON");
-    super::added::add_paths(&mut document);
     let mut schemas = request_schemas();
     schemas.extend(response_schemas());
     document["components"]["schemas"] = schemas.into();
@@ -63,7 +71,16 @@ fn response_schemas() -> Map<String, Value> {
     generator.subschema_for::<replays::Replays>();
     generator.subschema_for::<replays::ReplayCases>();
     generator.subschema_for::<CaseDetail>();
-    super::added::schemas(&mut generator);
+    generator.subschema_for::<Outline>();
+    generator.subschema_for::<OpenWaits>();
+    generator.subschema_for::<ItemPage>();
+    generator.subschema_for::<TimelinePage>();
+    generator.subschema_for::<DecisionPage>();
+    generator.subschema_for::<Detail>();
+    generator.subschema_for::<ConversationPage>();
+    generator.subschema_for::<RunExchange>();
+    generator.subschema_for::<Activity>();
+    generator.subschema_for::<KeyQueues>();
     generator.take_definitions(true)
 }
 

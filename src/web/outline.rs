@@ -4,6 +4,9 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 
+use super::error::{ApiError, ApiResult, bad_request};
+use super::extract::{Connected, Path, Query, page_size};
+use super::json::Json;
 use crate::client::Client;
 use crate::client::outline::{OpenWaits, ReadRun};
 use crate::protocol::Timestamp;
@@ -13,9 +16,6 @@ use crate::run::view::outline::items::{ItemPage, STATUSES};
 use crate::run::view::outline::timeline::TimelinePage;
 use crate::run::view::outline::{DecisionPage, Outline, UnitId, Window};
 use crate::telemetry::trace_link;
-use crate::web::error::{ApiError, ApiResult, bad_request};
-use crate::web::extract::{Connected, Path, Query, page_size};
-use crate::web::json::Json;
 
 async fn read(client: &Client, run: &str) -> ApiResult<Option<ReadRun>> {
     client.read_run(run).await.map_err(ApiError::from_run_lookup)
@@ -45,11 +45,11 @@ fn find_unit(run: Option<&Run>, step: Option<&str>, item: Option<usize>) -> ApiR
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(in crate::web) struct OutlineQuery {
+pub(super) struct OutlineQuery {
     from: Option<usize>,
 }
 
-pub(in crate::web) async fn outline(
+pub(super) async fn outline(
     Connected(client): Connected,
     Path(run): Path<String>,
     Query(OutlineQuery { from }): Query<OutlineQuery>,
@@ -61,7 +61,7 @@ pub(in crate::web) async fn outline(
     Ok(Json(outline.with_trace_url(trace_link)))
 }
 
-pub(in crate::web) async fn waits(Connected(client): Connected, Path(run): Path<String>) -> ApiResult<Response> {
+pub(super) async fn waits(Connected(client): Connected, Path(run): Path<String>) -> ApiResult<Response> {
     let respond = |open: &OpenWaits| Json(open).into_response();
     match read(&client, &run).await? {
         Some(run) => Ok(client.with_open_waits(&run, respond).await?),
@@ -71,14 +71,14 @@ pub(in crate::web) async fn waits(Connected(client): Connected, Path(run): Path<
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(in crate::web) struct ItemQuery {
+pub(super) struct ItemQuery {
     step: String,
     status: Option<String>,
     offset: Option<usize>,
     limit: Option<usize>,
 }
 
-pub(in crate::web) async fn items(
+pub(super) async fn items(
     Connected(client): Connected,
     Path(run): Path<String>,
     Query(ItemQuery { step, status, offset, limit }): Query<ItemQuery>,
@@ -94,14 +94,14 @@ pub(in crate::web) async fn items(
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(in crate::web) struct TimelineQuery {
+pub(super) struct TimelineQuery {
     step: Option<String>,
     item: Option<usize>,
     offset: Option<usize>,
     limit: Option<usize>,
 }
 
-pub(in crate::web) async fn timeline(
+pub(super) async fn timeline(
     Connected(client): Connected,
     Path(run): Path<String>,
     Query(TimelineQuery { step, item, offset, limit }): Query<TimelineQuery>,
@@ -114,12 +114,12 @@ pub(in crate::web) async fn timeline(
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(in crate::web) struct DecisionQuery {
+pub(super) struct DecisionQuery {
     offset: Option<usize>,
     limit: Option<usize>,
 }
 
-pub(in crate::web) async fn decisions(
+pub(super) async fn decisions(
     Connected(client): Connected,
     Path(run): Path<String>,
     Query(DecisionQuery { offset, limit }): Query<DecisionQuery>,
@@ -130,7 +130,7 @@ pub(in crate::web) async fn decisions(
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(in crate::web) struct DetailQuery {
+pub(super) struct DetailQuery {
     step: Option<String>,
     item: Option<usize>,
     attempt: Option<usize>,
@@ -138,7 +138,7 @@ pub(in crate::web) struct DetailQuery {
     whole: bool,
 }
 
-pub(in crate::web) async fn detail(
+pub(super) async fn detail(
     Connected(client): Connected,
     Path(run_id): Path<String>,
     Query(DetailQuery { step, item, attempt, whole }): Query<DetailQuery>,

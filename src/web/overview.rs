@@ -4,29 +4,26 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use serde::Deserialize;
 
+use super::app::App;
+use super::error::{ApiError, ApiResult};
+use super::extract::{Connected, Path, Query, page_size};
+use super::json::Json;
 use crate::client::overview::activity::Activity;
 use crate::client::overview::queues::{KeyQueue, KeyQueues};
-use crate::web::app::App;
-use crate::web::error::{ApiError, ApiResult};
-use crate::web::extract::{Connected, Path, Query, page_size};
-use crate::web::json::Json;
 
-pub(in crate::web) async fn activity(
-    State(app): State<App>,
-    Connected(client): Connected,
-) -> ApiResult<Json<Activity>> {
+pub(super) async fn activity(State(app): State<App>, Connected(client): Connected) -> ApiResult<Json<Activity>> {
     Ok(Json(client.activity(&app.activity).await?))
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(in crate::web) struct QueuePage {
+pub(super) struct QueuePage {
     #[serde(default)]
     offset: usize,
     limit: Option<usize>,
 }
 
-pub(in crate::web) async fn key_queues(
+pub(super) async fn key_queues(
     State(app): State<App>,
     Connected(client): Connected,
     Query(page): Query<QueuePage>,
@@ -36,12 +33,12 @@ pub(in crate::web) async fn key_queues(
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(in crate::web) struct TicketPage {
+pub(super) struct TicketPage {
     after: Option<u64>,
     limit: Option<usize>,
 }
 
-pub(in crate::web) async fn key_queue(
+pub(super) async fn key_queue(
     State(app): State<App>,
     Connected(client): Connected,
     Path(id): Path<String>,

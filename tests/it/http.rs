@@ -17,6 +17,8 @@ workflows.unsure.steps = [{ id = "guess", agent = "echo", gate = { retry_below =
 workflows.patient.steps = [
     { id = "ask", ask = "Which?" }, { id = "rest", sleep = "1d" }, { id = "paid", wait_for = "a/b" },
 ]
+workflows.listed.steps = [{ id = "each", agent = "echo", for_each = "input" }]
+workflows.keyed = { per_key = { key = "input.key" }, steps = [{ id = "hold", wait_for = "never" }] }
 schedules.leap = { target = "echo", cron = "0 0 29 2 *" }
 "#;
 const ARTICLE: &str = r#"{"type": "object", "required": ["body"], "properties": {"body": {"type": "string"}}}"#;
@@ -83,7 +85,7 @@ fn the_document_has_every_route_and_method_and_describes_every_answer() {
     });
     assert_eq!(each(&api.get("messages?agent=echo").expect(200)["messages"], "/content"), json!(["hello"]));
     assert_eq!(each(&api.get("agents").expect(200)["agents"], "/name"), json!(["leader", "echo", "publisher"]));
-    assert_eq!(api.get("targets").expect(200)["targets"][5]["accepts"][0]["contract"], "article@1.0.0");
+    assert_eq!(api.get("targets").expect(200)["targets"][7]["accepts"][0]["contract"], "article@1.0.0");
     assert_eq!(api.get("runs").expect(200)["runs"].as_array().unwrap().len(), 5);
     let act = |action: &str| api.send(api.request("POST", &format!("schedules/leap/{action}")));
     assert_eq!(act("pause").expect(200)["paused"], true);
@@ -97,6 +99,7 @@ fn the_document_has_every_route_and_method_and_describes_every_answer() {
     let cancelled = api.post("bulk/cancel", json!({"filter": {"target": "signed"}, "confirm": true})).expect(200);
     api.await_status(cancelled["runs"][0]["run_id"].as_str().unwrap(), "cancelled");
     assert_eq!(api.post("runs/yes/retry", json!({})).expect(202)["target"], "signed");
+    exercise_the_routes_of_the_page(&system, &api);
     assert_eq!(api.get("dead-letters").expect(200)["total"], 0);
     assert_eq!(api.post("forget", json!({"run_id": "never", "confirm": true})).expect(200)["removed"]["runs"], 1);
     assert_eq!(api.get("openapi.json").expect(200), api.document);
@@ -104,6 +107,33 @@ fn the_document_has_every_route_and_method_and_describes_every_answer() {
     let operations = paths.values().flat_map(|methods| methods.as_object().unwrap().values());
     let documented = operations.map(|operation| operation["operationId"].as_str().unwrap().to_owned()).collect();
     assert_eq!(*api.exercised.borrow(), documented);
+}
+
+/// `outline`, `conversations`, `overview` and `replay` test what these give.
+fn exercise_the_routes_of_the_page(system: &System, api: &Api) {
+    api.submit("list", "listed", json!([{}, {}])).expect(202);
+    let task = api.await_status("list", "complete")["results"][0]["task_id"].take();
+    let task = format!("tasks/{}", task.as_str().unwrap());
+    let of_a_task = [format!("{task}/conversation"), format!("{task}/logs")];
+    let of_a_run =
+        ["outline", "waits", "items?step=each", "timeline", "decisions", "detail", "conversation", "exchange"];
+    for route in of_a_run.into_iter().chain(of_a_task.iter().map(String::as_str)) {
+        api.get(&format!("runs/list/{route}")).expect(200);
+    }
+    assert_has(&api.request("GET", "runs/list/changes").send().unwrap().text().unwrap(), &[r#""type":"done""#]);
+    api.exercised.borrow_mut().insert("watchRunChanges".to_owned());
+
+    api.get("activity").expect(200);
+    api.submit("held", "keyed", json!({"key": "k"})).expect(202);
+    let key = api.get("keys").expect(200)["queues"][0]["id"].take();
+    api.get(&format!("keys/{}", key.as_str().unwrap())).expect(200);
+
+    let replayed = system.muster(&["replay", "echo", "--target", "listed", "--yes", "--json"]).expect(0).json();
+    let replay = format!("replays/{}", replayed["replay_id"].as_str().unwrap());
+    let case = format!("{replay}/cases/{}", replayed["cases"][0]["run_id"].as_str().unwrap());
+    for route in ["replays", &replay, &format!("{replay}/cases"), &case] {
+        api.get(route).expect(200);
+    }
 }
 
 #[test]

@@ -38,7 +38,7 @@ export function progress({ finished, total, summary, updated_at: updatedAt }) {
   return h("div.replay-progress",
     h("div", { role: "progressbar", ...range }, meter(done / Math.max(1, total))),
     h("p", h("strong", `${number(done)} of ${count(total, "input")}`),
-      h("span.muted", " as of ", time(updatedAt), ". If it was interrupted, run the same command again to go on.")));
+      h("span.muted", " as of ", time(updatedAt), ". If it was interrupted, the same command with --resume goes on.")));
 }
 
 /** A button for all cases, and one for each finding. `chosen` is a finding, or empty for all. */
