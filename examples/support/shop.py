@@ -23,12 +23,14 @@ INSERT OR IGNORE INTO orders VALUES
 
 
 @contextmanager
-def transaction() -> Iterator[sqlite3.Connection]:
-    """Commits at the end of the block, unless it raises. Transactions take turns, also across processes."""
+def transaction(keep: bool = True) -> Iterator[sqlite3.Connection]:
+    """Commits at the end of the block, unless it raises or `keep` is false. Transactions take turns."""
     with closing(sqlite3.connect(DATABASE, timeout=30)) as db, db:
         db.row_factory = sqlite3.Row
         db.executescript("BEGIN IMMEDIATE;" + SETUP)
         yield db
+        if not keep:
+            db.rollback()
 
 
 def refunds() -> list[str]:

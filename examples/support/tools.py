@@ -1,6 +1,7 @@
 """The desk's Python agents. Muster starts each as `python3 tools.py NAME`.
 
-A task runs again if its process dies before the result is stored, so each of these is safe to repeat.
+A task runs again if its process dies before the result is stored, so each of these is safe to repeat. None keeps a
+change when `muster replay` gives it a recorded input.
 """
 
 import sys
@@ -57,7 +58,7 @@ def orders(task: muster.Task[Any]) -> list[dict[str, Any]]:
 def reserve(task: muster.Task[Request]) -> Refund:
     """Checks a request, and keeps any other refund off its order."""
     request, customer = task.input, customer_of(task)
-    with transaction() as db:
+    with transaction(keep=not task.is_replay) as db:
         order = db.execute("SELECT * FROM orders WHERE id = ? AND customer = ?", [request.order, customer]).fetchone()
         if order is None:
             raise muster.Permanent(f"this customer has no order {request.order}")
@@ -74,7 +75,7 @@ def reserve(task: muster.Task[Request]) -> Refund:
 def release(task: muster.Task[Undo]) -> None:
     """Undoes `reserve`. A run can also fail after its payment, and that refund stands."""
     refund = task.input.output
-    with transaction() as db:
+    with transaction(keep=not task.is_replay) as db:
         db.execute("DELETE FROM refunds WHERE id = ? AND id NOT IN (SELECT refund_id FROM payments)", [refund.id])
 
 
@@ -82,7 +83,7 @@ def release(task: muster.Task[Undo]) -> None:
 def pay(task: muster.Task[Refund]) -> str:
     """Pays a refund that is reserved."""
     refund = task.input
-    with transaction() as db:
+    with transaction(keep=not task.is_replay) as db:
         if db.execute("SELECT 1 FROM refunds WHERE id = ?", [refund.id]).fetchone() is None:
             raise muster.Permanent("this refund is not reserved")
         db.execute("INSERT OR IGNORE INTO payments VALUES (?, ?)", [refund.id, refund.amount])

@@ -55,6 +55,8 @@ pub(crate) struct Pending {
     pub session: Option<String>,
     pub labels: Labels,
     pub priority: Priority,
+    #[cfg(feature = "cli")]
+    pub replay_id: Option<String>,
 }
 
 impl Client {
@@ -134,6 +136,8 @@ impl Client {
             session: frame.address.session,
             labels: task.labels,
             priority: task.priority,
+            #[cfg(feature = "cli")]
+            replay_id: task.replay.map(|replay| replay.id),
         }))
     }
 

@@ -12,6 +12,10 @@ pub(crate) struct Replay {
     /// Whether a call that has no recording is made.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub live: bool,
+    /// To an agent: whether this is the task that is replayed, as opposed to a call that it makes or a judge's task.
+    /// Only then is the handler told.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_replayed: bool,
     /// The arguments in which a call may differ from a recorded one, each as `NAME.KEY`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ignored_arguments: Vec<String>,

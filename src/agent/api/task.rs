@@ -61,7 +61,7 @@ impl<I> Task<I> {
     /// Whether `muster replay` has sent this task, to see what the handler does with a recorded input. Muster then
     /// answers its operations from the recording, and the handler must skip any side effect of its own.
     pub fn is_replay(&self) -> bool {
-        self.job.replay.is_some()
+        self.job.is_replayed()
     }
 
     /// The contract version that the input has, as `name@x.y.z`.

@@ -28,7 +28,7 @@ use super::reply::{Failure, Reply};
 use super::task::Task;
 use crate::agent::host::job::{Job, Resources};
 use crate::mail::Talk;
-use crate::protocol::{Address, OperationResult, Payload, Shared, State, TaskContext, Usage, new_id};
+use crate::protocol::{Address, OperationResult, Payload, Replay, Shared, State, TaskContext, Usage, new_id};
 use crate::sync::lock;
 use crate::telemetry::TraceParent;
 
@@ -182,7 +182,7 @@ impl<I> Trial<I> {
             shared: Some(Payload::of(&self.shared)),
             tokens_left: None,
             origin: None,
-            replay: self.is_replay.then(Arc::default),
+            replay: self.is_replay.then(|| Arc::new(Replay { is_replayed: true, ..Replay::default() })),
             activity: Arc::default(),
             trace: TraceParent::derive(None, &run),
             resources: Arc::new(self.resources),

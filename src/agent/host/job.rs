@@ -152,6 +152,11 @@ impl Job {
         self.address.attempt - self.suspensions
     }
 
+    /// Whether this is a recorded task, so that its handler must have no effects. A call that `--live` makes is real.
+    pub fn is_replayed(&self) -> bool {
+        self.replay.as_ref().is_some_and(|replay| replay.is_replayed)
+    }
+
     /// A handler must never wait for its progress to be sent, so a report that does not fit in the queue is dropped.
     pub fn report_progress(&self, fraction: Option<f64>, note: &str) {
         let fraction = fraction.filter(|fraction| fraction.is_finite()).map(|fraction| fraction.clamp(0.0, 1.0));
@@ -185,7 +190,7 @@ impl Job {
             "run_id": self.address.run,
             "session_id": self.address.session,
             "step": self.step,
-            "replay": self.replay.is_some(),
+            "replay": self.is_replayed(),
             "contract": self.contract.as_ref().map(ToString::to_string),
             "config": self.resources.config,
             "revision": self.context.revision.as_ref().map(Payload::value),

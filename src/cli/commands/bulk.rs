@@ -47,7 +47,7 @@ pub(super) async fn cancel_all(globals: &Globals, connection: &Connection, bulk:
     let wait = async {
         let mut stopped = 0;
         let mut undoing = 0;
-        let bar = progress_bar(globals, cancelled.len(), "runs stopped");
+        let bar = progress_bar(globals.quiet, cancelled.len(), "runs stopped");
         for run in &cancelled {
             if !wait_until_acted_on(client, run).await? {
                 break;
@@ -118,7 +118,7 @@ async fn follow_all(globals: &Globals, client: &Client, runs: &[&str]) -> Result
         };
         Ok::<RunStatus, Error>(status)
     };
-    let bar = progress_bar(globals, runs.len(), "retries done");
+    let bar = progress_bar(globals.quiet, runs.len(), "retries done");
     let mut statuses = stream::iter(runs).map(|run| Box::pin(status_of(run))).buffer_unordered(WATCHED);
     let mut counts = BTreeMap::<String, usize>::new();
     let mut exits = Vec::new();
@@ -137,7 +137,7 @@ async fn follow_all(globals: &Globals, client: &Client, runs: &[&str]) -> Result
 }
 
 async fn apply(globals: &Globals, bulk: &Bulk, what: &str) -> Result<Vec<BulkResult>> {
-    let bar = progress_bar(globals, bulk.run_ids().count(), what);
+    let bar = progress_bar(globals.quiet, bulk.run_ids().count(), what);
     let show = |result: &BulkResult| {
         if let Some(error) = &result.error {
             bar.suspend(|| note(format_args!("run {}: {}", result.run_id, one_line(error, 300))));

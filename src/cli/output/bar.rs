@@ -2,11 +2,9 @@
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::cli::globals::Globals;
-
 /// A bar on standard error, if that is a terminal. It is cleared when it is dropped.
-pub(in crate::cli) fn progress_bar(globals: &Globals, total: usize, what: &str) -> ProgressBar {
-    if globals.quiet {
+pub(crate) fn progress_bar(is_quiet: bool, total: usize, what: &str) -> ProgressBar {
+    if is_quiet {
         return ProgressBar::hidden();
     }
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} {msg}, {eta} left");

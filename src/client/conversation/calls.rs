@@ -16,6 +16,8 @@ pub(crate) struct MadeCall {
     /// As the model wrote them, before any edit by a person. Null if they could not be parsed.
     pub arguments: Value,
     pub kind: MadeCallKind,
+    /// Whether a rule held it for a person. `None` if no plan is stored.
+    pub was_held: Option<bool>,
     /// `None` if the call never finished.
     pub output: Option<ToolOutput>,
 }
@@ -61,6 +63,7 @@ impl Client {
                     name: call.name,
                     arguments: call.arguments.unwrap_or_default(),
                     kind: MadeCallKind::of(plan.as_ref().map(|plan| &plan.route)),
+                    was_held: plan.as_ref().map(|plan| plan.approval.is_some()),
                     output: stored.output(number, index).await?,
                 });
             }

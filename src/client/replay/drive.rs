@@ -1,6 +1,7 @@
 //! Replays the cases of a plan, a few at a time, and keeps the replay's record up to date.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -15,21 +16,25 @@ use crate::client::Client;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::Timestamp;
 use crate::run::replay::{RecordedTask, recorded_tasks};
+use crate::sync::lock;
 
 /// How long work is repeated while the broker is unavailable.
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(60);
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A replay that has gone as far as it can.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub(crate) struct Replayed {
     #[serde(flatten)]
     pub report: ReplayReport,
     /// The worst first.
     pub cases: Vec<Case>,
     pub skipped: Vec<Skipped>,
-    /// The runs of the cases that wait for a person.
+    /// The runs of the cases that wait for a person or a signal.
     pub waiting: Vec<String>,
+    /// The `NAME.KEY` of the arguments in the recorded calls that were read.
+    #[serde(skip)]
+    pub argument_names: BTreeSet<String>,
 }
 
 /// A recorded task that could not be replayed, or a whole run that could not be read.
@@ -44,8 +49,8 @@ pub(crate) struct Skipped {
 type Job = Result<(Arc<LoadedSource>, RecordedTask), Skipped>;
 
 impl Client {
-    /// `progress` is called with the number of inputs that are dealt with. After an error or an interruption, a new plan
-    /// with the same options goes on from there.
+    /// `progress` is called with the number of inputs that are dealt with. After an error or an interruption, a plan
+    /// that resumes goes on from there.
     pub(crate) async fn replay(
         &self,
         options: &ReplayOptions,
@@ -56,11 +61,11 @@ impl Client {
         if !is_resumed {
             stored.first_sequence = self.bus.replays().last_sequence().await?;
         }
-        let mut found =
-            Replayed { report: ReplayReport::default(), cases: done, skipped: unreadable, waiting: Vec::new() };
+        let mut found = Replayed { cases: done, skipped: unreadable, ..Replayed::default() };
         self.save(&mut stored, &found).await?;
         let id = stored.report.replay_id.clone();
-        let replayer = Replayer { client: self, id: &id, options };
+        let argument_names = &Mutex::default();
+        let replayer = Replayer { client: self, id: &id, options, argument_names };
         let replay_one = async |job: Job| match job {
             Ok((source, task)) => through_outage(|| Box::pin(replayer.replay(&source, &task))).await,
             Err(skipped) => Ok(Ended::Skipped(skipped)),
@@ -92,7 +97,7 @@ impl Client {
         stored.last_sequence = through_outage(|| self.bus.replays().last_sequence()).await?;
         self.save(&mut stored, &found).await?;
         Case::sort(&mut found.cases);
-        Ok(Replayed { report: stored.report, ..found })
+        Ok(Replayed { report: stored.report, argument_names: lock(argument_names).clone(), ..found })
     }
 
     async fn save(&self, stored: &mut StoredReplay, found: &Replayed) -> Result<()> {

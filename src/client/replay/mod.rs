@@ -4,7 +4,8 @@
 //! |---|---|
 //! | `plan` | finds the recorded tasks, and an interrupted replay to go on with |
 //! | `drive` | replays them, a few at a time, and keeps the replay's record up to date |
-//! | `case` | replays one, and compares its result |
+//! | `case`, `compare` | replays one, and compares its result |
+//! | `stop` | finds the runs that an interrupted replay has left going |
 //! | `report` | the types that are stored and shown, and the totals |
 //! | `read` | reads replays back, for the page |
 //!
@@ -12,10 +13,12 @@
 //! task, so a client that comes back joins the runs that it began.
 
 mod case;
+mod compare;
 mod drive;
 mod plan;
 mod read;
 mod report;
+mod stop;
 
 pub(crate) use drive::Replayed;
 pub(crate) use plan::{ReplayOptions, ReplayPlan};

@@ -29,8 +29,9 @@ pub(crate) struct ReplayOptions {
     /// The arguments in which a call may differ from a recorded one, each as `NAME.KEY`.
     pub ignored_arguments: Vec<String>,
     pub concurrency: usize,
-    /// Whether to begin anew, even if the same replay is unfinished.
-    pub fresh: bool,
+    /// Whether to go on with the unfinished replay that has the same options. That is never done unasked, because a
+    /// change to an agent's code need not change its version.
+    pub resume: bool,
 }
 
 /// A replay that is ready to begin or to go on.
@@ -39,6 +40,8 @@ pub(crate) struct ReplayPlan {
     /// The cases that were compared before an interruption.
     pub(super) done: Vec<Case>,
     pub(super) sources: Vec<Source>,
+    /// An unfinished replay with the same options, whose place this one takes.
+    superseded: Option<StoredReplay>,
     /// Whether it goes on with an unfinished replay.
     pub is_resumed: bool,
     /// What the tasks that are left to replay have used.
@@ -83,6 +86,10 @@ impl ReplayPlan {
         &self.stored.report
     }
 
+    pub fn superseded(&self) -> Option<&ReplayReport> {
+        self.superseded.as_ref().map(|stored| &stored.report)
+    }
+
     /// How many inputs are left to replay.
     pub fn left(&self) -> usize {
         self.sources.iter().map(|source| source.tasks.len()).sum()
@@ -94,11 +101,9 @@ impl Client {
     pub(crate) async fn plan_replay(&self, options: &ReplayOptions, progress: impl Fn(u64)) -> Result<ReplayPlan> {
         let version = self.version_of_candidate(&options.candidate).await?;
         let is_same = |stored: &StoredReplay| stored.options == options.digest();
-        let latest = self.stored_replays().await?.into_iter().find(is_same);
-        // The results of two versions must not be mixed.
-        let is_other_version =
-            |stored: &StoredReplay| stored.report.version.as_ref().zip(version.as_ref()).is_some_and(|(a, b)| a != b);
-        let unfinished = latest.filter(|stored| !options.fresh && !stored.report.finished && !is_other_version(stored));
+        let latest = self.stored_replays().await?.into_iter().find(is_same).filter(|stored| !stored.report.finished);
+        let (unfinished, superseded) =
+            if options.resume { (Some(check_resumable(latest, version.as_ref())?), None) } else { (None, latest) };
         let mut plan = ReplayPlan {
             is_resumed: unfinished.is_some(),
             done: match &unfinished {
@@ -109,10 +114,16 @@ impl Client {
             sources: Vec::new(),
             former_usage: Usage::default(),
             unreadable: Vec::new(),
+            superseded,
         };
         self.find_sources(options, &mut plan, progress).await?;
         plan.stored.report.total = plan.done.len() + plan.left();
         Ok(plan)
+    }
+
+    /// The runs that the replay which a plan supersedes has left going.
+    pub(crate) async fn superseded_runs(&self, plan: &ReplayPlan) -> Result<Vec<String>> {
+        self.open_runs_of(plan.superseded.as_slice()).await
     }
 
     /// Takes the newest runs first, up to the limit.
@@ -173,6 +184,22 @@ impl Client {
             return Err(Error::conflict(cause).help(format!("upgrade every replica of `{candidate}` first")));
         }
         Ok(!replicas.is_empty())
+    }
+}
+
+fn check_resumable(unfinished: Option<StoredReplay>, version: Option<&String>) -> Result<StoredReplay> {
+    let Some(stored) = unfinished else {
+        return Err(Error::not_found("no replay with these options is unfinished")
+            .help("give the options that it had, or leave out --resume"));
+    };
+    let ReplayReport { replay_id, candidate, .. } = &stored.report;
+    match stored.report.version.as_ref().zip(version) {
+        Some((then, now)) if then != now => {
+            let cause =
+                format!("replay {replay_id} has results of version {then} of `{candidate}`, which is now {now}");
+            Err(Error::conflict(cause).help("leave out --resume, to begin anew"))
+        }
+        _ => Ok(stored),
     }
 }
 

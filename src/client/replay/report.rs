@@ -69,7 +69,7 @@ pub(crate) struct ReplayReport {
     /// When its totals were last stored.
     #[schemars(with = "Timestamp")]
     pub updated_at: String,
-    /// False while it is under way, after an interruption, and while a case waits for a person.
+    /// False while it is under way, after an interruption, and while a case waits.
     pub finished: bool,
     /// How many recorded inputs it covers.
     pub total: usize,
@@ -89,7 +89,7 @@ pub(crate) struct Summary {
     pub findings: BTreeMap<Finding, usize>,
     /// The inputs that could not be replayed.
     pub skipped: usize,
-    /// The cases that wait for a person, which takes `--live`.
+    /// The cases that wait for a person or a signal, which takes `--live`.
     pub waiting: usize,
     /// The fields that have changed in the most cases.
     pub fields: Vec<FieldCount>,
@@ -141,6 +141,8 @@ pub(crate) struct Case {
     pub run_id: String,
     /// The start of the input.
     pub preview: String,
+    /// The run that was submitted. That of the recorded task may be nested in it.
+    pub root_run_id: String,
     /// The recorded task's step.
     pub step: String,
     /// Its item.
@@ -151,7 +153,7 @@ pub(crate) struct Case {
     pub before: Attempted,
     /// Its replay.
     pub after: Attempted,
-    /// The first places that differ, if both have succeeded.
+    /// The first places that differ, if both have succeeded or both have failed.
     pub changes: Vec<FieldChange>,
     /// How many more there are.
     pub more_changes: usize,
@@ -276,7 +278,7 @@ impl Scores {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct StoredReplay {
     pub report: ReplayReport,
-    /// A digest of the options as they were typed. A command with the same goes on with an unfinished replay.
+    /// A digest of the options as they were typed. `--resume` finds a replay by it.
     pub options: String,
     /// The recorded runs were submitted from `since` on, and their tasks ended before `until`.
     pub since: Timestamp,

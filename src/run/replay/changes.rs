@@ -16,7 +16,7 @@ const MAX_VALUE_CHARS: usize = 200;
 /// One place at which two results differ.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct FieldChange {
-    /// A path in the output, such as `$.tags[2]`; `confidence`; `status`; or a key of a state, such as
+    /// A path in the output, such as `$.tags[2]`; `confidence`; `status`; `error.code`; or a key of a state, such as
     /// `session_state.cart`.
     pub path: String,
     /// The path with `[*]` for each index, under which changes are counted.
@@ -58,7 +58,8 @@ pub(crate) fn is_ignored(change: &FieldChange, ignored: &[String]) -> bool {
     ignored.iter().any(|outer| is_within(&change.path, outer) || is_within(&change.field, outer))
 }
 
-/// Compares the outputs of two successes, and then their statuses, confidences and changes to states.
+/// Compares the outputs of two successes, and then their statuses, confidences and changes to states. Of two failures it
+/// compares the errors.
 pub(crate) fn changed_fields(before: &Outcome, after: &Outcome) -> Vec<FieldChange> {
     let states = |outcome: &Outcome| {
         let changes: Changes = outcome.changes.as_ref().and_then(|changes| changes.parse().ok()).unwrap_or_default();
@@ -68,6 +69,11 @@ pub(crate) fn changed_fields(before: &Outcome, after: &Outcome) -> Vec<FieldChan
     let mut compare_as = |name: &str, before: &Value, after: &Value| {
         compare(&Place { path: name.to_owned(), field: name.to_owned() }, Some(before), Some(after), &mut found);
     };
+    if let (Some(before), Some(after)) = (before.task_error(), after.task_error()) {
+        compare_as("error.code", &before.code.into(), &after.code.into());
+        compare_as("error.message", &before.message.into(), &after.message.into());
+        return found;
+    }
     compare_as("$", &before.output.value(), &after.output.value());
     compare_as("status", &json!(before.status), &json!(after.status));
     compare_as("confidence", &json!(before.confidence), &json!(after.confidence));

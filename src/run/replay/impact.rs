@@ -38,9 +38,9 @@ pub(crate) struct Break {
 /// A gate or a condition that would go the other way.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Flip {
-    /// The step that has it.
+    /// The step that has it, or the tool that the rule is for.
     pub step: String,
-    /// `gate`, `when`, `approve_when` or `revise.while`.
+    /// `gate`, `when`, `approve_when`, `revise.while`, or `approve` for a model agent's rule.
     pub key: String,
     /// As in the manifest.
     pub condition: String,

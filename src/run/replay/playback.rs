@@ -62,6 +62,7 @@ impl Run {
                 steps: Payload::new(steps.clone()),
                 revision: revision.clone().map(Payload::new),
             });
+            notice.is_replayed = true;
             notice.request.clone_from(stored_request);
             notice.recording = (!tools.is_empty()).then(|| Payload::of(tools));
         }

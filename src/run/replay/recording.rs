@@ -98,12 +98,16 @@ impl Call {
     /// Equal for calls that are the same, whatever the order of their keys. Each of `ignored` is `NAME.KEY`, and leaves
     /// that key of the input out if the call has that name. A question has the name `ask` here.
     pub fn digest(&self, ignored: &[String]) -> String {
-        let name = if self.name.is_empty() { &self.kind } else { &self.name };
         let mut input = self.input.clone();
         if let Some(fields) = input.as_object_mut() {
-            fields.retain(|key, _| !ignored.contains(&format!("{name}.{key}")));
+            fields.retain(|key, _| !ignored.contains(&self.argument_name(key)));
         }
         request_digest(&format!("{}\0{}", self.kind, self.name), &Payload::new(input))
+    }
+
+    /// A key of the input, as `NAME.KEY`.
+    pub fn argument_name(&self, key: &str) -> String {
+        format!("{}.{key}", if self.name.is_empty() { &self.kind } else { &self.name })
     }
 
     /// The error with which this call ends if it has no recording.

@@ -134,3 +134,29 @@ fn a_wrong_command_is_told_why_and_no_input_does_not_pass() {
         assert_has(&system.muster(&args).expect(2).stderr, &[expected]);
     }
 }
+
+const CALLER: &str = r#"
+def caller(task):
+    if task.input == "fail":
+        raise muster.Permanent("broken" if task.is_replay else "out of stock")
+    if task.is_replay and task.input == "signal":
+        task.wait_for("go")
+    return task.call("told", "callee", {}) if task.is_replay else None
+
+def callee(task):
+    return task.is_replay
+"#;
+
+#[test]
+fn a_live_call_is_real_to_its_callee_a_live_wait_ends_the_command_and_another_error_is_a_change() {
+    let manifest = format!("{}agents.caller.calls = ['callee']", workers(&["caller", "callee"]));
+    let system = with_workers(&manifest, CALLER, &[]);
+    let _processes = system.start(&["caller", "callee"]);
+    for input in ["call", "signal", "fail"] {
+        record(&system, "caller", input, json!(input), &[]);
+    }
+    let replayed = replay(&system, "caller --yes --live --fail-on failed", 3);
+    assert_eq!(each(&case_of(&replayed, "call")["changes"], "/after"), json!([false]));
+    assert_eq!(each(&case_of(&replayed, "fail")["changes"], "/path"), json!(["error.message"]));
+    assert_eq!(system.show(replayed["waiting"][0].as_str().unwrap())["suspended"][0]["name"], "go");
+}

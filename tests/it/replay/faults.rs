@@ -21,6 +21,7 @@ def slow(task):
 "#;
 
 const REPLAY: [&str; 6] = ["replay", "slow", "--yes", "--concurrency", "1", "--json"];
+const RESUME: [&str; 7] = ["replay", "slow", "--yes", "--concurrency", "1", "--json", "--resume"];
 
 /// Six recorded inputs, and a replay that has finished three of them and is held in the fourth.
 fn held_replay() -> (System, Process, Process, Process) {
@@ -36,36 +37,60 @@ fn held_replay() -> (System, Process, Process, Process) {
 }
 
 #[test]
-fn the_same_command_goes_on_after_an_interruption_and_repeats_no_input() {
+fn a_replay_is_resumed_after_an_interruption_and_repeats_no_input() {
     let (system, leader, _agent, command) = held_replay();
     command.signal(Signal::INT);
-    assert_has(&command.finish().expect(130).stderr, &["6 recorded inputs", "The same command goes on"]);
+    assert_has(&command.finish().expect(130).stderr, &["6 recorded inputs", "--resume"]);
     leader.stop();
     let _leader = system.leader();
     completed(record(&system, "slow", "later", json!(9), &[]));
     system.write("go", "");
 
-    let resumed = system.muster(&REPLAY).expect(0);
-    assert_has(&resumed.stderr, &["was interrupted, with 3 recorded inputs of 6 left"]);
+    let resumed = system.muster(&RESUME).expect(0);
+    assert_has(&resumed.stderr, &["has 3 recorded inputs of 6 left"]);
     assert_eq!(
         (&resumed.json()["summary"]["same"], system.read("replayed.log").as_str()),
         (&json!(6), "0\n1\n2\n3\n4\n5\n")
     );
+    assert_has(&system.muster(&RESUME).expect(2).stderr, &["no replay with these options is unfinished"]);
     let next = replay(&system, "slow --yes", 0);
     assert!(next["total"] == 7 && next["replay_id"] != resumed.json()["replay_id"]);
 }
 
 #[test]
-fn an_interrupted_replay_is_not_continued_with_another_version() {
+fn an_interrupted_replay_is_continued_neither_unasked_nor_with_another_version() {
     let (system, _leader, agent, command) = held_replay();
     drop(command);
     system.write("go", "");
     agent.stop();
     system.write_manifest(&format!("{}agents.slow.version = '2'", workers(&["slow"])));
     let _agent = system.agent("slow");
+    assert_has(&system.muster(&RESUME).expect(2).stderr, &["which is now 2"]);
     let again = system.muster(&REPLAY).expect(0);
-    assert_has(&again.stderr, &["6 recorded inputs of `slow`"]);
+    assert_has(&again.stderr, &["6 recorded inputs of `slow`", "a new one replaces it"]);
     assert_eq!(system.read("replayed.log"), "0\n1\n2\n3\n0\n1\n2\n3\n4\n5\n");
+}
+
+#[test]
+fn what_an_unfinished_replay_has_left_going_is_cancelled_on_request_or_by_the_next() {
+    let (system, _leader, _agent, command) = held_replay();
+    drop(command);
+    let second = system.spawn(&REPLAY);
+    eventually("it is held too", || (system.read("replayed.log").matches('3').count() == 2).then_some(()));
+    drop(second);
+    system.muster(&[&RESUME[..], &["--wait", "1ms"]].concat()).expect(3);
+    let cancel = || system.muster(&["replay", "slow", "--cancel", "--json"]).expect(0).json()["cancelled"].take();
+    // The second replay has cancelled the held input of the first, so only its own is left.
+    let cancelled = cancel();
+    assert_eq!(cancelled.as_array().unwrap().len(), 1, "{cancelled}");
+    assert_eq!(system.show(cancelled[0].as_str().unwrap())["status"], "cancelled");
+
+    system.write("go", "");
+    let resumed = system.muster(&RESUME).expect(3).json();
+    assert_eq!(
+        (&resumed["summary"]["same"], &resumed["skipped"][0]["why"]),
+        (&json!(5), &json!("its replay was cancelled"))
+    );
 }
 
 #[test]

@@ -101,6 +101,8 @@ fn replaying_the_support_desk_with_another_prompt_makes_no_refund_and_changes_no
     assert_eq!(each(&small["calls"], "/input/amount"), json!([2, 1]));
     assert_eq!(small["after"]["usage"]["calls"], 2);
 
+    assert_eq!(replay(&system, "reserve --yes --ignore $.id", 0)["summary"]["same"], 3);
+
     assert_eq!(refunds(&system), "no refunds\n");
     assert_eq!(["asked", "approved", "small"].map(|run| system.show(run)), reports);
     assert_eq!(listed(&system, &["--session", "ada"]), ["approved", "asked", "small"]);
@@ -129,6 +131,7 @@ fn shop() -> (ScriptedModel, System) {
         models.m.output_price = 100
         agents.bot = {{ model = 'm', tools = ['shop.*'], approve.'shop.pay' = 'arguments.amount > 100' }}
         agents.eager = {{ model = 'm', tools = ['shop.*'], instructions = 'eager', approve.'shop.pay' = 'arguments.amount > 100' }}
+        agents.lax = {{ model = 'm', tools = ['shop.*'] }}
         agents.judge = {{ model = 'm', instructions = 'judge' }}",
         server.tables(&["m"])
     );
@@ -144,7 +147,7 @@ fn settle(system: &System, run: &str, verb: &str) {
 #[test]
 fn a_tool_gives_what_it_gave_and_one_more_call_runs_only_with_live() {
     let (_server, system) = shop();
-    let _processes = system.start(&["bot", "eager", "judge"]);
+    let _processes = system.start(&["bot", "eager", "lax", "judge"]);
     completed(record(&system, "bot", "small", json!("5"), &[]));
     record(&system, "bot", "large", json!("500"), &[]);
     settle(&system, "large", "reject");
@@ -158,16 +161,20 @@ fn a_tool_gives_what_it_gave_and_one_more_call_runs_only_with_live() {
     let same = replay(&system, "bot", 0);
     assert_eq!((&same["summary"]["same"], &same["summary"]["after"]["tokens"]), (&json!(2), &json!(440)));
 
+    let lax = system.muster(&["replay", "bot", "--with", "lax", "--ignore-argument", "pay.amont", "--json"]).expect(1);
+    assert_eq!(each(&case_of(&lax.json(), "large")["flips"], "/after"), json!(["false", "false"]));
+    assert_has(&lax.stderr, &["did you mean `pay.amount`"]);
+
     let stopped = system.muster(&["replay", "bot", "--with", "eager"]).expect(1);
-    assert_has(&stopped.stdout, &["unrecorded  2", r#"tool pay {"amount":500}"#]);
+    assert_has(&stopped.stdout, &["unrecorded  2", r#"one more: pay {"amount":500}"#]);
     assert_has(&system.muster(&["replay", "bot", "--with", "eager", "--live"]).expect(2).stderr, &["really", "--yes"]);
     assert_eq!(system.read("calls.log"), made);
 
-    let live = "bot --with eager --live --yes --judge judge";
+    let live = "bot --with eager --live --yes --judge judge --fail-on failed";
     let waiting = replay(&system, live, 3);
     assert_eq!((&waiting["finished"], &waiting["summary"]["waiting"]), (&json!(false), &json!(1)));
     settle(&system, waiting["waiting"][0].as_str().unwrap(), "approve");
-    let ended = replay(&system, &format!("{live} --min-score 0.5"), 1);
+    let ended = replay(&system, &format!("{live} --resume --min-score 0.5"), 1);
     assert_eq!(ended["replay_id"], waiting["replay_id"]);
     assert_eq!(system.read("calls.log"), format!("{made}pay 5\npay 500\n"));
     assert_eq!(ended["summary"]["judge"], json!({"scored": 2, "failed": 0, "mean": 0.25, "lowest": 0.25}));

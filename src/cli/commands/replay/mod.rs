@@ -10,14 +10,15 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish};
 use serde_json::json;
 
+use super::cancel::{wait_until_acted_on, with_leader};
 use crate::cli::globals::Globals;
-use crate::cli::output::{Exit, counted, note, print_json, progress_bar};
+use crate::cli::output::{Exit, counted, note, print_json, print_line, progress_bar, shell_quoted};
 use crate::cli::system::Connection;
 use crate::client::RunFilter;
 use crate::client::arguments::{parse_labels, parse_since};
 use crate::client::replay::{Finding, ReplayOptions, ReplayPlan, Replayed};
 use crate::error::{Error, Result};
-use crate::spec::{Kind, System};
+use crate::spec::{HumanDuration, Kind, System};
 
 /// Where there is no terminal for a bar, a line of progress is printed this often.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
@@ -54,10 +55,15 @@ pub(crate) struct ReplayArgs {
     #[arg(long, value_name = "AGENT")]
     judge: Option<String>,
     /// Exit with 1 if the judge's mean score is lower
-    #[arg(long, value_name = "SCORE", requires = "judge", allow_negative_numbers = true)]
+    #[arg(long, value_name = "SCORE", requires = "judge", allow_negative_numbers = true, value_parser = parse_score)]
     min_score: Option<f64>,
     /// Exit with 1 if a case has one of these findings
-    #[arg(long, value_name = "FINDINGS", value_delimiter = ',', default_value = "failed,breaks,unrecorded,flips")]
+    #[arg(
+        long,
+        value_name = "FINDINGS",
+        value_delimiter = ',',
+        default_value = "failed,breaks,unrecorded,flips,calls"
+    )]
     fail_on: Vec<Finding>,
     /// Make the calls, and ask the questions, that have no recording. They have their real effects
     #[arg(long)]
@@ -68,9 +74,15 @@ pub(crate) struct ReplayArgs {
     /// Only show how many inputs there are, and what they cost
     #[arg(long)]
     dry_run: bool,
-    /// Begin anew, and do not go on with an interrupted replay
+    /// Go on with the unfinished replay that has these options
     #[arg(long)]
-    fresh: bool,
+    resume: bool,
+    /// Only cancel what AGENT's unfinished replays have left going
+    #[arg(long, conflicts_with_all = ["resume", "dry_run"])]
+    cancel: bool,
+    /// Stop after this long, with exit code 3
+    #[arg(long, value_name = "DURATION", value_parser = HumanDuration::parse)]
+    wait: Option<HumanDuration>,
     /// How many inputs are replayed at once
     #[arg(long, value_name = "N", default_value = "8")]
     concurrency: NonZeroUsize,
@@ -80,10 +92,13 @@ fn parse_window(text: &str) -> Result<(String, SystemTime), String> {
     Ok((text.to_owned(), parse_since(text)?))
 }
 
+fn parse_score(text: &str) -> Result<f64, String> {
+    text.parse().ok().filter(|score: &f64| score.is_finite()).ok_or_else(|| "write a number, such as 0.9".to_owned())
+}
+
 fn parse_path(text: &str) -> Result<String, String> {
-    let outside_the_output = ["status", "confidence", "session_state", "team_session_state", "workflow_session_state"];
     let start = text.split(['.', '[']).next().unwrap_or_default();
-    if start == "$" || outside_the_output.contains(&start) {
+    if ["$", "status", "confidence", "error"].contains(&start) || start.ends_with("session_state") {
         return Ok(text.to_owned());
     }
     Err(format!("a path in the output starts with `$`, as in '$.{}'", text.trim_start_matches('.')))
@@ -117,7 +132,7 @@ impl ReplayArgs {
             ignored: self.ignored.clone(),
             ignored_arguments: self.ignored_arguments.clone(),
             concurrency: self.concurrency.get(),
-            fresh: self.fresh,
+            resume: self.resume,
         })
     }
 
@@ -158,6 +173,9 @@ fn risks(system: &System, options: &ReplayOptions) -> Vec<String> {
 pub(crate) async fn replay(globals: &Globals, args: ReplayArgs) -> Result<Exit> {
     let project = globals.project()?;
     let options = args.options()?;
+    if args.cancel {
+        return Connection::with(project, async |connection| cancel(globals, connection, &options.agent).await).await;
+    }
     options.check(&project.system)?;
     let risks = risks(&project.system, &options);
     let will_run = !args.dry_run && (args.yes || risks.is_empty());
@@ -184,11 +202,41 @@ pub(crate) async fn replay(globals: &Globals, args: ReplayArgs) -> Result<Exit> 
             }
             return Err(Error::usage("nothing was replayed").help("add --yes to go ahead"));
         }
-        let replayed = replay_all(globals, connection, &options, plan).await?;
-        print::results(globals, &replayed);
+        let limit = args.wait.map_or(Duration::MAX, |wait| wait.0);
+        let Ok(replayed) = tokio::time::timeout(limit, replay_all(globals, connection, &options, plan)).await else {
+            return Ok(Exit::Unfinished);
+        };
+        let replayed = replayed?;
+        print::results(globals, &replayed, &options);
         Ok(args.exit_code(&replayed))
     })
     .await
+}
+
+async fn cancel(globals: &Globals, connection: &Connection, agent: &str) -> Result<Exit> {
+    let client = &connection.client;
+    let runs = client.open_runs_of_replays(agent).await?;
+    for run in &runs {
+        client.cancel(run, "cancelled: the replay was given up").await?;
+    }
+    let wait = async {
+        for run in &runs {
+            if !wait_until_acted_on(client, run).await? {
+                note("No leader has answered yet. The cancels are stored, and take effect when one does.");
+                break;
+            }
+        }
+        Ok(())
+    };
+    if !runs.is_empty() {
+        with_leader(connection, wait).await?;
+    }
+    if globals.json {
+        print_json(&json!({"cancelled": runs}));
+    } else {
+        print_line(format_args!("{} cancelled", counted(runs.len(), "run")));
+    }
+    Ok(Exit::Success)
 }
 
 async fn find_inputs(globals: &Globals, connection: &Connection, options: &ReplayOptions) -> Result<ReplayPlan> {
@@ -211,11 +259,14 @@ async fn find_inputs(globals: &Globals, connection: &Connection, options: &Repla
 }
 
 /// Says how to go on if it is dropped before the replay has ended, as by Ctrl-C.
-struct Unfinished;
+struct Unfinished<'a>(&'a ReplayOptions);
 
-impl Drop for Unfinished {
+impl Drop for Unfinished<'_> {
     fn drop(&mut self) {
-        note("The replay is not finished. The same command goes on with it, and repeats no input.");
+        note("The replay is not finished. The same command with --resume goes on with it, and repeats no input.");
+        let live = if self.0.live { ", with their live calls" } else { "" };
+        let cancel = format!("muster replay {} --cancel", shell_quoted(&self.0.agent));
+        note(format_args!("The inputs that have begun go on whenever the system runs{live}. `{cancel}` stops them."));
     }
 }
 
@@ -229,9 +280,12 @@ async fn replay_all(
     if !client.check_fleet_for_replay(&options.candidate).await? {
         note(format_args!("`{}` has no live replica, so the replay waits for one.", options.candidate));
     }
-    let unfinished = Unfinished;
+    for run in client.superseded_runs(&plan).await? {
+        client.cancel(&run, "cancelled: the replay has begun anew").await?;
+    }
+    let unfinished = Unfinished(options);
     let total = plan.report().total;
-    let bar = progress_bar(globals, total, "inputs replayed").with_position((total - plan.left()) as u64);
+    let bar = progress_bar(globals.quiet, total, "inputs replayed").with_position((total - plan.left()) as u64);
     let noted_at = std::sync::Mutex::new(Instant::now());
     let show = |done: usize| {
         bar.set_position(done as u64);

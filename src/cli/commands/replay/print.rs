@@ -6,6 +6,8 @@ use serde_json::Value;
 use crate::cli::globals::Globals;
 use crate::cli::output::{counted, note, one_line, print_json, print_line, print_table};
 use crate::client::replay::{Case, Figures, Finding, ReplayOptions, ReplayPlan, Replayed};
+use crate::run::replay::CallChange;
+use crate::text::suggest;
 
 /// How many fields, cases and skipped inputs the tables name.
 const SHOWN: usize = 10;
@@ -21,7 +23,7 @@ pub(super) fn plan(globals: &Globals, plan: &ReplayPlan, options: &ReplayOptions
     };
     let inputs = counted(plan.left(), "recorded input");
     let text = if plan.is_resumed {
-        format!("Replay {} was interrupted, with {inputs} of {} left. {cost}", report.replay_id, report.total)
+        format!("Replay {} has {inputs} of {} left. {cost}", report.replay_id, report.total)
     } else {
         format!("{inputs} of `{}` since {}. {cost}", options.agent, report.since)
     };
@@ -30,17 +32,28 @@ pub(super) fn plan(globals: &Globals, plan: &ReplayPlan, options: &ReplayOptions
     } else if !globals.quiet {
         note(text);
     }
+    if let Some(earlier) = plan.superseded().filter(|_| !globals.quiet) {
+        let id = &earlier.replay_id;
+        note(format_args!(
+            "Replay {id} had these options, and is unfinished. Without --resume, a new one replaces it."
+        ));
+    }
 }
 
-pub(super) fn results(globals: &Globals, replayed: &Replayed) {
+pub(super) fn results(globals: &Globals, replayed: &Replayed, options: &ReplayOptions) {
+    let names = &replayed.argument_names;
+    for unknown in options.ignored_arguments.iter().filter(|name| !names.contains(*name) && !options.resume) {
+        let remedy = if names.is_empty() { "they have no arguments".to_owned() } else { suggest(unknown, names) };
+        note(format_args!("warning: no recorded call has the argument `{unknown}`; {}", one_line(&remedy, 500)));
+    }
     if globals.json {
         return print_json(replayed);
     }
-    let Replayed { report, cases, skipped, waiting } = replayed;
+    let Replayed { report, cases, skipped, waiting, .. } = replayed;
     let summary = &report.summary;
     let version = report.version.as_ref().map(|version| format!(" (version {version})")).unwrap_or_default();
-    let compared = counted(summary.compared, "input");
-    print_line(format_args!("Replay {}: {compared} given to `{}`{version}\n", report.replay_id, report.candidate));
+    let compared = format!("{} of {}", summary.compared, counted(report.total, "input"));
+    print_line(format_args!("Replay {}: {compared} compared for `{}`{version}\n", report.replay_id, report.candidate));
 
     let meaning = |finding: &Finding| Some(finding.to_possible_value()?.get_help()?.to_string().to_lowercase());
     let found = summary.findings.iter().filter(|(_, count)| **count > 0);
@@ -59,7 +72,8 @@ pub(super) fn results(globals: &Globals, replayed: &Replayed) {
     if let Some(scores) = &summary.judge {
         let range =
             scores.mean.zip(scores.lowest).map(|(mean, lowest)| format!(": mean {mean:.2}, lowest {lowest:.2}"));
-        let failed = (scores.failed > 0).then(|| format!("; it gave no score for {}", scores.failed));
+        let why = cases.iter().find_map(|case| case.judgement.as_ref()?.error.as_ref());
+        let failed = why.map(|why| format!(". It gave no score for {}: {}", scores.failed, one_line(why, 300)));
         let scored = counted(scores.scored, "changed output");
         print_line(format_args!(
             "\nThe judge scored {scored}{}{}",
@@ -82,17 +96,11 @@ pub(super) fn results(globals: &Globals, replayed: &Replayed) {
     if skipped.len() > SHOWN {
         note(format_args!("{} more were skipped.", skipped.len() - SHOWN));
     }
-    if !waiting.is_empty() {
-        note(format_args!(
-            "Waiting for a person: {}. `muster escalations list` shows why.",
-            counted(waiting.len(), "case")
-        ));
+    for run in waiting.iter().take(SHOWN) {
+        note(format_args!("A case waits for a person or a signal: see `muster runs show {run}`."));
     }
     if !globals.quiet {
-        note(format_args!(
-            "\nThe page has every case side by side, at /#/replays/{}, and --json lists them.",
-            report.replay_id
-        ));
+        note("\nThe web page shows every case side by side, under Replays. --json lists them too.");
     }
 }
 
@@ -118,7 +126,7 @@ fn case_row(case: &Case) -> [String; 4] {
     let step = case.item.map_or_else(|| case.step.clone(), |item| format!("{}[{item}]", case.step));
     let worst = case.findings.first();
     let detail = worst.and_then(|finding| detail(case, *finding)).unwrap_or_default();
-    [case.before.run_id.clone(), step, worst.map(ToString::to_string).unwrap_or_default(), one_line(&detail, 120)]
+    [case.root_run_id.clone(), step, worst.map(ToString::to_string).unwrap_or_default(), one_line(&detail, 200)]
 }
 
 fn detail(case: &Case, finding: Finding) -> Option<String> {
@@ -135,11 +143,19 @@ fn detail(case: &Case, finding: Finding) -> Option<String> {
             format!("the `{}` of `{}`: {} -> {}", flip.key, flip.step, flip.before, flip.after)
         }
         Finding::Unrecorded | Finding::Calls => {
-            let changed = case.calls.first()?;
-            let words = [&changed.call.kind, &changed.call.name, &changed.call.input.to_string()].map(String::clone);
-            let words: Vec<_> = words.into_iter().filter(|word| !word.is_empty()).collect();
-            let change = if finding == Finding::Calls { format!("{}: ", changed.change) } else { String::new() };
-            format!("{change}{}", words.join(" "))
+            let first = case.calls.first()?;
+            let is_replaced = |other: &&CallChange| other.change != first.change && other.call.name == first.call.name;
+            let former =
+                case.calls.iter().find(is_replaced).map(|former| format!(", in place of {}", former.call.input));
+            let what = if first.change == "dropped" {
+                "no longer"
+            } else if former.is_some() {
+                "new"
+            } else {
+                "one more"
+            };
+            let name = if first.call.name.is_empty() { &first.call.kind } else { &first.call.name };
+            format!("{what}: {name} {}{}", first.call.input, former.unwrap_or_default())
         }
         Finding::Changed => {
             let change = case.changes.first()?;
