@@ -41,6 +41,11 @@ test-browser: programs $(BROWSER_TOOLS)/ready ## The web page in headless Chromi
 	browser=$$(tools/chromium) && CHROMIUM=$$browser MUSTER=$(abspath target/debug/muster) \
 		$(BROWSER_TOOLS)/bin/pytest -p no:cacheprovider tests/browser
 
+.PHONY: pictures
+pictures: programs $(BROWSER_TOOLS)/ready ## Take the docs' pictures of the web page again
+	browser=$$(tools/chromium) && CHROMIUM=$$browser MUSTER=$(abspath target/debug/muster) \
+		$(BROWSER_TOOLS)/bin/python tests/browser/pictures.py
+
 # The first run downloads Ollama and a model of 270 MB; see tools/local-model.
 test-models: programs $(TOOLS)/ready ## A real model server, a real MCP server, and the providers' own SDKs
 	MCP_PYTHON=$(abspath $(TOOLS))/bin/python $(CARGO) test --locked --test live -- --skip release::

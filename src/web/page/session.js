@@ -35,7 +35,7 @@ export function sessionView({ id }, signal) {
   const none = h("div");
   const list = h("div.exchanges");
   const older = h("button.small", { type: "button", hidden: true, onclick: showOlder }, "Show earlier runs");
-  const chat = h("div.session", older, olderErrors, list, none, errors);
+  const chat = h("div.session-chat", older, olderErrors, list, none, errors);
   /** The views of the runs by their ids, oldest first. */
   let views = new Map();
   /** Where the earlier runs begin, if there are any. */
@@ -109,5 +109,5 @@ export function sessionView({ id }, signal) {
   stickToEnd(chat, signal);
 
   const asList = h("a.button", { href: `#/runs${query({ session_id: id })}` }, "See as a list");
-  return h("div.session", heading(`Session ${id}`, totals, h("div.actions", asList)), chat);
+  return h("div.session-chat", heading(`Session ${id}`, totals, h("div.actions", asList)), chat);
 }
