@@ -96,7 +96,8 @@ pub struct RunFilter {
     pub(crate) labels: Labels,
     pub(crate) since: Option<Timestamp>,
     pub(crate) until: Option<Timestamp>,
-    /// The runs of a replay have the session and the labels of the recorded run, only so that they are forgotten with it.
+    /// The runs of a replay have the session and the labels of the recorded run, only so that they are forgotten with
+    /// it.
     pub(crate) includes_replays: bool,
 }
 

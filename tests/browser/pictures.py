@@ -14,18 +14,25 @@ from tests.tutorial.model import MODEL, scripted_model  # noqa: E402
 
 
 def conversation(page: Page, folder: Path) -> None:
-    with scripted_model() as model:
-        with support_desk(folder, f"MUSTER_MODEL={MODEL}\nMUSTER_BASE_URL={model.url}\n") as desk:
-            desk.submit("desk", "My parcel came broken.", "message-42", "--session", "ada")
-            page.goto(f"{desk.url}/#/runs/message-42")
-            expect(page.get_by_role("article", name="question")).to_be_visible()
-            desk.muster("runs", "answer", "message-42", "Espresso machine")
-            page.get_by_role("article", name="approval").get_by_label("Your name").fill("Grace")
-            page.get_by_role("button", name="Approve", exact=True).click()
-            expect(page.get_by_role("status", name="Status of the run")).to_have_text("complete")
-            page.reload()
-            expect(page.get_by_text("I am sorry about that.")).to_be_visible()
-            page.screenshot(path=ROOT / "docs/start/conversation.png", full_page=True)
+    # The project is named after its folder.
+    folder /= "support"
+    folder.mkdir()
+    with (
+        scripted_model() as model,
+        support_desk(folder, f"MUSTER_MODEL={MODEL}\nMUSTER_BASE_URL={model.url}\n") as desk,
+    ):
+        desk.submit("desk", "My parcel came broken.", "message-42", "--session", "ada")
+        page.goto(f"{desk.url}/#/runs/message-42")
+        expect(page.get_by_role("article", name="question")).to_be_visible()
+        desk.muster("runs", "answer", "message-42", "Espresso machine")
+        page.get_by_role("article", name="approval").get_by_label("Your name").fill("Grace")
+        page.get_by_role("button", name="Approve", exact=True).click()
+        expect(page.get_by_role("status", name="Status of the run")).to_have_text("complete")
+        page.reload()
+        expect(page.get_by_text("I am sorry about that.")).to_be_visible()
+        page.get_by_role("button", name="Steps inside refund-1").click()
+        expect(page.get_by_role("group", name="Steps").get_by_text("reserve").first).to_be_visible()
+        page.screenshot(path=ROOT / "docs/start/conversation.png")
 
 
 def escalation(page: Page, folder: Path) -> None:

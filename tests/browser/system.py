@@ -29,6 +29,9 @@ class Parrot(BaseHTTPRequestHandler):
             wanted = listed if isinstance(listed, list) else [(asked["tools"][0]["function"]["name"], {})]
             calls = [{"name": name, "arguments": json.dumps(value)} for name, value in wanted]
             delta = {"tool_calls": [{"index": n, "id": f"c{n}", "function": call} for n, call in enumerate(calls)]}
+        self.reply(delta)
+
+    def reply(self, delta: dict[str, object]) -> None:
         events = [
             {"choices": [{"index": 0, "delta": delta}]},
             {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]},

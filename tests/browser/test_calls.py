@@ -36,7 +36,16 @@ def test_a_call_is_edited_in_its_form_or_as_json_or_rejected(system, page):
     first.get_by_label("words").fill("12")
     button(first, "Approve as edited").click()
     expect(first.get_by_role("alert")).to_contain_text("$.words")
-    first.get_by_label("words").fill("400")
+    first.get_by_label("words").fill("350")
+    button(first, "Write JSON").click()
+    editor = first.get_by_label("Arguments as JSON")
+    assert json.loads(editor.input_value()) == plan | {"words": 350}
+    editor.fill(json.dumps(plan | {"source": "no field has this"}))
+    button(first, "Use the form").click()
+    expect(first.get_by_role("alert").filter(has_text="cannot hold")).to_be_visible()
+    editor.fill(json.dumps(plan | {"words": 400}))
+    button(first, "Use the form").click()
+    expect(first.get_by_label("words")).to_have_value("400")
     button(first, "Approve as edited").click()
 
     expect(status(page)).to_have_text("complete")
@@ -61,3 +70,27 @@ def test_an_edit_keeps_a_file_unless_another_is_picked(system, page):
     expect(status(page)).to_have_text("complete")
     output = json.loads(system.muster("runs", "show", "r", "--json"))["output"]
     assert output == picture | {"large": file("c.png", "Yw==")}
+
+
+def test_a_click_never_reaches_a_wait_that_has_moved_or_appeared_under_it(system, page):
+    def waiting():
+        return [wait["id"] for wait in page.request.get("/api/v1/waits").json()["waiting"]]
+
+    system.submit("night-desk", [["checker", {"task": "claim"}]] * 3, "r")
+    page.set_viewport_size({"width": 1280, "height": 1600})
+    page.goto("/#/waits")
+    first, second, third = (page.get_by_role("article", name=f"approval r:{number}") for number in range(3))
+    expect(third).to_be_visible()
+    place = second.bounding_box()
+    button(first, "Approve").hover()
+    system.muster("runs", "approve", "r:0")
+    expect(first).to_have_count(0)
+    assert second.bounding_box() == place
+    page.mouse.move(0, 0)
+    expect(page.get_by_text("Settled.")).to_have_count(0)
+
+    # This is how the second click of a double click arrives.
+    button(second, "Approve").dispatch_event("click", {"detail": 2})
+    button(third, "Approve").click()
+    expect(third).to_have_count(0)
+    assert waiting() == ["r:1"]

@@ -57,7 +57,9 @@ def test_a_row_previews_its_run_and_links_to_its_label_and_session(page):
     for cell in [".run", ".preview", ".session", ".labels"]:
         assert_is_text(row.locator(cell))
     expect(row.locator("td.number")).to_have_text([re.compile(r"\d m?s$"), "0.0045"])
-    assert row.locator("td").evaluate_all("cells => cells.every((cell) => getComputedStyle(cell).display === 'table-cell')")
+    assert row.locator("td").evaluate_all(
+        "cells => cells.every((cell) => getComputedStyle(cell).display === 'table-cell')"
+    )
     assert_fits_a_phone(page)
     expect(row.locator(".session a")).to_have_attribute("href", re.compile("^#/sessions/%3Cimg"))
 

@@ -4,18 +4,17 @@ import json
 import os
 import re
 import subprocess
-from http.server import BaseHTTPRequestHandler
 
 import pytest
 from checks import MARKUP, assert_fits_a_phone, assert_is_text
 from playwright.sync_api import expect
-from system import DEADLINE
+from system import DEADLINE, Parrot
 
 PROJECT = "helpdesk"
 TOPICS = ["same", "reworded", "urgent", "misfiled", "refused", "curious", "hasty"]
 
 
-class Sorter(BaseHTTPRequestHandler):
+class Sorter(Parrot):
     """Sorts every ticket alike. When it is told to be keen, it departs from that as the ticket's first word says."""
 
     def do_POST(self) -> None:
@@ -38,18 +37,7 @@ class Sorter(BaseHTTPRequestHandler):
         if looks_up and messages[-1]["role"] == "user":
             call = {"name": "lookup", "arguments": json.dumps({"task": MARKUP})}
             delta = {"tool_calls": [{"index": 0, "id": "c0", "function": call}]}
-        events = [
-            {"choices": [{"index": 0, "delta": delta}]},
-            {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]},
-            {"choices": [], "usage": {"prompt_tokens": 1000, "completion_tokens": 100}},
-        ]
-        self.send_response(200)
-        self.send_header("content-type", "text/event-stream")
-        self.end_headers()
-        self.wfile.write("".join(f"data: {data}\n\n" for data in [*map(json.dumps, events), "[DONE]"]).encode())
-
-    def log_message(self, format: str, *args: object) -> None:
-        pass
+        self.reply(delta)
 
 
 MODEL = Sorter

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::protocol::{Timestamp, Usage};
 use crate::run::RunStatus;
-use crate::run::replay::{Break, CallChange, FieldChange, Flip, UNRECORDED};
+use crate::run::replay::{Break, CallChange, FieldChange, Flip};
 
 /// How many fields a summary names.
 const MAX_FIELDS: usize = 50;
@@ -108,11 +108,10 @@ pub(crate) struct FieldCount {
     pub count: usize,
 }
 
-/// The failures, the cost and the latency of one side of a replay.
+/// The failures, the cost and the latency of one side of a replay, without the `unrecorded` cases.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "ReplayFigures")]
 pub(crate) struct Figures {
-    /// Without the cases that were stopped for lack of a recording.
     pub failures: usize,
     pub tokens: u64,
     /// Null if no model has prices.
@@ -238,21 +237,19 @@ impl Summary {
 
 impl Figures {
     fn of(cases: &[Case], side: impl Fn(&Case) -> &Attempted) -> Self {
+        // A case that was stopped half way would make the candidate look cheap.
+        let cases = cases.iter().filter(|case| !case.findings.contains(&Finding::Unrecorded));
         let mut usage = Usage::default();
-        for used in cases.iter().filter_map(|case| side(case).usage) {
+        for used in cases.clone().filter_map(|case| side(case).usage) {
             usage.add(&used);
         }
         let is_timed = |side: &Attempted| side.error.is_none() && side.duration_ms.is_some();
-        let timed = cases.iter().filter(|case| is_timed(&case.before) && is_timed(&case.after));
+        let timed = cases.clone().filter(|case| is_timed(&case.before) && is_timed(&case.after));
         let mut durations: Vec<u64> = timed.filter_map(|case| side(case).duration_ms).collect();
         durations.sort_unstable();
         let percentile = |share: usize| durations.get((durations.len() * share).div_ceil(100).max(1) - 1).copied();
         Self {
-            failures: cases
-                .iter()
-                .filter_map(|case| side(case).error.as_ref())
-                .filter(|e| e.code != UNRECORDED)
-                .count(),
+            failures: cases.filter(|case| side(case).error.is_some()).count(),
             tokens: usage.tokens(),
             cost: usage.cost,
             p50_ms: percentile(50),

@@ -58,8 +58,8 @@ pub(crate) fn is_ignored(change: &FieldChange, ignored: &[String]) -> bool {
     ignored.iter().any(|outer| is_within(&change.path, outer) || is_within(&change.field, outer))
 }
 
-/// Compares the outputs of two successes, and then their statuses, confidences and changes to states. Of two failures it
-/// compares the errors.
+/// Compares the outputs of two successes, and then their statuses, confidences and changes to states. Of two failures
+/// it compares the errors.
 pub(crate) fn changed_fields(before: &Outcome, after: &Outcome) -> Vec<FieldChange> {
     let states = |outcome: &Outcome| {
         let changes: Changes = outcome.changes.as_ref().and_then(|changes| changes.parse().ok()).unwrap_or_default();

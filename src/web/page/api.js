@@ -19,7 +19,7 @@ export function query(parameters) {
 }
 
 /** Keeps the digits of an integer that a double would round, so that a corrected payload keeps its ids. */
-function parse(text) {
+export function parse(text) {
   const exact = (_, value, context) =>
     Number.isInteger(value) && !Number.isSafeInteger(value) && context ? JSON.rawJSON(context.source) : value;
   return JSON.parse(text, exact);

@@ -4,8 +4,8 @@
 // undefined while nothing is filled in. `blank()`, if there is one, is what the control then sends if it is required.
 // `show(value)` fills it in, as far as it can hold that value.
 
-import { JsonText, failure } from "./api.js";
-import { field, h, select } from "./dom.js";
+import { JsonText, failure, parse } from "./api.js";
+import { attempt, field, fill, h, select } from "./dom.js";
 import { fileIn, filePicker, isFileSchema } from "./files.js";
 import { pretty, typed } from "./json.js";
 
@@ -126,22 +126,46 @@ function canHold(control, value) {
   }
 }
 
+/** JSON text on several lines, unless writing it again would change a number in it. */
+function indented(text) {
+  return text && JSON.stringify(parse(text)) === text ? pretty(parse(text)) : text;
+}
+
 /**
  * A form for one value, which can be switched to plain JSON. Without a schema, it asks for text. It starts as JSON if
  * its fields would change the `initial` value.
  */
 export function valueForm(schema, name, initial) {
-  const fields = control(schema ?? { type: "string" }, schema, [], { name, isRequired: true, depth: 0 });
+  const newFields = () => control(schema ?? { type: "string" }, schema, [], { name, isRequired: true, depth: 0 });
+  let fields = newFields();
   const editor = h("textarea", { rows: 6, spellcheck: "false" });
-  const [asFields, asJson] = [h("div", fields.node), h("div", { hidden: true }, field(`${name} as JSON`, editor))];
-  const switchOver = () => {
-    [asFields.hidden, asJson.hidden] = [asJson.hidden, asFields.hidden];
-    toggle.textContent = asJson.hidden ? "Write JSON" : "Use the form";
+  const asFields = h("div", fields.node);
+  const asJson = h("div", { hidden: true }, field(`${name} as JSON`, editor));
+  const errors = h("div");
+  const showJson = (isJson) => {
+    asFields.hidden = isJson;
+    asJson.hidden = !isJson;
+    toggle.textContent = isJson ? "Use the form" : "Write JSON";
   };
+  // Each way takes along what has been typed, or the person would send a value that they have corrected.
+  const toJson = () => {
+    editor.value = indented(fields.text() ?? "");
+    showJson(true);
+  };
+  const toFields = () => {
+    const next = newFields();
+    if (editor.value.trim() && !canHold(next, parse(typed(editor).text))) {
+      throw failure("The form cannot hold this value.", "Send it as JSON, or empty the box.");
+    }
+    fields = next;
+    fill(asFields, fields.node);
+    showJson(false);
+  };
+  const switchOver = () => attempt(errors, errors, asJson.hidden ? toJson : toFields);
   const toggle = h("button", { type: "button", onclick: switchOver }, "Write JSON");
-  if (initial !== undefined) {
+  if (initial !== undefined && !canHold(fields, initial)) {
     editor.value = pretty(initial);
-    if (!canHold(fields, initial)) switchOver();
+    showJson(true);
   }
   const value = () => {
     if (!asJson.hidden) return typed(editor);
@@ -149,5 +173,5 @@ export function valueForm(schema, name, initial) {
     if (text === undefined) throw failure(`${name} is empty.`, "Fill it in.");
     return new JsonText(text);
   };
-  return { nodes: [asFields, asJson], toggle, value };
+  return { nodes: [asFields, asJson, errors], toggle, value };
 }

@@ -46,7 +46,7 @@ export function keysView({ offset: given }, signal) {
     }
     const whole = (queue) => h("a", { href: path`#/keys/${queue.id}` }, `See all ${queue.length.toLocaleString()}`);
     return [
-      uncounted > 0 && h("p.caveat", `${count(uncounted, "ticket")} are not counted in these queues.`),
+      uncounted > 0 && h("p.caveat", `${count(uncounted, "place")} are not counted in these queues.`),
       h("div.queues", queues.map((queue) => queueCard(queue, 0, queue.next !== null && h("p", whole(queue))))),
       pager({ offset: from, size: QUEUES_ON_A_PAGE, total }, turnTo),
     ];
@@ -61,7 +61,7 @@ export function keysView({ offset: given }, signal) {
       wake();
       return;
     }
-    summary.textContent = page.total > 0 ? `${count(page.total, "key")}, ${count(page.tickets, "ticket")}` : "";
+    summary.textContent = page.total > 0 ? `${count(page.total, "key")}, ${count(page.tickets, "place")}` : "";
     paint(list, { ...page, from }, render);
   });
   return [heading("Keys", summary), errors, list];

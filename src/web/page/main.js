@@ -102,6 +102,12 @@ document.getElementById("skip").addEventListener("click", (event) => {
   event.preventDefault();
   main.focus();
 });
+// The second click of a double click would send a signal twice, or settle a wait that has just appeared.
+addEventListener("click", (event) => {
+  if (event.detail < 2 || !event.target.closest(":is(.wait, .schedule, dialog) button")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}, { capture: true });
 addEventListener("unauthorized", askForToken);
 addEventListener("hashchange", () => {
   route();

@@ -40,12 +40,14 @@ function row(run) {
 
 function runTable({ runs, next, filter, before }) {
   const link = (before) => `#/runs${filterQuery(filter, { before })}`;
+  const isInOrderOfSubmits = filter.session_id || filter.labels.length > 0;
   const hint = [h("a", { href: "#/start" }, "Start one"), ", or use ", h("code", "muster run"), "."];
   const none = filterQuery(filter, { before })
     ? empty("No run matches.", "Change the filters to see others.")
     : empty("There are no runs yet.", hint);
   return [
     runs.length ? table(COLUMNS, runs.map(row), { stacked: true, label: "Runs" }) : none,
+    runs.length > 1 && !isInOrderOfSubmits && h("small", "The run that changed last comes first."),
     (before || next) && h("div.pager",
       before && h("a.button", { href: link() }, "Newest"),
       next && h("a.button", { href: link(next) }, "Older")),

@@ -1,6 +1,6 @@
 // The form that starts a run.
 
-import { JsonText, failure, get, newKey, path, poll, post } from "./api.js";
+import { JsonText, failure, get, newKey, path, poll, post, query } from "./api.js";
 import { attempt, empty, facts, field, fill, folded, h, heading, select } from "./dom.js";
 import { filePicker, isFileSchema } from "./files.js";
 import { chips } from "./format.js";
@@ -58,6 +58,7 @@ function form(targets, chosen) {
   };
   const choose = (name) => {
     target = targets.find((target) => target.name === name) ?? targets[0];
+    history.replaceState(null, "", `#/start${query({ target: target.name })}`);
     suggest();
     pickers = fileKeys(target).map((name) => ({ name, ...filePicker() }));
     fill(files, pickers.map(({ name, node }) => field(`File at “${name}”`, node)));

@@ -8,6 +8,8 @@ import { payload, pretty, typed } from "./json.js";
 
 const NAME_KEY = "muster-name";
 const PAGE = 50;
+/** No id of a wait has a line feed. */
+const SETTLED = "settled\n";
 const TITLES = {
   approve_input: "Approve the input",
   approve_output: "Approve the output",
@@ -115,12 +117,36 @@ function waitCard(wait, { linksRun }) {
   return card;
 }
 
+const settledPlace = ({ height }) => h("div.empty.settled", { style: { height: `${height}px` } }, h("p", "Settled."));
+
 /** Shows the oldest waits, and says how many follow. */
 export function waitList(options) {
-  const cards = h("div.stack");
   const rest = h("p.muted");
+  // While the pointer is here, a wait that is settled keeps its room. Otherwise the next one's buttons would move
+  // under a click that was meant for it.
+  const cards = h("div.stack", {
+    onpointerenter: (event) => (isPointedAt = event.pointerType === "mouse"),
+    onpointerleave: () => {
+      isPointedAt = false;
+      draw();
+    },
+  });
+  let isPointedAt = false;
+  let shown = [];
+  const draw = () => {
+    const open = new Map(shown.map((wait) => [wait.id, wait]));
+    // Room is kept only for the sake of cards that were there before, and are still open.
+    const hasNeighbours = [...cards.children].some((card) => open.has(card.dataset.key));
+    const earlier = isPointedAt && hasNeighbours ? [...cards.children] : [];
+    const places = earlier.map(({ dataset: { key }, offsetHeight: height }) =>
+      open.get(key) ?? { id: key.startsWith(SETTLED) ? key : SETTLED + key, height });
+    const entries = [...new Set([...places, ...shown])];
+    const render = (entry) => (entry.kind ? waitCard(entry, options(entry)) : settledPlace(entry));
+    keyed(cards, entries, ({ id }) => id, render);
+  };
   const update = (waits, total = waits.length) => {
-    keyed(cards, waits.slice(0, PAGE), (wait) => wait.id, (wait) => waitCard(wait, options(wait)));
+    shown = waits.slice(0, PAGE);
+    draw();
     const more = total - Math.min(waits.length, PAGE);
     rest.textContent = more > 0 ? `${more} more appear as these are settled.` : "";
   };

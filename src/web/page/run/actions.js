@@ -1,7 +1,7 @@
 // Cancelling and retrying a run. Each asks first, in a dialog that also shows a refusal.
 
 import { newKey, path, post } from "../api.js";
-import { confirmDialog, h } from "../dom.js";
+import { confirmDialog, field, h } from "../dom.js";
 import { isFinished } from "../format.js";
 
 /** A nested run is retried through its root, and a refused request has kept no input. */
@@ -31,10 +31,14 @@ export function retry(runId, from) {
 }
 
 export function cancel(runId) {
+  const reason = h("input", { placeholder: "Optional" });
   const work = async () => {
-    await post(path`runs/${runId}/cancel`, {});
+    await post(path`runs/${runId}/cancel`, { reason: reason.value.trim() || undefined });
     dispatchEvent(new Event("settled"));
   };
-  const content = h("p", "Its tasks are stopped, and its finished steps that have an undo are undone.");
+  const content = [
+    h("p", "Its tasks are stopped, and its finished steps that have an undo are undone."),
+    field("Why", reason),
+  ];
   return confirmDialog({ title: "Cancel this run?", content, action: "Cancel it", isDangerous: true, work });
 }

@@ -54,7 +54,7 @@ export function resultFacts(detail) {
   const result = detail.attempts.find((candidate) => candidate.index === detail.shown);
   const worked = detail.task_id && result;
   return facts([
-    ["Agent", detail.is_model_turn ? "the team's model" : detail.agent],
+    [detail.nested_run_id ? "Target" : "Agent", detail.is_model_turn ? "the team's model" : detail.agent],
     ["Items", detail.items?.toLocaleString()],
     ["Attempt", worked && result.attempt > 1 && result.attempt],
     ["Took", result && (result.attempt === 0 ? "reused from an earlier run" : duration(result.duration_ms))],

@@ -50,7 +50,7 @@ function failureNotice(runId, failure, choose) {
   const show = () => choose(choiceOf(runId, failure), { reveals: true });
   return h("div.problem.run-failure", { role: "alert" },
     h("strong", [place(failure), failure.code].filter(Boolean).join(": ")),
-    h("p", sentence(failure.message)),
+    failure.message !== failure.code && h("p", sentence(failure.message)),
     failure.step && h("button.small", { onclick: show }, "Show it"));
 }
 
