@@ -116,7 +116,7 @@ impl Kept {
     fn always() -> [Self; 4] {
         [
             ("ids", "the ids of the runs, in tombstones, for `limits.retention`"),
-            ("copies", "copies in retries and replays, in agents' memories, and wherever agents, tools and models have put them"),
+            ("copies", "copies in other runs such as retries, in agents' memories, and wherever agents, tools and models have put them"),
             ("traces", "traces, logs, and the notifications that were sent"),
             ("backups", "backups, and erased bytes in the broker's files until it rewrites those"),
         ]

@@ -6,6 +6,7 @@ use crate::run::RunStatus;
 use crate::run::event::{Event, UnitId, Wait, WaitKind};
 use crate::run::replay::{Call, UNRECORDED};
 use crate::run::state::operations::Origin;
+use crate::spec::Kind;
 
 /// A handler that catches every failure and tries again would otherwise go on until `limits.operations`.
 const MAX_UNRECORDED: usize = 20;
@@ -24,9 +25,11 @@ impl Decider<'_> {
             self.recall(step, None, Outcome::complete(Payload::default()), false);
         } else if let Some((position, recorded)) = playback.find(&call) {
             let winner = recorded.winner.and_then(|winner| self.run.contenders(asked).nth(winner)).unwrap_or(step);
+            let agent = self.env.system.agents.get(&self.run.start.target);
+            let is_model_agent = agent.is_some_and(|agent| matches!(agent.kind, Kind::Model(_)));
             let timed_out = recorded.timed_out;
             let outcome = match self.check_is_allowed(winner) {
-                Ok(()) => recorded.outcome(&call),
+                Ok(()) => recorded.outcome(&call, !is_model_agent),
                 Err(error) => Outcome::failed(error),
             };
             self.explain(UnitId::of(winner), "answered from the recording");

@@ -126,8 +126,7 @@ fn compare(place: &Place, before: Option<&Value>, after: Option<&Value>, found: 
     }
 }
 
-/// The calls that are new, and then those that are dropped. Their order does not count, nor do sleeps. Nor does an
-/// approval that is no longer asked for, since a tool whose result is recorded needs none.
+/// The calls that are new, and then those that are dropped. Their order does not count, nor do sleeps.
 pub(crate) fn changed_calls(before: &[Call], after: &[Call], ignored: &[String], is_live: bool) -> Vec<CallChange> {
     let surplus = |these: &[Call], others: &[Call]| {
         let mut left = HashMap::<String, usize>::new();
@@ -148,7 +147,7 @@ pub(crate) fn changed_calls(before: &[Call], after: &[Call], ignored: &[String],
         call: Call { input: shortened(&call.input), ..call },
     };
     let new = surplus(after, before).into_iter().map(|call| change(if is_live { "live" } else { "unrecorded" }, call));
-    let dropped = surplus(before, after).into_iter().filter(|call| call.kind != "approve");
+    let dropped = surplus(before, after).into_iter();
     new.chain(dropped.map(|call| change("dropped", call))).collect()
 }
 

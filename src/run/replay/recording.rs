@@ -125,12 +125,13 @@ impl Call {
 }
 
 impl RecordedOperation {
-    /// How `asked` ends, which matches this operation's call.
-    pub(in crate::run) fn outcome(&self, asked: &Call) -> Outcome {
+    /// How `asked` ends, which matches this operation's call. `runs_tools` says whether the handler would really run a
+    /// tool that is approved, which it may then do only with the arguments that a person has seen.
+    pub(in crate::run) fn outcome(&self, asked: &Call, runs_tools: bool) -> Outcome {
         match &self.error {
             Some(error) => Outcome::failed(error.clone()),
             // The two may differ in an ignored argument, which must not look like a person's edit.
-            None if asked.kind == "approve" && self.output == self.call.input => {
+            None if asked.kind == "approve" && !runs_tools && self.output == self.call.input => {
                 Outcome::complete(Payload::new(asked.input.clone()))
             }
             None => Outcome { contract: self.contract.clone(), ..Outcome::complete(Payload::new(self.output.clone())) },

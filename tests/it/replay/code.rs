@@ -122,6 +122,7 @@ fn a_wrong_command_is_told_why_and_no_input_does_not_pass() {
     for (words, expected) in [
         ("echo --yes", "no recorded input"),
         ("eco --yes", "did you mean `echo`"),
+        ("eco --cancel", "did you mean `echo`"),
         ("flow", "with --target flow: echo"),
         ("echo --with flow", "starts no later step"),
         ("echo --judge nobody", "nobody"),
@@ -159,4 +160,30 @@ fn a_live_call_is_real_to_its_callee_a_live_wait_ends_the_command_and_another_er
     assert_eq!(each(&case_of(&replayed, "call")["changes"], "/after"), json!([false]));
     assert_eq!(each(&case_of(&replayed, "fail")["changes"], "/path"), json!(["error.message"]));
     assert_eq!(system.show(replayed["waiting"][0].as_str().unwrap())["suspended"][0]["name"], "go");
+}
+
+const PAYERS: &str = r#"
+def careful(task):
+    return task.approve("pay", "pay", {"amount": 30})
+
+def generous(task):
+    return task.approve("pay", "pay", {"amount": 31})
+
+def careless(task):
+    return {"amount": 30}
+"#;
+
+#[test]
+fn a_handler_that_drops_an_approval_is_found_and_none_gets_one_for_other_arguments() {
+    let names = ["careful", "generous", "careless"];
+    let system = with_workers(&workers(&names), PAYERS, &[]);
+    let _processes = system.start(&names);
+    record(&system, "careful", "paid", json!({}), &[]);
+    system.muster(&["runs", "approve", "paid"]).expect(0);
+    assert_eq!(completed(system.watch("paid")), json!({"amount": 30}));
+
+    let dropped = system.muster(&["replay", "careful", "--with", "careless", "--yes"]).expect(1);
+    assert_has(&dropped.stdout, &[r#"no longer: an approval of pay {"amount":30}"#]);
+    let other = replay(&system, "careful --with generous --yes --ignore-argument pay.amount", 0);
+    assert_eq!(system.show(other["cases"][0]["run_id"].as_str().unwrap())["output"], json!({"amount": 30}));
 }

@@ -216,6 +216,10 @@ pub(crate) async fn replay(globals: &Globals, args: ReplayArgs) -> Result<Exit> 
 async fn cancel(globals: &Globals, connection: &Connection, agent: &str) -> Result<Exit> {
     let client = &connection.client;
     let runs = client.open_runs_of_replays(agent).await?;
+    if runs.is_empty() {
+        // A misspelt name must not look as if nothing were left.
+        client.project.system.agent(agent)?;
+    }
     for run in &runs {
         client.cancel(run, "cancelled: the replay was given up").await?;
     }

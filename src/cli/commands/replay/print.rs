@@ -32,7 +32,7 @@ pub(super) fn plan(globals: &Globals, plan: &ReplayPlan, options: &ReplayOptions
     } else if !globals.quiet {
         note(text);
     }
-    if let Some(earlier) = plan.superseded().filter(|_| !globals.quiet) {
+    if let Some(earlier) = plan.superseded() {
         let id = &earlier.replay_id;
         note(format_args!(
             "Replay {id} had these options, and is unfinished. Without --resume, a new one replaces it."
@@ -144,7 +144,9 @@ fn detail(case: &Case, finding: Finding) -> Option<String> {
         }
         Finding::Unrecorded | Finding::Calls => {
             let first = case.calls.first()?;
-            let is_replaced = |other: &&CallChange| other.change != first.change && other.call.name == first.call.name;
+            let is_replaced = |other: &&CallChange| {
+                other.change != first.change && other.call.kind == first.call.kind && other.call.name == first.call.name
+            };
             let former =
                 case.calls.iter().find(is_replaced).map(|former| format!(", in place of {}", former.call.input));
             let what = if first.change == "dropped" {
@@ -155,7 +157,8 @@ fn detail(case: &Case, finding: Finding) -> Option<String> {
                 "one more"
             };
             let name = if first.call.name.is_empty() { &first.call.kind } else { &first.call.name };
-            format!("{what}: {name} {}{}", first.call.input, former.unwrap_or_default())
+            let approval = if first.call.kind == "approve" { "an approval of " } else { "" };
+            format!("{what}: {approval}{name} {}{}", first.call.input, former.unwrap_or_default())
         }
         Finding::Changed => {
             let change = case.changes.first()?;
