@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use crate::bus::Bus;
 use crate::error::{Error, Result};
-use crate::memory::{MemoryEstimate, Reservation, UNBUDGETED_BYTES};
+use crate::memory::{Budget, MemoryEstimate, Reservation, UNBUDGETED_BYTES};
 use crate::protocol::Payload;
 
 /// The payloads that one piece of work needs in memory at the same time.
@@ -59,19 +59,29 @@ impl WorkingSet {
         wait_lock: Option<&tokio::sync::Mutex<()>>,
         before_waiting: impl FnOnce(),
     ) -> Result<Loading> {
+        self.load_within(&bus.memory, bus, wait_lock, before_waiting).await
+    }
+
+    async fn load_within(
+        &mut self,
+        budget: &Budget,
+        bus: &Bus,
+        wait_lock: Option<&tokio::sync::Mutex<()>>,
+        before_waiting: impl FnOnce(),
+    ) -> Result<Loading> {
         self.weigh(bus).await?;
         if let Err(why) = bus.memory_limits.admit(&self.weight) {
             return Ok(Loading::TooLarge(why));
         }
         let bytes = self.weight.with_all_parsed();
-        if bytes > UNBUDGETED_BYTES && !self.try_reserve(bus, bytes) {
+        if bytes > UNBUDGETED_BYTES && !self.try_reserve(budget, bytes) {
             self.release();
             before_waiting();
             let _guard = match wait_lock {
                 Some(wait_lock) => Some(wait_lock.lock().await),
                 None => None,
             };
-            self.reservation = Some(bus.memory.reserve(bytes).await);
+            self.reservation = Some(budget.reserve(bytes).await);
         }
         while let Some(payload) = self.payloads.get(self.loaded) {
             if let Some(blob) = payload.missing() {
@@ -85,11 +95,11 @@ impl WorkingSet {
         Ok(Loading::Done)
     }
 
-    fn try_reserve(&mut self, bus: &Bus, bytes: u64) -> bool {
+    fn try_reserve(&mut self, budget: &Budget, bytes: u64) -> bool {
         if let Some(reservation) = &mut self.reservation {
-            return bus.memory.try_grow(reservation, bytes);
+            return budget.try_grow(reservation, bytes);
         }
-        self.reservation = bus.memory.try_reserve(bytes);
+        self.reservation = budget.try_reserve(bytes);
         self.reservation.is_some()
     }
 
@@ -147,9 +157,20 @@ impl Bus {
         what: &str,
         payloads: impl IntoIterator<Item = Payload>,
     ) -> Result<LoadGuard> {
+        self.hold_within(&self.memory, root, what, payloads).await
+    }
+
+    /// Like [`Self::hold_in_memory`] with the caller's own budget, so that it may load more while it holds these.
+    pub async fn hold_within(
+        &self,
+        budget: &Budget,
+        root: &str,
+        what: &str,
+        payloads: impl IntoIterator<Item = Payload>,
+    ) -> Result<LoadGuard> {
         let mut guard = LoadGuard(WorkingSet::new(root));
         guard.0.add(payloads);
-        match guard.0.load(self, None, || ()).await? {
+        match guard.0.load_within(budget, self, None, || ()).await? {
             Loading::Done => Ok(guard),
             Loading::TooLarge(why) => Err(Error::system(format!("{what} {why}")).help("give this process more memory")),
         }

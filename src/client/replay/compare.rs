@@ -82,8 +82,8 @@ impl Side {
         })
     }
 
-    /// `run` has finished. Its payloads are loaded outside the memory budget, since the recorded run holds a part of
-    /// that already, and waiting for more could deadlock.
+    /// `run` has finished. Its payloads are loaded outside the memory budget, since the case goes on to read
+    /// checkpoints, and waiting for the budget while holding a part of it could deadlock.
     pub async fn replayed(client: &Client, candidate: &str, run: &Run) -> Result<Self> {
         let task = run.ended_tasks(candidate).into_iter().find(|task| task.step == candidate);
         let end = &run.finished.as_ref().expect("the run has finished").outcome;

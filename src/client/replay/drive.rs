@@ -14,6 +14,7 @@ use super::report::{Case, ReplayReport, StoredReplay, Summary};
 use crate::bus::Log;
 use crate::client::Client;
 use crate::error::{Error, ErrorKind, Result};
+use crate::memory::Budget;
 use crate::protocol::Timestamp;
 use crate::run::replay::{RecordedTask, recorded_tasks};
 use crate::sync::lock;
@@ -70,8 +71,10 @@ impl Client {
             Ok((source, task)) => through_outage(|| Box::pin(replayer.replay(&source, &task))).await,
             Err(skipped) => Ok(Ended::Skipped(skipped)),
         };
-        // A source waits for memory only while the cases of earlier ones run, and those need none.
-        let jobs = stream::iter(&sources).then(|source| through_outage(|| Box::pin(self.load_jobs(source, options))));
+        // A case waits for the bus's budget while its source is held, so sources have the quarter that the bus leaves.
+        let budget = &Budget::new(self.bus.memory_limits.budget / 4);
+        let jobs = stream::iter(&sources)
+            .then(|source| through_outage(|| Box::pin(self.load_jobs(source, &options.agent, budget))));
         let jobs = jobs.map_ok(|jobs| stream::iter(jobs).map(Ok::<_, Error>)).try_flatten();
         let mut endings = std::pin::pin!(jobs.map_ok(replay_one).try_buffer_unordered(options.concurrency));
         let mut dealt_with = found.cases.len();
@@ -109,8 +112,8 @@ impl Client {
     }
 
     /// The run's payloads stay in memory until the last of its jobs is dropped.
-    async fn load_jobs(&self, source: &Source, options: &ReplayOptions) -> Result<Vec<Job>> {
-        let (loaded, tasks, why_missing) = match self.load_source(source, &options.agent).await {
+    async fn load_jobs(&self, source: &Source, agent: &str, budget: &Budget) -> Result<Vec<Job>> {
+        let (loaded, tasks, why_missing) = match self.load_source(source, agent, budget).await {
             Ok((loaded, tasks)) => (Some(Arc::new(loaded)), tasks, "its task is at work again".to_owned()),
             Err(error) if error.is_retryable() => return Err(error),
             Err(error) => (None, Vec::new(), error.message().to_owned()),
@@ -123,13 +126,18 @@ impl Client {
         Ok(jobs)
     }
 
-    async fn load_source(&self, source: &Source, agent: &str) -> Result<(LoadedSource, Vec<RecordedTask>)> {
+    async fn load_source(
+        &self,
+        source: &Source,
+        agent: &str,
+        budget: &Budget,
+    ) -> Result<(LoadedSource, Vec<RecordedTask>)> {
         let events = Log::read_events(&self.bus, &source.root, &source.run).await?;
         if events.is_empty() {
             return Err(Error::not_found("its run has just expired, or been forgotten"));
         }
         let payloads: Vec<_> = events.iter().flat_map(|(_, event)| event.payloads()).cloned().collect();
-        let held = self.bus.hold_in_memory(&source.root, "its run", payloads).await?;
+        let held = self.bus.hold_within(budget, &source.root, "its run", payloads).await?;
         let (run, tasks) = recorded_tasks(&events, agent).map_err(Error::unreadable)?;
         Ok((LoadedSource { run, _held: held }, tasks))
     }

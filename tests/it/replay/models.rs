@@ -182,3 +182,17 @@ fn a_tool_gives_what_it_gave_and_one_more_call_runs_only_with_live() {
     assert_eq!((&large["findings"], &large["calls"][0]["change"]), (&json!(["calls", "changed"]), &json!("live")));
     assert_eq!(large["judgement"]["reason"], "It pays too often.");
 }
+
+#[test]
+fn a_replay_reads_long_conversations_while_their_runs_fill_its_memory() {
+    let server = ScriptedModel::new(|asked, _| text(asked.said_by("user")));
+    let manifest = format!("{}limits.memory = '1MiB'\nagents.parrot.model = 'm'", server.tables(&["m"]));
+    let system = System::with_files(&manifest, &[]);
+    let _processes = system.start(&["parrot"]);
+    for number in 0..4 {
+        system.write("input.json", json!(format!("{number} {}", "x".repeat(200_000))).to_string());
+        system.muster(&["run", "parrot", "--input", "@input.json", "--json"]).expect(0);
+    }
+
+    assert_eq!(replay(&system, "parrot", 0)["summary"]["same"], 4);
+}
