@@ -1,12 +1,12 @@
 //! The handlers that show what models were sent and have said, what one task has printed, and a run as one turn
 //! of its session.
 
-use axum::http::StatusCode;
 use serde::Deserialize;
 
 use super::error::{ApiError, ApiResult};
 use super::extract::{Connected, Path, Query, page_size};
 use super::json::Json;
+use super::runs::no_task;
 use crate::client::conversation::ConversationQuery;
 use crate::client::{Client, LogPage};
 use crate::run::conversation::exchange::RunExchange;
@@ -45,11 +45,6 @@ async fn read(client: &Client, run: &str, task: Option<&str>, part: Part) -> Api
     let query = ConversationQuery { from: part.from, limit, with_history: part.history, with_text: part.text };
     let page = client.conversation(run, task, &query).await.map_err(ApiError::from_run_lookup)?;
     page.map(Json).ok_or_else(|| no_task(run, task.unwrap_or_default()))
-}
-
-fn no_task(run: &str, task: &str) -> ApiError {
-    let cause = format!("run `{run}` has no task `{task}`");
-    ApiError::new(StatusCode::NOT_FOUND, cause, "use the `task_id` of one of its results")
 }
 
 #[derive(Deserialize)]

@@ -211,11 +211,13 @@ pub(super) async fn task(
     let started = found.started();
     let input = started.as_ref().and_then(|started| started.task_input(&task)).cloned();
     let _held = client.bus.hold_in_memory(log.root(), "the task's input", input).await?;
-    let Some(report) = started.and_then(|started| started.task_report(&task)) else {
-        let cause = format!("run `{run}` has no task `{task}`");
-        return Err(ApiError::new(StatusCode::NOT_FOUND, cause, "use the `task_id` of one of its results"));
-    };
+    let report = started.and_then(|started| started.task_report(&task)).ok_or_else(|| no_task(&run, &task))?;
     Ok(Json(report).into_response())
+}
+
+pub(super) fn no_task(run: &str, task: &str) -> ApiError {
+    let cause = format!("run `{run}` has no task `{task}`");
+    ApiError::new(StatusCode::NOT_FOUND, cause, "use the `task_id` of one of its results")
 }
 
 #[derive(Deserialize)]

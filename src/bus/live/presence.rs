@@ -44,6 +44,14 @@ impl ReplicaStatus {
     pub fn is_serving(&self, bus: &Bus) -> bool {
         self.is_alive(bus) && self.heartbeat.state == ReplicaState::Serving
     }
+
+    /// The agent version that was deployed last, among those of these replicas that serve.
+    pub fn latest_version<'a>(replicas: impl Iterator<Item = &'a Self>, bus: &Bus) -> Option<String> {
+        let serving = replicas.filter(|status| status.is_serving(bus));
+        let latest =
+            serving.filter_map(|status| status.heartbeat.agent_version.as_ref()).max_by_key(|known| known.since);
+        latest.map(|known| known.version.clone())
+    }
 }
 
 type ReplicaStatuses = Mutex<HashMap<String, ReplicaStatus>>;
@@ -160,11 +168,7 @@ impl Monitor {
 
     /// The agent version that was deployed last, among the serving replicas of `name`.
     pub fn agent_version(&self, name: &str) -> Option<String> {
-        let statuses = lock(&self.statuses);
-        let serving = statuses.values().filter(|status| status.name == name && status.is_serving(&self.bus));
-        let latest =
-            serving.filter_map(|status| status.heartbeat.agent_version.as_ref()).max_by_key(|known| known.since);
-        latest.map(|known| known.version.clone())
+        ReplicaStatus::latest_version(lock(&self.statuses).values().filter(|status| status.name == name), &self.bus)
     }
 
     /// Whether a live replica of `name` passes a test. While this process is disconnected, or has only just connected,

@@ -63,12 +63,7 @@ impl Replays<'_> {
         Ok(())
     }
 
-    /// The sequence of the latest result or note. Later comparisons have higher ones.
-    pub async fn last_sequence(self) -> Result<u64> {
-        Ok(self.bus.streams().info(StreamKind::Results).await?.state.last_sequence)
-    }
-
-    /// Returns the comparison's sequence.
+    /// Returns the comparison's sequence, which is one of the stream of results.
     pub async fn put_case(self, id: &str, run: &str, case: &impl Serialize) -> Result<u64> {
         self.write(&self.case_subject(id, run), case).await
     }

@@ -60,7 +60,7 @@ impl Client {
     ) -> Result<Replayed> {
         let ReplayPlan { mut stored, done, sources, is_resumed, unreadable, .. } = plan;
         if !is_resumed {
-            stored.first_sequence = self.bus.replays().last_sequence().await?;
+            stored.first_sequence = self.bus.results().last_sequence().await?;
         }
         let mut found = Replayed { cases: done, skipped: unreadable, ..Replayed::default() };
         self.save(&mut stored, &found).await?;
@@ -97,7 +97,7 @@ impl Client {
             }
         }
         stored.report.finished = found.waiting.is_empty();
-        stored.last_sequence = through_outage(|| self.bus.replays().last_sequence()).await?;
+        stored.last_sequence = through_outage(|| self.bus.results().last_sequence()).await?;
         self.save(&mut stored, &found).await?;
         Case::sort(&mut found.cases);
         Ok(Replayed { report: stored.report, argument_names: lock(argument_names).clone(), ..found })

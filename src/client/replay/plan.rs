@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::drive::Skipped;
 use super::report::{Case, ReplayReport, StoredReplay};
+use crate::bus::ReplicaStatus;
 use crate::client::recorded::Recorded;
 use crate::client::{Client, RunFilter};
 use crate::error::{Error, Result};
@@ -169,9 +170,7 @@ impl Client {
             return Ok(None);
         }
         let replicas = self.bus.presence().list(candidate).await?;
-        let serving = replicas.into_iter().filter(|replica| replica.is_serving(&self.bus));
-        let latest = serving.filter_map(|replica| replica.heartbeat.agent_version).max_by_key(|known| known.since);
-        Ok(latest.map(|known| known.version))
+        Ok(ReplicaStatus::latest_version(replicas.iter(), &self.bus))
     }
 
     /// Fails if a process that would take part knows no replays. Returns whether the candidate has a live replica.

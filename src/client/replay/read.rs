@@ -45,9 +45,9 @@ impl Client {
     }
 
     pub(super) async fn cases_of(&self, stored: &StoredReplay) -> Result<Vec<Case>> {
-        let replays = self.bus.replays();
-        let last = if stored.report.finished { stored.last_sequence } else { replays.last_sequence().await? };
-        let found: Vec<Case> = replays.cases(&stored.report.replay_id, stored.first_sequence, last).await?;
+        let last =
+            if stored.report.finished { stored.last_sequence } else { self.bus.results().last_sequence().await? };
+        let found: Vec<Case> = self.bus.replays().cases(&stored.report.replay_id, stored.first_sequence, last).await?;
         let by_run: BTreeMap<_, _> = found.into_iter().map(|case| (case.run_id.clone(), case)).collect();
         Ok(by_run.into_values().collect())
     }
