@@ -30,6 +30,9 @@ pub(crate) use inbox::turns::Turns;
 #[cfg(feature = "model")]
 pub(crate) use live::descriptions::Descriptions;
 pub(crate) use live::presence::{Monitor, ReplicaStatus};
+pub(crate) use live::probe::{GoneReplicas, Notice};
+#[cfg(feature = "cli")]
+pub(crate) use live::prober::{Probe, Prober};
 #[cfg(feature = "cli")]
 pub(crate) use live::router::LiveRouter;
 pub(crate) use live::{Listener, Notification};
@@ -48,6 +51,10 @@ pub(crate) use store::key_queues::{StoredTicket, TicketHolder};
 pub(crate) use store::log::{Appended, Log};
 pub(crate) use store::mail::MailRecordKind;
 pub(crate) use store::memories::MemoryCursor;
+#[cfg(feature = "cli")]
+pub(crate) use store::old_messages::{OldMessage, OldMessages, OldRun};
+#[cfg(feature = "cli")]
+pub(crate) use store::postings::sweep::PostingSweep;
 pub(crate) use store::postings::{Backfill, Term};
 pub(crate) use store::receipts::{Receipt, ReceiptStage};
 pub(crate) use store::sessions::HistoryLength;
@@ -71,6 +78,7 @@ use crate::spec::Limits;
 /// | [`inboxes`](Self::inboxes) | sending frames to inboxes, and inspecting what waits there |
 /// | [`live`](Self::live) | frames and notifications that are not stored |
 /// | [`presence`](Self::presence) | heartbeats |
+/// | [`probes`](Self::probes) | finding the replicas whose connection has closed, and asking the others what they hold |
 /// | [`frames`](Self::frames) | building, signing and checking frames |
 /// | [`results`](Self::results) | the result slot of each attempt |
 /// | [`notes`](Self::notes) | an identity's own records about an attempt |
@@ -125,6 +133,8 @@ pub(crate) struct Inner {
     text_cache: store::blobs::TextCache,
     /// The messages that wait to be signed together.
     sign_queue: Mutex<sign::batch_sign::SignQueue>,
+    /// Notified when a leader says that a replica of this identity is gone, whose messages are then delivered again.
+    takeover_notices: tokio::sync::Notify,
 }
 
 impl std::ops::Deref for Bus {

@@ -178,7 +178,7 @@ pub(crate) struct Wake {
 /// The level of features that this release announces in its heartbeats. Raise it when a release gains a feature that
 /// other processes must know about. Replicas that announce none are of the first release: they index no waits, and they
 /// refuse a manifest with a key that they do not know.
-pub(crate) const EDITION: u32 = 5;
+pub(crate) const EDITION: u32 = 6;
 
 /// The first edition that knows operations, signals, questions and undo.
 pub(crate) const EDITION_OF_OPERATIONS: u32 = 2;
@@ -191,6 +191,9 @@ pub(crate) const EDITION_OF_SCHEDULING: u32 = 4;
 
 /// The first edition that knows `muster replay`.
 pub(crate) const EDITION_OF_REPLAYS: u32 = 5;
+
+/// The first edition whose leaders divide the work of retention among themselves.
+pub(crate) const EDITION_OF_SHARED_RETENTION: u32 = 6;
 
 /// HEARTBEAT: a replica is alive, holds these tasks, and knows these contract versions.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -224,6 +227,27 @@ pub(crate) struct Heartbeat {
     /// From a worker whose table has no `description`: what its code says that it does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
+    /// The replica's offer to be probed: it listens on its probe subject, through this node of the broker.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub probe: Option<BrokerNode>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub roll_call: Option<RollCallAnswer>,
+}
+
+/// One process of nats-server. It has a new id after each restart, and keeps its name.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct BrokerNode {
+    pub id: String,
+    pub name: String,
+}
+
+/// Which messages a replica held when a leader asked.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RollCallAnswer {
+    /// The id of the roll call.
+    pub id: String,
+    /// The messages' sequences in the stream of inboxes.
+    pub leases: Vec<u64>,
 }
 
 /// The version that a replica gives its results, and since when it has. If an agent's replicas differ, the latest

@@ -40,9 +40,9 @@ mod tree;
 mod usage;
 
 pub(crate) use body::{
-    Ack, AgentVersion, Answer, Cancel, EDITION, EDITION_OF_APPROVED_CALLS, EDITION_OF_OPERATIONS, EDITION_OF_REPLAYS,
-    EDITION_OF_SCHEDULING, Heartbeat, Moved, Offer, Place, Progress, ReplicaState, Retry, Ruling, TaskBody,
-    TaskContext, Wake, is_zero,
+    Ack, AgentVersion, Answer, BrokerNode, Cancel, EDITION, EDITION_OF_APPROVED_CALLS, EDITION_OF_OPERATIONS,
+    EDITION_OF_REPLAYS, EDITION_OF_SCHEDULING, EDITION_OF_SHARED_RETENTION, Heartbeat, Moved, Offer, Place, Progress,
+    ReplicaState, Retry, RollCallAnswer, Ruling, TaskBody, TaskContext, Wake, is_zero,
 };
 pub use file::File;
 pub(crate) use forget::ForgetBody;

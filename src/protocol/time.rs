@@ -38,6 +38,11 @@ impl Timestamp {
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0))
     }
+
+    /// The time that is `duration` earlier, or the earliest that there is.
+    pub fn before(self, duration: Duration) -> Self {
+        Self::default() + self.since(Self::default()).saturating_sub(duration)
+    }
 }
 
 impl Add<Duration> for Timestamp {

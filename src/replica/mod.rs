@@ -4,6 +4,7 @@
 //! - `lease` pulls messages from the inbox, and renews their leases while handlers work on them.
 //! - `probes` serves the health checks and the metrics over HTTP.
 //! - `signals` listens for SIGTERM and SIGINT.
+//! - `takeover` lets leaders find out at once that the replica has died.
 //! - `thread` is the thread on which the connection and the background tasks run.
 //!
 //! A background task that every replica needs goes in the list in [`Replica::run`]. One that only the leader needs
@@ -12,6 +13,7 @@
 mod lease;
 pub(crate) mod probes;
 mod signals;
+mod takeover;
 mod thread;
 
 use std::collections::HashMap;
@@ -77,6 +79,7 @@ pub(crate) struct Replica {
     /// The attempts that heartbeats list.
     held: Mutex<HashMap<String, Held>>,
     overruns: Mutex<Vec<lease::Overrun>>,
+    probe_state: Mutex<takeover::ProbeState>,
 }
 
 impl Replica {
@@ -107,6 +110,7 @@ impl Replica {
         let background_tasks = [
             thread::spawn(replica.clone().send_heartbeats()),
             thread::spawn(replica.clone().renew_leases()),
+            thread::spawn(replica.clone().answer_probes()),
             thread::spawn(replica.clone().watch_keys()),
             thread::spawn(replica.clone().sync_clock()),
         ];
@@ -157,6 +161,7 @@ impl Replica {
             lanes: Mutex::default(),
             held: Mutex::default(),
             overruns: Mutex::default(),
+            probe_state: Mutex::default(),
         }
     }
 
@@ -281,6 +286,7 @@ impl Replica {
             agent_version: self.agent_version(),
             description: lock(&self.description).clone(),
             trusts: if self.bus.identity() == LEADER { self.bus.keyring().keys_of(OPERATOR) } else { Vec::new() },
+            probe: self.probe_offer(),
             ..self.profile.clone()
         }
     }

@@ -34,8 +34,10 @@ pub(crate) struct Limits {
     pub heartbeat: HumanDuration,
     /// How long a replica may be silent before it counts as dead.
     pub dead_after: HumanDuration,
-    /// How long a task stays with a dead replica before another gets it.
+    /// How long a task stays with a silent replica before another gets it.
     pub lease: HumanDuration,
+    /// How long a task stays with a replica whose connection has closed before another gets it.
+    pub takeover_after: HumanDuration,
     /// How many times a task that kills its process is started before it fails.
     pub deliveries: NonZeroU32,
     /// How long a replica's tasks may go on after SIGTERM.
@@ -66,6 +68,7 @@ impl Default for Limits {
             heartbeat: HumanDuration::secs(1),
             dead_after: HumanDuration::secs(5),
             lease: HumanDuration::secs(5),
+            takeover_after: HumanDuration(Duration::from_millis(300)),
             deliveries: const { NonZeroU32::new(5).unwrap() },
             drain: HumanDuration::secs(30),
             clock_skew: HumanDuration::secs(120),
@@ -87,6 +90,7 @@ impl Limits {
             ("heartbeat", self.heartbeat.0 >= Duration::from_millis(20), "at least 20ms"),
             ("dead_after", self.dead_after.0 >= self.heartbeat.0 * 2, "at least twice `heartbeat`"),
             ("lease", self.lease.0 >= Duration::from_millis(250), "at least 250ms"),
+            ("takeover_after", self.takeover_after.0 >= Duration::from_millis(100), "at least 100ms"),
             ("clock_skew", self.clock_skew.0 >= Duration::from_secs(1), "at least 1s"),
             ("session_retention", self.session_retention.is_none_or(|age| age.0.as_secs() >= 1), "at least 1s"),
             ("memory", self.memory.0 >= 1 << 20, "at least 1MiB"),

@@ -46,10 +46,12 @@ pub(super) struct Host {
 }
 
 impl Host {
-    /// Whether another replica lists this attempt or message in its heartbeats.
+    /// Whether another replica lists this attempt or message in its heartbeats, and is not known to be gone.
     pub fn is_held_elsewhere(&self, key: &str) -> bool {
-        self.peers.any(self.bus.identity(), |peer| {
-            peer.replica != self.replica.id && peer.held.iter().any(|held| held == key)
+        self.peers.any_status(self.bus.identity(), |peer| {
+            peer.heartbeat.replica != self.replica.id
+                && peer.heartbeat.held.contains(key)
+                && !self.replica.is_gone(peer)
         })
     }
 }

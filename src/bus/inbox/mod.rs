@@ -5,11 +5,14 @@
 //! - On the receiving side, `pull` chooses the lane to take work from, `fetch` makes one pull request, and `delivery`
 //!   is the leased message that results.
 //! - For priorities, `first_use` notices when their lanes come into use, and `turns` keeps the lower ones moving.
+//! - `hand_on` ends the leases of a replica that has died.
 //! - `repair` removes the messages that no replica will ever acknowledge.
 
 pub(super) mod delivery;
 mod fetch;
 mod first_use;
+#[cfg(feature = "cli")]
+mod hand_on;
 pub(super) mod limit;
 pub(super) mod pull;
 mod repair;
@@ -210,6 +213,13 @@ impl Inboxes<'_> {
         let lane = Lane::from_token(raw.subject.rsplit('.').next().unwrap_or_default());
         Queued { lane, frame: self.bus.frames().open(&raw), raw }
     }
+}
+
+/// The subject on which to acknowledge or hand back a message that another process has received. The broker ignores the
+/// reply unless the subject has a delivery number that is still open, which the consumer's latest always is.
+fn ack_subject(consumer: &async_nats::jetstream::consumer::Info, sequence: u64) -> String {
+    let delivery = consumer.delivered.consumer_sequence;
+    format!("$JS.ACK.{}.{}.1.{sequence}.{delivery}.0.0", consumer.stream_name, consumer.name)
 }
 
 fn unconfirmed_error() -> Error {

@@ -181,7 +181,11 @@ impl Puller {
             ([], Some(mut arrivals)) => {
                 // A redelivery is not a publish, and does not reach the subscription, so poll as well.
                 let arrival = timeout(self.bus.limits.renewal() / 4, self.wait_for_arrival(&mut arrivals));
-                let lane = stop.run_until_cancelled(arrival).await.and_then(Result::ok);
+                let lane = tokio::select! {
+                    lane = arrival => lane.ok(),
+                    () = self.bus.takeover_notices.notified() => None,
+                    () = stop.cancelled() => None,
+                };
                 self.arrivals = lane.is_none().then_some(arrivals);
                 lane
             }

@@ -2,12 +2,16 @@
 //! also poll the stream that holds the fact.
 //!
 //! This file sends and receives them. `router` shares one subscription among all the runs of a leader, and `presence`
-//! has the heartbeats, from which `descriptions` reads what workers say of themselves. A new kind of live frame needs a
-//! method on [`Live`], its subject in `Listener::open_live_frame`, and an entry in `nats/permissions.rs`.
+//! has the heartbeats, from which `descriptions` reads what workers say of themselves. `probe` and `prober` are the
+//! replica's and the leader's side of finding out that a replica has died. A new kind of live frame needs a method on
+//! [`Live`], its subject in `Listener::open_live_frame`, and an entry in `nats/permissions.rs`.
 
 #[cfg(feature = "model")]
 pub(super) mod descriptions;
 pub(super) mod presence;
+pub(super) mod probe;
+#[cfg(feature = "cli")]
+pub(super) mod prober;
 #[cfg(feature = "cli")]
 pub(super) mod router;
 

@@ -122,7 +122,7 @@ impl Presence<'_> {
         Ok(Monitor { bus: self.bus.clone(), statuses, _listener: AbortOnDropHandle::new(listener) })
     }
 
-    fn open(self, raw: &Raw) -> Result<ReplicaStatus, Refusal> {
+    pub(super) fn open(self, raw: &Raw) -> Result<ReplicaStatus, Refusal> {
         let frame = self.bus.frames().open(raw)?;
         self.bus.frames().check_fresh(&frame, raw)?;
         match frame.body {
@@ -166,20 +166,31 @@ impl Monitor {
         lock(&self.statuses).values().filter(|status| status.name == name).find_map(extract)
     }
 
+    /// Every `Some` that `extract` returns for a replica of any identity, whether that replica is alive or not.
+    #[cfg(feature = "cli")]
+    pub fn find_all<T>(&self, extract: impl Fn(&ReplicaStatus) -> Option<T>) -> Vec<T> {
+        lock(&self.statuses).values().filter_map(extract).collect()
+    }
+
     /// The agent version that was deployed last, among the serving replicas of `name`.
     pub fn agent_version(&self, name: &str) -> Option<String> {
         ReplicaStatus::latest_version(lock(&self.statuses).values().filter(|status| status.name == name), &self.bus)
     }
 
+    /// Whether the heartbeat of a live replica of `name` passes a test.
+    pub fn any(&self, name: &str, test: impl Fn(&Heartbeat) -> bool) -> bool {
+        self.any_status(name, |status| test(&status.heartbeat))
+    }
+
     /// Whether a live replica of `name` passes a test. While this process is disconnected, or has only just connected,
     /// it may have missed heartbeats, so a silent replica still counts as alive.
-    pub fn any(&self, name: &str, test: impl Fn(&Heartbeat) -> bool) -> bool {
+    pub fn any_status(&self, name: &str, test: impl Fn(&ReplicaStatus) -> bool) -> bool {
         let link = self.bus.link();
         let may_have_missed_heartbeats = !link.up || link.since.elapsed() < self.grace();
         let alive = |status: &ReplicaStatus| {
             status.is_alive(&self.bus)
                 || (may_have_missed_heartbeats && status.heartbeat.state != ReplicaState::Stopped)
         };
-        lock(&self.statuses).values().any(|status| status.name == name && alive(status) && test(&status.heartbeat))
+        lock(&self.statuses).values().any(|status| status.name == name && alive(status) && test(status))
     }
 }

@@ -109,6 +109,7 @@ impl Bus {
             provisioned_on: Default::default(),
             opened_consumers: Default::default(),
             sign_queue: Default::default(),
+            takeover_notices: Default::default(),
         })))
     }
 
@@ -158,7 +159,8 @@ fn handle_event(link: &watch::Sender<Link>, health: &Health, event: Event) {
             tracing::warn!("{message}");
             // NATS gives this error no code, so its text is matched. The denied operation is retried within seconds,
             // which renews the report for as long as the permission is missing.
-            if message.to_lowercase().contains("permissions violation") {
+            // A replica works without probes, and finds out by itself that it may not use them.
+            if message.to_lowercase().contains("permissions violation") && !is_about_probes(&message) {
                 let problem =
                     format!("{message}; give the broker the permissions that `muster deploy` writes for this manifest");
                 health.report(HealthIssue::Permission, &problem, Some(Duration::from_secs(8)));
@@ -166,6 +168,11 @@ fn handle_event(link: &watch::Sender<Link>, health: &Health, event: Event) {
         }
         other => tracing::debug!("connection: {other}"),
     }
+}
+
+/// Whether the broker's words quote a subject `muster.SYSTEM.probe.…`.
+fn is_about_probes(message: &str) -> bool {
+    message.split('"').any(|quoted| quoted.starts_with("muster.") && quoted.split('.').nth(2) == Some("probe"))
 }
 
 /// The URLs may hold passwords, so no error quotes them.
@@ -186,7 +193,7 @@ async fn connect_options(server: &ServerAddr) -> Result<ConnectOptions> {
         .ping_interval(Duration::from_secs(2))
         .subscription_capacity(BACKLOG)
         .max_reconnects(None)
-        .reconnect_delay_callback(|attempts| Duration::from_millis((attempts.saturating_sub(1) as u64 * 50).min(500)));
+        .reconnect_delay_callback(reconnect_delay);
     let from_url = |part: Option<&str>| part.map(|text| percent_decode_str(text).decode_utf8_lossy().into_owned());
     let user = env::var("NATS_USER").or_else(|| from_url(server.username()));
     let password = env::var("NATS_PASSWORD").or_else(|| from_url(server.password()));
@@ -211,6 +218,16 @@ async fn connect_options(server: &ServerAddr) -> Result<ConnectOptions> {
         (None, None) => Ok(options),
         _ => Err(Error::usage("only one of NATS_CERT and NATS_KEY is set").help("a client certificate needs both")),
     }
+}
+
+/// The first tries come in quick succession, because a replica that is away for `limits.takeover_after` loses its tasks.
+fn reconnect_delay(attempt: usize) -> Duration {
+    const QUICK_TRIES: u64 = 50;
+    Duration::from_millis(match attempt as u64 {
+        ..=1 => 0,
+        2..=QUICK_TRIES => 10,
+        later => ((later - QUICK_TRIES) * 50).min(500),
+    })
 }
 
 fn options_with_nkey(seed: &str) -> Result<ConnectOptions> {

@@ -4,6 +4,7 @@
 //! - `stream_kind` lists the streams, and `subjects` builds the subjects and the names of streams and consumers.
 //! - `provision` creates the streams, and `lanes` the consumers.
 //! - `streams` reads and writes messages and signed records, and `retry` repeats a call through an outage.
+//! - `walk` goes through all the old messages of a stream.
 //! - `permissions` lists what each identity may do. A new subject or JetStream request must be added there too.
 
 pub(super) mod connect;
@@ -16,3 +17,5 @@ pub(super) mod retry;
 pub(super) mod stream_kind;
 pub(super) mod streams;
 pub(super) mod subjects;
+#[cfg(feature = "cli")]
+pub(super) mod walk;

@@ -77,6 +77,7 @@ impl Permissions {
             "watch.*.*.progress",
             "cancel.*",
             "journal.*.*",
+            "probe.*.*",
         ]);
         self.allow_publish([format!("note.*.*.{LEADER}.*.*")]);
         self.allow_model_rate_limits(system, system.teams.values().map(|team| &team.model));
@@ -93,6 +94,13 @@ impl Permissions {
             "STREAM.MSG.DELETE",
             &[StreamKind::Inbox, StreamKind::Index, StreamKind::Waits, StreamKind::Keys, StreamKind::Labels],
         );
+        // These are for retention, which reads old messages through consumers of its own.
+        self.allow_request("STREAM.MSG.DELETE", &[StreamKind::Results, StreamKind::Log, StreamKind::Blobs]);
+        for kind in [StreamKind::Results, StreamKind::Log, StreamKind::Blobs, StreamKind::Index, StreamKind::Labels] {
+            for request in ["CONSUMER.CREATE", "CONSUMER.MSG.NEXT", "CONSUMER.DELETE"] {
+                self.publish.push(format!("$JS.API.{request}.{}.*", self.subjects.stream_name(kind)));
+            }
+        }
         // These are for `muster forget`, and for `limits.session_retention`.
         self.allow_request(
             "STREAM.PURGE",
@@ -144,7 +152,8 @@ impl Permissions {
     fn allow_replica(&mut self, name: &str, consumers: impl Iterator<Item = String>) {
         self.allow_publish([format!("presence.{name}.*"), format!("live.*.*.{name}"), format!("dead.{name}.*")]);
         self.allow_publish(["blob.>".to_owned(), format!("text.*.*.{name}.*")]);
-        self.allow_subscribe([format!("inbox.{name}.*")]);
+        self.allow_publish([format!("probe.{name}.*")]);
+        self.allow_subscribe([format!("inbox.{name}.*"), format!("probe.{name}.*")]);
         for consumer in consumers {
             let consumer = format!("{}.{consumer}", self.subjects.stream_name(StreamKind::Inbox));
             self.publish.extend([

@@ -2,6 +2,8 @@
 //!
 //! Reads go to the node that leads the stream, because a follower may be behind.
 
+use std::ops::RangeInclusive;
+
 use async_nats::HeaderMap;
 use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::context::{PublishError, PublishErrorKind};
@@ -160,12 +162,20 @@ impl<'a> Streams<'a> {
         Ok(found)
     }
 
-    /// The messages that match `filter`, from `from` up to and including `end`. The broker returns one message for each
-    /// request, and the next request needs that message's sequence. So the range is split into parts that are read
-    /// concurrently.
-    pub async fn scan_range(self, kind: StreamKind, filter: &str, from: u64, end: u64) -> Result<Vec<Raw>> {
+    /// What `select` returns for the messages in a range of sequences that match `filter`. The broker returns one
+    /// message for each request, and the next request needs that message's sequence. So the range is split into parts
+    /// that are read concurrently.
+    pub async fn scan_range<T>(
+        self,
+        kind: StreamKind,
+        filter: &str,
+        range: RangeInclusive<u64>,
+        select: impl Fn(Raw) -> Option<T>,
+    ) -> Result<Vec<T>> {
         const PARTS: u64 = 16;
-        let width = (end + 1).saturating_sub(from).div_ceil(PARTS).max(1);
+        let end = *range.end();
+        let width = (end + 1).saturating_sub(*range.start()).div_ceil(PARTS).max(1);
+        let select = &select;
         let read = |first: u64| async move {
             let last = (first + width - 1).min(end);
             let mut from = first;
@@ -174,11 +184,11 @@ impl<'a> Streams<'a> {
                 && let Some(raw) = self.get(kind, Query::Next(filter, from)).await?.filter(|raw| raw.sequence <= last)
             {
                 from = raw.sequence + 1;
-                found.push(raw);
+                found.extend(select(raw));
             }
             Ok::<_, Error>(found)
         };
-        Ok(try_join_all((from..=end).step_by(width as usize).map(read)).await?.concat())
+        Ok(try_join_all(range.step_by(width as usize).map(read)).await?.into_iter().flatten().collect())
     }
 
     /// The first message on a subject that `open` accepts. Junk before it is recorded as dead letters.

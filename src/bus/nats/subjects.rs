@@ -123,6 +123,11 @@ impl Subjects {
     pub fn presence(&self, name: &str, replica: &str) -> String {
         self.prefixed(format_args!("presence.{name}.{}", Token(replica)))
     }
+
+    /// The subject on which one replica listens, and nobody else.
+    pub fn probe(&self, name: &str, replica: &str) -> String {
+        self.prefixed(format_args!("probe.{name}.{}", Token(replica)))
+    }
 }
 
 pub(in crate::bus) fn consumer_name(agent: &str, lane: &Lane) -> String {

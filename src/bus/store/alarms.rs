@@ -167,7 +167,7 @@ impl Alarms<'_> {
         // Usually there is no new alarm. One request shows that, where a scan of the range would make many.
         let first = if from <= end { streams.get(StreamKind::Index, Query::Next(&filter, from)).await? } else { None };
         let stored = match first {
-            Some(first) => streams.scan_range(StreamKind::Index, &filter, first.sequence, end).await?,
+            Some(first) => streams.scan_range(StreamKind::Index, &filter, first.sequence..=end, Some).await?,
             None => Vec::new(),
         };
         *cursor = AlarmCursor { next: end + 1, source };

@@ -177,7 +177,8 @@ impl DeadLetters<'_> {
             return Ok(Some(letter));
         }
         let from = last.sequence.saturating_sub(NEWEST).max(1);
-        let stored = self.bus.streams().scan_range(StreamKind::DeadLetters, &filter, from, last.sequence).await?;
+        let stored =
+            self.bus.streams().scan_range(StreamKind::DeadLetters, &filter, from..=last.sequence, Some).await?;
         Ok(stored.iter().rev().filter_map(|raw| self.open(raw)).find(is_wanted))
     }
 

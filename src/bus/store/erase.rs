@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures_util::future::try_join_all;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
 use super::index::IndexRecord;
 use crate::bus::Bus;
 use crate::bus::nats::stream_kind::StreamKind;
-use crate::bus::nats::streams::{Query, Raw, broker_error};
+use crate::bus::nats::streams::{Raw, broker_error};
 use crate::bus::nats::subjects::Token;
 use crate::error::Result;
 use crate::protocol::{Body, Frame, LEADER, Sealed};
@@ -23,6 +22,15 @@ const STORED_UNDER_ROOT: &[(StreamKind, &str, Option<&str>)] = &[
     (StreamKind::Index, "index.nested", Some("nested_runs")),
     (StreamKind::Index, "index.alarm", None),
 ];
+
+/// For each stream that holds parts of runs, a sequence below which no newer run has stored anything.
+#[derive(Clone, Copy)]
+pub(crate) struct StreamEnds {
+    pub(super) results: u64,
+    pub(super) blobs: u64,
+    pub(super) index: u64,
+    pub(super) log: u64,
+}
 
 /// How many things of each kind were removed. A kind of which there were none is left out.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -63,9 +71,27 @@ impl Bus {
 }
 
 impl Eraser<'_> {
-    /// Removes everything that is stored under a root run, and any tombstones too.
-    pub async fn remove_run(self, root: &str) -> Result<()> {
-        self.remove_run_below(root, None).await.map(drop)
+    /// Where the streams end now.
+    pub async fn ends(self) -> Result<StreamEnds> {
+        let end = async |kind| self.bus.streams().info(kind).await.map(|info| info.state.last_sequence + 1);
+        Ok(StreamEnds {
+            results: end(StreamKind::Results).await?,
+            blobs: end(StreamKind::Blobs).await?,
+            index: end(StreamKind::Index).await?,
+            log: end(StreamKind::Log).await?,
+        })
+    }
+
+    /// Removes everything that is stored under a root run below `ends`, and any tombstones too. Another leader may have
+    /// done so already, and a new run may have the id by now.
+    pub async fn remove_run(self, root: &str, ends: StreamEnds) -> Result<()> {
+        let end_of = |kind| match kind {
+            StreamKind::Results => Some(ends.results),
+            StreamKind::Blobs => Some(ends.blobs),
+            StreamKind::Index => Some(ends.index),
+            _ => Some(ends.log),
+        };
+        self.remove_run_below(root, end_of).await.map(drop)
     }
 
     /// Removes everything that is stored under a root run but the tombstones. `tombstone` is the sequence of the root
@@ -74,24 +100,27 @@ impl Eraser<'_> {
         // A wait is normally removed when it closes, but one may have been left behind, with its payload.
         self.purge(StreamKind::Waits, &self.under("wait", root), None).await?;
         let batches = self.purge(StreamKind::Text, &self.under("text", root), None).await?;
-        let mut removed = self.remove_run_below(root, Some(tombstone)).await?;
+        let mut removed = self.remove_run_below(root, |kind| (kind == StreamKind::Log).then_some(tombstone)).await?;
+        self.bus.postings().remove(root).await?;
         removed.add("chunks", batches);
         Ok(removed)
     }
 
     /// The logs are removed after the data that they refer to. The run's index record is removed last, so that the run
     /// is found again after an interruption.
-    async fn remove_run_below(self, root: &str, tombstone: Option<u64>) -> Result<Removed> {
+    async fn remove_run_below(self, root: &str, end_of: impl Fn(StreamKind) -> Option<u64>) -> Result<Removed> {
         let mut removed = Removed::default();
         for (kind, prefix, name) in STORED_UNDER_ROOT {
-            let count = self.purge(*kind, &self.under(prefix, root), None).await?;
+            let count = self.purge(*kind, &self.under(prefix, root), end_of(*kind)).await?;
             if let Some(name) = name {
                 removed.add(name, count);
             }
         }
-        self.purge(StreamKind::Index, &self.bus.subjects.attention(root), None).await?;
-        removed.add("log_entries", self.purge(StreamKind::Log, &self.under("log", root), tombstone).await?);
-        self.bus.index().remove_root(root).await?;
+        let index_end = end_of(StreamKind::Index);
+        self.purge(StreamKind::Index, &self.bus.subjects.attention(root), index_end).await?;
+        let entries = self.purge(StreamKind::Log, &self.under("log", root), end_of(StreamKind::Log)).await?;
+        removed.add("log_entries", entries);
+        self.purge(StreamKind::Index, &self.bus.subjects.index_record(root, root), index_end).await?;
         Ok(removed)
     }
 
@@ -144,28 +173,12 @@ impl Eraser<'_> {
 
     /// Reads a whole stream, and keeps only what `select` returns. This is for streams whose subjects name no run.
     pub(super) async fn search<T>(self, kind: StreamKind, select: impl Fn(&Raw) -> Option<T>) -> Result<Vec<T>> {
-        const PARTS: u64 = 16;
-        let streams = self.bus.streams();
-        let state = streams.info(kind).await?.state;
+        let state = self.bus.streams().info(kind).await?.state;
         if state.messages == 0 {
             return Ok(Vec::new());
         }
-        let width = (state.last_sequence + 1).saturating_sub(state.first_sequence).div_ceil(PARTS).max(1);
-        let select = &select;
-        let read_part = |part: u64| async move {
-            let mut from = state.first_sequence + part * width;
-            let end = from + width;
-            let mut found = Vec::new();
-            // With any filter other than `>`, nats-server 2.9 examines every subject in a storage block.
-            while from < end
-                && let Some(raw) = streams.get(kind, Query::Next(">", from)).await?.filter(|raw| raw.sequence < end)
-            {
-                from = raw.sequence + 1;
-                found.extend(select(&raw));
-            }
-            Ok::<_, crate::error::Error>(found)
-        };
-        Ok(try_join_all((0..PARTS).map(read_part)).await?.into_iter().flatten().collect())
+        // With any filter other than `>`, nats-server 2.9 examines every subject in a storage block.
+        self.bus.streams().scan_range(kind, ">", state.first_sequence..=state.last_sequence, |raw| select(&raw)).await
     }
 
     /// Removes the messages that match a filter, or only those `below` a sequence. Returns how many there were.
@@ -193,6 +206,18 @@ impl Eraser<'_> {
     pub(super) fn under(self, prefix: &str, root: &str) -> String {
         self.bus.subjects.prefixed(format_args!("{prefix}.{}.>", Token(root)))
     }
+}
+
+/// The token of the root run under which a message is stored, if it is one of the messages that expire with a run.
+#[cfg(feature = "cli")]
+pub(super) fn root_in_subject(subject: &str) -> Option<&str> {
+    let rest = subject.splitn(3, '.').nth(2)?;
+    let listed = STORED_UNDER_ROOT.iter().map(|(_, prefix, _)| *prefix);
+    let mut prefixes = listed.chain(["log", "index.run", "index.attention"]);
+    let root = prefixes.find_map(|prefix| rest.strip_prefix(prefix)?.strip_prefix('.'))?.split('.').next()?;
+    // A session has its chunks under a root that begins with a control character.
+    let may_be_session = root.starts_with("%0");
+    (!may_be_session || super::sessions::session_of_root(&id_in_token(root)).is_none()).then_some(root)
 }
 
 /// The id that a token of a subject stands for.

@@ -3,6 +3,8 @@
 
 mod preview;
 
+use std::time::Duration;
+
 use async_nats::HeaderMap;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -117,6 +119,11 @@ impl IndexRecord {
             self.input_size = Some(input.size());
         }
         self
+    }
+
+    /// Whether the run has ended so long before `now` that retention removes it.
+    pub fn has_expired(&self, retention: Duration, now: Timestamp) -> bool {
+        self.status.is_finished() && self.updated_at + retention <= now
     }
 
     /// Whether this is from a release that did not index a run's session, labels, end and cost.
@@ -297,15 +304,15 @@ impl Index<'_> {
     }
 
     /// Accepts any record from the leader, but from a client only one that says that a run is pending.
-    fn open(self, raw: &Raw) -> Option<IndexRecord> {
+    pub(super) fn open(self, raw: &Raw) -> Option<IndexRecord> {
         let pending = |record: &IndexRecord| record.status == RunStatus::Pending && record.last_sequence == 0;
         let (writer, record) = self.bus.streams().open_signed_record(raw).ok()?;
         (writer == LEADER || (writer == OPERATOR && pending(&record))).then_some(record)
     }
 
-    /// Takes a root run out of the index and the postings. This is the last step of removing a run: see `erase.rs`.
-    pub(super) async fn remove_root(self, root: &str) -> Result<()> {
-        self.bus.streams().purge(StreamKind::Index, self.bus.subjects.index_record(root, root)).await?;
-        self.bus.postings().remove(root).await
+    /// Whether a root run's subject holds anything, even a record that cannot be verified here.
+    pub async fn has_anything_for(self, root: &str) -> Result<bool> {
+        let subject = self.bus.subjects.index_record(root, root);
+        Ok(self.bus.streams().get(StreamKind::Index, Query::Last(&subject)).await?.is_some())
     }
 }

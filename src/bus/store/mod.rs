@@ -22,7 +22,7 @@
 //! 5. **Permissions.** In `nats/permissions.rs`, let each writer publish on the subjects, and each reader make its
 //!    requests on the stream. The leader and the operator may read every stream that is not excluded there.
 //! 6. **Retention.** Add records that expire with their run to the list in `erase.rs`, which `muster forget` uses
-//!    too, and let the leader purge their stream. Other records stay until the store deletes them, or the stream's
+//!    too, and keep them in a stream that `old_messages.rs` reads. Other records stay until the store deletes them, or the stream's
 //!    own limits do.
 //! 7. **Documentation.** Add the subjects and the record's format to `docs/reference/protocol.md`.
 
@@ -38,6 +38,8 @@ mod logical_clock;
 pub(super) mod mail;
 pub(super) mod memories;
 mod notes;
+#[cfg(feature = "cli")]
+pub(super) mod old_messages;
 pub(super) mod postings;
 mod rate_limit;
 pub(super) mod receipts;

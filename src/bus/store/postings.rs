@@ -6,8 +6,11 @@
 //! Each run also has a *receipt*, with its terms and the sequences of their postings. It spares later writers the work,
 //! and lets readers skip a posting that was written twice.
 //!
-//! Only the oldest message of a subject is ever deleted. After deletes in another order, nats-server 2.9.10 can fail to
-//! find the messages that are left. So a removed run's posting stays, and is skipped, while an older one is in use.
+//! A removed run's posting stays, and is skipped, until `sweep` comes by. On nats-server 2.9 it also stays while an older
+//! one is in use, because that version can fail to find a subject's messages after any but the oldest was deleted.
+
+#[cfg(feature = "cli")]
+pub(in crate::bus) mod sweep;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -27,7 +30,7 @@ use crate::protocol::{Domain, EDITION_OF_SCHEDULING, LEADER, Labels, OPERATOR, T
 /// How many postings a reader fetches before it looks at their runs.
 const WINDOW: usize = 32;
 
-/// A receipt that is older than its run by more than this is from an earlier request with the same id.
+/// A receipt or a posting that is older than its run by more than this is from an earlier run with the same id.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(60);
 
 /// The digest of a session or of a label. Users' text is thus in no subject and no posting.
@@ -86,13 +89,13 @@ impl<'a> Postings<'a> {
             return Ok(());
         }
         let subject = self.receipt_subject(&run.run_id);
-        let stored = self.last(&subject).await?.filter(|raw| raw.time + CLOCK_TOLERANCE >= run.created_at);
+        let stored = self.last(&subject).await?.filter(|raw| raw.time >= self.earliest_time(run));
         let earlier = stored.and_then(|raw| self.open::<Receipt>(&raw));
         if earlier.is_some_and(|earlier| terms.iter().all(|term| earlier.postings.contains_key(term))) {
             return Ok(());
         }
         let write = async {
-            let sequences = try_join_all(terms.iter().map(|term| self.post(term, &run.run_id))).await?;
+            let sequences = try_join_all(terms.iter().map(|term| self.post(term, run))).await?;
             let postings = terms.iter().cloned().zip(sequences).collect();
             self.bus.streams().put_record(&subject, &Receipt { run_id: run.run_id.clone(), postings }).await
         };
@@ -103,9 +106,15 @@ impl<'a> Postings<'a> {
         }
     }
 
+    /// The time before which nothing can have been stored for this run.
+    fn earliest_time(self, run: &IndexRecord) -> Timestamp {
+        run.created_at.before(CLOCK_TOLERANCE.min(self.bus.limits.retention.0 / 2))
+    }
+
     /// Returns the posting's sequence. A client and a leader often post a run at the same moment, so the message has an
     /// id, by which the broker stores it once.
-    async fn post(self, term: &Term, run_id: &str) -> Result<u64> {
+    async fn post(self, term: &Term, run: &IndexRecord) -> Result<u64> {
+        let run_id = &run.run_id;
         let streams = self.bus.streams();
         let subject = self.term_subject(term);
         let posting = encode_record(&Posting { run_id: run_id.to_owned() });
@@ -114,9 +123,11 @@ impl<'a> Postings<'a> {
         let message = PublishMessage::build().payload(payload.clone()).message_id(&id[..32]);
         match async { self.bus.jetstream.send_publish(subject.clone(), message).await?.await }.await {
             Ok(ack) if !ack.duplicate => return Ok(ack.sequence),
-            // The earlier message may have been deleted since, or be junk.
-            Ok(ack) if ack.sequence > 0 && self.posting_at(ack.sequence, term, run_id).await? => {
-                return Ok(ack.sequence);
+            // The earlier message may have been deleted since, be about to expire with an earlier run, or be junk.
+            Ok(ack) if ack.sequence > 0 => {
+                if self.posted_at(ack.sequence, term, run_id).await?.is_some_and(|at| at >= self.earliest_time(run)) {
+                    return Ok(ack.sequence);
+                }
             }
             Ok(_) => {}
             Err(error) => streams.check_publish_error(&subject, error)?,
@@ -125,14 +136,14 @@ impl<'a> Postings<'a> {
         stored.ok_or_else(|| broker_error("a posting was not stored"))
     }
 
-    /// Whether the message with this sequence posts this run under this term.
-    async fn posting_at(self, sequence: u64, term: &Term, run_id: &str) -> Result<bool> {
+    /// When the message with this sequence was stored, if it posts this run under this term.
+    async fn posted_at(self, sequence: u64, term: &Term, run_id: &str) -> Result<Option<Timestamp>> {
         let stored = self.bus.streams().get(StreamKind::Labels, Query::At(sequence)).await?;
-        let posting = stored.filter(|raw| raw.subject == self.term_subject(term)).and_then(|raw| self.open(&raw));
-        Ok(posting.is_some_and(|posting: Posting| posting.run_id == run_id))
+        let posts_the_run = |raw: &Raw| self.open(raw).is_some_and(|posting: Posting| posting.run_id == run_id);
+        Ok(stored.filter(|raw| raw.subject == self.term_subject(term) && posts_the_run(raw)).map(|raw| raw.time))
     }
 
-    /// Removes a run's receipts, and its postings as far as no older run has the same term. Call it after the run's
+    /// Removes a forgotten run's receipts, and its postings as far as no older run has the same term. Call it after the run's
     /// index record is gone: until then, a removal that is interrupted must be able to find the run again.
     pub async fn remove(self, run_id: &str) -> Result<()> {
         let streams = self.bus.streams();
@@ -162,48 +173,6 @@ impl<'a> Postings<'a> {
             from = raw.sequence + 1;
         }
         Ok(())
-    }
-
-    /// Clears out what is older than `age`: junk, and what a crash or an older posting has kept [`Self::remove`] from
-    /// deleting. A posting that is in use, and stands before such a one, is moved to the end.
-    pub async fn sweep(self, age: Duration) -> Result<()> {
-        let streams = self.bus.streams();
-        let now = Timestamp::now();
-        let is_old = |raw: &Raw| raw.time + age <= now;
-        let term_prefix = self.term_subject(&Term(String::new()));
-        let mut from = 0;
-        while let Some(raw) = streams.get(StreamKind::Labels, Query::Next(">", from)).await?.filter(is_old) {
-            from = raw.sequence + 1;
-            if raw.subject == self.backfill_subject() {
-                continue;
-            }
-            if let Some(Posting { run_id }) = self.open(&raw)
-                && self.is_indexed(&run_id).await?
-            {
-                let Some(term) = raw.subject.strip_prefix(&term_prefix) else { continue };
-                let next = streams.get(StreamKind::Labels, Query::Next(&raw.subject, from)).await?;
-                if !next.as_ref().is_some_and(is_old) {
-                    continue;
-                }
-                self.post_again(&raw, Term(term.to_owned()), run_id).await?;
-            }
-            streams.delete(StreamKind::Labels, raw.sequence).await?;
-        }
-        Ok(())
-    }
-
-    /// Stores a copy of a posting and names it in the run's receipt, unless the receipt names another already.
-    async fn post_again(self, posting: &Raw, term: Term, run_id: String) -> Result<()> {
-        let streams = self.bus.streams();
-        let subject = self.receipt_subject(&run_id);
-        let stored = self.last(&subject).await?.and_then(|raw| self.open(&raw));
-        let mut receipt = stored.unwrap_or(Receipt { run_id, postings: BTreeMap::new() });
-        if receipt.postings.get(&term).is_some_and(|sequence| *sequence > posting.sequence) {
-            return Ok(());
-        }
-        let copy = streams.put(&posting.subject, posting.payload.clone(), None, Default::default()).await?;
-        receipt.postings.insert(term, copy.ok_or_else(|| broker_error("a posting was not stored"))?);
-        streams.put_record(&subject, &receipt).await
     }
 
     async fn is_indexed(self, run_id: &str) -> Result<bool> {
@@ -350,7 +319,9 @@ impl PostingReader<'_> {
         let listed = receipt.and_then(|receipt| receipt.postings.get(&self.term).copied());
         // Two leaders may move a run's postings at once, so a receipt can name one that has been deleted since.
         let is_copy = match listed {
-            Some(sequence) if sequence != raw.sequence => store.posting_at(sequence, &self.term, &run_id).await?,
+            Some(sequence) if sequence != raw.sequence => {
+                store.posted_at(sequence, &self.term, &run_id).await?.is_some()
+            }
             _ => false,
         };
         Ok(record.filter(|_| !is_copy).map(|record| (raw.sequence, record)))

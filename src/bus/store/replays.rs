@@ -76,7 +76,7 @@ impl Replays<'_> {
     /// The comparisons between two sequences, oldest first. One that was written twice is there twice.
     pub async fn cases<T: DeserializeOwned>(self, id: &str, first: u64, last: u64) -> Result<Vec<T>> {
         let filter = self.bus.subjects.prefixed(format_args!("note.*.*.{OPERATOR}.{}.comparison", Token(id)));
-        let stored = self.bus.streams().scan_range(StreamKind::Results, &filter, first.max(1), last).await?;
+        let stored = self.bus.streams().scan_range(StreamKind::Results, &filter, first.max(1)..=last, Some).await?;
         Ok(stored.into_iter().filter_map(|raw| self.open(&raw)).collect())
     }
 

@@ -118,7 +118,7 @@ impl Waits<'_> {
             let StoredMark { record, indexed, .. } = codec::decode(&sealed.bytes).ok()?;
             Some(AttentionMark { root: record, is_indexed: indexed, sequence: raw.sequence })
         };
-        let stored = self.bus.streams().scan_range(StreamKind::Index, &filter, first.sequence, end).await?;
+        let stored = self.bus.streams().scan_range(StreamKind::Index, &filter, first.sequence..=end, Some).await?;
         Ok(stored.iter().filter_map(open).collect())
     }
 }

@@ -3,6 +3,7 @@
 //! | Job | Does |
 //! |---|---|
 //! | [`alarms`] | wakes parked and queued runs when their alarms are due |
+//! | [`takeover`] | hands on the work of a replica that has died |
 //! | [`key_sweep`] | frees the keys that no run will free |
 //! | [`schedules`] | starts the runs of schedules |
 //! | [`retention`] | removes finished runs, tombstones and sessions that have grown old |
@@ -14,7 +15,8 @@
 //! above. A job follows three rules:
 //!
 //! - It loops forever. After an error, it logs the error and tries again in its next round.
-//! - Each of its steps is safe to repeat, because every leader replica runs every job.
+//! - Each of its steps is safe to repeat, because every leader replica runs every job. A job with much to do can
+//!   divide it with a [`share`].
 //! - It is safe to stop at any await, because it is dropped when the replica stops.
 
 mod alarms;
@@ -23,6 +25,8 @@ mod posting_repair;
 pub(super) mod provision;
 mod retention;
 pub(super) mod schedules;
+mod share;
+mod takeover;
 mod wait_index_repair;
 
 use std::sync::Arc;
@@ -33,6 +37,7 @@ use super::Leader;
 pub(super) async fn run_jobs(leader: &Arc<Leader>) {
     tokio::join!(
         alarms::run(leader),
+        takeover::run(leader),
         key_sweep::run(leader),
         retention::run(leader),
         provision::run(leader),

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::bus::{Backfill, Bus, IndexRecord};
+use super::share::Share;
+use crate::bus::{Backfill, Bus, IndexRecord, PostingSweep};
 use crate::error::Result;
 use crate::leader::Leader;
 use crate::protocol::Timestamp;
@@ -27,10 +28,12 @@ pub(super) async fn run(leader: &Leader) {
     };
     let removals = async {
         let retention = bus.limits.retention.0;
+        let mut sweep = PostingSweep::new(bus);
         loop {
-            sleep(retention.clamp(Duration::from_secs(1), Duration::from_secs(3600))).await;
-            // A posting dates from its run's submit, so at the age of `retention` most are still in use.
-            if let Err(error) = bus.postings().sweep(2 * retention).await {
+            // Each sweep looks up every run that has outlasted the retention, so it is not made more often.
+            sleep((retention / 2).clamp(Duration::from_secs(1), Duration::from_secs(600))).await;
+            let share = Share::of(leader);
+            if let Err(error) = sweep.run(retention, |subject| share.includes(subject)).await {
                 tracing::warn!("cannot remove the postings of expired runs now: {}", error.message());
             }
         }

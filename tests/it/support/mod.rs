@@ -4,6 +4,7 @@ pub mod api;
 pub mod model;
 pub mod peer;
 mod process;
+pub mod relay;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};

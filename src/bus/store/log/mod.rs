@@ -22,7 +22,7 @@ use crate::bus::Bus;
 use crate::bus::nats::stream_kind::StreamKind;
 use crate::bus::nats::streams::{Query, Raw};
 use crate::bus::sign::keys::UNKNOWN_KEY_REMEDY;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::{Cause, Domain, LEADER, Refusal, Sealed, Timestamp, codec};
 use crate::run::{Event, Run};
 
@@ -115,8 +115,31 @@ impl Log {
         Self::replay(bus, &root, run, record).await
     }
 
+    /// Retention deletes a log entry by entry. A reader that finds a part of one waits a moment for the rest to go.
     async fn replay(bus: &Bus, root: &str, run: &str, record: Option<IndexRecord>) -> Result<(Self, Option<Run>)> {
-        let first = record.as_ref().map_or(0, |record| record.first_sequence);
+        let is_expiring = |record: &IndexRecord| {
+            record.run_id == record.root_id && record.has_expired(bus.limits.retention.0, Timestamp::now())
+        };
+        let may_be_partly_deleted = record.as_ref().is_some_and(is_expiring);
+        for _ in 0..20 {
+            match Self::replay_once(bus, root, run, record.as_ref(), may_be_partly_deleted).await {
+                Err(error) if may_be_partly_deleted && error.kind() == ErrorKind::Unreadable => {}
+                result => return result,
+            }
+            Box::pin(tokio::time::sleep(Duration::from_millis(50))).await;
+        }
+        Err(Error::broker(format!("run {run} has expired, and is being removed"))
+            .help("try again in a moment; the removal needs a running leader"))
+    }
+
+    async fn replay_once(
+        bus: &Bus,
+        root: &str,
+        run: &str,
+        record: Option<&IndexRecord>,
+        may_be_partly_deleted: bool,
+    ) -> Result<(Self, Option<Run>)> {
+        let first = record.map_or(0, |record| record.first_sequence);
         let mut log = Self::new(bus, root, run, first);
         let mut state = None;
         let mut retries = 0;
@@ -125,8 +148,11 @@ impl Log {
             // Retention removes a finished run's whole log before its index record.
             let has_expired =
                 |record: &IndexRecord| log.forgotten_at.is_some() || (state.is_none() && record.status.is_finished());
-            if record.as_ref().is_none_or(|record| log.last >= record.last_sequence || has_expired(record)) {
+            if record.is_none_or(|record| log.last >= record.last_sequence || has_expired(record)) {
                 return Ok((log, state));
+            }
+            if may_be_partly_deleted {
+                return Err(log.replay_error("it has lost its last entries", "wait until it is removed"));
             }
             log.wait_for_missing_entries(&mut retries).await?;
         }
@@ -162,8 +188,9 @@ impl Log {
         while let Some((sequence, sealed)) = self.next_entry(end).await? {
             self.apply_entry(sequence, &sealed, run).await?;
             if self.length == length_before + PREFETCH_AFTER {
+                let rest = self.tail + 1..=end;
                 self.prefetched =
-                    self.bus.streams().scan_range(StreamKind::Log, &self.subject, self.tail + 1, end).await?.into();
+                    self.bus.streams().scan_range(StreamKind::Log, &self.subject, rest, Some).await?.into();
             }
         }
         self.prefetched = VecDeque::new();

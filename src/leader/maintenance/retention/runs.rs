@@ -1,0 +1,230 @@
+//! Removing finished runs, and what has been stored for runs that no longer exist.
+//!
+//! Everything is deleted by a sequence that was read while the old run was there, so a new run with the same id is
+//! never touched. A run's index record goes last: after an interruption, the next walk finds the run again.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::time::Instant;
+
+use super::late_write_delay;
+use super::sessions::remove_session_without_entries;
+use crate::bus::{Bus, IndexRecord, Log, OldMessage, OldMessages, OldRun};
+use crate::error::{ErrorKind, Result};
+use crate::leader::forget::was_refused;
+use crate::leader::maintenance::share::Share;
+use crate::protocol::Timestamp;
+
+/// How many runs are looked up or removed at once.
+const CONCURRENT_RUNS: usize = 256;
+
+/// About how much memory a remembered message takes, with its part of its run.
+const BYTES_PER_MESSAGE: u64 = 80;
+
+/// The walk starts again this often. That drops the runs which something else has removed since they were met.
+const WALK_LIFETIME: Duration = Duration::from_secs(86_400);
+
+/// One leader's progress with removing runs.
+pub(super) struct RunExpiry {
+    bus: Bus,
+    old: OldMessages,
+    /// The share for which the walk was made, or `None` if the walk must start again.
+    share: Option<Share>,
+    began: Instant,
+    /// How soon a run that may yet turn out to be removable is looked at again.
+    recheck_after: Duration,
+    /// Messages of runs that began up to this time may have been dropped from memory.
+    dropped_until: Option<Timestamp>,
+}
+
+/// What has become of a run that was looked at.
+enum Outcome {
+    /// It is gone, with its messages up to this time. Later ones may be of another run with the same id.
+    Removed(Timestamp),
+    /// It exists, and its index record will come up in the walk.
+    Known,
+    CheckAgain,
+}
+
+impl RunExpiry {
+    pub fn new(bus: &Bus, recheck_after: Duration) -> Self {
+        let old = OldMessages::new(bus);
+        Self { bus: bus.clone(), old, share: None, began: Instant::now(), recheck_after, dropped_until: None }
+    }
+
+    /// Removes this leader's share of the runs that have expired by `now`, and returns how many there were.
+    pub async fn remove_old_runs(&mut self, now: Timestamp, share: impl Fn() -> Share) -> Result<usize> {
+        let until = now.before(self.bus.limits.retention.0);
+        let mut removed = 0;
+        loop {
+            let share = share();
+            // The share stays unset if this step fails.
+            if self.share.take() != Some(share) || self.old.has_reconnected() || self.began.elapsed() > WALK_LIFETIME {
+                self.old.rewind();
+                self.began = Instant::now();
+                self.dropped_until = None;
+            }
+            self.old.advance(until, |root| share.includes(root)).await?;
+            removed += self.remove_what_is_due(now).await?;
+            self.limit_memory();
+            self.share = Some(share);
+            if self.old.reached() >= until {
+                return Ok(removed);
+            }
+        }
+    }
+
+    /// How long after a run's index record a message still counts as that run's. An attempt that was cancelled may
+    /// store its log then. It is shorter than the retention, before which no new run can have the id.
+    fn grace(&self) -> Duration {
+        (self.bus.limits.retention.0 / 4).min(Duration::from_secs(2))
+    }
+
+    async fn remove_what_is_due(&mut self, now: Timestamp) -> Result<usize> {
+        let reached = self.old.reached();
+        let is_read = |message: &OldMessage| message.time + self.grace() <= reached;
+        let is_due = |run: &OldRun| match run.record.as_deref() {
+            _ if run.check_at > now => false,
+            Some((stored, record)) => is_read(stored) && self.old.has_read_log_to(record.last_sequence),
+            None => !run.is_known && run.messages.first().is_some_and(is_read),
+        };
+        let due: Vec<usize> = (0..self.old.runs.len()).filter(|number| is_due(&self.old.runs[*number])).collect();
+        let queued = self.find_queued(&due, now).await?;
+        let (this, queued) = (&*self, &queued);
+        let look_at = |number: usize| async move {
+            let (root, run) = this.old.runs.get_index(number).expect("nothing is taken out before all are done");
+            let outcome = match run.record.as_deref() {
+                Some((stored, record)) => this.remove_if_ended(run, *stored, record, now).await,
+                None if queued.contains(root) => Ok(Outcome::CheckAgain),
+                None => this.remove_if_orphaned(root, run, now).await,
+            };
+            outcome.map(|outcome| (number, outcome))
+        };
+        let outcomes: Vec<_> = stream::iter(due).map(look_at).buffer_unordered(CONCURRENT_RUNS).try_collect().await?;
+
+        let mut removed = 0;
+        for (number, outcome) in outcomes {
+            let run = &mut self.old.runs[number];
+            match outcome {
+                Outcome::Removed(until) => {
+                    removed += 1;
+                    run.messages.retain(|message| message.time > until);
+                    run.record = None;
+                    run.is_known = false;
+                }
+                Outcome::Known => {
+                    run.record = None;
+                    run.is_known = true;
+                }
+                Outcome::CheckAgain => run.check_at = now + self.recheck_after,
+            }
+        }
+        self.old.runs.retain(|_, run| run.record.is_some() || !run.messages.is_empty());
+        Ok(removed)
+    }
+
+    /// Removes a run whose record says that it has ended, or that it is pending although its request was refused.
+    async fn remove_if_ended(
+        &self,
+        run: &OldRun,
+        stored: OldMessage,
+        record: &IndexRecord,
+        now: Timestamp,
+    ) -> Result<Outcome> {
+        let is_finished = record.status.is_finished();
+        let is_fully_remembered = self.dropped_until.is_none_or(|dropped| record.created_at > dropped + self.grace());
+        if !(is_finished && is_fully_remembered) && !self.old.still_has(stored).await? {
+            return Ok(Outcome::Known);
+        }
+        if !is_finished && !Box::pin(was_refused(&self.bus, record)).await? {
+            return Ok(Outcome::CheckAgain);
+        }
+        if record.session.is_some() {
+            Box::pin(remove_session_without_entries(&self.bus, record, now)).await?;
+        }
+        // The id of a refused request may be used again at once.
+        let until = if is_finished { stored.time + self.grace() } else { stored.time };
+        if is_fully_remembered {
+            let is_in_log = |message: &OldMessage| message.is_log_entry() && message.sequence <= record.last_sequence;
+            let own = run.messages.iter().filter(|message| message.time <= until || is_in_log(message));
+            self.old.delete(own.copied().collect()).await?;
+            self.old.delete(vec![stored]).await?;
+        } else {
+            // A purge is slow, and the broker does one at a time.
+            static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+            let _guard = ONE_AT_A_TIME.lock().await;
+            if self.old.has_reconnected() {
+                return Ok(Outcome::CheckAgain);
+            }
+            Box::pin(self.bus.eraser().remove_run(&record.root_id, self.old.ends())).await?;
+        }
+        Ok(Outcome::Removed(until))
+    }
+
+    /// Removes the messages of a root that has neither an index record nor a log: what was written after its run had
+    /// been removed, or the input of a request that was never sent.
+    async fn remove_if_orphaned(&self, root: &str, run: &OldRun, now: Timestamp) -> Result<Outcome> {
+        if self.bus.index().has_anything_for(root).await? {
+            return Ok(Outcome::Known);
+        }
+        if run.messages.iter().any(|message| self.may_await_its_request(message, now)) {
+            return Ok(Outcome::CheckAgain);
+        }
+        match Box::pin(Log::read(&self.bus, root, root)).await {
+            Ok((log, None)) if log.forgotten_at().is_none() => {}
+            Err(error) if error.kind() != ErrorKind::Unreadable => return Err(error),
+            _ => return Ok(Outcome::Known),
+        }
+        self.old.delete(run.messages.clone()).await?;
+        Ok(Outcome::Removed(now))
+    }
+
+    /// A client stores a large input before the request that refers to it.
+    fn may_await_its_request(&self, message: &OldMessage, now: Timestamp) -> bool {
+        message.is_chunk() && message.time + late_write_delay(&self.bus) > now
+    }
+
+    /// Of the roots that have chunks and no index record, those for which a frame waits in an inbox. This is read before
+    /// the logs are, since a leader writes the log before it acknowledges the request.
+    async fn find_queued(&self, due: &[usize], now: Timestamp) -> Result<BTreeSet<String>> {
+        let has_only_old_chunks = |run: &OldRun| {
+            run.messages.iter().any(OldMessage::is_chunk)
+                && !run.messages.iter().any(|message| self.may_await_its_request(message, now))
+        };
+        let runs = due.iter().filter_map(|number| self.old.runs.get_index(*number));
+        let with_chunks = runs.filter(|(_, run)| run.record.is_none() && has_only_old_chunks(run));
+        let roots: Vec<String> = with_chunks.map(|(root, _)| root.clone()).collect();
+        let if_unindexed = |root: String| async move {
+            self.bus.index().has_anything_for(&root).await.map(|is_indexed| (!is_indexed).then_some(root))
+        };
+        let found: Vec<_> = stream::iter(roots).map(if_unindexed).buffered(CONCURRENT_RUNS).try_collect().await?;
+        let unindexed: BTreeSet<String> = found.into_iter().flatten().collect();
+        if unindexed.is_empty() {
+            return Ok(unindexed);
+        }
+        Ok(self.bus.eraser().queued_for_runs(&unindexed).await?.into_iter().map(|frame| frame.root).collect())
+    }
+
+    /// If the runs that outlast the retention have too many messages, forgets those of the oldest. Such a run is later
+    /// removed by its subjects, which is much slower.
+    fn limit_memory(&mut self) {
+        let most = (self.bus.memory_limits.budget / 16 / BYTES_PER_MESSAGE) as usize;
+        let outlasts = |run: &OldRun| run.is_known && run.record.is_none();
+        let count: usize = self.old.runs.values().filter(|run| outlasts(run)).map(|run| run.messages.len()).sum();
+        let mut excess = count.saturating_sub(most);
+        if excess == 0 {
+            return;
+        }
+        self.old.runs.retain(|_, run| {
+            if excess == 0 || !outlasts(run) {
+                return true;
+            }
+            excess = excess.saturating_sub(run.messages.len());
+            let began = run.messages.iter().map(|message| message.time).min();
+            self.dropped_until = self.dropped_until.max(began);
+            false
+        });
+    }
+}

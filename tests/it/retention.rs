@@ -1,0 +1,182 @@
+//! Retention at size, among several leaders, and around runs that outlast it or reuse an id.
+
+use std::collections::BTreeSet;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::support::peer::{Identity, Peer};
+use crate::support::{System, completed, eventually};
+
+const MANIFEST: &str = r#"
+limits.retention = "${RETENTION:-30d}"
+limits.memory = "${MEMORY:-256MiB}"
+agents.worker.binary = "test-agent"
+workflows.signed.steps = [{ id = "a", agent = "worker" }, { id = "b", agent = "worker", approve = true }]
+workflows.many.steps = [
+    { id = "each", agent = "worker", for_each = "input", input = "{{ item }}" },
+    { id = "sign", agent = "worker", input = "1", approve = true },
+]
+"#;
+
+const PARTS: [&str; 5] = ["log.>", "result.>", "note.>", "blob.>", "index.run.*"];
+
+fn with_retention(system: &mut System, retention: &str) {
+    system.env.push(("RETENTION".into(), retention.into()));
+}
+
+fn run_as(system: &System, target: &str, id: &str, input: &Value) -> Value {
+    system.write("input.json", input.to_string());
+    system.muster(&["run", target, "--id", id, "--input", "@input.json", "--json"]).json()
+}
+
+fn large(letter: &str) -> Value {
+    json!({"text": letter.repeat(40_000), "once": "checkpoint"})
+}
+
+fn fill(system: &System, count: usize) {
+    system.write("in.jsonl", "{\"once\": \"checkpoint\"}\n".repeat(count));
+    system.muster(&["batch", "worker", "in.jsonl", "--label", "kind=filler"]).expect(0);
+}
+
+/// Waits until nothing is stored but the parts of these root runs.
+#[track_caller]
+fn await_only(peer: &Peer, roots: &[&str]) {
+    let is_kept = |subject: &str| roots.iter().any(|root| subject.split('.').any(|token| token == *root));
+    eventually("the other runs are gone", || {
+        PARTS.iter().all(|part| peer.stored(part).iter().all(|message| is_kept(&message.subject))).then_some(())
+    });
+}
+
+#[test]
+fn leaders_share_a_backlog_and_leave_a_parked_run_whole() {
+    let mut system = System::new(MANIFEST);
+    let (leader, _worker, peer) = (system.leader(), system.agent("worker"), Peer::new(&system));
+    assert_eq!(run_as(&system, "signed", "parked", &large("p"))["status"], "waiting");
+    fill(&system, 300);
+    peer.await_stored("inbox.>", 0);
+    let of_fillers = |part| peer.stored(part).iter().filter(|message| !message.subject.contains("parked")).count();
+    let stored: usize = PARTS.into_iter().map(of_fillers).sum();
+    leader.stop().expect(0);
+
+    let requests = peer.requests();
+    with_retention(&mut system, "20s");
+    let _leaders = [system.leader(), system.leader(), system.leader()];
+    await_only(&peer, &["parked"]);
+    peer.await_stored("label.run.*", 0);
+    peer.await_stored("label.term.*", 0);
+
+    let requests: Vec<String> = requests.try_iter().map(|(subject, _)| subject).collect();
+    let count = |start: &str| requests.iter().filter(|it| it.starts_with(start) && !it.ends_with("label")).count();
+    assert_eq!(count("STREAM.PURGE"), 0);
+    assert!((stored..stored * 3 / 2).contains(&count("STREAM.MSG.DELETE")), "{stored}: {}", count("STREAM.MSG.DELETE"));
+    system.muster(&["runs", "approve", "parked"]).expect(0);
+    assert!(completed(system.watch("parked")) == large("p"));
+    await_only(&peer, &[]);
+}
+
+#[test]
+fn a_leader_that_has_met_an_old_run_does_not_erase_a_new_one_with_its_id() {
+    let mut system = System::new(MANIFEST);
+    with_retention(&mut system, "1s");
+    let (slow, _worker, peer) = (system.leader(), system.agent("worker"), Peer::new(&system));
+    assert_eq!(run_as(&system, "signed", "r", &large("a"))["status"], "waiting");
+    completed(run_as(&system, "worker", "later", &json!(1)));
+    // The leader has walked past the messages of `r` once a later run is gone.
+    await_only(&peer, &["r"]);
+    slow.signal(Signal::STOP);
+
+    let quick = system.leader();
+    system.muster(&["runs", "approve", "r"]).expect(0);
+    await_only(&peer, &[]);
+    assert_eq!(run_as(&system, "signed", "r", &large("a"))["status"], "waiting");
+    peer.await_stored("inbox.>", 0);
+    let sequences = || PARTS.map(|part| peer.stored(part).iter().map(|it| it.sequence).collect::<BTreeSet<_>>());
+    let before = sequences();
+    quick.stop().expect(0);
+    slow.signal(Signal::CONT);
+
+    completed(run_as(&system, "worker", "last", &json!(1)));
+    await_only(&peer, &["r"]);
+    assert_eq!(sequences(), before);
+    system.muster(&["runs", "approve", "r"]).expect(0);
+    assert!(completed(system.watch("r")) == large("a"));
+}
+
+#[test]
+fn a_removal_that_was_interrupted_is_finished_and_holds_up_the_id_until_then() {
+    let mut system = System::new(MANIFEST);
+    let (leader, _worker, peer) = (system.leader(), system.agent("worker"), Peer::new(&system));
+    for id in ["headless", "endless"] {
+        completed(run_as(&system, "worker", id, &large("a")));
+    }
+    leader.stop().expect(0);
+    peer.delete(&peer.stored("log.headless.*")[0]);
+    peer.delete(peer.stored("log.endless.*").last().unwrap());
+
+    with_retention(&mut system, "100ms");
+    let refused = system.muster(&["run", "worker", "--id", "headless", "--detach"]);
+    assert!(refused.code != Some(0) && refused.stderr.contains("is being removed"), "{refused:?}");
+    with_retention(&mut system, "3s");
+    let _leader = system.leader();
+    await_only(&peer, &[]);
+    assert_eq!(completed(run_as(&system, "worker", "headless", &json!("anew"))), "anew");
+}
+
+#[test]
+fn what_is_written_for_no_run_is_removed_but_not_the_input_of_a_request_that_waits() {
+    let mut system = System::new("agents.worker.binary = 'test-agent'");
+    system.write("muster.toml", format!("name = 'test'\nlimits.lease = '250ms'\n{MANIFEST}"));
+    with_retention(&mut system, "1s");
+    let (_leader, _worker, peer) = (system.leader(), system.agent("worker"), Peer::new(&system));
+    let worker = Identity::of(&system, "worker");
+    let subjects =
+        ["blob.waits.digest.0", "blob.%0Asession.digest.0", "note.late.late.worker.t.log-1", "blob.unsent.d.0"];
+    // No replica takes this frame, so it stays in its inbox.
+    let request =
+        crate::support::peer::frame("TASK", "leader", "absent", ("waits", "waits"), json!({"input": {"value": 1}}));
+    peer.send(&Identity::of(&system, "leader"), "inbox.absent.any", &request);
+    for subject in subjects {
+        peer.put(subject, worker.seal("record", subject, &json!({"format": 1, "record": "x"})));
+    }
+    await_only(&peer, &["waits", "%0Asession"]);
+    assert_eq!(peer.stored("blob.>").len(), 2);
+}
+
+#[test]
+fn a_long_run_whose_messages_do_not_fit_in_memory_is_removed_all_the_same() {
+    let mut system = System::new(MANIFEST);
+    with_retention(&mut system, "1s");
+    let mut leader = system.command("muster-leader");
+    let _leader = crate::support::Process::spawn("leader", leader.env("MEMORY", "1MiB")).ready();
+    let (_worker, peer) = (system.agent("worker"), Peer::new(&system));
+    assert_eq!(run_as(&system, "many", "long", &json!(vec![json!({"once": "c"}); 450]))["status"], "waiting");
+    completed(run_as(&system, "worker", "later", &json!(1)));
+    await_only(&peer, &["long"]);
+    assert_eq!(peer.stored("result.long.>").len(), 450);
+
+    let requests = peer.requests();
+    system.muster(&["runs", "approve", "long"]).expect(0);
+    await_only(&peer, &[]);
+    assert!(requests.try_iter().any(|(subject, _)| subject.starts_with("STREAM.PURGE")));
+}
+
+#[test]
+fn a_restored_broker_loses_no_run_to_the_sequences_of_another() {
+    let mut system = System::new(MANIFEST);
+    with_retention(&mut system, "1s");
+    let (_leader, _worker) = (system.leader(), system.agent("worker"));
+    assert_eq!(run_as(&system, "signed", "r", &large("a"))["status"], "waiting");
+    completed(run_as(&system, "worker", "later", &json!(1)));
+    await_only(&Peer::new(&system), &["r"]);
+
+    // The sequences that the leader remembers for `r` go to `other`.
+    system.kill_broker();
+    std::fs::remove_dir_all(system.path("broker")).unwrap();
+    system.start_broker(&[]);
+    assert_eq!(run_as(&system, "signed", "other", &large("b"))["status"], "waiting");
+    completed(run_as(&system, "worker", "r", &json!(1)));
+    await_only(&Peer::new(&system), &["other"]);
+    system.muster(&["runs", "approve", "other"]).expect(0);
+    assert!(completed(system.watch("other")) == large("b"));
+}

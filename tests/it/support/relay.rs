@@ -1,0 +1,52 @@
+//! A TCP relay to a broker, with which a test cuts one process off.
+
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+
+pub struct Relay {
+    pub url: String,
+    /// Both ends of each connection, or `None` while the relay is cut.
+    sockets: Arc<Mutex<Option<Vec<TcpStream>>>>,
+}
+
+impl Relay {
+    pub fn to(url: &str) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let relay = Self {
+            url: format!("nats://{}", listener.local_addr().unwrap()),
+            sockets: Arc::new(Mutex::new(Some(Vec::new()))),
+        };
+        let (broker, sockets) = (url.trim_start_matches("nats://").to_owned(), relay.sockets.clone());
+        std::thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let mut sockets = sockets.lock().unwrap();
+                let Some(sockets) = sockets.as_mut() else { continue };
+                let Ok(server) = TcpStream::connect(&broker) else { continue };
+                copy_in_background(&client, &server);
+                copy_in_background(&server, &client);
+                sockets.extend([client, server]);
+            }
+        });
+        relay
+    }
+
+    /// Closes every connection, and each new one until [`Self::mend`].
+    pub fn cut(&self) {
+        for socket in self.sockets.lock().unwrap().take().unwrap() {
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+    }
+
+    pub fn mend(&self) {
+        *self.sockets.lock().unwrap() = Some(Vec::new());
+    }
+}
+
+fn copy_in_background(from: &TcpStream, to: &TcpStream) {
+    let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+    to.set_nodelay(true).unwrap();
+    std::thread::spawn(move || {
+        let _ = std::io::copy(&mut from, &mut to);
+        let _ = to.shutdown(Shutdown::Both);
+    });
+}
