@@ -2,9 +2,8 @@
 //! directly. For any other server, `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY` apply.
 
 use std::net::IpAddr;
-use std::time::Duration;
 
-use reqwest::{Client, Url, blocking, redirect};
+use reqwest::{Client, ClientBuilder, Url, redirect};
 
 use crate::error::{Error, Result};
 
@@ -15,19 +14,14 @@ pub(crate) fn parse_url(text: &str) -> Option<Url> {
 
 /// Builds a client for the server at `url`. It follows no redirect, since that could send an API key to another host.
 pub(crate) fn client(url: &Url) -> Result<Client> {
-    let builder = Client::builder().redirect(redirect::Policy::none());
-    let builder = builder.user_agent(concat!("muster/", env!("CARGO_PKG_VERSION")));
-    let builder = if is_local(url) { builder.no_proxy() } else { builder };
-    builder.build().map_err(setup_error)
+    let builder = builder(url).redirect(redirect::Policy::none());
+    builder.user_agent(concat!("muster/", env!("CARGO_PKG_VERSION"))).build().map_err(setup_error)
 }
 
-/// Builds the client of the OTLP exporter, which runs on a thread of its own. Unlike [`client`], it follows redirects.
-pub(crate) fn blocking_client(url: &Url, timeout: Duration) -> Result<blocking::Client> {
-    let builder = blocking::Client::builder().timeout(timeout);
-    let builder = if is_local(url) { builder.no_proxy() } else { builder };
-    // Building this client blocks, which reqwest refuses to do on a thread of the async runtime.
-    let built = std::thread::spawn(move || builder.build()).join();
-    built.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map_err(setup_error)
+/// Starts a client for the server at `url`. It speaks HTTP/1, since only the export of traces over gRPC needs HTTP/2.
+pub(crate) fn builder(url: &Url) -> ClientBuilder {
+    let builder = Client::builder().http1_only();
+    if is_local(url) { builder.no_proxy() } else { builder }
 }
 
 /// Whether `url` names this machine. Such a request must bypass a proxy, which would look for the server on the proxy's

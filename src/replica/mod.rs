@@ -90,7 +90,7 @@ impl Replica {
         profile: Heartbeat,
         serve: impl FnOnce(Arc<Self>) -> F,
     ) -> Result<()> {
-        let _telemetry = Telemetry::for_service(&project.system.name, identity);
+        let _telemetry = Telemetry::for_service(&project.system.name, identity)?;
         let mut signals = Signals::listen()?;
         probes::listen().await?;
         let drain = match env::var("MUSTER_DRAIN") {

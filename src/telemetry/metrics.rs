@@ -34,6 +34,7 @@ pub(crate) struct Metrics {
     pub tokens: Counts,
     pub messages: Counts,
     pub dead_letters: Counts,
+    pub spans_lost: Counts,
 }
 
 pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::default);
@@ -55,6 +56,7 @@ pub(crate) fn render() -> String {
     registry.register("tokens", "Tokens of the calls to models", all.tokens.0.clone());
     registry.register("message_events", "What happened to messages between agents", all.messages.0.clone());
     registry.register("dead_letters", "Messages that were refused", all.dead_letters.0.clone());
+    registry.register("spans_lost", "Spans that the collector did not get or keep", all.spans_lost.0.clone());
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry).expect("writing to a string cannot fail");
     text

@@ -1,18 +1,21 @@
 //! Logs, metrics and OpenTelemetry traces.
 //!
-//! A process starts with [`Telemetry`] in `setup`, which installs the log format of `logs` and the exporter of traces.
-//! `settings` reads the environment variables that configure them.
+//! A process starts with [`Telemetry`] in `setup`, which installs the log format of `logs` and the `export` of traces.
+//! `settings` reads the environment, and `variables` the kinds of value that OpenTelemetry defines.
 //!
 //! - To add a metric, give it a field in `metrics::Metrics` and register it in `metrics::render`.
 //! - To add a span, call [`Span::emit`] where the work ends. `attributes` builds the attributes that several kinds of
 //!   span share.
 
 mod attributes;
+mod export;
 mod logs;
 pub(crate) mod metrics;
+mod sampler;
 mod settings;
 mod setup;
 mod span;
+mod variables;
 
 pub(crate) use attributes::{MAX_CONTENT_CHARS, captures_content, content, messaging, tokens};
 pub(crate) use metrics::METRICS;

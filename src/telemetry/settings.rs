@@ -14,7 +14,7 @@ pub(super) fn var(name: &str) -> Option<String> {
 }
 
 /// The address to which traces are exported, if there is one.
-pub(super) fn collector_url() -> Option<String> {
+fn collector_url() -> Option<String> {
     var("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT").or_else(|| var("OTEL_EXPORTER_OTLP_ENDPOINT"))
 }
 
@@ -26,7 +26,10 @@ pub(crate) fn trace_link(trace_id: &str) -> Option<String> {
 }
 
 fn local_jaeger_url() -> Option<String> {
-    let collector: reqwest::Url = collector_url()?.parse().ok()?;
+    let endpoint = collector_url()?;
+    // An endpoint for gRPC may have no scheme.
+    let endpoint = if endpoint.contains("://") { endpoint } else { format!("http://{endpoint}") };
+    let collector: reqwest::Url = endpoint.parse().ok()?;
     let host = collector.host_str().filter(|host| ["localhost", "127.0.0.1", "[::1]"].contains(host))?;
     Some(format!("http://{host}:16686"))
 }

@@ -15,8 +15,9 @@ use opentelemetry::trace::{
 };
 use opentelemetry::{Context, KeyValue, SpanId, TraceFlags, TraceId};
 use opentelemetry_sdk::propagation::TraceContextPropagator;
-use opentelemetry_sdk::trace::{Config, IdGenerator, RandomIdGenerator, SamplingDecision, SdkTracer, ShouldSample};
+use opentelemetry_sdk::trace::{IdGenerator, RandomIdGenerator, Sampler, SamplingDecision, SdkTracer, ShouldSample};
 
+use super::sampler;
 use super::settings::CAPTURES_CONTENT;
 use crate::protocol::{TaskError, Timestamp, digest};
 
@@ -43,7 +44,8 @@ impl TraceParent {
     /// the root of a new trace, whose id also comes from the seed, and the sampler decides whether that trace is
     /// recorded.
     pub fn derive(parent: Option<Self>, seed: &str) -> Self {
-        static SAMPLER: LazyLock<Box<dyn ShouldSample>> = LazyLock::new(|| Config::default().sampler);
+        // A process that exports has refused a bad sampler at its start.
+        static SAMPLER: LazyLock<Sampler> = LazyLock::new(|| sampler::from_env().unwrap_or(Sampler::AlwaysOn));
         let hash = digest(seed.as_bytes());
         let span = SpanId::from_hex(&hash[..16]).unwrap_or(SpanId::INVALID);
         if let Some(parent) = parent {

@@ -80,7 +80,7 @@ fn an_nkey_is_checked() {
 }
 
 /// Writes `<name>.pem` and `<name>.key`: an authority, or a certificate for loopback that `ca` has signed.
-fn certify(system: &System, name: &str, ca: Option<&str>) {
+pub fn certify(system: &System, name: &str, ca: Option<&str>) {
     let mut line = format!(
         "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN={name} \
          -keyout {name}.key -out {name}.pem"

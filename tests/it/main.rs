@@ -31,6 +31,7 @@ mod messages;
 mod migration;
 mod models;
 mod operation;
+mod otlp;
 mod outline;
 mod overload;
 mod overview;

@@ -32,8 +32,12 @@ pub(crate) fn start(globals: &Globals, name: &str) -> Result<Exit> {
         replica.env("MUSTER_HTTP_ADDR", address);
     }
     // These paths are made absolute, because the replica runs in the project's folder.
-    for name in ["MUSTER_KEY_FILE", "NATS_NKEY", "NATS_CREDS", "NATS_CA", "NATS_CERT", "NATS_KEY"] {
-        if let Some(file) = env::var(name).and_then(|file| std::path::absolute(file).ok()) {
+    let own = ["MUSTER_KEY_FILE", "NATS_NKEY", "NATS_CREDS", "NATS_CA", "NATS_CERT", "NATS_KEY"].map(str::to_owned);
+    let otlp = ["CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY"]
+        .into_iter()
+        .flat_map(|file| [format!("OTEL_EXPORTER_OTLP_{file}"), format!("OTEL_EXPORTER_OTLP_TRACES_{file}")]);
+    for name in own.into_iter().chain(otlp) {
+        if let Some(file) = env::var(&name).and_then(|file| std::path::absolute(file).ok()) {
             replica.env(name, file);
         }
     }
