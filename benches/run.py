@@ -197,7 +197,7 @@ def lanes() -> Figures:
 
 
 def nats_2_10() -> str:
-    return subprocess.check_output(HERE.parent / "tools/nats-2.10", text=True).strip()
+    return subprocess.check_output([HERE.parent / "tools/nats-server", "2.10"], text=True).strip()
 
 
 def brokers() -> Figures:

@@ -63,7 +63,7 @@ def _run(part: str, programs: Path, folder: Path, args: argparse.Namespace) -> l
     if {"node", "cluster"} <= set(args.only or PARTS):
         runs, faults = (n // 3 if part == "cluster" else n - n // 3 for n in (runs, faults))
     if part == "cluster":
-        server, nodes = _path_from(Path(__file__).parents[2] / "tools/nats-2.10"), 3
+        server, nodes = _path_from(Path(__file__).parents[2] / "tools/nats-server", "2.10"), 3
     else:
         server, nodes = _path_from(programs / "muster", "nats-server"), 1
     with contextlib.closing(System(programs, server, folder, workload.MANIFEST, nodes)) as system:
