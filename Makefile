@@ -91,33 +91,26 @@ deploy-files: programs ## Rewrite deploy/ after a change to `muster deploy` or t
 programs:
 	$(CARGO) build --locked --bins --examples
 
-# About half an hour after the build, on a machine that does nothing else. SECTIONS picks some; see docs/operations/performance.md.
-REDIS_SERVER ?= $(or $(shell command -v redis-server),$(abspath target/redis/bin/redis-server))
-bench: bench-programs target/bench/ready $(REDIS_SERVER) ## Speed and memory, beside bare JetStream, Celery and AutoGen
-	target/bench/bin/python benches/run.py target/release $(REDIS_SERVER) $(SECTIONS)
-
-# CASES picks some, and SIZE=0.1 makes each a tenth as large.
+# For a machine that does nothing else. SECTIONS picks some, and SIZE=0.1 is a quick try; see docs/operations/performance.md.
 SIZE ?= 1
+ROUNDS ?= 5
+BROKER ?= newest
+BENCH := python3 benches/run.py target/release --size $(SIZE) --rounds $(ROUNDS) --broker $(BROKER)
+bench: bench-programs ## Speed and memory, beside bare JetStream, Celery, AutoGen, Temporal and DBOS
+	$(BENCH) $(SECTIONS)
+
+# CASES picks some.
 bench-scale: bench-programs ## Only the section `scale`: the cost of an item at ten times the size
-	python3 benches/scale.py target/release --size $(SIZE) $(CASES)
+	$(BENCH) scale --cases $(CASES)
 
 # OLD is a copy of target/release, as `make bench-programs` left it at another commit.
 bench-against: bench-programs ## One-step throughput, in turns with the build in the folder OLD
-	python3 benches/builds.py $(OLD) target/release
+	python3 benches/builds.py $(OLD) target/release --broker $(BROKER)
 
 # `load` stands for a user's agent and client, so it is built as theirs would be. Both profiles write to target/release.
 bench-programs:
 	$(CARGO) build --locked --release --bin muster --bin muster-leader --bin muster-agent
 	$(CARGO) build --locked --profile bench --example load
-
-target/bench/ready: benches/requirements.txt
-	python3 -m venv target/bench
-	target/bench/bin/pip install --quiet --requirement $<
-	touch $@
-
-$(abspath target/redis/bin/redis-server):
-	@command -v micromamba >/dev/null || { echo "install redis-server, or micromamba to fetch it" >&2; exit 1; }
-	micromamba create --yes --quiet --prefix $(abspath target/redis) --channel conda-forge redis-server
 
 chaos: $(TOOLS)/ready ## 10,000 runs through faults and operations, then keys, overload and a memory cap; see docs/internals/testing.md
 	$(CARGO) build --locked --release --bin muster --bin muster-leader --example test-agent

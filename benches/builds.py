@@ -4,14 +4,13 @@ import argparse
 import statistics
 from pathlib import Path
 
-from rig import Rig
+from installs import nats_server
+from rig import IN_FLIGHT, Rig
 
-IN_FLIGHT = 256
 
-
-def runs_per_second(programs: Path, runs: int) -> float:
+def runs_per_second(programs: Path, server: str, runs: int) -> float:
     """Each measure has a fresh system, because one set of processes can stay a few percent faster than another."""
-    with Rig(programs.resolve()) as rig:
+    with Rig(programs.resolve(), server) as rig:
         rig.leader()
         rig.agent("pass")
         rig.load("runs", "pass", max(runs // 8, 1), IN_FLIGHT)
@@ -24,13 +23,15 @@ def main() -> None:
     parser.add_argument("new", type=Path)
     parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--runs", type=int, default=8000, help="in each measure")
+    parser.add_argument("--broker", default="newest", help="2.9, 2.10, newest, or the path of a nats-server")
     args = parser.parse_args()
+    server = nats_server(args.broker, args.new.resolve())
 
     quotients = []
     for number in range(args.rounds):
         # The builds take turns at going first.
         order = ["old", "new"] if number % 2 == 0 else ["new", "old"]
-        speeds = {build: runs_per_second(getattr(args, build), args.runs) for build in order}
+        speeds = {build: runs_per_second(getattr(args, build), server, args.runs) for build in order}
         quotients.append(speeds["new"] / speeds["old"])
         print(f"old {speeds['old']:8.0f} runs/s   new {speeds['new']:8.0f} runs/s   {quotients[-1]:.3f}", flush=True)
     print(f"new / old: median {statistics.median(quotients):.3f}, from {min(quotients):.3f} to {max(quotients):.3f}")

@@ -1,23 +1,19 @@
-"""Finds one customer's three runs by label, among so many runs and among ten times that.
-
-Usage: finding.py PROGRAMS RUNS
-"""
+"""Finds one customer's three runs by label, among 10,000 runs and among 100,000."""
 
 import json
 import random
 import statistics
-import sys
 import time
-from pathlib import Path
 
-from rig import Figures, Measures, Rig, in_turns
+from bench import Bench, Measures
+from rig import Failed, Rig
 
 SEARCHES = 40
 
 
-def filled(rig: Rig, count: int) -> Measures:
+def filled(bench: Bench, rig: Rig, count: int) -> Measures:
     """Every run has a label, and a customer's runs are spread over the whole history."""
-    customers = count // 3
+    customers = bench.sized(count // 3)
     rig.leader()
     rig.agent("pass")
     rig.load("labelled", "pass", 3 * customers, customers)
@@ -27,7 +23,7 @@ def filled(rig: Rig, count: int) -> Measures:
         page = rig.muster("runs", "list", "--label", f"customer={random.randrange(customers)}", "--json")
         took = time.perf_counter() - began
         if len(json.loads(page)["runs"]) != 3:
-            raise SystemExit(f"these are not three runs: {page}")
+            raise Failed(f"these are not three runs: {page}")
         return took * 1e3
 
     return {
@@ -36,11 +32,6 @@ def filled(rig: Rig, count: int) -> Measures:
     }
 
 
-def compare(programs: Path, count: int) -> Figures:
-    with Rig(programs) as few, Rig(programs) as many:
-        return in_turns(filled(few, count) | filled(many, 10 * count))
-
-
-if __name__ == "__main__":
-    for name, value in compare(Path(sys.argv[1]).resolve(), int(sys.argv[2])).items():
-        print(f"{name:40}{value:12.2f}")
+def labels(bench: Bench) -> None:
+    with bench.rig() as few, bench.rig() as many:
+        bench.in_turns(filled(bench, few, 10_000) | filled(bench, many, 100_000))

@@ -1,32 +1,40 @@
-"""Measures workflows in code: what a sleeping run costs, how exact timers are, and what a call costs."""
+"""Measures workflows in code: what a call costs, what a sleeping run costs, and how exact timers are."""
 
 import json
 import time
-import urllib.request
-from collections.abc import Callable
-from pathlib import Path
 
-from rig import MANIFEST, PARCEL_AGENT, Process, Rig, until
+from bench import Bench
+from rig import MANIFEST, PARCEL_AGENT, Failed, Rig, until
 
 RUNS = 10_000
 WARM_UP_RUNS = 2_000
-HANDLERS = f"""{MANIFEST}
+# Idle threads end within this time, and the allocators give back what they will.
+SETTLE_SECONDS = 25
+
+
+def handlers(bench: Bench) -> str:
+    return f"""{MANIFEST}
 agents.calls3 = {{ {PARCEL_AGENT}, calls = ["pass"], config.calls = 3, concurrency = 256 }}
-agents.calls200 = {{ {PARCEL_AGENT}, calls = ["pass"], config.calls = 200 }}
-agents.calls2000 = {{ {PARCEL_AGENT}, calls = ["pass"], config.calls = 2000 }}
+agents.calls200 = {{ {PARCEL_AGENT}, calls = ["pass"], config.calls = {bench.sized(200)} }}
+agents.calls2000 = {{ {PARCEL_AGENT}, calls = ["pass"], config.calls = {bench.sized(2000)} }}
 agents.sleeper = {{ {PARCEL_AGENT}, config.sleep_secs = [86400, 86400] }}
-agents.timer = {{ {PARCEL_AGENT}, config.sleep_secs = [30, 90] }}
+agents.timer = {{ {PARCEL_AGENT}, config.sleep_secs = [{bench.sized(30)}, {bench.sized(90)}] }}
 """
 
 
-def broker_messages_per_second(rig: Rig) -> float:
-    def count() -> int:
-        with urllib.request.urlopen(f"http://127.0.0.1:{rig.monitor_port}/varz") as response:
-            return int(json.load(response)["in_msgs"])
-
-    before = count()
-    time.sleep(10)
-    return (count() - before) / 10
+def code(bench: Bench) -> None:
+    with bench.rig(manifest=handlers(bench)) as rig:
+        rig.leader()
+        for name in ("pass", "calls3", "calls200", "calls2000"):
+            rig.agent(name)
+        bench.in_turns(
+            {
+                "ms a call, 200 in a row": lambda: rig.load("runs", "calls200", 5, 1)["p50_ms"] / bench.sized(200),
+                "ms a call, 2,000 in a row": lambda: rig.load("runs", "calls2000", 1, 1)["p50_ms"] / bench.sized(2000),
+                "runs/s, three steps": bench.rate(rig, "three", 2000),
+                "runs/s, three calls": bench.rate(rig, "calls3", 2000),
+            }
+        )
 
 
 def leases(rig: Rig) -> int:
@@ -34,81 +42,81 @@ def leases(rig: Rig) -> int:
     return sum(agent["running"] + sum(agent["lanes"].values()) for agent in agents)
 
 
-def settled_mib(rig: Rig, processes: list[Process]) -> float:
+def submit(rig: Rig, agent: str, count: int, *, is_steady: bool) -> None:
+    """Returns when every run sleeps or has ended."""
+    if is_steady:
+        for first in range(0, count, 50):
+            rig.load("submit", agent, min(count - first, 50))
+            time.sleep(0.2)
+    else:
+        rig.load("submit", agent, count)
     until("no run has a message in an inbox", lambda: leases(rig) == 0, pause=1)
-    time.sleep(25)  # for idle threads to end, and the allocators to give back what they will
-    return sum(process.resident_mib() for process in processes)
 
 
-def sleeping(programs: Path) -> dict[str, float]:
-    """The runs come at a steady rate, so that the figure is that of their sleep. `burst` has that of a peak."""
-    with Rig(programs, manifest=HANDLERS) as rig:
-        processes = [rig.leader(), rig.agent("sleeper")]
-
-        def put_to_sleep(count: int) -> tuple[float, float]:
-            for _ in range(count // 50):
-                rig.load("submit", "sleeper", 50)
-                time.sleep(0.2)
-            return settled_mib(rig, processes), broker_messages_per_second(rig)
-
-        mib_before, messages_before = put_to_sleep(WARM_UP_RUNS)
-        mib, messages = put_to_sleep(RUNS)
-        listed = json.loads(rig.muster("runs", "list", "--status", "running", "--limit", 2 * RUNS, "--json"))["runs"]
-        if len(listed) != WARM_UP_RUNS + RUNS:
-            raise SystemExit(f"{len(listed)} runs sleep, and {WARM_UP_RUNS + RUNS} should")
-        return {
-            "MiB for 10,000 sleeping runs": mib - mib_before,
-            "leases for 10,000 sleeping runs": leases(rig),
-            "messages/s before 10,000 sleeping runs": messages_before,
-            "messages/s with 10,000 sleeping runs": messages,
-        }
+def settle(bench: Bench, rig: Rig) -> float:
+    """Waits, and returns how many messages a second this rig's broker got towards the end."""
+    seconds = SETTLE_SECONDS * bench.size / 2
+    time.sleep(seconds)
+    before = rig.monitor("/varz")["in_msgs"]
+    time.sleep(seconds)
+    return float(rig.monitor("/varz")["in_msgs"] - before) / seconds
 
 
-def burst(programs: Path, agent: str) -> float:
-    """The memory that fresh processes keep after all runs have come at once."""
-    with Rig(programs, manifest=HANDLERS) as rig:
-        processes = [rig.leader(), rig.agent(agent)]
-        rig.load("submit", agent, 1)
-        before = settled_mib(rig, processes)
-        rig.load("submit", agent, RUNS)
-        return settled_mib(rig, processes) - before
+def resident_mib(rig: Rig) -> float:
+    return sum(process.resident_mib() for process in rig.processes if process is not rig.broker)
 
 
-def bursts(programs: Path) -> dict[str, float]:
-    return {
-        "MiB after a burst of runs that sleep": burst(programs, "sleeper"),
-        "MiB after a burst of runs that end": burst(programs, "pass"),
-    }
+def sleeping(bench: Bench) -> None:
+    """Runs that come at a steady rate show the cost of their sleep, and runs that come at once that of a peak.
+
+    The three systems get their runs one after another, and share the waits.
+    """
+    manifest, warm_up, count = handlers(bench), bench.sized(WARM_UP_RUNS), bench.sized(RUNS)
+    with (
+        bench.rig(manifest=manifest) as steady,
+        bench.rig(manifest=manifest) as burst_sleeps,
+        bench.rig(manifest=manifest) as burst_ends,
+    ):
+        agents = {steady: "sleeper", burst_sleeps: "sleeper", burst_ends: "pass"}
+        for rig, agent in agents.items():
+            rig.leader()
+            rig.agent(agent)
+            submit(rig, agent, warm_up if rig is steady else 1, is_steady=True)
+        messages_before = settle(bench, steady)
+        before = {rig: resident_mib(rig) for rig in agents}
+        for rig, agent in agents.items():
+            submit(rig, agent, count, is_steady=rig is steady)
+        messages = settle(bench, steady)
+        grown = {rig: resident_mib(rig) - before[rig] for rig in agents}
+
+        listed = json.loads(steady.muster("runs", "list", "--status", "running", "--limit", 2 * RUNS, "--json"))["runs"]
+        if len(listed) != warm_up + count:
+            raise Failed(f"{len(listed)} runs sleep, and {warm_up + count} should")
+        bench.record(
+            {
+                "MiB for 10,000 sleeping runs": grown[steady],
+                "leases for 10,000 sleeping runs": leases(steady),
+                "messages/s before 10,000 sleeping runs": messages_before,
+                "messages/s with 10,000 sleeping runs": messages,
+                "MiB after a burst of runs that sleep": grown[burst_sleeps],
+                "MiB after a burst of runs that end": grown[burst_ends],
+            }
+        )
 
 
-def timers(programs: Path) -> dict[str, float]:
+def timers(bench: Bench) -> None:
     """A timer is late by the time from the end of its sleep until its handler is past it, in another process."""
-    with Rig(programs, manifest=HANDLERS) as rig:
+    count = bench.sized(RUNS)
+    with bench.rig(manifest=handlers(bench)) as rig:
         rig.leader()
         agent = rig.agent("timer")
-        rig.load("submit", "timer", RUNS)
+        rig.load("submit", "timer", count)
 
         def lateness() -> list[float]:
             lines = agent.log.read_text().splitlines(keepends=True)
             return sorted(float(line.split()[1]) for line in lines if line.startswith("late ") and line.endswith("\n"))
 
-        until("every timer has fired", lambda: len(lateness()) >= RUNS, pause=2, timeout=300)
+        until("every timer has fired", lambda: len(lateness()) >= count, pause=2, timeout=300)
         late = lateness()
-        return {
-            "timer earliest s": late[0],
-            "timer p50 s": late[RUNS // 2],
-            "timer p99 s": late[RUNS * 99 // 100],
-            "timer latest s": late[-1],
-        }
-
-
-def calls(rig: Rig) -> dict[str, Callable[[], float]]:
-    rig.leader()
-    for name in ("pass", "calls3", "calls200", "calls2000"):
-        rig.agent(name)
-    return {
-        "ms a call, 200 in a row": lambda: rig.load("runs", "calls200", 5, 1)["p50_ms"] / 200,
-        "ms a call, 2,000 in a row": lambda: rig.load("runs", "calls2000", 1, 1)["p50_ms"] / 2000,
-        "runs/s, three steps": lambda: rig.load("runs", "three", 3000, 256)["per_second"],
-        "runs/s, three calls": lambda: rig.load("runs", "calls3", 3000, 256)["per_second"],
-    }
+    indexes = {"earliest": 0, "p50": count // 2, "p99": count * 99 // 100, "latest": -1}
+    bench.record({f"timer {name} s": late[index] for name, index in indexes.items()})

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rig import Rig, cpu_seconds, free_port, until
+from rig import Failed, Rig, children, cpu_seconds, free_port, until
 
 # In seconds. It ends a case that hangs, and is long enough for a case whose cost is quadratic.
 TIMEOUT = 1800
@@ -26,7 +26,7 @@ def respond(port: int, path: str, body: object = None) -> Iterator[http.client.H
 def fetch(port: int, path: str, body: object = None) -> Any:
     with respond(port, path, body) as response:
         if response.status not in (200, 202):
-            raise SystemExit(f"{path} gives {response.status}: {response.read().decode()}")
+            raise Failed(f"{path} gives {response.status}: {response.read().decode()}")
         return json.load(response)
 
 
@@ -53,7 +53,7 @@ class Api:
             last: Any = next((event for event in events if event["type"] in ("done", "error")), {})
         report = last.get("report", last)
         if (report.get("status"), report.get("output")) != ("complete", output):
-            raise SystemExit(f"run {run} went wrong: {report.get('summary', report)}")
+            raise Failed(f"run {run} went wrong: {report.get('summary', report)}")
 
 
 @dataclass
@@ -82,7 +82,7 @@ class Meter:
         return Cost(items, {name: total - self._before[name] for name, total in self._totals().items()})
 
     def _totals(self) -> dict[str, float]:
-        broker = fetch(self._rig.monitor_port, "/varz")
+        broker = self._rig.monitor("/varz")
         totals = {
             "processor µs": sum(map(cpu_seconds, self._hosts + self._workers)) * 1e6,
             "broker bytes": broker["in_bytes"] + broker["out_bytes"],
@@ -93,24 +93,13 @@ class Meter:
         """A Python worker reads a pipe from its host. A Rust agent reads its own connection to the broker."""
         if self._workers:
             return sum(int(Path(f"/proc/{pid}/io").read_text().split("rchar:")[1].split()[0]) for pid in self._workers)
-        connections = fetch(self._rig.monitor_port, "/connz")["connections"]
+        connections = self._rig.monitor("/connz")["connections"]
         own = [one["out_bytes"] for one in connections if one.get("name", "").startswith(f"muster.scale.{self._agent}")]
         if not own:
-            raise SystemExit(f"the broker has no connection that is named after the agent {self._agent}")
+            raise Failed(f"the broker has no connection that is named after the agent {self._agent}")
         return sum(own)
 
 
 def inboxes_are_empty(rig: Rig) -> bool:
     """True once every run has ended or is parked. It asks the monitoring port, which adds no traffic to measure."""
-    accounts = fetch(rig.monitor_port, "/jsz?streams=true")["account_details"]
-    streams = {stream["name"]: stream for account in accounts for stream in account.get("stream_detail", [])}
-    return not streams["muster_scale_inbox"]["state"]["messages"]
-
-
-def children(parent: int) -> list[int]:
-    found = []
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError):
-            if int(stat.read_text().rsplit(")", 1)[1].split()[1]) == parent:
-                found.append(int(stat.parent.name))
-    return found
+    return not rig.stored_messages()["muster_scale_inbox"]

@@ -1,14 +1,12 @@
 """AutoGen's gRPC runtime. Usage: ADDRESS host | ADDRESS worker | ADDRESS COUNT IN_FLIGHT"""
 
 import asyncio
-import json
-import statistics
 import sys
-import time
 from dataclasses import dataclass
 
 from autogen_core import AgentId, BaseAgent, MessageContext, try_get_known_serializers_for_type
 from autogen_ext.runtimes.grpc import GrpcWorkerAgentRuntime, GrpcWorkerAgentRuntimeHost
+from timing import TEXT, time_in_flight
 
 
 @dataclass
@@ -22,18 +20,8 @@ class PassOn(BaseAgent):  # type: ignore[misc]
 
 
 async def ask(runtime: GrpcWorkerAgentRuntime, count: int, in_flight: int) -> None:
-    parcel, numbers, times = Parcel("x" * 245), iter(range(count)), []
-
-    async def keep_asking() -> None:
-        for _ in numbers:
-            sent = time.perf_counter()
-            if await runtime.send_message(parcel, AgentId("pass", "default")) != parcel:
-                raise SystemExit("a wrong result")
-            times.append((time.perf_counter() - sent) * 1e3)
-
-    began = time.perf_counter()
-    await asyncio.gather(*(keep_asking() for _ in range(in_flight)))
-    print(json.dumps({"per_second": count / (time.perf_counter() - began), "p50_ms": statistics.median(times)}))
+    parcel = Parcel(TEXT)
+    await time_in_flight(lambda: runtime.send_message(parcel, AgentId("pass", "default")), parcel, count, in_flight)
 
 
 async def main(address: str, role: str, in_flight: str = "1") -> None:

@@ -1,14 +1,13 @@
 """Celery on Redis, with late acknowledgements and stored results. As a script, the client: STEPS COUNT IN_FLIGHT."""
 
-import json
 import os
-import statistics
 import sys
 import time
 from collections import deque
 from typing import Any
 
-from celery import Celery, chain
+from celery import Celery, chain, uuid
+from timing import TEXT, print_figures, require_same
 
 app = Celery("peer_celery", broker=os.environ["REDIS_URL"], backend=os.environ["REDIS_URL"])
 app.conf.update(task_acks_late=True, task_reject_on_worker_lost=True, worker_prefetch_multiplier=128)
@@ -21,27 +20,38 @@ def pass_on(parcel: dict[str, str]) -> dict[str, str]:
 task = app.task(name="pass_on")(pass_on)
 
 
+def send(parcel: dict[str, str], steps: int) -> Any:
+    if steps == 1:
+        return task.delay(parcel)
+    # Celery subscribes to a task's result before it sends the task, but to a chain's last result only in `get`. That
+    # sends SUBSCRIBE, and then reads the result once on another connection. If Redis serves that read first, then the
+    # worker's PUBLISH, and then the SUBSCRIBE, `get` waits forever for a result that is stored. So subscribe first.
+    result = app.AsyncResult(uuid())
+    app.backend.add_pending_result(result)
+    between = [task.s() for _ in range(steps - 2)]
+    # The result that `delay` returns is dropped. That ends no subscription, since `result` is still pending.
+    chain(task.s(parcel), *between, task.s().set(task_id=result.id)).delay()
+    return result
+
+
 def main(steps: int, count: int, in_flight: int) -> None:
-    parcel = {"text": "x" * 245}
+    parcel = {"text": TEXT}
     pending: deque[tuple[float, Any]] = deque()
-    times = []
+    latencies = []
 
     def collect() -> None:
         sent, result = pending.popleft()
-        if result.get(timeout=120) != parcel:
-            raise SystemExit("a wrong result")
-        times.append((time.perf_counter() - sent) * 1e3)
+        require_same(result.get(timeout=60), parcel)
+        latencies.append(time.perf_counter() - sent)
 
     began = time.perf_counter()
     for _ in range(count):
-        sent = time.perf_counter()
-        rest = [task.s() for _ in range(steps - 1)]
-        pending.append((sent, chain(task.s(parcel), *rest).delay() if rest else task.delay(parcel)))
+        pending.append((time.perf_counter(), send(parcel, steps)))
         if len(pending) >= in_flight:
             collect()
     while pending:
         collect()
-    print(json.dumps({"per_second": count / (time.perf_counter() - began), "p50_ms": statistics.median(times)}))
+    print_figures(latencies, time.perf_counter() - began)
 
 
 if __name__ == "__main__":

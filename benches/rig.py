@@ -1,12 +1,14 @@
 """A broker and Muster's processes in a temporary folder. All of it is gone afterwards."""
 
+import contextlib
 import json
 import os
+import signal
 import socket
-import statistics
 import subprocess
 import tempfile
 import time
+import urllib.request
 from collections.abc import Callable
 from pathlib import Path
 from types import TracebackType
@@ -31,17 +33,14 @@ agents.nap4 = {{ {PARCEL_AGENT}, config.sleep_ms = 50, concurrency = 4 }}
 agents.long = {{ {PARCEL_AGENT}, config = {{ sleep_ms = 3000, announce = true }} }}
 agents.next = {{ {PARCEL_AGENT}, config.announce = true }}
 workflows.three.steps = [{{ id = "a", agent = "pass" }}, {{ id = "b", agent = "pass" }}, {{ id = "c", agent = "pass" }}]
+workflows.parked.steps = [{{ id = "sign", agent = "pass", approve = "before" }}]
 workflows.relay.steps = [{{ id = "a", agent = "long" }}, {{ id = "b", agent = "next" }}]
 """
-ROUNDS = 5
-Figures = dict[str, float]
-Measures = dict[str, Callable[[], float]]
+IN_FLIGHT = 256
 
 
-def in_turns(measures: Measures) -> Figures:
-    """The median of each measure. They take turns, so that a machine whose speed drifts treats them alike."""
-    _warm_up, *rounds = ([measure() for measure in measures.values()] for _ in range(1 + ROUNDS))
-    return dict(zip(measures, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+class Failed(Exception):
+    """Something could not be measured."""
 
 
 def free_port() -> int:
@@ -54,7 +53,7 @@ def until(what: str, holds: Callable[[], object], pause: float = 0.02, timeout: 
     deadline = time.monotonic() + timeout
     while not holds():
         if time.monotonic() > deadline:
-            raise SystemExit(f"gave up waiting until {what}")
+            raise Failed(f"gave up waiting until {what}")
         time.sleep(pause)
 
 
@@ -63,17 +62,33 @@ def cpu_seconds(pid: int) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
+def children(parent: int) -> list[int]:
+    found = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            if int(stat.read_text().rsplit(")", 1)[1].split()[1]) == parent:
+                found.append(int(stat.parent.name))
+    return found
+
+
+def output(words: list[str], folder: Path | None = None, env: dict[str, str] | None = None) -> str:
+    ended = subprocess.run(words, cwd=folder, env=env, text=True, capture_output=True, timeout=1800)
+    if ended.returncode != 0:
+        raise Failed(f"`{' '.join(words)}` exits with {ended.returncode}: {ended.stderr.strip()[-2000:]}")
+    return ended.stdout
+
+
 class Process:
     def __init__(self, words: list[str], folder: Path, env: dict[str, str]) -> None:
         handle, name = tempfile.mkstemp(dir=folder, suffix=".log")
         self.log = Path(name)
-        self.child = subprocess.Popen(words, cwd=folder, env=env, stdout=handle, stderr=handle)
+        self.child = subprocess.Popen(words, cwd=folder, env=env, stdout=handle, stderr=handle, start_new_session=True)
         os.close(handle)
 
     def ready(self, words: str = "the replica is ready") -> "Process":
         until(f"{self.child.args!r} is ready", lambda: words in self.log.read_text() or self.child.poll() is not None)
         if self.child.poll() is not None:
-            raise SystemExit(self.log.read_text())
+            raise Failed(f"{self.child.args!r} has ended: {self.log.read_text()[-2000:]}")
         return self
 
     def resident_mib(self) -> float:
@@ -85,16 +100,17 @@ class Process:
     def stop(self) -> None:
         self.child.terminate()
         try:
-            self.child.wait(10)
+            self.child.wait(3)
         except subprocess.TimeoutExpired:
-            self.child.kill()
+            os.killpg(self.child.pid, signal.SIGKILL)
             self.child.wait()
 
 
 class Rig:
     """A temporary folder, and the processes that are started in it. Leaving the `with` block removes them all.
 
-    With `programs`, the folder of Muster's programs, it also writes a project and starts its brokers.
+    With `programs`, the folder of Muster's programs, it also writes a project and starts its brokers, which run the
+    nats-server at the path `server`.
     """
 
     def __init__(
@@ -113,12 +129,19 @@ class Rig:
             name: value for name, value in os.environ.items() if not name.startswith(("OTEL_", "NATS_", "MUSTER_"))
         }
         if programs:
-            (self.folder / "muster.toml").write_text(manifest)
-            for contract in ("parcel", "packet"):
-                (self.folder / "contracts" / contract).mkdir(parents=True)
-                (self.folder / "contracts" / contract / "1.0.0.json").write_text(json.dumps(PARCEL))
-            self.muster("keys", "init")
-            self._start_brokers(server or self.muster("nats-server").strip(), nodes, jetstream)
+            try:
+                self._write_project(manifest)
+                self._start_brokers(server, nodes, jetstream)
+            except BaseException:
+                self.close()
+                raise
+
+    def _write_project(self, manifest: str) -> None:
+        (self.folder / "muster.toml").write_text(manifest)
+        for contract in ("parcel", "packet"):
+            (self.folder / "contracts" / contract).mkdir(parents=True)
+            (self.folder / "contracts" / contract / "1.0.0.json").write_text(json.dumps(PARCEL))
+        self.muster("keys", "init")
 
     def _start_brokers(self, server: str, nodes: int, jetstream: str) -> None:
         ports, routes = [free_port() for _ in range(nodes)], [f"127.0.0.1:{free_port()}" for _ in range(nodes)]
@@ -138,18 +161,20 @@ class Rig:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self.close()
+
+    def close(self) -> None:
         for process in reversed(self.processes):
             process.stop()
         self._scratch.cleanup()
 
     def start(self, *words: object, **env: str) -> Process:
-        self.processes.append(Process([str(word) for word in words], self.folder, self.env | env))
-        return self.processes[-1]
+        process = Process([str(word) for word in words], self.folder, self.env | env)
+        self.processes.append(process)
+        return process
 
     def output(self, *words: object, **env: str) -> str:
-        return subprocess.check_output(
-            [str(word) for word in words], cwd=self.folder, env=self.env | env, text=True, timeout=1800
-        )
+        return output([str(word) for word in words], self.folder, self.env | env)
 
     def muster(self, *words: object, **env: str) -> str:
         return self.output(self.programs / "muster", *words, **env)
@@ -159,6 +184,31 @@ class Rig:
 
     def agent(self, name: str, **env: str) -> Process:
         return self.start(self.programs / "examples/load", "agent", name, **env).ready()
+
+    def worker(self, name: str) -> Process:
+        """Starts the host of an agent that is written in Python."""
+        return self.start(self.programs / "muster", "start", name).ready()
+
+    def monitor(self, path: str) -> Any:
+        """A page of the broker's monitoring port, which adds nothing to the broker's traffic."""
+        with urllib.request.urlopen(f"http://127.0.0.1:{self.monitor_port}{path}", timeout=120) as response:
+            return json.load(response)
+
+    def stored_messages(self) -> dict[str, int]:
+        """By the name of each stream."""
+        accounts = self.monitor("/jsz?streams=true")["account_details"]
+        streams = [stream for account in accounts for stream in account.get("stream_detail", [])]
+        return {stream["name"]: stream["state"]["messages"] for stream in streams}
+
+    def disk_mib(self) -> float:
+        """The size of the brokers' files, with what has been removed and is not yet compacted."""
+        size = 0
+        for store in self.folder.glob("data*"):
+            for folder, _, names in os.walk(store):
+                for name in names:
+                    with contextlib.suppress(FileNotFoundError):
+                        size += os.path.getsize(os.path.join(folder, name))
+        return size / 2**20
 
     def load(self, *words: object, **env: str) -> Any:
         return json.loads(self.output(self.programs / "examples/load", *words, **env))

@@ -1,18 +1,18 @@
 """Compares the cost of one item at one size and at ten times that. docs/operations/performance.md has the method."""
 
-import argparse
 import json
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from bench import Bench
 from meter import TIMEOUT, Api, Cost, Meter, inboxes_are_empty
-from rig import Rig, until
+from rig import Failed, Rig, until
 
 HERE = Path(__file__).resolve().parent
 BOUND = 1.5
@@ -49,7 +49,7 @@ def start(rig: Rig, agent: str) -> Api:
     if agent == "rust":
         rig.agent(agent)
     else:
-        rig.start(rig.programs / "muster", "start", agent).ready()
+        rig.worker(agent)
     api, [item] = Api(rig), items(1)
     api.expect(api.submit(agent, item), item)
     return api
@@ -92,7 +92,7 @@ def children(rig: Rig, count: int) -> Costs:
 
     waits = every_wait(api)
     if len(waits) != count:
-        raise SystemExit(f"the pages have {len(waits)} waits, not {count}")
+        raise Failed(f"the pages have {len(waits)} waits, not {count}")
     meter = Meter(rig)
     for wait in waits:
         api.call(f"/waits/{quote(wait['id'], safe='')}/approve", {})
@@ -111,7 +111,7 @@ def waits(rig: Rig, count: int) -> Costs:
     meter, requests, deadline = Meter(rig), 0, time.monotonic() + PAGE_SECONDS
     while requests < PAGE_REQUESTS and time.monotonic() < deadline:
         if len(api.call(f"/waits?limit={PAGE}")["waiting"]) < min(PAGE, count):
-            raise SystemExit("a page of waits is not full")
+            raise Failed("a page of waits is not full")
         requests += 1
     return {"parking a run": parking, f"a page of {PAGE}": meter.cost(requests)}
 
@@ -134,34 +134,23 @@ CASES: dict[str, tuple[Callable[[Rig, int], Costs], int]] = {
 }
 
 
-def compare(programs: Path, names: Iterable[str] = CASES, size: float = 1) -> None:
+def scale(bench: Bench) -> None:
     print(f"{'case':14}{'sizes':>12}  {'for':19}{'measure':14}{'at 1x':>12}{'at 10x':>12}{'ratio':>8}  within {BOUND}")
-    for name in names:
-        case, full = CASES[name]
-        count, costs = max(round(full * size), 1), []
-        for at_size in (count, 10 * count):
-            with Rig(programs, manifest=MANIFEST) as rig:
-                costs.append(case(rig, at_size))
-        small, large = costs
-        for what, cost in small.items():
-            for measure in cost.spent:
-                low, high = cost.each(measure), large[what].each(measure)
-                ratio = high / low if low else float("nan")
-                row = f"{name:14}{f'{count}, {10 * count}':>12}  {what:19}{measure:14}{low:12.0f}{high:12.0f}"
-                print(f"{row}{ratio:8.2f}  {'yes' if ratio <= BOUND else 'NO'}", flush=True)
+    for name in bench.cases or CASES:
+        with bench.attempt(f"the case {name}"):
+            compare(bench, name)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("programs", type=Path, help="the folder of muster, muster-leader, muster-agent, examples/load")
-    parser.add_argument("cases", nargs="*", help=f"some of {', '.join(CASES)}; by default all")
-    parser.add_argument("--size", type=float, default=1, help="multiplies every size, such as 0.1 for a try")
-    args = parser.parse_intermixed_args()
-    for name in args.cases:
-        if name not in CASES:
-            parser.error(f"there is no case {name}; choose from {', '.join(CASES)}")
-    compare(args.programs.resolve(), args.cases or CASES, args.size)
-
-
-if __name__ == "__main__":
-    main()
+def compare(bench: Bench, name: str) -> None:
+    case, full = CASES[name]
+    count, costs = bench.sized(full), []
+    for at_size in (count, 10 * count):
+        with bench.rig(manifest=MANIFEST) as rig:
+            costs.append(case(rig, at_size))
+    small, large = costs
+    for what, cost in small.items():
+        for measure in cost.spent:
+            low, high = cost.each(measure), large[what].each(measure)
+            ratio = high / low if low else float("nan")
+            row = f"{name:14}{f'{count}, {10 * count}':>12}  {what:19}{measure:14}{low:12.0f}{high:12.0f}"
+            print(f"{row}{ratio:8.2f}  {'yes' if ratio <= BOUND else 'NO'}", flush=True)
