@@ -112,7 +112,7 @@ def parts(future: asyncio.Future[Any]) -> Futures | None:
 def has_callback(handles: Any, branches: Branches) -> bool:
     """Whether the job has scheduled any of these handles of the loop."""
     reference = branches.reference
-    return any(each and not each.cancelled() and each._context.get(OWNER) is reference for each in list(handles))
+    return any(each and each._context.get(OWNER) is reference and not each.cancelled() for each in list(handles))
 
 
 def socket_handles(loop: asyncio.AbstractEventLoop) -> Iterator[asyncio.Handle | None]:

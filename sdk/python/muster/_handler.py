@@ -107,8 +107,12 @@ class Handler:
         if task._turn is not None:
             body["turn"] = task._turn
         for state in STATES:
+            before, after = job.start[state], getattr(task, state)
+            if before == {} and type(after) is dict and not after:
+                body["changes"][state] = {}
+                continue
             with sending(f"`{state}`"):
-                body["changes"][state] = state_changes(job.start[state], getattr(task, state))
+                body["changes"][state] = state_changes(before, after)
         with sending("the reply"):
             notes = {"sources": as_strings(reply.sources), "caveats": as_strings(reply.caveats)}
             body |= to_json({"confidence": float(reply.confidence), **notes, "partial": bool(reply.partial)})

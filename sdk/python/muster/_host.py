@@ -156,7 +156,7 @@ class Worker:
 
         self.jobs[job.start["id"]] = job
         if handler.is_async:
-            asyncio.run_coroutine_threadsafe(run_async(), loop)
+            loop.call_soon_threadsafe(loop.create_task, run_async())
             return
         try:
             threading.Thread(target=lambda: self.finish_job(job, handler.run(job)), daemon=True).start()

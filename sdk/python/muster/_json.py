@@ -21,6 +21,8 @@ MAX_DEPTH = 200
 EXCERPT_LENGTH = 90
 SURROGATE = re.compile("[\ud800-\udfff]")
 PLAIN_KEY = re.compile(rf"[\w$@-]{{1,{EXCERPT_LENGTH}}}")
+# `json.dumps` would make one for each call.
+ENCODER = json.JSONEncoder(allow_nan=False, separators=(",", ":"))
 
 
 class Unkept(ValueError):
@@ -63,7 +65,7 @@ def printable(text: str) -> str:
 
 def as_text(data: Any) -> str:
     """Serializes data that holds only JSON's types. For any other value, use `encode`."""
-    return json.dumps(data, allow_nan=False, separators=(",", ":"))
+    return ENCODER.encode(data)
 
 
 def encode(value: Any) -> str:
@@ -73,6 +75,8 @@ def encode(value: Any) -> str:
 def to_json(value: Any, path: Path = (), depth: int = 0, by_type: ByType | None = None) -> Any:
     """Returns the value as dicts, lists and scalars, or raises an `Unkept`."""
     if value is None or value is True or value is False:
+        return value
+    if type(value) is str and value.isascii():
         return value
     if isinstance(value, enum.Enum):
         return to_json(value.value, path, depth)
@@ -113,7 +117,7 @@ def to_json(value: Any, path: Path = (), depth: int = 0, by_type: ByType | None 
 def object_of(value: dict[Any, Any], path: Path, depth: int, by_type: ByType | None) -> dict[str, Any]:
     made: dict[str, Any] = {}
     for key, item in value.items():
-        name = key_of(key, path)
+        name = key if type(key) is str and key.isascii() else key_of(key, path)
         if name in made:
             raise repeated_key((path, name))
         made[name] = to_json(item, (path, name), depth + 1, by_type)

@@ -53,10 +53,10 @@ class BaseTask(Generic[Input]):
         self.revision: Json | None = start["revision"]
         """Set when a revise loop has sent the work back."""
         self.team: Team | None = start["team"] and from_json(Team, start["team"])
-        self.session_state: Json = copy.deepcopy(start["session_state"])
+        self.session_state: Json = copy_of(start["session_state"])
         """Change it in place, like the other two states. The changed keys are stored once the reply is accepted."""
-        self.team_session_state: Json = copy.deepcopy(start["team_session_state"])
-        self.workflow_session_state: Json = copy.deepcopy(start["workflow_session_state"])
+        self.team_session_state: Json = copy_of(start["team_session_state"])
+        self.workflow_session_state: Json = copy_of(start["workflow_session_state"])
 
     @cached_property
     def request(self) -> Any:
@@ -154,6 +154,11 @@ class BaseTask(Generic[Input]):
             )
             logging.getLogger("muster").warning("warning: %s", warning)
             self.progress(note=f"warning: {warning}")
+
+
+def copy_of(state: Json) -> Json:
+    """Most tasks have no state, and `deepcopy` is slow even for that."""
+    return {} if state == {} else copy.deepcopy(state)
 
 
 def checkpoint_json(name: str, shape: Shape, value: object) -> Any:
