@@ -5,7 +5,7 @@ import statistics
 from pathlib import Path
 
 from installs import nats_server
-from rig import IN_FLIGHT, Rig
+from rig import IN_FLIGHT, Rig, exit_on_signals
 
 
 def runs_per_second(programs: Path, server: str, runs: int) -> float:
@@ -25,6 +25,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=8000, help="in each measure")
     parser.add_argument("--broker", default="newest", help="2.9, 2.10, newest, or the path of a nats-server")
     args = parser.parse_args()
+    exit_on_signals()
     server = nats_server(args.broker, args.new.resolve())
 
     quotients = []

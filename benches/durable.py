@@ -13,7 +13,7 @@ from workload import SYNC_ALWAYS, WITH_PYTHON
 
 HERE = Path(__file__).resolve().parent
 NOBODY = 65534
-# With more in flight than this, neither peer gets faster.
+# Enough to keep two cores busy. To fill 256 several times over, as for Muster, would make a round far longer.
 TEMPORAL_IN_FLIGHT, DBOS_IN_FLIGHT = 32, 16
 TEMPORAL_SETTINGS = (
     "matching.numTaskqueueReadPartitions=1",

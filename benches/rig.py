@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 import urllib.request
@@ -41,6 +42,12 @@ IN_FLIGHT = 256
 
 class Failed(Exception):
     """Something could not be measured."""
+
+
+def exit_on_signals() -> None:
+    """An exit stops the processes that were started, which a signal's default action would leave running."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: sys.exit("stopped"))
 
 
 def free_port() -> int:

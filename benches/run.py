@@ -4,7 +4,6 @@ It exits with 1 if anything could not be measured. A target that is missed is on
 """
 
 import argparse
-import signal
 import sys
 import time
 from pathlib import Path
@@ -17,7 +16,7 @@ from in_code import code, sleeping, timers
 from installs import nats_server, version_of
 from memory import memory
 from peers import peers
-from rig import Failed
+from rig import Failed, exit_on_signals
 from scale import CASES, scale
 from sustained import sustained
 from takeover import takeover
@@ -56,8 +55,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     args = parse_arguments()
-    # An exit stops the processes that were started, which the signal's default action would leave running.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit("stopped"))
+    exit_on_signals()
     bench = Bench(args.programs.resolve(), args.broker, args.size, args.rounds, args.cases)
     try:
         print(f"The broker is {version_of(nats_server(bench.broker, bench.programs))}, unless a figure names another.")

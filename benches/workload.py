@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bench import Figures
 from installs import nats_server, version_of
-from rig import IN_FLIGHT, MANIFEST, Failed, Rig, children, cpu_seconds
+from rig import IN_FLIGHT, MANIFEST, Failed, Rig, children, cpu_seconds, exit_on_signals
 
 HERE = Path(__file__).resolve().parent
 
@@ -41,17 +41,17 @@ WORKLOADS = {
 
 def profile(rig: Rig, workload: str, seconds: float, in_flight: int) -> Figures:
     target, agents = WORKLOADS[workload]
-    pids = {"broker": rig.broker.child.pid, "leader": rig.leader().child.pid}
+    pids = {"broker": [rig.broker.child.pid], "leader": [rig.leader().child.pid]}
     for name in agents:
         if name in PYTHON_AGENTS:
-            host = pids[f"host of {name}"] = rig.worker(name).child.pid
-            [pids[f"worker of {name}"]] = children(host)
+            host = rig.worker(name).child.pid
+            pids |= {f"host of {name}": [host], f"worker of {name}": children(host)}
         else:
-            pids["agent"] = rig.agent(name).child.pid
+            pids["agent"] = [rig.agent(name).child.pid]
 
     def spent() -> Figures:
         ended = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        return {name: cpu_seconds(pid) for name, pid in pids.items()} | {"client": ended}
+        return {name: sum(map(cpu_seconds, each)) for name, each in pids.items()} | {"client": ended}
 
     # The warm-up also tells how many runs fill the time.
     rate = rig.load("runs", target, max(4 * in_flight, 100), in_flight)["per_second"]
@@ -74,6 +74,7 @@ def main() -> None:
     args = parser.parse_args()
     if args.seconds <= 0 or args.in_flight < 1:
         parser.error("--seconds and --in-flight must be more than 0")
+    exit_on_signals()
     programs = args.programs.resolve()
     server = nats_server(args.broker, programs)
     print(version_of(server), flush=True)
