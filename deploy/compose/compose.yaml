@@ -1,11 +1,19 @@
 # Written by `muster deploy`, which replaces it. Keep your changes in a file of your own.
 services:
   nats:
-    image: ${NATS_IMAGE:-nats:2.10-alpine}
+    image: ${NATS_IMAGE:-nats:2.15-alpine}
     entrypoint:
     - nats-server
     - --config
     - /etc/nats/nats.conf
+    deploy:
+      resources:
+        limits:
+          memory: 10240M
+    environment:
+      GOMEMLIMIT: 8192MiB
+    stop_signal: SIGUSR2
+    stop_grace_period: 60s
     volumes:
     - ./nats:/etc/nats:ro
     - nats:/data
@@ -29,10 +37,18 @@ services:
     security_opt:
     - no-new-privileges:true
   jaeger:
-    image: ${JAEGER_IMAGE:-jaegertracing/all-in-one:1.62.0}
+    image: ${JAEGER_IMAGE:-jaegertracing/jaeger:2.23.0}
+    command:
+    - --config
+    - /etc/jaeger/config.yaml
+    deploy:
+      resources:
+        limits:
+          memory: 1024M
     environment:
-      COLLECTOR_OTLP_HTTP_HOST_PORT: 0.0.0.0:4318
-      MEMORY_MAX_TRACES: "20000"
+      GOMEMLIMIT: 819MiB
+    volumes:
+    - ./jaeger:/etc/jaeger:ro
     ports:
     - 127.0.0.1:${JAEGER_PORT:-16686}:16686
     restart: unless-stopped
@@ -49,6 +65,9 @@ services:
     - leader
     deploy:
       replicas: 2
+      resources:
+        limits:
+          memory: 512M
     environment:
       NATS_URL: nats://nats:4222
       NATS_NKEY: /run/secrets/identity.key
@@ -62,8 +81,6 @@ services:
       target: /run/secrets/identity.key
     - source: identities
       target: /app/identities.toml
-    depends_on:
-    - nats
     healthcheck:
       test:
       - CMD
@@ -82,6 +99,8 @@ services:
     - ALL
     security_opt:
     - no-new-privileges:true
+    depends_on:
+    - nats
   web:
     image: brief:latest
     command:
@@ -91,6 +110,9 @@ services:
     - 0.0.0.0:8080
     deploy:
       replicas: 1
+      resources:
+        limits:
+          memory: 512M
     environment:
       MUSTER_TOKEN: ${MUSTER_TOKEN?set it in .env}
       NATS_URL: nats://nats:4222
@@ -104,8 +126,6 @@ services:
       target: /run/secrets/identity.key
     - source: identities
       target: /app/identities.toml
-    depends_on:
-    - nats
     healthcheck:
       test:
       - CMD
@@ -124,6 +144,8 @@ services:
     - ALL
     security_opt:
     - no-new-privileges:true
+    depends_on:
+    - nats
     ports:
     - 127.0.0.1:${WEB_PORT:-8080}:8080
   researcher:
@@ -134,6 +156,9 @@ services:
     - researcher
     deploy:
       replicas: 1
+      resources:
+        limits:
+          memory: 512M
     environment:
       NATS_URL: nats://nats:4222
       NATS_NKEY: /run/secrets/identity.key
@@ -146,8 +171,6 @@ services:
       target: /run/secrets/identity.key
     - source: identities
       target: /app/identities.toml
-    depends_on:
-    - nats
     healthcheck:
       test:
       - CMD
@@ -166,6 +189,8 @@ services:
     - ALL
     security_opt:
     - no-new-privileges:true
+    depends_on:
+    - nats
   writer:
     image: brief:latest
     command:
@@ -174,6 +199,9 @@ services:
     - writer
     deploy:
       replicas: 1
+      resources:
+        limits:
+          memory: 512M
     environment:
       MUSTER_API_KEY: null
       MUSTER_BASE_URL: null
@@ -190,8 +218,6 @@ services:
       target: /run/secrets/identity.key
     - source: identities
       target: /app/identities.toml
-    depends_on:
-    - nats
     healthcheck:
       test:
       - CMD
@@ -210,6 +236,8 @@ services:
     - ALL
     security_opt:
     - no-new-privileges:true
+    depends_on:
+    - nats
   reviewer:
     image: brief:latest
     command:
@@ -218,6 +246,9 @@ services:
     - reviewer
     deploy:
       replicas: 1
+      resources:
+        limits:
+          memory: 512M
     environment:
       MUSTER_API_KEY: null
       MUSTER_BASE_URL: null
@@ -234,8 +265,6 @@ services:
       target: /run/secrets/identity.key
     - source: identities
       target: /app/identities.toml
-    depends_on:
-    - nats
     healthcheck:
       test:
       - CMD
@@ -254,6 +283,8 @@ services:
     - ALL
     security_opt:
     - no-new-privileges:true
+    depends_on:
+    - nats
 secrets:
   identities:
     file: ./.muster/identities.toml

@@ -7,11 +7,8 @@ pub(super) const WEB_SERVICE: &str = "web";
 pub(super) const TOKEN_VARIABLE: &str = "MUSTER_TOKEN";
 /// The user that deploy/Dockerfile runs as.
 pub(super) const USER: u32 = 10001;
-/// Where a container finds its private key.
-pub(super) const KEY_FILE: &str = "/run/secrets/identity.key";
 pub(super) const IDENTITIES_FILE: &str = "/app/identities.toml";
-pub(super) const NATS_IMAGE: &str = "nats:2.10-alpine";
-pub(super) const JAEGER_IMAGE: &str = "jaegertracing/all-in-one:1.62.0";
+pub(super) const NATS_IMAGE: &str = "nats:2.15-alpine";
 /// The time that a replica has after its drain, to hand back its tasks and flush its spans.
 pub(super) const SECONDS_AFTER_DRAIN: u64 = 15;
 /// Where the copy of the public keys is written, relative to the generated files.

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::constants::{
-    IDENTITIES_COPY, KEY_FILE, PROBE_PORT, SECONDS_AFTER_DRAIN, TOKEN_VARIABLE, WEB_PORT, WEB_SERVICE,
-};
+use super::constants::{IDENTITIES_COPY, PROBE_PORT, SECONDS_AFTER_DRAIN, TOKEN_VARIABLE, WEB_PORT, WEB_SERVICE};
 use super::files::{FileKind, Files};
+use super::memory;
+use super::options::{Broker, BrokerSize, Options};
+use super::secrets::{SecretFile, secret_files, supplied_variables};
 use crate::error::{Error, Result};
 use crate::manifest::{Project, Variables, read_text};
 use crate::protocol::{LEADER, OPERATOR, digest};
@@ -15,6 +16,7 @@ use crate::protocol::{LEADER, OPERATOR, digest};
 pub(crate) struct Deployment<'a> {
     pub(super) project: &'a Project,
     pub image: String,
+    pub(super) options: Options,
     pub(super) services: Vec<Service<'a>>,
     pub(super) public_keys: BTreeMap<String, Vec<String>>,
 }
@@ -27,10 +29,13 @@ pub(super) struct Service<'a> {
     pub(super) replicas: u32,
     /// The environment variables that the operator supplies, each with whether it is required.
     pub(super) variables: Variables,
+    pub(super) secret_files: Vec<SecretFile>,
+    /// The memory limit of each container, in MiB.
+    pub(super) memory: u64,
 }
 
 impl<'a> Deployment<'a> {
-    pub fn new(project: &'a Project, image: Option<String>) -> Result<Self> {
+    pub fn new(project: &'a Project, options: Options) -> Result<Self> {
         let system = &project.system;
         let service = |identity: &'a str| {
             let (name, replicas) = match (identity, system.agents.get(identity)) {
@@ -43,16 +48,39 @@ impl<'a> Deployment<'a> {
             if identity == OPERATOR {
                 variables.insert(TOKEN_VARIABLE.to_owned(), true);
             }
-            Service { identity, name, replicas, variables }
+            variables.extend(supplied_variables(&options, identity));
+            let secret_files = secret_files(project, &options, identity)?;
+            Ok(Service {
+                identity,
+                name,
+                replicas,
+                variables,
+                secret_files,
+                memory: memory::limit_of(system, identity),
+            })
         };
+        let services = system.identities().map(service).collect::<Result<_>>()?;
+        if let Some(name) = options.scales.keys().find(|name| !system.agents.contains_key(*name)) {
+            let agents: Vec<&str> = system.agents.keys().map(String::as_str).collect();
+            return Err(Error::usage(format!("--scale names `{name}`, which is not an agent"))
+                .help(format!("name one of {}", agents.join(", "))));
+        }
         let public_keys = project.public_keys()?;
         if let Some((name, _)) =
             public_keys.iter().find(|(_, keys)| keys.iter().any(|key| nkeys::from_public_key(key).is_err()))
         {
             return Err(Error::usage(format!("identities.toml: a key of `{name}` is not a public nkey")));
         }
-        let image = image.unwrap_or_else(|| format!("{}:latest", dns_label(&system.name)));
-        Ok(Self { project, image, services: system.identities().map(service).collect(), public_keys })
+        let image = options.image.clone().unwrap_or_else(|| format!("{}:latest", dns_label(&system.name)));
+        Ok(Self { project, image, options, services, public_keys })
+    }
+
+    /// The size of the broker, unless the deployment uses an existing one.
+    pub fn generated_broker(&self) -> Option<BrokerSize> {
+        match self.options.broker {
+            Broker::Generated(size) => Some(size),
+            Broker::Existing(_) => None,
+        }
     }
 
     /// Returns the identities that have no key in `identities.toml`.
@@ -67,11 +95,13 @@ impl<'a> Deployment<'a> {
         self.project.system.identities().filter(lacks_key).collect()
     }
 
-    /// Adds copies of the key files. The originals will not do, because Compose mounts a file with its owner and mode,
-    /// and Kustomize reads nothing outside its own folder.
+    /// Adds copies of the secret files. The originals will not do, because Compose mounts a file with its owner and
+    /// mode, and Kustomize reads nothing outside its own folder.
     pub(super) fn copy_keys(&self, files: &mut Files, folder: &str) -> Result<()> {
-        let keys =
-            self.services.iter().map(|service| (service.key_copy_path(), self.project.key_file(service.identity)));
+        let keys = self
+            .services
+            .iter()
+            .flat_map(|service| service.secret_files.iter().map(|file| (service.copy_path(file), file.source.clone())));
         for (copy, file) in keys.chain([(IDENTITIES_COPY.to_owned(), self.project.identities_file())]) {
             if file.exists() {
                 files.add(format!("{folder}{copy}"), read_text(&file)?, FileKind::Copy);
@@ -101,29 +131,9 @@ impl Service<'_> {
         ["muster"].into_iter().chain(words).map(str::to_owned).collect()
     }
 
-    pub(super) fn key_copy_path(&self) -> String {
-        format!(".muster/{}.key", self.name)
-    }
-
-    /// Returns the environment variables that Muster sets. `nodes` is the size of the broker's cluster, and `jaeger` is
-    /// the URL of Jaeger's web page.
-    pub(super) fn settings(&self, nodes: u32, jaeger: &str) -> Vec<(&'static str, String)> {
-        let mut settings = vec![
-            ("NATS_URL", "nats://nats:4222".to_owned()),
-            ("NATS_NKEY", KEY_FILE.to_owned()),
-            ("MUSTER_KEY_FILE", KEY_FILE.to_owned()),
-            ("MUSTER_LOG_FORMAT", "json".to_owned()),
-            ("OTEL_EXPORTER_OTLP_ENDPOINT", "http://jaeger:4318".to_owned()),
-        ];
-        if self.is_web() {
-            settings.push(("MUSTER_JAEGER_URL", jaeger.to_owned()));
-        } else {
-            settings.push(("MUSTER_HTTP_ADDR", format!("0.0.0.0:{PROBE_PORT}")));
-        }
-        if self.identity == LEADER {
-            settings.push(("MUSTER_BROKER_REPLICAS", nodes.to_string()));
-        }
-        settings
+    /// Where the copy of one of its secret files is written, relative to the generated files.
+    pub(super) fn copy_path(&self, file: &SecretFile) -> String {
+        format!(".muster/{}.{}", self.name, file.kind.suffix)
     }
 }
 

@@ -33,12 +33,21 @@ struct File {
 
 /// The files of one deployment. They are collected in memory, and then written together by `write`.
 #[derive(Default)]
-pub(crate) struct Files(Vec<File>);
+pub(crate) struct Files {
+    added: Vec<File>,
+    /// The paths at which an earlier run may have written a file that must not be used any more.
+    removed: Vec<&'static str>,
+}
 
 impl Files {
     pub(super) fn add(&mut self, path: impl Into<String>, text: String, kind: FileKind) {
         let text = if kind == FileKind::Generated { format!("{HEADER}{text}") } else { text };
-        self.0.push(File { path: path.into(), text, kind });
+        self.added.push(File { path: path.into(), text, kind });
+    }
+
+    /// Has `write` delete a generated file, if it is there.
+    pub(super) fn remove(&mut self, path: &'static str) {
+        self.removed.push(path);
     }
 
     pub(super) fn add_yaml(&mut self, path: &str, documents: &[Value]) -> Result<()> {
@@ -53,24 +62,35 @@ impl Files {
     pub fn write(mut self, folder: &Path) -> Result<Vec<PathBuf>> {
         self.add(".gitignore", ".muster/\n.env\nusers.conf\n".to_owned(), FileKind::Generated);
         // The `.gitignore` is written first, so that no secret is ever there without it.
-        self.0.rotate_right(1);
-        for File { path, .. } in self.0.iter().filter(|file| file.kind == FileKind::Generated) {
+        self.added.rotate_right(1);
+        for File { path, .. } in self.added.iter().filter(|file| file.kind == FileKind::Generated) {
             let path = folder.join(path);
-            if fs::read(&path).is_ok_and(|text| !text.starts_with(HEADER.trim_end().as_bytes())) {
+            if fs::read(&path).is_ok_and(|text| !is_generated(&text)) {
                 return Err(Error::usage(format!("{} was not written by `muster deploy`", display_path(&path)))
                     .help("move it away, or choose another folder with --out"));
             }
         }
         let mut written = Vec::new();
-        for File { path, text, kind } in self.0 {
+        for File { path, text, kind } in self.added {
             let path = folder.join(path);
             if kind != FileKind::Secrets || !path.exists() {
                 write_file(&path, &text, if kind == FileKind::Secrets { 0o600 } else { 0o644 })?;
                 written.push(path);
             }
         }
+        for path in self.removed.iter().map(|path| folder.join(path)) {
+            if fs::read(&path).is_ok_and(|text| is_generated(&text)) {
+                fs::remove_file(&path).map_err(|error| {
+                    Error::system(format!("cannot remove {}: {error}", display_path(&path))).help("remove it yourself")
+                })?;
+            }
+        }
         Ok(written)
     }
+}
+
+fn is_generated(text: &[u8]) -> bool {
+    text.starts_with(HEADER.trim_end().as_bytes())
 }
 
 /// Writes a file. It sets the modes whatever the umask is, since containers read these files as other users.

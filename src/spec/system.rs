@@ -331,10 +331,13 @@ impl System {
         lanes
     }
 
-    /// Like [`Self::initial_lanes`], with the twins of each lane of tasks.
-    pub fn initial_lanes_at_every_priority(&self, agent: &str) -> Vec<Lane> {
-        let mut lanes = Lane::at_every_priority(self.initial_lanes(agent));
-        lanes.retain(|lane| lane.priority().is_normal() || lane.normal() != Lane::mail());
+    /// Every lane that a replica of an agent pulls, including those that get a consumer only when they are first used.
+    pub fn pulled_lanes(&self, agent: &str) -> Vec<Lane> {
+        let versions = self.interfaces[agent].accepts.versions().iter().map(|contract| &contract.id);
+        let mut lanes = Lane::at_every_priority(Lane::served_with(versions));
+        if self.is_listener(agent) {
+            lanes.push(Lane::mail());
+        }
         lanes
     }
 

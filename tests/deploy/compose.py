@@ -162,12 +162,41 @@ def nothing_is_lost(stack, project):
     say(f"killed the broker too; all {len(runs)} runs completed, with one result for each step")
 
 
+def containers_have_their_limits(stack, project):
+    expected = {"nats": 10240, "jaeger": 1024, "leader": 512, "web": 512, "writer": 512, "gate": 1024}
+    for service, mebibytes in expected.items():
+        limit = docker("inspect", "--format={{.HostConfig.Memory}}", stack.containers(service)[0])
+        assert int(limit) == mebibytes << 20, (service, limit)
+    say("the containers have their memory limits")
+
+
+def the_broker_stops_as_a_lame_duck(stack, project):
+    [broker], gates = stack.containers("nats"), stack.containers("gate")
+    runs = hold(project, gates, 2 * len(gates))
+    stack.compose("stop", "nats")
+    assert docker("inspect", "--format={{.State.ExitCode}}", broker) == "0", logs(broker)
+    assert "Entering lame duck mode" in logs(broker), logs(broker)
+    stack.up(f"--scale=gate={len(gates)}")
+    for gate in gates:
+        docker("exec", gate, "rm", "/tmp/closed")
+    for run_id in runs:
+        completed(project, run_id)
+    say("the broker stops as a lame duck within its grace period, and the runs that were going complete")
+
+
 def test(project):
     project.muster("deploy", "compose", "--image", project.image)
     images.build(project)
     stack = Stack(project)
     stack.up()
-    for part in [a_run_completes, a_secret_reaches_one_agent_as_it_is, new_replicas_take_work, nothing_is_lost]:
+    for part in [
+        a_run_completes,
+        containers_have_their_limits,
+        a_secret_reaches_one_agent_as_it_is,
+        new_replicas_take_work,
+        the_broker_stops_as_a_lame_duck,
+        nothing_is_lost,
+    ]:
         part(stack, project)
     broker = logs(stack.containers("nats")[0])
     assert "Server is ready" in broker and "Violation" not in broker, broker

@@ -13,7 +13,7 @@ def fill(context):
     packages = Path(run(STAND_INS / "unpack", timeout=600).stdout.strip())
     shutil.copytree(STAND_INS, context)
     shutil.copytree(packages / "base", context / "base", symlinks=True)
-    shutil.copy(packages / "nats/usr/sbin/nats-server", context)
+    shutil.copy(run(SOURCE / "tools/nats-server", "newest", timeout=600).stdout.strip(), context)
 
 
 def add_programs(context):

@@ -69,8 +69,20 @@ def the_overlay_applies(cluster, folder):
     return [trigger["metadata"] for scaler in scalers for trigger in scaler["spec"]["triggers"]]
 
 
+def the_files_for_an_existing_broker_apply(cluster, project):
+    folder, credentials = project.scratch / "existing", project.root / ".muster/broker.creds"
+    credentials.write_text("credentials\n")
+    broker = ["--broker=nats://nats.shared:4222", f"--broker-creds={credentials}", "--broker-domain=hub"]
+    monitor = ["--broker-monitor=http://nats.shared:8222", "--broker-account=SHARED"]
+    project.muster("deploy", "k8s", f"--out={folder}", *broker, *monitor, "--collector=http://otel.shared:4318")
+    apply = ["apply", "--validate=strict", "--warnings-as-errors", "--dry-run=server", "--kustomize", folder / "keda"]
+    applied = cluster.kubectl(*apply).stdout
+    assert "scaledobject" in applied and "nats" not in applied and "jaeger" not in applied, applied
+    say("the files for an existing broker and collector apply too")
+
+
 def test(project):
-    project.muster("deploy", "k8s", "--image", project.image)
+    project.muster("deploy", "k8s", "--image", project.image, "--scale", "teller=0..3")
     folder = project.root / "deploy/k8s"
     (folder / "base/.muster/teller.env").write_text(f"TELLER_SECRET={SECRET}\n")
     with ControlPlane(project.scratch / "cluster", NAMESPACE) as cluster:
@@ -78,6 +90,7 @@ def test(project):
         each_pod_has_only_its_own_secret(cluster)
         admitted = {kind: cluster.get(kind) for kind in ["pods", "secrets", "configmaps", "services"]}
         triggers = the_overlay_applies(cluster, folder)
+        the_files_for_an_existing_broker_apply(cluster, project)
         # The pods were admitted before the overlay told the leader to create the consumers that KEDA watches.
         (leader,) = (it["spec"]["template"] for it in cluster.get("deployments") if it["metadata"]["name"] == "leader")
         for pod in admitted["pods"]:

@@ -60,6 +60,7 @@ class Node:
         image = container["image"] if container["name"] == "muster" else f"{self.project.id}:{container['name']}"
         user = "{runAsUser}:{runAsGroup}".format(**pod["spec"]["securityContext"])
         options = [f"--name={name}", f"--network={self.project.id}", f"--user={user}", "--read-only", "--cap-drop=ALL"]
+        options += [f"--memory={container['resources']['limits']['memory']}B"]
         options += [*self.variables(pod), *self.mounts(pod), *[f"--network-alias={it}" for it in self.names(pod)]]
 
         def remove(failure, *_):
@@ -68,7 +69,7 @@ class Node:
             docker("rm", "--force", name, check=False)
 
         self.project.cleanup.push(remove)
-        docker("run", "--detach", *options, image, *container.get("command", []))
+        docker("run", "--detach", *options, image, *container.get("command", []), *container.get("args", []))
         return name
 
 
@@ -86,6 +87,13 @@ def await_probes(name, pod):
         f"the probes of {name} pass",
         lambda: all(fetch(name, ports[probe["port"]], probe["path"]).returncode == 0 for probe in probes),
     )
+
+
+def stop_as_a_kubelet_does(name, pod):
+    # The hook's own process is killed if the container ends first, so its status says nothing.
+    docker("exec", name, *pod["spec"]["containers"][0]["lifecycle"]["preStop"]["exec"]["command"], check=False)
+    docker("stop", f"--time={pod['spec']['terminationGracePeriodSeconds']}", name)
+    assert docker("inspect", "--format={{.State.ExitCode}}", name) == "0", logs(name)
 
 
 def check(project, admitted, triggers):
@@ -107,5 +115,16 @@ def check(project, admitted, triggers):
         assert {stream["config"]["num_replicas"] for _, stream in streams} == {3}
         consumers = {(name, it["name"], c["name"]) for name, it in streams for c in it.get("consumer_detail", [])}
         assert {(it["account"], it["stream"], it["consumer"]) for it in triggers} <= consumers, consumers
+        # KEDA asks a consumer's leader. It finds that node by the first label of a route, if none is advertised.
+        server = json.loads(fetch(broker, 8222, "/varz").stdout)
+        leaders = {c["cluster"]["leader"] for _, it in streams for c in it.get("consumer_detail", [])}
+        routes = {url.split(".")[0] for url in server["cluster"]["urls"]}
+        assert not server.get("connect_urls") and leaders <= routes, (leaders, server)
         assert "Violation" not in logs(broker), logs(broker)
     say("runs complete on three brokers, each of which has every stream and the consumers that KEDA is told to watch")
+
+    stop_as_a_kubelet_does(brokers[0], started[brokers[0]])
+    assert "Entering lame duck mode" in logs(brokers[0]), logs(brokers[0])
+    assert "lease" in output("brief", QUESTION)
+    assert docker("inspect", "--format={{.State.Running}}", jaeger) == "true", logs(jaeger)
+    say("a broker stops as a lame duck within its grace period, and a run completes on the other two")

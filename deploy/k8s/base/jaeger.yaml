@@ -35,30 +35,33 @@ spec:
             app.kubernetes.io/name: jaeger
       containers:
       - name: jaeger
-        image: jaegertracing/all-in-one:1.62.0
+        image: jaegertracing/jaeger:2.23.0
+        args:
+        - --config
+        - /etc/jaeger/config.yaml
         env:
-        - name: COLLECTOR_OTLP_HTTP_HOST_PORT
-          value: 0.0.0.0:4318
-        - name: MEMORY_MAX_TRACES
-          value: "20000"
+        - name: GOMEMLIMIT
+          value: 819MiB
         ports:
         - name: otlp
           containerPort: 4318
+        - name: otlp-grpc
+          containerPort: 4317
         - name: ui
           containerPort: 16686
-        - name: admin
-          containerPort: 14269
+        - name: health
+          containerPort: 13133
         livenessProbe:
           httpGet:
-            path: /
-            port: admin
+            path: /status
+            port: health
           periodSeconds: 5
           timeoutSeconds: 3
           failureThreshold: 12
         readinessProbe:
           httpGet:
-            path: /
-            port: admin
+            path: /status
+            port: health
           periodSeconds: 5
           timeoutSeconds: 3
           failureThreshold: 2
@@ -66,7 +69,12 @@ spec:
           requests:
             cpu: 100m
             memory: 256Mi
+          limits:
+            memory: 1Gi
         volumeMounts:
+        - name: config
+          mountPath: /etc/jaeger
+          readOnly: true
         - name: tmp
           mountPath: /tmp
         securityContext:
@@ -76,6 +84,9 @@ spec:
             drop:
             - ALL
       volumes:
+      - name: config
+        configMap:
+          name: jaeger
       - name: tmp
         emptyDir: {}
 ---
@@ -89,5 +100,7 @@ spec:
   ports:
   - name: otlp
     port: 4318
+  - name: otlp-grpc
+    port: 4317
   - name: ui
     port: 16686

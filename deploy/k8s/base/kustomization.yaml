@@ -12,14 +12,17 @@ resources:
 - agents/writer.yaml
 - agents/reviewer.yaml
 configMapGenerator:
+- name: identities
+  files:
+  - .muster/identities.toml
 - name: nats
   files:
   - nats/nats.conf
   - nats/permissions.conf
   - nats/users.conf
-- name: identities
+- name: jaeger
   files:
-  - .muster/identities.toml
+  - jaeger/config.yaml
 secretGenerator:
 - name: nats-routes
   envs:

@@ -33,12 +33,14 @@ spec:
             app.kubernetes.io/name: nats
       containers:
       - name: nats
-        image: nats:2.10-alpine
+        image: nats:2.15-alpine
         command:
         - nats-server
         - --config
         - /etc/nats/nats.conf
         env:
+        - name: GOMEMLIMIT
+          value: 8192MiB
         - name: POD_NAME
           valueFrom:
             fieldRef:
@@ -82,10 +84,19 @@ spec:
           periodSeconds: 5
           timeoutSeconds: 3
           failureThreshold: 2
+        lifecycle:
+          preStop:
+            exec:
+              command:
+              - nats-server
+              - --signal
+              - ldm=1
         resources:
           requests:
             cpu: 250m
             memory: 512Mi
+          limits:
+            memory: 10Gi
         volumeMounts:
         - name: config
           mountPath: /etc/nats
@@ -102,6 +113,7 @@ spec:
       - name: config
         configMap:
           name: nats
+      terminationGracePeriodSeconds: 60
   volumeClaimTemplates:
   - metadata:
       name: data

@@ -14,6 +14,27 @@ spec:
       natsServerMonitoringEndpoint: nats-nodes.muster-brief.svc:8222
       account: MUSTER
       stream: muster_brief_inbox
+      consumer: researcher~any~high
+      lagThreshold: "8"
+  - type: nats-jetstream
+    metadata:
+      natsServerMonitoringEndpoint: nats-nodes.muster-brief.svc:8222
+      account: MUSTER
+      stream: muster_brief_inbox
+      consumer: researcher~any
+      lagThreshold: "8"
+  - type: nats-jetstream
+    metadata:
+      natsServerMonitoringEndpoint: nats-nodes.muster-brief.svc:8222
+      account: MUSTER
+      stream: muster_brief_inbox
+      consumer: researcher~any~low
+      lagThreshold: "8"
+  - type: nats-jetstream
+    metadata:
+      natsServerMonitoringEndpoint: nats-nodes.muster-brief.svc:8222
+      account: MUSTER
+      stream: muster_brief_inbox
       consumer: researcher~question~1~high
       lagThreshold: "8"
   - type: nats-jetstream
@@ -46,6 +67,27 @@ spec:
       natsServerMonitoringEndpoint: nats-nodes.muster-brief.svc:8222
       account: MUSTER
       stream: muster_brief_inbox
+      consumer: writer~any~high
+      lagThreshold: "8"
+  - type: nats-jetstream
+    metadata:
+      natsServerMonitoringEndpoint: nats-nodes.muster-brief.svc:8222
+      account: MUSTER
+      stream: muster_brief_inbox
+      consumer: writer~any
+      lagThreshold: "8"
+  - type: nats-jetstream
+    metadata:
+      natsServerMonitoringEndpoint: nats-nodes.muster-brief.svc:8222
+      account: MUSTER
+      stream: muster_brief_inbox
+      consumer: writer~any~low
+      lagThreshold: "8"
+  - type: nats-jetstream
+    metadata:
+      natsServerMonitoringEndpoint: nats-nodes.muster-brief.svc:8222
+      account: MUSTER
+      stream: muster_brief_inbox
       consumer: writer~assignment~1~high
       lagThreshold: "8"
   - type: nats-jetstream
@@ -73,6 +115,27 @@ spec:
   minReplicaCount: 1
   maxReplicaCount: 10
   triggers:
+  - type: nats-jetstream
+    metadata:
+      natsServerMonitoringEndpoint: nats-nodes.muster-brief.svc:8222
+      account: MUSTER
+      stream: muster_brief_inbox
+      consumer: reviewer~any~high
+      lagThreshold: "8"
+  - type: nats-jetstream
+    metadata:
+      natsServerMonitoringEndpoint: nats-nodes.muster-brief.svc:8222
+      account: MUSTER
+      stream: muster_brief_inbox
+      consumer: reviewer~any
+      lagThreshold: "8"
+  - type: nats-jetstream
+    metadata:
+      natsServerMonitoringEndpoint: nats-nodes.muster-brief.svc:8222
+      account: MUSTER
+      stream: muster_brief_inbox
+      consumer: reviewer~any~low
+      lagThreshold: "8"
   - type: nats-jetstream
     metadata:
       natsServerMonitoringEndpoint: nats-nodes.muster-brief.svc:8222

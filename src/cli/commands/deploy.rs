@@ -1,13 +1,18 @@
 //! `muster deploy`: writes the files that `crate::deploy` generates, and says what to do next.
 
+mod flags;
+mod target;
+
 use std::path::PathBuf;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use serde_json::json;
 
+use self::flags::Flags;
+use self::target::Target;
 use crate::cli::globals::Globals;
 use crate::cli::output::{Exit, counted, note, print_json, print_line, shell_quoted};
-use crate::deploy::{Deployment, compose, k8s, nats};
+use crate::deploy::{BrokerSize, Deployment, compose, k8s, nats, previous};
 use crate::error::Result;
 use crate::manifest::display_path;
 
@@ -21,16 +26,8 @@ pub(crate) struct DeployArgs {
     /// The project's image [default: its name]
     #[arg(long, value_name = "NAME[:TAG]", value_parser = parse_image)]
     image: Option<String>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Target {
-    /// Docker Compose: a broker, Jaeger, the web page, two leaders and every agent
-    Compose,
-    /// Kubernetes, with Kustomize: the same with a broker of three nodes, and an overlay for KEDA
-    K8s,
-    /// The configuration of a nats-server, with a user for each identity
-    Nats,
+    #[command(flatten)]
+    flags: Flags,
 }
 
 fn parse_image(text: &str) -> Result<String, &'static str> {
@@ -41,14 +38,27 @@ fn parse_image(text: &str) -> Result<String, &'static str> {
 
 pub(crate) fn deploy(globals: &Globals, args: DeployArgs) -> Result<Exit> {
     let project = globals.project()?;
-    let deployment = Deployment::new(&project, args.image)?;
-    let (name, files) = match args.target {
+    let given_flags = args.flags.given();
+    let overlay = if args.flags.scales_agents() { "keda" } else { "base" };
+    let deployment = Deployment::new(&project, args.flags.into_options(args.target, args.image)?)?;
+    let (name, mut files) = match args.target {
         Target::Compose => ("compose", compose::files(&deployment)?),
         Target::K8s => ("k8s", k8s::files(&deployment)?),
         Target::Nats => ("nats", nats::files(&deployment)),
     };
     let folder = args.out.unwrap_or_else(|| project.root.join("deploy").join(name));
+    previous::record_options(&mut files, &folder, &given_flags)?;
+    let had_no_limits = previous::has_broker_without_limits(&folder);
     let mut written = files.write(&folder)?;
+    if let Some(size) = deployment.generated_broker().filter(|_| had_no_limits) {
+        warn_of_upgrade(args.target, size);
+    }
+    for agent in k8s::undescribed_when_idle(&deployment) {
+        note(format_args!(
+            "warning: while `{agent}` has no replica, the models that may call it get no description of it\n  \
+             help: give it a `description` in the manifest"
+        ));
+    }
     // A broker needs only the public keys. The other targets need the private keys too.
     let mut missing_keys = deployment.identities_without_public_key();
     if !matches!(args.target, Target::Nats) {
@@ -71,7 +81,10 @@ pub(crate) fn deploy(globals: &Globals, args: DeployArgs) -> Result<Exit> {
     let next = match args.target {
         Target::Compose => format!("{build}\n  cd {quoted_folder} && docker compose up --detach"),
         Target::K8s => {
-            format!("{build} && docker push {}\n  kubectl apply --kustomize {quoted_folder}/base", deployment.image)
+            format!(
+                "{build} && docker push {}\n  kubectl apply --kustomize {quoted_folder}/{overlay}",
+                deployment.image
+            )
         }
         Target::Nats => format!("nats-server --config {quoted_folder}/nats.conf"),
     };
@@ -85,4 +98,17 @@ pub(crate) fn deploy(globals: &Globals, args: DeployArgs) -> Result<Exit> {
         ));
     }
     Ok(Exit::Success)
+}
+
+fn warn_of_upgrade(target: Target, size: BrokerSize) {
+    let changes = match target {
+        Target::Nats => "",
+        Target::Compose | Target::K8s => ", move it from NATS 2.10 to 2.15, and limit every container's memory",
+    };
+    note(format_args!(
+        "warning: unlike the earlier files, these limit the broker's store to {}{changes}\n  \
+         help: if the system is running, first read \"Files of an earlier release\" in docs/operations/deployment.md; \
+         --volume-size sets the store's limit",
+        size.store_limit()
+    ));
 }

@@ -2,24 +2,28 @@
 
 use serde_json::{Value, json};
 
-use super::objects::{container_ports, deployment, pod, probe, resource_requests, service};
-use crate::deploy::constants::JAEGER_IMAGE;
+use super::objects::{container_ports, deployment, pod, probe, resources, service};
+use crate::deploy::jaeger::{
+    ARGUMENTS, CONFIG_FOLDER, GRPC_PORT, HEALTH_PORT, HTTP_PORT, IMAGE, MEMORY_LIMIT, PAGE_PORT,
+};
+use crate::deploy::memory;
 
 pub(super) fn objects() -> Vec<Value> {
-    let ports = [("otlp", 4318), ("ui", 16686), ("admin", 14269)];
+    let ports = [("otlp", HTTP_PORT), ("otlp-grpc", GRPC_PORT), ("ui", PAGE_PORT), ("health", HEALTH_PORT)];
     let container = json!({
         "name": "jaeger",
-        "image": JAEGER_IMAGE,
-        "env": [
-            {"name": "COLLECTOR_OTLP_HTTP_HOST_PORT", "value": "0.0.0.0:4318"},
-            {"name": "MEMORY_MAX_TRACES", "value": "20000"},
-        ],
+        "image": IMAGE,
+        "args": ARGUMENTS,
+        "env": [{"name": "GOMEMLIMIT", "value": memory::go_limit(MEMORY_LIMIT)}],
         "ports": container_ports(&ports),
-        "livenessProbe": probe("admin", "/", 12),
-        "readinessProbe": probe("admin", "/", 2),
-        "resources": resource_requests("100m", "256Mi"),
-        "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
+        "livenessProbe": probe("health", "/status", 12),
+        "readinessProbe": probe("health", "/status", 2),
+        "resources": resources("100m", 256, MEMORY_LIMIT),
+        "volumeMounts": [
+            {"name": "config", "mountPath": CONFIG_FOLDER, "readOnly": true},
+            {"name": "tmp", "mountPath": "/tmp"},
+        ],
     });
-    let template = pod("jaeger", container, json!([{"name": "tmp", "emptyDir": {}}]));
-    vec![deployment("jaeger", 1, template), service("jaeger", "jaeger", &ports[..2])]
+    let volumes = json!([{"name": "config", "configMap": {"name": "jaeger"}}, {"name": "tmp", "emptyDir": {}}]);
+    vec![deployment("jaeger", 1, pod("jaeger", container, volumes)), service("jaeger", "jaeger", &ports[..3])]
 }

@@ -11,35 +11,44 @@ mod process;
 
 use serde_json::{Value, json};
 
+pub(crate) use self::keda::undescribed_when_idle;
 use self::objects::KUSTOMIZE_API_VERSION;
 use super::constants::{IDENTITIES_COPY, TOKEN_VARIABLE};
 use super::deployment::{Deployment, Service, dns_label, random_password};
 use super::files::{FileKind, Files};
 use super::nats;
+use super::options::Broker;
 use crate::error::Result;
 
 pub(crate) fn files(deployment: &Deployment) -> Result<Files> {
     let namespace = format!("muster-{}", dns_label(&deployment.project.system.name));
-    let mut parts = vec![
-        ("namespace.yaml".to_owned(), vec![restricted_namespace(&namespace)]),
-        ("nats.yaml".to_owned(), broker::objects()),
-        ("jaeger.yaml".to_owned(), jaeger::objects()),
-    ];
     let mut files = Files::default();
-    let mut secrets = vec![json!({"name": broker::SECRET, "envs": [".muster/nats.env"]})];
-    files.add(
-        "base/.muster/nats.env",
-        format!("{}={}\n", broker::PASSWORD_VARIABLE, random_password()?),
-        FileKind::Secrets,
-    );
+    let mut parts = vec![("namespace.yaml".to_owned(), vec![restricted_namespace(&namespace)])];
+    let mut config_maps = vec![json!({"name": "identities", "files": [IDENTITIES_COPY]})];
+    let mut secrets = Vec::new();
+    if let Some(size) = deployment.generated_broker() {
+        parts.push(("nats.yaml".to_owned(), broker::objects(size)));
+        nats::add(deployment, &mut files, "base/nats/", &broker::configuration(size));
+        config_maps
+            .push(json!({"name": "nats", "files": ["nats/nats.conf", "nats/permissions.conf", "nats/users.conf"]}));
+        let password = format!("{}={}\n", broker::PASSWORD_VARIABLE, random_password()?);
+        files.add("base/.muster/nats.env", password, FileKind::Secrets);
+        secrets.push(json!({"name": broker::SECRET, "envs": [".muster/nats.env"]}));
+    }
+    if deployment.options.collector.is_none() {
+        parts.push(("jaeger.yaml".to_owned(), jaeger::objects()));
+        super::jaeger::add(&mut files, "base/jaeger/")?;
+        config_maps.push(json!({"name": "jaeger", "files": ["jaeger/config.yaml"]}));
+    }
     for service in &deployment.services {
         let is_agent = deployment.project.system.agents.contains_key(service.identity);
         let file = format!("{}{}.yaml", if is_agent { "agents/" } else { "" }, service.name);
         parts.push((file, process::objects(deployment, service)));
-        let key = format!("{}={}", process::KEY, service.key_copy_path());
+        let copies: Vec<String> =
+            service.secret_files.iter().map(|file| format!("{}={}", file.kind.name, service.copy_path(file))).collect();
         let variables = format!(".muster/{}.env", service.name);
         files.add(format!("base/{variables}"), env_file(service)?, FileKind::Secrets);
-        secrets.push(json!({"name": process::secret_name(service), "files": [key], "envs": [variables]}));
+        secrets.push(json!({"name": process::secret_name(service), "files": copies, "envs": [variables]}));
     }
     // The generators put a digest in each name, so that pods are replaced when a key or a permission changes.
     let base = json!({
@@ -47,19 +56,22 @@ pub(crate) fn files(deployment: &Deployment) -> Result<Files> {
         "kind": "Kustomization",
         "namespace": namespace,
         "resources": parts.iter().map(|(file, _)| file).collect::<Vec<_>>(),
-        "configMapGenerator": [
-            {"name": "nats", "files": ["nats/nats.conf", "nats/permissions.conf", "nats/users.conf"]},
-            {"name": "identities", "files": [IDENTITIES_COPY]},
-        ],
+        "configMapGenerator": config_maps,
         "secretGenerator": secrets,
     });
     files.add_yaml("base/kustomization.yaml", &[base])?;
     for (file, objects) in &parts {
         files.add_yaml(&format!("base/{file}"), objects)?;
     }
-    nats::add(deployment, &mut files, "base/nats/", &broker::configuration());
     deployment.copy_keys(&mut files, "base/")?;
-    keda::add(deployment, &mut files, &namespace)?;
+    let monitor = match &deployment.options.broker {
+        Broker::Generated(_) => Some(broker::monitor(&namespace)),
+        Broker::Existing(broker) => broker.monitor.clone(),
+    };
+    match monitor {
+        Some(monitor) => keda::add(deployment, &mut files, &namespace, &monitor)?,
+        None => keda::remove(&mut files),
+    }
     Ok(files)
 }
 

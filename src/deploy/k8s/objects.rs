@@ -56,8 +56,16 @@ pub(super) fn probe(port: &str, path: &str, failures: u32) -> Value {
     json!({"httpGet": {"path": path, "port": port}, "periodSeconds": 5, "timeoutSeconds": 3, "failureThreshold": failures})
 }
 
-pub(super) fn resource_requests(cpu: &str, memory: &str) -> Value {
-    json!({"requests": {"cpu": cpu, "memory": memory}})
+/// The resources of a container, with its memory in MiB.
+pub(super) fn resources(cpu_request: &str, memory_request: u64, memory_limit: u64) -> Value {
+    json!({
+        "requests": {"cpu": cpu_request, "memory": quantity(memory_request.min(memory_limit))},
+        "limits": {"memory": quantity(memory_limit)},
+    })
+}
+
+pub(super) fn quantity(mebibytes: u64) -> String {
+    if mebibytes.is_multiple_of(1024) { format!("{}Gi", mebibytes / 1024) } else { format!("{mebibytes}Mi") }
 }
 
 pub(super) fn container_ports(ports: &[(&str, u16)]) -> Value {

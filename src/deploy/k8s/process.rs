@@ -3,13 +3,10 @@
 use serde_json::{Value, json};
 
 use super::broker::NODES;
-use super::objects::{self, container_ports, disruption_budget, pod, probe, resource_requests};
-use crate::deploy::constants::{IDENTITIES_FILE, KEY_FILE};
+use super::objects::{self, container_ports, disruption_budget, pod, probe, resources};
+use crate::deploy::constants::IDENTITIES_FILE;
 use crate::deploy::deployment::{Deployment, Service};
-
-/// The private key's name in its Secret. It cannot clash with a variable there, because no variable has a dot in its
-/// name.
-pub(super) const KEY: &str = "identity.key";
+use crate::deploy::memory::SMALLEST_LIMIT;
 
 pub(super) fn secret_name(service: &Service) -> String {
     format!("{}-identity", service.name)
@@ -18,13 +15,23 @@ pub(super) fn secret_name(service: &Service) -> String {
 pub(super) fn objects(deployment: &Deployment, service: &Service) -> Vec<Value> {
     let name = service.name.as_str();
     let ports = [("http", service.port())];
-    let settings = service.settings(NODES, "http://localhost:16686");
+    let settings = deployment.settings(service, NODES, "http://localhost:16686");
     let supplied = service.variables.iter().filter(|(name, _)| settings.iter().all(|(set, _)| set != name));
     let supplied = supplied.map(|(name, required)| {
         json!({"name": name, "valueFrom": {"secretKeyRef": {"name": secret_name(service), "key": name, "optional": !required}}})
     });
     let env: Value =
         settings.iter().map(|(name, value)| json!({"name": name, "value": value})).chain(supplied).collect();
+    let mut mounts = Vec::new();
+    let mut items = Vec::new();
+    for kind in service.secret_files.iter().map(|file| file.kind) {
+        mounts.push(json!({"name": "key", "mountPath": kind.path(), "subPath": kind.name, "readOnly": true}));
+        items.push(json!({"key": kind.name, "path": kind.name}));
+    }
+    mounts.extend([
+        json!({"name": "identities", "mountPath": IDENTITIES_FILE, "subPath": "identities.toml", "readOnly": true}),
+        json!({"name": "tmp", "mountPath": "/tmp"}),
+    ]);
     let container = json!({
         "name": "muster",
         "image": deployment.image,
@@ -33,14 +40,10 @@ pub(super) fn objects(deployment: &Deployment, service: &Service) -> Vec<Value> 
         "ports": container_ports(&ports),
         "livenessProbe": probe("http", "/healthz", 12),
         "readinessProbe": probe("http", "/readyz", 2),
-        "resources": resource_requests("100m", "128Mi"),
-        "volumeMounts": [
-            {"name": "key", "mountPath": KEY_FILE, "subPath": KEY, "readOnly": true},
-            {"name": "identities", "mountPath": IDENTITIES_FILE, "subPath": "identities.toml", "readOnly": true},
-            {"name": "tmp", "mountPath": "/tmp"},
-        ],
+        "resources": resources("100m", SMALLEST_LIMIT, service.memory),
+        "volumeMounts": mounts,
     });
-    let key = json!({"secretName": secret_name(service), "items": [{"key": KEY, "path": KEY}], "defaultMode": 0o440});
+    let key = json!({"secretName": secret_name(service), "items": items, "defaultMode": 0o440});
     let volumes = json!([
         {"name": "key", "secret": key},
         {"name": "identities", "configMap": {"name": "identities"}},

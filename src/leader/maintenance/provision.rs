@@ -56,7 +56,7 @@ pub(in crate::leader) async fn provision(bus: &Bus, system: &System) -> Result<(
     bus.provisioning().create_streams(stream_replicas).await?;
     let leader_lanes = system.leader_lanes().map(|lane| (LEADER, lane));
     let lanes_of = |name: &str| {
-        if opens_priority_lanes { system.initial_lanes_at_every_priority(name) } else { system.initial_lanes(name) }
+        if opens_priority_lanes { system.pulled_lanes(name) } else { system.initial_lanes(name) }
     };
     let agent_lanes =
         system.agents.keys().flat_map(|name| lanes_of(name).into_iter().map(|lane| (name.as_str(), lane)));

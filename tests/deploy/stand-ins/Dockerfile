@@ -11,8 +11,8 @@ COPY nats-server /usr/local/bin/
 RUN ln -s "$(command -v busybox)" /usr/local/bin/wget
 
 FROM base AS jaeger
-COPY collector /usr/local/bin/
-CMD ["busybox", "nc", "-ll", "-p", "4318", "-e", "collector"]
+COPY collector jaeger /usr/local/bin/
+ENTRYPOINT ["jaeger"]
 
 FROM base AS rust
 COPY cargo /usr/local/bin/

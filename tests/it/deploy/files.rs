@@ -6,6 +6,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
+use super::yaml;
 use crate::support::{NATS_SERVER, System, assert_has};
 
 const TARGETS: [&str; 3] = ["compose", "k8s", "nats"];
@@ -26,10 +27,6 @@ fn deployed(manifest: &str) -> System {
     system.write_manifest(manifest);
     TARGETS.iter().for_each(|target| drop(system.muster(&["deploy", target]).expect(0)));
     system
-}
-
-fn yaml(system: &System, file: &str) -> Value {
-    serde_saphyr::from_str(system.read(file).split("\n---\n").next().unwrap()).unwrap()
 }
 
 #[test]

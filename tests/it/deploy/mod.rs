@@ -1,10 +1,15 @@
 //! `muster deploy` and `muster keys`. What needs Docker or Kubernetes is in tests/deploy.
 
+mod existing;
 mod files;
+mod limits;
 mod permissions;
 mod rotation;
+mod scaling;
 
 use std::process::Command;
+
+use serde_json::Value;
 
 use crate::support::{Output, Process, System};
 
@@ -16,6 +21,30 @@ fn guarded(manifest: &str) -> System {
     system.start_broker_with(&["--config", "deploy/nats/nats.conf"]);
     system.env.push(("NATS_NKEY".into(), key_of("operator")));
     system
+}
+
+/// The documents of a generated file.
+fn documents(system: &System, file: &str) -> Vec<Value> {
+    system.read(file).split("\n---\n").map(|text| serde_saphyr::from_str(text).unwrap()).collect()
+}
+
+/// The first document of a generated file.
+fn yaml(system: &System, file: &str) -> Value {
+    documents(system, file).remove(0)
+}
+
+/// The container of a generated Kubernetes workload.
+fn container(system: &System, file: &str) -> Value {
+    yaml(system, &format!("deploy/k8s/base/{file}.yaml"))["spec"]["template"]["spec"]["containers"][0].take()
+}
+
+/// The address of the monitoring port of a broker that was started with `-m -1`.
+fn monitor_address(system: &System) -> String {
+    system.broker().log().split("http monitor on ").nth(1).unwrap().split_whitespace().next().unwrap().to_owned()
+}
+
+fn get_json(url: &str) -> Value {
+    reqwest::blocking::Client::builder().no_proxy().build().unwrap().get(url).send().unwrap().json().unwrap()
 }
 
 fn key_of(identity: &str) -> String {

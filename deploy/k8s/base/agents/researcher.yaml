@@ -77,6 +77,8 @@ spec:
           requests:
             cpu: 100m
             memory: 128Mi
+          limits:
+            memory: 512Mi
         volumeMounts:
         - name: key
           mountPath: /run/secrets/identity.key
