@@ -12,10 +12,10 @@ const MANIFEST: &str = r#"
 limits.retention = "${RETENTION:-30d}"
 limits.memory = "${MEMORY:-256MiB}"
 agents.worker.binary = "test-agent"
-workflows.signed.steps = [{ id = "a", agent = "worker" }, { id = "b", agent = "worker", approve = true }]
+workflows.signed.steps = [{ id = "a", agent = "worker" }, { id = "b", agent = "worker", approve = "before" }]
 workflows.many.steps = [
     { id = "each", agent = "worker", for_each = "input", input = "{{ item }}" },
-    { id = "sign", agent = "worker", input = "1", approve = true },
+    { id = "sign", agent = "worker", input = "1", approve = "before" },
 ]
 "#;
 
