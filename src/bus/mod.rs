@@ -113,6 +113,7 @@ pub(crate) struct Bus(Arc<Inner>);
 pub(crate) struct Inner {
     client: async_nats::Client,
     jetstream: async_nats::jetstream::Context,
+    domain: nats::server::JetStreamDomain,
     subjects: nats::subjects::Subjects,
     identity: String,
     keys: sign::keys::Keys,
@@ -126,7 +127,7 @@ pub(crate) struct Inner {
     pub limits: Limits,
     link: tokio::sync::watch::Receiver<nats::connect::Link>,
     closing: Arc<AtomicBool>,
-    /// The `Link::since` of the last connection on which the streams were found to be ready.
+    /// The `Link::since` of the last connection on which the streams were found to be safe to read.
     provisioned_on: Mutex<Option<tokio::time::Instant>>,
     /// The names of the consumers that this process has created, or found to exist when it tried to.
     opened_consumers: Mutex<HashSet<String>>,

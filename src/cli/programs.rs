@@ -18,6 +18,7 @@ Environment:
   NATS_URL          the broker; without it, that of this project's `muster dev`
   NATS_CREDS        a credentials file; or NATS_NKEY, NATS_TOKEN, or NATS_USER and NATS_PASSWORD
   NATS_CA           the broker's certificate authority; NATS_CERT and NATS_KEY for a client certificate
+  NATS_JS_DOMAIN    the JetStream domain of the streams, if the broker is a leaf node
   MUSTER_KEY_FILE   this process's private key; without it, the one in .muster/keys/
   OTEL_EXPORTER_OTLP_ENDPOINT   where traces go
   MUSTER_HTTP_ADDR  where to serve /healthz, /readyz and /metrics, such as 0.0.0.0:9090

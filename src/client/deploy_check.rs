@@ -2,8 +2,10 @@
 //! replaced first.
 //!
 //! Each method here looks for one kind of finding. A new one is added to `audit_live`. `open_runs` has the findings
-//! about what open runs have yet to do, and `editions` those about replicas of earlier releases.
+//! about what open runs have yet to do, `editions` those about replicas of earlier releases, and `broker` those about
+//! the broker's limits.
 
+mod broker;
 mod editions;
 mod open_runs;
 
@@ -17,14 +19,14 @@ use crate::spec::audit::{Finding, Producer, direct_handoffs};
 
 impl Client {
     pub(crate) async fn audit_live(&self) -> Result<Vec<Finding>> {
+        let mut findings = self.refused_set_up().await?;
         if !self.bus.provisioning().is_done().await? {
-            return Ok(Vec::new());
+            return Ok(findings);
         }
         let mut live = self.replica_statuses().await?;
         live.retain(|status| status.is_alive(&self.bus));
         let live: Vec<(&str, &Heartbeat)> =
             live.iter().map(|status| (status.name.as_str(), &status.heartbeat)).collect();
-        let mut findings = Vec::new();
         let of_open_work = [self.stranded_work().await?, self.removed_definitions_in_use().await?].concat();
         let of_replicas = [
             self.edited_contracts(&live),

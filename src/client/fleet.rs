@@ -74,6 +74,12 @@ impl Client {
         Ok(statuses)
     }
 
+    /// What keeps a live leader from working, such as a consumer that the broker refuses.
+    pub(crate) async fn problem_of_leaders(&self) -> Option<String> {
+        let leaders = self.bus.presence().list(LEADER).await.ok()?;
+        leaders.into_iter().filter(|leader| leader.is_alive(&self.bus)).find_map(|leader| leader.heartbeat.problem)
+    }
+
     /// The leader, the manifest's agents, and any others that have replicas or tasks.
     pub(crate) async fn agents(&self) -> Result<Vec<AgentView>> {
         let system = &self.project.system;

@@ -42,7 +42,8 @@ impl Client {
                 Err(error) if error.kind() == ErrorKind::Broker && Instant::now() < deadline => {
                     sleep(Duration::from_millis(50)).await;
                 }
-                result => return result,
+                Err(error) => return Err(Box::pin(self.bus.provisioning().explain(error)).await),
+                done => return done,
             }
         }
     }

@@ -202,7 +202,7 @@ fn build_command(program: &Program, url: &str, context: &Context) -> Command {
     for name in &program.hidden {
         command.env_remove(name);
     }
-    command.envs(program.env.iter().cloned()).env("NATS_URL", url);
+    command.envs(program.env.iter().cloned()).env("NATS_URL", url).env_remove("NATS_JS_DOMAIN");
     if context.mode == Mode::OnDemand {
         // A command that starts a system for its own work must not set off the runs of schedules.
         command.env("MUSTER_DRAIN", "0s").env("MUSTER_SCHEDULES", "off");

@@ -85,10 +85,13 @@ impl Project {
 
     /// Returns `NATS_URL`, or else the address that this project's local broker has written to `.muster/broker.url`.
     pub fn broker_url(&self) -> Result<String> {
-        let local = || std::fs::read_to_string(self.root.join(".muster/broker.url")).ok();
-        env::var("NATS_URL").or_else(local).map(|url| url.trim().to_owned()).ok_or_else(|| {
+        env::var("NATS_URL").map(|url| url.trim().to_owned()).or_else(|| self.local_broker_url()).ok_or_else(|| {
             Error::usage("there is no broker to connect to").help("set NATS_URL, or start `muster dev` in this project")
         })
+    }
+
+    pub fn local_broker_url(&self) -> Option<String> {
+        std::fs::read_to_string(self.root.join(".muster/broker.url")).ok().map(|url| url.trim().to_owned())
     }
 }
 

@@ -16,7 +16,9 @@ use super::teams::Team;
 use super::workflows::Workflow;
 use crate::contract::Catalog;
 use crate::error::Result;
-use crate::spec::{DefinitionError, Interface, Limits, McpServer, MessageLimits, Model, Notify, System};
+use crate::spec::{
+    DefinitionError, Interface, Limits, McpServer, MessageLimits, Model, Notify, Size, StreamSizes, System,
+};
 
 /// A program that only uses the library has no code for schedules, and skips their tables.
 #[cfg(not(feature = "cli"))]
@@ -94,6 +96,11 @@ struct Leader {
 struct Broker {
     /// How many copies of each stream a NATS cluster keeps. The default is 1.
     replicas: Option<NonZeroU32>,
+    /// The size of all streams together, which is divided among them. By default, most have no limit.
+    storage: Option<Size>,
+    /// The sizes of single streams, such as `log = "4GiB"`, in place of their shares of `storage`.
+    #[serde(default)]
+    max_bytes: BTreeMap<String, Size>,
 }
 
 impl Manifest {
@@ -107,11 +114,13 @@ impl Manifest {
             leader_replicas: self.leader.replicas.unwrap_or(1),
             leader_concurrency: self.leader.concurrency.map_or(1024, NonZeroU32::get) as usize,
             stream_replicas: self.broker.replicas.map_or(1, NonZeroU32::get) as usize,
+            stream_sizes: StreamSizes { storage: self.broker.storage, max_bytes: self.broker.max_bytes },
             notify: self.notify,
             models: self.models,
             mcp: self.mcp,
             ..System::default()
         };
+        system.stream_sizes.check()?;
         for (name, agent) in self.agents {
             let within = |error: DefinitionError| error.within(&["agents", &name]);
             let interface = resolve_interface(&catalog, &agent.description, &agent.accepts, agent.produces.as_deref())

@@ -159,8 +159,9 @@ impl Replica {
     /// nats-server 2.9 finds a pull that nobody listens to, the message is delayed by a whole lease, and the newest
     /// message of its lane is delivered twice.
     async fn wait_for_pulls_to_expire(&self) {
+        let pulls_last = if self.bus.needs_workarounds() { self.bus.limits.renewal() } else { Duration::ZERO };
         let stopped_at = *self.stopped_at.get_or_init(Instant::now);
-        sleep_until(stopped_at + self.bus.limits.renewal() + Duration::from_millis(50)).await;
+        sleep_until(stopped_at + pulls_last + Duration::from_millis(50)).await;
     }
 
     /// Runs a handler on the main runtime, with its lease renewed, and then applies its [`AckAction`].

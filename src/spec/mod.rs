@@ -48,6 +48,7 @@ mod plan;
 #[cfg(feature = "cli")]
 mod schedule;
 mod step_kind_check;
+mod stream_sizes;
 mod system;
 mod team;
 pub(crate) mod template;
@@ -74,6 +75,7 @@ pub(crate) use plan::{AttemptPolicy, Plan};
 pub use schedule::Overlap;
 #[cfg(feature = "cli")]
 pub(crate) use schedule::{SCHEDULE_LABEL, Schedule};
+pub(crate) use stream_sizes::StreamSizes;
 pub(crate) use system::{Interface, Notify, System, resolve_contract};
 pub(crate) use team::{ASK, Mode, SET_CONTEXT, Team};
 #[cfg(feature = "cli")]

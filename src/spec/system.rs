@@ -35,6 +35,7 @@ pub(crate) struct System {
     pub leader_concurrency: usize,
     /// How many copies of each stream a NATS cluster keeps.
     pub stream_replicas: usize,
+    pub stream_sizes: super::StreamSizes,
     pub agents: IndexMap<String, Agent>,
     pub workflows: IndexMap<String, Workflow>,
     pub teams: IndexMap<String, Team>,
@@ -344,6 +345,16 @@ impl System {
     /// The lanes of the leader's inbox: one for the runs at each depth of nesting, and the control lane.
     pub fn leader_lanes(&self) -> impl Iterator<Item = Lane> {
         (0..=self.limits.nesting).map(Lane::runs).chain([Lane::control()])
+    }
+
+    /// The lanes that a leader opens when it starts, each with its agent or with the leader.
+    pub fn lanes_to_set_up(&self, at_every_priority: bool) -> Vec<(&str, Lane)> {
+        let lanes_of = |name| {
+            if at_every_priority { self.pulled_lanes(name) } else { self.initial_lanes(name) }
+        };
+        let of_agents =
+            self.agents.keys().flat_map(|name| lanes_of(name).into_iter().map(|lane| (name.as_str(), lane)));
+        of_agents.chain(self.leader_lanes().map(|lane| (LEADER, lane))).collect()
     }
 
     /// The names of all the identities, each of which needs a key.

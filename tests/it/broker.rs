@@ -1,4 +1,6 @@
-//! Brokers that ask for credentials or TLS.
+//! Other people's brokers. This file has those that ask for credentials or TLS.
+
+mod accounts;
 
 use std::process::Command;
 

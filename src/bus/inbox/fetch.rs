@@ -55,7 +55,8 @@ impl Fetcher {
         };
         self.pulls += 1;
         let stream = bus.subjects.stream_name(StreamKind::Inbox);
-        let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.{}", consumer_name(bus.identity(), lane));
+        let api = bus.domain.api_prefix();
+        let subject = format!("{api}.CONSUMER.MSG.NEXT.{stream}.{}", consumer_name(bus.identity(), lane));
         let reply = format!("{}.{}", self.prefix, self.pulls);
         let request = match wait {
             Some(wait) => json!({"batch": max_messages, "expires": wait.as_nanos() as u64}),

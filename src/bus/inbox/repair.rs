@@ -15,7 +15,7 @@ use crate::protocol::{Cause, Refusal, Timestamp};
 impl Inboxes<'_> {
     /// Removes acknowledged messages that were stored before a time, and returns whether every lane could be checked.
     ///
-    /// A broker that was killed can restart with such messages. It never delivers them again, but they count as
+    /// A killed nats-server 2.9 can restart with such messages. It never delivers them again, but they count as
     /// waiting, and against `limits.inbox`. A lane is checked only while no replica holds one of its messages, because
     /// only then is everything that it has delivered known to be acknowledged.
     pub async fn remove_acknowledged(self, before: Timestamp) -> Result<bool> {

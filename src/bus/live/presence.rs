@@ -100,6 +100,15 @@ impl Presence<'_> {
         Ok(stored.iter().filter_map(|raw| self.open(raw).ok()).collect())
     }
 
+    /// The next heartbeat of any leader, if one comes in time. This works before the broker stores heartbeats.
+    pub async fn next_of_leader(self) -> Option<Heartbeat> {
+        let filter = self.bus.subjects.prefixed(format!("presence.{LEADER}.*"));
+        let messages = self.bus.client.subscribe(filter).await.ok()?;
+        let mut valid = messages.filter_map(|message| std::future::ready(self.open(&Raw::from(&message)).ok()));
+        let patience = self.bus.limits.heartbeat.0.min(Duration::from_secs(10)) + Duration::from_secs(1);
+        Some(tokio::time::timeout(patience, valid.next()).await.ok()??.heartbeat)
+    }
+
     /// Starts following the replicas of `name`. The name `*` stands for all identities.
     pub async fn monitor(self, name: &str) -> Result<Monitor> {
         let filter = self.bus.subjects.prefixed(format!("presence.{name}.*"));

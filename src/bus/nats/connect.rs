@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::health::{Health, HealthIssue};
 use super::retry::retry_forever;
+use super::server::JetStreamDomain;
 use super::subjects::Subjects;
 use crate::bus::sign::keys::Keys;
 use crate::bus::store::blobs::TextCache;
@@ -51,6 +52,7 @@ impl Bus {
             Some(url) => parse_servers(url)?,
             None => parse_servers(&project.broker_url()?)?,
         };
+        let domain = JetStreamDomain::from_env(project, url)?;
         let subjects = Subjects { system: project.system.name.clone() };
         let (link_sender, link) = watch::channel(Link { up: true, since: Instant::now(), restored_at: None });
         let closing = Arc::new(AtomicBool::new(false));
@@ -82,7 +84,7 @@ impl Bus {
             ConnectMode::Wait => retry_forever("connect", dial).await?,
             ConnectMode::GiveUp => dial().await?,
         };
-        let mut jetstream = async_nats::jetstream::new(client.clone());
+        let mut jetstream = async_nats::jetstream::with_prefix(client.clone(), &domain.api_prefix());
         // A request that is lost in an outage blocks its caller until this timeout.
         jetstream.set_timeout(Duration::from_secs(if mode == ConnectMode::Wait { 3 } else { 10 }));
         let limits = project.system.limits.clone();
@@ -94,6 +96,7 @@ impl Bus {
         Ok(Self(Arc::new(Inner {
             client,
             jetstream,
+            domain,
             subjects,
             identity: identity.to_owned(),
             keys,

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::consumer::{AckPolicy, pull};
+use async_nats::jetstream::stream::ConsumerErrorKind;
 use futures_util::TryStreamExt;
 
 use super::stream_kind::StreamKind;
@@ -55,6 +57,19 @@ impl Lanes<'_> {
 
     /// Creates the consumer of a lane, unless this process has done so before.
     pub async fn open(self, agent: &str, lane: &Lane) -> Result<()> {
+        self.open_one_of(1, agent, lane).await
+    }
+
+    /// Creates the consumers of these lanes, each of which comes with its agent.
+    pub async fn open_all(self, lanes: &[(&str, Lane)]) -> Result<()> {
+        for (agent, lane) in lanes {
+            self.open_one_of(lanes.len(), agent, lane).await?;
+        }
+        Ok(())
+    }
+
+    /// `wanted` is how many lanes the caller is opening, for the error if the broker allows fewer.
+    async fn open_one_of(self, wanted: usize, agent: &str, lane: &Lane) -> Result<()> {
         let name = consumer_name(agent, lane);
         if lock(&self.bus.opened_consumers).contains(&name) {
             return Ok(());
@@ -72,7 +87,16 @@ impl Lanes<'_> {
             ..pull::Config::default()
         };
         let stream = self.bus.subjects.stream_name(StreamKind::Inbox);
-        self.bus.jetstream.create_consumer_on_stream(config, stream).await.map_err(broker_error)?;
+        if let Err(error) = self.bus.jetstream.create_consumer_on_stream(config, stream).await {
+            let passing = [ErrorCode::CLUSTER_NOT_AVAILABLE, ErrorCode::STREAM_NOT_FOUND];
+            return Err(match error.kind() {
+                ConsumerErrorKind::JetStream(cause) if !passing.contains(&cause.error_code()) => {
+                    let existing = self.bus.streams().info(StreamKind::Inbox).await?.state.consumer_count;
+                    self.bus.provisioning().consumer_refused(&name, cause, wanted.max(existing + 1))
+                }
+                _ => broker_error(error),
+            });
+        }
         lock(&self.bus.opened_consumers).insert(name);
         Ok(())
     }

@@ -34,7 +34,15 @@ impl Permissions {
             None if identity == OPERATOR => allowed.allow_operator(),
             None => allowed.allow_leader(system),
         }
+        allowed.allow_requests_to_domains();
         allowed
+    }
+
+    /// A leaf node checks a request under the subject with the domain, and the domain's own servers without it.
+    fn allow_requests_to_domains(&mut self) {
+        let requests = self.publish.iter().filter_map(|subject| subject.strip_prefix("$JS.API."));
+        let to_domains: Vec<String> = requests.map(|request| format!("$JS.*.API.{request}")).collect();
+        self.publish.extend(to_domains);
     }
 
     fn allow_operator(&mut self) {
@@ -43,7 +51,8 @@ impl Permissions {
         self.allow_publish(["inbox.leader.control", "index.run.*", "index.pause.*", "blob.>", "clock.now"]);
         self.allow_publish(["key.*.*", "label.term.*", "label.run.*"]);
         self.allow_publish(["index.replay.*".to_owned(), format!("note.*.*.{OPERATOR}.*.*")]);
-        self.allow_subscribe(["watch.>"]);
+        self.allow_subscribe(["watch.>", "presence.leader.*"]);
+        self.publish.push("$JS.API.INFO".to_owned());
         self.allow_request(
             "STREAM.INFO",
             &[
@@ -107,6 +116,7 @@ impl Permissions {
             &[StreamKind::Sessions, StreamKind::Mail, StreamKind::Waits, StreamKind::Text],
         );
         self.allow_request("STREAM.MSG.DELETE", &[StreamKind::DeadLetters]);
+        self.publish.push("$JS.API.INFO".to_owned());
         self.allow_request("CONSUMER.LIST", &[StreamKind::Inbox]);
         self.publish.push(format!("$JS.API.CONSUMER.CREATE.{}.>", self.subjects.stream_name(StreamKind::Inbox)));
     }

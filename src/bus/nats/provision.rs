@@ -3,36 +3,31 @@
 use std::time::Duration;
 
 use async_nats::jetstream::ErrorCode;
-use async_nats::jetstream::context::{CreateStreamError, CreateStreamErrorKind, GetStreamErrorKind};
-use async_nats::jetstream::stream::{Config, DiscardPolicy, Republish, RetentionPolicy, State};
+use async_nats::jetstream::context::{
+    CreateStreamError, CreateStreamErrorKind, GetStreamError, GetStreamErrorKind, RequestError, RequestErrorKind,
+};
+use async_nats::jetstream::stream::{Config, DiscardPolicy, Info, Republish, RetentionPolicy};
 use futures_util::future::try_join_all;
 use tokio::time::Instant;
 
+use super::account::Account;
+use super::sizes::Sizes;
 use super::stream_kind::StreamKind;
 use super::streams::broker_error;
 use crate::bus::Bus;
 use crate::bus::live::presence::HEARTBEAT_RETENTION;
 use crate::bus::store::text::TEXT_RETENTION;
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::spec::{Size, StreamSizes};
 use crate::sync::lock;
 
 const SHORTEST_AGE: Duration = Duration::from_secs(1);
 
-fn check_server_version(server: &str, replicas: usize) -> Result<()> {
-    // Older clusters can store both of two writes that expect the same sequence, or lose a stream in a crash.
-    let (oldest_safe, role) = if replicas > 1 { ("2.10.27", "replicated streams") } else { ("2.9.10", "Muster") };
-    let version =
-        |text: &str| text.split(['.', '-']).take(3).map(|part| part.parse().unwrap_or(0)).collect::<Vec<u32>>();
-    if version(server) < version(oldest_safe) {
-        return Err(Error::usage(format!("nats-server {server} is not safe for {role}"))
-            .help(format!("upgrade it to {oldest_safe} or later")));
-    }
-    Ok(())
-}
-
 /// The configuration that an existing stream should get, or `None` if it needs no change. Only the settings that
-/// follow from the manifest are changed. The others, such as a size limit, are the operator's to tune.
-fn updated_config(kind: StreamKind, current: &Config, wanted: &Config) -> Option<Config> {
+/// follow from the manifest are changed. The others are the operator's to tune.
+fn updated_config(kind: StreamKind, stream: &Info, wanted: &Config, sizes: &Sizes) -> Option<Config> {
+    let current = &stream.config;
+    let sized = if sizes.is_stated(kind) && can_resize(stream, wanted) { wanted } else { current };
     let max_age = if matches!(kind, StreamKind::Mail | StreamKind::Text) { wanted.max_age } else { current.max_age };
     let max_messages_per_subject = if kind == StreamKind::Inbox {
         // The broker would delete the messages over a lowered limit, so senders enforce that one: see `inbox/limit.rs`.
@@ -43,28 +38,51 @@ fn updated_config(kind: StreamKind, current: &Config, wanted: &Config) -> Option
     // The broker reports "no limit" as -1, where `wanted` has 0.
     let is_unchanged = current.max_messages_per_subject.max(0) == max_messages_per_subject
         && current.num_replicas == wanted.num_replicas
-        && current.max_age == max_age;
+        && current.max_age == max_age
+        && current.max_bytes == sized.max_bytes;
     if is_unchanged {
         return None;
     }
-    Some(Config { max_messages_per_subject, num_replicas: wanted.num_replicas, max_age, ..current.clone() })
+    Some(Config {
+        max_messages_per_subject,
+        num_replicas: wanted.num_replicas,
+        max_age,
+        max_bytes: sized.max_bytes,
+        discard: sized.discard,
+        ..current.clone()
+    })
 }
 
-fn creation_error(error: CreateStreamError) -> Error {
-    match error.kind() {
-        CreateStreamErrorKind::JetStream(cause) if cause.error_code() == ErrorCode::STORAGE_RESOURCES_EXCEEDED => {
-            Error::broker(
-                "the broker's store is too small for the streams: give it a max_file_store of 256 MiB or more",
-            )
-        }
-        _ => broker_error(error),
+/// The broker at once deletes whatever is over a lowered size. So a stream that must keep its messages gets a lower
+/// size only while it holds at most half of that, which leaves room for the writes that come meanwhile.
+fn can_resize(stream: &Info, wanted: &Config) -> bool {
+    let is_lowered = stream.config.max_bytes <= 0 || wanted.max_bytes < stream.config.max_bytes;
+    let (held, size) = (stream.state.bytes, wanted.max_bytes as u64);
+    if is_lowered && wanted.discard == DiscardPolicy::New && held > size / 2 {
+        tracing::warn!(
+            "the stream {} keeps its size, because the {held} bytes that it holds are over half of {}",
+            wanted.name,
+            Size(size)
+        );
+        return false;
     }
+    true
+}
+
+fn has_no_responders(error: &GetStreamError) -> bool {
+    let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<RequestError>());
+    cause.is_some_and(|cause| cause.kind() == RequestErrorKind::NoResponders)
+}
+
+fn is_about_sizes(error: &CreateStreamError) -> bool {
+    let codes = [ErrorCode::STREAM_MAX_BYTES_REQUIRED, ErrorCode::STREAM_MAX_STREAM_BYTES_EXCEEDED];
+    matches!(error.kind(), CreateStreamErrorKind::JetStream(cause) if codes.contains(&cause.error_code()))
 }
 
 /// Creates the streams, and tells whether that has been done.
 #[derive(Clone, Copy)]
 pub(crate) struct Provisioning<'a> {
-    bus: &'a Bus,
+    pub(super) bus: &'a Bus,
 }
 
 impl Bus {
@@ -75,17 +93,60 @@ impl Bus {
 
 impl Provisioning<'_> {
     /// Creates the streams, or brings their limits up to date. Safe to repeat, and for several leaders at once.
-    pub async fn create_streams(self, replicas: usize) -> Result<()> {
-        check_server_version(&self.bus.client.server_info().version, replicas)?;
+    pub async fn create_streams(self, replicas: usize, stated: &StreamSizes) -> Result<()> {
+        self.bus.check_server_version(replicas)?;
         lock(&self.bus.opened_consumers).clear();
-        for kind in StreamKind::ALL {
-            let wanted = Config { num_replicas: replicas, ..self.config(kind) };
-            let stream = self.bus.jetstream.get_or_create_stream(wanted.clone()).await.map_err(creation_error)?;
-            if let Some(config) = updated_config(kind, &stream.cached_info().config, &wanted) {
-                self.bus.jetstream.update_stream(config).await.map_err(broker_error)?;
+        let mut outcome = self.create_or_update(replicas, &Sizes::stated(stated)).await;
+        // The account is read only when it objects, because permissions of earlier releases do not allow that.
+        if outcome.as_ref().is_err_and(|(_, error)| is_about_sizes(error)) {
+            let own = self.existing_streams().await?.iter().map(|info| info.config.max_bytes.max(0) as u64).sum();
+            if let Ok(account) = Account::read(self.bus, replicas).await {
+                outcome = self.create_or_update(replicas, &Sizes::within(stated, &account, own)).await;
             }
         }
+        let Err((kind, error)) = outcome else { return Ok(()) };
+        Err(match error.kind() {
+            CreateStreamErrorKind::JetStream(cause) if cause.error_code() != ErrorCode::CLUSTER_NOT_AVAILABLE => {
+                let own = self.existing_streams().await?.len();
+                self.stream_refused(&self.bus.subjects.stream_name(kind), cause, replicas, own).await
+            }
+            CreateStreamErrorKind::JetStreamUnavailable => self.report(self.bus.domain.unavailable_error()),
+            _ => broker_error(error),
+        })
+    }
+
+    /// Creates or updates every stream. An error comes with the stream that it is about.
+    async fn create_or_update(self, replicas: usize, sizes: &Sizes<'_>) -> Result<(), (StreamKind, CreateStreamError)> {
+        let jetstream = &self.bus.jetstream;
+        let mut growing = Vec::new();
+        let mut has_work_in_sized_stream = false;
+        for kind in StreamKind::ALL {
+            let wanted = sizes.apply(kind, Config { num_replicas: replicas, ..self.config(kind) });
+            let stream = jetstream.get_or_create_stream(wanted.clone()).await.map_err(|error| (kind, error))?;
+            let stream = stream.cached_info();
+            has_work_in_sized_stream |=
+                wanted.discard == DiscardPolicy::New && wanted.max_bytes.max(stream.config.max_bytes) > 0;
+            match updated_config(kind, stream, &wanted, sizes) {
+                // A stream may grow into the room that a later one gives up.
+                Some(config) if config.max_bytes > stream.config.max_bytes => growing.push((kind, config)),
+                Some(config) => drop(jetstream.update_stream(config).await.map_err(|error| (kind, error))?),
+                None => {}
+            }
+        }
+        for (kind, config) in growing {
+            jetstream.update_stream(config).await.map_err(|error| (kind, error))?;
+        }
+        if has_work_in_sized_stream && self.bus.overwrites_full_streams() {
+            tracing::warn!(
+                "the streams have sizes, and this nats-server may delete the oldest message of one that is full; \
+                 upgrade it to 2.10.27 or later"
+            );
+        }
         Ok(())
+    }
+
+    async fn existing_streams(self) -> Result<Vec<Info>> {
+        Ok(try_join_all(StreamKind::ALL.map(|kind| self.stream_info(kind))).await?.into_iter().flatten().collect())
     }
 
     pub async fn has_all_streams(self) -> Result<bool> {
@@ -99,7 +160,7 @@ impl Provisioning<'_> {
     /// be ready once it has a consumer or has had a message.
     pub async fn is_done(self) -> Result<bool> {
         let connection = self.bus.link().since;
-        let inbox = self.stream_state(StreamKind::Inbox).await?;
+        let inbox = self.stream_info(StreamKind::Inbox).await?.map(|info| info.state);
         let is_provisioned = inbox.is_some_and(|inbox| inbox.consumer_count > 0 || inbox.last_sequence > 0);
         if is_provisioned {
             *lock(&self.bus.provisioned_on) = Some(connection);
@@ -107,25 +168,35 @@ impl Provisioning<'_> {
         Ok(is_provisioned)
     }
 
-    /// Fails unless the streams have been created. Every read calls this first, because nats-server 2.9 crashes when a
-    /// stream is read while it is being created. The broker is asked again after each reconnect, since it may have come
-    /// back empty.
+    /// Fails on an old broker unless the streams have been created. Every read calls this first, because nats-server
+    /// 2.9 crashes when a stream is read while it is being created. The broker is asked again after each reconnect,
+    /// since it may have come back empty.
     pub(in crate::bus) async fn require_done(self) -> Result<()> {
-        let is_known = *lock(&self.bus.provisioned_on) == Some(self.bus.link().since);
+        let connection = Some(self.bus.link().since);
+        if *lock(&self.bus.provisioned_on) == connection {
+            return Ok(());
+        }
+        if !self.bus.needs_workarounds() {
+            *lock(&self.bus.provisioned_on) = connection;
+            return Ok(());
+        }
         // The request is rare, and is boxed so that it does not enlarge the future of every read.
-        if is_known || Box::pin(self.is_done()).await? { Ok(()) } else { Err(self.bus.streams().unprovisioned_error()) }
+        if Box::pin(self.is_done()).await? { Ok(()) } else { Err(self.bus.streams().unprovisioned_error()) }
     }
 
     pub(in crate::bus) async fn has_stream(self, kind: StreamKind) -> Result<bool> {
-        Ok(self.stream_state(kind).await?.is_some())
+        Ok(self.stream_info(kind).await?.is_some())
     }
 
     /// `None` if there is no such stream.
-    async fn stream_state(self, kind: StreamKind) -> Result<Option<State>> {
+    async fn stream_info(self, kind: StreamKind) -> Result<Option<Info>> {
         match self.bus.jetstream.get_stream(self.bus.subjects.stream_name(kind)).await {
-            Ok(stream) => Ok(Some(stream.cached_info().state.clone())),
+            Ok(stream) => Ok(Some(stream.cached_info().clone())),
             Err(error) => match error.kind() {
                 GetStreamErrorKind::JetStream(cause) if cause.error_code() == ErrorCode::STREAM_NOT_FOUND => Ok(None),
+                GetStreamErrorKind::Request if has_no_responders(&error) => {
+                    Err(self.bus.domain.unavailable_error().caused_by(error))
+                }
                 _ => Err(broker_error(error).help("check that the broker runs with JetStream")),
             },
         }
@@ -136,7 +207,7 @@ impl Provisioning<'_> {
         let deadline = Instant::now() + timeout;
         while !self.is_done().await? {
             if Instant::now() > deadline {
-                return Err(self.bus.streams().unprovisioned_error());
+                return Err(Box::pin(self.why_not_done()).await);
             }
             tokio::time::sleep(Duration::from_millis(25)).await;
         }

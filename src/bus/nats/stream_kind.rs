@@ -42,7 +42,12 @@ impl StreamKind {
         Self::Inbox,
     ];
 
-    /// The tokens that follow `muster.SYSTEM.` in the stream's subjects. The stream is named after the first one.
+    /// What follows `muster_SYSTEM_` in the stream's name.
+    pub fn name(self) -> &'static str {
+        self.subject_prefixes()[0]
+    }
+
+    /// The tokens that follow `muster.SYSTEM.` in the stream's subjects.
     pub fn subject_prefixes(self) -> &'static [&'static str] {
         match self {
             Self::Inbox => &["inbox"],

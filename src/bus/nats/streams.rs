@@ -145,6 +145,9 @@ impl<'a> Streams<'a> {
             match self.bus.jetstream.request(subject, &request).await.map_err(broker_error)? {
                 Response::Ok(Found { message }) => Ok(Some(message)),
                 Response::Err { error } if error.error_code() == ErrorCode::NO_MESSAGE_FOUND => Ok(None),
+                Response::Err { error } if error.error_code() == ErrorCode::STREAM_NOT_FOUND => {
+                    Err(self.unprovisioned_error())
+                }
                 Response::Err { error } => Err(broker_error(error)),
             }
         })
@@ -261,8 +264,8 @@ impl<'a> Streams<'a> {
             }
             // These are the storage limits of the account, of the server, and of the stream or its disk.
             (_, Some(ErrorCode(10002 | 10023 | 10077))) => {
-                let remedy = "raise the broker's max_file_store, or the stream's max_bytes if it has one, or lower \
-                    `limits.retention`";
+                let remedy = "raise the broker's max_file_store, or `broker.storage` if the stream has a max_bytes, or \
+                    lower `limits.retention`";
                 let message = format!("the broker's store is full, or cannot be written: {error}");
                 Err(Error::broker(message).help(remedy).caused_by(error))
             }

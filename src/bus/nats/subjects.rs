@@ -27,7 +27,7 @@ impl Display for Token<'_> {
 
 impl Subjects {
     pub fn stream_name(&self, kind: StreamKind) -> String {
-        format!("muster_{}_{}", self.system, kind.subject_prefixes()[0])
+        format!("muster_{}_{}", self.system, kind.name())
     }
 
     /// The subject `muster.SYSTEM.REST`.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
-use crate::bus::{Bus, retry_forever};
+use crate::bus::{Bus, HealthIssue, retry_forever};
 use crate::contract::Lane;
 use crate::error::{Error, Result};
 use crate::leader::Leader;
@@ -53,16 +53,9 @@ pub(in crate::leader) async fn provision(bus: &Bus, system: &System) -> Result<(
         Some("1") => true,
         Some(_) => return Err(Error::usage("MUSTER_OPEN_PRIORITY_LANES is neither 0 nor 1")),
     };
-    bus.provisioning().create_streams(stream_replicas).await?;
-    let leader_lanes = system.leader_lanes().map(|lane| (LEADER, lane));
-    let lanes_of = |name: &str| {
-        if opens_priority_lanes { system.pulled_lanes(name) } else { system.initial_lanes(name) }
-    };
-    let agent_lanes =
-        system.agents.keys().flat_map(|name| lanes_of(name).into_iter().map(|lane| (name.as_str(), lane)));
-    for (agent, lane) in agent_lanes.chain(leader_lanes).collect::<Vec<_>>() {
-        bus.lanes().open(agent, &lane).await?;
-    }
+    bus.provisioning().create_streams(stream_replicas, &system.stream_sizes).await?;
+    bus.lanes().open_all(&system.lanes_to_set_up(opens_priority_lanes)).await?;
+    bus.health.clear(HealthIssue::SetUp);
     Ok(())
 }
 
@@ -91,11 +84,11 @@ async fn serve_priorities_on_first_use(leader: &Arc<Leader>) {
     std::future::pending().await
 }
 
-/// A broker that was killed can restart with messages that had been acknowledged. This removes them, and then never
+/// An old broker that was killed can restart with messages that had been acknowledged. This removes them, and then never
 /// returns, so that it happens once for each connection.
 async fn remove_acknowledged_messages(bus: &Bus) {
     let connected_at = Timestamp::now();
-    while !bus.inboxes().remove_acknowledged(connected_at).await.unwrap_or(false) {
+    while bus.needs_workarounds() && !bus.inboxes().remove_acknowledged(connected_at).await.unwrap_or(false) {
         sleep(bus.limits.lease.0).await;
     }
     std::future::pending().await

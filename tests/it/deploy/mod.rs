@@ -2,6 +2,7 @@
 
 mod existing;
 mod files;
+mod leaf;
 mod limits;
 mod permissions;
 mod rotation;

@@ -107,10 +107,11 @@ fn an_alarm_that_is_still_being_set_does_not_replace_that_of_the_copy() {
     assert_eq!(system.show(&run)["suspended"][0]["name"], "short");
 }
 
-/// nats-server 2.9 crashes when a stream is read while it is being created.
+/// nats-server 2.9 crashes when a stream is read while it is being created. A later version may be read then.
 #[test]
 fn nobody_reads_from_a_new_or_emptied_broker_before_a_leader_has_set_it_up() {
     let mut system = system("");
+    let may_crash = system.broker().log().contains(" 2.9.");
     let _worker = system.spawn_agent("worker");
     for _ in ["new", "emptied"] {
         let peer = Peer::new(&system);
@@ -120,7 +121,7 @@ fn nobody_reads_from_a_new_or_emptied_broker_before_a_leader_has_set_it_up() {
         let (mut leader, mut callers) = (None, HashSet::new());
         loop {
             let (request, sender) = next_request();
-            assert!(!request.starts_with("STREAM.MSG.GET"), "`{sender}` has sent {request}");
+            assert!(!(may_crash && request.starts_with("STREAM.MSG.GET")), "`{sender}` has sent {request}");
             if request == "STREAM.CREATE.muster_test_inbox" {
                 break;
             }

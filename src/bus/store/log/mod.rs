@@ -293,6 +293,7 @@ impl Log {
         let mut end = None;
         let mut from = self.first;
         while from > 0
+            && self.bus.needs_workarounds()
             && let Some(raw) = self.bus.streams().get(StreamKind::Log, Query::Next(&self.subject, from)).await?
         {
             from = raw.sequence + 1;

@@ -175,6 +175,9 @@ pub(crate) async fn watch_until_done(
             }
             () = &mut queued_notice, if awaits_first_update && !progress.has_shown_suspended() => {
                 progress.print_message("the run is queued, and waits for a leader to take it");
+                if let Some(problem) = connection.client.problem_of_leaders().await {
+                    note(format_args!("The leader has a problem: {}", printable(&problem)));
+                }
                 awaits_first_update = false;
                 continue;
             }
