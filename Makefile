@@ -27,6 +27,10 @@ wheel: $(WHEEL_TOOLS)/ready ## The SDK, the programs and a nats-server, as one w
 test: ## Every test that needs no more than a nats-server
 	$(CARGO) test --locked -- --test-threads=6
 
+.PHONY: test-newest
+test-newest: programs ## The integration tests again, on the newest nats-server
+	server=$$(tools/nats-server newest) && NATS_SERVER_BIN=$$server $(CARGO) test --locked --test it -- --test-threads=6
+
 # Uses this checkout's lock file, so that the template is tested with the same versions of its dependencies.
 .PHONY: test-template
 test-template: programs ## The Rust template, built and tested as a package of its own
@@ -113,12 +117,14 @@ bench-programs:
 	$(CARGO) build --locked --profile bench --example load
 
 chaos: $(TOOLS)/ready ## 10,000 runs through faults and operations, then keys, overload and a memory cap; see docs/internals/testing.md
-	$(CARGO) build --locked --release --bin muster --bin muster-leader --example test-agent
+	$(CARGO) build --locked --release --bin muster --bin muster-leader --bin muster-agent --example test-agent
 	$(TOOLS)/bin/python -m tests.chaos target/release --seed $(SEED)
 
-chaos-short: programs $(TOOLS)/ready ## The checker's own tests, each fault of a single broker once, and a memory cap
+chaos-short: programs $(TOOLS)/ready ## The checker's own tests, each fault once on one node and on three, keys, and a memory cap
 	$(TOOLS)/bin/python -m unittest tests.chaos.test_check
 	$(TOOLS)/bin/python -m tests.chaos target/debug --seed $(SEED) --only node --runs 300 --faults 8 --only keys --only memory --inputs 16
+	$(TOOLS)/bin/python -m tests.chaos target/debug --seed $(SEED) --only cluster --runs 150 --faults 8 \
+		--kind kill --kind pause --kind cut --kind 'node loss' --kind partition --kind deploy
 
 fuzz: ## The frame decoder, the model stream parser and the worker protocol, side by side
 	FUZZ_SEED=$(SEED) FUZZ_SECONDS=$(FUZZ_SECONDS) $(CARGO) test --locked --lib fuzz_ -- --test-threads=3 --nocapture

@@ -16,25 +16,31 @@ from .system import System
 from .trial import trial
 
 PARTS = ["node", "cluster", "keys", "overload", "memory"]
+# `local` is the one that `muster` finds, which NATS_SERVER_BIN can choose. tools/nats-server fetches the others.
+SERVERS = ["local", "2.10", "newest"]
 SHOWN = 20
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
-    parser.add_argument("programs", type=Path, help="the folder of muster, muster-leader and examples/test-agent")
+    parser.add_argument("programs", type=Path, help="the folder of the programs and of examples/test-agent")
     parser.add_argument("--seed", type=int, default=1, help="decides the inputs and the schedule of faults")
-    parser.add_argument("--runs", type=int, default=10_000, help="in all; the cluster gets a third if both take part")
+    parser.add_argument("--runs", type=int, default=10_000, help="in all; the cluster gets half if both take part")
     parser.add_argument("--faults", type=int, default=120, help="likewise; the operations come on top")
     parser.add_argument("--kind", choices=[*SECONDS, *OPERATIONS], action="append", help="leave out the other faults")
     parser.add_argument("--inputs", type=int, default=300, help="how many inputs of 1 MiB the part `memory` queues")
     parser.add_argument("--only", choices=PARTS, action="append", help="leave out the other parts")
+    parser.add_argument(
+        "--server", choices=SERVERS, help="the nats-server; by default `newest` for the cluster, and else `local`"
+    )
     args = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     programs, folder, failed = args.programs.resolve(), Path(tempfile.mkdtemp(prefix="muster-chaos-")), False
 
     for part in args.only or PARTS:
-        print(f"{part}, seed {args.seed}", flush=True)
-        breaches = _run(part, programs, folder / part, args)
+        server = _find_server(args.server or ("newest" if part == "cluster" else "local"), programs)
+        print(f"{part}, seed {args.seed}, {_output_of(server, '--version')}", flush=True)
+        breaches = _run(part, programs, server, folder / part, args)
         print(
             "".join(f"  BROKEN {breach}\n" for breach in breaches[:SHOWN]) + f"  {len(breaches)} breaches", flush=True
         )
@@ -46,32 +52,32 @@ def main() -> int:
     return int(failed)
 
 
-def _run(part: str, programs: Path, folder: Path, args: argparse.Namespace) -> list[str]:
+def _run(part: str, programs: Path, server: Path, folder: Path, args: argparse.Namespace) -> list[str]:
     if part == "keys":
-        server = _path_from(programs / "muster", "nats-server")
         with contextlib.closing(System(programs, server, folder, keys.MANIFEST)) as system:
             return keys.keys(system, args.seed, args.runs // 5, max(args.faults // 5, 2))
     if part == "overload":
-        server = _path_from(programs / "muster", "nats-server")
         with contextlib.closing(System(programs, server, folder, overload.MANIFEST)) as system:
             return overload.overload(system, args.seed, args.runs)
     if part == "memory":
-        server = _path_from(programs / "muster", "nats-server")
         with contextlib.closing(System(programs, server, folder, memory.MANIFEST)) as system:
             return memory.memory(system, args.inputs)
     runs, faults = args.runs, args.faults
     if {"node", "cluster"} <= set(args.only or PARTS):
-        runs, faults = (n // 3 if part == "cluster" else n - n // 3 for n in (runs, faults))
-    if part == "cluster":
-        server, nodes = _path_from(Path(__file__).parents[2] / "tools/nats-server", "2.10"), 3
-    else:
-        server, nodes = _path_from(programs / "muster", "nats-server"), 1
+        runs, faults = (n // 2 if part == "cluster" else n - n // 2 for n in (runs, faults))
+    nodes = 3 if part == "cluster" else 1
     with contextlib.closing(System(programs, server, folder, workload.MANIFEST, nodes)) as system:
         return trial(system, args.seed, runs, faults, args.kind or ())
 
 
-def _path_from(*command: Path | str) -> Path:
-    return Path(subprocess.check_output(command, text=True).strip())
+def _find_server(name: str, programs: Path) -> Path:
+    if name == "local":
+        return Path(_output_of(programs / "muster", "nats-server"))
+    return Path(_output_of(Path(__file__).parents[2] / "tools/nats-server", name))
+
+
+def _output_of(*command: Path | str) -> str:
+    return subprocess.check_output(command, text=True).strip()
 
 
 if __name__ == "__main__":

@@ -13,8 +13,8 @@ from .system import Server
 from .workload import ANSWER, VETO
 
 TRY_AGAIN = (NO_RESPONSE, 429, 503)
-# Small, so that even a short trial turns pages.
-PAGE = 10
+# The first page is small, so that even a short trial turns pages.
+FIRST_PAGE, PAGE = 10, 100
 AT_ONCE = 32
 
 
@@ -35,13 +35,13 @@ class Approver:
 
     def open_waits(self) -> list[Any] | None:
         """None if the server cannot say at present."""
-        waits, after = [], ""
-        while (response := self._request("GET", f"/waits?limit={PAGE}{after}")).status == 200:
+        waits, query = [], f"limit={FIRST_PAGE}"
+        while (response := self._request("GET", f"/waits?{query}")).status == 200:
             page = response.json()
             waits += page["waiting"]
             if page.get("next") is None:
                 return waits
-            after = f"&after={quote(str(page['next']), safe='')}"
+            query = f"limit={PAGE}&after={quote(str(page['next']), safe='')}"
         return None
 
     def _answer_all(self) -> None:

@@ -1,10 +1,12 @@
 """One nats-server, or a cluster of them whose routes pass through proxies."""
 
+import itertools
 import re
 import socket
 import subprocess
 from pathlib import Path
 
+from .nats import Nats
 from .proxy import HOST, Proxy
 from .wait import until
 
@@ -60,6 +62,11 @@ class Broker:
             no_advertise: true
             routes: [{", ".join(routes)}]
         }}"""
+
+    def connect(self) -> Nats:
+        """A client that tries the next node whenever it gets no answer."""
+        nodes = itertools.cycle(self.nodes)
+        return Nats(lambda: next(nodes).ports.get("client", self._nowhere.getsockname()[1]))
 
     def routes_of(self, node: Node) -> list[Proxy]:
         return [proxy for ends, proxy in self._routes.items() if node in ends]

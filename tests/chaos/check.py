@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from .evidence import Attempt, Entry, Evidence, Fault, Start
+from .workload import MODEL_AGENT
 
 # A replica looks at the slot and then starts. A rival's result may land in between, for at most this many seconds.
 LOOK_TO_START = 1.0
@@ -32,6 +33,9 @@ def check(evidence: Evidence) -> list[str]:
         nothing_starts_when_done,
         repeats_have_a_cause,
         healthy_tasks_are_not_blamed,
+        options_are_kept,
+        text_is_streamed_whole,
+        replays_find_no_change,
     ]
     return [f"{rule.__name__}: {breach}" for rule in rules for breach in rule(evidence)]
 
@@ -78,6 +82,7 @@ def one_result_per_step(evidence: Evidence) -> Iterator[str]:
         assigned = _bodies(log, "assigned")
         tasks[root] += sum(task["task_id"] not in nested for task in assigned)
         successes = Counter[str]()
+        unrecorded = {task["task_id"] for task in assigned if task.get("agent") == MODEL_AGENT}
         for _, name, attempt, body in _attempt_events(log):
             if name != "returned":
                 continue
@@ -85,7 +90,7 @@ def one_result_per_step(evidence: Evidence) -> Iterator[str]:
             successes[attempt[0]] += body["outcome"]["status"] == "complete" or is_for_good
             if body["message_id"] not in [result.message_id for result in evidence.slots.get(attempt, [])[:1]]:
                 yield f"{run} has logged a result of {attempt} that is not the one in its slot"
-            if attempt not in started and attempt[0] not in nested:
+            if attempt not in started and attempt[0] not in nested and attempt[0] not in unrecorded:
                 yield f"{run} has logged a result of {attempt}, which no agent started"
         if len({(task["at"]["step"], task["at"].get("item")) for task in assigned}) < len(assigned):
             yield f"a step of {run} has two tasks"
@@ -170,6 +175,8 @@ def nothing_starts_when_done(evidence: Evidence) -> Iterator[str]:
             yield f"{start.attempt} was started, and no log has it"
             continue
         for result in evidence.slots.get(start.attempt, [])[:1]:
+            if start.at <= result.at + LOOK_TO_START:
+                continue
             # No protocol can stop a process that is frozen between its look at the slot and its start.
             frozen = any(
                 fault.kind == "pause" and sent[start.attempt] < fault.began and start.at < fault.ended + LOOK_TO_START
@@ -180,7 +187,7 @@ def nothing_starts_when_done(evidence: Evidence) -> Iterator[str]:
                 fault.kind == "partition" and start.at < fault.ended + REJOIN
                 for fault in _faults_of(evidence, None, result.at - REJOIN, result.at + LOOK_TO_START)
             )
-            if start.at > result.at + LOOK_TO_START and not frozen and not misled:
+            if not frozen and not misled:
                 yield f"{start.attempt} started {start.at - result.at:.1f} s after its result was stored"
 
 
@@ -228,6 +235,42 @@ def healthy_tasks_are_not_blamed(evidence: Evidence) -> Iterator[str]:
             code = (body["outcome"].get("error") or {}).get("code") if name == "returned" else None
             if code in ("timeout", "crash_loop"):
                 yield f"{attempt} of {run} has failed with {code}"
+
+
+def options_are_kept(evidence: Evidence) -> Iterator[str]:
+    for run, order in evidence.orders.items():
+        events = [event for entry in evidence.logs.get((run, run), []) for event in entry.events]
+        for start in (body for _, name, body in events if name == "started"):
+            logged = (start.get("priority", "normal"), start.get("labels", {}), start.get("session"))
+            if logged != (order.priority, order.labels, order.session):
+                yield f"{run} has the priority, labels and session {logged}"
+            if order.delay and not start.get("start_at"):
+                yield f"{run} has lost its delay"
+            due = (start.get("start_at") or 0) / 1e6
+            if any(name in ("assigned", "asked", "paused") and at < due for at, name, _ in events):
+                yield f"{run} has begun before its time"
+
+
+def text_is_streamed_whole(evidence: Evidence) -> Iterator[str]:
+    """A replica that has lost its task may replace the text after the result, so only one state of it need be whole."""
+    for run, order in evidence.orders.items():
+        if order.text is None or not evidence.has_ended(run):
+            continue
+        states = [""]
+        for _, batch in evidence.texts.get(run, []):
+            before = "" if batch.get("replaces") else states[-1]
+            if batch.get("offset", 0) != len(before):
+                yield f"the text of {run} has a gap or an overlap"
+            states.append(before + batch.get("text", ""))
+        if order.text not in states or not all(order.text.startswith(state) for state in states):
+            yield f"{run} has streamed {states[1:]}, not {order.text!r}"
+
+
+def replays_find_no_change(evidence: Evidence) -> Iterator[str]:
+    """No agent changes during a trial."""
+    for case in evidence.cases:
+        if case["findings"]:
+            yield f"the replay of a task of {case['run_id']} has found {case['findings']}"
 
 
 def takeovers(evidence: Evidence) -> int:

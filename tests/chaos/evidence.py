@@ -2,10 +2,13 @@
 
 import hashlib
 import json
+import sys
+from bisect import insort
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import msgpack
 
@@ -14,6 +17,31 @@ from .workload import Order
 
 # A task's id, and the number of one try at it.
 Attempt = tuple[str, int]
+
+# The keys that the checker reads in the body of each event. Only these are kept, or a long trial would need gigabytes.
+KEPT = {
+    "started": ("labels", "priority", "start_at", "created_at", "session"),
+    "claimed": ("replica",),
+    "assigned": ("task_id", "at", "agent"),
+    "attempted": ("task",),
+    "resumed": ("task",),
+    "returned": ("task", "message_id", "outcome"),
+    "overdue": ("task",),
+    "answered": ("wait",),
+    "requested": ("task", "request"),
+    "paused": ("kind", "until"),
+    "unpaused": ("pause", "signal"),
+    "signalled": ("name",),
+    "signal_forwarded": ("signal",),
+    "undoing": ("input",),
+    "finished": ("status", "outcome"),
+}
+# The same for the maps inside those.
+KEPT_WITHIN = {
+    ("returned", "outcome"): ("status", "error"),
+    ("requested", "request"): ("name", "subject"),
+    ("finished", "outcome"): ("output", "error"),
+}
 
 
 @dataclass
@@ -28,7 +56,7 @@ class Fault:
     drain: float = 0
 
 
-@dataclass
+@dataclass(slots=True)
 class Start:
     """An agent's own word that it has begun an attempt."""
 
@@ -40,7 +68,7 @@ class Start:
     ended: float | None = None
 
 
-@dataclass
+@dataclass(slots=True)
 class Entry:
     sequence: int
     previous: int
@@ -48,7 +76,7 @@ class Entry:
     events: list[tuple[float, str, Any]]
 
 
-@dataclass
+@dataclass(slots=True)
 class Result:
     """A frame in a slot."""
 
@@ -70,11 +98,17 @@ class Evidence:
     slots: dict[Attempt, list[Result]] = field(default_factory=dict)
     # By digest.
     blobs: dict[str, Any] = field(default_factory=dict)
+    # The batches of text that each root run's tasks have streamed, each with its sequence.
+    texts: dict[str, list[tuple[int, Any]]] = field(default_factory=dict)
+    # What the replays have said of each task.
+    cases: list[Any] = field(default_factory=list)
+    # The chunks of each blob that is not whole yet, by its root run and its digest.
+    _chunks: dict[tuple[str, str], dict[int, bytes]] = field(default_factory=dict)
 
     def read_record(self, ran_log: Path) -> None:
         self.starts = []
         latest: dict[tuple[Attempt, int], Start] = {}
-        for line in map(json.loads, ran_log.read_text().splitlines()):
+        for line in map(json.loads, ran_log.read_bytes().splitlines()):
             attempt, pid = (line["task"], line["attempt"]), line["pid"]
             if line["event"] == "start":
                 latest[attempt, pid] = Start(attempt, pid, line["at"], line["agent"])
@@ -96,30 +130,49 @@ class Evidence:
             task, number = start.attempt
             start.attempt = (task, number + sum(at <= start.at for at in resumptions.get(task, [])))
 
-    def read_store(self, nats: Nats) -> None:
-        for stored in nats.read("log"):
-            _, root, run = stored.subject.split(".")
+    def add(self, stored: Stored) -> None:
+        """Takes a message of the streams `log`, `result`, `blob` or `text`. They may come in any order."""
+        kind, root, *rest = stored.subject.split(".")
+        root = unquote(root)
+        if kind == "log":
             entry = content(stored)
-            events = [(micros / 1e6, *next(iter(event.items()))) for micros, event in entry["events"]]
-            self.logs.setdefault((root, run), []).append(Entry(stored.sequence, entry["previous"], events))
-        for stored in nats.read("result"):
-            if stored.subject.startswith("result."):
-                frame = content(stored)
-                attempt = (frame["task_id"], frame["attempt"])
-                self.slots.setdefault(attempt, []).append(Result(frame["message_id"], stored.at))
-        chunks: dict[str, dict[int, bytes]] = defaultdict(dict)
-        for stored in nats.read("blob"):
-            *_, digest, number = stored.subject.split(".")
-            chunks[digest][int(number)] = content(stored)["record"]
-        for parts in chunks.values():
+            events = [(micros / 1e6, *_trimmed(event)) for micros, event in entry["events"]]
+            log = self.logs.setdefault((root, unquote(rest[0])), [])
+            insort(log, Entry(stored.sequence, entry["previous"], events), key=lambda entry: entry.sequence)
+        elif kind == "result":
+            frame = content(stored)
+            results = self.slots.setdefault((frame["task_id"], frame["attempt"]), [])
+            insort(results, Result(frame["message_id"], stored.at), key=lambda result: result.at)
+        elif kind == "text":
+            insort(self.texts.setdefault(root, []), (stored.sequence, content(stored)["record"]))
+        elif kind == "blob":
+            digest, number = rest
+            parts = self._chunks.setdefault((root, digest), {})
+            parts[int(number)] = content(stored)["record"]
             text = b"".join(parts[number] for number in sorted(parts))
-            self.blobs[hashlib.sha256(text).hexdigest()] = json.loads(text)
+            if hashlib.sha256(text).hexdigest() == digest:
+                self.blobs[digest] = json.loads(text)
+                del self._chunks[root, digest]
+
+    def has_ended(self, root: str) -> bool:
+        return any(name == "finished" for entry in self.logs.get((root, root), [])[-1:] for _, name, _ in entry.events)
+
+
+def _trimmed(event: Any) -> tuple[str, Any]:
+    [(name, body)] = event.items()
+    if name not in KEPT:
+        return sys.intern(name), None
+    kept = {key: body[key] for key in KEPT[name] if key in body}
+    for key, value in kept.items():
+        if inner := KEPT_WITHIN.get((name, key)):
+            kept[key] = {key: value[key] for key in inner if key in value}
+    return sys.intern(name), kept
 
 
 def listings(nats: Nats) -> list[Any]:
     """What the index says of each run. It holds other records too."""
-    kept = (stored for stored in nats.read("index") if stored.subject.startswith(("index.run.", "index.nested.")))
-    return [content(stored)["record"] for stored in kept]
+    subjects = [subject for subject in nats.subjects("index") if subject.startswith(("index.run.", "index.nested."))]
+    return [content(stored)["record"] for stored in nats.read_last("index", subjects)]
 
 
 def content(stored: Stored) -> Any:

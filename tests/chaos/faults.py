@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 from .broker import Node
 from .evidence import Fault
-from .nats import Nats
 from .system import Replica, System
 from .workload import SLOW
 
@@ -27,6 +26,8 @@ SECONDS = {
 OF_REPLICAS = [(kind, whom) for kind in ("kill", "pause", "cut") for whom in ("agent", "leader")]
 OF_ONE_NODE = [("restart", "broker"), ("outage", "broker")]
 OF_A_CLUSTER = [("node loss", "broker"), ("partition", "broker")]
+# The seconds that a broker is left alone after a fault of its own, so that work goes on and its nodes catch up.
+RECOVERY = {"restart": 3.0, "outage": 3.0, "node loss": 6.0, "partition": 6.0}
 
 
 @dataclass
@@ -36,17 +37,22 @@ class Planned:
     # Chooses the victim among those that there are.
     pick: int
     lasts: float
-    # From its beginning to that of the next. Faults of replicas overlap with what follows them.
+    # From its beginning to that of the next. Faults overlap, unless they have the same victim.
     gap: float
 
 
 def schedule(dice: random.Random, count: int, clustered: bool) -> list[Planned]:
     """Deals from a shuffled deck, so that even a short schedule has every kind."""
     deck, plan = OF_REPLICAS + (OF_A_CLUSTER if clustered else OF_ONE_NODE), list[Planned]()
+    broker_is_free_in = 0.0
     while len(plan) < count:
         for kind, whom in dice.sample(deck, len(deck)):
-            lasts = dice.uniform(*SECONDS[kind])
-            gap = dice.uniform(1, 3) + (lasts + 2 if whom == "broker" else 0)
+            lasts, gap = dice.uniform(*SECONDS[kind]), dice.uniform(1, 3)
+            if whom == "broker":
+                if broker_is_free_in > 0:
+                    plan[-1].gap += broker_is_free_in
+                broker_is_free_in = lasts + RECOVERY[kind]
+            broker_is_free_in -= gap
             plan.append(Planned(kind, whom, dice.randrange(1 << 16), lasts, gap))
     return plan[:count]
 
@@ -59,6 +65,7 @@ def inflict(system: System, plan: list[Planned]) -> list[Fault]:
     with ThreadPoolExecutor(len(system.replicas) + 1) as pool:
         for planned in plan:
             victims = [replica for replica in exposed if (replica.name == "leader") == (planned.whom == "leader")]
+            victims = [one for one in victims if one not in latest or latest[one].done()] or victims
             victim = None if planned.whom == "broker" else victims[planned.pick % len(victims)]
             if victim in latest:
                 latest[victim].result()
@@ -77,7 +84,9 @@ def _do(system: System, planned: Planned, replica: Replica | None) -> Fault:
     began = time.time()
     with harm:
         time.sleep(planned.lasts)
-    return Fault(planned.kind, name, pid, began, time.time())
+    fault = Fault(planned.kind, name, pid, began, time.time())
+    time.sleep(RECOVERY.get(planned.kind, 0))
+    return fault
 
 
 def _busiest_node(system: System, pick: int) -> Node:
@@ -85,7 +94,7 @@ def _busiest_node(system: System, pick: int) -> Node:
     nodes = system.broker.nodes
     if len(nodes) == 1:
         return nodes[0]
-    with contextlib.closing(Nats(nodes[0].ports["client"])) as nats:
+    with contextlib.closing(system.broker.connect()) as nats:
         leader = nats.info(["inbox", "log", "result"][pick % 3])["cluster"].get("leader")
     return next((node for node in nodes if node.name == leader), nodes[0])
 

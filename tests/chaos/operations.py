@@ -3,6 +3,7 @@
 import contextlib
 import random
 import time
+from pathlib import Path
 
 from .evidence import Fault
 from .faults import Planned
@@ -21,7 +22,7 @@ ROUND = [
     ("deleted consumer", "agent"),
     ("deleted consumer", "leader"),
 ]
-FAULTS_PER_ROUND = 40
+FAULTS_PER_ROUND = 80
 
 # The seconds of MUSTER_DRAIN.
 DRAIN = 0.5
@@ -70,17 +71,13 @@ class Operator:
     def _deploy(self) -> None:
         """The slow agent is deployed three times over, so its tasks come back more often than `limits.deliveries`."""
         system = self._system
-        starts_before = self._slow_starts()
+        record = system.folder / "ran.log"
+        offset = record.stat().st_size if record.exists() else 0
         batch = self._load.add([Order(SLOW, {"n": n}, {"n": n}, 1) for n in range(LONG_TASKS)])
-        until("the long tasks have started", lambda: self._slow_starts() >= starts_before + LONG_TASKS)
+        until("the long tasks have started", lambda: _slow_starts(record, offset) >= LONG_TASKS)
         others = [replica for replica in system.processes() if replica.name != SLOW]
         self._roll(system.named(SLOW) * 3 + others)
         until("the long tasks have ended", lambda: not batch.is_open())
-
-    def _slow_starts(self) -> int:
-        record = self._system.folder / "ran.log"
-        lines = record.read_text().splitlines() if record.exists() else []
-        return sum(f'"{SLOW}"' in line and '"start"' in line for line in lines)
 
     def _change_limits(self, dice: random.Random, seconds: float) -> None:
         """Lowers the limits under a backlog that is over them, and later raises them above the defaults."""
@@ -145,4 +142,12 @@ class Operator:
         self._stops.append(Fault("stop", replica.log.stem, replica.process.pid, began, time.time(), DRAIN))
 
     def _connect(self) -> contextlib.closing[Nats]:
-        return contextlib.closing(Nats(self._system.broker.nodes[0].ports["client"]))
+        return contextlib.closing(self._system.broker.connect())
+
+
+def _slow_starts(record: Path, offset: int) -> int:
+    if not record.exists():
+        return 0
+    with record.open("rb") as lines:
+        lines.seek(offset)
+        return sum(f'"{SLOW}"'.encode() in line and b'"start"' in line for line in lines)

@@ -7,7 +7,7 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from .api import request
-from .load import Load
+from .load import Batch, Load
 from .system import Server
 from .workload import ANSWER
 
@@ -31,16 +31,22 @@ class Signaller:
 
     def _send_all(self) -> None:
         """Some signals come before anything waits for them, and some long after their run has parked."""
+        seen: set[Batch] = set()
         due: dict[tuple[str, str], float] = {}
         sending: dict[tuple[str, str], Future[None]] = {}
         with ThreadPoolExecutor(AT_ONCE) as pool:
             while not self._stopped.wait(0.5):
-                orders = [item for batch in list(self._load.batches) if batch.process for item in batch.orders.items()]
-                for signal in ((run, name) for run, order in orders for name in order.signals):
-                    if signal not in due:
+                for batch in (batch for batch in self._load.launched() if batch not in seen):
+                    seen.add(batch)
+                    for signal in ((run, name) for run, order in batch.orders.items() for name in order.signals):
                         due[signal] = time.monotonic() + self._dice.choices([0, 4, 12], [50, 35, 15])[0]
-                    is_idle = signal not in sending or sending[signal].done()
-                    if is_idle and signal not in self.accepted and due[signal] <= time.monotonic():
+                for signal, time_due in list(due.items()):
+                    if signal in sending and not sending[signal].done():
+                        continue
+                    sending.pop(signal, None)
+                    if signal in self.accepted:
+                        del due[signal]
+                    elif time_due <= time.monotonic():
                         sending[signal] = pool.submit(self._send, *signal)
             pool.shutdown(cancel_futures=True)
 

@@ -24,6 +24,8 @@ class System:
         # More variables for each replica, and a command that runs it, such as `prlimit`.
         self.env: dict[str, str] = {}
         self.launcher: list[str] = []
+        # The agents that `muster-agent` serves. Any other is a `test-agent`.
+        self.hosted: list[str] = []
 
     def configure(self, settings: str) -> None:
         """Writes the manifest with these top-level keys added. No process ever reads half of it."""
@@ -82,7 +84,7 @@ class Link:
 
 
 class Replica:
-    """A leader or a `test-agent`, through all the processes that play it."""
+    """A leader or an agent, through all the processes that play it."""
 
     process: subprocess.Popen[bytes]
 
@@ -94,7 +96,10 @@ class Replica:
         self._log_offset = 0
 
     def _command(self) -> list[str]:
-        return [str(self._system.programs / ("muster-leader" if self.name == "leader" else "examples/test-agent"))]
+        programs = self._system.programs
+        if self.name in self._system.hosted:
+            return [str(programs / "muster-agent"), self.name]
+        return [str(programs / ("muster-leader" if self.name == "leader" else "examples/test-agent"))]
 
     def start(self) -> None:
         system = self._system
@@ -105,7 +110,9 @@ class Replica:
 
     def _latest_log(self) -> str:
         """What the present process has logged."""
-        return self.log.read_bytes()[self._log_offset :].decode(errors="replace")
+        with self.log.open("rb") as log:
+            log.seek(self._log_offset)
+            return log.read().decode(errors="replace")
 
     def _is_ready(self) -> bool:
         return "the replica is ready" in self._latest_log()

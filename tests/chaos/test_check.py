@@ -260,3 +260,28 @@ class Check(unittest.TestCase):
             (112, "claimed", {"replica": "a"}),
         ]
         self.assertEqual((check(self.evidence), takeovers(self.evidence)), ([], 1))
+
+    def test_an_option_that_is_lost(self):
+        self.evidence.orders["run"].labels = {"batch": "b"}
+        self.assert_caught("has the priority, labels and session")
+
+    def test_a_delayed_run_that_begins_early(self):
+        self.evidence.orders["run"].delay = 4
+        self.assert_caught("has lost its delay")
+        self.log[0].events[0][2]["start_at"] = 100e6
+        self.assertEqual(check(self.evidence), [])
+        self.log[0].events[0][2]["start_at"] = 101e6
+        self.assert_caught("before its time")
+
+    def test_text_that_is_cut_short_or_doubled(self):
+        self.evidence.orders["run"].text = "ab"
+        batches = self.evidence.texts["run"] = [(1, {"offset": 0, "text": "a"})]
+        self.assert_caught("has streamed ['a']")
+        batches += [(2, {"replaces": True, "offset": 0, "text": "a"}), (3, {"offset": 1, "text": "b"})]
+        self.assertEqual(check(self.evidence), [])
+        batches.append((4, {"offset": 1, "text": "b"}))
+        self.assert_caught("a gap or an overlap")
+
+    def test_a_replay_that_differs(self):
+        self.evidence.cases = [{"run_id": "run", "findings": ["changed"]}]
+        self.assert_caught("has found ['changed']")

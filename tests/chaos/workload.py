@@ -1,17 +1,45 @@
 """What the runs are, and what each must give. An agent returns its input, so the templates do the arithmetic."""
 
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timezone
 from typing import Any
 
-REPLICAS = ["leader", "leader", "front", "front", "back", "back"]
+# A Python worker, and a model agent. Only the latter keeps no record of its starts.
+WORKER, MODEL_AGENT = "counter", "clerk"
+REPLICAS = ["leader", "front", "back", WORKER, MODEL_AGENT] * 2
+# The seconds between the runs of the schedule.
+TICK = 2
 # Only a deploy gives this agent work, and no random fault strikes it, so its timeout can be tight.
 SLOW = "slow"
 
-MANIFEST = """
+# The seconds for which a finished run is kept. The checker must have copied it by then, even after a partition.
+RETENTION = 30
+
+MANIFEST = f"""
+limits.retention = "{RETENTION}s"
+schedules.tick.every = "{TICK}s"
+"""
+MANIFEST += """
 agents.front = { binary = "test-agent", concurrency = 32, calls = ["front", "back", "chain"] }
 agents.back = { binary = "test-agent", concurrency = 32 }
+agents.counter = { worker = ["${PYTHON}", "${COUNTER}"], concurrency = 32 }
+agents.clerk = { model = "scripted", calls = ["orders"], concurrency = 32 }
 agents.slow = { binary = "test-agent", concurrency = 32, timeout = "6s", config.sleep_ms = 4000 }
+
+models.scripted = { provider = "openai", base_url = "${MODEL_URL}", model = "qwen3" }
+schedules.tick.target = "front"
+schedules.tick.overlap = "allow"
+schedules.tick.input = { at = "{{ scheduled_at }}" }
+
+[workflows.turn]
+per_key = { key = "session_id" }
+steps = [{ id = "before", agent = "back" }, { id = "count", agent = "counter" }]
+
+[workflows.orders]
+accepts = "lookup@1"
+output = [{ item = "lamp" }]
+steps = [{ id = "look", agent = "back" }]
 
 [workflows.chain]
 output = "{{ steps.three.output.n }}"
@@ -63,13 +91,16 @@ steps = [{ id = "early", wait_for = "first" }, { id = "inner", agent = "paid" }]
 steps = [{ id = "payment", wait_for = "second" }, { id = "receipt", agent = "back" }]
 """
 
+# A model can call a target without arguments only if that has a contract.
+CONTRACTS = {"lookup/1.0.0.json": '{"type": "object"}'}
+
 # The targets take turns, a batch at a time.
-TARGETS = ["front", "chain", "fan", "chain"]
-# These need an approver and a signaller too.
-TARGETS_WITH_WAITS = [
-    *("front", "coded", "family", "regretted", "chain", "invoiced", "signed", "fan"),
-    *("coded", "doubted", "chain", "family", "regretted", "fan", "vetoed"),
+TARGETS = [
+    *("front", "coded", "turn", "family", "regretted", "chain", MODEL_AGENT, "invoiced", "signed", "fan"),
+    *("coded", "doubted", "chain", "family", "turn", "regretted", "fan", "vetoed", MODEL_AGENT),
 ]
+# How many runs one session has.
+TURNS = 5
 # The approver rejects the step of this name.
 VETO = "veto"
 # What the approver answers to every question, and sends as every signal.
@@ -90,6 +121,37 @@ class Order:
     undone: list[Any] = field(default_factory=list)
     # The names of the signals that it needs.
     signals: list[str] = field(default_factory=list)
+    # The text that its task must stream.
+    text: str | None = None
+    priority: str = "normal"
+    labels: dict[str, str] = field(default_factory=dict)
+    # The seconds by which its start is delayed.
+    delay: int = 0
+    session: str | None = None
+
+
+def batch_of(name: str, target: str, size: int, dice: random.Random) -> list[Order]:
+    """The runs of one batch have the same target and options."""
+    orders = [_turn(name, line, dice) if target == "turn" else order(target, dice) for line in range(size)]
+    priority = dice.choices(["normal", "high", "low"], [60, 20, 20])[0]
+    # A delayed run joins the queue of its key only when it is due, so its place there is not fixed.
+    delay = 0 if target == "turn" else dice.choices([0, 1, 4], [70, 15, 15])[0]
+    return [replace(one, priority=priority, labels={"batch": name}, delay=delay) for one in orders]
+
+
+def _turn(batch: str, line: int, dice: random.Random) -> Order:
+    """A turn counts in its session's state. It gives its own number only if the turns before it have each counted
+    once, and ended before it began."""
+    session, earlier = divmod(line, TURNS)
+    work = _work(dice) | {"sleep_ms": dice.choice([0, 300])}
+    return Order("turn", work, earlier + 1, 2, text=f"turn {earlier + 1} is counted", session=f"{batch}-{session}")
+
+
+def tick(second: int) -> tuple[str, Order]:
+    """The schedule's run for a time, with its id."""
+    time = datetime.fromtimestamp(second, timezone.utc)
+    work = {"at": f"{time:%Y-%m-%dT%H:%M:%SZ}"}
+    return f"schedule.tick.{time:%Y%m%dT%H%M%SZ}", Order("front", work, work, 1, labels={"schedule": "tick"})
 
 
 def order(target: str, dice: random.Random) -> Order:
@@ -105,6 +167,10 @@ def order(target: str, dice: random.Random) -> Order:
         return Order(target, doubtful, doubtful, 1, waits=1)
     if target == "vetoed":
         return Order(target, first, None, 0, waits=1, status="failed")
+    if target == MODEL_AGENT:
+        question = f"Where is order {first['n']}?"
+        answer = f"You wrote: {question} You have ordered: lamp."
+        return Order(target, question, answer, 2, text=answer)
     if target == "invoiced":
         return Order(target, first, ANSWER, 1, signals=["first", "second"])
     items = [first, _work(dice), _work(dice)]
