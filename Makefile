@@ -114,7 +114,7 @@ bench-against: bench-programs ## One-step throughput, in turns with the build in
 # `load` stands for a user's agent and client, so it is built as theirs would be. Both profiles write to target/release.
 bench-programs:
 	$(CARGO) build --locked --release --bin muster --bin muster-leader --bin muster-agent
-	$(CARGO) build --locked --profile bench --example load
+	$(CARGO) build --locked --profile bench --no-default-features --example load
 
 chaos: $(TOOLS)/ready ## 10,000 runs through faults and operations, then keys, overload and a memory cap; see docs/internals/testing.md
 	$(CARGO) build --locked --release --bin muster --bin muster-leader --bin muster-agent --example test-agent

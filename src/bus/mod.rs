@@ -30,7 +30,9 @@ pub(crate) use inbox::turns::Turns;
 #[cfg(feature = "model")]
 pub(crate) use live::descriptions::Descriptions;
 pub(crate) use live::presence::{Monitor, ReplicaStatus};
-pub(crate) use live::probe::{GoneReplicas, Notice};
+pub(crate) use live::probe::GoneReplicas;
+#[cfg(feature = "cli")]
+pub(crate) use live::probe::Notice;
 #[cfg(feature = "cli")]
 pub(crate) use live::prober::{Probe, Prober};
 #[cfg(feature = "cli")]

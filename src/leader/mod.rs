@@ -54,7 +54,7 @@ mod submission;
 mod telemetry;
 mod wait_index;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -69,7 +69,7 @@ use crate::bus::{Bus, LiveRouter, Monitor, retry_forever};
 use crate::contract::Lane;
 use crate::error::Result;
 use crate::manifest::Project;
-use crate::protocol::{Heartbeat, LEADER, Timestamp};
+use crate::protocol::{Heartbeat, LEADER, Payload, Timestamp};
 use crate::replica::Replica;
 
 /// How long the checks at startup may delay serving. The maintenance jobs finish whatever the checks leave undone.
@@ -100,6 +100,8 @@ struct Leader {
     lane_loops: TaskTracker,
     notifier: Notifier,
     models: Models,
+    /// The pinned definitions of each target that has had a run.
+    plans: Mutex<HashMap<String, Payload>>,
 }
 
 /// Drives runs until SIGTERM.
@@ -133,6 +135,7 @@ pub(crate) async fn serve(project: Project) -> Result<()> {
             lane_loops: TaskTracker::new(),
             notifier,
             models: load_models(system),
+            plans: Mutex::default(),
         });
         for warning in &system.warnings {
             tracing::warn!("{warning}");

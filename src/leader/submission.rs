@@ -11,6 +11,7 @@ use crate::protocol::{
 use crate::run::replay::Recording;
 use crate::run::{BASE_FOOTPRINT, Fleet, Parent, Run, Start, Undone, request_digest};
 use crate::spec::Plan;
+use crate::sync::lock;
 use crate::telemetry::TraceParent;
 use crate::text::clip;
 
@@ -151,7 +152,7 @@ impl Leader {
         };
         start.plan = match &task.plan {
             Some(pinned) => pinned.clone(),
-            None => Payload::of(&self.pin_plan(&self.project.system, &start.target).map_err(refused)?),
+            None => self.plan_of(&start.target).map_err(refused)?,
         };
         start.admit(&self.project.system)?;
         if start.start_at.is_some() {
@@ -186,6 +187,16 @@ impl Leader {
             }
         }
         Ok(())
+    }
+
+    /// The definitions that a new run of a target pins. They follow from the manifest and the environment, so they are
+    /// worked out once.
+    fn plan_of(&self, target: &str) -> Result<Payload> {
+        let mut plans = lock(&self.plans);
+        if !plans.contains_key(target) {
+            plans.insert(target.to_owned(), Payload::of(&self.pin_plan(&self.project.system, target)?));
+        }
+        Ok(plans[target].unstored_copy())
     }
 
     /// Like [`Self::read_session`], through any outage. The error is the one with which the run fails.

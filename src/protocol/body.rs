@@ -34,6 +34,9 @@ pub(crate) struct TaskBody {
     pub resumption: Option<Box<Resumption>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replay: Option<Box<Replay>>,
+    /// To an agent: the attempt was assigned a moment ago, and has never been sent before.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub first_send: bool,
     /// To the leader: the agent, workflow or team to run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,

@@ -241,8 +241,14 @@ impl Replica {
         (held.keys().chain(overruns.iter().map(|overrun| &overrun.key)).cloned().collect(), delays)
     }
 
+    /// Whether a cancel has come lately for any attempt, which this replica may not have held yet.
+    pub fn has_had_cancel_within(&self, time: Duration) -> bool {
+        lock(&self.last_cancel_at).is_some_and(|at| at.elapsed() < time)
+    }
+
     /// Stops the handler of an attempt, if this replica holds it.
     pub fn cancel(&self, key: &str) {
+        *lock(&self.last_cancel_at) = Some(Instant::now());
         if let Some(held) = lock(&self.held).get(key) {
             held.cancelled.cancel();
         }

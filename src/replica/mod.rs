@@ -79,6 +79,7 @@ pub(crate) struct Replica {
     /// The attempts that heartbeats list.
     held: Mutex<HashMap<String, Held>>,
     overruns: Mutex<Vec<lease::Overrun>>,
+    last_cancel_at: Mutex<Option<Instant>>,
     probe_state: Mutex<takeover::ProbeState>,
 }
 
@@ -161,6 +162,7 @@ impl Replica {
             lanes: Mutex::default(),
             held: Mutex::default(),
             overruns: Mutex::default(),
+            last_cancel_at: Mutex::default(),
             probe_state: Mutex::default(),
         }
     }

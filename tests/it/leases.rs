@@ -233,3 +233,33 @@ fn lanes_with_a_backlog_take_turns() {
     assert_eq!(distinct(&system.await_starts("worker", 10)[..10], "run"), 2);
     assert_eq!(distinct(&system.await_starts("worker", 40), "task"), 40);
 }
+
+#[test]
+fn a_steady_replica_skips_the_look_for_a_result_but_not_for_a_copy_of_a_task() {
+    let system = System::new(WORKER);
+    let (_all, peer) = (system.start(&["worker"]), Peer::new(&system));
+    let requests = peer.requests();
+    let is_look =
+        |(subject, sender): &(String, String)| subject.ends_with("GET.muster_test_result") && sender == "worker";
+    let (run, task) = eventually("a task starts with no look", || {
+        requests.try_iter().for_each(drop);
+        let starts = system.ran("worker", "start").len();
+        let run = system.submit("worker", json!({"wait_for": format!("go-{starts}")}));
+        system.await_starts("worker", starts + 1);
+        let task = peer.stored("inbox.worker.*").pop().unwrap();
+        let has_looked = requests.try_iter().any(|request| is_look(&request));
+        system.write(&format!("go-{starts}"), "");
+        completed(system.watch(&run));
+        peer.await_stored("inbox.>", 0);
+        (!has_looked).then_some((run, task))
+    });
+
+    // The copy is as fresh as can be, and claims to be the first.
+    let mut copy = task.content();
+    assert_eq!(copy["body"]["first_send"], true);
+    copy["timestamp"] = frame("TASK", "leader", "worker", ("", ""), json!({}))["timestamp"].clone();
+    peer.send(&Identity::of(&system, "leader"), &task.subject, &copy);
+    peer.await_stored("inbox.>", 0);
+    assert_eq!(system.ran("worker", "start").iter().filter(|start| start["run"] == *run).count(), 1);
+    assert_eq!(system.dead_letters(), Vec::<Value>::new());
+}

@@ -29,6 +29,9 @@ use crate::text::printable;
 /// A task that has waited longer than this for the isolation lock and its payloads reads its result slot again.
 const RECHECK_AFTER: Duration = Duration::from_millis(20);
 
+/// A task that is older than this may have been cancelled or sent again in ways that the replica cannot see.
+const NEW_FOR: Duration = Duration::from_millis(500);
+
 /// One replica's work on one attempt.
 struct Attempt<'a> {
     delivery: &'a Delivery,
@@ -113,7 +116,7 @@ impl Host {
         task: &TaskBody,
     ) -> Result<AckAction> {
         let address = &frame.address;
-        let turn = self.replica.stopping.run_until_cancelled(self.await_turn(delivery, &mut permit, address)).await;
+        let turn = self.replica.stopping.run_until_cancelled(self.await_turn(delivery, &mut permit, frame, task)).await;
         let hold = match turn.transpose()? {
             Some(Turn::Acquired(hold)) => hold,
             Some(Turn::AlreadyDone) => return Ok(AckAction::Ack),
@@ -163,12 +166,29 @@ impl Host {
         Ok(retry_forever("look for a result", || self.bus.results().get(self.bus.identity(), address)).await?.is_some())
     }
 
+    /// Whether the attempt's result slot is known to be empty without a look, which would take a tenth of a quick run's
+    /// time. The leader has sent the attempt for the first time and just now, the broker has dropped any copy and has
+    /// not delivered it before, and no cancel has been announced meanwhile.
+    fn is_surely_new(&self, delivery: &Delivery, frame: &Frame, task: &TaskBody, key: &str) -> bool {
+        task.first_send
+            && delivery.first_delivery_of.as_deref() == Some(key)
+            && Timestamp::now().since(frame.timestamp) < NEW_FOR
+            && !self.replica.has_had_cancel_within(self.bus.limits.lease.0)
+    }
+
     /// Waits until no other replica is working on the attempt, or until the attempt has a result.
     ///
     /// After an outage, the broker redelivers tasks that are still running. Handing such a task back would use up its
     /// deliveries, and acknowledging it would lose it if its holder then died. So this replica keeps the lease and
     /// waits, without a permit.
-    async fn await_turn(&self, delivery: &Delivery, permit: &mut Permit, address: &Address) -> Result<Turn> {
+    async fn await_turn(
+        &self,
+        delivery: &Delivery,
+        permit: &mut Permit,
+        frame: &Frame,
+        task: &TaskBody,
+    ) -> Result<Turn> {
+        let address = &frame.address;
         let key = address.key();
         let is_held = || self.is_held_elsewhere(&key);
         loop {
@@ -180,7 +200,8 @@ impl Host {
             if !is_held() {
                 permit.reacquire().await;
                 if let Some(hold) = self.replica.hold(&key).filter(|_| !is_held()) {
-                    return Ok(if self.is_done(address).await? { Turn::AlreadyDone } else { Turn::Acquired(hold) });
+                    let is_done = !self.is_surely_new(delivery, frame, task, &key) && self.is_done(address).await?;
+                    return Ok(if is_done { Turn::AlreadyDone } else { Turn::Acquired(hold) });
                 }
             }
             permit.release();

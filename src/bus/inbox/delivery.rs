@@ -6,6 +6,7 @@ use async_nats::Subject;
 use async_nats::jetstream::Message;
 use serde_json::json;
 
+use super::steadiness::Steadiness;
 use crate::bus::Bus;
 use crate::bus::nats::stream_kind::StreamKind;
 use crate::bus::nats::streams::{Query, Raw};
@@ -23,6 +24,8 @@ pub(crate) struct Delivery {
     pub count: u64,
     /// The sender's W3C `traceparent`, not checked yet.
     pub trace: Option<String>,
+    /// The id by which the broker drops copies, if the message is known to have reached no replica before.
+    pub first_delivery_of: Option<String>,
     bus: Bus,
     reply: Subject,
     /// The connection's `restored_at` when the message arrived, which shows whether there has been a reconnect since.
@@ -31,17 +34,20 @@ pub(crate) struct Delivery {
 
 impl Delivery {
     /// Returns `None` if the message is not a delivery from a JetStream consumer.
-    pub(super) fn new(bus: &Bus, message: async_nats::Message) -> Option<Self> {
+    pub(super) fn new(bus: &Bus, message: async_nats::Message, steadiness: &mut Steadiness) -> Option<Self> {
         let message = Message { message, context: bus.jetstream.clone() };
         let info = message.info().ok()?;
+        let header = |name: &str| message.headers.as_ref()?.get(name).map(ToString::to_string);
+        let is_first = steadiness.can_trust_count(bus, &info) && info.delivered == 1;
         Some(Self {
+            first_delivery_of: is_first.then(|| header("Nats-Msg-Id")).flatten(),
             raw: Raw {
                 sequence: info.stream_sequence,
                 time: std::time::SystemTime::from(info.published).into(),
                 ..Raw::from(&message.message)
             },
             count: info.delivered.try_into().unwrap_or(1),
-            trace: message.headers.as_ref().and_then(|headers| headers.get("traceparent")).map(ToString::to_string),
+            trace: header("traceparent"),
             bus: bus.clone(),
             restored_at: bus.link().restored_at,
             reply: message.reply.clone()?,

@@ -9,6 +9,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::delivery::Delivery;
+use super::steadiness::Steadiness;
 use crate::bus::Bus;
 use crate::bus::nats::stream_kind::StreamKind;
 use crate::bus::nats::streams::broker_error;
@@ -31,11 +32,19 @@ pub(super) struct Fetcher {
     pulls: u64,
     /// Whether the last pull got no answer of any kind.
     unanswered: bool,
+    steadiness: Steadiness,
 }
 
 impl Fetcher {
     pub fn new(bus: &Bus) -> Self {
-        Self { bus: bus.clone(), prefix: bus.client.new_inbox(), answers: None, pulls: 0, unanswered: false }
+        Self {
+            bus: bus.clone(),
+            prefix: bus.client.new_inbox(),
+            answers: None,
+            pulls: 0,
+            unanswered: false,
+            steadiness: Steadiness::default(),
+        }
     }
 
     /// Passes up to `max_messages` messages to `take` as they arrive, and returns how many there were. With no `wait`,
@@ -104,7 +113,7 @@ impl Fetcher {
             match message.status.filter(|_| message.reply.is_none()) {
                 None => {
                     taken += 1;
-                    if let Some(delivery) = Delivery::new(bus, message) {
+                    if let Some(delivery) = Delivery::new(bus, message, &mut self.steadiness) {
                         take(delivery);
                     }
                 }

@@ -3,7 +3,7 @@
 //! - This file sends frames to an inbox, and inspects an inbox without taking anything. `limit` refuses a send to a
 //!   full one.
 //! - On the receiving side, `pull` chooses the lane to take work from, `fetch` makes one pull request, and `delivery`
-//!   is the leased message that results.
+//!   is the leased message that results. `steadiness` tells whether it has reached no replica before.
 //! - For priorities, `first_use` notices when their lanes come into use, and `turns` keeps the lower ones moving.
 //! - `hand_on` ends the leases of a replica that has died.
 //! - `repair` removes the messages that no replica will ever acknowledge.
@@ -16,6 +16,7 @@ mod hand_on;
 pub(super) mod limit;
 pub(super) mod pull;
 mod repair;
+mod steadiness;
 pub(super) mod turns;
 
 use std::collections::{BTreeMap, HashSet};

@@ -45,11 +45,11 @@ impl Inboxes<'_> {
     /// disconnects a replica each time that it is redelivered.
     pub(super) async fn remove_undeliverable(self, agent: &str, lane: &Lane) -> Result<()> {
         let stream = self.bus.streams().stream(StreamKind::Inbox).await?;
-        let delivered = stream.consumer_info(consumer_name(agent, lane)).await.map_err(broker_error)?.delivered;
+        let consumer = stream.consumer_info(consumer_name(agent, lane)).await.map_err(broker_error)?;
         let subject = self.bus.subjects.inbox(agent, lane);
         let mut from = 0;
         while let Some(message) = self.bus.streams().get_encoded(StreamKind::Inbox, Query::Next(&subject, from)).await?
-            && message.sequence <= delivered.stream_sequence
+            && message.sequence <= consumer.delivered.stream_sequence
         {
             from = message.sequence + 1;
             let parsed = StreamMessage::try_from(RawMessage { payload: String::new(), ..message.clone() });
@@ -58,9 +58,7 @@ impl Inboxes<'_> {
                 self.bus.dead_letters().record(&raw, &Refusal::new(Cause::Malformed, why)).await;
                 // The message is acknowledged and not deleted, because a permission to delete would cover every agent's
                 // inbox.
-                let inbox = self.bus.subjects.stream_name(StreamKind::Inbox);
-                let consumer = consumer_name(agent, lane);
-                let ack = format!("$JS.ACK.{inbox}.{consumer}.1.{}.{}.0.0", raw.sequence, delivered.consumer_sequence);
+                let ack = super::ack_subject(&consumer, raw.sequence);
                 self.bus.client.request(ack, "+ACK".into()).await.map_err(broker_error)?;
             }
         }

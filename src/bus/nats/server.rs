@@ -48,6 +48,11 @@ impl Bus {
         has_the_streams.then_some(server.version)
     }
 
+    /// Whether the streams are on the server to which this process is connected, and on no other.
+    pub(in crate::bus) fn is_single_node(&self) -> bool {
+        self.server_version().is_some() && !self.is_clustered()
+    }
+
     /// Whether the workarounds for nats-server 2.9 are needed. They are also used if the version is not known.
     pub fn needs_workarounds(&self) -> bool {
         self.server_version().is_none_or(|version| is_older(&version, WITHOUT_KNOWN_FAULTS))

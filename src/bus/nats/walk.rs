@@ -156,14 +156,14 @@ impl Walk {
         limit: usize,
         visit: &mut impl FnMut(Raw),
     ) -> Result<()> {
-        let subject = format!("CONSUMER.MSG.NEXT.{}.{consumer}", bus.subjects.stream_name(self.kind));
+        let stream = bus.subjects.stream_name(self.kind);
+        let subject = format!("{}.CONSUMER.MSG.NEXT.{stream}.{consumer}", bus.domain.api_prefix());
         let request = json!({"batch": BATCH, "max_bytes": BATCH_BYTES, "no_wait": true}).to_string();
         let reply = bus.client.new_inbox();
         let mut answers = bus.client.subscribe(reply.clone()).await.map_err(broker_error)?;
         let mut received = 0;
         while received < limit {
-            let sent =
-                bus.client.publish_with_reply(format!("$JS.API.{subject}"), reply.clone(), request.clone().into());
+            let sent = bus.client.publish_with_reply(subject.clone(), reply.clone(), request.clone().into());
             sent.await.map_err(broker_error)?;
             for _ in 0..BATCH {
                 let answer = timeout(ANSWER_TIMEOUT, answers.next()).await.ok().flatten();

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use tokio::time::{Instant, sleep};
 
 use super::Reporter;
@@ -10,9 +11,12 @@ use crate::bus::{ControlNotice, retry_forever};
 use crate::error::{Error, ErrorKind, Result};
 use crate::leader::Leader;
 use crate::leader::priority::StrandedCheck;
-use crate::protocol::{Address, Body, Cancel, Frame, LEADER, TaskError, code};
+use crate::protocol::{Address, Body, Cancel, Frame, LEADER, TaskBody, TaskError, code};
 use crate::run::{Dispatch, Input, RunStatus};
 use crate::text::clip;
+
+/// An owner that is slower than this may have lost the run to one that has sent the task long since.
+const FIRST_SEND_WITHIN: Duration = Duration::from_secs(1);
 
 /// Performs one effect on one attempt. Each `…_and_report` method is an effect, and ends by reporting the attempt's
 /// result to the owner.
@@ -47,10 +51,10 @@ impl AttemptDriver {
         Self { leader, dispatch, reporter, refusal_reason: None, child_stall_reason: None }
     }
 
-    /// Sends the task and waits for its result. If `may_be_sent`, an earlier effect or owner may have sent the task
-    /// already, so it is looked for first.
-    pub async fn dispatch_and_report(mut self, trace: Option<String>, may_be_sent: bool) {
-        let result = self.send_and_poll(trace.as_deref(), may_be_sent).await;
+    /// Sends the task and waits for its result. `assigned_at` is when this owner decided on it. Without that, an earlier
+    /// effect or owner may have sent the task already, so it is looked for first.
+    pub async fn dispatch_and_report(mut self, trace: Option<String>, assigned_at: Option<Instant>) {
+        let result = self.send_and_poll(trace.as_deref(), assigned_at).await;
         self.report_result(result);
     }
 
@@ -115,7 +119,7 @@ impl AttemptDriver {
 
     /// The result usually reaches the owner as a notification, and the owner then stops this effect. Polling is for
     /// when the notification is lost, and for finding out why a task is not being worked on.
-    async fn send_and_poll(&mut self, trace: Option<&str>, may_be_sent: bool) -> Result<Input> {
+    async fn send_and_poll(&mut self, trace: Option<&str>, assigned_at: Option<Instant>) -> Result<Input> {
         let leader = self.leader.clone();
         let is_nested_run = self.dispatch.to == LEADER;
         let heartbeat = leader.bus.limits.heartbeat.0;
@@ -126,8 +130,8 @@ impl AttemptDriver {
         let started_at = Instant::now();
         let mut poll_at = Instant::now();
         let mut stranded_check = StrandedCheck::default();
-        if !may_be_sent {
-            Box::pin(self.send_task(trace)).await?;
+        if assigned_at.is_some() {
+            Box::pin(self.send_task(trace, assigned_at)).await?;
             poll_at += poll_interval;
         }
         loop {
@@ -191,7 +195,7 @@ impl AttemptDriver {
             _ => None,
         };
         if !task_exists {
-            self.send_task(trace).await?;
+            self.send_task(trace, None).await?;
         }
         Ok(None)
     }
@@ -205,21 +209,25 @@ impl AttemptDriver {
         Ok(is_this_attempt.then_some(message))
     }
 
-    async fn send_task(&mut self, trace: Option<&str>) -> Result<()> {
+    async fn send_task(&mut self, trace: Option<&str>, mut assigned_at: Option<Instant>) -> Result<()> {
         let bus = &self.leader.bus;
         let Dispatch { task, to, address, body, message: earlier_message, .. } = &self.dispatch;
         // Only the first send has an id for deduplication. Once a message is known to be gone, the same id would make
         // the broker drop its replacement.
         let dedup_id = earlier_message.is_none().then(|| address.key());
         let started_at = Instant::now();
-        let message = retry_forever("dispatch a task", || async {
-            let send = async {
-                let lane = &self.leader.lane_for(&self.dispatch);
+        let (this, dedup_id) = (&*self, dedup_id.as_deref());
+        let message = retry_forever("dispatch a task", || {
+            // A try that has failed may have been stored.
+            let assigned_at = assigned_at.take();
+            let send = async move {
+                let lane = &this.leader.lane_for(&this.dispatch);
                 bus.lanes().open(to, lane).await?;
-                let body = Body::Task(Box::new(body.clone()));
-                bus.inboxes().send(to, lane, address, body, trace, dedup_id.as_deref()).await
+                let first_send = to != LEADER && assigned_at.is_some_and(|at| at.elapsed() < FIRST_SEND_WITHIN);
+                let body = Body::Task(Box::new(TaskBody { first_send, ..body.clone() }));
+                bus.inboxes().send(to, lane, address, body, trace, dedup_id).await
             };
-            send.await.inspect_err(|error| self.report_send_error(error, started_at))
+            send.inspect_err(|error| this.report_send_error(error, started_at))
         })
         .await?;
         let queued = Input::Queued { task: *task, attempt: address.attempt, message };

@@ -109,8 +109,9 @@ impl Owner {
                     spans::send_span(spans::attempt_span(&run.start, &run.span_key(task)), run.resumptions(task));
                 let dispatch = run.dispatch(task);
                 let may_be_sent = task < self.first_own_task || dispatch.message.is_some();
+                let assigned_at = (!may_be_sent).then_some(self.last_append_at);
                 let driver = AttemptDriver::new(leader, dispatch, reporter);
-                tokio::spawn(Box::pin(driver.dispatch_and_report(Some(trace.to_string()), may_be_sent)))
+                tokio::spawn(Box::pin(driver.dispatch_and_report(Some(trace.to_string()), assigned_at)))
             }
             Effect::CallModel { task, .. } => {
                 let request = ModelRequest::of(&leader, run).expect("only a team thinks");

@@ -83,6 +83,8 @@ pub(super) struct Owner {
     suspect_until: Option<Instant>,
     /// Tasks from this number on were assigned by this owner, so nobody else has dispatched them.
     pub first_own_task: usize,
+    /// When the last append to the log began. This was the run's owner at some moment after that.
+    pub last_append_at: Instant,
     /// How many of the run's attempts have had their spans emitted.
     traced_attempts: usize,
     pub effects: HashMap<Effect, RunningEffect>,
@@ -125,6 +127,7 @@ impl Owner {
             was_seen_parked: run.was_ever_parked(),
             suspect_until: crash_loop::is_suspect(delivery).then(|| now + leader.bus.limits.lease.0 * 2),
             first_own_task: run.task_count(),
+            last_append_at: now,
             traced_attempts: spans::exported_attempts(&run, &leader.replica.id, message),
             place_in_root: run.place_in_root(),
             log,
@@ -252,6 +255,9 @@ impl Owner {
         let closed_waits = self.run.take_closed_waits();
         if !closed_waits.is_empty() {
             Box::pin(self.unindex_waits(closed_waits)).await?;
+        }
+        if !events.is_empty() {
+            self.last_append_at = Instant::now();
         }
         let appended = Box::pin(self.log.append(&events)).await?;
         self.is_ahead_of_log = appended == Appended::Superseded;

@@ -38,7 +38,7 @@ impl PostingSweep {
         let connection = bus.link().since;
         let now = Timestamp::now();
         let until = now.before(retention);
-        let must_keep_order = !bus.client.is_server_compatible(2, 10, 0);
+        let must_keep_order = bus.needs_workarounds();
         let backfill_subject = store.backfill_subject();
         let mut blocked_subjects = HashSet::new();
         self.walk.rewind();
