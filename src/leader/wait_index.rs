@@ -19,6 +19,7 @@ const CONCURRENT_WRITES: usize = 64;
 
 impl Owner {
     pub async fn index_waits(&mut self, waits: Vec<usize>) -> Result<()> {
+        self.make_findable().await?;
         let place = match self.place_in_root.take() {
             Some(place) => place,
             None => self.leader.find_place_in_root(&self.run).await?,

@@ -17,6 +17,15 @@ use crate::text::printable;
 const FALLBACK_WAKE_INTERVAL: Duration = Duration::from_secs(3600);
 
 impl Owner {
+    /// A client finds a nested run only by its index record, so that must be there before a wait of the run is listed.
+    /// A run that has been parked has one. An owner that has been superseded learns of it again at its next append.
+    pub(in crate::leader) async fn make_findable(&self) -> Result<()> {
+        if self.run.start.parent.is_some() && !self.was_seen_parked {
+            self.update_index().await?;
+        }
+        Ok(())
+    }
+
     /// Writes the run's status to the index. A parent that has seen this run parked may have parked too, so the parent
     /// is woken if the status may matter to it.
     ///
