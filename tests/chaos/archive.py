@@ -55,6 +55,12 @@ class Archive:
                 if not self._stopped.is_set():
                     self._copy(store)
 
+    def finish(self) -> None:
+        """Copies the rest, and looks at the runs that are not due yet. Retention may have taken those too."""
+        self.catch_up()
+        with self._lock:
+            self._look_before_expiry(self._retention)
+
     def breaches(self) -> Iterator[str]:
         yield from self._breaches
         for store, missing in self._missing.items():
@@ -70,7 +76,7 @@ class Archive:
                 self.catch_up()
                 with self._lock:
                     if not self._stopped.is_set():
-                        self._look_before_expiry()
+                        self._look_before_expiry(LOOK_AHEAD)
 
     def _copy(self, store: str) -> None:
         last = self._nats.info(store)["state"]["last_seq"]
@@ -91,8 +97,8 @@ class Archive:
         if store == "log" and root not in self._expires_at and self._evidence.has_ended(root):
             self._expires_at[root] = stored.at + self._retention
 
-    def _look_before_expiry(self) -> None:
-        due = [root for root, expires_at in self._expires_at.items() if expires_at - LOOK_AHEAD <= time.time()]
+    def _look_before_expiry(self, ahead: float) -> None:
+        due = [root for root, expires_at in self._expires_at.items() if expires_at - ahead <= time.time()]
         # For each run that lacks something: in which stream, and when that was seen.
         lacks: dict[str, tuple[str, float]] = {}
         for store in STORES:

@@ -85,8 +85,9 @@ def _play(system: System, seed: int, plan: list[Planned], load: Load, evidence: 
             load.stop()
             ended_at = time.time()
             breaches = breaches or list(await_expiry(nats))
-            archive.catch_up()
-            breaches += [f"a dead letter: {content(letter)['record']['detail']}" for letter in nats.read("dead")]
+            archive.finish()
+            told = {wait.rpartition(":")[0] for wait in approver.answered} | {run for run, _ in signaller.accepted}
+            breaches += _dead_letters(nats, told)
     finally:
         for part in (load, approver, signaller, archive):
             part.stop()
@@ -99,6 +100,15 @@ def _play(system: System, seed: int, plan: list[Planned], load: Load, evidence: 
     print("  " + ", ".join(f"{seconds:.0f} s {stage}" for stage, seconds in stages.items()))
     print(f"  {archive.whole} runs were whole just before they could expire, and {archive.unseen} were seen too late")
     return operator.breaches + approver.breaches + signaller.breaches + breaches + list(archive.breaches())
+
+
+def _dead_letters(nats: Nats, told: set[str]) -> Iterator[str]:
+    """A fault can make an answer or a signal arrive a second time, after its run has ended. `told` has the runs that
+    were sent one. The checker sees to it that each was taken once."""
+    harmless = {f"run {run} had ended already" for run in told}
+    details = [content(letter)["record"]["detail"] for letter in nats.read("dead")]
+    print(f"  {sum(detail in harmless for detail in details)} answers or signals came again after their run's end")
+    yield from (f"a dead letter: {detail}" for detail in details if detail not in harmless)
 
 
 def _print_figures(evidence: Evidence, plan: list[Planned], handed_back: int) -> None:
