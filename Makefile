@@ -28,8 +28,9 @@ test: ## Every test that needs no more than a nats-server
 	$(CARGO) test --locked -- --test-threads=6
 
 .PHONY: test-newest
-test-newest: programs ## The integration tests again, on the newest nats-server
+test-newest: programs ## The integration tests again on the newest nats-server, and those that need three of it
 	server=$$(tools/nats-server newest) && NATS_SERVER_BIN=$$server $(CARGO) test --locked --test it -- --test-threads=6
+	NATS_SERVER_BIN=$$(tools/nats-server newest) $(CARGO) test --locked --test live cluster::
 
 # Uses this checkout's lock file, so that the template is tested with the same versions of its dependencies.
 .PHONY: test-template
@@ -52,7 +53,7 @@ pictures: programs $(BROWSER_TOOLS)/ready ## Take the docs' pictures of the web 
 
 # The first run downloads Ollama and a model of 270 MB; see tools/local-model.
 test-models: programs $(TOOLS)/ready ## A real model server, a real MCP server, and the providers' own SDKs
-	MCP_PYTHON=$(abspath $(TOOLS))/bin/python $(CARGO) test --locked --test live -- --skip release::
+	MCP_PYTHON=$(abspath $(TOOLS))/bin/python $(CARGO) test --locked --test live -- --skip release:: --skip cluster::
 	rm -rf target/tmp/model-requests
 	$(CARGO) test --locked --test it models::dialects
 	$(TOOLS)/bin/python tests/live/sdk_requests.py target/tmp/model-requests/*.json

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::peer::{Identity, Peer};
-use crate::support::{System, completed, eventually};
+use crate::support::peer::{Identity, Peer, frame};
+use crate::support::{Process, System, completed, eventually};
 
 const MANIFEST: &str = r#"
 limits.retention = "${RETENTION:-30d}"
@@ -60,7 +60,7 @@ fn leaders_share_a_backlog_and_leave_a_parked_run_whole() {
     leader.stop().expect(0);
 
     let requests = peer.requests();
-    with_retention(&mut system, "20s");
+    with_retention(&mut system, "15s");
     let _leaders = [system.leader(), system.leader(), system.leader()];
     await_only(&peer, &["parked"]);
     peer.await_stored("label.run.*", 0);
@@ -69,6 +69,7 @@ fn leaders_share_a_backlog_and_leave_a_parked_run_whole() {
     let requests: Vec<String> = requests.try_iter().map(|(subject, _)| subject).collect();
     let count = |start: &str| requests.iter().filter(|it| it.starts_with(start) && !it.ends_with("label")).count();
     assert_eq!(count("STREAM.PURGE"), 0);
+    assert!(count("CONSUMER.MSG.NEXT.muster_test_log") > 0 && count("STREAM.MSG.GET.muster_test_log") < 600);
     assert!((stored..stored * 3 / 2).contains(&count("STREAM.MSG.DELETE")), "{stored}: {}", count("STREAM.MSG.DELETE"));
     system.muster(&["runs", "approve", "parked"]).expect(0);
     assert!(completed(system.watch("parked")) == large("p"));
@@ -133,8 +134,7 @@ fn what_is_written_for_no_run_is_removed_but_not_the_input_of_a_request_that_wai
     let subjects =
         ["blob.waits.digest.0", "blob.%0Asession.digest.0", "note.late.late.worker.t.log-1", "blob.unsent.d.0"];
     // No replica takes this frame, so it stays in its inbox.
-    let request =
-        crate::support::peer::frame("TASK", "leader", "absent", ("waits", "waits"), json!({"input": {"value": 1}}));
+    let request = frame("TASK", "leader", "absent", ("waits", "waits"), json!({"input": {"value": 1}}));
     peer.send(&Identity::of(&system, "leader"), "inbox.absent.any", &request);
     for subject in subjects {
         peer.put(subject, worker.seal("record", subject, &json!({"format": 1, "record": "x"})));
@@ -148,7 +148,7 @@ fn a_long_run_whose_messages_do_not_fit_in_memory_is_removed_all_the_same() {
     let mut system = System::new(MANIFEST);
     with_retention(&mut system, "1s");
     let mut leader = system.command("muster-leader");
-    let _leader = crate::support::Process::spawn("leader", leader.env("MEMORY", "1MiB")).ready();
+    let _leader = Process::spawn("leader", leader.env("MEMORY", "1MiB")).ready();
     let (_worker, peer) = (system.agent("worker"), Peer::new(&system));
     assert_eq!(run_as(&system, "many", "long", &json!(vec![json!({"once": "c"}); 450]))["status"], "waiting");
     completed(run_as(&system, "worker", "later", &json!(1)));

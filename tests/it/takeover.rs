@@ -161,6 +161,28 @@ fn a_replica_that_is_late_after_a_restart_of_the_broker_keeps_its_tasks() {
 }
 
 #[test]
+fn a_replica_that_a_stopping_broker_has_closed_before_the_leader_keeps_its_tasks() {
+    let mut system = system();
+    let (leader, relay) = (system.leader(), Relay::to(system.url.as_ref().unwrap()));
+    let _holder = worker_behind(&system, &relay);
+    let runs = hold(&system, "worker", 1, 1);
+    let _spare = system.agent("worker");
+    await_offers(&system, "worker", 2);
+
+    // As a lame duck, the broker takes no new client, and begins to close the others after ten seconds.
+    system.broker().signal(Signal::USR2);
+    system.broker().await_log("JetStream Shutdown");
+    relay.cut();
+    sleep(LONG_ENOUGH);
+    system.kill_broker();
+    system.start_broker(&[]);
+    relay.mend();
+    finish(&system, &runs);
+    assert_eq!(system.ran("worker", "start").len(), 1);
+    assert!(!leader.log().contains("is gone"));
+}
+
+#[test]
 fn a_replica_that_is_frozen_keeps_its_tasks_when_another_is_killed() {
     let system = system();
     let (_leader, frozen) = (system.leader(), system.agent("worker"));

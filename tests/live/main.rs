@@ -2,7 +2,9 @@
 //!
 //! `make test-models` runs those with Ollama and with the official SDKs of OpenAI, Anthropic and MCP.
 //! `make test-upgrade` runs `release`, with the programs of the first release.
+//! `make test-newest` runs `cluster`, with a nats-server that is safe as one.
 
+mod cluster;
 mod mcp;
 mod ollama;
 mod release;

@@ -95,8 +95,26 @@ fn expiring_runs_needs_no_more() {
     let run = system.submit("outer", json!({"text": "x".repeat(100_000), "wait_for": "go"}));
     system.await_starts("work", 1);
     system.write("go", "");
+    // So many expire together that the leader reads them through consumers.
+    system.write("in.jsonl", "1\n".repeat(40));
+    system.muster(&["batch", "work", "in.jsonl", "--label", "a=b"]).expect(0);
     eventually("the run has expired", || (system.muster(&["runs", "show", &run]).code != Some(0)).then_some(()));
+    eventually("all have", || (system.muster(&["runs", "list", "--json"]).json()["runs"] == json!([])).then_some(()));
     assert_no_violation(&system);
+}
+
+#[test]
+fn a_replica_that_may_not_listen_for_probes_is_not_taken_for_dead() {
+    let system = guarded(WORK);
+    let permissions = system.read("deploy/nats/permissions.conf");
+    assert!(permissions.contains("probe.work.*"));
+    system.write("deploy/nats/permissions.conf", permissions.replace("probe.work.*", "cancel.work"));
+    system.broker().signal(rustix::process::Signal::HUP);
+    system.broker().await_log("Reloaded server configuration");
+    let [leader, _first, _second] = ["leader", "work", "work"].map(|name| replica(&system, name));
+    completed(system.run("work", json!({"sleep_ms": 3000})));
+    assert_eq!(system.ran("work", "start").len(), 1);
+    assert!(!leader.log().contains("is gone"));
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 pub struct Relay {
     pub url: String,
+    broker: Arc<Mutex<String>>,
     /// Both ends of each connection, or `None` while the relay is cut.
     sockets: Arc<Mutex<Option<Vec<TcpStream>>>>,
 }
@@ -14,20 +15,27 @@ impl Relay {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let relay = Self {
             url: format!("nats://{}", listener.local_addr().unwrap()),
+            broker: Arc::default(),
             sockets: Arc::new(Mutex::new(Some(Vec::new()))),
         };
-        let (broker, sockets) = (url.trim_start_matches("nats://").to_owned(), relay.sockets.clone());
+        relay.lead_to(url);
+        let (broker, sockets) = (relay.broker.clone(), relay.sockets.clone());
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let mut sockets = sockets.lock().unwrap();
                 let Some(sockets) = sockets.as_mut() else { continue };
-                let Ok(server) = TcpStream::connect(&broker) else { continue };
+                let Ok(server) = TcpStream::connect(&*broker.lock().unwrap()) else { continue };
                 copy_in_background(&client, &server);
                 copy_in_background(&server, &client);
                 sockets.extend([client, server]);
             }
         });
         relay
+    }
+
+    /// Sets the broker for new connections.
+    pub fn lead_to(&self, url: &str) {
+        *self.broker.lock().unwrap() = url.trim_start_matches("nats://").to_owned();
     }
 
     /// Closes every connection, and each new one until [`Self::mend`].

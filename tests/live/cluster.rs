@@ -1,0 +1,84 @@
+//! Quick takeover on three nodes. The lease is longer than a test may wait, so only a takeover can start a task again.
+
+use std::process::Command;
+use std::thread::sleep;
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::free_port;
+use crate::support::relay::Relay;
+use crate::support::{NATS_SERVER, Process, System, completed, eventually};
+
+const MANIFEST: &str = r#"
+name = "test"
+broker.replicas = 3
+limits.lease = "9m"
+limits.dead_after = "5m"
+limits.takeover_after = "1s"
+agents.worker.binary = "test-agent"
+"#;
+
+/// Long enough for the leader to have been connected for two heartbeats, and for several takeovers.
+const SETTLE: Duration = Duration::from_secs(4);
+
+/// The project's commands connect to the first node.
+fn three_nodes() -> (System, Vec<(Process, String)>) {
+    let mut system = System::empty();
+    system.write("muster.toml", MANIFEST);
+    system.muster(&["keys", "init"]).expect(0);
+    let routes = [(); 3].map(|()| format!("nats://127.0.0.1:{}", free_port()));
+    let start = |number: usize| {
+        let (name, port) = (format!("node-{number}"), free_port().to_string());
+        let mut command = Command::new(&*NATS_SERVER);
+        command.args(["-a", "127.0.0.1", "-p", &port, "-js", "-sd", &name, "-n", &name, "--no_advertise"]);
+        command.args(["--cluster_name", "test", "--cluster", &routes[number], "--routes", &routes.join(",")]);
+        (Process::spawn(&name, command.current_dir(system.path(""))), format!("nats://127.0.0.1:{port}"))
+    };
+    let nodes: Vec<_> = (0..3).map(start).collect();
+    eventually("the nodes have elected a leader", || {
+        nodes.iter().any(|(node, _)| node.log().contains("cluster new metadata leader")).then_some(())
+    });
+    system.url = Some(nodes[0].1.clone());
+    (system, nodes)
+}
+
+fn worker_at(system: &System, url: &str) -> Process {
+    Process::spawn("worker", system.command("test-agent").env("AGENT", "worker").env("NATS_URL", url)).ready()
+}
+
+#[test]
+fn the_task_of_a_replica_that_is_killed_on_another_node_is_handed_on() {
+    let (system, nodes) = three_nodes();
+    let (_leader, holder) = (system.leader(), worker_at(&system, &nodes[1].1));
+    let run = system.submit("worker", json!({"wait_for": "go"}));
+    system.await_starts("worker", 1);
+    let _spare = worker_at(&system, &nodes[2].1);
+    sleep(SETTLE);
+
+    drop(holder);
+    system.await_starts("worker", 2);
+    system.write("go", "");
+    completed(system.watch(&run));
+}
+
+#[test]
+fn a_replica_whose_node_is_lost_keeps_its_task() {
+    let (system, mut nodes) = three_nodes();
+    let leader = system.leader();
+    let relay = Relay::to(&nodes[2].1);
+    let _holder = worker_at(&system, &relay.url);
+    let run = system.submit("worker", json!({"wait_for": "go"}));
+    system.await_starts("worker", 1);
+    let _spare = system.agent("worker");
+    sleep(SETTLE);
+
+    // The replica knows no other node, and stays away for long after the others have elected their leaders.
+    nodes.pop();
+    sleep(4 * SETTLE);
+    relay.lead_to(&nodes[1].1);
+    system.write("go", "");
+    completed(system.watch(&run));
+    assert_eq!(system.ran("worker", "start").len(), 1);
+    assert!(!leader.log().contains("is gone"));
+}
