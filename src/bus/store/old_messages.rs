@@ -30,7 +30,7 @@ const STREAMS: [(StreamKind, Payloads, usize); 4] = [
 ];
 
 /// How many deletes one process has under way. Fewer would not keep up on a busy broker, and more would delay runs.
-static DELETES: Semaphore = Semaphore::const_new(256);
+static DELETES: Semaphore = Semaphore::const_new(1024);
 
 /// A message that is stored under a root run.
 #[derive(Clone, Copy)]

@@ -45,12 +45,13 @@ async fn expire_runs(leader: &Leader, interval: Duration) {
     let mut pause = interval.min(BUSY_INTERVAL);
     loop {
         sleep(pause).await;
+        let began = Instant::now();
         let round = async {
             let now = read_broker_clock(leader, &mut last_reading).await?;
             expiry.remove_old_runs(now, || Share::of(leader)).await
         };
         pause = match round.await {
-            Ok(BUSY_RUNS..) => interval.min(BUSY_INTERVAL),
+            Ok(BUSY_RUNS..) => interval.min(BUSY_INTERVAL).saturating_sub(began.elapsed()),
             Ok(_) => interval,
             Err(error) => {
                 tracing::warn!("cannot expire old runs now: {}", error.message());

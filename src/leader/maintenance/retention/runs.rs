@@ -18,7 +18,7 @@ use crate::leader::maintenance::share::Share;
 use crate::protocol::Timestamp;
 
 /// How many runs are looked up or removed at once.
-const CONCURRENT_RUNS: usize = 256;
+const CONCURRENT_RUNS: usize = 512;
 
 /// About how much memory a remembered message takes, with its part of its run.
 const BYTES_PER_MESSAGE: u64 = 80;
