@@ -64,9 +64,11 @@ impl Replica {
     }
 
     /// The node through which this replica can be probed, if that has been seen to work on the present connection.
+    /// A node that is stopping closes the connections of living replicas, so through that there is no offer.
     pub fn probe_offer(&self) -> Option<BrokerNode> {
         let (node, connection) = lock(&self.probe_state).reachable.clone()?;
-        (connection == self.bus.link().since).then_some(node)
+        let link = self.bus.link();
+        (connection == link.since && !link.is_lame_duck).then_some(node)
     }
 
     /// Whether a leader has handed on the messages of another replica of this identity since its last heartbeat.

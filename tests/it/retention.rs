@@ -53,23 +53,25 @@ fn leaders_share_a_backlog_and_leave_a_parked_run_whole() {
     let mut system = System::new(MANIFEST);
     let (leader, _worker, peer) = (system.leader(), system.agent("worker"), Peer::new(&system));
     assert_eq!(run_as(&system, "signed", "parked", &large("p"))["status"], "waiting");
-    fill(&system, 300);
+    fill(&system, 150);
     peer.await_stored("inbox.>", 0);
     let of_fillers = |part| peer.stored(part).iter().filter(|message| !message.subject.contains("parked")).count();
     let stored: usize = PARTS.into_iter().map(of_fillers).sum();
     leader.stop().expect(0);
 
     let requests = peer.requests();
-    with_retention(&mut system, "15s");
+    with_retention(&mut system, "8s");
     let _leaders = [system.leader(), system.leader(), system.leader()];
+    peer.await_stored("index.run.*", 1);
     await_only(&peer, &["parked"]);
     peer.await_stored("label.run.*", 0);
     peer.await_stored("label.term.*", 0);
 
-    let requests: Vec<String> = requests.try_iter().map(|(subject, _)| subject).collect();
+    let requests: Vec<String> =
+        requests.try_iter().filter(|(_, sender)| sender == "leader").map(|(subject, _)| subject).collect();
     let count = |start: &str| requests.iter().filter(|it| it.starts_with(start) && !it.ends_with("label")).count();
     assert_eq!(count("STREAM.PURGE"), 0);
-    assert!(count("CONSUMER.MSG.NEXT.muster_test_log") > 0 && count("STREAM.MSG.GET.muster_test_log") < 600);
+    assert!(count("CONSUMER.MSG.NEXT.muster_test_log") > 0 && count("STREAM.MSG.GET.muster_test_log") < 300);
     assert!((stored..stored * 3 / 2).contains(&count("STREAM.MSG.DELETE")), "{stored}: {}", count("STREAM.MSG.DELETE"));
     system.muster(&["runs", "approve", "parked"]).expect(0);
     assert!(completed(system.watch("parked")) == large("p"));

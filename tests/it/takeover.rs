@@ -171,7 +171,8 @@ fn a_replica_that_a_stopping_broker_has_closed_before_the_leader_keeps_its_tasks
 
     // As a lame duck, the broker takes no new client, and begins to close the others after ten seconds.
     system.broker().signal(Signal::USR2);
-    system.broker().await_log("JetStream Shutdown");
+    system.broker().await_log("Entering lame duck mode");
+    sleep(Duration::from_secs(1));
     relay.cut();
     sleep(LONG_ENOUGH);
     system.kill_broker();

@@ -7,6 +7,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::Instrument;
 
+use super::isolation::IsolationGuard;
 use super::job::{Activity, Job, WorkerStarts};
 use super::logs::EndedJob;
 use super::operations::{Operations, Reported};
@@ -44,6 +45,8 @@ struct Attempt<'a> {
     own_starts: Vec<StartRecord>,
     /// Keeps the payloads' memory reserved until the result is stored.
     loaded: Option<Loaded>,
+    /// Kept as long, or the next suspect could kill the process first, and this task would get the blame.
+    isolation_guard: Option<IsolationGuard<'a>>,
 }
 
 /// How the wait for an attempt ended.
@@ -141,6 +144,7 @@ impl Host {
             trace,
             own_starts: Vec::new(),
             loaded: None,
+            isolation_guard: None,
         };
         let outcome = self.prepare_and_run(&mut attempt, &mut starts).await?;
         let processed = ProcessedTask { frame, task, queued_at: delivery.raw.time, taken_at, parent, trace };
@@ -216,7 +220,11 @@ impl Host {
     ///
     /// A count of crashes cannot tell a task that kills its process from the tasks that die with it. So a task that has
     /// been in several crashes runs alone.
-    async fn prepare_and_run(&self, attempt: &mut Attempt<'_>, starts: &mut Starts<'_>) -> Result<Option<Outcome>> {
+    async fn prepare_and_run<'a>(
+        &'a self,
+        attempt: &mut Attempt<'a>,
+        starts: &mut Starts<'_>,
+    ) -> Result<Option<Outcome>> {
         let limit = self.bus.limits.deliveries.get();
         let address = &attempt.frame.address;
         if starts.crashes() >= limit {
@@ -232,12 +240,13 @@ impl Host {
             (guard, self.load_input(attempt.delivery, attempt.frame, attempt.task).await)
         };
         let asked_at = Instant::now();
-        let (_isolation_guard, input) = tokio::select! {
+        let (isolation_guard, input) = tokio::select! {
             biased;
             () = attempt.hold.cancelled.cancelled() => return Ok(None),
             () = self.replica.stopping.cancelled() => return Ok(None),
             prepared = prepared => prepared,
         };
+        attempt.isolation_guard = Some(isolation_guard);
         match input? {
             Input::Ready(loaded) => attempt.loaded = Some(loaded),
             Input::Failed(outcome) => return Ok(Some(*outcome)),

@@ -34,6 +34,8 @@ pub(crate) struct Link {
     pub since: Instant,
     /// When the connection last came back after it was lost. Callers compare two values to notice a reconnect.
     pub restored_at: Option<Timestamp>,
+    /// Whether the server has announced that it is about to stop, and will close its clients one by one.
+    pub is_lame_duck: bool,
 }
 
 /// What to do if the first attempt to connect fails. Once a process has connected, it reconnects forever in both modes.
@@ -54,7 +56,8 @@ impl Bus {
         };
         let domain = JetStreamDomain::from_env(project, url)?;
         let subjects = Subjects { system: project.system.name.clone() };
-        let (link_sender, link) = watch::channel(Link { up: true, since: Instant::now(), restored_at: None });
+        let (link_sender, link) =
+            watch::channel(Link { up: true, since: Instant::now(), restored_at: None, is_lame_duck: false });
         let closing = Arc::new(AtomicBool::new(false));
         let dial_once = || async {
             let (link_sender, closing, health) = (link_sender.clone(), closing.clone(), health.clone());
@@ -155,7 +158,11 @@ fn handle_event(link: &watch::Sender<Link>, health: &Health, event: Event) {
         }
         Event::Connected if !known.up => {
             tracing::info!("the broker is back");
-            link.send_replace(Link { up: true, since: Instant::now(), restored_at: Some(Timestamp::now()) });
+            let restored_at = Some(Timestamp::now());
+            link.send_replace(Link { up: true, since: Instant::now(), restored_at, is_lame_duck: false });
+        }
+        Event::LameDuckMode => {
+            link.send_replace(Link { is_lame_duck: true, ..known });
         }
         Event::ServerError(error) => {
             let message = format!("the broker says: {error}");
@@ -225,10 +232,10 @@ async fn connect_options(server: &ServerAddr) -> Result<ConnectOptions> {
 
 /// The first tries come in quick succession, because a replica that is away for `limits.takeover_after` loses its tasks.
 fn reconnect_delay(attempt: usize) -> Duration {
-    const QUICK_TRIES: u64 = 50;
+    const QUICK_TRIES: u64 = 20;
     Duration::from_millis(match attempt as u64 {
         ..=1 => 0,
-        2..=QUICK_TRIES => 10,
+        2..=QUICK_TRIES => 20,
         later => ((later - QUICK_TRIES) * 50).min(500),
     })
 }

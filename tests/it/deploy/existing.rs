@@ -47,7 +47,8 @@ fn assert_a_run_completes(system: &System, login: &str, supplied: &[(&str, &str)
 fn processes_log_in_to_an_existing_broker_in_each_way() {
     assert_a_run_completes(&guarded(MANIFEST), "key", &[]);
     let password = [("NATS_USER", "ann"), ("NATS_PASSWORD", "sesame")];
-    let cases: [(_, &[&str], &[(&str, &str)]); 3] = [
+    type Variables<'a> = &'a [(&'a str, &'a str)];
+    let cases: [(_, &[&str], Variables); 3] = [
         ("password", &["--user", "ann", "--pass", "sesame"], &password),
         ("token", &["--auth", "sesame"], &[("NATS_TOKEN", "sesame")]),
         ("none", &[], &[]),

@@ -135,7 +135,9 @@ impl RunExpiry {
     ) -> Result<Outcome> {
         let is_finished = record.status.is_finished();
         let is_fully_remembered = self.dropped_until.is_none_or(|dropped| record.created_at > dropped + self.grace());
-        if !(is_finished && is_fully_remembered) && !self.old.still_has(stored).await? {
+        // Deletes by sequence are safe even if the record has been replaced since it was read.
+        let needs_current_record = !is_finished || !is_fully_remembered;
+        if needs_current_record && !self.old.still_has(stored).await? {
             return Ok(Outcome::Known);
         }
         if !is_finished && !Box::pin(was_refused(&self.bus, record)).await? {
