@@ -80,7 +80,7 @@ use crate::spec::Limits;
 /// | [`inboxes`](Self::inboxes) | sending frames to inboxes, and inspecting what waits there |
 /// | [`live`](Self::live) | frames and notifications that are not stored |
 /// | [`presence`](Self::presence) | heartbeats |
-/// | [`probes`](Self::probes) | finding the replicas whose connection has closed, and asking the others what they hold |
+/// | [`probes`](Self::probes) | finding replicas whose connection has closed, and asking the others what they hold |
 /// | [`frames`](Self::frames) | building, signing and checking frames |
 /// | [`results`](Self::results) | the result slot of each attempt |
 /// | [`notes`](Self::notes) | an identity's own records about an attempt |

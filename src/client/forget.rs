@@ -70,8 +70,8 @@ pub struct Forgotten {
     pub runs: Vec<String>,
     /// The session that is erased with them.
     pub session_id: Option<String>,
-    /// How many things of each kind were removed, such as `runs`, `results` and `chunks`. A kind of which there were none
-    /// is left out.
+    /// How many things of each kind were removed, such as `runs`, `results` and `chunks`. A kind of which there were
+    /// none is left out.
     pub removed: BTreeMap<String, u64>,
     /// The places that may still hold data of the runs.
     pub kept: Vec<Kept>,
@@ -137,8 +137,8 @@ impl Client {
     /// Erases finished runs for good, with their results, checkpoints, large payloads, nested runs, messages and dead
     /// letters. It returns once a leader has done so, and is safe to repeat.
     ///
-    /// If one of the runs has not ended, it erases nothing, and the error is a [`Conflict`](crate::UsageKind::Conflict).
-    /// The id of a forgotten run cannot be used again for `limits.retention`.
+    /// If one of the runs has not ended, it erases nothing, and the error is a
+    /// [`Conflict`](crate::UsageKind::Conflict). The id of a forgotten run cannot be used again for `limits.retention`.
     ///
     /// ```no_run
     /// # async fn erase(client: muster::Client) -> Result<(), muster::Error> {

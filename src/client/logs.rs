@@ -1,6 +1,7 @@
 //! Reading what the tasks of a run have printed, and their tracebacks.
 //!
-//! A run's log does not say which attempts have a log, so each is looked up. That leaves the whole cost with the reader.
+//! A run's log does not say which attempts have a log, so each is looked up. That leaves the whole cost with the
+//! reader.
 
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, TryStreamExt, stream};

@@ -31,8 +31,8 @@ impl TextFeed {
         }
     }
 
-    /// The updates of the next batch, each with the position from which to resume after it, if that has moved. There are
-    /// none if all text has been read. Safe to cancel.
+    /// The updates of the next batch, each with the position from which to resume after it, if that has moved. There
+    /// are none if all text has been read. Safe to cancel.
     pub async fn next(&mut self, watched_id: &str, watched: &Run) -> Result<Vec<(Update, Option<TextPosition>)>> {
         if self.is_due {
             self.reader.look().await?;

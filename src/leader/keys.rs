@@ -1,8 +1,8 @@
 //! Turns at keys: who is at the front of a key's queue, and telling a run when it gets there.
 //!
 //! The first `max` tickets of a queue are its front. Tickets join only at the end, so one that is at the front stays
-//! there until it leaves, and no lock is needed. A run looks once, after it has logged its ticket. From then on, whoever
-//! removes a ticket tells the runs that this has moved to the front.
+//! there until it leaves, and no lock is needed. A run looks once, after it has logged its ticket. From then on,
+//! whoever removes a ticket tells the runs that this has moved to the front.
 
 use super::Leader;
 use super::submission::Submission;
@@ -123,8 +123,8 @@ impl Leader {
 
     /// The ticket with which a new run starts, if its submit has taken one.
     ///
-    /// The sweep removes a ticket that has no TASK after two leases, and may be about to. So a ticket counts only if its
-    /// TASK was stored within one lease. Otherwise the run takes a new one.
+    /// The sweep removes a ticket that has no TASK after two leases, and may be about to. So a ticket counts only if
+    /// its TASK was stored within one lease. Otherwise the run takes a new one.
     pub(super) async fn usable_ticket(&self, submission: &Submission) -> Result<Option<KeyTicket>> {
         let Some(ticket) = submission.ticket() else { return Ok(None) };
         let holder = TicketHolder::of_submit(&submission.frame.address.task, submission.target());

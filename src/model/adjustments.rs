@@ -60,7 +60,8 @@ impl Adjustments {
         Self { dialect, ..Self::default() }
     }
 
-    /// Returns whether the request is worth repeating. `has_default_limit` says that its `max_tokens` is not the user's.
+    /// Returns whether the request is worth repeating. `has_default_limit` says that its `max_tokens` is not the
+    /// user's.
     pub fn learn(&mut self, error: &ServerError, body: &Value, has_default_limit: bool) -> bool {
         let before = self.dialect;
         self.dialect.needs_signatures |= error.wants_thought_signature();

@@ -139,8 +139,8 @@ impl Candidate {
     /// Reads the tool calls that a model has written as JSON. If it had to make one and has not, it is asked again with
     /// the start of the call already written. If that fails too, the first answer stands.
     ///
-    /// It is asked again only under Anthropic's API. Ollama ignores a schema under that API, and no other lets a request
-    /// begin the answer.
+    /// It is asked again only under Anthropic's API. Ollama ignores a schema under that API, and no other lets a
+    /// request begin the answer.
     async fn read_emulated(
         &self,
         api: Api,

@@ -18,8 +18,8 @@
 //! | `usage`, `span` | count, price and trace the request |
 //! | `error`, `server_error`, `secrets` | classify a server's errors, and keep credentials out of them |
 //!
-//! A new API needs a variant of `spec::Api`, and a file like `responses` with `body`, `read` and `assemble`. The compiler
-//! then shows each place that tests the API.
+//! A new API needs a variant of `spec::Api`, and a file like `responses` with `body`, `read` and `assemble`. The
+//! compiler then shows each place that tests the API.
 
 mod adapt;
 mod adjustments;

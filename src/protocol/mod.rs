@@ -4,7 +4,7 @@
 //!
 //! | Layer | Files |
 //! |---|---|
-//! | the body of one method | `body`, `outcome` for a RESULT, `message` for a MESSAGE, `operation`, `signal`, `forget` |
+//! | the body of one method | `body`, `outcome` (a RESULT), `message` (a MESSAGE), `operation`, `signal`, `forget` |
 //! | the [`Frame`] around it, encoded as MessagePack | `frame`, `codec` |
 //! | the signature around that, in [`Sealed`] | `seal`, `keys`, `tree` |
 //!

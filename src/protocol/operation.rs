@@ -64,8 +64,8 @@ pub(crate) enum Action {
         schema: Option<Payload>,
         timeout_ms: Option<u64>,
     },
-    /// Holds one tool call for a person. Its output is the arguments to use, which fit `schema` if the person has edited
-    /// them. A rejection is an error with the code `rejected`.
+    /// Holds one tool call for a person. Its output is the arguments to use, which fit `schema` if the person has
+    /// edited them. A rejection is an error with the code `rejected`.
     Approve {
         tool: String,
         arguments: Payload,

@@ -14,8 +14,8 @@ pub(crate) fn captures_content() -> bool {
     *CAPTURES_CONTENT
 }
 
-/// Builds an attribute that holds a payload, with each file as its outline. Returns `None` unless the operator has asked
-/// for payloads in spans.
+/// Builds an attribute that holds a payload, with each file as its outline. Returns `None` unless the operator has
+/// asked for payloads in spans.
 pub(crate) fn content(key: &'static str, payload: &impl serde::Serialize) -> Option<KeyValue> {
     if !captures_content() {
         return None;

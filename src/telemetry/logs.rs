@@ -16,8 +16,9 @@ use crate::protocol::Timestamp;
 /// Builds the layer that writes the logs. `level` applies unless `RUST_LOG` is set.
 pub(super) fn layer(level: &str, service: &str) -> Box<dyn Layer<Registry> + Send + Sync> {
     // `rmcp` logs a server's errors with any secret that they echo. Muster reports the same errors without.
-    let default =
-        || EnvFilter::new(format!("{level},async_nats=error,rmcp=off,opentelemetry=off,opentelemetry_sdk=off"));
+    // The connector logs each failed try to reconnect, where Muster logs each new reason.
+    let libraries = "async_nats=error,async_nats::connector=off,rmcp=off,opentelemetry=off,opentelemetry_sdk=off";
+    let default = || EnvFilter::new(format!("{level},{libraries}"));
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| default());
     let lines = fmt::layer().with_writer(std::io::stderr);
     if var("MUSTER_LOG_FORMAT").is_some_and(|format| format.eq_ignore_ascii_case("json")) {

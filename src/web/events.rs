@@ -2,7 +2,8 @@
 //!
 //! An event's id is the number of results and the number of decisions that have been sent. Both come in the order of
 //! the run's log, so the two counts are a position in that log. Once there has been text, the id also has the place of
-//! its last stored batch. A client can therefore resume from an id on any replica of this server, and after any restart.
+//! its last stored batch. A client can therefore resume from an id on any replica of this server, and after any
+//! restart.
 
 use std::convert::Infallible;
 

@@ -1,10 +1,12 @@
 //! Who gets a task, for how long, and what happens when there is no room or nobody to take it.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::support::peer::{Identity, Peer, frame};
+use crate::support::relay::Relay;
 use crate::support::{LEASE, System, completed, each, eventually};
 
 const WORKER: &str = r#"
@@ -262,4 +264,15 @@ fn a_steady_replica_skips_the_look_for_a_result_but_not_for_a_copy_of_a_task() {
     peer.await_stored("inbox.>", 0);
     assert_eq!(system.ran("worker", "start").iter().filter(|start| start["run"] == *run).count(), 1);
     assert_eq!(system.dead_letters(), Vec::<Value>::new());
+}
+
+#[test]
+fn a_command_lists_the_replicas_even_if_their_heartbeats_come_faster_than_it_can_read() {
+    let mut system = System::new("agents.worker.binary = 'test-agent'");
+    let _replicas = system.start(&["worker", "worker"]);
+    let relay = Relay::with_delay(system.url.as_ref().unwrap(), Duration::from_millis(150));
+    system.url = Some(relay.url.clone());
+    let agents = system.muster(&["agents", "--json"]).expect(0).json();
+    let replicas = agents["agents"].as_array().unwrap().iter().map(|agent| agent["replicas"].as_array().unwrap().len());
+    assert_eq!(replicas.collect::<Vec<_>>(), [1, 2]);
 }

@@ -41,11 +41,7 @@ impl Delivery {
         let is_first = steadiness.can_trust_count(bus, &info) && info.delivered == 1;
         Some(Self {
             first_delivery_of: is_first.then(|| header("Nats-Msg-Id")).flatten(),
-            raw: Raw {
-                sequence: info.stream_sequence,
-                time: std::time::SystemTime::from(info.published).into(),
-                ..Raw::from(&message.message)
-            },
+            raw: Raw::of_delivery(&message, &info),
             count: info.delivered.try_into().unwrap_or(1),
             trace: header("traceparent"),
             bus: bus.clone(),

@@ -6,12 +6,12 @@
 use std::collections::HashSet;
 
 use async_nats::jetstream::consumer::Info;
-use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 
 use super::Inboxes;
 use crate::bus::nats::stream_kind::StreamKind;
 use crate::bus::nats::streams::{Query, Raw, broker_error};
+use crate::bus::nats::subjects::lane_of_consumer;
 use crate::contract::Lane;
 use crate::error::Result;
 
@@ -29,11 +29,10 @@ impl Inboxes<'_> {
     /// message that is handed on by a whole lease.
     pub async fn list_delivered(self, agent: &str) -> Result<Vec<Delivered>> {
         let streams = self.bus.streams();
-        let consumers = streams.stream(StreamKind::Inbox).await?.consumers();
-        let mut consumers: Vec<Info> = consumers.try_collect().await.map_err(broker_error)?;
+        let mut consumers = self.bus.lanes().consumers().await?;
         consumers.retain(|consumer| {
-            let is_for_work = |(owner, lane)| owner == agent && Lane::from_token(lane) != Lane::mail();
-            consumer.num_ack_pending > 0 && consumer.name.split_once('~').is_some_and(is_for_work)
+            let is_for_work = |(owner, lane)| owner == agent && lane != Lane::mail();
+            consumer.num_ack_pending > 0 && lane_of_consumer(&consumer.name).is_some_and(is_for_work)
         });
         let list = |consumer: Info| async move {
             let subject = &consumer.config.filter_subject;

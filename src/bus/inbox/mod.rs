@@ -6,18 +6,19 @@
 //!   is the leased message that results. `steadiness` tells whether it has reached no replica before.
 //! - For priorities, `first_use` notices when their lanes come into use, and `turns` keeps the lower ones moving.
 //! - `hand_on` ends the leases of a replica that has died.
-//! - `repair` removes the messages that no replica will ever acknowledge.
+//! - `undeliverable` and `leftovers` remove the messages that no replica will ever acknowledge.
 
 pub(super) mod delivery;
 mod fetch;
 mod first_use;
 #[cfg(feature = "cli")]
 mod hand_on;
+mod leftovers;
 pub(super) mod limit;
 pub(super) mod pull;
-mod repair;
 mod steadiness;
 pub(super) mod turns;
+mod undeliverable;
 
 use std::collections::{BTreeMap, HashSet};
 

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::future::try_join_all;
+use futures_util::{Stream, StreamExt};
+use indexmap::IndexMap;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -94,24 +96,52 @@ impl Presence<'_> {
     }
 
     /// The status of each replica of `name`, from the stored heartbeats. The name `*` stands for all identities.
+    ///
+    /// Each heartbeat moves its replica to the end of the stream, which a reader that is far from the broker would
+    /// never reach message by message. So whenever it meets a replica again, it asks for more sequences at a time.
     pub async fn list(self, name: &str) -> Result<Vec<ReplicaStatus>> {
-        let filter = self.bus.subjects.prefixed(format!("presence.{name}.*"));
-        let stored = self.bus.streams().scan(StreamKind::Presence, &filter, 0, usize::MAX).await?;
-        Ok(stored.iter().filter_map(|raw| self.open(raw).ok()).collect())
+        const MAX_WIDTH: u64 = 1024;
+        let filter = self.bus.subjects.presence_of_all(name);
+        let read_from = |sequence| self.bus.streams().get(StreamKind::Presence, Query::Next(&filter, sequence));
+        let mut statuses = IndexMap::new();
+        let mut from = 1;
+        let mut width = 1;
+        loop {
+            let answers = try_join_all((from..from + width).map(read_from)).await?;
+            let is_at_end = answers.iter().any(Option::is_none);
+            let mut has_met_again = false;
+            for raw in answers.into_iter().flatten() {
+                if raw.sequence >= from {
+                    from = raw.sequence + 1;
+                    has_met_again |= statuses.insert(raw.subject.clone(), self.open(&raw).ok()).is_some();
+                }
+            }
+            if is_at_end {
+                return Ok(statuses.into_values().flatten().collect());
+            }
+            if has_met_again {
+                width = (width * 2).min(MAX_WIDTH);
+            }
+        }
+    }
+
+    /// The valid heartbeats of the replicas of `name`, from now on.
+    pub(super) async fn listen(self, name: &str) -> Result<impl Stream<Item = ReplicaStatus>> {
+        let filter = self.bus.subjects.presence_of_all(name);
+        let messages = self.bus.client.subscribe(filter).await.map_err(broker_error)?;
+        Ok(messages.filter_map(move |message| std::future::ready(self.open(&Raw::from(&message)).ok())))
     }
 
     /// The next heartbeat of any leader, if one comes in time. This works before the broker stores heartbeats.
     pub async fn next_of_leader(self) -> Option<Heartbeat> {
-        let filter = self.bus.subjects.prefixed(format!("presence.{LEADER}.*"));
-        let messages = self.bus.client.subscribe(filter).await.ok()?;
-        let mut valid = messages.filter_map(|message| std::future::ready(self.open(&Raw::from(&message)).ok()));
+        let mut heartbeats = self.listen(LEADER).await.ok()?;
         let patience = self.bus.limits.heartbeat.0.min(Duration::from_secs(10)) + Duration::from_secs(1);
-        Some(tokio::time::timeout(patience, valid.next()).await.ok()??.heartbeat)
+        Some(tokio::time::timeout(patience, heartbeats.next()).await.ok()??.heartbeat)
     }
 
     /// Starts following the replicas of `name`. The name `*` stands for all identities.
     pub async fn monitor(self, name: &str) -> Result<Monitor> {
-        let filter = self.bus.subjects.prefixed(format!("presence.{name}.*"));
+        let filter = self.bus.subjects.presence_of_all(name);
         let mut heartbeats = self.bus.client.subscribe(filter).await.map_err(broker_error)?;
         let statuses = Arc::new(ReplicaStatuses::default());
         for status in self.list(name).await? {
@@ -131,7 +161,7 @@ impl Presence<'_> {
         Ok(Monitor { bus: self.bus.clone(), statuses, _listener: AbortOnDropHandle::new(listener) })
     }
 
-    pub(super) fn open(self, raw: &Raw) -> Result<ReplicaStatus, Refusal> {
+    fn open(self, raw: &Raw) -> Result<ReplicaStatus, Refusal> {
         let frame = self.bus.frames().open(raw)?;
         self.bus.frames().check_fresh(&frame, raw)?;
         match frame.body {

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::probe::{GoneReplicas, Notice, Probes};
 use crate::bus::Bus;
 use crate::bus::nats::stream_kind::StreamKind;
-use crate::bus::nats::streams::{Raw, broker_error};
+use crate::bus::nats::streams::broker_error;
 use crate::error::Result;
 use crate::protocol::{LEADER, new_id};
 
@@ -90,18 +90,16 @@ impl Probes<'_> {
         gone: &GoneReplicas,
         limit: Duration,
     ) -> Result<Option<HashSet<u64>>> {
-        let filter = self.bus.subjects.prefixed(format!("presence.{agent}.*"));
-        let mut heartbeats = self.bus.client.subscribe(filter).await.map_err(broker_error)?;
+        let mut heartbeats = self.bus.presence().listen(agent).await?;
         let id = new_id();
         self.send_notice(agent, replicas, &Notice { gone: gone.clone(), roll_call: Some(id.clone()) }).await?;
         let collect = async {
             let mut silent = replicas.clone();
             let mut held = HashSet::new();
             while !silent.is_empty() {
-                if let Ok(status) = self.bus.presence().open(&Raw::from(&heartbeats.next().await?))
-                    && let Some(answer) = status.heartbeat.roll_call.filter(|answer| answer.id == id)
-                {
-                    silent.remove(&status.heartbeat.replica);
+                let heartbeat = heartbeats.next().await?.heartbeat;
+                if let Some(answer) = heartbeat.roll_call.filter(|answer| answer.id == id) {
+                    silent.remove(&heartbeat.replica);
                     held.extend(answer.leases);
                 }
             }

@@ -1,7 +1,8 @@
 //! Connecting to the broker with the options that the environment gives, and tracking whether the connection is up.
 
-use std::sync::Arc;
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_nats::{Auth, AuthError, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
@@ -21,6 +22,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::manifest::{Project, env};
 use crate::memory::{Budget, MemoryLimits};
 use crate::protocol::{LEADER, Timestamp};
+use crate::sync::lock;
 
 /// How many unread messages one subscription keeps in memory. The client library drops any more. That loses nothing,
 /// because readers also poll for what a notification announces, and the broker redelivers an inbox's message.
@@ -61,13 +63,14 @@ impl Bus {
         let closing = Arc::new(AtomicBool::new(false));
         let dial_once = || async {
             let (link_sender, closing, health) = (link_sender.clone(), closing.clone(), health.clone());
+            let logged_failures = Mutex::default();
             let options = connect_options(&servers[0])
                 .await?
                 .name(format!("muster.{}.{identity}", subjects.system))
                 .custom_inbox_prefix(subjects.reply_prefix(identity))
                 .event_callback(move |event| {
                     if !closing.load(Ordering::Relaxed) {
-                        handle_event(&link_sender, &health, event);
+                        handle_event(&link_sender, &health, &mut lock(&logged_failures), event);
                     }
                     async {}
                 });
@@ -149,7 +152,8 @@ impl Bus {
     }
 }
 
-fn handle_event(link: &watch::Sender<Link>, health: &Health, event: Event) {
+/// `logged_failures` has the reasons for which tries to reconnect have failed in the present outage.
+fn handle_event(link: &watch::Sender<Link>, health: &Health, logged_failures: &mut HashSet<String>, event: Event) {
     let known = *link.borrow();
     match event {
         Event::Disconnected if known.up => {
@@ -158,8 +162,12 @@ fn handle_event(link: &watch::Sender<Link>, health: &Health, event: Event) {
         }
         Event::Connected if !known.up => {
             tracing::info!("the broker is back");
+            logged_failures.clear();
             let restored_at = Some(Timestamp::now());
             link.send_replace(Link { up: true, since: Instant::now(), restored_at, is_lame_duck: false });
+        }
+        Event::ClientError(error) if !known.up && logged_failures.insert(error.to_string()) => {
+            tracing::warn!("cannot reconnect yet: {error}");
         }
         Event::LameDuckMode => {
             link.send_replace(Link { is_lame_duck: true, ..known });
@@ -230,7 +238,8 @@ async fn connect_options(server: &ServerAddr) -> Result<ConnectOptions> {
     }
 }
 
-/// The first tries come in quick succession, because a replica that is away for `limits.takeover_after` loses its tasks.
+/// The first tries come in quick succession, because a replica that is away for `limits.takeover_after` loses its
+/// tasks.
 fn reconnect_delay(attempt: usize) -> Duration {
     const QUICK_TRIES: u64 = 20;
     Duration::from_millis(match attempt as u64 {

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use async_nats::jetstream::ErrorCode;
-use async_nats::jetstream::consumer::{AckPolicy, pull};
+use async_nats::jetstream::consumer::{AckPolicy, Info, pull};
 use async_nats::jetstream::stream::ConsumerErrorKind;
 use futures_util::TryStreamExt;
 
 use super::stream_kind::StreamKind;
 use super::streams::broker_error;
-use super::subjects::consumer_name;
+use super::subjects::{consumer_name, lane_of_consumer};
 use crate::bus::Bus;
 use crate::contract::Lane;
 use crate::error::Result;
@@ -30,23 +30,17 @@ impl Bus {
 impl Lanes<'_> {
     /// The lanes that this process has opened, each with its agent.
     pub fn opened(self) -> Vec<(String, Lane)> {
-        lock(&self.bus.opened_consumers)
-            .iter()
-            .filter_map(|name| name.split_once('~'))
-            .map(|(agent, lane)| (agent.to_owned(), Lane::from_token(lane)))
-            .collect()
+        lock(&self.bus.opened_consumers).iter().filter_map(|name| lane_of_consumer(name)).collect()
     }
 
     /// The lanes that have a consumer, each with its agent and the number of messages that it has yet to deliver.
     pub async fn list(self) -> Result<BTreeMap<(String, Lane), u64>> {
-        let mut consumers = self.bus.streams().stream(StreamKind::Inbox).await?.consumers();
-        let mut found = BTreeMap::new();
-        while let Some(consumer) = consumers.try_next().await.map_err(broker_error)? {
-            if let Some((agent, lane)) = consumer.name.split_once('~') {
-                found.insert((agent.to_owned(), Lane::from_token(lane)), consumer.num_pending);
-            }
-        }
-        Ok(found)
+        let describe = |consumer: Info| Some((lane_of_consumer(&consumer.name)?, consumer.num_pending));
+        Ok(self.consumers().await?.into_iter().filter_map(describe).collect())
+    }
+
+    pub(in crate::bus) async fn consumers(self) -> Result<Vec<Info>> {
+        self.bus.streams().stream(StreamKind::Inbox).await?.consumers().try_collect().await.map_err(broker_error)
     }
 
     /// Creates the consumer of a lane, even if this process has done so before.

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use async_nats::HeaderMap;
 use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::context::{PublishError, PublishErrorKind};
-use async_nats::jetstream::message::{PublishMessage, StreamMessage};
+use async_nats::jetstream::message::{self, PublishMessage, StreamMessage};
 use async_nats::jetstream::response::Response;
 use async_nats::jetstream::stream::{Info, RawMessage, Stream};
 use bytes::Bytes;
@@ -35,6 +35,12 @@ pub(crate) struct Raw {
 }
 
 impl Raw {
+    /// The stored message that a consumer has delivered.
+    pub(in crate::bus) fn of_delivery(message: &async_nats::Message, delivery: &message::Info) -> Self {
+        let time = std::time::SystemTime::from(delivery.published).into();
+        Self { sequence: delivery.stream_sequence, time, ..Self::from(message) }
+    }
+
     /// The identity in a subject of the form `muster.SYSTEM.PREFIX.IDENTITY.…`, as mail records and memories have.
     pub(in crate::bus) fn owner(&self) -> &str {
         self.subject.split('.').nth(3).unwrap_or_default()

@@ -120,6 +120,10 @@ impl Subjects {
         self.prefixed(format_args!("wait.{}.{}.{number}", Token(root), Token(run)))
     }
 
+    pub fn presence_of_all(&self, name: &str) -> String {
+        self.prefixed(format!("presence.{name}.*"))
+    }
+
     pub fn presence(&self, name: &str, replica: &str) -> String {
         self.prefixed(format_args!("presence.{name}.{}", Token(replica)))
     }
@@ -132,6 +136,11 @@ impl Subjects {
 
 pub(in crate::bus) fn consumer_name(agent: &str, lane: &Lane) -> String {
     format!("{agent}~{}", lane.token())
+}
+
+/// The agent and the lane that [`consumer_name`] was given.
+pub(in crate::bus) fn lane_of_consumer(name: &str) -> Option<(String, Lane)> {
+    name.split_once('~').map(|(agent, lane)| (agent.to_owned(), Lane::from_token(lane)))
 }
 
 /// The tokens `ROOT.RUN`.

@@ -172,26 +172,17 @@ impl Walk {
                 if message.reply.is_none() {
                     return Ok(());
                 }
-                let (raw, number) = Raw::of_delivery(bus, message).ok_or_else(|| broker_error("not a delivery"))?;
+                let message = async_nats::jetstream::Message { message, context: bus.jetstream.clone() };
+                let delivery = message.info().map_err(broker_error)?;
                 received += 1;
-                if number != received as u64 {
+                if delivery.consumer_sequence != received as u64 {
                     return Err(broker_error("a delivery was lost"));
                 }
-                if !self.pass(raw, until, visit) {
+                if !self.pass(Raw::of_delivery(&message, &delivery), until, visit) {
                     return Ok(());
                 }
             }
         }
         Ok(())
-    }
-}
-
-impl Raw {
-    /// The stored message in a consumer's delivery, and the number of that delivery.
-    fn of_delivery(bus: &Bus, message: async_nats::Message) -> Option<(Self, u64)> {
-        let message = async_nats::jetstream::Message { message, context: bus.jetstream.clone() };
-        let info = message.info().ok()?;
-        let time = std::time::SystemTime::from(info.published).into();
-        Some((Self { sequence: info.stream_sequence, time, ..Self::from(&message.message) }, info.consumer_sequence))
     }
 }

@@ -53,8 +53,8 @@ pub(crate) struct Erased {
 }
 
 impl DeadLetter {
-    /// Whether the refused message belonged to something that is being erased. Its subject says so, or for a frame in an
-    /// inbox its first bytes do.
+    /// Whether the refused message belonged to something that is being erased. Its subject says so, or for a frame in
+    /// an inbox its first bytes do.
     fn is_about(&self, erased: &Erased) -> bool {
         if let Some(wait) = self.subject.strip_prefix("notify ") {
             return wait.rsplit_once(':').is_some_and(|(run, _)| erased.runs.contains(run));

@@ -22,8 +22,8 @@
 //! 5. **Permissions.** In `nats/permissions.rs`, let each writer publish on the subjects, and each reader make its
 //!    requests on the stream. The leader and the operator may read every stream that is not excluded there.
 //! 6. **Retention.** Add records that expire with their run to the list in `erase.rs`, which `muster forget` uses
-//!    too, and keep them in a stream that `old_messages.rs` reads. Other records stay until the store deletes them, or the stream's
-//!    own limits do.
+//!    too, and keep them in a stream that `old_messages.rs` reads. Other records stay until the store deletes them, or
+//!    the stream's own limits do.
 //! 7. **Documentation.** Add the subjects and the record's format to `docs/reference/protocol.md`.
 
 pub(super) mod alarms;

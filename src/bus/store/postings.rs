@@ -6,8 +6,9 @@
 //! Each run also has a *receipt*, with its terms and the sequences of their postings. It spares later writers the work,
 //! and lets readers skip a posting that was written twice.
 //!
-//! A removed run's posting stays, and is skipped, until `sweep` comes by. On nats-server 2.9 it also stays while an older
-//! one is in use, because that version can fail to find a subject's messages after any but the oldest was deleted.
+//! A removed run's posting stays, and is skipped, until `sweep` comes by. On nats-server 2.9 it also stays while an
+//! older one is in use, because that version can fail to find a subject's messages after any but the oldest was
+//! deleted.
 
 #[cfg(feature = "cli")]
 pub(in crate::bus) mod sweep;
@@ -143,8 +144,8 @@ impl<'a> Postings<'a> {
         Ok(stored.filter(|raw| raw.subject == self.term_subject(term) && posts_the_run(raw)).map(|raw| raw.time))
     }
 
-    /// Removes a forgotten run's receipts, and its postings as far as no older run has the same term. Call it after the run's
-    /// index record is gone: until then, a removal that is interrupted must be able to find the run again.
+    /// Removes a forgotten run's receipts, and its postings as far as no older run has the same term. Call it after the
+    /// run's index record is gone: until then, a removal that is interrupted must be able to find the run again.
     pub async fn remove(self, run_id: &str) -> Result<()> {
         let streams = self.bus.streams();
         let subject = self.receipt_subject(run_id);

@@ -97,7 +97,8 @@ impl Sessions<'_> {
                 }
             }
             // The changes are copied, because the original may be stored under its run and expire with that run. They
-            // are stored after `last` was read: if the session is erased in between, with these chunks, the write fails.
+            // are stored after `last` was read: if the session is erased in between, with these chunks, the write
+            // fails.
             let entry = Entry { seed: seed.to_owned(), changes: changes.unstored_copy(), after: Some(last) };
             self.bus.blobs().store_large(&blob_root(session), vec![&entry.changes]).await?;
             let record = streams.seal_record(&subject, &entry);
@@ -156,8 +157,8 @@ impl Sessions<'_> {
 
     /// Removes a session's entries, its snapshot and its chunks, which include the turns of runs that failed.
     ///
-    /// An entry without its chunks would make the session unreadable. So the chunks go after the entries, and only those
-    /// that were there before.
+    /// An entry without its chunks would make the session unreadable. So the chunks go after the entries, and only
+    /// those that were there before.
     pub async fn erase(self, session: &str) -> Result<Removed> {
         let eraser = self.bus.eraser();
         let mut removed = Removed::default();
@@ -291,8 +292,8 @@ impl Replay {
     }
 }
 
-/// The root under which a session's large changes and turns are stored. No run id contains a control character, so removing an
-/// expired run never removes these, or those under [`snapshot_root`].
+/// The root under which a session's large changes and turns are stored. No run id contains a control character, so
+/// removing an expired run never removes these, or those under [`snapshot_root`].
 fn blob_root(session: &str) -> String {
     format!("\n{session}")
 }

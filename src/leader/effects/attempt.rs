@@ -51,8 +51,8 @@ impl AttemptDriver {
         Self { leader, dispatch, reporter, refusal_reason: None, child_stall_reason: None }
     }
 
-    /// Sends the task and waits for its result. `assigned_at` is when this owner decided on it. Without that, an earlier
-    /// effect or owner may have sent the task already, so it is looked for first.
+    /// Sends the task and waits for its result. `assigned_at` is when this owner decided on it. Without that, an
+    /// earlier effect or owner may have sent the task already, so it is looked for first.
     pub async fn dispatch_and_report(mut self, trace: Option<String>, assigned_at: Option<Instant>) {
         let result = self.send_and_poll(trace.as_deref(), assigned_at).await;
         self.report_result(result);

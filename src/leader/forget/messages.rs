@@ -17,8 +17,8 @@ struct Sent {
     because_of: Option<String>,
 }
 
-/// The ids of the messages that the runs have caused, each after the one that has led to it. What stays of them is noted
-/// in the receipt.
+/// The ids of the messages that the runs have caused, each after the one that has led to it. What stays of them is
+/// noted in the receipt.
 pub(super) async fn sent_by(bus: &Bus, runs: &BTreeSet<String>, receipt: &mut Receipt) -> Result<Vec<String>> {
     let select = |MessageEvent { event, message_id: id, cause, .. }| match (event.as_str(), cause.run_id) {
         ("queued" | "rejected", Some(run)) if runs.contains(&run) => Some(Sent { id, because_of: None }),
@@ -45,8 +45,8 @@ pub(super) async fn sent_by(bus: &Bus, runs: &BTreeSet<String>, receipt: &mut Re
     Ok(ids.into_iter().collect())
 }
 
-/// Takes the messages out of their inboxes, and removes their records. The last goes first, so that after an interruption
-/// the remaining ones can still be found.
+/// Takes the messages out of their inboxes, and removes their records. The last goes first, so that after an
+/// interruption the remaining ones can still be found.
 pub(super) async fn erase(bus: &Bus, ids: &[String]) -> Result<()> {
     if ids.is_empty() {
         return Ok(());

@@ -3,8 +3,8 @@
 //! This file has the order of the work. `ended` decides whether a run may be erased, and `messages` finds the messages
 //! that it has sent.
 //!
-//! The request is acknowledged only once its [`Receipt`] is stored, and every step is safe to repeat. So if this replica
-//! dies, another one finishes the work.
+//! The request is acknowledged only once its [`Receipt`] is stored, and every step is safe to repeat. So if this
+//! replica dies, another one finishes the work.
 
 mod ended;
 mod messages;

@@ -13,7 +13,7 @@ use crate::contract::Lane;
 use crate::error::{Error, Result};
 use crate::leader::Leader;
 use crate::manifest::env;
-use crate::protocol::{LEADER, Priority, Timestamp};
+use crate::protocol::{LEADER, Priority};
 use crate::spec::System;
 use crate::sync::lock;
 
@@ -28,7 +28,7 @@ pub(super) async fn run(leader: &Arc<Leader>) {
         let reconnected = leader.bus.restored();
         tokio::select! {
             () = reconnected => {}
-            () = remove_acknowledged_messages(&leader.bus) => {}
+            () = remove_leftovers(&leader.bus) => {}
             () = serve_priorities_on_first_use(leader) => {}
             () = watch_until_stream_missing(leader) => {}
         }
@@ -84,11 +84,10 @@ async fn serve_priorities_on_first_use(leader: &Arc<Leader>) {
     std::future::pending().await
 }
 
-/// An old broker that was killed can restart with messages that had been acknowledged. This removes them, and then never
-/// returns, so that it happens once for each connection.
-async fn remove_acknowledged_messages(bus: &Bus) {
-    let connected_at = Timestamp::now();
-    while bus.needs_workarounds() && !bus.inboxes().remove_acknowledged(connected_at).await.unwrap_or(false) {
+/// An old broker that was killed can restart with messages that had been acknowledged. This removes them, and then
+/// never returns, so that it happens once for each connection.
+async fn remove_leftovers(bus: &Bus) {
+    while bus.needs_workarounds() && bus.inboxes().remove_leftovers().await.is_err() {
         sleep(bus.limits.lease.0).await;
     }
     std::future::pending().await

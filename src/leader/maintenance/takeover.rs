@@ -69,7 +69,8 @@ pub(super) async fn run(leader: &Arc<Leader>) {
         if std::mem::replace(&mut connection, bus.link().since) != connection {
             findings.suspicions.clear();
         }
-        // Without an offer of its own, this leader is disconnected, on a node that is stopping, or not allowed to probe.
+        // Without an offer of its own, this leader is disconnected, on a node that is stopping, or not allowed to
+        // probe.
         if leader.replica.probe_offer().is_none() || findings.probe(leader, &mut prober).await.is_err() {
             findings.suspicions.clear();
         }

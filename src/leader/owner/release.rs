@@ -13,7 +13,8 @@ use crate::replica::AckAction;
 use crate::run::{ParkedFor, RunStatus};
 use crate::text::printable;
 
-/// A run that waits for a replica or a key is woken at least this often, in case the wake-up that it waits for was lost.
+/// A run that waits for a replica or a key is woken at least this often, in case the wake-up that it waits for was
+/// lost.
 const FALLBACK_WAKE_INTERVAL: Duration = Duration::from_secs(3600);
 
 impl Owner {

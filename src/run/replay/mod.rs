@@ -6,7 +6,7 @@
 //! |---|---|
 //! | `recording` | the stored format of a recording, and of the calls in it |
 //! | `record` | reading the recordings from a log |
-//! | `playback` | what the run keeps of its recording, and what its task is sent. `decide/replay.rs` answers operations. |
+//! | `playback` | what a run keeps of its recording, and sends its task. `decide/replay.rs` answers operations. |
 //! | `changes` | the fields and the calls that differ |
 //! | `impact`, `trial` | what a new result would have done to the rest of the recorded run |
 

@@ -160,7 +160,8 @@ impl Run {
         }
     }
 
-    /// For a run that begins to end. A key stays held while an attempt is in flight, and the run's own through its undo.
+    /// For a run that begins to end. A key stays held while an attempt is in flight, and the run's own through its
+    /// undo.
     pub(super) fn end_idle_keys(&mut self) {
         let is_idle = |at: &Option<UnitId>| match at {
             Some(at) => self.unit(*at).task.is_none_or(|task| self.tasks[task].in_flight().is_none()),

@@ -3,8 +3,8 @@
 //! This file has [`Run`] itself, and `apply` has what each event does to it. A run is made of steps (`step`), which
 //! create tasks (`task`, `attempt`) and waits (`waits`). A step that only waits has a pause (`pauses`), which may take
 //! a signal (`signals`). A task's handler may ask for more steps (`operations`), and learns their results from its
-//! `journal`. `undo` has what the run owes if it fails. A run or a task may have to wait for its turn at a key (`keys`),
-//! and a run for its time (`prelude`). `footprint` estimates the memory that all of this takes.
+//! `journal`. `undo` has what the run owes if it fails. A run or a task may have to wait for its turn at a key
+//! (`keys`), and a run for its time (`prelude`). `footprint` estimates the memory that all of this takes.
 
 mod apply;
 pub(super) mod attempt;

@@ -16,8 +16,8 @@ pub(crate) struct LogSource {
 }
 
 impl Run {
-    /// Each task in the order in which they were assigned, with the address of its latest attempt. `own` is the place of
-    /// this run.
+    /// Each task in the order in which they were assigned, with the address of its latest attempt. `own` is the place
+    /// of this run.
     pub fn log_sources<'a>(&'a self, own: &'a Place) -> impl Iterator<Item = LogSource> + 'a {
         (0..self.tasks.len()).filter_map(|task| self.log_source(task, own))
     }

@@ -8,8 +8,8 @@
 //! [`Scope`] is the entry point. `program` compiles a template, and replaces each operation that can make a large value
 //! with its wrapper from `hooks`. A wrapper asks `cost` how much memory the operation will take, and checks that
 //! against the `budget`. `nesting` limits how deep values get, and `number` refuses silent rounding. `json` converts
-//! the result, and `strict` has the further rules of [`Scope::holds_strictly`]. Apart from evaluation, `names` finds the
-//! names that a template reads, so that a manifest can be checked.
+//! the result, and `strict` has the further rules of [`Scope::holds_strictly`]. Apart from evaluation, `names` finds
+//! the names that a template reads, so that a manifest can be checked.
 //!
 //! After an upgrade of MiniJinja, compare its filters and tests with the lists in `cost`.
 

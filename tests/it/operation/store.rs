@@ -284,3 +284,31 @@ fn a_wait_whose_removal_a_killed_broker_has_forgotten_is_removed_again() {
     let left = Peer::new(&system).await_stored("wait.>", 1);
     assert!(left[0].subject.contains(&open));
 }
+
+/// A killed nats-server 2.9 can keep a stream and its consumers from different moments, which copies bring about here.
+/// A later version keeps them together, so there this only shows that the message which is still owed stays.
+#[test]
+fn an_acknowledged_message_that_a_killed_broker_brings_back_is_removed() {
+    const LANE: &str = "worker~any";
+    const CONSUMERS: &str = "broker/jetstream/?G/streams/muster_test_inbox/obs";
+    let mut system = system("");
+    system.leader().stop().expect(0);
+    let peer = Peer::new(&system);
+    let [brought_back, gone, owed] = ["1", "2", "3"].map(|junk| peer.put("inbox.worker.any", junk));
+    peer.take(LANE, 3);
+    with_broker_stopped(&mut system, BACK_UP);
+    Peer::new(&system).acknowledge(LANE, brought_back);
+    with_broker_stopped(&mut system, &format!("cp -a {CONSUMERS} consumers && {RESTORE}"));
+    Peer::new(&system).acknowledge(LANE, gone);
+    with_broker_stopped(&mut system, &format!("cp -a consumers/. {CONSUMERS}"));
+    let peer = Peer::new(&system);
+    let sequences = || peer.stored("inbox.>").iter().map(|message| message.sequence).collect::<Vec<_>>();
+    assert_eq!(sequences(), [brought_back, owed]);
+
+    let _replicas = system.start(&["worker"]);
+    let letter = eventually("the message that was owed has been delivered", || system.dead_letters().pop());
+    assert_eq!(letter["sequence"], owed);
+    if system.broker().log().contains(" 2.9.") {
+        peer.await_stored("inbox.>", 0);
+    }
+}

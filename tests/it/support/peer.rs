@@ -162,6 +162,21 @@ impl Peer {
         assert!(self.runtime.block_on(stream.delete_message(message.sequence)).unwrap());
     }
 
+    /// Has a lane deliver this many messages, and acknowledges none.
+    pub fn take(&self, consumer: &str, count: usize) {
+        use futures_util::StreamExt;
+        self.runtime.block_on(async {
+            let found = self.jetstream.get_consumer_from_stream(consumer, stream_of("inbox")).await;
+            let consumer: async_nats::jetstream::consumer::PullConsumer = found.unwrap();
+            assert_eq!(consumer.fetch().max_messages(count).messages().await.unwrap().count().await, count);
+        });
+    }
+
+    pub fn acknowledge(&self, consumer: &str, sequence: u64) {
+        let subject = format!("$JS.ACK.{}.{consumer}.1.{sequence}.1.0.0", stream_of("inbox"));
+        self.runtime.block_on(self.jetstream.client().request(subject, "+ACK".into())).unwrap();
+    }
+
     pub fn delete_consumer(&self, name: &str) {
         self.runtime.block_on(self.jetstream.delete_consumer_from_stream(name, stream_of("inbox"))).unwrap();
     }

@@ -1,7 +1,9 @@
-//! A TCP relay to a broker, with which a test cuts one process off.
+//! A TCP relay to a broker, with which a test cuts one process off or puts it far away.
 
+use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 pub struct Relay {
     pub url: String,
@@ -12,6 +14,11 @@ pub struct Relay {
 
 impl Relay {
     pub fn to(url: &str) -> Self {
+        Self::with_delay(url, Duration::ZERO)
+    }
+
+    /// Holds back whatever the broker sends for this long.
+    pub fn with_delay(url: &str, delay: Duration) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let relay = Self {
             url: format!("nats://{}", listener.local_addr().unwrap()),
@@ -25,8 +32,8 @@ impl Relay {
                 let mut sockets = sockets.lock().unwrap();
                 let Some(sockets) = sockets.as_mut() else { continue };
                 let Ok(server) = TcpStream::connect(&*broker.lock().unwrap()) else { continue };
-                copy_in_background(&client, &server);
-                copy_in_background(&server, &client);
+                copy_in_background(&client, &server, Duration::ZERO);
+                copy_in_background(&server, &client, delay);
                 sockets.extend([client, server]);
             }
         });
@@ -50,11 +57,17 @@ impl Relay {
     }
 }
 
-fn copy_in_background(from: &TcpStream, to: &TcpStream) {
+fn copy_in_background(from: &TcpStream, to: &TcpStream, delay: Duration) {
     let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
     to.set_nodelay(true).unwrap();
     std::thread::spawn(move || {
-        let _ = std::io::copy(&mut from, &mut to);
+        let mut buffer = vec![0; 1 << 16];
+        while let Ok(count @ 1..) = from.read(&mut buffer) {
+            std::thread::sleep(delay);
+            if to.write_all(&buffer[..count]).is_err() {
+                break;
+            }
+        }
         let _ = to.shutdown(Shutdown::Both);
     });
 }

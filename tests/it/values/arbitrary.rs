@@ -1,4 +1,5 @@
-//! Arbitrary JSON text, with what must come of it. It knows the right answer by how it made the text, not by parsing it.
+//! Arbitrary JSON text, with what must come of it. It knows the right answer by how it made the text, not by parsing
+//! it.
 
 use serde_json::{Map, Value, json};
 

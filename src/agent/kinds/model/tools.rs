@@ -56,8 +56,8 @@ impl AgentTools<'_> {
         Ok(Offer { source: self, mcp, tools })
     }
 
-    /// Under `server.*`, only the server knows whether a name in `approve` is misspelt. Going on would run the tool that
-    /// was meant without its approval.
+    /// Under `server.*`, only the server knows whether a name in `approve` is misspelt. Going on would run the tool
+    /// that was meant without its approval.
     fn check_approvals(&self, mcp: &[McpTool]) -> Result<(), TaskError> {
         let names = || mcp.iter().map(|tool| &tool.manifest_name);
         for key in self.approve.guarded().filter(|key| key.contains('.') && !key.ends_with(".*")) {

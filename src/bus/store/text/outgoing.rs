@@ -41,8 +41,8 @@ pub(crate) struct SentText {
     /// Of the last batch, or 0.
     sequence: u64,
     characters: u64,
-    /// By digest: how often a chunk from outside any checkpoint is in the text. Chunks are matched by content and count,
-    /// and not by position, since branches replay in any order.
+    /// By digest: how often a chunk from outside any checkpoint is in the text. Chunks are matched by content and
+    /// count, and not by position, since branches replay in any order.
     chunks: BTreeMap<String, u32>,
     /// The digests of the names of the checkpoints whose text is in it.
     checkpoints: BTreeSet<String>,
@@ -50,8 +50,8 @@ pub(crate) struct SentText {
 
 /// A handler's text on its way to the broker. No method waits.
 ///
-/// The handler calls `emit`. Around the work of a checkpoint, the host calls `retract`, then `text_of` to store the text
-/// with the checkpoint, and then `settle`. A replay calls only `settle`. The writer takes batches until `close`.
+/// The handler calls `emit`. Around the work of a checkpoint, the host calls `retract`, then `text_of` to store the
+/// text with the checkpoint, and then `settle`. A replay calls only `settle`. The writer takes batches until `close`.
 ///
 /// All the text of the start is kept, so that it can be sent again whenever watchers must drop a part of theirs.
 pub(crate) struct OutgoingText {

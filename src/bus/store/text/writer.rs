@@ -18,8 +18,8 @@ const MAX_BATCH_BYTES: usize = 256 * 1024;
 /// The most text that one PROGRESS carries.
 const MAX_CHUNK_CHARS: usize = 16_000;
 
-/// Call [`Self::store_next`] beside the handler until it returns `None`, and only then store the task's result. That way
-/// a watcher that has read a result can read all the text before it.
+/// Call [`Self::store_next`] beside the handler until it returns `None`, and only then store the task's result. That
+/// way a watcher that has read a result can read all the text before it.
 pub(crate) struct TextWriter<'a> {
     bus: &'a Bus,
     address: &'a Address,

@@ -188,8 +188,8 @@ impl RunExpiry {
         message.is_chunk() && message.time + late_write_delay(&self.bus) > now
     }
 
-    /// Of the roots that have chunks and no index record, those for which a frame waits in an inbox. This is read before
-    /// the logs are, since a leader writes the log before it acknowledges the request.
+    /// Of the roots that have chunks and no index record, those for which a frame waits in an inbox. This is read
+    /// before the logs are, since a leader writes the log before it acknowledges the request.
     async fn find_queued(&self, due: &[usize], now: Timestamp) -> Result<BTreeSet<String>> {
         let has_only_old_chunks = |run: &OldRun| {
             run.messages.iter().any(OldMessage::is_chunk)
