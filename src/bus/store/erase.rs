@@ -183,8 +183,8 @@ impl Eraser<'_> {
 
     /// Removes the messages that match a filter, or only those `below` a sequence. Returns how many there were.
     ///
-    /// When a purge empties a storage block, nats-server 2.9 may skip the next block. So there it is repeated until it
-    /// finds nothing.
+    /// When a purge empties a storage block, nats-server 2.9 may skip the next block. So it is repeated until it finds
+    /// nothing.
     pub(super) async fn purge(self, kind: StreamKind, filter: &str, below: Option<u64>) -> Result<u64> {
         let stream = self.bus.streams().stream(kind).await?;
         let mut total = 0;
@@ -195,10 +195,9 @@ impl Eraser<'_> {
                 Some(sequence) => stream.purge().filter(filter).sequence(sequence).await,
                 None => stream.purge().filter(filter).await,
             };
-            let count = purged.map_err(broker_error)?.purged;
-            total += count;
-            if count == 0 || !self.bus.needs_workarounds() {
-                return Ok(total);
+            match purged.map_err(broker_error)?.purged {
+                0 => return Ok(total),
+                count => total += count,
             }
         }
     }
