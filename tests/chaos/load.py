@@ -40,7 +40,7 @@ class Batch:
         self.orders = {f"{name}-{line}": one for line, one in enumerate(orders, 1)}
         self.process: subprocess.Popen[bytes] | None = None
         self.launched_at = 0.0
-        self._system, self._name = system, name
+        self._system, self.name = system, name
         self._output, self._log = system.folder / f"{name}.out", system.folder / f"{name}.log"
 
     def feed(self, turns: Iterator[float]) -> None:
@@ -77,7 +77,7 @@ class CommandBatch(Batch):
     def feed(self, turns: Iterator[float]) -> None:
         first, *rest = (json.dumps(one.input).encode() + b"\n" for one in self.orders.values())
         next(turns)
-        until(f"{self._name} has reached the broker", lambda: self._launch(first), pause=0.5)
+        until(f"{self.name} has reached the broker", lambda: self._launch(first), pause=0.5)
         assert self.process and self.process.stdin
         with contextlib.suppress(BrokenPipeError), self.process.stdin as lines:
             for line, turn in zip(rest, turns, strict=False):
@@ -87,14 +87,14 @@ class CommandBatch(Batch):
     def _launch(self, first: bytes) -> bool:
         """A command gives up if the broker is not there at first. It has submitted nothing then."""
         order = next(iter(self.orders.values()))
-        options = ["--format=jsonl", f"--id={self._name}", "--parallel=100", f"--priority={order.priority}"]
+        options = ["--format=jsonl", f"--id={self.name}", "--parallel=100", f"--priority={order.priority}"]
         options += [f"--label={key}={value}" for key, value in order.labels.items()]
         options += [f"--after={order.delay}s"] if order.delay else []
         process = self._start("batch", order.target, "-", *options)
         assert process.stdin
         with contextlib.suppress(BrokenPipeError):
             process.stdin.write(first)
-        until(f"{self._name} has started or given up", lambda: not self.is_open() or STARTED in self._log.read_text())
+        until(f"{self.name} has started or given up", lambda: not self.is_open() or STARTED in self._log.read_text())
         return STARTED in self._log.read_text()
 
     def rows(self) -> list[Any]:

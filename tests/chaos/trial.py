@@ -168,7 +168,8 @@ def _settle(system: System, load: Load, nats: Nats, archive: Archive, evidence: 
     """Lets every accepted run end by itself. Only then is the rest of the batches that gave up submitted, since to
     submit a lost run again would hide the loss. Runs with a log are left out, because they may have expired."""
     if not _all_end(load, nats):
-        yield f"{load.open()} batches still wait, and these runs are listed as unfinished: {_unfinished(nats)}"
+        waiting = [batch.name for batch in load.launched() if batch.is_open()]
+        yield f"the batches {waiting} still wait, and these runs are listed as unfinished: {_unfinished(nats)}"
         return
     archive.catch_up()
     cut_short = [batch for batch in load.launched() if batch.was_cut_short()]

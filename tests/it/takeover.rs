@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::support::peer::{Identity, Peer, frame};
 use crate::support::relay::Relay;
-use crate::support::{Process, System, completed, each, eventually};
+use crate::support::{Process, System, assert_has, completed, each, eventually};
 
 const MANIFEST: &str = r#"
 name = "test"
@@ -44,6 +44,14 @@ fn finish(system: &System, runs: &[String]) -> Vec<Value> {
 
 fn worker_behind(system: &System, relay: &Relay) -> Process {
     Process::spawn("worker", system.command("test-agent").env("AGENT", "worker").env("NATS_URL", &relay.url)).ready()
+}
+
+fn hold_behind_relay_beside_spare(system: &System, relay: &Relay) -> (Vec<String>, [Process; 2]) {
+    let holder = worker_behind(system, relay);
+    let runs = hold(system, "worker", 1, 1);
+    let spare = system.agent("worker");
+    await_offers(system, "worker", 2);
+    (runs, [holder, spare])
 }
 
 fn await_offers(system: &System, name: &str, count: usize) {
@@ -131,6 +139,8 @@ fn a_replica_whose_connection_blinks_keeps_its_tasks_and_one_that_stays_away_los
         eventually("it is back", || (holder.log().matches("the broker is back").count() == blinks).then_some(()));
     }
     assert_eq!(system.ran("worker", "start").len(), 1);
+    assert!(holder.log().matches("cannot reconnect yet").count() <= 4, "each outage has one reason");
+    assert_has(&holder.log(), &["cannot reconnect yet"]);
 
     await_offers(&system, "worker", 2);
     sleep(Duration::from_secs(1));
@@ -143,10 +153,7 @@ fn a_replica_whose_connection_blinks_keeps_its_tasks_and_one_that_stays_away_los
 fn a_replica_that_is_late_after_a_restart_of_the_broker_keeps_its_tasks() {
     let mut system = system();
     let (leader, relay) = (system.leader(), Relay::to(system.url.as_ref().unwrap()));
-    let _holder = worker_behind(&system, &relay);
-    let runs = hold(&system, "worker", 1, 1);
-    let _spare = system.agent("worker");
-    await_offers(&system, "worker", 2);
+    let (runs, _workers) = hold_behind_relay_beside_spare(&system, &relay);
 
     system.kill_broker();
     relay.cut();
@@ -164,10 +171,7 @@ fn a_replica_that_is_late_after_a_restart_of_the_broker_keeps_its_tasks() {
 fn a_replica_that_a_stopping_broker_has_closed_before_the_leader_keeps_its_tasks() {
     let mut system = system();
     let (leader, relay) = (system.leader(), Relay::to(system.url.as_ref().unwrap()));
-    let _holder = worker_behind(&system, &relay);
-    let runs = hold(&system, "worker", 1, 1);
-    let _spare = system.agent("worker");
-    await_offers(&system, "worker", 2);
+    let (runs, _workers) = hold_behind_relay_beside_spare(&system, &relay);
 
     // As a lame duck, the broker takes no new client, and begins to close the others after ten seconds.
     system.broker().signal(Signal::USR2);

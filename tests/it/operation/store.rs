@@ -8,7 +8,7 @@ use serde_json::json;
 use super::system;
 use crate::messages::{GARDEN, consumed, send};
 use crate::support::peer::Peer;
-use crate::support::{Process, System, assert_has, completed, each, eventually};
+use crate::support::{LEASE, Process, System, assert_has, completed, each, eventually};
 
 const LATE: &str = "workflows.late = { deadline = '2s', steps = [{ id = 'a', agent = 'worker', approve = 'before' }] }";
 
@@ -311,4 +311,21 @@ fn an_acknowledged_message_that_a_killed_broker_brings_back_is_removed() {
     if system.broker().log().contains(" 2.9.") {
         peer.await_stored("inbox.>", 0);
     }
+}
+
+#[test]
+fn a_wait_of_a_nested_run_is_not_listed_before_it_can_be_answered() {
+    let system = system("");
+    let (replicas, peer) = (system.start(&["worker"]), Peer::new(&system));
+    peer.refuse_writes("index");
+    let run = system.submit("children", json!([1]));
+    replicas[0].await_log("cannot write the index yet");
+    // Nothing shows that a write is not going to come.
+    std::thread::sleep(LEASE);
+    assert!(peer.stored("wait.>").is_empty());
+
+    peer.accept_writes("index");
+    peer.await_stored("wait.>", 1);
+    system.muster(&["runs", "approve", &run]).expect(0);
+    assert_eq!(completed(system.watch(&run)), json!([1]));
 }

@@ -233,6 +233,10 @@ impl Peer {
         self.configure(store, |config| config.max_message_size = 1);
     }
 
+    pub fn accept_writes(&self, store: &str) {
+        self.configure(store, |config| config.max_message_size = -1);
+    }
+
     fn configure(&self, store: &str, change: impl FnOnce(&mut async_nats::jetstream::stream::Config)) {
         let mut config =
             self.runtime.block_on(self.jetstream.get_stream(stream_of(store))).unwrap().cached_info().config.clone();
