@@ -66,7 +66,7 @@ def with_retention(bench: Bench) -> list[Sample]:
 
 def park(rig: Rig) -> None:
     rig.muster("run", "parked", "--input", json.dumps(PARKED_INPUT), "--id", "parked", "--detach")
-    until("the run parks", lambda: json.loads(rig.muster("runs", "show", "parked", "--json"))["status"] != "running")
+    until("the run parks", lambda: json.loads(rig.muster("runs", "show", "parked", "--json"))["status"] == "waiting")
 
 
 def finish_parked(rig: Rig) -> None:

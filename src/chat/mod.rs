@@ -5,6 +5,9 @@
 //! final answer against its contract. The other files read what a model wrote: `json` finds JSON in text, `raw` takes
 //! JSON apart without parsing its values, and `names` matches the names of tools.
 //!
+//! `targets` and `ask` are the tools that Muster itself offers, and `tool_output` shapes what any tool returns.
+//! `native` keeps a turn in its provider's own form.
+//!
 //! `checkpoints` and `history` have what a conversation stores in order to go on. `record` has what it stores only to
 //! be shown, and `reasoning` finds the part of a turn's reasoning that can be.
 

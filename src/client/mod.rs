@@ -4,7 +4,7 @@
 //! | Files | Are for |
 //! |---|---|
 //! | `request`, `answer`, `signal`, `send` | asking for a run, answering a wait, signalling a run, and sending each |
-//! | `find`, `watch` | finding a run by its id, and following it |
+//! | `find`, `watch`, `text` | finding a run by its id, and following it and its streamed text |
 //! | `logs` | what the tasks of a run have printed, and their tracebacks |
 //! | `forget` | erasing runs and sessions |
 //! | `listing`, `waits`, `mail` | the lists of runs, dead letters, waits, messages and memories |

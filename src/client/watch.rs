@@ -96,6 +96,8 @@ pub struct Watch {
     pub(super) message: Option<u64>,
     /// How many checks in a row have found neither that TASK nor a log.
     misses: u32,
+    /// How many reads of the log have failed since the last that found the run.
+    failed_reads: u32,
     /// The report of a run whose request the leader has refused.
     refusal: Option<Box<Report>>,
     /// Whether an announcement may have been missed, so that the log must be read from the broker.
@@ -159,6 +161,7 @@ impl Watch {
             run: None,
             message: None,
             misses: 0,
+            failed_reads: 0,
             refusal: None,
             stale: expected_digest.is_some(),
             expected_digest,
@@ -375,8 +378,12 @@ impl Watch {
         if self.stale {
             match Box::pin(self.log.catch_up(&mut self.run)).await {
                 Err(error) if !error.is_retryable() => return Err(error),
-                Ok(_) if self.run.is_some() => self.misses = 0,
-                caught_up => Box::pin(self.check_still_there(caught_up.is_ok())).await?,
+                Err(error) => {
+                    self.warn_if_lasting(&error);
+                    Box::pin(self.check_still_there(false)).await?;
+                }
+                Ok(_) if self.run.is_some() => (self.misses, self.failed_reads) = (0, 0),
+                Ok(_) => Box::pin(self.check_still_there(true)).await?,
             }
             if let Some(at) = self.log.forgotten_at() {
                 return Err(forgotten(&self.run_id, at));
@@ -384,6 +391,14 @@ impl Watch {
             self.stale = false;
         }
         self.check_request()
+    }
+
+    /// A watch never gives up on the broker, so it must say why it shows nothing. A lost connection is logged already.
+    fn warn_if_lasting(&mut self, error: &Error) {
+        self.failed_reads = if self.client.is_connected() { self.failed_reads + 1 } else { 0 };
+        if self.failed_reads % 60 == 10 {
+            tracing::warn!("cannot read the log of run {} yet, and will keep trying: {}", self.run_id, error.message());
+        }
     }
 
     /// Notices that a run has vanished. A run with no log must have a TASK in the leader's inbox. If several checks in

@@ -19,10 +19,14 @@ pub(crate) fn files(deployment: &Deployment) -> Result<Files> {
         services.insert("nats".to_owned(), broker(size));
         let server = format!("port: 4222\nhttp: \"127.0.0.1:8222\"\n{}", nats::jetstream("/data", size));
         nats::add(deployment, &mut files, "nats/", &server);
+    } else {
+        nats::remove(&mut files, "nats/");
     }
     if deployment.options.collector.is_none() {
         services.insert("jaeger".to_owned(), jaeger_service());
         jaeger::add(&mut files, "jaeger/")?;
+    } else {
+        files.remove("jaeger/config.yaml");
     }
     let mut secrets = Map::from_iter([("identities".to_owned(), json!({"file": format!("./{IDENTITIES_COPY}")}))]);
     for service in &deployment.services {

@@ -36,7 +36,7 @@ struct File {
 pub(crate) struct Files {
     added: Vec<File>,
     /// The paths at which an earlier run may have written a file that must not be used any more.
-    removed: Vec<&'static str>,
+    removed: Vec<String>,
 }
 
 impl Files {
@@ -46,8 +46,8 @@ impl Files {
     }
 
     /// Has `write` delete a generated file, if it is there.
-    pub(super) fn remove(&mut self, path: &'static str) {
-        self.removed.push(path);
+    pub(super) fn remove(&mut self, path: impl Into<String>) {
+        self.removed.push(path.into());
     }
 
     pub(super) fn add_yaml(&mut self, path: &str, documents: &[Value]) -> Result<()> {

@@ -53,6 +53,13 @@ pub(super) fn add(deployment: &Deployment, files: &mut Files, folder: &str, serv
     }
 }
 
+/// Removes the files of [`add`], for a deployment that no longer has a broker of its own.
+pub(super) fn remove(files: &mut Files, folder: &str) {
+    for name in ["nats.conf", "permissions.conf", "users.conf"] {
+        files.remove(format!("{folder}{name}"));
+    }
+}
+
 /// Subjects are quoted, or the server would take `$JS` for a variable.
 fn permissions(deployment: &Deployment) -> String {
     let system = &deployment.project.system;

@@ -15,7 +15,8 @@ const OPTIONS_FILE: &str = "options.txt";
 pub(crate) fn record_options(files: &mut Files, folder: &Path, options: &[(&str, String)]) -> Result<()> {
     let path = folder.join(OPTIONS_FILE);
     let recorded = fs::read_to_string(&path).unwrap_or_default();
-    let is_given = |line: &str| options.iter().any(|(flag, _)| line.split(' ').next() == Some(*flag));
+    let given: Vec<String> = options.iter().map(|(flag, value)| format!("{flag} {value}\n")).collect();
+    let is_given = |line: &str| given.iter().any(|option| setting_of(option) == setting_of(line));
     let missing: Vec<&str> = recorded.lines().filter(|line| line.starts_with("--") && !is_given(line)).collect();
     if !missing.is_empty() {
         let cause = format!("the files in {} were written with {}", display_path(folder), missing.join(" "));
@@ -25,10 +26,14 @@ pub(crate) fn record_options(files: &mut Files, folder: &Path, options: &[(&str,
     if options.is_empty() {
         files.remove(OPTIONS_FILE);
     } else {
-        let lines = options.iter().map(|(flag, value)| format!("{flag} {value}\n")).collect();
-        files.add(OPTIONS_FILE, lines, FileKind::Generated);
+        files.add(OPTIONS_FILE, given.concat(), FileKind::Generated);
     }
     Ok(())
+}
+
+/// What an option sets, without its value. `--scale` is given once for each agent, so its agent belongs to that.
+fn setting_of(option: &str) -> Option<&str> {
+    option.split(if option.starts_with("--scale ") { '=' } else { ' ' }).next()
 }
 
 /// Whether `folder` has the broker's configuration of a release that set no store limit, and ran NATS 2.10.

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::deployment::Deployment;
 use super::options::{Broker, ExistingBroker, Login, Options};
 use crate::error::{Error, Result};
 use crate::manifest::{Project, Variables, display_path};
@@ -69,4 +70,15 @@ pub(super) fn supplied_variables(options: &Options, identity: &str) -> Variables
         variables.insert("OTEL_EXPORTER_OTLP_HEADERS".to_owned(), false);
     }
     variables
+}
+
+impl Deployment<'_> {
+    /// The credentials of an existing broker, if they are among the files from which the image is built.
+    pub(crate) fn credentials_in_project(&self) -> Option<&Path> {
+        let Broker::Existing(ExistingBroker { login: Login::Credentials(path), .. }) = &self.options.broker else {
+            return None;
+        };
+        let (root, file) = (self.project.root.canonicalize().ok()?, path.canonicalize().ok()?);
+        (file.starts_with(&root) && !file.starts_with(root.join(".muster"))).then_some(path)
+    }
 }

@@ -8,8 +8,8 @@
 //! | the [`Frame`] around it, encoded as MessagePack | `frame`, `codec` |
 //! | the signature around that, in [`Sealed`] | `seal`, `keys`, `tree` |
 //!
-//! `options`, `payload`, `replay`, `shape`, `shared`, `time` and `usage` have the values that bodies carry. `refusal`
-//! has the error for a message that fails a check.
+//! `file`, `options`, `payload`, `replay`, `shape`, `shared`, `ticket`, `time` and `usage` have the values that bodies
+//! carry. `refusal` has the error for a message that fails a check.
 //!
 //! Replicas of different releases exchange these types, so a new field must be optional and have a default. A new
 //! method is a variant of [`Body`]: add it to each `match` in `frame.rs`, including the one on names in `Body::decode`,

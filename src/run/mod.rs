@@ -10,6 +10,7 @@
 //! | `conversation` | what the log says about the conversations of models |
 //! | `handoffs` | the payloads that a run has handed over under a contract, each once |
 //! | `replay` | the recording of a task, and how the result of its replay differs from it |
+//! | `schedule` | which times of a schedule start a run |
 //! | `view` | what is read from a run, above all its [`Report`] |
 //!
 //! # Adding a kind of step

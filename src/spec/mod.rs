@@ -5,8 +5,8 @@
 //! this module relies on those rules, and does not check them again.
 //!
 //! - `system` has the whole system, and the checks that span several tables.
-//! - `agent`, `workflow`, `team`, `model`, `model_agent`, `mcp`, `approval`, `per_key`, `messages` and `limits` each
-//!   define one part of it.
+//! - `agent`, `workflow`, `team`, `model`, `model_agent`, `mcp`, `approval`, `per_key`, `messages`, `limits` and
+//!   `stream_sizes` each define one part of it.
 //! - `schedule` defines a schedule, and `timing` works out its times.
 //! - `graph` orders the steps of a workflow, and `workflow_check` and `step_kind_check` check them.
 //! - `plan` is the copy of the definitions that a run stores when it starts. `version` computes the digests by which a

@@ -1,7 +1,8 @@
 //! Logs, metrics and OpenTelemetry traces.
 //!
 //! A process starts with [`Telemetry`] in `setup`, which installs the log format of `logs` and the `export` of traces.
-//! `settings` reads the environment, and `variables` the kinds of value that OpenTelemetry defines.
+//! `settings` reads the environment, and `variables` the kinds of value that OpenTelemetry defines. `sampler` decides
+//! which traces are exported.
 //!
 //! - To add a metric, give it a field in `metrics::Metrics` and register it in `metrics::render`.
 //! - To add a span, call [`Span::emit`] where the work ends. `attributes` builds the attributes that several kinds of

@@ -2,6 +2,8 @@
 
 use std::sync::LazyLock;
 
+use super::variables::Variable;
+
 /// Whether the operator has asked for payloads and error messages to be put into spans.
 pub(super) static CAPTURES_CONTENT: LazyLock<bool> = LazyLock::new(|| {
     let asked = var("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT").unwrap_or_default();
@@ -13,11 +15,6 @@ pub(super) fn var(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// The address to which traces are exported, if there is one.
-fn collector_url() -> Option<String> {
-    var("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT").or_else(|| var("OTEL_EXPORTER_OTLP_ENDPOINT"))
-}
-
 /// Returns the address at which Jaeger shows a trace. Jaeger is at `MUSTER_JAEGER_URL`. Without that variable, a
 /// collector on this machine is assumed to be Jaeger, with its page on the usual port.
 pub(crate) fn trace_link(trace_id: &str) -> Option<String> {
@@ -26,7 +23,7 @@ pub(crate) fn trace_link(trace_id: &str) -> Option<String> {
 }
 
 fn local_jaeger_url() -> Option<String> {
-    let endpoint = collector_url()?;
+    let endpoint = Variable::otlp("ENDPOINT")?.value;
     // An endpoint for gRPC may have no scheme.
     let endpoint = if endpoint.contains("://") { endpoint } else { format!("http://{endpoint}") };
     let collector: reqwest::Url = endpoint.parse().ok()?;

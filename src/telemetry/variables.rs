@@ -7,7 +7,6 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::settings::var;
 use crate::error::Error;
 
 /// What OpenTelemetry suggests in place of no time limit.
@@ -21,7 +20,7 @@ pub(super) struct Variable {
 
 impl Variable {
     pub fn read(name: &str) -> Option<Self> {
-        let value = var(name)?.trim().to_owned();
+        let value = std::env::var(name).ok()?.trim().to_owned();
         (!value.is_empty()).then(|| Self { name: name.to_owned(), value })
     }
 

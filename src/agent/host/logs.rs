@@ -10,7 +10,7 @@ use crate::sync::lock;
 use crate::text::Secrets;
 
 /// A variable with one of these words in its name is taken for a secret, even if no `secrets` lists it.
-const SECRET_WORDS: [&str; 6] = ["KEY", "APIKEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIALS"];
+const SECRET_WORDS: [&str; 7] = ["KEY", "APIKEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIALS", "HEADERS"];
 
 /// The values of the variables that an agent's `secrets` lists, of any others whose names say that they are secret, and
 /// the password of any that is a URL.

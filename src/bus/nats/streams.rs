@@ -310,10 +310,6 @@ impl<'a> Streams<'a> {
         Ok(self.get(kind, Query::At(sequence)).await?.is_some_and(|raw| raw.time == time))
     }
 
-    pub async fn purge(self, kind: StreamKind, filter: String) -> Result<()> {
-        self.stream(kind).await?.purge().filter(filter).await.map(drop).map_err(broker_error)
-    }
-
     pub(super) fn unprovisioned_error(self) -> Error {
         Error::broker(format!("the broker has no streams for system `{}`", self.bus.subjects.system))
             .help("start a `muster-leader`, which creates them, and check that the broker runs with JetStream")

@@ -239,8 +239,8 @@ impl Sessions<'_> {
     async fn save_snapshot(self, session: &str, snapshot: &Snapshot, old_snapshot: Option<&Snapshot>) -> Result<()> {
         let root = snapshot_root(session);
         if old_snapshot.is_some_and(|old| old.shared.blob().is_some()) {
-            let old_chunks = self.bus.subjects.prefixed(format!("blob.{}.>", Token(&root)));
-            self.bus.streams().purge(StreamKind::Blobs, old_chunks).await?;
+            let eraser = self.bus.eraser();
+            eraser.purge(StreamKind::Blobs, &eraser.under("blob", &root), None).await?;
         }
         self.bus.blobs().store_large(&root, vec![&snapshot.shared]).await?;
         self.bus.streams().put_record(&self.snapshot_subject(session), snapshot).await

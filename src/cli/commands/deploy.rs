@@ -39,7 +39,7 @@ fn parse_image(text: &str) -> Result<String, &'static str> {
 pub(crate) fn deploy(globals: &Globals, args: DeployArgs) -> Result<Exit> {
     let project = globals.project()?;
     let given_flags = args.flags.given();
-    let overlay = if args.flags.scales_agents() { "keda" } else { "base" };
+    let overlay = if args.flags.asks_for_keda() { "keda" } else { "base" };
     let deployment = Deployment::new(&project, args.flags.into_options(args.target, args.image)?)?;
     let (name, mut files) = match args.target {
         Target::Compose => ("compose", compose::files(&deployment)?),
@@ -57,6 +57,13 @@ pub(crate) fn deploy(globals: &Globals, args: DeployArgs) -> Result<Exit> {
         note(format_args!(
             "warning: while `{agent}` has no replica, the models that may call it get no description of it\n  \
              help: give it a `description` in the manifest"
+        ));
+    }
+    if let Some(path) = deployment.credentials_in_project() {
+        note(format_args!(
+            "warning: {} is in the project, so `docker build` would copy it into the image\n  \
+             help: move it into .muster/ or out of the project, or list it in .dockerignore",
+            display_path(path)
         ));
     }
     // A broker needs only the public keys. The other targets need the private keys too.

@@ -34,11 +34,17 @@ pub(crate) fn files(deployment: &Deployment) -> Result<Files> {
         let password = format!("{}={}\n", broker::PASSWORD_VARIABLE, random_password()?);
         files.add("base/.muster/nats.env", password, FileKind::Secrets);
         secrets.push(json!({"name": broker::SECRET, "envs": [".muster/nats.env"]}));
+    } else {
+        files.remove("base/nats.yaml");
+        nats::remove(&mut files, "base/nats/");
     }
     if deployment.options.collector.is_none() {
         parts.push(("jaeger.yaml".to_owned(), jaeger::objects()));
         super::jaeger::add(&mut files, "base/jaeger/")?;
         config_maps.push(json!({"name": "jaeger", "files": ["jaeger/config.yaml"]}));
+    } else {
+        files.remove("base/jaeger.yaml");
+        files.remove("base/jaeger/config.yaml");
     }
     for service in &deployment.services {
         let is_agent = deployment.project.system.agents.contains_key(service.identity);

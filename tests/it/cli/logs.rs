@@ -31,6 +31,7 @@ fn start(agents: &[&str]) -> (System, Vec<Process>) {
     let variables = [
         ("SHOP_PIN", "1234-5678"),
         ("SHOP_API_KEY", "sk-abcdefgh"),
+        ("SHOP_HEADERS", "authorization=Bearer 0123456789"),
         ("SHOP_REGION", "north-west"),
         ("SHOP_DB", "postgres://app:hunter2hunter2@db/shop"),
     ];
@@ -150,7 +151,10 @@ fn a_silent_task_stores_nothing_a_secret_is_never_stored_and_forget_erases_the_r
     assert_has(&system.muster(&["logs", id(&silent)]).expect(0).stderr, &["no output"]);
 
     let leaked = system.run("printer", json!({"case": "leak"}));
-    assert_eq!(leaked["logs"][0]["printed"], "[redacted] [redacted] north-west postgres://app:[redacted]@db/shop");
+    assert_eq!(
+        leaked["logs"][0]["printed"],
+        "[redacted] [redacted] north-west postgres://app:[redacted]@db/shop\n[redacted]"
+    );
     assert_has(leaked["logs"][0]["traceback"].as_str().unwrap(), &["[redacted] is refused"]);
     assert!(!leaked.to_string().contains("1234-5678"));
     assert_eq!(notes(), 1);

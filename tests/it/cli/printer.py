@@ -56,6 +56,7 @@ async def printer(task: muster.AsyncTask[dict[str, Any]]) -> int:
             raise ValueError(f"no order in attempt {task.attempt}") from error
     elif case == "leak":
         print(os.environ["SHOP_PIN"], os.environ["SHOP_API_KEY"], os.environ["SHOP_REGION"], os.environ["SHOP_DB"])
+        print(os.environ["SHOP_HEADERS"])
         raise muster.Permanent(f"{os.environ['SHOP_PIN']} is refused")
     elif case == "sleep":
         await task.sleep("nap", "1d")

@@ -125,6 +125,43 @@ fn an_overlay_that_watches_the_generated_broker_does_not_outlive_it() {
 }
 
 #[test]
+fn the_files_of_a_broker_and_a_jaeger_that_are_no_longer_run_are_removed() {
+    let system = System::empty();
+    system.write_manifest(MANIFEST);
+    let generated =
+        ["compose/nats/nats.conf", "compose/jaeger/config.yaml", "k8s/base/nats.yaml", "k8s/base/jaeger.yaml"];
+    let exist = || generated.map(|file| system.path("deploy").join(file).exists());
+    for target in ["compose", "k8s"] {
+        system.muster(&["deploy", target]).expect(0);
+    }
+    assert_eq!(exist(), [true; 4]);
+    for target in ["compose", "k8s"] {
+        deploy(&system, target, "--broker nats://nats.shared:4222 --collector http://otel.shared:4318");
+    }
+    assert_eq!(exist(), [false; 4]);
+}
+
+#[test]
+fn credentials_that_would_be_copied_into_the_image_get_a_warning() {
+    let system = System::empty();
+    system.write_manifest(MANIFEST);
+    for (file, is_copied) in [("all.creds", true), (".muster/all.creds", false)] {
+        system.write(file, "credentials");
+        let args = ["deploy", "compose", "--broker", "nats://nats.shared:4222", "--broker-creds", file];
+        assert_eq!(system.muster(&args).expect(0).stderr.contains("copy it into the image"), is_copied, "{file}");
+    }
+}
+
+#[test]
+fn the_range_of_one_agent_is_not_dropped_by_mistake() {
+    let system = System::empty();
+    system.write_manifest(&format!("{MANIFEST}\nagents.other.exec = ['cat']"));
+    deploy(&system, "k8s", "--scale echo=0..20 --scale other=2..4");
+    deploy(&system, "k8s", "--scale echo=0..30 --scale other=2..4");
+    assert_has(&system.muster(&["deploy", "k8s", "--scale", "echo=0..30"]).expect(2).stderr, &["other=2..4"]);
+}
+
+#[test]
 fn bad_flags_are_refused_before_anything_is_written() {
     let system = System::empty();
     system.write_manifest(MANIFEST);

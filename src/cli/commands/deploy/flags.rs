@@ -113,8 +113,8 @@ impl Flags {
         single.into_iter().chain(scales).filter_map(|(flag, value)| Some((flag, shell_quoted(&value?)))).collect()
     }
 
-    pub(super) fn scales_agents(&self) -> bool {
-        !self.scale.is_empty()
+    pub(super) fn asks_for_keda(&self) -> bool {
+        !self.scale.is_empty() || self.broker_monitor.is_some()
     }
 
     pub(super) fn into_options(self, target: Target, image: Option<String>) -> Result<Options> {
@@ -149,7 +149,7 @@ impl Flags {
     }
 
     fn scales(&self) -> Result<BTreeMap<String, RangeInclusive<u32>>> {
-        if self.scales_agents() && self.broker.is_some() && self.broker_monitor.is_none() {
+        if !self.scale.is_empty() && self.broker.is_some() && self.broker_monitor.is_none() {
             return Err(Error::usage("KEDA cannot scale an agent without the broker's monitoring port")
                 .help("give --broker-monitor and --broker-account"));
         }

@@ -3,6 +3,8 @@
 //! - `runs` removes finished runs after `limits.retention`. Each leader has its share of them.
 //! - `forgotten` removes the tombstones of forgotten runs after the same time.
 //! - `sessions` removes sessions after `limits.session_retention`.
+//!
+//! The records of replays go after `limits.retention` too.
 
 mod forgotten;
 mod runs;

@@ -134,7 +134,9 @@ impl RunExpiry {
         now: Timestamp,
     ) -> Result<Outcome> {
         let is_finished = record.status.is_finished();
-        let is_fully_remembered = self.dropped_until.is_none_or(|dropped| record.created_at > dropped + self.grace());
+        // A run's input may have been stored well before its request.
+        let is_fully_remembered =
+            self.dropped_until.is_none_or(|dropped| record.created_at > dropped + late_write_delay(&self.bus));
         // Deletes by sequence are safe even if the record has been replaced since it was read.
         let needs_current_record = !is_finished || !is_fully_remembered;
         if needs_current_record && !self.old.still_has(stored).await? {
