@@ -23,7 +23,7 @@ impl Client {
         self.through_short_outage(send).await
     }
 
-    /// Repeats a write that is safe to repeat, until the broker confirms it or has been away for too long.
+    /// Repeats a request that is safe to repeat, until the broker confirms it or has been away for too long.
     pub(super) async fn through_short_outage<T, F: Future<Output = Result<T>>>(
         &self,
         write: impl Fn() -> F,
@@ -46,6 +46,12 @@ impl Client {
                 done => return done,
             }
         }
+    }
+
+    /// Behind a leaf node with the wrong domain, a request is stored although nothing can be read.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn require_jetstream(&self) -> Result<()> {
+        self.through_short_outage(|| self.bus.provisioning().is_done()).await.map(drop)
     }
 
     /// Fails if a running leader is too old to know `feature`, since it would ignore that part of a request.

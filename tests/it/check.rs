@@ -177,3 +177,10 @@ fn a_contract_that_is_edited_in_place_is_noticed() {
     system.write("contracts/article/1.0.0.json", "{");
     assert_has(&system.muster(&["check"]).expect(2).stderr, &["article/1.0.0.json is not valid JSON"]);
 }
+
+#[test]
+fn a_retention_of_zero_gets_a_warning() {
+    let system = System::empty();
+    system.write_manifest("limits.retention = '0s'\nagents.echo.exec = ['cat']");
+    assert_has(&system.muster(&["check"]).expect(0).stdout, &["warning", "limits.retention", "3650d"]);
+}

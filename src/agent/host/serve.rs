@@ -13,9 +13,9 @@ use super::operations::OperationService;
 use super::payloads::Loader;
 use super::startup::version_of;
 use super::state::Host;
-use crate::bus::{Notification, retry_forever};
+use crate::bus::{HealthIssue, Notification, retry_forever};
 use crate::contract::Lane;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::mail::Mailer;
 use crate::manifest::{Project, env};
 use crate::protocol::Heartbeat;
@@ -79,6 +79,10 @@ pub(crate) async fn serve_with_status(
     Replica::run(&project, name, profile, async |replica| {
         let bus = replica.bus.clone();
         let join = retry_forever("join the system", || async {
+            // Heartbeats arrive even where JetStream cannot be reached, as behind a leaf node with the wrong domain.
+            let report = |error: &Error| bus.health.report(HealthIssue::SetUp, error.message(), None);
+            bus.provisioning().is_done().await.inspect_err(report)?;
+            bus.health.clear(HealthIssue::SetUp);
             bus.provisioning().wait_until_done(Duration::from_secs(2)).await?;
             Ok((bus.presence().monitor(name).await?, bus.live().listen_for_cancels().await?))
         });

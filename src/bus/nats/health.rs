@@ -17,7 +17,7 @@ const MIN_MAX_PAYLOAD: usize = 1 << 20;
 pub(crate) enum HealthIssue {
     Worker,
     Permission,
-    /// The broker refuses to create or change a stream or a consumer.
+    /// The broker has no JetStream for this process, or refuses to create or change a stream or a consumer.
     SetUp,
     RefusedTask,
 }

@@ -38,8 +38,8 @@ impl Provisioning<'_> {
                 MORE_STREAMS
             }
             ErrorCode::STORAGE_RESOURCES_EXCEEDED => {
-                "give the broker a max_file_store of 256 MiB or more, or set `broker.storage` to a size that fits the \
-                 broker and the account"
+                "give the broker a max_file_store of 256 MiB or more and the account a max_file as large, or set \
+                 `broker.storage` to a size that fits both"
             }
             ErrorCode::STREAM_MAX_BYTES_REQUIRED | ErrorCode::STREAM_MAX_STREAM_BYTES_EXCEEDED => {
                 "set `broker.storage` and `broker.max_bytes` to sizes that the account allows"

@@ -126,12 +126,12 @@ impl Connection {
         self.attachments.first().map(|local| local.url.as_str())
     }
 
-    /// Asks a local system to start its programs, and does nothing for any other system. On a transient system, it
+    /// Asks a local system to start its programs, and only checks that any other can be read. On a transient system, it
     /// first checks the programs that a run of `target` needs. With an empty `target`, only the leader is needed.
     pub async fn start_programs(&mut self, target: &str) -> Result<()> {
         let project = self.client.project.clone();
         if self.attachments.is_empty() {
-            return Ok(());
+            return self.client.require_jetstream().await;
         }
         let plan = project.system.plan(target).unwrap_or_default();
         if self.is_transient() {

@@ -45,7 +45,16 @@ impl Finding {
 }
 
 pub(crate) fn audit(system: &System) -> Vec<Finding> {
-    [check_versions(system), check_migrations(system), handoff::check(system)].concat()
+    [check_versions(system), check_migrations(system), handoff::check(system), check_retention(system)].concat()
+}
+
+/// Elsewhere, a retention of zero often means no limit.
+fn check_retention(system: &System) -> Vec<Finding> {
+    if !system.limits.retention.0.is_zero() {
+        return Vec::new();
+    }
+    let message = "each run is removed as soon as it has finished, perhaps before its client has read the result";
+    vec![Finding::warning("limits.retention", message, "to keep runs for good, give a long time such as \"3650d\"")]
 }
 
 /// Compares each version of a contract with the one before it.

@@ -37,6 +37,9 @@ impl Collector {
         let protocol = protocol(warnings)?;
         let insecure = warnings.flag(Variable::otlp("INSECURE"));
         let url = url(Variable::otlp("ENDPOINT"), protocol, insecure)?;
+        if let Some(endpoint) = Variable::otlp("ENDPOINT").filter(|_| url.path().ends_with("/v1/traces/v1/traces")) {
+            warnings.add(&endpoint, "/v1/traces is added to it, so the path has that twice", "leave it out");
+        }
         let builder = outgoing::builder(&url);
         let builder = match (protocol, url.scheme()) {
             (Protocol::Grpc, "https") => builder.http2_prior_knowledge(),

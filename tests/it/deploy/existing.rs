@@ -168,6 +168,8 @@ fn bad_flags_are_refused_before_anything_is_written() {
     let cases = [
         ("compose --broker nats://ann:sesame@host", "--broker-login"),
         ("compose --collector https://host/?key=sesame", "OTEL_EXPORTER_OTLP_HEADERS"),
+        ("compose --collector http://host:4318/v1/traces", "leave that out"),
+        ("compose --broker nats://host --broker-replicas 9", "5 at most"),
         ("compose --broker host:4222", "nats://HOST:PORT"),
         ("compose --broker nats://${HOST}", "nats://HOST:PORT"),
         ("compose --collector grpc://host:4317", "http://HOST:PORT"),

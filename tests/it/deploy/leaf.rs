@@ -90,6 +90,22 @@ fn a_wrong_domain_is_named() {
 }
 
 #[test]
+fn with_a_wrong_domain_a_command_submits_nothing_and_an_agent_reports_its_problem() {
+    let (mut system, _hub) = behind_a_leaf_node();
+    let _leader = replica(&system, "leader");
+    system.env.push(("NATS_JS_DOMAIN".into(), "hut".into()));
+    let _agent =
+        Process::spawn("work", system.command("test-agent").env("AGENT", "work").env("NATS_NKEY", key_of("work")));
+    let words = "no JetStream in the domain `hut`";
+    assert_has(&system.muster(&["run", "work", "--input", "1"]).expect(1).stderr, &[words]);
+
+    system.env.pop();
+    assert_eq!(system.muster(&["runs", "list", "--json"]).expect(0).json()["runs"], json!([]));
+    eventually("the problem is listed", || system.muster(&["agents"]).stderr.contains(words).then_some(()));
+    system.muster(&["check", "--live"]).expect(1);
+}
+
+#[test]
 fn a_local_broker_has_no_domain() {
     let mut system = System::empty();
     system.write_manifest("agents.echo.exec = ['cat']");

@@ -6,7 +6,7 @@ use opentelemetry_proto::tonic::common::v1::any_value::Value::StringValue;
 use super::collector::{Behavior, Collector, PROTOCOLS};
 use super::{SECRET, SPANS_OF_A_RUN, project, run, spawn_leader, warnings};
 use crate::broker::certify;
-use crate::support::{System, assert_has};
+use crate::support::{Process, System, assert_has};
 
 /// The attributes that are text, as `KEY=VALUE`.
 fn texts(attributes: &[KeyValue]) -> Vec<String> {
@@ -219,4 +219,12 @@ fn a_value_that_does_no_harm_gets_one_warning_with_its_name() {
     for (name, _) in ignored {
         assert_has(&log, &[&format!("OTEL_{name}: ")]);
     }
+}
+
+#[test]
+fn a_general_endpoint_that_has_the_path_for_traces_gets_a_warning() {
+    let system = project();
+    let mut command = system.command("muster-leader");
+    let leader = Process::spawn("leader", command.env("OTEL_EXPORTER_OTLP_ENDPOINT", "http://127.0.0.1:1/v1/traces"));
+    leader.await_log("OTEL_EXPORTER_OTLP_ENDPOINT: /v1/traces is added to it");
 }

@@ -124,6 +124,9 @@ impl Flags {
                 parse_url(flag, url, &["http", "https"])?;
             }
         }
+        if self.collector.as_ref().is_some_and(|url| url.trim_end_matches('/').ends_with("/v1/traces")) {
+            return Err(Error::usage("--collector ends in /v1/traces, which each process adds").help("leave that out"));
+        }
         let scales = self.scales()?;
         let broker = match &self.broker {
             Some(url) => Broker::Existing(self.existing_broker(url)?),
@@ -165,6 +168,9 @@ impl Flags {
     fn existing_broker(&self, urls: &str) -> Result<ExistingBroker> {
         for url in urls.split(',') {
             parse_url("--broker", url, &["nats", "tls"])?;
+        }
+        if self.broker_replicas.is_some_and(|copies| copies.get() > 5) {
+            return Err(Error::usage("--broker-replicas is more than NATS allows").help("give 5 at most"));
         }
         let login = match (&self.broker_creds, self.broker_login.as_deref()) {
             (Some(path), _) => Login::Credentials(path.clone()),
