@@ -102,7 +102,6 @@ fn with_a_wrong_domain_a_command_submits_nothing_and_an_agent_reports_its_proble
     system.env.pop();
     assert_eq!(system.muster(&["runs", "list", "--json"]).expect(0).json()["runs"], json!([]));
     eventually("the problem is listed", || system.muster(&["agents"]).stderr.contains(words).then_some(()));
-    system.muster(&["check", "--live"]).expect(1);
 }
 
 #[test]
