@@ -87,6 +87,7 @@ struct Leader {
     bus: Bus,
     project: Arc<Project>,
     started_at: Timestamp,
+    queued_signals: tokio::sync::Mutex<signal_order::QueuedSignals>,
     /// The latest heartbeat of every replica in the system.
     fleet: Monitor,
     live_router: LiveRouter,
@@ -128,6 +129,7 @@ pub(crate) async fn serve(project: Project) -> Result<()> {
             bus,
             project: project.clone(),
             started_at: Timestamp::now(),
+            queued_signals: Default::default(),
             fleet,
             live_router,
             suspect_lock: Default::default(),

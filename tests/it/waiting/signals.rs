@@ -6,9 +6,10 @@ use muster::Request;
 use serde_json::{Value, json};
 
 use super::{await_entries, ended, side_by_side, signal, sleep_until, system, time};
+use crate::operation::submit_all;
 use crate::support::api::Api;
 use crate::support::peer::Peer;
-use crate::support::{assert_has, completed, each, eventually};
+use crate::support::{Process, assert_has, completed, each, eventually};
 
 #[test]
 fn each_signal_to_the_root_reaches_one_nested_run() {
@@ -142,4 +143,40 @@ fn a_signal_that_breaks_its_contract_goes_to_a_person() {
     assert_has(&system.muster(&["escalations", "resolve", &run, "--payload", "{}"]).expect(2).stderr, &["$.item"]);
     system.muster(&["escalations", "resolve", &run, "--payload", r#"{"item": 2}"#]).expect(0);
     assert_eq!(completed(ended(&system, &run)), json!({"item": 2}));
+}
+
+#[test]
+fn signals_that_were_sent_while_no_leader_ran_keep_their_order() {
+    const COUNT: usize = 12;
+    let system =
+        system("workflows.flow.steps = [{ id = 'notes', wait_for = 'note', for_each = 'input', max_parallel = 1 }]");
+    let (leader, peer) = (system.leader(), Peer::new(&system));
+    let numbers: Value = (0..COUNT).collect();
+    let run = system.submit("flow", numbers.clone());
+    peer.await_events(&run, "parked", 1);
+    leader.stop().expect(0);
+    for number in 0..COUNT {
+        let _sender = system.spawn(&["runs", "signal", &run, "note", "--input", &number.to_string()]);
+        peer.await_stored("inbox.leader.control", number + 1);
+    }
+    let _leaders = [(); 2].map(|()| Process::spawn("leader", &mut system.command("muster-leader")));
+    assert_eq!(completed(ended(&system, &run)), numbers);
+}
+
+#[test]
+fn a_new_leader_reads_a_backlog_of_signals_only_once() {
+    const COUNT: u64 = 100;
+    let system = system("workflows.flow.steps = [{ id = 'wait', wait_for = 'go' }]");
+    let (leader, peer) = (system.leader(), Peer::new(&system));
+    let runs = submit_all(&system, "flow", (0..COUNT).map(|_| json!({})));
+    peer.await_stored("inbox.>", 0);
+    leader.stop().expect(0);
+    side_by_side(&system, COUNT, async |client, number| {
+        assert!(!client.signal(&runs[number as usize], "go", json!(1), None).await.unwrap());
+    });
+    let reads = peer.reads("inbox", || {
+        let leader = system.leader();
+        eventually("all have ended", || (leader.log().matches("is complete").count() == runs.len()).then_some(()));
+    });
+    assert!(reads.len() < 4 * runs.len(), "{} reads", reads.len());
 }
