@@ -110,6 +110,7 @@ pub struct Client {
     trusted_at: Arc<Mutex<Option<tokio::time::Instant>>>,
     /// An edition that no running leader was below, and when that was found.
     leaders_knew: Arc<Mutex<Option<(u32, tokio::time::Instant)>>>,
+    last_listed: Arc<tokio::sync::Mutex<Option<send::ListedLeaders>>>,
     #[cfg(feature = "cli")]
     recent_runs: Arc<outline::RecentRuns>,
 }
@@ -132,6 +133,7 @@ impl Client {
             project,
             trusted_at: Arc::default(),
             leaders_knew: Arc::default(),
+            last_listed: Arc::default(),
             #[cfg(feature = "cli")]
             recent_runs: Arc::default(),
         })
@@ -145,6 +147,7 @@ impl Client {
             project,
             trusted_at: Arc::default(),
             leaders_knew: Arc::default(),
+            last_listed: Arc::default(),
             #[cfg(feature = "cli")]
             recent_runs: Arc::default(),
         })

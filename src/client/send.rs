@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{BROKER_TIMEOUT, Client};
+use crate::bus::ReplicaStatus;
 use crate::contract::Lane;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::{Address, Body, LEADER, OPERATOR, ReplicaState, new_id};
@@ -12,6 +13,13 @@ use crate::sync::lock;
 
 /// How long the finding that the leaders trust this client's key, or know a feature, is relied on.
 const TRUST_LIFETIME: Duration = Duration::from_secs(5);
+
+/// The leaders as a client has last read them.
+pub(super) struct ListedLeaders {
+    leaders: Vec<ReplicaStatus>,
+    /// When that read ended.
+    at: Instant,
+}
 
 impl Client {
     /// Stores a frame in the leader's inbox, and returns its sequence. It retries through a short outage, but fails at
@@ -54,13 +62,25 @@ impl Client {
         self.through_short_outage(|| self.bus.provisioning().is_done()).await.map(drop)
     }
 
+    /// Callers that ask at the same time share one read, or a batch would slow the broker down with one for each line.
+    /// A failure counts as no leaders. The send will run into the same failure, and report it better.
+    async fn list_leaders(&self) -> Vec<ReplicaStatus> {
+        let asked_at = Instant::now();
+        let mut last = self.last_listed.lock().await;
+        if let Some(last) = last.as_ref().filter(|last| last.at > asked_at) {
+            return last.leaders.clone();
+        }
+        let leaders = self.bus.presence().list(LEADER).await.unwrap_or_default();
+        *last = Some(ListedLeaders { leaders: leaders.clone(), at: Instant::now() });
+        leaders
+    }
+
     /// Fails if a running leader is too old to know `feature`, since it would ignore that part of a request.
     pub(super) async fn require_leaders_of(&self, edition: u32, feature: &str) -> Result<()> {
         if lock(&self.leaders_knew).is_some_and(|(known, at)| known >= edition && at.elapsed() < TRUST_LIFETIME) {
             return Ok(());
         }
-        // A failure counts as no leaders. The send will run into the same failure, and report it better.
-        let leaders = self.bus.presence().list(LEADER).await.unwrap_or_default();
+        let leaders = self.list_leaders().await;
         match leaders.iter().find(|leader| leader.is_alive(&self.bus) && leader.heartbeat.edition < edition) {
             None => {
                 *lock(&self.leaders_knew) = Some((edition, Instant::now()));
@@ -94,9 +114,7 @@ impl Client {
         let limits = &self.bus.limits;
         let give_up_at = Instant::now() + limits.dead_after.0 + limits.heartbeat.0;
         loop {
-            // A failure counts as no leaders. The send will run into the same failure, and report it better.
-            let leaders = timeout(Duration::from_secs(1), self.bus.presence().list(LEADER)).await;
-            let leaders = leaders.ok().and_then(Result::ok).unwrap_or_default();
+            let leaders = timeout(Duration::from_secs(1), self.list_leaders()).await.unwrap_or_default();
             let distrusting = leaders.into_iter().find(|leader| {
                 let heartbeat = &leader.heartbeat;
                 // Leaders of the first release, edition 0, do not list the keys that they trust.

@@ -276,3 +276,21 @@ fn a_command_lists_the_replicas_even_if_their_heartbeats_come_faster_than_it_can
     let replicas = agents["agents"].as_array().unwrap().iter().map(|agent| agent["replicas"].as_array().unwrap().len());
     assert_eq!(replicas.collect::<Vec<_>>(), [1, 2]);
 }
+
+/// Each labelled line first makes sure that every leader knows labels.
+#[test]
+fn a_batch_over_a_slow_connection_ends_and_does_not_list_the_leaders_for_each_line() {
+    const LINES: usize = 60;
+    let mut system = System::new("agents.worker.binary = 'test-agent'");
+    let (_replicas, _second_leader, peer) = (system.start(&["worker"]), system.leader(), Peer::new(&system));
+    let relay = Relay::with_delay(system.url.as_ref().unwrap(), Duration::from_millis(300));
+    system.url = Some(relay.url.clone());
+    system.write("lines.jsonl", "{}\n".repeat(LINES));
+    let reads = peer.reads("presence", || {
+        let rows = system.muster(&["batch", "worker", "lines.jsonl", "--label", "kind=far"]).expect(0).json_lines();
+        assert_eq!(each(&rows, "/status"), json!(vec!["complete"; LINES]));
+    });
+    // The check of the client's key gives up after a second, so each line may have begun one listing for that.
+    let starts = reads.iter().filter(|(sender, from)| sender == "operator" && *from == Some(1)).count();
+    assert!((1..LINES * 3 / 2).contains(&starts), "{starts} listings");
+}
