@@ -4,6 +4,9 @@
 //! The leader stores a *strike* before each of a suspect's first decisions and removes it afterwards, so a strike
 //! remains only if the leader died during that decision. A run that has a strike decides alone among the suspects.
 //!
+//! A leader that is killed for any other reason leaves strikes too. So a run that gets past the [`Stage`] at which it
+//! was struck loses those strikes. Otherwise a healthy run would collect them, and would hold up the others each time.
+//!
 //! Strikes are stored as a set of replica ids, and not as a count. Two leaders may try one run at once, and if each
 //! restored the count that it had found, the count could grow without any crash.
 
@@ -21,6 +24,10 @@ const STRIKES_NOTE: &str = "strikes";
 const DELIVERIES_TO_SUSPECT: u64 = 3;
 const STRIKES_TO_SET_ASIDE: u32 = 3;
 const STRIKES_TO_SKIP: u32 = STRIKES_TO_SET_ASIDE + 2;
+/// How many suspects decide at once. A kill strikes all of them, and they must then take turns.
+pub(super) const SUSPECTS_AT_ONCE: u32 = 32;
+/// What follows the replica's id in a strike of [`Stage::Claim`].
+const CLAIM_SUFFIX: &str = " claim";
 
 pub(super) fn is_suspect(delivery: &Delivery) -> bool {
     delivery.count >= DELIVERIES_TO_SUSPECT
@@ -36,11 +43,32 @@ pub(super) enum Verdict {
     Skip,
 }
 
+/// What a leader is doing for a run. Surviving the claim says nothing of the decisions that follow it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stage {
+    Claim,
+    Decision,
+}
+
+impl Stage {
+    fn of(strike: &str) -> Self {
+        if strike.ends_with(CLAIM_SUFFIX) { Self::Claim } else { Self::Decision }
+    }
+
+    fn strike_by(self, replica: &str) -> String {
+        match self {
+            Self::Claim => format!("{replica}{CLAIM_SUFFIX}"),
+            Self::Decision => replica.to_owned(),
+        }
+    }
+}
+
 /// This replica's strike against a suspect, which lasts for one decision: from [`Strike::add`] to [`Strike::remove`].
 /// Dropping it releases the lock, but leaves the strike in the store.
 pub(super) struct Strike<'a> {
     leader: &'a Leader,
     address: Address,
+    stage: Stage,
     /// How many strikes the run had from other replicas.
     earlier_strikes: u32,
     _guard: SuspectGuard<'a>,
@@ -55,7 +83,12 @@ enum SuspectGuard<'a> {
 impl<'a> Strike<'a> {
     /// Waits until the suspect may decide, and stores the strike. `before_waiting` must free any memory that the
     /// suspect which holds the lock could be waiting for.
-    pub async fn add(leader: &'a Leader, address: Address, before_waiting: impl FnOnce()) -> Result<Self> {
+    pub async fn add(
+        leader: &'a Leader,
+        address: Address,
+        stage: Stage,
+        before_waiting: impl FnOnce(),
+    ) -> Result<Self> {
         let earlier_strikes = strikes_by_others(leader, &address).await?.len() as u32;
         let guard = match leader.suspect_lock.try_read().ok().filter(|_| earlier_strikes == 0) {
             Some(shared) => SuspectGuard::Shared { _guard: shared },
@@ -68,8 +101,8 @@ impl<'a> Strike<'a> {
                 }
             }
         };
-        let strike = Self { leader, address, earlier_strikes, _guard: guard };
-        strike.store(Some(leader.replica.id.clone())).await?;
+        let strike = Self { leader, address, stage, earlier_strikes, _guard: guard };
+        strike.update(|strikes| _ = strikes.insert(stage.strike_by(&leader.replica.id))).await?;
         Ok(strike)
     }
 
@@ -81,15 +114,16 @@ impl<'a> Strike<'a> {
         }
     }
 
-    /// Removes the strike from the store, since the leader has survived the decision.
-    pub async fn remove(self) -> Result<()> {
-        self.store(None).await
+    /// Removes the strike from the store, since the leader has survived. If the run `has_advanced` past this stage, the
+    /// other replicas' strikes of the stage go too.
+    pub async fn remove(self, has_advanced: bool) -> Result<()> {
+        self.update(|strikes| strikes.retain(|strike| !has_advanced || Stage::of(strike) != self.stage)).await
     }
 
-    /// Stores the strikes of the other replicas, and this replica's if it is given.
-    async fn store(&self, own_strike: Option<String>) -> Result<()> {
+    /// Stores what `change` makes of the strikes of the other replicas.
+    async fn update(&self, change: impl FnOnce(&mut BTreeSet<String>)) -> Result<()> {
         let mut strikes = strikes_by_others(self.leader, &self.address).await?;
-        strikes.extend(own_strike);
+        change(&mut strikes);
         retry_forever("record a run's strikes", || self.leader.bus.notes().put(&self.address, STRIKES_NOTE, &strikes))
             .await
     }
@@ -98,7 +132,7 @@ impl<'a> Strike<'a> {
 async fn strikes_by_others(leader: &Leader, address: &Address) -> Result<BTreeSet<String>> {
     let stored = retry_forever("read a run's strikes", || leader.bus.notes().get(address, STRIKES_NOTE)).await?;
     let mut strikes: BTreeSet<String> = stored.unwrap_or_default();
-    strikes.remove(&leader.replica.id);
+    strikes.retain(|strike| strike.trim_end_matches(CLAIM_SUFFIX) != leader.replica.id);
     Ok(strikes)
 }
 

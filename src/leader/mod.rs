@@ -132,7 +132,7 @@ pub(crate) async fn serve(project: Project) -> Result<()> {
             queued_signals: Default::default(),
             fleet,
             live_router,
-            suspect_lock: Default::default(),
+            suspect_lock: tokio::sync::RwLock::with_max_readers((), crash_loop::SUSPECTS_AT_ONCE),
             served_lanes: Mutex::default(),
             lane_loops: TaskTracker::new(),
             notifier,

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::peer::Peer;
+use crate::support::peer::{Identity, Peer};
 use crate::support::{LEASE, Process, System, completed, each, eventually};
 
 const PIPELINE: &str = r#"
@@ -204,4 +204,29 @@ fn a_duplicate_of_a_frame_that_was_never_stored_confirms_nothing() {
     let stored = peer.forget_proposals();
     system.submit("flow", json!({}));
     assert_eq!(stored.try_iter().count(), 1);
+}
+
+#[test]
+fn a_healthy_run_loses_the_strikes_that_killed_leaders_have_left() {
+    let system = System::new(PIPELINE);
+    let (mut leader, peer) = (system.leader(), Peer::new(&system));
+    let _agents = [system.agent("first"), system.agent("second")];
+    let run = system.submit("flow", json!({}));
+    system.await_starts("second", 1);
+    drop(leader);
+    leader = system.leader();
+    peer.await_events(&run, "claimed", 2);
+    drop(leader);
+
+    // From its third delivery on, the run is a suspect.
+    let subject = format!("note.{run}.{run}.leader.{run}.strikes-1");
+    let strikes = json!({"format": 1, "record": ["leader-a claim", "leader-b"]});
+    peer.put(&subject, Identity::of(&system, "leader").seal("record", &subject, &strikes));
+    system.write("go", "");
+    peer.await_stored(&format!("result.{run}.{run}.second.>"), 1);
+    let _leader = system.leader();
+    completed(system.watch(&run));
+    let versions: Vec<_> = peer.stored(&subject).iter().map(|note| note.content()["record"].take()).collect();
+    assert!(versions.contains(&json!(["leader-b"])), "the claim clears only its own stage: {versions:?}");
+    assert_eq!(versions.last(), Some(&json!([])));
 }

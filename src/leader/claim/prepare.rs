@@ -8,7 +8,7 @@ use crate::bus::{Log, WorkingSet, retry_forever};
 use crate::error::{Error, Result};
 use crate::leader::Leader;
 use crate::leader::admission::{Arrival, Queue, RunPermit};
-use crate::leader::crash_loop::{self, Strike, Verdict};
+use crate::leader::crash_loop::{self, Stage, Strike, Verdict};
 use crate::leader::owner::{Owner, Unblock};
 use crate::leader::replay::{LogContents, Replayed};
 use crate::leader::submission::Submission;
@@ -47,7 +47,8 @@ impl Claimant<'_> {
             return self.prepare(Verdict::Proceed).await;
         }
         let leader = self.leader;
-        let strike = Box::pin(Strike::add(leader, Address::of_run(self.root_id(), self.run_id()), || ())).await?;
+        let address = Address::of_run(self.root_id(), self.run_id());
+        let strike = Box::pin(Strike::add(leader, address, Stage::Claim, || ())).await?;
         if strike.verdict() != Verdict::Proceed {
             let refusal = Refusal::new(Cause::CrashLoop, crash_loop::set_aside_error(self.run_id()).message);
             leader.bus.dead_letters().record(&self.delivery.raw, &refusal).await;
@@ -56,7 +57,8 @@ impl Claimant<'_> {
             Verdict::Skip => Ok(Prepared::Done(AckAction::HandBack(SKIP_DELAY))),
             verdict => Box::pin(self.prepare(verdict)).await,
         };
-        strike.remove().await?;
+        let has_advanced = strike.verdict() == Verdict::Proceed && matches!(prepared, Ok(Prepared::Owner(_)));
+        strike.remove(has_advanced).await?;
         prepared
     }
 

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use super::Owner;
 use crate::bus::{Loading, retry_forever};
 use crate::error::{Error, Result};
-use crate::leader::crash_loop::Strike;
+use crate::leader::crash_loop::{Stage, Strike};
 use crate::protocol::{TaskError, Timestamp, code};
 use crate::run::{Env, Input};
 
@@ -23,9 +23,11 @@ impl Owner {
         }
         let leader = self.leader.clone();
         let address = self.address();
-        let strike = Box::pin(Strike::add(&leader, address, || self.release_payloads())).await?;
+        let strike = Box::pin(Strike::add(&leader, address, Stage::Decision, || self.release_payloads())).await?;
+        let events_before = self.unlogged.len();
         let decided = Box::pin(self.load_and_decide(inputs)).await;
-        strike.remove().await?;
+        let has_advanced = self.unlogged[events_before..].iter().any(|(_, event)| !event.can_be_logged_later());
+        strike.remove(has_advanced).await?;
         decided
     }
 
