@@ -56,6 +56,8 @@ pub(crate) use store::memories::MemoryCursor;
 #[cfg(feature = "cli")]
 pub(crate) use store::old_messages::{OldMessage, OldMessages, OldRun};
 #[cfg(feature = "cli")]
+pub(crate) use store::old_requests::OldRequests;
+#[cfg(feature = "cli")]
 pub(crate) use store::postings::sweep::PostingSweep;
 pub(crate) use store::postings::{Backfill, Term};
 pub(crate) use store::receipts::{Receipt, ReceiptStage};

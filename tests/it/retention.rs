@@ -182,3 +182,23 @@ fn a_restored_broker_loses_no_run_to_the_sequences_of_another() {
     system.muster(&["runs", "approve", "other"]).expect(0);
     assert!(completed(system.watch("other")) == large("b"));
 }
+
+/// A leader that dies as a run ends leaves its TASK behind. Here a copy does the run, while the TASK is held back.
+#[test]
+fn a_finished_run_whose_task_comes_again_after_the_retention_does_not_start_again() {
+    const LANE: &str = "leader~runs-0";
+    let mut system = System::new(MANIFEST);
+    with_retention(&mut system, "1s");
+    system.leader().stop().expect(0);
+    let peer = Peer::new(&system);
+    system.submit("worker", json!(1));
+    let task = peer.await_stored("inbox.leader.runs-0", 1).remove(0);
+    peer.take(LANE, 1);
+    peer.reply(LANE, task.sequence, r#"-NAK {"delay": 10000000000}"#);
+    peer.put(&task.subject, task.payload);
+
+    let _replicas = system.start(&["worker"]);
+    peer.await_stored("inbox.>", 0);
+    await_only(&peer, &[]);
+    assert_eq!(system.ran("worker", "start").len(), 1);
+}

@@ -226,6 +226,6 @@ pub(super) fn id_in_token(token: &str) -> String {
 }
 
 /// A frame that names a run may hold that run's data, whoever has signed it.
-fn unverified_frame(raw: &Raw) -> Option<Frame> {
+pub(super) fn unverified_frame(raw: &Raw) -> Option<Frame> {
     Frame::decode(&Sealed::unverified(&raw.payload).ok()?.bytes).ok()
 }

@@ -40,6 +40,8 @@ pub(super) mod memories;
 mod notes;
 #[cfg(feature = "cli")]
 pub(super) mod old_messages;
+#[cfg(feature = "cli")]
+pub(super) mod old_requests;
 pub(super) mod postings;
 mod rate_limit;
 pub(super) mod receipts;

@@ -297,9 +297,9 @@ fn an_acknowledged_message_that_a_killed_broker_brings_back_is_removed() {
     let [brought_back, gone, owed] = ["1", "2", "3"].map(|junk| peer.put("inbox.worker.any", junk));
     peer.take(LANE, 3);
     with_broker_stopped(&mut system, BACK_UP);
-    Peer::new(&system).acknowledge(LANE, brought_back);
+    Peer::new(&system).reply(LANE, brought_back, "+ACK");
     with_broker_stopped(&mut system, &format!("cp -a {CONSUMERS} consumers && {RESTORE}"));
-    Peer::new(&system).acknowledge(LANE, gone);
+    Peer::new(&system).reply(LANE, gone, "+ACK");
     with_broker_stopped(&mut system, &format!("cp -a consumers/. {CONSUMERS}"));
     let peer = Peer::new(&system);
     let sequences = || peer.stored("inbox.>").iter().map(|message| message.sequence).collect::<Vec<_>>();

@@ -172,9 +172,10 @@ impl Peer {
         });
     }
 
-    pub fn acknowledge(&self, consumer: &str, sequence: u64) {
+    /// Answers a delivery, as with `+ACK`.
+    pub fn reply(&self, consumer: &str, sequence: u64, text: &'static str) {
         let subject = format!("$JS.ACK.{}.{consumer}.1.{sequence}.1.0.0", stream_of("inbox"));
-        self.runtime.block_on(self.jetstream.client().request(subject, "+ACK".into())).unwrap();
+        self.runtime.block_on(self.jetstream.client().request(subject, text.into())).unwrap();
     }
 
     pub fn delete_consumer(&self, name: &str) {

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::late_write_delay;
 use super::sessions::remove_session_without_entries;
-use crate::bus::{Bus, IndexRecord, Log, OldMessage, OldMessages, OldRun};
+use crate::bus::{Bus, IndexRecord, Log, OldMessage, OldMessages, OldRequests, OldRun};
 use crate::error::{ErrorKind, Result};
 use crate::leader::forget::was_refused;
 use crate::leader::maintenance::share::Share;
@@ -30,6 +30,7 @@ const WALK_LIFETIME: Duration = Duration::from_secs(86_400);
 pub(super) struct RunExpiry {
     bus: Bus,
     old: OldMessages,
+    requests: OldRequests,
     /// The share for which the walk was made, or `None` if the walk must start again.
     share: Option<Share>,
     began: Instant,
@@ -51,7 +52,15 @@ enum Outcome {
 impl RunExpiry {
     pub fn new(bus: &Bus, recheck_after: Duration) -> Self {
         let old = OldMessages::new(bus);
-        Self { bus: bus.clone(), old, share: None, began: Instant::now(), recheck_after, dropped_until: None }
+        Self {
+            bus: bus.clone(),
+            old,
+            requests: OldRequests::default(),
+            share: None,
+            began: Instant::now(),
+            recheck_after,
+            dropped_until: None,
+        }
     }
 
     /// Removes this leader's share of the runs that have expired by `now`, and returns how many there were.
@@ -63,10 +72,12 @@ impl RunExpiry {
             // The share stays unset if this step fails.
             if self.share.take() != Some(share) || self.old.has_reconnected() || self.began.elapsed() > WALK_LIFETIME {
                 self.old.rewind();
+                self.requests = OldRequests::default();
                 self.began = Instant::now();
                 self.dropped_until = None;
             }
             self.old.advance(until, |root| share.includes(root)).await?;
+            self.requests.advance(&self.bus, self.old.reached(), |root| share.includes(root)).await?;
             removed += self.remove_what_is_due(now).await?;
             self.limit_memory();
             self.share = Some(share);
@@ -106,10 +117,11 @@ impl RunExpiry {
 
         let mut removed = 0;
         for (number, outcome) in outcomes {
-            let run = &mut self.old.runs[number];
+            let (root, run) = self.old.runs.get_index_mut(number).expect("nothing has been taken out yet");
             match outcome {
                 Outcome::Removed(until) => {
                     removed += 1;
+                    self.requests.forget(root);
                     run.messages.retain(|message| message.time > until);
                     run.record = None;
                     run.is_known = false;
@@ -134,6 +146,9 @@ impl RunExpiry {
         now: Timestamp,
     ) -> Result<Outcome> {
         let is_finished = record.status.is_finished();
+        if is_finished && self.requests.has_any_for(&self.bus, &record.root_id).await? {
+            return Ok(Outcome::CheckAgain);
+        }
         // A run's input may have been stored well before its request.
         let is_fully_remembered =
             self.dropped_until.is_none_or(|dropped| record.created_at > dropped + late_write_delay(&self.bus));
