@@ -25,6 +25,8 @@ use std::sync::{Arc, Mutex};
 pub(crate) use inbox::Queued;
 pub(crate) use inbox::SendOrder;
 pub(crate) use inbox::delivery::Delivery;
+#[cfg(feature = "cli")]
+pub(crate) use inbox::forgotten::ForgottenMessages;
 pub(crate) use inbox::pull::Puller;
 pub(crate) use inbox::turns::Turns;
 #[cfg(feature = "model")]

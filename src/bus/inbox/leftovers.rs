@@ -27,6 +27,12 @@ struct SuspectLane {
 }
 
 impl Inboxes<'_> {
+    /// Whether the broker is one that brings back acknowledged messages. Behind a leaf node its version is not known,
+    /// but one that replicates streams is new enough. There a message that looks the same may still be owed.
+    pub async fn may_have_leftovers(self) -> Result<bool> {
+        Ok(self.bus.needs_workarounds() && self.bus.streams().info(StreamKind::Inbox).await?.config.num_replicas <= 1)
+    }
+
     /// Returns once every message that had been delivered before the call is gone. The caller must drop the future at a
     /// reconnect, because sequences mean nothing on a broker that was restored from a backup.
     pub async fn remove_leftovers(self) -> Result<()> {

@@ -6,11 +6,14 @@
 //!   is the leased message that results. `steadiness` tells whether it has reached no replica before.
 //! - For priorities, `first_use` notices when their lanes come into use, and `turns` keeps the lower ones moving.
 //! - `hand_on` ends the leases of a replica that has died.
-//! - `undeliverable` and `leftovers` remove the messages that no replica will ever acknowledge.
+//! - `undeliverable` and `leftovers` remove the messages that no replica will ever acknowledge, and `forgotten` gets
+//!   back those that the broker no longer delivers.
 
 pub(super) mod delivery;
 mod fetch;
 mod first_use;
+#[cfg(feature = "cli")]
+pub(super) mod forgotten;
 #[cfg(feature = "cli")]
 mod hand_on;
 mod leftovers;

@@ -118,6 +118,7 @@ impl Permissions {
         self.allow_request("STREAM.MSG.DELETE", &[StreamKind::DeadLetters]);
         self.publish.push("$JS.API.INFO".to_owned());
         self.allow_request("CONSUMER.LIST", &[StreamKind::Inbox]);
+        self.publish.push(format!("$JS.API.CONSUMER.DELETE.{}.*", self.subjects.stream_name(StreamKind::Inbox)));
         self.publish.push(format!("$JS.API.CONSUMER.CREATE.{}.>", self.subjects.stream_name(StreamKind::Inbox)));
     }
 

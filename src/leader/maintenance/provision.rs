@@ -8,7 +8,8 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
-use crate::bus::{Bus, HealthIssue, retry_forever};
+use super::share::Share;
+use crate::bus::{Bus, ForgottenMessages, HealthIssue, retry_forever};
 use crate::contract::Lane;
 use crate::error::{Error, Result};
 use crate::leader::Leader;
@@ -28,7 +29,7 @@ pub(super) async fn run(leader: &Arc<Leader>) {
         let reconnected = leader.bus.restored();
         tokio::select! {
             () = reconnected => {}
-            () = remove_leftovers(&leader.bus) => {}
+            () = repair_lanes(leader) => {}
             () = serve_priorities_on_first_use(leader) => {}
             () = watch_until_stream_missing(leader) => {}
         }
@@ -84,13 +85,24 @@ async fn serve_priorities_on_first_use(leader: &Arc<Leader>) {
     std::future::pending().await
 }
 
-/// An old broker that was killed can restart with messages that had been acknowledged. This removes them, and then
-/// never returns, so that it happens once for each connection.
-async fn remove_leftovers(bus: &Bus) {
-    while bus.needs_workarounds() && bus.inboxes().remove_leftovers().await.is_err() {
-        sleep(bus.limits.lease.0).await;
+/// Mends what a fault of the broker has done to the lanes. It never returns, and starts again with each connection.
+async fn repair_lanes(leader: &Leader) {
+    let inboxes = leader.bus.inboxes();
+    let mut forgotten = ForgottenMessages::default();
+    loop {
+        let repair = async {
+            if inboxes.may_have_leftovers().await? {
+                inboxes.remove_leftovers().await?;
+                // Only a restart of the broker brings any back.
+                return std::future::pending().await;
+            }
+            if Share::of(leader).includes("lanes") { inboxes.recover_forgotten(&mut forgotten).await } else { Ok(()) }
+        };
+        if let Err(error) = repair.await {
+            tracing::debug!("cannot repair the lanes now: {}", error.message());
+        }
+        sleep(leader.bus.limits.lease.0).await;
     }
-    std::future::pending().await
 }
 
 /// Checks the lanes once in each heartbeat interval, and the streams once in each lease. The slower of the two timers

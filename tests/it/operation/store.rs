@@ -285,10 +285,10 @@ fn a_wait_whose_removal_a_killed_broker_has_forgotten_is_removed_again() {
     assert!(left[0].subject.contains(&open));
 }
 
-/// A killed nats-server 2.9 can keep a stream and its consumers from different moments, which copies bring about here.
-/// A later version keeps them together, so there this only shows that the message which is still owed stays.
+/// A fault can leave a stream and its consumers as they were at different moments, which copies bring about here. On
+/// nats-server 2.9, a message that is then never delivered had been acknowledged. On a later version it may be owed.
 #[test]
-fn an_acknowledged_message_that_a_killed_broker_brings_back_is_removed() {
+fn a_message_that_its_lane_would_never_deliver_again_does_not_stay() {
     const LANE: &str = "worker~any";
     const CONSUMERS: &str = "broker/jetstream/?G/streams/muster_test_inbox/obs";
     let mut system = system("");
@@ -306,11 +306,12 @@ fn an_acknowledged_message_that_a_killed_broker_brings_back_is_removed() {
     assert_eq!(sequences(), [brought_back, owed]);
 
     let _replicas = system.start(&["worker"]);
-    let letter = eventually("the message that was owed has been delivered", || system.dead_letters().pop());
-    assert_eq!(letter["sequence"], owed);
-    if system.broker().log().contains(" 2.9.") {
-        peer.await_stored("inbox.>", 0);
-    }
+    peer.await_stored("inbox.>", 0);
+    let mut delivered: Vec<u64> =
+        system.dead_letters().iter().map(|letter| letter["sequence"].as_u64().unwrap()).collect();
+    delivered.sort_unstable();
+    let is_old = system.broker().log().contains(" 2.9.");
+    assert_eq!(delivered, if is_old { vec![owed] } else { vec![brought_back, owed] });
 }
 
 #[test]

@@ -1,0 +1,50 @@
+//! Getting back the messages that a lane has forgotten.
+//!
+//! When a cluster moves a consumer to another node, the consumer can lose track of messages that it had delivered and
+//! that nobody has acknowledged. They stay in the stream and are never delivered again, so their runs would stand still
+//! for good. A new consumer delivers its whole lane, which is safe, since any message may come twice.
+
+use std::collections::HashMap;
+
+use super::Inboxes;
+use crate::bus::nats::stream_kind::StreamKind;
+use crate::bus::nats::streams::{Query, broker_error};
+use crate::bus::nats::subjects::lane_of_consumer;
+use crate::error::Result;
+
+/// At how many looks in a row a message must be found. One that was just acknowledged is removed a moment later.
+const LOOKS: u32 = 3;
+
+/// The oldest message of each lane that counts it as acknowledged, with the number of looks that have found it.
+#[derive(Default)]
+pub(crate) struct ForgottenMessages(HashMap<(String, u64), u32>);
+
+impl Inboxes<'_> {
+    /// Looks at every lane once, and replaces the consumer of any that has forgotten a message.
+    pub async fn recover_forgotten(self, found: &mut ForgottenMessages) -> Result<()> {
+        let found_before = std::mem::take(&mut found.0);
+        let streams = self.bus.streams();
+        let first_sequence = streams.info(StreamKind::Inbox).await?.state.first_sequence;
+        for consumer in self.bus.lanes().consumers().await? {
+            let acknowledged_to = consumer.ack_floor.stream_sequence;
+            if acknowledged_to < first_sequence {
+                continue;
+            }
+            let oldest = streams.get(StreamKind::Inbox, Query::Next(&consumer.config.filter_subject, 0)).await?;
+            let Some(oldest) = oldest.filter(|raw| raw.sequence <= acknowledged_to) else { continue };
+            let message = (consumer.name.clone(), oldest.sequence);
+            let looks = found_before.get(&message).unwrap_or(&0) + 1;
+            if looks < LOOKS {
+                found.0.insert(message, looks);
+            } else if let Some((agent, lane)) = lane_of_consumer(&consumer.name) {
+                tracing::warn!(
+                    "the broker no longer delivers a message of {}; making its consumer again",
+                    consumer.name
+                );
+                streams.stream(StreamKind::Inbox).await?.delete_consumer(&consumer.name).await.map_err(broker_error)?;
+                self.bus.lanes().reopen(&agent, &lane).await?;
+            }
+        }
+        Ok(())
+    }
+}
