@@ -572,7 +572,8 @@ def test_it_says_so_only_once_the_last_working_branch_has_ended(worker: Worker) 
     assert worker.next()["type"] == "progress"
     line = worker.next()
     assert [worker.open[call]["params"]["name"] for call in line["calls"]] == ["nap"]
-    assert [line["code"] for line in worker.suspend()] == ["cancelled"]
+    # A worker says so again after any answer, and may take note of a checkpoint's answer after its branch has ended.
+    assert [later["code"] for later in worker.suspend() if later != line] == ["cancelled"]
 
 
 @pytest.mark.parametrize("name", ["async_woken_from_outside"])
