@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 from .nats import Nats
-from .proxy import HOST, Proxy
+from .proxy import HOST, Proxy, Relay
 from .wait import until
 
 
@@ -18,6 +18,7 @@ class Node:
         self._program, self._folder = program, folder
         self._process: subprocess.Popen[bytes] | None = None
         self._starts = 0
+        self._proxies: list[tuple[str, Proxy]] = []
         folder.mkdir()
 
     def configure(self, more: str) -> None:
@@ -31,22 +32,31 @@ class Node:
             self._process = subprocess.Popen([self._program, "-c", self._folder / "nats.conf"], stderr=sink)
         until(f"{self.name} is ready", lambda: "Server is ready" in log.read_text())
         listening = re.findall(r"Listening for (\w+) connections on \S+:(\d+)", log.read_text())
-        self.ports = {kind: int(port) for kind, port in listening}
+        self._set_ports({kind: int(port) for kind, port in listening})
 
     def kill(self) -> None:
-        self.ports = {}
+        self._set_ports({})
         if self._process:
             self._process.kill()
             self._process.wait()
 
-    def proxy(self, kind: str) -> Proxy:
-        return Proxy(lambda: self.ports.get(kind))
+    def proxy(self, relay: Relay, kind: str) -> Proxy:
+        proxy = Proxy(relay)
+        proxy.lead_to(self.ports.get(kind))
+        self._proxies.append((kind, proxy))
+        return proxy
+
+    def _set_ports(self, ports: dict[str, int]) -> None:
+        self.ports = ports
+        for kind, proxy in self._proxies:
+            proxy.lead_to(ports.get(kind))
 
 
 class Broker:
     def __init__(self, program: Path, folder: Path, size: int) -> None:
         self.nodes = [Node(program, folder / f"node-{number}") for number in range(size)]
-        self._routes = {(a, b): b.proxy("route") for a in self.nodes for b in self.nodes if a is not b}
+        self.relay = Relay()
+        self._routes = {(a, b): b.proxy(self.relay, "route") for a in self.nodes for b in self.nodes if a is not b}
         # Nodes tell each other where to dial. They name a port on which nobody listens, so no route avoids a proxy.
         self._nowhere = socket.socket()
         self._nowhere.bind((HOST, 0))
@@ -74,6 +84,5 @@ class Broker:
     def close(self) -> None:
         for node in self.nodes:
             node.kill()
-        for proxy in self._routes.values():
-            proxy.close()
+        self.relay.close()
         self._nowhere.close()

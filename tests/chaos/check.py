@@ -1,12 +1,13 @@
 """The promises, as rules over the evidence of a trial. Each rule yields what breaks it."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
 from .evidence import Attempt, Entry, Evidence, Fault, Start
-from .workload import MODEL_AGENT
+from .workload import MODEL_AGENT, RETENTION
 
 # A replica looks at the slot and then starts. A rival's result may land in between, for at most this many seconds.
 LOOK_TO_START = 1.0
@@ -36,6 +37,7 @@ def check(evidence: Evidence) -> list[str]:
         options_are_kept,
         text_is_streamed_whole,
         replays_find_no_change,
+        only_late_copies_are_refused,
     ]
     return [f"{rule.__name__}: {breach}" for rule in rules for breach in rule(evidence)]
 
@@ -271,6 +273,22 @@ def replays_find_no_change(evidence: Evidence) -> Iterator[str]:
     for case in evidence.cases:
         if case["findings"]:
             yield f"the replay of a task of {case['run_id']} has found {case['findings']}"
+
+
+def only_late_copies_are_refused(evidence: Evidence) -> Iterator[str]:
+    """A fault can make an answer or a signal arrive a second time, after its run has ended or even expired. Other
+    rules see to it that each was taken once."""
+    told = {wait.rpartition(":")[0] for wait in evidence.answered}
+    told |= {run for run, order in evidence.orders.items() if order.signals}
+    harmless_from = {}
+    for root, run in evidence.logs:
+        if run in told and evidence.has_ended(root):
+            root_ended_at = evidence.logs[root, root][-1].events[-1][0]
+            harmless_from[f"run {run} had ended already"] = evidence.logs[root, run][-1].events[-1][0]
+            harmless_from[f"run {run} is not known"] = root_ended_at + RETENTION
+    for at, detail in evidence.dead_letters:
+        if at < harmless_from.get(detail, math.inf):
+            yield f"a dead letter: {detail}"
 
 
 def takeovers(evidence: Evidence) -> int:

@@ -102,6 +102,8 @@ class Evidence:
     texts: dict[str, list[tuple[int, Any]]] = field(default_factory=dict)
     # What the replays have said of each task.
     cases: list[Any] = field(default_factory=list)
+    # The time and the detail of each.
+    dead_letters: list[tuple[float, str]] = field(default_factory=list)
     # The chunks of each blob that is not whole yet, by its root run and its digest.
     _chunks: dict[tuple[str, str], dict[int, bytes]] = field(default_factory=dict)
 

@@ -1,67 +1,50 @@
-"""A loopback TCP proxy whose connections can be cut."""
+"""Loopback TCP proxies whose connections can be cut."""
 
-import contextlib
-import socket
+import json
+import subprocess
+import sys
 import threading
-from collections.abc import Callable
 
-HOST = "127.0.0.1"
+from . import relay
+
+HOST = relay.HOST
+
+
+class Relay:
+    """The process that serves the proxies."""
+
+    def __init__(self) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-I", relay.__file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+        self._lock = threading.Lock()
+
+    def command(self, name: str, port: int | None = None, target: int | None = None) -> int:
+        """Returns the proxy's port, once the command has been carried out."""
+        assert self._process.stdin and self._process.stdout
+        with self._lock:
+            print(json.dumps([name, port, target]), file=self._process.stdin, flush=True)
+            return int(self._process.stdout.readline())
+
+    def close(self) -> None:
+        self._process.communicate()
 
 
 class Proxy:
     """Keeps one port for its whole life, so a broker behind it may come back on any free one."""
 
-    def __init__(self, target: Callable[[], int | None]) -> None:
-        self._target = target
-        self._listener = socket.create_server((HOST, 0))
-        self._sockets: set[socket.socket] = set()
-        self._silent = False
-        self.port: int = self._listener.getsockname()[1]
-        threading.Thread(target=self._accept, daemon=True).start()
+    def __init__(self, relay: Relay) -> None:
+        self._relay = relay
+        self.port = relay.command("open")
+
+    def lead_to(self, target: int | None) -> None:
+        """Sets the port for new connections. With None they are refused."""
+        self._relay.command("lead to", self.port, target)
 
     def silence(self) -> None:
         """Loses every byte and tells neither side, as a pulled cable does. New connections are refused."""
-        self._silent = True
+        self._relay.command("silence", self.port)
 
     def reset(self) -> None:
         """Ends the connections that it has, and serves new ones."""
-        for open_socket in list(self._sockets):
-            _end(open_socket)
-        self._silent = False
-
-    def close(self) -> None:
-        _end(self._listener)
-        self._listener.close()
-        self.reset()
-
-    def _accept(self) -> None:
-        with contextlib.suppress(OSError):
-            while True:
-                threading.Thread(target=self._serve, args=self._listener.accept()[:1], daemon=True).start()
-
-    def _serve(self, near: socket.socket) -> None:
-        port = self._target()
-        with near, contextlib.suppress(OSError):
-            if port is None or self._silent:
-                return
-            with socket.create_connection((HOST, port)) as far:
-                self._sockets |= {near, far}
-                back = threading.Thread(target=self._pump, args=(far, near), daemon=True)
-                back.start()
-                self._pump(near, far)
-                back.join()
-                self._sockets -= {near, far}
-
-    def _pump(self, source: socket.socket, sink: socket.socket) -> None:
-        with contextlib.suppress(OSError):
-            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while data := source.recv(1 << 16):
-                if not self._silent:
-                    sink.sendall(data)
-        _end(source)
-        _end(sink)
-
-
-def _end(open_socket: socket.socket) -> None:
-    with contextlib.suppress(OSError):
-        open_socket.shutdown(socket.SHUT_RDWR)
+        self._relay.command("reset", self.port)

@@ -62,8 +62,6 @@ class System:
     def close(self) -> None:
         for replica in self.processes():
             replica.kill()
-            replica.link.close()
-        self.link.close()
         self.broker.close()
 
 
@@ -71,16 +69,12 @@ class Link:
     """One client's way to every node."""
 
     def __init__(self, broker: Broker) -> None:
-        self.proxies = [node.proxy("client") for node in broker.nodes]
+        self.proxies = [node.proxy(broker.relay, "client") for node in broker.nodes]
 
     def env(self) -> dict[str, str]:
         ours = ("NATS_", "MUSTER_", "OTEL_", "RUST_LOG", "TRACEPARENT")
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
         return inherited | {"NATS_URL": ",".join(f"nats://{HOST}:{proxy.port}" for proxy in self.proxies)}
-
-    def close(self) -> None:
-        for proxy in self.proxies:
-            proxy.close()
 
 
 class Replica:

@@ -285,3 +285,12 @@ class Check(unittest.TestCase):
     def test_a_replay_that_differs(self):
         self.evidence.cases = [{"run_id": "run", "findings": ["changed"]}]
         self.assert_caught("has found ['changed']")
+
+    def test_a_dead_letter_that_is_no_late_copy(self):
+        self.evidence.dead_letters = [(121, "run run had ended already")]
+        self.assert_caught("a dead letter: run run had ended already")
+        self.ask()
+        self.evidence.dead_letters.append((151, "run run is not known"))
+        self.assertEqual(check(self.evidence), [])
+        self.evidence.dead_letters.append((149, "run run is not known"))
+        self.assert_caught("a dead letter: run run is not known")

@@ -1,8 +1,10 @@
 """One trial: load and faults together, then calm, then the check."""
 
 import contextlib
+import gc
 import itertools
 import json
+import pickle
 import random
 import sys
 import threading
@@ -32,6 +34,8 @@ HERE = Path(__file__).resolve().parent
 
 def trial(system: System, seed: int, runs: int, faults: int, kinds: Collection[str] = ()) -> list[str]:
     """Prints what happened, and returns the breaches of a promise. With `kinds`, other faults are left out."""
+    # The evidence grows to millions of objects, and a collection among them would stop the archive for seconds.
+    gc.set_threshold(700, 10, 1_000_000)
     dice = random.Random(seed)
     plan = with_operations(dice, schedule(dice, faults, clustered=len(system.broker.nodes) > 1))
     plan = [planned for planned in plan if not kinds or planned.kind in kinds]
@@ -62,7 +66,12 @@ def trial(system: System, seed: int, runs: int, faults: int, kinds: Collection[s
     if any(isinstance(batch, Replay) for batch in load.batches) and not evidence.cases:
         breaches.append("no replay has compared a task")
     _print_figures(evidence, plan, len(handed_back))
-    return breaches + check(evidence)
+    breaches += check(evidence)
+    if breaches:
+        # Retention has emptied the broker, so this is the only copy of the runs' logs.
+        with (system.folder / "evidence.pickle").open("wb") as file:
+            pickle.dump(evidence, file)
+    return breaches
 
 
 def _play(system: System, seed: int, plan: list[Planned], load: Load, evidence: Evidence) -> list[str]:
@@ -86,8 +95,7 @@ def _play(system: System, seed: int, plan: list[Planned], load: Load, evidence: 
             ended_at = time.time()
             breaches = breaches or list(await_expiry(nats))
             archive.finish()
-            told = {wait.rpartition(":")[0] for wait in approver.answered} | {run for run, _ in signaller.accepted}
-            breaches += _dead_letters(nats, told)
+            evidence.dead_letters = [(one.at, content(one)["record"]["detail"]) for one in nats.read("dead")]
     finally:
         for part in (load, approver, signaller, archive):
             part.stop()
@@ -100,15 +108,6 @@ def _play(system: System, seed: int, plan: list[Planned], load: Load, evidence: 
     print("  " + ", ".join(f"{seconds:.0f} s {stage}" for stage, seconds in stages.items()))
     print(f"  {archive.whole} runs were whole just before they could expire, and {archive.unseen} were seen too late")
     return operator.breaches + approver.breaches + signaller.breaches + breaches + list(archive.breaches())
-
-
-def _dead_letters(nats: Nats, told: set[str]) -> Iterator[str]:
-    """A fault can make an answer or a signal arrive a second time, after its run has ended. `told` has the runs that
-    were sent one. The checker sees to it that each was taken once."""
-    harmless = {f"run {run} had ended already" for run in told}
-    details = [content(letter)["record"]["detail"] for letter in nats.read("dead")]
-    print(f"  {sum(detail in harmless for detail in details)} answers or signals came again after their run's end")
-    yield from (f"a dead letter: {detail}" for detail in details if detail not in harmless)
 
 
 def _print_figures(evidence: Evidence, plan: list[Planned], handed_back: int) -> None:
@@ -130,6 +129,7 @@ def _print_figures(evidence: Evidence, plan: list[Planned], handed_back: int) ->
     }
     print("  runs: " + ", ".join(f"{count} {kind}" for kind, count in kinds.items()))
     print(f"  {takeovers(evidence)} takeovers of a run; {len(evidence.cases)} tasks replayed")
+    print(f"  {len(evidence.dead_letters)} dead letters")
 
 
 def _follow(plan: list[Planned], system: System, operator: Operator) -> list[Fault]:
