@@ -1,11 +1,14 @@
 //! Following a run. Updates come from the run's log, and notifications only make them come sooner, so a lost
 //! notification loses nothing that was logged.
 
+mod poll;
+mod updates;
+
 use std::collections::VecDeque;
-use std::time::Duration;
 
-use serde::Serialize;
-
+use self::poll::Poll;
+use self::updates::ReportedStep;
+pub use self::updates::Update;
 use super::find::forgotten;
 use super::request::conflict;
 use super::text::TextFeed;
@@ -13,59 +16,7 @@ use super::{Client, Found};
 use crate::bus::{Listener, Log, Notification, Raw, TextPosition};
 use crate::error::{Error, Result};
 use crate::protocol::{Address, Body, Progress};
-use crate::run::{Decision, Report, Run, RunStatus, StepReport, StepResult};
-
-/// Something that happened in a run. As JSON, `type` names the variant.
-#[derive(Debug, Clone, Serialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Update {
-    /// A step has a new status.
-    Step(StepReport),
-    /// An agent has reported progress, or streamed a chunk of text. A watcher that is late or disconnected misses the
-    /// notes, and gets each chunk of the last hour once and in order.
-    #[non_exhaustive]
-    Progress {
-        /// The run, which may be a nested one.
-        run_id: String,
-        /// The step in that run.
-        step: String,
-        /// From 0 to 1.
-        fraction: Option<f64>,
-        /// In words.
-        note: Option<String>,
-        /// A piece of the output.
-        chunk: Option<String>,
-        /// The task whose text the chunk is a piece of. An agent of the first release gives none, nor the next two.
-        #[serde(skip_serializing_if = "Option::is_none")]
-        task_id: Option<String>,
-        /// The agent that does that task.
-        #[serde(skip_serializing_if = "Option::is_none")]
-        agent: Option<String>,
-        /// How many characters of the task's text come before the chunk. If a watcher has had fewer, the rest has
-        /// expired.
-        #[serde(skip_serializing_if = "Option::is_none")]
-        offset: Option<u64>,
-    },
-    /// A task's text so far must be dropped, as when the task starts again. What still holds of it comes again.
-    #[non_exhaustive]
-    Reset {
-        /// The run, which may be a nested one.
-        run_id: String,
-        /// The step in that run.
-        step: String,
-        /// The task.
-        task_id: String,
-        /// The agent that does it.
-        agent: String,
-    },
-    /// An attempt has its result.
-    Result(Box<StepResult>),
-    /// The run or a person made a choice.
-    Decision(Decision),
-    /// The run has ended, or can do no more until a person answers. Nothing follows.
-    Done(Box<Report>),
-}
+use crate::run::{Report, Run, RunStatus};
 
 /// What [`Watch::next_notice`] gives.
 #[cfg(feature = "cli")]
@@ -75,9 +26,6 @@ pub(crate) enum Notice {
     Changed,
     Ended,
 }
-
-/// How many bytes of results one call of `queue_updates` loads, apart from the last result that it takes.
-const RESULT_BATCH_BYTES: u64 = 256 * 1024;
 
 /// The updates of one run, from its start.
 ///
@@ -102,6 +50,7 @@ pub struct Watch {
     refusal: Option<Box<Report>>,
     /// Whether an announcement may have been missed, so that the log must be read from the broker.
     stale: bool,
+    poll: Poll,
     /// The log entries that the broker has announced, and that have not been applied yet.
     announced: VecDeque<Raw>,
     /// The updates that `next` has yet to return.
@@ -118,13 +67,6 @@ pub struct Watch {
     steps: Vec<ReportedStep>,
     /// Whether a run that waits for a person counts as done.
     stop_at_wait: bool,
-}
-
-#[derive(Clone)]
-enum ReportedStep {
-    /// The step may still change. It has `None` until it is first reported.
-    Open(Option<Box<StepReport>>),
-    Final,
 }
 
 impl Watch {
@@ -164,6 +106,7 @@ impl Watch {
             failed_reads: 0,
             refusal: None,
             stale: expected_digest.is_some(),
+            poll: Poll::new(),
             expected_digest,
             announced: VecDeque::new(),
             queue: VecDeque::new(),
@@ -328,18 +271,20 @@ impl Watch {
         Ok(self.listen().await)
     }
 
-    /// Waits for one notification, and returns it if it is progress. A reconnect, or a second with no notification,
+    /// Waits for one notification, and returns it if it is progress. A reconnect, or a pause with no notification,
     /// marks the log as stale.
     async fn listen(&mut self) -> Option<Update> {
         tokio::select! {
             notification = self.listener.next() => return self.handle_notification(notification),
-            () = self.client.bus.restored() => self.stale = true,
-            () = tokio::time::sleep(Duration::from_secs(1)) => self.stale = true,
+            () = self.client.bus.restored() => self.poll = Poll::new(),
+            () = self.poll.wait() => {}
         }
+        self.stale = true;
         None
     }
 
     fn handle_notification(&mut self, notification: Notification) -> Option<Update> {
+        self.poll = Poll::new();
         let frame = match notification {
             Notification::Logged(entry) => {
                 self.announced.extend(entry);
@@ -376,6 +321,7 @@ impl Watch {
             self.announced.pop_front();
         }
         if self.stale {
+            let length_before = self.log.length;
             match Box::pin(self.log.catch_up(&mut self.run)).await {
                 Err(error) if !error.is_retryable() => return Err(error),
                 Err(error) => {
@@ -387,6 +333,9 @@ impl Watch {
             }
             if let Some(at) = self.log.forgotten_at() {
                 return Err(forgotten(&self.run_id, at));
+            }
+            if self.log.length != length_before || self.misses > 0 || self.failed_reads > 0 {
+                self.poll = Poll::new();
             }
             self.stale = false;
         }
@@ -446,57 +395,5 @@ impl Watch {
             (Some(run), Some(expected_digest)) if run.start.request != *expected_digest => Err(conflict(&self.run_id)),
             _ => Ok(()),
         }
-    }
-
-    /// Queues the updates that are new. If there are many large results, it queues a few, and leaves the rest for the
-    /// next call.
-    async fn queue_updates(&mut self) -> Result<()> {
-        let Some(run) = &self.run else { return Ok(()) };
-        self.text_queue.extend(Box::pin(self.text.next(&self.run_id, run)).await?);
-        if !self.text_queue.is_empty() {
-            return Ok(());
-        }
-        let first = self.results.min(run.attempts.len());
-        let mut taken = first..first;
-        let mut bytes = 0;
-        while taken.end < run.attempts.len() && bytes < RESULT_BATCH_BYTES {
-            bytes += run.attempts[taken.end].outcome.output.size();
-            taken.end += 1;
-        }
-        let outputs: Vec<_> =
-            run.attempts[taken.clone()].iter().map(|attempt| attempt.outcome.output.clone()).collect();
-        let _held = self.client.bus.hold_in_memory(self.log.root(), "a result", outputs).await?;
-        let has_all_results = taken.end == run.attempts.len();
-        let mut results = run.results(taken);
-        let decisions = run.decisions_from(self.decisions);
-        self.results += results.len();
-        results.iter_mut().for_each(StepResult::conceal);
-        // Results and decisions are merged and not sorted, so that each kind keeps the order of the log even where two
-        // leaders' clocks disagree.
-        let mut decisions = decisions.into_iter().peekable();
-        for result in results {
-            while let Some(decision) = decisions.next_if(|decision| decision.timestamp < result.timestamp) {
-                self.queue.push_back(Update::Decision(decision));
-                self.decisions += 1;
-            }
-            self.queue.push_back(Update::Result(Box::new(result)));
-        }
-        if has_all_results {
-            self.decisions += decisions.len();
-            self.queue.extend(decisions.map(Update::Decision));
-            self.steps.resize(run.step_count(), ReportedStep::Open(None));
-            for (index, reported) in self.steps.iter_mut().enumerate() {
-                let ReportedStep::Open(last) = reported else { continue };
-                let step = run.step_report(index);
-                if last.as_deref() != Some(&step) {
-                    self.queue.push_back(Update::Step(step.clone()));
-                    *last = Some(Box::new(step));
-                }
-                if run.is_step_final(index) {
-                    *reported = ReportedStep::Final;
-                }
-            }
-        }
-        Ok(())
     }
 }
