@@ -45,7 +45,7 @@ pub(crate) use nats::health::HealthIssue;
 #[cfg(feature = "cli")]
 pub(crate) use nats::permissions::{Permissions, consumer_of};
 pub(crate) use nats::retry::retry_forever;
-pub(crate) use nats::streams::Raw;
+pub(crate) use nats::streams::{Raw, StreamCopy};
 pub(crate) use store::alarms::{Alarm, AlarmCursor, ControlNotice, DueTicket, Resume};
 pub(crate) use store::checkpoints::Checkpoint;
 pub(crate) use store::dead_letters::{DeadLetter, Erased};

@@ -13,6 +13,9 @@ limits.retention = "${RETENTION:-30d}"
 limits.memory = "${MEMORY:-256MiB}"
 agents.worker.binary = "test-agent"
 workflows.signed.steps = [{ id = "a", agent = "worker" }, { id = "b", agent = "worker", approve = "before" }]
+workflows.inner.steps = [{ id = "a", agent = "worker" }]
+workflows.outer.steps = [{ id = "a", agent = "inner" }]
+workflows.around.steps = [{ id = "a", agent = "signed" }]
 workflows.many.steps = [
     { id = "each", agent = "worker", for_each = "input", input = "{{ item }}" },
     { id = "sign", agent = "worker", input = "1", approve = "before" },
@@ -127,6 +130,49 @@ fn a_removal_that_was_interrupted_is_finished_and_holds_up_the_id_until_then() {
 }
 
 #[test]
+fn a_nested_run_that_is_partly_removed_with_its_root_is_not_called_damaged() {
+    let mut system = System::new(MANIFEST);
+    let (leader, _worker, peer) = (system.leader(), system.agent("worker"), Peer::new(&system));
+    completed(run_as(&system, "outer", "r", &json!(1)));
+    leader.stop().expect(0);
+    let nested_entry = peer.stored("log.r.*").into_iter().rfind(|entry| !entry.subject.ends_with(".r")).unwrap();
+    let nested_run = nested_entry.subject.rsplit('.').next().unwrap();
+    peer.delete(&nested_entry);
+
+    let damaged = system.muster(&["runs", "show", nested_run]);
+    assert!(damaged.stderr.contains("restore the broker's data"), "{damaged:?}");
+    with_retention(&mut system, "100ms");
+    let expired = system.muster(&["runs", "show", nested_run]);
+    assert!(expired.stderr.contains("is being removed"), "{expired:?}");
+}
+
+/// After a kill, nats-server 2.15 can bring back the record that a deleted one had replaced.
+#[test]
+fn earlier_records_of_a_run_that_has_expired_are_removed_if_they_come_back() {
+    let mut system = System::new(MANIFEST);
+    with_retention(&mut system, "2s");
+    let (leader, _worker, peer) = (system.leader(), system.agent("worker"), Peer::new(&system));
+    assert_eq!(run_as(&system, "signed", "parked", &json!(1))["status"], "waiting");
+    assert_eq!(run_as(&system, "around", "r", &json!(1))["status"], "waiting");
+    peer.await_stored("inbox.>", 0);
+    let earlier = [peer.stored("index.run.r").remove(0), peer.stored("index.nested.r.*").remove(0)];
+    system.muster(&["cancel", "r"]).expect(0);
+    await_only(&peer, &["parked"]);
+
+    leader.stop().expect(0);
+    for record in earlier {
+        peer.put(&record.subject, record.payload);
+    }
+    let shown = system.muster(&["runs", "show", "r"]);
+    assert!(shown.code != Some(0) && !shown.stderr.contains("restore the broker's data"), "{shown:?}");
+    let _leader = system.leader();
+    await_only(&peer, &["parked"]);
+    peer.await_stored("index.nested.>", 0);
+    assert_eq!(peer.stored("index.run.parked").len(), 1);
+    assert_eq!(completed(run_as(&system, "worker", "r", &json!("anew"))), "anew");
+}
+
+#[test]
 fn what_is_written_for_no_run_is_removed_but_not_the_input_of_a_request_that_waits() {
     let mut system = System::new("agents.worker.binary = 'test-agent'");
     system.write("muster.toml", format!("name = 'test'\nlimits.lease = '250ms'\n{MANIFEST}"));
@@ -200,5 +246,23 @@ fn a_finished_run_whose_task_comes_again_after_the_retention_does_not_start_agai
     let _replicas = system.start(&["worker"]);
     peer.await_stored("inbox.>", 0);
     await_only(&peer, &[]);
+    assert_eq!(system.ran("worker", "start").len(), 1);
+}
+
+/// A replica that dies before it acknowledges a task leaves such a copy behind, and so does a killed nats-server 2.9.
+#[test]
+fn a_task_that_is_still_in_an_agents_inbox_goes_with_its_run_and_never_starts() {
+    let mut system = System::new(MANIFEST);
+    with_retention(&mut system, "1s");
+    let (_leader, peer) = (system.leader(), Peer::new(&system));
+    let run = system.submit("worker", json!(1));
+    let task = peer.await_stored("inbox.worker.any", 1).remove(0);
+    peer.put(&task.subject, task.payload);
+    system.muster(&["cancel", &run]).expect(0);
+    await_only(&peer, &[]);
+
+    let _worker = system.agent("worker");
+    completed(run_as(&system, "worker", "later", &json!(2)));
+    peer.await_stored("inbox.>", 0);
     assert_eq!(system.ran("worker", "start").len(), 1);
 }

@@ -21,6 +21,16 @@ use crate::bus::Bus;
 use crate::error::{Error, Result};
 use crate::protocol::{Cause, Domain, Refusal, Sealed, Timestamp, codec};
 
+/// Tells apart the copies of a stream that a process may be given: after a reconnect, or by another node of a cluster.
+///
+/// A server that was killed can come back with *revived* messages. If a subject keeps only its latest message, and that
+/// one was deleted, an earlier one takes its place. So whoever has removed such messages looks again in a new copy.
+#[derive(Clone, PartialEq)]
+pub(crate) struct StreamCopy {
+    connection: tokio::time::Instant,
+    node: Option<String>,
+}
+
 /// The format of every record that is neither a frame nor a log entry.
 pub(in crate::bus) const RECORD_FORMAT: u32 = 1;
 
@@ -127,6 +137,13 @@ impl<'a> Streams<'a> {
     /// The stream's configuration and state, as of now.
     pub async fn info(self, kind: StreamKind) -> Result<Info> {
         self.stream(kind).await?.get_info().await.map_err(broker_error)
+    }
+
+    /// Which copy of a stream answers now.
+    pub async fn copy_in_use(self, kind: StreamKind) -> Result<StreamCopy> {
+        let connection = self.bus.link().since;
+        let cluster = if self.bus.is_clustered() { self.info(kind).await?.cluster } else { None };
+        Ok(StreamCopy { connection, node: cluster.and_then(|cluster| cluster.leader) })
     }
 
     pub async fn get(self, kind: StreamKind, query: Query<'_>) -> Result<Option<Raw>> {
@@ -311,7 +328,9 @@ impl<'a> Streams<'a> {
     }
 
     pub(super) fn unprovisioned_error(self) -> Error {
-        Error::broker(format!("the broker has no streams for system `{}`", self.bus.subjects.system))
+        // A cluster answers in the same way while it elects a stream's leader.
+        let or_else = if self.bus.is_clustered() { ", or is choosing the node that serves one" } else { "" };
+        Error::broker(format!("the broker has no streams for system `{}`{or_else}", self.bus.subjects.system))
             .help("start a `muster-leader`, which creates them, and check that the broker runs with JetStream")
     }
 

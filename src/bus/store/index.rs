@@ -10,7 +10,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::bus::nats::stream_kind::StreamKind;
-use crate::bus::nats::streams::{Query, Raw, broker_error, encode_record};
+use crate::bus::nats::streams::{Query, Raw, StreamCopy, broker_error, encode_record};
 use crate::bus::nats::subjects::Token;
 use crate::bus::{Bus, Log};
 use crate::error::Result;
@@ -291,6 +291,17 @@ impl Index<'_> {
             .get(StreamKind::Index, Query::Next(&self.bus.subjects.prefixed("index.run.*"), from))
             .await?;
         Ok(found.map(|raw| (raw.clone(), self.open(&raw))))
+    }
+
+    pub async fn copy_in_use(self) -> Result<StreamCopy> {
+        self.bus.streams().copy_in_use(StreamKind::Index).await
+    }
+
+    /// Whether the index has a record of a root run, or of a run that is nested in it.
+    pub async fn has_anything_under(self, root: &str) -> Result<bool> {
+        let nested = self.bus.eraser().under("index.nested", root);
+        Ok(self.has_anything_for(root).await?
+            || self.bus.streams().get(StreamKind::Index, Query::Last(&nested)).await?.is_some())
     }
 
     pub async fn last_sequence(self) -> Result<u64> {

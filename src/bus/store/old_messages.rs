@@ -41,6 +41,10 @@ pub(crate) struct OldMessage {
 }
 
 impl OldMessage {
+    pub(super) fn new(kind: StreamKind, raw: &Raw) -> Self {
+        Self { kind, sequence: raw.sequence, time: raw.time }
+    }
+
     pub fn is_log_entry(&self) -> bool {
         self.kind == StreamKind::Log
     }
@@ -55,7 +59,7 @@ impl OldMessage {
 pub(crate) struct OldRun {
     /// Everything but its own index record, in the order of each stream.
     pub messages: Vec<OldMessage>,
-    /// Its index record, if that says that it has ended or that it is pending.
+    /// Its index record, until retention has found that the run goes on.
     pub record: Option<Box<(OldMessage, IndexRecord)>>,
     /// Whether the run is known to exist, so that it need not be looked up.
     pub is_known: bool,
@@ -182,13 +186,12 @@ impl OldMessages {
 }
 
 fn note(bus: &Bus, run: &mut OldRun, kind: StreamKind, raw: &Raw) {
-    let message = OldMessage { kind, sequence: raw.sequence, time: raw.time };
+    let message = OldMessage::new(kind, raw);
     if kind != StreamKind::Index || raw.subject.split('.').nth(3) != Some("run") {
         run.messages.push(message);
         return;
     }
-    let may_expire = |record: &IndexRecord| record.status.is_finished() || record.message.is_some();
-    run.record = bus.index().open(raw).filter(may_expire).map(|record| Box::new((message, record)));
+    run.record = bus.index().open(raw).map(|record| Box::new((message, record)));
     run.is_known = true;
     run.check_at = Timestamp::default();
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::bus::Bus;
 use crate::bus::nats::stream_kind::StreamKind;
-use crate::bus::nats::streams::{Query, RECORD_FORMAT, Raw, broker_error, encode_record};
+use crate::bus::nats::streams::{Query, RECORD_FORMAT, Raw, StreamCopy, broker_error, encode_record};
 use crate::error::Result;
 use crate::protocol::{Domain, LEADER, Sealed, codec};
 use crate::run::OpenWait;
@@ -44,6 +44,10 @@ impl Bus {
 }
 
 impl Waits<'_> {
+    pub async fn copy_in_use(self) -> Result<StreamCopy> {
+        self.bus.streams().copy_in_use(StreamKind::Waits).await
+    }
+
     /// Adds a wait to the index. A wait that is there already keeps its position, but junk on its subject is
     /// overwritten.
     pub async fn put(self, wait: &OpenWait) -> Result<()> {

@@ -4,7 +4,7 @@
 //!
 //! - While a leader of the first release is alive, and once more after the last has gone. Such a leader opens and
 //!   closes waits without updating the index.
-//! - After each connect, because a broker that was killed forgets its last removals.
+//! - For each new [`StreamCopy`], because a broker that was killed forgets some removals.
 //! - Once an hour, as a fallback.
 
 use std::cell::Cell;
@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::bus::{Bus, Log};
+use crate::bus::{Bus, Log, StreamCopy};
 use crate::error::Result;
 use crate::leader::Leader;
 use crate::protocol::{LEADER, Place, Timestamp};
@@ -25,13 +25,14 @@ const FALLBACK_INTERVAL: Duration = Duration::from_secs(3600);
 struct Check {
     started_at: Instant,
     old_leader_active_at: Option<Timestamp>,
-    reconnected_at: Option<Timestamp>,
+    /// `None` if the broker has not said.
+    copy: Option<StreamCopy>,
 }
 
 impl Check {
     fn is_needed_after(&self, last: &Self) -> bool {
         self.old_leader_active_at > last.old_leader_active_at
-            || self.reconnected_at != last.reconnected_at
+            || self.copy != last.copy
             || last.started_at.elapsed() > FALLBACK_INTERVAL
     }
 }
@@ -41,7 +42,7 @@ pub(super) async fn run(leader: &Leader) {
     loop {
         let check = Check {
             old_leader_active_at: old_leader_active_at(leader),
-            reconnected_at: leader.bus.link().restored_at,
+            copy: leader.bus.waits().copy_in_use().await.ok(),
             started_at: Instant::now(),
         };
         if last_successful.as_ref().is_none_or(|last| check.is_needed_after(last)) {

@@ -85,3 +85,27 @@ fn a_tombstone_expires_and_frees_its_id() {
     let _leader = system.leader();
     assert_eq!(completed(system.muster(&["run", "outer", "anew", "--id", "order-17", "--json"]).json()), "anew");
 }
+
+/// After a kill, nats-server 2.15 can bring back the record that a deleted one had replaced.
+#[test]
+fn an_earlier_record_that_comes_back_with_the_broker_is_erased_again() {
+    let mut system = System::new(&format!(
+        "limits.lease = '1s'\nlimits.heartbeat = '200ms'\nlimits.session_retention = '2s'\n{NESTED}"
+    ));
+    let (_leader, _echo, peer) = (system.leader(), system.agent("echo"), Peer::new(&system));
+    let run = system.submit("outer", json!({"name": MARKER, "wait_for": "go"}));
+    system.await_starts("echo", 1);
+    let record = peer.await_stored("index.run.*", 1).remove(0);
+    system.write("go", "");
+    completed(ended(&system, &run));
+    forget(&system, &[&run]);
+    peer.await_stored("index.receipt.settled.*", 1);
+    peer.await_stored("index.receipt.recent.*", 0);
+
+    peer.put(&record.subject, record.payload);
+    system.kill_broker();
+    system.start_broker(&[]);
+    let peer = Peer::new(&system);
+    peer.await_stored("index.run.*", 0);
+    assert_nowhere(&peer, MARKER);
+}

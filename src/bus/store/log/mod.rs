@@ -116,15 +116,23 @@ impl Log {
     }
 
     /// Retention deletes a log entry by entry. A reader that finds a part of one waits a moment for the rest to go.
-    async fn replay(bus: &Bus, root: &str, run: &str, record: Option<IndexRecord>) -> Result<(Self, Option<Run>)> {
+    async fn replay(bus: &Bus, root: &str, run: &str, mut record: Option<IndexRecord>) -> Result<(Self, Option<Run>)> {
         let is_expiring = |record: &IndexRecord| {
             record.run_id == record.root_id && record.has_expired(bus.limits.retention.0, Timestamp::now())
         };
-        let may_be_partly_deleted = record.as_ref().is_some_and(is_expiring);
+        let mut may_be_partly_deleted = record.as_ref().is_some_and(is_expiring);
         for _ in 0..20 {
-            match Self::replay_once(bus, root, run, record.as_ref(), may_be_partly_deleted).await {
-                Err(error) if may_be_partly_deleted && error.kind() == ErrorKind::Unreadable => {}
+            let error = match Self::replay_once(bus, root, run, record.as_ref(), may_be_partly_deleted).await {
+                Err(error) if error.kind() == ErrorKind::Unreadable => error,
                 result => return result,
+            };
+            // The run may have expired since its record was read, and a nested run expires with its root.
+            let had_record = record.is_some();
+            record = Box::pin(bus.index().get(root, run)).await?;
+            may_be_partly_deleted = Box::pin(bus.index().get(root, root)).await?.as_ref().is_some_and(is_expiring);
+            let is_removed = had_record && record.is_none();
+            if !may_be_partly_deleted && !is_removed {
+                return Err(error);
             }
             Box::pin(tokio::time::sleep(Duration::from_millis(50))).await;
         }
@@ -154,7 +162,11 @@ impl Log {
             if may_be_partly_deleted {
                 return Err(log.replay_error("it has lost its last entries", "wait until it is removed"));
             }
-            log.wait_for_missing_entries(&mut retries).await?;
+            if let Err(error) = log.wait_for_missing_entries(&mut retries).await {
+                // A broker that was killed can revive an earlier record of a run that has expired.
+                let is_old = |record: &IndexRecord| record.updated_at + bus.limits.retention.0 <= Timestamp::now();
+                return if state.is_none() && record.is_some_and(is_old) { Ok((log, None)) } else { Err(error) };
+            }
         }
     }
 

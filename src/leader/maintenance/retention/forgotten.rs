@@ -1,9 +1,9 @@
-//! The last work for forgotten runs: erasing them a second time, and later removing their tombstones.
+//! The last work for forgotten runs: erasing them again, and later removing their tombstones.
 
 use std::collections::BTreeSet;
 
 use super::late_write_delay;
-use crate::bus::{Bus, Log, Receipt, ReceiptStage};
+use crate::bus::{Bus, Log, Receipt, ReceiptStage, StreamCopy};
 use crate::error::Result;
 use crate::leader::forget::{RunTrees, erase_runs};
 use crate::protocol::Timestamp;
@@ -29,6 +29,26 @@ pub(super) async fn settle_receipts(bus: &Bus, now: Timestamp) -> Result<()> {
         }
         bus.receipts().remove(raw.sequence).await?;
     }
+    Ok(())
+}
+
+/// Erases the index records of forgotten runs that the broker has [revived](StreamCopy), once for each copy of the index.
+pub(super) async fn erase_revived_records(bus: &Bus, checked: &mut Option<StreamCopy>) -> Result<()> {
+    let copy = Some(bus.index().copy_in_use().await?);
+    let mut from = 0;
+    while *checked != copy
+        && let Some((raw, receipt)) = bus.receipts().next_from(ReceiptStage::Settled, from).await?
+    {
+        from = raw.sequence + 1;
+        for root in receipt.iter().flat_map(|receipt| &receipt.runs) {
+            if bus.index().has_anything_under(root).await?
+                && let Some(tombstone) = Log::find_tombstone(bus, root, root).await?
+            {
+                bus.eraser().erase_run(root, tombstone).await?;
+            }
+        }
+    }
+    *checked = copy;
     Ok(())
 }
 

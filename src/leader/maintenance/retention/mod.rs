@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use self::forgotten::{remove_old_tombstones, settle_receipts};
+use self::forgotten::{erase_revived_records, remove_old_tombstones, settle_receipts};
 use self::runs::RunExpiry;
 use self::sessions::{SessionCursor, remove_old_sessions};
 use super::share::Share;
@@ -48,6 +48,7 @@ async fn expire_runs(leader: &Leader, interval: Duration) {
     loop {
         sleep(pause).await;
         let began = Instant::now();
+        let connection = leader.bus.link().since;
         let round = async {
             let now = read_broker_clock(leader, &mut last_reading).await?;
             expiry.remove_old_runs(now, || Share::of(leader)).await
@@ -57,7 +58,8 @@ async fn expire_runs(leader: &Leader, interval: Duration) {
             Ok(_) => interval,
             Err(error) => {
                 tracing::warn!("cannot expire old runs now: {}", error.message());
-                interval
+                // A round that a lost connection has ended may have left a backlog, and the next one can succeed.
+                if leader.bus.link().since == connection { interval } else { interval.min(BUSY_INTERVAL) }
             }
         };
     }
@@ -67,11 +69,13 @@ async fn expire_the_rest(leader: &Leader, interval: Duration) {
     let bus = &leader.bus;
     let mut last_reading = None;
     let mut cursor = SessionCursor::default();
+    let mut checked_copy = None;
     loop {
         sleep(interval).await;
         let round = async {
             let now = read_broker_clock(leader, &mut last_reading).await?;
             remove_old_tombstones(bus, now).await?;
+            erase_revived_records(bus, &mut checked_copy).await?;
             bus.replays().remove_old(|changed_at| changed_at + bus.limits.retention.0 <= now).await?;
             remove_old_sessions(bus, &mut cursor, now).await?;
             settle_receipts(bus, now).await

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::late_write_delay;
 use super::sessions::remove_session_without_entries;
-use crate::bus::{Bus, IndexRecord, Log, OldMessage, OldMessages, OldRequests, OldRun};
+use crate::bus::{Bus, IndexRecord, Log, OldMessage, OldMessages, OldRequests, OldRun, StreamCopy};
 use crate::error::{ErrorKind, Result};
 use crate::leader::forget::was_refused;
 use crate::leader::maintenance::share::Share;
@@ -33,6 +33,8 @@ pub(super) struct RunExpiry {
     requests: OldRequests,
     /// The share for which the walk was made, or `None` if the walk must start again.
     share: Option<Share>,
+    /// The copy of the index on which the walk began.
+    index_copy: Option<StreamCopy>,
     began: Instant,
     /// How soon a run that may yet turn out to be removable is looked at again.
     recheck_after: Duration,
@@ -44,6 +46,8 @@ pub(super) struct RunExpiry {
 enum Outcome {
     /// It is gone, with its messages up to this time. Later ones may be of another run with the same id.
     Removed(Timestamp),
+    /// Its record was all that was left of it, and is gone. Any other message of its root is looked at again.
+    RecordRemoved,
     /// It exists, and its index record will come up in the walk.
     Known,
     CheckAgain,
@@ -57,6 +61,7 @@ impl RunExpiry {
             old,
             requests: OldRequests::default(),
             share: None,
+            index_copy: None,
             began: Instant::now(),
             recheck_after,
             dropped_until: None,
@@ -69,8 +74,11 @@ impl RunExpiry {
         let mut removed = 0;
         loop {
             let share = share();
+            let index_copy = Some(self.bus.index().copy_in_use().await?);
+            let has_moved = self.index_copy != index_copy || self.old.has_reconnected();
             // The share stays unset if this step fails.
-            if self.share.take() != Some(share) || self.old.has_reconnected() || self.began.elapsed() > WALK_LIFETIME {
+            if self.share.take() != Some(share) || has_moved || self.began.elapsed() > WALK_LIFETIME {
+                self.index_copy = index_copy;
                 self.old.rewind();
                 self.requests = OldRequests::default();
                 self.began = Instant::now();
@@ -107,6 +115,9 @@ impl RunExpiry {
         let look_at = |number: usize| async move {
             let (root, run) = this.old.runs.get_index(number).expect("nothing is taken out before all are done");
             let outcome = match run.record.as_deref() {
+                Some((stored, record)) if !record.status.is_finished() && record.message.is_none() => {
+                    this.remove_if_revived(run, *stored, record).await
+                }
                 Some((stored, record)) => this.remove_if_ended(run, *stored, record, now).await,
                 None if queued.contains(root) => Ok(Outcome::CheckAgain),
                 None => this.remove_if_orphaned(root, run, now).await,
@@ -121,8 +132,12 @@ impl RunExpiry {
             match outcome {
                 Outcome::Removed(until) => {
                     removed += 1;
-                    self.requests.forget(root);
+                    self.requests.forget(root, until);
                     run.messages.retain(|message| message.time > until);
+                    run.record = None;
+                    run.is_known = false;
+                }
+                Outcome::RecordRemoved => {
                     run.record = None;
                     run.is_known = false;
                 }
@@ -146,7 +161,7 @@ impl RunExpiry {
         now: Timestamp,
     ) -> Result<Outcome> {
         let is_finished = record.status.is_finished();
-        if is_finished && self.requests.has_any_for(&self.bus, &record.root_id).await? {
+        if is_finished && self.requests.has_any_for_leader(&self.bus, &record.root_id).await? {
             return Ok(Outcome::CheckAgain);
         }
         // A run's input may have been stored well before its request.
@@ -165,6 +180,8 @@ impl RunExpiry {
         }
         // The id of a refused request may be used again at once.
         let until = if is_finished { stored.time + self.grace() } else { stored.time };
+        // An agent would run such a task again once its result slot is gone.
+        self.old.delete(self.requests.for_agents(&record.root_id, until)).await?;
         if is_fully_remembered {
             let is_in_log = |message: &OldMessage| message.is_log_entry() && message.sequence <= record.last_sequence;
             let own = run.messages.iter().filter(|message| message.time <= until || is_in_log(message));
@@ -180,6 +197,22 @@ impl RunExpiry {
             Box::pin(self.bus.eraser().remove_run(&record.root_id, self.old.ends())).await?;
         }
         Ok(Outcome::Removed(until))
+    }
+
+    /// Removes a record that says that its run goes on, if that run has no log. The run was removed, and the broker has
+    /// [revived](StreamCopy) one of its earlier records.
+    async fn remove_if_revived(&self, run: &OldRun, stored: OldMessage, record: &IndexRecord) -> Result<Outcome> {
+        if run.messages.iter().any(|message| message.is_log_entry() && message.sequence == record.first_sequence) {
+            return Ok(Outcome::Known);
+        }
+        let (mut log, mut state) = (Log::new(&self.bus, &record.root_id, &record.run_id, record.first_sequence), None);
+        match Box::pin(log.catch_up(&mut state)).await {
+            Ok(_) if state.is_none() => {}
+            Err(error) if error.kind() != ErrorKind::Unreadable => return Err(error),
+            _ => return Ok(Outcome::Known),
+        }
+        self.old.delete(vec![stored]).await?;
+        Ok(Outcome::RecordRemoved)
     }
 
     /// Removes the messages of a root that has neither an index record nor a log: what was written after its run had
