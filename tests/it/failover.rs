@@ -1,5 +1,7 @@
 //! Processes die, pause and lose the broker, and no work is lost or repeated.
 
+use std::time::Duration;
+
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -110,6 +112,31 @@ fn running_tasks_run_once_through_an_outage_longer_than_their_lease() {
     }
     Peer::new(&system).await_stored("inbox.>", 0);
     assert_eq!(starts(&system), (8, 4));
+}
+
+#[test]
+fn a_replica_that_starts_during_an_outage_leaves_the_others_time_to_come_back() {
+    let mut system = System::new(PIPELINE);
+    let limits = "limits = { lease = '6s', heartbeat = '2s', dead_after = '6s' }";
+    system.write("muster.toml", format!("name = 'test'\n{limits}\n{PIPELINE}"));
+    let (_leader, holder) = (system.leader(), system.agent("second"));
+    let run = system.submit("second", json!(1));
+    system.await_starts("second", 1);
+
+    holder.signal(Signal::STOP);
+    system.kill_broker();
+    let newcomer = system.spawn_agent("second");
+    std::thread::sleep(Duration::from_secs(7));
+    system.start_broker(&[]);
+    let _newcomer = newcomer.ready();
+    // Time for the newcomer to be given the task, and then for its patience to end.
+    std::thread::sleep(Duration::from_millis(500));
+    holder.signal(Signal::CONT);
+    std::thread::sleep(Duration::from_secs(5));
+    system.write("go", "");
+
+    assert_eq!(completed(system.watch(&run)), 1);
+    assert_eq!(system.ran("second", "start").len(), 1);
 }
 
 #[test]

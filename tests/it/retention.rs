@@ -266,3 +266,31 @@ fn a_task_that_is_still_in_an_agents_inbox_goes_with_its_run_and_never_starts() 
     peer.await_stored("inbox.>", 0);
     assert_eq!(system.ran("worker", "start").len(), 1);
 }
+
+/// On nats-server 2.15, an entry that was written just before a kill can turn up after its run was removed.
+#[test]
+fn entries_of_a_log_that_outlast_their_run_are_removed_but_not_a_parked_run_that_has_lost_its_record() {
+    let mut system = System::new(MANIFEST);
+    let (leader, _worker, peer) = (system.leader(), system.agent("worker"), Peer::new(&system));
+    for id in ["parked", "first", "last", "whole"] {
+        assert_eq!(run_as(&system, "signed", id, &json!(1))["status"], "waiting");
+    }
+    for id in ["first", "last", "whole"] {
+        system.muster(&["runs", "approve", id]).expect(0);
+        completed(system.watch(id));
+    }
+    peer.await_stored("inbox.>", 0);
+    leader.stop().expect(0);
+    let (first, last) = (peer.stored("log.first.*"), peer.stored("log.last.*"));
+    for message in first[1..].iter().chain(&last[..last.len() - 1]).chain(&peer.stored("index.run.*")) {
+        peer.delete(message);
+    }
+
+    with_retention(&mut system, "1s");
+    let _leader = system.leader();
+    await_only(&peer, &["parked"]);
+    assert_eq!(completed(run_as(&system, "worker", "first", &json!("anew"))), "anew");
+    await_only(&peer, &["parked"]);
+    system.muster(&["runs", "approve", "parked"]).expect(0);
+    assert_eq!(completed(system.watch("parked")), 1);
+}

@@ -8,6 +8,7 @@ use super::operations::OperationService;
 use super::payloads::Loader;
 use crate::bus::{Bus, Monitor};
 use crate::contract::Catalog;
+use crate::protocol::Timestamp;
 use crate::replica::Replica;
 use crate::spec::{self, Interface};
 use crate::text::Secrets;
@@ -52,6 +53,14 @@ impl Host {
             peer.heartbeat.replica != self.replica.id
                 && peer.heartbeat.held.contains(key)
                 && !self.replica.is_gone(peer)
+        })
+    }
+
+    /// Whether another replica has fallen silent, and may have taken a task of this time after its last heartbeat.
+    pub fn has_peer_silent_since(&self, time: Timestamp) -> bool {
+        let two_heartbeats = self.bus.limits.heartbeat.0 * 2;
+        self.peers.any_status(self.bus.identity(), |peer| {
+            peer.silence() > two_heartbeats && time < peer.signed_at + two_heartbeats && !self.replica.is_gone(peer)
         })
     }
 }

@@ -90,6 +90,8 @@ impl Bus {
             ConnectMode::Wait => retry_forever("connect", dial).await?,
             ConnectMode::GiveUp => dial().await?,
         };
+        // The process may have waited for the broker.
+        link_sender.send_modify(|link| link.since = Instant::now());
         let mut jetstream = async_nats::jetstream::with_prefix(client.clone(), &domain.api_prefix());
         // A request that is lost in an outage blocks its caller until this timeout.
         jetstream.set_timeout(Duration::from_secs(if mode == ConnectMode::Wait { 3 } else { 10 }));

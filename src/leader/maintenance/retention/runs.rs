@@ -16,6 +16,7 @@ use crate::error::{ErrorKind, Result};
 use crate::leader::forget::was_refused;
 use crate::leader::maintenance::share::Share;
 use crate::protocol::Timestamp;
+use crate::run::Run;
 
 /// How many runs are looked up or removed at once.
 const CONCURRENT_RUNS: usize = 512;
@@ -215,8 +216,8 @@ impl RunExpiry {
         Ok(Outcome::RecordRemoved)
     }
 
-    /// Removes the messages of a root that has neither an index record nor a log: what was written after its run had
-    /// been removed, or the input of a request that was never sent.
+    /// Removes the messages of a root that has no index record, unless it is a run that can go on. They were written after
+    /// their run had been removed, or for a request that was never sent, or a killed broker has brought them back.
     async fn remove_if_orphaned(&self, root: &str, run: &OldRun, now: Timestamp) -> Result<Outcome> {
         if self.bus.index().has_anything_for(root).await? {
             return Ok(Outcome::Known);
@@ -225,12 +226,24 @@ impl RunExpiry {
             return Ok(Outcome::CheckAgain);
         }
         match Box::pin(Log::read(&self.bus, root, root)).await {
-            Ok((log, None)) if log.forgotten_at().is_none() => {}
+            Ok((log, _)) if log.forgotten_at().is_some() => return Ok(Outcome::Known),
+            // The index may have been lost, and a parked run needs only its log.
+            Ok((_, Some(state))) if !state.is_active() => match self.kept_until(&state) {
+                None => return Ok(Outcome::Known),
+                Some(until) if until > now => return Ok(Outcome::CheckAgain),
+                Some(_) => {}
+            },
             Err(error) if error.kind() != ErrorKind::Unreadable => return Err(error),
-            _ => return Ok(Outcome::Known),
+            _ => {}
         }
         self.old.delete(run.messages.clone()).await?;
         Ok(Outcome::Removed(now))
+    }
+
+    /// For a run without an index record: a retention after it has ended, or after an alarm should have woken it.
+    fn kept_until(&self, state: &Run) -> Option<Timestamp> {
+        let ended_at = state.finished.as_ref().map(|finished| finished.at);
+        ended_at.or_else(|| state.next_alarm(self.bus.limits.lease.0)).map(|time| time + self.bus.limits.retention.0)
     }
 
     /// A client stores a large input before the request that refers to it.
@@ -238,16 +251,16 @@ impl RunExpiry {
         message.is_chunk() && message.time + late_write_delay(&self.bus) > now
     }
 
-    /// Of the roots that have chunks and no index record, those for which a frame waits in an inbox. This is read
-    /// before the logs are, since a leader writes the log before it acknowledges the request.
+    /// Of the roots that have chunks or a log, and no index record, those for which a frame waits in an inbox. This is
+    /// read before the index and the logs are, since a leader writes both before it acknowledges the request.
     async fn find_queued(&self, due: &[usize], now: Timestamp) -> Result<BTreeSet<String>> {
-        let has_only_old_chunks = |run: &OldRun| {
-            run.messages.iter().any(OldMessage::is_chunk)
+        let may_be_orphaned = |run: &OldRun| {
+            run.messages.iter().any(|message| message.is_chunk() || message.is_log_entry())
                 && !run.messages.iter().any(|message| self.may_await_its_request(message, now))
         };
         let runs = due.iter().filter_map(|number| self.old.runs.get_index(*number));
-        let with_chunks = runs.filter(|(_, run)| run.record.is_none() && has_only_old_chunks(run));
-        let roots: Vec<String> = with_chunks.map(|(root, _)| root.clone()).collect();
+        let candidates = runs.filter(|(_, run)| run.record.is_none() && may_be_orphaned(run));
+        let roots: Vec<String> = candidates.map(|(root, _)| root.clone()).collect();
         let if_unindexed = |root: String| async move {
             self.bus.index().has_anything_for(&root).await.map(|is_indexed| (!is_indexed).then_some(root))
         };
