@@ -2,6 +2,7 @@
 //! wake-up.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Leader;
 use super::admission::{PendingMove, Queue};
@@ -9,8 +10,11 @@ use super::notice::wake_up_body;
 use super::submission::Submission;
 use crate::bus::{Alarm, Delivery, SendOrder, retry_forever};
 use crate::error::{Error, ErrorKind, Result};
-use crate::protocol::{Address, LEADER, Wake};
+use crate::protocol::{Address, LEADER, Timestamp, Wake};
 use crate::replica::AckAction;
+
+/// A TASK that is younger than this is not of a run that ended long ago.
+const NEW_FOR: Duration = Duration::from_millis(500);
 
 impl Leader {
     /// Moves a TASK to the queue of its target, so that it does not delay the runs of other targets. The run stays
@@ -23,6 +27,10 @@ impl Leader {
         turn: SendOrder,
     ) -> Result<AckAction> {
         let address = &submission.frame.address;
+        if self.is_for_finished_run(delivery, address).await? {
+            // At the next delivery, the run's log is read.
+            return Ok(AckAction::HandBack(Duration::ZERO));
+        }
         let lane = &pending_move.queue.lane;
         self.open_queue(&pending_move.queue).await?;
         if let Some(workflow) = self.project.system.workflows.get(submission.target())
@@ -41,6 +49,16 @@ impl Leader {
         let record = submission.pending_record(message);
         retry_forever("write the index", || self.bus.index().put(&record)).await?;
         Ok(AckAction::Ack)
+    }
+
+    /// A killed broker or a new consumer can give an old TASK as if for the first time. Retention would not see so young
+    /// a copy of it, which could then outlast its run in the queue and start it again.
+    async fn is_for_finished_run(&self, delivery: &Delivery, address: &Address) -> Result<bool> {
+        if delivery.count > 1 || Timestamp::now().since(delivery.raw.time) < NEW_FOR {
+            return Ok(false);
+        }
+        let record = retry_forever("read the index", || self.bus.index().get(&address.root, &address.task)).await?;
+        Ok(record.is_some_and(|record| record.status.is_finished()))
     }
 
     /// Puts a wake-up for a parked run at the end of its queue. `bytes` is the memory that the run will ask for.

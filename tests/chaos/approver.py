@@ -4,6 +4,7 @@ import json
 import random
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 from urllib.parse import quote
@@ -35,28 +36,42 @@ class Approver:
 
     def open_waits(self) -> list[Any] | None:
         """None if the server cannot say at present."""
-        waits, query = [], f"limit={FIRST_PAGE}"
-        while (response := self._request("GET", f"/waits?{query}")).status == 200:
-            page = response.json()
+        waits, after = [], None
+        while page := self._page(after):
             waits += page["waiting"]
-            if page.get("next") is None:
+            if (after := page.get("next")) is None:
                 return waits
-            query = f"limit={PAGE}&after={quote(str(page['next']), safe='')}"
         return None
+
+    def _page(self, after: object) -> Any:
+        """None if the server cannot say at present."""
+        query = f"limit={FIRST_PAGE}" if after is None else f"limit={PAGE}&after={quote(str(after), safe='')}"
+        response = self._request("GET", f"/waits?{query}")
+        return response.json() if response.status == 200 else None
+
+    def _watch_waits(self) -> Iterator[Any]:
+        """Goes through the list again and again. After a failure it asks for the same page, since to start afresh would
+        never reach the end of a long list between two faults."""
+        after = None
+        while not self._stopped.is_set():
+            if page := self._page(after):
+                yield from page["waiting"]
+                after = page.get("next")
+            if not page or after is None:
+                self._stopped.wait(0.5)
 
     def _answer_all(self) -> None:
         """Some waits are answered at once, which races the parking, and some stay parked through a fault or two."""
         due: dict[str, float] = {}
         sending: dict[str, Future[None]] = {}
         with ThreadPoolExecutor(AT_ONCE) as pool:
-            while not self._stopped.wait(0.5):
-                for wait in self.open_waits() or []:
-                    name = wait["id"]
-                    if name not in due:
-                        due[name] = time.monotonic() + self._dice.choices([0, 2, 8], [50, 35, 15])[0]
-                    is_idle = name not in sending or sending[name].done()
-                    if is_idle and name not in self._accepted and due[name] <= time.monotonic():
-                        sending[name] = pool.submit(self._answer, wait)
+            for wait in self._watch_waits():
+                name = wait["id"]
+                if name not in due:
+                    due[name] = time.monotonic() + self._dice.choices([0, 2, 8], [50, 35, 15])[0]
+                is_idle = name not in sending or sending[name].done()
+                if is_idle and name not in self._accepted and due[name] <= time.monotonic():
+                    sending[name] = pool.submit(self._answer, wait)
             pool.shutdown(cancel_futures=True)
 
     def _answer(self, wait: Any) -> None:

@@ -249,6 +249,27 @@ fn a_finished_run_whose_task_comes_again_after_the_retention_does_not_start_agai
     assert_eq!(system.ran("worker", "start").len(), 1);
 }
 
+/// In the queue, the copy would be too young for retention to see, and could outlast the run.
+#[test]
+fn an_old_task_of_a_finished_run_is_not_moved_to_a_queue() {
+    let system = System::new(&format!("leader.concurrency = 1\n{MANIFEST}"));
+    system.leader().stop().expect(0);
+    let (_worker, peer) = (system.agent("worker"), Peer::new(&system));
+    let finished = system.submit("worker", json!(1));
+    let task = peer.await_stored("inbox.leader.runs-0", 1).remove(0);
+    let leader = system.leader();
+    completed(system.watch(&finished));
+    peer.await_stored("inbox.>", 0);
+    leader.stop().expect(0);
+
+    system.submit("worker", json!({"wait_for": "never"}));
+    peer.put(&task.subject, task.payload);
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    let _leader = system.leader();
+    system.await_starts("worker", 2);
+    peer.await_stored("inbox.leader.>", 1);
+}
+
 /// A replica that dies before it acknowledges a task leaves such a copy behind, and so does a killed nats-server 2.9.
 #[test]
 fn a_task_that_is_still_in_an_agents_inbox_goes_with_its_run_and_never_starts() {

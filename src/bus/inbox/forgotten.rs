@@ -3,14 +3,18 @@
 //! When a cluster moves a consumer to another node, the consumer can lose track of messages that it had delivered and
 //! that nobody has acknowledged. They stay in the stream and are never delivered again, so their runs would stand still
 //! for good. A new consumer delivers its whole lane, which is safe, since any message may come twice.
+//!
+//! A single node forgets none, but after a kill it can bring back acknowledged messages, which look the same. One that
+//! is older than the retention is deleted, because its run may have expired and would start again.
 
 use std::collections::HashMap;
 
 use super::Inboxes;
 use crate::bus::nats::stream_kind::StreamKind;
-use crate::bus::nats::streams::{Query, broker_error};
+use crate::bus::nats::streams::{Query, Raw, broker_error};
 use crate::bus::nats::subjects::lane_of_consumer;
 use crate::error::Result;
+use crate::protocol::Timestamp;
 
 /// At how many looks in a row a message must be found. One that was just acknowledged is removed a moment later.
 const LOOKS: u32 = 3;
@@ -24,14 +28,24 @@ impl Inboxes<'_> {
     pub async fn recover_forgotten(self, found: &mut ForgottenMessages) -> Result<()> {
         let found_before = std::mem::take(&mut found.0);
         let streams = self.bus.streams();
-        let first_sequence = streams.info(StreamKind::Inbox).await?.state.first_sequence;
+        let inbox = streams.info(StreamKind::Inbox).await?;
+        let may_delete =
+            |raw: &Raw| inbox.config.num_replicas <= 1 && raw.time + self.bus.limits.retention.0 < Timestamp::now();
         for consumer in self.bus.lanes().consumers().await? {
             let acknowledged_to = consumer.ack_floor.stream_sequence;
-            if acknowledged_to < first_sequence {
+            if acknowledged_to < inbox.state.first_sequence {
                 continue;
             }
-            let oldest = streams.get(StreamKind::Inbox, Query::Next(&consumer.config.filter_subject, 0)).await?;
-            let Some(oldest) = oldest.filter(|raw| raw.sequence <= acknowledged_to) else { continue };
+            let read_oldest = || async {
+                let oldest = streams.get(StreamKind::Inbox, Query::Next(&consumer.config.filter_subject, 0)).await;
+                oldest.map(|oldest| oldest.filter(|raw| raw.sequence <= acknowledged_to))
+            };
+            let mut oldest = read_oldest().await?;
+            while let Some(raw) = oldest.take_if(|raw| may_delete(raw)) {
+                streams.delete(StreamKind::Inbox, raw.sequence).await?;
+                oldest = read_oldest().await?;
+            }
+            let Some(oldest) = oldest else { continue };
             let message = (consumer.name.clone(), oldest.sequence);
             let looks = found_before.get(&message).unwrap_or(&0) + 1;
             if looks < LOOKS {

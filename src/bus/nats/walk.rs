@@ -48,16 +48,24 @@ pub(in crate::bus) struct Walk {
     /// The sequence at which a consumer has failed, and how many more messages from there on are read without one. The
     /// broker may allow no more consumers, or a message's headers may have made the client drop its connection.
     failure: Option<(u64, usize)>,
+    /// The sequence of the failure before that one.
+    earlier_failure: Option<u64>,
 }
 
 impl Walk {
     pub fn new(kind: StreamKind, payloads: Payloads) -> Self {
-        Self { kind, payloads, next: 1, failure: None }
+        Self { kind, payloads, next: 1, failure: None, earlier_failure: None }
     }
 
-    /// Goes back to the start of the stream.
+    /// Goes back to the start of the stream. The way up to a failure is read without a consumer only if that has
+    /// happened twice in the same place, because an outage makes a consumer fail too.
     pub fn rewind(&mut self) {
         self.next = 1;
+        if let Some((at, _)) = self.failure
+            && self.earlier_failure.replace(at) != Some(at)
+        {
+            self.failure = None;
+        }
     }
 
     /// Visits the next messages that were stored up to a time, in order. It stops soon after `limit` of them.
@@ -184,5 +192,21 @@ impl Walk {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_failure_that_repeats_in_one_place_outlasts_a_rewind() {
+        let mut walk = Walk::new(StreamKind::Log, Payloads::NotNeeded);
+        let is_kept = [500, 900, 900].map(|at| {
+            walk.failure = Some((at, BATCH));
+            walk.rewind();
+            walk.failure.is_some()
+        });
+        assert_eq!(is_kept, [false, false, true]);
     }
 }

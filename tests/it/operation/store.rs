@@ -23,6 +23,7 @@ pub fn with_broker_stopped(system: &mut System, script: &str) {
 
 pub const BACK_UP: &str = "cp -a broker copy";
 pub const RESTORE: &str = "rm -r broker && cp -a copy broker";
+const CONSUMERS: &str = "broker/jetstream/?G/streams/muster_test_inbox/obs";
 
 fn await_failure(system: &System, run: &str) -> serde_json::Value {
     eventually("the run has failed", || Some(system.show(run)).filter(|report| report["status"] == "failed"))
@@ -290,7 +291,6 @@ fn a_wait_whose_removal_a_killed_broker_has_forgotten_is_removed_again() {
 #[test]
 fn a_message_that_its_lane_would_never_deliver_again_does_not_stay() {
     const LANE: &str = "worker~any";
-    const CONSUMERS: &str = "broker/jetstream/?G/streams/muster_test_inbox/obs";
     let mut system = system("");
     system.leader().stop().expect(0);
     let peer = Peer::new(&system);
@@ -312,6 +312,30 @@ fn a_message_that_its_lane_would_never_deliver_again_does_not_stay() {
     delivered.sort_unstable();
     let is_old = system.broker().log().contains(" 2.9.");
     assert_eq!(delivered, if is_old { vec![owed] } else { vec![brought_back, owed] });
+}
+
+#[test]
+fn an_acknowledged_task_that_comes_back_after_its_run_has_expired_does_not_start_it_again() {
+    const LANE: &str = "leader~runs-0";
+    let mut system = system("limits.retention = '1s'");
+    system.leader().stop().expect(0);
+    system.submit("worker", json!(1));
+    let peer = Peer::new(&system);
+    let task = peer.await_stored("inbox.leader.runs-0", 1).remove(0);
+    peer.take(LANE, 1);
+    with_broker_stopped(&mut system, BACK_UP);
+    Peer::new(&system).reply(LANE, task.sequence, "+ACK");
+    with_broker_stopped(
+        &mut system,
+        &format!("cp -a {CONSUMERS} consumers && {RESTORE} && cp -a consumers/. {CONSUMERS}"),
+    );
+    let peer = Peer::new(&system);
+    assert_eq!(peer.stored("inbox.>").len(), 1);
+    std::thread::sleep(std::time::Duration::from_secs(1));
+
+    let _replicas = system.start(&["worker"]);
+    peer.await_stored("inbox.>", 0);
+    assert!(system.ran("worker", "start").is_empty());
 }
 
 #[test]
