@@ -4,8 +4,11 @@
 //! that nobody has acknowledged. They stay in the stream and are never delivered again, so their runs would stand still
 //! for good. A new consumer delivers its whole lane, which is safe, since any message may come twice.
 //!
-//! A single node forgets none, but after a kill it can bring back acknowledged messages, which look the same. One that
-//! is older than the retention is deleted, because its run may have expired and would start again.
+//! After a kill, a server can also bring back acknowledged messages, which look the same. Two kinds are deleted instead:
+//!
+//! - A task that has its result, because a new consumer would repeat the tasks that have only just begun.
+//! - On a single node, which forgets none, a message that is older than the retention. Its run may have expired, and
+//!   would start again.
 
 use std::collections::HashMap;
 
@@ -14,7 +17,7 @@ use crate::bus::nats::stream_kind::StreamKind;
 use crate::bus::nats::streams::{Query, Raw, broker_error};
 use crate::bus::nats::subjects::lane_of_consumer;
 use crate::error::Result;
-use crate::protocol::Timestamp;
+use crate::protocol::{Body, LEADER, Timestamp};
 
 /// At how many looks in a row a message must be found. One that was just acknowledged is removed a moment later.
 const LOOKS: u32 = 3;
@@ -29,8 +32,7 @@ impl Inboxes<'_> {
         let found_before = std::mem::take(&mut found.0);
         let streams = self.bus.streams();
         let inbox = streams.info(StreamKind::Inbox).await?;
-        let may_delete =
-            |raw: &Raw| inbox.config.num_replicas <= 1 && raw.time + self.bus.limits.retention.0 < Timestamp::now();
+        let is_single_node = inbox.config.num_replicas <= 1;
         for consumer in self.bus.lanes().consumers().await? {
             let acknowledged_to = consumer.ack_floor.stream_sequence;
             if acknowledged_to < inbox.state.first_sequence {
@@ -41,7 +43,9 @@ impl Inboxes<'_> {
                 oldest.map(|oldest| oldest.filter(|raw| raw.sequence <= acknowledged_to))
             };
             let mut oldest = read_oldest().await?;
-            while let Some(raw) = oldest.take_if(|raw| may_delete(raw)) {
+            while let Some(raw) = &oldest
+                && ((is_single_node && self.has_outlasted_retention(raw)) || self.is_task_with_result(raw).await?)
+            {
                 streams.delete(StreamKind::Inbox, raw.sequence).await?;
                 oldest = read_oldest().await?;
             }
@@ -60,5 +64,18 @@ impl Inboxes<'_> {
             }
         }
         Ok(())
+    }
+
+    fn has_outlasted_retention(self, raw: &Raw) -> bool {
+        raw.time + self.bus.limits.retention.0 < Timestamp::now()
+    }
+
+    async fn is_task_with_result(self, raw: &Raw) -> Result<bool> {
+        match self.bus.frames().open(raw) {
+            Ok(frame) if frame.to != LEADER && matches!(frame.body, Body::Task(_)) => {
+                Ok(self.bus.results().get(&frame.to, &frame.address).await?.is_some())
+            }
+            _ => Ok(false),
+        }
     }
 }

@@ -339,6 +339,27 @@ fn an_acknowledged_task_that_comes_back_after_its_run_has_expired_does_not_start
 }
 
 #[test]
+fn a_finished_task_that_comes_back_does_not_cost_its_lane_the_consumer() {
+    const MESSAGES: &str = "broker/jetstream/?G/streams/muster_test_inbox/msgs";
+    let mut system = system("");
+    let replicas = system.start(&["worker"]);
+    let run = system.submit("worker", json!({"wait_for": "go"}));
+    system.await_starts("worker", 1);
+    with_broker_stopped(&mut system, &format!("cp -a {MESSAGES} messages"));
+    system.write("go", "");
+    completed(system.watch(&run));
+    Peer::new(&system).await_stored("inbox.>", 0);
+    drop(replicas);
+    with_broker_stopped(&mut system, &format!("rm -r {MESSAGES}/* && cp -a messages/. {MESSAGES}"));
+    let peer = Peer::new(&system);
+    assert_eq!(peer.stored("inbox.worker.any").len(), 1);
+
+    let leader = system.leader();
+    peer.await_stored("inbox.>", 0);
+    assert!(!leader.log().contains("a message of worker~any"), "{}", leader.log());
+}
+
+#[test]
 fn a_wait_of_a_nested_run_is_not_listed_before_it_can_be_answered() {
     let system = system("");
     let (replicas, peer) = (system.start(&["worker"]), Peer::new(&system));
