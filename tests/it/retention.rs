@@ -156,7 +156,7 @@ fn earlier_records_of_a_run_that_has_expired_are_removed_if_they_come_back() {
     assert_eq!(run_as(&system, "around", "r", &json!(1))["status"], "waiting");
     peer.await_stored("inbox.>", 0);
     let earlier = [peer.stored("index.run.r").remove(0), peer.stored("index.nested.r.*").remove(0)];
-    system.muster(&["cancel", "r"]).expect(0);
+    system.muster(&["runs", "cancel", "r"]).expect(0);
     await_only(&peer, &["parked"]);
 
     leader.stop().expect(0);
@@ -279,7 +279,7 @@ fn a_task_that_is_still_in_an_agents_inbox_goes_with_its_run_and_never_starts() 
     let run = system.submit("worker", json!(1));
     let task = peer.await_stored("inbox.worker.any", 1).remove(0);
     peer.put(&task.subject, task.payload);
-    system.muster(&["cancel", &run]).expect(0);
+    system.muster(&["runs", "cancel", &run]).expect(0);
     await_only(&peer, &[]);
 
     let _worker = system.agent("worker");

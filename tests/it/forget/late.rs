@@ -89,9 +89,10 @@ fn a_tombstone_expires_and_frees_its_id() {
 /// After a kill, nats-server 2.15 can bring back the record that a deleted one had replaced.
 #[test]
 fn an_earlier_record_that_comes_back_with_the_broker_is_erased_again() {
-    let mut system = System::new(&format!(
-        "limits.lease = '1s'\nlimits.heartbeat = '200ms'\nlimits.session_retention = '2s'\n{NESTED}"
-    ));
+    let mut system = System::new(NESTED);
+    // A short lease brings the second erasing forward, and a short retention of sessions the next round.
+    let limits = "limits = { lease = '1s', heartbeat = '200ms', session_retention = '2s' }";
+    system.write("muster.toml", format!("name = 'test'\n{limits}\n{NESTED}"));
     let (_leader, _echo, peer) = (system.leader(), system.agent("echo"), Peer::new(&system));
     let run = system.submit("outer", json!({"name": MARKER, "wait_for": "go"}));
     system.await_starts("echo", 1);
