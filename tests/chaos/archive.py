@@ -37,6 +37,8 @@ class Archive:
         # Each root run's sequences in each stream, and the time at which it may expire, until it has been looked at.
         self._sequences: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
         self._expires_at: dict[str, float] = {}
+        # The sequence of the latest copy of each chunk.
+        self._chunks: dict[str, int] = {}
         self._lock = threading.Lock()
         self._stopped = threading.Event()
 
@@ -94,8 +96,17 @@ class Archive:
         # Text expires by its own age, even while its run goes on.
         if store != "text":
             self._sequences[root][store].append(stored.sequence)
+        if store == "blob":
+            self._drop_earlier_copy(stored, self._sequences[root][store])
         if store == "log" and root not in self._expires_at and self._evidence.has_ended(root):
             self._expires_at[root] = stored.at + self._retention
+
+    def _drop_earlier_copy(self, chunk: Stored, sequences: list[int]) -> None:
+        """Each try to submit stores the input again, and retention may remove the chunks of a try that has failed."""
+        other = self._chunks.get(chunk.subject, 0)
+        self._chunks[chunk.subject] = max(other, chunk.sequence)
+        with contextlib.suppress(ValueError):
+            sequences.remove(min(other, chunk.sequence))
 
     def _look_before_expiry(self, ahead: float) -> None:
         due = [root for root, expires_at in self._expires_at.items() if expires_at - ahead <= time.time()]
