@@ -69,8 +69,8 @@ def trial(system: System, seed: int, runs: int, faults: int, kinds: Collection[s
     breaches += check(evidence)
     if breaches:
         # Retention has emptied the broker, so this is the only copy of the runs' logs.
-        with (system.folder / "evidence.pickle").open("wb") as file:
-            pickle.dump(evidence, file)
+        with (system.folder / "evidence.pickle").open("wb") as copy:
+            pickle.dump(evidence, copy)
     return breaches
 
 
