@@ -51,8 +51,8 @@ impl Leader {
         Ok(AckAction::Ack)
     }
 
-    /// A killed broker or a new consumer can give an old TASK as if for the first time. Retention would not see so young
-    /// a copy of it, which could then outlast its run in the queue and start it again.
+    /// A killed broker or a new consumer can give an old TASK as if for the first time. Retention would not see so
+    /// young a copy of it, which could then outlast its run in the queue and start it again.
     async fn is_for_finished_run(&self, delivery: &Delivery, address: &Address) -> Result<bool> {
         if delivery.count > 1 || Timestamp::now().since(delivery.raw.time) < NEW_FOR {
             return Ok(false);

@@ -197,8 +197,8 @@ impl Host {
         let is_held = || self.is_held_elsewhere(&key);
         loop {
             let link = self.bus.link();
-            // After an outage, the other replicas need time to say in their heartbeats what they hold. A replica that has
-            // started during the outage knows of it only from their silence.
+            // After an outage, the other replicas need time to say in their heartbeats what they hold. A replica that
+            // has started during the outage knows of it only from their silence.
             let is_from_before_outage = match link.restored_at {
                 Some(restored) => delivery.raw.time < restored,
                 None => link.since.elapsed() < self.peers.grace() && self.has_peer_silent_since(delivery.raw.time),

@@ -4,7 +4,7 @@
 //! that nobody has acknowledged. They stay in the stream and are never delivered again, so their runs would stand still
 //! for good. A new consumer delivers its whole lane, which is safe, since any message may come twice.
 //!
-//! After a kill, a server can also bring back acknowledged messages, which look the same. Two kinds are deleted instead:
+//! A killed server can also bring back acknowledged messages, which look the same. Two kinds are deleted instead:
 //!
 //! - A task that has its result, because a new consumer would repeat the tasks that have only just begun.
 //! - On a single node, which forgets none, a message that is older than the retention. Its run may have expired, and

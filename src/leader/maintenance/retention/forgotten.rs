@@ -32,7 +32,7 @@ pub(super) async fn settle_receipts(bus: &Bus, now: Timestamp) -> Result<()> {
     Ok(())
 }
 
-/// Erases the index records of forgotten runs that the broker has [revived](StreamCopy), once for each copy of the index.
+/// Erases the index records of forgotten runs that the broker has [revived](StreamCopy), once for each copy.
 pub(super) async fn erase_revived_records(bus: &Bus, checked: &mut Option<StreamCopy>) -> Result<()> {
     let copy = Some(bus.index().copy_in_use().await?);
     let mut from = 0;

@@ -216,8 +216,8 @@ impl RunExpiry {
         Ok(Outcome::RecordRemoved)
     }
 
-    /// Removes the messages of a root that has no index record, unless it is a run that can go on. They were written after
-    /// their run had been removed, or for a request that was never sent, or a killed broker has brought them back.
+    /// Removes the messages of a root that has no index record, unless it is a run that can go on. They were written
+    /// after their run was removed, or for a request that was never sent, or a killed broker has brought them back.
     async fn remove_if_orphaned(&self, root: &str, run: &OldRun, now: Timestamp) -> Result<Outcome> {
         if self.bus.index().has_anything_for(root).await? {
             return Ok(Outcome::Known);
