@@ -59,9 +59,9 @@ def _flood(nats: Nats, junk: bytes, size: int) -> Iterator[str]:
 
 
 def _fill_inbox(system: System, nats: Nats) -> Iterator[str]:
-    """The agent's lane and the leader's queue for that target may each fill before the lane of submits does."""
+    """A submit counts the runs in the lane of submits and those in the leader's queue for its target."""
     with _offered(system, "inbox", 4 * INBOX, {"wait_for": "go"}) as batch:
-        until("the inbox is full", lambda: nats.depth("leader.runs-0") >= INBOX, pause=0.5)
+        until("the inbox is full", lambda: nats.depth("leader.*") >= INBOX, pause=0.5)
         if "`limits.inbox`" not in system.muster("run", "worker", "--detach").stderr:
             yield "a full inbox does not name its limit"
         time.sleep(3)
