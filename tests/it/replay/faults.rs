@@ -122,7 +122,8 @@ fn a_replay_expires_with_its_runs() {
     system.write_manifest(&format!("limits.retention = '1s'\n{}", workers(&["slow"])));
     let _leader = system.leader();
     eventually("it has expired", || (api.get("replays").expect(200)["replays"] == json!([])).then_some(()));
-    api.get(&format!("runs/{}", run.as_str().unwrap())).expect(404);
+    let path = format!("runs/{}", run.as_str().unwrap());
+    eventually("its run has expired", || (api.get(&path).status == 404).then_some(()));
 }
 
 #[test]
