@@ -14,6 +14,7 @@
 //!
 //! | Module | Does |
 //! |---|---|
+//! | `claim_guard` | wakes a run whose owner has died after the message of its claim was removed |
 //! | `crash_loop` | finds a run that kills leaders |
 //! | `fleet` | answers questions about replicas from their heartbeats |
 //! | `keys` | finds whose turn it is at a key, and tells that run |
@@ -36,6 +37,7 @@
 
 mod admission;
 mod claim;
+mod claim_guard;
 mod crash_loop;
 mod effects;
 mod enqueue;

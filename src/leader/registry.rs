@@ -77,6 +77,11 @@ impl Registry {
         }
     }
 
+    /// Whether this replica is claiming or driving the run.
+    pub fn is_locked(&self, key: &RunKey) -> bool {
+        lock(&self.locked).contains_key(key)
+    }
+
     /// Caches a run's state, which must have no event that is not in the log. The oldest states are evicted to make
     /// room, and the new one is cached even if it is larger than the whole cache.
     pub fn cache(&self, key: &RunKey, mut replayed: Replayed) {

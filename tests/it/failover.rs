@@ -31,6 +31,36 @@ fn a_killed_leader_is_replaced_and_no_step_runs_again() {
     assert_eq!((system.ran("first", "start").len(), system.ran("second", "start").len()), (2, 1));
 }
 
+/// That happens when the broker delivers a wake-up twice, and one of the two leaders has no use for it.
+#[test]
+fn a_run_goes_on_though_its_message_is_removed_and_its_leader_is_killed() {
+    let system = System::new(&PIPELINE.replace(r#"agent = "second" }"#, r#"agent = "second", approve = "before" }"#));
+    let (leader, _first, _second) = (system.leader(), system.agent("first"), system.agent("second"));
+    let peer = Peer::new(&system);
+    let run = system.run("flow", json!({"n": 1}))["run_id"].as_str().unwrap().to_owned();
+    leader.stop().expect(0);
+    let _approving = system.spawn(&["runs", "approve", &run]);
+    let answer = peer.await_stored("inbox.leader.control", 1).remove(0);
+    // A message as old as this may have been delivered before.
+    std::thread::sleep(LEASE);
+    let leader = system.leader();
+    system.await_starts("second", 1);
+
+    peer.delete(&answer);
+    let guard = peer.await_stored("index.alarm.>", 1).remove(0);
+    eventually("the guard has been checked", || {
+        peer.stored("index.alarm.>").first().filter(|renewed| renewed.sequence > guard.sequence).map(drop)
+    });
+    let claims = peer.events(&run, "claimed").len();
+    assert_eq!(claims, 2, "an owner that lives keeps its run");
+    drop(leader);
+    system.write("go", "");
+    let _leader = system.leader();
+
+    assert_eq!((completed(system.watch(&run)), starts(&system)), (json!({"n": 1}), (2, 1)));
+    peer.await_stored("index.alarm.>", 0);
+}
+
 /// How often each of the two agents has started a task.
 fn starts(system: &System) -> (usize, usize) {
     (system.ran("first", "start").len(), system.ran("second", "start").len())

@@ -50,6 +50,15 @@ impl Delivery {
         })
     }
 
+    /// Whether the broker may have delivered the message a second time, before this delivery or since. A cluster's count
+    /// of deliveries cannot be believed.
+    pub fn may_have_twin(&self) -> bool {
+        self.count > 1
+            || self.bus.link().restored_at != self.restored_at
+            || Timestamp::now().since(self.raw.time) > self.bus.limits.lease.0 / 2
+            || !self.bus.is_single_node()
+    }
+
     /// Extends the lease.
     pub async fn renew(&self) {
         if self.bus.link().up {

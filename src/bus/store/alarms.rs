@@ -1,5 +1,5 @@
 //! Alarms: the stored timers of parked and queued runs. Each such run has one record. A notice that did not fit into
-//! the leader's control lane is stored as a further alarm, and sent later.
+//! the leader's control lane is stored as a further alarm, and sent later. So is the guard of a claim.
 
 use async_nats::HeaderMap;
 use serde::{Deserialize, Serialize};
@@ -31,6 +31,10 @@ pub(crate) struct Alarm {
     /// Set if the run is delayed, and joins the queue of a key at `at`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub joins: Option<Box<DueTicket>>,
+    /// Set if the alarm's job is to check on the run's claim under this inbox message. It does not replace the run's
+    /// own either.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guards: Option<u64>,
 }
 
 /// The ticket that a delayed run gets when its alarm fires.
@@ -63,13 +67,13 @@ pub(crate) enum ControlNotice {
 impl Alarm {
     pub fn at(at: Timestamp, root: &str, run: &str) -> Self {
         let (root_id, run_id) = (root.to_owned(), run.to_owned());
-        Self { at, root_id, run_id, resume: None, log_position: 0, notice: None, joins: None }
+        Self { at, root_id, run_id, resume: None, log_position: 0, notice: None, joins: None, guards: None }
     }
 
     /// The last token of the alarm's subject. An alarm replaces one with the same name and the same root run.
     pub fn name(&self) -> String {
         match self.notice.as_deref() {
-            None => self.run_id.clone(),
+            None => self.guards.map_or_else(|| self.run_id.clone(), |message| format!("claim under {message}")),
             Some(ControlNotice::Cancel(_)) => format!("{} is cancelled", self.run_id),
             Some(ControlNotice::ChildMoved(child)) => format!("{child} has moved on"),
             Some(ControlNotice::Signal { id, .. }) => format!("signal {id}"),
@@ -144,14 +148,17 @@ impl Alarms<'_> {
         Ok(self.bus.streams().get(StreamKind::Index, Query::At(sequence)).await?.is_some())
     }
 
-    /// Removes an alarm that has fired, or replaces it with an alarm for the run's `deadline`. If the run has a newer
-    /// alarm by now, that one stays.
-    pub async fn finish(self, sequence: u64, deadline: Option<Alarm>) -> Result<()> {
+    /// Removes an alarm that has fired. If there is a newer one of that name by now, that one stays.
+    pub async fn finish(self, sequence: u64) -> Result<()> {
+        self.bus.streams().delete(StreamKind::Index, sequence).await
+    }
+
+    /// Replaces an alarm that has fired. Returns false if it has been finished or replaced already.
+    pub async fn replace(self, sequence: u64, next: &Alarm) -> Result<bool> {
         let streams = self.bus.streams();
-        let Some(alarm) = deadline else { return streams.delete(StreamKind::Index, sequence).await };
-        let subject = self.bus.subjects.alarm(&alarm.root_id, &alarm.run_id);
-        streams.put(&subject, streams.seal_record(&subject, &alarm), Some(sequence), HeaderMap::new()).await?;
-        Ok(())
+        let subject = self.bus.subjects.alarm(&next.root_id, &next.name());
+        let record = streams.seal_record(&subject, next);
+        Ok(streams.put(&subject, record, Some(sequence), HeaderMap::new()).await?.is_some())
     }
 
     /// The alarms that were set since the last call with this cursor.

@@ -54,6 +54,8 @@ pub(super) struct Claimant<'a> {
     assume_new: bool,
     /// The sequence of the run's queued TASK, if this message starts the run in its place.
     replaced_task: Option<u64>,
+    /// When the guard of the claim is first checked, if one has been set.
+    guarded_until: Option<Timestamp>,
 }
 
 enum ClaimOutcome {
@@ -81,7 +83,17 @@ impl<'a> Claimant<'a> {
         };
         // Nearly every first delivery of a TASK is for a new run. If this one is not, the first append fails.
         let assume_new = delivery.count == 1 && matches!(request, Request::Submission(_));
-        Box::new(Self { leader, delivery, key, request, permit, run_permit, assume_new, replaced_task: None })
+        Box::new(Self {
+            leader,
+            delivery,
+            key,
+            request,
+            permit,
+            run_permit,
+            assume_new,
+            replaced_task: None,
+            guarded_until: None,
+        })
     }
 
     /// Claims the run if the message calls for that, and drives it. Returns what to do with the message.
@@ -118,7 +130,10 @@ impl<'a> Claimant<'a> {
             match self.prepare_with_crash_guard().await? {
                 Prepared::Owner(mut owner) => {
                     let replaced_task = self.replaced_task.take();
+                    self.guard_if_needed(&owner.run).await?;
                     if owner.commit().await? == Appended::Stored {
+                        // The append may have taken so long that the message was delivered again, or the guard removed.
+                        self.guard_if_needed(&owner.run).await?;
                         // Left in the queue, the TASK would take up room there, and would start the run again if it
                         // outlasted the run's log.
                         if let Some(task) = replaced_task {
@@ -140,6 +155,19 @@ impl<'a> Claimant<'a> {
             }
             self.assume_new = false;
         }
+    }
+
+    /// See [`claim_guard`](super::claim_guard). A TASK needs none, since it is not acknowledged without a trace.
+    async fn guard_if_needed(&mut self, run: &Run) -> Result<()> {
+        if !matches!(self.request, Request::Submission(_))
+            && run.is_active()
+            && self.guarded_until.is_none_or(|until| until <= Timestamp::now())
+            && self.delivery.may_have_twin()
+        {
+            let message = self.delivery.raw.sequence;
+            self.guarded_until = Some(Box::pin(self.leader.guard_claim(&self.key, message)).await?);
+        }
+        Ok(())
     }
 
     /// Handles a message about a run that this replica owns already. Returns `None` if the message must be handled

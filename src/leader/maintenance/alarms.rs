@@ -1,5 +1,5 @@
 //! The job that fires alarms. An alarm wakes a run at a set time, or once a task that no replica took can be taken. It
-//! may also carry a notice that did not fit in the control lane.
+//! may also carry a notice that did not fit in the control lane, or guard a claim.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -17,6 +17,7 @@ use crate::protocol::{Address, LEADER, Priority, Timestamp, Wake};
 use crate::run::{Fleet, UnservedTask};
 
 /// How many alarms of one queue are fired in a round, so that thousands for one target do not delay another target's.
+/// The guards of claims count as a queue of their own.
 const MAX_PER_QUEUE: usize = 256;
 const CONCURRENT_ALARMS: usize = 32;
 const MIN_PAUSE: Duration = Duration::from_millis(20);
@@ -90,10 +91,11 @@ async fn find_due(leader: &Leader, alarms: &KnownAlarms) -> Result<Vec<(u64, Ala
     let ticket_order = |alarm: &Alarm| alarm.joins.as_ref().map(|ticket| (alarm.at, ticket.submitted));
     due.sort_by_key(|(sequence, alarm)| (ticket_order(alarm), priority_of(alarm).rank(), *sequence));
 
-    let mut count_by_queue = HashMap::<Option<&Lane>, usize>::new();
+    let mut count_by_queue = HashMap::<(Option<&Lane>, bool), usize>::new();
     let mut in_this_round = Vec::new();
     for (sequence, alarm) in due {
-        let count = count_by_queue.entry(alarm.resume.as_ref().map(|resume| &resume.queue)).or_default();
+        let queue = alarm.resume.as_ref().map(|resume| &resume.queue);
+        let count = count_by_queue.entry((queue, alarm.guards.is_some())).or_default();
         *count += 1;
         if *count <= MAX_PER_QUEUE {
             in_this_round.push((*sequence, alarm.clone()));
@@ -155,24 +157,31 @@ async fn fire(leader: &Arc<Leader>, sequence: u64, alarm: &Alarm) -> Result<()> 
     if !bus.alarms().is_set(sequence).await? {
         return Ok(());
     }
+    if let Some(message) = alarm.guards {
+        return Box::pin(leader.check_claim(sequence, alarm, message)).await;
+    }
     let address = Address::of_run(&alarm.root_id, &alarm.run_id);
     if let Some(notice) = &alarm.notice {
         leader.send_notice(&address, notice).await?;
-        return bus.alarms().finish(sequence, None).await;
+        return bus.alarms().finish(sequence).await;
     }
     match &alarm.resume {
         Some(resume) if resume.deadline.is_none_or(|deadline| Timestamp::now() < deadline) => {
             leader.enqueue_wake_up(&leader.admission.queue(resume.queue.clone()), &address, resume.bytes).await?;
             // The deadline must still end the run while it waits in its queue.
-            let deadline_alarm = resume.deadline.map(|at| Alarm { at, resume: None, ..alarm.clone() });
-            bus.alarms().finish(sequence, deadline_alarm).await
+            match resume.deadline {
+                Some(at) => {
+                    bus.alarms().replace(sequence, &Alarm { at, resume: None, ..alarm.clone() }).await.map(drop)
+                }
+                None => bus.alarms().finish(sequence).await,
+            }
         }
         // A run that is past its deadline only has to end, and one that has taken a ticket only has to look at it. So
         // neither need wait in its queue.
         _ => {
             let body = wake_up_body("its time has come", Wake::default());
             bus.inboxes().send(LEADER, &Lane::control(), &address, body, None, None).await?;
-            bus.alarms().finish(sequence, None).await
+            bus.alarms().finish(sequence).await
         }
     }
 }
