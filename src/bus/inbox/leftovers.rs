@@ -14,6 +14,9 @@ use crate::bus::nats::stream_kind::StreamKind;
 use crate::bus::nats::streams::{Query, Raw, broker_error};
 use crate::error::Result;
 
+/// A lane that delivers no more than this between two looks is often idle. A schedule alone may never let it rest.
+const QUIET_DELIVERIES: u64 = 100;
+
 /// A lane as it was when the search began. Any message that it had delivered may be a leftover.
 struct SuspectLane {
     consumer: String,
@@ -91,14 +94,15 @@ impl Inboxes<'_> {
             return Ok(());
         }
         // What follows may take many requests, and would not help a busy lane to become idle.
-        let last_delivery = Some(now.delivered.consumer_sequence);
-        if lane.last_delivery == last_delivery && !lane.has_acknowledged_missing {
+        let last_delivery = now.delivered.consumer_sequence;
+        let is_quiet = lane.last_delivery.is_some_and(|before| last_delivery <= before + QUIET_DELIVERIES);
+        if is_quiet && !lane.has_acknowledged_missing {
             let sequences = oldest.min(now.ack_floor.stream_sequence + 1)..=lane.delivered_to;
             let checks = stream::iter(sequences).map(|sequence| self.acknowledge_if_missing(&now, sequence));
             checks.buffered(16).try_collect::<()>().await?;
             lane.has_acknowledged_missing = true;
         }
-        lane.last_delivery = last_delivery;
+        lane.last_delivery = Some(last_delivery);
         Ok(())
     }
 

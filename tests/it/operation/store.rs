@@ -306,7 +306,10 @@ fn a_message_that_its_lane_would_never_deliver_again_does_not_stay() {
     assert_eq!(sequences(), [brought_back, owed]);
 
     let _replicas = system.start(&["worker"]);
-    peer.await_stored("inbox.>", 0);
+    eventually("they have gone from a lane that is still in use", || {
+        completed(system.run("worker", json!(1)));
+        sequences().iter().all(|sequence| *sequence > owed).then_some(())
+    });
     let mut delivered: Vec<u64> =
         system.dead_letters().iter().map(|letter| letter["sequence"].as_u64().unwrap()).collect();
     delivered.sort_unstable();
