@@ -34,7 +34,8 @@ impl Inboxes<'_> {
         let inbox = streams.info(StreamKind::Inbox).await?;
         let is_single_node = inbox.config.num_replicas <= 1;
         for consumer in self.bus.lanes().consumers().await? {
-            let acknowledged_to = consumer.ack_floor.stream_sequence;
+            let settled_to = if consumer.num_ack_pending == 0 { consumer.delivered } else { consumer.ack_floor };
+            let acknowledged_to = settled_to.stream_sequence;
             if acknowledged_to < inbox.state.first_sequence {
                 continue;
             }
