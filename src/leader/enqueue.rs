@@ -6,15 +6,13 @@ use std::time::Duration;
 
 use super::Leader;
 use super::admission::{PendingMove, Queue};
+use super::maintenance::retention;
 use super::notice::wake_up_body;
 use super::submission::Submission;
 use crate::bus::{Alarm, Delivery, SendOrder, retry_forever};
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::{Address, LEADER, Timestamp, Wake};
 use crate::replica::AckAction;
-
-/// A TASK that is younger than this is not of a run that ended long ago.
-const NEW_FOR: Duration = Duration::from_millis(500);
 
 impl Leader {
     /// Moves a TASK to the queue of its target, so that it does not delay the runs of other targets. The run stays
@@ -54,7 +52,9 @@ impl Leader {
     /// A killed broker or a new consumer can give an old TASK as if for the first time. Retention would not see so
     /// young a copy of it, which could then outlast its run in the queue and start it again.
     async fn is_for_finished_run(&self, delivery: &Delivery, address: &Address) -> Result<bool> {
-        if delivery.count > 1 || Timestamp::now().since(delivery.raw.time) < NEW_FOR {
+        // The copy of a TASK that is as young as this would still count as a message of the finished run.
+        let is_young = Timestamp::now().since(delivery.raw.time) < retention::grace(&self.bus) / 4;
+        if delivery.count > 1 || is_young {
             return Ok(false);
         }
         let record = retry_forever("read the index", || self.bus.index().get(&address.root, &address.task)).await?;

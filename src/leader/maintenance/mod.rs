@@ -23,7 +23,7 @@ mod alarms;
 mod key_sweep;
 mod posting_repair;
 pub(super) mod provision;
-mod retention;
+pub(super) mod retention;
 pub(super) mod schedules;
 mod share;
 mod takeover;

@@ -86,6 +86,12 @@ async fn expire_the_rest(leader: &Leader, interval: Duration) {
     }
 }
 
+/// How long after a run's index record a message still counts as that run's. An attempt that was cancelled may store
+/// its log then. It is shorter than the retention, before which no new run can have the id.
+pub(in crate::leader) fn grace(bus: &Bus) -> Duration {
+    (bus.limits.retention.0 / 4).min(Duration::from_secs(2))
+}
+
 /// How long a process that is slow, or that has lost its lease, may take to finish a write for a run.
 fn late_write_delay(bus: &Bus) -> Duration {
     bus.limits.lease.0 * 12

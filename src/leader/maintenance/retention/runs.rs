@@ -9,8 +9,8 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
-use super::late_write_delay;
 use super::sessions::remove_session_without_entries;
+use super::{grace, late_write_delay};
 use crate::bus::{Bus, IndexRecord, Log, OldMessage, OldMessages, OldRequests, OldRun, StreamCopy};
 use crate::error::{ErrorKind, Result};
 use crate::leader::forget::was_refused;
@@ -96,15 +96,9 @@ impl RunExpiry {
         }
     }
 
-    /// How long after a run's index record a message still counts as that run's. An attempt that was cancelled may
-    /// store its log then. It is shorter than the retention, before which no new run can have the id.
-    fn grace(&self) -> Duration {
-        (self.bus.limits.retention.0 / 4).min(Duration::from_secs(2))
-    }
-
     async fn remove_what_is_due(&mut self, now: Timestamp) -> Result<usize> {
         let reached = self.old.reached();
-        let is_read = |message: &OldMessage| message.time + self.grace() <= reached;
+        let is_read = |message: &OldMessage| message.time + grace(&self.bus) <= reached;
         let is_due = |run: &OldRun| match run.record.as_deref() {
             _ if run.check_at > now => false,
             Some((stored, record)) => is_read(stored) && self.old.has_read_log_to(record.last_sequence),
@@ -180,7 +174,7 @@ impl RunExpiry {
             Box::pin(remove_session_without_entries(&self.bus, record, now)).await?;
         }
         // The id of a refused request may be used again at once.
-        let until = if is_finished { stored.time + self.grace() } else { stored.time };
+        let until = if is_finished { stored.time + grace(&self.bus) } else { stored.time };
         // An agent would run such a task again once its result slot is gone.
         self.old.delete(self.requests.for_agents(&record.root_id, until)).await?;
         if is_fully_remembered {
