@@ -32,7 +32,7 @@ struct Check {
 impl Check {
     fn is_needed_after(&self, last: &Self) -> bool {
         self.old_leader_active_at > last.old_leader_active_at
-            || self.copy != last.copy
+            || (self.copy.is_some() && self.copy != last.copy)
             || last.started_at.elapsed() > FALLBACK_INTERVAL
     }
 }
