@@ -117,9 +117,10 @@ bench-programs:
 	$(CARGO) build --locked --release --bin muster --bin muster-leader --bin muster-agent
 	$(CARGO) build --locked --profile bench --no-default-features --example load
 
+# CHAOS has further options, such as another size.
 chaos: $(TOOLS)/ready ## 10,000 runs through faults and operations, then keys, overload and a memory cap; see docs/internals/testing.md
 	$(CARGO) build --locked --release --bin muster --bin muster-leader --bin muster-agent --example test-agent
-	$(TOOLS)/bin/python -m tests.chaos target/release --seed $(SEED)
+	$(TOOLS)/bin/python -m tests.chaos target/release --seed $(SEED) $(CHAOS)
 
 chaos-short: programs $(TOOLS)/ready ## The checker's own tests, each fault once on one node and on three, keys, and a memory cap
 	$(TOOLS)/bin/python -m unittest tests.chaos.test_check

@@ -87,8 +87,8 @@ class Approver:
             route, body = "approve", {}
         is_repeat = wait["id"] in self.answered
         self.answered.add(wait["id"])
-        # 409 says that the wait is not open: an earlier try has arrived after all.
-        expected = (200, 202, 409) if is_repeat else (200, 202)
+        # If an earlier try has arrived after all, the wait is not open (409), or its run has expired since (404).
+        expected = (200, 202, 404, 409) if is_repeat else (200, 202)
         path = f"/waits/{quote(wait['id'], safe='')}/{route}"
         if self._request("POST", path, json.dumps(body), expected).status in (200, 202):
             self._accepted.add(wait["id"])
