@@ -49,6 +49,8 @@ pub(crate) use nats::streams::{Raw, StreamCopy};
 pub(crate) use store::alarms::{Alarm, AlarmCursor, ControlNotice, DueTicket, Resume};
 pub(crate) use store::checkpoints::Checkpoint;
 pub(crate) use store::dead_letters::{DeadLetter, Erased};
+#[cfg(feature = "cli")]
+pub(crate) use store::ended_logs::LogId;
 pub(crate) use store::erase::Removed;
 pub(crate) use store::index::IndexRecord;
 pub(crate) use store::key_queues::{StoredTicket, TicketHolder};

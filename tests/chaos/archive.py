@@ -17,7 +17,7 @@ STORES = ("log", "result", "blob", "text")
 LOOK_AHEAD = 3.0
 # What stays when every run has expired, by stream. Sessions are not set to expire.
 LASTING: dict[str, tuple[str, ...]] = {store: () for store in (*STORES, "inbox", "wait", "key")} | {
-    "index": ("index.schedule.", "index.pause.", "index.session."),
+    "index": ("index.schedule.", "index.pause.", "index.session.", "index.ended."),
     "label": ("label.backfill",),
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use crate::operation::store::with_broker_stopped;
 use crate::support::peer::{Identity, Peer, frame};
 use crate::support::{Process, System, completed, eventually};
 
@@ -286,6 +287,30 @@ fn a_task_that_is_still_in_an_agents_inbox_goes_with_its_run_and_never_starts() 
     completed(run_as(&system, "worker", "later", &json!(2)));
     peer.await_stored("inbox.>", 0);
     assert_eq!(system.ran("worker", "start").len(), 1);
+}
+
+/// A killed broker may forget the deletes of a log's first entries, and so bring back a run that seems to wait.
+#[test]
+fn the_parked_beginning_of_an_expired_run_is_removed_again_if_it_comes_back() {
+    const LOGS: &str = "broker/jetstream/?G/streams/muster_test_log";
+    let mut system = System::new(MANIFEST);
+    with_retention(&mut system, "1s");
+    let replicas = system.start(&["worker"]);
+    for id in ["parked", "ended"] {
+        assert_eq!(run_as(&system, "signed", id, &json!(1))["status"], "waiting");
+    }
+    Peer::new(&system).await_stored("inbox.>", 0);
+    with_broker_stopped(&mut system, &format!("cp -a {LOGS} logs"));
+    system.muster(&["runs", "approve", "ended"]).expect(0);
+    await_only(&Peer::new(&system), &["parked"]);
+    drop(replicas);
+    with_broker_stopped(&mut system, &format!("rm -r {LOGS}/* && cp -a logs/. {LOGS}"));
+    let peer = Peer::new(&system);
+    assert_eq!(peer.events("ended", "parked").len(), 1);
+
+    let _replicas = system.start(&["worker"]);
+    await_only(&peer, &["parked"]);
+    assert_eq!(system.show("parked")["status"], "waiting");
 }
 
 /// On nats-server 2.15, an entry that was written just before a kill can turn up after its run was removed.

@@ -42,6 +42,9 @@ pub(crate) struct IndexRecord {
     /// Whether the run is parked until a sleep ends or a signal comes.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub suspended: bool,
+    /// Whether the run has been parked at any time.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_parked: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub session: Option<String>,
     #[serde(default, skip_serializing_if = "Labels::is_empty")]
@@ -100,6 +103,7 @@ impl IndexRecord {
             received: start.received.clone(),
             stalled: run.stalled().filter(|_| run.parked_for() == Some(ParkedFor::Replica)).cloned(),
             suspended: run.parked_for() == Some(ParkedFor::Suspension),
+            was_parked: run.was_ever_parked(),
             session: start.session.clone(),
             labels: start.labels.clone(),
             finished_at: run.finished.as_ref().map(|finished| finished.at),
@@ -223,6 +227,20 @@ impl Index<'_> {
                 return Err(broker_error("another write is under way"));
             }
             after = last_sequence;
+        }
+        Ok(())
+    }
+
+    /// Removes the messages of the index stream that match a filter, up to the first that is not old.
+    #[cfg(feature = "cli")]
+    pub(super) async fn remove_old(self, filter: &str, is_old: impl Fn(Timestamp) -> bool) -> Result<()> {
+        let streams = self.bus.streams();
+        let mut from = 0;
+        while let Some(raw) = streams.get(StreamKind::Index, Query::Next(filter, from)).await?
+            && is_old(raw.time)
+        {
+            from = raw.sequence + 1;
+            streams.delete(StreamKind::Index, raw.sequence).await?;
         }
         Ok(())
     }

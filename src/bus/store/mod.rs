@@ -30,6 +30,8 @@ pub(super) mod alarms;
 pub(super) mod blobs;
 pub(super) mod checkpoints;
 pub(super) mod dead_letters;
+#[cfg(feature = "cli")]
+pub(super) mod ended_logs;
 pub(super) mod erase;
 pub(super) mod index;
 pub(super) mod key_queues;

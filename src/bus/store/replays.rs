@@ -52,15 +52,7 @@ impl Replays<'_> {
 
     /// Removes the replays whose last change is old.
     pub async fn remove_old(self, is_old: impl Fn(Timestamp) -> bool) -> Result<()> {
-        let streams = self.bus.streams();
-        let mut from = 0;
-        while let Some(raw) = streams.get(StreamKind::Index, Query::Next(&self.subject("*"), from)).await?
-            && is_old(raw.time)
-        {
-            from = raw.sequence + 1;
-            streams.delete(StreamKind::Index, raw.sequence).await?;
-        }
-        Ok(())
+        self.bus.index().remove_old(&self.subject("*"), is_old).await
     }
 
     /// Returns the comparison's sequence, which is one of the stream of results.

@@ -7,11 +7,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
 use super::sessions::remove_session_without_entries;
 use super::{grace, late_write_delay};
-use crate::bus::{Bus, IndexRecord, Log, OldMessage, OldMessages, OldRequests, OldRun, StreamCopy};
+use crate::bus::{Bus, IndexRecord, Log, LogId, OldMessage, OldMessages, OldRequests, OldRun, StreamCopy};
 use crate::error::{ErrorKind, Result};
 use crate::leader::forget::was_refused;
 use crate::leader::maintenance::share::Share;
@@ -37,6 +38,8 @@ pub(super) struct RunExpiry {
     /// The copy of the index on which the walk began.
     index_copy: Option<StreamCopy>,
     began: Instant,
+    /// The logs whose removal had begun before this walk, and so may have been undone. They are read when first needed.
+    ended_logs: OnceCell<BTreeSet<LogId>>,
     /// How soon a run that may yet turn out to be removable is looked at again.
     recheck_after: Duration,
     /// Messages of runs that began up to this time may have been dropped from memory.
@@ -64,6 +67,7 @@ impl RunExpiry {
             share: None,
             index_copy: None,
             began: Instant::now(),
+            ended_logs: OnceCell::new(),
             recheck_after,
             dropped_until: None,
         }
@@ -83,6 +87,7 @@ impl RunExpiry {
                 self.old.rewind();
                 self.requests = OldRequests::default();
                 self.began = Instant::now();
+                self.ended_logs = OnceCell::new();
                 self.dropped_until = None;
             }
             self.old.advance(until, |root| share.includes(root)).await?;
@@ -91,6 +96,7 @@ impl RunExpiry {
             self.limit_memory();
             self.share = Some(share);
             if self.old.reached() >= until {
+                self.bus.ended_logs().remove_old(now).await?;
                 return Ok(removed);
             }
         }
@@ -106,6 +112,7 @@ impl RunExpiry {
         };
         let due: Vec<usize> = (0..self.old.runs.len()).filter(|number| is_due(&self.old.runs[*number])).collect();
         let queued = self.find_queued(&due, now).await?;
+        self.list_ended_logs(&due).await;
         let (this, queued) = (&*self, &queued);
         let look_at = |number: usize| async move {
             let (root, run) = this.old.runs.get_index(number).expect("nothing is taken out before all are done");
@@ -145,6 +152,21 @@ impl RunExpiry {
         }
         self.old.runs.retain(|_, run| run.record.is_some() || !run.messages.is_empty());
         Ok(removed)
+    }
+
+    /// A failure is ignored, because a full store refuses the list just when removing runs matters most.
+    async fn list_ended_logs(&self, due: &[usize]) {
+        let records = due.iter().filter_map(|number| Some(&self.old.runs[*number].record.as_deref()?.1));
+        let ended = records.filter(|record| record.was_parked && record.status.is_finished());
+        let logs: Vec<LogId> = ended.map(|record| (record.first_sequence, record.created_at)).collect();
+        if let Err(error) = self.bus.ended_logs().add(&logs).await {
+            tracing::debug!("cannot list the logs that expire: {}", error.message());
+        }
+    }
+
+    /// Whether a log is known to have ended, whatever is left of it says.
+    async fn has_ended(&self, log: LogId) -> Result<bool> {
+        Ok(self.ended_logs.get_or_try_init(|| self.bus.ended_logs().all()).await?.contains(&log))
     }
 
     /// Removes a run whose record says that it has ended, or that it is pending although its request was refused.
@@ -194,20 +216,26 @@ impl RunExpiry {
         Ok(Outcome::Removed(until))
     }
 
-    /// Removes a record that says that its run goes on, if that run has no log. The run was removed, and the broker has
-    /// [revived](StreamCopy) one of its earlier records.
+    /// Removes a record that says that its run goes on, if that run has ended or has no log. The run was removed, and
+    /// the broker has [revived](StreamCopy) one of its earlier records.
     async fn remove_if_revived(&self, run: &OldRun, stored: OldMessage, record: &IndexRecord) -> Result<Outcome> {
-        if run.messages.iter().any(|message| message.is_log_entry() && message.sequence == record.first_sequence) {
+        if !self.has_ended((record.first_sequence, record.created_at)).await? && self.has_log(run, record).await? {
             return Ok(Outcome::Known);
-        }
-        let (mut log, mut state) = (Log::new(&self.bus, &record.root_id, &record.run_id, record.first_sequence), None);
-        match Box::pin(log.catch_up(&mut state)).await {
-            Ok(_) if state.is_none() => {}
-            Err(error) if error.kind() != ErrorKind::Unreadable => return Err(error),
-            _ => return Ok(Outcome::Known),
         }
         self.old.delete(vec![stored]).await?;
         Ok(Outcome::RecordRemoved)
+    }
+
+    async fn has_log(&self, run: &OldRun, record: &IndexRecord) -> Result<bool> {
+        if run.messages.iter().any(|message| message.is_log_entry() && message.sequence == record.first_sequence) {
+            return Ok(true);
+        }
+        let (mut log, mut state) = (Log::new(&self.bus, &record.root_id, &record.run_id, record.first_sequence), None);
+        match Box::pin(log.catch_up(&mut state)).await {
+            Ok(_) => Ok(state.is_some()),
+            Err(error) if error.kind() == ErrorKind::Unreadable => Ok(true),
+            Err(error) => Err(error),
+        }
     }
 
     /// Removes the messages of a root that has no index record, unless it is a run that can go on. They were written
@@ -221,6 +249,7 @@ impl RunExpiry {
         }
         match Box::pin(Log::read(&self.bus, root, root)).await {
             Ok((log, _)) if log.forgotten_at().is_some() => return Ok(Outcome::Known),
+            Ok((log, Some(state))) if self.has_ended((log.first, state.start.created_at)).await? => {}
             // The index may have been lost, and a parked run needs only its log.
             Ok((_, Some(state))) if !state.is_active() => match self.kept_until(&state) {
                 None => return Ok(Outcome::Known),
