@@ -98,6 +98,7 @@ use crate::spec::Limits;
 /// | [`eraser`](Self::eraser) | the removal of runs that have expired or are forgotten |
 /// | [`receipts`](Self::receipts) | the leader's answers to requests to forget |
 /// | [`alarms`](Self::alarms) | the timers of parked and queued runs |
+/// | `ended_logs` | which logs retention has lately removed, of runs that were once parked |
 /// | `schedules` | how far each schedule has come, and whether it is paused |
 /// | [`waits`](Self::waits) | open approvals and escalations |
 /// | [`key_queues`](Self::key_queues) | who has each key, and who waits for it |

@@ -1,4 +1,5 @@
-//! Quick takeover on three nodes. The lease is longer than a test may wait, so only a takeover can start a task again.
+//! Quick takeover and retention on three nodes. The lease is longer than a test may wait, so only a takeover can
+//! start a task again.
 
 use std::process::Command;
 use std::thread::sleep;
@@ -7,6 +8,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::free_port;
+use crate::support::peer::Peer;
 use crate::support::relay::Relay;
 use crate::support::{NATS_SERVER, Process, System, completed, eventually};
 
@@ -81,4 +83,24 @@ fn a_replica_whose_node_is_lost_keeps_its_task() {
     completed(system.watch(&run));
     assert_eq!(system.ran("worker", "start").len(), 1);
     assert!(!leader.log().contains("is gone"));
+}
+
+/// A node that was killed may have revived records, which a consumer on another node would not see.
+#[test]
+fn retention_reads_the_index_from_the_node_that_serves_it() {
+    let (system, nodes) = three_nodes();
+    let (leader, _worker) = (system.leader(), worker_at(&system, &nodes[1].1));
+    (0..12).for_each(|number| _ = completed(system.run("worker", json!(number))));
+    leader.stop().expect(0);
+    let peer = Peer::new(&system);
+    let requests = peer.requests();
+    system.write("muster.toml", format!("{MANIFEST}limits.retention = '1s'"));
+    sleep(Duration::from_secs(1));
+
+    let _leader = system.leader();
+    peer.await_stored("index.run.*", 0);
+    let walks: Vec<String> =
+        requests.try_iter().map(|(subject, _)| subject).filter(|it| it.contains(".walk-")).collect();
+    assert!(walks.iter().any(|subject| subject.contains("muster_test_log")), "{walks:?}");
+    assert!(!walks.iter().any(|subject| subject.contains("muster_test_index")), "{walks:?}");
 }

@@ -76,6 +76,8 @@ impl Walk {
         limit: usize,
         mut visit: impl FnMut(Raw),
     ) -> Result<Stop> {
+        // A consumer reads the copy of any node, and would miss the records that only the serving node has revived.
+        let may_differ_by_node = self.kind == StreamKind::Index && bus.is_clustered();
         let mut count = 0;
         while count < limit {
             // Only this read ends the walk, because a consumer may be on a node that is behind.
@@ -94,7 +96,7 @@ impl Walk {
                 count += 1;
                 visit(raw);
             };
-            if self.failure.is_some() {
+            if self.failure.is_some() || may_differ_by_node {
                 self.read_by_requests(bus, until, &mut counting).await?;
             } else if let Err(error) = self.read_by_consumer(bus, until, left, &mut counting).await {
                 tracing::debug!("reading a stream message by message: {}", error.message());
