@@ -250,6 +250,29 @@ fn a_finished_run_whose_task_comes_again_after_the_retention_does_not_start_agai
     assert_eq!(system.ran("worker", "start").len(), 1);
 }
 
+/// The broker may deliver a TASK twice. The second delivery can wait in a leader until the run has been removed.
+#[test]
+fn a_delivery_that_outlasts_its_task_and_its_run_does_not_start_the_run_again() {
+    let mut system = System::new(MANIFEST);
+    with_retention(&mut system, "1s");
+    system.leader().stop().expect(0);
+    let (_worker, peer) = (system.agent("worker"), Peer::new(&system));
+    let run = system.submit("worker", json!(1));
+    let task = peer.await_stored("inbox.leader.runs-0", 1).remove(0);
+    let leader = system.leader();
+    system.await_starts("worker", 1);
+    await_only(&peer, &[]);
+
+    leader.signal(rustix::process::Signal::STOP);
+    peer.put(&task.subject, task.payload);
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    peer.delete(&peer.await_stored("inbox.leader.runs-0", 1)[0]);
+    leader.signal(rustix::process::Signal::CONT);
+
+    completed(system.run("worker", json!(2)));
+    assert_eq!((peer.events(&run, "started").len(), system.ran("worker", "start").len()), (0, 2));
+}
+
 /// In the queue, the copy would be too young for retention to see, and could outlast the run.
 #[test]
 fn an_old_task_of_a_finished_run_is_not_moved_to_a_queue() {

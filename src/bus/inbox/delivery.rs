@@ -10,6 +10,7 @@ use super::steadiness::Steadiness;
 use crate::bus::Bus;
 use crate::bus::nats::stream_kind::StreamKind;
 use crate::bus::nats::streams::{Query, Raw};
+use crate::error::Result;
 use crate::protocol::Timestamp;
 
 /// A message that this replica holds. The broker gives it to another replica unless it is renewed or acknowledged in
@@ -73,13 +74,15 @@ impl Delivery {
     /// there. If in doubt it sends nothing, and the message is delivered again.
     pub async fn ack(&self) {
         let link = self.bus.link();
-        let is_still_stored = async {
-            let stored = self.bus.streams().get(StreamKind::Inbox, Query::At(self.raw.sequence)).await;
-            stored.is_ok_and(|stored| stored.is_some_and(|stored| stored.payload == self.raw.payload))
-        };
-        if link.up && (link.restored_at == self.restored_at || is_still_stored.await) {
+        if link.up && (link.restored_at == self.restored_at || self.is_still_stored().await.unwrap_or(false)) {
             self.send_reply("+ACK".to_owned()).await;
         }
+    }
+
+    /// Whether the message is still in its inbox. Another delivery of it may have been acknowledged.
+    pub async fn is_still_stored(&self) -> Result<bool> {
+        let stored = self.bus.streams().get(StreamKind::Inbox, Query::At(self.raw.sequence)).await?;
+        Ok(stored.is_some_and(|stored| stored.payload == self.raw.payload))
     }
 
     /// Offers the message to the other replicas, after a delay.

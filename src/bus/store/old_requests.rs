@@ -9,7 +9,7 @@ use super::erase::unverified_frame;
 use super::old_messages::OldMessage;
 use crate::bus::Bus;
 use crate::bus::nats::stream_kind::StreamKind;
-use crate::bus::nats::streams::Query;
+use crate::bus::nats::streams::{Query, StreamCopy};
 use crate::bus::nats::subjects::Token;
 use crate::error::Result;
 use crate::protocol::{Body, LEADER, Timestamp};
@@ -18,6 +18,8 @@ use crate::protocol::{Body, LEADER, Timestamp};
 #[derive(Default)]
 pub(crate) struct OldRequests {
     next: u64,
+    /// The copy of the inbox that has been read. Another may have messages that this one lacked.
+    copy: Option<StreamCopy>,
     by_root: HashMap<String, Tasks>,
 }
 
@@ -31,6 +33,10 @@ struct Tasks {
 impl OldRequests {
     /// Notes the TASKs up to a time, for the root runs whose tokens are `wanted`.
     pub async fn advance(&mut self, bus: &Bus, until: Timestamp, wanted: impl Fn(&str) -> bool) -> Result<()> {
+        let copy = Some(bus.streams().copy_in_use(StreamKind::Inbox).await?);
+        if self.copy != copy {
+            *self = Self { copy, ..Self::default() };
+        }
         while let Some(raw) = bus.streams().get(StreamKind::Inbox, Query::Next(">", self.next)).await?
             && raw.time <= until
         {

@@ -82,7 +82,8 @@ impl<'a> Claimant<'a> {
             }
         };
         // Nearly every first delivery of a TASK is for a new run. If this one is not, the first append fails.
-        let assume_new = delivery.count == 1 && matches!(request, Request::Submission(_));
+        let assume_new =
+            delivery.count == 1 && matches!(request, Request::Submission(_)) && !leader.is_old_task(delivery);
         Box::new(Self {
             leader,
             delivery,

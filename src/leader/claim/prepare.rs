@@ -85,6 +85,9 @@ impl Claimant<'_> {
         };
         match (&self.request, pending_task) {
             (Request::Submission(submission), _) => {
+                if Box::pin(leader.may_have_outlasted_its_run(self.delivery)).await? {
+                    return Ok(Prepared::Done(AckAction::Leave));
+                }
                 // A stale TASK need not fail a nested run: the parent signs a new one when it finds this one gone.
                 if let Err(refusal) = leader.bus.frames().check_fresh(&submission.frame, &self.delivery.raw)
                     && submission.frame.from == LEADER
