@@ -1,4 +1,4 @@
-//! Quick takeover and retention on three nodes. The lease is longer than a test may wait, so only a takeover can
+//! Quick takeover, retention and reads on three nodes. The lease is longer than a test may wait, so only a takeover can
 //! start a task again.
 
 use std::process::Command;
@@ -103,4 +103,24 @@ fn retention_reads_the_index_from_the_node_that_serves_it() {
         requests.try_iter().map(|(subject, _)| subject).filter(|it| it.contains(".walk-")).collect();
     assert!(walks.iter().any(|subject| subject.contains("muster_test_log")), "{walks:?}");
     assert!(!walks.iter().any(|subject| subject.contains("muster_test_index")), "{walks:?}");
+}
+
+/// Just after a partition, the node that used to serve the chunks still answers that it has none.
+#[test]
+fn a_chunk_that_a_cluster_denies_for_a_moment_does_not_fail_its_run() {
+    let (system, nodes) = three_nodes();
+    system.leader().stop().expect(0);
+    let (_worker, peer) = (worker_at(&system, &nodes[1].1), Peer::new(&system));
+    let input = json!("x".repeat(40_000));
+    let run = system.submit("worker", input.clone());
+    let chunk = peer.await_stored("blob.>", 1).remove(0);
+    peer.delete(&chunk);
+
+    let requests = peer.requests();
+    let _leader = system.leader();
+    let mut reads = requests.iter().filter(|(subject, _)| subject == "STREAM.MSG.GET.muster_test_blob");
+    reads.next().unwrap();
+    sleep(Duration::from_millis(200));
+    peer.put(&chunk.subject, chunk.payload);
+    assert!(completed(system.watch(&run)) == input);
 }

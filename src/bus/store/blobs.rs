@@ -18,6 +18,11 @@ use crate::sync::lock;
 
 const CHUNK_BYTES: usize = 512 * 1024;
 
+/// How often, and after what pause, a cluster is asked again for a blob. For a second or two after a partition, the node
+/// that used to serve the stream also answers, and lacks the newest chunks.
+const CLUSTER_RETRIES: u32 = 10;
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+
 /// How long a text stays in the cache after its last use.
 const CACHE_IDLE_TIME: Duration = Duration::from_secs(3);
 
@@ -169,9 +174,22 @@ impl Blobs<'_> {
         Ok(text)
     }
 
+    async fn fetch(self, root: &str, blob: &Blob) -> Result<Vec<u8>> {
+        let mut retries = 0;
+        loop {
+            match self.fetch_once(root, blob).await {
+                Err(error) if !error.is_retryable() && retries < CLUSTER_RETRIES && self.bus.is_clustered() => {
+                    retries += 1;
+                    tokio::time::sleep(RETRY_PAUSE).await;
+                }
+                fetched => return fetched,
+            }
+        }
+    }
+
     /// Fetches a blob's chunks and joins them. Any identity may store chunks, and only the digest shows whether they
     /// are the right ones. Whoever refers to a blob has stored all of it, so each writer's chunks are tried separately.
-    async fn fetch(self, root: &str, blob: &Blob) -> Result<Vec<u8>> {
+    async fn fetch_once(self, root: &str, blob: &Blob) -> Result<Vec<u8>> {
         let broken = |what: String| Error::unreadable(format!("the stored payload {} {what}", blob.digest));
         let mut tried_writers: Vec<String> = Vec::new();
         let mut why = "lacks chunk 0".to_owned();
