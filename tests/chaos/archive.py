@@ -40,22 +40,28 @@ class Archive:
         # The sequence of the latest copy of each chunk.
         self._chunks: dict[str, int] = {}
         self._lock = threading.Lock()
+        # Text expires by its own age, so its copying must not wait for another stream to be served again.
+        self._text_nats, self._text_lock = broker.connect(), threading.Lock()
         self._stopped = threading.Event()
 
     def start(self) -> None:
-        threading.Thread(target=self._follow, daemon=True).start()
+        for follow in (self._follow, self._follow_text):
+            threading.Thread(target=follow, daemon=True).start()
 
     def stop(self) -> None:
         self._stopped.set()
         with self._lock:
             self._nats.close()
+        with self._text_lock:
+            self._text_nats.close()
 
     def catch_up(self) -> None:
         """Copies everything that is stored by now."""
+        self._copy_text()
         with self._lock:
             for store in STORES:
-                if not self._stopped.is_set():
-                    self._copy(store)
+                if store != "text" and not self._stopped.is_set():
+                    self._copy(self._nats, store)
 
     def finish(self) -> None:
         """Copies the rest, and looks at the runs that are not due yet. Retention may have taken those too."""
@@ -80,13 +86,23 @@ class Archive:
                     if not self._stopped.is_set():
                         self._look_before_expiry(LOOK_AHEAD)
 
-    def _copy(self, store: str) -> None:
-        last = self._nats.info(store)["state"]["last_seq"]
+    def _follow_text(self) -> None:
+        while not self._stopped.wait(2):
+            with contextlib.suppress(Refused):
+                self._copy_text()
+
+    def _copy_text(self) -> None:
+        with self._text_lock:
+            if not self._stopped.is_set():
+                self._copy(self._text_nats, "text")
+
+    def _copy(self, nats: Nats, store: str) -> None:
+        last = nats.info(store)["state"]["last_seq"]
         missing = self._missing[store]
         wanted = [*sorted(missing)[-WINDOW:], *range(self._copied_to[store] + 1, last + 1)]
         missing.update(wanted)
         self._copied_to[store] = max(last, self._copied_to[store])
-        for stored in self._nats.read_at(store, wanted):
+        for stored in nats.read_at(store, wanted):
             missing.remove(stored.sequence)
             self._keep(store, stored)
 
