@@ -75,7 +75,8 @@ def logs_are_linear(evidence: Evidence) -> Iterator[str]:
 
 def one_result_per_step(evidence: Evidence) -> Iterator[str]:
     for attempt, results in evidence.slots.items():
-        if len(results) > 1:
+        # A node that was cut off may pass on a write that it has checked against its old copy. The first result counts.
+        if not all(_has_partition(evidence, later.at, later.at) for later in results[1:]):
             yield f"the slot of {attempt} has {len(results)} results"
     started = {start.attempt for start in evidence.starts}
     nested = {run for root, run in evidence.logs if root != run}
@@ -203,7 +204,8 @@ def repeats_have_a_cause(evidence: Evidence) -> Iterator[str]:
         # The one that was away may be the second to start: it had the task in hand when it went.
         pids = [None] if first.pid == second.pid else [first.pid, second.pid, None]
         causes = [fault for pid in pids for fault in _faults_of(evidence, pid, first.at - RETURN, second.at)]
-        if not any(fault.kind == "partition" or (fault.pid and fault.kind != "stop") for fault in causes):
+        was_harmed = any(fault.pid and fault.kind != "stop" for fault in causes)
+        if not was_harmed and not _has_partition(evidence, first.at, second.at):
             around = ", ".join(fault.kind for fault in causes) or "no fault"
             yield f"{first.attempt} started again after {second.at - first.at:.1f} s, with {around} in between"
 
@@ -316,6 +318,11 @@ def late_starts(evidence: Evidence) -> int:
     return sum(
         start.at > result.at for start in evidence.starts for result in evidence.slots.get(start.attempt, [])[:1]
     )
+
+
+def _has_partition(evidence: Evidence, since: float, until: float) -> bool:
+    """Whether a node was cut off, or had yet to rejoin, at some time in between."""
+    return any(fault.kind == "partition" for fault in _faults_of(evidence, None, since - REJOIN, until))
 
 
 def _faults_of(evidence: Evidence, pid: int | None, since: float, until: float) -> list[Fault]:

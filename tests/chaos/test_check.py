@@ -116,6 +116,13 @@ class Check(unittest.TestCase):
         self.evidence.slots[ATTEMPT].append(Result("n", 121))
         self.assert_caught("the slot of ('task', 1) has 2 results")
 
+    def test_a_partition_excuses_a_second_result_only_until_the_node_has_rejoined(self):
+        self.evidence.faults = [Fault("partition", "", None, 110, 124)]
+        self.evidence.slots[ATTEMPT].append(Result("n", 125))
+        self.assertEqual(check(self.evidence), [])
+        self.evidence.slots[ATTEMPT][1] = Result("n", 150)
+        self.assert_caught("has 2 results")
+
     def test_a_result_that_is_logged_twice(self):
         self.log[1].events.insert(0, (120, "returned", self.returned))
         self.assert_caught("task task of run has 2 results")
@@ -159,12 +166,17 @@ class Check(unittest.TestCase):
             self.start_again(110, (kind, 7, 104, 109))
             self.assertEqual(check(self.evidence), [])
 
+    def test_a_repeat_while_a_node_rejoins(self):
+        self.start_again(110, ("partition", None, 80, 94))
+        self.assertEqual(check(self.evidence), [])
+
     def test_a_repeat_for_no_cause(self):
         harmless = [
             ("outage", None, 102, 109),
             ("node loss", None, 102, 109),
             ("kill", 9, 104, 105),
             ("cut", 7, 80, 90),
+            ("partition", None, 70, 84),
         ]
         for fault in harmless:
             self.start_again(110, fault)
