@@ -5,7 +5,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::Client;
 use crate::bus::Log;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::protocol::{LEADER, Place, Timestamp};
 use crate::run::{OpenWait, Run, Suspended, Waiting};
 
@@ -114,8 +114,22 @@ impl Client {
     }
 
     /// Passes a wait with its payload to `use_it`. The payload counts against the memory budget until `use_it` returns.
-    pub(crate) async fn with_wait<T>(&self, wait: &OpenWait, use_it: impl FnOnce(Waiting) -> T) -> Result<T> {
-        let _held = self.bus.hold_in_memory(&wait.root_id, "the payload of a wait", wait.payloads()).await?;
-        Ok(use_it(wait.describe()))
+    ///
+    /// Returns `None` if the payload has gone with its run. That happens between listing a wait and reading it, and to a
+    /// wait that a killed broker has brought back.
+    pub(crate) async fn with_wait<T>(&self, wait: &OpenWait, use_it: impl FnOnce(Waiting) -> T) -> Result<Option<T>> {
+        match self.bus.hold_in_memory(&wait.root_id, "the payload of a wait", wait.payloads()).await {
+            Ok(_held) => Ok(Some(use_it(wait.describe()))),
+            Err(error) if error.kind() == ErrorKind::Unreadable && !self.may_go_on(&wait.root_id).await? => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The log of a finished run is not read, because it may be partly removed.
+    async fn may_go_on(&self, root: &str) -> Result<bool> {
+        match self.bus.index().get(root, root).await? {
+            Some(record) if !record.status.is_finished() => Ok(Log::read(&self.bus, root, root).await?.1.is_some()),
+            _ => Ok(false),
+        }
     }
 }

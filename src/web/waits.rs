@@ -49,12 +49,15 @@ pub(super) async fn list(
     let mut body = br#"{"waiting":["#.to_vec();
     let mut next = None;
     for (number, (cursor, wait)) in page.waits.iter().enumerate() {
-        if number > 0 {
-            body.push(b',');
+        let write = |waiting| {
+            if !body.ends_with(b"[") {
+                body.push(b',');
+            }
+            serde_json::to_writer(&mut body, &waiting).expect("a wait is valid JSON");
+        };
+        if client.with_wait(wait, write).await?.is_none() {
+            page.total = page.total.saturating_sub(1);
         }
-        client
-            .with_wait(wait, |waiting| serde_json::to_writer(&mut body, &waiting).expect("a wait is valid JSON"))
-            .await?;
         next = (page.has_more || number + 1 < page.waits.len()).then_some(*cursor);
         if is_paged && body.len() > MAX_PAGE_BYTES {
             break;

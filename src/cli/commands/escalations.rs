@@ -84,7 +84,11 @@ async fn list(globals: &Globals, client: &Client) -> Result<Exit> {
     let letters = client.dead_letters().await?;
     let mut waits = Vec::new();
     for wait in client.all_waits().await? {
-        waits.push(if globals.json { client.with_wait(&wait, |waiting| waiting).await? } else { wait.outline() });
+        waits.extend(if globals.json {
+            client.with_wait(&wait, |waiting| waiting).await?
+        } else {
+            Some(wait.outline())
+        });
     }
     if globals.json {
         print_json(&json!({"waiting": waits, "dead_letters": letters}));

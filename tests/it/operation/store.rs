@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::system;
 use crate::messages::{GARDEN, consumed, send};
+use crate::support::api::Api;
 use crate::support::peer::Peer;
 use crate::support::{LEASE, Process, System, assert_has, completed, each, eventually};
 
@@ -284,6 +285,27 @@ fn a_wait_whose_removal_a_killed_broker_has_forgotten_is_removed_again() {
     system.start_broker(&[]);
     let left = Peer::new(&system).await_stored("wait.>", 1);
     assert!(left[0].subject.contains(&open));
+}
+
+#[test]
+fn a_wait_whose_payload_has_expired_with_its_run_is_left_out_of_the_lists() {
+    let system = system("limits.retention = '1s'");
+    let (replicas, peer) = (system.start(&["worker"]), Peer::new(&system));
+    let park = |input| system.run("signed", input)["run_id"].as_str().unwrap().to_owned();
+    let expired = park(json!("x".repeat(40_000)));
+    let record = peer.await_stored(&format!("wait.{expired}.>"), 1).remove(0);
+    system.muster(&["runs", "approve", &expired]).expect(0);
+    peer.await_stored("index.run.*", 0);
+    let first = park(json!(1));
+    peer.put(&record.subject, record.payload);
+    let last = park(json!(2));
+    drop(replicas);
+    assert_eq!(peer.stored("wait.>").len(), 3);
+
+    let page = Api::serve(&system).get("waits?limit=10").expect(200);
+    let listed = system.muster(&["escalations", "list", "--json"]).expect(0).json();
+    assert_eq!((each(&page["waiting"], "/run_id"), &page["total"]), (json!([first, last]), &json!(2)));
+    assert_eq!(listed["waiting"], page["waiting"]);
 }
 
 /// A fault can leave a stream and its consumers as they were at different moments, which copies bring about here. On
