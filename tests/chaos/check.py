@@ -19,6 +19,7 @@ RETURN = 3.0
 REJOIN = 15.0
 # What the handler says whose failure is to be undone.
 PLANNED_FAILURE = "asked to fail"
+STRAY_ENTRY = "a copy of an earlier log entry, or one of an owner that was superseded"
 
 
 def check(evidence: Evidence) -> list[str]:
@@ -40,6 +41,21 @@ def check(evidence: Evidence) -> list[str]:
         only_late_copies_are_refused,
     ]
     return [f"{rule.__name__}: {breach}" for rule in rules for breach in rule(evidence)]
+
+
+def drop_stray_entries(evidence: Evidence) -> None:
+    """A node that was cut off may pass on the append of a superseded owner, which no reader follows. That owner must
+    stop, so an entry that follows a stray one stays, and is a fork."""
+    for log in evidence.logs.values():
+        kept: list[Entry] = []
+        for entry in log:
+            at = entry.events[0][0]
+            has_rival = any(earlier.previous == entry.previous for earlier in kept)
+            if has_rival and _has_partition(evidence, at, at):
+                evidence.stray_entries += 1
+            else:
+                kept.append(entry)
+        log[:] = kept
 
 
 def runs_end_right(evidence: Evidence) -> Iterator[str]:
@@ -282,7 +298,7 @@ def only_late_copies_are_refused(evidence: Evidence) -> Iterator[str]:
     rules see to it that each was taken once."""
     told = {wait.rpartition(":")[0] for wait in evidence.answered}
     told |= {run for run, order in evidence.orders.items() if order.signals}
-    harmless_from = {}
+    harmless_from = {STRAY_ENTRY: 0.0} if evidence.stray_entries else {}
     for root, run in evidence.logs:
         if run in told and evidence.has_ended(root):
             root_ended_at = evidence.logs[root, root][-1].events[-1][0]

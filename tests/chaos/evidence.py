@@ -95,6 +95,8 @@ class Evidence:
     starts: list[Start] = field(default_factory=list)
     # By root run and run.
     logs: dict[tuple[str, str], list[Entry]] = field(default_factory=dict)
+    # How many entries have been taken out of `logs`, because they are on no chain.
+    stray_entries: int = 0
     slots: dict[Attempt, list[Result]] = field(default_factory=dict)
     # By digest.
     blobs: dict[str, Any] = field(default_factory=dict)

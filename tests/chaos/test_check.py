@@ -2,7 +2,7 @@
 
 import unittest
 
-from .check import check, takeovers
+from .check import check, drop_stray_entries, takeovers
 from .evidence import Entry, Evidence, Fault, Result, Start
 from .workload import Order
 
@@ -102,6 +102,17 @@ class Check(unittest.TestCase):
 
     def test_a_fork(self):
         self.log.insert(1, Entry(2, 1, [(110, "claimed", {})]))
+        self.assert_caught("forks")
+
+    def test_a_partition_excuses_a_stray_entry_but_not_an_owner_that_goes_on_from_it(self):
+        self.log.append(Entry(5, 1, [(121, "claimed", {})]))
+        drop_stray_entries(self.evidence)
+        self.assert_caught("forks")
+        self.evidence.faults = [Fault("partition", "", None, 110, 124)]
+        drop_stray_entries(self.evidence)
+        self.assertEqual(check(self.evidence), [])
+        self.log += [Entry(5, 1, [(121, "claimed", {})]), Entry(6, 5, [(122, "acked", {})])]
+        drop_stray_entries(self.evidence)
         self.assert_caught("forks")
 
     def test_a_second_beginning(self):

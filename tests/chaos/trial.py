@@ -18,7 +18,7 @@ from tests.tutorial.model import scripted_model
 
 from .approver import Approver
 from .archive import Archive, await_expiry
-from .check import check, late_starts, repeats, takeovers, was_handed_back
+from .check import check, drop_stray_entries, late_starts, repeats, takeovers, was_handed_back
 from .evidence import Evidence, Fault, content, listings
 from .faults import Planned, inflict, schedule
 from .load import Load, Replay, submit
@@ -54,6 +54,7 @@ def trial(system: System, seed: int, runs: int, faults: int, kinds: Collection[s
         system.start([*REPLICAS, SLOW, SLOW])
         breaches = _play(system, seed, plan, load, evidence)
     evidence.read_record(system.folder / "ran.log")
+    drop_stray_entries(evidence)
     evidence.number_starts_by_slot()
     for batch in load.batches:
         evidence.orders |= batch.orders
@@ -129,7 +130,7 @@ def _print_figures(evidence: Evidence, plan: list[Planned], handed_back: int) ->
     }
     print("  runs: " + ", ".join(f"{count} {kind}" for kind, count in kinds.items()))
     print(f"  {takeovers(evidence)} takeovers of a run; {len(evidence.cases)} tasks replayed")
-    print(f"  {len(evidence.dead_letters)} dead letters")
+    print(f"  {len(evidence.dead_letters)} dead letters, {evidence.stray_entries} stray log entries")
 
 
 def _follow(plan: list[Planned], system: System, operator: Operator) -> list[Fault]:

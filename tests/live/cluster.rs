@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::free_port;
-use crate::support::peer::Peer;
+use crate::support::peer::{Identity, Peer};
 use crate::support::relay::Relay;
 use crate::support::{NATS_SERVER, Process, System, completed, eventually};
 
@@ -19,6 +19,7 @@ limits.lease = "9m"
 limits.dead_after = "5m"
 limits.takeover_after = "1s"
 agents.worker.binary = "test-agent"
+workflows.twice.steps = [{ id = "a", agent = "worker" }, { id = "b", agent = "worker" }]
 "#;
 
 /// Long enough for the leader to have been connected for two heartbeats, and for several takeovers.
@@ -123,4 +124,25 @@ fn a_chunk_that_a_cluster_denies_for_a_moment_does_not_fail_its_run() {
     sleep(Duration::from_millis(200));
     peer.put(&chunk.subject, chunk.payload);
     assert!(completed(system.watch(&run)) == input);
+}
+
+/// Just after a partition, a cluster may store a write whose condition is not met.
+#[test]
+fn a_superseded_owner_stops_though_the_cluster_confirms_its_append() {
+    let (system, nodes) = three_nodes();
+    let relay = Relay::without_conditions(&nodes[0].1);
+    let _leader = Process::spawn("leader", system.command("muster-leader").env("NATS_URL", &relay.url)).ready();
+    let (_worker, peer) = (worker_at(&system, &nodes[1].1), Peer::new(&system));
+    let run = system.submit("twice", json!({"wait_for": "go"}));
+    peer.await_events(&run, "acked", 1);
+    let subject = format!("log.{run}.{run}");
+    let claim = json!({"claimed": {"replica": "leader-rival", "message": 1000}});
+    let entry =
+        json!({"format": 1, "previous": peer.stored(&subject).last().unwrap().sequence, "events": [[0, claim]]});
+    let claimed_at = peer.put(&subject, Identity::of(&system, "leader").seal("log", &subject, &entry));
+
+    system.write("go", "");
+    peer.await_stored("inbox.>", 0);
+    let strays = peer.stored(&subject).iter().filter(|entry| entry.sequence > claimed_at).count();
+    assert_eq!((strays, system.ran("worker", "start").len()), (1, 1));
 }

@@ -1,4 +1,4 @@
-//! A TCP relay to a broker, with which a test cuts one process off or puts it far away.
+//! A TCP relay to a broker, with which a test cuts one process off, puts it far away or alters what it sends.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -19,6 +19,20 @@ impl Relay {
 
     /// Holds back whatever the broker sends for this long.
     pub fn with_delay(url: &str, delay: Duration) -> Self {
+        Self::start(url, delay, |_| ())
+    }
+
+    /// Has the broker store each conditional write, whatever its subject holds.
+    pub fn without_conditions(url: &str) -> Self {
+        const HEADER: &[u8] = b"Nats-Expected-Last-Subject-Sequence";
+        Self::start(url, Duration::ZERO, |bytes| {
+            while let Some(at) = bytes.windows(HEADER.len()).position(|window| window == HEADER) {
+                bytes[at] = b'X';
+            }
+        })
+    }
+
+    fn start(url: &str, delay: Duration, alter_sent: fn(&mut [u8])) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let relay = Self {
             url: format!("nats://{}", listener.local_addr().unwrap()),
@@ -32,8 +46,8 @@ impl Relay {
                 let mut sockets = sockets.lock().unwrap();
                 let Some(sockets) = sockets.as_mut() else { continue };
                 let Ok(server) = TcpStream::connect(&*broker.lock().unwrap()) else { continue };
-                copy_in_background(&client, &server, Duration::ZERO);
-                copy_in_background(&server, &client, delay);
+                copy_in_background(&client, &server, Duration::ZERO, alter_sent);
+                copy_in_background(&server, &client, delay, |_| ());
                 sockets.extend([client, server]);
             }
         });
@@ -57,13 +71,14 @@ impl Relay {
     }
 }
 
-fn copy_in_background(from: &TcpStream, to: &TcpStream, delay: Duration) {
+fn copy_in_background(from: &TcpStream, to: &TcpStream, delay: Duration, alter: fn(&mut [u8])) {
     let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
     to.set_nodelay(true).unwrap();
     std::thread::spawn(move || {
         let mut buffer = vec![0; 1 << 16];
         while let Ok(count @ 1..) = from.read(&mut buffer) {
             std::thread::sleep(delay);
+            alter(&mut buffer[..count]);
             if to.write_all(&buffer[..count]).is_err() {
                 break;
             }
