@@ -187,7 +187,7 @@ def nothing_starts_when_done(evidence: Evidence) -> Iterator[str]:
         attempt: at
         for log in evidence.logs.values()
         for at, name, attempt, _ in _attempt_events(log)
-        if name != "returned"
+        if name not in ("overdue", "returned")
     }
     for start in evidence.starts:
         if start.attempt not in sent:
@@ -249,9 +249,10 @@ def _lost_its_lease_unseen(evidence: Evidence, first: Start, second: Start) -> b
 def healthy_tasks_are_not_blamed(evidence: Evidence) -> Iterator[str]:
     """No task of the workload needs its whole timeout, and none kills its process."""
     for (_, run), log in evidence.logs.items():
-        if _bodies(log, "overdue"):
-            yield f"the leader has timed out a task of {run}"
-        for _, name, attempt, body in _attempt_events(log):
+        for at, name, attempt, body in _attempt_events(log):
+            # A run that has long had no owner may reach a timeout before it reads a result, which then counts.
+            if name == "overdue" and not any(result.at < at for result in evidence.slots.get(attempt, [])):
+                yield f"the leader has timed out a task of {run}"
             code = (body["outcome"].get("error") or {}).get("code") if name == "returned" else None
             if code in ("timeout", "crash_loop"):
                 yield f"{attempt} of {run} has failed with {code}"
@@ -356,9 +357,9 @@ def _attempt_events(log: list[Entry]) -> Iterator[tuple[float, str, Attempt, Any
         if name == "assigned":
             tasks.append((body["task_id"], 1))
             yield at, name, tasks[-1], body
-        elif name in ("attempted", "resumed", "returned"):
+        elif name in ("attempted", "resumed", "overdue", "returned"):
             task, number = tasks[body["task"]]
-            tasks[body["task"]] = (task, number + (name != "returned"))
+            tasks[body["task"]] = (task, number + (name in ("attempted", "resumed")))
             yield at, name, tasks[body["task"]], body
 
 

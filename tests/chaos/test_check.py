@@ -242,6 +242,10 @@ class Check(unittest.TestCase):
         self.log[1].events.insert(0, (110, "overdue", {"task": 0}))
         self.assert_caught("the leader has timed out")
 
+    def test_a_timeout_that_finds_a_stored_result(self):
+        self.log[1].events.insert(0, (121, "overdue", {"task": 0}))
+        self.assertEqual(check(self.evidence), [])
+
     def test_an_approval(self):
         self.ask()
         self.evidence.rows[0] |= {"status": "waiting", "output": None}
