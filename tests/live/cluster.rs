@@ -126,11 +126,19 @@ fn a_chunk_that_a_cluster_denies_for_a_moment_does_not_fail_its_run() {
     assert!(completed(system.watch(&run)) == input);
 }
 
+/// Has the broker store each conditional write, whatever its subject holds.
+fn spoil_conditions(bytes: &mut [u8]) {
+    const HEADER: &[u8] = b"Nats-Expected-Last-Subject-Sequence";
+    while let Some(at) = bytes.windows(HEADER.len()).position(|window| window == HEADER) {
+        bytes[at] = b'X';
+    }
+}
+
 /// Just after a partition, a cluster may store a write whose condition is not met.
 #[test]
 fn a_superseded_owner_stops_though_the_cluster_confirms_its_append() {
     let (system, nodes) = three_nodes();
-    let relay = Relay::without_conditions(&nodes[0].1);
+    let relay = Relay::start(&nodes[0].1, Duration::ZERO, spoil_conditions);
     let _leader = Process::spawn("leader", system.command("muster-leader").env("NATS_URL", &relay.url)).ready();
     let (_worker, peer) = (worker_at(&system, &nodes[1].1), Peer::new(&system));
     let run = system.submit("twice", json!({"wait_for": "go"}));

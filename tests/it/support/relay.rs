@@ -22,17 +22,8 @@ impl Relay {
         Self::start(url, delay, |_| ())
     }
 
-    /// Has the broker store each conditional write, whatever its subject holds.
-    pub fn without_conditions(url: &str) -> Self {
-        const HEADER: &[u8] = b"Nats-Expected-Last-Subject-Sequence";
-        Self::start(url, Duration::ZERO, |bytes| {
-            while let Some(at) = bytes.windows(HEADER.len()).position(|window| window == HEADER) {
-                bytes[at] = b'X';
-            }
-        })
-    }
-
-    fn start(url: &str, delay: Duration, alter_sent: fn(&mut [u8])) -> Self {
+    /// `alter_sent` may change the bytes on their way to the broker.
+    pub fn start(url: &str, delay: Duration, alter_sent: fn(&mut [u8])) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let relay = Self {
             url: format!("nats://{}", listener.local_addr().unwrap()),
