@@ -45,7 +45,7 @@ use super::state::prelude::Prelude;
 use super::state::step::{Phase, StepState};
 use super::state::task::{InFlight, Stop, TaskState};
 use super::{Run, RunStatus};
-use crate::protocol::{Outcome, TaskError, Timestamp, code};
+use crate::protocol::{LEADER, Outcome, TaskError, Timestamp, code};
 use crate::spec::{Step, System};
 use crate::text::clip;
 use input::{Fleet, Input};
@@ -154,7 +154,15 @@ impl Decider<'_> {
                 }
                 self.emit(Event::Claimed { replica, message, unblocks });
             }
-            Input::Queued { task, message, .. } => self.emit(Event::Queued { task, message, again: false }),
+            Input::Queued { task, message, .. } => {
+                self.emit(Event::Queued { task, message, again: false });
+                // A stall of the send would pass for one of the nested run. This run would then park, and a nested run
+                // that has never parked wakes nobody.
+                let was_stalled = self.run.tasks[task].in_flight().is_some_and(|attempt| attempt.stalled.is_some());
+                if was_stalled && self.run.result_sender(task) == LEADER {
+                    self.emit(Event::Stalled { task, reason: None });
+                }
+            }
             Input::Acked { task, replica, extensions, .. } => {
                 // A replica repeats its ACK, and a repeat must not restart the timeout.
                 let last_ack = self.run.tasks[task].in_flight().and_then(|attempt| attempt.ack.as_ref());

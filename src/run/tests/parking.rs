@@ -25,6 +25,21 @@ fn a_run_whose_tasks_nobody_takes_parks_after_a_while_and_is_still_running() {
 }
 
 #[test]
+fn a_nested_run_that_was_slow_to_send_does_not_park_its_parent() {
+    let sim =
+        Sim::echoing("steps = [{ id = 's', agent = 'inner' }]\n[workflows.inner]\nsteps = [{ id = 'i', agent = 'a' }]");
+    let mut run = sim.begin(json!(1));
+    let stall = |reason: &str| vec![Input::Stalled { task: 0, attempt: 1, reason: Some(reason.to_owned()) }];
+    sim.step(&mut run, 1, stall("the task cannot be sent"));
+    sim.step(&mut run, 30, vec![Input::Queued { task: 0, attempt: 1, message: 7 }]);
+    assert!(run.is_active());
+
+    sim.step(&mut run, 31, stall("the nested run has no replica"));
+    sim.step(&mut run, 60, Vec::new());
+    assert_eq!(run.parked_for(), Some(ParkedFor::Replica));
+}
+
+#[test]
 fn a_long_pause_between_attempts_is_a_stored_timer() {
     let mut sim = Sim::echoing("steps = [{ id = 's', agent = 'a' }]");
     sim.system.agents["a"].max_attempts = 9;
