@@ -115,8 +115,8 @@ impl Client {
 
     /// Passes a wait with its payload to `use_it`. The payload counts against the memory budget until `use_it` returns.
     ///
-    /// Returns `None` if the payload has gone with its run. That happens between listing a wait and reading it, and to a
-    /// wait that a killed broker has brought back.
+    /// Returns `None` if the payload has gone with its run. That happens between listing a wait and reading it, and to
+    /// a wait that a killed broker has brought back.
     pub(crate) async fn with_wait<T>(&self, wait: &OpenWait, use_it: impl FnOnce(Waiting) -> T) -> Result<Option<T>> {
         match self.bus.hold_in_memory(&wait.root_id, "the payload of a wait", wait.payloads()).await {
             Ok(_held) => Ok(Some(use_it(wait.describe()))),

@@ -51,8 +51,8 @@ impl Delivery {
         })
     }
 
-    /// Whether the broker may have delivered the message a second time, before this delivery or since. A cluster's count
-    /// of deliveries cannot be believed.
+    /// Whether the broker may have delivered the message a second time, before this delivery or since. A cluster's
+    /// count of deliveries cannot be believed.
     pub fn may_have_twin(&self) -> bool {
         self.count > 1
             || self.bus.link().restored_at != self.restored_at

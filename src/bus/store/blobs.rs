@@ -18,8 +18,8 @@ use crate::sync::lock;
 
 const CHUNK_BYTES: usize = 512 * 1024;
 
-/// How often, and after what pause, a cluster is asked again for a blob. For a second or two after a partition, the node
-/// that used to serve the stream also answers, and lacks the newest chunks.
+/// How often, and after what pause, a cluster is asked again for a blob. For a second or two after a partition, the
+/// node that used to serve the stream also answers, and lacks the newest chunks.
 const CLUSTER_RETRIES: u32 = 10;
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 

@@ -1,7 +1,7 @@
 //! Lists of the logs that retention is about to remove, of runs that were parked at some time.
 //!
-//! A killed broker forgets some of its latest deletes, but not its writes. It may bring back the beginning of such a log,
-//! which then looks like that of a run that still waits. Only these lists tell the two apart.
+//! A killed broker forgets some of its latest deletes, but not its writes. It may bring back the beginning of such a
+//! log, which then looks like that of a run that still waits. Only these lists tell the two apart.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
