@@ -1,12 +1,14 @@
 //! Retention at size, among several leaders, and around runs that outlast it or reuse an id.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::operation::store::with_broker_stopped;
 use crate::support::peer::{Identity, Peer, frame};
+use crate::support::relay::Relay;
 use crate::support::{Process, System, completed, eventually};
 
 const MANIFEST: &str = r#"
@@ -145,6 +147,28 @@ fn a_nested_run_that_is_partly_removed_with_its_root_is_not_called_damaged() {
     with_retention(&mut system, "100ms");
     let expired = system.muster(&["runs", "show", nested_run]);
     assert!(expired.stderr.contains("is being removed"), "{expired:?}");
+}
+
+#[test]
+fn a_run_whose_removal_ends_while_it_is_read_is_not_called_damaged() {
+    let mut system = System::new(MANIFEST);
+    let (leader, _worker, peer) = (system.leader(), system.agent("worker"), Peer::new(&system));
+    completed(run_as(&system, "worker", "r", &json!(1)));
+    leader.stop().expect(0);
+    peer.delete(peer.stored("log.r.*").last().unwrap());
+    let rest = [peer.stored("log.r.*"), peer.stored("index.run.*")].concat();
+    with_retention(&mut system, "100ms");
+    let (relay, requests) =
+        (Relay::with_delay(system.url.as_ref().unwrap(), Duration::from_millis(200)), peer.requests());
+    system.url = Some(relay.url.clone());
+
+    let show = system.spawn(&["runs", "show", "r"]);
+    // The reader finds a part of the log, and then looks at the index again.
+    for stream in ["STREAM.MSG.GET.muster_test_log", "STREAM.MSG.GET.muster_test_index"] {
+        requests.iter().find(|(subject, _)| subject == stream).unwrap();
+    }
+    rest.iter().for_each(|message| peer.delete(message));
+    assert_eq!(show.finish().stderr, system.muster(&["runs", "show", "r"]).expect(2).stderr);
 }
 
 /// After a kill, nats-server 2.15 can bring back the record that a deleted one had replaced.

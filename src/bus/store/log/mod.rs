@@ -121,17 +121,18 @@ impl Log {
             record.run_id == record.root_id && record.has_expired(bus.limits.retention.0, Timestamp::now())
         };
         let mut may_be_partly_deleted = record.as_ref().is_some_and(is_expiring);
-        for _ in 0..20 {
+        for attempt in 0..20 {
             let error = match Self::replay_once(bus, root, run, record.as_ref(), may_be_partly_deleted).await {
                 Err(error) if error.kind() == ErrorKind::Unreadable => error,
                 result => return result,
             };
             // The run may have expired since its record was read, and a nested run expires with its root.
-            let had_record = record.is_some();
-            record = Box::pin(bus.index().get(root, run)).await?;
+            // The root's record is deleted last. It is read first, so a removal that ends between these reads is seen.
+            let was_expiring = may_be_partly_deleted;
             may_be_partly_deleted = Box::pin(bus.index().get(root, root)).await?.as_ref().is_some_and(is_expiring);
-            let is_removed = had_record && record.is_none();
-            if !may_be_partly_deleted && !is_removed {
+            record = Box::pin(bus.index().get(root, run)).await?;
+            let may_have_just_gone = was_expiring || (attempt == 0 && record.is_none());
+            if !may_be_partly_deleted && !may_have_just_gone {
                 return Err(error);
             }
             Box::pin(tokio::time::sleep(Duration::from_millis(50))).await;
