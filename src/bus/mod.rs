@@ -138,6 +138,8 @@ pub(crate) struct Inner {
     closing: Arc<AtomicBool>,
     /// The `Link::since` of the last connection on which the streams were found to be safe to read.
     provisioned_on: Mutex<Option<tokio::time::Instant>>,
+    /// Whether the broker is a single node, and the `Link::since` of the connection for which that holds.
+    single_node_cache: Mutex<Option<(bool, tokio::time::Instant)>>,
     /// The names of the consumers that this process has created, or found to exist when it tried to.
     opened_consumers: Mutex<HashSet<String>>,
     text_cache: store::blobs::TextCache,

@@ -18,8 +18,6 @@ const STEADY_FOR: Duration = Duration::from_secs(5);
 pub(super) struct Steadiness {
     /// For each consumer, the number of its last delivery here, and since when those numbers have only risen.
     consumers: HashMap<String, (u64, Instant)>,
-    /// The answer, and the `Link::since` of the connection for which it holds.
-    is_single_node: Option<(bool, Instant)>,
 }
 
 impl Steadiness {
@@ -35,13 +33,6 @@ impl Steadiness {
                 Duration::ZERO
             }
         };
-        has_risen_for.min(bus.link().since.elapsed()) >= STEADY_FOR && self.is_single_node(bus)
-    }
-
-    /// Asking the client library copies all that it knows of the server, so that is done once for each connection.
-    fn is_single_node(&mut self, bus: &Bus) -> bool {
-        let connection = bus.link().since;
-        let known = self.is_single_node.filter(|(_, asked_on)| *asked_on == connection);
-        self.is_single_node.insert(known.unwrap_or_else(|| (bus.is_single_node(), connection))).0
+        has_risen_for.min(bus.link().since.elapsed()) >= STEADY_FOR && bus.is_single_node()
     }
 }

@@ -118,6 +118,7 @@ impl Bus {
             link,
             closing,
             provisioned_on: Default::default(),
+            single_node_cache: Default::default(),
             opened_consumers: Default::default(),
             sign_queue: Default::default(),
             takeover_notices: Default::default(),

@@ -3,6 +3,7 @@
 use crate::bus::Bus;
 use crate::error::{Error, Result};
 use crate::manifest::{Project, env};
+use crate::sync::lock;
 
 /// The oldest version that is known to have none of the faults that docs/internals/architecture.md lists.
 const WITHOUT_KNOWN_FAULTS: &str = "2.10.27";
@@ -50,7 +51,12 @@ impl Bus {
 
     /// Whether the streams are on the server to which this process is connected, and on no other.
     pub(in crate::bus) fn is_single_node(&self) -> bool {
-        self.server_version().is_some() && !self.is_clustered()
+        // Asking the client library copies all that it knows of the server, so that is done once for each connection.
+        let connection = self.link().since;
+        let ask = || (self.server_version().is_some() && !self.is_clustered(), connection);
+        let mut cached = lock(&self.single_node_cache);
+        let known = cached.filter(|(_, asked_on)| *asked_on == connection);
+        cached.insert(known.unwrap_or_else(ask)).0
     }
 
     /// Whether the workarounds for nats-server 2.9 are needed. They are also used if the version is not known.
