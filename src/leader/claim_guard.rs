@@ -3,12 +3,12 @@
 //! A wake-up that has nothing to add to a run is acknowledged without a trace in the log. If the broker has delivered
 //! it twice, the other delivery may find the run parked a moment later, and claim it. That claim has no lease, so the
 //! broker would hand the run to nobody. A claim that is open to this race gets a guard: an alarm that stays for as long
-//! as the run is active under that message.
+//! as the owner under that message has work left.
 
 use std::time::Duration;
 
 use super::Leader;
-use super::replay::{LogContents, RunKey};
+use super::replay::{LogContents, Replayed, RunKey};
 use crate::bus::{Alarm, retry_forever};
 use crate::contract::Lane;
 use crate::error::{ErrorKind, Result};
@@ -32,7 +32,7 @@ impl Leader {
         let key = (guard.root_id.clone(), guard.run_id.clone());
         // The inbox is read first, because an owner logs the end of its work before it acknowledges its message.
         let has_lease = self.bus.inboxes().get(message).await?.is_some();
-        if !has_lease && !self.is_active_under(&key, message).await? {
+        if !has_lease && !self.has_work_left_under(&key, message).await? {
             return self.bus.alarms().finish(sequence).await;
         }
         let next = Alarm { at: Timestamp::now() + self.guard_interval(), ..guard.clone() };
@@ -47,7 +47,7 @@ impl Leader {
         Ok(())
     }
 
-    async fn is_active_under(&self, key: &RunKey, message: u64) -> Result<bool> {
+    async fn has_work_left_under(&self, key: &RunKey, message: u64) -> Result<bool> {
         let replayed = match self.replay_from_cache(key).await {
             Ok(LogContents::Run(replayed)) => replayed,
             Ok(LogContents::Empty(_)) => return Ok(false),
@@ -56,8 +56,16 @@ impl Leader {
             Err(error) => return Err(error),
         };
         let run = &replayed.run;
-        let is_under_message = run.is_active() && run.owner().is_some_and(|(_, current)| current == message);
+        let has_work_left =
+            run.owning_message() == Some(message) && (run.is_active() || self.lacks_last_writes(&replayed).await?);
         self.registry.cache(key, replayed);
-        Ok(is_under_message)
+        Ok(has_work_left)
+    }
+
+    /// Whether the owner that parked or finished a run has yet to index it, which follows its other writes.
+    pub(super) async fn lacks_last_writes(&self, Replayed { log, run, .. }: &Replayed) -> Result<bool> {
+        let record = retry_forever("read the index", || self.bus.index().get(log.root(), &run.start.run_id)).await?;
+        // A finished run without a record may have expired, and must not be given one again.
+        Ok(record.map_or(run.finished.is_none(), |record| record.last_sequence < log.last))
     }
 }

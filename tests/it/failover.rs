@@ -31,12 +31,10 @@ fn a_killed_leader_is_replaced_and_no_step_runs_again() {
     assert_eq!((system.ran("first", "start").len(), system.ran("second", "start").len()), (2, 1));
 }
 
-/// That happens when the broker delivers a wake-up twice, and one of the two leaders has no use for it.
-#[test]
-fn a_run_goes_on_though_its_message_is_removed_and_its_leader_is_killed() {
-    let system = System::new(&PIPELINE.replace(r#"agent = "second" }"#, r#"agent = "second", approve = "before" }"#));
-    let (leader, _first, _second) = (system.leader(), system.agent("first"), system.agent("second"));
-    let peer = Peer::new(&system);
+/// Takes a run of `flow` to its step `b`, under a message that is then removed. That happens when the broker delivers a
+/// wake-up twice, and one of the two leaders has no use for it. Returns the run and its leader.
+fn claim_without_message(system: &System, peer: &Peer) -> (String, Process) {
+    let leader = system.leader();
     let run = system.run("flow", json!({"n": 1}))["run_id"].as_str().unwrap().to_owned();
     leader.stop().expect(0);
     let _approving = system.spawn(&["runs", "approve", &run]);
@@ -45,8 +43,20 @@ fn a_run_goes_on_though_its_message_is_removed_and_its_leader_is_killed() {
     std::thread::sleep(LEASE);
     let leader = system.leader();
     system.await_starts("second", 1);
-
     peer.delete(&answer);
+    (run, leader)
+}
+
+fn pipeline_with_approval() -> String {
+    PIPELINE.replace(r#"agent = "second" }"#, r#"agent = "second", approve = "before" }"#)
+}
+
+#[test]
+fn a_run_goes_on_though_its_message_is_removed_and_its_leader_is_killed() {
+    let system = System::new(&pipeline_with_approval());
+    let (_first, _second, peer) = (system.agent("first"), system.agent("second"), Peer::new(&system));
+    let (run, leader) = claim_without_message(&system, &peer);
+
     let guard = peer.await_stored("index.alarm.>", 1).remove(0);
     eventually("the guard has been checked", || {
         peer.stored("index.alarm.>").first().filter(|renewed| renewed.sequence > guard.sequence).map(drop)
@@ -59,6 +69,28 @@ fn a_run_goes_on_though_its_message_is_removed_and_its_leader_is_killed() {
 
     assert_eq!((completed(system.watch(&run)), starts(&system)), (json!({"n": 1}), (2, 1)));
     peer.await_stored("index.alarm.>", 0);
+}
+
+#[test]
+fn the_last_writes_of_a_run_are_done_though_its_message_is_removed_and_its_leader_is_killed() {
+    for (last_step, event, count) in [(r#""c", agent = "first""#, "finished", 1), (r#""c", sleep = "3s""#, "parked", 2)]
+    {
+        let system = System::new(&pipeline_with_approval().replace(r#""c", agent = "first""#, last_step));
+        let (_first, _second, peer) = (system.agent("first"), system.agent("second"), Peer::new(&system));
+        let (run, leader) = claim_without_message(&system, &peer);
+        let status = || peer.stored("index.run.*")[0].content()["record"]["status"].clone();
+        eventually("the claim is indexed", || (status() == "running").then_some(()));
+
+        peer.refuse_writes("index");
+        system.write("go", "");
+        peer.await_events(&run, event, count);
+        drop(leader);
+        peer.accept_writes("index");
+        let _leader = system.leader();
+
+        eventually("the run is listed as complete", || (status() == "complete").then_some(()));
+        peer.await_stored("index.alarm.>", 0);
+    }
 }
 
 /// How often each of the two agents has started a task.

@@ -214,7 +214,7 @@ impl<'a> Claimant<'a> {
 
     /// Whether the run's latest claim was made under this message.
     fn is_current_claim_of(&self, run: &Run) -> bool {
-        run.owner().is_some_and(|(_, message)| self.is_this_message(message))
+        run.owning_message().is_some_and(|message| self.is_this_message(message))
     }
 
     /// Waits until the run is admitted or its deadline has come. Returns false if the message should go to another

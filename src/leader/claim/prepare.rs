@@ -192,6 +192,14 @@ impl Claimant<'_> {
             let owner = Owner::new(leader, self.delivery, replayed, None);
             return Box::pin(owner.release(&self.key)).await.map(Prepared::Done);
         }
+        // The guard of a claim sends such a message if the owner has died before its last writes.
+        if matches!(self.request, Request::Control { input: None, .. })
+            && run.finished.is_some()
+            && leader.lacks_last_writes(&replayed).await?
+        {
+            let owner = Owner::new(leader, self.delivery, replayed, None);
+            return Box::pin(owner.release(&self.key)).await.map(Prepared::Done);
+        }
         let mut unblock = Unblock::Nothing;
         let mut inputs = Vec::new();
         let without_claim = match &self.request {

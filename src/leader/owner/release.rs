@@ -207,8 +207,7 @@ impl Owner {
         };
         leader.reindex_waits(&replayed.run, touched_waits).await?;
         let run = &replayed.run;
-        let is_under_other_message =
-            run.was_claimed_under(message) && run.owner().is_some_and(|(_, current)| current != message);
+        let is_under_other_message = run.was_claimed_under(message) && run.owning_message() != Some(message);
         leader.registry.cache(key, replayed);
         Ok(if is_under_other_message { AckAction::Ack } else { AckAction::Leave })
     }

@@ -299,6 +299,11 @@ impl Run {
         self.owner.as_ref().map(|(replica, message)| (replica.as_str(), *message))
     }
 
+    /// The inbox message of the last claim.
+    pub fn owning_message(&self) -> Option<u64> {
+        self.owner().map(|(_, message)| message)
+    }
+
     pub fn was_claimed_under(&self, message: u64) -> bool {
         self.claimed_under.contains(&message)
     }
