@@ -19,6 +19,7 @@ limits.lease = "9m"
 limits.dead_after = "5m"
 limits.takeover_after = "1s"
 agents.worker.binary = "test-agent"
+agents.set.exec = ["sh", "-c", 'until [ -e go ]; do sleep 0.05; done; cat > "$MUSTER_STATE_FILE"; cat "$MUSTER_CONTEXT_FILE"']
 workflows.twice.steps = [{ id = "a", agent = "worker" }, { id = "b", agent = "worker" }]
 "#;
 
@@ -153,4 +154,25 @@ fn a_superseded_owner_stops_though_the_cluster_confirms_its_append() {
     peer.await_stored("inbox.>", 0);
     let strays = peer.stored(&subject).iter().filter(|entry| entry.sequence > claimed_at).count();
     assert_eq!((strays, system.ran("worker", "start").len()), (1, 1));
+}
+
+#[test]
+fn runs_that_end_together_keep_their_changes_to_a_session_though_the_cluster_confirms_each_write() {
+    let (system, nodes) = three_nodes();
+    let relay = Relay::start(&nodes[0].1, Duration::from_millis(50), spoil_conditions);
+    let _leader = Process::spawn("leader", system.command("muster-leader").env("NATS_URL", &relay.url)).ready();
+    let (_set, peer) = (system.agent("set"), Peer::new(&system));
+    let set = |id: &str, state| {
+        let input = json!({"session_state": state}).to_string();
+        system.muster(&["run", "set", "--input", &input, "--session", "s", "--id", id, "--detach"]).expect(0);
+        peer.await_events(id, "acked", 1);
+    };
+    let runs = ["a", "b", "c", "d"];
+    runs.iter().for_each(|run| set(run, json!({*run: 1})));
+
+    system.write("go", "");
+    runs.iter().for_each(|run| _ = completed(system.watch(run)));
+    assert!(peer.stored("session.>").len() > runs.len(), "no two writes have met");
+    system.muster(&["run", "set", "--input", "{}", "--session", "s", "--id", "read", "--detach"]).expect(0);
+    assert_eq!(completed(system.watch("read"))["session_state"], json!({"a": 1, "b": 1, "c": 1, "d": 1}));
 }

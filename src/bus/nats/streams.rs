@@ -334,6 +334,20 @@ impl<'a> Streams<'a> {
             .help("start a `muster-leader`, which creates them, and check that the broker runs with JetStream")
     }
 
+    /// Stores a message as the next after the sequence `after` on its subject, and returns its sequence. Returns `None`
+    /// if another message came first.
+    ///
+    /// After a partition, a cluster may confirm a write whose condition only an old copy meets, so there the message is
+    /// read back. One that is not the next stays stored, and the subject's readers must pass over it.
+    pub async fn append(self, kind: StreamKind, subject: &str, payload: Bytes, after: u64) -> Result<Option<u64>> {
+        let Some(sequence) = self.put(subject, payload, Some(after), HeaderMap::new()).await? else { return Ok(None) };
+        if sequence == after + 1 || self.bus.is_single_node() {
+            return Ok(Some(sequence));
+        }
+        let next = self.get(kind, Query::Next(subject, after + 1)).await?;
+        Ok(next.map(|raw| raw.sequence).filter(|next| *next == sequence))
+    }
+
     /// Encodes a record, and signs it for one subject.
     pub fn seal_record(self, subject: &str, record: &impl Serialize) -> Vec<u8> {
         Sealed::seal(&self.bus.signer(), Domain::Record, subject, encode_record(record))

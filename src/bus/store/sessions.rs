@@ -7,7 +7,6 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use async_nats::HeaderMap;
 use serde::{Deserialize, Serialize};
 
 use super::erase::{Removed, id_in_token};
@@ -31,6 +30,14 @@ struct Entry {
     /// write an entry twice.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     after: Option<u64>,
+}
+
+impl Entry {
+    /// Whether its writer had not seen the entry at this sequence. It is then a replayed copy, or a write that a
+    /// cluster should have refused.
+    fn is_out_of_turn(&self, last_entry: u64) -> bool {
+        self.after.is_some_and(|after| after < last_entry)
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -81,8 +88,6 @@ impl Sessions<'_> {
     pub async fn append(self, session: &str, seed: &str, changes: &Payload, read_through: u64) -> Result<()> {
         let streams = self.bus.streams();
         let subject = self.subject(session);
-        let has_same_seed =
-            |raw: &Raw| streams.open_record::<Entry>(raw, &[LEADER]).is_ok_and(|stored| stored.seed == seed);
         let mut from = read_through + 1;
         let mut tried_after = None;
         loop {
@@ -92,7 +97,7 @@ impl Sessions<'_> {
             }
             if from <= last {
                 let newer = streams.scan(StreamKind::Sessions, &subject, from, usize::MAX).await?;
-                if newer.iter().any(has_same_seed) {
+                if self.has_entry_with_seed(&newer, seed) {
                     return Ok(());
                 }
             }
@@ -102,11 +107,25 @@ impl Sessions<'_> {
             let entry = Entry { seed: seed.to_owned(), changes: changes.unstored_copy(), after: Some(last) };
             self.bus.blobs().store_large(&blob_root(session), vec![&entry.changes]).await?;
             let record = streams.seal_record(&subject, &entry);
-            if streams.put(&subject, record, Some(last), HeaderMap::new()).await?.is_some() {
+            if streams.append(StreamKind::Sessions, &subject, record.into(), last).await?.is_some() {
                 return Ok(());
             }
             from = last + 1;
         }
+    }
+
+    /// Whether these successive messages of a session have an entry with this seed that a reader would not pass over.
+    fn has_entry_with_seed(self, messages: &[Raw], seed: &str) -> bool {
+        let mut last_entry = 0;
+        for raw in messages {
+            match self.bus.streams().open_record::<Entry>(raw, &[LEADER]) {
+                Ok(entry) if entry.is_out_of_turn(last_entry) => {}
+                Ok(entry) if entry.seed == seed => return true,
+                Ok(_) => last_entry = raw.sequence,
+                Err(_) => {}
+            }
+        }
+        false
     }
 
     /// Returns a session's states, with at least the last `history` exchanges of each team and agent, and the last
@@ -215,9 +234,9 @@ impl Sessions<'_> {
         {
             match self.bus.streams().open_record::<Entry>(&raw, &[LEADER]) {
                 Ok(Entry { after: None, .. }) if replay.seeds.is_none() => return Ok(Applied::MustStartOver),
-                Ok(Entry { seed, changes, after }) => {
-                    let is_copy = after.is_some_and(|after| after < replay.position.last_entry);
-                    if !is_copy && replay.seeds.as_mut().is_none_or(|seeds| seeds.insert(seed)) {
+                Ok(entry) if entry.is_out_of_turn(replay.position.last_entry) => {}
+                Ok(Entry { seed, changes, .. }) => {
+                    if replay.seeds.as_mut().is_none_or(|seeds| seeds.insert(seed)) {
                         self.bus.blobs().load(&blob_root(session), vec![&changes]).await?;
                         replay.apply(changes.parse().map_err(|error| unreadable(error.to_string()))?);
                         replay.position.last_entry = raw.sequence;

@@ -1,11 +1,9 @@
 //! Appending to a run's log, and finding out that another owner has taken the run.
 
-use async_nats::HeaderMap;
-
 use super::entry::encode_entry;
 use super::{Log, Next};
 use crate::bus::nats::stream_kind::StreamKind;
-use crate::bus::nats::streams::{Query, broker_error};
+use crate::bus::nats::streams::broker_error;
 use crate::bus::retry_forever;
 use crate::error::Result;
 use crate::protocol::{Domain, Timestamp};
@@ -41,8 +39,7 @@ impl Log {
         let payload = self.bus.seal_in_batch(Domain::Log, &self.subject, bytes.to_vec()).await;
         loop {
             if let Some(sequence) =
-                self.bus.streams().put(&self.subject, payload.clone(), Some(self.tail), HeaderMap::new()).await?
-                && self.follows_tail(sequence).await?
+                self.bus.streams().append(StreamKind::Log, &self.subject, payload.clone(), self.tail).await?
             {
                 self.advance(sequence, bytes);
                 return Ok(Appended::Stored);
@@ -72,15 +69,5 @@ impl Log {
                 Next::End => {}
             }
         }
-    }
-
-    /// Whether a message that was just stored is the next on the subject. After a partition, a cluster may confirm a
-    /// write whose condition only an old copy meets, and two owners would then both go on.
-    async fn follows_tail(&self, sequence: u64) -> Result<bool> {
-        if sequence == self.tail + 1 || self.bus.is_single_node() {
-            return Ok(true);
-        }
-        let next = self.bus.streams().get(StreamKind::Log, Query::Next(&self.subject, self.tail + 1)).await?;
-        Ok(next.is_some_and(|raw| raw.sequence == sequence))
     }
 }
