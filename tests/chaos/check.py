@@ -52,7 +52,7 @@ def drop_stray_entries(evidence: Evidence) -> None:
             at = entry.events[0][0]
             has_rival = any(earlier.previous == entry.previous for earlier in kept)
             if has_rival and _has_partition(evidence, at, at):
-                evidence.stray_entries += 1
+                evidence.stray_entries.add(entry.sequence)
             else:
                 kept.append(entry)
         log[:] = kept
@@ -299,14 +299,15 @@ def only_late_copies_are_refused(evidence: Evidence) -> Iterator[str]:
     rules see to it that each was taken once."""
     told = {wait.rpartition(":")[0] for wait in evidence.answered}
     told |= {run for run, order in evidence.orders.items() if order.signals}
-    harmless_from = {STRAY_ENTRY: 0.0} if evidence.stray_entries else {}
+    harmless_from = {}
     for root, run in evidence.logs:
         if run in told and evidence.has_ended(root):
             root_ended_at = evidence.logs[root, root][-1].events[-1][0]
             harmless_from[f"run {run} had ended already"] = evidence.logs[root, run][-1].events[-1][0]
             harmless_from[f"run {run} is not known"] = root_ended_at + RETENTION
-    for at, detail in evidence.dead_letters:
-        if at < harmless_from.get(detail, math.inf):
+    for at, detail, sequence in evidence.dead_letters:
+        is_known_stray = detail == STRAY_ENTRY and sequence in evidence.stray_entries
+        if not is_known_stray and at < harmless_from.get(detail, math.inf):
             yield f"a dead letter: {detail}"
 
 

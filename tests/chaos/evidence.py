@@ -95,8 +95,8 @@ class Evidence:
     starts: list[Start] = field(default_factory=list)
     # By root run and run.
     logs: dict[tuple[str, str], list[Entry]] = field(default_factory=dict)
-    # How many entries have been taken out of `logs`, because they are on no chain.
-    stray_entries: int = 0
+    # The sequences of the entries that have been taken out of `logs`, because they are on no chain.
+    stray_entries: set[int] = field(default_factory=set)
     slots: dict[Attempt, list[Result]] = field(default_factory=dict)
     # By digest.
     blobs: dict[str, Any] = field(default_factory=dict)
@@ -104,8 +104,8 @@ class Evidence:
     texts: dict[str, list[tuple[int, Any]]] = field(default_factory=dict)
     # What the replays have said of each task.
     cases: list[Any] = field(default_factory=list)
-    # The time and the detail of each.
-    dead_letters: list[tuple[float, str]] = field(default_factory=list)
+    # The time and the detail of each, and the sequence of the message that was refused.
+    dead_letters: list[tuple[float, str, int | None]] = field(default_factory=list)
     # The chunks of each blob that is not whole yet, by its root run and its digest.
     _chunks: dict[tuple[str, str], dict[int, bytes]] = field(default_factory=dict)
 

@@ -2,7 +2,7 @@
 
 import unittest
 
-from .check import check, drop_stray_entries, takeovers
+from .check import STRAY_ENTRY, check, drop_stray_entries, takeovers
 from .evidence import Entry, Evidence, Fault, Result, Start
 from .workload import Order
 
@@ -313,11 +313,18 @@ class Check(unittest.TestCase):
         self.evidence.cases = [{"run_id": "run", "findings": ["changed"]}]
         self.assert_caught("has found ['changed']")
 
+    def test_a_stray_entry_excuses_only_its_own_dead_letter(self):
+        self.evidence.stray_entries = {5}
+        self.evidence.dead_letters = [(121, STRAY_ENTRY, 5)]
+        self.assertEqual(check(self.evidence), [])
+        self.evidence.dead_letters.append((121, STRAY_ENTRY, 6))
+        self.assert_caught("a dead letter: a copy")
+
     def test_a_dead_letter_that_is_no_late_copy(self):
-        self.evidence.dead_letters = [(121, "run run had ended already")]
+        self.evidence.dead_letters = [(121, "run run had ended already", 1)]
         self.assert_caught("a dead letter: run run had ended already")
         self.ask()
-        self.evidence.dead_letters.append((151, "run run is not known"))
+        self.evidence.dead_letters.append((151, "run run is not known", 2))
         self.assertEqual(check(self.evidence), [])
-        self.evidence.dead_letters.append((149, "run run is not known"))
+        self.evidence.dead_letters.append((149, "run run is not known", 3))
         self.assert_caught("a dead letter: run run is not known")

@@ -96,7 +96,8 @@ def _play(system: System, seed: int, plan: list[Planned], load: Load, evidence: 
             ended_at = time.time()
             breaches = breaches or list(await_expiry(nats))
             archive.finish()
-            evidence.dead_letters = [(one.at, content(one)["record"]["detail"]) for one in nats.read("dead")]
+            letters = [(one.at, content(one)["record"]) for one in nats.read("dead")]
+            evidence.dead_letters = [(at, letter["detail"], letter.get("sequence")) for at, letter in letters]
     finally:
         for part in (load, approver, signaller, archive):
             part.stop()
@@ -130,7 +131,7 @@ def _print_figures(evidence: Evidence, plan: list[Planned], handed_back: int) ->
     }
     print("  runs: " + ", ".join(f"{count} {kind}" for kind, count in kinds.items()))
     print(f"  {takeovers(evidence)} takeovers of a run; {len(evidence.cases)} tasks replayed")
-    print(f"  {len(evidence.dead_letters)} dead letters, {evidence.stray_entries} stray log entries")
+    print(f"  {len(evidence.dead_letters)} dead letters, {len(evidence.stray_entries)} stray log entries")
 
 
 def _follow(plan: list[Planned], system: System, operator: Operator) -> list[Fault]:
