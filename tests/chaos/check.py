@@ -6,11 +6,9 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
-from .evidence import Attempt, Entry, Evidence, Fault, Start
+from .evidence import LOOK_TO_START, Attempt, Entry, Evidence, Fault, Start
 from .workload import MODEL_AGENT, RETENTION
 
-# A replica looks at the slot and then starts. A rival's result may land in between, for at most this many seconds.
-LOOK_TO_START = 1.0
 # A handler that returns this many seconds before its replica's drain runs out has its result stored.
 END_TO_RESULT = 0.5
 # A replica that was away needs up to this long to connect again and to send a heartbeat.

@@ -18,6 +18,9 @@ from .workload import Order
 # A task's id, and the number of one try at it.
 Attempt = tuple[str, int]
 
+# A replica looks at the slot and then starts. A rival's result may land in between, for at most this many seconds.
+LOOK_TO_START = 1.0
+
 # The keys that the checker reads in the body of each event. Only these are kept, or a long trial would need gigabytes.
 KEPT = {
     "started": ("labels", "priority", "start_at", "created_at", "session"),
@@ -122,7 +125,10 @@ class Evidence:
 
     def number_starts_by_slot(self) -> None:
         """A handler keeps its attempt's number when it is resumed, but gets a new result slot. None of the workload
-        has a second attempt, so a start belongs to the slot of the last resumption before it."""
+        has a second attempt, so a start belongs to the slot of the last resumption before it.
+
+        The exception is a process that starts a task twice, just after another has stored its suspension. It had the
+        earlier slot in hand, so one of the starts is judged as a repeat of that."""
         resumptions: dict[str, list[float]] = defaultdict(list)
         for log in self.logs.values():
             events = [event for entry in log for event in entry.events]
@@ -130,9 +136,15 @@ class Evidence:
             for at, name, body in events:
                 if name == "resumed":
                     resumptions[tasks[body["task"]]].append(at)
+        first_starts: dict[tuple[Attempt, int], Start] = {}
         for start in self.starts:
             task, number = start.attempt
-            start.attempt = (task, number + sum(at <= start.at for at in resumptions.get(task, [])))
+            number += sum(at <= start.at for at in resumptions.get(task, []))
+            start.attempt = (task, number)
+            first = first_starts.setdefault((start.attempt, start.pid), start)
+            suspensions = self.slots.get((task, number - 1), []) if task in resumptions else []
+            if first is not start and any(start.at <= result.at + LOOK_TO_START for result in suspensions):
+                first.attempt = (task, number - 1)
 
     def add(self, stored: Stored) -> None:
         """Takes a message of the streams `log`, `result`, `blob` or `text`. They may come in any order."""

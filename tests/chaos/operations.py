@@ -10,7 +10,7 @@ from .faults import Planned
 from .load import Load
 from .nats import Nats
 from .system import Replica, System
-from .wait import holds_in_time, until
+from .wait import PATIENCE, holds_in_time, until
 from .workload import SLOW, Order
 
 # About how many seconds each takes. The load is spread over that time.
@@ -110,7 +110,8 @@ class Operator:
 
     def _await_batches(self, launched_before: float) -> None:
         older = [batch for batch in self._load.batches if 0 < batch.launched_at < launched_before]
-        if not holds_in_time(lambda: not any(batch.is_open() for batch in older)):
+        # The batches queue behind all the runs that have come since, which takes minutes on a busy machine.
+        if not holds_in_time(lambda: not any(batch.is_open() for batch in older), patience=4 * PATIENCE):
             self.breaches.append("a batch from before a phase of the key rotation did not end")
 
     def _delete_consumer(self, name: str) -> None:

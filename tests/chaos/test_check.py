@@ -313,6 +313,16 @@ class Check(unittest.TestCase):
         self.evidence.cases = [{"run_id": "run", "findings": ["changed"]}]
         self.assert_caught("has found ['changed']")
 
+    def test_two_starts_just_after_a_suspension_are_of_two_slots(self):
+        for second_at, slots in [(110.5, [1, 1, 2]), (111.5, [1, 2, 2])]:
+            evidence = Evidence(
+                starts=[Start(ATTEMPT, 7, 101), Start(ATTEMPT, 8, 110.3), Start(ATTEMPT, 8, second_at)],
+                logs={("run", "run"): [self.log[0], Entry(2, 1, [(110.1, "resumed", {"task": 0})])]},
+                slots={ATTEMPT: [Result("m", 110)]},
+            )
+            evidence.number_starts_by_slot()
+            self.assertEqual([start.attempt[1] for start in evidence.starts], slots)
+
     def test_a_stray_entry_excuses_only_its_own_dead_letter(self):
         self.evidence.stray_entries = {5}
         self.evidence.dead_letters = [(121, STRAY_ENTRY, 5)]
