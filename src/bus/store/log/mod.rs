@@ -171,6 +171,30 @@ impl Log {
         }
     }
 
+    /// Whether a log is only what is left of a run that was removed: its root has no index record, and one of its
+    /// entries follows one that is gone.
+    pub async fn is_remnant(bus: &Bus, root: &str, run: &str) -> Result<bool> {
+        if bus.index().get(root, root).await?.is_some() {
+            return Ok(false);
+        }
+        let log = Self::new(bus, root, run, 0);
+        let mut seen = HashSet::from([0]);
+        let mut from = 0;
+        while let Some(raw) = bus.streams().get(StreamKind::Log, Query::Next(&log.subject, from)).await? {
+            if log.open(&raw).is_ok_and(|(head, _)| !seen.contains(&head.previous)) {
+                return Ok(true);
+            }
+            seen.insert(raw.sequence);
+            from = raw.sequence + 1;
+        }
+        Ok(false)
+    }
+
+    /// Whether the broker has a message of this log after a sequence.
+    pub async fn continues_after(&self, sequence: u64) -> Result<bool> {
+        Ok(self.last_message().await?.is_some_and(|raw| raw.sequence > sequence))
+    }
+
     /// All the events of a log. There are none if the run has expired or been forgotten.
     #[cfg(feature = "cli")]
     pub async fn read_events(bus: &Bus, root: &str, run: &str) -> Result<Vec<(Timestamp, Event)>> {

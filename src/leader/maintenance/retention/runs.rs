@@ -220,10 +220,26 @@ impl RunExpiry {
     /// the broker has [revived](StreamCopy) one of its earlier records.
     async fn remove_if_revived(&self, run: &OldRun, stored: OldMessage, record: &IndexRecord) -> Result<Outcome> {
         if !self.has_ended((record.first_sequence, record.created_at)).await? && self.has_log(run, record).await? {
+            Box::pin(self.index_if_finished(record)).await?;
             return Ok(Outcome::Known);
         }
         self.old.delete(vec![stored]).await?;
         Ok(Outcome::RecordRemoved)
+    }
+
+    /// A broker that revives an earlier record may still have the whole log, which would then never expire.
+    async fn index_if_finished(&self, record: &IndexRecord) -> Result<()> {
+        let (mut log, mut state) = (Log::new(&self.bus, &record.root_id, &record.run_id, record.first_sequence), None);
+        if !log.continues_after(record.last_sequence).await? {
+            return Ok(());
+        }
+        match (log.catch_up(&mut state).await, state) {
+            (Ok(_), Some(run)) if run.finished.is_some() => {
+                self.bus.index().put(&IndexRecord::of(&run, log.first, log.last)).await
+            }
+            (Err(error), _) if error.kind() != ErrorKind::Unreadable => Err(error),
+            _ => Ok(()),
+        }
     }
 
     async fn has_log(&self, run: &OldRun, record: &IndexRecord) -> Result<bool> {
