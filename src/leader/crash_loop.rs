@@ -26,7 +26,8 @@ const STRIKES_TO_SET_ASIDE: u32 = 3;
 const STRIKES_TO_SKIP: u32 = STRIKES_TO_SET_ASIDE + 2;
 /// How many suspects decide at once. A kill strikes all of them, and they must then take turns.
 pub(super) const SUSPECTS_AT_ONCE: u32 = 32;
-/// What follows the replica's id in a strike of [`Stage::Claim`].
+// What follows the replica's id in a strike of each stage but the last.
+const ARRIVAL_SUFFIX: &str = " arrival";
 const CLAIM_SUFFIX: &str = " claim";
 
 pub(super) fn is_suspect(delivery: &Delivery) -> bool {
@@ -43,20 +44,29 @@ pub(super) enum Verdict {
     Skip,
 }
 
-/// What a leader is doing for a run. Surviving the claim says nothing of the decisions that follow it.
+/// What a leader is doing for a run. Surviving one stage says nothing of those that follow it.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Stage {
+    /// A claim for which the run has not been given room. It may end in a wait for room.
+    Arrival,
     Claim,
     Decision,
 }
 
 impl Stage {
     fn of(strike: &str) -> Self {
-        if strike.ends_with(CLAIM_SUFFIX) { Self::Claim } else { Self::Decision }
+        if strike.ends_with(ARRIVAL_SUFFIX) {
+            Self::Arrival
+        } else if strike.ends_with(CLAIM_SUFFIX) {
+            Self::Claim
+        } else {
+            Self::Decision
+        }
     }
 
     fn strike_by(self, replica: &str) -> String {
         match self {
+            Self::Arrival => format!("{replica}{ARRIVAL_SUFFIX}"),
             Self::Claim => format!("{replica}{CLAIM_SUFFIX}"),
             Self::Decision => replica.to_owned(),
         }
@@ -68,7 +78,6 @@ impl Stage {
 pub(super) struct Strike<'a> {
     leader: &'a Leader,
     address: Address,
-    stage: Stage,
     /// How many strikes the run had from other replicas.
     earlier_strikes: u32,
     _guard: SuspectGuard<'a>,
@@ -101,8 +110,11 @@ impl<'a> Strike<'a> {
                 }
             }
         };
-        let strike = Self { leader, address, stage, earlier_strikes, _guard: guard };
-        strike.update(|strikes| _ = strikes.insert(stage.strike_by(&leader.replica.id))).await?;
+        let strike = Self { leader, address, earlier_strikes, _guard: guard };
+        // A leader that is stopping exits when its drain ends, whichever suspect's turn it is then.
+        if !leader.replica.stopping.is_cancelled() {
+            strike.update(|strikes| _ = strikes.insert(stage.strike_by(&leader.replica.id))).await?;
+        }
         Ok(strike)
     }
 
@@ -114,10 +126,10 @@ impl<'a> Strike<'a> {
         }
     }
 
-    /// Removes the strike from the store, since the leader has survived. If the run `has_advanced` past this stage, the
-    /// other replicas' strikes of the stage go too.
-    pub async fn remove(self, has_advanced: bool) -> Result<()> {
-        self.update(|strikes| strikes.retain(|strike| !has_advanced || Stage::of(strike) != self.stage)).await
+    /// Removes the strike from the store, since the leader has survived. The other replicas' strikes go too, for the
+    /// stages that the run has `passed`.
+    pub async fn remove(self, passed: &[Stage]) -> Result<()> {
+        self.update(|strikes| strikes.retain(|strike| !passed.contains(&Stage::of(strike)))).await
     }
 
     /// Stores what `change` makes of the strikes of the other replicas.
@@ -132,7 +144,7 @@ impl<'a> Strike<'a> {
 async fn strikes_by_others(leader: &Leader, address: &Address) -> Result<BTreeSet<String>> {
     let stored = retry_forever("read a run's strikes", || leader.bus.notes().get(address, STRIKES_NOTE)).await?;
     let mut strikes: BTreeSet<String> = stored.unwrap_or_default();
-    strikes.retain(|strike| strike.trim_end_matches(CLAIM_SUFFIX) != leader.replica.id);
+    strikes.retain(|strike| *strike != Stage::of(strike).strike_by(&leader.replica.id));
     Ok(strikes)
 }
 

@@ -64,15 +64,15 @@ impl Leader {
         Ok(record.is_some_and(|record| record.status.is_finished()))
     }
 
-    /// Whether a TASK is so old that its run could have expired. The margin allows for clocks that differ.
-    pub(super) fn is_old_task(&self, delivery: &Delivery) -> bool {
+    /// Whether a message is so old that its run could have expired. The margin allows for clocks that differ.
+    pub(super) fn is_old_message(&self, delivery: &Delivery) -> bool {
         Timestamp::now().since(delivery.raw.time) > self.bus.limits.retention.0 / 2
     }
 
     /// Retention keeps a run while its TASK is in the inbox. But a second delivery of that TASK may wait for room in a
     /// leader's memory until the first has been acknowledged and the run removed. Ask this only after finding no run.
     pub(super) async fn may_have_outlasted_its_run(&self, delivery: &Delivery) -> Result<bool> {
-        Ok(self.is_old_task(delivery) && !retry_forever("read the inbox", || delivery.is_still_stored()).await?)
+        Ok(self.is_old_message(delivery) && !retry_forever("read the inbox", || delivery.is_still_stored()).await?)
     }
 
     /// Puts a wake-up for a parked run at the end of its queue. `bytes` is the memory that the run will ask for.

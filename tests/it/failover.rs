@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::peer::{Identity, Peer};
 use crate::support::{LEASE, Process, System, completed, each, eventually};
@@ -54,6 +54,7 @@ fn pipeline_with_approval() -> String {
 #[test]
 fn a_run_goes_on_though_its_message_is_removed_and_its_leader_is_killed() {
     let system = System::new(&pipeline_with_approval());
+    system.leader().stop().expect(0);
     let (_first, _second, peer) = (system.agent("first"), system.agent("second"), Peer::new(&system));
     let (run, leader) = claim_without_message(&system, &peer);
 
@@ -76,6 +77,7 @@ fn the_last_writes_of_a_run_are_done_though_its_message_is_removed_and_its_leade
     for (last_step, event, count) in [(r#""c", agent = "first""#, "finished", 1), (r#""c", sleep = "3s""#, "parked", 2)]
     {
         let system = System::new(&pipeline_with_approval().replace(r#""c", agent = "first""#, last_step));
+        system.leader().stop().expect(0);
         let (_first, _second, peer) = (system.agent("first"), system.agent("second"), Peer::new(&system));
         let (run, leader) = claim_without_message(&system, &peer);
         let status = || peer.stored("index.run.*")[0].content()["record"]["status"].clone();
@@ -295,27 +297,63 @@ fn a_duplicate_of_a_frame_that_was_never_stored_confirms_nothing() {
     assert_eq!(stored.try_iter().count(), 1);
 }
 
-#[test]
-fn a_healthy_run_loses_the_strikes_that_killed_leaders_have_left() {
-    let system = System::new(PIPELINE);
-    let (mut leader, peer) = (system.leader(), Peer::new(&system));
-    let _agents = [system.agent("first"), system.agent("second")];
-    let run = system.submit("flow", json!({}));
-    system.await_starts("second", 1);
+/// Takes runs of `flow` through two deliveries, so that they are suspects at the next, and gives each these strikes.
+/// Returns the runs, and leaves no leader.
+fn suspects(system: &System, peer: &Peer, count: usize, strikes: &[&str]) -> Vec<String> {
+    let mut leader = system.leader();
+    let runs: Vec<String> = (0..count).map(|_| system.submit("flow", json!({}))).collect();
+    system.await_starts("second", count);
     drop(leader);
     leader = system.leader();
-    peer.await_events(&run, "claimed", 2);
+    runs.iter().for_each(|run| _ = peer.await_events(run, "claimed", 2));
     drop(leader);
+    for subject in runs.iter().map(|run| strikes_subject(run)) {
+        let note = json!({"format": 1, "record": strikes});
+        peer.put(&subject, Identity::of(system, "leader").seal("record", &subject, &note));
+    }
+    runs
+}
 
-    // From its third delivery on, the run is a suspect.
-    let subject = format!("note.{run}.{run}.leader.{run}.strikes-1");
-    let strikes = json!({"format": 1, "record": ["leader-a claim", "leader-b"]});
-    peer.put(&subject, Identity::of(&system, "leader").seal("record", &subject, &strikes));
-    system.write("go", "");
-    peer.await_stored(&format!("result.{run}.{run}.second.>"), 1);
-    let _leader = system.leader();
-    completed(system.watch(&run));
-    let versions: Vec<_> = peer.stored(&subject).iter().map(|note| note.content()["record"].take()).collect();
-    assert!(versions.contains(&json!(["leader-b"])), "the claim clears only its own stage: {versions:?}");
-    assert_eq!(versions.last(), Some(&json!([])));
+fn strikes_subject(run: &str) -> String {
+    format!("note.{run}.{run}.leader.{run}.strikes-1")
+}
+
+fn versions_of_strikes(peer: &Peer, run: &str) -> Vec<Value> {
+    peer.stored(&strikes_subject(run)).iter().map(|note| note.content()["record"].take()).collect()
+}
+
+#[test]
+fn a_healthy_run_loses_the_strikes_that_killed_leaders_have_left() {
+    for [earlier, later] in [["leader-a arrival", "leader-b claim"], ["leader-a claim", "leader-b"]] {
+        let system = System::new(PIPELINE);
+        system.leader().stop().expect(0);
+        let (_first, _second, peer) = (system.agent("first"), system.agent("second"), Peer::new(&system));
+        let run = suspects(&system, &peer, 1, &[earlier, later]).remove(0);
+        system.write("go", "");
+        peer.await_stored(&format!("result.{run}.{run}.second.>"), 1);
+        let _leader = system.leader();
+        completed(system.watch(&run));
+        let versions = versions_of_strikes(&peer, &run);
+        assert!(versions.contains(&json!([later])), "a stage clears none that follows it: {versions:?}");
+        assert_eq!(versions.last(), Some(&json!([])));
+    }
+}
+
+#[test]
+fn a_leader_that_is_stopping_strikes_no_run() {
+    let system = System::new(PIPELINE);
+    system.leader().stop().expect(0);
+    let (_first, _second, peer) = (system.agent("first"), system.agent("second"), Peer::new(&system));
+    let runs = suspects(&system, &peer, 3, &["leader-a"]);
+    // One run has its turn before the stop, and the others wait for theirs.
+    peer.refuse_writes("result");
+    let leader = system.leader();
+    leader.await_log("cannot record a run's strikes yet");
+    leader.signal(Signal::TERM);
+    eventually("it is stopping", || (leader.probe("/readyz").0 != 200).then_some(()));
+    peer.accept_writes("result");
+    leader.finish().expect(0);
+
+    let was_struck = |run: &&String| versions_of_strikes(&peer, run).iter().any(|strikes| strikes.get(1).is_some());
+    assert!(runs.iter().filter(was_struck).count() <= 1);
 }

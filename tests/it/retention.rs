@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::operation::store::with_broker_stopped;
 use crate::support::peer::{Identity, Peer, frame};
 use crate::support::relay::Relay;
-use crate::support::{Process, System, completed, eventually};
+use crate::support::{Process, System, completed, each, eventually};
 
 const MANIFEST: &str = r#"
 limits.retention = "${RETENTION:-30d}"
@@ -195,6 +195,43 @@ fn earlier_records_of_a_run_that_has_expired_are_removed_if_they_come_back() {
     peer.await_stored("index.nested.>", 0);
     assert_eq!(peer.stored("index.run.parked").len(), 1);
     assert_eq!(completed(run_as(&system, "worker", "r", &json!("anew"))), "anew");
+}
+
+#[test]
+fn a_finished_run_expires_though_an_earlier_record_has_taken_the_place_of_its_last() {
+    let mut system = System::new(MANIFEST);
+    let (leader, _worker, peer) = (system.leader(), system.agent("worker"), Peer::new(&system));
+    assert_eq!(run_as(&system, "signed", "r", &json!(1))["status"], "waiting");
+    peer.await_stored("inbox.>", 0);
+    let earlier = peer.stored("index.run.r").remove(0);
+    system.muster(&["runs", "approve", "r"]).expect(0);
+    completed(system.watch("r"));
+    peer.await_stored("inbox.>", 0);
+    leader.stop().expect(0);
+    peer.put(&earlier.subject, earlier.payload);
+
+    with_retention(&mut system, "1s");
+    let _leader = system.leader();
+    await_only(&peer, &[]);
+}
+
+#[test]
+fn a_message_that_comes_back_with_a_part_of_its_expired_run_is_removed_with_that() {
+    let mut system = System::new(MANIFEST);
+    let (leader, _worker, peer) = (system.leader(), system.agent("worker"), Peer::new(&system));
+    assert_eq!(run_as(&system, "signed", "r", &json!(1))["status"], "waiting");
+    leader.stop().expect(0);
+    let approving = system.spawn(&["runs", "approve", "r"]);
+    peer.await_stored("inbox.leader.control", 1);
+    drop(approving);
+    peer.delete(&peer.stored("log.r.r")[0]);
+    peer.delete(&peer.stored("index.run.r")[0]);
+
+    with_retention(&mut system, "100ms");
+    let _leader = system.leader();
+    peer.await_stored("inbox.>", 0);
+    await_only(&peer, &[]);
+    assert_eq!(each(&json!(system.dead_letters()), "/detail"), json!(["run r is not known"]));
 }
 
 #[test]

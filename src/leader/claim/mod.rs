@@ -83,7 +83,7 @@ impl<'a> Claimant<'a> {
         };
         // Nearly every first delivery of a TASK is for a new run. If this one is not, the first append fails.
         let assume_new =
-            delivery.count == 1 && matches!(request, Request::Submission(_)) && !leader.is_old_task(delivery);
+            delivery.count == 1 && matches!(request, Request::Submission(_)) && !leader.is_old_message(delivery);
         Box::new(Self {
             leader,
             delivery,

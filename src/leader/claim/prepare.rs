@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Claimant, Request};
 use crate::bus::{Log, WorkingSet, retry_forever};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::leader::Leader;
 use crate::leader::admission::{Arrival, Queue, RunPermit};
 use crate::leader::crash_loop::{self, Stage, Strike, Verdict};
@@ -48,7 +48,8 @@ impl Claimant<'_> {
         }
         let leader = self.leader;
         let address = Address::of_run(self.root_id(), self.run_id());
-        let strike = Box::pin(Strike::add(leader, address, Stage::Claim, || ())).await?;
+        let stage = if self.run_permit.is_some() { Stage::Claim } else { Stage::Arrival };
+        let strike = Box::pin(Strike::add(leader, address, stage, || ())).await?;
         if strike.verdict() != Verdict::Proceed {
             let refusal = Refusal::new(Cause::CrashLoop, crash_loop::set_aside_error(self.run_id()).message);
             leader.bus.dead_letters().record(&self.delivery.raw, &refusal).await;
@@ -57,8 +58,12 @@ impl Claimant<'_> {
             Verdict::Skip => Ok(Prepared::Done(AckAction::HandBack(SKIP_DELAY))),
             verdict => Box::pin(self.prepare(verdict)).await,
         };
-        let has_advanced = strike.verdict() == Verdict::Proceed && matches!(prepared, Ok(Prepared::Owner(_)));
-        strike.remove(has_advanced).await?;
+        let passed: &[Stage] = match (strike.verdict(), &prepared) {
+            (Verdict::Proceed, Ok(Prepared::Owner(_))) => &[Stage::Arrival, Stage::Claim],
+            (Verdict::Proceed, Ok(Prepared::NeedsRoom { .. })) => &[Stage::Arrival],
+            _ => &[],
+        };
+        strike.remove(passed).await?;
         prepared
     }
 
@@ -74,7 +79,12 @@ impl Claimant<'_> {
         let contents = if self.assume_new {
             LogContents::Empty(Log::new(&leader.bus, &root, &run_id, 0))
         } else {
-            Box::pin(leader.replay_from_cache(&self.key)).await?
+            match Box::pin(leader.replay_from_cache(&self.key)).await {
+                Err(error) if error.kind() == ErrorKind::Unreadable && Box::pin(self.is_for_removed_run()).await? => {
+                    return Ok(Prepared::Done(self.discard("is not known").await));
+                }
+                contents => contents?,
+            }
         };
         let log = match contents {
             LogContents::Run(replayed) => return Box::pin(self.prepare_existing_run(replayed, verdict)).await,
@@ -136,6 +146,13 @@ impl Claimant<'_> {
             }
             _ => Ok(Prepared::Done(self.discard("is not known").await)),
         }
+    }
+
+    /// Whether a killed broker has brought the message back, with a part of the log of its expired run. Retention
+    /// keeps a log for which a message waits, so each would keep the other for good.
+    async fn is_for_removed_run(&self) -> Result<bool> {
+        let is_remnant = || Log::is_remnant(&self.leader.bus, self.root_id(), self.run_id());
+        Ok(self.leader.is_old_message(self.delivery) && retry_forever("read a run's log", is_remnant).await?)
     }
 
     /// Whether the message is a cancel, a signal, or the wake-up for a deadline. These come by the control lane, and

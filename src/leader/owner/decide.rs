@@ -27,7 +27,7 @@ impl Owner {
         let events_before = self.unlogged.len();
         let decided = Box::pin(self.load_and_decide(inputs)).await;
         let has_advanced = self.unlogged[events_before..].iter().any(|(_, event)| !event.can_be_logged_later());
-        strike.remove(has_advanced).await?;
+        strike.remove(if has_advanced { &[Stage::Decision] } else { &[] }).await?;
         decided
     }
 
