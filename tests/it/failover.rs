@@ -350,7 +350,7 @@ fn a_leader_that_is_stopping_strikes_no_run() {
     let leader = system.leader();
     leader.await_log("cannot record a run's strikes yet");
     leader.signal(Signal::TERM);
-    eventually("it is stopping", || (leader.probe("/readyz").0 != 200).then_some(()));
+    leader.await_log("stopping; work in hand");
     peer.accept_writes("result");
     leader.finish().expect(0);
 

@@ -172,7 +172,7 @@ fn runs_that_end_together_keep_their_changes_to_a_session_though_the_cluster_con
 
     system.write("go", "");
     runs.iter().for_each(|run| _ = completed(system.watch(run)));
-    assert!(peer.stored("session.>").len() > runs.len(), "no two writes have met");
     system.muster(&["run", "set", "--input", "{}", "--session", "s", "--id", "read", "--detach"]).expect(0);
     assert_eq!(completed(system.watch("read"))["session_state"], json!({"a": 1, "b": 1, "c": 1, "d": 1}));
+    assert!(peer.stored("session.>").len() > runs.len(), "no two writes have met");
 }
