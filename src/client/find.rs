@@ -3,7 +3,7 @@
 
 use super::{Client, check_id};
 use crate::bus::{IndexRecord, Log};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::{Body, LEADER, Labels, Payload, Priority, Timestamp};
 use crate::run::{Report, Run};
 
@@ -60,6 +60,22 @@ pub(crate) struct Pending {
 }
 
 impl Client {
+    /// A reader that is slow, or was cut off, may find a run partly removed. This turns that error into its cause.
+    pub(super) async fn unless_expired(&self, root: &str, error: Error) -> Error {
+        if error.kind() == ErrorKind::Unreadable && matches!(Box::pin(self.has_expired(root)).await, Ok(true)) {
+            return Error::not_found(format!("there is no run `{root}`: it has expired while it was being read"))
+                .help("to keep runs for longer, raise `limits.retention`");
+        }
+        error
+    }
+
+    async fn has_expired(&self, root: &str) -> Result<bool> {
+        match self.bus.index().get(root, root).await? {
+            Some(record) => Ok(record.has_expired(self.bus.limits.retention.0, Timestamp::now())),
+            None => Ok(!Log::new(&self.bus, root, root, 0).continues_after(0).await?),
+        }
+    }
+
     /// Finds a run, with the position in its log up to which it was read. An unknown run is an error.
     pub(crate) async fn find(&self, run_id: &str) -> Result<(Log, Found)> {
         if check_id("a run", run_id).is_err() || !self.bus.provisioning().is_done().await? {

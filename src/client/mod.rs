@@ -213,8 +213,11 @@ impl Client {
         self.name_holders(&mut suspended).await?;
         let logs = self.logs_of_failures(run).await;
         let payloads = run.report_payloads().into_iter().chain(waits.iter().flat_map(OpenWait::payloads));
-        let _held =
-            self.bus.hold_in_memory(&run.start.root_id, "the run's report", payloads.collect::<Vec<_>>()).await?;
+        let root = &run.start.root_id;
+        let _held = match self.bus.hold_in_memory(root, "the run's report", payloads.collect::<Vec<_>>()).await {
+            Ok(held) => held,
+            Err(error) => return Err(self.unless_expired(root, error).await),
+        };
         let mut report = Report { suspended, logs, ..run.report_with(&waits) };
         // If no wait is open, a nested run has had its answer or a deadline has passed, and a leader is about to wake
         // the run.

@@ -187,3 +187,30 @@ fn every_run_gets_the_options_and_keyed_ones_are_submitted_in_the_order_of_the_f
     assert_eq!((&first["labels"], &first["priority"]), (&json!({"import": "march"}), &json!("low")));
     assert!(first["start_at"].is_u64() && first["start_at"] == tasks[35]["body"]["start_at"]);
 }
+
+#[test]
+fn a_run_that_has_expired_before_it_is_read_is_not_called_invalid() {
+    for is_wholly_removed in [false, true] {
+        let system = System::new("agents.echo.binary = 'test-agent'\nlimits.retention = '1s'");
+        let (leader, _echo, peer) = (system.leader(), system.agent("echo"), Peer::new(&system));
+        system.write("in.jsonl", json!({"wait_for": "go", "text": "x".repeat(40_000)}).to_string());
+        let batch = system.spawn(&["batch", "echo", "in.jsonl", "--id", "b"]);
+        system.await_starts("echo", 1);
+        batch.signal(Signal::STOP);
+        system.write("go", "");
+        if is_wholly_removed {
+            peer.await_stored("index.run.*", 0);
+        } else {
+            peer.await_stored("inbox.>", 0);
+            leader.stop().expect(0);
+            peer.stored("blob.>").iter().for_each(|chunk| peer.delete(chunk));
+            std::thread::sleep(std::time::Duration::from_secs(1));
+        }
+        batch.signal(Signal::CONT);
+
+        let row = batch.finish().expect(1).json_lines()[0].take();
+        assert_eq!((&row["run_id"], &row["status"]), (&json!("b-1"), &json!("unknown")), "{row}");
+        let error = row["error"].as_str().unwrap();
+        assert!(error.contains("it has expired") || error.contains("no longer on the broker"), "{error}");
+    }
+}

@@ -171,7 +171,7 @@ impl Watch {
             self.refresh().await?;
             let update = match self.queue_updates().await {
                 Err(error) if error.is_retryable() => self.listen().await,
-                Err(error) => return Err(error),
+                Err(error) => return Err(self.client.unless_expired(self.log.root(), error).await),
                 Ok(()) if self.queue.is_empty() && self.text_queue.is_empty() => self.finish_or_listen().await?,
                 Ok(()) => None,
             };
@@ -314,7 +314,9 @@ impl Watch {
         self.text.is_due |= self.stale || !self.announced.is_empty();
         while let Some(entry) = self.announced.front() {
             match self.log.apply_announced(entry, &mut self.run).await {
-                Err(error) if !error.is_retryable() => return Err(error),
+                Err(error) if !error.is_retryable() => {
+                    return Err(self.client.unless_expired(self.log.root(), error).await);
+                }
                 Ok(true) => {}
                 Ok(false) | Err(_) => self.stale = true,
             }
@@ -323,7 +325,9 @@ impl Watch {
         if self.stale {
             let length_before = self.log.length;
             match Box::pin(self.log.catch_up(&mut self.run)).await {
-                Err(error) if !error.is_retryable() => return Err(error),
+                Err(error) if !error.is_retryable() => {
+                    return Err(self.client.unless_expired(self.log.root(), error).await);
+                }
                 Err(error) => {
                     self.warn_if_lasting(&error);
                     Box::pin(self.check_still_there(false)).await?;

@@ -50,7 +50,7 @@ impl RowPrinter {
         self.bar.suspend(|| try_print_line(&row.json))
     }
 
-    /// Prints the counts, and returns the exit code of the worst status. An invalid line counts as failed.
+    /// Prints the counts, and returns the exit code of the worst status. An invalid or unknown line counts as failed.
     pub fn finish(self) -> Exit {
         self.bar.finish_and_clear();
         if !self.quiet {

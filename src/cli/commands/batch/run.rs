@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::turn::Turn;
 use crate::cli::output::describe;
 use crate::client::{Client, Request};
-use crate::error::{ErrorKind, Result};
+use crate::error::{ErrorKind, Result, UsageKind};
 use crate::run::Report;
 
 /// How long a line is retried while the broker is unavailable. Its run has a fixed id, so submitting it again is safe.
@@ -42,14 +42,20 @@ pub(super) async fn run_line(
     request: Result<Request, String>,
     turn: &mut Turn,
 ) -> Result<Value> {
-    let invalid = |why: &str| json!({"line": line, "run_id": null, "status": "invalid", "output": null, "confidence": null, "caveats": [], "error": why});
+    let without_report = |run_id: Option<&str>, status: &str, why: &str| json!({"line": line, "run_id": run_id, "status": status, "output": null, "confidence": null, "caveats": [], "error": why});
+    let invalid = |why: &str| without_report(None, "invalid", why);
     let request = match request {
         Ok(request) => request,
         Err(why) => return Ok(invalid(&why)),
     };
     let mut failing_since = None;
+    let mut is_stored = false;
     let report = loop {
-        match client.run_indexed(request.clone(), || turn.pass_on()).await {
+        let stored = || {
+            is_stored = true;
+            turn.pass_on();
+        };
+        match client.run_indexed(request.clone(), stored).await {
             Ok(report) => break report,
             Err(error) if error.kind() == ErrorKind::InboxFull => {
                 failing_since = None;
@@ -64,6 +70,9 @@ pub(super) async fn run_line(
                     return Err(error);
                 }
                 tokio::time::sleep(RETRY_DELAY).await
+            }
+            Err(error) if is_stored && error.usage_kind() != Some(UsageKind::Conflict) => {
+                return Ok(without_report(Some(run_id), "unknown", error.message()));
             }
             Err(error) => return Ok(invalid(error.message())),
         }
