@@ -27,7 +27,7 @@ use crate::sync::lock;
 use crate::telemetry::TraceParent;
 use crate::text::printable;
 
-/// A task that has waited longer than this for the isolation lock and its payloads reads its result slot again.
+/// A task that takes longer than this from the look at its result slot to its start looks again.
 const RECHECK_AFTER: Duration = Duration::from_millis(20);
 
 /// A task that is older than this may have been cancelled or sent again in ways that the replica cannot see.
@@ -41,6 +41,8 @@ struct Attempt<'a> {
     frame: &'a Frame,
     task: &'a TaskBody,
     trace: TraceParent,
+    /// When the result slot was known to be empty.
+    looked_at: Instant,
     /// The starts during this delivery that gave no result.
     own_starts: Vec<StartRecord>,
     /// Keeps the payloads' memory reserved until the result is stored.
@@ -129,6 +131,7 @@ impl Host {
                 return Ok(AckAction::HandBack(Duration::ZERO));
             }
         };
+        let looked_at = Instant::now();
         let mut starts = Starts::read(&self.bus, delivery, address).await?;
         let parent = delivery.trace.as_deref().and_then(TraceParent::parse);
         // The leader can derive the same span id, and emits the span itself if this replica dies.
@@ -142,6 +145,7 @@ impl Host {
             frame,
             task,
             trace,
+            looked_at,
             own_starts: Vec::new(),
             loaded: None,
             isolation_guard: None,
@@ -244,7 +248,6 @@ impl Host {
             let guard = self.isolation.acquire(is_suspect).await;
             (guard, self.load_input(attempt.delivery, attempt.frame, attempt.task).await)
         };
-        let asked_at = Instant::now();
         let (isolation_guard, input) = tokio::select! {
             biased;
             () = attempt.hold.cancelled.cancelled() => return Ok(None),
@@ -256,11 +259,11 @@ impl Host {
             Input::Ready(loaded) => attempt.loaded = Some(loaded),
             Input::Failed(outcome) => return Ok(Some(*outcome)),
         }
-        // During a long wait, a replica that was only paused may have come back and stored the result.
-        if asked_at.elapsed() > RECHECK_AFTER && self.is_done(address).await? {
+        starts.begin(self.start_record(Timestamp::now(), Interruption::ReplicaLost)).await?;
+        // Each step since the look may have waited out an outage, after which another replica may store the result.
+        if attempt.looked_at.elapsed() > RECHECK_AFTER && self.is_done(address).await? {
             return Ok(None);
         }
-        starts.begin(self.start_record(Timestamp::now(), Interruption::ReplicaLost)).await?;
         Ok(self.run_handler(attempt, is_suspect, !starts.earlier.is_empty()).await)
     }
 
