@@ -288,6 +288,26 @@ fn a_new_leader_publishes_again_only_the_task_whose_message_is_gone() {
 }
 
 #[test]
+fn a_replica_that_has_waited_to_record_its_start_looks_for_a_result_again() {
+    let system = System::new(&format!("limits.deliveries = 1\n{PIPELINE}"));
+    let (_leader, slow, peer) = (system.leader(), system.agent("first"), Peer::new(&system));
+    peer.refuse_writes("result");
+    let run = system.submit("first", json!(1));
+    slow.await_log("cannot record a task's starts yet");
+    slow.signal(Signal::STOP);
+    peer.accept_writes("result");
+    let _other = system.agent("first");
+    completed(system.watch(&run));
+
+    slow.signal(Signal::CONT);
+    eventually("the start has been recorded, and taken back", || {
+        let notes = peer.stored("note.>");
+        (notes.last()?.content()["record"] == json!([])).then_some(())
+    });
+    assert_eq!(starts(&system).0, 1);
+}
+
+#[test]
 fn a_duplicate_of_a_frame_that_was_never_stored_confirms_nothing() {
     let system = System::new(PIPELINE);
     drop(system.leader());
