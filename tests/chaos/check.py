@@ -181,12 +181,7 @@ def undo_goes_last_first(evidence: Evidence) -> Iterator[str]:
 
 
 def nothing_starts_when_done(evidence: Evidence) -> Iterator[str]:
-    sent = {
-        attempt: at
-        for log in evidence.logs.values()
-        for at, name, attempt, _ in _attempt_events(log)
-        if name not in ("overdue", "returned")
-    }
+    sent = _times_sent(evidence)
     for start in evidence.starts:
         if start.attempt not in sent:
             yield f"{start.attempt} was started, and no log has it"
@@ -212,16 +207,28 @@ def repeats_have_a_cause(evidence: Evidence) -> Iterator[str]:
     """An attempt starts again only if a replica that held it was killed, paused or cut off, or has handed it back.
     A broker that has restarted, or lost a node, is no cause. A partition is one, since it cuts off the replicas of one
     node."""
+    sent = _times_sent(evidence)
     for first, second in repeats(evidence):
         if was_handed_back(evidence, first, second) or _lost_its_lease_unseen(evidence, first, second):
             continue
         # The one that was away may be the second to start: it had the task in hand when it went.
         pids = [None] if first.pid == second.pid else [first.pid, second.pid, None]
-        causes = [fault for pid in pids for fault in _faults_of(evidence, pid, first.at - RETURN, second.at)]
+        since = min(first.at - RETURN, max(_held_up_since(evidence, first.at), sent.get(first.attempt, math.inf)))
+        causes = [fault for pid in pids for fault in _faults_of(evidence, pid, since, second.at)]
         was_harmed = any(fault.pid and fault.kind != "stop" for fault in causes)
         if not was_harmed and not _has_partition(evidence, first.at, second.at):
             around = ", ".join(fault.kind for fault in causes) or "no fault"
             yield f"{first.attempt} started again after {second.at - first.at:.1f} s, with {around} in between"
+
+
+def _held_up_since(evidence: Evidence, at: float) -> float:
+    """A replica that comes back to a broker that is down keeps a task in hand until the broker is back too. This gives
+    the earliest time at which one that starts a task `at` may have come back."""
+    since = at - RETURN
+    for fault in sorted(evidence.faults, key=lambda fault: -fault.began):
+        if fault.kind in ("restart", "outage") and fault.began < at and since - RETURN < fault.ended:
+            since = min(since, fault.began - RETURN)
+    return since
 
 
 def was_handed_back(evidence: Evidence, first: Start, second: Start) -> bool:
@@ -339,6 +346,15 @@ def late_starts(evidence: Evidence) -> int:
 def _has_partition(evidence: Evidence, since: float, until: float) -> bool:
     """Whether a node was cut off, or had yet to rejoin, at some time in between."""
     return any(fault.kind == "partition" for fault in _faults_of(evidence, None, since - REJOIN, until))
+
+
+def _times_sent(evidence: Evidence) -> dict[Attempt, float]:
+    return {
+        attempt: at
+        for log in evidence.logs.values()
+        for at, name, attempt, _ in _attempt_events(log)
+        if name not in ("overdue", "returned")
+    }
 
 
 def _faults_of(evidence: Evidence, pid: int | None, since: float, until: float) -> list[Fault]:

@@ -313,6 +313,15 @@ class Check(unittest.TestCase):
         self.evidence.cases = [{"run_id": "run", "findings": ["changed"]}]
         self.assert_caught("has found ['changed']")
 
+    def test_a_pause_excuses_a_repeat_after_the_outage_that_follows_it(self):
+        self.evidence.starts[0].at = 118
+        self.start_again(118.1, ("pause", 7, 100, 107))
+        self.assert_caught("started again")
+        self.start_again(118.1, ("pause", 7, 100, 107), ("outage", None, 107, 115))
+        self.assertEqual(check(self.evidence), [])
+        self.start_again(118.1, ("pause", 7, 92, 99), ("outage", None, 99, 115))
+        self.assert_caught("started again")
+
     def test_two_starts_just_after_a_suspension_are_of_two_slots(self):
         for second_at, slots in [(110.5, [1, 1, 2]), (111.5, [1, 2, 2])]:
             evidence = Evidence(
