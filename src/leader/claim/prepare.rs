@@ -203,16 +203,13 @@ impl Claimant<'_> {
         let leader = self.leader;
         let run = &replayed.run;
         let is_current_claim = self.is_current_claim_of(run);
-        if is_current_claim && run.parked_for().is_some() && verdict == Verdict::Proceed {
-            // The owner that parked the run may acknowledge this message at any moment, which would leave a new claim
-            // without a lease. So only the writes that park the run are repeated.
-            let owner = Owner::new(leader, self.delivery, replayed, None);
-            return Box::pin(owner.release(&self.key)).await.map(Prepared::Done);
-        }
+        // The owner that parked the run may acknowledge this message at any moment, which would leave a new claim
+        // without a lease. So only the writes that park the run are repeated.
+        let is_being_parked = is_current_claim && run.parked_for().is_some() && verdict == Verdict::Proceed;
         // The guard of a claim sends such a message if the owner has died before its last writes.
-        if matches!(self.request, Request::Control { input: None, .. })
-            && run.finished.is_some()
-            && leader.lacks_last_writes(&replayed).await?
+        let may_be_from_guard = matches!(self.request, Request::Control { input: None, .. });
+        if is_being_parked
+            || (may_be_from_guard && run.finished.is_some() && leader.lacks_last_writes(&replayed).await?)
         {
             let owner = Owner::new(leader, self.delivery, replayed, None);
             return Box::pin(owner.release(&self.key)).await.map(Prepared::Done);
