@@ -196,6 +196,7 @@ fn a_run_that_has_expired_before_it_is_read_is_not_called_invalid() {
         system.write("in.jsonl", json!({"wait_for": "go", "text": "x".repeat(40_000)}).to_string());
         let batch = system.spawn(&["batch", "echo", "in.jsonl", "--id", "b"]);
         system.await_starts("echo", 1);
+        peer.await_stored("index.run.*", 1);
         batch.signal(Signal::STOP);
         system.write("go", "");
         if is_wholly_removed {
